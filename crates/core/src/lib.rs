@@ -1,0 +1,1 @@
+//! Tensors, the tape, devices and the memory ledger of tealight.

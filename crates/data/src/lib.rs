@@ -1,0 +1,1 @@
+//! Readers, tokenizers and streaming data sets of tealight.

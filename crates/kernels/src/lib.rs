@@ -1,0 +1,1 @@
+//! Arithmetic on plain buffers for tealight, on the CPU and on CUDA.

@@ -1,0 +1,1 @@
+//! Modules, layers, losses and weight files of tealight.

@@ -1,0 +1,1 @@
+//! Deep-learning training that fits in the memory you have.

@@ -1,0 +1,1 @@
+//! The trainer, optimizers, callbacks and checkpoints of tealight.
