@@ -1,1 +1,27 @@
-//! Arithmetic on plain buffers for tealight, on the CPU and on CUDA.
+//! Arithmetic on plain buffers, on the CPU and on CUDA. All of tealight's `unsafe` lives here.
+//!
+//! A kernel is a struct of arguments and a method of [`Backend`]. The struct's documentation is
+//! the contract that every device follows. The method checks devices, types and extents first, so
+//! no call can reach outside its buffers. Kernels allocate no [`Buffer`]s, compute in float32
+//! whatever the stored type, and give the same bits for the same arguments.
+
+#![allow(unsafe_code)]
+
+mod args;
+mod backend;
+mod buffer;
+mod cards;
+mod check;
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod error;
+mod view;
+
+pub use args::*;
+pub use backend::Backend;
+pub use buffer::Buffer;
+pub use cards::{Card, cards};
+pub use cpu::{instruction_set, set_threads, threads};
+pub use error::{Error, Result};
+pub use view::{DType, Element, Location, View, ViewMut};

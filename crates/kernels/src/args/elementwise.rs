@@ -1,0 +1,167 @@
+use crate::{DType, Result, View, ViewMut, check::Check};
+
+/// The most dimensions that a strided kernel takes.
+pub const MAX_RANK: usize = 8;
+
+/// Sets every float of `out` to `value`.
+pub struct Fill<'a> {
+    pub out: ViewMut<'a>,
+    pub value: f32,
+}
+
+impl Fill<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.floats("out", &self.out, self.out.view().len())
+    }
+}
+
+/// Floats read with one stride for each dimension. A stride of zero broadcasts.
+#[derive(Clone, Copy)]
+pub struct Strided<'a> {
+    pub data: View<'a>,
+    pub strides: &'a [usize],
+}
+
+/// `out = source` or `out += source` over `shape`: a cast, slice, transpose or broadcast.
+pub struct StridedCopy<'a> {
+    pub shape: &'a [usize],
+    pub source: Strided<'a>,
+    pub out: ViewMut<'a>,
+    /// Falling from the first dimension to the last, without overlap.
+    pub out_strides: &'a [usize],
+    pub accumulate: bool,
+}
+
+impl StridedCopy<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.that(self.shape.len() <= MAX_RANK, "too many dimensions")?;
+        check.strided("source", self.source.data, self.shape, self.source.strides)?;
+        check.strided("out", &self.out, self.shape, self.out_strides)?;
+        check.writable(self.shape, self.out_strides)
+    }
+}
+
+/// A function of one number, with PyTorch's values and derivatives. A NaN stays a NaN.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// `x * scale + shift`.
+    Affine { scale: f32, shift: f32 },
+    Relu,
+    LeakyRelu { slope: f32 },
+    Sigmoid,
+    Tanh,
+    /// The exact form, with `erf`.
+    Gelu,
+    Silu,
+    /// `ln(1 + e^x)`, without overflow.
+    Softplus,
+    Exp,
+    Log,
+    Sqrt,
+    Abs,
+    Power { exponent: f32 },
+}
+
+impl Function {
+    /// The function that changes nothing.
+    pub const IDENTITY: Self = Self::Affine { scale: 1.0, shift: 0.0 };
+
+    /// Whether the derivative is computed from the output, so that the input need not be kept.
+    pub fn differentiates_from_output(self) -> bool {
+        use Function::*;
+        matches!(self, Affine { .. } | Relu | Sigmoid | Tanh | Exp | Sqrt)
+    }
+}
+
+/// `out = function(input + bias)`, on floats.
+pub struct Unary<'a> {
+    pub function: Function,
+    /// `None` reads `out` itself.
+    pub input: Option<View<'a>>,
+    /// One float32 for each column.
+    pub bias: Option<View<'a>>,
+    pub out: ViewMut<'a>,
+}
+
+impl Unary<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let len = self.out.view().len();
+        check.floats("out", &self.out, len)?;
+        check.floats("input", self.input.unwrap_or(self.out.view()), len)?;
+        if let Some(bias) = self.bias {
+            check.rows("out", &self.out, bias.len())?;
+            check.typed("bias", bias, DType::F32, bias.len())?;
+        }
+        Ok(())
+    }
+}
+
+/// `gradient *= function'(x)`, on floats.
+pub struct UnaryBackward<'a> {
+    pub function: Function,
+    /// The output where [`Function::differentiates_from_output`], otherwise `x`.
+    pub saved: View<'a>,
+    pub gradient: ViewMut<'a>,
+}
+
+impl UnaryBackward<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.floats("saved", self.saved, self.saved.len())?;
+        check.floats("gradient", &self.gradient, self.saved.len())
+    }
+}
+
+/// A function of two numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    /// One where they are equal, otherwise zero.
+    Equal,
+}
+
+/// `out = left operator right` over `shape`, on floats of any mix of types. `out` is contiguous.
+pub struct Binary<'a> {
+    pub operator: Operator,
+    pub shape: &'a [usize],
+    pub left: Strided<'a>,
+    pub right: Strided<'a>,
+    pub out: ViewMut<'a>,
+}
+
+impl Binary<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.that(self.shape.len() <= MAX_RANK, "too many dimensions")?;
+        check.strided("left", self.left.data, self.shape, self.left.strides)?;
+        check.strided("right", self.right.data, self.shape, self.right.strides)?;
+        check.floats("out", &self.out, check.count(self.shape)?)
+    }
+}
+
+/// How a dimension is folded into one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    /// Zero for no elements.
+    Sum,
+    /// Minus infinity for no elements, and NaN if any is.
+    Max,
+}
+
+/// Folds the middle dimension of floats `[outer, len, inner]` into floats `[outer, inner]`.
+pub struct Reduce<'a> {
+    pub reduction: Reduction,
+    pub shape: [usize; 3],
+    pub input: View<'a>,
+    pub out: ViewMut<'a>,
+    /// Adds the result to `out`.
+    pub accumulate: bool,
+}
+
+impl Reduce<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.floats("input", self.input, check.count(&self.shape)?)?;
+        check.floats("out", &self.out, check.count(&[self.shape[0], self.shape[2]])?)
+    }
+}

@@ -1,0 +1,136 @@
+//! One time step of a recurrent layer, for `rows` sequences, with PyTorch's formulas and gate order.
+//!
+//! `gates` sets the stored type, `T`. A state that is `None` is zeros.
+
+use crate::{DType::F32, Result, View, ViewMut, check::Check};
+
+/// What both kinds of cell add up before their activations.
+pub struct GateInputs<'a> {
+    /// `[rows, gates × width]` of `T`. Holds the input's product, and receives the activated gates.
+    pub gates: ViewMut<'a>,
+    /// The previous hidden state's product, `[rows, gates × width]` of float32.
+    pub recurrent: Option<View<'a>>,
+    /// `[gates × width]` of float32.
+    pub input_bias: View<'a>,
+    /// `[gates × width]` of float32.
+    pub hidden_bias: View<'a>,
+}
+
+impl GateInputs<'_> {
+    /// Returns the number of elements in a state.
+    fn check(&self, check: Check, gates: usize, width: usize) -> Result<usize> {
+        let len = check_gates(check, &self.gates, gates, width)?;
+        check.optional("recurrent", self.recurrent, F32, gates * len)?;
+        check.typed("input_bias", self.input_bias, F32, gates * width)?;
+        check.typed("hidden_bias", self.hidden_bias, F32, gates * width).map(|()| len)
+    }
+}
+
+fn check_gates(check: Check, view: &ViewMut<'_>, gates: usize, width: usize) -> Result<usize> {
+    let len = check.rows("gates", view, check.count(&[gates, width])?)? * width;
+    check.floats("gates", view, gates * len).map(|()| len)
+}
+
+/// `cell = f·previous_cell + i·g` and `hidden = o·tanh(cell)`, with gates `i, f, g, o`.
+pub struct LstmStep<'a> {
+    pub width: usize,
+    pub inputs: GateInputs<'a>,
+    /// `[rows, width]` of float32.
+    pub previous_cell: Option<View<'a>>,
+    /// `[rows, width]` of float32.
+    pub cell: ViewMut<'a>,
+    /// `[rows, width]` of `T`.
+    pub hidden: ViewMut<'a>,
+}
+
+impl LstmStep<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let len = self.inputs.check(check, 4, self.width)?;
+        check.optional("previous_cell", self.previous_cell, F32, len)?;
+        check.typed("cell", &self.cell, F32, len)?;
+        check.typed("hidden", &self.hidden, self.inputs.gates.view().dtype(), len)
+    }
+}
+
+/// The backward pass of [`LstmStep`]. All but `gates` are `[rows, width]`.
+pub struct LstmStepBackward<'a> {
+    pub width: usize,
+    /// Holds the activated gates, and receives the gradient before their activations.
+    pub gates: ViewMut<'a>,
+    /// Float32.
+    pub previous_cell: Option<View<'a>>,
+    /// Float32.
+    pub cell: View<'a>,
+    /// The part of the hidden state's gradient that comes from the layer above, of `T`.
+    pub output_gradient: Option<View<'a>>,
+    /// The part that comes from the next step, of float32.
+    pub hidden_gradient: View<'a>,
+    /// Float32. Holds the gradient of `cell` from the next step, and receives that of `previous_cell`.
+    pub cell_gradient: ViewMut<'a>,
+}
+
+impl LstmStepBackward<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let len = check_gates(check, &self.gates, 4, self.width)?;
+        check.optional("previous_cell", self.previous_cell, F32, len)?;
+        check.typed("cell", self.cell, F32, len)?;
+        check.optional("output_gradient", self.output_gradient, self.gates.view().dtype(), len)?;
+        check.typed("hidden_gradient", self.hidden_gradient, F32, len)?;
+        check.typed("cell_gradient", &self.cell_gradient, F32, len)
+    }
+}
+
+/// `hidden = (1 − z)·n + z·previous_hidden`, with gates `r, z, n`.
+///
+/// `n = tanh(input's product + input_bias + r·recalled)`, where `recalled` is the third part of
+/// `recurrent + hidden_bias`.
+pub struct GruStep<'a> {
+    pub width: usize,
+    pub inputs: GateInputs<'a>,
+    /// `[rows, width]` of `T`.
+    pub previous_hidden: Option<View<'a>>,
+    /// `[rows, width]` of float32.
+    pub recalled: ViewMut<'a>,
+    /// `[rows, width]` of `T`.
+    pub hidden: ViewMut<'a>,
+}
+
+impl GruStep<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let len = self.inputs.check(check, 3, self.width)?;
+        let dtype = self.inputs.gates.view().dtype();
+        check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
+        check.typed("recalled", &self.recalled, F32, len)?;
+        check.typed("hidden", &self.hidden, dtype, len)
+    }
+}
+
+/// The backward pass of [`GruStep`]. All but the gates are `[rows, width]`.
+pub struct GruStepBackward<'a> {
+    pub width: usize,
+    /// Holds the activated gates, and receives the gradient of the input's product.
+    pub gates: ViewMut<'a>,
+    /// Receives the gradient of the previous hidden state's product; shaped and typed as `gates`.
+    pub recurrent_gradient: ViewMut<'a>,
+    /// Of `T`.
+    pub previous_hidden: Option<View<'a>>,
+    /// Float32.
+    pub recalled: View<'a>,
+    /// The part of the hidden state's gradient that comes from the layer above, of `T`.
+    pub output_gradient: Option<View<'a>>,
+    /// Float32. Holds the part that comes from the next step, and receives the part of
+    /// `previous_hidden`'s gradient that passes through `z` and not through the product.
+    pub hidden_gradient: ViewMut<'a>,
+}
+
+impl GruStepBackward<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let len = check_gates(check, &self.gates, 3, self.width)?;
+        let dtype = self.gates.view().dtype();
+        check.typed("recurrent_gradient", &self.recurrent_gradient, dtype, 3 * len)?;
+        check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
+        check.typed("recalled", self.recalled, F32, len)?;
+        check.optional("output_gradient", self.output_gradient, dtype, len)?;
+        check.typed("hidden_gradient", &self.hidden_gradient, F32, len)
+    }
+}

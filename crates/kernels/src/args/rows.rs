@@ -1,0 +1,87 @@
+use crate::{DType, Result, View, ViewMut, check::Check};
+
+/// An index that names no row, and a label that names no class.
+pub const NONE: u32 = u32::MAX;
+
+/// `out[i] = table[indices[i]]`, on rows of floats. An index past the table gives zeros.
+pub struct GatherRows<'a> {
+    pub width: usize,
+    pub table: View<'a>,
+    pub indices: View<'a>,
+    pub out: ViewMut<'a>,
+}
+
+impl GatherRows<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.floats("table", self.table, check.rows("table", self.table, self.width)? * self.width)?;
+        let rows = check.rows("out", &self.out, self.width)?;
+        check.floats("out", &self.out, rows * self.width)?;
+        check.typed("indices", self.indices, DType::U32, rows)
+    }
+}
+
+/// Adds up groups of rows in a fixed order, which is what makes an embedding's gradient repeatable.
+///
+/// Group `g` is the rows `source[members[i]]` for `i` in `starts[g]..starts[g + 1]`. Its sum goes
+/// to row `targets[g]` of `out`. Other rows of `out` stay as they are. A start is clamped to the
+/// number of members, and a member or target that is out of range is skipped.
+pub struct SumRows<'a> {
+    pub width: usize,
+    /// Rows of floats.
+    pub source: View<'a>,
+    pub members: View<'a>,
+    pub starts: View<'a>,
+    /// Strictly rising.
+    pub targets: View<'a>,
+    /// Rows of float32.
+    pub out: ViewMut<'a>,
+    pub accumulate: bool,
+}
+
+impl SumRows<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let rows = check.rows("source", self.source, self.width)?;
+        check.floats("source", self.source, rows * self.width)?;
+        check.typed("members", self.members, DType::U32, self.members.len())?;
+        check.typed("targets", self.targets, DType::U32, self.targets.len())?;
+        check.typed("starts", self.starts, DType::U32, self.targets.len() + 1)?;
+        let rows = check.rows("out", &self.out, self.width)?;
+        check.typed("out", &self.out, DType::F32, rows * self.width)
+    }
+}
+
+/// Zeroes some of the floats `[rows, width]` and multiplies the others by `scale`.
+///
+/// An element is kept when [`random_bits`] of its row's key and its column is at least
+/// `threshold`. No mask is stored: the same call is the backward pass.
+pub struct Dropout<'a> {
+    pub width: usize,
+    /// `[rows, 2]`.
+    pub keys: View<'a>,
+    pub threshold: u32,
+    pub scale: f32,
+    /// `None` reads `out` itself.
+    pub input: Option<View<'a>>,
+    pub out: ViewMut<'a>,
+}
+
+impl Dropout<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let rows = check.rows("out", &self.out, self.width)?;
+        check.floats("out", &self.out, rows * self.width)?;
+        check.optional("input", self.input, self.out.view().dtype(), rows * self.width)?;
+        check.typed("keys", self.keys, DType::U32, 2 * rows)
+    }
+}
+
+/// The random number at place `counter` of the stream `key`, the same on every device.
+///
+/// Three rounds of multiply and xor-shift, in 32 bits so that they fill SIMD lanes. Half of the
+/// key enters after the first round, so that no two streams are shifted copies of each other.
+#[inline(always)]
+pub fn random_bits(key: [u32; 2], counter: u32) -> u32 {
+    let mut bits = counter.wrapping_add(key[0]).wrapping_mul(0x9e37_79b1);
+    bits = (bits ^ (bits >> 16) ^ key[1]).wrapping_mul(0x85eb_ca6b);
+    bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
+    bits ^ (bits >> 16)
+}

@@ -1,0 +1,92 @@
+//! Softmax cross-entropy over logits that arrive a tile of classes at a time. All floats are float32.
+
+use crate::{
+    DType::{F32, U32},
+    Result, View, ViewMut,
+    check::Check,
+};
+
+/// The floats that each row carries from tile to tile: the largest logit, the sum of
+/// `exp(logit − largest)`, the label's logit, and the bits of the first class with the largest logit.
+pub const RUNNING_WIDTH: usize = 4;
+
+/// The logits of some rows for the classes from `first_class` on.
+pub struct Tile<'a> {
+    /// `[rows, classes]`.
+    pub logits: ViewMut<'a>,
+    pub classes: usize,
+    pub first_class: u32,
+    /// `[classes]`. Added to `logits` as they are read.
+    pub bias: Option<View<'a>>,
+    /// `[rows]`. A row labelled [`NONE`](crate::NONE) counts for nothing.
+    pub labels: View<'a>,
+}
+
+impl Tile<'_> {
+    fn check(&self, check: Check) -> Result<usize> {
+        let rows = check.rows("logits", &self.logits, self.classes)?;
+        check.typed("logits", &self.logits, F32, rows * self.classes)?;
+        check.that(self.classes <= (u32::MAX - self.first_class) as usize, "too many classes")?;
+        check.optional("bias", self.bias, F32, self.classes)?;
+        check.typed("labels", self.labels, U32, rows).map(|()| rows)
+    }
+}
+
+/// Folds a tile into each row's running figures, and leaves the tile as it is.
+///
+/// Tiles come in the order of their classes, and one whose `first_class` is zero starts afresh.
+/// A logit of minus infinity is a class that cannot occur. A NaN logit makes the row's loss NaN.
+pub struct SoftmaxTile<'a> {
+    pub tile: Tile<'a>,
+    /// `[rows, RUNNING_WIDTH]`.
+    pub running: ViewMut<'a>,
+}
+
+impl SoftmaxTile<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        check.typed("running", &self.running, F32, self.tile.check(check)? * RUNNING_WIDTH)
+    }
+}
+
+/// Adds up the rows once all tiles are in.
+pub struct SoftmaxTotals<'a> {
+    /// `[rows, RUNNING_WIDTH]`.
+    pub running: View<'a>,
+    /// `[rows]`.
+    pub labels: View<'a>,
+    /// `[rows]`; `None` is all ones.
+    pub weights: Option<View<'a>>,
+    /// Receives the weighted sum of losses, and the unweighted number of rows whose best class is
+    /// their label.
+    pub totals: ViewMut<'a>,
+}
+
+impl SoftmaxTotals<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let rows = self.labels.len();
+        check.typed("labels", self.labels, U32, rows)?;
+        check.typed("running", self.running, F32, rows * RUNNING_WIDTH)?;
+        check.optional("weights", self.weights, F32, rows)?;
+        check.typed("totals", &self.totals, F32, 2)
+    }
+}
+
+/// Replaces a tile by its gradient: `(softmax − one-hot label) × weight × scale`.
+pub struct SoftmaxGradient<'a> {
+    pub tile: Tile<'a>,
+    /// `[rows, RUNNING_WIDTH]`, with all tiles in.
+    pub running: View<'a>,
+    /// `[rows]`; `None` is all ones.
+    pub weights: Option<View<'a>>,
+    /// The gradient of the loss sum: one float, on the device so that nothing waits for it.
+    pub scale: View<'a>,
+}
+
+impl SoftmaxGradient<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let rows = self.tile.check(check)?;
+        check.typed("running", self.running, F32, rows * RUNNING_WIDTH)?;
+        check.optional("weights", self.weights, F32, rows)?;
+        check.typed("scale", self.scale, F32, 1)
+    }
+}

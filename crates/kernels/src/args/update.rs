@@ -1,0 +1,106 @@
+//! The gradient norm and the optimizers, for many tensors in one call. All floats are float32.
+
+use crate::{
+    DType::{F32, U32},
+    Result, View, ViewMut,
+    check::Check,
+};
+
+/// The partial sums that [`SumSquares`] gives for each tensor.
+pub const PARTIAL_SUMS: usize = 128;
+
+/// Each tensor's sum of squares, in parts that the caller adds up.
+///
+/// A part is not finite if one of its elements is not, so this is also the overflow check.
+pub struct SumSquares<'a> {
+    pub tensors: &'a [View<'a>],
+    /// `[tensors, PARTIAL_SUMS]`; every element is written.
+    pub out: ViewMut<'a>,
+}
+
+impl SumSquares<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        for &tensor in self.tensors {
+            check.typed("tensor", tensor, F32, tensor.len())?;
+        }
+        check.typed("out", &self.out, F32, self.tensors.len() * PARTIAL_SUMS)
+    }
+}
+
+/// How a gradient `g` and the optimizer's state give the direction of a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    /// The direction is `g`.
+    Plain,
+    /// `first = momentum·first + g` is the direction.
+    Momentum { momentum: f32 },
+    /// `first += first_rate·(g − first)` and `second += second_rate·(g² − second)`. The direction is
+    /// `first / (√second·root_scale + epsilon)`. A rate is one minus a beta, rounded once.
+    Adam { first_rate: f32, second_rate: f32, root_scale: f32, epsilon: f32 },
+    /// `first += rate·(g² − first)`. The direction is `g / (√first + epsilon)`.
+    RmsProp { rate: f32, epsilon: f32 },
+}
+
+impl Rule {
+    /// How many floats of state the rule keeps for each weight.
+    pub fn states(self) -> usize {
+        match self {
+            Self::Plain => 0,
+            Self::Momentum { .. } | Self::RmsProp { .. } => 1,
+            Self::Adam { .. } => 2,
+        }
+    }
+}
+
+/// The rows of the weights that a gradient holds.
+#[derive(Clone, Copy)]
+pub struct GradientRows<'a> {
+    /// Strictly rising. One that is out of range is skipped.
+    pub indices: View<'a>,
+    pub width: usize,
+    /// Whether the other rows are updated too, with a gradient of zero.
+    pub update_others: bool,
+}
+
+/// `weights = weights·decay − step_size·direction`, with `g = gradient·gradient_scale`.
+pub struct Update<'a> {
+    pub rule: Rule,
+    pub step_size: f32,
+    pub decay: f32,
+    pub gradient_scale: f32,
+    pub weights: ViewMut<'a>,
+    /// Present, and shaped as `weights`, if the rule keeps one state or more.
+    pub first: Option<ViewMut<'a>>,
+    /// Present, and shaped as `weights`, if the rule keeps two states.
+    pub second: Option<ViewMut<'a>>,
+    /// Shaped as `weights`, or one row for each of `rows`.
+    pub gradient: View<'a>,
+    pub rows: Option<GradientRows<'a>>,
+}
+
+/// Applies several updates. It allocates nothing, so it cannot run out of memory halfway.
+pub struct Updates<'a>(pub Vec<Update<'a>>);
+
+impl Updates<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        for update in &self.0 {
+            let len = update.weights.view().len();
+            check.typed("weights", &update.weights, F32, len)?;
+            for (index, state) in [&update.first, &update.second].into_iter().enumerate() {
+                let is_kept = index < update.rule.states();
+                check.that(state.is_some() == is_kept, "the state does not suit the rule")?;
+                check.optional("state", state.as_ref().map(ViewMut::view), F32, len)?;
+            }
+            let gradient_len = match update.rows {
+                None => len,
+                Some(GradientRows { indices, width, .. }) => {
+                    check.rows("weights", &update.weights, width)?;
+                    check.typed("indices", indices, U32, indices.len())?;
+                    check.count(&[indices.len(), width])?
+                }
+            };
+            check.typed("gradient", update.gradient, F32, gradient_len)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! The door to a device: allocation, transfers, and every kernel behind its check.
+
+use std::sync::Arc;
+
+use crate::{Buffer, DType, Location, Result, View, ViewMut, args::*, check::Check, cpu::Cpu};
+
+/// What a device does besides arithmetic. [`Backend`] documents each method.
+pub(crate) trait Memory: Send + Sync {
+    fn location(&self) -> Location;
+    fn candle_device(&self) -> candle_core::Device;
+    fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer>;
+    fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()>;
+    fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()>;
+    fn packed_len(&self, rows: usize, columns: usize) -> Option<usize>;
+    fn workspace_bytes(&self) -> usize;
+    fn context_bytes(&self) -> Option<usize>;
+    fn limit_cache(&self, bytes: Option<usize>) -> Result<()>;
+    fn release(&self) -> Result<()>;
+}
+
+/// An open device. Work on it runs in the order of the calls, from whichever thread they come.
+#[derive(Clone)]
+pub struct Backend(Arc<dyn Kernels>);
+
+impl Backend {
+    /// The host.
+    pub fn cpu() -> Self {
+        Self(Arc::new(Cpu))
+    }
+
+    /// Makes a context on this card and on no other. Open a card once and share the result.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        return Ok(Self(Arc::new(crate::cuda::Gpu::open(ordinal)?)));
+        #[cfg(not(feature = "cuda"))]
+        {
+            let _ = ordinal;
+            Err(crate::cards::built_without_cuda())
+        }
+    }
+
+    /// Where this device's buffers are.
+    pub fn location(&self) -> Location {
+        self.0.location()
+    }
+
+    /// The candle device that shares this one's queue of work.
+    pub fn candle_device(&self) -> candle_core::Device {
+        self.0.candle_device()
+    }
+
+    /// A new buffer: zeros on the host, unspecified values on a card.
+    pub fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        self.0.allocate(dtype, len)
+    }
+
+    /// Copies from the host to this device. Does not wait, yet `source` may change at once.
+    pub fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
+        Check::new("upload", Location::Cpu).exactly("source", source, out.view().len())?;
+        Check::new("upload", self.location()).typed("out", &out, source.dtype(), source.len())?;
+        self.0.upload(source, out)
+    }
+
+    /// Copies each view from this device to the host, with one wait for all of them.
+    pub fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
+        for (source, out) in copies.iter() {
+            Check::new("download", self.location()).exactly("source", *source, out.view().len())?;
+            Check::new("download", Location::Cpu).typed("out", out, source.dtype(), source.len())?;
+        }
+        self.0.download(copies)
+    }
+
+    /// How many float32 elements [`Pack`] makes of a matrix, or `None` if packing gains nothing here.
+    pub fn packed_len(&self, rows: usize, columns: usize) -> Option<usize> {
+        self.0.packed_len(rows, columns)
+    }
+
+    /// Host memory that the backend holds for itself: packing space, or pinned transfer buffers.
+    pub fn workspace_bytes(&self) -> usize {
+        self.0.workspace_bytes()
+    }
+
+    /// What this process holds on the card outside tealight's buffers, where NVML can tell.
+    pub fn context_bytes(&self) -> Option<usize> {
+        self.0.context_bytes()
+    }
+
+    /// Bounds the memory, used and idle together, beyond which the driver keeps no idle memory.
+    pub fn limit_cache(&self, bytes: Option<usize>) -> Result<()> {
+        self.0.limit_cache(bytes)
+    }
+
+    /// Waits for the device, then gives back idle memory and the backend's own workspace.
+    pub fn release(&self) -> Result<()> {
+        self.0.release()
+    }
+}
+
+macro_rules! kernels {
+    ($($name:ident($args:ident);)*) => {
+        /// The kernels of one device. Each may assume that its arguments passed their check.
+        pub(crate) trait Kernels: Memory {
+            $(fn $name(&self, args: $args<'_>) -> Result<()>;)*
+        }
+
+        impl Backend {$(
+            #[doc = concat!("Runs [`", stringify!($args), "`].")]
+            pub fn $name(&self, args: $args<'_>) -> Result<()> {
+                args.check(Check::new(stringify!($name), self.location()))?;
+                self.0.$name(args)
+            }
+        )*}
+    };
+}
+
+kernels! {
+    fill(Fill);
+    copy(StridedCopy);
+    unary(Unary);
+    unary_backward(UnaryBackward);
+    binary(Binary);
+    reduce(Reduce);
+    dropout(Dropout);
+    pack(Pack);
+    product(Product);
+    gather_rows(GatherRows);
+    sum_rows(SumRows);
+    lstm_step(LstmStep);
+    lstm_step_backward(LstmStepBackward);
+    gru_step(GruStep);
+    gru_step_backward(GruStepBackward);
+    softmax_tile(SoftmaxTile);
+    softmax_totals(SoftmaxTotals);
+    softmax_gradient(SoftmaxGradient);
+    sum_squares(SumSquares);
+    update(Updates);
+}

@@ -1,0 +1,39 @@
+/// The result of a kernel.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a kernel, an allocation or a transfer failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The device has no room for an allocation.
+    #[error("no room for {bytes} bytes")]
+    OutOfMemory {
+        /// The size of the request.
+        bytes: usize,
+    },
+    /// The arguments break the kernel's contract, which is a fault in the caller.
+    #[error("the {kernel} kernel was called wrongly: {problem}. This is a bug in tealight")]
+    Contract {
+        /// The kernel's name.
+        kernel: &'static str,
+        /// What is wrong with the arguments.
+        problem: String,
+    },
+    /// No card, or not this one, can be used.
+    #[error("{reason}")]
+    Unavailable {
+        /// The cause and the way out.
+        reason: String,
+    },
+    /// The CUDA driver or cuBLAS reported a failure.
+    #[error("{call} failed: {message}")]
+    Driver {
+        /// The function that failed.
+        call: &'static str,
+        /// What it reported.
+        message: String,
+    },
+    /// candle reported a failure.
+    #[error(transparent)]
+    Candle(#[from] candle_core::Error),
+}

@@ -1,0 +1,201 @@
+//! Borrowed runs of elements on any device: the one way that kernels reach memory.
+
+use std::{fmt, marker::PhantomData, ops::Range};
+
+use half::{bf16, f16};
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// 32-bit float.
+    F32,
+    /// IEEE 16-bit float.
+    F16,
+    /// 16-bit float with the range of float32.
+    BF16,
+    /// Ids and labels.
+    U32,
+}
+
+impl DType {
+    /// The size of one element.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::F32 | Self::U32 => 4,
+            Self::F16 | Self::BF16 => 2,
+        }
+    }
+
+    /// Whether this is one of the float types.
+    pub const fn is_float(self) -> bool {
+        !matches!(self, Self::U32)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+            Self::U32 => "u32",
+        })
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// The Rust type behind a [`DType`].
+pub trait Element: sealed::Sealed + bytemuck::Pod + Send + Sync {
+    /// The matching type tag.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($element:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $element {}
+        impl Element for $element {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+elements!(f32 => F32, f16 => F16, bf16 => BF16, u32 => U32);
+
+/// Whose memory an address points into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Location {
+    /// The host's.
+    Cpu,
+    /// That of the card with this CUDA ordinal.
+    Cuda(usize),
+}
+
+/// Elements that may be read: a `&[T]` whose type and device are known at run time.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    address: usize,
+    len: usize,
+    dtype: DType,
+    location: Location,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl<'a> View<'a> {
+    /// # Safety
+    /// `address` must hold `len` aligned elements that nothing writes to during `'a`.
+    pub(crate) unsafe fn new(address: usize, len: usize, dtype: DType, location: Location) -> Self {
+        Self { address, len, dtype, location, borrow: PhantomData }
+    }
+
+    /// The address of the first element, on the view's device.
+    pub(crate) fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Where the elements are.
+    pub fn location(&self) -> Location {
+        self.location
+    }
+
+    /// A part of the view.
+    ///
+    /// # Panics
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn slice(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {}", self.len);
+        Self { address: self.address + range.start * self.dtype.bytes(), len: range.len(), ..self }
+    }
+
+    /// The elements, if they are of type `T` and on the host.
+    pub fn on_host<T: Element>(self) -> Option<&'a [T]> {
+        let start = std::ptr::with_exposed_provenance(self.address);
+        // SAFETY: the view borrows `len` aligned host elements of this type for `'a`.
+        self.holds::<T>().then(|| unsafe { std::slice::from_raw_parts(start, self.len) })
+    }
+
+    fn holds<T: Element>(&self) -> bool {
+        self.location == Location::Cpu && self.dtype == T::DTYPE
+    }
+}
+
+impl<'a, T: Element> From<&'a [T]> for View<'a> {
+    fn from(slice: &'a [T]) -> Self {
+        let address = slice.as_ptr().expose_provenance();
+        // SAFETY: the slice is borrowed for `'a`.
+        unsafe { Self::new(address, slice.len(), T::DTYPE, Location::Cpu) }
+    }
+}
+
+/// Elements that may be written: a `&mut [T]` whose type and device are known at run time.
+#[derive(Debug)]
+pub struct ViewMut<'a>(View<'a>);
+
+impl<'a> ViewMut<'a> {
+    /// # Safety
+    /// Nothing else may read or write the view's elements during `'a`.
+    pub(crate) unsafe fn new(view: View<'a>) -> Self {
+        Self(view)
+    }
+
+    /// The same elements, for reading.
+    pub fn view(&self) -> View<'_> {
+        self.0
+    }
+
+    /// The same elements, for a shorter time.
+    pub fn reborrow(&mut self) -> ViewMut<'_> {
+        ViewMut(self.0)
+    }
+
+    /// A part of the view.
+    ///
+    /// # Panics
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn slice(self, range: Range<usize>) -> Self {
+        Self(self.0.slice(range))
+    }
+
+    /// The elements before `middle`, and the rest.
+    ///
+    /// # Panics
+    /// If `middle` is out of bounds.
+    #[track_caller]
+    pub fn split_at(self, middle: usize) -> (Self, Self) {
+        (Self(self.0.slice(0..middle)), Self(self.0.slice(middle..self.0.len)))
+    }
+
+    /// The elements, if they are of type `T` and on the host.
+    pub fn on_host<T: Element>(self) -> Option<&'a mut [T]> {
+        let start = std::ptr::with_exposed_provenance_mut(self.0.address);
+        // SAFETY: the view is the only borrow of `len` aligned host elements of this type for `'a`.
+        self.0.holds::<T>().then(|| unsafe { std::slice::from_raw_parts_mut(start, self.0.len) })
+    }
+}
+
+impl<'a, T: Element> From<&'a mut [T]> for ViewMut<'a> {
+    fn from(slice: &'a mut [T]) -> Self {
+        let address = slice.as_mut_ptr().expose_provenance();
+        // SAFETY: the slice is borrowed exclusively for `'a`.
+        unsafe { Self::new(View::new(address, slice.len(), T::DTYPE, Location::Cpu)) }
+    }
+}
