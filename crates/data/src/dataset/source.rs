@@ -1,0 +1,76 @@
+//! Where a data set's examples come from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Batch, Example, Result};
+
+/// A type of your own that can give any example by its index; see
+/// [`Dataset::from_indexable`](crate::Dataset::from_indexable).
+pub trait Indexable: Send + Sync + 'static {
+    /// The number of examples.
+    fn len(&self) -> usize;
+
+    /// The example at `index`, which is below [`len`](Self::len). It must be the same every time.
+    fn get(&self, index: usize) -> Result<Example>;
+
+    /// Whether there is no example.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// Random access to examples, and in bulk to the facts that splitting and bucketing need.
+pub(crate) trait Indexed: Send + Sync {
+    fn len(&self) -> usize;
+
+    fn get(&self, index: usize) -> Result<Example>;
+
+    /// [`Example::tokens`] of each example.
+    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        range.map(|index| Ok(self.get(index)?.tokens())).collect()
+    }
+
+    /// What a split goes by: the line of a running text, or the class in a table.
+    fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        Ok(vec![0; range.len()])
+    }
+}
+
+/// Cuts `0..len` into ranges small enough to ask for in bulk.
+pub(crate) fn blocks(len: usize) -> impl Iterator<Item = Range<usize>> {
+    const BLOCK: usize = 8192;
+    (0..len).step_by(BLOCK).map(move |start| start..len.min(start + BLOCK))
+}
+
+pub(crate) type ExampleStream = Box<dyn Iterator<Item = Result<Example>> + Send>;
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Indexed(Arc<dyn Indexed>),
+    /// Gives the examples of an epoch.
+    Stream(Arc<dyn Fn(usize) -> ExampleStream + Send + Sync>),
+}
+
+pub(super) struct UserSource<T>(pub T);
+
+impl<T: Indexable> Indexed for UserSource<T> {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Example> {
+        self.0.get(index)
+    }
+}
+
+/// Arrays in memory are one large batch.
+impl Indexed for Batch {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Example> {
+        Ok(self.example(index))
+    }
+}

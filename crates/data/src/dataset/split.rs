@@ -1,0 +1,128 @@
+//! Chooses the examples to hold out. The choice never depends on the training seed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::views::{Selection, Span};
+use super::{Indexed, Source, blocks};
+use crate::fingerprint::random;
+use crate::storage::{Cache, NumberWriter};
+use crate::{DataError, Result};
+
+/// Any constant would do, but changing it changes every user's validation set.
+const SAMPLE_KEY: u64 = u64::from_le_bytes(*b"held out");
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum SplitRule {
+    /// The last groups, whole. Groups rise with the index.
+    End,
+    /// The same share of every group, at random.
+    Sample,
+}
+
+/// The part to train on and the part held out.
+pub(super) fn split(
+    source: &Source,
+    rule: SplitRule,
+    fraction: f64,
+    cache: &Cache,
+) -> Result<[Source; 2]> {
+    if !(0.0..1.0).contains(&fraction) {
+        let problem = format!("cannot hold out {fraction}. Give a fraction from 0 to below 1");
+        return Err(DataError::bad_option("split", problem));
+    }
+    Ok(match (source, rule) {
+        (Source::Indexed(parent), _) if fraction == 0.0 || parent.len() == 0 => {
+            cut(parent, parent.len())
+        }
+        (Source::Indexed(parent), SplitRule::End) => cut(parent, end_start(&**parent, fraction)?),
+        (Source::Indexed(parent), SplitRule::Sample) => sample(parent, fraction, cache)?,
+        // Looking for held-out examples in an endless stream would never end.
+        (Source::Stream(_), _) if fraction == 0.0 => {
+            [source.clone(), Source::Stream(Arc::new(|_| Box::new(std::iter::empty())))]
+        }
+        (Source::Stream(open), _) => [false, true].map(|held_out| {
+            let (open, threshold) = (open.clone(), (fraction * u64::MAX as f64) as u64);
+            Source::Stream(Arc::new(move |epoch| {
+                Box::new(open(epoch).zip(0..).filter_map(move |(example, position)| {
+                    let ours = (random(SAMPLE_KEY, position) < threshold) == held_out;
+                    (ours || example.is_err()).then_some(example)
+                }))
+            }))
+        }),
+    })
+}
+
+fn cut(parent: &Arc<dyn Indexed>, at: usize) -> [Source; 2] {
+    [0..at, at..parent.len()]
+        .map(|range| Source::Indexed(Arc::new(Span { parent: parent.clone(), range })))
+}
+
+/// The share of `count` to hold out: at least one.
+fn share(count: usize, fraction: f64) -> usize {
+    ((count as f64 * fraction).round() as usize).max(1)
+}
+
+/// The first example of the last `fraction` of the groups. The first group always trains.
+fn end_start(source: &dyn Indexed, fraction: f64) -> Result<usize> {
+    let group = |index: usize| Ok(source.groups(index..index + 1)?[0]);
+    let (first, last) = (group(0)?, group(source.len() - 1)?);
+    let groups = last - first + 1;
+    let first_held_out = last + 1 - share(groups, fraction).min(groups - 1);
+    partition_point(source.len(), |index| Ok(group(index)? < first_held_out))
+}
+
+/// The first index below `len` that is not `before`, by bisection; `len` if there is none.
+pub(crate) fn partition_point(len: usize, before: impl Fn(usize) -> Result<bool>) -> Result<usize> {
+    let (mut low, mut high) = (0, len);
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) = if before(middle)? { (middle + 1, high) } else { (low, middle) };
+    }
+    Ok(low)
+}
+
+#[derive(Default)]
+struct Quota {
+    unseen: usize,
+    wanted: usize,
+}
+
+/// Selection sampling: exact counts from one pass, with both parts in their first order.
+fn sample(parent: &Arc<dyn Indexed>, fraction: f64, cache: &Cache) -> Result<[Source; 2]> {
+    let mut quotas = quotas(&**parent, fraction)?;
+    let [mut kept, mut held_out] = [NumberWriter::new(cache), NumberWriter::new(cache)];
+    for block in blocks(parent.len()) {
+        for (index, group) in block.clone().zip(parent.groups(block)?) {
+            let quota = quotas.entry(group).or_default();
+            let draw = (u128::from(random(SAMPLE_KEY, index as u64)) * quota.unseen as u128) >> 64;
+            quota.unseen -= 1;
+            if draw < quota.wanted as u128 {
+                quota.wanted -= 1;
+                held_out.push(index)?;
+            } else {
+                kept.push(index)?;
+            }
+        }
+    }
+    Ok([kept.finish()?, held_out.finish()?]
+        .map(|indices| Source::Indexed(Arc::new(Selection { parent: parent.clone(), indices }))))
+}
+
+/// Rounds the running total, so that many small groups still add up to the fraction. Every group
+/// keeps an example to train on.
+fn quotas(source: &dyn Indexed, fraction: f64) -> Result<BTreeMap<usize, Quota>> {
+    let mut quotas = BTreeMap::<usize, Quota>::new();
+    for block in blocks(source.len()) {
+        for group in source.groups(block)? {
+            quotas.entry(group).or_default().unseen += 1;
+        }
+    }
+    let (mut seen, mut granted) = (0, 0);
+    for quota in quotas.values_mut().filter(|quota| quota.unseen > 1) {
+        seen += quota.unseen;
+        quota.wanted = (share(seen, fraction) - granted).min(quota.unseen - 1);
+        granted += quota.wanted;
+    }
+    Ok(quotas)
+}

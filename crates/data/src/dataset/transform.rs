@@ -1,0 +1,118 @@
+//! The steps that make one data set from another.
+
+use std::sync::Arc;
+
+use super::views::{Mapped, Selection, Span};
+use super::{Dataset, Source, split};
+use crate::error::catch_panic;
+use crate::fingerprint::Fingerprint;
+use crate::storage::NumberWriter;
+use crate::{Example, IdLimits, Result, Slot};
+
+impl Dataset {
+    /// Changes each example as it is read. For runs to repeat and resume, `change` must give the
+    /// same answer every time.
+    #[must_use]
+    pub fn map(&self, change: impl Fn(Example) -> Example + Send + Sync + 'static) -> Self {
+        self.try_map(move |example| Ok(change(example)))
+    }
+
+    /// As [`map`](Self::map), for a change that can fail.
+    #[must_use]
+    pub fn try_map(
+        &self,
+        change: impl Fn(Example) -> Result<Example> + Send + Sync + 'static,
+    ) -> Self {
+        let source = self.source.clone().map(|source| match source {
+            Source::Indexed(parent) => Source::Indexed(Arc::new(Mapped { parent, change })),
+            Source::Stream(open) => {
+                let change = Arc::new(change);
+                Source::Stream(Arc::new(move |epoch| {
+                    let change = change.clone();
+                    Box::new(open(epoch).map(move |example| change(example?)))
+                }))
+            }
+        });
+        let mapped = self.derive(source, self.fingerprint.text("map"));
+        mapped.with_id_limits(IdLimits::default()).probed()
+    }
+
+    /// Turns the ids of one field into rows of `classes` floats with a single 1. Only the batches
+    /// in flight ever exist in that form.
+    #[must_use]
+    pub fn one_hot(&self, slot: Slot, classes: usize) -> Self {
+        let encoded = self.try_map(move |example| example.one_hot(slot, classes));
+        let encoded = encoded.version(&format!("{slot} one-hot of {classes}"));
+        encoded.with_id_limits(self.id_limits.without(slot))
+    }
+
+    /// Keeps the examples for which `keep` is true. Unless the source is an iterator, this reads
+    /// every example once, now, so that the length is known and any batch is found at once.
+    #[must_use]
+    pub fn filter(&self, keep: impl Fn(&Example) -> bool + Send + Sync + 'static) -> Self {
+        let mut fingerprint = self.fingerprint.text("filter");
+        let source = catch_panic(|| match self.source()?.clone() {
+            Source::Indexed(parent) => {
+                let mut indices = NumberWriter::new(&self.cache);
+                for index in 0..parent.len() {
+                    if keep(&parent.get(index)?) {
+                        indices.push(index)?;
+                        fingerprint = fingerprint.number(index as u64);
+                    }
+                }
+                Ok(Source::Indexed(Arc::new(Selection { parent, indices: indices.finish()? })))
+            }
+            Source::Stream(open) => {
+                let keep = Arc::new(keep);
+                Ok(Source::Stream(Arc::new(move |epoch| {
+                    let keep = keep.clone();
+                    Box::new(open(epoch).filter(move |item| item.as_ref().map_or(true, &*keep)))
+                })))
+            }
+        });
+        self.derive(source, fingerprint)
+    }
+
+    /// The first `count` examples, or all if there are fewer.
+    #[must_use]
+    pub fn take(&self, count: usize) -> Self {
+        let source = self.source.clone().map(|source| match source {
+            Source::Indexed(parent) => {
+                Source::Indexed(Arc::new(Span { range: 0..count.min(parent.len()), parent }))
+            }
+            Source::Stream(open) => {
+                Source::Stream(Arc::new(move |epoch| Box::new(open(epoch).take(count))))
+            }
+        });
+        self.derive(source, self.fingerprint.text("take").number(count as u64))
+    }
+
+    /// A part to train on, and `fraction` held out for validation.
+    ///
+    /// Held out are the last lines of a running text, the same share of each class of a table,
+    /// and a random sample of anything else. The sample is the same in every run, whatever the
+    /// seed. An iterator is sampled by position, so it should keep its order between epochs.
+    #[must_use]
+    pub fn split(&self, fraction: f64) -> (Self, Self) {
+        let parts = self
+            .source()
+            .and_then(|source| split::split(source, self.split_rule, fraction, &self.cache));
+        let part = |index: usize| {
+            let fingerprint = self.fingerprint.text("split").number(fraction.to_bits());
+            let source = parts.clone().map(|parts| parts[index].clone());
+            self.derive(source, fingerprint.number(index as u64))
+        };
+        (part(0), part(1))
+    }
+
+    /// Adds a label of your own to the [`fingerprint`](Self::fingerprint). Change it when your
+    /// source or closure changes, and an old run will refuse to resume on the new data.
+    #[must_use]
+    pub fn version(&self, label: &str) -> Self {
+        Self { fingerprint: self.fingerprint.text(label), ..self.clone() }
+    }
+
+    fn derive(&self, source: Result<Source>, fingerprint: Fingerprint) -> Self {
+        Self { source, fingerprint, buckets: Arc::default(), ..self.clone() }
+    }
+}

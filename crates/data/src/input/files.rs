@@ -1,0 +1,122 @@
+//! The files that a reader reads, and the options that all readers share.
+
+use std::fs::{self, File};
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::fingerprint::Fingerprint;
+use crate::storage::Cache;
+use crate::{DataError, Result};
+
+const DEFAULT_LINE_LIMIT_BYTES: usize = 4 << 20;
+
+/// One or more files read as one. Every reader takes these, or simply a path.
+///
+/// Each may be gzipped, and in UTF-8, UTF-16 or (with a warning) Windows-1252.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Files {
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) line_limit_bytes: usize,
+    pub(crate) cache: Cache,
+}
+
+impl Files {
+    /// These files, in this order.
+    pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        let input = |path: &Path| Input { path: path.to_owned(), content: None };
+        Self::of(paths.into_iter().map(|path| input(path.as_ref())).collect())
+    }
+
+    /// Text in memory, read as if it were a file. Messages call it `<text>`.
+    pub fn from_text(text: &str) -> Self {
+        Self::of(vec![Input { path: "<text>".into(), content: Some(text.as_bytes().into()) }])
+    }
+
+    /// The longest line that is read; a longer one is refused unread. A running text may have
+    /// longer lines, as long as they can be cut between words. Default: 4 MiB.
+    pub fn line_limit_bytes(self, line_limit_bytes: usize) -> Self {
+        Self { line_limit_bytes, ..self }
+    }
+
+    /// Where scans are saved. Default: `TEALIGHT_CACHE`, else `tealight/scans` in the user's
+    /// cache folder.
+    pub fn cache_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache.folder = Some(folder.into());
+        self
+    }
+
+    /// The size past which the scans used longest ago are removed. The newest always stays.
+    /// Default: 8 GiB.
+    pub fn cache_limit_bytes(mut self, limit_bytes: u64) -> Self {
+        self.cache.limit_bytes = limit_bytes;
+        self
+    }
+
+    /// An error about the files as a whole.
+    pub(crate) fn unusable(&self, problem: impl Into<String>) -> DataError {
+        let path = self.inputs.first().map_or(Path::new(""), |input| &input.path);
+        match self.inputs.len() {
+            0 | 1 => DataError::bad_file(path, problem),
+            _ => DataError::bad_file(path, format!("with the files after it, {}", problem.into())),
+        }
+    }
+
+    fn of(inputs: Vec<Input>) -> Self {
+        Self { inputs, line_limit_bytes: DEFAULT_LINE_LIMIT_BYTES, cache: Cache::default() }
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Files {
+    fn from(path: P) -> Self {
+        Self::new([path])
+    }
+}
+
+/// One file, or text that stands in for one.
+#[derive(Clone, Debug)]
+pub(crate) struct Input {
+    pub path: PathBuf,
+    content: Option<Arc<[u8]>>,
+}
+
+impl Input {
+    pub fn open(&self) -> Result<Box<dyn Read>> {
+        if let Some(content) = &self.content {
+            return Ok(Box::new(Cursor::new(content.clone())));
+        }
+        let failed = |cause| DataError::io("open", &self.path, cause);
+        // Asked before opening, which would wait for ever on a pipe without a writer.
+        let metadata = fs::metadata(&self.path).map_err(failed)?;
+        if metadata.is_dir() {
+            return Err(DataError::bad_file(&self.path, "this is a folder. Name a file in it"));
+        }
+        if !metadata.is_file() {
+            let problem = "a pipe or a device cannot be read twice. Save its content to a file";
+            return Err(DataError::bad_file(&self.path, problem));
+        }
+        Ok(Box::new(File::open(&self.path).map_err(failed)?))
+    }
+
+    /// Adds the content to `fingerprint`, and gives its size in bytes.
+    pub fn hash_into(&self, fingerprint: &mut Fingerprint) -> Result<u64> {
+        let (mut reader, mut hash) = (self.open()?, Xxh3::new());
+        let (mut buffer, mut size) = (vec![0; 1 << 16], 0);
+        loop {
+            match reader.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(count) => {
+                    hash.update(&buffer[..count]);
+                    size += count as u64;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(DataError::io("read", &self.path, cause)),
+            }
+        }
+        *fingerprint = fingerprint.number(hash.digest());
+        Ok(size)
+    }
+}

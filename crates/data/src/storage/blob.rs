@@ -1,0 +1,94 @@
+//! Bytes that are written once and then read anywhere: in memory while small, else in a file.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use super::{Cache, platform};
+use crate::{DataError, Result};
+
+/// The most bytes that a spool holds in memory, and the size of a piece in a sequential read.
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// Finished bytes, readable from many threads.
+pub(crate) enum Blob {
+    Memory(Vec<u8>),
+    File { file: File, len: u64 },
+}
+
+impl Blob {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File { len, .. } => *len,
+        }
+    }
+
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        if range.start > range.end || range.end > self.len() {
+            return Err(DataError::storage(io::Error::other("it was changed while in use")));
+        }
+        match self {
+            Self::Memory(bytes) => Ok(bytes[range.start as usize..range.end as usize].to_vec()),
+            Self::File { file, .. } => {
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                platform::read_at(file, range.start, &mut bytes).map_err(DataError::storage)?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    /// The bytes before `end`, in pieces of bounded size.
+    pub fn pieces(&self, end: u64) -> impl Iterator<Item = Result<Vec<u8>>> {
+        let starts = (0..end).step_by(BUFFER_BYTES);
+        starts.map(move |start| self.read(start..end.min(start + BUFFER_BYTES as u64)))
+    }
+}
+
+/// Writes a [`Blob`], and moves to a nameless temporary file when its buffer is full.
+pub(crate) struct Spool {
+    cache: Cache,
+    file: Option<File>,
+    buffer: Vec<u8>,
+    len: u64,
+}
+
+impl Spool {
+    pub fn new(cache: &Cache) -> Self {
+        Self { cache: cache.clone(), file: None, buffer: Vec::new(), len: 0 }
+    }
+
+    /// A spool whose bytes all go to `file`.
+    pub fn with_file(self, file: File) -> Self {
+        Self { file: Some(file), ..self }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.buffer.len() + bytes.len() > BUFFER_BYTES {
+            self.flush().map_err(DataError::storage)?;
+        }
+        self.buffer.extend_from_slice(bytes);
+        self.len += bytes.len() as u64;
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Blob> {
+        let Some(mut file) = self.file else { return Ok(Blob::Memory(self.buffer)) };
+        file.write_all(&self.buffer).map_err(DataError::storage)?;
+        Ok(Blob::File { file, len: self.len })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => self.file.insert(self.cache.temporary_file()?),
+        };
+        file.write_all(&self.buffer)?;
+        self.buffer.clear();
+        Ok(())
+    }
+}

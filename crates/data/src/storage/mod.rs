@@ -1,0 +1,12 @@
+//! Keeps what a scan finds on disk, and reads it back in pieces.
+
+mod blob;
+mod cache;
+mod numbers;
+mod platform;
+mod records;
+
+pub(crate) use blob::Spool;
+pub(crate) use cache::Cache;
+pub(crate) use numbers::{NumberWriter, Numbers};
+pub(crate) use records::{RecordWriter, Records};

@@ -1,0 +1,145 @@
+//! The format of a scan: records, their index, a summary in JSON, and a trailer.
+//!
+//! `docs/data.md` gives the layout. Readers choose what a record's bytes and its tag mean.
+
+use std::io;
+use std::ops::Range;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::blob::Blob;
+use super::{Cache, Spool};
+use crate::fingerprint::Fingerprint;
+use crate::{DataError, Result};
+
+/// Ends in the format's version. Raise it when the layout or any reader's output changes.
+pub(super) const MAGIC: &[u8; 8] = b"tealsc01";
+/// A record's start (`u64`) and its tag (`u32`).
+const ENTRY_BYTES: usize = 12;
+/// The index's start, the summary's start, the content's hash, the magic and the checksum.
+const TRAILER_BYTES: u64 = 40;
+const CHECKSUM_BYTES: u64 = 8;
+
+pub(crate) struct RecordWriter {
+    output: Spool,
+    index: Spool,
+    checksum: Xxh3,
+}
+
+impl RecordWriter {
+    pub(super) fn new(output: Spool, cache: &Cache) -> Self {
+        Self { output, index: Spool::new(cache), checksum: Xxh3::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        (self.index.len() / ENTRY_BYTES as u64) as usize
+    }
+
+    /// Adds a record. Its tag, a length or a class, can be read without reading the record.
+    pub fn push(&mut self, record: &[u8], tag: usize) -> Result<()> {
+        self.push_entry(u32::try_from(tag).unwrap_or(u32::MAX))?;
+        self.write(record)
+    }
+
+    pub(super) fn finish(mut self, summary: &impl Serialize) -> Result<Records> {
+        let (len, index_start) = (self.len(), self.output.len());
+        // A last entry marks the last record's end.
+        self.push_entry(0)?;
+        let index = self.index.finish()?;
+        let (mut output, mut checksum) = (self.output, self.checksum);
+        for piece in index.pieces(index.len()) {
+            let piece = piece?;
+            checksum.update(&piece);
+            output.write(&piece)?;
+        }
+        let content_hash = checksum.digest();
+        let mut ending = serde_json::to_vec(summary)
+            .map_err(|cause| DataError::storage(io::Error::from(cause)))?;
+        ending.extend([index_start, output.len(), content_hash].map(u64::to_le_bytes).concat());
+        ending.extend(MAGIC);
+        checksum.update(&ending);
+        ending.extend(checksum.digest().to_le_bytes());
+        output.write(&ending)?;
+        Ok(Records { blob: output.finish()?, index_start, len, content_hash })
+    }
+
+    fn push_entry(&mut self, tag: u32) -> Result<()> {
+        self.index.write(&self.output.len().to_le_bytes())?;
+        self.index.write(&tag.to_le_bytes())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.checksum.update(bytes);
+        self.output.write(bytes)
+    }
+}
+
+/// A finished scan. It holds nothing in memory for each record.
+pub(crate) struct Records {
+    blob: Blob,
+    index_start: u64,
+    len: usize,
+    content_hash: u64,
+}
+
+impl Records {
+    /// Opens a saved scan, or gives `None` if it is damaged or of another version.
+    pub(super) fn open<S: DeserializeOwned>(blob: Blob) -> Option<(Self, S)> {
+        let trailer_start = blob.len().checked_sub(TRAILER_BYTES)?;
+        let trailer = blob.read(trailer_start..blob.len()).ok()?;
+        let &[index_start, summary_start, content_hash, magic, checksum] =
+            trailer.as_chunks::<8>().0
+        else {
+            return None;
+        };
+        let mut found = Xxh3::new();
+        for piece in blob.pieces(blob.len() - CHECKSUM_BYTES) {
+            found.update(&piece.ok()?);
+        }
+        if magic != *MAGIC || found.digest() != u64::from_le_bytes(checksum) {
+            return None;
+        }
+        let [index_start, summary_start, content_hash] =
+            [index_start, summary_start, content_hash].map(u64::from_le_bytes);
+        let summary =
+            serde_json::from_slice(&blob.read(summary_start..trailer_start).ok()?).ok()?;
+        let entries = summary_start.checked_sub(index_start)? / ENTRY_BYTES as u64;
+        let len = usize::try_from(entries.checked_sub(1)?).ok()?;
+        Some((Self { blob, index_start, len, content_hash }, summary))
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// A hash of the records and their tags, however the file that they came from was saved.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::default().number(self.content_hash)
+    }
+
+    pub fn get(&self, index: usize) -> Result<Vec<u8>> {
+        let entries = self.entries(index..index + 2)?;
+        self.blob.read(entries[0].0..entries[1].0)
+    }
+
+    /// The bytes in all records before `index`, which may be [`len`](Self::len).
+    pub fn bytes_before(&self, index: usize) -> Result<u64> {
+        Ok(self.entries(index..index + 1)?[0].0)
+    }
+
+    pub fn tags(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        Ok(self.entries(range)?.into_iter().map(|(_, tag)| tag as usize).collect())
+    }
+
+    fn entries(&self, range: Range<usize>) -> Result<Vec<(u64, u32)>> {
+        let offset = |index: usize| self.index_start + index as u64 * ENTRY_BYTES as u64;
+        let bytes = self.blob.read(offset(range.start)..offset(range.end))?;
+        let entries = bytes.as_chunks::<ENTRY_BYTES>().0.iter().map(|&entry| {
+            let [start @ .., first, second, third, fourth] = entry;
+            (u64::from_le_bytes(start), u32::from_le_bytes([first, second, third, fourth]))
+        });
+        Ok(entries.collect())
+    }
+}

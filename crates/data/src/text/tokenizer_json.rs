@@ -1,0 +1,80 @@
+//! The word tokenizer in the file format of the `tokenizers` library.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::Vocabulary;
+use super::words::{REPLACEMENTS, WORD};
+use crate::saved::{read_json, write_json};
+use crate::{DataError, Result};
+
+#[derive(Serialize, Deserialize)]
+struct TokenizerFile<Words> {
+    version: String,
+    normalizer: Value,
+    pre_tokenizer: Value,
+    model: Model<Words>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Model<Words> {
+    r#type: String,
+    unk_token: String,
+    vocab: Words,
+}
+
+struct InIdOrder<'a>(&'a [String]);
+
+impl Serialize for InIdOrder<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(0u32..))
+    }
+}
+
+// Keys stand in alphabetical order, so the bytes are the same whether or not some other crate
+// turns on serde_json's `preserve_order`.
+fn normalizer() -> Value {
+    let replacements = REPLACEMENTS.map(|(pattern, content)| {
+        json!({"content": content, "pattern": {"Regex": pattern}, "type": "Replace"})
+    });
+    let first = [json!({"type": "Lowercase"}), json!({"type": "NFC"})];
+    json!({"normalizers": ([&first[..], &replacements].concat()), "type": "Sequence"})
+}
+
+fn pre_tokenizer() -> Value {
+    json!({"behavior": "Removed", "invert": true, "pattern": {"Regex": WORD}, "type": "Split"})
+}
+
+pub(super) fn save(vocabulary: &Vocabulary, path: &Path) -> Result<()> {
+    let words = vocabulary.words();
+    let model = Model {
+        r#type: "WordLevel".to_owned(),
+        unk_token: words[Vocabulary::UNKNOWN as usize].clone(),
+        vocab: InIdOrder(words),
+    };
+    let (normalizer, pre_tokenizer) = (normalizer(), pre_tokenizer());
+    write_json(path, &TokenizerFile { version: "1.0".to_owned(), normalizer, pre_tokenizer, model })
+}
+
+pub(super) fn load(path: &Path) -> Result<Vocabulary> {
+    let file: TokenizerFile<HashMap<String, usize>> = read_json(path, "a word tokenizer")?;
+    let refuse = |cause: &str| {
+        DataError::bad_file(path, format!("{cause}. Give the file that was saved with the model"))
+    };
+    if file.model.r#type != "WordLevel"
+        || file.normalizer != normalizer()
+        || file.pre_tokenizer != pre_tokenizer()
+    {
+        return Err(refuse("this tokenizer splits text by other rules than tealight's"));
+    }
+    let mut entries: Vec<_> = file.model.vocab.into_iter().collect();
+    entries.sort_unstable_by_key(|(_, id)| *id);
+    if entries.iter().enumerate().any(|(place, (_, id))| place != *id) {
+        return Err(refuse("its ids have gaps or repeats"));
+    }
+    Vocabulary::from_words(entries.into_iter().map(|(word, _)| word).collect())
+        .ok_or_else(|| refuse("its ids 0 and 1 are not <pad> and <unk>"))
+}
