@@ -184,6 +184,14 @@ impl<'a> ViewMut<'a> {
         (Self(self.0.slice(0..middle)), Self(self.0.slice(middle..self.0.len)))
     }
 
+    /// Removes the first `len` elements from the view and returns them.
+    #[track_caller]
+    pub(crate) fn take_front(&mut self, len: usize) -> Self {
+        let (front, rest) = Self(self.0).split_at(len);
+        *self = rest;
+        front
+    }
+
     /// The elements, if they are of type `T` and on the host.
     pub fn on_host<T: Element>(self) -> Option<&'a mut [T]> {
         let start = std::ptr::with_exposed_provenance_mut(self.0.address);

@@ -1,0 +1,100 @@
+//! Views as slices, and conversion between float32 and the 16-bit types.
+
+use std::iter::zip;
+
+use half::{bf16, f16, slice::HalfFloatSliceExt};
+
+use super::isa::vectorized;
+use crate::{DType, Element, View, ViewMut};
+
+/// The elements of a view whose type and device have been checked.
+#[inline]
+pub(super) fn slice<T: Element>(view: View<'_>) -> &[T] {
+    view.on_host().expect("the kernel's check has seen the type")
+}
+
+/// As [`slice`], for writing.
+#[inline]
+pub(super) fn slice_mut<T: Element>(view: ViewMut<'_>) -> &mut [T] {
+    view.on_host().expect("the kernel's check has seen the type")
+}
+
+/// Copies between views of one length. If their types differ, one of them must be float32.
+#[inline]
+pub(super) fn copy(source: View<'_>, out: ViewMut<'_>) {
+    use DType::*;
+    match (source.dtype(), out.view().dtype()) {
+        (F32, F32) => slice_mut::<f32>(out).copy_from_slice(slice(source)),
+        (U32, _) => slice_mut::<u32>(out).copy_from_slice(slice(source)),
+        (F16, F32) => widen_f16(slice(source), slice_mut(out)),
+        (F32, F16) => narrow_f16(slice(source), slice_mut(out)),
+        (BF16, F32) => widen_bf16(slice(source), slice_mut(out)),
+        (F32, _) => narrow_bf16(slice(source), slice_mut(out)),
+        (F16, _) => slice_mut::<f16>(out).copy_from_slice(slice(source)),
+        (BF16, _) => slice_mut::<bf16>(out).copy_from_slice(slice(source)),
+    }
+}
+
+fn widen_bf16(source: &[bf16], out: &mut [f32]) {
+    vectorized!(for (source, out) in zip(source, out) {
+        *out = f32::from_bits(u32::from(source.to_bits()) << 16);
+    });
+}
+
+fn narrow_bf16(source: &[f32], out: &mut [bf16]) {
+    const QUIET: u32 = 1 << 22;
+    vectorized!(for (source, out) in zip(source, out) {
+        let bits = source.to_bits();
+        let nearest_even = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+        let rounded = if source.is_nan() { bits | QUIET } else { nearest_even };
+        *out = bf16::from_bits((rounded >> 16) as u16);
+    });
+}
+
+fn widen_f16(source: &[f16], out: &mut [f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if super::isa::Isa::chosen() != super::isa::Isa::Portable {
+        // SAFETY: the other sets include F16C.
+        return unsafe { f16c::widen(source, out) };
+    }
+    source.convert_to_f32_slice(out);
+}
+
+fn narrow_f16(source: &[f32], out: &mut [f16]) {
+    #[cfg(target_arch = "x86_64")]
+    if super::isa::Isa::chosen() != super::isa::Isa::Portable {
+        // SAFETY: the other sets include F16C.
+        return unsafe { f16c::narrow(source, out) };
+    }
+    out.convert_from_f32_slice(source);
+}
+
+/// `half` uses the same instructions, but through a call for every eight elements.
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+
+    use bytemuck::cast;
+
+    use super::*;
+
+    #[target_feature(enable = "f16c")]
+    pub fn widen(source: &[f16], out: &mut [f32]) {
+        let ((source, source_rest), (out, rest)) =
+            (source.as_chunks::<8>(), out.as_chunks_mut::<8>());
+        for (source, out) in zip(source, out) {
+            *out = cast(_mm256_cvtph_ps(cast(*source)));
+        }
+        zip(source_rest, rest).for_each(|(source, out)| *out = source.to_f32());
+    }
+
+    #[target_feature(enable = "f16c")]
+    pub fn narrow(source: &[f32], out: &mut [f16]) {
+        let ((source, source_rest), (out, rest)) =
+            (source.as_chunks::<8>(), out.as_chunks_mut::<8>());
+        for (source, out) in zip(source, out) {
+            *out = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*source)));
+        }
+        zip(source_rest, rest).for_each(|(source, out)| *out = f16::from_f32(*source));
+    }
+}

@@ -1,0 +1,124 @@
+//! Kernels that treat each element of a contiguous run by itself.
+
+use std::iter::zip;
+
+use super::{
+    convert::{copy, slice},
+    isa::vectorized,
+    math::{add_to, exp, log, normal, relu, sigmoid, softplus, tanh},
+    parallel::{for_rows, run},
+    stage::{Stage, blocks},
+};
+use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
+
+/// Runs `work` on each block of `out`, with the place of the block's first element.
+fn for_blocks(mut out: ViewMut<'_>, is_read: bool, work: impl Fn(usize, &mut [f32]) + Sync) {
+    let len = out.view().len();
+    for_rows(
+        len,
+        1,
+        |range| out.take_front(range.len()),
+        |range, mut out| {
+            let mut stage = Stage::new();
+            for block in blocks(range.len()) {
+                work(
+                    range.start + block.start,
+                    &mut stage.open(out.take_front(block.len()), is_read),
+                );
+            }
+        },
+    );
+}
+
+pub(super) fn fill(Fill { out, value }: Fill<'_>) {
+    for_blocks(out, false, |_, out| vectorized!(out.fill(value)));
+}
+
+pub(super) fn unary(Unary { function, input, bias, out }: Unary<'_>) {
+    for_blocks(out, input.is_none(), |start, values| {
+        if let Some(input) = input {
+            copy(input.slice(run(start, values.len())), (&mut *values).into());
+        }
+        if let Some(bias) = bias.map(slice) {
+            let column = start % bias.len();
+            let (first_row, rest) = values.split_at_mut(values.len().min(bias.len() - column));
+            add_to(first_row, &bias[column..]);
+            rest.chunks_mut(bias.len()).for_each(|row| add_to(row, bias));
+        }
+        apply(function, values);
+    });
+}
+
+fn apply(function: Function, values: &mut [f32]) {
+    macro_rules! each {
+        (|$x:ident| $value:expr) => {
+            vectorized!(for value in values {
+                let $x = *value;
+                *value = $value;
+            })
+        };
+    }
+    match function {
+        Function::Affine { scale: 1.0, shift: 0.0 } | Function::Power { exponent: 1.0 } => {}
+        Function::Affine { scale, shift } => each!(|x| x * scale + shift),
+        Function::Relu => each!(|x| relu(x)),
+        Function::LeakyRelu { slope } => each!(|x| if x > 0.0 { x } else { x * slope }),
+        Function::Sigmoid => each!(|x| sigmoid(x)),
+        Function::Tanh => each!(|x| tanh(x)),
+        Function::Gelu => each!(|x| x * normal(x).0),
+        Function::Silu => each!(|x| x * sigmoid(x)),
+        Function::Softplus => each!(|x| softplus(x)),
+        Function::Exp => each!(|x| exp(x)),
+        Function::Log => each!(|x| log(x)),
+        Function::Sqrt => each!(|x| x.sqrt()),
+        Function::Abs => each!(|x| x.abs()),
+        Function::Power { exponent: 2.0 } => each!(|x| x * x),
+        Function::Power { exponent: 3.0 } => each!(|x| x * x * x),
+        Function::Power { exponent: -1.0 } => each!(|x| 1.0 / x),
+        Function::Power { exponent } => values.iter_mut().for_each(|x| *x = x.powf(exponent)),
+    }
+}
+
+pub(super) fn unary_backward(UnaryBackward { function, saved, gradient }: UnaryBackward<'_>) {
+    for_blocks(gradient, true, |start, gradient| {
+        let saved = saved.slice(run(start, gradient.len()));
+        differentiate(function, Stage::new().read(saved), gradient);
+    });
+}
+
+fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
+    macro_rules! times {
+        (|$saved:pat_param| $slope:expr) => {
+            vectorized!(for (gradient, &$saved) in zip(gradient, saved) {
+                *gradient *= $slope;
+            })
+        };
+    }
+    match function {
+        Function::Affine { scale, .. } => times!(|_| scale),
+        // A closed unit passes nothing on, not even an infinite gradient.
+        Function::Relu => vectorized!(for (gradient, &y) in zip(gradient, saved) {
+            *gradient = if y <= 0.0 { 0.0 } else { *gradient };
+        }),
+        Function::LeakyRelu { slope } => times!(|x| if x > 0.0 { 1.0 } else { slope }),
+        Function::Sigmoid => times!(|y| y * (1.0 - y)),
+        Function::Tanh => times!(|y| 1.0 - y * y),
+        Function::Gelu => times!(|x| {
+            let (probability, density) = normal(x);
+            probability + x * density
+        }),
+        Function::Silu => times!(|x| {
+            let opening = sigmoid(x);
+            opening * (1.0 + x * (1.0 - opening))
+        }),
+        Function::Softplus => times!(|x| sigmoid(x)),
+        Function::Exp => times!(|y| y),
+        Function::Log => times!(|x| 1.0 / x),
+        Function::Sqrt => times!(|y| 0.5 / y),
+        Function::Abs => times!(|x| if x == 0.0 { 0.0 } else { x.signum() }),
+        Function::Power { exponent: 0.0 } => gradient.fill(0.0),
+        Function::Power { exponent: 2.0 } => times!(|x| 2.0 * x),
+        Function::Power { exponent: 3.0 } => times!(|x| 3.0 * x * x),
+        Function::Power { exponent } => times!(|x| exponent * x.powf(exponent - 1.0)),
+    }
+}

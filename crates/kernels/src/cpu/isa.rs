@@ -1,0 +1,105 @@
+//! Chooses the instruction set at run time, and compiles plain loops once for each set.
+
+use std::sync::LazyLock;
+
+/// An instruction set. Only those that this machine can run ever leave this module.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    Portable,
+}
+
+impl Isa {
+    #[inline]
+    pub fn chosen() -> Self {
+        static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
+            let wanted = std::env::var("TEALIGHT_ISA").unwrap_or_default();
+            let available = Isa::available();
+            *available.iter().find(|isa| isa.name() == wanted).unwrap_or(&available[0])
+        });
+        *CHOSEN
+    }
+
+    /// Fastest first.
+    fn available() -> &'static [Self] {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            if has!("avx2") && has!("fma") && has!("f16c") {
+                if has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq") {
+                    return &[Self::Avx512, Self::Avx2, Self::Portable];
+                }
+                return &[Self::Avx2, Self::Portable];
+            }
+        }
+        &[
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon,
+            Self::Portable,
+        ]
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => "neon",
+            Self::Portable => "portable",
+        }
+    }
+}
+
+/// The instruction set of the CPU kernels: `avx512`, `avx2`, `neon` or `portable`.
+///
+/// It is the fastest that this machine can run, unless the environment variable `TEALIGHT_ISA`
+/// names another that it can run.
+pub fn instruction_set() -> &'static str {
+    Isa::chosen().name()
+}
+
+/// Evaluates an expression with the chosen instruction set, so that its loops use wide vectors.
+///
+/// Only inlined code gains, so what a loop calls must be `#[inline(always)]`. Variables are moved
+/// in, which tells the compiler that no store in the loop can change them.
+macro_rules! vectorized {
+    ($body:expr) => {
+        $crate::cpu::isa::dispatch(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub(super) use vectorized;
+
+#[inline(always)]
+pub(super) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
+    match Isa::chosen() {
+        // SAFETY: a set is chosen only if the machine has its features.
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => unsafe { with_avx512(body) },
+        // SAFETY: as above.
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => unsafe { with_avx2(body) },
+        _ => body(),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
+pub(super) fn with_avx512<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+pub(super) fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}

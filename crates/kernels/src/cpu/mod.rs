@@ -1,0 +1,114 @@
+//! The kernels on the host.
+//!
+//! No result depends on the number of threads. Only products depend on the instruction set.
+
+mod block;
+mod convert;
+mod elementwise;
+mod isa;
+mod math;
+mod parallel;
+mod pool;
+mod product;
+mod recurrent;
+mod reduce;
+mod rows;
+mod softmax;
+mod stage;
+mod strided;
+mod update;
+
+pub use isa::instruction_set;
+pub use pool::{set_threads, threads};
+
+use crate::{
+    Buffer, DType, Location, Result, View, ViewMut,
+    args::*,
+    backend::{Kernels, Memory},
+};
+
+pub(crate) struct Cpu;
+
+impl Memory for Cpu {
+    fn location(&self) -> Location {
+        Location::Cpu
+    }
+
+    fn candle_device(&self) -> candle_core::Device {
+        candle_core::Device::Cpu
+    }
+
+    fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        Buffer::on_host(dtype, len)
+    }
+
+    fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
+        convert::copy(source, out);
+        Ok(())
+    }
+
+    fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
+        copies.iter_mut().try_for_each(|(source, out)| self.upload(*source, out.reborrow()))
+    }
+
+    fn packed_len(&self, rows: usize, columns: usize) -> Option<usize> {
+        product::packed_len(rows, columns)
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        product::workspace::bytes()
+    }
+
+    fn context_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    fn limit_cache(&self, _bytes: Option<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    fn release(&self) -> Result<()> {
+        product::workspace::release();
+        Ok(())
+    }
+}
+
+macro_rules! infallible {
+    ($($module:ident::$name:ident($args:ident);)*) => {$(
+        fn $name(&self, args: $args<'_>) -> Result<()> {
+            $module::$name(args);
+            Ok(())
+        }
+    )*};
+}
+
+impl Kernels for Cpu {
+    fn pack(&self, args: Pack<'_>) -> Result<()> {
+        product::pack(args)
+    }
+
+    fn product(&self, args: Product<'_>) -> Result<()> {
+        product::product(args)
+    }
+
+    infallible! {
+        elementwise::fill(Fill);
+        elementwise::unary(Unary);
+        elementwise::unary_backward(UnaryBackward);
+        strided::copy(StridedCopy);
+        strided::binary(Binary);
+        reduce::reduce(Reduce);
+        reduce::sum_squares(SumSquares);
+        rows::dropout(Dropout);
+        rows::gather_rows(GatherRows);
+        rows::sum_rows(SumRows);
+        recurrent::lstm_step(LstmStep);
+        recurrent::lstm_step_backward(LstmStepBackward);
+        recurrent::gru_step(GruStep);
+        recurrent::gru_step_backward(GruStepBackward);
+        softmax::softmax_tile(SoftmaxTile);
+        softmax::softmax_totals(SoftmaxTotals);
+        softmax::softmax_gradient(SoftmaxGradient);
+        update::update(Updates);
+    }
+}

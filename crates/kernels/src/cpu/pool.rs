@@ -1,0 +1,137 @@
+//! Worker threads that join a caller's job if they arrive before it is over.
+
+use std::{
+    any::Any,
+    num::NonZero,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::{
+        LazyLock,
+        atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::*},
+    },
+    thread::{self, Thread},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+/// How long a waiting thread keeps its core to itself.
+const SPIN: Duration = Duration::from_micros(20);
+/// How long it then stays awake, while giving way to any other thread that wants the core.
+const STAY_AWAKE: Duration = Duration::from_micros(200);
+
+/// The low bits of [`GATE`] count the workers inside the job.
+const INSIDE: u64 = OPEN - 1;
+/// Set while workers may enter.
+const OPEN: u64 = 1 << 16;
+/// The high bits number the job, so that a worker enters each job once.
+const NEXT_JOB: u64 = OPEN << 1;
+
+static GATE: AtomicU64 = AtomicU64::new(0);
+static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
+/// Locked by the caller whose job is running.
+static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
+/// The last caller that went to sleep until its workers had left.
+static SLEEPER: Mutex<Option<Thread>> = Mutex::new(None);
+static THREADS: LazyLock<AtomicUsize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).into());
+
+/// The most threads that a CPU kernel uses, the caller's included.
+///
+/// The default is the number of cores that the process may use, within its container's quota.
+pub fn threads() -> usize {
+    THREADS.load(Relaxed)
+}
+
+/// Sets [`threads`] for the whole process; zero counts as one. It changes no result.
+pub fn set_threads(threads: usize) {
+    THREADS.store(threads.clamp(1, INSIDE as usize), Relaxed);
+}
+
+struct Job<'a> {
+    work: &'a (dyn Fn(usize) + Sync),
+    threads: usize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Job<'_> {
+    fn run(&self, thread: usize) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| (self.work)(thread))) {
+            *self.panic.lock() = Some(panic);
+        }
+    }
+}
+
+/// Calls `work(0)` here, and `work(1)` to `work(threads - 1)` on the workers that come in time.
+///
+/// None may come, as when they are busy with another caller, so each call of `work` must go on
+/// until nothing is left to do.
+pub(super) fn share(threads: usize, work: &(dyn Fn(usize) + Sync)) {
+    let Some(mut workers) = (threads > 1).then(|| WORKERS.try_lock()).flatten() else {
+        return work(0);
+    };
+    for number in workers.len() + 1..threads {
+        let builder = thread::Builder::new().name(format!("tealight-{number}"));
+        // Where the system refuses a thread, the others do its share.
+        let Ok(worker) = builder.spawn(move || serve(number)) else { break };
+        workers.push(worker.thread().clone());
+    }
+
+    let job = Job { work, threads, panic: Mutex::new(None) };
+    JOB.store((&raw const job).cast_mut().cast(), Relaxed);
+    GATE.fetch_add(NEXT_JOB | OPEN, Release);
+    workers.iter().take(threads - 1).for_each(Thread::unpark);
+    job.run(0);
+    GATE.fetch_and(!OPEN, Relaxed);
+
+    let all_have_left = || GATE.load(Acquire) & INSIDE == 0;
+    if !wait_briefly(all_have_left) {
+        *SLEEPER.lock() = Some(thread::current());
+        while !all_have_left() {
+            thread::park();
+        }
+        *SLEEPER.lock() = None;
+    }
+    if let Some(panic) = job.panic.into_inner() {
+        resume_unwind(panic);
+    }
+}
+
+fn serve(number: usize) {
+    let mut last_job = 0;
+    let mut was_wanted = true;
+    loop {
+        let is_new = move |gate: u64| gate & OPEN != 0 && gate / NEXT_JOB != last_job;
+        if !was_wanted || !wait_briefly(|| is_new(GATE.load(Relaxed))) {
+            thread::park();
+        }
+        was_wanted = true;
+        let enter = |gate| is_new(gate).then_some(gate + 1);
+        let Ok(gate) = GATE.fetch_update(Acquire, Relaxed, enter) else { continue };
+        last_job = gate / NEXT_JOB;
+
+        // SAFETY: the caller published the job before it opened the gate, and keeps it alive until
+        // every worker that entered has left.
+        let job = unsafe { &*JOB.load(Relaxed) };
+        was_wanted = number < job.threads;
+        if was_wanted {
+            job.run(number);
+        }
+        let is_last_out = GATE.fetch_sub(1, Release) & (OPEN | INSIDE) == 1;
+        if is_last_out && let Some(caller) = &*SLEEPER.lock() {
+            caller.unpark();
+        }
+    }
+}
+
+/// Whether the condition came true before it was time to sleep.
+fn wait_briefly(condition: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        match start.elapsed() {
+            waited if waited < SPIN => std::hint::spin_loop(),
+            waited if waited < STAY_AWAKE => thread::yield_now(),
+            _ => return false,
+        }
+    }
+    true
+}

@@ -1,0 +1,44 @@
+//! The matrix product.
+//!
+//! A task is a rectangle of the output, which one thread computes from start to end. For each
+//! layer of depth it packs a block of the right operand into panels that stay in the second cache,
+//! and sweeps the left operand's rows across them. An element's sum depends on the depth alone:
+//! not on the tasks, the threads, the other rows, or whether the right operand came packed.
+
+mod panels;
+mod plan;
+mod prefetch;
+mod task;
+mod tile;
+mod vector;
+pub(super) mod workspace;
+
+use parking_lot::Mutex;
+
+pub(super) use self::panels::{pack, packed_len};
+use self::{plan::Plan, task::Operands};
+use super::{elementwise, parallel};
+use crate::{Fill, Product, Result};
+
+pub(super) fn product(args: Product<'_>) -> Result<()> {
+    if let Some(packed) = args.packed_right {
+        panels::check_len("product", args.right, packed)?;
+    }
+    if args.left.columns == 0 || args.out.view().is_empty() {
+        if !args.accumulate {
+            elementwise::fill(Fill { out: args.out, value: 0.0 });
+        }
+        return Ok(());
+    }
+    let plan = Plan::new(&args);
+    let operands = Operands::new(args, &plan);
+    let outcome = Mutex::new(Ok(()));
+    parallel::in_shares(plan.threads, plan.tasks(), |tasks| {
+        // SAFETY: each task goes to one thread, once.
+        let run = |space: &mut [f32]| tasks.for_each(|task| unsafe { operands.run(task, space) });
+        if let Err(error) = workspace::with(operands.workspace_len(), run) {
+            *outcome.lock() = Err(error);
+        }
+    });
+    outcome.into_inner()
+}

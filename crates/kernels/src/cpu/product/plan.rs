@@ -1,0 +1,91 @@
+//! How a product is cut into layers of depth and into tasks.
+
+use std::ops::Range;
+
+use super::tile::{ROWS, WIDEST_PANEL};
+use crate::{
+    DType, Product,
+    cpu::{
+        parallel::{TASKS_PER_THREAD, spans},
+        threads,
+    },
+};
+
+/// The deepest layer, and the widest task: their block of panels takes 256 KiB.
+const DEEPEST: usize = 256;
+const WIDEST: usize = 256;
+/// Each task packs the right operand anew, which costs a few percent with this many rows.
+const SHORTEST: usize = 32 * ROWS;
+/// The fewest multiplications that are worth handing to another thread.
+const GRAIN: usize = 128 * 1024;
+
+/// The size of the fewest equal parts of `len` that are at most `limit`, a multiple of `unit`.
+fn even_part(len: usize, limit: usize, unit: usize) -> usize {
+    len.div_ceil(len.div_ceil(limit).max(1)).max(1).next_multiple_of(unit)
+}
+
+pub(super) fn layer_depth(depth: usize) -> usize {
+    even_part(depth, DEEPEST, 16)
+}
+
+pub(super) fn layers(depth: usize) -> impl Iterator<Item = Range<usize>> {
+    spans(0..depth, layer_depth(depth))
+}
+
+/// A rectangle of one batch's output.
+pub(super) struct Task {
+    pub batch: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+pub(super) struct Plan {
+    pub threads: usize,
+    pub task_rows: usize,
+    pub task_columns: usize,
+    batches: usize,
+    rows: usize,
+    columns: usize,
+}
+
+impl Plan {
+    /// The product must not be empty.
+    pub fn new(args: &Product<'_>) -> Self {
+        let (batches, rows, columns) = (args.batches, args.left.rows, args.right.columns);
+        // A product of very few rows is bound by reading the right operand.
+        let cost = (batches * rows.max(ROWS) * columns).saturating_mul(args.left.columns);
+        let threads = threads().min(cost / GRAIN).max(1);
+        let wanted = if threads == 1 { 1 } else { (threads * TASKS_PER_THREAD).div_ceil(batches) };
+
+        let most_row_parts = (rows / SHORTEST).max(1);
+        let column_parts =
+            if args.packed_right.is_some() { wanted } else { threads.div_ceil(batches) };
+        let column_parts = column_parts.div_ceil(most_row_parts).max(columns.div_ceil(WIDEST));
+        let task_columns = columns.div_ceil(column_parts).next_multiple_of(WIDEST_PANEL);
+
+        let column_parts = columns.div_ceil(task_columns);
+        let for_all_threads = threads.div_ceil(batches * column_parts);
+        let row_parts = wanted.div_ceil(column_parts).min(most_row_parts).max(for_all_threads);
+        let mut task_rows = rows.div_ceil(row_parts).next_multiple_of(ROWS);
+        if args.out.view().dtype() != DType::F32 {
+            // The task's sums wait in the workspace until they are rounded.
+            task_rows = even_part(task_rows, 2 * SHORTEST, ROWS);
+        }
+        Self { threads, task_rows, task_columns, batches, rows, columns }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.batches * self.rows.div_ceil(self.task_rows) * self.columns.div_ceil(self.task_columns)
+    }
+
+    pub fn task(&self, number: usize) -> Option<Task> {
+        let across = self.columns.div_ceil(self.task_columns);
+        let down = self.rows.div_ceil(self.task_rows);
+        let part = |at: usize, size: usize, len: usize| at * size..len.min((at + 1) * size);
+        (number < self.tasks()).then(|| Task {
+            batch: number / (across * down),
+            rows: part(number / across % down, self.task_rows, self.rows),
+            columns: part(number % across, self.task_columns, self.columns),
+        })
+    }
+}

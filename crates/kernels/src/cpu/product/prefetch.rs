@@ -1,0 +1,70 @@
+//! Fetches the operands of the next stretch of arithmetic while the present one runs.
+
+use crate::Matrix;
+
+pub(super) const CACHE_LINE: usize = 64;
+
+/// Hints that an address will be read soon. Any address will do.
+#[inline(always)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+pub(super) fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and every x86-64 machine has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault, and changes nothing that the program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+}
+
+/// The cache lines of a matrix that have yet to be asked for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lookahead {
+    next: usize,
+    row_end: usize,
+    end: usize,
+    row_bytes: usize,
+    stride_bytes: usize,
+}
+
+impl Lookahead {
+    pub fn over(matrix: Matrix<'_>) -> Self {
+        let Matrix { data, columns, stride, .. } =
+            if matrix.transposed { matrix.transpose() } else { matrix };
+        let (start, size) = (data.address(), data.dtype().bytes());
+        let row_bytes = if columns == stride { data.len() * size } else { columns * size };
+        let end = start + data.len() * size;
+        Self {
+            next: start,
+            row_end: start + row_bytes,
+            end,
+            row_bytes,
+            stride_bytes: stride * size,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.next >= self.end
+    }
+
+    /// Asks for two more lines.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        if self.is_done() {
+            return;
+        }
+        prefetch(self.next);
+        prefetch(self.next + CACHE_LINE);
+        self.next += 2 * CACHE_LINE;
+        if self.next >= self.row_end {
+            self.row_end = self.row_end.saturating_add(self.stride_bytes);
+            self.next =
+                if self.row_end > self.end { self.end } else { self.row_end - self.row_bytes };
+        }
+    }
+}

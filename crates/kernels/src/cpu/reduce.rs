@@ -1,0 +1,140 @@
+//! Sums and maxima. Sums are kept in float64, so their length does not cost them accuracy.
+
+use std::{
+    iter::zip,
+    ops::{Add, Range},
+};
+
+use super::{
+    convert::{slice, slice_mut},
+    isa::vectorized,
+    parallel::{elements, for_each, for_rows, run, spans},
+    stage::{BLOCK, Stage, blocks},
+};
+use crate::{PARTIAL_SUMS, Reduce, Reduction, SumSquares, View};
+
+/// Partial results kept side by side: enough vectors that an addition need not wait for the last.
+const LANES: usize = 32;
+
+/// Folds `term` of each value into lanes, and then the lanes into one, always in the same order.
+macro_rules! fold_lanes {
+    ($values:expr, $start:expr, |$value:ident| $term:expr, $fold:expr) => {{
+        let (chunks, rest) = $values.as_chunks::<LANES>();
+        let mut lanes = [$start; LANES];
+        for chunk in chunks {
+            for (lane, &$value) in zip(&mut lanes, chunk) {
+                *lane = $fold(*lane, $term);
+            }
+        }
+        let total = if chunks.is_empty() { $start } else { lanes.into_iter().fold($start, $fold) };
+        rest.iter().fold(total, |total, &$value| $fold(total, $term))
+    }};
+}
+
+#[inline(always)]
+fn larger<T: PartialOrd>(left: T, right: T) -> T {
+    let is_nan = right.partial_cmp(&right).is_none();
+    if right > left || is_nan { right } else { left }
+}
+
+impl Reduction {
+    fn start(self) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+        }
+    }
+
+    fn fold_run(self, total: f64, values: &[f32]) -> f64 {
+        match self {
+            Self::Sum => total + vectorized!(fold_lanes!(values, 0.0, |x| f64::from(x), f64::add)),
+            Self::Max => {
+                let largest = vectorized!(fold_lanes!(values, f32::NEG_INFINITY, |x| x, larger));
+                larger(total, largest.into())
+            }
+        }
+    }
+
+    fn fold_row(self, totals: &mut [f64], values: &[f32]) {
+        match self {
+            Self::Sum => vectorized!(for (total, &value) in zip(totals, values) {
+                *total += f64::from(value);
+            }),
+            Self::Max => vectorized!(for (total, &value) in zip(totals, values) {
+                *total = larger(*total, value.into());
+            }),
+        }
+    }
+}
+
+pub(super) fn reduce(Reduce { reduction, shape, input, mut out, accumulate }: Reduce<'_>) {
+    /// A task takes at least this many columns, since it reads only that much of each row at once.
+    const COLUMNS: usize = 256;
+    let [outer, len, inner] = shape;
+    let results = outer * inner;
+    let group = if inner == 1 { 1 } else { COLUMNS };
+    let places = |groups: &Range<usize>| groups.start * group..results.min(groups.end * group);
+    let cut = |groups: &Range<usize>| out.take_front(places(groups).len());
+    for_rows(results.div_ceil(group), len.saturating_mul(group), cut, |groups, mut out| {
+        let (mut stage, mut totals) = (Stage::new(), [0.0; BLOCK]);
+        for places in spans(places(&groups), BLOCK) {
+            let totals = &mut totals[..places.len()];
+            totals.fill(reduction.start());
+            if inner == 1 {
+                fold_runs(reduction, input.slice(elements(&places, len)), totals);
+            } else {
+                fold_columns(reduction, input, [len, inner], places.start, totals);
+            }
+            let mut out = stage.open(out.take_front(places.len()), accumulate);
+            for (out, &mut total) in zip(&mut *out, totals) {
+                *out = total as f32 + if accumulate { *out } else { 0.0 };
+            }
+        }
+    });
+}
+
+/// Folds each of `totals.len()` equal runs of the input.
+fn fold_runs(reduction: Reduction, input: View<'_>, totals: &mut [f64]) {
+    let (mut stage, len) = (Stage::new(), input.len() / totals.len());
+    for (row, total) in totals.iter_mut().enumerate() {
+        for block in blocks(len) {
+            let values = stage.read(input.slice(run(row * len + block.start, block.len())));
+            *total = reduction.fold_run(*total, values);
+        }
+    }
+}
+
+/// Folds the columns of matrices `[rows, width]`, counted through all of them, from `first` on.
+fn fold_columns(
+    reduction: Reduction,
+    input: View<'_>,
+    [rows, width]: [usize; 2],
+    mut first: usize,
+    mut totals: &mut [f64],
+) {
+    let mut stage = Stage::new();
+    while !totals.is_empty() {
+        let (matrix, column) = (first / width, first % width);
+        let (current, rest) = totals.split_at_mut(totals.len().min(width - column));
+        for row in run(matrix * rows, rows) {
+            let values = stage.read(input.slice(run(row * width + column, current.len())));
+            reduction.fold_row(current, values);
+        }
+        (first, totals) = (first + current.len(), rest);
+    }
+}
+
+pub(super) fn sum_squares(SumSquares { tensors, out }: SumSquares<'_>) {
+    /// Shorter parts would spend their time on claiming tasks and folding lanes.
+    const SHORTEST_PART: usize = 16 * 1024;
+    let out = slice_mut::<f32>(out);
+    out.fill(0.0);
+    let parts = zip(tensors, out.chunks_mut(PARTIAL_SUMS)).flat_map(|(&tensor, out)| {
+        let part_len = tensor.len().div_ceil(PARTIAL_SUMS).max(SHORTEST_PART);
+        zip(slice::<f32>(tensor).chunks(part_len.next_multiple_of(LANES)), out)
+    });
+    for_each(tensors.iter().map(View::len).sum(), parts, |(values, out)| {
+        *out =
+            vectorized!(fold_lanes!(values, 0.0, |x| f64::from(x) * f64::from(x), f64::add)) as f32;
+    });
+}

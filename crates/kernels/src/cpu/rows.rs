@@ -1,0 +1,99 @@
+//! Kernels that pick, add up or thin out rows.
+
+use std::{iter::zip, ops::Range};
+
+use super::{
+    convert::{copy, slice, slice_mut},
+    isa::vectorized,
+    math::add_to,
+    parallel::{elements, for_each, for_rows, row_tasks, run},
+    stage::{Stage, blocks, row_blocks},
+};
+use crate::{Dropout, GatherRows, SumRows, random_bits};
+
+pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {
+    let (indices, table_rows) = (slice::<u32>(indices), table.len() / width);
+    for_rows(
+        indices.len(),
+        width,
+        |rows| out.take_front(rows.len() * width),
+        |rows, mut out| {
+            let mut stage = Stage::new();
+            for (row, columns) in row_blocks(rows.len(), width) {
+                let index = indices[rows.start + row] as usize;
+                let source = (index < table_rows).then(|| table.slice(run(index * width, width)));
+                let out = out.take_front(columns.len());
+                copy(stage.read_or_zeros(source, columns).into(), out);
+            }
+        },
+    );
+}
+
+/// Cuts rising indices into tasks. Each comes with rows of `0..rows` that it alone may write, and
+/// these follow one another without a gap, even if the indices do not rise as they should.
+pub(super) fn index_tasks(
+    indices: &[u32],
+    rows: usize,
+    width: usize,
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    row_tasks(indices.len(), width).scan(0, move |start, task| {
+        let end = indices.get(task.end).map_or(rows, |&next| (next as usize).clamp(*start, rows));
+        Some((task, std::mem::replace(start, end)..end))
+    })
+}
+
+pub(super) fn sum_rows(args: SumRows<'_>) {
+    let SumRows { width, source, mut out, accumulate, .. } = args;
+    let [members, starts, targets] = [args.members, args.starts, args.targets].map(slice::<u32>);
+    let (source_rows, out_rows) = (source.len() / width, out.view().len() / width);
+    let start = |group: usize| members.len().min(starts[group] as usize);
+    let tasks = index_tasks(targets, out_rows, width)
+        .map(|(groups, rows)| (slice_mut::<f32>(out.take_front(rows.len() * width)), groups, rows));
+    for_each(members.len().saturating_mul(width), tasks, |(out, groups, rows)| {
+        let (mut stage, mut sum_stage) = (Stage::new(), Stage::new());
+        for group in groups.filter(|&group| rows.contains(&(targets[group] as usize))) {
+            let out = &mut out[run((targets[group] as usize - rows.start) * width, width)];
+            let members = members.get(start(group)..start(group + 1)).unwrap_or_default();
+            for columns in blocks(width) {
+                let sum = sum_stage.room(columns.len());
+                sum.fill(0.0);
+                for &member in members.iter().filter(|&&member| (member as usize) < source_rows) {
+                    let place = run(member as usize * width + columns.start, columns.len());
+                    add_to(sum, stage.read(source.slice(place)));
+                }
+                if accumulate {
+                    add_to(&mut out[columns], sum);
+                } else {
+                    out[columns].copy_from_slice(sum);
+                }
+            }
+        }
+    });
+}
+
+pub(super) fn dropout(Dropout { width, keys, threshold, scale, input, mut out }: Dropout<'_>) {
+    let (keys, _) = slice::<u32>(keys).as_chunks::<2>();
+    for_rows(
+        keys.len(),
+        width,
+        |rows| out.take_front(rows.len() * width),
+        |rows, mut out| {
+            let input = input.map(|input| input.slice(elements(&rows, width)));
+            let mut stage = Stage::new();
+            for (row, columns) in row_blocks(rows.len(), width) {
+                let values = &mut *stage.open(out.take_front(columns.len()), input.is_none());
+                if let Some(input) = input {
+                    copy(
+                        input.slice(run(row * width + columns.start, columns.len())),
+                        (&mut *values).into(),
+                    );
+                }
+                let (key, first) = (keys[rows.start + row], columns.start as u32);
+                vectorized!(for (column, value) in zip(0..values.len() as u32, values) {
+                    let is_kept = random_bits(key, first.wrapping_add(column)) >= threshold;
+                    *value = if is_kept { *value * scale } else { 0.0 };
+                });
+            }
+        },
+    );
+}

@@ -1,0 +1,146 @@
+//! Shows floats of any type as float32, a block at a time, so that each kernel is written once.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use half::{bf16, f16};
+
+use super::{
+    convert::{copy, slice, slice_mut},
+    parallel::{run, spans},
+};
+use crate::{DType, Element, View, ViewMut};
+
+/// The most elements that a [`Stage`] holds. Several blocks fit the first cache together.
+pub(super) const BLOCK: usize = 1024;
+
+/// Stands in for a block of an argument that is absent.
+pub(super) static ZEROS: [f32; BLOCK] = [0.0; BLOCK];
+
+/// Cuts `0..len` into blocks.
+pub(super) fn blocks(len: usize) -> impl Iterator<Item = Range<usize>> {
+    spans(0..len, BLOCK)
+}
+
+/// Cuts rows into blocks, each as its row and its columns.
+pub(super) fn row_blocks(rows: usize, width: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (0..rows).flat_map(move |row| blocks(width).map(move |columns| (row, columns)))
+}
+
+/// A block of float32 that may be absent.
+pub(super) fn or_zeros(view: Option<View<'_>>, range: Range<usize>) -> &[f32] {
+    view.map_or(&ZEROS[..range.len()], |view| &slice(view)[range])
+}
+
+/// Room for one converted block. Float32 is used where it lies, and leaves the room untouched.
+pub(super) struct Stage(Option<[f32; BLOCK]>);
+
+impl Stage {
+    #[inline(always)]
+    pub const fn new() -> Self {
+        Self(None)
+    }
+
+    /// `len` floats of scratch space.
+    #[inline]
+    pub fn room(&mut self, len: usize) -> &mut [f32] {
+        &mut self.0.get_or_insert_with(|| ZEROS)[..len]
+    }
+
+    #[inline]
+    pub fn read<'a>(&'a mut self, view: View<'a>) -> &'a [f32] {
+        view.on_host().unwrap_or_else(|| {
+            let room = self.room(view.len());
+            copy(view, (&mut *room).into());
+            room
+        })
+    }
+
+    /// A block of a view that may be absent.
+    #[inline]
+    pub fn read_or_zeros<'a>(
+        &'a mut self,
+        view: Option<View<'a>>,
+        range: Range<usize>,
+    ) -> &'a [f32] {
+        view.map_or(&ZEROS[..range.len()], |view| self.read(view.slice(range)))
+    }
+
+    /// `len` elements from `start` on, `stride` apart.
+    #[inline]
+    pub fn read_strided<'a>(
+        &'a mut self,
+        view: View<'a>,
+        start: usize,
+        stride: usize,
+        len: usize,
+    ) -> &'a [f32] {
+        fn gather<T: Element + Into<f32>>(source: View<'_>, stride: usize, out: &mut [f32]) {
+            let source = slice::<T>(source);
+            if stride == 0 {
+                return out.fill(source[0].into());
+            }
+            out.iter_mut().enumerate().for_each(|(at, out)| *out = source[at * stride].into());
+        }
+
+        if stride == 1 {
+            return self.read(view.slice(run(start, len)));
+        }
+        let (source, room) = (view.slice(start..view.len()), self.room(len));
+        match view.dtype() {
+            DType::F16 => gather::<f16>(source, stride, room),
+            DType::BF16 => gather::<bf16>(source, stride, room),
+            _ => gather::<f32>(source, stride, room),
+        }
+        room
+    }
+
+    /// A block to be overwritten; what it shows at first is unspecified.
+    #[inline]
+    pub fn write<'a>(&'a mut self, view: &'a mut ViewMut<'_>, range: Range<usize>) -> Staged<'a> {
+        self.open(view.reborrow().slice(range), false)
+    }
+
+    /// A whole view to be changed. It shows the view's values only if `is_read`.
+    #[inline]
+    pub fn open<'a>(&'a mut self, view: ViewMut<'a>, is_read: bool) -> Staged<'a> {
+        if view.view().dtype() == DType::F32 {
+            return Staged { values: slice_mut(view), home: None };
+        }
+        let values = self.room(view.view().len());
+        if is_read {
+            copy(view.view(), (&mut *values).into());
+        }
+        Staged { values, home: Some(view) }
+    }
+}
+
+/// A block as float32. Dropping it rounds the values back into their own type.
+pub(super) struct Staged<'a> {
+    values: &'a mut [f32],
+    home: Option<ViewMut<'a>>,
+}
+
+impl Deref for Staged<'_> {
+    type Target = [f32];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f32] {
+        self.values
+    }
+}
+
+impl DerefMut for Staged<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        self.values
+    }
+}
+
+impl Drop for Staged<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(home) = self.home.take() {
+            copy((&*self.values).into(), home);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Kernels that walk their arguments with strides.
+
+use std::{iter::zip, ops::Range};
+
+use super::{
+    block, convert,
+    isa::vectorized,
+    math::add_to,
+    parallel::{for_rows, run, spans},
+    stage::{BLOCK, Stage},
+};
+use crate::{Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut};
+
+#[derive(Clone, Copy)]
+struct Dimension {
+    size: usize,
+    strides: [usize; 2],
+}
+
+/// A shape with the strides of two arguments, innermost dimension first.
+#[derive(Clone, Copy)]
+struct Walk {
+    dimensions: [Dimension; MAX_RANK + 1],
+    rank: usize,
+}
+
+impl Walk {
+    /// Merges the dimensions that both arguments cross evenly, which makes the runs long.
+    fn new(shape: &[usize], strides: [&[usize]; 2]) -> Self {
+        let mut dimensions = [Dimension { size: 1, strides: [1, 1] }; MAX_RANK + 1];
+        let mut rank = 0;
+        for (axis, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size != 1) {
+            let strides = strides.map(|strides| strides[axis]);
+            match dimensions[..rank].last_mut() {
+                Some(inner) if inner.strides.map(|stride| stride * inner.size) == strides => {
+                    inner.size *= size;
+                }
+                _ => {
+                    dimensions[rank] = Dimension { size, strides };
+                    rank += 1;
+                }
+            }
+        }
+        Self { dimensions, rank: rank.max(1) }
+    }
+
+    fn len(&self) -> usize {
+        self.dimensions.iter().map(|dimension| dimension.size).product()
+    }
+
+    /// The walk over the first element of each innermost run.
+    fn outer(mut self) -> Self {
+        self.dimensions.copy_within(1.., 0);
+        Self { rank: (self.rank - 1).max(1), ..self }
+    }
+
+    /// Where each argument keeps the element that comes at this place in row-major order.
+    fn offsets(&self, mut place: usize) -> [usize; 2] {
+        let mut offsets = [0; 2];
+        for Dimension { size, strides } in &self.dimensions[..self.rank] {
+            offsets = [0, 1].map(|side| offsets[side] + place % size * strides[side]);
+            place /= size;
+        }
+        offsets
+    }
+
+    /// Cuts a range of places into runs along the innermost dimension: their offsets and length.
+    fn runs(
+        &self,
+        mut places: Range<usize>,
+        longest: usize,
+    ) -> impl Iterator<Item = ([usize; 2], usize)> {
+        let size = self.dimensions[0].size;
+        std::iter::from_fn(move || {
+            let len = longest.min(places.len()).min(size - places.start % size);
+            places.start += len;
+            (len > 0).then(|| (self.offsets(places.start - len), len))
+        })
+    }
+
+    /// Runs `work` on each run, with the first argument's offset and the second, `out`, from the
+    /// run's start on. A place costs as much as `width` elements.
+    fn for_runs(
+        &self,
+        mut out: ViewMut<'_>,
+        width: usize,
+        longest: usize,
+        work: impl Fn(usize, usize, ViewMut<'_>, &mut [Stage; 2]) + Sync,
+    ) {
+        let (places, out_len) = (self.len(), out.view().len());
+        // The output's strides fall, so a range of places owns a range of its elements.
+        let bound = |place| if place < places { self.offsets(place)[1] } else { out_len };
+        let cut = |range: &Range<usize>| out.take_front(bound(range.end) - bound(range.start));
+        for_rows(places, width, cut, |range, mut out| {
+            let (first, len) = (bound(range.start), out.view().len());
+            let mut stages = [Stage::new(), Stage::new()];
+            for ([source, target], count) in self.runs(range, longest) {
+                work(source, count, out.reborrow().slice(target - first..len), &mut stages);
+            }
+        });
+    }
+}
+
+pub(super) fn copy(StridedCopy { shape, source, out, out_strides, accumulate }: StridedCopy<'_>) {
+    if shape.contains(&0) {
+        return;
+    }
+    let walk = Walk::new(shape, [source.strides, out_strides]);
+    let [Dimension { strides: [stride, out_stride], .. }, rows, ..] = walk.dimensions;
+    if out_stride == 1 && stride > 1 && rows.size > 1 && rows.strides[0] == 1 {
+        return copy_transposed(&walk, source.data, out, accumulate);
+    }
+    walk.for_runs(out, 1, BLOCK, |start, len, mut out, [stage, out_stage]| {
+        let values = stage.read_strided(source.data, start, stride, len);
+        if out_stride == 1 {
+            return store(values, out.slice(0..len), accumulate, out_stage);
+        }
+        for (at, value) in values.chunks(1).enumerate() {
+            store(value, out.reborrow().slice(run(at * out_stride, 1)), accumulate, out_stage);
+        }
+    });
+}
+
+/// Goes tile by tile, so that both sides use the whole of each cache line that they touch.
+fn copy_transposed(walk: &Walk, source: View<'_>, out: ViewMut<'_>, accumulate: bool) {
+    const TILE_ROWS: usize = 16;
+    let Dimension { size: columns, strides: [stride, _] } = walk.dimensions[0];
+    let out_stride = walk.dimensions[1].strides[1];
+    walk.outer().for_runs(out, columns, TILE_ROWS, |start, rows, mut out, [stage, out_stage]| {
+        let data = source.slice(start..source.len());
+        let matrix = Matrix { data, rows, columns, stride, transposed: true };
+        for columns in spans(0..columns, BLOCK / TILE_ROWS) {
+            let tile = stage.room(rows * columns.len());
+            block::read(block::part(matrix, &(0..rows), &columns), tile, columns.len());
+            for (row, values) in tile.chunks(columns.len()).enumerate() {
+                let place = run(row * out_stride + columns.start, columns.len());
+                store(values, out.reborrow().slice(place), accumulate, out_stage);
+            }
+        }
+    });
+}
+
+fn store(values: &[f32], out: ViewMut<'_>, accumulate: bool, stage: &mut Stage) {
+    if accumulate {
+        add_to(&mut stage.open(out, true), values);
+    } else {
+        convert::copy(values.into(), out);
+    }
+}
+
+pub(super) fn binary(Binary { operator, shape, left, right, mut out }: Binary<'_>) {
+    if shape.contains(&0) {
+        return;
+    }
+    let walk = Walk::new(shape, [left.strides, right.strides]);
+    let strides = walk.dimensions[0].strides;
+    for_rows(
+        walk.len(),
+        1,
+        |places| out.take_front(places.len()),
+        |places, mut out| {
+            let [left_stage, right_stage, stage] = &mut [Stage::new(), Stage::new(), Stage::new()];
+            for (starts, len) in walk.runs(places, BLOCK) {
+                let left = left_stage.read_strided(left.data, starts[0], strides[0], len);
+                let right = right_stage.read_strided(right.data, starts[1], strides[1], len);
+                combine(operator, left, right, &mut stage.open(out.take_front(len), false));
+            }
+        },
+    );
+}
+
+fn combine(operator: Operator, left: &[f32], right: &[f32], out: &mut [f32]) {
+    macro_rules! each {
+        (|$left:ident, $right:ident| $value:expr) => {
+            vectorized!(for (out, ($left, $right)) in zip(out, zip(left, right)) {
+                *out = $value;
+            })
+        };
+    }
+    match operator {
+        Operator::Add => each!(|left, right| left + right),
+        Operator::Subtract => each!(|left, right| left - right),
+        Operator::Multiply => each!(|left, right| left * right),
+        Operator::Divide => each!(|left, right| left / right),
+        Operator::Equal => each!(|left, right| f32::from(left == right)),
+    }
+}

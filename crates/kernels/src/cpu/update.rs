@@ -1,0 +1,132 @@
+//! The optimizers: one pass over the weights, their state and the gradient.
+
+use std::{iter::zip, ops::Range};
+
+use super::{
+    convert::{slice, slice_mut},
+    isa::vectorized,
+    math::flush,
+    parallel::{elements, for_each, for_rows, row_tasks, run},
+    rows::index_tasks,
+    stage::{ZEROS, blocks},
+};
+use crate::{GradientRows, Rule, Update, Updates};
+
+/// A run of weights with their state. A state that the rule does not keep is empty.
+struct Weights<'a> {
+    rule: Rule,
+    step_size: f32,
+    decay: f32,
+    gradient_scale: f32,
+    values: [&'a mut [f32]; 3],
+}
+
+impl Weights<'_> {
+    fn len(&self) -> usize {
+        self.values[0].len()
+    }
+
+    fn take_front(&mut self, len: usize) -> Self {
+        let values = self.values.each_mut().map(|all| all.split_off_mut(..len).unwrap_or_default());
+        Self { values, ..*self }
+    }
+
+    fn step(self, gradient: &[f32]) {
+        let Self { rule, step_size, decay, gradient_scale, values: [weights, first, second] } =
+            self;
+        let pairs = zip(weights, gradient);
+        let moved = move |weight: f32, direction: f32| weight * decay - step_size * direction;
+        match rule {
+            Rule::Plain => vectorized!(for (weight, gradient) in pairs {
+                *weight = moved(*weight, gradient * gradient_scale);
+            }),
+            Rule::Momentum { momentum } => {
+                vectorized!(for ((weight, gradient), first) in zip(pairs, first) {
+                    *first = flush(momentum * *first + gradient * gradient_scale);
+                    *weight = moved(*weight, *first);
+                })
+            }
+            Rule::RmsProp { rate, epsilon } => {
+                vectorized!(for ((weight, gradient), first) in zip(pairs, first) {
+                    let gradient = gradient * gradient_scale;
+                    let square = *first + rate * (square(gradient) - *first);
+                    *first = flush(square);
+                    *weight = moved(*weight, gradient / (square.sqrt() + epsilon));
+                })
+            }
+            Rule::Adam { first_rate, second_rate, root_scale, epsilon } => {
+                vectorized!(for ((weight, gradient), (first, second)) in
+                    zip(pairs, zip(first, second))
+                {
+                    let gradient = gradient * gradient_scale;
+                    let mean = *first + first_rate * (gradient - *first);
+                    let square = *second + second_rate * (square(gradient) - *second);
+                    (*first, *second) = (flush(mean), flush(square));
+                    *weight = moved(*weight, mean / (square.sqrt() * root_scale + epsilon));
+                });
+            }
+        }
+    }
+
+    fn step_without_gradient(mut self) {
+        blocks(self.len()).for_each(|block| self.take_front(block.len()).step(&ZEROS));
+    }
+}
+
+/// `x²`, or zero where that would be close to denormal.
+#[inline(always)]
+fn square(x: f32) -> f32 {
+    let x = if x.abs() < 1e-17 { 0.0 } else { x };
+    x * x
+}
+
+fn split(update: Update<'_>) -> (Weights<'_>, &[f32]) {
+    let Update { rule, step_size, decay, gradient_scale, weights, first, second, .. } = update;
+    let values = [Some(weights), first, second].map(|view| view.map(slice_mut).unwrap_or_default());
+    (Weights { rule, step_size, decay, gradient_scale, values }, slice(update.gradient))
+}
+
+pub(super) fn update(Updates(mut updates): Updates<'_>) {
+    for update in updates.extract_if(.., |update| update.rows.is_some()) {
+        if let (Some(rows), (weights, gradient)) = (update.rows, split(update)) {
+            update_rows(weights, gradient, rows);
+        }
+    }
+    let cost = updates.iter().map(|update| update.gradient.len()).sum();
+    let tasks = updates.into_iter().map(split).flat_map(|(mut weights, gradient)| {
+        row_tasks(gradient.len(), 1)
+            .map(move |task| (weights.take_front(task.len()), &gradient[task]))
+    });
+    for_each(cost, tasks, |(weights, gradient)| weights.step(gradient));
+}
+
+fn update_rows(mut weights: Weights<'_>, gradient: &[f32], rows: GradientRows<'_>) {
+    let GradientRows { indices, width, update_others } = rows;
+    let (indices, rows) = (slice::<u32>(indices), weights.len() / width);
+    let skip = |weights: Weights<'_>| {
+        if update_others {
+            weights.step_without_gradient();
+        }
+    };
+    let work = |held: Range<usize>, mut rows: Range<usize>, mut weights: Weights<'_>| {
+        for place in held {
+            let row = indices[place] as usize;
+            if rows.contains(&row) {
+                skip(weights.take_front((row - rows.start) * width));
+                weights.take_front(width).step(&gradient[run(place * width, width)]);
+                rows.start = row + 1;
+            }
+        }
+        skip(weights);
+    };
+    let mut cut = |rows: &Range<usize>| weights.take_front(elements(rows, width).len());
+    if update_others {
+        let place = |row: usize| indices.partition_point(|&index| (index as usize) < row);
+        for_rows(rows, width, cut, |rows, weights| {
+            work(place(rows.start)..place(rows.end), rows, weights);
+        });
+    } else {
+        let tasks = index_tasks(indices, rows, width).map(|(held, rows)| (cut(&rows), held, rows));
+        for_each(gradient.len(), tasks, |(weights, held, rows)| work(held, rows, weights));
+    }
+}
