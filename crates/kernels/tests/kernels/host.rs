@@ -1,0 +1,74 @@
+//! What only the CPU has: instruction sets, threads and a workspace.
+
+use std::{env, process::Command, thread};
+
+use tealight_kernels::{Backend, Matrix, Product, Result, instruction_set, set_threads};
+
+use crate::support::{CPU_ONLY, THREADS};
+
+/// Fastest first.
+fn runnable_sets() -> Vec<&'static str> {
+    let mut sets = Vec::new();
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        sets.extend((has!("avx512vl") && has!("avx512bw") && has!("avx512dq")).then_some("avx512"));
+        sets.extend((has!("avx2") && has!("fma")).then_some("avx2"));
+    }
+    sets.extend(cfg!(target_arch = "aarch64").then_some("neon"));
+    sets.push("portable");
+    sets
+}
+
+/// The set is chosen once in a process, so each of the others gets a process of its own.
+#[test]
+fn every_instruction_set_passes_these_tests() {
+    let sets = runnable_sets();
+    if let Some(wanted) = env::var("TEALIGHT_ISA").ok().filter(|wanted| sets.contains(&&**wanted)) {
+        return assert_eq!(instruction_set(), wanted);
+    }
+    assert_eq!(instruction_set(), sets[0]);
+    for set in &sets[1..] {
+        let mut tests = Command::new(env::current_exe().unwrap());
+        let output = tests.env("TEALIGHT_ISA", set).env(CPU_ONLY, "1").output().unwrap();
+        let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success(), "with {set}:\n{report}");
+    }
+}
+
+/// Squares a matrix that holds one whole number throughout, which has an exact answer.
+fn square(value: f32) -> Result<()> {
+    const SIDE: usize = 130;
+    let (input, mut out) = (vec![value; SIDE * SIDE], vec![f32::NAN; SIDE * SIDE]);
+    let matrix = Matrix::new(input[..].into(), SIDE, SIDE);
+    Backend::cpu().product(Product::new(matrix, matrix.transpose(), out.as_mut_slice().into()))?;
+    assert!(out.iter().all(|&sum| sum == value * value * SIDE as f32));
+    Ok(())
+}
+
+#[test]
+fn several_callers_share_the_threads() -> Result<()> {
+    let _alone = THREADS.lock();
+    set_threads(4);
+    thread::scope(|scope| {
+        let callers = [1.0, 2.0, 3.0]
+            .map(|value| scope.spawn(move || (0..200).try_for_each(|_| square(value))));
+        callers.into_iter().try_for_each(|caller| caller.join().unwrap())
+    })
+}
+
+#[test]
+fn the_workspace_is_reused_and_given_back() -> Result<()> {
+    let _alone = THREADS.lock();
+    set_threads(1);
+    let backend = Backend::cpu();
+    backend.release()?;
+    square(1.0)?;
+    let bytes = backend.workspace_bytes();
+    assert!(bytes > 0);
+    square(2.0)?;
+    assert_eq!(backend.workspace_bytes(), bytes);
+    backend.release()?;
+    assert_eq!(backend.workspace_bytes(), 0);
+    Ok(())
+}

@@ -1,0 +1,14 @@
+//! Every kernel against a plain float64 reference: on the CPU with each instruction set and, with
+//! `--features cuda`, on card 0.
+
+mod contracts;
+mod elementwise;
+mod host;
+mod product;
+mod recurrent;
+mod reduce;
+mod rows;
+mod softmax;
+mod strided;
+mod support;
+mod update;
