@@ -115,6 +115,14 @@ impl DataError {
         Self::Storage { cause: Arc::new(cause) }
     }
 
+    pub(crate) fn changed_cache() -> Self {
+        Self::storage(io::Error::other("it was changed while in use"))
+    }
+
+    pub(crate) fn unequal_files(longer: &Path, line: u64, shorter: &Path) -> Self {
+        Self::UnequalFiles { longer: longer.to_owned(), line, shorter: shorter.to_owned() }
+    }
+
     pub(crate) fn bad_file(path: &Path, problem: impl Into<String>) -> Self {
         Self::BadFile { path: path.to_owned(), problem: problem.into() }
     }

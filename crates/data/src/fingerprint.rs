@@ -1,5 +1,6 @@
 //! Hashes that are the same on every machine and in every run, unlike the standard library's.
 
+use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Field, Values};
@@ -23,6 +24,10 @@ impl Fingerprint {
 
     pub fn number(self, number: u64) -> Self {
         self.bytes(&number.to_le_bytes())
+    }
+
+    pub fn json(self, value: &impl Serialize) -> Self {
+        self.bytes(&serde_json::to_vec(value).expect("options and schemas are plain data"))
     }
 
     pub fn fields(self, inputs: &[Field], targets: &[Field]) -> Self {

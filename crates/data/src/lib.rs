@@ -25,8 +25,11 @@ mod example;
 mod field;
 mod fingerprint;
 mod input;
+mod lines;
+mod pairs;
 mod saved;
 mod storage;
+mod table;
 mod text;
 
 pub use batch::{Batch, IdLimits};
@@ -36,4 +39,9 @@ pub use error::{DataError, Result};
 pub use example::{Example, Slot};
 pub use field::{Field, Values};
 pub use input::Files;
+pub use lines::{LineResult, Lines, LinesBuilder};
+pub use pairs::{
+    CharacterVocabulary, MaxLength, PairVocabularies, SentencePairs, SentencePairsBuilder,
+};
+pub use table::{PredictionWriter, Schema, Table, TableBuilder};
 pub use text::{TextCorpus, TextCorpusBuilder, Vocabulary, WordTokenizer};

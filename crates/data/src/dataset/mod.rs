@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock};
 
 pub use source::Indexable;
 pub(crate) use source::{ExampleStream, Indexed, Source, blocks};
-pub(crate) use split::{SplitRule, partition_point};
+pub(crate) use split::{SplitRule, partition_point, sample};
+pub(crate) use views::Selection;
 
 use crate::batching::Buckets;
 use crate::error::catch_panic;

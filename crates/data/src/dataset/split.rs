@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::views::{Selection, Span};
 use super::{Indexed, Source, blocks};
 use crate::fingerprint::random;
-use crate::storage::{Cache, NumberWriter};
+use crate::storage::{Cache, NumberWriter, Numbers};
 use crate::{DataError, Result};
 
 /// Any constant would do, but changing it changes every user's validation set.
@@ -27,16 +27,17 @@ pub(super) fn split(
     fraction: f64,
     cache: &Cache,
 ) -> Result<[Source; 2]> {
-    if !(0.0..1.0).contains(&fraction) {
-        let problem = format!("cannot hold out {fraction}. Give a fraction from 0 to below 1");
-        return Err(DataError::bad_option("split", problem));
-    }
+    check(fraction)?;
     Ok(match (source, rule) {
         (Source::Indexed(parent), _) if fraction == 0.0 || parent.len() == 0 => {
             cut(parent, parent.len())
         }
         (Source::Indexed(parent), SplitRule::End) => cut(parent, end_start(&**parent, fraction)?),
-        (Source::Indexed(parent), SplitRule::Sample) => sample(parent, fraction, cache)?,
+        (Source::Indexed(parent), SplitRule::Sample) => {
+            sample(&**parent, fraction, cache)?.map(|indices| {
+                Source::Indexed(Arc::new(Selection { parent: parent.clone(), indices }))
+            })
+        }
         // Looking for held-out examples in an endless stream would never end.
         (Source::Stream(_), _) if fraction == 0.0 => {
             [source.clone(), Source::Stream(Arc::new(|_| Box::new(std::iter::empty())))]
@@ -53,14 +54,22 @@ pub(super) fn split(
     })
 }
 
+fn check(fraction: f64) -> Result<()> {
+    if !(0.0..1.0).contains(&fraction) {
+        let problem = format!("cannot hold out {fraction}. Give a fraction from 0 to below 1");
+        return Err(DataError::bad_option("split", problem));
+    }
+    Ok(())
+}
+
 fn cut(parent: &Arc<dyn Indexed>, at: usize) -> [Source; 2] {
     [0..at, at..parent.len()]
         .map(|range| Source::Indexed(Arc::new(Span { parent: parent.clone(), range })))
 }
 
-/// The share of `count` to hold out: at least one.
+/// The share of `count` to hold out: at least one, unless none is asked for.
 fn share(count: usize, fraction: f64) -> usize {
-    ((count as f64 * fraction).round() as usize).max(1)
+    ((count as f64 * fraction).round() as usize).max(usize::from(fraction > 0.0))
 }
 
 /// The first example of the last `fraction` of the groups. The first group always trains.
@@ -88,9 +97,11 @@ struct Quota {
     wanted: usize,
 }
 
-/// Selection sampling: exact counts from one pass, with both parts in their first order.
-fn sample(parent: &Arc<dyn Indexed>, fraction: f64, cache: &Cache) -> Result<[Source; 2]> {
-    let mut quotas = quotas(&**parent, fraction)?;
+/// The indices to train on and those held out, both rising. Selection sampling gives exact counts
+/// in one pass.
+pub(crate) fn sample(parent: &dyn Indexed, fraction: f64, cache: &Cache) -> Result<[Numbers; 2]> {
+    check(fraction)?;
+    let mut quotas = quotas(parent, fraction)?;
     let [mut kept, mut held_out] = [NumberWriter::new(cache), NumberWriter::new(cache)];
     for block in blocks(parent.len()) {
         for (index, group) in block.clone().zip(parent.groups(block)?) {
@@ -105,8 +116,7 @@ fn sample(parent: &Arc<dyn Indexed>, fraction: f64, cache: &Cache) -> Result<[So
             }
         }
     }
-    Ok([kept.finish()?, held_out.finish()?]
-        .map(|indices| Source::Indexed(Arc::new(Selection { parent: parent.clone(), indices }))))
+    Ok([kept.finish()?, held_out.finish()?])
 }
 
 /// Rounds the running total, so that many small groups still add up to the fraction. Every group

@@ -56,6 +56,18 @@ impl Files {
         self
     }
 
+    /// Checks that each file has one among `partners` to go with it.
+    pub(crate) fn check_matches(&self, partners: &Self) -> Result<()> {
+        let (found, expected) = (partners.inputs.len(), self.inputs.len());
+        if found != expected {
+            let problem = format!(
+                "{found} files are given, but the data is in {expected}. Give one for each"
+            );
+            return Err(DataError::bad_option("targets", problem));
+        }
+        Ok(())
+    }
+
     /// An error about the files as a whole.
     pub(crate) fn unusable(&self, problem: impl Into<String>) -> DataError {
         let path = self.inputs.first().map_or(Path::new(""), |input| &input.path);

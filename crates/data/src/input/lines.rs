@@ -61,6 +61,11 @@ impl<'a> LineReader<'a> {
         self.path
     }
 
+    /// The current line's number, from 1.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
     pub fn text(&self) -> &str {
         let text = self.text.trim_end_matches(['\n', '\r', '\x1a']);
         // Files that were joined have a mark at each joint.

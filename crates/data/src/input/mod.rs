@@ -3,8 +3,11 @@
 mod encoding;
 mod files;
 mod lines;
+mod normal;
 mod scan;
 
 pub use files::Files;
+pub(crate) use files::Input;
 pub(crate) use lines::LineReader;
-pub(crate) use scan::{Scan, Scanner};
+pub(crate) use normal::{loose_form, normal_form, quoted};
+pub(crate) use scan::{Job, Scan, Scanner};

@@ -1,6 +1,5 @@
 //! Runs a reader's scan, or finds it in the cache.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,25 +16,148 @@ use crate::{DataError, Dataset, Result};
 /// Smaller inputs are scanned in a few milliseconds, and are not worth a file in the cache.
 const SMALLEST_CACHED_BYTES: u64 = 256 << 10;
 
-/// What a scan has to tell the user. It is saved, so that a cached scan tells the same.
+/// What a scan has to tell the user. It is saved, so that a cached scan tells the same. Files go
+/// by their place among the inputs, as the same content may come back under another name.
 #[derive(Default, Serialize, Deserialize)]
 struct Notes {
-    /// By the file's place among the inputs, as the same content may come back under another name.
-    warnings: BTreeMap<usize, String>,
+    warnings: Vec<(usize, String)>,
+    skipped_rows: usize,
+    first_skipped: Option<(usize, String)>,
+}
+
+impl Notes {
+    fn messages(&self, paths: &[&Path]) -> Vec<String> {
+        let name = |place: usize| paths.get(place).unwrap_or(&paths[0]).display();
+        let warnings = self.warnings.iter().map(|(place, text)| format!("{} {text}", name(*place)));
+        let skipped = self.first_skipped.iter().map(|(place, cause)| {
+            format!(
+                "bad rows skipped: {}. The first is {}, {cause}",
+                self.skipped_rows,
+                name(*place)
+            )
+        });
+        warnings.chain(skipped).collect()
+    }
 }
 
 /// What a reader has in hand while it scans.
 pub(crate) struct Scanner<'a> {
     pub records: &'a mut RecordWriter,
-    inputs: Vec<&'a Path>,
+    paths: &'a [&'a Path],
+    skip_bad_rows: bool,
     notes: Notes,
 }
 
 impl Scanner<'_> {
+    /// Keeps a warning, which follows the file's name in a sentence.
+    pub fn warn(&mut self, path: &Path, warning: String) {
+        let entry = (self.place(path), warning);
+        if !self.notes.warnings.contains(&entry) {
+            self.notes.warnings.push(entry);
+        }
+    }
+
     /// Takes note of how a file, now read, was decoded.
     pub fn close(&mut self, lines: &LineReader) {
-        let place = self.inputs.iter().position(|path| *path == lines.path());
-        self.notes.warnings.extend(place.zip(lines.warning()));
+        if let Some(warning) = lines.warning() {
+            self.warn(lines.path(), warning);
+        }
+    }
+
+    /// Fails on a bad row, or counts it if such rows are to be skipped.
+    pub fn reject(&mut self, path: &Path, line: u64, problem: String) -> Result<()> {
+        if !self.skip_bad_rows {
+            return Err(DataError::BadRow { path: path.to_owned(), line, problem });
+        }
+        self.notes.skipped_rows += 1;
+        if self.notes.first_skipped.is_none() {
+            self.notes.first_skipped = Some((self.place(path), format!("line {line}: {problem}")));
+        }
+        Ok(())
+    }
+
+    /// Forgets the rows skipped so far, before another pass meets them again.
+    pub fn start_again(&mut self) {
+        self.notes.skipped_rows = 0;
+    }
+
+    fn check_not_empty(&self, files: &Files) -> Result<()> {
+        match &self.notes.first_skipped {
+            _ if self.records.len() > 0 => Ok(()),
+            Some((_, cause)) => Err(files.unusable(format!("every row is bad, as at {cause}"))),
+            None => Err(files.unusable("there are no rows of data")),
+        }
+    }
+
+    fn place(&self, path: &Path) -> usize {
+        self.paths.iter().position(|known| *known == path).unwrap_or(0)
+    }
+}
+
+/// What to scan, and how.
+pub(crate) struct Job<'a> {
+    /// The main files, whose cache is used, and then any that go with them.
+    pub files: &'a [&'a Files],
+    /// Covers every option that changes the result; `None` if it is not to be cached.
+    pub recipe: Option<Fingerprint>,
+    pub skip_bad_rows: bool,
+}
+
+impl Job<'_> {
+    /// Gives the records that `scan` writes, and the summary that it returns.
+    pub fn run<S: Serialize + DeserializeOwned>(
+        &self,
+        scan: impl FnOnce(&mut Scanner) -> Result<S>,
+    ) -> Result<(Scan, S)> {
+        let inputs = self.files.iter().flat_map(|files| &files.inputs);
+        let paths: Vec<&Path> = inputs.map(|input| &*input.path).collect();
+        let (hash, size) = self.hash()?;
+        let key = (self.recipe.is_some() && size >= SMALLEST_CACHED_BYTES).then_some(hash);
+        let (files, skip_bad_rows) = (self.files[0], self.skip_bad_rows);
+        let build = |records: &mut RecordWriter| {
+            let mut scanner =
+                Scanner { records, paths: &paths, skip_bad_rows, notes: Notes::default() };
+            let summary = scan(&mut scanner)?;
+            scanner.check_not_empty(files)?;
+            // Otherwise new content would be saved under the old content's name.
+            if self.hash()?.0.value() != hash.value() {
+                return Err(
+                    files.unusable("it changed during the scan. Try again once it is whole")
+                );
+            }
+            Ok((summary, scanner.notes))
+        };
+        let (records, (summary, notes)) = match key.and_then(|key| files.cache.load(key)) {
+            Some(saved) => saved,
+            None => files.cache.build(key, build)?,
+        };
+        let warnings = notes.messages(&paths);
+        for warning in &warnings {
+            // A closed standard error is no reason to stop.
+            let _ = writeln!(std::io::stderr(), "warning: {warning}");
+        }
+        let (records, cache) = (Arc::new(records), files.cache.clone());
+        Ok((Scan { records, warnings, skipped_rows: notes.skipped_rows, cache }, summary))
+    }
+
+    /// A hash of the recipe and the files, and their size in bytes. The files are hashed whole:
+    /// sizes and times miss a quick edit, and differ between copies.
+    fn hash(&self) -> Result<(Fingerprint, u64)> {
+        let mut hash = self.recipe.unwrap_or_default().number(self.skip_bad_rows.into());
+        let mut size = 0;
+        for files in self.files {
+            if files.inputs.is_empty() {
+                return Err(DataError::bad_option("files", "the list is empty. Name at least one"));
+            }
+            hash = hash.number(files.inputs.len() as u64).number(files.line_limit_bytes as u64);
+            for input in &files.inputs {
+                match input.hash_into(&mut hash)? {
+                    0 => return Err(DataError::bad_file(&input.path, "the file is empty")),
+                    bytes => size += bytes,
+                }
+            }
+        }
+        Ok((hash, size))
     }
 }
 
@@ -44,71 +166,14 @@ impl Scanner<'_> {
 pub(crate) struct Scan {
     pub records: Arc<Records>,
     pub warnings: Vec<String>,
-    cache: Cache,
+    pub skipped_rows: usize,
+    pub cache: Cache,
 }
 
 impl Scan {
-    /// Gives what `scan` makes of `files`. The `recipe` must cover every option that changes it.
-    ///
-    /// The files are hashed whole: sizes and times miss a quick edit, and differ between copies.
-    pub fn run<S: Serialize + DeserializeOwned>(
-        files: &[&Files],
-        recipe: Fingerprint,
-        scan: impl FnOnce(&mut Scanner) -> Result<S>,
-    ) -> Result<(Self, S)> {
-        let inputs = || files.iter().flat_map(|files| &files.inputs).map(|input| &*input.path);
-        let (fingerprint, size) = hash(files, recipe)?;
-        let key =
-            files.iter().fold(fingerprint, |key, files| key.number(files.line_limit_bytes as u64));
-        let key = (size >= SMALLEST_CACHED_BYTES).then_some(key);
-        let cache = files[0].cache.clone();
-        let (records, (summary, notes)): (_, (S, Notes)) = match key.and_then(|key| cache.load(key))
-        {
-            Some(saved) => saved,
-            None => cache.build(key, |records| {
-                let mut scanner =
-                    Scanner { records, inputs: inputs().collect(), notes: Notes::default() };
-                let summary = scan(&mut scanner)?;
-                // Otherwise new content would be saved under the old content's name.
-                if hash(files, recipe)?.0.value() != fingerprint.value() {
-                    return Err(files[0].unusable("changed during the scan. Try again when done"));
-                }
-                Ok((summary, scanner.notes))
-            })?,
-        };
-        let warnings: Vec<_> = (inputs().enumerate())
-            .filter_map(|(place, path)| {
-                Some(format!("{} {}", path.display(), notes.warnings.get(&place)?))
-            })
-            .collect();
-        for warning in &warnings {
-            // A closed standard error is no reason to stop.
-            let _ = writeln!(std::io::stderr(), "warning: {warning}");
-        }
-        Ok((Self { records: Arc::new(records), warnings, cache }, summary))
-    }
-
     /// A data set over this scan. The `view` must cover all that `source` adds to the records.
     pub fn dataset(&self, source: impl Indexed + 'static, view: Fingerprint) -> Dataset {
-        Dataset::indexed(source, self.records.fingerprint().number(view.value()))
-            .with_cache(&self.cache)
+        let fingerprint = self.records.fingerprint().number(view.value());
+        Dataset::indexed(source, fingerprint).with_cache(&self.cache)
     }
-}
-
-/// The recipe with the files' content, and their size in bytes.
-fn hash(files: &[&Files], recipe: Fingerprint) -> Result<(Fingerprint, u64)> {
-    let (mut fingerprint, mut size) = (recipe, 0);
-    for files in files {
-        if files.inputs.is_empty() {
-            return Err(DataError::bad_option("files", "the list is empty. Name at least one"));
-        }
-        fingerprint = fingerprint.number(files.inputs.len() as u64);
-        for input in &files.inputs {
-            match input.hash_into(&mut fingerprint)? {
-                0 => return Err(DataError::bad_file(&input.path, "the file is empty")),
-                bytes => size += bytes,
-            }
-        }
-    }
-    Ok((fingerprint, size))
 }

@@ -26,7 +26,7 @@ impl Blob {
 
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         if range.start > range.end || range.end > self.len() {
-            return Err(DataError::storage(io::Error::other("it was changed while in use")));
+            return Err(DataError::changed_cache());
         }
         match self {
             Self::Memory(bytes) => Ok(bytes[range.start as usize..range.end as usize].to_vec()),

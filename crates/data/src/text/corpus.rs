@@ -6,7 +6,7 @@ use super::examples::{NextWord, Prefixes};
 use super::{Vocabulary, WordTokenizer, scan};
 use crate::dataset::{Indexed, SplitRule};
 use crate::fingerprint::Fingerprint;
-use crate::input::Scan;
+use crate::input::{Job, Scan};
 use crate::{DataError, Dataset, Files, IdLimits, Result};
 
 /// Padding, the unknown word and one real word.
@@ -130,15 +130,16 @@ impl TextCorpusBuilder {
     pub fn open(&self, files: impl Into<Files>) -> Result<TextCorpus> {
         self.check()?;
         let files = files.into();
-        let (scan, summary) = Scan::run(&[&files], self.recipe(), |scanner| {
+        let job = Job { files: &[&files], recipe: Some(self.recipe()), skip_bad_rows: false };
+        let (scan, summary) = job.run(|scanner| {
             let tokenizer = match &self.tokenizer {
                 Some(tokenizer) => tokenizer.clone(),
                 None => scan::learn(&files, self.vocabulary_limit)?,
             };
             scan::encode(&files, &tokenizer, self.window, scanner)
         })?;
-        let vocabulary = Vocabulary::from_words(summary.words)
-            .ok_or_else(|| files.unusable("its saved scan is wrong. Empty the data cache"))?;
+        let vocabulary =
+            Vocabulary::from_words(summary.words).ok_or_else(DataError::changed_cache)?;
         let tokenizer = WordTokenizer::new(vocabulary);
         Ok(TextCorpus { scan, tokenizer, counts: summary.counts, targets: summary.targets })
     }

@@ -70,6 +70,20 @@ pub fn sequences(field: &Field) -> Vec<&[u32]> {
     offsets.windows(2).map(|ends| &ids[ends[0] as usize..ends[1] as usize]).collect()
 }
 
+/// The floats of the first input of every example, in order.
+pub fn inputs(dataset: &Dataset) -> Vec<f32> {
+    whole(dataset).inputs()[0].as_floats().unwrap().to_vec()
+}
+
+pub fn text(content: &str) -> Files {
+    Files::from_text(content)
+}
+
+#[track_caller]
+pub fn assert_warns(warnings: &[String], phrase: &str) {
+    assert!(matches!(warnings, [one] if one.contains(phrase)), "{phrase:?} in {warnings:?}");
+}
+
 #[track_caller]
 pub fn assert_fails<T: Debug>(result: Result<T>, phrases: &[&str]) {
     let message = format!("{:?}", result.expect_err("it should have been refused"));

@@ -1,0 +1,142 @@
+//! Characters and their ids.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::input::normal_form;
+use crate::saved::{read_json, write_json};
+
+/// The id of the first character, after the four marks.
+const FIRST_CHARACTER: u32 = 4;
+
+/// The characters of one language: four marks, and then characters in Unicode's order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CharacterVocabulary {
+    characters: Vec<char>,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
+impl CharacterVocabulary {
+    /// The id kept for padding. No text gives it.
+    pub const PADDING: u32 = 0;
+    /// The id of every character that is not in the vocabulary.
+    pub const UNKNOWN: u32 = 1;
+    /// The decoder's first input.
+    pub const START: u32 = 2;
+    /// The decoder's last target.
+    pub const STOP: u32 = 3;
+
+    /// The number of ids, marks included: the size of an embedding or a head.
+    pub fn len(&self) -> usize {
+        FIRST_CHARACTER as usize + self.characters.len()
+    }
+
+    /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
+    pub fn encode(&self, text: &str) -> Vec<u32> {
+        self.ids(&normal_form(text)).collect()
+    }
+
+    /// The text up to the first stop mark. Other marks are left out, and an unknown id is `�`.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let character = |id: u32| self.characters.get(id.checked_sub(FIRST_CHARACTER)? as usize);
+        ids.iter()
+            .take_while(|&&id| id != Self::STOP)
+            .filter(|&&id| id != Self::PADDING && id != Self::START)
+            .map(|&id| character(id).copied().unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect()
+    }
+
+    /// The ids of text that is already in its normal form.
+    pub(super) fn ids(&self, text: &str) -> impl Iterator<Item = u32> {
+        text.chars().map(|character| {
+            let place = self.characters.binary_search(&character);
+            place.map_or(Self::UNKNOWN, |place| FIRST_CHARACTER + place as u32)
+        })
+    }
+}
+
+/// From its characters, which must be in Unicode's order.
+impl TryFrom<String> for CharacterVocabulary {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let characters: Vec<char> = text.chars().collect();
+        if !characters.is_sorted_by(|left, right| left < right) {
+            return Err("the characters are out of order or repeated");
+        }
+        Ok(Self { characters })
+    }
+}
+
+/// Its characters, in the order of their ids.
+impl From<CharacterVocabulary> for String {
+    fn from(vocabulary: CharacterVocabulary) -> Self {
+        vocabulary.characters.into_iter().collect()
+    }
+}
+
+/// Notes which characters occur.
+#[derive(Default)]
+pub(super) struct CharacterSet {
+    seen: Vec<bool>,
+}
+
+impl CharacterSet {
+    pub fn add(&mut self, text: &str) {
+        for code in text.chars().map(|character| character as usize) {
+            if code >= self.seen.len() {
+                self.seen.resize(code + 1, false);
+            }
+            self.seen[code] = true;
+        }
+    }
+
+    pub fn finish(self) -> CharacterVocabulary {
+        let codes = (0..).zip(self.seen).filter_map(|(code, seen)| seen.then_some(code));
+        CharacterVocabulary { characters: codes.filter_map(char::from_u32).collect() }
+    }
+}
+
+/// The file's name for its own layout. A new layout adds a variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Format {
+    #[serde(rename = "tealight-characters-1")]
+    Version1,
+}
+
+/// The vocabularies of both sides, to save with a model and to read other files with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PairVocabularies {
+    format: Format,
+    source: CharacterVocabulary,
+    target: CharacterVocabulary,
+}
+
+impl PairVocabularies {
+    pub(super) fn new(source: CharacterVocabulary, target: CharacterVocabulary) -> Self {
+        Self { format: Format::Version1, source, target }
+    }
+
+    /// Reads a file that [`save`](Self::save) wrote.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read_json(path.as_ref(), "a pair of character vocabularies")
+    }
+
+    /// Writes both vocabularies as JSON.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_json(path.as_ref(), self)
+    }
+
+    /// The characters that the encoder reads.
+    pub fn source(&self) -> &CharacterVocabulary {
+        &self.source
+    }
+
+    /// The characters that the decoder writes.
+    pub fn target(&self) -> &CharacterVocabulary {
+        &self.target
+    }
+}

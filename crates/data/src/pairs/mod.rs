@@ -1,0 +1,11 @@
+//! Sentence pairs, character by character, for sequence-to-sequence models.
+
+mod characters;
+mod max_length;
+mod reader;
+mod scan;
+mod sentence_pairs;
+
+pub use characters::{CharacterVocabulary, PairVocabularies};
+pub use max_length::MaxLength;
+pub use sentence_pairs::{SentencePairs, SentencePairsBuilder};

@@ -1,0 +1,96 @@
+//! Finds the pairs in a tab-separated file, or in two parallel files.
+
+use crate::input::{LineReader, Scanner, normal_form, quoted};
+use crate::{DataError, Files, Result};
+
+/// Gets a source and its target, both in their normal form.
+pub(super) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
+
+pub(super) struct PairReader<'a> {
+    pub sources: &'a Files,
+    /// `None` if each line of the sources holds its target too.
+    pub targets: Option<&'a Files>,
+    pub samples: usize,
+}
+
+impl PairReader<'_> {
+    /// Visits the first `samples` pairs. Returns how many lines had a blank line for a partner.
+    pub fn read(&self, scanner: &mut Scanner, visit: &mut Visitor) -> Result<usize> {
+        let mut pass = Pass { scanner, visit, wanted: self.samples, half_blank: 0 };
+        for (place, input) in self.sources.inputs.iter().enumerate() {
+            let sources = LineReader::open(input, self.sources.line_limit_bytes)?;
+            match self.targets {
+                None => pass.read_tabbed(sources)?,
+                Some(files) => {
+                    let targets = LineReader::open(&files.inputs[place], files.line_limit_bytes)?;
+                    pass.read_parallel(sources, targets)?;
+                }
+            }
+        }
+        Ok(pass.half_blank)
+    }
+}
+
+struct Pass<'a, 'b, 'c> {
+    scanner: &'a mut Scanner<'b>,
+    visit: &'a mut Visitor<'c>,
+    wanted: usize,
+    half_blank: usize,
+}
+
+impl Pass<'_, '_, '_> {
+    fn read_tabbed(&mut self, mut lines: LineReader) -> Result<()> {
+        while self.wanted > 0 && lines.advance()? {
+            let mut cells = lines.text().split('\t').map(str::trim);
+            let problem = match (cells.next().unwrap_or_default(), cells.next()) {
+                _ if lines.text().trim().is_empty() => continue,
+                (source, None) => {
+                    format!("found no tab in {}, but expected source, tab, target", quoted(source))
+                }
+                ("", _) => "the source, before the first tab, is empty".to_owned(),
+                (_, Some("")) => "the target, after the first tab, is empty".to_owned(),
+                (source, Some(target)) => {
+                    self.emit(source, target)?;
+                    continue;
+                }
+            };
+            self.scanner.reject(lines.path(), lines.number(), problem)?;
+        }
+        self.scanner.close(&lines);
+        Ok(())
+    }
+
+    /// Both files always move together, so that a blank line cannot shift one against the other.
+    /// They are read to the end even for a few samples, since only there does a lost line show.
+    fn read_parallel(&mut self, mut sources: LineReader, mut targets: LineReader) -> Result<()> {
+        loop {
+            match (sources.advance()?, targets.advance()?) {
+                (false, false) => break,
+                (true, false) => check_blank(&sources, &targets)?,
+                (false, true) => check_blank(&targets, &sources)?,
+                (true, true) if self.wanted == 0 => {}
+                (true, true) => match (sources.text().trim(), targets.text().trim()) {
+                    ("", "") => {}
+                    ("", _) | (_, "") => self.half_blank += 1,
+                    (source, target) => self.emit(source, target)?,
+                },
+            }
+        }
+        self.scanner.close(&sources);
+        self.scanner.close(&targets);
+        Ok(())
+    }
+
+    fn emit(&mut self, source: &str, target: &str) -> Result<()> {
+        self.wanted -= 1;
+        (self.visit)(&normal_form(source), &normal_form(target), self.scanner)
+    }
+}
+
+/// Only blank lines may follow the end of the other file.
+fn check_blank(longer: &LineReader, shorter: &LineReader) -> Result<()> {
+    if longer.text().trim().is_empty() {
+        return Ok(());
+    }
+    Err(DataError::unequal_files(longer.path(), longer.number(), shorter.path()))
+}

@@ -1,0 +1,187 @@
+//! A scanned table, and its rows as examples.
+
+use std::fmt;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::scaling::Moments;
+use super::scan::Summary;
+use super::schema::Encoding;
+use super::{PredictionWriter, Schema, TableBuilder};
+use crate::dataset::{Indexed, Selection, blocks, sample};
+use crate::fingerprint::Fingerprint;
+use crate::input::Scan;
+use crate::storage::Records;
+use crate::{DataError, Dataset, Example, Field, Files, IdLimits, Result};
+
+/// Rows of numbers and categories with a label. They stay on disk.
+///
+/// An example's input is `[schema.input_width()]` floats: each column of numbers scaled to mean 0
+/// and deviation 1, and each column of words one-hot. Its target is a class id, or `[1]` float
+/// for regression.
+///
+/// ```
+/// use tealight_data::{Files, Table};
+///
+/// let file = "size;colour;kind\n1,5;red;apple\n2;red;apple\n7;green;melon\n8,5;green;melon";
+/// let (train, validation, schema) = Table::open(Files::from_text(file))?.split(0.5)?;
+///
+/// assert_eq!((train.len(), validation.len()), (Some(2), Some(2)));
+/// assert_eq!(schema.input_width(), 1 + 2);
+/// assert_eq!(schema.classes().unwrap(), ["apple", "melon"]);
+/// # Ok::<(), tealight_data::DataError>(())
+/// ```
+#[derive(Clone)]
+pub struct Table {
+    pub(super) scan: Scan,
+    pub(super) summary: Summary,
+    /// Whether the schema was given, and so must stay as it is.
+    pub(super) fixed_schema: bool,
+    pub(super) labelled: bool,
+}
+
+impl Table {
+    /// Scans a file, or several [`Files`], with the default options: classes in the last column.
+    pub fn open(files: impl Into<Files>) -> Result<Self> {
+        Self::builder().open(files)
+    }
+
+    /// Options for the scan.
+    pub fn builder() -> TableBuilder {
+        TableBuilder::default()
+    }
+
+    /// The schema that was given, or else the one learnt from all the rows.
+    pub fn schema(&self) -> &Schema {
+        &self.summary.schema
+    }
+
+    /// All the rows, read by [`schema`](Self::schema). To hold some out, use
+    /// [`split`](Self::split), which keeps them out of the scaling too.
+    pub fn examples(&self) -> Dataset {
+        self.dataset(self.rows(self.schema()), self.schema(), Fingerprint::default())
+    }
+
+    /// Rows to train on, a fixed random `fraction` of each class held out, and the schema of
+    /// both. Unless a schema was given, its scaling is learnt from the training rows alone.
+    pub fn split(&self, fraction: f64) -> Result<(Dataset, Dataset, Schema)> {
+        let mut schema = self.schema().clone();
+        let [kept, held_out] = sample(&self.rows(&schema), fraction, &self.scan.cache)?;
+        if !self.fixed_schema && held_out.len() > 0 {
+            let mut moments = Moments::new(schema.features.len());
+            for block in blocks(kept.len()) {
+                for index in kept.range(block)? {
+                    moments.add(&numbers(&self.scan.records, index)?);
+                }
+            }
+            schema.rescale(moments.finish());
+        }
+        let parent = Arc::new(self.rows(&schema));
+        let part = |indices, name| {
+            let view = Fingerprint::default().text(name).number(fraction.to_bits());
+            self.dataset(Selection { parent: parent.clone(), indices }, &schema, view)
+        };
+        Ok((part(kept, "train"), part(held_out, "validation"), schema))
+    }
+
+    /// Starts a CSV of the model's answers for these rows.
+    pub fn prediction_writer<W: Write>(&self, output: W) -> Result<PredictionWriter<'_, W>> {
+        PredictionWriter::new(self, output)
+    }
+
+    /// How many bad rows were skipped.
+    pub fn skipped_rows(&self) -> usize {
+        self.scan.skipped_rows
+    }
+
+    /// The warnings that the scan printed to standard error.
+    pub fn warnings(&self) -> &[String] {
+        &self.scan.warnings
+    }
+
+    /// The line on which a row starts in its file.
+    pub(super) fn line(&self, index: usize) -> Result<u64> {
+        let line = numbers(&self.scan.records, index)?.pop();
+        line.map(|line| line as u64).ok_or_else(DataError::changed_cache)
+    }
+
+    fn rows(&self, schema: &Schema) -> Rows {
+        Rows {
+            records: self.scan.records.clone(),
+            schema: schema.clone(),
+            class_ids: self.summary.class_ids.clone(),
+            labelled: self.labelled,
+        }
+    }
+
+    fn dataset(&self, rows: impl Indexed + 'static, schema: &Schema, view: Fingerprint) -> Dataset {
+        let largest = self.summary.class_ids.iter().copied().max();
+        let id_limits = IdLimits::new([None], Vec::from_iter(self.labelled.then_some(largest)));
+        let view = view.json(&(schema, &self.summary.class_ids));
+        self.scan.dataset(rows, view).with_id_limits(id_limits)
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Table")
+            .field("len", &self.scan.records.len())
+            .finish_non_exhaustive()
+    }
+}
+
+fn numbers(records: &Records, index: usize) -> Result<Vec<f64>> {
+    Ok(records.get(index)?.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
+}
+
+struct Rows {
+    records: Arc<Records>,
+    schema: Schema,
+    class_ids: Vec<u32>,
+    labelled: bool,
+}
+
+impl Rows {
+    fn target(&self, label: f64) -> Option<Field> {
+        match self.schema.classes() {
+            Some(_) => self.class_ids.get(label as usize).copied().map(Field::id),
+            None => Some(Field::floats([label as f32])),
+        }
+    }
+}
+
+impl Indexed for Rows {
+    fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Example> {
+        let mut numbers = numbers(&self.records, index)?.into_iter();
+        let mut input = Vec::with_capacity(self.schema.features.len());
+        for (feature, number) in self.schema.features.iter().zip(&mut numbers) {
+            match &feature.encoding {
+                Encoding::Number(scale) => input.push(scale.apply(number)),
+                Encoding::Categories(values) => {
+                    input.extend((0..values.len()).map(|id| f32::from(id as f64 == number)));
+                }
+            }
+        }
+        if !self.labelled {
+            return Ok(Example::unlabelled(Field::floats(input)));
+        }
+        let target = numbers.next().and_then(|label| self.target(label));
+        Ok(Example::new(Field::floats(input), target.ok_or_else(DataError::changed_cache)?))
+    }
+
+    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        Ok(vec![1; range.len()])
+    }
+
+    fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        // By sorted id, so that the same rows are held out whether the schema was learnt or given.
+        let id = |tag: usize| self.class_ids.get(tag).map_or(0, |&id| id as usize);
+        Ok(self.records.tags(range)?.into_iter().map(id).collect())
+    }
+}

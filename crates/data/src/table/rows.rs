@@ -1,0 +1,192 @@
+//! Cuts a file into rows of cells.
+
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
+
+use crate::input::{Input, LineReader};
+use crate::{DataError, Result};
+
+/// As a delimiter, this stands for any run of spaces and tabs.
+pub(super) const SPACES: u8 = b' ';
+
+/// A row's cells, without their quotes or the white space around them.
+#[derive(Clone, Default)]
+pub(super) struct Row {
+    /// The line on which the row starts.
+    pub line: u64,
+    text: String,
+    ends: Vec<usize>,
+}
+
+impl Row {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(&self.ends[..])
+    }
+
+    /// The cell in `column`; empty past the row's end.
+    pub fn cell(&self, column: usize) -> &str {
+        let Some(&end) = self.ends.get(column) else { return "" };
+        &self.text[column.checked_sub(1).map_or(0, |before| self.ends[before])..end]
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        (0..self.len()).map(|column| self.cell(column))
+    }
+
+    /// The number of cells, without the empty ones that spreadsheets leave at the end.
+    pub fn used_len(&self) -> usize {
+        (0..self.len()).rfind(|&column| !self.cell(column).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub fn fits(&self, width: usize) -> bool {
+        self.used_len() <= width && width <= self.len()
+    }
+
+    fn push(&mut self, cell: &str) {
+        let trimmed = cell.trim();
+        // The parser takes a quote for a quote only at the very start of a cell.
+        let spaced_quotes = trimmed.strip_prefix('"').filter(|_| cell.starts_with(' '));
+        self.text
+            .push_str(spaced_quotes.and_then(|rest| rest.strip_suffix('"')).unwrap_or(trimmed));
+        self.ends.push(self.text.len());
+    }
+}
+
+/// The rows of a file that are not empty.
+///
+/// The CSV parser is fed line by line, so that encodings, line numbers and the limit on length
+/// are the same as for every other reader.
+pub(super) struct RowReader<'a> {
+    pub lines: LineReader<'a>,
+    pub row: Row,
+    /// How many empty rows have been passed over.
+    pub empty_rows: u64,
+    parser: Reader,
+    delimiter: u8,
+    limit_bytes: usize,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl<'a> RowReader<'a> {
+    pub fn open(input: &'a Input, limit_bytes: usize, delimiter: u8) -> Result<Self> {
+        Ok(Self {
+            lines: LineReader::open(input, limit_bytes)?,
+            row: Row::default(),
+            empty_rows: 0,
+            parser: ReaderBuilder::new()
+                .delimiter(delimiter)
+                .terminator(Terminator::Any(b'\n'))
+                .build(),
+            delimiter,
+            limit_bytes,
+            input: Vec::new(),
+            output: Vec::new(),
+            ends: Vec::new(),
+        })
+    }
+
+    /// Moves to the next row; `false` at the end of the file.
+    pub fn advance(&mut self) -> Result<bool> {
+        while self.lines.advance()? {
+            if !self.lines.text().trim().is_empty() {
+                self.parse_row()?;
+                if self.row.used_len() > 0 {
+                    return Ok(true);
+                }
+            }
+            self.empty_rows += 1;
+        }
+        Ok(false)
+    }
+
+    fn parse_row(&mut self) -> Result<()> {
+        self.row.line = self.lines.number();
+        let (mut written, mut cells) = (0, 0);
+        while !self.parse_line(&mut written, &mut cells) {
+            if written > self.limit_bytes || !self.lines.advance()? || self.opens_quote() {
+                let problem = format!(
+                    "line {} opens a quotation mark that is not closed. Close it or remove it",
+                    self.row.line
+                );
+                return Err(DataError::bad_file(self.lines.path(), problem));
+            }
+        }
+        self.row.text.clear();
+        self.row.ends.clear();
+        let mut start = 0;
+        for &end in &self.ends[..cells] {
+            if end > start || self.delimiter != SPACES {
+                self.row.push(&String::from_utf8_lossy(&self.output[start..end]));
+            }
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// Whether a line inside quotes has a mark that starts a cell, and does not end one. The
+    /// parser would take it for the end, and make one row of several.
+    fn opens_quote(&self) -> bool {
+        let unescaped = self.lines.text().replace("\"\"", "");
+        let next = unescaped.split_once('"').and_then(|(_, rest)| rest.bytes().next());
+        next.is_some_and(|byte| byte != self.delimiter && !byte.is_ascii_whitespace())
+    }
+
+    /// Feeds the parser one line; `false` if it ends inside quotes.
+    fn parse_line(&mut self, written: &mut usize, cells: &mut usize) -> bool {
+        self.input.clear();
+        self.input.extend(self.lines.text().as_bytes());
+        self.input.push(b'\n');
+        if self.delimiter == SPACES {
+            self.input.iter_mut().filter(|byte| **byte == b'\t').for_each(|byte| *byte = SPACES);
+        }
+        // With room for all that a line can hold, the parser never stops halfway.
+        self.output.resize(*written + self.input.len() + 1, 0);
+        self.ends.resize(*cells + memchr::memchr_iter(self.delimiter, &self.input).count() + 2, 0);
+        let (result, _, more_bytes, more_cells) = self.parser.read_record(
+            &self.input,
+            &mut self.output[*written..],
+            &mut self.ends[*cells..],
+        );
+        *written += more_bytes;
+        *cells += more_cells;
+        result == ReadRecordResult::Record
+    }
+}
+
+/// Visits the rows of two files that belong together one for one.
+pub(super) fn read_together(
+    left: &mut RowReader,
+    right: &mut RowReader,
+    mut visit: impl FnMut(&Row, &Row) -> Result<()>,
+) -> Result<()> {
+    let unequal = |longer: &RowReader, shorter: &RowReader| {
+        Err(DataError::unequal_files(longer.lines.path(), longer.row.line, shorter.lines.path()))
+    };
+    let mut first_shifted = None;
+    loop {
+        match (left.advance()?, right.advance()?) {
+            (false, false) => break,
+            (true, false) => return unequal(left, right),
+            (false, true) => return unequal(right, left),
+            (true, true) => visit(&left.row, &right.row)?,
+        }
+        if left.empty_rows != right.empty_rows {
+            first_shifted.get_or_insert(left.row.line);
+        }
+    }
+    // The files would then match just as well with their empty rows, but in other pairs.
+    if let Some(line) = first_shifted.filter(|_| left.empty_rows == right.empty_rows) {
+        let problem = format!(
+            "it and {} have empty rows in different places, so from line {line} it is unclear \
+             which rows belong together. Remove the empty rows",
+            right.lines.path().display()
+        );
+        return Err(DataError::bad_file(left.lines.path(), problem));
+    }
+    Ok(())
+}
