@@ -7,6 +7,7 @@ mod convert;
 mod elementwise;
 mod isa;
 mod math;
+mod pages;
 mod parallel;
 mod pool;
 mod product;
@@ -39,7 +40,7 @@ impl Memory for Cpu {
     }
 
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
-        Buffer::on_host(dtype, len)
+        Buffer::on_host(dtype, len).inspect(|buffer| pages::prefer_huge(buffer.view()))
     }
 
     fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
