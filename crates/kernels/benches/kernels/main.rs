@@ -1,0 +1,96 @@
+//! Times the CPU kernels on the shapes of the built-in models.
+//!
+//! `cargo bench -p tealight-kernels --features faer -- [--threads N] [part of a name]...`
+
+mod memory;
+mod products;
+mod recurrent;
+
+use std::time::{Duration, Instant};
+
+use rand::{Rng, SeedableRng, rngs::SmallRng};
+use tealight_kernels::{
+    Backend, Buffer, DType, Result, ViewMut, instruction_set, set_threads, threads,
+};
+
+/// How long each case is repeated for.
+const PATIENCE: Duration = Duration::from_millis(200);
+const FEWEST_RUNS: usize = 7;
+
+struct Bench {
+    backend: Backend,
+    filters: Vec<String>,
+}
+
+impl Bench {
+    fn wants(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| name.contains(filter))
+    }
+
+    /// Float32 between 0 and 0.01, allocated as a tensor's would be.
+    fn random(&self, len: usize) -> Result<Buffer> {
+        let mut buffer = self.backend.allocate(DType::F32, len)?;
+        let mut random = SmallRng::seed_from_u64(1);
+        floats(&mut buffer).fill_with(|| random.random::<f32>() * 0.01);
+        Ok(buffer)
+    }
+}
+
+fn writable(buffer: &mut Buffer) -> ViewMut<'_> {
+    buffer.view_mut().expect("the benchmark shares no buffer")
+}
+
+fn floats(buffer: &mut Buffer) -> &mut [f32] {
+    writable(buffer).on_host().expect("the buffer holds float32")
+}
+
+/// The time since `start`. One thread is timed by its own clock, which stands still while other
+/// programs have the core.
+fn clock(start: Instant) -> Duration {
+    #[cfg(unix)]
+    if threads() == 1 {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        #[expect(unsafe_code, reason = "the standard library has no such clock")]
+        // SAFETY: the call writes one `timespec`, and nothing else.
+        unsafe {
+            libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time)
+        };
+        return Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
+    }
+    start.elapsed()
+}
+
+/// Billions of `units` each second, in the best and in the median run. A busy machine parts them.
+fn rate(units: usize, run: &mut dyn FnMut() -> Result<()>) -> Result<String> {
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < FEWEST_RUNS || start.elapsed() < PATIENCE {
+        let before = clock(start);
+        run()?;
+        times.push(clock(start) - before);
+    }
+    times.sort_unstable();
+    let [best, median] = [0, times.len() / 2].map(|at| units as f64 / times[at].as_nanos() as f64);
+    Ok(format!("{best:7.1} {median:7.1}"))
+}
+
+fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
+    let (mut arguments, mut filters, mut is_timed) = (std::env::args().skip(1), Vec::new(), false);
+    while let Some(argument) = arguments.next() {
+        match argument.as_str() {
+            "--bench" => is_timed = true,
+            "--threads" => {
+                set_threads(arguments.next().ok_or("--threads needs a number")?.parse()?)
+            }
+            _ => filters.push(argument),
+        }
+    }
+    // `cargo test --all-targets` runs benchmarks too, without the flag.
+    if is_timed {
+        println!("{}, {} threads", instruction_set(), threads());
+        let bench = Bench { backend: Backend::cpu(), filters };
+        products::run(&bench)?;
+        recurrent::run(&bench)?;
+        memory::run(&bench)?;
+    }
+    Ok(())
+}
