@@ -1,0 +1,122 @@
+//! Compiles the CUDA kernels to PTX, when the `cuda` feature is on.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+const SOURCES: &str = "src/cuda/device";
+
+type Result<T> = std::result::Result<T, String>;
+
+fn main() -> ExitCode {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var_os("CARGO_FEATURE_CUDA").is_some()
+        && let Err(message) = compile_kernels()
+    {
+        eprintln!("{message}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn compile_kernels() -> Result<()> {
+    println!("cargo::rerun-if-changed={SOURCES}");
+    println!("cargo::rerun-if-env-changed=CUDA_HOME");
+    let nvcc = setting("NVCC").map_or_else(|| "nvcc".into(), PathBuf::from);
+    let supported = supported_capabilities(&nvcc)?;
+    let wanted = match setting("CUDA_COMPUTE_CAP") {
+        Some(text) => parse_capability(&text).ok_or_else(|| {
+            format!("CUDA_COMPUTE_CAP is `{text}`, not a compute capability such as 86")
+        })?,
+        None => oldest_card(&supported)?,
+    };
+    // PTX also runs on newer cards, so a card that is newer than the compiler is no obstacle.
+    let target = supported.into_iter().filter(|&known| known <= wanted).max().ok_or_else(|| {
+        format!(
+            "this nvcc is too new for compute capability {}.{}. Cards below 7.5 need CUDA 12: \
+             put tealight's `scripts/with-cuda12` before the cargo command",
+            wanted / 10,
+            wanted % 10,
+        )
+    })?;
+    if target < 70 && setting("NVCC_PREPEND_FLAGS").is_none() {
+        return Err("below compute capability 7.0, candle's kernels need tealight's header \
+                    `scripts/before-volta.cuh`. Build through `scripts/with-cuda12`, which adds it"
+            .into());
+    }
+    println!("cargo::rustc-env=TEALIGHT_PTX_CAPABILITY={target}");
+
+    let out = env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?;
+    let sources = fs::read_dir(SOURCES).map_err(|error| format!("{SOURCES}: {error}"))?;
+    for source in sources.flatten().map(|entry| entry.path()) {
+        if source.extension().is_some_and(|extension| extension == "cu") {
+            let mut command = Command::new(&nvcc);
+            command.args(["--ptx", "-std=c++17", &format!("-arch=compute_{target}")]);
+            if let Some(host_compiler) = setting("NVCC_CCBIN") {
+                command.args(["-allow-unsupported-compiler", "-ccbin", &host_compiler]);
+            }
+            output_of(command.arg("--output-directory").arg(&out).arg(&source))
+                .map_err(|error| format!("nvcc could not compile {}: {error}", source.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Reads a variable that candle's build reads too, so that both use one compiler and one target.
+fn setting(name: &str) -> Option<String> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var(name).ok()
+}
+
+fn supported_capabilities(nvcc: &Path) -> Result<Vec<u32>> {
+    let list = output_of(Command::new(nvcc).arg("--list-gpu-arch")).map_err(|error| {
+        format!(
+            "the `cuda` feature needs NVIDIA's compiler, but `{}` did not run: {error}. \
+             Install the CUDA toolkit, and put its bin folder on PATH",
+            nvcc.display()
+        )
+    })?;
+    Ok(list.lines().filter_map(parse_capability).collect())
+}
+
+/// A card that is too old for the compiler, such as one that drives a screen, counts only if all are.
+fn oldest_card(supported: &[u32]) -> Result<u32> {
+    let no_card = |cause: String| {
+        format!(
+            "found no card to compile for (nvidia-smi: {cause}). To build without one, give the \
+             compute capability of the oldest card to be used, as in CUDA_COMPUTE_CAP=86"
+        )
+    };
+    let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
+    let list = output_of(Command::new("nvidia-smi").args(query)).map_err(no_card)?;
+    let cards: Vec<u32> = list.lines().filter_map(parse_capability).collect();
+    let is_too_old = |card: u32| supported.iter().all(|&known| known > card);
+    let lowest = cards.iter().copied().min_by_key(|&card| (is_too_old(card), card));
+    let lowest = lowest.ok_or_else(|| no_card("it lists none".into()))?;
+    if cards[0] != lowest {
+        println!(
+            "cargo::warning=candle compiles its kernels for the first card, which may not suit \
+             the others here. If it fails, build with CUDA_COMPUTE_CAP={lowest}"
+        );
+    }
+    Ok(lowest)
+}
+
+/// Takes `86`, `8.6`, `sm_86`, `compute_86` and `90a`.
+fn parse_capability(text: &str) -> Option<u32> {
+    let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+    digits.parse().ok().filter(|capability| (30..1000).contains(capability))
+}
+
+fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output().map_err(|error| error.to_string())?;
+    let [printed, complaints] =
+        [&output.stdout, &output.stderr].map(|s| String::from_utf8_lossy(s));
+    if output.status.success() {
+        Ok(printed.into_owned())
+    } else {
+        Err(format!("{printed}{complaints}").trim().to_owned())
+    }
+}

@@ -1,0 +1,83 @@
+// Folds the middle dimension of items `[outer, len, inner]` in one launch and in a fixed order.
+//
+// An item is a quad. Several threads, its lanes, work on each result. When the results are too few
+// to fill a card, several blocks share each of them: they leave their parts in a scratch array, and
+// the one that finishes last merges the parts in order, so timing cannot change a bit.
+#pragma once
+
+#include "grid.cuh"
+
+constexpr u32 MAX_COLUMNS = 8;
+constexpr u32 MAX_SHARING_BLOCKS = 1024;
+
+// Threads are arranged as `[strips, lanes, columns]`. All three sizes are powers of two.
+struct FoldPlan {
+    u64 outer, len, inner;
+    u32 lanes, columns;
+};
+
+// Merges a value from each of `lanes` threads, `spacing` apart. The first of them gets the result.
+template <class Merge>
+__device__ inline Quad merge_lanes(Quad value, u32 lanes, u32 spacing, Merge merge) {
+    // Two rounds, and so two barriers, are enough for a whole block.
+    constexpr u32 RADIX = 16;
+    __shared__ Quad values[BLOCK_THREADS];
+    u32 lane = threadIdx.x / spacing % lanes;
+    while (lanes > 1) {
+        if (lane < lanes) values[threadIdx.x] = value;
+        __syncthreads();
+        u32 kept = max(lanes / RADIX, 1u);
+        for (u32 other = kept; lane < kept && other < lanes; other += kept) {
+            value = merge(value, values[threadIdx.x + other * spacing]);
+        }
+        lanes = kept;
+    }
+    return value;
+}
+
+// A module serves one stream, whose kernels run one at a time, so they can all use these.
+__device__ float4 fold_parts[MAX_SHARING_BLOCKS * MAX_COLUMNS];
+__device__ u32 fold_arrivals[MAX_SHARING_BLOCKS];
+
+// Whether the other blocks of this column of the grid are done, and what they wrote can be read.
+__device__ inline bool arrives_last() {
+    __threadfence();
+    __syncthreads();
+    // The counter wraps to zero with the last arrival, ready for the next launch.
+    u32 last = gridDim.y - 1;
+    bool is_last = threadIdx.x == 0 && atomicInc(&fold_arrivals[blockIdx.x], last) == last;
+    __threadfence();
+    return __syncthreads_or(is_last);
+}
+
+// Calls `write(outer, inner, result)` with the merge of every `read(outer, index, inner)`.
+template <class Read, class Merge, class Write>
+__device__ inline void fold(FoldPlan plan, Quad identity, Read read, Merge merge, Write write) {
+    u32 column = threadIdx.x % plan.columns, lane = threadIdx.x / plan.columns % plan.lanes;
+    u64 strip = (u64(blockIdx.x) * BLOCK_THREADS + threadIdx.x) / (plan.lanes * plan.columns);
+    u64 strips_across = (plan.inner + plan.columns - 1) / plan.columns;
+    u64 outer = strip / strips_across, inner = strip % strips_across * plan.columns + column;
+    bool exists = outer < plan.outer && inner < plan.inner;
+
+    Quad value = identity;
+    u64 step = gridDim.y * plan.lanes;
+    for (u64 index = blockIdx.y * plan.lanes + lane; exists && index < plan.len; index += step) {
+        value = merge(value, read(outer, index, inner));
+    }
+    value = merge_lanes(value, plan.lanes, plan.columns, merge);
+
+    // Blocks share results only when each has a single strip.
+    if (gridDim.y > 1) {
+        float4* parts = fold_parts + (blockIdx.x * plan.columns + column) * gridDim.y;
+        if (lane == 0) parts[blockIdx.y] = {value[0], value[1], value[2], value[3]};
+        if (!arrives_last()) return;
+        value = identity;
+        for (u32 index = lane; index < gridDim.y; index += plan.lanes) {
+            // Past the first-level cache, which knows nothing of other blocks' writes.
+            auto [x, y, z, w] = __ldcg(parts + index);
+            value = merge(value, Quad{{x, y, z, w}});
+        }
+        value = merge_lanes(value, plan.lanes, plan.columns, merge);
+    }
+    if (exists && lane == 0) write(outer, inner, value);
+}

@@ -1,0 +1,191 @@
+// One time step of an LSTM or a GRU, forward and backward.
+//
+// A step is small, so its time goes to waiting for memory, not to moving it. Each thread therefore
+// takes a single unit, and the type is chosen outside the loop, which leaves no branch to keep a
+// thread's reads from being in flight together.
+#include "grid.cuh"
+
+struct Step {
+    u64 rows, width;
+    Type type;
+};
+
+template <Type TYPE>
+struct Stored {
+    __device__ static float read(const void* data, u64 offset) {
+        if (TYPE == Type::F32) return data ? static_cast<const float*>(data)[offset] : 0;
+        return widen(data ? static_cast<const u16*>(data)[offset] : 0, TYPE);
+    }
+
+    __device__ static void write(void* data, u64 offset, float value) {
+        if (TYPE == Type::F32) static_cast<float*>(data)[offset] = value;
+        else static_cast<u16*>(data)[offset] = narrow(value, TYPE);
+    }
+};
+
+// One unit of one sequence. Arrays that are absent read as zeros.
+template <int GATES, Type TYPE>
+struct Unit {
+    u64 row, column, width;
+
+    __device__ u64 state_offset() const { return row * width + column; }
+    __device__ u64 bias_offset(int gate) const { return gate * width + column; }
+    __device__ u64 gate_offset(int gate) const { return row * GATES * width + bias_offset(gate); }
+
+    __device__ float read(const float* state) const { return state ? state[state_offset()] : 0; }
+    __device__ float read(const void* state) const {
+        return Stored<TYPE>::read(state, state_offset());
+    }
+    __device__ float read(const void* gates, int gate) const {
+        return Stored<TYPE>::read(gates, gate_offset(gate));
+    }
+
+    __device__ void write(float* state, float value) const { state[state_offset()] = value; }
+    __device__ void write(void* state, float value) const {
+        Stored<TYPE>::write(state, state_offset(), value);
+    }
+    __device__ void write(void* gates, const float (&values)[GATES]) const {
+#pragma unroll
+        for (int gate = 0; gate < GATES; gate++) {
+            Stored<TYPE>::write(gates, gate_offset(gate), values[gate]);
+        }
+    }
+};
+
+template <int GATES, Type TYPE, class Visit>
+__device__ inline void for_each_unit_of(Step step, Visit visit) {
+    for_each_index(step.rows * step.width, [&](u64 index) {
+        visit(Unit<GATES, TYPE>{index / step.width, index % step.width, step.width});
+    });
+}
+
+template <int GATES, class Visit>
+__device__ inline void for_each_unit(Step step, Visit visit) {
+    switch (step.type) {
+        case Type::F32: return for_each_unit_of<GATES, Type::F32>(step, visit);
+        case Type::F16: return for_each_unit_of<GATES, Type::F16>(step, visit);
+        case Type::BF16: return for_each_unit_of<GATES, Type::BF16>(step, visit);
+    }
+}
+
+struct GateInputs {
+    void* gates;
+    const float *recurrent, *input_bias, *hidden_bias;
+
+    template <class Place>
+    __device__ float from_input(Place unit, int gate) const {
+        return unit.read(gates, gate) + input_bias[unit.bias_offset(gate)];
+    }
+
+    template <class Place>
+    __device__ float from_hidden(Place unit, int gate) const {
+        float product = recurrent ? recurrent[unit.gate_offset(gate)] : 0;
+        return product + hidden_bias[unit.bias_offset(gate)];
+    }
+
+    template <class Place>
+    __device__ float sum(Place unit, int gate) const {
+        return from_input(unit, gate) + from_hidden(unit, gate);
+    }
+};
+
+__device__ inline float sigmoid_slope(float output) { return output * (1 - output); }
+__device__ inline float tanh_slope(float output) { return 1 - output * output; }
+
+struct LstmStep {
+    Step step;
+    GateInputs inputs;
+    const float* previous_cell;
+    float* cell;
+    void* hidden;
+};
+
+KERNEL lstm_step(LstmStep args) {
+    for_each_unit<4>(args.step, [&](auto unit) {
+        float previous_cell = unit.read(args.previous_cell);
+        float sums[] = {args.inputs.sum(unit, 0), args.inputs.sum(unit, 1),
+                        args.inputs.sum(unit, 2), args.inputs.sum(unit, 3)};
+
+        float input = sigmoid(sums[0]), forget = sigmoid(sums[1]);
+        float candidate = tanhf(sums[2]), output = sigmoid(sums[3]);
+        float cell = forget * previous_cell + input * candidate;
+        unit.write(args.inputs.gates, {input, forget, candidate, output});
+        unit.write(args.cell, cell);
+        unit.write(args.hidden, output * tanhf(cell));
+    });
+}
+
+struct LstmStepBackward {
+    Step step;
+    void* gates;
+    const float *previous_cell, *cell;
+    const void* output_gradient;
+    const float* hidden_gradient;
+    float* cell_gradient;
+};
+
+KERNEL lstm_step_backward(LstmStepBackward args) {
+    for_each_unit<4>(args.step, [&](auto unit) {
+        float input = unit.read(args.gates, 0), forget = unit.read(args.gates, 1);
+        float candidate = unit.read(args.gates, 2), output = unit.read(args.gates, 3);
+        float previous_cell = unit.read(args.previous_cell);
+        float cell_gradient = unit.read(args.cell_gradient);
+        float hidden_gradient = unit.read(args.hidden_gradient) + unit.read(args.output_gradient);
+
+        float squashed = tanhf(unit.read(args.cell));
+        cell_gradient += hidden_gradient * output * tanh_slope(squashed);
+        unit.write(args.gates, {cell_gradient * candidate * sigmoid_slope(input),
+                                cell_gradient * previous_cell * sigmoid_slope(forget),
+                                cell_gradient * input * tanh_slope(candidate),
+                                hidden_gradient * squashed * sigmoid_slope(output)});
+        unit.write(args.cell_gradient, cell_gradient * forget);
+    });
+}
+
+struct GruStep {
+    Step step;
+    GateInputs inputs;
+    const void* previous_hidden;
+    float* recalled;
+    void* hidden;
+};
+
+KERNEL gru_step(GruStep args) {
+    for_each_unit<3>(args.step, [&](auto unit) {
+        float previous_hidden = unit.read(args.previous_hidden);
+        float sums[] = {args.inputs.sum(unit, 0), args.inputs.sum(unit, 1)};
+        float offered = args.inputs.from_input(unit, 2);
+        float recalled = args.inputs.from_hidden(unit, 2);
+
+        float reset = sigmoid(sums[0]), keep = sigmoid(sums[1]);
+        float candidate = tanhf(offered + reset * recalled);
+        unit.write(args.inputs.gates, {reset, keep, candidate});
+        unit.write(args.recalled, recalled);
+        unit.write(args.hidden, (1 - keep) * candidate + keep * previous_hidden);
+    });
+}
+
+struct GruStepBackward {
+    Step step;
+    void *gates, *recurrent_gradient;
+    const void* previous_hidden;
+    const float* recalled;
+    const void* output_gradient;
+    float* hidden_gradient;
+};
+
+KERNEL gru_step_backward(GruStepBackward args) {
+    for_each_unit<3>(args.step, [&](auto unit) {
+        float reset = unit.read(args.gates, 0), keep = unit.read(args.gates, 1);
+        float candidate = unit.read(args.gates, 2), recalled = unit.read(args.recalled);
+        float previous_hidden = unit.read(args.previous_hidden);
+        float hidden_gradient = unit.read(args.hidden_gradient) + unit.read(args.output_gradient);
+
+        float of_candidate = hidden_gradient * (1 - keep) * tanh_slope(candidate);
+        float of_keep = hidden_gradient * (previous_hidden - candidate) * sigmoid_slope(keep);
+        float of_reset = of_candidate * recalled * sigmoid_slope(reset);
+        unit.write(args.gates, {of_reset, of_keep, of_candidate});
+        unit.write(args.recurrent_gradient, {of_reset, of_keep, of_candidate * reset});
+        unit.write(args.hidden_gradient, hidden_gradient * keep);
+    });
+}

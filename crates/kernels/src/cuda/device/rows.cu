@@ -1,0 +1,84 @@
+// Kernels that look up something for each row: an index, a group or a random key.
+#include "grid.cuh"
+
+struct GatherRows {
+    u64 rows, width, table_rows;
+    Floats table, out;
+    const u32* indices;
+};
+
+KERNEL gather_rows(GatherRows args) {
+    for_each_quad(args.rows, args.width, [&](u64 row, u64 column, int count) {
+        u64 index = args.indices[row];
+        int found = index < args.table_rows ? count : 0;
+        Quad quad = load(args.table, index * args.width + column, found);
+        store(args.out, row * args.width + column, quad, count);
+    });
+}
+
+struct SumRows {
+    u64 groups, width, source_rows, member_count, out_rows;
+    Floats source;
+    const u32 *members, *starts, *targets;
+    float* out;
+    bool accumulate;
+};
+
+// A common word has hundreds of rows in its group, too many to wait for one by one.
+constexpr int ROWS_IN_FLIGHT = 8;
+
+KERNEL sum_rows(SumRows args) {
+    for_each_quad(args.groups, args.width, [&](u64 group, u64 column, int count) {
+        u64 target = args.targets[group];
+        if (target >= args.out_rows) return;
+        u64 end = min(u64(args.starts[group + 1]), args.member_count);
+        Quad sum = {};
+        for (u64 next = args.starts[group]; next < end; next += ROWS_IN_FLIGHT) {
+            u64 members[ROWS_IN_FLIGHT];
+            StoredQuad rows[ROWS_IN_FLIGHT];
+#pragma unroll
+            for (int index = 0; index < ROWS_IN_FLIGHT; index++) {
+                members[index] = next + index < end ? args.members[next + index] : args.source_rows;
+            }
+#pragma unroll
+            for (int index = 0; index < ROWS_IN_FLIGHT; index++) {
+                int found = members[index] < args.source_rows ? count : 0;
+                rows[index] = fetch(args.source, members[index] * args.width + column, found);
+            }
+#pragma unroll
+            for (StoredQuad row : rows) sum = sum + widen(row, args.source.type);
+        }
+        u64 offset = target * args.width + column;
+        if (args.accumulate) sum = sum + load(float32(args.out), offset, count);
+        store(float32(args.out), offset, sum, count);
+    });
+}
+
+// The twin of `random_bits` in Rust.
+__device__ inline u32 random_bits(const u32* key, u32 counter) {
+    u32 bits = (counter + key[0]) * 0x9e3779b1;
+    bits = (bits ^ bits >> 16 ^ key[1]) * 0x85ebca6b;
+    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
+    return bits ^ bits >> 16;
+}
+
+struct Dropout {
+    u64 rows, width;
+    Floats input, out;
+    const u32* keys;
+    u32 threshold;
+    float scale;
+};
+
+KERNEL dropout(Dropout args) {
+    for_each_quad(args.rows, args.width, [&](u64 row, u64 column, int count) {
+        u64 offset = row * args.width + column;
+        Quad quad = load(args.input, offset, count);
+#pragma unroll
+        for (int index = 0; index < 4; index++) {
+            bool is_kept = random_bits(args.keys + 2 * row, column + index) >= args.threshold;
+            quad[index] = is_kept ? quad[index] * args.scale : 0;
+        }
+        store(args.out, offset, quad, count);
+    });
+}

@@ -1,0 +1,122 @@
+// Softmax cross-entropy, a tile of classes at a time.
+#include "fold.cuh"
+
+// The places of a row's running figures, which make one quad.
+enum { LARGEST, SUM, LABEL_LOGIT, BEST_CLASS };
+
+struct Tile {
+    u64 rows, classes;
+    float* logits;
+    const float* bias;
+    const u32* labels;
+    u32 first_class;
+
+    __device__ Quad read(u64 row, u64 column, int count) const {
+        Quad quad = load(float32(logits), row * classes + column, count);
+        return bias ? quad + load(float32(bias), column, count) : quad;
+    }
+};
+
+__device__ inline Quad running_figures(const float* running, u64 row) {
+    return load(float32(running), 4 * row, 4);
+}
+
+// A class that cannot occur has no share, even when no class so far can.
+__device__ inline float share(float logit, float largest) {
+    return logit == -INFINITY ? 0 : expf(logit - largest);
+}
+
+// A NaN never becomes the largest logit. It spoils the sum, and so the loss.
+__device__ inline Quad merge_figures(Quad left, Quad right) {
+    bool is_earlier = __float_as_uint(left[BEST_CLASS]) < __float_as_uint(right[BEST_CLASS]);
+    bool left_wins = left[LARGEST] == right[LARGEST] ? is_earlier : left[LARGEST] > right[LARGEST];
+    Quad winner = left_wins ? left : right, loser = left_wins ? right : left;
+    winner[SUM] += loser[SUM] * share(loser[LARGEST], winner[LARGEST]);
+    return winner;
+}
+
+struct SoftmaxTile {
+    FoldPlan plan;
+    Tile tile;
+    float* running;
+};
+
+KERNEL softmax_tile(SoftmaxTile args) {
+    Tile tile = args.tile;
+    // A label that no tile holds keeps its NaN, which shows in the loss.
+    auto no_classes = [](u32 best) { return Quad{{-INFINITY, 0, NAN, __uint_as_float(best)}}; };
+
+    auto read = [&](u64 row, u64 index, u64) {
+        int count = quad_count(4 * index, tile.classes);
+        u32 first_class = tile.first_class + 4 * index;
+        Quad logits = tile.read(row, 4 * index, count), figures = no_classes(first_class);
+#pragma unroll
+        for (int place = 0; place < 4; place++) {
+            if (place >= count) logits[place] = -INFINITY;
+            if (logits[place] > figures[LARGEST]) {
+                figures[LARGEST] = logits[place];
+                figures[BEST_CLASS] = __uint_as_float(first_class + place);
+            }
+        }
+#pragma unroll
+        for (float logit : logits.values) figures[SUM] += share(logit, figures[LARGEST]);
+        return figures;
+    };
+    auto write = [&](u64 row, u64, Quad figures) {
+        Quad earlier = tile.first_class ? running_figures(args.running, row) : no_classes(NONE);
+        figures = merge_figures(earlier, figures);
+        // A label before the tile wraps round to a column past it.
+        u32 column = tile.labels[row] - tile.first_class;
+        bool has_label = column < tile.classes;
+        figures[LABEL_LOGIT] = has_label ? tile.read(row, column, 1)[0] : earlier[LABEL_LOGIT];
+        store(float32(args.running), 4 * row, figures, 4);
+    };
+    auto merge = [](Quad left, Quad right) { return merge_figures(left, right); };
+    fold(args.plan, no_classes(NONE), read, merge, write);
+}
+
+struct SoftmaxTotals {
+    FoldPlan plan;
+    const float* running;
+    const u32* labels;
+    const float* weights;
+    float* totals;
+};
+
+KERNEL softmax_totals(SoftmaxTotals args) {
+    auto read = [&](u64, u64 row, u64) -> Quad {
+        u32 label = args.labels[row];
+        if (label == NONE) return {};
+        Quad figures = running_figures(args.running, row);
+        float loss = figures[LARGEST] - figures[LABEL_LOGIT] + logf(figures[SUM]);
+        bool is_right = __float_as_uint(figures[BEST_CLASS]) == label;
+        return {{args.weights ? loss * args.weights[row] : loss, float(is_right)}};
+    };
+    auto write = [&](u64, u64, Quad totals) { store(float32(args.totals), 0, totals, 2); };
+    fold(args.plan, {}, read, [](Quad left, Quad right) { return left + right; }, write);
+}
+
+struct SoftmaxGradient {
+    Tile tile;
+    const float *running, *weights, *scale;
+};
+
+KERNEL softmax_gradient(SoftmaxGradient args) {
+    Tile tile = args.tile;
+    for_each_quad(tile.rows, tile.classes, [&](u64 row, u64 column, int count) {
+        u32 label = tile.labels[row];
+        Quad gradient = {};
+        if (label != NONE) {
+            Quad logits = tile.read(row, column, count), figures = running_figures(args.running, row);
+            float factor = args.weights ? args.weights[row] * *args.scale : *args.scale;
+            float inverse_sum = 1 / figures[SUM];
+#pragma unroll
+            for (int place = 0; place < 4; place++) {
+                float probability = share(logits[place], figures[LARGEST]) * inverse_sum;
+                bool is_label = tile.first_class + column + place == label;
+                gradient[place] = (probability - is_label) * factor;
+            }
+        }
+        store(float32(tile.logits), row * tile.classes + column, gradient, count);
+    });
+}

@@ -1,0 +1,103 @@
+//! Fills, and the launches of `device/elementwise.cu`.
+
+use cudarc::driver::sys::{cuMemsetD16Async, cuMemsetD32Async};
+use half::{bf16, f16};
+
+use super::{
+    Gpu,
+    launch::{Floats, Grid, Pointer},
+    module::Kernel,
+    status::Status,
+};
+use crate::{DType, Fill, Function, Result, Unary, UnaryBackward};
+
+pub(super) fn fill(gpu: &Gpu, Fill { out, value }: Fill<'_>) -> Result<()> {
+    let out = out.view();
+    if out.is_empty() {
+        return Ok(());
+    }
+    let (Pointer(start), len, stream) = (out.into(), out.len(), gpu.stream.bind()?);
+    // SAFETY: the view holds `len` aligned elements of the size that is written.
+    let status = unsafe {
+        match out.dtype() {
+            DType::F16 => cuMemsetD16Async(start, f16::from_f32(value).to_bits(), len, stream),
+            DType::BF16 => cuMemsetD16Async(start, bf16::from_f32(value).to_bits(), len, stream),
+            DType::F32 | DType::U32 => cuMemsetD32Async(start, value.to_bits(), len, stream),
+        }
+    };
+    status.result().named("cuMemsetAsync")
+}
+
+#[repr(C)]
+struct Formula {
+    /// Its place in the device's list.
+    number: u32,
+    constants: [f32; 2],
+}
+
+impl From<Function> for Formula {
+    fn from(function: Function) -> Self {
+        const UNUSED: f32 = 0.0;
+        let plain = |number| (number, [UNUSED; 2]);
+        let (number, constants) = match function {
+            Function::Affine { scale, shift } => (0, [scale, shift]),
+            Function::Relu => plain(1),
+            Function::LeakyRelu { slope } => (2, [slope, UNUSED]),
+            Function::Sigmoid => plain(3),
+            Function::Tanh => plain(4),
+            Function::Gelu => plain(5),
+            Function::Silu => plain(6),
+            Function::Softplus => plain(7),
+            Function::Exp => plain(8),
+            Function::Log => plain(9),
+            Function::Sqrt => plain(10),
+            Function::Abs => plain(11),
+            Function::Power { exponent } => (12, [exponent, UNUSED]),
+        };
+        Self { number, constants }
+    }
+}
+
+pub(super) fn unary(gpu: &Gpu, args: Unary<'_>) -> Result<()> {
+    #[repr(C)]
+    struct Parameters {
+        function: Formula,
+        rows: usize,
+        width: usize,
+        input: Floats,
+        out: Floats,
+        bias: Pointer,
+    }
+    let out = args.out.view();
+    let (rows, width) =
+        args.bias.map_or((1, out.len()), |bias| (out.len() / bias.len(), bias.len()));
+    let parameters = Parameters {
+        function: args.function.into(),
+        rows,
+        width,
+        input: args.input.unwrap_or(out).into(),
+        out: out.into(),
+        bias: args.bias.into(),
+    };
+    // SAFETY: by the check, the input and output hold `rows × width` floats, and the bias one row.
+    unsafe { gpu.launch(Kernel::Unary, Grid::over_quads(rows, width), &parameters) }
+}
+
+pub(super) fn unary_backward(gpu: &Gpu, args: UnaryBackward<'_>) -> Result<()> {
+    #[repr(C)]
+    struct Parameters {
+        function: Formula,
+        len: usize,
+        saved: Floats,
+        gradient: Floats,
+    }
+    let len = args.saved.len();
+    let parameters = Parameters {
+        function: args.function.into(),
+        len,
+        saved: args.saved.into(),
+        gradient: args.gradient.into(),
+    };
+    // SAFETY: by the check, both views hold `len` floats.
+    unsafe { gpu.launch(Kernel::UnaryBackward, Grid::over_quads(1, len), &parameters) }
+}

@@ -1,0 +1,83 @@
+//! How the threads of `device/fold.cuh` are arranged, and the launch of `device/reduce.cu`.
+
+use super::{
+    Gpu,
+    launch::{BLOCK_THREADS, Floats, Grid, quads_in},
+    module::Kernel,
+};
+use crate::{Reduce, Reduction, Result};
+
+/// Eight quads of float32 are a cache line. With the next, this sizes the device's scratch array.
+const MAX_COLUMNS: usize = 8;
+
+/// Blocks share results until there are about this many, which fills any card.
+const MAX_SHARING_BLOCKS: usize = 1024;
+
+/// With fewer items for each thread, merging the threads' parts would be most of the work.
+const ITEMS_PER_THREAD: usize = 8;
+
+/// It follows from the shape alone, so a sum has the same order on every card.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct FoldPlan {
+    shape: [usize; 3],
+    lanes: u32,
+    columns: u32,
+}
+
+impl FoldPlan {
+    /// For folding the middle dimension of a shape that counts items.
+    pub fn new(shape @ [outer, len, inner]: [usize; 3]) -> (Self, Grid) {
+        let columns = inner.min(MAX_COLUMNS).next_power_of_two();
+        let useful_lanes = len.div_ceil(ITEMS_PER_THREAD);
+        let lanes = useful_lanes.min(BLOCK_THREADS / columns).next_power_of_two();
+        let strips = outer * inner.div_ceil(columns);
+        let blocks = strips.div_ceil(BLOCK_THREADS / (lanes * columns));
+        // More than one only if the lanes fill a block, which then has a single strip.
+        let sharers = (useful_lanes / lanes).min(MAX_SHARING_BLOCKS / blocks.max(1)).max(1);
+        (Self { shape, lanes: lanes as u32, columns: columns as u32 }, Grid(blocks, sharers))
+    }
+}
+
+pub(super) fn reduce(gpu: &Gpu, args: Reduce<'_>) -> Result<()> {
+    #[repr(C)]
+    struct Parameters {
+        plan: FoldPlan,
+        len: usize,
+        inner: usize,
+        input: Floats,
+        out: Floats,
+        is_max: bool,
+        accumulate: bool,
+    }
+    let [outer, len, inner] = args.shape;
+    let items = if inner == 1 { quads_in(len) } else { len };
+    let (plan, grid) = FoldPlan::new([outer, items, quads_in(inner)]);
+    let parameters = Parameters {
+        plan,
+        len,
+        inner,
+        input: args.input.into(),
+        out: args.out.into(),
+        is_max: args.reduction == Reduction::Max,
+        accumulate: args.accumulate,
+    };
+    // SAFETY: the plan covers the shape that was checked, and keeps within the scratch array.
+    unsafe { gpu.launch(Kernel::Reduce, grid, &parameters) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_results_of_many_items_still_fill_a_card() {
+        let softmax_tile = [64, quads_in(200_000), 1];
+        let column_sums = [1, 6400, quads_in(2048)];
+        let whole_sum = [1, quads_in(10_000_000), 1];
+        for shape in [softmax_tile, column_sums, whole_sum] {
+            let (_, Grid(blocks, sharers)) = FoldPlan::new(shape);
+            assert!((512..=MAX_SHARING_BLOCKS).contains(&(blocks * sharers)), "{shape:?}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Launching a kernel, and the twins of the types in `device/floats.cuh`.
+
+use std::ptr;
+
+use cudarc::driver::result;
+
+use super::{Gpu, module::Kernel, status::Status};
+use crate::{DType, Result, View, ViewMut};
+
+/// As in `device/grid.cuh`.
+pub(super) const BLOCK_THREADS: usize = 256;
+
+/// Enough to fill the largest card several times over. Beyond it, threads take more than one item.
+const MAX_BLOCKS: usize = 8192;
+
+/// The room for a kernel's parameters on every card.
+const MAX_PARAMETER_BYTES: usize = 4096;
+
+/// The blocks of a launch, along `x` and `y`.
+#[derive(Clone, Copy)]
+pub(super) struct Grid(pub usize, pub usize);
+
+impl Grid {
+    /// For `for_each_index`.
+    pub fn over(items: usize) -> Self {
+        Self(items.div_ceil(BLOCK_THREADS).min(MAX_BLOCKS), 1)
+    }
+
+    /// For `for_each_quad`.
+    pub fn over_quads(rows: usize, width: usize) -> Self {
+        Self::over(rows * quads_in(width))
+    }
+}
+
+/// Kernels move four neighbouring elements at a time, and fewer at the end of a row.
+pub(super) fn quads_in(width: usize) -> usize {
+    width.div_ceil(4)
+}
+
+/// An address on the card. Null stands for an argument that is absent.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub(super) struct Pointer(pub u64);
+
+impl From<View<'_>> for Pointer {
+    fn from(view: View<'_>) -> Self {
+        Self(view.address() as u64)
+    }
+}
+
+impl From<ViewMut<'_>> for Pointer {
+    fn from(view: ViewMut<'_>) -> Self {
+        view.view().into()
+    }
+}
+
+impl<T: Into<Pointer>> From<Option<T>> for Pointer {
+    fn from(view: Option<T>) -> Self {
+        view.map(Into::into).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(super) enum Type {
+    F32,
+    F16,
+    BF16,
+}
+
+impl From<DType> for Type {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 => Self::F32,
+            DType::F16 => Self::F16,
+            DType::BF16 => Self::BF16,
+            DType::U32 => unreachable!("the kernel's check lets only floats through"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Floats {
+    data: Pointer,
+    stored: Type,
+}
+
+impl From<View<'_>> for Floats {
+    fn from(view: View<'_>) -> Self {
+        Self { data: view.into(), stored: view.dtype().into() }
+    }
+}
+
+impl From<ViewMut<'_>> for Floats {
+    fn from(view: ViewMut<'_>) -> Self {
+        view.view().into()
+    }
+}
+
+impl Gpu {
+    /// Queues a kernel, unless the grid is empty.
+    ///
+    /// # Safety
+    /// `parameters` must be the twin of the kernel's struct, and its sizes and the grid must keep
+    /// the kernel inside views on this card. The views need not outlive the call, because whatever
+    /// reuses or frees their memory is queued behind it.
+    pub(super) unsafe fn launch<P>(
+        &self,
+        kernel: Kernel,
+        grid: Grid,
+        parameters: &P,
+    ) -> Result<()> {
+        const { assert!(size_of::<P>() <= MAX_PARAMETER_BYTES) };
+        if grid.0 == 0 || grid.1 == 0 {
+            return Ok(());
+        }
+        // The driver refuses a grid that is too large.
+        let [x, y] = [grid.0, grid.1].map(|blocks| u32::try_from(blocks).unwrap_or(u32::MAX));
+        let (function, block) = (self.functions.get(kernel), (BLOCK_THREADS as u32, 1, 1));
+        let stream = self.stream.bind()?;
+        let mut arguments = [ptr::from_ref(parameters).cast_mut().cast()];
+        // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
+        unsafe { result::launch_kernel(function, (x, y, 1), block, 0, stream, &mut arguments) }
+            .named("cuLaunchKernel")
+    }
+}

@@ -1,0 +1,145 @@
+//! A card's buffers, and the driver's pool that they come from.
+
+use candle_core::{
+    CudaDevice, CudaStorage, Device, Storage, Tensor,
+    cuda::{CudaDType, CudaStorageSlice},
+    op::BackpropOp,
+};
+use cudarc::driver::{
+    CudaSlice, DevicePtr, DeviceRepr,
+    result::{device, mem_pool},
+    sys::{CUmemPool_attribute, CUmemoryPool},
+};
+use half::{bf16, f16};
+
+use super::{Gpu, cards, status::Status};
+use crate::{Buffer, DType, Error, Location, Result, View, ViewMut, backend::Memory};
+
+impl Memory for Gpu {
+    fn location(&self) -> Location {
+        Location::Cuda(self.card.ordinal)
+    }
+
+    fn candle_device(&self) -> Device {
+        Device::Cuda(self.device.clone())
+    }
+
+    fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        match dtype {
+            DType::F32 => self.allocate_of::<f32>(len),
+            DType::F16 => self.allocate_of::<f16>(len),
+            DType::BF16 => self.allocate_of::<bf16>(len),
+            DType::U32 => self.allocate_of::<u32>(len),
+        }
+    }
+
+    fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
+        self.staging.lock().upload(source, out)
+    }
+
+    fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
+        self.staging.lock().download(copies)
+    }
+
+    fn packed_len(&self, _rows: usize, _columns: usize) -> Option<usize> {
+        None
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.staging.lock().bytes()
+    }
+
+    fn context_bytes(&self) -> Option<usize> {
+        let reserved = self.pool.as_ref()?.reserved_bytes().ok()?;
+        cards::process_bytes(&self.card)?.checked_sub(reserved)
+    }
+
+    fn limit_cache(&self, bytes: Option<usize>) -> Result<()> {
+        self.stream.bind()?;
+        self.pool.as_ref().map_or(Ok(()), |pool| pool.keep_at_most(bytes.unwrap_or(usize::MAX)))
+    }
+
+    fn release(&self) -> Result<()> {
+        // This waits, and only then does the pool count the queued frees as idle.
+        self.staging.lock().release()?;
+        self.pool.as_ref().map_or(Ok(()), |pool| pool.trim_to(0))
+    }
+}
+
+impl Gpu {
+    fn allocate_of<T: CudaDType + DeviceRepr>(&self, len: usize) -> Result<Buffer> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        // cudarc does not check its own product for overflow.
+        if bytes > self.card.total_bytes {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        // A driver without pools refuses zero bytes.
+        // SAFETY: every bit pattern is a value of `T`, and the contract promises none in particular.
+        let slice = unsafe { self.device.cuda_stream().alloc::<T>(len.max(1)) };
+        let slice = slice.asking_for(bytes, "cuMemAllocAsync")?;
+        let storage = Storage::Cuda(CudaStorage::wrap_cuda_slice(slice, self.device.clone()));
+        Buffer::owning(Tensor::from_storage(storage, len, BackpropOp::none(), false))
+    }
+}
+
+/// Where a candle storage starts, on its card.
+pub(crate) fn address(storage: &CudaStorage) -> Result<usize> {
+    fn start<T>(slice: &CudaSlice<T>) -> Result<usize> {
+        Ok(slice.device_ptr(slice.stream()).0 as usize)
+    }
+    match &storage.slice {
+        CudaStorageSlice::F32(slice) => start(slice),
+        CudaStorageSlice::F16(slice) => start(slice),
+        CudaStorageSlice::BF16(slice) => start(slice),
+        CudaStorageSlice::U32(slice) => start(slice),
+        _ => Err(candle_core::Error::msg("a buffer holds floats or ids").into()),
+    }
+}
+
+/// The driver's stream-ordered pool for one card.
+pub(super) struct Pool(CUmemoryPool);
+
+// SAFETY: the handle lives as long as the process, and the driver takes it from any thread.
+unsafe impl Send for Pool {}
+// SAFETY: the driver locks the pool itself.
+unsafe impl Sync for Pool {}
+
+impl Pool {
+    /// The card's pool, if it has one.
+    pub fn of(device: &CudaDevice) -> Result<Option<Self>> {
+        let stream = device.cuda_stream();
+        if !stream.context().has_async_alloc() {
+            return Ok(None);
+        }
+        // SAFETY: the handle came from the driver.
+        let pool = unsafe { device::get_mem_pool(stream.context().cu_device()) };
+        let pool = Self(pool.named("cuDeviceGetMemPool")?);
+        // By default it gives everything back at each wait, and each step would ask for it again.
+        pool.keep_at_most(usize::MAX)?;
+        Ok(Some(pool))
+    }
+
+    /// Gives back idle memory beyond `bytes` in all, now and at each wait.
+    pub fn keep_at_most(&self, bytes: usize) -> Result<()> {
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut threshold = bytes as u64;
+        // SAFETY: the pool is valid, and the attribute is a 64-bit number.
+        unsafe { mem_pool::set_attribute(self.0, attribute, (&raw mut threshold).cast()) }
+            .named("cuMemPoolSetAttribute")?;
+        self.trim_to(bytes)
+    }
+
+    fn trim_to(&self, bytes: usize) -> Result<()> {
+        // SAFETY: the pool is valid, and keeps whatever is in use.
+        unsafe { mem_pool::trim_to(self.0, bytes) }.named("cuMemPoolTrimTo")
+    }
+
+    fn reserved_bytes(&self) -> Result<usize> {
+        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+        let mut bytes = 0u64;
+        // SAFETY: the pool is valid, and the attribute is a 64-bit number.
+        unsafe { mem_pool::get_attribute(self.0, attribute, (&raw mut bytes).cast()) }
+            .named("cuMemPoolGetAttribute")?;
+        Ok(bytes as usize)
+    }
+}

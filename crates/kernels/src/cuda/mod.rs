@@ -1,0 +1,107 @@
+//! The CUDA backend: cuBLAS for products, and the kernels in `device/` for the rest.
+//!
+//! All work on a card, candle's included, goes through one stream, which orders it. Each call is one
+//! launch that carries its arguments by value, so a kernel allocates nothing, uploads nothing and
+//! never waits.
+
+mod cards;
+mod elementwise;
+mod fold;
+mod launch;
+mod memory;
+mod module;
+mod product;
+mod recurrent;
+mod rows;
+mod softmax;
+mod staging;
+mod status;
+mod stream;
+mod strided;
+mod update;
+
+use candle_core::{CudaDevice, Device};
+use parking_lot::Mutex;
+
+pub(crate) use self::{cards::cards, memory::address};
+use self::{
+    memory::Pool, module::Functions, product::Blas, staging::Staging, status::opening_failed,
+    stream::Stream,
+};
+use crate::{Card, Result, args::*, backend::Kernels};
+
+/// An open card.
+pub(crate) struct Gpu {
+    card: Card,
+    stream: Stream,
+    functions: Functions,
+    blas: Blas,
+    /// `None` on a card without stream-ordered allocation, where nothing idle is kept.
+    pool: Option<Pool>,
+    staging: Mutex<Staging>,
+    device: CudaDevice,
+}
+
+impl Gpu {
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let card = cards::find(ordinal)?;
+        module::check_target(&card)?;
+        let failed = |error| opening_failed(&card, error);
+        let device = Device::new_cuda_with_stream(ordinal).map_err(failed)?;
+        let device = device.as_cuda_device()?.clone();
+        // SAFETY: the device has a single stream, which orders every use of its buffers.
+        unsafe { device.disable_event_tracking() };
+        let stream = Stream::of(&device);
+        Ok(Self {
+            functions: Functions::load(&device).map_err(failed)?,
+            blas: Blas::new(&device)?,
+            pool: Pool::of(&device)?,
+            staging: Mutex::new(Staging::new(stream.clone())),
+            card,
+            stream,
+            device,
+        })
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        // Waiting also binds the context for the fields' drops. Without it, cuBLAS and cuRAND would
+        // make one on card 0. A drop has nobody to tell of a failure.
+        let _ = self.stream.wait();
+        let _ = self.pool.as_ref().map(|pool| pool.keep_at_most(0));
+    }
+}
+
+macro_rules! dispatch {
+    ($($module:ident::$name:ident($args:ident);)*) => {
+        impl Kernels for Gpu {$(
+            fn $name(&self, args: $args<'_>) -> Result<()> {
+                $module::$name(self, args)
+            }
+        )*}
+    };
+}
+
+dispatch! {
+    elementwise::fill(Fill);
+    elementwise::unary(Unary);
+    elementwise::unary_backward(UnaryBackward);
+    strided::copy(StridedCopy);
+    strided::binary(Binary);
+    fold::reduce(Reduce);
+    product::pack(Pack);
+    product::product(Product);
+    rows::dropout(Dropout);
+    rows::gather_rows(GatherRows);
+    rows::sum_rows(SumRows);
+    recurrent::lstm_step(LstmStep);
+    recurrent::lstm_step_backward(LstmStepBackward);
+    recurrent::gru_step(GruStep);
+    recurrent::gru_step_backward(GruStepBackward);
+    softmax::softmax_tile(SoftmaxTile);
+    softmax::softmax_totals(SoftmaxTotals);
+    softmax::softmax_gradient(SoftmaxGradient);
+    update::sum_squares(SumSquares);
+    update::update(Updates);
+}

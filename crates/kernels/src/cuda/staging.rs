@@ -1,0 +1,164 @@
+//! Transfers between the host and a card, through pinned memory that is reused.
+//!
+//! A copy from ordinary memory makes the host wait for the card. Here an upload takes the next free
+//! stretch of an arena and returns, and the whole arena is free again after the next wait. The
+//! arena grows to the most that passes between two waits, up to a limit at which a transfer waits.
+
+use std::ptr;
+
+use cudarc::driver::{result, sys};
+
+use super::{status::Status, stream::Stream};
+use crate::{Result, View, ViewMut};
+
+/// Large enough for the bus to reach its full speed, and small enough that the card fetches one
+/// block while the host fills the next.
+const BLOCK_BYTES: usize = 2 << 20;
+
+/// The system cannot page pinned memory out, so there is a limit to what is polite.
+const MAX_BYTES: usize = 64 << 20;
+
+/// Each piece starts on a cache line.
+const ALIGNMENT: usize = 64;
+
+pub(super) struct Staging {
+    stream: Stream,
+    /// The addresses of pinned blocks.
+    blocks: Vec<usize>,
+    /// How much of the arena queued copies may still touch.
+    busy_bytes: usize,
+}
+
+/// A run of bytes to copy, each end on the host or on the card.
+#[derive(Clone, Copy)]
+struct Run {
+    from: usize,
+    to: usize,
+    bytes: usize,
+}
+
+impl Run {
+    fn between(source: View<'_>, out: &ViewMut<'_>) -> Self {
+        let bytes = source.len() * source.dtype().bytes();
+        Self { from: source.address(), to: out.view().address(), bytes }
+    }
+
+    fn skip(self, bytes: usize) -> Self {
+        Self { from: self.from + bytes, to: self.to + bytes, bytes: self.bytes - bytes }
+    }
+
+    /// # Safety
+    /// Both ends must be on the host and apart, and no queued copy may touch them.
+    unsafe fn copy_on_host(self) {
+        let from = ptr::with_exposed_provenance::<u8>(self.from);
+        // SAFETY: as the caller promises.
+        unsafe {
+            from.copy_to_nonoverlapping(ptr::with_exposed_provenance_mut(self.to), self.bytes)
+        }
+    }
+}
+
+impl Staging {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, blocks: Vec::new(), busy_bytes: 0 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.blocks.len() * BLOCK_BYTES
+    }
+
+    pub fn upload(&mut self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
+        let stream = self.stream.bind()?;
+        let mut rest = Run::between(source, &out);
+        while rest.bytes > 0 {
+            if self.busy_bytes == MAX_BYTES {
+                self.wait()?;
+            }
+            let (pinned, bytes) = self.claim(self.busy_bytes, rest.bytes)?;
+            // SAFETY: the piece is inside both views, and no queued copy touches its stretch of the
+            // arena. Nothing else will until a wait.
+            unsafe {
+                Run { to: pinned, bytes, ..rest }.copy_on_host();
+                let pinned = ptr::with_exposed_provenance(pinned);
+                sys::cuMemcpyHtoDAsync_v2(rest.to as u64, pinned, bytes, stream).result()
+            }
+            .named("cuMemcpyHtoDAsync")?;
+            rest = rest.skip(bytes);
+        }
+        Ok(())
+    }
+
+    pub fn download(&mut self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
+        let stream = self.stream.bind()?;
+        // The stream runs earlier uploads first, so their part of the arena can be written over.
+        let mut position = 0;
+        let mut arriving = Vec::with_capacity(copies.len());
+        for (source, out) in copies.iter() {
+            let mut rest = Run::between(*source, out);
+            while rest.bytes > 0 {
+                if position == MAX_BYTES {
+                    self.deliver(&mut arriving)?;
+                    position = 0;
+                }
+                let (pinned, bytes) = self.claim(position, rest.bytes)?;
+                let target = ptr::with_exposed_provenance_mut(pinned);
+                // SAFETY: the piece is inside the view and inside a block, which the host leaves
+                // alone until a wait.
+                unsafe { sys::cuMemcpyDtoHAsync_v2(target, rest.from as u64, bytes, stream) }
+                    .result()
+                    .named("cuMemcpyDtoHAsync")?;
+                arriving.push(Run { from: pinned, bytes, ..rest });
+                position += bytes.next_multiple_of(ALIGNMENT);
+                rest = rest.skip(bytes);
+            }
+        }
+        self.deliver(&mut arriving)
+    }
+
+    /// Waits, and gives the pinned memory back.
+    pub fn release(&mut self) -> Result<()> {
+        self.wait()?;
+        while let Some(block) = self.blocks.pop() {
+            // SAFETY: the block came from `malloc_host`, and every copy has run.
+            unsafe { result::free_host(ptr::with_exposed_provenance_mut(block)) }
+                .named("cuMemFreeHost")?;
+        }
+        Ok(())
+    }
+
+    /// Marks up to `wanted` bytes at `position` as busy, and gives their address and their number.
+    fn claim(&mut self, position: usize, wanted: usize) -> Result<(usize, usize)> {
+        let (block, offset) = (position / BLOCK_BYTES, position % BLOCK_BYTES);
+        if block == self.blocks.len() {
+            // SAFETY: no byte of the block is read before it is written.
+            let pinned = unsafe { result::malloc_host(BLOCK_BYTES, 0) };
+            self.blocks.push(pinned.asking_for(BLOCK_BYTES, "cuMemHostAlloc")?.expose_provenance());
+        }
+        let bytes = wanted.min(BLOCK_BYTES - offset);
+        self.busy_bytes = self.busy_bytes.max(position + bytes.next_multiple_of(ALIGNMENT));
+        Ok((self.blocks[block] + offset, bytes))
+    }
+
+    fn deliver(&mut self, arriving: &mut Vec<Run>) -> Result<()> {
+        self.wait()?;
+        for run in arriving.drain(..) {
+            // SAFETY: the run goes from the arena, which is at rest, into a view that `download`
+            // still borrows.
+            unsafe { run.copy_on_host() };
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.stream.wait()?;
+        self.busy_bytes = 0;
+        Ok(())
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // If the wait fails, a copy may still be using the blocks, so they are left as they are.
+        let _ = self.release();
+    }
+}

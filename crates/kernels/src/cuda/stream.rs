@@ -1,0 +1,34 @@
+//! A card's one queue of work, usable from any thread.
+
+use std::sync::Arc;
+
+use candle_core::CudaDevice;
+use cudarc::driver::{CudaStream, result, sys::CUstream};
+
+use super::status::Status;
+use crate::Result;
+
+#[derive(Clone)]
+pub(super) struct Stream(Arc<CudaStream>);
+
+impl Stream {
+    pub fn of(device: &CudaDevice) -> Self {
+        Self(device.cuda_stream())
+    }
+
+    /// Makes the card's context this thread's current one, and gives the stream's handle.
+    ///
+    /// cudarc's own binding also returns whatever error an earlier drop stored, which must not
+    /// stop an update halfway. The next allocation reports such an error.
+    pub fn bind(&self) -> Result<CUstream> {
+        // SAFETY: the stream keeps its context alive.
+        unsafe { result::ctx::set_current(self.0.context().cu_ctx()) }.named("cuCtxSetCurrent")?;
+        Ok(self.0.cu_stream())
+    }
+
+    /// Returns when all that was queued has run.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: `self` keeps the stream alive.
+        unsafe { result::stream::synchronize(self.bind()?) }.named("cuStreamSynchronize")
+    }
+}
