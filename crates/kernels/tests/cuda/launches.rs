@@ -1,0 +1,112 @@
+//! What a kernel call costs.
+
+use tealight_kernels::*;
+
+use crate::{
+    emulator::{assert_costs, emulated, set_busy},
+    support::{MIB, get, out, put},
+};
+
+/// Asserts that a call is this many launches and cuBLAS calls, and nothing else.
+#[track_caller]
+fn assert_launches(
+    launches: usize,
+    products: usize,
+    call: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let work = [("launches", launches), ("blas_calls", products)];
+    let nothing =
+        ["allocations", "driver_allocations", "waits", "bytes_to_device"].map(|name| (name, 0));
+    assert_costs(&[&work[..], &nothing].concat(), call)
+}
+
+/// A step of plain descent that takes `gradient` off each element of `weights`, as its own tensor.
+fn descend<'a>(weights: &'a mut Buffer, gradient: View<'a>) -> Updates<'a> {
+    let mut rest = out(weights);
+    let mut updates = Vec::new();
+    while !rest.view().is_empty() {
+        let weights;
+        (weights, rest) = rest.split_at(1);
+        updates.push(Update {
+            rule: Rule::Plain,
+            step_size: 1.0,
+            decay: 1.0,
+            gradient_scale: 1.0,
+            weights,
+            first: None,
+            second: None,
+            gradient,
+            rows: None,
+        });
+    }
+    Updates(updates)
+}
+
+#[test]
+fn strides_and_shared_sums_need_no_upload_and_no_second_launch() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        let ones = put(&gpu, &[1.0f32; 1 << 16])?;
+        let mut result = gpu.allocate(DType::F32, 1 << 16)?;
+
+        let (shape, out_strides) = (&[16, 64, 64], &[4096, 64, 1]);
+        let source = Strided { data: ones.view(), strides: &[1, 16, 1024] };
+        let copy =
+            StridedCopy { shape, source, out: out(&mut result), out_strides, accumulate: false };
+        assert_launches(1, 0, || gpu.copy(copy))?;
+
+        let (reduction, shape, sum) =
+            (Reduction::Sum, [1, 1 << 16, 1], out(&mut result).slice(0..1));
+        let reduce = Reduce { reduction, shape, input: ones.view(), out: sum, accumulate: false };
+        assert_launches(1, 0, || gpu.reduce(reduce))?;
+
+        let matrix = Matrix::new(ones.view(), 64, 64);
+        let product = Product { batches: 16, ..Product::new(matrix, matrix, out(&mut result)) };
+        assert_launches(0, 1, || gpu.product(product))
+    })
+}
+
+#[test]
+fn dozens_of_tensors_share_a_launch() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        let (mut weights, gradient) = (put(&gpu, &[3.0f32; 40])?, put(&gpu, &[1.0f32])?);
+        let mut sums = gpu.allocate(DType::F32, 40 * PARTIAL_SUMS)?;
+
+        let tensors = &[gradient.view(); 40];
+        assert_launches(1, 0, || gpu.sum_squares(SumSquares { tensors, out: out(&mut sums) }))?;
+        assert_launches(1, 0, || gpu.update(descend(&mut weights, gradient.view())))
+    })
+}
+
+#[test]
+fn the_first_update_runs_on_a_full_card() -> Result<()> {
+    emulated(&[("CUDA_EMU_DEVICES", "64")], || {
+        let gpu = Backend::cuda(0)?;
+        let (mut weights, gradient) = (put(&gpu, &[3.0f32])?, put(&gpu, &[1.0f32])?);
+        set_busy(0, 64 * MIB);
+        assert!(matches!(gpu.allocate(DType::F32, 1), Err(Error::OutOfMemory { .. })));
+
+        gpu.update(descend(&mut weights, gradient.view()))?;
+
+        assert_eq!(get(&gpu, &weights)?, [2.0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn more_tensors_than_a_launch_holds_are_all_served() -> Result<()> {
+    let gpu = Backend::cuda(0)?;
+    let values: Vec<f32> = (0..260u16).map(f32::from).collect();
+    let (mut weights, gradient) = (put(&gpu, &values)?, put(&gpu, &[1.0f32])?);
+    let mut sums = gpu.allocate(DType::F32, values.len() * PARTIAL_SUMS)?;
+
+    gpu.update(descend(&mut weights, gradient.view()))?;
+    let tensors: Vec<_> = (0..values.len()).map(|at| weights.view().slice(at..at + 1)).collect();
+    gpu.sum_squares(SumSquares { tensors: &tensors, out: out(&mut sums) })?;
+
+    for (parts, value) in get(&gpu, &sums)?.chunks(PARTIAL_SUMS).zip(values) {
+        assert_eq!(parts.iter().sum::<f32>(), (value - 1.0).powi(2));
+    }
+    Ok(())
+}
