@@ -5,7 +5,7 @@ use std::iter::zip;
 use super::{
     convert::{copy, slice},
     isa::vectorized,
-    math::{add_to, exp, log, normal, relu, sigmoid, softplus, tanh},
+    math::{add_to, relu},
     parallel::{for_rows, run},
     stage::{Stage, blocks},
 };
@@ -52,7 +52,10 @@ pub(super) fn unary(Unary { function, input, bias, out }: Unary<'_>) {
 fn apply(function: Function, values: &mut [f32]) {
     macro_rules! each {
         (|$x:ident| $value:expr) => {
-            vectorized!(for value in values {
+            each!(|_, $x| $value)
+        };
+        (|$math:pat_param, $x:ident| $value:expr) => {
+            vectorized!(|$math| for value in values {
                 let $x = *value;
                 *value = $value;
             })
@@ -63,13 +66,13 @@ fn apply(function: Function, values: &mut [f32]) {
         Function::Affine { scale, shift } => each!(|x| x * scale + shift),
         Function::Relu => each!(|x| relu(x)),
         Function::LeakyRelu { slope } => each!(|x| if x > 0.0 { x } else { x * slope }),
-        Function::Sigmoid => each!(|x| sigmoid(x)),
-        Function::Tanh => each!(|x| tanh(x)),
-        Function::Gelu => each!(|x| x * normal(x).0),
-        Function::Silu => each!(|x| x * sigmoid(x)),
-        Function::Softplus => each!(|x| softplus(x)),
-        Function::Exp => each!(|x| exp(x)),
-        Function::Log => each!(|x| log(x)),
+        Function::Sigmoid => each!(|math, x| math.sigmoid(x)),
+        Function::Tanh => each!(|math, x| math.tanh(x)),
+        Function::Gelu => each!(|math, x| x * math.normal(x).0),
+        Function::Silu => each!(|math, x| x * math.sigmoid(x)),
+        Function::Softplus => each!(|math, x| math.softplus(x)),
+        Function::Exp => each!(|math, x| math.exp(x)),
+        Function::Log => each!(|math, x| math.log(x)),
         Function::Sqrt => each!(|x| x.sqrt()),
         Function::Abs => each!(|x| x.abs()),
         Function::Power { exponent: 2.0 } => each!(|x| x * x),
@@ -89,7 +92,10 @@ pub(super) fn unary_backward(UnaryBackward { function, saved, gradient }: UnaryB
 fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
     macro_rules! times {
         (|$saved:pat_param| $slope:expr) => {
-            vectorized!(for (gradient, &$saved) in zip(gradient, saved) {
+            times!(|_, $saved| $slope)
+        };
+        (|$math:pat_param, $saved:pat_param| $slope:expr) => {
+            vectorized!(|$math| for (gradient, &$saved) in zip(gradient, saved) {
                 *gradient *= $slope;
             })
         };
@@ -103,15 +109,15 @@ fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
         Function::LeakyRelu { slope } => times!(|x| if x > 0.0 { 1.0 } else { slope }),
         Function::Sigmoid => times!(|y| y * (1.0 - y)),
         Function::Tanh => times!(|y| 1.0 - y * y),
-        Function::Gelu => times!(|x| {
-            let (probability, density) = normal(x);
+        Function::Gelu => times!(|math, x| {
+            let (probability, density) = math.normal(x);
             probability + x * density
         }),
-        Function::Silu => times!(|x| {
-            let opening = sigmoid(x);
+        Function::Silu => times!(|math, x| {
+            let opening = math.sigmoid(x);
             opening * (1.0 + x * (1.0 - opening))
         }),
-        Function::Softplus => times!(|x| sigmoid(x)),
+        Function::Softplus => times!(|math, x| math.sigmoid(x)),
         Function::Exp => times!(|y| y),
         Function::Log => times!(|x| 1.0 / x),
         Function::Sqrt => times!(|y| 0.5 / y),

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use super::math::Math;
+
 /// An instruction set. Only those that this machine can run ever leave this module.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Isa {
@@ -68,19 +70,63 @@ pub fn instruction_set() -> &'static str {
 /// Evaluates an expression with the chosen instruction set, so that its loops use wide vectors.
 ///
 /// Only inlined code gains, so what a loop calls must be `#[inline(always)]`. Variables are moved
-/// in, which tells the compiler that no store in the loop can change them.
+/// in, which tells the compiler that no store in the loop can change them. Written as a closure, the
+/// expression gets the set's [`Math`].
 macro_rules! vectorized {
-    ($body:expr) => {
+    (|$math:pat_param| $body:expr) => {
         $crate::cpu::isa::dispatch(
             #[inline(always)]
-            move || $body,
+            move |$math| $body,
         )
+    };
+    ($body:expr) => {
+        vectorized!(|_| $body)
     };
 }
 pub(super) use vectorized;
 
+/// Runs the body for each place `at` in slices that are all as long as the first.
+///
+/// With more than a few slices, a loop vectorises only if the compiler knows that none overlap. It
+/// knows that of a function's parameters, and not of what a closure captures.
+macro_rules! side_by_side {
+    (|$math:pat_param, $at:ident| $(mut $written:ident),+; $($read:ident),* => $body:block) => {{
+        #[inline(always)]
+        fn each($math: $crate::cpu::math::Math, $($written: &mut [f32],)+ $($read: &[f32],)*) {
+            let len = [$($written.len()),+][0];
+            $(let $written = &mut $written[..len];)+
+            $(let $read = &$read[..len];)*
+            for $at in 0..len $body
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
+        fn with_avx512($($written: &mut [f32],)+ $($read: &[f32],)*) {
+            each($crate::cpu::math::Math::FUSED, $($written,)+ $($read,)*);
+        }
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2($($written: &mut [f32],)+ $($read: &[f32],)*) {
+            each($crate::cpu::math::Math::FUSED, $($written,)+ $($read,)*);
+        }
+        #[inline(never)]
+        fn with_baseline($($written: &mut [f32],)+ $($read: &[f32],)*) {
+            each($crate::cpu::math::Math::BASELINE, $($written,)+ $($read,)*);
+        }
+        match $crate::cpu::isa::Isa::chosen() {
+            // SAFETY: a set is chosen only if the machine has its features.
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::isa::Isa::Avx512 => unsafe { with_avx512($($written,)+ $($read,)*) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::isa::Isa::Avx2 => unsafe { with_avx2($($written,)+ $($read,)*) },
+            _ => with_baseline($($written,)+ $($read,)*),
+        }
+    }};
+}
+pub(super) use side_by_side;
+
 #[inline(always)]
-pub(super) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
+pub(super) fn dispatch<T>(body: impl FnOnce(Math) -> T) -> T {
     match Isa::chosen() {
         // SAFETY: a set is chosen only if the machine has its features.
         #[cfg(target_arch = "x86_64")]
@@ -88,18 +134,18 @@ pub(super) fn dispatch<T>(body: impl FnOnce() -> T) -> T {
         // SAFETY: as above.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => unsafe { with_avx2(body) },
-        _ => body(),
+        _ => body(Math::BASELINE),
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
-pub(super) fn with_avx512<T>(body: impl FnOnce() -> T) -> T {
-    body()
+pub(super) fn with_avx512<T>(body: impl FnOnce(Math) -> T) -> T {
+    body(Math::FUSED)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma,f16c")]
-pub(super) fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
-    body()
+pub(super) fn with_avx2<T>(body: impl FnOnce(Math) -> T) -> T {
+    body(Math::FUSED)
 }

@@ -1,11 +1,12 @@
 //! The kernels on the host.
 //!
-//! No result depends on the number of threads. Only products depend on the instruction set.
+//! No result depends on the number of threads. The last bits may depend on the instruction set.
 
 mod block;
 mod convert;
 mod elementwise;
 mod isa;
+mod lanes;
 mod math;
 mod pages;
 mod parallel;

@@ -1,14 +1,13 @@
 //! The gates of LSTM and GRU cells, forward and backward.
-//!
-//! Each step is a few short loops over a block of one row. One loop with all of the formulas
-//! would have too many pointers for the compiler to vectorise.
 
-use std::{array, iter::zip, ops::Range};
+#![expect(clippy::too_many_arguments, reason = "`side_by_side` makes a parameter of each slice")]
+
+use std::{array, ops::Range};
 
 use super::{
     convert::{slice, slice_mut},
-    isa::vectorized,
-    math::{flush, sigmoid, tanh},
+    isa::side_by_side,
+    math::flush,
     parallel::{for_rows, run},
     stage::{Stage, Staged, blocks, or_zeros},
 };
@@ -42,37 +41,35 @@ impl Block {
     fn open<'a, const GATES: usize>(
         &self,
         row: &'a mut ViewMut<'_>,
-        stages: &'a mut [Stage; GATES],
+        stages: &'a mut [Stage],
         is_read: bool,
     ) -> [Staged<'a>; GATES] {
-        let mut rest = row.reborrow();
-        let mut open = |stage: &'a mut Stage| {
+        let (mut rest, mut stages) = (row.reborrow(), stages.iter_mut());
+        array::from_fn(|_| {
+            let stage = stages.next().expect("there is a stage for each gate");
             stage.open(rest.take_front(self.width).slice(self.columns.clone()), is_read)
-        };
-        stages.each_mut().map(&mut open)
+        })
     }
 }
 
-fn stages<const COUNT: usize>() -> [Stage; COUNT] {
-    [const { Stage::new() }; COUNT]
-}
-
 /// Runs `work` on each block, with the block's whole row of each output. The first holds the gates.
-fn for_blocks<const OUTPUTS: usize>(
+fn for_blocks<const OUTPUTS: usize, const STAGES: usize>(
     width: usize,
     gates: usize,
     mut outputs: [ViewMut<'_>; OUTPUTS],
-    work: impl Fn(Block, &mut [ViewMut<'_>; OUTPUTS]) + Sync,
+    work: impl Fn(Block, &mut [ViewMut<'_>; OUTPUTS], &mut [Stage; STAGES]) + Sync,
 ) {
     let rows = outputs[0].view().len() / (gates * width);
     let widths = outputs.each_ref().map(|output| output.view().len() / rows.max(1));
     let cut =
         |rows: &Range<usize>| array::from_fn(|at| outputs[at].take_front(rows.len() * widths[at]));
     for_rows(rows, gates * width, cut, |rows, mut outputs: [ViewMut<'_>; OUTPUTS]| {
+        let stages = &mut [const { Stage::new() }; STAGES];
         for row in rows {
             let mut outputs = array::from_fn(|at| outputs[at].take_front(widths[at]));
-            blocks(width)
-                .for_each(|columns| work(Block { row, columns, width, gates }, &mut outputs));
+            blocks(width).for_each(|columns| {
+                work(Block { row, columns, width, gates }, &mut outputs, stages)
+            });
         }
     });
 }
@@ -95,64 +92,38 @@ impl<'a> Addends<'a> {
         (inputs.gates, Self { recurrent: inputs.recurrent, input_bias, hidden_bias })
     }
 
-    /// The input's bias, and the recurrent product with its bias, for each column of one gate.
-    #[inline(always)]
-    fn of(
-        &self,
-        block: &Block,
-        gate: usize,
-    ) -> impl Iterator<Item = (&f32, (&f32, &f32))> + use<'_> {
+    /// One gate's input bias, recurrent product and hidden bias.
+    fn of(&self, block: &Block, gate: usize) -> [&[f32]; 3] {
         let recurrent = or_zeros(self.recurrent, block.in_gates(gate));
-        let hidden = zip(recurrent, &self.hidden_bias[block.in_row(gate)]);
-        zip(&self.input_bias[block.in_row(gate)], hidden)
+        [&self.input_bias[block.in_row(gate)], recurrent, &self.hidden_bias[block.in_row(gate)]]
     }
 
-    fn sigmoid(&self, block: &Block, gate: usize, values: &mut [f32]) {
-        let addends = self.of(block, gate);
-        vectorized!(for (value, (bias, (recurrent, hidden_bias))) in zip(values, addends) {
-            *value = sigmoid((*value + bias) + (recurrent + hidden_bias));
+    fn add_to(&self, block: &Block, gate: usize, sum: &mut [f32]) {
+        let [bias, recurrent, hidden_bias] = self.of(block, gate);
+        side_by_side!(|_, at| mut sum; bias, recurrent, hidden_bias => {
+            sum[at] = (sum[at] + bias[at]) + (recurrent[at] + hidden_bias[at]);
         });
     }
-
-    fn tanh(&self, block: &Block, gate: usize, values: &mut [f32]) {
-        let addends = self.of(block, gate);
-        vectorized!(for (value, (bias, (recurrent, hidden_bias))) in zip(values, addends) {
-            *value = tanh((*value + bias) + (recurrent + hidden_bias));
-        });
-    }
-}
-
-/// Runs the body for each place `at` in slices that are all as long as the first.
-macro_rules! columns {
-    ($at:ident in $(mut $written:ident),+; $($read:ident),* => $body:block) => {{
-        let len = [$($written.len()),+][0];
-        $(let $written = &mut $written[..];)+
-        $(let $read = &$read[..];)*
-        vectorized!({
-            $(let $written = &mut $written[..len];)+
-            $(let $read = &$read[..len];)*
-            for $at in 0..len $body
-        })
-    }};
 }
 
 pub(super) fn lstm_step(LstmStep { width, inputs, previous_cell, cell, hidden }: LstmStep<'_>) {
     let (gates, addends) = Addends::split(inputs);
-    for_blocks(width, 4, [gates, cell, hidden], |block, [gates, cell, hidden]| {
-        let (mut stages, mut stage) = (stages(), Stage::new());
-        let [input, forget, candidate, output] = &mut block.open(gates, &mut stages, true);
-        addends.sigmoid(&block, 0, input);
-        addends.sigmoid(&block, 1, forget);
-        addends.tanh(&block, 2, candidate);
-        addends.sigmoid(&block, 3, output);
-
+    for_blocks(width, 4, [gates, cell, hidden], |block, [gates, cell, hidden], stages| {
+        let [gate_stages @ .., stage]: &mut [Stage; 5] = stages;
+        let mut gates = block.open(gates, gate_stages, true);
+        gates.iter_mut().enumerate().for_each(|(gate, sum)| addends.add_to(&block, gate, sum));
+        let [input, forget, candidate, output] = &mut gates;
         let previous = or_zeros(previous_cell, block.in_state());
-        let (cell, mut hidden) = (floats(cell, &block), stage.write(hidden, block.columns.clone()));
-        columns!(at in mut cell; input, forget, candidate, previous => {
+        let (cell, hidden) =
+            (floats(cell, &block), &mut stage.write(hidden, block.columns.clone()));
+
+        side_by_side!(|math, at| mut input, mut forget, mut candidate, mut output, mut cell; previous => {
+            (input[at], forget[at]) = (math.sigmoid(input[at]), math.sigmoid(forget[at]));
+            (candidate[at], output[at]) = (math.tanh(candidate[at]), math.sigmoid(output[at]));
             cell[at] = forget[at] * previous[at] + input[at] * candidate[at];
         });
-        columns!(at in mut hidden; output, cell => {
-            hidden[at] = output[at] * tanh(cell[at]);
+        side_by_side!(|math, at| mut hidden; output, cell => {
+            hidden[at] = output[at] * math.tanh(cell[at]);
         });
     });
 }
@@ -160,53 +131,50 @@ pub(super) fn lstm_step(LstmStep { width, inputs, previous_cell, cell, hidden }:
 pub(super) fn lstm_step_backward(args: LstmStepBackward<'_>) {
     let LstmStepBackward { previous_cell, output_gradient, .. } = args;
     let [cell, hidden_gradient] = [args.cell, args.hidden_gradient].map(slice::<f32>);
-    for_blocks(args.width, 4, [args.gates, args.cell_gradient], |block, [gates, cell_gradient]| {
-        let (mut stages, mut stage) = (stages(), Stage::new());
-        let [input, forget, candidate, output] = &mut block.open(gates, &mut stages, true);
+    let outputs = [args.gates, args.cell_gradient];
+    for_blocks(args.width, 4, outputs, |block, [gates, cell_gradient], stages| {
+        let [gate_stages @ .., stage]: &mut [Stage; 5] = stages;
+        let [input, forget, candidate, output] = &mut block.open(gates, gate_stages, true);
         let from_above = stage.read_or_zeros(output_gradient, block.in_state());
         let (from_next, cell) = (&hidden_gradient[block.in_state()], &cell[block.in_state()]);
         let previous = or_zeros(previous_cell, block.in_state());
         let gradient = floats(cell_gradient, &block);
 
-        columns!(at in mut output, mut gradient; from_above, from_next, cell => {
-            let (through, squashed) = ((from_above[at] + from_next[at]) * output[at], tanh(cell[at]));
-            gradient[at] += through * (1.0 - squashed * squashed);
-            output[at] = flush(through * squashed * (1.0 - output[at]));
-        });
-        columns!(at in mut input, mut candidate; gradient => {
-            let (through, proposed) = (gradient[at] * input[at], candidate[at]);
-            candidate[at] = flush(through * (1.0 - proposed * proposed));
-            input[at] = flush(through * proposed * (1.0 - input[at]));
-        });
-        columns!(at in mut forget, mut gradient; previous => {
-            let through = flush(gradient[at] * forget[at]);
-            forget[at] = flush(through * previous[at] * (1.0 - forget[at]));
-            gradient[at] = through;
+        side_by_side!(|math, at|
+            mut input, mut forget, mut candidate, mut output, mut gradient;
+            from_above, from_next, cell, previous
+        => {
+            let (squashed, proposed) = (math.tanh(cell[at]), candidate[at]);
+            let shown = (from_above[at] + from_next[at]) * output[at];
+            let total = gradient[at] + shown * (1.0 - squashed * squashed);
+            let (written, kept) = (total * input[at], flush(total * forget[at]));
+            input[at] = flush(written * proposed * (1.0 - input[at]));
+            forget[at] = flush(kept * previous[at] * (1.0 - forget[at]));
+            candidate[at] = flush(written * (1.0 - proposed * proposed));
+            output[at] = flush(shown * squashed * (1.0 - output[at]));
+            gradient[at] = kept;
         });
     });
 }
 
 pub(super) fn gru_step(GruStep { width, inputs, previous_hidden, recalled, hidden }: GruStep<'_>) {
     let (gates, addends) = Addends::split(inputs);
-    for_blocks(width, 3, [gates, recalled, hidden], |block, [gates, recalled, hidden]| {
-        let (mut gate_stages, [previous_stage, stage]) = (stages(), &mut stages());
-        let [reset, keep, candidate] = &mut block.open(gates, &mut gate_stages, true);
-        addends.sigmoid(&block, 0, reset);
-        addends.sigmoid(&block, 1, keep);
-
-        let recurrent = or_zeros(addends.recurrent, block.in_gates(2));
-        let bias = &addends.input_bias[block.in_row(2)];
-        let hidden_bias = &addends.hidden_bias[block.in_row(2)];
+    for_blocks(width, 3, [gates, recalled, hidden], |block, [gates, recalled, hidden], stages| {
+        let [gate_stages @ .., previous_stage, stage]: &mut [Stage; 5] = stages;
+        let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
+        addends.add_to(&block, 0, reset);
+        addends.add_to(&block, 1, keep);
+        let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
         let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
         let recalled = floats(recalled, &block);
-        let mut hidden = stage.write(hidden, block.columns.clone());
-        columns!(at in mut recalled; recurrent, hidden_bias => {
+        let hidden = &mut stage.write(hidden, block.columns.clone());
+
+        side_by_side!(|math, at| mut reset, mut keep, mut recalled; recurrent, hidden_bias => {
+            (reset[at], keep[at]) = (math.sigmoid(reset[at]), math.sigmoid(keep[at]));
             recalled[at] = recurrent[at] + hidden_bias[at];
         });
-        columns!(at in mut candidate; bias, reset, recalled => {
-            candidate[at] = tanh(candidate[at] + bias[at] + reset[at] * recalled[at]);
-        });
-        columns!(at in mut hidden; keep, candidate, previous => {
+        side_by_side!(|math, at| mut candidate, mut hidden; bias, reset, recalled, keep, previous => {
+            candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * recalled[at]);
             hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
         });
     });
@@ -216,28 +184,27 @@ pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {
     let GruStepBackward { previous_hidden, output_gradient, .. } = args;
     let recalled = slice::<f32>(args.recalled);
     let outputs = [args.gates, args.recurrent_gradient, args.hidden_gradient];
-    for_blocks(args.width, 3, outputs, |block, [gates, recurrent_gradient, hidden_gradient]| {
-        let (mut gate_stages, mut recurrent_stages) = (stages(), stages());
-        let [above_stage, previous_stage] = &mut stages();
-        let [reset, keep, candidate] = &mut block.open(gates, &mut gate_stages, true);
-        let [recurrent_reset, recurrent_keep, recalled_gradient] =
-            &mut block.open(recurrent_gradient, &mut recurrent_stages, false);
+    for_blocks(args.width, 3, outputs, |block, [gates, for_product, hidden_gradient], stages| {
+        let [gate_stages @ .., above_stage, previous_stage]: &mut [Stage; 8] = stages;
+        let (gate_stages, product_stages) = gate_stages.split_at_mut(3);
+        let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
+        let [past_reset, past_keep, past_recalled] =
+            &mut block.open(for_product, product_stages, false);
         let from_above = above_stage.read_or_zeros(output_gradient, block.in_state());
         let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
         let (gradient, recalled) = (floats(hidden_gradient, &block), &recalled[block.in_state()]);
 
-        columns!(at in mut keep, mut candidate, mut gradient; from_above, previous => {
+        side_by_side!(|_, at|
+            mut reset, mut keep, mut candidate, mut past_reset, mut past_keep, mut past_recalled,
+            mut gradient; from_above, previous, recalled
+        => {
             let (total, kept, proposed) = (gradient[at] + from_above[at], keep[at], candidate[at]);
             gradient[at] = flush(total * kept);
             keep[at] = flush(total * (previous[at] - proposed) * kept * (1.0 - kept));
             candidate[at] = flush(total * (1.0 - kept) * (1.0 - proposed * proposed));
+            past_recalled[at] = flush(candidate[at] * reset[at]);
+            reset[at] = flush(past_recalled[at] * recalled[at] * (1.0 - reset[at]));
+            (past_reset[at], past_keep[at]) = (reset[at], keep[at]);
         });
-        columns!(at in mut reset, mut recalled_gradient; candidate, recalled => {
-            let through = flush(candidate[at] * reset[at]);
-            reset[at] = flush(through * recalled[at] * (1.0 - reset[at]));
-            recalled_gradient[at] = through;
-        });
-        recurrent_reset.copy_from_slice(reset);
-        recurrent_keep.copy_from_slice(keep);
     });
 }

@@ -8,28 +8,11 @@ use std::{
 use super::{
     convert::{slice, slice_mut},
     isa::vectorized,
+    lanes::{LANES, fold_lanes},
     parallel::{elements, for_each, for_rows, run, spans},
     stage::{BLOCK, Stage, blocks},
 };
 use crate::{PARTIAL_SUMS, Reduce, Reduction, SumSquares, View};
-
-/// Partial results kept side by side: enough vectors that an addition need not wait for the last.
-const LANES: usize = 32;
-
-/// Folds `term` of each value into lanes, and then the lanes into one, always in the same order.
-macro_rules! fold_lanes {
-    ($values:expr, $start:expr, |$value:ident| $term:expr, $fold:expr) => {{
-        let (chunks, rest) = $values.as_chunks::<LANES>();
-        let mut lanes = [$start; LANES];
-        for chunk in chunks {
-            for (lane, &$value) in zip(&mut lanes, chunk) {
-                *lane = $fold(*lane, $term);
-            }
-        }
-        let total = if chunks.is_empty() { $start } else { lanes.into_iter().fold($start, $fold) };
-        rest.iter().fold(total, |total, &$value| $fold(total, $term))
-    }};
-}
 
 #[inline(always)]
 fn larger<T: PartialOrd>(left: T, right: T) -> T {
@@ -47,9 +30,11 @@ impl Reduction {
 
     fn fold_run(self, total: f64, values: &[f32]) -> f64 {
         match self {
-            Self::Sum => total + vectorized!(fold_lanes!(values, 0.0, |x| f64::from(x), f64::add)),
+            Self::Sum => {
+                total + vectorized!(fold_lanes!([x in values] f64::from(x), 0.0, f64::add))
+            }
             Self::Max => {
-                let largest = vectorized!(fold_lanes!(values, f32::NEG_INFINITY, |x| x, larger));
+                let largest = vectorized!(fold_lanes!([x in values] x, f32::NEG_INFINITY, larger));
                 larger(total, largest.into())
             }
         }
@@ -134,7 +119,7 @@ pub(super) fn sum_squares(SumSquares { tensors, out }: SumSquares<'_>) {
         zip(slice::<f32>(tensor).chunks(part_len.next_multiple_of(LANES)), out)
     });
     for_each(tensors.iter().map(View::len).sum(), parts, |(values, out)| {
-        *out =
-            vectorized!(fold_lanes!(values, 0.0, |x| f64::from(x) * f64::from(x), f64::add)) as f32;
+        *out = vectorized!(fold_lanes!([x in values] f64::from(x) * f64::from(x), 0.0, f64::add))
+            as f32;
     });
 }

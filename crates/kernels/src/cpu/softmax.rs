@@ -1,18 +1,19 @@
 //! Softmax cross-entropy, a tile of classes at a time.
 
-use std::iter::zip;
+use std::{
+    iter::zip,
+    ops::{Add, Range},
+};
 
 use super::{
     convert::{slice, slice_mut},
     isa::vectorized,
-    math::{exp, flush},
+    lanes::fold_lanes,
+    math::Math,
     parallel::for_rows,
-    stage::{Stage, blocks, or_zeros},
+    stage::{blocks, or_zeros},
 };
 use crate::{NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile, View};
-
-/// Partial results kept side by side, so that a fold vectorises.
-const LANES: usize = 16;
 
 /// What a row carries from tile to tile.
 #[derive(Clone, Copy)]
@@ -41,35 +42,30 @@ impl Running {
         |row| Self::load(rows[row])
     }
 
-    /// Folds in a block of logits, which it uses as scratch space.
-    fn absorb(&mut self, logits: &mut [f32], first_class: u32) {
+    /// Folds in a block of logits.
+    fn absorb(&mut self, logits: &[f32], bias: &[f32], first_class: u32) {
         let larger = |left: f32, right: f32| if right > left { right } else { left };
-        let largest = fold(logits, f32::NEG_INFINITY, larger);
+        let largest = vectorized!(
+            fold_lanes!([logit in logits, bias in bias] logit + bias, f32::NEG_INFINITY, larger)
+        );
         if largest > self.largest {
-            let column = logits.iter().take_while(|&&logit| logit != largest).count();
-            self.sum *= exp(self.largest - largest);
-            (self.largest, self.best_class) = (largest, first_class + column as u32);
+            // A search that does not stop early vectorises.
+            let column = vectorized!({
+                let mut best = u32::MAX;
+                for (column, (logit, bias)) in zip(0..logits.len() as u32, zip(logits, bias)) {
+                    best = best.min(if logit + bias == largest { column } else { u32::MAX });
+                }
+                best
+            });
+            self.sum *= Math::BASELINE.decay(self.largest - largest);
+            (self.largest, self.best_class) = (largest, first_class + column);
         }
         // While no class so far can occur, subtracting the largest logit would give NaN.
         let shift = self.largest.max(f32::MIN);
-        let terms = &mut *logits;
-        vectorized!(for term in terms {
-            *term = exp(*term - shift);
+        self.sum += vectorized!(|math| {
+            fold_lanes!([logit in logits, bias in bias] math.decay(logit + bias - shift), 0.0, f32::add)
         });
-        self.sum += fold(logits, 0.0, |left, right| left + right);
     }
-}
-
-#[inline(always)]
-fn fold(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32 + Copy) -> f32 {
-    vectorized!({
-        let (chunks, rest) = values.as_chunks::<LANES>();
-        let mut lanes = [start; LANES];
-        for chunk in chunks {
-            zip(&mut lanes, chunk).for_each(|(lane, &value)| *lane = fold(*lane, value));
-        }
-        lanes.iter().chain(rest).copied().fold(start, fold)
-    })
 }
 
 /// The label's column, if the tile holds it.
@@ -84,9 +80,8 @@ fn weight_of(weights: Option<View<'_>>, row: usize) -> f32 {
 pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
     let Tile { classes, first_class, bias, .. } = tile;
     let (logits, labels) = (slice::<f32>(tile.logits.view()), slice::<u32>(tile.labels));
-    let cut = |rows: &std::ops::Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
+    let cut = |rows: &Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
     for_rows(labels.len(), classes, cut, |rows, running| {
-        let mut stage = Stage::new();
         for (row, stored) in zip(rows, slice_mut(running).as_chunks_mut().0) {
             let mut running =
                 if first_class == 0 { Running::START } else { Running::load(*stored) };
@@ -95,13 +90,8 @@ pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
                 running.label_logit = logits[column] + or_zeros(bias, column..column + 1)[0];
             }
             for columns in blocks(classes) {
-                let biased = stage.room(columns.len());
-                let addends = zip(&logits[columns.clone()], or_zeros(bias, columns.clone()));
-                let sums = zip(&mut *biased, addends);
-                vectorized!(for (sum, (logit, bias)) in sums {
-                    *sum = logit + bias;
-                });
-                running.absorb(biased, first_class + columns.start as u32);
+                let first_class = first_class + columns.start as u32;
+                running.absorb(&logits[columns.clone()], or_zeros(bias, columns), first_class);
             }
             *stored = running.store();
         }
@@ -127,7 +117,7 @@ pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
     let SoftmaxGradient { tile, running, weights, scale } = args;
     let Tile { mut logits, classes, first_class, bias, labels } = tile;
     let (running, labels) = (Running::of_rows(running), slice::<u32>(labels));
-    let cut = |rows: &std::ops::Range<usize>| logits.take_front(rows.len() * classes);
+    let cut = |rows: &Range<usize>| logits.take_front(rows.len() * classes);
     for_rows(labels.len(), classes, cut, |rows, logits| {
         for (row, logits) in zip(rows, slice_mut::<f32>(logits).chunks_mut(classes)) {
             if labels[row] == NONE {
@@ -139,8 +129,8 @@ pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
             let share = factor / sum;
             for columns in blocks(classes) {
                 let addends = zip(&mut logits[columns.clone()], or_zeros(bias, columns));
-                vectorized!(for (logit, bias) in addends {
-                    *logit = flush(exp(*logit + bias - largest)) * share;
+                vectorized!(|math| for (logit, bias) in addends {
+                    *logit = math.decay(*logit + bias - largest) * share;
                 });
             }
             if let Some(column) = column_of(labels[row], first_class, classes) {

@@ -72,7 +72,7 @@ macro_rules! vector {
             $(#[inline(always)]
             unsafe fn enter(body: impl FnOnce()) {
                 // SAFETY: the caller vouches for the instruction set.
-                unsafe { $enter(body) }
+                unsafe { $enter(#[inline(always)] |_| body()) }
             })?
         }
     };
