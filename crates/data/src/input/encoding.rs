@@ -10,6 +10,8 @@ use super::files::Input;
 use crate::{DataError, Result};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
+/// UTF-16 in any script has a space, a digit or a line end at least this often.
+const BYTES_PER_PLAIN_CHARACTER: usize = 400;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// The first bytes of files that are often mistaken for text, and what to do about each.
@@ -26,7 +28,7 @@ const NOT_TEXT: &[(&[u8], &str)] = &[
     (b"\0\0\xfe\xff", "this is UTF-32. Save it as UTF-8"),
     (b"version https://git-lfs", "this is a Git LFS pointer. Run `git lfs pull` to get the data"),
 ];
-pub(super) const BINARY: &str = "this is binary data, not text. Give a text file, plain or gzipped";
+const BINARY: &str = "this is binary data, not text. Give a text file, plain or gzipped";
 
 /// A file's bytes, unpacked, and in UTF-8 but for any stray bytes.
 pub(super) struct Decoded {
@@ -64,7 +66,9 @@ fn detect(sample: &[u8]) -> Result<&'static Encoding, &'static str> {
         return Ok(encoding);
     }
     let controls = sample.iter().filter(|&&byte| is_binary(char::from(byte)));
-    if sample.contains(&0) || controls.count() > 1 + sample.len() / 20 {
+    // Plain text with a stray NUL would pass for Chinese in UTF-16. Its line is refused later.
+    let is_utf8 = str::from_utf8(sample).err().is_none_or(|error| error.error_len().is_none());
+    if controls.count() > 1 + sample.len() / 20 || (sample.contains(&0) && !is_utf8) {
         return unmarked_utf16(sample).ok_or(BINARY);
     }
     let (mut sound, mut stray) = (0, 0);
@@ -94,7 +98,7 @@ fn unmarked_utf16(sample: &[u8]) -> Option<&'static Encoding> {
         let sound =
             !text.contains(|found| found == char::REPLACEMENT_CHARACTER || is_binary(found));
         let plain = text.chars().filter(char::is_ascii).count();
-        (sound && plain > 0).then_some((plain, encoding))
+        (sound && plain > sample.len() / BYTES_PER_PLAIN_CHARACTER).then_some((plain, encoding))
     };
     let candidates = [UTF_16BE, UTF_16LE].into_iter().filter_map(plain_characters);
     candidates.max_by_key(|(plain, _)| *plain).map(|(_, encoding)| encoding)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
-use super::encoding::{BINARY, decode};
+use super::encoding::decode;
 use super::files::Input;
 use crate::{DataError, Result};
 
@@ -117,7 +117,10 @@ impl<'a> LineReader<'a> {
     fn decode_up_to(&mut self, end: usize) -> Result<()> {
         let (bytes, line) = (&self.bytes[..end], self.number);
         if memchr::memchr(0, bytes).is_some() {
-            return Err(DataError::bad_file(self.path, format!("at line {line}, {BINARY}")));
+            let problem = format!(
+                "line {line} has a NUL byte, as binary data does. Remove it, or give a text file"
+            );
+            return Err(DataError::bad_file(self.path, problem));
         }
         self.text.clear();
         if let Ok(text) = str::from_utf8(bytes) {

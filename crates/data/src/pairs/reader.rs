@@ -3,6 +3,9 @@
 use crate::input::{LineReader, Scanner, normal_form, quoted};
 use crate::{DataError, Files, Result};
 
+/// A title ends by this line.
+const TITLE_LINES: u64 = 5;
+
 /// Gets a source and its target, both in their normal form.
 pub(super) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
 
@@ -40,22 +43,35 @@ struct Pass<'a, 'b, 'c> {
 
 impl Pass<'_, '_, '_> {
     fn read_tabbed(&mut self, mut lines: LineReader) -> Result<()> {
+        // Lines that are a title if an empty line follows them, and bad rows if not.
+        let (mut opening, mut started) = (Vec::new(), false);
         while self.wanted > 0 && lines.advance()? {
-            let mut cells = lines.text().split('\t').map(str::trim);
-            let problem = match (cells.next().unwrap_or_default(), cells.next()) {
-                _ if lines.text().trim().is_empty() => continue,
-                (source, None) => {
-                    format!("found no tab in {}, but expected source, tab, target", quoted(source))
+            if lines.text().trim().is_empty() {
+                if let count @ 1.. = std::mem::take(&mut opening).len() {
+                    let warning =
+                        format!("has a title above its pairs; lines passed over: {count}");
+                    self.scanner.warn(lines.path(), warning);
+                    started = true;
                 }
-                ("", _) => "the source, before the first tab, is empty".to_owned(),
-                (_, Some("")) => "the target, after the first tab, is empty".to_owned(),
-                (source, Some(target)) => {
-                    self.emit(source, target)?;
-                    continue;
+                continue;
+            }
+            match split(lines.text()) {
+                Err(problem) if !started && lines.number() <= TITLE_LINES => {
+                    opening.push((lines.number(), problem));
                 }
-            };
-            self.scanner.reject(lines.path(), lines.number(), problem)?;
+                pair => {
+                    started = true;
+                    self.reject_all(&lines, &mut opening)?;
+                    match pair {
+                        Ok((source, target)) => self.emit(source, target)?,
+                        Err(problem) => {
+                            self.scanner.reject(lines.path(), lines.number(), problem)?
+                        }
+                    }
+                }
+            }
         }
+        self.reject_all(&lines, &mut opening)?;
         self.scanner.close(&lines);
         Ok(())
     }
@@ -81,9 +97,27 @@ impl Pass<'_, '_, '_> {
         Ok(())
     }
 
+    fn reject_all(&mut self, lines: &LineReader, bad: &mut Vec<(u64, String)>) -> Result<()> {
+        bad.drain(..)
+            .try_for_each(|(line, problem)| self.scanner.reject(lines.path(), line, problem))
+    }
+
     fn emit(&mut self, source: &str, target: &str) -> Result<()> {
         self.wanted -= 1;
         (self.visit)(&normal_form(source), &normal_form(target), self.scanner)
+    }
+}
+
+/// The source and the target on a line, or what is wrong with it.
+fn split(line: &str) -> Result<(&str, &str), String> {
+    let mut cells = line.split('\t').map(str::trim);
+    match (cells.next().unwrap_or_default(), cells.next()) {
+        (source, None) => {
+            Err(format!("found no tab in {}, but expected source, tab, target", quoted(source)))
+        }
+        ("", _) => Err("the source, before the first tab, is empty".to_owned()),
+        (_, Some("")) => Err("the target, after the first tab, is empty".to_owned()),
+        (source, Some(target)) => Ok((source, target)),
     }
 }
 

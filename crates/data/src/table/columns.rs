@@ -24,6 +24,11 @@ pub(super) fn draft(
     let label = (!options.unlabelled)
         .then(|| draft_label(sheet, targets, options, &left_out, &categories))
         .transpose()?;
+    let label_is_last = label.is_some() && targets.is_none() && options.label_column.is_none();
+    if label_is_last && layout.padded && layout.names.is_none() {
+        let warning = "ends in a column with no values, so the label was taken from before it";
+        scanner.warn(path(layout), warning.to_owned());
+    }
     left_out.extend(label.as_ref().and_then(|label| label.column));
 
     let mut features = Vec::new();

@@ -16,6 +16,8 @@ const SAMPLE_BYTES: usize = 4 << 20;
 pub(super) struct Hints<'a> {
     pub delimiters: &'a [u8],
     pub header: Option<bool>,
+    /// What to assume of a table of words that seldom recur.
+    pub header_likely: bool,
     /// Column names that mark a row as the header.
     pub names: &'a [&'a str],
 }
@@ -25,6 +27,8 @@ pub(super) struct Layout<'a> {
     pub delimiter: u8,
     pub width: usize,
     pub names: Option<Vec<String>>,
+    /// Whether the rows end in empty cells, which `width` leaves out.
+    pub padded: bool,
     limit_bytes: usize,
     title_rows: usize,
     /// The data starts after this line.
@@ -48,6 +52,7 @@ impl<'a> Layout<'a> {
             delimiter: sample.delimiter,
             width: sample.width,
             names,
+            padded: sample.rows.iter().all(|row| row.len() > sample.width),
             limit_bytes,
             title_rows,
             last_heading_line: headings.last().map_or(0, |row| row.line),
@@ -176,7 +181,9 @@ impl Sample {
                     cell.contains(char::is_alphabetic) && known.contains(&loose_form(cell))
                 })
                 || self.counts_columns(row)
-                || (numeric.is_empty() && self.never_recurs(row))
+                || (numeric.is_empty()
+                    && self.never_recurs(row)
+                    && (hints.header_likely || self.words_recur()))
         };
         best.or(first.is_some_and(is_header).then_some(first_full))
     }
@@ -213,6 +220,11 @@ impl Sample {
         others().next().is_some()
             && others()
                 .all(|other| (0..self.width).all(|column| other.cell(column) != row.cell(column)))
+    }
+
+    /// Whether nearly every row but one shares a word with another.
+    fn words_recur(&self) -> bool {
+        self.full_rows().filter(|row| self.never_recurs(row)).count() <= 1 + self.votes / 50
     }
 
     fn count_titles(&self) -> usize {

@@ -42,7 +42,7 @@ pub(super) fn scan(
         let (sheet, labels) = survey(files, targets, place, options)?;
         writer.write_file(&sheet, labels.as_ref(), scanner)?;
     }
-    writer.finish(files, scanner)
+    writer.finish(files, targets.unwrap_or(files), scanner)
 }
 
 /// Looks over one file, and the file of its labels.
@@ -54,17 +54,19 @@ fn survey<'a>(
 ) -> Result<(Sheet<'a>, Option<Sheet<'a>>)> {
     let known = options.schema.iter().flat_map(Schema::names);
     let names: Vec<&str> = known.chain(options.label_column.as_deref()).collect();
-    let survey = |files: &'a Files, delimiters: &[u8], header| {
-        let hints = Hints { delimiters, header, names: &names };
+    let survey = |files: &'a Files, delimiters: &[u8], header_likely| {
+        let hints = Hints { delimiters, header: options.header, header_likely, names: &names };
         let layout = Layout::detect(&files.inputs[place], files.line_limit_bytes, &hints)?;
         Sheet::survey(layout, options.decimal_comma)
     };
-    let sheet = survey(files, &DELIMITERS, options.header)?;
+    let sheet = survey(files, &DELIMITERS, true)?;
     // A lone label may hold a space, or a decimal comma if its table does.
     let in_label =
         |delimiter: &u8| *delimiter == SPACES || (*delimiter == b',' && sheet.decimal_comma);
     let delimiters: Vec<u8> = DELIMITERS.into_iter().filter(|it| !in_label(it)).collect();
-    let labels = targets.map(|files| survey(files, &delimiters, options.header)).transpose()?;
+    let labels = targets
+        .map(|files| survey(files, &delimiters, sheet.layout.names.is_some()))
+        .transpose()?;
     Ok((sheet, labels))
 }
 
@@ -177,10 +179,13 @@ impl<'a> RowWriter<'a> {
         scanner.records.push(record.as_flattened(), class)
     }
 
-    fn finish(self, files: &Files, scanner: &mut Scanner) -> Result<Summary> {
+    fn finish(self, files: &Files, label_files: &Files, scanner: &mut Scanner) -> Result<Summary> {
         let (mut schema, rows) = (self.schema, scanner.records.len());
-        for warning in self.readers.iter().filter_map(|reader| reader.warning(rows)) {
-            scanner.warn(&files.inputs[0].path, warning);
+        for (place, reader) in self.readers.iter().enumerate() {
+            let holder = if place < schema.features.len() { files } else { label_files };
+            if let Some(warning) = reader.warning(rows) {
+                scanner.warn(&holder.inputs[0].path, warning);
+            }
         }
         if self.options.schema.is_some() {
             let class_ids = (0..schema.classes().map_or(0, <[_]>::len) as u32).collect();
@@ -201,7 +206,9 @@ impl<'a> RowWriter<'a> {
         }
         if let [only] = &reader.words[..] {
             let (title, advice) = (&reader.title, reader.advice());
-            return Err(files.unusable(format!("{title} has only the class {only:?}. {advice}")));
+            return Err(
+                label_files.unusable(format!("{title} has only the class {only:?}. {advice}"))
+            );
         }
         let class_ids = label.kind.learn_classes(reader.words);
         Ok(Summary { schema, class_ids })

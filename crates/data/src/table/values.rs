@@ -126,6 +126,23 @@ impl ColumnReader {
                 self.advice()
             ));
         }
+        let is_fraction = |word: &String| word.contains('.');
+        if self.kind == Kind::NumberClass && self.words.iter().any(is_fraction) {
+            return Some(format!("has fractions as classes in {title}. {}", self.advice()));
+        }
+        let starts_as_number =
+            |word: &String| word.trim_start_matches('-').starts_with(char::is_numeric);
+        if self.kind == Kind::Category
+            && !self.declared
+            && count >= FEWEST_TO_JUDGE
+            && self.words.iter().all(starts_as_number)
+        {
+            let word = quoted(&self.words[0]);
+            return Some(format!(
+                "has cells such as {word} in {title}, which were read as {count} categories. \
+                 If they are measurements, remove the units"
+            ));
+        }
         let mut spellings = HashMap::new();
         self.words.iter().filter(|word| word.contains(char::is_alphabetic)).find_map(|word| {
             let (first, second) = (quoted(spellings.insert(loose_form(word), word)?), quoted(word));

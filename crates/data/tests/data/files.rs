@@ -70,6 +70,7 @@ fn what_is_not_text_is_refused_by_name() {
         (floats, "binary"),
         (vec![0; 64], "binary"),
         (("two words\n".repeat(9000) + "\0").into_bytes(), "line 9001"),
+        (b"two words\nand more\0\nto come\n".to_vec(), "line 2 has a NUL"),
         (b"PK\x03\x04 a b".to_vec(), "zip"),
         (cyrillic.into_owned(), "Save it as UTF-8"),
         (gzip(TEXT)[..30].to_vec(), "cannot read"),

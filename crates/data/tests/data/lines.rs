@@ -63,7 +63,7 @@ fn a_bad_line_is_named_or_skipped_and_counted() -> Result<()> {
         (r#"{"features": [1, 2]}"#, "missing field `label`"),
         (r#"{"features": [1, "two"], "label": 0}"#, "\"two\""),
         (r#"{"features": [1], "label": 0}"#, "shape [1]"),
-        (r#"{"features": [1, 1e99], "label": 0}"#, "32-bit"),
+        (r#"{"features": [1, 1e99], "label": 0}"#, "out of range"),
     ];
     for (line, cause) in cases {
         let file = folder.file("rows.jsonl", format!("{sound}\n\n{line}\n{sound}"));
@@ -74,6 +74,8 @@ fn a_bad_line_is_named_or_skipped_and_counted() -> Result<()> {
         assert_eq!((rest.examples().len(), rest.skipped_rows()), (Some(2), 1));
         assert_warns(rest.warnings(), "rows.jsonl, line 3");
     }
+    let infinite = |line: &str| Ok(Example::unlabelled(Field::float(line.parse()?)));
+    assert_fails(Lines::builder().open(text("1\ninf"), infinite), &["line 2", "32-bit"]);
     let all_bad = Lines::builder().skip_bad_rows(true).open(text("x\ny"), from_number);
     assert_fails(all_bad, &["every row is bad", "line 1"]);
     Ok(())

@@ -107,6 +107,18 @@ fn a_bad_line_is_named_or_skipped_and_counted_once() -> Result<()> {
 }
 
 #[test]
+fn only_an_empty_line_makes_a_title_of_what_is_above_it() -> Result<()> {
+    let titled = SentencePairs::open(text("Phrases\t\nFor the trip\n\t\na\tx"))?;
+    assert_eq!(decoded(&titled), ["a|x"]);
+    assert_warns(titled.warnings(), "lines passed over: 2");
+
+    for (content, line) in [("b\na\tx", "line 1"), ("b", "line 1"), ("a\tx\nb\n\n", "line 2")] {
+        assert_fails(SentencePairs::open(text(content)), &[line, "no tab"]);
+    }
+    Ok(())
+}
+
+#[test]
 fn samples_are_the_first_pairs_and_give_the_vocabulary() -> Result<()> {
     let folder = Folder::new();
     let _ = (folder.file("first", "a\tx\n"), folder.file("second", "b\ty\nc\tz\nno tab"));

@@ -73,11 +73,15 @@ fn columns_can_be_left_out_or_declared_as_categories() -> Result<()> {
 #[test]
 fn likely_mistakes_get_a_warning() -> Result<()> {
     let measurements: String = (0..30).map(|row| format!("1,{row}.5\n")).collect();
+    let with_units: String = (0..99).map(|row| format!("{} mm,{}\n", row / 3, row % 2)).collect();
     let cases = [
         (",x,kind\n0,5,a\n1,6,b\n", "row numbers"),
         ("x,kind\n1,Cat\n2,cat\n", "both \"Cat\" and \"cat\""),
         ("x,y,kind\n1,low,a\n2,low,b\n3,7,a\n", "more words than numbers in column \"y\""),
         (&measurements, "regression"),
+        ("1,0.5\n2,1.5\n", "fractions as classes"),
+        (&with_units, "\"0 mm\""),
+        ("1,0,\n2,1,\n", "column with no values"),
     ];
     for (content, warning) in cases {
         assert_warns(Table::open(text(content))?.warnings(), warning);
@@ -96,6 +100,8 @@ fn labels_may_come_from_a_file_of_their_own() -> Result<()> {
         let table = Table::builder().targets(text(labels)).open(text(features))?;
         assert_eq!(whole(&table.examples()), whole(&fruit()?.examples()), "{labels}");
     }
+    let rare = Table::builder().targets(text("yak\ngnu\nelk")).open(text("1\n2\n3"))?;
+    assert_eq!(targets(&rare.examples()), [2, 1, 0]);
     let wide = Table::builder().targets(text(FRUIT));
     assert_fails(wide.open(text(features)), &["3 columns", "--label-column"]);
     assert_eq!(targets(&wide.label_column("kind").open(text(features))?.examples()), [1, 0, 1, 0]);

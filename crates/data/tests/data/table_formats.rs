@@ -157,7 +157,7 @@ fn several_files_may_differ_in_separator_and_order_of_columns() -> Result<()> {
 #[test]
 fn what_is_no_table_is_refused() {
     let cases = [
-        ("\n,,\n", "no rows"),
+        ("\n \n", "no rows"),
         ("size,kind\n", "only one row"),
         ("1\n2\n3\n", "no column to learn from"),
         ("x,y\n1,a\n2,a\n", "only the class \"a\""),
