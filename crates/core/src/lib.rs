@@ -1,1 +1,41 @@
 //! Tensors, the tape, devices and the memory ledger of tealight.
+//!
+//! Users reach all of this through the `tealight` crate, which leaves out the parts that only
+//! tealight's other crates need.
+
+mod array;
+mod device;
+mod error;
+mod gradient;
+mod gradient_check;
+mod initializer;
+mod memory;
+mod notice;
+mod ops;
+mod parameter;
+mod precision;
+mod random;
+mod replay;
+mod rows;
+mod scope;
+mod tape;
+mod tensor;
+mod update;
+
+pub use device::Device;
+pub use error::{Error, Result};
+pub use gradient_check::GradientCheck;
+pub use initializer::Initializer;
+pub use memory::{Bytes, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory};
+pub use notice::notice;
+pub use ops::{
+    Activation, CandleCall, Cell, Classified, IGNORED_LABEL, Recurrence, RecurrentOutput,
+};
+pub use parameter::Parameter;
+pub use precision::Precision;
+pub use replay::{Forward, in_groups, recompute};
+pub use rows::Rows;
+pub use scope::{Entered, Owner, Pass, Site};
+pub use tealight_kernels::{Card, DType, Rule, instruction_set, set_threads, threads};
+pub use tensor::Tensor;
+pub use update::{Change, Measured, commit, measure};

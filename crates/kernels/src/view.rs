@@ -161,6 +161,11 @@ impl<'a> ViewMut<'a> {
         self.0
     }
 
+    /// Gives up writing.
+    pub fn into_view(self) -> View<'a> {
+        self.0
+    }
+
     /// The same elements, for a shorter time.
     pub fn reborrow(&mut self) -> ViewMut<'_> {
         ViewMut(self.0)

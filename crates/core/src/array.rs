@@ -1,0 +1,281 @@
+//! Contiguous elements with a shape: a tensor's data, without the tape.
+
+use std::{ops::Range, sync::Arc};
+
+use tealight_kernels::{
+    Backend, Buffer, Element, Fill, GatherRows, Location, Matrix, Reduce, Reduction, Strided,
+    StridedCopy, View, ViewMut,
+};
+
+use crate::{DType, Device, Error, MemoryKind, Owner, Result, memory::Storage};
+
+/// Clones share their storage, which is written only while a single array refers to it.
+#[derive(Clone)]
+pub(crate) struct Array {
+    storage: Arc<Storage>,
+    offset: usize,
+    shape: Vec<usize>,
+}
+
+/// The strides of a contiguous row-major shape.
+pub(crate) fn strides_of(shape: &[usize]) -> Vec<usize> {
+    (0..shape.len()).map(|dimension| shape[dimension + 1..].iter().product()).collect()
+}
+
+/// Saturates, so that an absurd shape is refused by the allocation.
+pub(crate) fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &size| size.saturating_mul(count))
+}
+
+impl Array {
+    /// Unspecified values.
+    pub fn new(device: Device, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let storage = Storage::allocate(device, kind, dtype, element_count(shape))?;
+        Ok(Self { storage: Arc::new(storage), offset: 0, shape: shape.to_vec() })
+    }
+
+    pub fn fill(&mut self, value: f32) -> Result<()> {
+        Ok(self.backend().fill(Fill { out: self.view_mut(), value })?)
+    }
+
+    pub fn filled(mut self, value: f32) -> Result<Self> {
+        self.fill(value).map(|()| self)
+    }
+
+    pub fn from_slice<T: Element>(device: Device, kind: MemoryKind, values: &[T]) -> Result<Self> {
+        let mut array = Self::new(device, kind, T::DTYPE, &[values.len()])?;
+        array.backend().upload(values.into(), array.view_mut())?;
+        Ok(array)
+    }
+
+    pub fn indices(device: Device, indices: &[u32]) -> Result<Self> {
+        Self::from_slice(device, MemoryKind::Scratch, indices)
+    }
+
+    pub fn from_candle(tensor: &candle_core::Tensor) -> Result<Self> {
+        let buffer = Buffer::from_candle(tensor)?;
+        let device = match buffer.view().location() {
+            Location::Cpu => Device::cpu(),
+            Location::Cuda(ordinal) => Device::cuda(ordinal)?,
+        };
+        let own = device.to_candle()?;
+        if !own.same_device(tensor.device()) {
+            // Another candle device on the card has a queue of its own, so go through the host.
+            return Self::from_candle(
+                &tensor.to_device(&candle_core::Device::Cpu)?.to_device(&own)?,
+            );
+        }
+        let storage = Arc::new(Storage::adopt(device, buffer)?);
+        Ok(Self { storage, offset: 0, shape: tensor.dims().to_vec() })
+    }
+
+    /// Shares the storage, which from then on is neither written nor reused.
+    pub fn to_candle(&self) -> Result<candle_core::Tensor> {
+        let whole = self.storage.buffer().share();
+        Ok(whole.narrow(0, self.offset, self.len())?.reshape(self.shape())?)
+    }
+
+    /// A new array of unspecified values on the same device.
+    pub fn sibling(&self, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::new(self.device(), kind, dtype, shape)
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The elements for each index of the first dimension.
+    pub fn row_len(&self) -> usize {
+        self.shape.iter().skip(1).product()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.storage.buffer().view().dtype()
+    }
+
+    pub fn device(&self) -> Device {
+        self.storage.device()
+    }
+
+    pub fn backend(&self) -> &'static Backend {
+        self.storage.backend()
+    }
+
+    pub fn owner(&self) -> &Owner {
+        self.storage.owner()
+    }
+
+    pub fn kind(&self) -> MemoryKind {
+        self.storage.kind()
+    }
+
+    pub fn view(&self) -> View<'_> {
+        self.storage.buffer().view().slice(self.offset..self.offset + self.len())
+    }
+
+    /// # Panics
+    /// Unless the array is new or [writable](Self::writable).
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        let range = self.offset..self.offset + self.len();
+        let storage = Arc::get_mut(&mut self.storage).expect("written only when not shared");
+        storage.buffer_mut().view_mut().expect("written only when candle has no part").slice(range)
+    }
+
+    /// A range of the first dimension.
+    pub fn rows(&self, rows: Range<usize>) -> View<'_> {
+        self.view().slice(rows.start * self.row_len()..rows.end * self.row_len())
+    }
+
+    pub fn rows_mut(&mut self, rows: Range<usize>) -> ViewMut<'_> {
+        let width = self.row_len();
+        self.view_mut().slice(rows.start * width..rows.end * width)
+    }
+
+    /// The first dimension by all the others.
+    pub fn matrix(&self) -> Matrix<'_> {
+        self.row_matrix(0..self.shape[0])
+    }
+
+    pub fn row_matrix(&self, rows: Range<usize>) -> Matrix<'_> {
+        Matrix::new(self.rows(rows.clone()), rows.len(), self.row_len())
+    }
+
+    /// Shares the elements from `offset` on, under a shape that fits inside this one.
+    pub fn window(&self, offset: usize, shape: &[usize]) -> Self {
+        debug_assert!(offset + element_count(shape) <= self.len());
+        Self { storage: self.storage.clone(), offset: self.offset + offset, shape: shape.to_vec() }
+    }
+
+    pub fn reshaped(self, shape: &[usize]) -> Self {
+        debug_assert_eq!(element_count(shape), self.len());
+        Self { shape: shape.to_vec(), ..self }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        Arc::strong_count(&self.storage) == 1 && !self.storage.buffer().is_shared()
+    }
+
+    /// Itself, or a copy if anything else can see the elements.
+    pub fn writable(self, kind: MemoryKind) -> Result<Self> {
+        if self.is_writable() { Ok(self) } else { self.copy(kind, self.dtype()) }
+    }
+
+    pub fn copy(&self, kind: MemoryKind, dtype: DType) -> Result<Self> {
+        let mut out = self.sibling(kind, dtype, self.shape())?;
+        out.assign(self, false)?;
+        Ok(out)
+    }
+
+    pub fn cast(self, kind: MemoryKind, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype { Ok(self) } else { self.copy(kind, dtype) }
+    }
+
+    /// `self = source` or `self += source`, element by element.
+    pub fn assign(&mut self, source: &Self, accumulate: bool) -> Result<()> {
+        self.assign_strided(
+            &[source.len()],
+            Strided { data: source.view(), strides: &[1] },
+            accumulate,
+        )
+    }
+
+    /// Sets this array, seen as `shape`, to the elements that `source` picks, or adds them.
+    pub fn assign_strided(
+        &mut self,
+        shape: &[usize],
+        source: Strided<'_>,
+        accumulate: bool,
+    ) -> Result<()> {
+        let (backend, out_strides) = (self.backend(), &strides_of(shape));
+        Ok(backend.copy(StridedCopy {
+            shape,
+            source,
+            out: self.view_mut(),
+            out_strides,
+            accumulate,
+        })?)
+    }
+
+    /// Folds the middle of `[outer, len, inner]` into float32 `[outer, inner]`.
+    pub fn reduce(
+        &self,
+        kind: MemoryKind,
+        reduction: Reduction,
+        shape: [usize; 3],
+    ) -> Result<Self> {
+        let mut out = self.sibling(kind, DType::F32, &[shape[0], shape[2]])?;
+        let (input, accumulate) = (self.view(), false);
+        self.backend().reduce(Reduce {
+            reduction,
+            shape,
+            input,
+            out: out.view_mut(),
+            accumulate,
+        })?;
+        Ok(out)
+    }
+
+    /// The rows at `indices`, as `dtype`. An index past the end gives zeros.
+    pub fn gather(&self, kind: MemoryKind, dtype: DType, indices: &[u32]) -> Result<Self> {
+        let shape = [&[indices.len()], &self.shape[1..]].concat();
+        let mut out = self.sibling(kind, dtype, &shape)?;
+        self.gather_into(indices, out.view_mut())?;
+        Ok(out)
+    }
+
+    pub fn gather_into(&self, indices: &[u32], out: ViewMut<'_>) -> Result<()> {
+        if out.view().is_empty() {
+            return Ok(());
+        }
+        let indices = Self::indices(self.device(), indices)?;
+        let (width, table) = (self.row_len(), self.view());
+        Ok(self.backend().gather_rows(GatherRows { width, table, indices: indices.view(), out })?)
+    }
+
+    pub fn to_device(&self, kind: MemoryKind, device: Device) -> Result<Self> {
+        if device == self.device() {
+            return Ok(self.clone());
+        }
+        if !device.is_cpu() && !self.device().is_cpu() {
+            return self.to_device(MemoryKind::Scratch, Device::cpu())?.to_device(kind, device);
+        }
+        let mut out = Self::new(device, kind, self.dtype(), self.shape())?;
+        if device.is_cpu() {
+            self.backend().download(&mut [(self.view(), out.view_mut())])?;
+        } else {
+            out.backend().upload(self.view(), out.view_mut())?;
+        }
+        Ok(out)
+    }
+
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(self.len());
+        self.backend().download(&mut [(self.view(), values.as_mut_slice().into())])?;
+        Ok(values)
+    }
+
+    pub fn to_floats(&self) -> Result<Vec<f32>> {
+        self.clone().cast(MemoryKind::Scratch, DType::F32)?.to_vec()
+    }
+
+    /// Refuses a last dimension other than `width`, naming the layer that made this array too.
+    pub fn expect_width(&self, operation: &'static str, width: usize) -> Result<()> {
+        match self.shape.last() {
+            Some(&found) if found == width => Ok(()),
+            Some(&found) if self.owner().is_layer() && *self.owner() != Owner::current() => Err(
+                Error::layers_do_not_meet((self.owner().clone(), found), (Owner::current(), width)),
+            ),
+            _ => Err(Error::shape(
+                operation,
+                format!(
+                    "takes {width} features in the last dimension, but was given {:?}",
+                    self.shape
+                ),
+            )),
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Every byte that tealight holds: who has it, what for, and how it is reused.
+
+mod ledger;
+mod pool;
+mod size;
+mod storage;
+mod usage;
+
+pub(crate) use ledger::Ledger;
+pub use size::{Bytes, MemoryLimit};
+pub(crate) use storage::Storage;
+pub use usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};

@@ -1,0 +1,175 @@
+//! What the ledger tells users.
+
+use std::fmt;
+
+use crate::{Bytes, Device, MemoryLimit, Owner, Result};
+
+/// What a piece of memory is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// Parameters.
+    Weights,
+    /// The parameters' gradients.
+    Gradients,
+    /// The optimizer's moments.
+    Optimizer,
+    /// Tensors, and what the tape keeps for the backward pass.
+    Activations,
+    /// Whatever lives only while an op or the backward pass runs.
+    Scratch,
+}
+
+impl MemoryKind {
+    /// Whether it lives from step to step, so that freeing it means that a model is going away.
+    pub(crate) fn is_lasting(self) -> bool {
+        matches!(self, Self::Weights | Self::Optimizer)
+    }
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Weights => "weights",
+            Self::Gradients => "gradients",
+            Self::Optimizer => "optimizer state",
+            Self::Activations => "activations",
+            Self::Scratch => "scratch",
+        })
+    }
+}
+
+/// The bytes that one layer holds for one purpose.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// Who holds them.
+    pub layer: Owner,
+    /// What for.
+    pub kind: MemoryKind,
+    /// How many.
+    pub bytes: usize,
+}
+
+/// One device's ledger at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// Bytes in use.
+    pub used_bytes: usize,
+    /// Host bytes kept for the next step. On a GPU the driver's pool keeps them instead.
+    pub idle_bytes: usize,
+    /// The most that was in use and idle together, since the start or [`Device::reset_peak`].
+    pub peak_bytes: usize,
+    /// The limit, if one is set.
+    pub limit_bytes: Option<usize>,
+    /// Who uses what, largest first.
+    pub holders: Vec<Holder>,
+}
+
+impl MemoryUsage {
+    /// The bytes in use for one purpose.
+    pub fn bytes_of(&self, kind: MemoryKind) -> usize {
+        self.holders.iter().filter(|holder| holder.kind == kind).map(|holder| holder.bytes).sum()
+    }
+}
+
+impl Device {
+    /// What tealight holds on this device, for the whole process.
+    pub fn memory(self) -> MemoryUsage {
+        self.ledger().lock().usage()
+    }
+
+    /// Limits all that tealight allocates here, in the whole process; `None` lifts the limit.
+    /// Passing it is an [`OutOfMemory`] error. A GPU's [context](Self::context_bytes) comes on top.
+    pub fn limit_memory(self, limit: Option<MemoryLimit>) -> Result<()> {
+        let bytes = limit.map(|limit| limit.bytes_on(self)).transpose()?;
+        self.ledger().lock().set_limit(bytes);
+        Ok(self.opened_backend().map_or(Ok(()), |backend| backend.limit_cache(bytes))?)
+    }
+
+    /// Starts [`MemoryUsage::peak_bytes`] again from what is held now.
+    pub fn reset_peak(self) {
+        self.ledger().lock().reset_peak();
+    }
+
+    /// What the driver holds on a GPU for this process beside tealight's memory, if it can tell.
+    pub fn context_bytes(self) -> Option<usize> {
+        self.opened_backend()?.context_bytes()
+    }
+
+    /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
+    /// model does the same. Training can go on afterwards.
+    pub fn release(self) -> Result<()> {
+        self.ledger().lock().forget_idle();
+        Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
+    }
+}
+
+/// A request for memory that could not be met. The process stays usable.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OutOfMemory {
+    /// Where.
+    pub device: Device,
+    /// Who asked for how much.
+    pub request: Holder,
+    /// The ledger at that moment.
+    pub usage: MemoryUsage,
+    /// Whether the limit refused it, and not the device.
+    pub hit_limit: bool,
+}
+
+impl OutOfMemory {
+    const LISTED_HOLDERS: usize = 5;
+
+    /// The ways out, with the one that frees most first.
+    fn remedies(&self) -> Vec<String> {
+        use MemoryKind::*;
+        let holders = || self.usage.holders.iter().chain([&self.request]);
+        let is_fixed = |holder: &&Holder| matches!(holder.kind, Weights | Gradients | Optimizer);
+        let fixed_bytes: usize = holders().filter(is_fixed).map(|holder| holder.bytes).sum();
+        let mut remedies =
+            vec!["a smaller micro-batch (`--micro-batch N`), which gives the same result".into()];
+        if let Some(largest) = holders().filter(is_fixed).max_by_key(|holder| holder.bytes) {
+            let remedy = match self.device.is_cpu() {
+                true => format!("making {} smaller", largest.layer),
+                false => format!("pinning {} to the CPU with `.on(Device::cpu())`", largest.layer),
+            };
+            let is_mostly_fixed = fixed_bytes > (self.usage.used_bytes + self.request.bytes) / 2;
+            remedies.insert(usize::from(!is_mostly_fixed), remedy);
+        }
+        remedies.push("`.recomputed()` on the layers with most activations".into());
+        if self.hit_limit {
+            remedies.push("a higher limit".into());
+        } else if !self.device.is_cpu() {
+            remedies.push("a card with more free memory (`--device auto`)".into());
+        }
+        remedies
+    }
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, request: Holder { layer, kind, bytes }, usage, .. } = self;
+        let (asked, used) = (Bytes(*bytes), Bytes(usage.used_bytes));
+        write!(formatter, "{device} is out of memory: {layer} asked for {asked} of {kind}, ")?;
+        match usage.limit_bytes.filter(|_| self.hit_limit) {
+            Some(limit) => {
+                writeln!(formatter, "with {used} of the {} limit in use.", Bytes(limit))?
+            }
+            None => {
+                writeln!(formatter, "and the device has no room; tealight holds {used} there.")?
+            }
+        }
+        if !usage.holders.is_empty() {
+            writeln!(formatter, "Largest holders:")?;
+        }
+        for Holder { layer, kind, bytes } in usage.holders.iter().take(Self::LISTED_HOLDERS) {
+            writeln!(formatter, "  {:>10}  {kind} of {layer}", Bytes(*bytes))?;
+        }
+        write!(formatter, "What would help: {}", self.remedies().join("; "))
+    }
+}
+
+impl std::error::Error for OutOfMemory {}

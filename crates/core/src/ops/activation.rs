@@ -1,0 +1,126 @@
+//! Functions of one tensor, element by element.
+
+use tealight_kernels::{Function, Unary, UnaryBackward};
+
+use crate::{
+    MemoryKind::{Activations, Scratch},
+    Result, Tensor,
+    array::Array,
+    tape::{Op, Saved},
+};
+
+/// A layer's non-linearity. Each is the [`Tensor`] method of the same name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the methods that they name are documented")]
+pub enum Activation {
+    Relu,
+    LeakyRelu(f32),
+    Sigmoid,
+    Tanh,
+    Gelu,
+    Silu,
+    Softplus,
+}
+
+impl Activation {
+    pub(super) fn function(self) -> Function {
+        match self {
+            Self::Relu => Function::Relu,
+            Self::LeakyRelu(slope) => Function::LeakyRelu { slope },
+            Self::Sigmoid => Function::Sigmoid,
+            Self::Tanh => Function::Tanh,
+            Self::Gelu => Function::Gelu,
+            Self::Silu => Function::Silu,
+            Self::Softplus => Function::Softplus,
+        }
+    }
+}
+
+impl Array {
+    /// `function` of each element, in place if nothing else can see the array.
+    pub(crate) fn map(self, function: Function) -> Result<Self> {
+        let (mut out, input) = match self.is_writable() {
+            true => (self, None),
+            false => (self.sibling(Activations, self.dtype(), self.shape())?, Some(self)),
+        };
+        let input = input.as_ref().map(Self::view);
+        out.backend().unary(Unary { function, input, bias: None, out: out.view_mut() })?;
+        Ok(out)
+    }
+
+    /// This gradient times the function's derivative.
+    pub(super) fn through(self, function: Function, saved: &Self) -> Result<Self> {
+        let mut gradient = self.writable(Scratch)?;
+        let arguments =
+            UnaryBackward { function, saved: saved.view(), gradient: gradient.view_mut() };
+        saved.backend().unary_backward(arguments)?;
+        Ok(gradient)
+    }
+}
+
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident($($argument:ident),*) = $function:expr;)*) => {
+        impl Tensor {$(
+            $(#[$doc])*
+            pub fn $name(&self $(, $argument: f32)*) -> Result<Self> {
+                self.map(stringify!($name), $function)
+            }
+        )*}
+    };
+}
+
+functions! {
+    /// `x · scale + shift`.
+    affine(scale, shift) = Function::Affine { scale, shift };
+    /// `x · scale`.
+    scale(scale) = Function::Affine { scale, shift: 0.0 };
+    /// `−x`.
+    neg() = Function::Affine { scale: -1.0, shift: 0.0 };
+    /// `max(x, 0)`.
+    relu() = Function::Relu;
+    /// `x` above zero, and `x · slope` below.
+    leaky_relu(slope) = Function::LeakyRelu { slope };
+    /// `1 / (1 + e⁻ˣ)`.
+    sigmoid() = Function::Sigmoid;
+    /// The hyperbolic tangent.
+    tanh() = Function::Tanh;
+    /// `x · Φ(x)`, the exact form.
+    gelu() = Function::Gelu;
+    /// `x · sigmoid(x)`.
+    silu() = Function::Silu;
+    /// `ln(1 + eˣ)`, without overflow.
+    softplus() = Function::Softplus;
+    /// `eˣ`.
+    exp() = Function::Exp;
+    /// The natural logarithm.
+    log() = Function::Log;
+    /// The square root.
+    sqrt() = Function::Sqrt;
+    /// The absolute value.
+    abs() = Function::Abs;
+    /// `x` to a power.
+    powf(exponent) = Function::Power { exponent };
+}
+
+impl Tensor {
+    pub(super) fn map(&self, name: &'static str, function: Function) -> Result<Self> {
+        let output = self.floats(name)?.map(function)?;
+        let op = Op::new(name, [self])?;
+        let output = if let Function::Affine { scale, .. } = function {
+            let derivative = Function::Affine { scale, shift: 0.0 };
+            op.finish(output, move |incoming, gradients| {
+                gradients.add(0, incoming.map(derivative)?)
+            })
+        } else {
+            let saved = match function.differentiates_from_output() {
+                true => Saved::Values(output.clone()),
+                false => self.save()?,
+            };
+            op.finish(output, move |incoming, gradients| {
+                gradients.add(0, incoming.through(function, &saved.load()?)?)
+            })
+        };
+        Ok(output?.keeping(self.rows().cloned()))
+    }
+}

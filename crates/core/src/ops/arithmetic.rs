@@ -1,0 +1,154 @@
+//! Arithmetic on two tensors, with NumPy's broadcasting.
+
+use tealight_kernels::{Binary, Function, Operator, Reduction, Strided};
+
+use crate::{
+    DType, Error,
+    MemoryKind::{self, Activations, Scratch},
+    Result, Tensor,
+    array::{Array, strides_of},
+    tape::{Op, Saved},
+};
+
+pub(super) const NEGATE: Function = Function::Affine { scale: -1.0, shift: 0.0 };
+
+/// A dimension's size, where dimensions are aligned at the end of a shape of this `rank`.
+fn aligned(shape: &[usize], rank: usize, dimension: usize) -> usize {
+    (dimension + shape.len()).checked_sub(rank).map_or(1, |own| shape[own])
+}
+
+pub(super) fn broadcast_shape(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
+    let rank = left.len().max(right.len());
+    (0..rank)
+        .map(|dimension| match (aligned(left, rank, dimension), aligned(right, rank, dimension)) {
+            (1, size) | (size, 1) => Some(size),
+            (left, right) => (left == right).then_some(left),
+        })
+        .collect()
+}
+
+pub(super) fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<usize> {
+    let own = strides_of(shape)
+        .into_iter()
+        .zip(shape)
+        .map(|(stride, &size)| if size == 1 { 0 } else { stride });
+    std::iter::repeat_n(0, rank - shape.len()).chain(own).collect()
+}
+
+impl Array {
+    /// The shapes must broadcast. Two float types give float32.
+    pub(super) fn combine(
+        &self,
+        kind: MemoryKind,
+        operator: Operator,
+        right: &Self,
+    ) -> Result<Self> {
+        let shape = &broadcast_shape(self.shape(), right.shape()).expect("checked by the op");
+        let dtype = if self.dtype() == right.dtype() { self.dtype() } else { DType::F32 };
+        let mut out = self.sibling(kind, dtype, shape)?;
+        self.backend().binary(Binary {
+            operator,
+            shape,
+            left: Strided {
+                data: self.view(),
+                strides: &broadcast_strides(self.shape(), shape.len()),
+            },
+            right: Strided {
+                data: right.view(),
+                strides: &broadcast_strides(right.shape(), shape.len()),
+            },
+            out: out.view_mut(),
+        })?;
+        Ok(out)
+    }
+
+    /// Undoes broadcasting from `target`, with one sum for each run of repeated dimensions.
+    pub(super) fn sum_to(mut self, target: &[usize]) -> Result<Self> {
+        let mut shape = self.shape().to_vec();
+        let is_repeated = |rank, dimension| aligned(target, rank, dimension) == 1;
+        while let Some(first) =
+            (0..shape.len()).find(|&at| shape[at] != 1 && is_repeated(shape.len(), at))
+        {
+            let end = (first..shape.len())
+                .find(|&at| !is_repeated(shape.len(), at))
+                .unwrap_or(shape.len());
+            let parts = [&shape[..first], &shape[first..end], &shape[end..]];
+            self = self.reduce(Scratch, Reduction::Sum, parts.map(|part| part.iter().product()))?;
+            shape[first..end].fill(1);
+        }
+        Ok(self.reshaped(target))
+    }
+}
+
+impl Tensor {
+    /// `self + other`. Shapes broadcast as in NumPy; two float types give float32.
+    pub fn add(&self, other: &Self) -> Result<Self> {
+        self.combine("add", Operator::Add, other)
+    }
+
+    /// `self − other`, broadcast as in [`add`](Self::add).
+    pub fn sub(&self, other: &Self) -> Result<Self> {
+        self.combine("sub", Operator::Subtract, other)
+    }
+
+    /// `self · other` element by element, broadcast as in [`add`](Self::add).
+    pub fn mul(&self, other: &Self) -> Result<Self> {
+        self.combine("mul", Operator::Multiply, other)
+    }
+
+    /// `self / other` element by element, broadcast as in [`add`](Self::add).
+    pub fn div(&self, other: &Self) -> Result<Self> {
+        self.combine("div", Operator::Divide, other)
+    }
+
+    fn combine(&self, name: &'static str, operator: Operator, other: &Self) -> Result<Self> {
+        if broadcast_shape(self.shape(), other.shape()).is_none() {
+            let problem = format!(
+                "cannot broadcast {:?} with {:?}: counted from the end, sizes must be equal or 1",
+                self.shape(),
+                other.shape()
+            );
+            return Err(Error::shape(name, problem));
+        }
+        let (left, right) = self.meet(other)?;
+        let output = left.floats(name)?.combine(Activations, operator, &right.floats(name)?)?;
+        let rows = [&left, &right].into_iter().find_map(|operand| {
+            let is_aligned = operand.shape().len() == output.shape().len();
+            operand
+                .rows()
+                .filter(|rows| is_aligned && rows.row_count() == output.shape()[0])
+                .cloned()
+        });
+
+        let op = Op::new(name, [&left, &right])?;
+        let save = |tensor: &Self, is_needed: bool| is_needed.then(|| tensor.save()).transpose();
+        let (left_factor, right_factor) = match operator {
+            Operator::Multiply => (save(&left, op.wants(1))?, save(&right, op.wants(0))?),
+            Operator::Divide => {
+                (op.wants(1).then(|| Saved::Values(output.clone())), save(&right, true)?)
+            }
+            _ => (None, None),
+        };
+        let shapes = [left.shape().to_vec(), right.shape().to_vec()];
+        let output = op.finish(output, move |incoming, gradients| {
+            let apply = |gradient: &Array, operator, factor: &Option<Saved>| match factor {
+                Some(factor) => gradient.combine(Scratch, operator, &factor.load()?),
+                None => Ok(gradient.clone()),
+            };
+            let for_left = apply(&incoming, operator, &right_factor)?;
+            if gradients.wants(1) {
+                // For a quotient `q = a / b`, the gradient of `b` is `−q` times that of `a`.
+                let start = if operator == Operator::Divide { &for_left } else { &incoming };
+                let for_right =
+                    apply(start, Operator::Multiply, &left_factor)?.sum_to(&shapes[1])?;
+                let is_negated = matches!(operator, Operator::Subtract | Operator::Divide);
+                gradients.add(1, if is_negated { for_right.map(NEGATE)? } else { for_right })?;
+            }
+            if gradients.wants(0) {
+                gradients.add(0, for_left.sum_to(&shapes[0])?)?;
+            }
+            Ok(())
+        })?;
+        Ok(output.keeping(rows))
+    }
+}

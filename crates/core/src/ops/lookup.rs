@@ -1,0 +1,36 @@
+//! Picking rows by id, which stands in for every product with a one-hot matrix.
+
+use crate::{
+    DType, Error, MemoryKind::Activations, Result, Tensor, gradient::Groups, scope::Scope,
+    tape::Op, tensor::checked_rank,
+};
+
+impl Tensor {
+    /// The rows of this table `[vocabulary, ..]` that `ids` name, in the pass's precision.
+    ///
+    /// It runs where the table is, and a parameter's gradient holds those rows only.
+    pub fn look_up(&self, ids: &Self) -> Result<Self> {
+        self.pick("look_up", ids, Scope::current().precision.dtype())
+    }
+
+    /// The rows at these indices of the first dimension, in this tensor's type.
+    pub fn select_rows(&self, indices: &Self) -> Result<Self> {
+        self.pick("select_rows", indices, self.dtype())
+    }
+
+    fn pick(&self, name: &'static str, ids: &Self, dtype: DType) -> Result<Self> {
+        let Some((&count, row_shape)) =
+            self.shape().split_first().filter(|(_, row)| !row.contains(&0))
+        else {
+            return Err(Error::shape(name, format!("finds no rows to pick in {:?}", self.shape())));
+        };
+        let shape = [ids.shape(), row_shape].concat();
+        let indices = ids.read_ids_below((name, "id"), count, None)?;
+        let output = self.floats(name)?.gather(Activations, dtype, &indices)?;
+        let output = output.reshaped(checked_rank(name, &shape)?);
+        let output = Op::new(name, [self])?.finish(output, move |incoming, gradients| {
+            gradients.add_rows(0, &Groups::new(&indices), &incoming)
+        })?;
+        Ok(output.keeping(ids.rows().cloned()))
+    }
+}

@@ -1,0 +1,54 @@
+//! Differentiable ops. Each keeps its backward pass beside its forward pass.
+
+mod activation;
+mod arithmetic;
+mod candle;
+mod convert;
+mod cross_entropy;
+mod dropout;
+mod head;
+mod lookup;
+mod product;
+mod recurrent;
+mod reduce;
+mod shape;
+
+pub use activation::Activation;
+pub use candle::CandleCall;
+pub use cross_entropy::{Classified, IGNORED_LABEL};
+pub(crate) use head::{Head, Logits};
+pub use recurrent::{Cell, Recurrence, RecurrentOutput};
+
+use crate::{Device, Error, Result, Tensor, scope::Scope};
+
+/// Where an op runs: with its parameter, or else where its operands are, or else where it was asked to.
+fn meeting_place(operands: &[&Tensor]) -> Device {
+    let first = operands.first().map_or(Device::cpu(), |operand| operand.device());
+    if let Some(parameter) = operands.iter().find_map(|operand| operand.as_parameter()) {
+        return parameter.device();
+    }
+    if operands.iter().all(|operand| operand.device() == first) {
+        return first;
+    }
+    let card = operands.iter().map(|operand| operand.device()).find(|device| !device.is_cpu());
+    Scope::current().device.or(card).unwrap_or(first)
+}
+
+/// A shape as `[before, size, after]` around one dimension.
+fn around(operation: &'static str, shape: &[usize], dimension: usize) -> Result<[usize; 3]> {
+    let Some(&size) = shape.get(dimension) else {
+        let problem = format!("was given dimension {dimension} of {shape:?}; they count from 0");
+        return Err(Error::shape(operation, problem));
+    };
+    Ok([shape[..dimension].iter().product(), size, shape[dimension + 1..].iter().product()])
+}
+
+/// A shape with another last dimension.
+fn with_width(shape: &[usize], width: usize) -> Vec<usize> {
+    [&shape[..shape.len().saturating_sub(1)], &[width]].concat()
+}
+
+/// The number of rows once all dimensions but the last are merged.
+fn row_count(shape: &[usize]) -> usize {
+    shape.iter().rev().skip(1).product()
+}

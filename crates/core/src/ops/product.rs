@@ -1,0 +1,167 @@
+//! Matrix products. Their inputs take the pass's precision, and their sums are float32.
+
+use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, ViewMut};
+
+use super::{Activation, meeting_place, row_count, with_width};
+use crate::{
+    DType, Error, MemoryKind::Activations, Result, Tensor, array::Array, scope::Scope, tape::Op,
+};
+
+impl Array {
+    /// `self = left × right`, or `self += left × right`.
+    pub(super) fn set_product(
+        &mut self,
+        left: Matrix<'_>,
+        right: Matrix<'_>,
+        accumulate: bool,
+    ) -> Result<()> {
+        self.set_products(1, left, right, accumulate)
+    }
+
+    fn set_products(
+        &mut self,
+        batches: usize,
+        left: Matrix<'_>,
+        right: Matrix<'_>,
+        accumulate: bool,
+    ) -> Result<()> {
+        let backend = self.backend();
+        Ok(backend.product(Product {
+            batches,
+            accumulate,
+            ..Product::new(left, right, self.view_mut())
+        })?)
+    }
+
+    /// Adds up the rows of this matrix, which is a bias's gradient.
+    pub(super) fn sum_rows_into(&self, out: ViewMut<'_>, accumulate: bool) -> Result<()> {
+        let shape = [1, self.shape()[0], self.row_len()];
+        Ok(self.backend().reduce(Reduce {
+            reduction: Reduction::Sum,
+            shape,
+            input: self.view(),
+            out,
+            accumulate,
+        })?)
+    }
+}
+
+/// The sizes of a weight `[outputs, inputs]`, once its bias and its input are seen to suit it.
+pub(super) fn linear_sizes(
+    operation: &'static str,
+    input: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+) -> Result<[usize; 2]> {
+    let (&[outputs @ (1..), inputs @ (1..)], true) =
+        (weight.shape(), bias.is_none_or(|bias| weight.shape().get(..1) == Some(bias.shape())))
+    else {
+        let (weight, bias) = (weight.shape(), bias.map_or(&[][..], Tensor::shape));
+        let problem = format!(
+            "takes a weight [outputs, inputs] and a bias [outputs], with no size of 0, but was \
+             given {weight:?} and {bias:?}"
+        );
+        return Err(Error::shape(operation, problem));
+    };
+    input.floats(operation)?.expect_width(operation, inputs)?;
+    Ok([outputs, inputs])
+}
+
+impl Tensor {
+    /// The matrix product `[.., m, k] × [k, n]`, or `[.., m, k] × [.., k, n]` with equal leading sizes.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        const NAME: &str = "matmul";
+        let (batches, m, k, n) = match (self.shape(), other.shape()) {
+            (left @ [.., _, k], &[depth, n]) if *k == depth => (1, row_count(left), depth, n),
+            ([leading @ .., m, k], [same @ .., depth, n]) if k == depth && leading == same => {
+                (leading.iter().product(), *m, *k, *n)
+            }
+            (left, right) => {
+                let problem = format!(
+                    "takes [.., m, k] with [k, n] or with [.., k, n], but was given {left:?} and {right:?}"
+                );
+                return Err(Error::shape(NAME, problem));
+            }
+        };
+        let (device, dtype) = (meeting_place(&[self, other]), Scope::current().precision.dtype());
+        let operands = [self.operand(NAME, device, dtype)?, other.operand(NAME, device, dtype)?];
+        let (left, right) = (operands[0].save()?, operands[1].save()?);
+        let mut output = Array::new(device, Activations, dtype, &with_width(self.shape(), n))?;
+        let (left_values, right_values) = (left.load_as(dtype)?, right.load_as(dtype)?);
+        let matrices =
+            (Matrix::new(left_values.view(), m, k), Matrix::new(right_values.view(), k, n));
+        output.set_products(batches, matrices.0, matrices.1, false)?;
+
+        let op = Op::new(NAME, &operands)?;
+        let (left, right) = (op.wants(1).then_some(left), op.wants(0).then_some(right));
+        let output = op.finish(output, move |incoming, gradients| {
+            let incoming = Matrix::new(incoming.view(), m, n);
+            if let Some(right) = right.map(|right| right.load_as(dtype)).transpose()? {
+                let right = Matrix::new(right.view(), k, n).transpose();
+                gradients.write(0, |out, add| out.set_products(batches, incoming, right, add))?;
+            }
+            if let Some(left) = left.map(|left| left.load_as(dtype)).transpose()? {
+                let left = Matrix::new(left.view(), m, k).transpose();
+                gradients.write(1, |out, add| out.set_products(batches, left, incoming, add))?;
+            }
+            Ok(())
+        })?;
+        Ok(output.keeping(self.rows().cloned()))
+    }
+
+    /// `activation(self × weightᵀ + bias)`: `[.., inputs]` to `[.., outputs]`, with PyTorch's
+    /// weight `[outputs, inputs]`. Bias and activation are one pass over the product, in place.
+    pub fn linear(
+        &self,
+        weight: &Self,
+        bias: Option<&Self>,
+        activation: Option<Activation>,
+    ) -> Result<Self> {
+        const NAME: &str = "linear";
+        let [outputs, inputs] = linear_sizes(NAME, self, weight, bias)?;
+        let function = activation.map(Activation::function);
+        if let Some(function) = function.filter(|function| !function.differentiates_from_output()) {
+            return self.linear(weight, bias, None)?.map(NAME, function);
+        }
+        let (device, dtype) = (meeting_place(&[weight, self]), Scope::current().precision.dtype());
+        let mut operands =
+            vec![self.operand(NAME, device, dtype)?, weight.operand(NAME, device, dtype)?];
+        operands.extend(bias.map(|bias| bias.operand(NAME, device, DType::F32)).transpose()?);
+        let (input, weight) = (operands[0].save()?, operands[1].save()?);
+        let rows = row_count(self.shape());
+
+        let mut output =
+            Array::new(device, Activations, dtype, &with_width(self.shape(), outputs))?;
+        let flat = input.load_as(dtype)?.reshaped(&[rows, inputs]);
+        output.set_product(flat.matrix(), weight.load_as(dtype)?.matrix().transpose(), false)?;
+        if bias.is_some() || function.is_some() {
+            let bias = operands.get(2).map(Self::load).transpose()?;
+            flat.backend().unary(Unary {
+                function: function.unwrap_or(Function::IDENTITY),
+                input: None,
+                bias: bias.as_ref().map(Array::view),
+                out: output.view_mut(),
+            })?;
+        }
+
+        let op = Op::new(NAME, &operands)?;
+        let input = op.wants(1).then_some(input);
+        let activated = function.map(|function| (function, output.clone()));
+        let output = op.finish(output, move |incoming, gradients| {
+            let mut incoming = incoming.reshaped(&[rows, outputs]);
+            if let Some((function, output)) = activated {
+                incoming = incoming.through(function, &output)?;
+            }
+            gradients.write(0, |out, add| {
+                out.set_product(incoming.matrix(), weight.load_as(dtype)?.matrix(), add)
+            })?;
+            if let Some(input) = input {
+                let input = input.load_as(dtype)?.reshaped(&[rows, inputs]);
+                let transposed = incoming.matrix().transpose();
+                gradients.write(1, |out, add| out.set_product(transposed, input.matrix(), add))?;
+            }
+            gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
+        })?;
+        Ok(output.keeping(self.rows().cloned()))
+    }
+}

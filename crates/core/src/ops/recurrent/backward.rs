@@ -1,0 +1,140 @@
+use tealight_kernels::{GruStepBackward, LstmStepBackward, Reduction};
+
+use super::{
+    Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_CELL, INITIAL_HIDDEN, INPUT, INPUT_BIAS,
+    INPUT_WEIGHT, Recorded, Source, StepWeights, forward::History,
+};
+use crate::{
+    DType::F32, MemoryKind::Scratch, Result, array::Array, gradient::Groups, tape::Gradients,
+};
+
+impl Recorded {
+    pub fn backward(
+        mut self,
+        sequence: Option<Array>,
+        state: [Option<Array>; 2],
+        gradients: &mut Gradients<'_>,
+    ) -> Result<()> {
+        let for_hidden_product = self.roll_back(sequence, state, gradients)?;
+        let Self {
+            schedule, source, input_weight, history: History { gates, hidden, memory }, ..
+        } = self;
+        drop(memory);
+        let dtype = gates.dtype();
+
+        let bias = |rows: &Array| {
+            rows.reduce(Scratch, Reduction::Sum, [1, schedule.tokens(), rows.row_len()])
+        };
+        if gradients.wants(INPUT_BIAS) || gradients.wants(HIDDEN_BIAS) {
+            let for_input_bias = bias(&gates)?;
+            gradients.add(
+                HIDDEN_BIAS,
+                for_hidden_product.as_ref().map_or(Ok(for_input_bias.clone()), bias)?,
+            )?;
+            gradients.add(INPUT_BIAS, for_input_bias)?;
+        }
+        gradients.write(HIDDEN_WEIGHT, |out, accumulate| {
+            let previous = hidden.gather(Scratch, dtype, &schedule.previous_states())?;
+            let slots = schedule.tokens() - previous.shape()[0]..schedule.tokens();
+            let incoming = for_hidden_product.as_ref().unwrap_or(&gates).row_matrix(slots);
+            out.set_product(incoming.transpose(), previous.matrix(), accumulate)
+        })?;
+        drop((hidden, for_hidden_product));
+
+        match source {
+            Source::OneHot(ids) if gradients.wants(INPUT_WEIGHT) => {
+                let inputs = input_weight.load()?.row_len();
+                let mut columns =
+                    gates.sibling(Scratch, F32, &[inputs, gates.row_len()])?.filled(0.0)?;
+                Groups::new(&ids).add_to(&gates, &mut columns)?;
+                gradients.add(INPUT_WEIGHT, columns.transposed(Scratch, F32, [0, 1])?)
+            }
+            Source::OneHot(_) => Ok(()),
+            Source::Floats(mut input) => {
+                gradients.write(INPUT_WEIGHT, |out, accumulate| {
+                    out.set_product(gates.matrix().transpose(), input.matrix(), accumulate)
+                })?;
+                if gradients.wants(INPUT) {
+                    // The saved input has served, and has the shape of its own gradient.
+                    input.set_product(
+                        gates.matrix(),
+                        input_weight.load_as(dtype)?.matrix(),
+                        false,
+                    )?;
+                    gradients
+                        .add(INPUT, input.gather(Scratch, dtype, &schedule.slot_of_token())?)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Goes back through the steps, turning the gates into the gradient of the input's product.
+    /// Returns the gradient of the hidden state's product where that differs, as it does in a GRU.
+    fn roll_back(
+        &mut self,
+        sequence: Option<Array>,
+        [final_hidden, final_cell]: [Option<Array>; 2],
+        gradients: &mut Gradients<'_>,
+    ) -> Result<Option<Array>> {
+        let Self { schedule, history: History { gates, hidden, memory }, .. } = self;
+        let (backend, dtype, width) = (gates.backend(), gates.dtype(), hidden.row_len());
+        let from_above = sequence
+            .map(|rows| rows.gather(Scratch, dtype, &schedule.token_of_slot))
+            .transpose()?;
+        // A sequence's row keeps its final state's gradient until the steps reach its end.
+        let carried = |gradient: Option<Array>| match gradient {
+            Some(gradient) => gradient.gather(Scratch, F32, &schedule.example_of_rank),
+            None => hidden.sibling(Scratch, F32, &[schedule.examples(), width])?.filled(0.0),
+        };
+        let mut for_hidden = carried(final_hidden)?;
+        let mut own = match self.cell {
+            Cell::Lstm => carried(final_cell)?,
+            Cell::Gru => gates.sibling(Scratch, dtype, gates.shape())?,
+        };
+        let weights =
+            StepWeights::new(self.hidden_weight.load_as(dtype)?, false, schedule.steps.len())?;
+
+        for step in schedule.steps.iter().rev() {
+            let running = 0..step.slots.len();
+            let output_gradient = from_above.as_ref().map(|rows| rows.rows(step.slots.clone()));
+            let for_product = match self.cell {
+                Cell::Lstm => {
+                    backend.lstm_step_backward(LstmStepBackward {
+                        width,
+                        gates: gates.rows_mut(step.slots.clone()),
+                        previous_cell: step.previous.clone().map(|states| memory.rows(states)),
+                        cell: memory.rows(step.states.clone()),
+                        output_gradient,
+                        hidden_gradient: for_hidden.rows(running.clone()),
+                        cell_gradient: own.rows_mut(running.clone()),
+                    })?;
+                    &*gates
+                }
+                Cell::Gru => {
+                    backend.gru_step_backward(GruStepBackward {
+                        width,
+                        gates: gates.rows_mut(step.slots.clone()),
+                        recurrent_gradient: own.rows_mut(step.slots.clone()),
+                        previous_hidden: step.previous.clone().map(|states| hidden.rows(states)),
+                        recalled: memory.rows(step.states.clone()),
+                        output_gradient,
+                        hidden_gradient: for_hidden.rows_mut(running.clone()),
+                    })?;
+                    &own
+                }
+            };
+            if step.previous.is_some() {
+                let left = for_product.row_matrix(step.slots.clone());
+                weights.multiply(left, for_hidden.rows_mut(running), self.cell == Cell::Gru)?;
+            }
+        }
+
+        for (input, carried) in [(INITIAL_HIDDEN, &for_hidden), (INITIAL_CELL, &own)] {
+            if gradients.wants(input) {
+                gradients.add(input, carried.gather(Scratch, F32, &schedule.rank_of_example())?)?;
+            }
+        }
+        Ok((self.cell == Cell::Gru).then_some(own))
+    }
+}

@@ -1,0 +1,119 @@
+use tealight_kernels::{GateInputs, GruStep, LstmStep, View, ViewMut};
+
+use super::{
+    Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_HIDDEN, INPUT_BIAS, INPUT_WEIGHT, Source,
+    StepWeights,
+    schedule::{Schedule, Step},
+};
+use crate::{
+    DType::{self, F32},
+    MemoryKind::{Activations, Scratch},
+    Result, Tensor,
+    array::Array,
+};
+
+/// What every step left behind.
+pub(super) struct History {
+    /// The activated gates of each slot.
+    pub gates: Array,
+    pub hidden: Array,
+    /// Beside each hidden state, in float32: the LSTM's cell, or what the GRU recalled.
+    pub memory: Array,
+}
+
+impl History {
+    pub fn unroll(
+        cell: Cell,
+        schedule: &Schedule,
+        source: &Source,
+        operands: &[Tensor],
+        dtype: DType,
+    ) -> Result<Self> {
+        let mut gates = source.project(operands[INPUT_WEIGHT].load()?, dtype)?;
+        let (backend, gate_width) = (gates.backend(), gates.row_len());
+        let width = gate_width / cell.gates();
+        let states = [schedule.initial_states + schedule.tokens(), width];
+        let mut hidden = gates.sibling(Activations, dtype, &states)?;
+        let mut memory = gates.sibling(Activations, F32, &states)?;
+        for (initial, states) in operands[INITIAL_HIDDEN..].iter().zip([&mut hidden, &mut memory]) {
+            let out = states.rows_mut(0..schedule.initial_states);
+            initial.load()?.gather_into(&schedule.example_of_rank, out)?;
+        }
+
+        let weight = operands[HIDDEN_WEIGHT].load()?.cast(Scratch, dtype)?;
+        let weights = StepWeights::new(weight, true, schedule.steps.len())?;
+        let (input_bias, hidden_bias) =
+            (operands[INPUT_BIAS].load()?, operands[HIDDEN_BIAS].load()?);
+        let mut recurrent = gates.sibling(Scratch, F32, &[schedule.examples(), gate_width])?;
+        for step in &schedule.steps {
+            let running = 0..step.slots.len();
+            if let Some(previous) = step.previous.clone() {
+                weights.multiply(
+                    hidden.row_matrix(previous),
+                    recurrent.rows_mut(running.clone()),
+                    false,
+                )?;
+            }
+            let inputs = GateInputs {
+                gates: gates.rows_mut(step.slots.clone()),
+                recurrent: step.previous.is_some().then(|| recurrent.rows(running)),
+                input_bias: input_bias.view(),
+                hidden_bias: hidden_bias.view(),
+            };
+            let (previous_hidden, hidden) = step.split(&mut hidden);
+            let (previous_cell, memory) = step.split(&mut memory);
+            match cell {
+                Cell::Lstm => backend.lstm_step(LstmStep {
+                    width,
+                    inputs,
+                    previous_cell,
+                    cell: memory,
+                    hidden,
+                }),
+                Cell::Gru => backend.gru_step(GruStep {
+                    width,
+                    inputs,
+                    previous_hidden,
+                    recalled: memory,
+                    hidden,
+                }),
+            }?;
+        }
+        Ok(Self { gates, hidden, memory })
+    }
+}
+
+impl Source {
+    /// The product with the input weights, for all steps at once.
+    fn project(&self, weight: Array, dtype: DType) -> Result<Array> {
+        match self {
+            Self::OneHot(ids) => {
+                weight.transposed(Scratch, dtype, [0, 1])?.gather(Activations, dtype, ids)
+            }
+            Self::Floats(input) => {
+                let mut gates =
+                    input.sibling(Activations, dtype, &[input.shape()[0], weight.shape()[0]])?;
+                gates.set_product(
+                    input.matrix(),
+                    weight.cast(Scratch, dtype)?.matrix().transpose(),
+                    false,
+                )?;
+                Ok(gates)
+            }
+        }
+    }
+}
+
+impl Step {
+    /// The states before this step, and the place for those after it.
+    fn split<'a>(&self, states: &'a mut Array) -> (Option<View<'a>>, ViewMut<'a>) {
+        let width = states.row_len();
+        let (earlier, own) =
+            states.rows_mut(0..self.states.end).split_at(self.states.start * width);
+        let previous = self
+            .previous
+            .as_ref()
+            .map(|rows| earlier.into_view().slice(rows.start * width..rows.end * width));
+        (previous, own)
+    }
+}

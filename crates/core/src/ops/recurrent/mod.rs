@@ -1,0 +1,230 @@
+//! A whole recurrent layer as one op: the input's product for all steps at once, then one product
+//! with pre-packed weights and one fused kernel for each step.
+
+mod backward;
+mod forward;
+mod schedule;
+
+use tealight_kernels::{Matrix, Pack, Product, ViewMut};
+
+use self::{forward::History, schedule::Schedule};
+use super::meeting_place;
+use crate::{
+    DType, Error,
+    MemoryKind::{Activations, Scratch},
+    Result, Rows, Tensor,
+    array::Array,
+    scope::Scope,
+    tape::{Op, Saved},
+};
+
+const NAME: &str = "a recurrent layer";
+
+/// The op's inputs, by their position on the tape.
+const INPUT: usize = 0;
+const INPUT_WEIGHT: usize = 1;
+const HIDDEN_WEIGHT: usize = 2;
+const INPUT_BIAS: usize = 3;
+const HIDDEN_BIAS: usize = 4;
+const INITIAL_HIDDEN: usize = 5;
+const INITIAL_CELL: usize = 6;
+
+/// The kind of a recurrent layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell {
+    /// Its state is a hidden state and a cell state.
+    Lstm,
+    /// Its state is a hidden state.
+    Gru,
+}
+
+impl Cell {
+    /// How many blocks of `width` rows each weight has.
+    pub fn gates(self) -> usize {
+        match self {
+            Self::Lstm => 4,
+            Self::Gru => 3,
+        }
+    }
+
+    fn states(self) -> usize {
+        match self {
+            Self::Lstm => 2,
+            Self::Gru => 1,
+        }
+    }
+}
+
+/// One run of a recurrent layer over packed sequences.
+pub struct Recurrence<'a> {
+    /// The formulas.
+    pub cell: Cell,
+    /// PyTorch's `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`.
+    pub weights: [Tensor; 4],
+    /// The parts of the state before the first step, each `[examples, width]`; none for zeros.
+    pub initial: &'a [&'a Tensor],
+    /// Whether each sequence is read from its end.
+    pub is_reversed: bool,
+    /// Whether to return the hidden state at every position.
+    pub wants_sequence: bool,
+    /// Whether to return the state after each sequence's last step.
+    pub wants_state: bool,
+}
+
+/// What a [`Recurrence`] asked for.
+pub struct RecurrentOutput {
+    /// `[tokens, width]`.
+    pub sequence: Option<Tensor>,
+    /// The parts of the final state, each `[examples, width]`.
+    pub state: Vec<Tensor>,
+}
+
+/// The input in step order.
+enum Source {
+    Floats(Array),
+    OneHot(Vec<u32>),
+}
+
+/// All that the backward pass needs.
+struct Recorded {
+    cell: Cell,
+    schedule: Schedule,
+    source: Source,
+    input_weight: Saved,
+    hidden_weight: Saved,
+    history: History,
+}
+
+impl Recurrence<'_> {
+    /// Runs over floats `[tokens, inputs]`, or over ids `[tokens]` that stand for one-hot rows.
+    pub fn run(&self, input: &Tensor) -> Result<RecurrentOutput> {
+        let (rows, inputs) = self.check(input)?;
+        let device = meeting_place(&[&self.weights[0]]);
+        let dtype = Scope::current().precision.dtype();
+        let is_one_hot = !input.dtype().is_float();
+        let mut operands =
+            vec![if is_one_hot { input.clone() } else { input.operand(NAME, device, dtype)? }];
+        let dtypes = [dtype, dtype, DType::F32, DType::F32, dtype, DType::F32];
+        for (tensor, dtype) in self.weights.iter().chain(self.initial.iter().copied()).zip(dtypes) {
+            operands.push(tensor.operand(NAME, device, dtype)?);
+        }
+
+        let schedule = Schedule::new(rows, self.is_reversed, !self.initial.is_empty());
+        let source = if is_one_hot {
+            let ids = input.read_ids_below((NAME, "id"), inputs, None)?;
+            Source::OneHot(
+                schedule.token_of_slot.iter().map(|&token| ids[token as usize]).collect(),
+            )
+        } else {
+            Source::Floats(operands[INPUT].load()?.gather(
+                Activations,
+                dtype,
+                &schedule.token_of_slot,
+            )?)
+        };
+        let history = History::unroll(self.cell, &schedule, &source, &operands, dtype)?;
+
+        let mut outputs = Vec::new();
+        if self.wants_sequence {
+            outputs.push(history.hidden.gather(Activations, dtype, &schedule.state_of_token())?);
+        }
+        if self.wants_state {
+            for part in [&history.hidden, &history.memory].into_iter().take(self.cell.states()) {
+                outputs.push(part.gather(Activations, part.dtype(), &schedule.final_state)?);
+            }
+        }
+        let (input_weight, hidden_weight) =
+            (operands[INPUT_WEIGHT].save()?, operands[HIDDEN_WEIGHT].save()?);
+        let recorded =
+            Recorded { cell: self.cell, schedule, source, input_weight, hidden_weight, history };
+        let wants_sequence = self.wants_sequence;
+        let outputs =
+            Op::new(NAME, &operands)?.finish_all(outputs, move |incoming, gradients| {
+                let mut incoming = incoming.into_iter();
+                let sequence = wants_sequence.then(|| incoming.next().flatten()).flatten();
+                recorded.backward(
+                    sequence,
+                    [incoming.next().flatten(), incoming.next().flatten()],
+                    gradients,
+                )
+            })?;
+
+        let mut outputs = outputs.into_iter();
+        let sequence = wants_sequence.then(|| outputs.next()).flatten();
+        Ok(RecurrentOutput {
+            sequence: sequence.map(|sequence| sequence.keeping(Some(rows.clone()))),
+            state: outputs.map(|part| part.keeping(Some(rows.pooled()))).collect(),
+        })
+    }
+
+    /// Returns the input's rows and the layer's number of inputs.
+    fn check<'a>(&self, input: &'a Tensor) -> Result<(&'a Rows, usize)> {
+        let shapes = self.weights.each_ref().map(Tensor::shape);
+        let (inputs, width) = match shapes {
+            [&[a, inputs @ (1..)], &[b, width @ (1..)], &[c], &[d]]
+                if [a, b, c, d] == [self.cell.gates() * width; 4] =>
+            {
+                (inputs, width)
+            }
+            _ => {
+                return Err(Error::shape(
+                    NAME,
+                    format!("cannot have weights of {shapes:?}. No size may be 0"),
+                ));
+            }
+        };
+        if input.shape().len() != 1 + usize::from(input.dtype().is_float()) {
+            let problem =
+                format!("takes floats [tokens, {inputs}] or ids [tokens], but was given {input:?}");
+            return Err(Error::shape(NAME, problem));
+        }
+        if input.dtype().is_float() {
+            input.load()?.expect_width(NAME, inputs)?;
+        }
+        let rows = input.expect_rows(NAME)?;
+        let expected = [rows.example_count(), width];
+        let is_whole = self.initial.is_empty() || self.initial.len() == self.cell.states();
+        if !is_whole || self.initial.iter().any(|part| part.shape() != expected) {
+            let problem =
+                format!("takes an initial state of {expected:?}, but was given {:?}", self.initial);
+            return Err(Error::shape(NAME, problem));
+        }
+        Ok((rows, inputs))
+    }
+}
+
+/// The right-hand side of every step's product, packed once where that pays.
+struct StepWeights {
+    weight: Array,
+    is_transposed: bool,
+    packed: Option<Array>,
+}
+
+impl StepWeights {
+    /// With fewer products than this, packing costs as much as it saves.
+    const PAYING_STEPS: usize = 3;
+
+    fn new(weight: Array, is_transposed: bool, steps: usize) -> Result<Self> {
+        let mut weights = Self { weight, is_transposed, packed: None };
+        let (matrix, backend) = (weights.matrix(), weights.weight.backend());
+        if let Some(len) =
+            backend.packed_len(matrix.rows, matrix.columns).filter(|_| steps >= Self::PAYING_STEPS)
+        {
+            let mut packed = weights.weight.sibling(Scratch, DType::F32, &[len])?;
+            backend.pack(Pack { matrix, out: packed.view_mut() })?;
+            weights.packed = Some(packed);
+        }
+        Ok(weights)
+    }
+
+    fn matrix(&self) -> Matrix<'_> {
+        if self.is_transposed { self.weight.matrix().transpose() } else { self.weight.matrix() }
+    }
+
+    fn multiply(&self, left: Matrix<'_>, out: ViewMut<'_>, accumulate: bool) -> Result<()> {
+        let packed_right = self.packed.as_ref().map(Array::view);
+        let product =
+            Product { packed_right, accumulate, ..Product::new(left, self.matrix(), out) };
+        Ok(self.weight.backend().product(product)?)
+    }
+}

@@ -1,0 +1,146 @@
+//! Folding a dimension. The results are float32, whatever the input's type.
+
+use tealight_kernels::{Function, Operator, Reduction, Strided};
+
+use super::around;
+use crate::{
+    DType::F32,
+    Error,
+    MemoryKind::{Activations, Scratch},
+    Result, Tensor,
+    array::Array,
+    gradient::Groups,
+    tape::Op,
+};
+
+impl Array {
+    /// Folds the middle of three dimensions, and keeps it with size 1.
+    fn fold_middle(&self, reduction: Reduction) -> Result<Self> {
+        let shape @ [outer, _, inner] = [self.shape()[0], self.shape()[1], self.shape()[2]];
+        Ok(self.reduce(Activations, reduction, shape)?.reshaped(&[outer, 1, inner]))
+    }
+
+    fn with(&self, operator: Operator, right: &Self) -> Result<Self> {
+        self.combine(Scratch, operator, right)
+    }
+}
+
+impl Tensor {
+    /// The sum over a dimension, which goes away. [`unsqueeze`](Self::unsqueeze) puts it back.
+    pub fn sum(&self, dimension: usize) -> Result<Self> {
+        let shape @ [_, _, inner] = around("sum", self.shape(), dimension)?;
+        let output = self.floats("sum")?.reduce(Activations, Reduction::Sum, shape)?;
+        let output = Op::new("sum", [self])?.finish(output, move |incoming, gradients| {
+            gradients.write(0, |gradient, accumulate| {
+                let repeated = Strided { data: incoming.view(), strides: &[inner, 0, 1] };
+                gradient.assign_strided(&shape, repeated, accumulate)
+            })
+        })?;
+        self.without(dimension, output)
+    }
+
+    /// The mean over a dimension, which goes away.
+    pub fn mean(&self, dimension: usize) -> Result<Self> {
+        let [_, size, _] = self.around_some("mean", dimension)?;
+        self.sum(dimension)?.scale(1.0 / size as f32)
+    }
+
+    /// The largest value over a dimension, which goes away. Equal values share the gradient.
+    pub fn max(&self, dimension: usize) -> Result<Self> {
+        let shape = self.around_some("max", dimension)?;
+        let output = self.floats("max")?.reshaped(&shape).fold_middle(Reduction::Max)?;
+        let (input, largest) = (self.save()?, output.clone());
+        let output = Op::new("max", [self])?.finish(output, move |incoming, gradients| {
+            let is_largest = input.load()?.reshaped(&shape).with(Operator::Equal, &largest)?;
+            let share =
+                incoming.with(Operator::Divide, &is_largest.fold_middle(Reduction::Sum)?)?;
+            gradients.add(0, is_largest.with(Operator::Multiply, &share)?)
+        })?;
+        self.without(dimension, output)
+    }
+
+    /// The sum of all elements, as a scalar.
+    pub fn sum_all(&self) -> Result<Self> {
+        self.reshape([self.element_count()])?.sum(0)
+    }
+
+    /// The mean of all elements, as a scalar.
+    pub fn mean_all(&self) -> Result<Self> {
+        self.reshape([self.element_count()])?.mean(0)
+    }
+
+    /// The sum of each sequence's rows: `[tokens, ..]` to `[examples, ..]`.
+    pub fn sum_sequences(&self) -> Result<Self> {
+        let rows = self.expect_rows("sum_sequences")?;
+        let repeat = |(example, length)| std::iter::repeat_n(example as u32, length);
+        let example_of_row: Vec<u32> = rows.lengths().enumerate().flat_map(repeat).collect();
+        let input = self.floats("sum_sequences")?;
+        let shape = [&[rows.example_count()], &self.shape()[1..]].concat();
+        let mut output = input.sibling(Activations, F32, &shape)?.filled(0.0)?;
+        Groups::new(&example_of_row).add_to(&input, &mut output)?;
+        let output =
+            Op::new("sum_sequences", [self])?.finish(output, move |incoming, gradients| {
+                gradients.add(0, incoming.gather(Scratch, F32, &example_of_row)?)
+            })?;
+        Ok(output.keeping(Some(rows.pooled())))
+    }
+
+    /// The mean of each sequence's rows, and zeros for an empty one: `[tokens, ..]` to `[examples, ..]`.
+    pub fn mean_sequences(&self) -> Result<Self> {
+        let rows = self.expect_rows("mean_sequences")?;
+        let lengths: Vec<f32> = rows.lengths().map(|length| length.max(1) as f32).collect();
+        let mut shape = vec![1; self.shape().len()];
+        shape[0] = lengths.len();
+        self.sum_sequences()?.div(&Self::new(lengths, shape)?.to_device(self.device())?)
+    }
+
+    /// Probabilities over a dimension.
+    pub fn softmax(&self, dimension: usize) -> Result<Self> {
+        self.normalised("softmax", dimension)?.exp()
+    }
+
+    /// The logarithm of [`softmax`](Self::softmax), without its rounding to zero.
+    pub fn log_softmax(&self, dimension: usize) -> Result<Self> {
+        self.normalised("log_softmax", dimension)
+    }
+
+    fn normalised(&self, name: &'static str, dimension: usize) -> Result<Self> {
+        let shape = self.around_some(name, dimension)?;
+        let input = self.floats(name)?.reshaped(&shape);
+        let shifted = input.with(Operator::Subtract, &input.fold_middle(Reduction::Max)?)?;
+        let total = shifted.clone().map(Function::Exp)?.fold_middle(Reduction::Sum)?;
+        let output =
+            shifted.combine(Activations, Operator::Subtract, &total.map(Function::Log)?)?;
+        let saved = output.clone();
+        let output = Op::new(name, [self])?.finish(
+            output.reshaped(self.shape()),
+            move |incoming, gradients| {
+                let incoming = incoming.reshaped(&shape);
+                let total = incoming.fold_middle(Reduction::Sum)?;
+                let spread = saved.map(Function::Exp)?.with(Operator::Multiply, &total)?;
+                gradients.add(0, incoming.with(Operator::Subtract, &spread)?)
+            },
+        )?;
+        Ok(output.keeping(self.rows().cloned()))
+    }
+
+    fn around_some(&self, operation: &'static str, dimension: usize) -> Result<[usize; 3]> {
+        match around(operation, self.shape(), dimension)? {
+            [_, 0, _] => {
+                let problem = format!(
+                    "has nothing to work on in dimension {dimension} of {:?}",
+                    self.shape()
+                );
+                Err(Error::shape(operation, problem))
+            }
+            shape => Ok(shape),
+        }
+    }
+
+    /// Gives `folded` this tensor's shape and rows, less one dimension.
+    fn without(&self, dimension: usize, folded: Self) -> Result<Self> {
+        let mut shape = self.shape().to_vec();
+        shape.remove(dimension);
+        Ok(folded.reshape(shape)?.keeping(self.rows().filter(|_| dimension > 0).cloned()))
+    }
+}

@@ -1,0 +1,214 @@
+//! Rearranging elements. Tensors are always contiguous, so only a reshape or a run of whole rows
+//! is a view.
+
+use std::ops::Range;
+
+use tealight_kernels::{Strided, StridedCopy};
+
+use super::{
+    arithmetic::{broadcast_shape, broadcast_strides},
+    around, meeting_place,
+};
+use crate::{
+    DType, Error,
+    MemoryKind::{self, Activations, Scratch},
+    Result, Rows, Tensor,
+    array::{Array, element_count, strides_of},
+    tape::Op,
+    tensor::checked_rank,
+};
+
+/// A range of the middle dimension of `[outer, size, inner]`.
+struct Slab {
+    whole: [usize; 3],
+    range: Range<usize>,
+}
+
+impl Slab {
+    /// The slab as a matrix, the strides that reach it, and where it starts.
+    fn layout(&self) -> ([usize; 2], [usize; 2], usize) {
+        let [outer, size, inner] = self.whole;
+        let start = if outer == 0 { 0 } else { self.range.start * inner };
+        ([outer, self.range.len() * inner], [size * inner, 1], start)
+    }
+
+    fn read(&self, whole: &Array, kind: MemoryKind, shape: &[usize]) -> Result<Array> {
+        let (matrix, strides, start) = self.layout();
+        if matrix[0] == 1 {
+            return Ok(whole.window(start, shape));
+        }
+        let mut out = whole.sibling(kind, whole.dtype(), shape)?;
+        let data = whole.view().slice(start..whole.len());
+        out.assign_strided(&matrix, Strided { data, strides: &strides }, false)?;
+        Ok(out)
+    }
+
+    fn write(&self, whole: &mut Array, part: &Array, accumulate: bool) -> Result<()> {
+        let (matrix, strides, start) = self.layout();
+        let end = whole.len();
+        Ok(part.backend().copy(StridedCopy {
+            shape: &matrix,
+            source: Strided { data: part.view(), strides: &[matrix[1], 1] },
+            out: whole.view_mut().slice(start..end),
+            out_strides: &strides,
+            accumulate,
+        })?)
+    }
+}
+
+impl Array {
+    pub(super) fn transposed(
+        &self,
+        kind: MemoryKind,
+        dtype: DType,
+        swap: [usize; 2],
+    ) -> Result<Self> {
+        let (mut shape, mut strides) = (self.shape().to_vec(), strides_of(self.shape()));
+        shape.swap(swap[0], swap[1]);
+        strides.swap(swap[0], swap[1]);
+        let mut out = self.sibling(kind, dtype, &shape)?;
+        out.assign_strided(&shape, Strided { data: self.view(), strides: &strides }, false)?;
+        Ok(out)
+    }
+}
+
+impl Tensor {
+    /// The same elements under another shape, without a copy.
+    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = checked_rank("reshape", shape.as_ref())?;
+        if element_count(shape) != self.element_count() {
+            let problem = format!(
+                "cannot make {shape:?} of {:?}: the numbers of elements differ",
+                self.shape()
+            );
+            return Err(Error::shape("reshape", problem));
+        }
+        if shape == self.shape() {
+            return Ok(self.clone());
+        }
+        let rows = self.rows().zip(shape.first()).and_then(|(rows, &count)| rows.reshaped(count));
+        Ok(self.passing_gradient("reshape", self.load()?.reshaped(shape))?.keeping(rows))
+    }
+
+    /// Inserts a dimension of size 1 before `dimension`, or at the end.
+    pub fn unsqueeze(&self, dimension: usize) -> Result<Self> {
+        let mut shape = [self.shape(), &[1]].concat();
+        around("unsqueeze", &shape, dimension)?;
+        shape[dimension..].rotate_right(1);
+        self.reshape(shape)
+    }
+
+    /// Swaps two dimensions.
+    pub fn transpose(&self, first: usize, second: usize) -> Result<Self> {
+        around("transpose", self.shape(), first.max(second))?;
+        let swap = [first, second];
+        let output = self.floats("transpose")?.transposed(Activations, self.dtype(), swap)?;
+        let output = Op::new("transpose", [self])?.finish(output, move |incoming, gradients| {
+            gradients.add(0, incoming.transposed(Scratch, incoming.dtype(), swap)?)
+        })?;
+        Ok(output.keeping(self.rows().filter(|_| (first == 0) == (second == 0)).cloned()))
+    }
+
+    /// Repeats dimensions of size 1, and adds leading ones, to fill `shape`.
+    pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let (own, shape) = (self.shape().to_vec(), checked_rank("broadcast_to", shape.as_ref())?);
+        if broadcast_shape(&own, shape).as_deref() != Some(shape) {
+            return Err(Error::shape(
+                "broadcast_to",
+                format!("cannot stretch {own:?} to {shape:?}"),
+            ));
+        }
+        let input = self.floats("broadcast_to")?;
+        let mut output = input.sibling(Activations, input.dtype(), shape)?;
+        let strides = &broadcast_strides(&own, shape.len());
+        output.assign_strided(shape, Strided { data: input.view(), strides }, false)?;
+        let rows = self.rows().filter(|_| own.len() == shape.len() && own[0] == shape[0]).cloned();
+        let backward = Op::new("broadcast_to", [self])?;
+        Ok(backward
+            .finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?
+            .keeping(rows))
+    }
+
+    /// A range of one dimension. Ids can be sliced in their first dimension only.
+    pub fn slice(&self, dimension: usize, range: Range<usize>) -> Result<Self> {
+        let whole = around("slice", self.shape(), dimension)?;
+        if range.start > range.end || range.end > whole[1] {
+            let problem =
+                format!("was given {range:?} of dimension {dimension} of {:?}", self.shape());
+            return Err(Error::shape("slice", problem));
+        }
+        if let Some(logits) = self.as_logits().filter(|_| dimension + 1 < self.shape().len()) {
+            return logits.head.clone().apply(&logits.input.slice(dimension, range)?);
+        }
+        let input = if whole[0] == 1 { self.load()? } else { self.floats("slice")? };
+        let mut shape = self.shape().to_vec();
+        shape[dimension] = range.len();
+        let slab = Slab { whole, range };
+        let output = slab.read(&input, Activations, &shape)?;
+        let output = Op::new("slice", [self])?.finish(output, move |incoming, gradients| {
+            gradients.write(0, |gradient, accumulate| {
+                if !accumulate {
+                    gradient.fill(0.0)?;
+                }
+                slab.write(gradient, &incoming, true)
+            })
+        })?;
+        Ok(output.keeping(self.rows().filter(|_| dimension > 0).cloned()))
+    }
+
+    /// Joins tensors along a dimension; their other sizes are equal. Two float types give float32.
+    pub fn concatenate(parts: &[&Self], dimension: usize) -> Result<Self> {
+        const NAME: &str = "concatenate";
+        let first = parts.first().ok_or_else(|| Error::shape(NAME, "was given no tensors"))?;
+        let [outer, _, inner] = around(NAME, first.shape(), dimension)?;
+        let mut shape = first.shape().to_vec();
+        let mut ranges = Vec::new();
+        for part in parts {
+            let start = ranges.last().map_or(0, |range: &Range<usize>| range.end);
+            shape[dimension] = part.shape().get(dimension).copied().unwrap_or(0);
+            if part.shape() != shape {
+                let (first, part) = (first.shape(), part.shape());
+                return Err(Error::shape(
+                    NAME,
+                    format!("cannot join {first:?} and {part:?} along dimension {dimension}"),
+                ));
+            }
+            ranges.push(start..start + shape[dimension]);
+            shape[dimension] += start;
+        }
+        let whole = [outer, shape[dimension], inner];
+        let slabs: Vec<_> = ranges.into_iter().map(|range| Slab { whole, range }).collect();
+
+        let device = meeting_place(parts);
+        let moved: Vec<_> =
+            parts.iter().map(|part| part.to_device(device)).collect::<Result<_>>()?;
+        first.expect_floats(NAME)?;
+        let is_uniform = parts.iter().all(|part| part.dtype() == first.dtype());
+        let mut output = Array::new(
+            device,
+            Activations,
+            if is_uniform { first.dtype() } else { DType::F32 },
+            &shape,
+        )?;
+        for (slab, part) in slabs.iter().zip(&moved) {
+            slab.write(&mut output, &part.floats(NAME)?, false)?;
+        }
+        let output = Op::new(NAME, &moved)?.finish(output, move |incoming, gradients| {
+            for (index, slab) in slabs.iter().enumerate() {
+                if gradients.wants(index) {
+                    gradients.add(index, slab.read(&incoming, Scratch, &slab.layout().0)?)?;
+                }
+            }
+            Ok(())
+        })?;
+        let rows = match dimension {
+            0 => parts
+                .iter()
+                .map(|part| part.rows())
+                .collect::<Option<Vec<_>>>()
+                .and_then(|rows| Rows::join(&rows)),
+            _ => parts.iter().find_map(|part| part.rows()).cloned(),
+        };
+        Ok(output.keeping(rows))
+    }
+}

@@ -1,0 +1,48 @@
+//! Counter-based random numbers: each is a function of where it is used, so there is no state to
+//! save, and no order of use to keep.
+
+use tealight_kernels::random_bits;
+
+/// Names one stream of random numbers. Saved runs depend on these formulas staying as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key(u64);
+
+impl Key {
+    pub fn new(seed: u64) -> Self {
+        Self(0).with(seed)
+    }
+
+    /// The sub-stream with this number. The mixing is SplitMix64's.
+    pub fn with(self, number: u64) -> Self {
+        let mut bits =
+            self.0.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        Self(bits ^ (bits >> 31))
+    }
+
+    pub fn with_key(self, other: Self) -> Self {
+        self.with(other.0)
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        name.bytes().fold(self.with(name.len() as u64), |key, byte| key.with(byte.into()))
+    }
+
+    pub fn words(self) -> [u32; 2] {
+        [self.0 as u32, (self.0 >> 32) as u32]
+    }
+
+    /// Strictly between 0 and 1.
+    #[inline]
+    pub fn uniform(self, counter: u32) -> f32 {
+        ((random_bits(self.words(), counter) >> 9) as f32 + 0.5) / (1 << 23) as f32
+    }
+
+    /// Standard normal, by Box and Muller's transform.
+    #[inline]
+    pub fn normal(self, counter: u32) -> f32 {
+        let radius = (-2.0 * self.uniform(counter.wrapping_mul(2)).ln()).sqrt();
+        radius * (std::f32::consts::TAU * self.uniform(counter.wrapping_mul(2) | 1)).cos()
+    }
+}

@@ -1,0 +1,133 @@
+//! Running a forward pass again, or in parts. Both rest on it having no side effects, and on
+//! random numbers that can be turned back.
+
+use std::sync::Arc;
+
+use crate::{
+    Error, Parameter, Result, Tensor,
+    ops::Head,
+    scope::{Moment, Scope},
+    tape::{self, Op, Saved},
+};
+
+/// A computation that the library may call when and as often as it likes.
+pub type Forward = Arc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// Runs `forward` and keeps only its inputs. The backward pass runs it again.
+pub fn recompute(
+    inputs: &[Tensor],
+    parameters: &[Parameter],
+    forward: Forward,
+) -> Result<Vec<Tensor>> {
+    if !Scope::current().records {
+        return forward(inputs);
+    }
+    let op = Op::new("recompute", inputs)?.always_recorded();
+    let moment = Moment::now();
+    let (outputs, heads) = {
+        let _unrecorded = Scope::change(|scope| scope.records = false);
+        take_off_heads(forward(inputs)?)
+    };
+
+    let saved: Vec<_> = inputs
+        .iter()
+        .map(|input| Ok((input.save()?, input.rows().cloned())))
+        .collect::<Result<_>>()?;
+    let parameters: Vec<_> = parameters.iter().map(Saved::parameter).collect();
+    let values = outputs.iter().map(Tensor::load).collect::<Result<_>>()?;
+    let recorded = op.finish_all(values, move |incoming, gradients| {
+        parameters.iter().try_for_each(Saved::expect_unchanged)?;
+        let mut inputs = Vec::new();
+        for (index, (saved, rows)) in saved.into_iter().enumerate() {
+            let input = Tensor::constant(saved.load()?).keeping(rows);
+            inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
+        }
+        moment.replay(|| {
+            let (outputs, _) = take_off_heads(forward(&inputs)?);
+            let roots = outputs
+                .into_iter()
+                .zip(incoming)
+                .filter_map(|(output, gradient)| Some((output, gradient?)));
+            tape::backward(roots.collect())
+        })?;
+        for (index, input) in inputs.into_iter().enumerate() {
+            let gradient = input.gradient().map(|gradient| gradient.load()).transpose()?;
+            drop(input);
+            gradient.map_or(Ok(()), |gradient| gradients.add(index, gradient))?;
+        }
+        Ok(())
+    })?;
+    let rows = outputs.iter().map(|output| output.rows().cloned());
+    put_on_heads(
+        recorded.into_iter().zip(rows).map(|(output, rows)| output.keeping(rows)).collect(),
+        heads,
+    )
+}
+
+/// Feeds `forward` so many examples at a time, and joins the results.
+///
+/// An input without [`Rows`](crate::Rows) is passed whole each time.
+pub fn in_groups(
+    examples: usize,
+    inputs: &[Tensor],
+    forward: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    const NAME: &str = "feeding a few examples at a time";
+    if examples == 0 {
+        return Err(Error::setting("the number of examples at a time", 0, "at least 1"));
+    }
+    let counts: Vec<usize> =
+        inputs.iter().filter_map(Tensor::rows).map(|rows| rows.example_count()).collect();
+    let &count = counts.first().ok_or_else(|| Error::missing_rows(NAME))?;
+    if counts.iter().any(|&other| other != count) {
+        return Err(Error::shape(
+            NAME,
+            format!("was given inputs with {counts:?} examples; they must agree"),
+        ));
+    }
+    if count <= examples {
+        return forward(inputs);
+    }
+
+    let moment = Moment::now();
+    let (mut groups, mut heads) = (Vec::new(), Vec::new());
+    for first in (0..count).step_by(examples) {
+        let end = count.min(first + examples);
+        let part = |input: &Tensor| match input.rows() {
+            Some(rows) => input
+                .slice(0, rows.offset(first)..rows.offset(end))?
+                .with_rows(rows.slice(first..end)?),
+            None => Ok(input.clone()),
+        };
+        moment.rewind();
+        let outputs;
+        (outputs, heads) =
+            take_off_heads(forward(&inputs.iter().map(part).collect::<Result<Vec<_>>>()?)?);
+        outputs.iter().try_for_each(|output| output.expect_rows(NAME).map(drop))?;
+        groups.push(outputs);
+    }
+    let join = |index: usize| {
+        Tensor::concatenate(&Vec::from_iter(groups.iter().map(|outputs| &outputs[index])), 0)
+    };
+    put_on_heads((0..heads.len()).map(join).collect::<Result<_>>()?, heads)
+}
+
+/// Replaces logits that are not computed yet by their input, so that they stay that way.
+fn take_off_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
+    let split = |output: Tensor| match output
+        .as_logits()
+        .filter(|logits| logits.head.is_made_of_parameters())
+    {
+        Some(logits) => (logits.input.clone(), Some(logits.head.clone())),
+        None => (output, None),
+    };
+    outputs.into_iter().map(split).unzip()
+}
+
+fn put_on_heads(outputs: Vec<Tensor>, heads: Vec<Option<Head>>) -> Result<Vec<Tensor>> {
+    let join = |(output, head): (Tensor, Option<Head>)| match head {
+        Some(head) => head.recording_as_now().apply(&output),
+        None => Ok(output),
+    };
+    outputs.into_iter().zip(heads).map(join).collect()
+}

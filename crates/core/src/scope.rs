@@ -1,0 +1,274 @@
+//! What a forward pass knows besides its input, so that `forward` takes nothing else.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    fmt,
+    marker::PhantomData,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+
+use crate::{Device, Error, Precision, Result, random::Key};
+
+/// A layer as errors and the ledger name it: by its path in the model, and its type.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Owner(Option<Arc<(String, &'static str)>>);
+
+impl Owner {
+    /// The layer of type `kind` at `path`.
+    pub fn new(path: &str, kind: &'static str) -> Self {
+        Self(Some(Arc::new((path.into(), kind))))
+    }
+
+    /// The path, such as `encoder.0`. It is empty for the model itself and outside any layer.
+    pub fn path(&self) -> &str {
+        self.0.as_ref().map_or("", |name| &name.0)
+    }
+
+    /// The type's name, such as `Dense`. It is empty outside any layer.
+    pub fn kind(&self) -> &'static str {
+        self.0.as_ref().map_or("", |name| name.1)
+    }
+
+    pub(crate) fn is_layer(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn current() -> Self {
+        SCOPE.with_borrow(|scope| scope.owner.clone())
+    }
+
+    /// Charges memory and errors to this layer until the guard is dropped.
+    pub fn enter(&self) -> Entered {
+        Scope::change(|scope| scope.owner = self.clone())
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.path(), self.kind()) {
+            (_, "") => formatter.pad("code outside any layer"),
+            ("", kind) => formatter.pad(kind),
+            (path, kind) => formatter.pad(&format!("layer `{path}` ({kind})")),
+        }
+    }
+}
+
+/// A layer's identity: the name that a model gives it, and the random stream that follows from that.
+#[derive(Clone)]
+pub struct Site(Arc<Mutex<(Owner, Key)>>);
+
+/// Tells apart the random streams of layers and parameters that no model has named.
+pub(crate) fn unnamed_key() -> Key {
+    static CREATED: AtomicU64 = AtomicU64::new(0);
+    Key::new(u64::MAX).with(CREATED.fetch_add(1, Ordering::Relaxed))
+}
+
+impl Site {
+    /// A layer of this type that is in no model yet.
+    pub fn new(kind: &'static str) -> Self {
+        Self(Arc::new(Mutex::new((Owner::new("", kind), unnamed_key()))))
+    }
+
+    /// Gives the layer its place in a model.
+    pub fn name(&self, owner: &Owner) {
+        *self.0.lock() = (owner.clone(), Key::new(0).named(owner.path()));
+    }
+
+    /// The layer's name.
+    pub fn owner(&self) -> Owner {
+        self.0.lock().0.clone()
+    }
+
+    /// Runs as this layer until the guard is dropped.
+    pub fn enter(&self) -> Entered {
+        self.enter_with(None, None)
+    }
+
+    /// The same, on another device or in another precision.
+    pub fn enter_with(&self, device: Option<Device>, precision: Option<Precision>) -> Entered {
+        let (owner, stream) = self.0.lock().clone();
+        Scope::change(|scope| {
+            (scope.owner, scope.stream) = (owner, stream);
+            scope.device = device.or(scope.device);
+            scope.precision = precision.unwrap_or(scope.precision);
+        })
+    }
+}
+
+/// One forward pass over a batch or a micro-batch. A `Trainer` makes these; a hand-written loop
+/// makes its own.
+///
+/// ```
+/// # use tealight_core::{Pass, Rows, Tensor};
+/// let input = Tensor::new(vec![1.0; 8], [2, 4])?.with_rows(Rows::examples(2))?;
+/// let dropped = |batch_number| Pass::training(7, batch_number).run(|| input.dropout(0.5)?.to_vec());
+/// assert_eq!(dropped(0)?, dropped(0)?);
+/// assert_ne!(dropped(0)?, dropped(1)?);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pass(Scope);
+
+impl Pass {
+    /// Dropout is on and gradients are recorded. Give all micro-batches of a batch one number.
+    pub fn training(seed: u64, batch_number: u64) -> Self {
+        Self(Scope { mode: Mode::Training(Key::new(seed).with(batch_number)), ..Scope::default() })
+    }
+
+    /// Dropout is off and nothing is kept for a backward pass.
+    pub fn inference() -> Self {
+        Self(Scope { mode: Mode::Inference, records: false, ..Scope::default() })
+    }
+
+    /// Where layers that have no parameters and are not pinned run. Default: where their input is.
+    #[must_use]
+    pub fn device(mut self, device: Device) -> Self {
+        self.0.device = Some(device);
+        self
+    }
+
+    /// Default: [`Precision::F32`].
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.0.precision = precision;
+        self
+    }
+
+    /// Fails at the first op that produces NaN or positive infinity, and names its layer. Slow.
+    #[must_use]
+    pub fn checking_for_nan(mut self) -> Self {
+        self.0.checks_for_nan = true;
+        self
+    }
+
+    /// Runs `forward` on this thread as this pass.
+    pub fn run<T>(&self, forward: impl FnOnce() -> Result<T>) -> Result<T> {
+        Moment { scope: self.0.clone(), calls: Calls::new() }.replay(forward)
+    }
+
+    /// Whether this thread is inside a training pass.
+    pub fn is_training() -> bool {
+        SCOPE.with_borrow(|scope| matches!(scope.mode, Mode::Training(_)))
+    }
+
+    /// The device that the running layer or pass has asked for.
+    pub fn current_device() -> Option<Device> {
+        SCOPE.with_borrow(|scope| scope.device)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Mode {
+    Unstated,
+    Training(Key),
+    Inference,
+}
+
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub owner: Owner,
+    pub device: Option<Device>,
+    pub precision: Precision,
+    pub records: bool,
+    pub checks_for_nan: bool,
+    mode: Mode,
+    stream: Key,
+}
+
+impl Default for Scope {
+    fn default() -> Self {
+        Self {
+            owner: Owner::default(),
+            device: None,
+            precision: Precision::F32,
+            records: true,
+            checks_for_nan: false,
+            mode: Mode::Unstated,
+            stream: Key::new(0),
+        }
+    }
+}
+
+/// How often each layer has drawn random numbers in this pass.
+type Calls = HashMap<Key, u64>;
+
+thread_local! {
+    static SCOPE: RefCell<Scope> = RefCell::default();
+    static CALLS: RefCell<Calls> = RefCell::default();
+}
+
+impl Scope {
+    pub fn current() -> Self {
+        SCOPE.with_borrow(Clone::clone)
+    }
+
+    pub fn enter(self) -> Entered {
+        Entered { outer: SCOPE.replace(self), same_thread: PhantomData }
+    }
+
+    pub fn change(change: impl FnOnce(&mut Self)) -> Entered {
+        let mut scope = Self::current();
+        change(&mut scope);
+        scope.enter()
+    }
+
+    /// The random stream for this call of the running layer, or `None` outside training.
+    pub fn draw() -> Result<Option<Key>> {
+        let scope = Self::current();
+        match scope.mode {
+            Mode::Unstated => Err(Error::NoPass { layer: scope.owner }),
+            Mode::Inference => Ok(None),
+            Mode::Training(batch) => CALLS.with_borrow_mut(|calls| {
+                let call = calls.entry(scope.stream).or_default();
+                *call += 1;
+                Ok(Some(batch.with_key(scope.stream).with(*call)))
+            }),
+        }
+    }
+}
+
+/// Puts the outer scope back when it is dropped.
+#[must_use = "the scope ends when this is dropped"]
+pub struct Entered {
+    outer: Scope,
+    same_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        SCOPE.with_borrow_mut(|scope| std::mem::swap(scope, &mut self.outer));
+    }
+}
+
+/// A point in a pass, from which code can be run again with the same random numbers.
+#[derive(Clone)]
+pub(crate) struct Moment {
+    scope: Scope,
+    calls: Calls,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { scope: Scope::current(), calls: CALLS.with_borrow(Clone::clone) }
+    }
+
+    /// Turns the running pass's random numbers back to this point.
+    pub fn rewind(&self) {
+        CALLS.set(self.calls.clone());
+    }
+
+    /// Runs `forward` from this point, and leaves the running pass as it was.
+    pub fn replay<T>(self, forward: impl FnOnce() -> T) -> T {
+        let _entered = self.scope.enter();
+        let outer = CALLS.replace(self.calls);
+        let result = forward();
+        CALLS.set(outer);
+        result
+    }
+}

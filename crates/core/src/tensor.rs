@@ -1,0 +1,306 @@
+use std::{fmt, sync::Arc};
+
+use tealight_kernels::{Element, MAX_RANK};
+
+use crate::{
+    DType, Device, Error,
+    MemoryKind::{Activations, Scratch},
+    Owner, Parameter, Result, Rows,
+    array::{Array, element_count},
+    ops::Logits,
+    tape::{self, Edge, Saved},
+};
+
+/// Floats or ids with a shape, on one device. Tensors never change, and clones share their memory.
+///
+/// ```
+/// # use tealight_core::Tensor;
+/// let x = Tensor::new(vec![1.0, 2.0, 3.0], [3])?.tracked()?;
+/// x.mul(&x)?.sum_all()?.backward()?;
+/// assert_eq!(x.gradient().unwrap().to_vec()?, [2.0, 4.0, 6.0]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    contents: Contents,
+    rows: Option<Rows>,
+}
+
+#[derive(Clone)]
+enum Contents {
+    Stored(Array, Option<Edge>),
+    Parameter(Parameter),
+    /// Not computed unless something other than the cross-entropy reads them.
+    Logits(Arc<Logits>),
+}
+
+impl Tensor {
+    /// Floats on the CPU, in row-major order.
+    pub fn new(values: impl AsRef<[f32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Self::from_slice(values.as_ref(), shape.as_ref())
+    }
+
+    /// Ids or labels. They stay on the CPU, where they can be checked without waiting for a GPU.
+    pub fn ids(values: impl AsRef<[u32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Self::from_slice(values.as_ref(), shape.as_ref())
+    }
+
+    /// One float32 value everywhere.
+    pub fn full(value: f32, shape: impl AsRef<[usize]>, device: Device) -> Result<Self> {
+        let shape = checked_rank("full", shape.as_ref())?;
+        Ok(Self::constant(Array::new(device, Activations, DType::F32, shape)?.filled(value)?))
+    }
+
+    /// Shares a candle tensor's memory; only a strided one is copied. No gradient flows into candle.
+    pub fn from_candle(tensor: &candle_core::Tensor) -> Result<Self> {
+        checked_rank("from_candle", tensor.dims())?;
+        Ok(Self::constant(Array::from_candle(tensor)?))
+    }
+
+    /// Shares the memory with candle, without a copy. tealight never reuses that memory afterwards.
+    pub fn to_candle(&self) -> Result<candle_core::Tensor> {
+        self.load()?.to_candle()
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        match &self.contents {
+            Contents::Stored(values, _) => values.shape(),
+            Contents::Parameter(parameter) => parameter.shape(),
+            Contents::Logits(logits) => logits.shape(),
+        }
+    }
+
+    /// The number of elements.
+    pub fn element_count(&self) -> usize {
+        element_count(self.shape())
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        match &self.contents {
+            Contents::Stored(values, _) => values.dtype(),
+            Contents::Parameter(_) | Contents::Logits(_) => DType::F32,
+        }
+    }
+
+    /// Where the elements are.
+    pub fn device(&self) -> Device {
+        match &self.contents {
+            Contents::Stored(values, _) => values.device(),
+            Contents::Parameter(parameter) => parameter.device(),
+            Contents::Logits(logits) => logits.device(),
+        }
+    }
+
+    /// Which example each index of the first dimension belongs to, if that is known.
+    pub fn rows(&self) -> Option<&Rows> {
+        self.rows.as_ref()
+    }
+
+    /// Says which example each index of the first dimension belongs to.
+    pub fn with_rows(self, rows: Rows) -> Result<Self> {
+        if self.shape().first() != Some(&rows.row_count()) {
+            let problem = format!("was given {} rows for {:?}", rows.row_count(), self.shape());
+            return Err(Error::shape("with_rows", problem));
+        }
+        Ok(self.keeping(Some(rows)))
+    }
+
+    /// Takes the examples from `other`: all its rows, or one row for each of its examples.
+    pub fn with_rows_of(self, other: &Self) -> Result<Self> {
+        let rows = other.expect_rows("with_rows_of")?;
+        let is_pooled = self.shape().first().is_some_and(|&count| count != rows.row_count());
+        self.with_rows(if is_pooled { rows.pooled() } else { rows.clone() })
+    }
+
+    /// The floats in row-major order. On a GPU this waits for them.
+    pub fn to_vec(&self) -> Result<Vec<f32>> {
+        self.floats("to_vec")?.to_floats()
+    }
+
+    /// The ids in row-major order.
+    pub fn to_ids(&self) -> Result<Vec<u32>> {
+        self.read_ids("to_ids")
+    }
+
+    /// The only element.
+    pub fn to_scalar(&self) -> Result<f32> {
+        self.expect_scalar("to_scalar")?;
+        Ok(self.to_vec()?[0])
+    }
+
+    /// The same values, through which no gradient flows.
+    pub fn detach(&self) -> Result<Self> {
+        Ok(Self::constant(self.load()?).keeping(self.rows.clone()))
+    }
+
+    /// The same values as the start of a new computation, whose [`gradient`](Self::gradient) is kept.
+    pub fn tracked(&self) -> Result<Self> {
+        let edge = Edge::Tracked(Arc::default());
+        Ok(Self::stored(self.floats("tracked")?, Some(edge)).keeping(self.rows.clone()))
+    }
+
+    /// What has flowed back to a [`tracked`](Self::tracked) tensor.
+    pub fn gradient(&self) -> Option<Self> {
+        match &self.contents {
+            Contents::Stored(_, Some(Edge::Tracked(slot))) => {
+                slot.lock().clone().map(Self::constant)
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds this scalar's gradient to that of every parameter and tracked tensor that it depends on.
+    pub fn backward(&self) -> Result<()> {
+        self.backward_scaled(1.0)
+    }
+
+    /// The same for `scale` times this scalar.
+    pub fn backward_scaled(&self, scale: f32) -> Result<()> {
+        self.expect_scalar("backward")?;
+        self.edge()?.ok_or(Error::NothingToDifferentiate)?;
+        let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
+        tape::backward(vec![(self.clone(), seed)])
+    }
+
+    fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
+        if element_count(checked_rank("a tensor", shape)?) != values.len() {
+            let problem = format!("of {shape:?} cannot be made of {} values", values.len());
+            return Err(Error::shape("a tensor", problem));
+        }
+        Ok(Self::constant(Array::from_slice(Device::cpu(), Activations, values)?.reshaped(shape)))
+    }
+
+    pub(crate) fn constant(values: Array) -> Self {
+        Self::stored(values, None)
+    }
+
+    pub(crate) fn stored(values: Array, edge: Option<Edge>) -> Self {
+        Self { contents: Contents::Stored(values, edge), rows: None }
+    }
+
+    pub(crate) fn of_parameter(parameter: Parameter) -> Self {
+        Self { contents: Contents::Parameter(parameter), rows: None }
+    }
+
+    pub(crate) fn of_logits(logits: Logits) -> Self {
+        Self { contents: Contents::Logits(Arc::new(logits)), rows: None }
+    }
+
+    pub(crate) fn keeping(self, rows: Option<Rows>) -> Self {
+        Self { rows, ..self }
+    }
+
+    pub(crate) fn as_parameter(&self) -> Option<&Parameter> {
+        match &self.contents {
+            Contents::Parameter(parameter) => Some(parameter),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_logits(&self) -> Option<&Logits> {
+        match &self.contents {
+            Contents::Logits(logits) => Some(logits),
+            _ => None,
+        }
+    }
+
+    /// The elements, to be held only while an op runs.
+    pub(crate) fn load(&self) -> Result<Array> {
+        match &self.contents {
+            Contents::Stored(values, _) => Ok(values.clone()),
+            Contents::Parameter(parameter) => parameter.load(),
+            Contents::Logits(logits) => logits.computed()?.load(),
+        }
+    }
+
+    pub(crate) fn save(&self) -> Result<Saved> {
+        match self.as_parameter() {
+            Some(parameter) => Ok(Saved::parameter(parameter)),
+            None => self.load().map(Saved::Values),
+        }
+    }
+
+    pub(crate) fn edge(&self) -> Result<Option<Edge>> {
+        match &self.contents {
+            Contents::Stored(_, edge) => Ok(edge.clone()),
+            Contents::Parameter(parameter) if parameter.is_frozen() => Ok(None),
+            Contents::Parameter(parameter) => Ok(Some(Edge::Parameter(parameter.clone()))),
+            Contents::Logits(logits) => logits.computed()?.edge(),
+        }
+    }
+
+    pub(crate) fn floats(&self, operation: &'static str) -> Result<Array> {
+        self.expect_floats(operation)?;
+        self.load()
+    }
+
+    pub(crate) fn read_ids(&self, operation: &'static str) -> Result<Vec<u32>> {
+        self.expect_type(operation, !self.dtype().is_float(), "integer ids")?;
+        self.load()?.to_vec()
+    }
+
+    /// The ids, which must be below `limit` or be `exempt`.
+    pub(crate) fn read_ids_below(
+        &self,
+        (operation, what): (&'static str, &'static str),
+        limit: usize,
+        exempt: Option<u32>,
+    ) -> Result<Vec<u32>> {
+        let ids = self.read_ids(operation)?;
+        match ids.iter().copied().filter(|&id| Some(id) != exempt).max() {
+            Some(id) if id as usize >= limit => {
+                Err(Error::IdOutOfRange { layer: Owner::current(), what, id, limit })
+            }
+            _ => Ok(ids),
+        }
+    }
+
+    pub(crate) fn expect_floats(&self, operation: &'static str) -> Result<()> {
+        self.expect_type(
+            operation,
+            self.dtype().is_float(),
+            "floats (an Embedding makes them of ids)",
+        )
+    }
+
+    pub(crate) fn expect_rows(&self, operation: &'static str) -> Result<&Rows> {
+        self.rows().ok_or_else(|| Error::missing_rows(operation))
+    }
+
+    fn expect_type(
+        &self,
+        operation: &'static str,
+        holds: bool,
+        expected: &'static str,
+    ) -> Result<()> {
+        let refusal =
+            || Error::Type { layer: Owner::current(), operation, found: self.dtype(), expected };
+        holds.then_some(()).ok_or_else(refusal)
+    }
+
+    fn expect_scalar(&self, operation: &'static str) -> Result<()> {
+        self.expect_floats(operation)?;
+        if self.element_count() != 1 {
+            let problem =
+                format!("takes one number, but was given {:?}. Sum it first", self.shape());
+            return Err(Error::shape(operation, problem));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn checked_rank<'a>(operation: &'static str, shape: &'a [usize]) -> Result<&'a [usize]> {
+    if shape.len() > MAX_RANK {
+        let problem = format!("cannot make {shape:?}: the limit is {MAX_RANK} dimensions");
+        return Err(Error::shape(operation, problem));
+    }
+    Ok(shape)
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Tensor({:?}, {}, {})", self.shape(), self.dtype(), self.device())
+    }
+}
