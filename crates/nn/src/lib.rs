@@ -1,1 +1,20 @@
 //! Modules, layers, losses and weight files of tealight.
+
+// The derive names this crate as users do.
+extern crate self as tealight;
+
+mod block;
+mod layers;
+pub mod loss;
+mod module;
+mod parts;
+mod summary;
+mod weights;
+
+pub use block::Block;
+pub use layers::*;
+pub use module::{Layer, Model, Module};
+pub use parts::{Part, Parts};
+pub use summary::{Summary, SummaryRow};
+pub use tealight_derive::Module;
+pub use weights::{Entry, FileError, PARTIAL_PREFIX, TensorFile, replace_file};

@@ -1,0 +1,149 @@
+use std::sync::Arc;
+
+use tealight_core::{Device, Forward, Precision, Result, Site, Tensor, in_groups, recompute};
+
+use crate::{Layer, Module, Parts, parts::Outline};
+
+/// A module that is called through the library, which can so decide where and how it runs.
+///
+/// [`Sequential`](crate::Sequential) makes one of each layer. In a struct of your own, `.on(..)`,
+/// `.recomputed()` and the like make one of any child. A block adds nothing to its parameters'
+/// names, and its clones share their weights.
+pub struct Block<M: ?Sized> {
+    module: Arc<M>,
+    site: Site,
+    options: Options,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Options {
+    device: Option<Device>,
+    precision: Option<Precision>,
+    is_recomputed: bool,
+    examples_at_a_time: Option<usize>,
+}
+
+impl<M: Module> Block<M> {
+    /// A block that runs as the module alone would.
+    pub fn new(module: M) -> Self {
+        Self::shared(Arc::new(module))
+    }
+}
+
+impl<M: Module + ?Sized> Block<M> {
+    pub(crate) fn shared(module: Arc<M>) -> Self {
+        Self { site: Site::new(M::kind(&module)), module, options: Options::default() }
+    }
+
+    /// Keeps the weights, their gradients, their optimizer state and the computation on `device`.
+    /// Inputs and gradients travel by themselves. A pin further inside wins.
+    /// Default: the trainer's device.
+    #[must_use]
+    pub fn on(mut self, device: Device) -> Self {
+        self.options.device = Some(device);
+        Outline::of(&self).apply_pins();
+        self
+    }
+
+    /// Runs in this precision, such as [`Precision::F32`] for a delicate layer in a mixed model.
+    /// Default: the trainer's.
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.options.precision = Some(precision);
+        self
+    }
+
+    /// Keeps only the block's input, and runs the block again in the backward pass. The gradients
+    /// are the same, dropout included.
+    #[must_use]
+    pub fn recomputed(mut self) -> Self {
+        self.options.is_recomputed = true;
+        self
+    }
+
+    /// Feeds the block so many examples at a time. If it is also [recomputed](Self::recomputed),
+    /// only that many have their activations in memory at once.
+    #[must_use]
+    pub fn examples_at_a_time(mut self, examples: usize) -> Self {
+        self.options.examples_at_a_time = Some(examples);
+        self
+    }
+
+    /// The module inside. Calling it directly passes the block's options by.
+    pub fn module(&self) -> &M {
+        &self.module
+    }
+
+    /// Runs any method of the module through the block, with several inputs or outputs.
+    ///
+    /// Every tensor that `forward` uses must come through `inputs`.
+    ///
+    /// ```
+    /// # use tealight_core::{Rows, Tensor};
+    /// # use tealight_nn::{Gru, Module};
+    /// let decoder = Gru::new(2, 3).recomputed();
+    /// let input = Tensor::new([0.5; 8], [4, 2])?.with_rows(Rows::sequences([4])?)?;
+    /// let state = Tensor::new([0.1; 3], [1, 3])?;
+    ///
+    /// let [output, state] = decoder.call([&input, &state], |gru, [input, state]| {
+    ///     Ok(gru.forward_from(input, Some(state))?.into())
+    /// })?;
+    /// assert_eq!((output.shape(), state.shape()), (&[4, 3][..], &[1, 3][..]));
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn call<const INPUTS: usize, const OUTPUTS: usize>(
+        &self,
+        inputs: [&Tensor; INPUTS],
+        forward: impl Fn(&M, [&Tensor; INPUTS]) -> Result<[Tensor; OUTPUTS]> + Send + Sync + 'static,
+    ) -> Result<[Tensor; OUTPUTS]> {
+        let module = self.module.clone();
+        let forward = move |inputs: &[Tensor]| {
+            Ok(forward(&module, std::array::from_fn(|index| &inputs[index]))?.into())
+        };
+        let outputs = self.call_with_options(&inputs, Arc::new(forward))?;
+        Ok(std::array::from_fn(|index| outputs[index].clone()))
+    }
+
+    fn call_with_options(&self, inputs: &[&Tensor], forward: Forward) -> Result<Vec<Tensor>> {
+        let Options { device, precision, is_recomputed, examples_at_a_time } = self.options;
+        let _block = self.site.enter_with(device, precision);
+        let arrive = |input: &&Tensor| match device.filter(|_| input.dtype().is_float()) {
+            Some(device) => input.to_device(device),
+            None => Ok(Tensor::clone(input)),
+        };
+        let inputs: Vec<Tensor> = inputs.iter().map(arrive).collect::<Result<_>>()?;
+        let once = |inputs: &[Tensor]| match is_recomputed {
+            true => recompute(inputs, &M::parameters(&self.module), forward.clone()),
+            false => forward(inputs),
+        };
+        match examples_at_a_time {
+            Some(examples) => in_groups(examples, &inputs, once),
+            None => once(&inputs),
+        }
+    }
+}
+
+impl<M: ?Sized> Clone for Block<M> {
+    fn clone(&self) -> Self {
+        Self { module: self.module.clone(), site: self.site.clone(), options: self.options }
+    }
+}
+
+impl<M: Module + ?Sized> Module for Block<M> {
+    fn visit(&self, parts: &mut Parts) {
+        parts.add_site(&self.site);
+        parts.restrict(self.options.device, self.options.precision);
+        self.module.visit(parts);
+    }
+
+    fn kind(&self) -> &'static str {
+        M::kind(&self.module)
+    }
+}
+
+impl<L: Layer + ?Sized> Layer for Block<L> {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let [output] = self.call([input], |layer, [input]| Ok([layer.forward(input)?]))?;
+        Ok(output)
+    }
+}

@@ -1,0 +1,67 @@
+//! Learns a candle module's parameters by letting it ask for them.
+
+use std::sync::Arc;
+
+use candle_core::{DType, Device, Shape, Tensor};
+use candle_nn::{Init, VarBuilder, init::NormalOrUniform, var_builder::SimpleBackend};
+use parking_lot::Mutex;
+use tealight_core::{Initializer, Parameter, Result};
+
+type Found = Vec<(String, Parameter)>;
+
+pub(super) fn parameters_of<M>(
+    build: &impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
+) -> Result<Found> {
+    let found = Arc::default();
+    build(VarBuilder::from_backend(
+        Box::new(Recorder(Arc::clone(&found))),
+        DType::F32,
+        Device::Cpu,
+    ))?;
+    Ok(std::mem::take(&mut found.lock()))
+}
+
+struct Recorder(Arc<Mutex<Found>>);
+
+impl SimpleBackend for Recorder {
+    fn get(
+        &self,
+        shape: Shape,
+        name: &str,
+        init: Init,
+        dtype: DType,
+        device: &Device,
+    ) -> candle_core::Result<Tensor> {
+        let mut found = self.0.lock();
+        if !found.iter().any(|(known, _)| known == name) {
+            found.push((name.into(), Parameter::new(shape.dims(), initializer(init, &shape))));
+        }
+        // One element stands in for all, so that building a model allocates nothing.
+        Tensor::zeros((), dtype, device)?.broadcast_as(shape)
+    }
+
+    fn get_unchecked(&self, name: &str, _: DType, _: &Device) -> candle_core::Result<Tensor> {
+        candle_core::bail!("`{name}` was asked for without a shape. Use `get` or `get_with_hints`")
+    }
+
+    fn contains_tensor(&self, _: &str) -> bool {
+        true
+    }
+}
+
+/// The same distribution from tealight's generator, since candle's cannot be seeded on the CPU.
+fn initializer(init: Init, shape: &Shape) -> Initializer {
+    match init {
+        Init::Const(value) => Initializer::Constant(value as f32),
+        Init::Randn { mean, stdev } => Initializer::Normal(mean as f32, stdev as f32),
+        Init::Uniform { lo, up } => Initializer::Uniform(lo as f32, up as f32),
+        Init::Kaiming { dist, fan, non_linearity } => {
+            let deviation = (non_linearity.gain() / (fan.for_shape(shape) as f64).sqrt()) as f32;
+            let bound = 3f32.sqrt() * deviation;
+            match dist {
+                NormalOrUniform::Normal => Initializer::Normal(0.0, deviation),
+                NormalOrUniform::Uniform => Initializer::Uniform(-bound, bound),
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+mod discovery;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use candle_core::{DType, ModuleT};
+use candle_nn::VarBuilder;
+use tealight_core::{CandleCall, Parameter, Pass, Precision, Result, Site, Tensor};
+
+use crate::{Layer, Module, Parts};
+
+type Computation = Box<
+    dyn Fn(
+            VarBuilder<'static>,
+            &candle_core::Tensor,
+            bool,
+        ) -> candle_core::Result<candle_core::Tensor>
+        + Send
+        + Sync,
+>;
+
+/// A candle or candle-nn computation as a layer, in float32, differentiated by candle.
+///
+/// Some of candle-nn's fast ops have no backward and drop gradients without a word. Here that is
+/// an error: the first training pass compares candle's gradients with finite differences.
+///
+/// ```
+/// # use tealight_core::Tensor;
+/// # use tealight_nn::{CandleLayer, Layer, Module};
+/// let convolution = CandleLayer::new(|weights| candle_nn::conv2d(1, 4, 3, Default::default(), weights))?;
+/// assert_eq!(convolution.parameter_count(), 4 * 3 * 3 + 4);
+///
+/// let images = Tensor::new([0.5; 2 * 64], [2, 1, 8, 8])?;
+/// assert_eq!(convolution.forward(&images)?.shape(), [2, 4, 6, 6]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub struct CandleLayer {
+    learnt: Vec<(String, Parameter)>,
+    /// What batch normalisation keeps beside its weights.
+    statistics: Vec<(String, Parameter)>,
+    computation: Computation,
+    is_trusted: AtomicBool,
+    site: Site,
+}
+
+impl CandleLayer {
+    /// A layer of the module that `build` makes. What it asks of the `VarBuilder` becomes this
+    /// layer's parameters, with candle's names and kinds of first value. It is called for each pass.
+    pub fn new<M: ModuleT>(
+        build: impl Fn(VarBuilder<'static>) -> candle_core::Result<M> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let site = Site::new("CandleLayer");
+        let _layer = site.enter();
+        let is_statistic = |(name, _): &(String, Parameter)| {
+            name.ends_with("running_mean") || name.ends_with("running_var")
+        };
+        let (statistics, learnt): (Vec<_>, _) =
+            discovery::parameters_of(&build)?.into_iter().partition(is_statistic);
+        statistics.iter().for_each(|(_, statistic)| statistic.set_frozen(true));
+        let computation: Computation = Box::new(move |weights, input, is_training| {
+            build(weights)?.forward_t(input, is_training)
+        });
+        Ok(Self { learnt, statistics, site, ..Self::of(computation) })
+    }
+
+    /// A layer without parameters, such as `|images| images.avg_pool2d(2)`.
+    pub fn function(
+        function: impl Fn(&candle_core::Tensor) -> candle_core::Result<candle_core::Tensor>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self::of(Box::new(move |_, input, _| function(input)))
+    }
+
+    /// Skips the comparison with finite differences, for a computation that bends its gradient on
+    /// purpose. A gradient that is missing altogether is still an error.
+    #[must_use]
+    pub fn trust_gradients(self) -> Self {
+        Self { is_trusted: true.into(), ..self }
+    }
+
+    fn of(computation: Computation) -> Self {
+        let site = Site::new("CandleLayer");
+        Self {
+            learnt: Vec::new(),
+            statistics: Vec::new(),
+            computation,
+            is_trusted: false.into(),
+            site,
+        }
+    }
+
+    fn named(&self) -> impl Iterator<Item = &(String, Parameter)> {
+        self.learnt.iter().chain(&self.statistics)
+    }
+}
+
+impl Module for CandleLayer {
+    fn visit(&self, parts: &mut Parts) {
+        parts.restrict(None, Some(Precision::F32));
+        parts.add_site(&self.site);
+        self.named().for_each(|(name, parameter)| parts.add(name, parameter));
+    }
+}
+
+impl Layer for CandleLayer {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        let with_weights = self.named().next().map(|(_, parameter)| parameter.device());
+        let device = with_weights.or(Pass::current_device()).unwrap_or(input.device());
+        let (candle_device, is_training) = (device.to_candle()?, Pass::is_training());
+        let computation = |operands: &[candle_core::Tensor]| {
+            let weights =
+                self.named().map(|(name, _)| name.clone()).zip(operands[1..].iter().cloned());
+            let weights = VarBuilder::from_tensors(weights.collect(), DType::F32, &candle_device);
+            (self.computation)(weights, &operands[0], is_training)
+        };
+        let weights =
+            self.named().map(|(name, parameter)| (format!("`{name}`"), parameter.tensor()));
+        let operands = [("the input".into(), input.clone())].into_iter().chain(weights).collect();
+        let call = CandleCall {
+            device,
+            operands,
+            statistics: self.statistics.len(),
+            computation: &computation,
+        };
+
+        if !self.is_trusted.load(Ordering::Relaxed) && call.audit()? {
+            self.is_trusted.store(true, Ordering::Relaxed);
+        }
+        let (output, statistics) = call.run()?;
+        for ((_, statistic), values) in
+            self.statistics.iter().zip(statistics).filter(|_| is_training)
+        {
+            statistic.set_at_next_step(&values)?;
+        }
+        match input.rows().filter(|rows| output.shape().first() == Some(&rows.row_count())) {
+            Some(rows) => output.with_rows(rows.clone()),
+            None => Ok(output),
+        }
+    }
+}

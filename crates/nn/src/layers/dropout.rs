@@ -1,0 +1,33 @@
+use tealight_core::{Pass, Result, Site, Tensor};
+
+use crate::{Layer, Module, Parts};
+
+/// In training, zeroes each element with some probability and scales the others up.
+///
+/// No mask is stored, and it is the same on every device and in every split of the batch: see
+/// [`Tensor::dropout`].
+pub struct Dropout {
+    probability: f32,
+    site: Site,
+}
+
+impl Dropout {
+    /// `probability` is at least 0 and below 1.
+    pub fn new(probability: f32) -> Self {
+        Self { probability, site: Site::new("Dropout") }
+    }
+}
+
+impl Module for Dropout {
+    fn visit(&self, parts: &mut Parts) {
+        parts.describe(format!("p = {}", self.probability));
+        parts.add_site(&self.site);
+    }
+}
+
+impl Layer for Dropout {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        input.to_device(Pass::current_device().unwrap_or(input.device()))?.dropout(self.probability)
+    }
+}

@@ -1,0 +1,84 @@
+use tealight_core::{Device, Initializer, Parameter, Result, Site, Tensor};
+
+use crate::{Block, Layer, Module, Parts};
+
+/// A learnt vector for each id: ids `[..]` to `[.., width]`.
+///
+/// Its gradient is only the rows that a batch touched. The table starts uniform within ±0.05, as
+/// in Keras.
+pub struct Embedding {
+    weight: Parameter,
+    site: Site,
+}
+
+impl Embedding {
+    /// A table for the ids below `vocabulary`.
+    pub fn new(vocabulary: usize, width: usize) -> Self {
+        let weight = Parameter::new([vocabulary, width], Initializer::Uniform(-0.05, 0.05));
+        Self { weight, site: Site::new("Embedding") }
+    }
+
+    /// Whether an update touches only the batch's rows, as PyTorch's `SparseAdam` does. That is
+    /// much faster for a large vocabulary, and another recipe: the other rows do not coast on their
+    /// momentum. Default: `false`.
+    #[must_use]
+    pub fn row_wise(self, is_row_wise: bool) -> Self {
+        self.weight.set_row_wise(is_row_wise);
+        self
+    }
+
+    /// `[vocabulary, width]`.
+    pub fn weight(&self) -> &Parameter {
+        &self.weight
+    }
+}
+
+impl Module for Embedding {
+    fn visit(&self, parts: &mut Parts) {
+        let update = if self.weight.is_row_wise() { ", row-wise" } else { "" };
+        parts.describe(format!("{} → {}{update}", self.weight.shape()[0], self.weight.shape()[1]));
+        parts.add_site(&self.site);
+        parts.add("weight", &self.weight);
+    }
+}
+
+impl Layer for Embedding {
+    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        self.weight.tensor().look_up(ids)
+    }
+}
+
+/// An [`Embedding`] that is pinned to the CPU and updated [row-wise](Embedding::row_wise).
+///
+/// The table and its optimizer state take no GPU memory, and only a batch's rows cross the bus.
+pub struct CpuEmbedding(Block<Embedding>);
+
+impl CpuEmbedding {
+    /// A table for the ids below `vocabulary`.
+    pub fn new(vocabulary: usize, width: usize) -> Self {
+        Self(Embedding::new(vocabulary, width).row_wise(true).on(Device::cpu()))
+    }
+
+    /// The same row-wise embedding on another device.
+    pub fn on(self, device: Device) -> Block<Embedding> {
+        self.0.on(device)
+    }
+
+    /// `[vocabulary, width]`.
+    pub fn weight(&self) -> &Parameter {
+        self.0.module().weight()
+    }
+}
+
+impl Module for CpuEmbedding {
+    fn visit(&self, parts: &mut Parts) {
+        self.0.visit(parts);
+    }
+}
+
+impl Layer for CpuEmbedding {
+    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        self.0.forward(ids)
+    }
+}

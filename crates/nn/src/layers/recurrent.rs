@@ -1,0 +1,136 @@
+//! What the LSTM and the GRU share.
+
+use tealight_core::{Cell, Error, Initializer, Parameter, Recurrence, Result, Rows, Site, Tensor};
+
+use crate::Parts;
+
+const WEIGHT_NAMES: [&str; 4] = ["weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"];
+
+/// One direction of a recurrent layer.
+pub(super) struct Recurrent {
+    cell: Cell,
+    inputs: usize,
+    width: usize,
+    weights: [Parameter; 4],
+    pub is_last_only: bool,
+    is_reversed: bool,
+    pub site: Site,
+}
+
+impl Recurrent {
+    pub fn new(kind: &'static str, cell: Cell, inputs: usize, width: usize) -> Self {
+        let rows = cell.gates().saturating_mul(width);
+        let input_bias = match cell {
+            // An open forget gate lets gradients reach far back from the start.
+            Cell::Lstm => Initializer::Pattern(|index, len| f32::from(index / (len / 4) == 1)),
+            Cell::Gru => Initializer::ZEROS,
+        };
+        let weights = [
+            Parameter::new([rows, inputs], Initializer::GlorotUniform),
+            Parameter::new([rows, width], Initializer::Orthogonal),
+            Parameter::new([rows], input_bias),
+            Parameter::new([rows], Initializer::ZEROS),
+        ];
+        Self {
+            cell,
+            inputs,
+            width,
+            weights,
+            is_last_only: false,
+            is_reversed: false,
+            site: Site::new(kind),
+        }
+    }
+
+    /// The other direction, with weights of its own.
+    pub fn reversed(&self) -> Self {
+        let twin = Self::new(self.site.owner().kind(), self.cell, self.inputs, self.width);
+        for (own, original) in twin.weights.iter().zip(&self.weights) {
+            own.set_frozen(original.is_frozen());
+        }
+        Self { is_reversed: true, is_last_only: self.is_last_only, ..twin }
+    }
+
+    pub fn visit(&self, parts: &mut Parts) {
+        let (suffix, directions) = if self.is_reversed { ("_reverse", 2) } else { ("", 1) };
+        let last = if self.is_last_only { ", last" } else { "" };
+        parts.describe(format!(
+            "{} → {}{last}",
+            self.inputs,
+            self.width.saturating_mul(directions)
+        ));
+        parts.add_site(&self.site);
+        for (name, weight) in WEIGHT_NAMES.iter().zip(&self.weights) {
+            parts.add(&format!("{name}{suffix}"), weight);
+        }
+    }
+
+    pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        Ok(self.run(input, &[], false)?.0)
+    }
+
+    /// The output, and the parts of the final state if they are wanted.
+    pub fn run(
+        &self,
+        input: &Tensor,
+        initial: &[&Tensor],
+        wants_state: bool,
+    ) -> Result<(Tensor, Vec<Tensor>)> {
+        let _layer = self.site.enter();
+        let grid = Grid::of(input)?;
+        let recurrence = Recurrence {
+            cell: self.cell,
+            weights: self.weights.each_ref().map(Parameter::tensor),
+            initial,
+            is_reversed: self.is_reversed,
+            wants_sequence: !self.is_last_only,
+            wants_state: wants_state || self.is_last_only,
+        };
+        let result =
+            recurrence.run(&grid.as_ref().map_or(Ok(input.clone()), |grid| grid.pack(input))?)?;
+        let output = match (result.sequence, grid) {
+            (None, _) => result.state[0].clone(),
+            (Some(sequence), None) => sequence,
+            (Some(sequence), Some(grid)) => grid.unpack(&sequence)?,
+        };
+        Ok((output, result.state))
+    }
+}
+
+/// Sequences of one length that came as `[examples, time, ..]`, and not packed.
+struct Grid {
+    rows: Rows,
+    time: usize,
+}
+
+impl Grid {
+    fn of(input: &Tensor) -> Result<Option<Self>> {
+        let packed_rank = 1 + usize::from(input.dtype().is_float());
+        match (input.shape(), input.rows()) {
+            (_, Some(rows)) if rows.is_sequences() => Ok(None),
+            (shape @ &[examples, time, ..], rows) if shape.len() == packed_rank + 1 => {
+                Ok(Some(Self { rows: rows.cloned().unwrap_or(Rows::examples(examples)), time }))
+            }
+            (_, None) => Ok(None),
+            (shape, Some(_)) => {
+                let problem = format!(
+                    "takes sequences, but was given {shape:?}, with one row for each example. Only \
+                     the last of several recurrent layers may be `.last()`"
+                );
+                Err(Error::shape("a recurrent layer", problem))
+            }
+        }
+    }
+
+    fn pack(&self, input: &Tensor) -> Result<Tensor> {
+        let lengths = std::iter::repeat_n(self.time, self.rows.example_count());
+        let rows = Rows::sequences(lengths)?.starting_at(self.rows.first_example());
+        input.reshape([&[rows.row_count()], &input.shape()[2..]].concat())?.with_rows(rows)
+    }
+
+    fn unpack(self, output: &Tensor) -> Result<Tensor> {
+        output
+            .reshape([self.rows.example_count(), self.time, output.shape()[1]])?
+            .with_rows(self.rows)
+    }
+}

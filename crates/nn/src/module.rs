@@ -1,0 +1,181 @@
+use std::path::Path;
+
+use tealight_core::{Device, Error, Parameter, Precision, Result, Tensor};
+
+use crate::{Block, Parts, Summary, parts::Outline, weights};
+
+/// Anything made of parameters and other modules. Derive it for a struct of your own.
+///
+/// A parameter's name is the path of fields that leads to it, as in PyTorch. One that is reached
+/// by several paths (tied weights) is counted and saved once, under the first.
+///
+/// ```
+/// # extern crate tealight_nn as tealight;
+/// # use tealight::{Dense, Layer, Module};
+/// # use tealight_core::{Result, Tensor};
+/// /// Lets each feature through by a learnt amount: `[rows, width]` to `[rows, width]`.
+/// #[derive(Module)]
+/// struct Gate {
+///     opening: Dense,
+/// }
+///
+/// impl Layer for Gate {
+///     fn forward(&self, input: &Tensor) -> Result<Tensor> {
+///         self.opening.forward(input)?.sigmoid()?.mul(input)
+///     }
+/// }
+///
+/// # fn main() {
+/// let gate = Gate { opening: Dense::new(3, 3) };
+/// assert_eq!(gate.named_parameters()[0].0, "opening.weight");
+/// assert_eq!(gate.parameter_count(), 3 * 3 + 3);
+/// # }
+/// ```
+pub trait Module: Send + Sync + 'static {
+    /// Shows each parameter and each child to `parts`, always in the same order.
+    fn visit(&self, parts: &mut Parts);
+
+    /// What summaries and errors call this kind of module. Default: the type's name.
+    fn kind(&self) -> &'static str {
+        let name = std::any::type_name::<Self>();
+        let path = name.split_once('<').map_or(name, |(path, _)| path);
+        path.rsplit_once("::").map_or(path, |(_, name)| name)
+    }
+
+    /// Every parameter once, with its name.
+    fn named_parameters(&self) -> Vec<(String, Parameter)> {
+        Outline::of(self)
+            .parameters
+            .into_iter()
+            .map(|found| (found.name, found.parameter))
+            .collect()
+    }
+
+    /// Every parameter once, the frozen ones included.
+    fn parameters(&self) -> Vec<Parameter> {
+        self.named_parameters().into_iter().map(|(_, parameter)| parameter).collect()
+    }
+
+    /// The number of weights.
+    fn parameter_count(&self) -> usize {
+        self.parameters().iter().map(Parameter::element_count).fold(0, usize::saturating_add)
+    }
+
+    /// Names every part, fixes the seed of weights that have no values yet, and sends those that
+    /// are not pinned to `device`. It allocates nothing. A `Trainer` calls it; a hand-written loop
+    /// calls it once, on the whole model.
+    fn prepare(&self, device: Device, seed: u64) {
+        Outline::of(self).prepare(device, seed);
+    }
+
+    /// Each layer's type, device, shape, parameter count and bytes. `Trainer::summary` shows them
+    /// on the trainer's device and in its precision.
+    fn summary(&self) -> Summary {
+        let outline = Outline::of(self);
+        Summary::of_outline(&outline, outline.home(), Precision::F32)
+    }
+
+    /// Writes the weights as a safetensors file that PyTorch's `load_state_dict` takes. An existing
+    /// file is replaced in one step, and the same weights always give the same bytes.
+    fn save(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        weights::save(&self.named_parameters(), path.as_ref())
+    }
+
+    /// Reads the weights from a safetensors file, a few MiB at a time. If a name or a shape does
+    /// not match, nothing changes.
+    fn load(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        weights::load(&self.named_parameters(), path.as_ref())
+    }
+
+    /// See [`Block::on`].
+    fn on(self, device: Device) -> Block<Self>
+    where
+        Self: Sized,
+    {
+        Block::new(self).on(device)
+    }
+
+    /// See [`Block::precision`].
+    fn precision(self, precision: Precision) -> Block<Self>
+    where
+        Self: Sized,
+    {
+        Block::new(self).precision(precision)
+    }
+
+    /// See [`Block::recomputed`].
+    fn recomputed(self) -> Block<Self>
+    where
+        Self: Sized,
+    {
+        Block::new(self).recomputed()
+    }
+
+    /// See [`Block::examples_at_a_time`].
+    fn examples_at_a_time(self, examples: usize) -> Block<Self>
+    where
+        Self: Sized,
+    {
+        Block::new(self).examples_at_a_time(examples)
+    }
+
+    /// Stops training all of its parameters. [`Parameter::set_frozen`] lets them go again.
+    #[must_use]
+    fn frozen(self) -> Self
+    where
+        Self: Sized,
+    {
+        self.parameters().iter().for_each(|parameter| parameter.set_frozen(true));
+        self
+    }
+}
+
+/// A module that makes one tensor of another.
+pub trait Layer: Module {
+    /// Computes the output. It must have no side effects, because the library may run it again, or
+    /// on a part of the batch.
+    fn forward(&self, input: &Tensor) -> Result<Tensor>;
+}
+
+/// A module that the built-in tasks can call. Every [`Layer`] is one; implement it for a model
+/// with several inputs.
+pub trait Model: Module {
+    /// Computes the output from one tensor for each input of a batch.
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor>;
+}
+
+impl<L: Layer + ?Sized> Model for L {
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        match inputs {
+            [input] => self.forward(input),
+            _ => Err(Error::other(format!(
+                "{} takes one input, but the examples have {}. For several, implement `Model` on a \
+                 struct of your own",
+                self.kind(),
+                inputs.len()
+            ))),
+        }
+    }
+}
+
+impl<M: Module + ?Sized> Module for Box<M> {
+    fn visit(&self, parts: &mut Parts) {
+        M::visit(self, parts);
+    }
+
+    fn kind(&self) -> &'static str {
+        M::kind(self)
+    }
+}
+
+impl<L: Layer + ?Sized> Layer for Box<L> {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        L::forward(self, input)
+    }
+}

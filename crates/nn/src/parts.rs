@@ -1,0 +1,184 @@
+//! The walk through a model that finds its layers and parameters.
+
+use tealight_core::{Activation, Device, Owner, Parameter, Precision, Site};
+
+use crate::Module;
+
+/// A type that a field of a [`Module`] may have.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a part of a module",
+    note = "derive `Module` for it, or mark the field `#[module(skip)]` if it holds no parameters"
+)]
+pub trait Part {
+    #[doc(hidden)]
+    fn add_to(&self, parts: &mut Parts, name: &str);
+}
+
+/// Collects the parts of a module in [`Module::visit`].
+pub struct Parts {
+    outline: Outline,
+    /// The index of the layer that is being visited.
+    layer: usize,
+}
+
+impl Parts {
+    /// Adds a parameter, a child module, or an `Option`, `Vec` or array of them.
+    pub fn add(&mut self, name: &str, part: &(impl Part + ?Sized)) {
+        part.add_to(self, name);
+    }
+
+    /// What the summary shows as this module's shape. Default: the shapes of its own parameters.
+    pub fn describe(&mut self, shape: impl Into<String>) {
+        self.current().shape = Some(shape.into());
+    }
+
+    pub(crate) fn add_site(&mut self, site: &Site) {
+        self.outline.sites.push((site.clone(), self.layer));
+    }
+
+    /// Says where and how this layer, and every layer inside it, runs.
+    pub(crate) fn restrict(&mut self, device: Option<Device>, precision: Option<Precision>) {
+        let layer = self.current();
+        (layer.pin, layer.precision) = (device.or(layer.pin), precision.or(layer.precision));
+    }
+
+    fn current(&mut self) -> &mut FoundLayer {
+        &mut self.outline.layers[self.layer]
+    }
+
+    fn path_to(&mut self, name: &str) -> String {
+        match self.current().owner.path() {
+            "" => name.into(),
+            path => format!("{path}.{name}"),
+        }
+    }
+}
+
+pub(crate) struct FoundLayer {
+    pub owner: Owner,
+    pub pin: Option<Device>,
+    pub precision: Option<Precision>,
+    pub shape: Option<String>,
+    pub has_children: bool,
+    /// Its own parameters, those that it shares with an earlier layer included.
+    pub parameters: Vec<Parameter>,
+}
+
+pub(crate) struct FoundParameter {
+    pub name: String,
+    pub parameter: Parameter,
+    /// The index of the first layer that has it.
+    pub layer: usize,
+}
+
+/// A module's layers, itself first, and its parameters, each once.
+pub(crate) struct Outline {
+    pub layers: Vec<FoundLayer>,
+    pub parameters: Vec<FoundParameter>,
+    sites: Vec<(Site, usize)>,
+}
+
+impl FoundLayer {
+    fn new(owner: Owner, pin: Option<Device>, precision: Option<Precision>) -> Self {
+        Self { owner, pin, precision, shape: None, has_children: false, parameters: Vec::new() }
+    }
+}
+
+impl Outline {
+    pub fn of(module: &(impl Module + ?Sized)) -> Self {
+        let layers = vec![FoundLayer::new(Owner::new("", module.kind()), None, None)];
+        let mut parts =
+            Parts { outline: Self { layers, parameters: Vec::new(), sites: Vec::new() }, layer: 0 };
+        module.visit(&mut parts);
+        parts.outline
+    }
+
+    pub fn prepare(&self, device: Device, seed: u64) {
+        // Backwards, so that a shared layer keeps its first name.
+        for (site, layer) in self.sites.iter().rev() {
+            site.name(&self.layers[*layer].owner);
+        }
+        for FoundParameter { name, parameter, layer } in &self.parameters {
+            parameter.adopt(name, &self.layers[*layer].owner, seed);
+            parameter.place(device);
+        }
+    }
+
+    /// Moves each parameter to its innermost pin.
+    pub fn apply_pins(&self) {
+        for found in &self.parameters {
+            if let Some(device) = self.layers[found.layer].pin {
+                found.parameter.pin(device);
+            }
+        }
+    }
+
+    /// The device of the layers that are not pinned.
+    pub fn home(&self) -> Device {
+        let unpinned = self.parameters.iter().find(|found| self.layers[found.layer].pin.is_none());
+        unpinned.map_or(Device::cpu(), |found| found.parameter.device())
+    }
+}
+
+impl<M: Module + ?Sized> Part for M {
+    fn add_to(&self, parts: &mut Parts, name: &str) {
+        let owner = Owner::new(&parts.path_to(name), self.kind());
+        let parent = parts.current();
+        parent.has_children = true;
+        let child = FoundLayer::new(owner, parent.pin, parent.precision);
+        let parent = std::mem::replace(&mut parts.layer, parts.outline.layers.len());
+        parts.outline.layers.push(child);
+        self.visit(parts);
+        parts.layer = parent;
+    }
+}
+
+impl Part for Parameter {
+    fn add_to(&self, parts: &mut Parts, name: &str) {
+        parts.current().parameters.push(self.clone());
+        if !parts.outline.parameters.iter().any(|found| found.parameter.is_same(self)) {
+            let found = FoundParameter {
+                name: parts.path_to(name),
+                parameter: self.clone(),
+                layer: parts.layer,
+            };
+            parts.outline.parameters.push(found);
+        }
+    }
+}
+
+impl<P: Part> Part for Option<P> {
+    fn add_to(&self, parts: &mut Parts, name: &str) {
+        self.iter().for_each(|part| parts.add(name, part));
+    }
+}
+
+impl<P: Part> Part for [P] {
+    fn add_to(&self, parts: &mut Parts, name: &str) {
+        for (index, part) in self.iter().enumerate() {
+            parts.add(&format!("{name}.{index}"), part);
+        }
+    }
+}
+
+impl<P: Part> Part for Vec<P> {
+    fn add_to(&self, parts: &mut Parts, name: &str) {
+        parts.add(name, self.as_slice());
+    }
+}
+
+impl<P: Part, const COUNT: usize> Part for [P; COUNT] {
+    fn add_to(&self, parts: &mut Parts, name: &str) {
+        parts.add(name, self.as_slice());
+    }
+}
+
+macro_rules! settings {
+    ($($setting:ty),*) => {$(
+        impl Part for $setting {
+            fn add_to(&self, _: &mut Parts, _: &str) {}
+        }
+    )*};
+}
+settings!(bool, char, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+settings!(String, Activation, Device, Precision);

@@ -1,0 +1,140 @@
+use std::fmt;
+
+use tealight_core::{Bytes, Device, Parameter, Precision};
+
+use crate::{Module, parts::Outline};
+
+/// Where each layer of a model lives and runs. It displays as a table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    rows: Vec<SummaryRow>,
+}
+
+/// One layer of a [`Summary`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SummaryRow {
+    /// Its path in the model.
+    pub name: String,
+    /// Its type.
+    pub kind: &'static str,
+    /// Where its weights, gradients and optimizer state are, and where it computes.
+    pub device: Device,
+    /// What it computes in. The weights are float32.
+    pub precision: Precision,
+    /// Its sizes, such as `256 → 512`.
+    pub shape: String,
+    /// The weights that no earlier layer has.
+    pub parameters: usize,
+    /// How many of those are not trained.
+    pub frozen: usize,
+    /// The memory of those weights.
+    pub bytes: usize,
+}
+
+impl Summary {
+    /// The layers of a prepared model whose passes run on `device`, in `precision`.
+    #[doc(hidden)]
+    pub fn new(model: &(impl Module + ?Sized), device: Device, precision: Precision) -> Self {
+        Self::of_outline(&Outline::of(model), device, precision)
+    }
+
+    pub(crate) fn of_outline(outline: &Outline, device: Device, precision: Precision) -> Self {
+        let layers = outline.layers.iter().enumerate();
+        let working =
+            layers.filter(|(_, layer)| !layer.has_children || !layer.parameters.is_empty());
+        let rows = working.map(|(index, layer)| {
+            let own = outline
+                .parameters
+                .iter()
+                .filter(|found| found.layer == index)
+                .map(|found| &found.parameter);
+            let count = |parameters: &mut dyn Iterator<Item = &Parameter>| {
+                parameters.map(Parameter::element_count).fold(0, usize::saturating_add)
+            };
+            let shapes = || {
+                Vec::from_iter(layer.parameters.iter().map(|own| format!("{:?}", own.shape())))
+                    .join(" ")
+            };
+            let parameters = count(&mut own.clone());
+            SummaryRow {
+                name: layer.owner.path().into(),
+                kind: layer.owner.kind(),
+                device: layer
+                    .parameters
+                    .first()
+                    .map(Parameter::device)
+                    .or(layer.pin)
+                    .unwrap_or(device),
+                precision: layer.precision.unwrap_or(precision),
+                shape: layer.shape.clone().unwrap_or_else(shapes),
+                parameters,
+                frozen: count(&mut own.filter(|parameter| parameter.is_frozen())),
+                bytes: parameters.saturating_mul(size_of::<f32>()),
+            }
+        });
+        Self { rows: rows.collect() }
+    }
+
+    /// The layers that compute or hold weights, in the order of the model's fields.
+    pub fn rows(&self) -> &[SummaryRow] {
+        &self.rows
+    }
+
+    /// The devices that the model uses, the CPU first.
+    pub fn devices(&self) -> Vec<Device> {
+        Vec::from_iter(std::collections::BTreeSet::from_iter(
+            self.rows.iter().map(|row| row.device),
+        ))
+    }
+
+    fn total(&self, amount: impl Fn(&SummaryRow) -> usize) -> usize {
+        self.rows.iter().map(amount).fold(0, usize::saturating_add)
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const HEADINGS: [&str; 7] =
+            ["layer", "type", "device", "precision", "shape", "parameters", "bytes"];
+        const FIRST_NUMBER: usize = 5;
+        let mut table = vec![HEADINGS.map(String::from)];
+        table.extend(self.rows.iter().map(|row| {
+            let SummaryRow { name, kind, device, precision, shape, parameters, bytes, .. } = row;
+            let cells: [&dyn ToString; 7] =
+                [name, kind, device, precision, shape, &grouped(*parameters), &Bytes(*bytes)];
+            cells.map(ToString::to_string)
+        }));
+        let widths: [usize; 7] = std::array::from_fn(|column| {
+            table.iter().map(|cells| cells[column].chars().count()).fold(0, usize::max)
+        });
+        for cells in &table {
+            let padded =
+                cells.iter().zip(widths).enumerate().map(|(column, (cell, width))| match column {
+                    FIRST_NUMBER.. => format!("{cell:>width$}"),
+                    _ => format!("{cell:width$}"),
+                });
+            writeln!(formatter, "{}", Vec::from_iter(padded).join("  "))?;
+        }
+
+        write!(formatter, "{} parameters", grouped(self.total(|row| row.parameters)))?;
+        if let frozen @ 1.. = self.total(|row| row.frozen) {
+            write!(formatter, " ({} frozen)", grouped(frozen))?;
+        }
+        let on = |device| {
+            format!(
+                "{} on {device}",
+                Bytes(self.total(|row| if row.device == device { row.bytes } else { 0 }))
+            )
+        };
+        write!(formatter, ": {}", Vec::from_iter(self.devices().into_iter().map(on)).join(", "))
+    }
+}
+
+/// With a comma between thousands.
+fn grouped(number: usize) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+    }
+}

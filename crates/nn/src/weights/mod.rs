@@ -1,0 +1,41 @@
+//! Weight files: safetensors, read and written a few MiB at a time.
+
+mod error;
+mod read;
+mod replace;
+mod write;
+
+use std::{collections::BTreeMap, path::Path};
+
+pub use error::FileError;
+pub use read::TensorFile;
+pub use replace::{PARTIAL_PREFIX, replace_file};
+use tealight_core::{Parameter, Result};
+pub use write::Entry;
+
+/// The metadata key of a saved model's format version. Files from PyTorch have none.
+const VERSION_KEY: &str = "tealight_model";
+const VERSION: &str = "1";
+
+/// The header starts with the checksum, so that it can be found without trusting anything else.
+const CHECKSUM_START: &str = r#"{"__metadata__":{"checksum":""#;
+/// What the checksum's own digits count as while it is computed.
+const BLANK_CHECKSUM: &str = "0000000000000000";
+/// The bytes that give the header's length.
+const LENGTH_BYTES: usize = 8;
+const PIECE_BYTES: usize = 1 << 20;
+
+pub(crate) fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
+    let entries =
+        parameters.iter().map(|(name, parameter)| (name.clone(), Entry::Parameter(parameter)));
+    // `transformers` refuses a file that does not say whose layouts it has.
+    let metadata = BTreeMap::from([("format", "pt"), (VERSION_KEY, VERSION)]);
+    TensorFile::write(path, &metadata, &Vec::from_iter(entries), false)
+}
+
+pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
+    let mut file = TensorFile::open(path)?;
+    file.expect_version(VERSION_KEY, VERSION)?;
+    file.expect_exactly("", parameters)?;
+    parameters.iter().try_for_each(|(name, parameter)| file.read_into(name, parameter))
+}

@@ -1,0 +1,96 @@
+//! The `safetensors` crate copies each tensor and writes metadata in hash order, so the file is
+//! laid out here.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::{Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use serde_json::json;
+use tealight_core::{Error, Parameter, Result};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, TensorFile, replace_file};
+
+const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
+
+/// A float32 tensor to write.
+pub enum Entry<'a> {
+    /// A parameter's values.
+    Parameter(&'a Parameter),
+    /// A list of numbers.
+    Floats(&'a [f32]),
+}
+
+impl TensorFile {
+    /// Replaces the file at `path` in one step. `metadata` is not empty.
+    pub fn write(
+        path: &Path,
+        metadata: &BTreeMap<&str, &str>,
+        entries: &[(String, Entry<'_>)],
+        has_checksum: bool,
+    ) -> Result<()> {
+        let header = header(metadata, entries, has_checksum)?;
+        let failed = FileError::io("write", path);
+        replace_file(path, |file| {
+            let mut checksum = Xxh3::new();
+            let mut write = |bytes: &[u8]| {
+                checksum.update(bytes);
+                file.write_all(bytes).map_err(&failed)
+            };
+            write(&(header.len() as u64).to_le_bytes())?;
+            write(header.as_bytes())?;
+            for (_, entry) in entries {
+                match entry {
+                    Entry::Parameter(parameter) => {
+                        parameter.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
+                    }
+                    Entry::Floats(floats) => write(bytemuck::cast_slice(floats)),
+                }?;
+            }
+            if has_checksum {
+                file.seek(SeekFrom::Start((LENGTH_BYTES + CHECKSUM_START.len()) as u64))
+                    .map_err(&failed)?;
+                file.write_all(format!("{:016x}", checksum.digest()).as_bytes())
+                    .map_err(&failed)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn header(
+    metadata: &BTreeMap<&str, &str>,
+    entries: &[(String, Entry<'_>)],
+    has_checksum: bool,
+) -> Result<String> {
+    let metadata = json!(metadata).to_string();
+    let mut header = match has_checksum {
+        true => format!(r#"{CHECKSUM_START}{BLANK_CHECKSUM}",{}"#, &metadata[1..]),
+        false => format!(r#"{{"__metadata__":{metadata}"#),
+    };
+    let (mut end, mut names) = (0usize, HashSet::new());
+    for (name, entry) in entries {
+        if !names.insert(name) {
+            return Err(Error::other(format!(
+                "two parameters are named `{name}`. Give each part its own name"
+            )));
+        }
+        let (shape, len) = match entry {
+            Entry::Parameter(parameter) => (parameter.shape(), parameter.element_count()),
+            Entry::Floats(floats) => (&[floats.len()][..], floats.len()),
+        };
+        let start = end;
+        end = start.saturating_add(len.saturating_mul(size_of::<f32>()));
+        header += &format!(
+            r#",{}:{{"dtype":"F32","shape":{},"data_offsets":[{start},{end}]}}"#,
+            json!(name),
+            json!(shape)
+        );
+    }
+    header.push('}');
+    // Aligned, for readers that map the file.
+    header += &" ".repeat(header.len().next_multiple_of(8) - header.len());
+    Ok(header)
+}
