@@ -63,7 +63,7 @@ fn visible_count() -> std::result::Result<i32, DriverError> {
     unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
     // The libraries of a toolkit run on any driver of the same major version.
     if (version as u32) / 1000 < sys::CUDA_VERSION / 1000 {
-        return Err(DriverError(CUresult::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER));
+        return Err(DriverError(CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
     }
     match device::get_count()? {
         0 => Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)),
@@ -92,7 +92,7 @@ fn why_none(error: DriverError, visible: Option<String>, installed: Option<u32>)
              keep the toolkit's `stubs` folder out of LD_LIBRARY_PATH"
                 .into()
         }
-        (CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER, _) => format!(
+        (CUDA_ERROR_UNSUPPORTED_PTX_VERSION, _) => format!(
             "the NVIDIA driver is too old for CUDA {}, which built this program. Update the \
              driver, or build with the CUDA version that `nvidia-smi` shows",
             sys::CUDA_VERSION / 1000
@@ -145,7 +145,7 @@ mod tests {
     fn each_fault_of_the_driver_has_its_way_out() {
         for (status, way_out) in [
             (CUresult::CUDA_ERROR_STUB_LIBRARY, "Install the driver"),
-            (CUresult::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER, "Update the driver"),
+            (CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "Update the driver"),
             (CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "Restart the machine"),
             (CUresult::CUDA_ERROR_UNKNOWN, "`nvidia-smi` works"),
         ] {
