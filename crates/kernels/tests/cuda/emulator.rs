@@ -75,6 +75,13 @@ pub fn set_busy(card: i32, bytes: usize) {
     set.expect("the emulator is running")(card, bytes as u64);
 }
 
+/// Has the `nth` allocation on a card from now fail, counting from one.
+pub fn fail_allocation(nth: u64) {
+    // SAFETY: this is the function's signature, and it takes any value.
+    let fail = unsafe { hook::<extern "C" fn(u64)>("cuda_emu_fail_alloc") };
+    fail.expect("the emulator is running")(nth);
+}
+
 /// Runs the calling test again in a process of its own, and there runs `body`.
 pub fn alone(settings: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Result<()> {
     if is_alone() {

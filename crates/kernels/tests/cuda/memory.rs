@@ -3,7 +3,7 @@
 use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Result, cards};
 
 use crate::{
-    emulator::{alone, assert_costs, assert_counters, emulated, set_busy},
+    emulator::{alone, assert_costs, assert_counters, emulated, fail_allocation, set_busy},
     support::{MIB, get, out, put},
 };
 
@@ -26,6 +26,25 @@ fn running_out_is_an_error_and_work_goes_on() -> Result<()> {
 
         assert_eq!(get(&gpu, &kept)?, [1.0, 2.0]);
         assert_eq!(get(&gpu, &put(&gpu, &[3.0f32])?)?, [3.0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_failure_at_any_allocation_leaks_nothing_and_leaves_no_trace() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        let step = || {
+            let buffers = [put(&gpu, &[1.0f32])?, put(&gpu, &[2.0f32])?, put(&gpu, &[3.0f32])?];
+            buffers.iter().map(|buffer| get(&gpu, buffer)).collect::<Result<Vec<_>>>()
+        };
+        for nth in 1..=3 {
+            fail_allocation(nth);
+
+            assert!(matches!(step(), Err(Error::OutOfMemory { bytes: 4 })));
+            assert_counters(&[("bytes", 0)]);
+            assert_eq!(step()?, [[1.0], [2.0], [3.0]]);
+        }
         Ok(())
     })
 }

@@ -131,3 +131,43 @@ fn threads_come_round_again_when_the_grid_is_full() -> Result<()> {
     assert!(get(&gpu, &buffer)?.into_iter().eq(values.into_iter().map(|value| value + 1.0)));
     Ok(())
 }
+
+#[test]
+fn a_long_sum_of_squares_counts_each_element_once() -> Result<()> {
+    let gpu = Backend::cuda(0)?;
+    // Each thread comes round twice, and the second round is cut short in the middle of a quad.
+    let values = random_whole(6, 700_003);
+    let (tensor, mut parts) = (put(&gpu, &values)?, gpu.allocate(DType::F32, PARTIAL_SUMS)?);
+
+    gpu.sum_squares(SumSquares { tensors: &[tensor.view()], out: out(&mut parts) })?;
+
+    let expected: f64 = values.iter().map(|&value| f64::from(value * value)).sum();
+    assert_eq!(get(&gpu, &parts)?.into_iter().map(f64::from).sum::<f64>(), expected);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs more than 8 GiB on the card, which the emulator takes from the host"]
+fn offsets_reach_past_four_billion_elements() -> Result<()> {
+    const WIDTH: usize = 4;
+    const LAST_ROW: usize = 1 << 30;
+    let gpu = Backend::cuda(0)?;
+    let mut table = gpu.allocate(DType::F16, (LAST_ROW + 1) * WIDTH)?;
+    let values = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0];
+    let (source, indices) = (put(&gpu, &values)?, put(&gpu, &[0, LAST_ROW as u32])?);
+    let mut rows = gpu.allocate(DType::F32, values.len())?;
+
+    // In 32 bits, the last row's offset would wrap round to the first's.
+    gpu.copy(StridedCopy {
+        shape: &[2, WIDTH],
+        source: Strided { data: source.view(), strides: &[WIDTH, 1] },
+        out: out(&mut table),
+        out_strides: &[LAST_ROW * WIDTH, 1],
+        accumulate: false,
+    })?;
+    let (table, indices) = (table.view(), indices.view());
+    gpu.gather_rows(GatherRows { width: WIDTH, table, indices, out: out(&mut rows) })?;
+
+    assert_eq!(get(&gpu, &rows)?, values);
+    Ok(())
+}
