@@ -30,6 +30,7 @@ mod pairs;
 mod saved;
 mod storage;
 mod table;
+mod tensors;
 mod text;
 
 pub use batch::{Batch, IdLimits};

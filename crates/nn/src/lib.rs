@@ -17,4 +17,6 @@ pub use module::{Layer, Model, Module};
 pub use parts::{Part, Parts};
 pub use summary::{Summary, SummaryRow};
 pub use tealight_derive::Module;
-pub use weights::{Entry, FileError, PARTIAL_PREFIX, TensorFile, replace_file};
+pub use weights::{
+    Entry, FileError, PARTIAL_PREFIX, TensorFile, replace_file, save as save_weights,
+};

@@ -1,1 +1,21 @@
 //! The trainer, optimizers, callbacks and checkpoints of tealight.
+
+mod callbacks;
+mod checkpoint;
+mod error;
+mod history;
+mod metrics;
+mod optimizer;
+mod progress;
+mod signals;
+mod task;
+mod trainer;
+
+pub use callbacks::{Callback, CsvLog, EarlyStopping, KeepBest, Monitor, ReduceOnPlateau, Run};
+pub use checkpoint::{Checkpoints, MODEL_FILE};
+pub use error::TrainError;
+pub use history::{Epoch, History};
+pub use metrics::Metrics;
+pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, Step};
+pub use task::{BinaryClassification, Classification, Regression, Score, Task};
+pub use trainer::Trainer;

@@ -25,7 +25,8 @@ const BLANK_CHECKSUM: &str = "0000000000000000";
 const LENGTH_BYTES: usize = 8;
 const PIECE_BYTES: usize = 1 << 20;
 
-pub(crate) fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
+/// Writes a saved model.
+pub fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
     let entries =
         parameters.iter().map(|(name, parameter)| (name.clone(), Entry::Parameter(parameter)));
     // `transformers` refuses a file that does not say whose layouts it has.

@@ -1,0 +1,45 @@
+//! Where a batch becomes tensors.
+
+use tealight_core::{Error, Result, Rows, Tensor};
+
+use crate::{Batch, DataError, Field, Slot, Values};
+
+impl Batch {
+    /// One input as a tensor on the CPU, whose rows know their examples.
+    pub fn input(&self, index: usize) -> Result<Tensor> {
+        self.tensor(self.inputs().get(index), Slot::Input(index))
+    }
+
+    /// One target as a tensor on the CPU, whose rows know their examples.
+    pub fn target(&self, index: usize) -> Result<Tensor> {
+        self.tensor(self.targets().get(index), Slot::Target(index))
+    }
+
+    /// Every [`input`](Self::input), in order.
+    pub fn input_tensors(&self) -> Result<Vec<Tensor>> {
+        (0..self.inputs().len()).map(|index| self.input(index)).collect()
+    }
+
+    fn tensor(&self, field: Option<&Field>, slot: Slot) -> Result<Tensor> {
+        let field =
+            field.ok_or_else(|| DataError::shape(format!("the examples have no {slot}")))?;
+        let shape = [&[field.rows()], field.row_shape()].concat();
+        let rows = match field.offsets() {
+            Some(offsets) => {
+                Rows::sequences(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize))?
+            }
+            None => Rows::examples(field.rows()),
+        };
+        let tensor = match field.values() {
+            Values::Ids(ids) => Tensor::ids(ids, shape)?,
+            Values::Floats(floats) => Tensor::new(floats, shape)?,
+        };
+        tensor.with_rows(rows.starting_at(self.first_example()))
+    }
+}
+
+impl From<DataError> for Error {
+    fn from(error: DataError) -> Self {
+        Self::other(error)
+    }
+}

@@ -1,0 +1,63 @@
+use std::{io::Write, path::PathBuf};
+
+use tealight_core::Result;
+use tealight_nn::{FileError, replace_file};
+
+use super::{Callback, Run};
+use crate::{Epoch, Metrics};
+
+/// Keeps a CSV file with one row for each epoch: its steps, learning rate and metrics.
+///
+/// The file is written anew from the run's history, so a resumed run neither repeats nor misses a row.
+#[derive(Debug)]
+#[must_use]
+pub struct CsvLog {
+    path: PathBuf,
+}
+
+impl CsvLog {
+    /// Writes to `path`, over whatever is there.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+}
+
+impl Callback for CsvLog {
+    fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
+        let write = |file: &mut std::fs::File| {
+            write_rows(run.history().epochs(), file).map_err(std::io::Error::from)
+        };
+        replace_file(&self.path, |file| write(file).map_err(FileError::io("write", &self.path)))
+    }
+}
+
+fn write_rows(epochs: &[Epoch], out: impl Write) -> csv::Result<()> {
+    let names = |part: fn(&Epoch) -> Option<&Metrics>| {
+        Vec::from_iter(
+            epochs
+                .iter()
+                .rev()
+                .find_map(part)
+                .into_iter()
+                .flat_map(Metrics::iter)
+                .map(|(name, _)| name),
+        )
+    };
+    let (training, validation) = (names(|epoch| Some(epoch.training())), names(Epoch::validation));
+    let mut out = csv::Writer::from_writer(out);
+    // The prefixes also keep a spreadsheet from taking a metric's name for a formula.
+    let headings = ["epoch", "steps", "learning_rate"].map(String::from).into_iter();
+    let headings = headings.chain(training.iter().map(|name| format!("training_{name}")));
+    out.write_record(headings.chain(validation.iter().map(|name| format!("validation_{name}"))))?;
+
+    for (number, epoch) in (1..).zip(epochs) {
+        let mut values =
+            [f64::from(number), epoch.steps() as f64, epoch.learning_rate()].map(Some).to_vec();
+        values.extend(training.iter().map(|name| epoch.training().get(name)));
+        values.extend(validation.iter().map(|name| epoch.validation()?.get(name)));
+        out.write_record(
+            values.iter().map(|value| value.map(|value| value.to_string()).unwrap_or_default()),
+        )?;
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,81 @@
+use tealight_core::{Initializer, Parameter, Result};
+
+use super::{Callback, Monitor, Run, monitor::Record};
+
+/// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
+/// its best epoch however the run ends.
+///
+/// It keeps one copy of the weights in host memory, and in each checkpoint.
+#[derive(Debug)]
+#[must_use]
+pub struct EarlyStopping {
+    patience: usize,
+    monitor: Monitor,
+    restores_best: bool,
+    record: Record,
+    best_weights: Vec<Parameter>,
+}
+
+impl EarlyStopping {
+    /// Stops after `patience` epochs in a row without a gain.
+    pub fn new(patience: usize) -> Self {
+        let (monitor, record) = Default::default();
+        Self { patience, monitor, restores_best: true, record, best_weights: Vec::new() }
+    }
+
+    /// Default: the lowest loss.
+    pub fn monitor(self, monitor: Monitor) -> Self {
+        Self { monitor, ..self }
+    }
+
+    /// Whether to go back to the best weights. Default: `true`, unlike Keras.
+    pub fn restore_best(self, restores_best: bool) -> Self {
+        Self { restores_best, ..self }
+    }
+
+    /// The best epoch so far, counted from 1.
+    pub fn best_epoch(&self) -> Option<usize> {
+        self.record.best_epoch
+    }
+}
+
+impl Callback for EarlyStopping {
+    fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if self.restores_best && self.best_weights.is_empty() {
+            let copy =
+                |parameter: &Parameter| Parameter::new(parameter.shape(), Initializer::ZEROS);
+            self.best_weights = run.model().parameters().iter().map(copy).collect();
+        }
+        Ok(())
+    }
+
+    fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if self.record.observe(&self.monitor, run.history())? {
+            return copy(&run.model().parameters(), &self.best_weights);
+        }
+        if self.record.epochs_without_gain >= self.patience {
+            run.stop();
+        }
+        Ok(())
+    }
+
+    fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
+        copy(&self.tensors(), &run.model().parameters())
+    }
+
+    fn state(&self) -> String {
+        self.record.state()
+    }
+
+    fn restore(&mut self, state: &str) -> Result<()> {
+        self.record.restore(state)
+    }
+
+    fn tensors(&self) -> Vec<Parameter> {
+        self.record.best_epoch.map(|_| self.best_weights.clone()).unwrap_or_default()
+    }
+}
+
+fn copy(sources: &[Parameter], targets: &[Parameter]) -> Result<()> {
+    sources.iter().zip(targets).try_for_each(|(source, target)| target.set(&source.tensor()))
+}

@@ -1,0 +1,43 @@
+use std::path::PathBuf;
+
+use tealight_core::Result;
+
+use super::{Callback, Monitor, Run, monitor::Record};
+
+/// Saves the model's weights after each epoch that is the best so far.
+#[derive(Debug)]
+#[must_use]
+pub struct KeepBest {
+    path: PathBuf,
+    monitor: Monitor,
+    record: Record,
+}
+
+impl KeepBest {
+    /// Writes to `path`, such as `runs/book/best.safetensors`, over whatever is there.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), monitor: Monitor::default(), record: Record::default() }
+    }
+
+    /// Default: the lowest loss.
+    pub fn monitor(self, monitor: Monitor) -> Self {
+        Self { monitor, ..self }
+    }
+}
+
+impl Callback for KeepBest {
+    fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
+        match self.record.observe(&self.monitor, run.history())? {
+            true => run.save_model(&self.path),
+            false => Ok(()),
+        }
+    }
+
+    fn state(&self) -> String {
+        self.record.state()
+    }
+
+    fn restore(&mut self, state: &str) -> Result<()> {
+        self.record.restore(state)
+    }
+}

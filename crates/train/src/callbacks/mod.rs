@@ -1,0 +1,127 @@
+//! Code that runs between the steps of a run.
+
+mod csv_log;
+mod early_stopping;
+mod keep_best;
+mod monitor;
+mod plateau;
+
+use std::path::Path;
+
+pub use csv_log::CsvLog;
+pub use early_stopping::EarlyStopping;
+pub use keep_best::KeepBest;
+pub use monitor::Monitor;
+pub use plateau::ReduceOnPlateau;
+use tealight_core::{Parameter, Result};
+use tealight_nn::{Module, save_weights};
+
+use crate::{History, Optimizer};
+
+/// Watches and steers a run. Every method does nothing by default.
+///
+/// A checkpoint holds a callback's [`state`](Self::state) and [`tensors`](Self::tensors), so in a
+/// resumed run it has seen each step and each epoch exactly once.
+#[allow(unused_variables)]
+pub trait Callback {
+    /// Once for each `fit`, before a checkpoint is read.
+    fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// After each update.
+    fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// After each epoch and its validation.
+    fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// After the last checkpoint, and before the model is saved. Not after an error or a signal.
+    fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// What a checkpoint should remember.
+    fn state(&self) -> String {
+        String::new()
+    }
+
+    /// Takes back what [`state`](Self::state) gave.
+    fn restore(&mut self, state: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Weights of the callback's own that a checkpoint should save and restore.
+    fn tensors(&self) -> Vec<Parameter> {
+        Vec::new()
+    }
+}
+
+/// What a [`Callback`] may see and change.
+pub struct Run<'a> {
+    pub(crate) model: &'a dyn Module,
+    pub(crate) optimizer: &'a mut Optimizer,
+    pub(crate) history: &'a History,
+    pub(crate) is_stopped: &'a mut bool,
+}
+
+impl Run<'_> {
+    /// All that has happened, the latest step or epoch included.
+    pub fn history(&self) -> &History {
+        self.history
+    }
+
+    /// The model.
+    pub fn model(&self) -> &dyn Module {
+        self.model
+    }
+
+    /// The optimizer, to read or to scale its learning rate.
+    pub fn optimizer(&mut self) -> &mut Optimizer {
+        self.optimizer
+    }
+
+    /// Saves the model's weights, as [`Module::save`] does.
+    pub fn save_model(&self, path: impl AsRef<Path>) -> Result<()> {
+        save_weights(&self.model.named_parameters(), path.as_ref())
+    }
+
+    /// Ends the run before its next step. A resumed run stays ended.
+    pub fn stop(&mut self) {
+        *self.is_stopped = true;
+    }
+}
+
+/// So that a callback can be looked at after the run.
+impl<C: Callback + ?Sized> Callback for &mut C {
+    fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
+        C::at_start(self, run)
+    }
+
+    fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
+        C::after_step(self, run)
+    }
+
+    fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
+        C::after_epoch(self, run)
+    }
+
+    fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
+        C::at_end(self, run)
+    }
+
+    fn state(&self) -> String {
+        C::state(self)
+    }
+
+    fn restore(&mut self, state: &str) -> Result<()> {
+        C::restore(self, state)
+    }
+
+    fn tensors(&self) -> Vec<Parameter> {
+        C::tensors(self)
+    }
+}

@@ -1,0 +1,90 @@
+//! Telling whether an epoch was the best so far.
+
+use serde::{Deserialize, Serialize};
+use tealight_core::{Error, Result};
+
+use crate::{
+    History, TrainError,
+    metrics::{LOSS, Number},
+};
+
+/// The metric that a callback goes by: on the validation data, or on the training data if there is
+/// none. Default: the lowest loss.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Monitor {
+    metric: String,
+    /// Turns the metric into something to lower.
+    sign: f64,
+    margin: f64,
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        Self::lowest(LOSS)
+    }
+}
+
+impl Monitor {
+    /// A metric such as `loss`, which should fall.
+    pub fn lowest(metric: &str) -> Self {
+        Self { metric: metric.into(), sign: 1.0, margin: 0.0 }
+    }
+
+    /// A metric such as `accuracy`, which should rise.
+    pub fn highest(metric: &str) -> Self {
+        Self { sign: -1.0, ..Self::lowest(metric) }
+    }
+
+    /// Only a gain of more than this counts. Default: 0.
+    pub fn margin(self, margin: f64) -> Self {
+        Self { margin, ..self }
+    }
+}
+
+/// The best that a monitor has seen.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    best: Option<Number>,
+    /// Counted from 1.
+    pub best_epoch: Option<usize>,
+    pub epochs_without_gain: usize,
+}
+
+impl Record {
+    /// Takes in the latest epoch, and returns whether it is the best.
+    pub fn observe(&mut self, monitor: &Monitor, history: &History) -> Result<bool> {
+        let Some(epoch) = history.epochs().last() else { return Ok(false) };
+        let metrics = epoch.validation().unwrap_or(epoch.training());
+        let value = monitor.sign
+            * metrics.get(&monitor.metric).ok_or_else(|| {
+                let known = Vec::from_iter(metrics.iter().map(|(name, _)| name)).join(", ");
+                TrainError::UnknownMetric { name: monitor.metric.clone(), known }
+            })?;
+        let is_best = value < self.best.map_or(f64::INFINITY, |best| best.0 - monitor.margin);
+        if is_best {
+            *self = Self {
+                best: Some(Number(value)),
+                best_epoch: Some(history.epochs().len()),
+                epochs_without_gain: 0,
+            };
+        } else {
+            self.epochs_without_gain += 1;
+        }
+        Ok(is_best)
+    }
+
+    pub fn state(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    pub fn restore(&mut self, state: &str) -> Result<()> {
+        let foreign = |_| {
+            Error::other(
+                "the checkpoint has another callback in this one's place. Give the same callbacks in the same order",
+            )
+        };
+        *self = serde_json::from_str(state).map_err(foreign)?;
+        Ok(())
+    }
+}

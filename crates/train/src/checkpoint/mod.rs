@@ -1,0 +1,82 @@
+//! Saving a run so that it can go on exactly.
+
+mod folder;
+mod format;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub(crate) use folder::Folder;
+pub(crate) use format::{Position, Recipe, Snapshot};
+
+/// The name of the saved model in a run's folder.
+pub const MODEL_FILE: &str = "model.safetensors";
+
+/// A run's folder, and how it is used. A path alone converts to the defaults.
+///
+/// A checkpoint goes to `checkpoints/` in the folder after each epoch, every ten minutes, on Ctrl-C
+/// or SIGTERM, and at the end. The finished model is [`MODEL_FILE`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Checkpoints {
+    folder: PathBuf,
+    every_steps: Option<usize>,
+    keep: usize,
+    resumes: bool,
+    overwrites: bool,
+    pub(crate) handles_signals: bool,
+}
+
+impl Checkpoints {
+    /// The most work that a crash can cost, however long an epoch is.
+    const LONGEST_GAP: Duration = Duration::from_secs(600);
+
+    /// A folder that is made if it is missing. Only one run at a time can use it.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+            every_steps: None,
+            keep: 3,
+            resumes: false,
+            overwrites: false,
+            handles_signals: true,
+        }
+    }
+
+    /// Also saves after every so many updates.
+    pub fn every(self, steps: impl Into<Option<usize>>) -> Self {
+        Self { every_steps: steps.into(), ..self }
+    }
+
+    /// How many of the newest checkpoints stay. Default: 3.
+    pub fn keep(self, keep: usize) -> Self {
+        Self { keep, ..self }
+    }
+
+    /// Whether to go on from the newest good checkpoint. With none yet, the run starts from the
+    /// beginning. Default: `false`.
+    pub fn resume(self, resumes: bool) -> Self {
+        Self { resumes, ..self }
+    }
+
+    /// Whether a run that starts from the beginning may replace an earlier run's results.
+    /// Default: `false`, which refuses such a folder.
+    pub fn overwrite(self, overwrites: bool) -> Self {
+        Self { overwrites, ..self }
+    }
+
+    /// Whether Ctrl-C and SIGTERM finish the step, save, and end `fit` with
+    /// [`Interrupted`](crate::TrainError::Interrupted). Turn it off if your program has handlers of
+    /// its own. Default: `true`.
+    pub fn handle_signals(self, handles_signals: bool) -> Self {
+        Self { handles_signals, ..self }
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Checkpoints {
+    fn from(folder: P) -> Self {
+        Self::new(folder.as_ref())
+    }
+}

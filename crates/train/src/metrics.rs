@@ -1,0 +1,100 @@
+//! Sums over targets, and their means.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) const LOSS: &str = "loss";
+pub(crate) const ACCURACY: &str = "accuracy";
+
+/// A float that is stored as text, since JSON has no NaN or infinity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Number(pub f64);
+
+impl From<Number> for String {
+    fn from(number: Number) -> Self {
+        format!("{:?}", number.0)
+    }
+}
+
+impl TryFrom<String> for Number {
+    type Error = std::num::ParseFloatError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
+}
+
+/// The loss and the task's metrics, each a mean over all targets, however they were batched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metrics {
+    targets: u64,
+    sums: Vec<(String, Number)>,
+}
+
+impl Metrics {
+    /// The means that a [`validator`](crate::Trainer::validator) has found over so many targets.
+    pub fn from_means<'a>(targets: usize, means: impl IntoIterator<Item = (&'a str, f64)>) -> Self {
+        Self::of(targets, means.into_iter().map(|(name, mean)| (name, mean * targets as f64)))
+    }
+
+    /// The mean loss; NaN if there were no targets.
+    pub fn loss(&self) -> f64 {
+        self.get(LOSS).unwrap_or(f64::NAN)
+    }
+
+    /// `e` to the power of the loss, which for a language model is its perplexity.
+    pub fn perplexity(&self) -> f64 {
+        self.loss().exp()
+    }
+
+    /// The share of correct answers, 0 to 1, for a task that has them.
+    pub fn accuracy(&self) -> Option<f64> {
+        self.get(ACCURACY)
+    }
+
+    /// The metric with this name, such as `loss`.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.iter().find_map(|(own, mean)| (own == name).then_some(mean))
+    }
+
+    /// Each metric with its name, the loss first.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.sums.iter().map(|(name, sum)| (name.as_str(), sum.0 / self.targets as f64))
+    }
+
+    /// The number of targets that the means are over.
+    pub fn targets(&self) -> u64 {
+        self.targets
+    }
+
+    pub(crate) fn of<'a>(targets: usize, sums: impl IntoIterator<Item = (&'a str, f64)>) -> Self {
+        let mut metrics = Self { targets: targets as u64, sums: Vec::new() };
+        sums.into_iter().for_each(|(name, sum)| metrics.add_sum(name, sum));
+        metrics
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.targets += other.targets;
+        other.sums.iter().for_each(|(name, sum)| self.add_sum(name, sum.0));
+    }
+
+    fn add_sum(&mut self, name: &str, addition: f64) {
+        match self.sums.iter_mut().find(|(own, _)| own == name) {
+            Some((_, sum)) => sum.0 += addition,
+            None => self.sums.push((name.into(), Number(addition))),
+        }
+    }
+}
+
+/// As `loss 2.3026, accuracy 0.1000`.
+impl fmt::Display for Metrics {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |(name, mean): (&str, f64)| match mean != 0.0 && mean.abs() < 1e-3 {
+            true => format!("{name} {mean:.2e}"),
+            false => format!("{name} {mean:.4}"),
+        };
+        formatter.pad(&Vec::from_iter(self.iter().map(show)).join(", "))
+    }
+}

@@ -1,0 +1,228 @@
+//! The update rules, with PyTorch's formulas.
+
+use tealight_core::{Error, Parameter, Result, Rule};
+
+/// An update rule and its constants: an [`Adam`], [`AdamW`], [`Sgd`] or [`RmsProp`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Algorithm {
+    pub(super) learning_rate: f64,
+    weight_decay: f64,
+    decays_vectors: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Sgd { momentum: f64 },
+    Adam { betas: [f64; 2], epsilon: f64 },
+    RmsProp { smoothing: f64, epsilon: f64 },
+}
+
+/// Adam, with Keras's constants.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Adam {
+    learning_rate: f64,
+    betas: [f64; 2],
+    epsilon: f64,
+}
+
+impl Adam {
+    /// The usual learning rate is `1e-3`.
+    pub fn new(learning_rate: f64) -> Self {
+        Self { learning_rate, betas: [0.9, 0.999], epsilon: 1e-7 }
+    }
+
+    /// How much of the mean gradient, and of the mean square, each step keeps. Default: 0.9, 0.999.
+    pub fn betas(self, first: f64, second: f64) -> Self {
+        Self { betas: [first, second], ..self }
+    }
+
+    /// Default: `1e-7`, as in Keras. PyTorch has `1e-8`.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+}
+
+/// Adam with weight decay beside the gradient, with PyTorch's constants.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct AdamW {
+    adam: Adam,
+    weight_decay: f64,
+    decays_vectors: bool,
+}
+
+impl AdamW {
+    /// The usual learning rate is `1e-3`, and `5e-5` for fine-tuning.
+    pub fn new(learning_rate: f64) -> Self {
+        Self {
+            adam: Adam::new(learning_rate).epsilon(1e-8),
+            weight_decay: 0.01,
+            decays_vectors: true,
+        }
+    }
+
+    /// As [`Adam::betas`]. Default: 0.9, 0.999.
+    pub fn betas(self, first: f64, second: f64) -> Self {
+        Self { adam: self.adam.betas(first, second), ..self }
+    }
+
+    /// Default: `1e-8`.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { adam: self.adam.epsilon(epsilon), ..self }
+    }
+
+    /// Each step takes this share of the learning rate off the weights. Default: 0.01.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    /// Whether parameters of one dimension, which are biases and norms, decay too. Default: `true`.
+    pub fn decay_vectors(self, decays_vectors: bool) -> Self {
+        Self { decays_vectors, ..self }
+    }
+}
+
+/// Stochastic gradient descent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Sgd {
+    learning_rate: f64,
+    momentum: f64,
+}
+
+impl Sgd {
+    /// Plain descent, which keeps no state.
+    pub fn new(learning_rate: f64) -> Self {
+        Self { learning_rate, momentum: 0.0 }
+    }
+
+    /// Default: 0.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+}
+
+/// RMSprop, with Keras's constants.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct RmsProp {
+    learning_rate: f64,
+    smoothing: f64,
+    epsilon: f64,
+}
+
+impl RmsProp {
+    /// The usual learning rate is `1e-3`.
+    pub fn new(learning_rate: f64) -> Self {
+        Self { learning_rate, smoothing: 0.9, epsilon: 1e-7 }
+    }
+
+    /// How much of the mean square each step keeps. Default: 0.9, Keras's `rho`. PyTorch's `alpha`
+    /// is 0.99.
+    pub fn smoothing(self, smoothing: f64) -> Self {
+        Self { smoothing, ..self }
+    }
+
+    /// Default: `1e-7`, as in Keras. PyTorch has `1e-8`.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+}
+
+impl From<Adam> for Algorithm {
+    fn from(Adam { learning_rate, betas, epsilon }: Adam) -> Self {
+        Self::new(learning_rate, Kind::Adam { betas, epsilon })
+    }
+}
+
+impl From<AdamW> for Algorithm {
+    fn from(AdamW { adam, weight_decay, decays_vectors }: AdamW) -> Self {
+        Self { weight_decay, decays_vectors, ..adam.into() }
+    }
+}
+
+impl From<Sgd> for Algorithm {
+    fn from(Sgd { learning_rate, momentum }: Sgd) -> Self {
+        Self::new(learning_rate, Kind::Sgd { momentum })
+    }
+}
+
+impl From<RmsProp> for Algorithm {
+    fn from(RmsProp { learning_rate, smoothing, epsilon }: RmsProp) -> Self {
+        Self::new(learning_rate, Kind::RmsProp { smoothing, epsilon })
+    }
+}
+
+impl Algorithm {
+    fn new(learning_rate: f64, kind: Kind) -> Self {
+        Self { learning_rate, weight_decay: 0.0, decays_vectors: true, kind }
+    }
+
+    /// Names what the state means. Checkpoints hold these names.
+    pub(crate) fn name(&self) -> &'static str {
+        match self.kind {
+            Kind::Sgd { momentum: 0.0 } => "SGD",
+            Kind::Sgd { .. } => "SGD with momentum",
+            Kind::Adam { .. } => "Adam",
+            Kind::RmsProp { .. } => "RMSprop",
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let require = |holds: bool, setting, value: f64, expected| {
+            holds.then_some(()).ok_or_else(|| Error::setting(setting, value, expected))
+        };
+        let amount = |setting, value: f64| {
+            require(value >= 0.0 && value.is_finite(), setting, value, "0 or more")
+        };
+        let share = |setting, value| {
+            require((0.0..1.0).contains(&value), setting, value, "at least 0 and below 1")
+        };
+        let small = |epsilon: f64| {
+            require(epsilon as f32 > 0.0 && epsilon.is_finite(), "epsilon", epsilon, "above 0")
+        };
+        amount("the learning rate", self.learning_rate)?;
+        amount("the weight decay", self.weight_decay)?;
+        match self.kind {
+            Kind::Sgd { momentum } => share("the momentum", momentum),
+            Kind::Adam { betas, epsilon } => {
+                share("a beta", betas[0]).and(share("a beta", betas[1])).and(small(epsilon))
+            }
+            Kind::RmsProp { smoothing, epsilon } => {
+                share("the smoothing", smoothing).and(small(epsilon))
+            }
+        }
+    }
+
+    pub(super) fn states(&self) -> usize {
+        self.rule(1, false).0.states()
+    }
+
+    /// The rule for a parameter's update number `count`, from 1, and what multiplies the learning rate.
+    pub(super) fn rule(&self, count: u64, is_row_wise: bool) -> (Rule, f64) {
+        match self.kind {
+            Kind::Sgd { momentum: 0.0 } => (Rule::Plain, 1.0),
+            Kind::Sgd { momentum } => (Rule::Momentum { momentum: momentum as f32 }, 1.0),
+            Kind::RmsProp { smoothing, epsilon } => {
+                (Rule::RmsProp { rate: (1.0 - smoothing) as f32, epsilon: epsilon as f32 }, 1.0)
+            }
+            Kind::Adam { betas, epsilon } => {
+                let [first, second] = betas.map(|beta| 1.0 - beta.powf(count as f64));
+                // `SparseAdam` corrects the bias after adding epsilon, and `Adam` before.
+                let (root_scale, factor) = match is_row_wise {
+                    true => (1.0, second.sqrt() / first),
+                    false => (1.0 / second.sqrt(), 1.0 / first),
+                };
+                let [first_rate, second_rate] = betas.map(|beta| (1.0 - beta) as f32);
+                let (root_scale, epsilon) = (root_scale as f32, epsilon as f32);
+                (Rule::Adam { first_rate, second_rate, root_scale, epsilon }, factor)
+            }
+        }
+    }
+
+    pub(super) fn weight_decay_of(&self, parameter: &Parameter) -> f64 {
+        if self.decays_vectors || parameter.shape().len() > 1 { self.weight_decay } else { 0.0 }
+    }
+}

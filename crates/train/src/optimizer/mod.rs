@@ -1,0 +1,233 @@
+//! From gradients to new weights: loss scaling, clipping, the schedule and the update.
+
+mod algorithms;
+mod loss_scale;
+mod schedule;
+
+pub use algorithms::{Adam, AdamW, Algorithm, RmsProp, Sgd};
+use loss_scale::LossScale;
+pub use schedule::Schedule;
+use serde::{Deserialize, Serialize};
+use tealight_core::{Change, Error, Parameter, Precision, Result, Tensor, commit, measure};
+
+use crate::{TrainError, metrics::Number};
+
+/// Updates parameters from their gradients. A [`Trainer`](crate::Trainer) has its own; a
+/// hand-written loop makes one.
+///
+/// ```
+/// # use tealight_core::{Initializer, Parameter};
+/// # use tealight_train::{Optimizer, Sgd};
+/// let weight = Parameter::new([1], Initializer::Constant(3.0));
+/// let mut optimizer = Optimizer::new(Sgd::new(0.5), [weight.clone()]);
+///
+/// // Two micro-batches of a batch with four targets.
+/// for loss_sum in [weight.tensor().scale(3.0)?, weight.tensor().scale(5.0)?] {
+///     optimizer.backward(&loss_sum, 4)?;
+/// }
+/// optimizer.step()?;
+/// assert_eq!(weight.tensor().to_scalar()?, 3.0 - 0.5 * (3.0 + 5.0) / 4.0);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub struct Optimizer {
+    pub(crate) algorithm: Algorithm,
+    schedule: Schedule,
+    /// What a schedule without a length of its own goes by.
+    pub(crate) run_steps: Option<usize>,
+    clip_norm: Option<f64>,
+    scales_loss: bool,
+    pub(crate) parameters: Vec<Parameter>,
+    /// For each parameter. They take no memory until its first update.
+    pub(crate) moments: Vec<Vec<Parameter>>,
+    pub(crate) counters: Counters,
+}
+
+/// All of an optimizer's state but its moments.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    updates: usize,
+    /// A parameter that had no gradient missed that update.
+    pub updates_by_parameter: Vec<u64>,
+    rate_factor: Number,
+    loss_scale: LossScale,
+}
+
+/// What [`Optimizer::step`] did.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Step {
+    /// `false` after a float16 overflow: nothing changed but the loss scale, which is halved.
+    pub is_applied: bool,
+    /// The norm of all gradients together, unscaled and before clipping.
+    pub gradient_norm: f64,
+    /// The learning rate, with its schedule.
+    pub learning_rate: f64,
+}
+
+impl Optimizer {
+    /// An optimizer for these parameters, such as `model.parameters()`. Frozen ones stay as they are.
+    pub fn new(
+        algorithm: impl Into<Algorithm>,
+        parameters: impl IntoIterator<Item = Parameter>,
+    ) -> Self {
+        let (algorithm, mut distinct) = (algorithm.into(), Vec::<Parameter>::new());
+        for parameter in parameters {
+            if !distinct.iter().any(|known| known.is_same(&parameter)) {
+                distinct.push(parameter);
+            }
+        }
+        let moments_of = |parameter: &Parameter| {
+            Vec::from_iter((0..algorithm.states()).map(|_| parameter.companion()))
+        };
+        Self {
+            algorithm,
+            schedule: Schedule::constant(),
+            run_steps: None,
+            clip_norm: None,
+            scales_loss: false,
+            moments: distinct.iter().map(moments_of).collect(),
+            counters: Counters {
+                updates: 0,
+                updates_by_parameter: vec![0; distinct.len()],
+                rate_factor: Number(1.0),
+                loss_scale: LossScale::default(),
+            },
+            parameters: distinct,
+        }
+    }
+
+    /// Default: constant.
+    #[must_use]
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
+    }
+
+    /// Scales all gradients down together when their joint norm is above this. Default: never.
+    #[must_use]
+    pub fn clip_norm(self, norm: f64) -> Self {
+        Self { clip_norm: Some(norm), ..self }
+    }
+
+    /// The precision of the passes. [`Precision::MixedF16`] turns on dynamic loss scaling.
+    /// Default: float32.
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.scale_loss(precision == Precision::MixedF16);
+        self
+    }
+
+    /// Adds one micro-batch's share of the gradient: that of its **sum** of losses, divided by the
+    /// **whole batch's** number of targets.
+    pub fn backward(&self, loss_sum: &Tensor, batch_targets: usize) -> Result<()> {
+        loss_sum.backward_scaled((self.loss_scale() / batch_targets.max(1) as f64) as f32)
+    }
+
+    /// Updates the weights and clears the gradients. After an error, no weight has changed.
+    pub fn step(&mut self) -> Result<Step> {
+        let squares = measure(&self.parameters, &[])?.squares;
+        self.step_with(&squares)
+    }
+
+    /// Throws away what has accumulated since the last step.
+    pub fn clear_gradients(&self) {
+        self.parameters.iter().for_each(Parameter::clear_gradient);
+    }
+
+    /// The number of updates that have been applied.
+    pub fn updates(&self) -> usize {
+        self.counters.updates
+    }
+
+    /// What the loss is multiplied by before the backward pass: 1 unless the precision is float16.
+    pub fn loss_scale(&self) -> f64 {
+        if self.scales_loss { self.counters.loss_scale.value() } else { 1.0 }
+    }
+
+    /// The learning rate of the next update.
+    pub fn learning_rate(&self) -> Result<f64> {
+        self.learning_rate_at(self.counters.updates)
+    }
+
+    /// Multiplies the learning rate from now on, on top of the schedule.
+    pub fn scale_learning_rate(&mut self, factor: f64) {
+        self.counters.rate_factor.0 *= factor;
+    }
+
+    pub(crate) fn base_learning_rate(&self) -> f64 {
+        self.algorithm.learning_rate
+    }
+
+    pub(crate) fn learning_rate_at(&self, update: usize) -> Result<f64> {
+        let scheduled = self.schedule.or_over(self.run_steps).factor(update)?;
+        Ok(self.algorithm.learning_rate * self.counters.rate_factor.0 * scheduled)
+    }
+
+    pub(crate) fn scale_loss(&mut self, scales_loss: bool) {
+        self.scales_loss = scales_loss;
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.algorithm.check()?;
+        if let Some(norm) = self.clip_norm.filter(|norm| norm.is_nan() || *norm <= 0.0) {
+            return Err(Error::setting("the clipping norm", norm, "above 0"));
+        }
+        match self.learning_rate()? {
+            rate if rate >= 0.0 && (rate as f32).is_finite() => Ok(()),
+            rate => Err(Error::setting("the learning rate", rate, "0 or more, and within float32")),
+        }
+    }
+
+    /// Decides on a step from each gradient's sum of squares, and takes it.
+    pub(crate) fn step_with(&mut self, squares: &[f64]) -> Result<Step> {
+        self.check()?;
+        let gradient_norm = squares.iter().sum::<f64>().sqrt() / self.loss_scale();
+        let step = Step {
+            is_applied: gradient_norm.is_finite(),
+            gradient_norm,
+            learning_rate: self.learning_rate()?,
+        };
+        if step.is_applied {
+            return self.apply(step).map(|()| step);
+        }
+        self.clear_gradients();
+        if self.scales_loss && self.counters.loss_scale.halve() {
+            return Ok(step);
+        }
+        // The backward pass starts at the model's end, so the last is the nearest to the cause.
+        let culprit = squares.iter().rposition(|square| !square.is_finite()).unwrap_or(0);
+        let cause =
+            format!("the gradient of `{}` is NaN or infinite", self.parameters[culprit].name());
+        let advice =
+            "Lower the learning rate, or look for a square root, logarithm or division at zero";
+        Err(TrainError::NotFinite { step: self.counters.updates + 1, cause, advice }.into())
+    }
+
+    fn apply(&mut self, Step { gradient_norm, learning_rate, .. }: Step) -> Result<()> {
+        let learning = Vec::from_iter(
+            (0..self.parameters.len()).filter(|&index| self.parameters[index].has_gradient()),
+        );
+        let change = |&index: &usize| {
+            let (parameter, count) =
+                (&self.parameters[index], self.counters.updates_by_parameter[index] + 1);
+            let (rule, factor) = self.algorithm.rule(count, parameter.updates_row_wise());
+            let decay = 1.0 - learning_rate * self.algorithm.weight_decay_of(parameter);
+            let (step_size, decay) = ((learning_rate * factor) as f32, decay as f32);
+            Change { parameter, moments: &self.moments[index], rule, step_size, decay }
+        };
+        // The small term is PyTorch's.
+        let clipping =
+            self.clip_norm.map_or(1.0, |limit| (limit / (gradient_norm + 1e-6)).min(1.0));
+        commit(
+            &Vec::from_iter(learning.iter().map(change)),
+            (clipping / self.loss_scale()) as f32,
+            &self.parameters,
+        )?;
+
+        learning.into_iter().for_each(|index| self.counters.updates_by_parameter[index] += 1);
+        self.counters.updates += 1;
+        if self.scales_loss {
+            self.counters.loss_scale.count_good_step();
+        }
+        Ok(())
+    }
+}

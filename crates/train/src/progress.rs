@@ -1,0 +1,147 @@
+//! Progress on standard error: a bar on a terminal, and plain lines in a log.
+
+use std::{
+    io::{IsTerminal, Write, stderr},
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tealight_core::{Bytes, Device};
+use tealight_data::Batch;
+
+use crate::{History, Metrics};
+
+const BAR_INTERVAL: Duration = Duration::from_millis(100);
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How long a run is, as far as that is known.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub epochs: Option<usize>,
+    pub steps: Option<usize>,
+}
+
+enum Output {
+    Silent,
+    Lines,
+    Bar(ProgressBar),
+}
+
+pub(crate) struct Progress {
+    output: Output,
+    extent: Extent,
+    devices: Vec<Device>,
+    last_shown: Instant,
+    /// What this epoch's steps have got through, and in how long.
+    tokens: usize,
+    busy: Duration,
+    has_sequences: bool,
+}
+
+impl Progress {
+    pub fn new(is_shown: bool, extent: Extent, devices: Vec<Device>) -> Self {
+        let bar = extent
+            .steps
+            .map_or_else(ProgressBar::no_length, |steps| ProgressBar::new(steps as u64));
+        let output = match (is_shown, stderr().is_terminal() && !bar.is_hidden()) {
+            (false, _) => Output::Silent,
+            (true, false) => Output::Lines,
+            (true, true) => {
+                let style = ProgressStyle::with_template("{bar:12} {msg}");
+                Output::Bar(bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+            }
+        };
+        let (last_shown, busy) = (Instant::now(), Duration::ZERO);
+        Self { output, extent, devices, last_shown, tokens: 0, busy, has_sequences: false }
+    }
+
+    pub fn step(&mut self, batch: &Batch, took: Duration, so_far: &Metrics, history: &History) {
+        self.tokens += batch.tokens();
+        self.busy += took;
+        self.has_sequences |= batch.tokens() > batch.len();
+        let interval = match self.output {
+            Output::Silent => return,
+            Output::Lines => LINE_INTERVAL,
+            Output::Bar(_) => BAR_INTERVAL,
+        };
+        if self.last_shown.elapsed() < interval && history.steps() > 1 {
+            return;
+        }
+        self.last_shown = Instant::now();
+        let place = self.place(history.epochs().len() + 1, history.steps());
+        let status = format!("{place}: {so_far}, {}{}", self.pace(), self.time_left(history));
+        match &self.output {
+            Output::Bar(bar) => {
+                bar.set_position(history.steps() as u64);
+                bar.set_message(status);
+            }
+            _ => self.line(&status),
+        }
+    }
+
+    /// Reports the epoch that has just been added to `history`.
+    pub fn epoch(&mut self, history: &History) {
+        let Some(epoch) = history.epochs().last() else { return };
+        let place = self.place(history.epochs().len(), history.steps());
+        let validation = epoch.validation().map(|metrics| format!("; validation {metrics}"));
+        let pace = if self.busy.is_zero() { String::new() } else { format!("; {}", self.pace()) };
+        self.line(&format!(
+            "{place}: {}{}{pace}",
+            epoch.training(),
+            validation.unwrap_or_default()
+        ));
+        (self.tokens, self.busy, self.last_shown) = (0, Duration::ZERO, Instant::now());
+    }
+
+    pub fn line(&self, text: &str) {
+        if !matches!(self.output, Output::Silent) {
+            // A closed pipe is no reason to stop training.
+            self.aside(|| drop(writeln!(stderr(), "{text}")));
+        }
+    }
+
+    /// Takes the bar away while something else may print.
+    pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+        match &self.output {
+            Output::Bar(bar) => bar.suspend(work),
+            _ => work(),
+        }
+    }
+
+    fn place(&self, epoch: usize, step: usize) -> String {
+        let of = |total: Option<usize>| total.map(|total| format!("/{total}")).unwrap_or_default();
+        format!("epoch {epoch}{}, step {step}{}", of(self.extent.epochs), of(self.extent.steps))
+    }
+
+    fn pace(&self) -> String {
+        let unit = if self.has_sequences { "tokens" } else { "examples" };
+        let memory = self
+            .devices
+            .iter()
+            .map(|device| format!(", {} on {device}", Bytes(device.memory().peak_bytes)));
+        format!(
+            "{:.0} {unit}/s{}",
+            self.tokens as f64 / self.busy.as_secs_f64(),
+            String::from_iter(memory)
+        )
+    }
+
+    fn time_left(&self, history: &History) -> String {
+        let Some((steps, each)) = self.extent.steps.zip(history.seconds_per_step()) else {
+            return String::new();
+        };
+        match (steps.saturating_sub(history.steps()) as f64 * each).ceil() as u64 {
+            seconds @ ..120 => format!(", {seconds} s left"),
+            seconds @ ..7200 => format!(", {} min left", seconds / 60),
+            seconds => format!(", {:.1} h left", seconds as f64 / 3600.0),
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Output::Bar(bar) = &self.output {
+            bar.finish_and_clear();
+        }
+    }
+}

@@ -1,0 +1,118 @@
+use tealight_core::{DType, Error, IGNORED_LABEL, Result, Tensor};
+use tealight_data::Batch;
+use tealight_nn::{Model, loss::binary_cross_entropy};
+
+use super::{Score, Task, only_target, shaped_as_target, target_numbers};
+use crate::metrics::ACCURACY;
+
+/// Picks one class for each label: softmax cross-entropy and accuracy. It is a trainer's default.
+///
+/// The model gives logits, as a `SoftmaxHead` does, and the labels are ids, one for each example
+/// or for each token. [`IGNORED_LABEL`] counts for nothing. It predicts probabilities.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Classification {
+    class_weights: Option<Vec<f32>>,
+}
+
+impl Classification {
+    /// All classes weigh the same.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Multiplies each label's loss by its class's weight, in validation too.
+    ///
+    /// The divisor is still the whole batch's **number of labels**, as in Keras; PyTorch divides by
+    /// the sum of their weights. Accuracy is not weighted.
+    pub fn class_weights(self, weights: impl Into<Vec<f32>>) -> Self {
+        Self { class_weights: Some(weights.into()) }
+    }
+}
+
+impl<M: Model + ?Sized> Task<M> for Classification {
+    fn target_count(&self, batch: &Batch) -> Result<usize> {
+        let labels = only_target(batch)?.as_ids().ok_or_else(|| {
+            Error::other(
+                "classification takes integer labels, but the targets are floats. Give each class \
+                 an id (`Field::id`) and no one-hot row, or use `.task(Regression::new())`",
+            )
+        })?;
+        Ok(labels.iter().filter(|&&label| label != IGNORED_LABEL).count())
+    }
+
+    fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
+        let weights = self.class_weights.as_deref().map(checked).transpose()?;
+        let classified =
+            model.run(&batch.input_tensors()?)?.classify(&batch.target(0)?, weights)?;
+        Ok(Score::new(classified.loss).metric(ACCURACY, classified.correct))
+    }
+
+    fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
+        let logits = model.run(&batch.input_tensors()?)?;
+        logits.softmax(logits.shape().len().saturating_sub(1))
+    }
+}
+
+/// Answers yes or no to each of one or more questions: binary cross-entropy and accuracy.
+///
+/// The model gives one logit for each target, **without a sigmoid**. Targets are ids or floats from
+/// 0 to 1. It predicts the probability of 1.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct BinaryClassification {
+    class_weights: Option<[f32; 2]>,
+}
+
+impl BinaryClassification {
+    /// Both answers weigh the same.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The weights of 0 and of 1, used as in [`Classification::class_weights`].
+    pub fn class_weights(self, weights: [f32; 2]) -> Self {
+        Self { class_weights: Some(weights) }
+    }
+}
+
+impl<M: Model + ?Sized> Task<M> for BinaryClassification {
+    fn target_count(&self, batch: &Batch) -> Result<usize> {
+        let targets = target_numbers(batch)?;
+        match targets.iter().find(|target| !(0.0..=1.0).contains(*target)) {
+            Some(target) => Err(Error::setting(
+                "a binary target",
+                target,
+                "from 0 to 1. For more classes, use `Classification`",
+            )),
+            None => Ok(targets.len()),
+        }
+    }
+
+    fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
+        let logits = model.run(&batch.input_tensors()?)?;
+        let targets =
+            shaped_as_target(&target_numbers(batch)?, batch)?.to_device(logits.device())?;
+        let weights = self
+            .class_weights
+            .map(|[no, yes]| checked(&[no, yes]).and_then(|_| targets.affine(yes - no, no)));
+        let loss = binary_cross_entropy(&logits, &targets, weights.transpose()?.as_ref())?;
+
+        // A step made of ops that need no wait: positive where the logit's sign is the target's.
+        let margins =
+            logits.detach()?.mul(&targets.reshape(logits.shape())?.affine(1.0, -0.5)?)?.relu()?;
+        let correct = margins.div(&margins.affine(1.0, f32::MIN_POSITIVE)?)?;
+        Ok(Score::new(loss).metric(ACCURACY, correct))
+    }
+
+    fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
+        model.run(&batch.input_tensors()?)?.to_dtype(DType::F32)?.sigmoid()
+    }
+}
+
+fn checked(weights: &[f32]) -> Result<&[f32]> {
+    match weights.iter().find(|weight| !(0.0..f32::INFINITY).contains(*weight)) {
+        Some(weight) => Err(Error::setting("a class weight", weight, "0 or more")),
+        None => Ok(weights),
+    }
+}

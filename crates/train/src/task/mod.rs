@@ -1,0 +1,85 @@
+//! What a model is trained to do.
+
+mod classification;
+mod regression;
+
+pub use classification::{BinaryClassification, Classification};
+pub use regression::Regression;
+use tealight_core::{Error, Result, Tensor};
+use tealight_data::{Batch, Field};
+
+use crate::metrics::LOSS;
+
+/// Turns a model and some examples into a loss.
+///
+/// Everything is a **sum** over targets. The trainer divides once, by the whole batch's count, which
+/// is why micro-batches of any sizes give the gradient of the whole batch.
+pub trait Task<M: ?Sized> {
+    /// The number of targets in these examples, without running the model.
+    fn target_count(&self, batch: &Batch) -> Result<usize>;
+
+    /// The sums of the loss and of the metrics over these examples, which have at least one target.
+    fn score(&self, model: &M, batch: &Batch) -> Result<Score>;
+
+    /// The model's answers, for [`Trainer::predict`](crate::Trainer::predict). Default: an error.
+    fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
+        let _ = (model, batch);
+        Err(Error::other("this task makes no predictions. Implement `Task::predict` for it"))
+    }
+}
+
+/// The sums that a [`Task`] gives for a micro-batch. They stay on their device until the step ends.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Score {
+    /// The loss first.
+    pub(crate) sums: Vec<(&'static str, Tensor)>,
+}
+
+impl Score {
+    /// The sum of the losses, as one number.
+    pub fn new(loss_sum: Tensor) -> Self {
+        Self { sums: vec![(LOSS, loss_sum)] }
+    }
+
+    /// Adds a metric: the sum of the tensor's elements, reported as a mean over the targets.
+    pub fn metric(mut self, name: &'static str, sum: Tensor) -> Self {
+        self.sums.push((name, sum));
+        self
+    }
+
+    pub(crate) fn loss(&self) -> &Tensor {
+        &self.sums[0].1
+    }
+
+    /// Lets go of whatever the tape still holds for the metrics.
+    pub(crate) fn detached(self) -> Result<Self> {
+        let sums = self.sums.into_iter().map(|(name, sum)| Ok((name, sum.detach()?)));
+        Ok(Self { sums: sums.collect::<Result<_>>()? })
+    }
+}
+
+/// The one target that the built-in tasks take.
+fn only_target(batch: &Batch) -> Result<&Field> {
+    match batch.targets() {
+        [target] => Ok(target),
+        [] => Err(Error::other("the examples have no targets. Only `predict` takes such data")),
+        several => Err(Error::other(format!(
+            "the examples have {} targets, and the built-in tasks take one. Implement `Task`",
+            several.len()
+        ))),
+    }
+}
+
+/// The numbers of the one target, whether they are ids or floats.
+fn target_numbers(batch: &Batch) -> Result<Vec<f32>> {
+    let target = only_target(batch)?;
+    let ids = target.as_ids().into_iter().flatten().map(|&id| id as f32);
+    Ok(ids.chain(target.as_floats().into_iter().flatten().copied()).collect())
+}
+
+/// Numbers in the shape of the one target.
+fn shaped_as_target(numbers: &[f32], batch: &Batch) -> Result<Tensor> {
+    let target = only_target(batch)?;
+    Tensor::new(numbers, [&[target.rows()], target.row_shape()].concat())
+}

@@ -1,0 +1,58 @@
+//! The trainer's choices about batches.
+
+use std::fmt;
+
+use tealight_data::Batching;
+
+#[derive(Clone, Copy)]
+pub(super) enum BatchSize {
+    Examples(usize),
+    Tokens(usize),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct BatchOptions {
+    pub size: BatchSize,
+    pub shuffle: bool,
+    pub bucket_by_length: bool,
+    pub steps_per_epoch: Option<usize>,
+}
+
+impl Default for BatchOptions {
+    fn default() -> Self {
+        Self {
+            size: BatchSize::Examples(32),
+            shuffle: true,
+            bucket_by_length: false,
+            steps_per_epoch: None,
+        }
+    }
+}
+
+impl BatchOptions {
+    /// Every example once, in its order.
+    pub fn in_order(&self) -> Batching {
+        match self.size {
+            BatchSize::Examples(examples) => Batching::rows(examples).shuffle(false),
+            BatchSize::Tokens(tokens) => Batching::tokens(tokens).shuffle(false),
+        }
+    }
+
+    pub fn for_training(&self, seed: u64) -> Batching {
+        let mixed = self.in_order().shuffle(self.shuffle).seed(seed);
+        mixed.bucket_by_length(self.bucket_by_length).steps_per_epoch(self.steps_per_epoch)
+    }
+}
+
+/// Checkpoints hold this text and compare it.
+impl fmt::Display for BatchOptions {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.size {
+            BatchSize::Examples(examples) => write!(formatter, "{examples} examples")?,
+            BatchSize::Tokens(tokens) => write!(formatter, "{tokens} tokens")?,
+        }
+        formatter.write_str(if self.shuffle { ", shuffled" } else { ", in order" })?;
+        formatter.write_str(if self.bucket_by_length { ", bucketed" } else { "" })?;
+        self.steps_per_epoch.map_or(Ok(()), |steps| write!(formatter, ", {steps} to an epoch"))
+    }
+}

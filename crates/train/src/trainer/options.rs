@@ -1,0 +1,113 @@
+use tealight_core::{Device, Pass, Precision, Result};
+use tealight_data::Dataset;
+
+use super::{Trainer, Validation, batches::BatchSize};
+use crate::{Callback, Checkpoints, Metrics, Schedule, Task};
+
+/// Options. One that cannot work is an error when the trainer is first used.
+impl<'a, M> Trainer<'a, M> {
+    /// Default: [`Classification`](crate::Classification).
+    pub fn task(mut self, task: impl Task<M> + 'a) -> Self {
+        self.passes.task = Box::new(task);
+        self
+    }
+
+    /// Where the layers that are not pinned live and run. Default: the CPU.
+    pub fn device(mut self, device: Device) -> Self {
+        self.passes.device = device;
+        self
+    }
+
+    /// Default: [`Precision::F32`].
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.passes.precision = precision;
+        self
+    }
+
+    /// Limits all that tealight allocates on each GPU that the model uses, for as long as this
+    /// trainer lives: `"2GiB"`, or a share of the card such as `"30%"`. Default: no limit.
+    pub fn gpu_memory(self, limit: impl Into<String>) -> Self {
+        Self { gpu_memory: Some(limit.into()), ..self }
+    }
+
+    /// Fixes the first weights, the order of the examples and the dropout masks. Default: 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.passes.seed = seed;
+        self
+    }
+
+    /// The examples in each update. Default: 32, as in Keras.
+    pub fn batch_size(mut self, examples: usize) -> Self {
+        self.batches.size = BatchSize::Examples(examples);
+        self
+    }
+
+    /// Fills each batch up to a number of tokens, and not of examples.
+    pub fn batch_tokens(mut self, tokens: usize) -> Self {
+        self.batches.size = BatchSize::Tokens(tokens);
+        self
+    }
+
+    /// The examples in each pass. It changes memory and time, and the result only by rounding.
+    /// Default: the whole batch.
+    pub fn micro_batch(mut self, examples: impl Into<Option<usize>>) -> Self {
+        self.passes.micro_batch = examples.into();
+        self
+    }
+
+    /// Whether each epoch mixes the whole data set anew. Default: `true`.
+    pub fn shuffle(mut self, shuffle: bool) -> Self {
+        self.batches.shuffle = shuffle;
+        self
+    }
+
+    /// Whether examples of like length share a batch. Default: `false`.
+    pub fn bucket_by_length(mut self, bucket_by_length: bool) -> Self {
+        self.batches.bucket_by_length = bucket_by_length;
+        self
+    }
+
+    /// Ends an epoch after so many batches, which endless data needs. Default: one pass over the data.
+    pub fn steps_per_epoch(mut self, steps: impl Into<Option<usize>>) -> Self {
+        self.batches.steps_per_epoch = steps.into();
+        self
+    }
+
+    /// See [`Optimizer::clip_norm`](crate::Optimizer::clip_norm). Default: no clipping.
+    pub fn clip_norm(self, norm: f64) -> Self {
+        Self { optimizer: self.optimizer.clip_norm(norm), ..self }
+    }
+
+    /// Default: a constant learning rate.
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { optimizer: self.optimizer.schedule(schedule), ..self }
+    }
+
+    /// Data to evaluate on after each epoch and at the end. An empty data set is the same as none.
+    pub fn validation(self, data: &Dataset) -> Self {
+        Self { validation: (!data.is_empty()).then(|| Validation::Data(data.clone())), ..self }
+    }
+
+    /// Validates with code of your own, for a metric such as F1 that is no sum over batches. It is
+    /// given the model and an inference pass to call it in. It takes the place of
+    /// [`validation`](Self::validation).
+    pub fn validator(self, validate: impl Fn(&M, &Pass) -> Result<Metrics> + 'a) -> Self {
+        Self { validation: Some(Validation::Own(Box::new(validate))), ..self }
+    }
+
+    /// Adds a callback. They run in the order in which they were added.
+    pub fn callback(mut self, callback: impl Callback + 'a) -> Self {
+        self.callbacks.push(Box::new(callback));
+        self
+    }
+
+    /// A folder for checkpoints and the finished model: a path, or [`Checkpoints`]. Default: none.
+    pub fn checkpoints(self, checkpoints: impl Into<Checkpoints>) -> Self {
+        Self { checkpoints: Some(checkpoints.into()), folder: None, ..self }
+    }
+
+    /// Whether to show progress on standard error. Default: `true`.
+    pub fn progress(self, shows_progress: bool) -> Self {
+        Self { shows_progress, ..self }
+    }
+}

@@ -1,0 +1,135 @@
+//! Running the model on one batch, a micro-batch at a time.
+
+use tealight_core::{Device, Error, Parameter, Pass, Precision, Result, Tensor, measure};
+use tealight_data::{Batch, IdLimits};
+
+use crate::{Metrics, Optimizer, Score, Step, Task, TrainError};
+
+pub(super) struct Passes<'a, M> {
+    pub model: &'a M,
+    pub task: Box<dyn Task<M> + 'a>,
+    pub device: Device,
+    pub precision: Precision,
+    pub seed: u64,
+    pub micro_batch: Option<usize>,
+}
+
+impl<M> Passes<'_, M> {
+    /// One update. A batch without targets makes none, and after an error nothing has changed.
+    pub fn train(
+        &self,
+        batch: &Batch,
+        number: u64,
+        optimizer: &mut Optimizer,
+    ) -> Result<Option<(Metrics, Step)>> {
+        let targets = self.task.target_count(batch)?;
+        if targets == 0 {
+            return Ok(None);
+        }
+        let pass = self.configured(Pass::training(self.seed, number));
+        let mut attempt = || {
+            let scores =
+                self.scores(&pass, batch, |score| optimizer.backward(score.loss(), targets))?;
+            let (metrics, squares) = add_up(targets, scores, &optimizer.parameters)?;
+            if !metrics.loss().is_finite() {
+                optimizer.clear_gradients();
+                return Err(self.explain_nan(&pass, batch, "loss", optimizer.updates() + 1));
+            }
+            Ok(Some((metrics, optimizer.step_with(&squares)?)))
+        };
+        attempt().inspect_err(|_| optimizer.clear_gradients())
+    }
+
+    /// `step` is the run's number of updates, for an error to name.
+    pub fn evaluate(&self, batch: &Batch, step: usize) -> Result<Metrics> {
+        let pass = self.inference();
+        let (metrics, _) =
+            add_up(self.task.target_count(batch)?, self.scores(&pass, batch, |_| Ok(()))?, &[])?;
+        match metrics.targets() == 0 || metrics.loss().is_finite() {
+            true => Ok(metrics),
+            false => Err(self.explain_nan(&pass, batch, "evaluation loss", step)),
+        }
+    }
+
+    pub fn predict(
+        &self,
+        batch: &Batch,
+        mut receive: impl FnMut(Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let pass = self.inference();
+        self.micro_batches(batch)
+            .try_for_each(|part| receive(pass.run(|| self.task.predict(self.model, &part))?))
+    }
+
+    /// Tries the model on the largest ids of the data, so that a fault shows now and not hours in.
+    pub fn probe(&self, batch: &Batch, limits: &IdLimits) -> Result<()> {
+        let sample = batch.slice(0..1).with_largest_ids(limits);
+        self.scores(&self.inference(), &sample, |_| Ok(())).map(drop)
+    }
+
+    pub fn inference(&self) -> Pass {
+        self.configured(Pass::inference())
+    }
+
+    fn configured(&self, pass: Pass) -> Pass {
+        pass.device(self.device).precision(self.precision)
+    }
+
+    fn micro_batches(&self, batch: &Batch) -> impl Iterator<Item = Batch> {
+        let size = self.micro_batch.unwrap_or(batch.len()).max(1);
+        (0..batch.len())
+            .step_by(size)
+            .map(move |start| batch.slice(start..start.saturating_add(size)))
+    }
+
+    /// Scores each micro-batch that has targets, and shows the score to `then` before the next.
+    fn scores(
+        &self,
+        pass: &Pass,
+        batch: &Batch,
+        then: impl Fn(&Score) -> Result<()>,
+    ) -> Result<Vec<Score>> {
+        let mut scores = Vec::new();
+        for part in self.micro_batches(batch) {
+            if self.task.target_count(&part)? > 0 {
+                let score = pass.run(|| self.task.score(self.model, &part))?;
+                then(&score)?;
+                scores.push(score.detached()?);
+            }
+        }
+        Ok(scores)
+    }
+
+    /// Runs the batch again, slowly, to find the first op that went wrong.
+    fn explain_nan(&self, pass: &Pass, batch: &Batch, loss: &str, step: usize) -> Error {
+        let mut cause = format!("the {loss} is not a finite number");
+        let floats =
+            batch.inputs().iter().chain(batch.targets()).filter_map(|field| field.as_floats());
+        let has_bad_data = floats.flatten().any(|value| !value.is_finite());
+        if let Err(first @ Error::NotFinite { .. }) =
+            self.scores(&pass.clone().checking_for_nan(), batch, |_| Ok(()))
+        {
+            cause += &format!(", starting in {first}");
+        }
+        let advice = match self.precision {
+            _ if has_bad_data => "The batch itself holds NaN or infinity: clean the data",
+            Precision::MixedF16 => {
+                "Lower the learning rate, or use bf16 or f32 for that layer or for the model"
+            }
+            _ => "Lower the learning rate, or clip the gradients",
+        };
+        TrainError::NotFinite { step, cause, advice }.into()
+    }
+}
+
+/// Fetches the sums and the gradients' squares together, so that a step waits for a GPU once.
+fn add_up(
+    targets: usize,
+    scores: Vec<Score>,
+    parameters: &[Parameter],
+) -> Result<(Metrics, Vec<f64>)> {
+    let (names, tensors): (Vec<_>, Vec<_>) =
+        scores.into_iter().flat_map(|score| score.sums).unzip();
+    let measured = measure(parameters, &tensors)?;
+    Ok((Metrics::of(targets, names.into_iter().zip(measured.totals)), measured.squares))
+}
