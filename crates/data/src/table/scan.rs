@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::builder::Options;
 use super::columns::{Binding, draft, find_all, target_column};
-use super::layout::{DELIMITERS, Hints, Layout};
+use super::header::Hints;
+use super::layout::Layout;
 use super::rows::{Row, SPACES, read_together};
+use super::sample::DELIMITERS;
 use super::scaling::Moments;
 use super::schema::{Encoding, LabelKind, Schema};
 use super::survey::Sheet;

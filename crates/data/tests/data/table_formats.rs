@@ -107,6 +107,7 @@ fn a_bad_first_row_is_not_taken_for_a_header_or_a_title() {
         let table = Table::open(text(&format!("{first}\n3,4,1\n5,6,0\n7,8,1")));
         assert_fails(table, &["line 1"]);
     }
+    assert_fails(Table::open(text("x,kind\nbad,a\n1,a\n2,b\n3,b")), &["line 2", "\"bad\""]);
 }
 
 #[test]
@@ -138,6 +139,15 @@ fn a_table_of_words_alone_may_have_a_header_or_none() -> Result<()> {
     for content in [table, without_header(table)] {
         assert_eq!(targets(&Table::open(text(content))?.examples()), [1, 0, 1]);
     }
+    Ok(())
+}
+
+#[test]
+fn a_value_that_is_also_a_column_name_makes_no_header() -> Result<()> {
+    let training = Table::open(text("links,spam\n9,spam\n0,ham"))?;
+    let headless = Table::builder().schema(training.schema()).open(text("8,spam\n1,ham"))?;
+
+    assert_eq!(targets(&headless.examples()), [1, 0]);
     Ok(())
 }
 
