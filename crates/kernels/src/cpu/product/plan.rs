@@ -11,9 +11,11 @@ use crate::{
     },
 };
 
-/// The deepest layer, and the widest task: their block of panels takes 256 KiB.
+/// The deepest layer, and the widest task.
 const DEEPEST: usize = 256;
-const WIDEST: usize = 256;
+const WIDEST: usize = 1024;
+/// The floats in a block of panels: 256 KiB, which leaves room in the second cache for the next.
+const BLOCK: usize = 64 * 1024;
 /// Each task packs the right operand anew, which costs a few percent with this many rows.
 const SHORTEST: usize = 32 * ROWS;
 /// The fewest multiplications that are worth handing to another thread.
@@ -52,20 +54,29 @@ impl Plan {
     /// The product must not be empty.
     pub fn new(args: &Product<'_>) -> Self {
         let (batches, rows, columns) = (args.batches, args.left.rows, args.right.columns);
+        let depth = args.left.columns;
         // A product of very few rows is bound by reading the right operand.
-        let cost = (batches * rows.max(ROWS) * columns).saturating_mul(args.left.columns);
+        let cost = (batches * rows.max(ROWS) * columns).saturating_mul(depth);
         let threads = threads().min(cost / GRAIN).max(1);
         let wanted = if threads == 1 { 1 } else { (threads * TASKS_PER_THREAD).div_ceil(batches) };
 
-        let most_row_parts = (rows / SHORTEST).max(1);
-        let column_parts =
-            if args.packed_right.is_some() { wanted } else { threads.div_ceil(batches) };
-        let column_parts = column_parts.div_ceil(most_row_parts).max(columns.div_ceil(WIDEST));
-        let task_columns = columns.div_ceil(column_parts).next_multiple_of(WIDEST_PANEL);
+        // The fewest parts, from `parts` on, that leave no thread idle during the last tasks.
+        let balanced = |parts: usize, others: usize| {
+            let is_even = |parts: &usize| (parts * others).is_multiple_of(threads);
+            (parts..=parts + parts / 2).find(is_even).unwrap_or(parts)
+        };
 
-        let column_parts = columns.div_ceil(task_columns);
-        let for_all_threads = threads.div_ceil(batches * column_parts);
-        let row_parts = wanted.div_ceil(column_parts).min(most_row_parts).max(for_all_threads);
+        let most_row_parts = (rows / SHORTEST).max(1);
+        let widest = WIDEST.min(BLOCK / layer_depth(depth)) / WIDEST_PANEL * WIDEST_PANEL;
+        let parts = if args.packed_right.is_some() { wanted } else { threads.div_ceil(batches) };
+        let parts = parts.div_ceil(most_row_parts).max(columns.div_ceil(widest));
+        let parts = if most_row_parts == 1 { balanced(parts, batches) } else { parts };
+        let task_columns = columns.div_ceil(parts).next_multiple_of(WIDEST_PANEL);
+
+        let across = columns.div_ceil(task_columns);
+        let for_all_threads = threads.div_ceil(batches * across);
+        let row_parts = wanted.div_ceil(across).min(most_row_parts).max(for_all_threads);
+        let row_parts = balanced(row_parts, batches * across);
         let mut task_rows = rows.div_ceil(row_parts).next_multiple_of(ROWS);
         if args.out.view().dtype() != DType::F32 {
             // The task's sums wait in the workspace until they are rounded.

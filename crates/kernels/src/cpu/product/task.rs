@@ -108,48 +108,61 @@ impl<'a> Operands<'a> {
         let panel_width = self.multiplier.panel_width;
         for layer in layers(depth) {
             let block = self.right_block(task, &layer);
-            let panels = if self.packed_right.is_some() {
-                slice(block.data)
-            } else {
-                panels::pack_block(block, panel_room);
-                &*panel_room
-            };
-            let mut next_block = self.block_after(task, number, &layer);
+            let (panels, unpacked_columns) = self.panels(block, task.rows.len(), panel_room);
+            let [next_left, mut next_block] = self.operands_after(task, number, &layer);
 
             for rows in spans(task.rows.clone(), STRIP) {
                 let (strip, left_stride) = self.strip(part(left, &rows, &layer), strip_room);
-                let following = rows.end..task.rows.end.min(rows.end + STRIP);
-                let mut next_strip = Lookahead::default();
-                if !following.is_empty() {
-                    next_strip = Lookahead::over(part(left, &following, &layer));
-                }
+                let mut next_strip = match spans(rows.end..task.rows.end, STRIP).next() {
+                    Some(following) => Lookahead::over(part(left, &following, &layer)),
+                    None => next_left,
+                };
+                let is_near_end = task.rows.end - rows.start <= 2 * STRIP;
                 for tile_rows in spans(0..rows.len(), ROWS) {
-                    let first_sum = (rows.start - task.rows.start + tile_rows.start) * sums.stride;
+                    let row = rows.start - task.rows.start + tile_rows.start;
                     for columns in spans(0..task.columns.len(), panel_width) {
+                        let packs = row == 0 && columns.end <= unpacked_columns;
                         let tile = Tile {
                             rows: tile_rows.len(),
                             columns: columns.len(),
                             depth: layer.len(),
                             left: strip[tile_rows.start * left_stride..].as_ptr(),
                             left_stride,
-                            panel: panels[columns.start * layer.len()..].as_ptr(),
-                            out: sums.start.wrapping_add(first_sum + columns.start),
+                            panel: panels.wrapping_add(columns.start * layer.len()),
+                            unpacked: packs.then(|| {
+                                (slice::<f32>(block.data)[columns.start..].as_ptr(), block.stride)
+                            }),
+                            out: sums.start.wrapping_add(row * sums.stride + columns.start),
                             out_stride: sums.stride,
                             accumulate: self.accumulate || layer.start > 0,
                         };
-                        let is_near_end = task.rows.end - rows.start <= 2 * STRIP;
                         let ahead = if next_strip.is_done() && is_near_end {
                             &mut next_block
                         } else {
                             &mut next_strip
                         };
                         // SAFETY: the strip and the panels are as deep as the layer and cover the
-                        // tile, which lies inside the task.
+                        // tile, which lies inside the task. Only this thread's room is packed into.
                         unsafe { (self.multiplier.multiply)(&tile, ahead) };
                     }
                 }
             }
         }
+    }
+
+    /// A block's panels, and how many of their columns are left for the first row of tiles to pack.
+    fn panels(&self, block: Matrix<'_>, rows: usize, room: &mut [f32]) -> (*const f32, usize) {
+        if self.packed_right.is_some() {
+            return (slice::<f32>(block.data).as_ptr(), 0);
+        }
+        let tiles_can_pack = block.data.dtype() == DType::F32 && !block.transposed && rows >= ROWS;
+        let in_whole_panels = block.columns - block.columns % self.multiplier.panel_width;
+        let unpacked = if tiles_can_pack { in_whole_panels } else { 0 };
+        if unpacked < block.columns {
+            let rest = part(block, &(0..block.rows), &(unpacked..block.columns));
+            panels::pack_block(rest, &mut room[unpacked * block.rows..]);
+        }
+        (room.as_mut_ptr(), unpacked)
     }
 
     /// What a task reads of the right operand in one layer: one long row, if that came packed.
@@ -161,16 +174,19 @@ impl<'a> Operands<'a> {
         Matrix::new(panels, 1, panels.len())
     }
 
-    /// The block that this thread is likely to need next.
-    fn block_after(&self, task: &Task, number: usize, layer: &Range<usize>) -> Lookahead {
+    /// The first strip and the block that this thread is likely to need after this layer.
+    fn operands_after(&self, task: &Task, number: usize, layer: &Range<usize>) -> [Lookahead; 2] {
         let depth = self.left.columns;
-        let layer_from = |start: usize| start..depth.min(start + layer_depth(depth));
-        let block = if layer.end < depth {
-            Some(self.right_block(task, &layer_from(layer.end)))
-        } else {
-            self.plan.task(number + 1).map(|next| self.right_block(&next, &layer_from(0)))
+        let operands = |task: &Task, start: usize| {
+            let layer = start..depth.min(start + layer_depth(depth));
+            let rows = run(task.rows.start, task.rows.len().min(STRIP));
+            let strip = part(batch(self.left, task.batch), &rows, &layer);
+            [strip, self.right_block(task, &layer)].map(Lookahead::over)
         };
-        block.map(Lookahead::over).unwrap_or_default()
+        if layer.end < depth {
+            return operands(task, layer.end);
+        }
+        self.plan.task(number + 1).map(|next| operands(&next, 0)).unwrap_or_default()
     }
 
     /// Some rows of the left operand as float32, and their stride.

@@ -27,6 +27,9 @@ pub(super) struct Tile {
     pub left_stride: usize,
     /// `[depth, panel width]`, contiguous.
     pub panel: *const f32,
+    /// Where the panel's rows still lie, and their stride. The tile then reads them from there and
+    /// writes the panel, in the shadow of its arithmetic. It must have all rows and columns.
+    pub unpacked: Option<(*const f32, usize)>,
     /// `[rows, columns]`.
     pub out: *mut f32,
     pub out_stride: usize,
@@ -62,6 +65,15 @@ impl Multiplier {
 unsafe fn multiply<V: Vector>(tile: &Tile, lookahead: &mut Lookahead) {
     // SAFETY: the caller vouches for the tile, and the instruction set is the chosen one.
     unsafe {
+        if tile.unpacked.is_some() {
+            return V::enter(
+                #[inline(always)]
+                || match V::PER_ROW {
+                    4 => in_registers::<V, ROWS, 4, true>(tile, lookahead),
+                    _ => in_registers::<V, ROWS, 2, true>(tile, lookahead),
+                },
+            );
+        }
         if !tile.columns.is_multiple_of(V::LANES) {
             return multiply_ragged::<V>(tile, lookahead);
         }
@@ -101,7 +113,7 @@ unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
     macro_rules! by_rows {
         ($($rows:literal)*) => {
             match tile.rows {
-                $($rows => V::enter(#[inline(always)] || in_registers::<V, $rows, VECTORS>(tile, lookahead)),)*
+                $($rows => V::enter(#[inline(always)] || in_registers::<V, $rows, VECTORS, false>(tile, lookahead)),)*
                 _ => unreachable!("a tile has one to six rows"),
             }
         };
@@ -112,25 +124,28 @@ unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the loops unroll into named registers")]
-unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize>(
+unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACKS: bool>(
     tile: &Tile,
     lookahead: &mut Lookahead,
 ) {
     let Tile { depth, left, left_stride, panel, out, out_stride, accumulate, .. } = *tile;
+    let (source, source_stride) = tile.unpacked.unwrap_or((panel, 0));
     let mut ahead = *lookahead;
     // SAFETY: every offset is inside the tile's shapes, for which the caller vouches.
     unsafe {
-        for row in 0..HEIGHT {
-            for line in (0..VECTORS * size_of::<V>()).step_by(CACHE_LINE) {
-                prefetch(out.add(row * out_stride).addr() + line);
-            }
-        }
         let mut sums = [[V::splat(0.0); VECTORS]; HEIGHT];
         macro_rules! step {
             ($at:expr) => {
                 let mut right = [V::splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
-                    right[vector] = V::load(panel.add(($at * V::PER_ROW + vector) * V::LANES));
+                    let packed = panel.add(($at * V::PER_ROW + vector) * V::LANES);
+                    if PACKS {
+                        right[vector] =
+                            V::load(source.add($at * source_stride + vector * V::LANES));
+                        right[vector].store(packed.cast_mut());
+                    } else {
+                        right[vector] = V::load(packed);
+                    }
                 }
                 for row in 0..HEIGHT {
                     let factor = V::splat(*left.add(row * left_stride + $at));
@@ -142,6 +157,12 @@ unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize>(
         }
         for group in 0..depth / UNROLL {
             ahead.advance();
+            // All rows at once would fill the queue of misses, and hold up the panel.
+            if group < HEIGHT {
+                for line in (0..VECTORS * size_of::<V>()).step_by(CACHE_LINE) {
+                    prefetch(out.add(group * out_stride).addr() + line);
+                }
+            }
             for offset in 0..UNROLL {
                 step!(group * UNROLL + offset);
             }
