@@ -4,7 +4,7 @@
 extern crate self as tealight;
 
 mod block;
-mod layers;
+pub mod layers;
 pub mod loss;
 mod module;
 mod parts;

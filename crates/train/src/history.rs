@@ -11,6 +11,7 @@ pub struct History {
     #[serde(skip)]
     pub(crate) losses: Vec<f32>,
     pub(crate) epochs: Vec<Epoch>,
+    pub(crate) examples: usize,
     pub(crate) skipped_updates: usize,
     #[serde(skip)]
     pub(crate) validation: Option<Metrics>,
@@ -32,6 +33,11 @@ impl History {
     /// The number of updates.
     pub fn steps(&self) -> usize {
         self.losses.len()
+    }
+
+    /// The number of examples that have been read, over all epochs.
+    pub fn examples(&self) -> usize {
+        self.examples
     }
 
     /// The mean loss of each update's batch.

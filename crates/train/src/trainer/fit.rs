@@ -178,6 +178,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let outcome = passes.train(batch, position.batches_seen, optimizer)?;
         position.batch += 1;
         position.batches_seen += 1;
+        history.examples += batch.len();
         self.is_saved = false;
         let Some((metrics, step)) = outcome else { return Ok(()) };
         position.epoch_metrics.add(&metrics);
@@ -253,11 +254,9 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         // From here on a checkpoint could hold weights that a callback has put back.
         self.listener = None;
         self.call_back(|callback, run| callback.at_end(run))?;
-        if let Some(folder) = &self.trainer.folder {
-            self.trainer.passes.model.save(folder.model_path())?;
-        }
         self.trainer.history.validation = self.validate()?;
-        Ok(())
+        let Trainer { passes, folder, .. } = &*self.trainer;
+        folder.as_ref().map_or(Ok(()), |folder| passes.model.save(folder.model_path()))
     }
 
     fn validate(&mut self) -> Result<Option<Metrics>> {

@@ -1,0 +1,121 @@
+use std::path::Path;
+
+use tealight_core::{Error, Result, Rows, Tensor};
+use tealight_data::{CharacterVocabulary, PairVocabularies};
+use tealight_nn::{
+    Dropout, Embedding, Layer, Lstm, LstmState, Model, Module, SoftmaxHead, TensorFile,
+};
+
+use crate::BeamSearch;
+
+/// An LSTM that reads a sequence, and another that starts from its last state and writes one.
+///
+/// Its two inputs are the source's ids and the ids that the decoder is given, as in the examples
+/// of `SentencePairs`. Its output is logits at each of the decoder's positions.
+#[derive(Module)]
+pub struct Seq2Seq {
+    source_embedding: Option<Embedding>,
+    encoder: Lstm,
+    target_embedding: Option<Embedding>,
+    decoder: Lstm,
+    dropout: Option<Dropout>,
+    head: SoftmaxHead,
+}
+
+impl Seq2Seq {
+    /// A model for vocabularies of these sizes. Without an `embedding` width the LSTMs read ids as
+    /// one-hot rows, which are looked up and never built.
+    pub fn new(
+        source_vocabulary: usize,
+        target_vocabulary: usize,
+        width: usize,
+        embedding: Option<usize>,
+    ) -> Self {
+        Self {
+            source_embedding: embedding.map(|width| Embedding::new(source_vocabulary, width)),
+            encoder: Lstm::new(embedding.unwrap_or(source_vocabulary), width).last(),
+            target_embedding: embedding.map(|width| Embedding::new(target_vocabulary, width)),
+            decoder: Lstm::new(embedding.unwrap_or(target_vocabulary), width),
+            dropout: None,
+            head: SoftmaxHead::new(width, target_vocabulary),
+        }
+    }
+
+    /// The `embedding` that the model saved at `path` was built with.
+    pub fn saved_embedding(path: impl AsRef<Path>) -> Result<Option<usize>> {
+        Ok(TensorFile::open(path.as_ref())?
+            .shape("source_embedding.weight")
+            .and_then(|shape| shape.last().copied()))
+    }
+
+    /// Dropout on the decoder's output. Default: 0.
+    #[must_use]
+    pub fn dropout(self, probability: f32) -> Self {
+        Self { dropout: (probability != 0.0).then(|| Dropout::new(probability)), ..self }
+    }
+
+    /// Translates one sentence. Call it inside an inference pass.
+    pub fn translate(
+        &self,
+        vocabularies: &PairVocabularies,
+        text: &str,
+        search: &BeamSearch,
+    ) -> Result<String> {
+        use CharacterVocabulary as Marks;
+        let source = vocabularies.source().encode(text);
+        if source.is_empty() {
+            return Ok(String::new());
+        }
+        let mut state = self.encode(
+            &Tensor::ids(&source, [source.len()])?.with_rows(Rows::sequences([source.len()])?)?,
+        )?;
+        // Far more than any language needs to say the same.
+        let max_length = 3 * source.len() + 50;
+        let ids = search.run([Marks::START, Marks::STOP], max_length, |parents, last_ids| {
+            let parents = Tensor::ids(parents, [parents.len()])?;
+            let before = LstmState {
+                hidden: state.hidden.select_rows(&parents)?,
+                cell: state.cell.select_rows(&parents)?,
+            };
+            let one_each = Rows::sequences(vec![1; last_ids.len()])?;
+            let logits;
+            (logits, state) = self
+                .decode(&Tensor::ids(last_ids, [last_ids.len()])?.with_rows(one_each)?, &before)?;
+            let mut log_probabilities = logits.log_softmax(1)?.to_vec()?;
+            for row in log_probabilities.chunks_mut(logits.shape()[1]) {
+                row.iter_mut()
+                    .take(Marks::STOP as usize)
+                    .for_each(|mark| *mark = f32::NEG_INFINITY);
+            }
+            Ok(log_probabilities)
+        })?;
+        Ok(vocabularies.target().decode(&ids))
+    }
+
+    fn encode(&self, source: &Tensor) -> Result<LstmState> {
+        Ok(self.encoder.forward_from(&through(&self.source_embedding, source)?, None)?.1)
+    }
+
+    fn decode(&self, given: &Tensor, state: &LstmState) -> Result<(Tensor, LstmState)> {
+        let (output, state) =
+            self.decoder.forward_from(&through(&self.target_embedding, given)?, Some(state))?;
+        Ok((self.head.forward(&through(&self.dropout, &output)?)?, state))
+    }
+}
+
+impl Model for Seq2Seq {
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let [source, given] = inputs else {
+            let problem = format!(
+                "takes the source and the decoder's input, but the examples have {} inputs",
+                inputs.len()
+            );
+            return Err(Error::shape("Seq2Seq", problem));
+        };
+        Ok(self.decode(given, &self.encode(source)?)?.0)
+    }
+}
+
+fn through(layer: &Option<impl Layer>, input: &Tensor) -> Result<Tensor> {
+    layer.as_ref().map_or(Ok(input.clone()), |layer| layer.forward(input))
+}

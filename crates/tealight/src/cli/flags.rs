@@ -1,0 +1,237 @@
+use std::{
+    convert::Infallible,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+
+use crate::{
+    Device, Error, MemoryLimit, Module, Precision, Result,
+    data::{Dataset, Example, Files},
+    set_threads,
+    train::{Checkpoints, CsvLog, MODEL_FILE, Trainer},
+};
+
+/// The flags of a training program. Add them to yours with `#[command(flatten)]`.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Flags {
+    /// The training data; several files are read as one. Default: a small built-in data set
+    #[arg(long, value_name = "PATH", num_args = 1.., help_heading = "Data")]
+    pub data: Vec<PathBuf>,
+    /// A file to validate on, or the fraction of the data to hold out (0 for none). Default: 0.2
+    #[arg(long, value_name = "PATH|FRACTION", value_parser = Validation::parse, help_heading = "Data")]
+    validation: Option<Validation>,
+    /// The other side of parallel files, or a table's separate labels
+    #[arg(long, value_name = "PATH", num_args = 1.., requires = "data", help_heading = "Data")]
+    pub targets: Vec<PathBuf>,
+    /// The same for the validation file
+    #[arg(long, value_name = "PATH", requires = "validation", help_heading = "Data")]
+    pub validation_targets: Option<PathBuf>,
+    /// Skip and count bad rows, and do not stop at the first
+    #[arg(long, help_heading = "Data")]
+    pub skip_bad_rows: bool,
+    /// Train on random data of fixed shapes, for timing
+    #[arg(long, conflicts_with = "data", help_heading = "Data")]
+    pub synthetic: bool,
+    /// The size of the vocabulary
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Data")]
+    vocab: Option<u32>,
+
+    /// Passes over the data, counted from the run's start
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub epochs: Option<usize>,
+    /// Updates, counted from the run's start, in place of epochs; 0 only evaluates
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub steps: Option<usize>,
+    /// Examples in each update
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub batch_size: Option<usize>,
+    /// Examples in each pass; fewer need less memory and give the same result
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub micro_batch: Option<usize>,
+    /// The optimizer's step size
+    #[arg(long, value_name = "X", allow_negative_numbers = true, help_heading = "Training")]
+    pub learning_rate: Option<f64>,
+    /// The dropout probability
+    #[arg(long, value_name = "P", allow_negative_numbers = true, help_heading = "Training")]
+    pub dropout: Option<f32>,
+    /// Fixes the first weights, the order of the examples and the dropout
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Training")]
+    pub seed: u64,
+    /// Keep the examples in their order
+    #[arg(long, help_heading = "Training")]
+    pub no_shuffle: bool,
+
+    /// auto (the GPU with most free memory, or else the CPU), cpu or cuda:N
+    #[arg(long, default_value = "auto", help_heading = "Hardware")]
+    pub device: Device,
+    /// f32, f16 or bf16. Default: f16 on a GPU of capability 7.0 or more, otherwise f32
+    #[arg(long, help_heading = "Hardware")]
+    pub precision: Option<Precision>,
+    /// CPU threads. Default: all that the process may use
+    #[arg(long, value_name = "N", help_heading = "Hardware")]
+    pub threads: Option<NonZeroUsize>,
+    /// The most to allocate on each GPU, such as 2GiB or 30%
+    #[arg(long, value_name = "SIZE", value_parser = checked_limit, help_heading = "Hardware")]
+    pub gpu_memory: Option<String>,
+
+    /// Start from this model
+    #[arg(long, value_name = "NAME|DIR", help_heading = "Files")]
+    pub model: Option<PathBuf>,
+    /// A folder for the finished model, checkpoints and the log
+    #[arg(long, value_name = "DIR", help_heading = "Files")]
+    pub out: Option<PathBuf>,
+    /// Also save a checkpoint after every so many updates
+    #[arg(long, value_name = "STEPS", requires = "out", help_heading = "Files")]
+    pub checkpoint_every: Option<usize>,
+    /// Go on from the newest checkpoint in --out, if there is one
+    #[arg(long, requires = "out", help_heading = "Files")]
+    pub resume: bool,
+    /// Replace an earlier run's results in --out
+    #[arg(long, requires = "out", help_heading = "Files")]
+    pub overwrite: bool,
+    /// Write the losses, speed and peak memory as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Files")]
+    pub report: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+enum Validation {
+    Fraction(f64),
+    File(PathBuf),
+}
+
+impl Validation {
+    fn parse(text: &str) -> Result<Self, Infallible> {
+        Ok(text.parse().map_or_else(|_| Self::File(text.into()), Self::Fraction))
+    }
+}
+
+fn checked_limit(text: &str) -> Result<String> {
+    text.parse::<MemoryLimit>().map(|_| text.into())
+}
+
+impl Flags {
+    const SYNTHETIC_STEPS: usize = 20;
+
+    /// The files of `--data`.
+    pub fn files(&self) -> Option<Files> {
+        (!self.data.is_empty()).then(|| Files::new(&self.data))
+    }
+
+    /// The files of `--targets`.
+    pub fn target_files(&self) -> Option<Files> {
+        (!self.targets.is_empty()).then(|| Files::new(&self.targets))
+    }
+
+    /// The file of `--validation`, if it names one.
+    pub fn validation_file(&self) -> Option<&Path> {
+        match &self.validation {
+            Some(Validation::File(path)) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The share of the data to hold out: none if there is a validation file.
+    pub fn validation_fraction(&self) -> f64 {
+        match self.validation {
+            None => 0.2,
+            Some(Validation::Fraction(fraction)) => fraction,
+            Some(Validation::File(_)) => 0.0,
+        }
+    }
+
+    /// The size of `--vocab`.
+    pub fn vocabulary(&self) -> Option<usize> {
+        self.vocab.map(|size| size as usize)
+    }
+
+    /// Whether there is anything to train or evaluate. With `--model` and no data there is not, so
+    /// that a user's model is never trained on the built-in data; it must then have a question to answer.
+    pub fn should_fit(&self, has_question: bool) -> Result<bool> {
+        let only_evaluates = self.validation_file().is_some() && self.steps == Some(0);
+        if self.model.is_none() || self.files().is_some() || self.synthetic || only_evaluates {
+            return Ok(true);
+        }
+        let wants_training = self.epochs.or(self.steps).is_some_and(|length| length > 0);
+        match has_question && !wants_training {
+            true => Ok(false),
+            false => Err(Error::other(
+                "--model needs something to do: give --data to train on, --validation FILE --steps 0 \
+                 to evaluate on, or something to answer (see --help)",
+            )),
+        }
+    }
+
+    /// A file in the folder of `--model`.
+    pub fn model_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let Some(folder) = &self.model else { return Ok(None) };
+        if !folder.join(name).is_file() {
+            let expected = format!("a folder with {name} in it, as this program's --out makes");
+            return Err(Error::setting("--model", folder.display(), expected));
+        }
+        Ok(Some(folder.join(name)))
+    }
+
+    /// Loads the weights of `--model`, if it is given.
+    pub fn load(&self, model: &impl Module) -> Result<()> {
+        self.model_file(MODEL_FILE)?.map_or(Ok(()), |path| model.load(path))
+    }
+
+    /// Endless random examples for `--synthetic`. `example` is given a function that draws so many
+    /// ids below `vocabulary`.
+    pub fn synthetic_data(
+        &self,
+        vocabulary: usize,
+        example: impl Fn(&mut dyn FnMut(usize) -> Vec<u32>) -> Example + Copy + Send + Sync + 'static,
+    ) -> Dataset {
+        let (seed, ids) = (self.seed, 0..vocabulary.max(1) as u32);
+        let data = Dataset::from_iterator(move |epoch| {
+            let (mut random, ids) =
+                (StdRng::seed_from_u64(seed ^ (epoch as u64).rotate_left(32)), ids.clone());
+            std::iter::repeat_with(move || {
+                example(&mut |count| (0..count).map(|_| random.random_range(ids.clone())).collect())
+            })
+        });
+        data.version(&format!("synthetic, {vocabulary} ids"))
+    }
+
+    /// Applies the flags to a trainer that has the program's defaults. With `--synthetic`, an epoch
+    /// is 20 batches.
+    pub fn configure<'a, M: Module>(&self, trainer: Trainer<'a, M>) -> Trainer<'a, M> {
+        if let Some(threads) = self.threads {
+            set_threads(threads.get());
+        }
+        let mut trainer = trainer
+            .device(self.device)
+            .precision(self.precision.unwrap_or(Precision::fastest_on(self.device)))
+            .seed(self.seed)
+            .shuffle(!self.no_shuffle);
+        if let Some(examples) = self.batch_size {
+            trainer = trainer.batch_size(examples);
+        }
+        if let Some(examples) = self.micro_batch {
+            trainer = trainer.micro_batch(examples);
+        }
+        if let Some(limit) = &self.gpu_memory {
+            trainer = trainer.gpu_memory(limit);
+        }
+        if self.synthetic {
+            trainer = trainer.steps_per_epoch(Self::SYNTHETIC_STEPS);
+        }
+        let Some(folder) = &self.out else { return trainer };
+        // Naming one folder twice asks for its model to be replaced.
+        let is_own_model = self
+            .model
+            .as_ref()
+            .and_then(|model| model.canonicalize().ok().zip(folder.canonicalize().ok()));
+        let checkpoints = Checkpoints::new(folder)
+            .every(self.checkpoint_every)
+            .resume(self.resume)
+            .overwrite(self.overwrite || is_own_model.is_some_and(|(model, out)| model == out));
+        trainer.checkpoints(checkpoints).callback(CsvLog::new(folder.join("log.csv")))
+    }
+}

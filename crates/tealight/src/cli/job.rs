@@ -1,0 +1,126 @@
+use std::{
+    fmt,
+    io::{Write, stderr, stdout},
+    path::Path,
+};
+
+use super::{Flags, report};
+use crate::{
+    Module, Result,
+    data::Dataset,
+    train::{History, TrainError, Trainer},
+};
+
+type Save<'a> = Box<dyn FnOnce(&Path) -> Result<()> + 'a>;
+
+/// What [`Flags::fit`] needs to know from the program.
+#[must_use]
+pub struct Job<'a> {
+    data: &'a Dataset,
+    epochs: usize,
+    pub(super) examples: Option<usize>,
+    pub(super) vocabulary: Option<usize>,
+    pub(super) shows_perplexity: bool,
+    leaves_stdout: bool,
+    save: Option<Save<'a>>,
+}
+
+impl<'a> Job<'a> {
+    /// Training on `data`.
+    pub fn new(data: &'a Dataset) -> Self {
+        Self {
+            data,
+            epochs: 1,
+            examples: data.len(),
+            vocabulary: None,
+            shows_perplexity: false,
+            leaves_stdout: false,
+            save: None,
+        }
+    }
+
+    /// The run's length when no flag gives it. Default: 1, which `--synthetic` always takes.
+    pub fn epochs(self, epochs: usize) -> Self {
+        Self { epochs, ..self }
+    }
+
+    /// For the report, the number of examples before any were held out. Default: those of the data.
+    pub fn examples(self, examples: impl Into<Option<usize>>) -> Self {
+        Self { examples: examples.into(), ..self }
+    }
+
+    /// For the report, the size of the vocabulary.
+    pub fn vocabulary(self, vocabulary: usize) -> Self {
+        Self { vocabulary: Some(vocabulary), ..self }
+    }
+
+    /// Also reports the validation's perplexity.
+    pub fn perplexity(self) -> Self {
+        Self { shows_perplexity: true, ..self }
+    }
+
+    /// Whether the summary and the result go to standard error, because standard output is for the
+    /// program's answers. Default: `false`.
+    pub fn leave_stdout(self, leaves_stdout: bool) -> Self {
+        Self { leaves_stdout, ..self }
+    }
+
+    /// Saves what the model needs beside its weights, such as a tokenizer, into the folder of `--out`.
+    pub fn save(self, save: impl FnOnce(&Path) -> Result<()> + 'a) -> Self {
+        Self { save: Some(Box::new(save)), ..self }
+    }
+
+    /// A closed pipe is no reason to lose a run.
+    fn say(&self, text: impl fmt::Display) {
+        let _ = if self.leaves_stdout {
+            writeln!(stderr(), "{text}")
+        } else {
+            writeln!(stdout(), "{text}")
+        };
+    }
+}
+
+impl Flags {
+    /// Prints the summary, trains for as long as the flags say, saves, prints the validation's
+    /// metrics and writes the report.
+    pub fn fit<M: Module>(
+        &self,
+        trainer: &mut Trainer<'_, M>,
+        mut job: Job<'_>,
+    ) -> Result<History> {
+        self.report.as_deref().map_or(Ok(()), report::prepare)?;
+        let summary = trainer.summary();
+        job.say(&summary);
+        let outcome = match self.steps {
+            Some(steps) => trainer.fit_steps(job.data, steps),
+            None => trainer
+                .fit(job.data, self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs })),
+        };
+        let history = trainer.history();
+        match &outcome {
+            Ok(_) => job
+                .save
+                .take()
+                .zip(self.out.as_deref())
+                .map_or(Ok(()), |(save, folder)| save(folder))?,
+            Err(error) if matches!(error.downcast_ref(), Some(TrainError::Interrupted { .. })) => {}
+            Err(_) => return outcome,
+        }
+        if let Some(metrics) = history.validation() {
+            let perplexity =
+                job.shows_perplexity.then(|| format!(", perplexity {:.1}", metrics.perplexity()));
+            job.say(format_args!("validation: {metrics}{}", perplexity.unwrap_or_default()));
+        }
+        for card in summary.devices().into_iter().filter(|device| !device.is_cpu()) {
+            let context = card
+                .context_bytes()
+                .map(|bytes| format!(", beside the driver's {}", crate::Bytes(bytes)));
+            let peak = crate::Bytes(card.memory().peak_bytes);
+            job.say(format_args!("peak memory on {card}: {peak}{}", context.unwrap_or_default()));
+        }
+        self.report
+            .as_deref()
+            .map_or(Ok(()), |path| report::write(path, &job, history, &summary))?;
+        outcome
+    }
+}

@@ -1,0 +1,66 @@
+//! The JSON object of `--report`.
+
+use std::{fs, io, path::Path};
+
+use serde_json::{Map, Value, json};
+
+use super::Job;
+use crate::{
+    Device, FileError, Result, Summary,
+    train::{History, Metrics},
+};
+
+/// Finds out before the run, and not after it, that the report has nowhere to go.
+pub(super) fn prepare(path: &Path) -> Result<()> {
+    let outcome = match path.parent() {
+        _ if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Some(folder) => fs::create_dir_all(folder),
+        None => Ok(()),
+    };
+    outcome.map_err(FileError::io("write", path))
+}
+
+pub(super) fn write(
+    path: &Path,
+    job: &Job<'_>,
+    history: &History,
+    summary: &Summary,
+) -> Result<()> {
+    let metrics = |metrics: &Metrics| {
+        let perplexity = job.shows_perplexity.then(|| ("perplexity", metrics.perplexity()));
+        Map::from_iter(
+            metrics.iter().chain(perplexity).map(|(name, mean)| (name.into(), mean.into())),
+        )
+    };
+    let epochs = history.epochs().iter().map(|epoch| {
+        json!({"steps": epoch.steps(), "training": metrics(epoch.training()), "validation": epoch.validation().map(metrics)})
+    });
+    let devices = [Device::cpu()].into_iter().chain(summary.devices());
+    let peaks =
+        Map::from_iter(devices.map(|device| (device.to_string(), peak_bytes(device).into())));
+    let report = json!({
+        "format": 1,
+        "losses": history.losses(),
+        "steps": history.steps(),
+        "skipped_updates": history.skipped_updates(),
+        "epochs": Value::from_iter(epochs),
+        "examples": job.examples.unwrap_or(history.examples()),
+        "vocabulary": job.vocabulary,
+        "seconds_per_step": history.seconds_per_step(),
+        "data_wait_share": history.data_wait_share(),
+        "validation": history.validation().map(metrics),
+        "peak_bytes": peaks,
+    });
+    fs::write(path, format!("{report}\n")).map_err(FileError::io("write", path))
+}
+
+/// For the host, the process's peak resident memory where the system tells it.
+fn peak_bytes(device: Device) -> usize {
+    let resident = || {
+        let status = fs::read_to_string("/proc/self/status").ok()?;
+        let kibibytes =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        Some(kibibytes.trim().parse::<usize>().ok()? * 1024)
+    };
+    device.is_cpu().then(resident).flatten().unwrap_or_else(|| device.memory().peak_bytes)
+}

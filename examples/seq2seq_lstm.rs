@@ -1,0 +1,123 @@
+//! Character-level translation with an LSTM encoder and decoder, on sentence pairs of any number.
+
+use std::io::{Write, stdout};
+
+use tealight::{
+    cli,
+    data::{MaxLength, PairVocabularies, SentencePairsBuilder},
+    models::{BeamSearch, Seq2Seq},
+    prelude::*,
+    train::MODEL_FILE,
+};
+
+const VOCABULARY_FILE: &str = "characters.json";
+
+/// Trains a character-level translator on tab-separated pairs or parallel files, and translates.
+#[derive(clap::Parser)]
+struct Arguments {
+    /// Read only the first so many pairs
+    #[arg(long, value_name = "N")]
+    samples: Option<usize>,
+    /// Drop pairs that are longer than so many characters, or than this share of the pairs
+    #[arg(long, value_name = "N|99%")]
+    max_length: Option<MaxLength>,
+    /// Give each character a learnt vector of this width, in place of the one-hot look-up
+    #[arg(long, value_name = "N")]
+    embedding: Option<usize>,
+    /// Translate this text, after training or with --model. May be given several times
+    #[arg(long, value_name = "TEXT", conflicts_with = "synthetic")]
+    translate: Vec<String>,
+    /// The width of the beam search; 1 is greedy
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    beam: u16,
+    #[command(flatten)]
+    flags: cli::Flags,
+}
+
+fn main() -> std::process::ExitCode {
+    cli::main(|arguments: Arguments| match arguments.flags.synthetic {
+        true => time_synthetic(&arguments),
+        false => learn_pairs(&arguments),
+    })
+}
+
+fn build_model(
+    Arguments { flags, embedding, .. }: &Arguments,
+    sizes: [usize; 2],
+) -> Result<Seq2Seq> {
+    let saved = flags.model_file(MODEL_FILE)?.map(Seq2Seq::saved_embedding).transpose()?.flatten();
+    let model = Seq2Seq::new(sizes[0], sizes[1], 256, embedding.or(saved))
+        .dropout(flags.dropout.unwrap_or(0.0));
+    flags.load(&model).map(|()| model)
+}
+
+fn build_trainer<'a>(flags: &cli::Flags, model: &'a Seq2Seq) -> Trainer<'a, Seq2Seq> {
+    flags.configure(
+        Trainer::new(model, RmsProp::new(flags.learning_rate.unwrap_or(1e-3))).batch_size(64),
+    )
+}
+
+fn read(
+    reader: &SentencePairsBuilder,
+    files: Files,
+    targets: Option<Files>,
+) -> Result<SentencePairs> {
+    Ok(match targets {
+        Some(targets) => reader.open_parallel(files, targets)?,
+        None => reader.open(files)?,
+    })
+}
+
+fn learn_pairs(arguments: &Arguments) -> Result<()> {
+    let Arguments { flags, translate, .. } = arguments;
+    let mut reader = SentencePairs::builder().skip_bad_rows(flags.skip_bad_rows);
+    if let Some(path) = flags.model_file(VOCABULARY_FILE)? {
+        reader = reader.vocabularies(&PairVocabularies::load(path)?);
+    }
+    let files = flags.files().unwrap_or_else(|| Files::from_text(include_str!("data/pairs.tsv")));
+    let limited = reader.clone().samples(arguments.samples).max_length(arguments.max_length);
+    let pairs = read(&limited, files, flags.target_files())?;
+    let vocabularies = pairs.vocabularies();
+    let (train, mut validation) = pairs.examples().split(flags.validation_fraction());
+    if let Some(path) = flags.validation_file() {
+        let targets = flags.validation_targets.as_ref().map(Files::from);
+        validation = read(&reader.vocabularies(vocabularies), path.into(), targets)?.examples();
+    }
+
+    let sizes = [vocabularies.source().len(), vocabularies.target().len()];
+    let model = build_model(arguments, sizes)?;
+    let mut trainer = build_trainer(flags, &model).validation(&validation);
+    if flags.should_fit(!translate.is_empty())? {
+        let job =
+            cli::Job::new(&train).epochs(30).examples(pairs.examples().len()).vocabulary(sizes[1]);
+        flags.fit(
+            &mut trainer,
+            job.save(|folder| Ok(vocabularies.save(folder.join(VOCABULARY_FILE))?)),
+        )?;
+    }
+    let search = BeamSearch::new(arguments.beam.into());
+    for text in translate {
+        writeln!(
+            stdout(),
+            "{}",
+            trainer.inference()?.run(|| model.translate(vocabularies, text, &search))?
+        )?;
+    }
+    Ok(())
+}
+
+/// Sources of 60 random characters, and targets of 70.
+fn time_synthetic(arguments: &Arguments) -> Result<()> {
+    let (flags, characters) = (&arguments.flags, arguments.flags.vocabulary().unwrap_or(100));
+    let data = flags.synthetic_data(characters, |draw| {
+        let (source, target) = (draw(60), draw(71));
+        Example::from_fields(
+            [Field::ids(source), Field::ids(&target[..70])],
+            [Field::ids(&target[1..])],
+        )
+    });
+    let model = build_model(arguments, [characters; 2])?;
+    flags
+        .fit(&mut build_trainer(flags, &model), cli::Job::new(&data).vocabulary(characters))
+        .map(drop)
+}

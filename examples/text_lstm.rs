@@ -1,0 +1,122 @@
+//! A word-level LSTM language model, with its embedding on the CPU.
+
+use std::io::{Write, stdout};
+
+use tealight::{cli, data::WordTokenizer, models::Sampling, prelude::*};
+
+const TOKENIZER_FILE: &str = "tokenizer.json";
+
+/// Trains a word-level LSTM on a text, and continues a prompt.
+#[derive(clap::Parser)]
+struct Arguments {
+    /// Make every prefix of a line an example, and score only its next word
+    #[arg(long)]
+    prefixes: bool,
+    /// Update every row of the embedding at each step, and not only the batch's
+    #[arg(long)]
+    dense_embedding: bool,
+    /// Where the embedding lives and runs
+    #[arg(long, value_name = "DEVICE", default_value = "cpu")]
+    embedding_device: Device,
+    /// Continue this text, after training or with --model
+    #[arg(long, value_name = "TEXT", conflicts_with = "synthetic")]
+    prompt: Option<String>,
+    /// How many words to add to the prompt
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    words: usize,
+    /// Draw the words at this temperature. Default: always the likeliest, or 1 with --top-k
+    #[arg(long, value_name = "X")]
+    temperature: Option<f64>,
+    /// Draw among the likeliest so many words
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    #[command(flatten)]
+    flags: cli::Flags,
+}
+
+fn main() -> std::process::ExitCode {
+    cli::main(|arguments: Arguments| {
+        let flags = &arguments.flags;
+        if flags.target_files().is_some() || flags.validation_targets.is_some() {
+            return Err(Error::other("a text is its own target: leave --targets out"));
+        }
+        if flags.synthetic { time_synthetic(&arguments) } else { learn_text(&arguments) }
+    })
+}
+
+fn build_model(arguments: &Arguments, words: usize) -> Result<Sequential> {
+    let Arguments { flags, embedding_device, .. } = arguments;
+    let dropout = flags.dropout.unwrap_or(0.2);
+    let model = match arguments.dense_embedding || !embedding_device.is_cpu() {
+        false => Sequential::new().add(CpuEmbedding::new(words, 256)),
+        true => Sequential::new().add(
+            Embedding::new(words, 256).row_wise(!arguments.dense_embedding).on(*embedding_device),
+        ),
+    };
+    let top = Lstm::new(256, 512);
+    let model = model
+        .add(Lstm::new(256, 256))
+        .add(Dropout::new(dropout))
+        .add(if arguments.prefixes || flags.synthetic { top.last() } else { top })
+        .add(Dropout::new(dropout))
+        .add(SoftmaxHead::new(512, words));
+    flags.load(&model).map(|()| model)
+}
+
+fn build_trainer<'a>(flags: &cli::Flags, model: &'a Sequential) -> Trainer<'a, Sequential> {
+    flags.configure(
+        Trainer::new(model, Adam::new(flags.learning_rate.unwrap_or(1e-3))).batch_size(64),
+    )
+}
+
+fn learn_text(arguments: &Arguments) -> Result<()> {
+    let Arguments { flags, prompt, top_k, .. } = arguments;
+    let temperature = arguments.temperature.unwrap_or(if top_k.is_some() { 1.0 } else { 0.0 });
+    let sampling = Sampling::temperature(temperature).top_k(*top_k).seed(flags.seed);
+    sampling.check()?;
+
+    let mut reader = TextCorpus::builder().vocabulary_limit(flags.vocabulary());
+    if let Some(path) = flags.model_file(TOKENIZER_FILE)? {
+        reader = reader.tokenizer(&WordTokenizer::load(path)?);
+    }
+    let corpus = reader
+        .open(flags.files().unwrap_or_else(|| Files::from_text(include_str!("data/story.txt"))))?;
+    let (tokenizer, words) = (corpus.tokenizer(), corpus.vocabulary().len());
+    let examples = |corpus: &TextCorpus| {
+        if arguments.prefixes { corpus.prefixes() } else { corpus.next_word() }
+    };
+    let (train, mut validation) = examples(&corpus).split(flags.validation_fraction());
+    if let Some(path) = flags.validation_file() {
+        validation = examples(&reader.tokenizer(tokenizer).open(path)?);
+    }
+
+    let model = build_model(arguments, words)?;
+    let mut trainer = build_trainer(flags, &model).validation(&validation);
+    if flags.should_fit(prompt.is_some())? {
+        let job = cli::Job::new(&train)
+            .epochs(10)
+            .examples(examples(&corpus).len())
+            .vocabulary(words)
+            .perplexity();
+        flags.fit(
+            &mut trainer,
+            job.save(|folder| Ok(tokenizer.save(folder.join(TOKENIZER_FILE))?)),
+        )?;
+    }
+    if let Some(prompt) = prompt {
+        let rest = trainer
+            .inference()?
+            .run(|| sampling.continue_text(&model, tokenizer, prompt, arguments.words))?;
+        writeln!(stdout(), "{prompt} {rest}")?;
+    }
+    Ok(())
+}
+
+/// Lines of 20 random words, and one more to predict.
+fn time_synthetic(arguments: &Arguments) -> Result<()> {
+    let (flags, words) = (&arguments.flags, arguments.flags.vocabulary().unwrap_or(20_000));
+    let data = flags
+        .synthetic_data(words, |draw| Example::new(Field::ids(draw(20)), Field::id(draw(1)[0])));
+    let model = build_model(arguments, words)?;
+    flags.fit(&mut build_trainer(flags, &model), cli::Job::new(&data).vocabulary(words)).map(drop)
+}
