@@ -1,8 +1,8 @@
-//! What only the CPU has: instruction sets, threads and a workspace.
+//! What only the CPU has: instruction sets, threads, a workspace, and stalls on denormal numbers.
 
 use std::{env, process::Command, thread};
 
-use tealight_kernels::{Backend, Matrix, Product, Result, instruction_set, set_threads};
+use tealight_kernels::*;
 
 use crate::support::{CPU_ONLY, THREADS};
 
@@ -70,5 +70,46 @@ fn the_workspace_is_reused_and_given_back() -> Result<()> {
     assert_eq!(backend.workspace_bytes(), bytes);
     backend.release()?;
     assert_eq!(backend.workspace_bytes(), 0);
+    Ok(())
+}
+
+#[test]
+fn fading_optimizer_state_skips_the_denormal_numbers() -> Result<()> {
+    let [mut weights, mut first, mut second] = [[1f32]; 3];
+    for _ in 0..200 {
+        Backend::cpu().update(Updates(vec![Update {
+            rule: Rule::Adam { first_rate: 0.5, second_rate: 0.5, root_scale: 1.0, epsilon: 1e-7 },
+            step_size: 1e-3,
+            decay: 1.0,
+            gradient_scale: 1.0,
+            weights: weights.as_mut_slice().into(),
+            first: Some(first.as_mut_slice().into()),
+            second: Some(second.as_mut_slice().into()),
+            gradient: [0f32][..].into(),
+            rows: None,
+        }]))?;
+        assert!(!first[0].is_subnormal() && !second[0].is_subnormal());
+    }
+    assert_eq!([first, second], [[0.0]; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_vanishing_gradient_skips_the_denormal_numbers() -> Result<()> {
+    let (state, mut cell_gradient) = ([0.5f32][..].into(), [1f32]);
+    for _ in 0..200 {
+        let mut gates = [0.5f32; 4];
+        Backend::cpu().lstm_step_backward(LstmStepBackward {
+            width: 1,
+            gates: gates.as_mut_slice().into(),
+            previous_cell: Some(state),
+            cell: state,
+            output_gradient: None,
+            hidden_gradient: [0f32][..].into(),
+            cell_gradient: cell_gradient.as_mut_slice().into(),
+        })?;
+        assert!(!gates.iter().chain(&cell_gradient).any(|value| value.is_subnormal()));
+    }
+    assert_eq!(cell_gradient, [0.0]);
     Ok(())
 }
