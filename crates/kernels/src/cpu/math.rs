@@ -25,6 +25,7 @@ pub(super) struct Math {
 
 impl Math {
     /// For instruction sets that multiply and add in one instruction.
+    #[cfg(target_arch = "x86_64")]
     pub const FUSED: Self = Self { is_fused: true };
     /// For code that every machine of the target can run.
     pub const BASELINE: Self = Self { is_fused: cfg!(target_arch = "aarch64") };
