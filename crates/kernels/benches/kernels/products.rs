@@ -73,7 +73,10 @@ pub fn run(bench: &Bench) -> Result<()> {
         #[cfg(feature = "faer")]
         print!(
             " {}",
-            rate(operations, &mut || Ok(with_faer(left, right, crate::floats(&mut out))))?
+            rate(operations, &mut || {
+                with_faer(left, right, crate::floats(&mut out));
+                Ok(())
+            })?
         );
         println!();
     }

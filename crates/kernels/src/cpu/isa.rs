@@ -70,8 +70,8 @@ pub fn instruction_set() -> &'static str {
 /// Evaluates an expression with the chosen instruction set, so that its loops use wide vectors.
 ///
 /// Only inlined code gains, so what a loop calls must be `#[inline(always)]`. Variables are moved
-/// in, which tells the compiler that no store in the loop can change them. Written as a closure, the
-/// expression gets the set's [`Math`].
+/// in, which tells the compiler that no store in the loop can change them. Written as a closure,
+/// the expression gets the set's [`Math`].
 macro_rules! vectorized {
     (|$math:pat_param| $body:expr) => {
         $crate::cpu::isa::dispatch(

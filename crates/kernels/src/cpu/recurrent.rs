@@ -117,7 +117,9 @@ pub(super) fn lstm_step(LstmStep { width, inputs, previous_cell, cell, hidden }:
         let (cell, hidden) =
             (floats(cell, &block), &mut stage.write(hidden, block.columns.clone()));
 
-        side_by_side!(|math, at| mut input, mut forget, mut candidate, mut output, mut cell; previous => {
+        side_by_side!(|math, at|
+            mut input, mut forget, mut candidate, mut output, mut cell; previous
+        => {
             (input[at], forget[at]) = (math.sigmoid(input[at]), math.sigmoid(forget[at]));
             (candidate[at], output[at]) = (math.tanh(candidate[at]), math.sigmoid(output[at]));
             cell[at] = forget[at] * previous[at] + input[at] * candidate[at];
@@ -173,7 +175,9 @@ pub(super) fn gru_step(GruStep { width, inputs, previous_hidden, recalled, hidde
             (reset[at], keep[at]) = (math.sigmoid(reset[at]), math.sigmoid(keep[at]));
             recalled[at] = recurrent[at] + hidden_bias[at];
         });
-        side_by_side!(|math, at| mut candidate, mut hidden; bias, reset, recalled, keep, previous => {
+        side_by_side!(|math, at|
+            mut candidate, mut hidden; bias, reset, recalled, keep, previous
+        => {
             candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * recalled[at]);
             hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
         });

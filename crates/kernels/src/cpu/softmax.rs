@@ -63,7 +63,9 @@ impl Running {
         // While no class so far can occur, subtracting the largest logit would give NaN.
         let shift = self.largest.max(f32::MIN);
         self.sum += vectorized!(|math| {
-            fold_lanes!([logit in logits, bias in bias] math.decay(logit + bias - shift), 0.0, f32::add)
+            fold_lanes!(
+                [logit in logits, bias in bias] math.decay(logit + bias - shift), 0.0, f32::add
+            )
         });
     }
 }

@@ -42,6 +42,7 @@ impl Stage {
 
     /// `len` floats of scratch space.
     #[inline]
+    #[expect(clippy::unnecessary_lazy_evaluations, reason = "it spares each call a copy")]
     pub fn room(&mut self, len: usize) -> &mut [f32] {
         &mut self.0.get_or_insert_with(|| ZEROS)[..len]
     }

@@ -2,7 +2,7 @@ use std::iter::zip;
 
 use tealight_kernels::{
     DType::{self, *},
-    Matrix, Pack, Product, Result,
+    Matrix, Pack, Product, Result, set_threads,
 };
 
 use crate::support::*;
@@ -211,7 +211,7 @@ fn an_empty_product_is_zero() -> Result<()> {
 }
 
 #[test]
-fn on_the_cpu_a_row_keeps_its_bits_in_any_batch() -> Result<()> {
+fn on_the_cpu_a_row_keeps_its_bits_in_any_batch_on_any_threads() -> Result<()> {
     on_every_device(|device| {
         if !device.is_cpu() {
             return Ok(());
@@ -228,7 +228,8 @@ fn on_the_cpu_a_row_keeps_its_bits_in_any_batch() -> Result<()> {
                 .map(|()| out)
         };
         let whole = first_rows(rows)?.read();
-        for rows in [1, 7, 64] {
+        for (rows, threads) in [(1, 2), (7, 5), (64, 1), (64, 16), (rows, 7)] {
+            set_threads(threads);
             first_rows(rows)?.assert_equal(&whole[..rows * columns], &rows);
         }
         Ok(())

@@ -56,7 +56,7 @@ impl Case {
         (0..self.len()).map(value).collect()
     }
 
-    /// A backward pass starts from gates that were rounded to their type, as finite differences do not.
+    /// A backward pass starts from gates rounded to their type, and finite differences do not.
     #[track_caller]
     fn assert_gradient(self, found: &Array<'_>, expected: &[f64]) {
         found.assert_within(expected, 2e-6 + 2.0 * rounding(self.dtype), 2.0, &self);

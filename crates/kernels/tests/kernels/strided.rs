@@ -100,7 +100,8 @@ fn operators_broadcast_over_any_mix_of_types() -> Result<()> {
         (&[5, 1, 1030], &[1, 0, 0], &[0, 0, 1]),
         (&[3, 4, 5], &[1, 3, 12], &[5, 0, 1]),
     ];
-    const OPERATORS: [(Operator, fn(f64, f64) -> f64); 5] = [
+    type Formula = fn(f64, f64) -> f64;
+    const OPERATORS: [(Operator, Formula); 5] = [
         (Operator::Add, |left, right| left + right),
         (Operator::Subtract, |left, right| left - right),
         (Operator::Multiply, |left, right| left * right),

@@ -91,7 +91,7 @@ unsafe fn multiply_ragged<V: Vector>(tile: &Tile, lookahead: &mut Lookahead) {
     let mut spare = [[0.0; WIDEST_PANEL]; ROWS];
     let (out, columns) =
         (spare.as_mut_ptr().cast::<f32>(), tile.columns.next_multiple_of(V::LANES));
-    // SAFETY: `spare` holds any tile, a panel is whole vectors, and the caller vouches for the rest.
+    // SAFETY: `spare` holds any tile, a panel is whole vectors, and the caller vouches for it.
     unsafe {
         let homes = (0..tile.rows)
             .map(|row| (tile.out.add(row * tile.out_stride), out.add(row * WIDEST_PANEL)));
@@ -113,7 +113,10 @@ unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
     macro_rules! by_rows {
         ($($rows:literal)*) => {
             match tile.rows {
-                $($rows => V::enter(#[inline(always)] || in_registers::<V, $rows, VECTORS, false>(tile, lookahead)),)*
+                $($rows => V::enter(
+                    #[inline(always)]
+                    || in_registers::<V, $rows, VECTORS, false>(tile, lookahead),
+                ),)*
                 _ => unreachable!("a tile has one to six rows"),
             }
         };

@@ -49,7 +49,10 @@ impl Vector for Portable {
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! vector {
-    ($name:ident = $type:ty, $per_row:literal, $splat:path, |$a:ident, $b:ident, $c:ident| $fused:expr $(, $enter:path)?) => {
+    (
+        $name:ident = $type:ty, $per_row:literal, $splat:path,
+        |$a:ident, $b:ident, $c:ident| $fused:expr $(, $enter:path)?
+    ) => {
         pub(in crate::cpu::product) type $name = $type;
 
         impl super::Vector for $name {
