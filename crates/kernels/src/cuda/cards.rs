@@ -113,7 +113,7 @@ fn card(ordinal: i32) -> std::result::Result<Card, DriverError> {
     let handle = device::get(ordinal)?;
     // SAFETY: the handle came from the driver.
     let attribute = |name| unsafe { device::get_attribute(handle, name) }.map(|value| value as u32);
-    let uuid = format_uuid(device::get_uuid(handle)?.bytes.map(|byte| byte as u8));
+    let uuid = uuid_of(handle)?;
     let monitor = monitor(&uuid);
     let monitor = monitor.as_ref();
     Ok(Card {
@@ -132,9 +132,13 @@ fn card(ordinal: i32) -> std::result::Result<Card, DriverError> {
     })
 }
 
-fn format_uuid(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    ["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+fn uuid_of(handle: sys::CUdevice) -> std::result::Result<String, DriverError> {
+    let mut uuid = sys::CUuuid { bytes: [0; 16] };
+    // cudarc's wrapper would call one version of this under CUDA 12 and another under CUDA 13.
+    // SAFETY: the pointer is to a local, and the driver checks the handle.
+    unsafe { sys::cuDeviceGetUuid_v2(&mut uuid, handle) }.result()?;
+    let hex = format!("{:032x}", u128::from_be_bytes(bytemuck::cast(uuid.bytes)));
+    Ok(["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
 }
 
 #[cfg(test)]
