@@ -65,7 +65,12 @@ impl Backend {
     pub fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
         for (source, out) in copies.iter() {
             Check::new("download", self.location()).exactly("source", *source, out.view().len())?;
-            Check::new("download", Location::Cpu).typed("out", out, source.dtype(), source.len())?;
+            Check::new("download", Location::Cpu).typed(
+                "out",
+                out,
+                source.dtype(),
+                source.len(),
+            )?;
         }
         self.0.download(copies)
     }
@@ -132,6 +137,11 @@ kernels! {
     softmax_tile(SoftmaxTile);
     softmax_totals(SoftmaxTotals);
     softmax_gradient(SoftmaxGradient);
+    attention(Attention);
+    attention_backward(AttentionBackward);
+    layer_norm(LayerNorm);
+    layer_norm_backward(LayerNormBackward);
+    layer_norm_weight_gradient(LayerNormWeightGradient);
     sum_squares(SumSquares);
     update(Updates);
 }

@@ -45,9 +45,14 @@ impl StridedCopy<'_> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
     /// `x * scale + shift`.
-    Affine { scale: f32, shift: f32 },
+    Affine {
+        scale: f32,
+        shift: f32,
+    },
     Relu,
-    LeakyRelu { slope: f32 },
+    LeakyRelu {
+        slope: f32,
+    },
     Sigmoid,
     Tanh,
     /// The exact form, with `erf`.
@@ -59,7 +64,9 @@ pub enum Function {
     Log,
     Sqrt,
     Abs,
-    Power { exponent: f32 },
+    Power {
+        exponent: f32,
+    },
 }
 
 impl Function {

@@ -6,14 +6,20 @@
 
 #![allow(missing_docs, reason = "a struct's documentation explains its plainer fields")]
 
+mod attention;
 mod elementwise;
+mod layer_norm;
+mod mask;
 mod product;
 mod recurrent;
 mod rows;
 mod softmax;
 mod update;
 
+pub use attention::*;
 pub use elementwise::*;
+pub use layer_norm::*;
+pub use mask::*;
 pub use product::*;
 pub use recurrent::*;
 pub use rows::*;

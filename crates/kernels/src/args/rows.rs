@@ -13,7 +13,11 @@ pub struct GatherRows<'a> {
 
 impl GatherRows<'_> {
     pub(crate) fn check(&self, check: Check) -> Result<()> {
-        check.floats("table", self.table, check.rows("table", self.table, self.width)? * self.width)?;
+        check.floats(
+            "table",
+            self.table,
+            check.rows("table", self.table, self.width)? * self.width,
+        )?;
         let rows = check.rows("out", &self.out, self.width)?;
         check.floats("out", &self.out, rows * self.width)?;
         check.typed("indices", self.indices, DType::U32, rows)

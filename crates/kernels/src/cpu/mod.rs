@@ -2,11 +2,13 @@
 //!
 //! No result depends on the number of threads. The last bits may depend on the instruction set.
 
+mod attention;
 mod block;
 mod convert;
 mod elementwise;
 mod isa;
 mod lanes;
+mod layer_norm;
 mod math;
 mod pages;
 mod parallel;
@@ -93,6 +95,14 @@ impl Kernels for Cpu {
         product::product(args)
     }
 
+    fn attention(&self, args: Attention<'_>) -> Result<()> {
+        attention::attention(args)
+    }
+
+    fn attention_backward(&self, args: AttentionBackward<'_>) -> Result<()> {
+        attention::attention_backward(args)
+    }
+
     infallible! {
         elementwise::fill(Fill);
         elementwise::unary(Unary);
@@ -111,6 +121,9 @@ impl Kernels for Cpu {
         softmax::softmax_tile(SoftmaxTile);
         softmax::softmax_totals(SoftmaxTotals);
         softmax::softmax_gradient(SoftmaxGradient);
+        layer_norm::layer_norm(LayerNorm);
+        layer_norm::layer_norm_backward(LayerNormBackward);
+        layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
         update::update(Updates);
     }
 }

@@ -86,6 +86,10 @@ pub(super) struct Floats {
     stored: Type,
 }
 
+impl Floats {
+    pub const ABSENT: Self = Self { data: Pointer(0), stored: Type::F32 };
+}
+
 impl From<View<'_>> for Floats {
     fn from(view: View<'_>) -> Self {
         Self { data: view.into(), stored: view.dtype().into() }

@@ -1,13 +1,16 @@
 //! The CUDA backend: cuBLAS for products, and the kernels in `device/` for the rest.
 //!
-//! All work on a card, candle's included, goes through one stream, which orders it. Each call is one
-//! launch that carries its arguments by value, so a kernel allocates nothing, uploads nothing and
-//! never waits.
+//! All work on a card, candle's included, goes through one stream, which orders it. Each call but
+//! attention's is one launch. Arguments travel by value, so a kernel allocates nothing, uploads
+//! nothing and never waits.
 
+mod attention;
 mod cards;
+mod crew;
 mod elementwise;
 mod fold;
 mod launch;
+mod layer_norm;
 mod memory;
 mod module;
 mod product;
@@ -103,5 +106,10 @@ dispatch! {
     softmax::softmax_totals(SoftmaxTotals);
     softmax::softmax_gradient(SoftmaxGradient);
     update::sum_squares(SumSquares);
+    attention::attention(Attention);
+    attention::attention_backward(AttentionBackward);
+    layer_norm::layer_norm(LayerNorm);
+    layer_norm::layer_norm_backward(LayerNormBackward);
+    layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
     update::update(Updates);
 }

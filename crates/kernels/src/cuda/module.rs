@@ -42,6 +42,9 @@ modules! {
         GruStep = "gru_step", GruStepBackward = "gru_step_backward";
     "softmax": SoftmaxTile = "softmax_tile", SoftmaxTotals = "softmax_totals",
         SoftmaxGradient = "softmax_gradient";
+    "attention": MoveHeads = "move_heads", AttentionSoftmax = "attention_softmax";
+    "layer_norm": LayerNorm = "layer_norm", LayerNormBackward = "layer_norm_backward",
+        LayerNormWeightGradient = "layer_norm_weight_gradient";
     "update": SumSquares = "sum_squares", Update = "update";
 }
 

@@ -21,6 +21,11 @@ use super::{elementwise, parallel};
 use crate::{Fill, Product, Result};
 
 pub(super) fn product(args: Product<'_>) -> Result<()> {
+    product_within(super::threads(), args)
+}
+
+/// The same on at most so many threads.
+pub(super) fn product_within(threads: usize, args: Product<'_>) -> Result<()> {
     if let Some(packed) = args.packed_right {
         panels::check_len("product", args.right, packed)?;
     }
@@ -30,7 +35,7 @@ pub(super) fn product(args: Product<'_>) -> Result<()> {
         }
         return Ok(());
     }
-    let plan = Plan::new(&args);
+    let plan = Plan::new(&args, threads);
     let operands = Operands::new(args, &plan);
     let outcome = Mutex::new(Ok(()));
     parallel::in_shares(plan.threads, plan.tasks(), |tasks| {

@@ -5,10 +5,7 @@ use std::ops::Range;
 use super::tile::{ROWS, WIDEST_PANEL};
 use crate::{
     DType, Product,
-    cpu::{
-        parallel::{TASKS_PER_THREAD, spans},
-        threads,
-    },
+    cpu::parallel::{TASKS_PER_THREAD, spans},
 };
 
 /// The deepest layer, and the widest task.
@@ -52,12 +49,12 @@ pub(super) struct Plan {
 
 impl Plan {
     /// The product must not be empty.
-    pub fn new(args: &Product<'_>) -> Self {
+    pub fn new(args: &Product<'_>, threads: usize) -> Self {
         let (batches, rows, columns) = (args.batches, args.left.rows, args.right.columns);
         let depth = args.left.columns;
         // A product of very few rows is bound by reading the right operand.
         let cost = (batches * rows.max(ROWS) * columns).saturating_mul(depth);
-        let threads = threads().min(cost / GRAIN).max(1);
+        let threads = threads.min(cost / GRAIN).max(1);
         let wanted = if threads == 1 { 1 } else { (threads * TASKS_PER_THREAD).div_ceil(batches) };
 
         // The fewest parts, from `parts` on, that leave no thread idle during the last tasks.

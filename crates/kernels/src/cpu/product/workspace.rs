@@ -25,7 +25,7 @@ fn free(buffer: Buffer) {
 }
 
 /// Lends `len` floats of unspecified value.
-pub(super) fn with(len: usize, work: impl FnOnce(&mut [f32])) -> Result<()> {
+pub fn with(len: usize, work: impl FnOnce(&mut [f32])) -> Result<()> {
     thread_local!(static MARK: u8 = const { 0 });
     if len == 0 {
         work(&mut []);

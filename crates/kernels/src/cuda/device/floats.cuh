@@ -127,4 +127,8 @@ __device__ inline Quad operator+(Quad left, Quad right) {
     return map([](float x, float y) { return x + y; }, left, right);
 }
 
+__device__ inline Quad operator*(Quad left, Quad right) {
+    return map([](float x, float y) { return x * y; }, left, right);
+}
+
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }

@@ -1,5 +1,6 @@
 // Kernels that look up something for each row: an index, a group or a random key.
 #include "grid.cuh"
+#include "random.cuh"
 
 struct GatherRows {
     u64 rows, width, table_rows;
@@ -52,14 +53,6 @@ KERNEL sum_rows(SumRows args) {
         if (args.accumulate) sum = sum + load(float32(args.out), offset, count);
         store(float32(args.out), offset, sum, count);
     });
-}
-
-// The twin of `random_bits` in Rust.
-__device__ inline u32 random_bits(const u32* key, u32 counter) {
-    u32 bits = (counter + key[0]) * 0x9e3779b1;
-    bits = (bits ^ bits >> 16 ^ key[1]) * 0x85ebca6b;
-    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
-    return bits ^ bits >> 16;
 }
 
 struct Dropout {

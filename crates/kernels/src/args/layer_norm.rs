@@ -1,0 +1,90 @@
+//! Layer normalisation of floats `[rows, width]`. Weights and statistics are float32.
+
+use crate::{DType::F32, DropoutMask, Result, View, ViewMut, check::Check};
+
+/// What is added to the input of a [`LayerNorm`].
+pub struct Residual<'a> {
+    pub values: View<'a>,
+    /// For the input, not for `values`.
+    pub dropout: Option<DropoutMask<'a>>,
+    /// Receives the sum, which is normalised as it is stored here.
+    pub sum: ViewMut<'a>,
+}
+
+/// `out = (x − mean) / √(variance + epsilon) × weight + bias` for each row `x`.
+pub struct LayerNorm<'a> {
+    pub input: View<'a>,
+    pub residual: Option<Residual<'a>>,
+    /// `[width]`.
+    pub weight: View<'a>,
+    /// `[width]`.
+    pub bias: View<'a>,
+    pub epsilon: f32,
+    /// `[rows, 2]`: receives the mean, and `1 / √(variance + epsilon)`.
+    pub statistics: ViewMut<'a>,
+    pub out: ViewMut<'a>,
+}
+
+impl LayerNorm<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let (width, len) = (self.weight.len(), self.input.len());
+        let statistics = self.statistics.view();
+        Normalized { width, input: self.input, statistics }.check(check, self.out.view())?;
+        check.typed("weight", self.weight, F32, width)?;
+        check.typed("bias", self.bias, F32, width)?;
+        let Some(Residual { values, dropout, sum }) = &self.residual else { return Ok(()) };
+        check.floats("residual", *values, len)?;
+        check.floats("sum", sum, len)?;
+        dropout.map_or(Ok(()), |mask| mask.check(check, len / width))
+    }
+}
+
+/// The rows that a [`LayerNorm`] normalised, which are its sums if it had a residual.
+#[derive(Clone, Copy)]
+pub struct Normalized<'a> {
+    pub width: usize,
+    pub input: View<'a>,
+    /// `[rows, 2]`.
+    pub statistics: View<'a>,
+}
+
+impl Normalized<'_> {
+    fn check(&self, check: Check, alike: View<'_>) -> Result<()> {
+        let rows = check.rows("input", self.input, self.width)?;
+        check.floats("input", self.input, rows * self.width)?;
+        check.floats("the output or its gradient", alike, rows * self.width)?;
+        check.typed("statistics", self.statistics, F32, 2 * rows)
+    }
+}
+
+/// Replaces the gradient of a [`LayerNorm`]'s output by that of the rows that it normalised.
+pub struct LayerNormBackward<'a> {
+    pub rows: Normalized<'a>,
+    /// `[width]`.
+    pub weight: View<'a>,
+    pub gradient: ViewMut<'a>,
+}
+
+impl LayerNormBackward<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        self.rows.check(check, self.gradient.view())?;
+        check.typed("weight", self.weight, F32, self.rows.width)
+    }
+}
+
+/// The gradient of a [`LayerNorm`]'s weight. The bias's is a plain [`Reduce`](crate::Reduce).
+pub struct LayerNormWeightGradient<'a> {
+    pub rows: Normalized<'a>,
+    /// That of the output.
+    pub gradient: View<'a>,
+    /// `[width]`.
+    pub out: ViewMut<'a>,
+    pub accumulate: bool,
+}
+
+impl LayerNormWeightGradient<'_> {
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        self.rows.check(check, self.gradient)?;
+        check.typed("out", &self.out, F32, self.rows.width)
+    }
+}

@@ -1,0 +1,108 @@
+//! The softmax of one query's scores with its dropout, and their derivative.
+
+use std::{iter::zip, ops::Add};
+
+use crate::{
+    cpu::{
+        isa::vectorized,
+        math::{Math, flush},
+    },
+    random_bits,
+};
+
+/// Rows of scores are a multiple of this long.
+pub(super) const LANES: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Query {
+    /// How many of the first keys it sees.
+    pub visible: usize,
+    pub score_scale: f32,
+    pub dropout: Option<Thinning>,
+}
+
+/// The dropout mask of one query in one head.
+#[derive(Clone, Copy)]
+pub(super) struct Thinning {
+    pub key: [u32; 2],
+    pub head: u32,
+    pub heads: u32,
+    pub threshold: u32,
+    pub scale: f32,
+}
+
+impl Thinning {
+    #[inline(always)]
+    fn keeps(self, position: usize) -> bool {
+        let counter = (position as u32).wrapping_mul(self.heads).wrapping_add(self.head);
+        random_bits(self.key, counter) >= self.threshold
+    }
+}
+
+/// Rows are too short for `fold_lanes`, which would leave much of one to its scalar end.
+#[inline(always)]
+fn fold(row: &[f32], start: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
+    let mut lanes = [start; LANES];
+    for vector in row.as_chunks::<LANES>().0 {
+        lanes = std::array::from_fn(|lane| merge(lanes[lane], vector[lane]));
+    }
+    // Otherwise the compiler lays the lanes out to suit the scalar end of this fold.
+    let lanes = std::hint::black_box(lanes);
+    let halves: [f32; 8] = std::array::from_fn(|lane| merge(lanes[lane], lanes[lane + 8]));
+    let [a, b, c, d] = std::array::from_fn(|lane| merge(halves[lane], halves[lane + 4]));
+    merge(merge(a, c), merge(b, d))
+}
+
+impl Query {
+    /// Leaves the probabilities, up to the factor that it returns.
+    #[inline(always)]
+    fn exponentiate(self, math: Math, scores: &mut [f32]) -> f32 {
+        if self.visible == 0 {
+            scores.fill(0.0);
+            return 0.0;
+        }
+        scores[self.visible..].fill(f32::NEG_INFINITY);
+        let largest = fold(scores, f32::NEG_INFINITY, |x, y| if y > x { y } else { x });
+        for score in &mut *scores {
+            *score = math.decay((*score - largest) * self.score_scale);
+        }
+        fold(scores, 0.0, f32::add).recip()
+    }
+
+    /// Replaces scores by the weights of the values: the probabilities after dropout.
+    pub fn turn_into_weights(self, scores: &mut [f32]) {
+        vectorized!(|math| {
+            let share = self.exponentiate(math, scores);
+            let Some(dropout) = self.dropout else {
+                return scores.iter_mut().for_each(|score| *score *= share);
+            };
+            for (position, score) in scores.iter_mut().enumerate() {
+                *score *= if dropout.keeps(position) { share * dropout.scale } else { 0.0 };
+            }
+        });
+    }
+
+    /// Does the same, and replaces the weights' gradients in `slopes` by those of the scores.
+    pub fn differentiate(self, scores: &mut [f32], slopes: &mut [f32]) {
+        vectorized!(|math| {
+            let share = self.exponentiate(math, scores);
+            let scale = self.dropout.map_or(1.0, |dropout| dropout.scale);
+            // A dropped probability is marked by its sign, which saves drawing its bit again.
+            let weight = |marked: f32| if marked < 0.0 { 0.0 } else { marked * scale };
+            if let Some(dropout) = self.dropout {
+                for (position, score) in scores.iter_mut().enumerate() {
+                    *score = if dropout.keeps(position) { *score } else { -*score };
+                }
+            }
+            for (score, slope) in zip(&mut *scores, &mut *slopes) {
+                *score *= share;
+                *slope *= weight(*score);
+            }
+            let level = fold(slopes, 0.0, f32::add);
+            for (score, slope) in zip(scores, slopes) {
+                *slope = flush((*slope - score.abs() * level) * self.score_scale);
+                *score = weight(*score);
+            }
+        });
+    }
+}

@@ -1,0 +1,161 @@
+//! Layer normalisation. A row stays in the cache between the passes over it.
+
+use std::{
+    iter::zip,
+    ops::{Add, Range},
+};
+
+use super::{
+    convert::{slice, slice_mut},
+    isa::vectorized,
+    lanes::fold_lanes,
+    parallel::{for_rows, run, spans},
+    stage::{BLOCK, Stage, blocks},
+};
+use crate::{
+    DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, View,
+    ViewMut, random_bits,
+};
+
+impl<'a> Normalized<'a> {
+    /// A row, its mean and the inverse of its spread.
+    fn row(&self, row: usize) -> (View<'a>, f32, f32) {
+        let [mean, inverse_spread] = slice(self.statistics).as_chunks().0[row];
+        (self.input.slice(run(row * self.width, self.width)), mean, inverse_spread)
+    }
+}
+
+pub(super) fn layer_norm(args: LayerNorm<'_>) {
+    let LayerNorm { input, residual, weight, bias, epsilon, mut statistics, mut out } = args;
+    let (weight, bias, width) = (slice::<f32>(weight), slice::<f32>(bias), weight.len());
+    let (addend, mut sums) =
+        residual.map(|Residual { values, dropout, sum }| ((values, dropout), sum)).unzip();
+    let cut = |rows: &Range<usize>| {
+        let sums = sums.as_mut().map(|sums| sums.take_front(rows.len() * width));
+        (sums, statistics.take_front(2 * rows.len()), out.take_front(rows.len() * width))
+    };
+    for_rows(input.len() / width, width, cut, |rows, (mut sums, statistics, mut out)| {
+        let mut stages = [Stage::new(), Stage::new(), Stage::new()];
+        for (row, statistics) in zip(rows, slice_mut(statistics).as_chunks_mut().0) {
+            let mut values = input.slice(run(row * width, width));
+            if let (Some((residual, dropout)), Some(sums)) = (addend, &mut sums) {
+                let mut sum = sums.take_front(width);
+                let terms = [values, residual.slice(run(row * width, width))];
+                add(terms, dropout.map(|mask| (mask, row)), &mut sum, &mut stages);
+                values = sum.into_view();
+            }
+            let [reader, writer, _] = &mut stages;
+            let (mean, variance) = moments(values, reader);
+            let inverse_spread = (variance + epsilon).sqrt().recip();
+            *statistics = [mean, inverse_spread];
+            for columns in blocks(width) {
+                let values = reader.read(values.slice(columns.clone()));
+                let out = &mut *writer.open(out.take_front(columns.len()), false);
+                let parameters = zip(&weight[columns.clone()], &bias[columns]);
+                vectorized!(for ((out, x), (weight, bias)) in zip(zip(out, values), parameters) {
+                    *out = (x - mean) * inverse_spread * weight + bias;
+                });
+            }
+        }
+    });
+}
+
+/// `sum = dropout(input) + residual` for one row.
+fn add(
+    [input, residual]: [View<'_>; 2],
+    dropout: Option<(DropoutMask<'_>, usize)>,
+    sum: &mut ViewMut<'_>,
+    [first, second, third]: &mut [Stage; 3],
+) {
+    for columns in blocks(input.len()) {
+        let input = first.read(input.slice(columns.clone()));
+        let terms = zip(input, second.read(residual.slice(columns.clone())));
+        let sum = &mut *third.write(sum, columns.clone());
+        let Some((DropoutMask { keys, threshold, scale }, row)) = dropout else {
+            vectorized!(zip(sum, terms).for_each(|(sum, (x, residual))| *sum = x + residual));
+            continue;
+        };
+        let key = slice(keys).as_chunks().0[row];
+        vectorized!(for (at, (sum, (x, residual))) in zip(sum, terms).enumerate() {
+            let is_kept = random_bits(key, (columns.start + at) as u32) >= threshold;
+            *sum = if is_kept { x * scale } else { 0.0 } + residual;
+        });
+    }
+}
+
+/// The mean and the variance, in two passes: a sum of squares would cancel under a large mean.
+fn moments(row: View<'_>, stage: &mut Stage) -> (f32, f32) {
+    let (mut sum, mut squares) = (0.0, 0.0);
+    for columns in blocks(row.len()) {
+        let values = stage.read(row.slice(columns));
+        sum += vectorized!(fold_lanes!([x in values] x, 0.0, f32::add));
+    }
+    let mean = sum / row.len() as f32;
+    for columns in blocks(row.len()) {
+        let values = stage.read(row.slice(columns));
+        squares += vectorized!(fold_lanes!([x in values] (x - mean) * (x - mean), 0.0, f32::add));
+    }
+    (mean, squares / row.len() as f32)
+}
+
+pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
+    let LayerNormBackward { rows: normalized, weight, mut gradient } = args;
+    let (weight, width) = (slice::<f32>(weight), normalized.width);
+    let cut = |rows: &Range<usize>| gradient.take_front(rows.len() * width);
+    for_rows(normalized.input.len() / width, width, cut, |rows, mut gradients| {
+        let (mut first, mut second) = (Stage::new(), Stage::new());
+        for row in rows {
+            let (values, mean, inverse_spread) = normalized.row(row);
+            let mut gradient = gradients.take_front(width);
+            let (mut level, mut tilt) = (0.0, 0.0);
+            for columns in blocks(width) {
+                let values = first.read(values.slice(columns.clone()));
+                let outer = second.read(gradient.view().slice(columns.clone()));
+                let weight = &weight[columns];
+                level += vectorized!(fold_lanes!([g in outer, w in weight] g * w, 0.0, f32::add));
+                tilt += vectorized!(
+                    fold_lanes!([g in outer, w in weight, x in values] g * w * (x - mean), 0.0, f32::add)
+                );
+            }
+            let (level, tilt) = (level / width as f32, tilt * inverse_spread / width as f32);
+            for columns in blocks(width) {
+                let values = first.read(values.slice(columns.clone()));
+                let gradient = &mut *second.open(gradient.take_front(columns.len()), true);
+                let factors = zip(values, &weight[columns]);
+                vectorized!(for (gradient, (x, weight)) in zip(gradient, factors) {
+                    let standard = (x - mean) * inverse_spread;
+                    *gradient = (*gradient * weight - level - standard * tilt) * inverse_spread;
+                });
+            }
+        }
+    });
+}
+
+pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
+    /// A task takes at least this many columns, since it reads only that much of each row at once.
+    const COLUMNS: usize = 384;
+    let LayerNormWeightGradient { rows: normalized, gradient, mut out, accumulate } = args;
+    let (rows, width) = (gradient.len() / normalized.width, normalized.width);
+    let columns = |groups: &Range<usize>| groups.start * COLUMNS..width.min(groups.end * COLUMNS);
+    let cut = |groups: &Range<usize>| out.take_front(columns(groups).len());
+    for_rows(width.div_ceil(COLUMNS), rows * COLUMNS, cut, |groups, out| {
+        let (mut first, mut second) = (Stage::new(), Stage::new());
+        for (columns, out) in zip(spans(columns(&groups), BLOCK), slice_mut(out).chunks_mut(BLOCK))
+        {
+            let mut totals = [0.0; BLOCK];
+            for row in 0..rows {
+                let (values, mean, inverse_spread) = normalized.row(row);
+                let values = first.read(values.slice(columns.clone()));
+                let outer =
+                    second.read(gradient.slice(run(row * width + columns.start, out.len())));
+                let totals = &mut totals[..];
+                vectorized!(for (total, (x, outer)) in zip(totals, zip(values, outer)) {
+                    *total += f64::from((x - mean) * inverse_spread * outer);
+                });
+            }
+            for (out, total) in zip(out, totals) {
+                *out = total as f32 + if accumulate { *out } else { 0.0 };
+            }
+        }
+    });
+}

@@ -1,0 +1,200 @@
+//! Attention: cuBLAS on groups of heads in scratch space, around `device/attention.cu`.
+
+mod group;
+
+use self::group::{Group, groups};
+use super::{
+    Gpu,
+    crew::{Crew, Mask},
+    launch::{Floats, Grid, Pointer},
+    module::Kernel,
+    product::product,
+};
+use crate::{
+    Attended, Attention, AttentionBackward, DType, Matrix, Product, Result, View, ViewMut,
+};
+
+/// One matrix for each head of a group, in scratch space.
+struct Matrices<'a> {
+    data: ViewMut<'a>,
+    count: usize,
+    rows: usize,
+    columns: usize,
+}
+
+impl<'a> Matrices<'a> {
+    /// Takes the front of float32 scratch space.
+    fn take(room: &mut ViewMut<'a>, dtype: DType, [count, rows, columns]: [usize; 3]) -> Self {
+        let len = count * rows * columns;
+        let words = room.take_front(len * dtype.bytes() / size_of::<f32>()).into_view();
+        // SAFETY: the words are borrowed exclusively, and hold `len` elements, which is even.
+        let data =
+            unsafe { ViewMut::new(View::new(words.address(), len, dtype, words.location())) };
+        Self { data, count, rows, columns }
+    }
+
+    fn read(&self) -> Matrix<'_> {
+        Matrix::new(self.data.view(), self.rows, self.columns)
+    }
+
+    fn set(&mut self, gpu: &Gpu, [left, right]: [Matrix<'_>; 2], accumulate: bool) -> Result<()> {
+        let single = Product::new(left, right, self.data.reborrow());
+        product(gpu, Product { batches: self.count, accumulate, ..single })
+    }
+}
+
+/// Float32 scores, and where the softmax leaves its result for the next product.
+struct Scores<'a> {
+    wide: Matrices<'a>,
+    narrow: Option<Matrices<'a>>,
+}
+
+impl<'a> Scores<'a> {
+    fn take(room: &mut ViewMut<'a>, dtype: DType, shape: [usize; 3]) -> Self {
+        let wide = Matrices::take(room, DType::F32, shape);
+        Self { wide, narrow: (dtype != DType::F32).then(|| Matrices::take(room, dtype, shape)) }
+    }
+
+    fn result(&self) -> Matrix<'_> {
+        self.narrow.as_ref().unwrap_or(&self.wide).read()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Queries,
+    Keys,
+}
+
+/// The launches for one group.
+struct Launcher<'a> {
+    gpu: &'a Gpu,
+    group: Group,
+}
+
+impl Launcher<'_> {
+    fn pad(&self, side: Side, packed: View<'_>, out: &mut Matrices<'_>) -> Result<()> {
+        self.move_heads(side, packed, out, true)
+    }
+
+    fn unpad(&self, side: Side, padded: &Matrices<'_>, out: &mut ViewMut<'_>) -> Result<()> {
+        self.move_heads(side, out.view(), padded, false)
+    }
+
+    fn move_heads(
+        &self,
+        side: Side,
+        packed: View<'_>,
+        padded: &Matrices<'_>,
+        is_padding: bool,
+    ) -> Result<()> {
+        #[repr(C)]
+        struct Parameters {
+            group: Group,
+            packed: Floats,
+            padded: Floats,
+            are_keys: bool,
+            is_padding: bool,
+        }
+        let parameters = Parameters {
+            group: self.group,
+            packed: packed.into(),
+            padded: padded.data.view().into(),
+            are_keys: side == Side::Keys,
+            is_padding,
+        };
+        let grid = Grid::over_quads(padded.count * padded.rows, padded.columns);
+        // SAFETY: the matrices have the group's shape for this side, whose offsets were checked
+        // against the packed view. The one that is written is borrowed exclusively by the caller.
+        unsafe { self.gpu.launch(Kernel::MoveHeads, grid, &parameters) }
+    }
+
+    fn softmax(
+        &self,
+        inputs: &Attended<'_>,
+        scores: &mut Scores<'_>,
+        slopes: Option<&mut Scores<'_>>,
+    ) -> Result<()> {
+        #[repr(C)]
+        struct Parameters {
+            group: Group,
+            scores: Pointer,
+            slopes: Pointer,
+            weights: Floats,
+            score_slopes: Floats,
+            mask: Mask,
+            score_scale: f32,
+            crew: Crew,
+            is_causal: bool,
+        }
+        let [matrices, queries, keys, _] = self.group.shape();
+        let (crew, grid) = Crew::for_rows(matrices * queries, keys);
+        let parameters = Parameters {
+            group: self.group,
+            scores: scores.wide.data.view().into(),
+            slopes: slopes.as_ref().map(|slopes| slopes.wide.data.view()).into(),
+            weights: scores.result().data.into(),
+            score_slopes: slopes.map_or(Floats::ABSENT, |slopes| slopes.result().data.into()),
+            mask: inputs.dropout.into(),
+            score_scale: inputs.heads.score_scale(),
+            crew,
+            is_causal: inputs.heads.is_causal,
+        };
+        // SAFETY: the scores have the group's shape, and by the check each query has its key.
+        unsafe { self.gpu.launch(Kernel::AttentionSoftmax, grid, &parameters) }
+    }
+}
+
+pub(super) fn attention(gpu: &Gpu, args: Attention<'_>) -> Result<()> {
+    let Attention { inputs, mut scratch, mut out } = args;
+    let dtype = inputs.queries.dtype();
+    for group in groups(&inputs.heads, scratch.view().len()) {
+        let ([count, rows, columns, width], room) = (group.shape(), &mut scratch.reborrow());
+        let [mut tile, mut keys, mut values] =
+            [rows, columns, columns].map(|rows| Matrices::take(room, dtype, [count, rows, width]));
+        let mut scores = Scores::take(room, dtype, [count, rows, columns]);
+        let whole = Launcher { gpu, group };
+        whole.pad(Side::Keys, inputs.keys, &mut keys)?;
+        whole.pad(Side::Keys, inputs.values, &mut values)?;
+
+        for part in group.tiles().map(|group| Launcher { gpu, group }) {
+            part.pad(Side::Queries, inputs.queries, &mut tile)?;
+            scores.wide.set(gpu, [tile.read(), keys.read().transpose()], false)?;
+            part.softmax(&inputs, &mut scores, None)?;
+            tile.set(gpu, [scores.result(), values.read()], false)?;
+            part.unpad(Side::Queries, &tile, &mut out)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn attention_backward(gpu: &Gpu, mut args: AttentionBackward<'_>) -> Result<()> {
+    let (inputs, dtype) = (args.inputs, args.inputs.queries.dtype());
+    for group in groups(&inputs.heads, args.scratch.view().len()) {
+        let ([count, rows, columns, width], room) = (group.shape(), &mut args.scratch.reborrow());
+        let [mut queries, mut outer, mut keys, mut values] = [rows, rows, columns, columns]
+            .map(|rows| Matrices::take(room, dtype, [count, rows, width]));
+        let [mut key_sums, mut value_sums] =
+            [(); 2].map(|()| Matrices::take(room, DType::F32, [count, columns, width]));
+        let [mut scores, mut slopes] =
+            [(); 2].map(|()| Scores::take(room, dtype, [count, rows, columns]));
+        let whole = Launcher { gpu, group };
+        whole.pad(Side::Keys, inputs.keys, &mut keys)?;
+        whole.pad(Side::Keys, inputs.values, &mut values)?;
+
+        for (number, part) in group.tiles().map(|group| Launcher { gpu, group }).enumerate() {
+            part.pad(Side::Queries, inputs.queries, &mut queries)?;
+            part.pad(Side::Queries, args.gradient.view(), &mut outer)?;
+            scores.wide.set(gpu, [queries.read(), keys.read().transpose()], false)?;
+            slopes.wide.set(gpu, [outer.read(), values.read().transpose()], false)?;
+            part.softmax(&inputs, &mut scores, Some(&mut slopes))?;
+            value_sums.set(gpu, [scores.result().transpose(), outer.read()], number > 0)?;
+            key_sums.set(gpu, [slopes.result().transpose(), queries.read()], number > 0)?;
+            outer.set(gpu, [slopes.result(), keys.read()], false)?;
+            part.unpad(Side::Queries, &outer, &mut args.gradient)?;
+        }
+        whole.unpad(Side::Keys, &key_sums, &mut args.key_gradient)?;
+        whole.unpad(Side::Keys, &value_sums, &mut args.value_gradient)?;
+    }
+    Ok(())
+}
