@@ -4,6 +4,7 @@
 //! tealight's other crates need.
 
 mod array;
+mod derived;
 mod device;
 mod error;
 mod gradient;
@@ -29,7 +30,7 @@ pub use initializer::Initializer;
 pub use memory::{Bytes, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory};
 pub use notice::notice;
 pub use ops::{
-    Activation, CandleCall, Cell, Classified, IGNORED_LABEL, Recurrence, RecurrentOutput,
+    Activation, Attention, CandleCall, Cell, Classified, IGNORED_LABEL, Recurrence, RecurrentOutput,
 };
 pub use parameter::Parameter;
 pub use precision::Precision;

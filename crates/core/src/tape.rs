@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::{
     DType, Device, Error, MemoryKind::Scratch, Owner, Parameter, Result, Tensor, array::Array,
-    gradient::Groups, scope::Scope,
+    derived::Recipe, gradient::Groups, scope::Scope,
 };
 
 /// Where a tensor's gradient goes.
@@ -273,8 +273,10 @@ fn swap(waiting: &mut Waiting, edge: &Edge, gradient: Option<Array>) -> Option<A
 }
 
 /// A tensor as the tape keeps it. Of a parameter that is the handle, never the values.
+#[derive(Clone)]
 pub(crate) enum Saved {
     Values(Array),
+    Derived(Arc<Recipe>),
     Parameter(Parameter, u64),
 }
 
@@ -296,6 +298,7 @@ impl Saved {
         self.expect_unchanged()?;
         match self {
             Self::Values(values) => Ok(values.clone()),
+            Self::Derived(recipe) => recipe.load(),
             Self::Parameter(parameter, _) => parameter.load(),
         }
     }

@@ -7,6 +7,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Owner, Parameter, Result, Rows,
     array::{Array, element_count},
+    derived::Derived,
     ops::Logits,
     tape::{self, Edge, Saved},
 };
@@ -24,6 +25,7 @@ use crate::{
 pub struct Tensor {
     contents: Contents,
     rows: Option<Rows>,
+    derived: Option<Derived>,
 }
 
 #[derive(Clone)]
@@ -177,19 +179,23 @@ impl Tensor {
     }
 
     pub(crate) fn stored(values: Array, edge: Option<Edge>) -> Self {
-        Self { contents: Contents::Stored(values, edge), rows: None }
+        Self { contents: Contents::Stored(values, edge), rows: None, derived: None }
     }
 
     pub(crate) fn of_parameter(parameter: Parameter) -> Self {
-        Self { contents: Contents::Parameter(parameter), rows: None }
+        Self { contents: Contents::Parameter(parameter), rows: None, derived: None }
     }
 
     pub(crate) fn of_logits(logits: Logits) -> Self {
-        Self { contents: Contents::Logits(Arc::new(logits)), rows: None }
+        Self { contents: Contents::Logits(Arc::new(logits)), rows: None, derived: None }
     }
 
     pub(crate) fn keeping(self, rows: Option<Rows>) -> Self {
         Self { rows, ..self }
+    }
+
+    pub(crate) fn saved_as(self, derived: Option<Derived>) -> Self {
+        Self { derived, ..self }
     }
 
     pub(crate) fn as_parameter(&self) -> Option<&Parameter> {
@@ -216,9 +222,10 @@ impl Tensor {
     }
 
     pub(crate) fn save(&self) -> Result<Saved> {
-        match self.as_parameter() {
-            Some(parameter) => Ok(Saved::parameter(parameter)),
-            None => self.load().map(Saved::Values),
+        match (self.as_parameter(), &self.derived) {
+            (Some(parameter), _) => Ok(Saved::parameter(parameter)),
+            (None, Some(derived)) => Ok(derived.save()),
+            (None, None) => self.load().map(Saved::Values),
         }
     }
 

@@ -6,7 +6,7 @@ pub mod cli;
 pub use candle_core;
 pub use candle_nn;
 pub use tealight_core::{
-    Activation, Bytes, Card, Classified, DType, Device, Error, GradientCheck, Holder,
+    Activation, Attention, Bytes, Card, Classified, DType, Device, Error, GradientCheck, Holder,
     IGNORED_LABEL, Initializer, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory, Owner,
     Parameter, Pass, Precision, Result, Rows, Tensor, instruction_set, set_threads, threads,
 };

@@ -6,6 +6,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Tensor,
     array::Array,
+    derived::Derived,
     tape::{Op, Saved},
 };
 
@@ -117,9 +118,12 @@ impl Tensor {
                 true => Saved::Values(output.clone()),
                 false => self.save()?,
             };
-            op.finish(output, move |incoming, gradients| {
+            let derived = (op.is_recorded() && !function.differentiates_from_output())
+                .then(|| Derived::new(&output, &saved, move |input| input.map(function)));
+            let output = op.finish(output, move |incoming, gradients| {
                 gradients.add(0, incoming.through(function, &saved.load()?)?)
-            })
+            });
+            output.map(|output| output.saved_as(derived.flatten()))
         };
         Ok(output?.keeping(self.rows().cloned()))
     }

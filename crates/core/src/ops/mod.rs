@@ -2,18 +2,22 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod candle;
 mod convert;
 mod cross_entropy;
 mod dropout;
 mod head;
+mod layer_norm;
 mod lookup;
+mod padding;
 mod product;
 mod recurrent;
 mod reduce;
 mod shape;
 
 pub use activation::Activation;
+pub use attention::Attention;
 pub use candle::CandleCall;
 pub use cross_entropy::{Classified, IGNORED_LABEL};
 pub(crate) use head::{Head, Logits};

@@ -152,14 +152,15 @@ impl Tensor {
             if let Some((function, output)) = activated {
                 incoming = incoming.through(function, &output)?;
             }
-            gradients.write(0, |out, add| {
-                out.set_product(incoming.matrix(), weight.load_as(dtype)?.matrix(), add)
-            })?;
-            if let Some(input) = input {
-                let input = input.load_as(dtype)?.reshaped(&[rows, inputs]);
+            // The weight's first, so that the input's gradient can take the input's memory.
+            if let Some(saved) = input {
+                let input = saved.load_as(dtype)?.reshaped(&[rows, inputs]);
                 let transposed = incoming.matrix().transpose();
                 gradients.write(1, |out, add| out.set_product(transposed, input.matrix(), add))?;
             }
+            gradients.write(0, |out, add| {
+                out.set_product(incoming.matrix(), weight.load_as(dtype)?.matrix(), add)
+            })?;
             gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
         })?;
         Ok(output.keeping(self.rows().cloned()))

@@ -1,0 +1,166 @@
+//! Layer normalisation. The tape keeps the rows before it, and makes the output again from them.
+
+use tealight_kernels::{
+    LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual,
+};
+
+use super::{dropout::Mask, meeting_place, row_count};
+use crate::{
+    DType, Error,
+    MemoryKind::{self, Activations, Scratch},
+    Result, Tensor,
+    array::Array,
+    derived::Derived,
+    tape::{Op, Saved},
+};
+
+const NAME: &str = "layer_norm";
+
+struct Norm {
+    weight: Saved,
+    bias: Saved,
+    epsilon: f32,
+}
+
+impl Norm {
+    /// The output and the statistics.
+    fn run(
+        &self,
+        kind: MemoryKind,
+        input: &Array,
+        residual: Option<Residual<'_>>,
+    ) -> Result<(Array, Array)> {
+        let dtype = residual.as_ref().map_or(input.dtype(), |residual| residual.sum.view().dtype());
+        let mut output = input.sibling(kind, dtype, input.shape())?;
+        let mut statistics = input.sibling(kind, DType::F32, &[row_count(input.shape()), 2])?;
+        input.backend().layer_norm(LayerNorm {
+            input: input.view(),
+            residual,
+            weight: self.weight.load()?.view(),
+            bias: self.bias.load()?.view(),
+            epsilon: self.epsilon,
+            statistics: statistics.view_mut(),
+            out: output.view_mut(),
+        })?;
+        Ok((output, statistics))
+    }
+}
+
+impl Tensor {
+    /// Gives each run of the last dimension a mean of 0 and a variance of 1, then multiplies it by
+    /// `weight` and adds `bias`, both `[width]`. The statistics are float32 whatever the input.
+    ///
+    /// ```
+    /// # use tealight_core::Tensor;
+    /// let (weight, bias) = (Tensor::new([1.0, 10.0], [2])?, Tensor::new([0.0, 0.5], [2])?);
+    /// let output = Tensor::new([3.0, 7.0], [1, 2])?.layer_norm(&weight, &bias, 1e-12)?;
+    /// assert_eq!(output.to_vec()?, [-1.0, 10.5]);
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f32) -> Result<Self> {
+        self.normalize(None, [weight, bias], epsilon)
+    }
+
+    /// `self.dropout(dropout)?.add(residual)?.layer_norm(..)` in one pass, for equal shapes.
+    pub fn add_layer_norm(
+        &self,
+        dropout: f32,
+        residual: &Self,
+        weight: &Self,
+        bias: &Self,
+        epsilon: f32,
+    ) -> Result<Self> {
+        if self.shape() != residual.shape() {
+            let (own, other) = (self.shape(), residual.shape());
+            let problem = format!("cannot add a residual {other:?} to {own:?}: they must be alike");
+            return Err(Error::shape(NAME, problem));
+        }
+        // The fused mask takes the kernel's rows for the first dimension.
+        let (input, dropout) = match self.shape() {
+            [_, _] => (self.clone(), dropout),
+            _ => (self.dropout(dropout)?, 0.0),
+        };
+        input.normalize(Some((residual, dropout)), [weight, bias], epsilon)
+    }
+
+    fn normalize(
+        &self,
+        residual: Option<(&Self, f32)>,
+        [weight, bias]: [&Self; 2],
+        epsilon: f32,
+    ) -> Result<Self> {
+        let (&[width @ (1..)], true) = (weight.shape(), weight.shape() == bias.shape()) else {
+            let (weight, bias) = (weight.shape(), bias.shape());
+            let problem = format!(
+                "takes a weight and a bias [width], with a width above 0, but was given \
+                 {weight:?} and {bias:?}"
+            );
+            return Err(Error::shape(NAME, problem));
+        };
+        if !(epsilon > 0.0 && epsilon.is_finite()) {
+            return Err(Error::setting("the epsilon of a layer norm", epsilon, "above 0"));
+        }
+        self.floats(NAME)?.expect_width(NAME, width)?;
+        let device = meeting_place(&[weight, self]);
+        let mut operands = vec![
+            self.to_device(device)?,
+            weight.operand(NAME, device, DType::F32)?,
+            bias.operand(NAME, device, DType::F32)?,
+        ];
+        operands.extend(residual.map(|(residual, _)| residual.to_device(device)).transpose()?);
+        let rows = self.rows().or(residual.and_then(|(residual, _)| residual.rows()));
+        let mask = Mask::draw(residual.map_or(0.0, |(_, dropout)| dropout), device, || {
+            rows.ok_or_else(|| Error::missing_rows("dropout"))
+        })?;
+
+        let norm = Norm { weight: operands[1].save()?, bias: operands[2].save()?, epsilon };
+        let input = operands[0].load()?;
+        let (normalized, (output, statistics)) = match operands.get(3) {
+            None => (operands[0].save()?, norm.run(Activations, &input, None)?),
+            Some(residual) => {
+                let values = residual.floats(NAME)?;
+                let dtype =
+                    if values.dtype() == input.dtype() { input.dtype() } else { DType::F32 };
+                let mut sum = input.sibling(Activations, dtype, input.shape())?;
+                let dropout = mask.as_ref().map(Mask::arguments);
+                let residual = Residual { values: values.view(), dropout, sum: sum.view_mut() };
+                let results = norm.run(Activations, &input, Some(residual))?;
+                (Saved::Values(sum), results)
+            }
+        };
+
+        let op = Op::new(NAME, &operands)?;
+        let weight = norm.weight.clone();
+        let again = move |rows: Array| Ok(norm.run(Scratch, &rows, None)?.0);
+        let derived = op.is_recorded().then(|| Derived::new(&output, &normalized, again)).flatten();
+        let output = op.finish(output, move |incoming, gradients| {
+            let (input, backend) = (normalized.load()?, incoming.backend());
+            let rows = Normalized { width, input: input.view(), statistics: statistics.view() };
+            let incoming = incoming.reshaped(&[input.len() / width, width]);
+            gradients.write(1, |out, accumulate| {
+                let (gradient, out) = (incoming.view(), out.view_mut());
+                let arguments = LayerNormWeightGradient { rows, gradient, out, accumulate };
+                Ok(backend.layer_norm_weight_gradient(arguments)?)
+            })?;
+            gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))?;
+            if !gradients.wants(0) && !gradients.wants(3) {
+                return Ok(());
+            }
+            let mut gradient = incoming.writable(Scratch)?;
+            backend.layer_norm_backward(LayerNormBackward {
+                rows,
+                weight: weight.load()?.view(),
+                gradient: gradient.view_mut(),
+            })?;
+            drop((input, normalized));
+            let mut thinned = gradient.clone();
+            if let Some(mask) = mask.filter(|_| gradients.wants(0)) {
+                thinned = gradient.sibling(Scratch, gradient.dtype(), gradient.shape())?;
+                mask.apply(Some(&gradient), &mut thinned)?;
+            }
+            gradients.add(0, thinned)?;
+            gradients.add(3, gradient)
+        })?;
+        Ok(output.keeping(rows.cloned()).saved_as(derived))
+    }
+}

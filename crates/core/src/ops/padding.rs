@@ -1,0 +1,109 @@
+//! Between padded `[examples, time, width]` and packed `[tokens, width]`.
+
+use tealight_kernels::NONE;
+
+use crate::{
+    Error,
+    MemoryKind::{Activations, Scratch},
+    Result, Rows, Tensor,
+    tape::Op,
+};
+
+/// Where the tokens are among the places `[examples, time]`.
+struct Places {
+    examples: usize,
+    time: usize,
+    rows: Rows,
+    of_tokens: Vec<u32>,
+    /// [`NONE`] for padding.
+    tokens: Vec<u32>,
+}
+
+impl Places {
+    fn new(operation: &'static str, padding: &Tensor) -> Result<Self> {
+        let &[examples, time] = padding.shape() else {
+            let shape = padding.shape();
+            let problem = format!("takes a padding mask [examples, time], but was given {shape:?}");
+            return Err(Error::shape(operation, problem));
+        };
+        let is_token: Vec<bool> = match padding.dtype().is_float() {
+            true => padding.to_vec()?.into_iter().map(|mark| mark == 0.0).collect(),
+            false => padding.to_ids()?.into_iter().map(|mark| mark == 0).collect(),
+        };
+        let length = |example| is_token[example * time..][..time].iter().filter(|&&is| is).count();
+        let rows = Rows::sequences((0..examples).map(length))?;
+        let (mut of_tokens, mut tokens) = (Vec::new(), vec![NONE; is_token.len()]);
+        for place in (0..is_token.len()).filter(|&place| is_token[place]) {
+            tokens[place] = of_tokens.len() as u32;
+            of_tokens.push(place as u32);
+        }
+        Ok(Self { examples, time, rows, of_tokens, tokens })
+    }
+}
+
+impl Tensor {
+    /// Packs floats `[examples, time, width]` into sequences `[tokens, width]`.
+    ///
+    /// `padding` is `[examples, time]`, and not zero where a place holds no token, as PyTorch's
+    /// `key_padding_mask` is. That is the opposite of the `attention_mask` of `transformers`.
+    ///
+    /// ```
+    /// # use tealight_core::Tensor;
+    /// let padding = Tensor::ids([0, 1, 0, 0], [2, 2])?;
+    /// let packed = Tensor::new([1.0, 2.0, 3.0, 4.0], [2, 2, 1])?.without_padding(&padding)?;
+    /// assert_eq!(packed.to_vec()?, [1.0, 3.0, 4.0]);
+    /// assert_eq!(packed.with_padding(&padding)?.to_vec()?, [1.0, 0.0, 3.0, 4.0]);
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn without_padding(&self, padding: &Self) -> Result<Self> {
+        const NAME: &str = "without_padding";
+        let Places { examples, time, rows, of_tokens, tokens } = Places::new(NAME, padding)?;
+        let (&[_, _, width], true) = (self.shape(), self.shape().starts_with(&[examples, time]))
+        else {
+            let problem = format!(
+                "takes [{examples}, {time}, width] with this padding mask, but was given {:?}",
+                self.shape()
+            );
+            return Err(Error::shape(NAME, problem));
+        };
+        let packed = self.rearranged(NAME, &of_tokens, tokens, &[of_tokens.len(), width])?;
+        Ok(packed.keeping(Some(rows.starting_at(self.rows().map_or(0, Rows::first_example)))))
+    }
+
+    /// Undoes [`without_padding`](Self::without_padding), with zeros for the padding.
+    pub fn with_padding(&self, padding: &Self) -> Result<Self> {
+        const NAME: &str = "with_padding";
+        let Places { examples, time, rows, of_tokens, tokens } = Places::new(NAME, padding)?;
+        let is_alike = self.rows().is_none_or(|own| own.lengths().eq(rows.lengths()));
+        let (&[_, width], true) =
+            (self.shape(), is_alike && self.shape().starts_with(&[of_tokens.len()]))
+        else {
+            let problem = format!(
+                "takes [{}, width] in sequences as long as the padding mask says, but was given \
+                 {:?}. Use the mask that packed it",
+                of_tokens.len(),
+                self.shape()
+            );
+            return Err(Error::shape(NAME, problem));
+        };
+        let padded = self.rearranged(NAME, &tokens, of_tokens, &[examples, time, width])?;
+        Ok(padded.keeping(Some(self.rows().unwrap_or(&rows).pooled())))
+    }
+
+    /// Picks runs of the last dimension, none twice, so that the gradient is picked by `inverse`.
+    fn rearranged(
+        &self,
+        name: &'static str,
+        indices: &[u32],
+        inverse: Vec<u32>,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let (count, width) = (indices.len(), shape[shape.len() - 1]);
+        let input = self.floats(name)?.reshaped(&[inverse.len(), width]);
+        let output = input.gather(Activations, input.dtype(), indices)?.reshaped(shape);
+        Op::new(name, [self])?.finish(output, move |incoming, gradients| {
+            let incoming = incoming.reshaped(&[count, width]);
+            gradients.add(0, incoming.gather(Scratch, incoming.dtype(), &inverse)?)
+        })
+    }
+}
