@@ -1,22 +1,30 @@
 //! The built-in layers. Formulas and parameter names are PyTorch's; first weights are Keras's.
 
+mod attention;
 mod bidirectional;
 mod candle;
 mod dense;
 mod dropout;
 mod embedding;
+mod encoder_block;
+mod feed_forward;
 mod gru;
 mod head;
+mod layer_norm;
 mod lstm;
 mod recurrent;
 mod sequential;
 
+pub use attention::MultiHeadAttention;
 pub use bidirectional::Bidirectional;
 pub use candle::CandleLayer;
 pub use dense::Dense;
 pub use dropout::Dropout;
 pub use embedding::{CpuEmbedding, Embedding};
+pub use encoder_block::EncoderBlock;
+pub use feed_forward::FeedForward;
 pub use gru::Gru;
 pub use head::SoftmaxHead;
+pub use layer_norm::LayerNorm;
 pub use lstm::{Lstm, LstmState};
 pub use sequential::Sequential;

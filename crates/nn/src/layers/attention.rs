@@ -1,0 +1,90 @@
+use tealight_core::{Attention, Result, Site, Tensor};
+
+use crate::{Dense, Layer, Module, Parts};
+
+/// Multi-head attention with its four projections. As a [`Layer`] it is self-attention.
+///
+/// Inputs are packed `[tokens, width]` with [`Rows`](tealight_core::Rows), or
+/// `[examples, time, width]`. Memory grows with the tokens, and not with their square: see
+/// [`Tensor::attention`].
+///
+/// ```
+/// # use tealight_core::{Rows, Tensor};
+/// # use tealight_nn::MultiHeadAttention;
+/// let targets = Tensor::new([0.5; 3 * 8], [3, 8])?.with_rows(Rows::sequences([2, 1])?)?;
+/// let sources = Tensor::new([0.1; 9 * 8], [9, 8])?.with_rows(Rows::sequences([4, 5])?)?;
+/// assert_eq!(MultiHeadAttention::new(8, 2).attend(&targets, &sources)?.shape(), [3, 8]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub struct MultiHeadAttention {
+    query: Dense,
+    key: Dense,
+    value: Dense,
+    output: Dense,
+    options: Attention,
+    description: String,
+    site: Site,
+}
+
+impl MultiHeadAttention {
+    /// `width` is a multiple of `heads`.
+    pub fn new(width: usize, heads: usize) -> Self {
+        let [query, key, value, output] = [(); 4].map(|()| Dense::new(width, width));
+        Self {
+            query,
+            key,
+            value,
+            output,
+            options: Attention::new(heads),
+            description: format!("{width}, {heads} heads"),
+            site: Site::new("MultiHeadAttention"),
+        }
+    }
+
+    /// Dropout on the attention probabilities. Default: 0.
+    #[must_use]
+    pub fn dropout(self, probability: f32) -> Self {
+        Self { options: self.options.dropout(probability), ..self }
+    }
+
+    /// Hides later tokens from each token: see [`Attention::causal`]. Default: all are seen.
+    #[must_use]
+    pub fn causal(self) -> Self {
+        Self { options: self.options.causal(), ..self }
+    }
+
+    /// Cross-attention: each example's `queries` look at its `memory`, which may be of any length.
+    ///
+    /// Where that is empty, the heads give zeros, and so the layer gives its output's bias. For a
+    /// padded memory, pass `memory.without_padding(&padding)?`.
+    pub fn attend(&self, queries: &Tensor, memory: &Tensor) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        let queries = self.query.forward(queries)?;
+        let (keys, values) = (self.key.forward(memory)?, self.value.forward(memory)?);
+        self.output.forward(&queries.attention(&keys, &values, self.options)?)
+    }
+
+    /// Self-attention on `[examples, time, width]` with a key padding mask `[examples, time]`,
+    /// which is not zero at padding. Padding costs no arithmetic, and its output is zero.
+    pub fn forward_padded(&self, input: &Tensor, padding: &Tensor) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        self.forward(&input.without_padding(padding)?)?.with_padding(padding)
+    }
+}
+
+impl Module for MultiHeadAttention {
+    fn visit(&self, parts: &mut Parts) {
+        parts.describe(&self.description);
+        parts.add_site(&self.site);
+        parts.add("query", &self.query);
+        parts.add("key", &self.key);
+        parts.add("value", &self.value);
+        parts.add("output", &self.output);
+    }
+}
+
+impl Layer for MultiHeadAttention {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        self.attend(input, input)
+    }
+}

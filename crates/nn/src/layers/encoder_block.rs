@@ -1,0 +1,118 @@
+use tealight_core::{Activation, Result, Site, Tensor};
+
+use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
+
+/// Self-attention and then a [`FeedForward`], each with a residual and a [`LayerNorm`].
+///
+/// It takes what [`MultiHeadAttention`] takes, and gives the same shape. For padded input, put
+/// [`Tensor::without_padding`] before the first block.
+///
+/// ```
+/// # use tealight_core::{Pass, Rows, Tensor};
+/// # use tealight_nn::{EncoderBlock, Layer};
+/// let block = EncoderBlock::new(8, 2, 32).pre_norm().dropout(0.1);
+/// let tokens = Tensor::new([0.5; 5 * 8], [5, 8])?.with_rows(Rows::sequences([3, 2])?)?;
+/// assert_eq!(Pass::inference().run(|| block.forward(&tokens))?.shape(), [5, 8]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub struct EncoderBlock {
+    attention: MultiHeadAttention,
+    attention_norm: LayerNorm,
+    feed_forward: FeedForward,
+    feed_forward_norm: LayerNorm,
+    is_pre_norm: bool,
+    dropout: f32,
+    attention_output_dropout: Option<f32>,
+    site: Site,
+}
+
+impl EncoderBlock {
+    /// `width` is a multiple of `heads`, and `inner` is the feed-forward's size.
+    pub fn new(width: usize, heads: usize, inner: usize) -> Self {
+        Self {
+            attention: MultiHeadAttention::new(width, heads),
+            attention_norm: LayerNorm::new(width),
+            feed_forward: FeedForward::new(width, inner),
+            feed_forward_norm: LayerNorm::new(width),
+            is_pre_norm: false,
+            dropout: 0.0,
+            attention_output_dropout: None,
+            site: Site::new("EncoderBlock"),
+        }
+    }
+
+    /// `x + layer(norm(x))`. Default: `norm(x + layer(x))`, as in BERT.
+    #[must_use]
+    pub fn pre_norm(self) -> Self {
+        Self { is_pre_norm: true, ..self }
+    }
+
+    /// Hides later tokens from each token, as in a language model. Default: all are seen.
+    #[must_use]
+    pub fn causal(self) -> Self {
+        Self { attention: self.attention.causal(), ..self }
+    }
+
+    /// The feed-forward's. Default: [`Activation::Gelu`]; PyTorch's encoder layer has ReLU.
+    #[must_use]
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { feed_forward: self.feed_forward.activation(activation), ..self }
+    }
+
+    /// That of both norms. Default: 1e-5.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        let attention_norm = self.attention_norm.epsilon(epsilon);
+        Self { attention_norm, feed_forward_norm: self.feed_forward_norm.epsilon(epsilon), ..self }
+    }
+
+    /// Dropout on the attention's and the feed-forward's output, before each residual. Default: 0.
+    #[must_use]
+    pub fn dropout(self, probability: f32) -> Self {
+        Self { dropout: probability, ..self }
+    }
+
+    /// Dropout on the attention probabilities. Default: 0.
+    #[must_use]
+    pub fn attention_dropout(self, probability: f32) -> Self {
+        Self { attention: self.attention.dropout(probability), ..self }
+    }
+
+    /// Dropout on the attention's output. Default: that of [`dropout`](Self::dropout).
+    #[must_use]
+    pub fn attention_output_dropout(self, probability: f32) -> Self {
+        Self { attention_output_dropout: Some(probability), ..self }
+    }
+
+    fn around(
+        &self,
+        layer: &impl Layer,
+        norm: &LayerNorm,
+        dropout: f32,
+        input: &Tensor,
+    ) -> Result<Tensor> {
+        match self.is_pre_norm {
+            true => layer.forward(&norm.forward(input)?)?.dropout(dropout)?.add(input),
+            false => norm.forward_sum(&layer.forward(input)?, dropout, input),
+        }
+    }
+}
+
+impl Module for EncoderBlock {
+    fn visit(&self, parts: &mut Parts) {
+        parts.add_site(&self.site);
+        parts.add("attention", &self.attention);
+        parts.add("attention_norm", &self.attention_norm);
+        parts.add("feed_forward", &self.feed_forward);
+        parts.add("feed_forward_norm", &self.feed_forward_norm);
+    }
+}
+
+impl Layer for EncoderBlock {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        let dropout = self.attention_output_dropout.unwrap_or(self.dropout);
+        let attended = self.around(&self.attention, &self.attention_norm, dropout, input)?;
+        self.around(&self.feed_forward, &self.feed_forward_norm, self.dropout, &attended)
+    }
+}
