@@ -1,0 +1,216 @@
+//! Resuming, in one process. `tests/examples` kills real ones.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tealight::prelude::*;
+
+use crate::support::{assert_close, assert_refused, devices, language_model, lines, weights};
+
+const EPOCHS: usize = 3;
+const STEPS_PER_EPOCH: usize = 4;
+
+fn data() -> Dataset {
+    lines(&[3, 8, 1, 5, 2, 6, 4, 7, 2, 5])
+}
+
+/// Writes down what it sees, and can fail before a step's checkpoint as a crash would.
+#[derive(Default)]
+struct Diary {
+    seen: String,
+    crash_at: Option<usize>,
+}
+
+impl Callback for Diary {
+    fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
+        self.seen.push('.');
+        let crashes = self.crash_at == Some(run.history().steps());
+        if crashes { Err(Error::other("crash")) } else { Ok(()) }
+    }
+
+    fn after_epoch(&mut self, _: &mut Run<'_>) -> Result<()> {
+        self.seen.push('|');
+        Ok(())
+    }
+
+    fn state(&self) -> String {
+        self.seen.clone()
+    }
+
+    fn restore(&mut self, state: &str) -> Result<()> {
+        self.seen = state.into();
+        Ok(())
+    }
+}
+
+/// Uses everything that has state.
+fn trainer<'a>(
+    model: &'a Sequential,
+    folder: &Path,
+    diary: &'a mut Diary,
+) -> Trainer<'a, Sequential> {
+    Trainer::new(model, Adam::new(0.05))
+        .batch_size(3)
+        .schedule(Schedule::cosine().warm_up(2))
+        .validation(&lines(&[9, 9, 9, 9, 9, 9, 9]).map(|line| {
+            let (inputs, targets) = line.into_fields();
+            Example::from_fields(targets, inputs)
+        }))
+        .callback(diary)
+        .callback(EarlyStopping::new(9))
+        .callback(ReduceOnPlateau::new(1))
+        .checkpoints(resuming(folder))
+        .progress(false)
+}
+
+fn resuming(folder: &Path) -> Checkpoints {
+    Checkpoints::new(folder).every(1).resume(true).handle_signals(false)
+}
+
+fn crash(folder: &Path, step: usize, precision: Precision) {
+    let (model, mut diary) =
+        (language_model(0.3), Diary { crash_at: Some(step), ..Diary::default() });
+    assert_refused(
+        trainer(&model, folder, &mut diary).precision(precision).fit(&data(), EPOCHS),
+        &["crash"],
+    );
+}
+
+/// The losses, the final weights and the diary.
+fn finish(folder: &Path, precision: Precision) -> Result<(Vec<f32>, Vec<f32>, String)> {
+    let (model, mut diary) = (language_model(0.3), Diary::default());
+    let history = trainer(&model, folder, &mut diary).precision(precision).fit(&data(), EPOCHS)?;
+    Ok((history.losses().to_vec(), weights(&model), diary.seen))
+}
+
+fn checkpoint(folder: &Path, step: usize) -> PathBuf {
+    folder.join(format!("checkpoints/step-{step:010}.safetensors"))
+}
+
+#[test]
+fn a_crash_at_any_step_changes_no_bit() -> Result<()> {
+    let last = EPOCHS * STEPS_PER_EPOCH;
+    for precision in [Precision::F32, Precision::MixedF16] {
+        let unbroken = tempfile::tempdir()?;
+        let expected = finish(unbroken.path(), precision)?;
+        assert_eq!(expected.2, "....|....|....|");
+        for step in 1..=last {
+            let folder = tempfile::tempdir()?;
+            crash(folder.path(), step, precision);
+            assert_eq!(finish(folder.path(), precision)?, expected, "step {step}");
+            let [own, unbroken] =
+                [&folder, &unbroken].map(|run| fs::read(checkpoint(run.path(), last)).unwrap());
+            assert!(own == unbroken, "the checkpoints differ after a crash at step {step}");
+        }
+        assert_eq!(finish(unbroken.path(), precision)?, expected, "a finished run");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_crash_between_an_epochs_last_step_and_its_validation_closes_the_epoch_once() -> Result<()> {
+    let (folder, model, mut diary) = (tempfile::tempdir()?, language_model(0.3), Diary::default());
+    let mut failing =
+        trainer(&model, folder.path(), &mut diary).validator(|_, _| Err(Error::other("crash")));
+    assert_refused(failing.fit(&data(), EPOCHS), &["crash"]);
+    drop(failing);
+    assert!(checkpoint(folder.path(), STEPS_PER_EPOCH).exists());
+    assert_eq!(
+        finish(folder.path(), Precision::F32)?,
+        finish(tempfile::tempdir()?.path(), Precision::F32)?
+    );
+    Ok(())
+}
+
+#[test]
+fn a_run_goes_on_with_another_device_and_micro_batch() -> Result<()> {
+    let (expected, ..) = finish(tempfile::tempdir()?.path(), Precision::F32)?;
+    for device in devices() {
+        let (folder, model, mut diary) =
+            (tempfile::tempdir()?, language_model(0.3), Diary::default());
+        crash(folder.path(), 7, Precision::F32);
+        let mut trainer = trainer(&model, folder.path(), &mut diary).device(device).micro_batch(2);
+        assert_close("losses", trainer.fit(&data(), EPOCHS)?.losses(), &expected, 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_damaged_checkpoint_gives_way_to_the_one_before() -> Result<()> {
+    let expected = finish(tempfile::tempdir()?.path(), Precision::F32)?;
+    let damages: [fn(&mut Vec<u8>); 5] = [
+        |bytes| bytes.clear(),
+        |bytes| bytes.truncate(bytes.len() - 1),
+        |bytes| bytes[..8].fill(0xff),
+        |bytes| bytes[200] ^= 1,
+        |bytes| *bytes.last_mut().unwrap() ^= 1,
+    ];
+    for damage in damages {
+        let folder = tempfile::tempdir()?;
+        crash(folder.path(), 7, Precision::F32);
+        let newest = checkpoint(folder.path(), 6);
+        let mut bytes = fs::read(&newest)?;
+        damage(&mut bytes);
+        fs::write(&newest, bytes)?;
+        assert_eq!(finish(folder.path(), Precision::F32)?, expected);
+        assert!(newest.with_added_extension("damaged").exists());
+    }
+    Ok(())
+}
+
+#[test]
+fn only_the_last_few_are_kept_and_with_none_good_the_run_does_not_restart_unasked() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    crash(folder.path(), 7, Precision::F32);
+    assert_eq!(fs::read_dir(folder.path().join("checkpoints"))?.count(), 3);
+    (4..=6).try_for_each(|step| fs::write(checkpoint(folder.path(), step), "rubbish"))?;
+    assert_refused(finish(folder.path(), Precision::F32), &["no good checkpoint", "--overwrite"]);
+    Ok(())
+}
+
+#[test]
+fn a_resume_with_anything_essential_changed_says_what() -> Result<()> {
+    let (folder, model, mut diary) = (tempfile::tempdir()?, language_model(0.3), Diary::default());
+    let folder = folder.path();
+    crash(folder, 3, Precision::F32);
+    let other_data = lines(&[3, 8, 1, 5, 2, 6, 4, 7, 2, 6]);
+    assert_refused(
+        trainer(&model, folder, &mut diary).fit(&other_data, EPOCHS),
+        &["training data has changed"],
+    );
+    assert_refused(
+        trainer(&model, folder, &mut diary).batch_size(4).fit(&data(), EPOCHS),
+        &["3 examples", "4 examples"],
+    );
+    assert_refused(trainer(&model, folder, &mut diary).seed(1).fit(&data(), EPOCHS), &["seed"]);
+    assert_refused(
+        trainer(&language_model(0.1), folder, &mut diary).fit(&data(), EPOCHS),
+        &["layer `2`"],
+    );
+    Ok(())
+}
+
+#[test]
+fn a_folder_has_one_run_and_keeps_its_results_unless_asked() -> Result<()> {
+    let (folder, model) = (tempfile::tempdir()?, language_model(0.0));
+    let new_run = |options: Checkpoints| {
+        Trainer::new(&model, Sgd::new(0.1))
+            .checkpoints(options.handle_signals(false))
+            .progress(false)
+    };
+    let mut first = new_run(Checkpoints::new(folder.path()));
+    first.fit(&data(), 5)?;
+    assert_refused(new_run(resuming(folder.path())).fit(&data(), 1), &["another run"]);
+    drop(first);
+
+    assert_refused(
+        new_run(Checkpoints::new(folder.path())).fit(&data(), 1),
+        &["earlier run", "--resume"],
+    );
+    assert!(checkpoint(folder.path(), 5).exists());
+    new_run(Checkpoints::new(folder.path()).overwrite(true)).fit(&data(), 1)?;
+    assert!(checkpoint(folder.path(), 1).exists() && !checkpoint(folder.path(), 5).exists());
+    Ok(())
+}
