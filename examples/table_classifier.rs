@@ -2,7 +2,7 @@
 
 use std::{io::stdout, path::PathBuf};
 
-use tealight::{cli, data::Schema, prelude::*};
+use tealight::{DType, cli, data::Schema, prelude::*};
 
 const SCHEMA_FILE: &str = "schema.json";
 const WIDTH: usize = 128;
@@ -57,15 +57,16 @@ fn run(arguments: Arguments) -> Result<()> {
         .add(Dropout::new(dropout))
         .add(Dense::new(WIDTH, WIDTH).activation(Activation::Relu))
         .add(Dropout::new(dropout));
-    let model = match schema.classes() {
-        Some(classes) => body.add(SoftmaxHead::new(WIDTH, classes.len())),
-        None => body.add(Dense::new(WIDTH, 1).precision(Precision::F32)),
+    let model = match schema.target_mean_and_deviation() {
+        Some((mean, deviation)) => body.add(Dense::new(WIDTH, 1)).add(Units { mean, deviation }),
+        None => body.add(SoftmaxHead::new(WIDTH, schema.classes().map_or(0, <[_]>::len))),
     };
     flags.load(&model)?;
     let mut trainer =
         flags.configure(Trainer::new(&model, Adam::new(flags.learning_rate.unwrap_or(1e-3))));
     if schema.classes().is_none() {
-        trainer = trainer.task(Regression::new());
+        // The squares of prices and the like are beyond float16.
+        trainer = trainer.task(Regression::new()).precision(flags.precision.unwrap_or_default());
     }
 
     if let Some(Data { train, validation, rows }) = data {
@@ -79,6 +80,19 @@ fn run(arguments: Arguments) -> Result<()> {
         Ok(answers.to_vec()?.chunks(answers.shape()[1]).try_for_each(|row| writer.write(row))?)
     })?;
     Ok(writer.finish()?)
+}
+
+/// Turns an output near zero into the target's own units.
+#[derive(Module)]
+struct Units {
+    mean: f32,
+    deviation: f32,
+}
+
+impl Layer for Units {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.to_dtype(DType::F32)?.affine(self.deviation, self.mean)
+    }
 }
 
 struct Data {

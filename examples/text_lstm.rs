@@ -73,7 +73,6 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
     let Arguments { flags, prompt, top_k, .. } = arguments;
     let temperature = arguments.temperature.unwrap_or(if top_k.is_some() { 1.0 } else { 0.0 });
     let sampling = Sampling::temperature(temperature).top_k(*top_k).seed(flags.seed);
-    sampling.check()?;
 
     let mut reader = TextCorpus::builder().vocabulary_limit(flags.vocabulary());
     if let Some(path) = flags.model_file(TOKENIZER_FILE)? {
@@ -91,6 +90,10 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
     }
 
     let model = build_model(arguments, words)?;
+    if let Some(prompt) = prompt {
+        // A prompt that cannot work is refused now, and not after training.
+        sampling.continue_text(&model, tokenizer, prompt, 0)?;
+    }
     let mut trainer = build_trainer(flags, &model).validation(&validation);
     if flags.should_fit(prompt.is_some())? {
         let job = cli::Job::new(&train)

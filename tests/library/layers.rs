@@ -117,7 +117,7 @@ fn mixed_precision_keeps_the_head_the_cell_and_the_gradients_in_float32() -> Res
         let model =
             Sequential::new().add(Dense::new(3, 4)).add(Dense::new(4, 4).precision(Precision::F32));
         let (lstm, head, input) = (Lstm::new(3, 4), SoftmaxHead::new(4, 2), sequences(&[3], 3, 0));
-        [&model as &dyn Module, &lstm, &head].map(|module| module.prepare(device, 0));
+        [&model as &dyn Module, &lstm, &head].iter().for_each(|module| module.prepare(device, 0));
         Pass::training(0, 0).precision(precision).run(|| {
             assert_eq!(model.layers()[0].forward(&input)?.dtype(), precision.dtype());
             assert_eq!(model.forward(&input)?.dtype(), DType::F32);

@@ -36,8 +36,7 @@ impl Sampling {
         Self { seed, ..self }
     }
 
-    /// Refuses settings that cannot work.
-    pub fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         if !(0.0..f64::INFINITY).contains(&self.temperature) {
             return Err(Error::setting("the temperature", self.temperature, "0 or more"));
         }

@@ -82,7 +82,7 @@ fn draft_label(
     };
     let declared = targets.is_none() && categories.contains(&column);
     let kind = match (options.regression, declared || holder.tallies[column].keeps_spelling()) {
-        (true, _) => LabelKind::Regression,
+        (true, _) => LabelKind::Regression(Default::default()),
         (false, false) => LabelKind::NumberClasses(Vec::new()),
         (false, true) => LabelKind::WordClasses(Vec::new()),
     };

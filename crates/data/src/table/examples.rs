@@ -69,7 +69,7 @@ impl Table {
         let mut schema = self.schema().clone();
         let [kept, held_out] = sample(&self.rows(&schema), fraction, &self.scan.cache)?;
         if !self.fixed_schema && held_out.len() > 0 {
-            let mut moments = Moments::new(schema.features.len());
+            let mut moments = Moments::new(schema.features.len() + 1);
             for block in blocks(kept.len()) {
                 for index in kept.range(block)? {
                     moments.add(&numbers(&self.scan.records, index)?);

@@ -4,14 +4,18 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Scale {
-    mean: f64,
+    pub mean: f64,
     deviation: f64,
 }
 
 impl Scale {
-    /// A column that never varied is only centred.
     pub fn apply(self, value: f64) -> f32 {
-        ((value - self.mean) / if self.deviation > 0.0 { self.deviation } else { 1.0 }) as f32
+        ((value - self.mean) / self.divisor()) as f32
+    }
+
+    /// A column that never varied is only centred.
+    pub fn divisor(self) -> f64 {
+        if self.deviation > 0.0 { self.deviation } else { 1.0 }
     }
 }
 

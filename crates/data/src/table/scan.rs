@@ -112,7 +112,7 @@ impl<'a> RowWriter<'a> {
         });
         let label = schema.label.iter().filter(|_| !options.unlabelled).map(|label| {
             let (kind, words) = match &label.kind {
-                LabelKind::Regression => (Kind::Number, &[][..]),
+                LabelKind::Regression(_) => (Kind::Number, &[][..]),
                 LabelKind::NumberClasses(words) => (Kind::NumberClass, &words[..]),
                 LabelKind::WordClasses(words) => (Kind::WordClass, &words[..]),
             };
@@ -124,7 +124,7 @@ impl<'a> RowWriter<'a> {
         for (reader, column) in readers.iter_mut().zip(columns.chain(label_column)) {
             reader.declared = declared.contains(&column);
         }
-        Self { moments: Moments::new(schema.features.len()), schema, options, readers }
+        Self { moments: Moments::new(schema.features.len() + 1), schema, options, readers }
     }
 
     fn write_file(

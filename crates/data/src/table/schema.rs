@@ -46,7 +46,7 @@ pub(super) enum LabelKind {
     /// Classes that are numbers, so that `5.0` is class `5`.
     NumberClasses(Vec<String>),
     WordClasses(Vec<String>),
-    Regression,
+    Regression(Scale),
 }
 
 impl LabelKind {
@@ -55,7 +55,7 @@ impl LabelKind {
         let mut sorted: Vec<(String, usize)> = found.into_iter().zip(0..).collect();
         let value = |class: &str| class.parse::<f64>().unwrap_or_default();
         let classes = match self {
-            Self::Regression => return Vec::new(),
+            Self::Regression(_) => return Vec::new(),
             Self::NumberClasses(classes) => {
                 sorted.sort_by(|left, right| value(&left.0).total_cmp(&value(&right.0)));
                 classes
@@ -115,7 +115,16 @@ impl Schema {
     pub fn classes(&self) -> Option<&[String]> {
         match &self.label.as_ref()?.kind {
             LabelKind::NumberClasses(classes) | LabelKind::WordClasses(classes) => Some(classes),
-            LabelKind::Regression => None,
+            LabelKind::Regression(_) => None,
+        }
+    }
+
+    /// The mean and the deviation of a regression's targets, which keep their own units. A model
+    /// learns them fastest if it ends with `output · deviation + mean`.
+    pub fn target_mean_and_deviation(&self) -> Option<(f32, f32)> {
+        match self.label.as_ref()?.kind {
+            LabelKind::Regression(scale) => Some((scale.mean as f32, scale.divisor() as f32)),
+            _ => None,
         }
     }
 
@@ -128,8 +137,11 @@ impl Schema {
         self.features.iter().filter_map(|feature| feature.name.as_deref()).chain(self.label_name())
     }
 
-    /// Takes one scale for each feature; those of categories are not used.
-    pub(super) fn rescale(&mut self, scales: Vec<Scale>) {
+    /// Takes one scale for each feature and one for the label. Only those of numbers are used.
+    pub(super) fn rescale(&mut self, mut scales: Vec<Scale>) {
+        if let Some(Label { kind: LabelKind::Regression(old), .. }) = &mut self.label {
+            *old = scales.pop().unwrap_or_default();
+        }
         for (feature, scale) in self.features.iter_mut().zip(scales) {
             if let Encoding::Number(old) = &mut feature.encoding {
                 *old = scale;

@@ -50,6 +50,7 @@ fn classes_sort_as_numbers_and_codes_keep_their_spelling() -> Result<()> {
 #[test]
 fn a_regression_target_keeps_its_units() -> Result<()> {
     let table = Table::builder().regression(true).open(text("x;price\n5;1,5\n5;-200"))?;
+    assert_eq!(table.schema().target_mean_and_deviation(), Some((-99.25, 100.75)));
     let batch = whole(&table.examples());
 
     assert_eq!(batch.inputs()[0].as_floats(), Some(&[0.0, 0.0][..]));

@@ -9,7 +9,7 @@ use super::{CandleCall, expect_none_dropped};
 use crate::{Error, Owner, Result, notice, random::Key};
 
 /// Random directions in which each operand is moved. One alone could not tell a part from a multiple.
-const DIRECTIONS: usize = 3;
+const DIRECTIONS: usize = 6;
 /// The move, relative to the operand's size: large beside rounding, and past few of ReLU's kinks.
 const STEP: f32 = 1e-3;
 /// Kinks and rounding account for about a hundredth.
@@ -18,7 +18,7 @@ const TOLERANCE: f64 = 0.08;
 const ROUNDING: f64 = 2e-5;
 
 impl CandleCall<'_> {
-    /// Checks candle's gradients, at the cost of six calls for each operand. Returns whether there
+    /// Checks candle's gradients, at the cost of twelve calls for each operand. Returns whether there
     /// were any to check.
     pub fn audit(&self) -> Result<bool> {
         let (op, mut operands) = self.prepare()?;
@@ -90,7 +90,7 @@ impl CandleCall<'_> {
 
 enum Verdict {
     Right,
-    /// A positive multiple of the true gradient.
+    /// The true gradient divided by a whole number, which is the size of a pooling window.
     Scaled,
     Wrong,
 }
@@ -108,7 +108,7 @@ fn judge(changes: &[(f64, f64)], typical: f64, floor: f64) -> Verdict {
     // A result that is not finite says nothing about the gradient, and the trainer reports it.
     if fits(1.0) || !(typical + floor + total(&|_, measured| measured)).is_finite() {
         Verdict::Right
-    } else if best > 0.0 && fits(best) {
+    } else if best.round() >= 2.0 && fits(best.round()) {
         Verdict::Scaled
     } else {
         Verdict::Wrong

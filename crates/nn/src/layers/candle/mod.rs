@@ -21,7 +21,8 @@ type Computation = Box<
 /// A candle or candle-nn computation as a layer, in float32, differentiated by candle.
 ///
 /// Some of candle-nn's fast ops have no backward and drop gradients without a word. Here that is
-/// an error: the first training pass compares candle's gradients with finite differences.
+/// an error: the first training pass compares candle's gradients with finite differences. Where
+/// another path still carries a gradient, a lost part is seen if it is more than about a tenth.
 ///
 /// ```
 /// # use tealight_core::Tensor;

@@ -1,0 +1,105 @@
+use std::{
+    env, fs,
+    path::PathBuf,
+    process::{Command, Output},
+    sync::LazyLock,
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// The folder of the built examples. `cargo test --test examples` alone does not build them.
+static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut build = Command::new(env!("CARGO"));
+    build.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--examples"]);
+    build.args(cfg!(feature = "cuda").then_some("--features=cuda"));
+    build.args((!cfg!(debug_assertions)).then_some("--release"));
+    assert!(build.status().unwrap().success());
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")
+});
+
+/// An example, and an empty folder to run it in.
+pub struct Sandbox {
+    example: &'static str,
+    folder: TempDir,
+}
+
+impl Sandbox {
+    pub fn new(example: &'static str) -> Self {
+        Self { example, folder: tempfile::tempdir().unwrap() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// `flags` are split at spaces, and an underscore stands for a space within one.
+    pub fn command(&self, flags: &str) -> Command {
+        let mut command = Command::new(EXAMPLES.join(self.example));
+        command.current_dir(self.folder.path()).env("TEALIGHT_CACHE", self.path("cache"));
+        command.args((!flags.contains("--device")).then_some("--device=cpu"));
+        command.args(flags.split_whitespace().map(|flag| flag.replace('_', " ")));
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, flags: &str) -> Finished {
+        let finished = Finished::from(self.command(flags).output().unwrap());
+        assert_eq!(finished.status, Some(0), "{flags}: {}", finished.stderr);
+        finished
+    }
+
+    #[track_caller]
+    pub fn report(&self, flags: &str) -> Value {
+        self.run(&format!("{flags} --report report.json"));
+        serde_json::from_slice(&self.read("report.json")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn losses(&self, flags: &str) -> Vec<f64> {
+        serde_json::from_value(self.report(flags)["losses"].take()).unwrap()
+    }
+
+    /// Expects status 1, before any step, and a message with all of these parts.
+    #[track_caller]
+    pub fn assert_refused(&self, flags: &str, parts: &[&str]) {
+        let Finished { status, stderr, .. } = self.command(flags).output().unwrap().into();
+        assert_eq!(status, Some(1), "{flags}: {stderr}");
+        assert!(!stderr.contains("epoch 1"), "{flags} trained first: {stderr}");
+        assert!(parts.iter().all(|part| stderr.contains(part)), "{parts:?} not in: {stderr}");
+    }
+}
+
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+/// The first lines of a text.
+pub fn head(text: &str, lines: usize) -> String {
+    text.split_inclusive('\n').take(lines).collect()
+}
+
+pub fn utf16(text: &str) -> Vec<u8> {
+    "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
+}

@@ -1,0 +1,95 @@
+use crate::support::{Sandbox, head, utf16};
+
+const CANDLES: &str = include_str!("../../examples/data/candles.csv");
+
+#[test]
+fn it_learns_the_built_in_table_and_predicts_from_the_saved_model() {
+    let sandbox = Sandbox::new("table_classifier");
+    assert!(sandbox.report("--out run")["validation"]["accuracy"].as_f64() > Some(0.9));
+
+    sandbox.write("new.csv", head(CANDLES, 3));
+    let predictions = sandbox.run("--model run --predict new.csv").stdout;
+    let rows = Vec::from_iter(predictions.lines());
+    assert!(
+        rows.len() == 3 && rows[1].starts_with("2,soy,") && rows[2].starts_with("3,soy,"),
+        "{predictions}"
+    );
+}
+
+#[test]
+fn a_spreadsheets_export_and_separate_labels_train_alike() {
+    let sandbox = Sandbox::new("table_classifier");
+    let export = CANDLES.replace(',', ";").replace('.', ",").replace('\n', "\r\n");
+    sandbox.write("export.csv", utf16(&format!("Candles of 2026;;;;;;;\r\n;;;;;;;\r\n{export}")));
+    let (features, labels): (Vec<_>, Vec<_>) =
+        CANDLES.lines().map(|row| row.rsplit_once(',').unwrap()).unzip();
+    sandbox.write("features.csv", features.join("\n"));
+    sandbox.write("labels.csv", labels.join("\n"));
+
+    let expected = sandbox.losses("--steps 3");
+    assert_eq!(sandbox.losses("--steps 3 --data export.csv --label-column wax"), expected);
+    assert_eq!(sandbox.losses("--steps 3 --data features.csv --targets labels.csv"), expected);
+}
+
+#[test]
+fn regression_learns_numbers_far_from_zero() {
+    let sandbox = Sandbox::new("table_classifier");
+    let rows = (0..200).map(|index| (30 + index * 37 % 170, index % 4));
+    let rows = rows
+        .map(|(area, floor)| format!("{area},{floor},{}\n", 50_000 + 3000 * area + 9000 * floor));
+    sandbox.write("flats.csv", format!("area,floor,price\n{}", String::from_iter(rows)));
+    sandbox.write("new.csv", "area,floor\n100,2\n");
+
+    let report = sandbox.report("--data flats.csv --regression --out run");
+    assert!(
+        report["validation"]["absolute_error"].as_f64() < Some(15_000.0),
+        "{}",
+        report["validation"]
+    );
+    let predictions = sandbox.run("--model run --predict new.csv").stdout;
+    let price: f64 = predictions.trim().rsplit(',').next().unwrap().parse().unwrap();
+    assert!((price - 368_000.0).abs() < 15_000.0, "{predictions}");
+}
+
+#[test]
+fn bad_rows_are_refused_with_their_line_or_skipped() {
+    let sandbox = Sandbox::new("table_classifier");
+    for (row, cause) in [
+        ("1,2,3", "3 columns"),
+        ("1,2,lots,4,5,6,wood,soy", "lots"),
+        ("1,2,,4,5,6,wood,soy", "density_g_per_cm3"),
+    ] {
+        sandbox.write("table.csv", format!("{}{row}\n", head(CANDLES, 40)));
+        sandbox.assert_refused("--data table.csv", &["table.csv, line 41", cause]);
+        assert_eq!(sandbox.report("--data table.csv --skip-bad-rows --steps 1")["examples"], 39);
+    }
+    sandbox.assert_refused("--label-column colour", &["colour", "wax"]);
+}
+
+#[test]
+fn a_model_can_be_trained_on_in_its_own_folder_and_no_other_run_is_replaced_unasked() {
+    let sandbox = Sandbox::new("table_classifier");
+    sandbox.write("table.csv", CANDLES);
+    sandbox.run("--data table.csv --epochs 1 --out run");
+    let saved = sandbox.read("run/model.safetensors");
+    sandbox.assert_refused("--data table.csv --out run", &["earlier run"]);
+    sandbox
+        .assert_refused("--data table.csv --model run --out run --batch-size 0", &["at least 1"]);
+    assert!(sandbox.read("run/model.safetensors") == saved);
+
+    sandbox.run("--data table.csv --epochs 1 --model run --out copy");
+    sandbox.run("--data table.csv --epochs 1 --model run --out run");
+    assert!(sandbox.read("run/model.safetensors") == sandbox.read("copy/model.safetensors"));
+}
+
+#[test]
+fn a_resume_with_changed_data_is_refused() {
+    let sandbox = Sandbox::new("table_classifier");
+    sandbox.write("table.csv", CANDLES);
+    sandbox.run("--data table.csv --epochs 1 --out run --resume");
+    sandbox.write("table.csv", CANDLES.replacen("140,48", "141,48", 1));
+    sandbox.assert_refused(
+        "--data table.csv --epochs 2 --out run --resume",
+        &["training data has changed"],
+    );
+}

@@ -1,0 +1,130 @@
+use crate::support::{Sandbox, head, utf16};
+
+const STORY: &str = include_str!("../../examples/data/story.txt");
+
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new("text_lstm");
+    sandbox.write("story.txt", head(STORY, 20));
+    sandbox
+}
+
+#[test]
+fn micro_batches_of_64_16_and_7_give_the_same_losses_with_dropout_on() {
+    let sandbox = sandbox();
+    let whole = sandbox.losses("--steps 4 --validation 0 --micro-batch 64");
+    for size in [16, 7] {
+        let split = sandbox.losses(&format!("--steps 4 --validation 0 --micro-batch {size}"));
+        assert_eq!(split.len(), 4);
+        assert!(whole.iter().zip(&split).all(|(a, b)| (a - b).abs() < 1e-4), "{whole:?} {split:?}");
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_bytes() {
+    let sandbox = sandbox();
+    let [first, second, other] = [("a", 1), ("b", 1), ("c", 2)].map(|(folder, seed)| {
+        sandbox.run(&format!(
+            "--data story.txt --steps 2 --batch-size 8 --seed {seed} --out {folder}"
+        ));
+        sandbox.read(&format!("{folder}/model.safetensors"))
+    });
+    assert!(first == second && first != other);
+}
+
+#[test]
+fn a_saved_model_continues_a_prompt_as_the_trained_one_did() {
+    let sandbox = sandbox();
+    sandbox.write("rhyme.txt", "One two three four five.\n".repeat(10));
+    let trained = sandbox.run("--data rhyme.txt --steps 30 --out run --prompt One_two --words 3");
+    for part in [
+        "CpuEmbedding",
+        "SoftmaxHead",
+        "perplexity",
+        "accuracy 1.0000",
+        "One two three four five\n",
+    ] {
+        assert!(trained.stdout.contains(part), "{part} not in: {}", trained.stdout);
+    }
+    assert!(trained.stderr.contains("tokens/s") && !trained.stderr.contains('\r'));
+    assert_eq!(sandbox.run("--model run --prompt two --words 2").stdout, "two three four\n");
+
+    let drawn = |seed| {
+        sandbox
+            .run(&format!("--model run --prompt two --temperature 50 --top-k 3 --seed {seed}"))
+            .stdout
+    };
+    assert!(drawn(1) == drawn(1) && drawn(1) != drawn(2));
+}
+
+#[test]
+fn prefixes_score_the_same_words_one_at_a_time() {
+    let sandbox = sandbox();
+    let flags = "--data story.txt --validation story.txt --steps 0";
+    let [lines, prefixes] =
+        ["", "--prefixes"].map(|form| sandbox.report(&format!("{flags} {form}")));
+    let loss = |report: &serde_json::Value| report["validation"]["loss"].as_f64().unwrap();
+    assert!((loss(&lines) - loss(&prefixes)).abs() < 1e-5);
+    assert!(lines["examples"] == 20 && prefixes["examples"].as_u64() > Some(100));
+}
+
+#[test]
+fn a_dense_embedding_starts_alike_and_then_differs() {
+    let sandbox = sandbox();
+    let flags = "--data story.txt --steps 4 --batch-size 2";
+    let [row_wise, dense] =
+        ["", "--dense-embedding"].map(|form| sandbox.losses(&format!("{flags} {form}")));
+    assert!(row_wise[0] == dense[0] && row_wise[3] != dense[3]);
+}
+
+#[test]
+fn the_report_has_the_documented_fields() {
+    let report = sandbox().report("--synthetic --vocab 50 --batch-size 2 --steps 3");
+    assert!(
+        report["steps"] == 3 && report["examples"] == 6 && report["vocabulary"] == 50,
+        "{report}"
+    );
+    assert!(
+        report["seconds_per_step"].is_f64() && report["peak_bytes"]["cpu"].is_u64(),
+        "{report}"
+    );
+    assert!((report["losses"][0].as_f64().unwrap() - 50f64.ln()).abs() < 0.05);
+}
+
+#[test]
+fn files_as_people_save_them_train_alike() {
+    let (sandbox, text) = (sandbox(), "Un café très noir.\nIl fait déjà nuit.\n");
+    let train = |bytes: &[u8]| {
+        sandbox.write("text.txt", bytes);
+        sandbox.losses("--data text.txt --validation 0 --steps 2")
+    };
+    let expected = train(text.as_bytes());
+    assert_eq!(train(format!("\u{feff}{}", text.replace('\n', "\r\n\r\n")).as_bytes()), expected);
+    assert_eq!(train(&utf16(text)), expected);
+    assert_eq!(train(&Vec::from_iter(text.chars().map(|letter| letter as u8))), expected);
+    assert!(sandbox.run("--data text.txt --steps 0").stderr.contains("Windows-1252"));
+}
+
+#[test]
+fn a_book_on_one_line_is_cut_into_windows() {
+    let sandbox = sandbox();
+    sandbox.write("line.txt", STORY.replace('\n', " "));
+    let report = sandbox.report("--data line.txt --validation 0 --batch-size 1 --steps 1");
+    assert!(report["examples"].as_u64() > Some(40), "{report}");
+}
+
+#[test]
+fn bad_input_is_refused_before_training() {
+    let sandbox = sandbox();
+    sandbox.write("empty.txt", "");
+    sandbox.write("binary.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\x01\0");
+    sandbox.write("list.txt", "one\ntwo\nthree\n");
+    sandbox.assert_refused("--data missing.txt", &["missing.txt"]);
+    sandbox.assert_refused("--data empty.txt", &["empty.txt"]);
+    sandbox.assert_refused("--data binary.txt", &["binary.txt"]);
+    sandbox.assert_refused("--data list.txt", &["list.txt", "two words"]);
+    sandbox.assert_refused("--device cuda:99", &["cuda:99"]);
+    sandbox.assert_refused("--validation 1.5", &["1.5"]);
+    sandbox.assert_refused("--model nowhere --prompt hello", &["nowhere"]);
+    sandbox.assert_refused("--prompt ...", &["prompt"]);
+    sandbox.assert_refused("--no-such-flag", &["--no-such-flag"]);
+}
