@@ -5,6 +5,7 @@
 mod memory;
 mod products;
 mod recurrent;
+mod transformer;
 
 use std::time::{Duration, Instant};
 
@@ -90,6 +91,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         let bench = Bench { backend: Backend::cpu(), filters };
         products::run(&bench)?;
         recurrent::run(&bench)?;
+        transformer::run(&bench)?;
         memory::run(&bench)?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use tealight_kernels::{
 use crate::support::*;
 
 #[track_caller]
-fn assert_refused(outcome: Result<()>, reason: &str) {
+pub fn assert_refused(outcome: Result<()>, reason: &str) {
     match outcome {
         Err(Error::Contract { problem, .. }) => assert!(problem.contains(reason), "{problem}"),
         other => panic!("expected a refusal for {reason:?}, but got {other:?}"),

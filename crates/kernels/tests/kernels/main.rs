@@ -1,9 +1,11 @@
 //! Every kernel against a plain float64 reference: on the CPU with each instruction set and, with
 //! `--features cuda`, on card 0.
 
+mod attention;
 mod contracts;
 mod elementwise;
 mod host;
+mod layer_norm;
 mod product;
 mod recurrent;
 mod reduce;

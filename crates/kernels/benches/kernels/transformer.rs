@@ -1,0 +1,106 @@
+//! Attention and layer norm, with dropout on.
+
+use tealight_kernels::*;
+
+use crate::{Bench, rate, writable};
+
+/// Sequences, their length, and heads.
+const ATTENTION: [[usize; 3]; 3] = [[16, 384, 12], [128, 32, 8], [1, 2048, 12]];
+const HEAD_WIDTH: usize = 64;
+/// DistilBERT's tokens and width.
+const NORM: [usize; 2] = [16 * 384, 768];
+
+fn mask(keys: &[u32]) -> DropoutMask<'_> {
+    DropoutMask { keys: keys.into(), threshold: u32::MAX / 10, scale: 1.0 / 0.9 }
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    println!("\n{:53}    best  median", "GFLOP/s, not counting what is computed again");
+    for shape @ [sequences, time, heads] in ATTENTION {
+        let name = format!("attention {sequences} × {time}, {heads} heads");
+        if bench.wants(&name) {
+            attention(bench, &name, shape)?;
+        }
+    }
+    println!("\n{:53}    best  median", "GB/s, read and written");
+    if bench.wants("layer norm") { layer_norm(bench) } else { Ok(()) }
+}
+
+fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) -> Result<()> {
+    let (backend, len) = (&bench.backend, sequences * time * count * HEAD_WIDTH);
+    let offsets = &Vec::from_iter((0..=sequences).map(|sequence| (sequence * time) as u32));
+    let mask_keys = Vec::from_iter(0..(2 * sequences * time) as u32);
+    let (queries, keys, values) = (bench.random(len)?, bench.random(len)?, bench.random(len)?);
+    let inputs = Attended {
+        heads: Heads {
+            count,
+            width: HEAD_WIDTH,
+            query_offsets: offsets,
+            key_offsets: offsets,
+            is_causal: false,
+        },
+        queries: queries.view(),
+        keys: keys.view(),
+        values: values.view(),
+        dropout: Some(mask(&mask_keys)),
+    };
+    let (mut out, mut scratch) = (bench.random(len)?, bench.random(0)?);
+    let (mut for_keys, mut for_values) = (bench.random(len)?, bench.random(len)?);
+
+    let forward = rate(4 * len * time, &mut || {
+        let (scratch, out) = (writable(&mut scratch), writable(&mut out));
+        backend.attention(Attention { inputs, scratch, out })
+    })?;
+    println!("{name:53} {forward}");
+    let backward = rate(8 * len * time, &mut || {
+        // A gradient that fed on itself would fade into denormal numbers.
+        backend.fill(Fill { out: writable(&mut out), value: 0.5 })?;
+        backend.attention_backward(AttentionBackward {
+            inputs,
+            scratch: writable(&mut scratch),
+            gradient: writable(&mut out),
+            key_gradient: writable(&mut for_keys),
+            value_gradient: writable(&mut for_values),
+        })
+    })?;
+    println!("{:53} {backward}", format!("{name}, backward"));
+    Ok(())
+}
+
+fn layer_norm(bench: &Bench) -> Result<()> {
+    let (backend, [rows, width]) = (&bench.backend, NORM);
+    let len = rows * width;
+    let time = |name: &str, tensors: usize, run: &mut dyn FnMut() -> Result<()>| {
+        rate(tensors * len * size_of::<f32>(), run).map(|rate| println!("{name:53} {rate}"))
+    };
+    let (input, residual) = (bench.random(len)?, bench.random(len)?);
+    let (mut sum, mut out) = (bench.random(len)?, bench.random(len)?);
+    let (mut weight, mut statistics) = (bench.random(width)?, bench.random(2 * rows)?);
+    let mask_keys = Vec::from_iter(0..2 * rows as u32);
+
+    time("layer norm of dropout and residual", 4, &mut || {
+        let (values, dropout) = (residual.view(), Some(mask(&mask_keys)));
+        backend.layer_norm(LayerNorm {
+            input: input.view(),
+            residual: Some(Residual { values, dropout, sum: writable(&mut sum) }),
+            weight: weight.view(),
+            bias: weight.view(),
+            epsilon: 1e-5,
+            statistics: writable(&mut statistics),
+            out: writable(&mut out),
+        })
+    })?;
+    let rows = Normalized { width, input: sum.view(), statistics: statistics.view() };
+    time("layer norm, backward", 3, &mut || {
+        let (weight, gradient) = (weight.view(), writable(&mut out));
+        backend.layer_norm_backward(LayerNormBackward { rows, weight, gradient })
+    })?;
+    time("layer norm, the weight's gradient", 2, &mut || {
+        backend.layer_norm_weight_gradient(LayerNormWeightGradient {
+            rows,
+            gradient: input.view(),
+            out: writable(&mut weight),
+            accumulate: false,
+        })
+    })
+}

@@ -1,0 +1,153 @@
+use std::iter::zip;
+
+use tealight_kernels::{
+    DType::*, DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized,
+    Residual, Result, random_bits,
+};
+
+use crate::support::*;
+
+const SHAPES: [(usize, usize); 6] = [(0, 4), (3, 1), (150, 7), (5, 64), (43, 770), (3, 2051)];
+const EPSILON: f32 = 1e-5;
+
+/// The mean, and the inverse of the spread.
+fn statistics_of(row: &[f64]) -> [f64; 2] {
+    let mean = row.iter().sum::<f64>() / row.len() as f64;
+    let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
+    [mean, (variance + f64::from(EPSILON)).powf(-0.5)]
+}
+
+fn standardized(values: &[f64], width: usize) -> Vec<f64> {
+    let rows = values.chunks(width).flat_map(|row| {
+        let [mean, inverse_spread] = statistics_of(row);
+        row.iter().map(move |x| (x - mean) * inverse_spread)
+    });
+    rows.collect()
+}
+
+fn normalized(values: &[f64], weight: &[f64], bias: &[f64]) -> Vec<f64> {
+    let columns = zip(weight, bias).cycle();
+    zip(standardized(values, weight.len()), columns).map(|(x, (w, b))| x * w + b).collect()
+}
+
+#[test]
+fn rows_get_a_mean_of_zero_and_a_variance_of_one() -> Result<()> {
+    on_every_device(|device| {
+        for (rows, width) in SHAPES {
+            // Under a mean of 100, a float32 sum of squares would keep two digits of the variance.
+            for (dtype, mean) in [(F32, 0.0), (F32, 100.0), (F16, 0.0), (BF16, 0.0)] {
+                let numbers = device.numbers(rows * width, 1.0);
+                let input = device.array(dtype, &Vec::from_iter(numbers.iter().map(|x| x + mean)));
+                let [weight, bias] = [(); 2].map(|()| device.random(F32, width));
+                let mut statistics = device.blank(F32, 2 * rows);
+                let mut out = device.blank(dtype, rows * width);
+                device.backend.layer_norm(LayerNorm {
+                    input: input.view(),
+                    residual: None,
+                    weight: weight.view(),
+                    bias: bias.view(),
+                    epsilon: EPSILON,
+                    statistics: statistics.view_mut(),
+                    out: out.view_mut(),
+                })?;
+
+                let (values, case) = (input.read(), (rows, width, dtype, mean));
+                let expected = Vec::from_iter(values.chunks(width).flat_map(statistics_of));
+                statistics.assert_close(&expected, 1.0, &case);
+                let expected = normalized(&values, &weight.read(), &bias.read());
+                out.assert_close(&expected, 1.0 + mean, &case);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_residual_is_added_after_dropout_and_before_the_norm() -> Result<()> {
+    on_every_device(|device| {
+        let (threshold, scale) = (u32::MAX / 5, 1.25);
+        for (rows, width) in SHAPES {
+            for (dtype, sum_type, drops) in
+                [(F32, F32, true), (F32, F32, false), (F16, F32, true), (BF16, BF16, true)]
+            {
+                let (len, case) = (rows * width, (rows, width, dtype, drops));
+                let [input, residual] = [dtype, sum_type].map(|dtype| device.random(dtype, len));
+                let [weight, bias] = [(); 2].map(|()| device.random(F32, width));
+                let [mut sum, mut out] = [(); 2].map(|()| device.blank(sum_type, len));
+                let keys = device.below(2 * rows, u32::MAX);
+                let (mask, mut statistics) = (device.indices(&keys), device.blank(F32, 2 * rows));
+                let dropout = drops.then(|| DropoutMask { keys: mask.view(), threshold, scale });
+                let values = residual.view();
+                device.backend.layer_norm(LayerNorm {
+                    input: input.view(),
+                    residual: Some(Residual { values, dropout, sum: sum.view_mut() }),
+                    weight: weight.view(),
+                    bias: bias.view(),
+                    epsilon: EPSILON,
+                    statistics: statistics.view_mut(),
+                    out: out.view_mut(),
+                })?;
+
+                let terms = zip(input.read(), residual.read()).enumerate();
+                let expected = terms.map(|(at, (x, residual))| {
+                    let bits = random_bits(keys.as_chunks().0[at / width], (at % width) as u32);
+                    let kept = if bits >= threshold { scale.into() } else { 0.0 };
+                    if drops { x * kept + residual } else { x + residual }
+                });
+                sum.assert_close(&Vec::from_iter(expected), 1.0, &case);
+                let expected = normalized(&sum.read(), &weight.read(), &bias.read());
+                out.assert_close(&expected, 1.0, &case);
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_gradients_of_rows_and_weight_follow_the_formula() -> Result<()> {
+    on_every_device(|device| {
+        for (rows, width) in SHAPES {
+            for (dtype, accumulate) in [(F32, false), (F32, true), (F16, true), (BF16, false)] {
+                let case = (rows, width, dtype, accumulate);
+                let [input, mut gradient] = [(); 2].map(|()| device.random(dtype, rows * width));
+                let (values, outer) = (input.read(), gradient.read());
+                let statistics = Vec::from_iter(values.chunks(width).flat_map(statistics_of));
+                let (statistics, weight) =
+                    (device.array(F32, &statistics), device.random(F32, width));
+                let (mut for_weight, mut expected) = device.output(F32, width, accumulate);
+                let kept = Normalized { width, input: input.view(), statistics: statistics.view() };
+                device.backend.layer_norm_weight_gradient(LayerNormWeightGradient {
+                    rows: kept,
+                    gradient: gradient.view(),
+                    out: for_weight.view_mut(),
+                    accumulate,
+                })?;
+                device.backend.layer_norm_backward(LayerNormBackward {
+                    rows: kept,
+                    weight: weight.view(),
+                    gradient: gradient.view_mut(),
+                })?;
+
+                for (at, (x, outer)) in zip(standardized(&values, width), &outer).enumerate() {
+                    expected[at % width] += x * outer;
+                }
+                for_weight.assert_close(&expected, (rows as f64).sqrt(), &case);
+                let weight = weight.read();
+                let rows = zip(values.chunks(width), outer.chunks(width));
+                let expected = rows.flat_map(|(row, outer)| row_gradient(row, &weight, outer));
+                let steepest = statistics.read().into_iter().fold(0.0, f64::max);
+                gradient.assert_close(&Vec::from_iter(expected), steepest, &case);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn row_gradient(row: &[f64], weight: &[f64], outer: &[f64]) -> Vec<f64> {
+    let (width, [_, inverse_spread]) = (row.len() as f64, statistics_of(row));
+    let weighted = zip(weight, outer).map(|(weight, outer)| weight * outer);
+    let pairs = Vec::from_iter(zip(weighted, standardized(row, row.len())));
+    let level = pairs.iter().map(|(slope, _)| slope).sum::<f64>() / width;
+    let tilt = pairs.iter().map(|(slope, x)| slope * x).sum::<f64>() / width;
+    pairs.iter().map(|(slope, x)| (slope - level - x * tilt) * inverse_spread).collect()
+}
