@@ -83,7 +83,7 @@ fn settings_out_of_range_are_refused() -> Result<()> {
     on_every_device(|device| {
         let (block, input) = (|| EncoderBlock::new(4, 2, 8), sequences(1, &[3], 4, device)?);
         for (block, reason) in [
-            (block().epsilon(0.0), "epsilon"),
+            (block().epsilon(0.0), "epsilon is 0, but must be above 0 in LayerNorm"),
             (block().epsilon(f32::NAN), "epsilon"),
             (block().dropout(1.0), "dropout probability is 1"),
             (block().attention_dropout(-0.5), "dropout probability is -0.5"),

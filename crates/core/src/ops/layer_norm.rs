@@ -8,7 +8,7 @@ use super::{dropout::Mask, meeting_place, row_count};
 use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
-    Result, Tensor,
+    Owner, Result, Tensor,
     array::Array,
     derived::Derived,
     tape::{Op, Saved},
@@ -61,7 +61,8 @@ impl Tensor {
         self.normalize(None, [weight, bias], epsilon)
     }
 
-    /// `self.dropout(dropout)?.add(residual)?.layer_norm(..)` in one pass, for equal shapes.
+    /// `self.dropout(dropout)?.add(residual)?.layer_norm(..)` in one pass, for equal shapes. Two
+    /// float types give float32.
     pub fn add_layer_norm(
         &self,
         dropout: f32,
@@ -98,7 +99,8 @@ impl Tensor {
             return Err(Error::shape(NAME, problem));
         };
         if !(epsilon > 0.0 && epsilon.is_finite()) {
-            return Err(Error::setting("the epsilon of a layer norm", epsilon, "above 0"));
+            let expected = format!("above 0 in {}", Owner::current());
+            return Err(Error::setting("the epsilon", epsilon, expected));
         }
         self.floats(NAME)?.expect_width(NAME, width)?;
         let device = meeting_place(&[weight, self]);
