@@ -1,6 +1,6 @@
-//! Gradients against finite differences, with dropout on.
+//! Gradients against finite differences and across precisions, with dropout on.
 
-use tealight::{Attention, GradientCheck, prelude::*};
+use tealight::{Attention, DType, GradientCheck, prelude::*};
 
 use crate::support::*;
 
@@ -77,5 +77,27 @@ fn gradients_pass_through_frozen_parts() -> Result<()> {
         let (model, input) = (prepared(after_frozen, device)?, sequences(1, &[4], 6, device)?);
         let check = GradientCheck::new().parameters(model.parameters()).samples(6);
         check.run(&[], |_| model.forward(&input))
+    })
+}
+
+#[test]
+fn a_mixed_block_keeps_its_inputs_type_and_is_near_the_float32_gradient() -> Result<()> {
+    on_every_device(|device| {
+        let block = || every_dropout(EncoderBlock::new(16, 2, 24));
+        let model = prepared(Sequential::new().add(block()).add(block().pre_norm()), device)?;
+        let gradient = |precision, dtype| {
+            let input = sequences(1, &[9, 20], 16, device)?.to_dtype(dtype)?;
+            let output = Pass::training(0, 0).precision(precision).run(|| model.forward(&input))?;
+            assert_eq!(output.dtype(), dtype);
+            output.mul(&random(2, output.shape(), device)?)?.sum_all()?.backward()?;
+            take_gradients(&model)
+        };
+        let exact = gradient(Precision::F32, DType::F32)?;
+        // Eight roundings of the type.
+        for (precision, share) in [(Precision::MixedF16, 4e-3), (Precision::MixedBf16, 3e-2)] {
+            assert_close(&gradient(precision, precision.dtype())?, &exact, share);
+            assert_close(&gradient(precision, DType::F32)?, &exact, share);
+        }
+        Ok(())
     })
 }

@@ -1,6 +1,7 @@
 //! Runs the table of ops over devices and precisions.
 
 mod table;
+mod transformer;
 
 use table::{Input, Row};
 use tealight::{

@@ -11,6 +11,8 @@ use tealight::{
     prelude::*,
 };
 
+use super::transformer;
+
 #[derive(Clone, Copy)]
 pub enum Input {
     Floats(&'static [usize]),
@@ -32,24 +34,24 @@ pub struct Row {
     pub refusals: Vec<(Vec<Input>, &'static str)>,
 }
 
-fn op(name: &'static str, run: Run, reference: Reference) -> Row {
+pub fn op(name: &'static str, run: Run, reference: Reference) -> Row {
     Row { name, run, reference, samples: Vec::new(), refusals: Vec::new() }
 }
 
 impl Row {
-    fn on(mut self, inputs: &[Input]) -> Self {
+    pub fn on(mut self, inputs: &[Input]) -> Self {
         self.samples.push(inputs.into());
         self
     }
 
-    fn refuses(mut self, inputs: &[Input], reason: &'static str) -> Self {
+    pub fn refuses(mut self, inputs: &[Input], reason: &'static str) -> Self {
         self.refusals.push((inputs.into(), reason));
         self
     }
 }
 
 pub fn rows() -> Vec<Row> {
-    [functions(), arithmetic(), products(), reductions(), shapes(), losses()]
+    [functions(), arithmetic(), products(), reductions(), shapes(), losses(), transformer::rows()]
         .into_iter()
         .flatten()
         .collect()

@@ -80,6 +80,24 @@ fn dozens_of_tensors_share_a_launch() -> Result<()> {
 }
 
 #[test]
+fn sequences_of_many_lengths_share_the_launches_of_attention() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        let offsets = &[0, 9, 20, 25, 41, 41, 55, 64];
+        let (query_offsets, key_offsets) = (offsets, offsets);
+        let heads = Heads { count: 2, width: 64, query_offsets, key_offsets, is_causal: false };
+        let ones = put(&gpu, &[1.0f32; 64 * 128])?;
+        let mut result = gpu.allocate(DType::F32, 64 * 128)?;
+        let mut scratch = gpu.allocate(DType::F32, *heads.scratch_lens(gpu.location()).end())?;
+
+        let [queries, keys, values] = [ones.view(); 3];
+        let inputs = Attended { heads, queries, keys, values, dropout: None };
+        let attention = Attention { inputs, scratch: out(&mut scratch), out: out(&mut result) };
+        assert_launches(5, 2, || gpu.attention(attention))
+    })
+}
+
+#[test]
 fn the_first_update_runs_on_a_full_card() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64")], || {
         let gpu = Backend::cuda(0)?;

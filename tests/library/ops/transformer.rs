@@ -1,0 +1,104 @@
+//! The table's rows for attention, layer norm and padding.
+
+use tealight::{
+    Attention,
+    candle_core::{self, D, Tensor as Exact},
+    candle_nn::ops::softmax,
+    prelude::*,
+};
+
+use super::table::{Input::*, Row, op};
+
+const HEADS: usize = 2;
+const EPSILON: f32 = 0.25;
+const PADDING: [u32; 6] = [0, 0, 1, 1, 0, 1];
+
+pub fn rows() -> Vec<Row> {
+    [attentions(), norms(), paddings()].into_iter().flatten().collect()
+}
+
+/// For `[examples, time, width]`.
+fn attention(x: &[Exact], is_causal: bool) -> candle_core::Result<Exact> {
+    let ((examples, queries, width), keys) = (x[0].dims3()?, x[1].dim(1)?);
+    let heads =
+        |x: &Exact| x.reshape((examples, (), HEADS, width / HEADS))?.transpose(1, 2)?.contiguous();
+    let is_hidden = |at: usize| is_causal && at % keys + queries > at / keys + keys;
+    let mask = (0..queries * keys).map(|at| if is_hidden(at) { f64::NEG_INFINITY } else { 0.0 });
+    let mask = Exact::from_iter(mask, x[0].device())?.reshape((queries, keys))?;
+    let scores = (heads(&x[0])?.matmul(&heads(&x[1])?.t()?)? / ((width / HEADS) as f64).sqrt())?;
+    let mixed = softmax(&scores.broadcast_add(&mask)?, 3)?.matmul(&heads(&x[2])?)?;
+    mixed.transpose(1, 2)?.reshape(x[0].shape())
+}
+
+fn attentions() -> Vec<Row> {
+    let rows = [
+        op(
+            "attention",
+            |x| x[0].attention(&x[1], &x[2], Attention::new(HEADS)),
+            |x| attention(x, false),
+        ),
+        op(
+            "causal attention",
+            |x| x[0].attention(&x[1], &x[2], Attention::new(HEADS).causal()),
+            |x| attention(x, true),
+        ),
+    ];
+    let sampled = |row: Row| {
+        row.on(&[Floats(&[2, 5, 6]); 3])
+            .on(&[Floats(&[1, 3, 2]), Floats(&[1, 19, 2]), Floats(&[1, 19, 2])])
+            .refuses(&[Floats(&[2, 5, 3]); 3], "3 features equally among 2 heads")
+            .refuses(&[Floats(&[5, 6]); 3], "with_rows")
+    };
+    rows.map(sampled).into()
+}
+
+fn layer_norm(input: &Exact, weight: &Exact, bias: &Exact) -> candle_core::Result<Exact> {
+    let centred = input.broadcast_sub(&input.mean_keepdim(D::Minus1)?)?;
+    let spread = (centred.sqr()?.mean_keepdim(D::Minus1)? + f64::from(EPSILON))?.sqrt()?;
+    centred.broadcast_div(&spread)?.broadcast_mul(weight)?.broadcast_add(bias)
+}
+
+fn norms() -> Vec<Row> {
+    vec![
+        op(
+            "layer_norm",
+            |x| x[0].layer_norm(&x[1], &x[2], EPSILON),
+            |x| layer_norm(&x[0], &x[1], &x[2]),
+        )
+        .on(&[Floats(&[2, 3, 37]), Floats(&[37]), Floats(&[37])])
+        .on(&[Floats(&[5]); 3])
+        .refuses(&[Floats(&[2, 3]), Floats(&[4]), Floats(&[4])], "4 features")
+        .refuses(&[Floats(&[2, 3]), Floats(&[3]), Floats(&[2])], "[3] and [2]")
+        .refuses(&[Ids(&[1]), Floats(&[1]), Floats(&[1])], "floats"),
+        op(
+            "add_layer_norm",
+            |x| x[0].add_layer_norm(0.0, &x[1], &x[2], &x[3], EPSILON),
+            |x| layer_norm(&(&x[0] + &x[1])?, &x[2], &x[3]),
+        )
+        .on(&[Floats(&[3, 37]), Floats(&[3, 37]), Floats(&[37]), Floats(&[37])])
+        .on(&[Floats(&[2, 3, 5]), Floats(&[2, 3, 5]), Floats(&[5]), Floats(&[5])])
+        .refuses(&[Floats(&[2, 3]), Floats(&[3]), Floats(&[3]), Floats(&[3])], "residual [3]"),
+    ]
+}
+
+fn paddings() -> Vec<Row> {
+    fn picked(rows: &Exact, indices: &[u32]) -> candle_core::Result<Exact> {
+        rows.index_select(&Exact::new(indices, rows.device())?, 0)
+    }
+    vec![
+        op(
+            "without_padding",
+            |x| x[0].without_padding(&Tensor::ids(PADDING, [2, 3])?),
+            |x| picked(&x[0].flatten_to(1)?, &[0, 1, 4]),
+        )
+        .on(&[Floats(&[2, 3, 5])])
+        .refuses(&[Floats(&[3, 2, 5])], "[2, 3, width]"),
+        op(
+            "with_padding",
+            |x| x[0].with_padding(&Tensor::ids(PADDING, [2, 3])?),
+            |x| picked(&x[0].pad_with_zeros(0, 0, 1)?, &[0, 1, 3, 3, 2, 3])?.reshape((2, 3, ())),
+        )
+        .on(&[Sequences(&[2, 1], 5)])
+        .refuses(&[Sequences(&[1, 2], 5)], "the mask that packed it"),
+    ]
+}
