@@ -36,7 +36,7 @@ fn samples_and_max_length_limit_the_pairs_and_say_so() {
         2
     );
     let said = sandbox.run("--data pairs.tsv --max-length 3 --validation 0 --steps 0").stderr;
-    assert!(said.contains("1 pair"), "{said}");
+    assert!(said.contains("dropped: 1"), "{said}");
 }
 
 #[test]

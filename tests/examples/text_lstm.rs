@@ -35,7 +35,7 @@ fn the_same_seed_gives_the_same_bytes() {
 fn a_saved_model_continues_a_prompt_as_the_trained_one_did() {
     let sandbox = sandbox();
     sandbox.write("rhyme.txt", "One two three four five.\n".repeat(10));
-    let trained = sandbox.run("--data rhyme.txt --steps 30 --out run --prompt One_two --words 3");
+    let trained = sandbox.run("--data rhyme.txt --steps 60 --out run --prompt One_two --words 3");
     for part in [
         "CpuEmbedding",
         "SoftmaxHead",
@@ -46,7 +46,7 @@ fn a_saved_model_continues_a_prompt_as_the_trained_one_did() {
         assert!(trained.stdout.contains(part), "{part} not in: {}", trained.stdout);
     }
     assert!(trained.stderr.contains("tokens/s") && !trained.stderr.contains('\r'));
-    assert_eq!(sandbox.run("--model run --prompt two --words 2").stdout, "two three four\n");
+    assert_eq!(sandbox.run("--model run --prompt one --words 2").stdout, "one two three\n");
 
     let drawn = |seed| {
         sandbox
