@@ -3,7 +3,7 @@
 use std::{
     cmp::Ordering,
     collections::BTreeMap,
-    fmt,
+    env, fmt,
     hash::{Hash, Hasher},
     str::FromStr,
     sync::{LazyLock, Once, OnceLock},
@@ -55,7 +55,12 @@ impl Device {
             Some(card) => Ok(Self::of(card)),
             None => {
                 let names: Vec<_> = cards.iter().map(|card| Self::of(card).to_string()).collect();
-                Err(refusal(format!("there is no such card. Choose cpu, {}", names.join(", "))))
+                let mut reason = format!("there is no such card. Choose cpu, {}", names.join(", "));
+                if let Ok(visible) = env::var("CUDA_VISIBLE_DEVICES") {
+                    reason +=
+                        &format!(". Cards count from 0 within CUDA_VISIBLE_DEVICES={visible}");
+                }
+                Err(refusal(reason))
             }
         }
     }

@@ -31,7 +31,10 @@ pub fn measure(parameters: &[Parameter], tensors: &[Tensor]) -> Result<Measured>
         .collect::<Result<_>>()?;
 
     let mut members = Vec::new();
-    for device in BTreeSet::from_iter(gradients.iter().flatten().map(Array::device)) {
+    // The cards go first, so that they work while the host sums its part.
+    for device in
+        BTreeSet::from_iter(gradients.iter().flatten().map(Array::device)).into_iter().rev()
+    {
         let here = gradients.iter().enumerate().filter_map(|(index, gradient)| {
             gradient
                 .as_ref()

@@ -247,9 +247,8 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             self.progress.line(&format!("stopped early, after step {}", history.steps()));
         }
         if let skipped @ 1.. = history.skipped_updates {
-            self.progress.line(&format!(
-                "{skipped} updates were skipped because float16 gradients overflowed"
-            ));
+            self.progress
+                .line(&format!("updates skipped because float16 gradients overflowed: {skipped}"));
         }
         // From here on a checkpoint could hold weights that a callback has put back.
         self.listener = None;
