@@ -30,7 +30,7 @@ fn main() -> std::process::ExitCode {
     })
 }
 
-fn table() -> Result<String> {
+pub(crate) fn table() -> Result<String> {
     let cards = match Device::list() {
         Ok(cards) => cards,
         Err(Error::NoDevice { reason, .. }) => return Ok(format!("No GPU: {reason}\n")),

@@ -6,7 +6,6 @@ use std::{env, ffi::CStr, process::Command, sync::LazyLock, thread};
 
 use libloading::Library;
 use serde_json::Value;
-use tealight_kernels::Result;
 
 const IS_ALONE: &str = "TEALIGHT_TEST_IS_ALONE";
 
@@ -58,7 +57,10 @@ pub fn assert_counters(expected: &[(&str, usize)]) {
 
 /// Runs `work`, and asserts what it added to the first card's counters.
 #[track_caller]
-pub fn assert_costs(expected: &[(&str, usize)], work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn assert_costs(
+    expected: &[(&str, usize)],
+    work: impl FnOnce() -> tealight_kernels::Result<()>,
+) -> tealight_kernels::Result<()> {
     let before = Counters::now();
     work()?;
     if let Some(before) = before {
@@ -83,7 +85,7 @@ pub fn fail_allocation(nth: u64) {
 }
 
 /// Runs the calling test again in a process of its own, and there runs `body`.
-pub fn alone(settings: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn alone<E>(settings: &[(&str, &str)], body: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
     if is_alone() {
         return body();
     }
@@ -92,7 +94,10 @@ pub fn alone(settings: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Re
 }
 
 /// Like [`alone`], for a test that needs cards of its own making.
-pub fn emulated(settings: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn emulated<E>(
+    settings: &[(&str, &str)],
+    body: impl FnOnce() -> Result<(), E>,
+) -> Result<(), E> {
     if Counters::now().is_some() { alone(settings, body) } else { Ok(()) }
 }
 
@@ -100,7 +105,7 @@ pub fn is_alone() -> bool {
     env::var_os(IS_ALONE).is_some()
 }
 
-/// What the calling test prints when it runs in a process of its own.
+/// What the calling test prints, on both streams, when it runs in a process of its own.
 pub fn output_alone(settings: &[(&str, &str)]) -> String {
     let output = Command::new(env::current_exe().unwrap())
         .args(["--exact", "--nocapture", thread::current().name().unwrap()])
@@ -108,8 +113,8 @@ pub fn output_alone(settings: &[(&str, &str)]) -> String {
         .envs(settings.iter().copied())
         .output()
         .unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
-    eprint!("{}", String::from_utf8_lossy(&output.stderr));
+    let [printed, notices] = [&output.stdout, &output.stderr].map(|s| String::from_utf8_lossy(s));
+    eprint!("{notices}");
     assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
-    printed
+    format!("{printed}{notices}")
 }

@@ -1,0 +1,128 @@
+//! The result does not depend on where it is computed.
+
+use tealight::{candle_nn, models::Seq2Seq, prelude::*};
+
+use crate::{
+    emulator::{is_alone, output_alone},
+    support::{Words, assert_close, card, precisions, weights},
+};
+
+const WORDS: Words = Words::SMALL;
+const STEPS: usize = 10;
+
+/// Trains a new model in float32 on the CPU and another on the card, and compares their losses.
+#[track_caller]
+fn assert_trains_alike<M: Model>(build: impl Fn() -> Result<M>, data: &Dataset) -> Result<()> {
+    let losses = |device| -> Result<_> {
+        Ok(WORDS.trainer(&build()?, device).fit_steps(data, STEPS)?.losses().to_vec())
+    };
+    assert_close(&losses(card()?)?, &losses(Device::cpu())?, 1e-4);
+    Ok(())
+}
+
+#[test]
+fn the_cpu_alone_and_with_a_card_give_the_same_losses_with_dropout_on() -> Result<()> {
+    let (cpu, card) = (Device::cpu(), card()?);
+    let expected = WORDS.losses([cpu, cpu], Precision::F32, 20)?;
+
+    for devices in [[cpu, card], [card, card], [card, cpu]] {
+        assert_close(&WORDS.losses(devices, Precision::F32, 20)?, &expected, 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
+fn uneven_micro_batches_on_a_card_give_the_losses_of_the_whole_batch() -> Result<()> {
+    let model = WORDS.model(Device::cpu());
+
+    let history = WORDS.trainer(&model, card()?).micro_batch(3).fit_steps(&WORDS.data(), STEPS)?;
+
+    assert_close(history.losses(), &WORDS.losses([Device::cpu(); 2], Precision::F32, STEPS)?, 1e-4);
+    Ok(())
+}
+
+#[test]
+fn recomputed_and_tied_layers_train_as_on_the_cpu() -> Result<()> {
+    let build = || {
+        let embedding = Embedding::new(WORDS.vocabulary, 12);
+        let head = SoftmaxHead::tied_to(&embedding);
+        let body = Sequential::new()
+            .add(Gru::new(12, 9))
+            .add(Dropout::new(0.3))
+            .add(Dense::new(9, 12).activation(Activation::Tanh));
+        Ok(Sequential::new().add(embedding).add(body.recomputed().examples_at_a_time(3)).add(head))
+    };
+    assert_trains_alike(build, &WORDS.data())
+}
+
+#[test]
+fn an_encoder_and_decoder_train_as_on_the_cpu() -> Result<()> {
+    let pair = |index: u32| {
+        let line = Vec::from_iter((0..2 + index % 5).map(|position| (index + position) % 11));
+        let inputs = [Field::ids(&line[..]), Field::ids(&line[..line.len() - 1])];
+        Example::from_fields(inputs, [Field::ids(&line[1..])])
+    };
+    let data = Dataset::from_examples((0..20).map(pair))?;
+    assert_trains_alike(|| Ok(Seq2Seq::new(11, 11, 10, None).dropout(0.2)), &data)
+}
+
+#[test]
+fn a_candle_convolution_trains_as_on_the_cpu() -> Result<()> {
+    let image = |index: u32| {
+        let pixels = Vec::from_iter((0..36).map(|pixel| ((36 * index + pixel) as f32).sin()));
+        Ok(Example::new(Field::shaped(pixels, &[1, 6, 6])?, Field::id(index % 3)))
+    };
+    let data = Dataset::from_examples((0..16).map(image).collect::<Result<Vec<_>>>()?)?;
+    let build = || {
+        let convolution = |weights| candle_nn::conv2d(1, 2, 3, Default::default(), weights);
+        Ok(Sequential::new()
+            .add(CandleLayer::new(convolution)?)
+            .add(CandleLayer::function(|images| images.tanh()?.avg_pool2d(2)?.flatten_from(1)))
+            .add(SoftmaxHead::new(8, 3)))
+    };
+    assert_trains_alike(build, &data)
+}
+
+#[test]
+fn a_checkpoint_resumes_on_other_devices() -> Result<()> {
+    let (cpu, card, folder) = (Device::cpu(), card()?, tempfile::tempdir()?);
+    let train_until = |steps, [embedding_device, device]: [Device; 2]| {
+        let checkpoints = Checkpoints::new(folder.path()).resume(true).handle_signals(false);
+        let model = WORDS.model(embedding_device);
+        WORDS.trainer(&model, device).checkpoints(checkpoints).fit_steps(&WORDS.data(), steps)
+    };
+
+    let on_the_card = train_until(3, [card, card])?;
+    train_until(6, [cpu, cpu])?;
+    let history = train_until(STEPS, [cpu, card])?;
+
+    assert_eq!(history.losses()[..3], *on_the_card.losses());
+    assert_close(history.losses(), &WORDS.losses([cpu, cpu], Precision::F32, STEPS)?, 1e-4);
+    Ok(())
+}
+
+/// The emulator's other order runs streams at once, and blocks and threads in reverse. On a real
+/// card this compares two processes.
+#[test]
+fn every_order_of_execution_gives_the_same_bits() -> Result<()> {
+    let mut results = Vec::new();
+    let card = card()?;
+    for precision in precisions(card) {
+        for embedding_device in [Device::cpu(), card] {
+            let model = WORDS.model(embedding_device);
+            let mut trainer = WORDS.trainer(&model, card).precision(precision).clip_norm(0.1);
+            results.extend(trainer.fit_steps(&WORDS.data(), 3)?.losses());
+            results.extend(weights(&model)?);
+        }
+    }
+    let bits = format!("{:x?}", Vec::from_iter(results.into_iter().map(f32::to_bits)));
+    if is_alone() {
+        println!("{bits}");
+        return Ok(());
+    }
+    let is_eager = std::env::var("CUDA_EMU_ORDER").is_ok_and(|order| order == "eager");
+    let other_order = if is_eager { "lazy" } else { "eager" };
+
+    assert!(output_alone(&[("CUDA_EMU_ORDER", other_order)]).contains(&bits));
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! The ledger against the driver, and giving memory back.
+
+use tealight::{MemoryKind, prelude::*};
+
+use crate::{
+    emulator::{Counters, alone, assert_counters, emulated},
+    support::{MIB, Words, assert_at_rest, card},
+};
+
+/// Large beside the 2 MiB by which the driver's pool grows.
+const LARGE: Words = Words { vocabulary: 8_000, batch_size: 16, ..Words::SYNTHETIC };
+
+#[test]
+fn an_embedding_on_the_cpu_spares_the_card_its_weights_and_optimizer_state() -> Result<()> {
+    alone(&[], || {
+        let card = card()?;
+        let held_and_peak = |embedding_device| -> Result<[usize; 2]> {
+            card.reset_peak();
+            let model = LARGE.model(embedding_device);
+            let mut trainer = LARGE.trainer(&model, card);
+            trainer.fit_steps(&LARGE.data(), 2)?;
+            let usage = card.memory();
+            assert_counters(&[("bytes", usage.used_bytes)]);
+            Ok([usage.used_bytes, usage.peak_bytes])
+        };
+        let with_adam_state = 3 * LARGE.vocabulary * LARGE.embedding_width * size_of::<f32>();
+
+        let (split, whole) = (held_and_peak(Device::cpu())?, held_and_peak(card)?);
+
+        assert_eq!(whole[0] - split[0], with_adam_state);
+        assert!(whole[1] - split[1] >= with_adam_state, "peaks of {whole:?} and {split:?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn the_peak_of_the_ledger_is_within_a_tenth_of_that_of_the_driver() -> Result<()> {
+    emulated(&[], || {
+        LARGE.losses([card()?; 2], Precision::MixedF16, 3)?;
+
+        let (ledger, counters) = (card()?.memory().peak_bytes, Counters::now().unwrap());
+        for name in ["peak_bytes", "peak_reserved_bytes"] {
+            let driver = counters.get(0, name);
+            assert!(ledger.abs_diff(driver) <= driver / 10, "{ledger} against {name} {driver}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn twenty_rounds_of_building_training_and_dropping_leave_nothing() -> Result<()> {
+    alone(&[], || {
+        let card = card()?;
+        let mut losses = Vec::new();
+        for embedding_device in [Device::cpu(), card].repeat(10) {
+            let devices = [embedding_device, card];
+            losses.push(Words::SMALL.losses(devices, Precision::fastest_on(card), 2)?);
+
+            assert_eq!([card.memory().used_bytes, Device::cpu().memory().used_bytes], [0, 0]);
+            assert_counters(&[("bytes", 0), ("reserved_bytes", 0), ("contexts", 1)]);
+        }
+        assert_eq!(losses[18..], losses[..2]);
+        Ok(())
+    })
+}
+
+#[test]
+fn release_returns_idle_memory_and_training_goes_on() -> Result<()> {
+    alone(&[], || {
+        let (card, words) = (card()?, Words::SMALL);
+        let model = words.model(Device::cpu());
+        let mut trainer = words.trainer(&model, card);
+        trainer.fit_steps(&words.data(), 2)?;
+        drop(Tensor::full(0.0, [MIB], card)?);
+        assert_counters(&[("reserved_bytes", 6 * MIB)]);
+
+        card.release()?;
+
+        assert_counters(&[("reserved_bytes", 2 * MIB)]);
+        let undisturbed = words.losses([Device::cpu(), card], Precision::F32, 4)?;
+        assert_eq!(trainer.fit_steps(&words.data(), 2)?.losses(), undisturbed);
+        Ok(())
+    })
+}
+
+#[test]
+fn dropping_the_trainer_keeps_only_the_weights() -> Result<()> {
+    alone(&[], || {
+        let (card, words) = (card()?, Words::SMALL);
+        let model = words.model(card);
+
+        words.trainer(&model, card).fit_steps(&words.data(), 2)?;
+
+        assert_at_rest(card);
+        assert_eq!(card.memory().bytes_of(MemoryKind::Optimizer), 0);
+        assert_eq!(card.memory().used_bytes, model.parameter_count() * size_of::<f32>());
+        Ok(())
+    })
+}
+
+#[test]
+fn building_a_model_and_its_summary_opens_no_card() -> Result<()> {
+    alone(&[], || {
+        let (card, model) = (card()?, LARGE.model(card()?));
+
+        let summary = LARGE.trainer(&model, card).summary();
+
+        assert_eq!(summary.devices(), [card]);
+        assert_eq!((card.memory().peak_bytes, card.context_bytes()), (0, None));
+        assert_counters(&[("contexts", 0)]);
+        Ok(())
+    })
+}
