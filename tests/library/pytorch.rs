@@ -15,8 +15,9 @@ struct Fixture {
     losses: HashMap<String, Vec<f32>>,
 }
 
+/// From the working folder, so that a packed test finds its fixtures on another machine.
 fn path(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests/fixtures/pytorch", name].iter().collect()
+    ["tests/fixtures/pytorch", name].iter().collect()
 }
 
 fn compare<M: Model>(

@@ -1,0 +1,196 @@
+"""Runs the CUDA tests, and times each workload beside PyTorch on one GPU. Writes one JSON file."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import machine
+import pack
+import programs
+from programs import Programs
+from race import (
+    TEALIGHT,
+    WORKLOADS,
+    Record,
+    Runner,
+    Workload,
+    add_options,
+    peer_command,
+    prepare_output,
+    race,
+    table,
+)
+
+TESTS = ("kernels", "cuda", "gpu", "library", "transformer")
+DEVICE = "cuda:0"
+STEPS = 40
+# An emulator can show that every part runs, but not how fast.
+EMULATED_SIZES = {"vocabulary": 100, "batch_size": 1, "steps": 1}
+
+
+def parse() -> argparse.Namespace:
+    epilog = "It uses the first card that CUDA_VISIBLE_DEVICES leaves visible."
+    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__, epilog=epilog)
+    add_options(parser)
+    parser.add_argument(
+        "--precisions", nargs="+", choices=["f32", "f16", "bf16"], default=["f32", "f16"],
+        metavar="NAME", help="any of %(choices)s. Default: f32 f16",
+    )  # fmt: skip
+    parser.add_argument("--only", choices=["tests", "workloads"], help="leave the other part out")
+    parser.add_argument(
+        "--out", type=Path, default=Path("gpu-check.json"), metavar="FILE",
+        help="rewritten after each part. Default: %(default)s",
+    )  # fmt: skip
+    parser.add_argument(
+        "--pack", type=Path, metavar="FILE.tar.gz",
+        help="run nothing, but pack the check for a machine without Rust",
+    )  # fmt: skip
+    return parser.parse_args()
+
+
+def obtain_programs(options: argparse.Namespace) -> tuple[Programs, Record]:
+    examples = [WORKLOADS[name].example for name in options.workloads if options.only != "tests"]
+    tests = TESTS if options.only != "workloads" else ()
+    if packed := pack.read():
+        if missing := sorted({*examples, *tests} - packed[0].keys()):
+            raise SystemExit(
+                f"this pack has no {', '.join(missing)}. Give the --workloads or --only that it "
+                "was made with"
+            )
+        return packed
+    built = programs.build(["gpus", *examples], tests, cuda=True, release=options.release)
+    return built, {
+        "commit": machine.commit(),
+        "profile": "release" if options.release else "dev",
+        "compute_capability": os.environ.get("CUDA_COMPUTE_CAP"),
+        "libc": " ".join(platform.libc_ver()),
+    }
+
+
+def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        cwd=programs.ROOT,
+        env=machine.with_cuda_libraries(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+
+def list_cards(gpus: Path) -> list[str]:
+    listing = run(gpus)
+    if listing.returncode != 0:
+        raise SystemExit(
+            f"{listing.stdout}The programs do not start here. They need NVIDIA's driver, the CUDA "
+            "libraries that they were built for on LD_LIBRARY_PATH, and as new a C library as "
+            "that of the machine that built them"
+        )
+    if DEVICE not in listing.stdout:
+        raise SystemExit(listing.stdout.strip())
+    return listing.stdout.splitlines()
+
+
+def run_tests(program: Path) -> Record:
+    # Many tests start a process, and each process's context takes hundreds of MiB of the card.
+    finished = run(program, "--show-output", "--test-threads=4")
+    outcomes = re.findall(r"^test (\S+) \.\.\. (ok|FAILED)$", finished.stdout, re.MULTILINE)
+    notes = re.findall(r"^---- (\S+) stdout ----\n((?:.+\n)*)", finished.stdout, re.MULTILINE)
+    record: Record = {
+        "passed": sum(outcome == "ok" for _, outcome in outcomes),
+        "failed": [name for name, outcome in outcomes if outcome == "FAILED"],
+        "wholly_or_partly_skipped": sorted(name for name, note in notes if "skipping" in note),
+    }
+    if finished.returncode != 0:
+        record["error"] = f"exit status {finished.returncode}\n{finished.stdout[-20_000:]}"
+    return record
+
+
+def runners(program: Path, workload: Workload, precision: str) -> Iterator[Runner]:
+    own: list[str | Path] = [program, "--synthetic", *workload.flags(DEVICE, precision)]
+    environment = machine.with_cuda_libraries()
+    if workload.example == "text_lstm":
+        # PyTorch's embedding is on the card, so that is the like-for-like run.
+        yield Runner(TEALIGHT, [*own, f"--embedding-device={DEVICE}"], environment)
+        yield Runner("tealight, CPU embedding", own, environment)
+    else:
+        yield Runner(TEALIGHT, own, environment)
+    if machine.is_emulated():
+        on_cpu = peer_command("torch", workload, "cpu", "f32")
+        yield Runner("torch, on the CPU", on_cpu, machine.without_emulator())
+    else:
+        yield Runner("torch", peer_command("torch", workload, DEVICE, precision))
+
+
+def time_workload(
+    name: str, precision: str, built: Programs, options: argparse.Namespace
+) -> Record:
+    workload, rounds = replace(WORKLOADS[name], steps=options.steps or STEPS), options.rounds or 2
+    if machine.is_emulated():
+        workload, rounds = Workload(workload.example, **EMULATED_SIZES), 1
+    results = race(list(runners(built[workload.example], workload, precision)), rounds)
+    if machine.is_emulated():
+        for result in results.values():
+            result.pop("seconds_per_step", None)
+            result.pop("seconds_by_round", None)
+    print(f"{name} in {precision}\n{table(results, DEVICE)}", flush=True)
+    return {"name": name, "precision": precision} | asdict(workload) | {"results": results}
+
+
+def check(built: Programs, build: Record, options: argparse.Namespace) -> bool:
+    report: Record = {
+        "finished": False,
+        "passed": False,
+        "emulated": machine.is_emulated(),
+        "build": build,
+        "processor": machine.processor(),
+        "cards": list_cards(built["gpus"]),
+        "driver": machine.output_of(
+            "nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"
+        ),
+        "tests": {},
+        "workloads": [],
+    }
+    print(*report["cards"], sep="\n", flush=True)
+
+    def save() -> None:
+        options.out.write_text(json.dumps(report, indent=2) + "\n")
+
+    prepare_output(options.out)
+    save()
+    for name in TESTS if options.only != "workloads" else ():
+        tests = report["tests"][name] = run_tests(built[name])
+        print(f"tests `{name}`: {tests['passed']} passed", tests.get("error", ""), flush=True)
+        save()
+    for name in options.workloads if options.only != "tests" else ():
+        for precision in options.precisions:
+            report["workloads"].append(time_workload(name, precision, built, options))
+            save()
+
+    results = [result for entry in report["workloads"] for result in entry["results"].values()]
+    has_passed = not any("error" in part for part in [*report["tests"].values(), *results])
+    report |= {"finished": True, "passed": has_passed}
+    save()
+    print(f"{'passed' if has_passed else 'FAILED'}: see {options.out}", file=sys.stderr)
+    return has_passed
+
+
+def main() -> int:
+    options = parse()
+    if options.pack:
+        prepare_output(options.pack)
+        pack.write(options.pack, *obtain_programs(options))
+        return 0
+    return int(not check(*obtain_programs(options), options))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,53 @@
+"""A pack: the GPU check with prebuilt programs, for a machine without Rust or a network."""
+
+import json
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from programs import ROOT, Programs
+from race import Record
+
+MAX_BYTES = 50 * 2**20
+SOURCES = (
+    "scripts/gpu-check",
+    "benches/harness/*.py",
+    "benches/peers/*.py",
+    "tests/fixtures/*/*",
+    "LICENSE-*",
+)
+PROGRAMS, BUILD = Path("programs"), Path("build.json")
+
+
+def write(path: Path, programs: Programs, build: Record) -> None:
+    """Lays the files out as the repository does, inside one folder named `gpu-check`."""
+    if shutil.which("strip") is None:
+        raise SystemExit("packing needs `strip`. Install binutils")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary) / "gpu-check"
+        (folder / PROGRAMS).mkdir(parents=True)
+        (folder / BUILD).write_text(json.dumps(build) + "\n")
+        for name, program in programs.items():
+            subprocess.run(["strip", "-o", folder / PROGRAMS / name, program], check=True)
+        for source in (source for pattern in SOURCES for source in ROOT.glob(pattern)):
+            copy = folder / source.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+        with tarfile.open(path, "w:gz", compresslevel=6) as archive:
+            archive.add(folder, folder.name)
+
+    size = path.stat().st_size
+    print(f"{path}: {size / 2**20:.1f} MiB")
+    if size > MAX_BYTES:
+        raise SystemExit(f"a pack should be under {MAX_BYTES >> 20} MiB. Choose fewer --workloads")
+    print(f"On the GPU machine: tar xf {path.name} && gpu-check/scripts/gpu-check")
+
+
+def read() -> tuple[Programs, Record] | None:
+    """The programs and how they were built, if this script is running from a pack."""
+    if not (ROOT / BUILD).is_file():
+        return None
+    programs = {program.name: program for program in (ROOT / PROGRAMS).iterdir()}
+    return programs, json.loads((ROOT / BUILD).read_text())

@@ -1,0 +1,33 @@
+"""Builds the examples and the test programs with cargo."""
+
+import json
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Programs = dict[str, Path]
+"""Executables, by the name of their cargo target."""
+
+
+def build(
+    examples: Iterable[str], tests: Iterable[str] = (), *, cuda: bool, release: bool
+) -> Programs:
+    command = ["cargo", "build", "--message-format=json-render-diagnostics"]
+    command += [f"--example={name}" for name in sorted(set(examples))]
+    command += [f"--test={name}" for name in tests]
+    command += ["--features=cuda"] * cuda + ["--release"] * release
+    try:
+        built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+    except FileNotFoundError:
+        way_out = ", or bring a pack made by `scripts/gpu-check --pack`" * cuda
+        raise SystemExit(f"cargo is not on PATH. Install Rust{way_out}") from None
+    except subprocess.CalledProcessError:
+        raise SystemExit("the build failed, for the reason that cargo gives above") from None
+    messages = (json.loads(line) for line in built.stdout.splitlines())
+    return {
+        message["target"]["name"]: Path(message["executable"])
+        for message in messages
+        if message.get("executable")
+    }

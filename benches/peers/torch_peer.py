@@ -1,0 +1,101 @@
+"""The workloads as a careful PyTorch user writes them: fused optimizers and integer labels."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, dropout, one_hot
+from torch.optim import Optimizer
+from workloads import CONTEXT_WORDS, QUESTION_TOKENS, SOURCE_CHARACTERS, Batch, Job, Step
+
+VERSION = str(torch.__version__)
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+class TextLstm(nn.Module):
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, 256, sparse=True)
+        self.first = nn.LSTM(256, 256, batch_first=True)
+        self.second = nn.LSTM(256, 512, batch_first=True)
+        self.head = nn.Linear(512, vocabulary)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        hidden = dropout(self.first(self.embedding(rows[:, :CONTEXT_WORDS]))[0], 0.2)
+        last = dropout(self.second(hidden)[0][:, -1], 0.2)
+        return cross_entropy(self.head(last), rows[:, CONTEXT_WORDS])
+
+    def optimizers(self) -> list[Optimizer]:
+        table = self.embedding.weight
+        dense = [parameter for parameter in self.parameters() if parameter is not table]
+        return [torch.optim.Adam(dense, 1e-3, fused=True), torch.optim.SparseAdam([table], 1e-3)]
+
+
+class Seq2SeqLstm(nn.Module):
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.encoder = nn.LSTM(vocabulary, 256, batch_first=True)
+        self.decoder = nn.LSTM(vocabulary, 256, batch_first=True)
+        self.head = nn.Linear(256, vocabulary)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        characters = one_hot(rows, self.vocabulary).float()
+        _, state = self.encoder(characters[:, :SOURCE_CHARACTERS])
+        hidden, _ = self.decoder(characters[:, SOURCE_CHARACTERS:-1], state)
+        labels = rows[:, SOURCE_CHARACTERS + 1 :]
+        return cross_entropy(self.head(hidden).flatten(0, 1), labels.flatten())
+
+    def optimizers(self) -> list[Optimizer]:
+        return [torch.optim.RMSprop(self.parameters(), 1e-3, alpha=0.9, eps=1e-7)]
+
+
+class DistilBertQa(nn.Module):
+    def __init__(self, vocabulary: int) -> None:
+        # Imported here, or its memory would count against the other workloads.
+        from transformers import DistilBertConfig, DistilBertForQuestionAnswering
+
+        super().__init__()
+        self.model = DistilBertForQuestionAnswering(DistilBertConfig(vocab_size=vocabulary))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        ids, start, end = rows[:, :QUESTION_TOKENS], rows[:, -2], rows[:, -1]
+        loss: Tensor = self.model(input_ids=ids, start_positions=start, end_positions=end).loss
+        return loss
+
+    def optimizers(self) -> list[Optimizer]:
+        return [torch.optim.AdamW(self.parameters(), 5e-5, fused=True)]
+
+
+MODELS: dict[str, type[TextLstm | Seq2SeqLstm | DistilBertQa]] = {
+    "text_lstm": TextLstm,
+    "seq2seq_lstm": Seq2SeqLstm,
+    "distilbert_qa": DistilBertQa,
+}
+
+
+def build_step(job: Job) -> Step:
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)
+    device = torch.device(job.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    model = MODELS[job.workload](job.vocab).to(device).train()
+    optimizers = model.optimizers()
+    loss_of = torch.compile(model) if job.compile else model
+    scaler = torch.amp.GradScaler(device.type, enabled=job.precision == "f16")
+
+    def step(rows: Batch) -> float:
+        with torch.autocast(device.type, DTYPES[job.precision], enabled=job.precision != "f32"):
+            loss = loss_of(torch.from_numpy(rows).to(device))
+        scaler.scale(loss).backward()
+        for optimizer in optimizers:
+            scaler.step(optimizer)
+            optimizer.zero_grad()
+        scaler.update()
+        return float(loss.item())
+
+    return step
+
+
+def peak_gpu_bytes(job: Job) -> dict[str, int]:
+    """What the tensors took, without the allocator's cache: tealight's ledger counts the same."""
+    return {} if job.device == "cpu" else {job.device: torch.cuda.max_memory_allocated()}
