@@ -85,19 +85,24 @@ fn a_candle_convolution_trains_as_on_the_cpu() -> Result<()> {
 
 #[test]
 fn a_checkpoint_resumes_on_other_devices() -> Result<()> {
+    struct Losses(Vec<f32>);
+    impl Callback for Losses {
+        fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
+            self.0.extend(run.history().losses().last());
+            Ok(())
+        }
+    }
     let (cpu, card, folder) = (Device::cpu(), card()?, tempfile::tempdir()?);
-    let train_until = |steps, [embedding_device, device]: [Device; 2]| {
+    let mut computed = Losses(Vec::new());
+
+    for (steps, embedding_device, device) in [(3, card, card), (6, cpu, cpu), (STEPS, cpu, card)] {
         let checkpoints = Checkpoints::new(folder.path()).resume(true).handle_signals(false);
         let model = WORDS.model(embedding_device);
-        WORDS.trainer(&model, device).checkpoints(checkpoints).fit_steps(&WORDS.data(), steps)
-    };
+        let trainer = WORDS.trainer(&model, device).checkpoints(checkpoints);
+        trainer.callback(&mut computed).fit_steps(&WORDS.data(), steps)?;
+    }
 
-    let on_the_card = train_until(3, [card, card])?;
-    train_until(6, [cpu, cpu])?;
-    let history = train_until(STEPS, [cpu, card])?;
-
-    assert_eq!(history.losses()[..3], *on_the_card.losses());
-    assert_close(history.losses(), &WORDS.losses([cpu, cpu], Precision::F32, STEPS)?, 1e-4);
+    assert_close(&computed.0, &WORDS.losses([cpu, cpu], Precision::F32, STEPS)?, 1e-4);
     Ok(())
 }
 
