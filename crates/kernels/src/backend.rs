@@ -144,4 +144,6 @@ kernels! {
     layer_norm_weight_gradient(LayerNormWeightGradient);
     sum_squares(SumSquares);
     update(Updates);
+    encode(Encode);
+    decode(Decode);
 }

@@ -20,6 +20,9 @@ pub fn run(bench: &Bench) -> Result<()> {
     if ["fill", "sum of squares", "Adam"].iter().any(|name| bench.wants(name)) {
         on_weights(bench, &time)?;
     }
+    for (kind, is_signed) in [("signed", true), ("unsigned", false)] {
+        on_codes(bench, &time, kind, is_signed)?;
+    }
     on_a_tile(bench, &time)
 }
 
@@ -55,6 +58,22 @@ fn on_weights(bench: &Bench, time: &Timer<'_>) -> Result<()> {
             gradient: gradient.view(),
             rows: None,
         }]))
+    })
+}
+
+fn on_codes(bench: &Bench, time: &Timer<'_>, kind: &str, is_signed: bool) -> Result<()> {
+    let names = ["encode", "decode"].map(|kernel| format!("{kernel}, {kind}"));
+    if !names.iter().any(|name| bench.wants(name)) {
+        return Ok(());
+    }
+    let (backend, moved) = (&bench.backend, WEIGHTS + coded_len(WEIGHTS));
+    let (mut values, mut codes) = (bench.random(WEIGHTS)?, bench.random(coded_len(WEIGHTS))?);
+    time(&names[0], moved, &mut || {
+        let (values, out) = (values.view(), writable(&mut codes));
+        backend.encode(Encode { values, is_signed, seed: 1, first_index: 0, out })
+    })?;
+    time(&names[1], moved, &mut || {
+        backend.decode(Decode { codes: codes.view(), is_signed, out: writable(&mut values) })
     })
 }
 

@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "a struct's documentation explains its plainer fields")]
 
 mod attention;
+mod codes;
 mod elementwise;
 mod layer_norm;
 mod mask;
@@ -17,6 +18,7 @@ mod softmax;
 mod update;
 
 pub use attention::*;
+pub use codes::*;
 pub use elementwise::*;
 pub use layer_norm::*;
 pub use mask::*;

@@ -4,6 +4,7 @@
 
 mod attention;
 mod block;
+mod codes;
 mod convert;
 mod elementwise;
 mod isa;
@@ -125,5 +126,7 @@ impl Kernels for Cpu {
         layer_norm::layer_norm_backward(LayerNormBackward);
         layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
         update::update(Updates);
+        codes::encode(Encode);
+        codes::decode(Decode);
     }
 }

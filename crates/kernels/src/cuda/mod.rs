@@ -6,6 +6,7 @@
 
 mod attention;
 mod cards;
+mod codes;
 mod crew;
 mod elementwise;
 mod fold;
@@ -112,4 +113,6 @@ dispatch! {
     layer_norm::layer_norm_backward(LayerNormBackward);
     layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
     update::update(Updates);
+    codes::encode(Encode);
+    codes::decode(Decode);
 }

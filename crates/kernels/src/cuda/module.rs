@@ -46,6 +46,7 @@ modules! {
     "layer_norm": LayerNorm = "layer_norm", LayerNormBackward = "layer_norm_backward",
         LayerNormWeightGradient = "layer_norm_weight_gradient";
     "update": SumSquares = "sum_squares", Update = "update";
+    "codes": Encode = "encode", Decode = "decode";
 }
 
 /// Each [`Kernel`]'s handle.

@@ -2,6 +2,7 @@
 //! `--features cuda`, on card 0.
 
 mod attention;
+mod codes;
 mod contracts;
 mod elementwise;
 mod host;
