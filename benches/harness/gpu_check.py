@@ -56,16 +56,10 @@ def parse() -> argparse.Namespace:
 
 
 def obtain_programs(options: argparse.Namespace) -> tuple[Programs, Record]:
-    examples = [WORKLOADS[name].example for name in options.workloads if options.only != "tests"]
-    tests = TESTS if options.only != "workloads" else ()
     if packed := pack.read():
-        if missing := sorted({*examples, *tests} - packed[0].keys()):
-            raise SystemExit(
-                f"this pack has no {', '.join(missing)}. Give the --workloads or --only that it "
-                "was made with"
-            )
         return packed
-    built = programs.build(["gpus", *examples], tests, cuda=True, release=options.release)
+    examples = ["gpus", *(workload.example for workload in WORKLOADS.values())]
+    built = programs.build(examples, TESTS, cuda=True, release=options.release)
     return built, {
         "commit": machine.commit(),
         "profile": "release" if options.release else "dev",

@@ -41,7 +41,7 @@ def write(path: Path, programs: Programs, build: Record) -> None:
     size = path.stat().st_size
     print(f"{path}: {size / 2**20:.1f} MiB")
     if size > MAX_BYTES:
-        raise SystemExit(f"a pack should be under {MAX_BYTES >> 20} MiB. Choose fewer --workloads")
+        raise SystemExit(f"a pack should be under {MAX_BYTES >> 20} MiB. Try --release")
     print(f"On the GPU machine: tar xf {path.name} && gpu-check/scripts/gpu-check")
 
 

@@ -113,7 +113,7 @@ def summarise(reports: Sequence[Record]) -> Record:
 
 
 def table(results: Mapping[str, Record], device: str) -> str:
-    """The figures for one workload, with tealight's speed and memory as ratios to each other's."""
+    """The figures for one workload, with tealight's speed and memory as ratios to each peer's."""
     own = results[TEALIGHT]
     line = "  {:24}{:>10}{:>19}{:>10}{:>18}{:>19}".format
     lines = [line("", "s/step", "range", "peak MiB", "tealight's speed", "tealight's memory")]
@@ -122,7 +122,7 @@ def table(results: Mapping[str, Record], device: str) -> str:
             lines.append(f"  {name} failed: " + result["error"].replace("\n", "\n    "))
             continue
         seconds, peak = result.get("seconds_per_step"), result["peak_bytes"].get(device)
-        is_compared = name != TEALIGHT and "error" not in own
+        is_compared = name in PEERS and "error" not in own
         by_round = result.get("seconds_by_round")
         cells = [
             seconds and f"{seconds:.4f}",
