@@ -2,7 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::{Buffer, DType, Location, Result, View, ViewMut, args::*, check::Check, cpu::Cpu};
+use crate::{
+    Buffer, DType, Location, Result, View, ViewMut,
+    args::*,
+    check::Check,
+    cpu::Cpu,
+    transfer::{FinishDownload, FinishUpload},
+};
 
 /// What a device does besides arithmetic. [`Backend`] documents each method.
 pub(crate) trait Memory: Send + Sync {
@@ -11,16 +17,19 @@ pub(crate) trait Memory: Send + Sync {
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer>;
     fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()>;
     fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()>;
+    fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<FinishUpload>;
+    fn begin_download(&self, source: View<'_>) -> Result<FinishDownload>;
     fn packed_len(&self, rows: usize, columns: usize) -> Option<usize>;
     fn workspace_bytes(&self) -> usize;
     fn context_bytes(&self) -> Option<usize>;
+    fn obtainable_bytes(&self) -> Result<Option<usize>>;
     fn limit_cache(&self, bytes: Option<usize>) -> Result<()>;
     fn release(&self) -> Result<()>;
 }
 
 /// An open device. Work on it runs in the order of the calls, from whichever thread they come.
 #[derive(Clone)]
-pub struct Backend(Arc<dyn Kernels>);
+pub struct Backend(pub(crate) Arc<dyn Kernels>);
 
 impl Backend {
     /// The host.
@@ -88,6 +97,12 @@ impl Backend {
     /// What this process holds on the card outside tealight's buffers, where NVML can tell.
     pub fn context_bytes(&self) -> Option<usize> {
         self.0.context_bytes()
+    }
+
+    /// The most that buffers on a card could add up to now: what is free, and what this process's
+    /// pool holds, in use or idle. `None` on the CPU. Does not wait.
+    pub fn obtainable_bytes(&self) -> Result<Option<usize>> {
+        self.0.obtainable_bytes()
     }
 
     /// Bounds the memory, used and idle together, beyond which the driver keeps no idle memory.

@@ -110,7 +110,7 @@ impl Check {
         Err(self.broken(format!("`{name}` is {found}, not {} on {:?}", expected(), self.location)))
     }
 
-    fn broken(self, problem: String) -> Error {
+    pub fn broken(self, problem: String) -> Error {
         Error::Contract { kernel: self.kernel, problem }
     }
 }

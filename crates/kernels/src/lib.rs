@@ -16,6 +16,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod error;
+mod transfer;
 mod view;
 
 pub use args::*;
@@ -24,4 +25,5 @@ pub use buffer::Buffer;
 pub use cards::{Card, cards};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};
+pub use transfer::Transfer;
 pub use view::{DType, Element, Location, View, ViewMut};

@@ -30,6 +30,7 @@ use crate::{
     Buffer, DType, Location, Result, View, ViewMut,
     args::*,
     backend::{Kernels, Memory},
+    transfer::{FinishDownload, FinishUpload},
 };
 
 pub(crate) struct Cpu;
@@ -56,6 +57,18 @@ impl Memory for Cpu {
         copies.iter_mut().try_for_each(|(source, out)| self.upload(*source, out.reborrow()))
     }
 
+    fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<FinishUpload> {
+        convert::copy(source, out);
+        Ok(Box::new(|| Ok(())))
+    }
+
+    fn begin_download(&self, source: View<'_>) -> Result<FinishDownload> {
+        // Nothing keeps `source` borrowed until the end, so its address cannot be kept instead.
+        let mut held = Buffer::on_host(source.dtype(), source.len())?;
+        convert::copy(source, held.view_mut().expect("a new buffer is not shared"));
+        Ok(Box::new(move |out| Cpu.upload(held.view(), out)))
+    }
+
     fn packed_len(&self, rows: usize, columns: usize) -> Option<usize> {
         product::packed_len(rows, columns)
     }
@@ -66,6 +79,10 @@ impl Memory for Cpu {
 
     fn context_bytes(&self) -> Option<usize> {
         None
+    }
+
+    fn obtainable_bytes(&self) -> Result<Option<usize>> {
+        Ok(None)
     }
 
     fn limit_cache(&self, _bytes: Option<usize>) -> Result<()> {

@@ -7,13 +7,17 @@ use candle_core::{
 };
 use cudarc::driver::{
     CudaSlice, DevicePtr, DeviceRepr,
-    result::{device, mem_pool},
+    result::{device, mem_get_info, mem_pool},
     sys::{CUmemPool_attribute, CUmemoryPool},
 };
 use half::{bf16, f16};
 
 use super::{Gpu, cards, status::Status};
-use crate::{Buffer, DType, Error, Location, Result, View, ViewMut, backend::Memory};
+use crate::{
+    Buffer, DType, Error, Location, Result, View, ViewMut,
+    backend::Memory,
+    transfer::{FinishDownload, FinishUpload},
+};
 
 impl Memory for Gpu {
     fn location(&self) -> Location {
@@ -41,17 +45,44 @@ impl Memory for Gpu {
         self.staging.lock().download(copies)
     }
 
+    fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<FinishUpload> {
+        if let Some(mut flight) = self.overlap.upload(source, &out)? {
+            return Ok(Box::new(move || flight.end()));
+        }
+        self.upload(source, out)?;
+        Ok(Box::new(|| Ok(())))
+    }
+
+    fn begin_download(&self, source: View<'_>) -> Result<FinishDownload> {
+        if let Some(flight) = self.overlap.download(source)? {
+            return Ok(Box::new(move |out| flight.deliver(out)));
+        }
+        // Copying at the end needs no host memory to hold the values meanwhile.
+        // SAFETY: a transfer's holder keeps the source alive and unwritten. If it does not, the
+        // values are wrong or the driver fails, for the host never follows a card's address.
+        let source: View<'static> =
+            unsafe { View::new(source.address(), source.len(), source.dtype(), source.location()) };
+        let staging = self.staging.clone();
+        Ok(Box::new(move |out| staging.lock().download(&mut [(source, out)])))
+    }
+
     fn packed_len(&self, _rows: usize, _columns: usize) -> Option<usize> {
         None
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.staging.lock().bytes()
+        self.staging.lock().bytes() + self.overlap.bytes()
     }
 
     fn context_bytes(&self) -> Option<usize> {
         let reserved = self.pool.as_ref()?.reserved_bytes().ok()?;
         cards::process_bytes(&self.card)?.checked_sub(reserved)
+    }
+
+    fn obtainable_bytes(&self) -> Result<Option<usize>> {
+        self.stream.bind()?;
+        let (free, _total) = mem_get_info().named("cuMemGetInfo")?;
+        Ok(Some(free + self.pool.as_ref().map_or(Ok(0), Pool::reserved_bytes)?))
     }
 
     fn limit_cache(&self, bytes: Option<usize>) -> Result<()> {
@@ -60,6 +91,7 @@ impl Memory for Gpu {
     }
 
     fn release(&self) -> Result<()> {
+        self.overlap.release()?;
         // This waits, and only then does the pool count the queued frees as idle.
         self.staging.lock().release()?;
         self.pool.as_ref().map_or(Ok(()), |pool| pool.trim_to(0))

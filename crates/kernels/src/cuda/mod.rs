@@ -2,18 +2,21 @@
 //!
 //! All work on a card, candle's included, goes through one stream, which orders it. Each call but
 //! attention's is one launch. Arguments travel by value, so a kernel allocates nothing, uploads
-//! nothing and never waits.
+//! nothing and never waits. Only the transfers in `overlap` run beside that stream.
 
 mod attention;
 mod cards;
 mod codes;
 mod crew;
 mod elementwise;
+mod event;
 mod fold;
 mod launch;
 mod layer_norm;
 mod memory;
 mod module;
+mod overlap;
+mod pinned;
 mod product;
 mod recurrent;
 mod rows;
@@ -24,13 +27,15 @@ mod stream;
 mod strided;
 mod update;
 
+use std::sync::Arc;
+
 use candle_core::{CudaDevice, Device};
 use parking_lot::Mutex;
 
 pub(crate) use self::{cards::cards, memory::address};
 use self::{
-    memory::Pool, module::Functions, product::Blas, staging::Staging, status::opening_failed,
-    stream::Stream,
+    memory::Pool, module::Functions, overlap::Overlap, product::Blas, staging::Staging,
+    status::opening_failed, stream::Stream,
 };
 use crate::{Card, Result, args::*, backend::Kernels};
 
@@ -42,7 +47,8 @@ pub(crate) struct Gpu {
     blas: Blas,
     /// `None` on a card without stream-ordered allocation, where nothing idle is kept.
     pool: Option<Pool>,
-    staging: Mutex<Staging>,
+    staging: Arc<Mutex<Staging>>,
+    overlap: Arc<Overlap>,
     device: CudaDevice,
 }
 
@@ -53,14 +59,15 @@ impl Gpu {
         let failed = |error| opening_failed(&card, error);
         let device = Device::new_cuda_with_stream(ordinal).map_err(failed)?;
         let device = device.as_cuda_device()?.clone();
-        // SAFETY: the device has a single stream, which orders every use of its buffers.
+        // SAFETY: one stream orders every use of the buffers, and `Overlap` ties its copies to it.
         unsafe { device.disable_event_tracking() };
         let stream = Stream::of(&device);
         Ok(Self {
             functions: Functions::load(&device).map_err(failed)?,
             blas: Blas::new(&device)?,
             pool: Pool::of(&device)?,
-            staging: Mutex::new(Staging::new(stream.clone())),
+            staging: Arc::new(Mutex::new(Staging::new(stream.clone()))),
+            overlap: Overlap::beside(&stream)?,
             card,
             stream,
             device,

@@ -31,25 +31,25 @@ pub(super) struct Staging {
 
 /// A run of bytes to copy, each end on the host or on the card.
 #[derive(Clone, Copy)]
-struct Run {
-    from: usize,
-    to: usize,
-    bytes: usize,
+pub(super) struct Run {
+    pub from: usize,
+    pub to: usize,
+    pub bytes: usize,
 }
 
 impl Run {
-    fn between(source: View<'_>, out: &ViewMut<'_>) -> Self {
+    pub fn between(source: View<'_>, out: &ViewMut<'_>) -> Self {
         let bytes = source.len() * source.dtype().bytes();
         Self { from: source.address(), to: out.view().address(), bytes }
     }
 
-    fn skip(self, bytes: usize) -> Self {
+    pub fn skip(self, bytes: usize) -> Self {
         Self { from: self.from + bytes, to: self.to + bytes, bytes: self.bytes - bytes }
     }
 
     /// # Safety
     /// Both ends must be on the host and apart, and no queued copy may touch them.
-    unsafe fn copy_on_host(self) {
+    pub unsafe fn copy_on_host(self) {
         let from = ptr::with_exposed_provenance::<u8>(self.from);
         // SAFETY: as the caller promises.
         unsafe {

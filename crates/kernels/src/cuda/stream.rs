@@ -1,4 +1,4 @@
-//! A card's one queue of work, usable from any thread.
+//! A queue of work on a card, usable from any thread.
 
 use std::sync::Arc;
 
@@ -14,6 +14,11 @@ pub(super) struct Stream(Arc<CudaStream>);
 impl Stream {
     pub fn of(device: &CudaDevice) -> Self {
         Self(device.cuda_stream())
+    }
+
+    /// Another stream on the same card, with no order between the two.
+    pub fn sibling(&self) -> Result<Self> {
+        self.0.context().new_stream().map(Self).named("cuStreamCreate")
     }
 
     /// Makes the card's context this thread's current one, and gives the stream's handle.

@@ -9,6 +9,7 @@ mod cards;
 mod emulator;
 mod launches;
 mod memory;
+mod overlap;
 mod sharing;
 mod support;
 mod transfers;

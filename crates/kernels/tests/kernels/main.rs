@@ -14,4 +14,5 @@ mod rows;
 mod softmax;
 mod strided;
 mod support;
+mod transfers;
 mod update;

@@ -1,0 +1,62 @@
+//! A point in one stream's work, which other streams and the host can wait for.
+
+use cudarc::driver::{
+    result::{event, stream},
+    sys::{CUevent, CUevent_flags, CUevent_wait_flags},
+};
+
+use super::{status::Status, stream::Stream};
+use crate::Result;
+
+pub(super) struct Event {
+    handle: CUevent,
+    stream: Stream,
+}
+
+// SAFETY: the driver takes the handle from any thread, and each method binds its context.
+unsafe impl Send for Event {}
+// SAFETY: the driver locks the event itself.
+unsafe impl Sync for Event {}
+
+impl Event {
+    /// An event that counts as passed until it is recorded.
+    pub fn on(stream: &Stream) -> Result<Self> {
+        stream.bind()?;
+        let handle = event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING);
+        Ok(Self { handle: handle.named("cuEventCreate")?, stream: stream.clone() })
+    }
+
+    /// Moves the point to the end of what its stream has queued.
+    pub fn record(&self) -> Result<()> {
+        // SAFETY: `self` keeps both handles alive.
+        unsafe { event::record(self.handle, self.stream.bind()?) }.named("cuEventRecord")
+    }
+
+    /// Has what `other` queues from now on wait for the point where it is now.
+    pub fn hold_back(&self, other: &Stream) -> Result<()> {
+        let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // SAFETY: both handles are alive.
+        unsafe { stream::wait_event(other.bind()?, self.handle, flags) }.named("cuStreamWaitEvent")
+    }
+
+    /// False too if the driver cannot tell.
+    pub fn has_passed(&self) -> bool {
+        // SAFETY: the handle is alive.
+        self.stream.bind().is_ok() && unsafe { event::query(self.handle) }.is_ok()
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.stream.bind()?;
+        // SAFETY: the handle is alive.
+        unsafe { event::synchronize(self.handle) }.named("cuEventSynchronize")
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.stream.bind().is_ok() {
+            // SAFETY: this is the handle's last use. The driver honours the waits already queued.
+            let _ = unsafe { event::destroy(self.handle) };
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Transfers on streams of their own, beside the main one's kernels.
+//!
+//! A copy waits for what the main stream has queued. The main stream waits for the copy when its
+//! [`Flight`] ends, in whatever way. Each direction has a stream, because the bus carries both at once.
+
+use std::{ptr, sync::Arc};
+
+use cudarc::driver::sys::{self, CUstream};
+use parking_lot::Mutex;
+
+use super::{
+    event::Event,
+    pinned::{BLOCK_BYTES, Loan, Pinned},
+    staging::Run,
+    status::Status,
+    stream::Stream,
+};
+use crate::{Result, View, ViewMut};
+
+pub(super) struct Overlap {
+    main: Stream,
+    uploads: Stream,
+    downloads: Stream,
+    pinned: Mutex<Pinned>,
+}
+
+impl Overlap {
+    pub fn beside(main: &Stream) -> Result<Arc<Self>> {
+        let (uploads, downloads) = (main.sibling()?, main.sibling()?);
+        Ok(Arc::new(Self { main: main.clone(), uploads, downloads, pinned: Mutex::default() }))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.pinned.lock().bytes()
+    }
+
+    /// `None` if there is no room, and then nothing was copied.
+    pub fn upload(self: &Arc<Self>, source: View<'_>, out: &ViewMut<'_>) -> Result<Option<Flight>> {
+        let whole = Run::between(source, out);
+        self.begin(&self.uploads, whole.bytes, |Piece { pinned, offset, bytes }, stream| {
+            let run = whole.skip(offset);
+            // SAFETY: the piece is inside both views, and its block is this transfer's alone until
+            // the copy has run.
+            unsafe {
+                Run { to: pinned, bytes, ..run }.copy_on_host();
+                let pinned = ptr::with_exposed_provenance(pinned);
+                sys::cuMemcpyHtoDAsync_v2(run.to as u64, pinned, bytes, stream).result()
+            }
+            .named("cuMemcpyHtoDAsync")
+        })
+    }
+
+    /// `None` if there is no room.
+    pub fn download(self: &Arc<Self>, source: View<'_>) -> Result<Option<Flight>> {
+        let bytes = source.len() * source.dtype().bytes();
+        self.begin(&self.downloads, bytes, |Piece { pinned, offset, bytes }, stream| {
+            let (from, to) = (source.address() + offset, ptr::with_exposed_provenance_mut(pinned));
+            // SAFETY: the piece is inside the view and inside a block, which the host leaves alone
+            // until the copy has run.
+            unsafe { sys::cuMemcpyDtoHAsync_v2(to, from as u64, bytes, stream) }
+                .result()
+                .named("cuMemcpyDtoHAsync")
+        })
+    }
+
+    /// Waits for every copy, and frees the pinned memory that no flight holds.
+    pub fn release(&self) -> Result<()> {
+        self.uploads.wait()?;
+        self.downloads.wait()?;
+        self.pinned.lock().release()
+    }
+
+    fn begin(
+        self: &Arc<Self>,
+        side: &Stream,
+        bytes: usize,
+        queue_copy: impl Fn(Piece, CUstream) -> Result<()>,
+    ) -> Result<Option<Flight>> {
+        let stream = side.bind()?;
+        let (queued, copied) = (Event::on(&self.main)?, Event::on(side)?);
+        let Some(loan) = self.pinned.lock().lend(bytes, copied)? else { return Ok(None) };
+        let flight = Flight { overlap: self.clone(), loan: Some(loan), bytes };
+        queued.record()?;
+        queued.hold_back(side)?;
+        let outcome = flight.pieces().try_for_each(|piece| queue_copy(piece, stream));
+        // Even after a failure, the event must follow the pieces that were queued.
+        flight.loan().copied.record()?;
+        outcome.map(|()| Some(flight))
+    }
+}
+
+impl Drop for Overlap {
+    fn drop(&mut self) {
+        // If a wait fails, a copy may still be using the blocks, so they are left as they are.
+        let _ = self.release();
+    }
+}
+
+/// The part of a transfer that passes through one block.
+struct Piece {
+    pinned: usize,
+    offset: usize,
+    bytes: usize,
+}
+
+/// A copy that has been queued.
+pub(super) struct Flight {
+    overlap: Arc<Overlap>,
+    /// `None` once the flight has ended.
+    loan: Option<Loan>,
+    bytes: usize,
+}
+
+impl Flight {
+    /// Has the main stream wait for the copy, and gives the blocks back.
+    pub fn end(&mut self) -> Result<()> {
+        let Some(loan) = self.loan.take() else { return Ok(()) };
+        let outcome = loan.copied.hold_back(&self.overlap.main);
+        self.overlap.pinned.lock().take_back(loan);
+        outcome
+    }
+
+    /// Waits for a download, and writes it to a host view of its size.
+    pub fn deliver(self, out: ViewMut<'_>) -> Result<()> {
+        self.loan().copied.wait()?;
+        for Piece { pinned, offset, bytes } in self.pieces() {
+            // SAFETY: the block is at rest, and the check has seen that `out` is on the host and
+            // as large as the source.
+            unsafe {
+                Run { from: pinned, to: out.view().address() + offset, bytes }.copy_on_host()
+            };
+        }
+        Ok(())
+    }
+
+    fn loan(&self) -> &Loan {
+        self.loan.as_ref().expect("the flight has not ended")
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = Piece> {
+        self.loan().blocks.iter().zip((0..).step_by(BLOCK_BYTES)).map(|(&pinned, offset)| Piece {
+            pinned,
+            offset,
+            bytes: BLOCK_BYTES.min(self.bytes - offset),
+        })
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        // Only a broken context makes this fail, and its next call reports that.
+        let _ = self.end();
+    }
+}

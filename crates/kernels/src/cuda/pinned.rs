@@ -1,0 +1,77 @@
+//! Pinned memory that is lent to transfers, and reused when their copies have run.
+
+use std::ptr;
+
+use cudarc::driver::result;
+
+use super::{event::Event, status::Status};
+use crate::{Error, Result};
+
+/// Large enough for the bus to be near its full speed, and small enough for a bias to take one.
+pub(super) const BLOCK_BYTES: usize = 1 << 20;
+
+const MAX_BLOCKS: usize = 64;
+
+/// The blocks of one transfer.
+pub(super) struct Loan {
+    /// Their addresses.
+    pub blocks: Vec<usize>,
+    /// Follows the last copy that touches them.
+    pub copied: Event,
+}
+
+/// Each method needs the card's context to be bound.
+#[derive(Default)]
+pub(super) struct Pinned {
+    /// All blocks: idle, lent and returned.
+    count: usize,
+    idle: Vec<usize>,
+    /// Loans whose copies may not have run yet.
+    returned: Vec<Loan>,
+}
+
+impl Pinned {
+    pub fn bytes(&self) -> usize {
+        self.count * BLOCK_BYTES
+    }
+
+    /// Blocks that no copy touches, or `None` if there is no room. Never waits.
+    pub fn lend(&mut self, bytes: usize, copied: Event) -> Result<Option<Loan>> {
+        let wanted = bytes.div_ceil(BLOCK_BYTES);
+        self.collect();
+        if wanted.saturating_sub(self.idle.len()) > MAX_BLOCKS - self.count {
+            return Ok(None);
+        }
+        while self.idle.len() < wanted {
+            // SAFETY: no byte of the block is read before it is written.
+            match unsafe { result::malloc_host(BLOCK_BYTES, 0) }.named("cuMemHostAlloc") {
+                Ok(block) => self.idle.push(block.expose_provenance()),
+                Err(Error::OutOfMemory { .. }) => return Ok(None),
+                Err(error) => return Err(error),
+            }
+            self.count += 1;
+        }
+        Ok(Some(Loan { blocks: self.idle.split_off(self.idle.len() - wanted), copied }))
+    }
+
+    pub fn take_back(&mut self, loan: Loan) {
+        self.returned.push(loan);
+    }
+
+    /// Frees every block that is neither lent nor touched by a copy.
+    pub fn release(&mut self) -> Result<()> {
+        self.collect();
+        while let Some(block) = self.idle.pop() {
+            self.count -= 1;
+            // SAFETY: the block came from `malloc_host`, and its copies have run.
+            unsafe { result::free_host(ptr::with_exposed_provenance_mut(block)) }
+                .named("cuMemFreeHost")?;
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self) {
+        let over = self.returned.extract_if(.., |loan| loan.copied.has_passed());
+        self.idle.extend(over.flat_map(|loan| loan.blocks));
+    }
+}

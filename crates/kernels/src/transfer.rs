@@ -1,0 +1,72 @@
+//! Copies between the host and a device that run beside its kernels.
+
+use crate::{Backend, DType, Location, Result, View, ViewMut, check::Check};
+
+/// What is left to do of an upload. Dropping it must order later work behind the copy too.
+pub(crate) type FinishUpload = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
+
+/// What is left to do of a download, given a host view of the source's type and length.
+pub(crate) type FinishDownload = Box<dyn FnOnce(ViewMut<'_>) -> Result<()> + Send + Sync>;
+
+/// A copy that [`Backend::begin_upload`] or [`Backend::begin_download`] has started.
+///
+/// Until it is finished or dropped, its buffer on the device must stay alive and unwritten, and an
+/// upload's also unread. Dropping it orders the device's later work, a free included, behind the
+/// copy, and does not wait.
+#[must_use = "dropping a transfer makes the device's later work wait for it"]
+pub struct Transfer {
+    device: Location,
+    rest: Rest,
+}
+
+enum Rest {
+    Upload(FinishUpload),
+    Download { dtype: DType, len: usize, finish: FinishDownload },
+}
+
+impl Backend {
+    /// Starts a copy from the host that follows the work queued so far, and runs beside later work.
+    /// Does not wait, yet `source` may change at once.
+    ///
+    /// A card's transfers in flight share 64 MiB of pinned memory, in blocks of 1 MiB. One that
+    /// finds no room is an ordinary [`upload`](Self::upload), as is every one on the CPU.
+    pub fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<Transfer> {
+        let (device, dtype, len) = (self.location(), source.dtype(), source.len());
+        Check::new("begin_upload", Location::Cpu).exactly("source", source, out.view().len())?;
+        Check::new("begin_upload", device).typed("out", &out, dtype, len)?;
+        Ok(Transfer { device, rest: Rest::Upload(self.0.begin_upload(source, out)?) })
+    }
+
+    /// Has the device's later work wait for an upload. The host does not wait.
+    pub fn finish_upload(&self, transfer: Transfer) -> Result<()> {
+        let check = Check::new("finish_upload", self.location());
+        match transfer.rest {
+            Rest::Upload(finish) if transfer.device == self.location() => finish(),
+            _ => Err(check.broken("the transfer is not an upload to this device".into())),
+        }
+    }
+
+    /// Starts a copy to the host that follows the work queued so far, and runs beside later work.
+    /// Does not wait.
+    ///
+    /// If a card has no pinned memory for it (see [`begin_upload`](Self::begin_upload)), finishing it
+    /// is an ordinary [`download`](Self::download). On the CPU the transfer holds a copy of `source`.
+    pub fn begin_download(&self, source: View<'_>) -> Result<Transfer> {
+        let (device, dtype, len) = (self.location(), source.dtype(), source.len());
+        Check::new("begin_download", device).exactly("source", source, len)?;
+        let finish = self.0.begin_download(source)?;
+        Ok(Transfer { device, rest: Rest::Download { dtype, len, finish } })
+    }
+
+    /// Waits for a download, but for no work queued since it began, and writes it to `out`.
+    pub fn finish_download(&self, transfer: Transfer, out: ViewMut<'_>) -> Result<()> {
+        let check = Check::new("finish_download", Location::Cpu);
+        match transfer.rest {
+            Rest::Download { dtype, len, finish } if transfer.device == self.location() => {
+                check.typed("out", &out, dtype, len)?;
+                finish(out)
+            }
+            _ => Err(check.broken("the transfer is not a download from this device".into())),
+        }
+    }
+}
