@@ -49,8 +49,9 @@ impl Backend {
     /// Starts a copy to the host that follows the work queued so far, and runs beside later work.
     /// Does not wait.
     ///
-    /// If a card has no pinned memory for it (see [`begin_upload`](Self::begin_upload)), finishing it
-    /// is an ordinary [`download`](Self::download). On the CPU the transfer holds a copy of `source`.
+    /// If a card has no pinned memory for it (see [`begin_upload`](Self::begin_upload)), finishing
+    /// it is an ordinary [`download`](Self::download). On the CPU the transfer holds a copy of
+    /// `source` until it ends.
     pub fn begin_download(&self, source: View<'_>) -> Result<Transfer> {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
         Check::new("begin_download", device).exactly("source", source, len)?;

@@ -22,13 +22,13 @@ pub const fn coded_len(values: usize) -> usize {
 /// float32 but are not numbers, so they may only be copied.
 ///
 /// A byte is a `code` up to 255 or, if `is_signed`, a sign in the top bit and a `code` up to 127.
-/// Code 0 is zero, so words that are all zero hold zeros. Any other code is the float32 with the bits
-/// `scale.to_bits() + ((code − 1) << 20)`.
+/// Code 0 is zero, so words that are all zero hold zeros. Any other code is the float32 with the
+/// bits `scale.to_bits() + ((code − 1) << 20)`.
 ///
 /// So codes count *levels*, the floats with three bits of mantissa, of which there are eight to each
-/// doubling. Unsigned codes span a factor of 3·10⁹ or more. Signed ones span its square root, so
-/// Adam's two states run out of range together. The levels do not move with the scale: a value
-/// that has not changed is not rounded again, and takes up no noise from its neighbours.
+/// doubling. Unsigned codes span a factor of 3·10⁹ or more. Signed ones span about its square root,
+/// so Adam's two states run out of range together. The levels do not move with the scale, so a
+/// value that is in range and has not changed takes up no noise from its neighbours.
 ///
 /// # Rounding
 ///

@@ -1,7 +1,8 @@
 //! Transfers on streams of their own, beside the main one's kernels.
 //!
 //! A copy waits for what the main stream has queued. The main stream waits for the copy when its
-//! [`Flight`] ends, in whatever way. Each direction has a stream, because the bus carries both at once.
+//! [`Flight`] ends, in whatever way. Each direction has a stream, because the bus carries both
+//! at once.
 
 use std::{ptr, sync::Arc};
 

@@ -1,6 +1,6 @@
 //! Transfers that run beside the kernels.
 //!
-//! By default the emulator runs a stream as late as it may, and a wait that is missing gives wrong data.
+//! By default the emulator runs a stream as late as it may, so a missing wait gives wrong data.
 
 use std::thread;
 
