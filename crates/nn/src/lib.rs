@@ -5,6 +5,7 @@ extern crate self as tealight;
 
 mod block;
 pub mod layers;
+mod lora;
 pub mod loss;
 mod module;
 mod parts;
@@ -13,6 +14,7 @@ mod weights;
 
 pub use block::Block;
 pub use layers::*;
+pub use lora::{Adapters, Lora};
 pub use module::{Layer, Model, Module};
 pub use parts::{Part, Parts};
 pub use summary::{Summary, SummaryRow};

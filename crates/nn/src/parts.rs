@@ -2,7 +2,7 @@
 
 use tealight_core::{Activation, Device, Owner, Parameter, Precision, Site};
 
-use crate::Module;
+use crate::{Module, lora::Slot};
 
 /// A type that a field of a [`Module`] may have.
 #[diagnostic::on_unimplemented(
@@ -27,6 +27,32 @@ impl Parts {
         part.add_to(self, name);
     }
 
+    /// Adds a child whose insides go by other names, such as those of a published model's file.
+    ///
+    /// Each pair is a path within the child, and what takes its place. The first that fits counts.
+    pub fn add_renamed(&mut self, name: &str, child: &impl Module, renames: &[(&str, &str)]) {
+        let (root, layers, parameters) =
+            (self.path_to(name), self.outline.layers.len(), self.outline.parameters.len());
+        self.add(name, child);
+        let renamed = |path: &str| {
+            let inner = path.strip_prefix(&root)?.strip_prefix('.')?;
+            renames.iter().find_map(|(old, new)| {
+                let rest = inner.strip_prefix(old)?;
+                (rest.is_empty() || rest.starts_with('.')).then(|| format!("{root}.{new}{rest}"))
+            })
+        };
+        for FoundLayer { owner, .. } in &mut self.outline.layers[layers..] {
+            if let Some(path) = renamed(owner.path()) {
+                *owner = Owner::new(&path, owner.kind());
+            }
+        }
+        for FoundParameter { name, .. } in &mut self.outline.parameters[parameters..] {
+            if let Some(path) = renamed(name) {
+                *name = path;
+            }
+        }
+    }
+
     /// What the summary shows as this module's shape. Default: the shapes of its own parameters.
     pub fn describe(&mut self, shape: impl Into<String>) {
         self.current().shape = Some(shape.into());
@@ -34,6 +60,13 @@ impl Parts {
 
     pub(crate) fn add_site(&mut self, site: &Site) {
         self.outline.sites.push((site.clone(), self.layer));
+    }
+
+    /// Offers this layer to LoRA.
+    pub(crate) fn add_slot(&mut self, slot: &Slot) {
+        if !self.outline.slots.iter().any(|(known, _)| known.weight().is_same(slot.weight())) {
+            self.outline.slots.push((slot.clone(), self.layer));
+        }
     }
 
     /// Says where and how this layer, and every layer inside it, runs.
@@ -76,6 +109,7 @@ pub(crate) struct Outline {
     pub layers: Vec<FoundLayer>,
     pub parameters: Vec<FoundParameter>,
     sites: Vec<(Site, usize)>,
+    slots: Vec<(Slot, usize)>,
 }
 
 impl FoundLayer {
@@ -87,8 +121,8 @@ impl FoundLayer {
 impl Outline {
     pub fn of(module: &(impl Module + ?Sized)) -> Self {
         let layers = vec![FoundLayer::new(Owner::new("", module.kind()), None, None)];
-        let mut parts =
-            Parts { outline: Self { layers, parameters: Vec::new(), sites: Vec::new() }, layer: 0 };
+        let outline = Self { layers, parameters: Vec::new(), sites: Vec::new(), slots: Vec::new() };
+        let mut parts = Parts { outline, layer: 0 };
         module.visit(&mut parts);
         parts.outline
     }
@@ -102,6 +136,12 @@ impl Outline {
             parameter.adopt(name, &self.layers[*layer].owner, seed);
             parameter.place(device);
         }
+    }
+
+    /// The path of each layer that can take an adapter, with the place for it.
+    pub fn slots(&self) -> Vec<(String, Slot)> {
+        let path = |layer: usize| self.layers[layer].owner.path().to_owned();
+        self.slots.iter().map(|(slot, layer)| (path(*layer), slot.clone())).collect()
     }
 
     /// Moves each parameter to its innermost pin.

@@ -105,6 +105,11 @@ functions! {
 }
 
 impl Tensor {
+    /// The function that `activation` names.
+    pub fn activate(&self, activation: Activation) -> Result<Self> {
+        self.map("activate", activation.function())
+    }
+
     pub(super) fn map(&self, name: &'static str, function: Function) -> Result<Self> {
         let output = self.floats(name)?.map(function)?;
         let op = Op::new(name, [self])?;

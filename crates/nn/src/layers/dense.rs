@@ -1,6 +1,6 @@
 use tealight_core::{Activation, Initializer, Parameter, Result, Site, Tensor};
 
-use crate::{Layer, Module, Parts};
+use crate::{Layer, Module, Parts, lora::Slot};
 
 /// `activation(input × weightᵀ + bias)`: `[.., inputs]` to `[.., outputs]`.
 ///
@@ -15,7 +15,8 @@ use crate::{Layer, Module, Parts};
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub struct Dense {
-    weight: Parameter,
+    /// The weight, and any adapter that [`Lora`](crate::Lora) has put beside it.
+    slot: Slot,
     bias: Option<Parameter>,
     activation: Option<Activation>,
     site: Site,
@@ -25,7 +26,7 @@ impl Dense {
     /// A layer with a bias and no activation.
     pub fn new(inputs: usize, outputs: usize) -> Self {
         Self {
-            weight: Parameter::new([outputs, inputs], Initializer::GlorotUniform),
+            slot: Slot::new(Parameter::new([outputs, inputs], Initializer::GlorotUniform)),
             bias: Some(Parameter::new([outputs], Initializer::ZEROS)),
             activation: None,
             site: Site::new("Dense"),
@@ -38,6 +39,12 @@ impl Dense {
         Self { activation: Some(activation), ..self }
     }
 
+    /// The weight's first values. Default: [`Initializer::GlorotUniform`].
+    #[must_use]
+    pub fn initializer(self, initializer: Initializer) -> Self {
+        Self { slot: Slot::new(Parameter::new(self.weight().shape(), initializer)), ..self }
+    }
+
     /// Leaves the bias out.
     #[must_use]
     pub fn without_bias(self) -> Self {
@@ -46,7 +53,7 @@ impl Dense {
 
     /// `[outputs, inputs]`.
     pub fn weight(&self) -> &Parameter {
-        &self.weight
+        self.slot.weight()
     }
 
     /// `[outputs]`.
@@ -59,21 +66,23 @@ impl Module for Dense {
     fn visit(&self, parts: &mut Parts) {
         let activation =
             self.activation.map(|activation| format!(", {activation:?}").to_lowercase());
-        let shape = self.weight.shape();
+        let shape = self.weight().shape();
         parts.describe(format!("{} → {}{}", shape[1], shape[0], activation.unwrap_or_default()));
         parts.add_site(&self.site);
-        parts.add("weight", &self.weight);
+        parts.add("weight", self.weight());
         parts.add("bias", &self.bias);
+        self.slot.visit(parts);
     }
 }
 
 impl Layer for Dense {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let _layer = self.site.enter();
-        input.linear(
-            &self.weight.tensor(),
-            self.bias.as_ref().map(Parameter::tensor).as_ref(),
-            self.activation,
-        )
+        let (weight, bias) = (self.weight().tensor(), self.bias().map(Parameter::tensor));
+        let Some(adapter) = self.slot.adapter() else {
+            return input.linear(&weight, bias.as_ref(), self.activation);
+        };
+        let sum = input.linear(&weight, bias.as_ref(), None)?.add(&adapter.forward(input)?)?;
+        self.activation.map_or(Ok(sum.clone()), |activation| sum.activate(activation))
     }
 }

@@ -18,6 +18,13 @@ pub enum FileError {
     Damaged { path: PathBuf, problem: String },
 
     #[error(
+        "{path} is a Git LFS pointer, and not the weights. Run `git lfs install` and `git lfs pull` \
+         in its repository"
+    )]
+    #[non_exhaustive]
+    LfsPointer { path: PathBuf },
+
+    #[error(
         "{path} has format version {found}, and this tealight reads up to {known}. Upgrade tealight"
     )]
     #[non_exhaustive]

@@ -34,9 +34,16 @@ pub fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
     TensorFile::write(path, &metadata, &Vec::from_iter(entries), false)
 }
 
+impl TensorFile {
+    /// Opens a saved model, of tealight's or of PyTorch's, and checks its format's version.
+    pub fn open_model(path: &Path) -> Result<Self> {
+        let file = Self::open(path)?;
+        file.expect_version(VERSION_KEY, VERSION).map(|()| file)
+    }
+}
+
 pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
-    let mut file = TensorFile::open(path)?;
-    file.expect_version(VERSION_KEY, VERSION)?;
+    let mut file = TensorFile::open_model(path)?;
     file.expect_exactly("", parameters)?;
     parameters.iter().try_for_each(|(name, parameter)| file.read_into(name, parameter))
 }

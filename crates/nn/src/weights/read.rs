@@ -17,6 +17,7 @@ use super::{BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, PIECE_BYTES
 /// The format's own limit.
 const HEADER_LIMIT_BYTES: u64 = 100_000_000;
 const LISTED_PROBLEMS: usize = 4;
+const LFS_POINTER_START: &[u8; LENGTH_BYTES] = b"version ";
 
 /// An open safetensors file whose header has been checked against its size. It is read and not
 /// mapped, because mapped pages count as resident memory.
@@ -39,6 +40,9 @@ impl TensorFile {
         };
         let mut length = [0; LENGTH_BYTES];
         file.read_exact(&mut length).map_err(&failed)?;
+        if length == *LFS_POINTER_START {
+            return Err(FileError::LfsPointer { path: path.into() }.into());
+        }
         let length = u64::from_le_bytes(length);
         if length > room.min(HEADER_LIMIT_BYTES) {
             return damaged(format!(
@@ -91,6 +95,11 @@ impl TensorFile {
             true => Ok(()),
             false => Err(FileError::damaged(&self.path, "its content does not match its checksum")),
         }
+    }
+
+    /// The tensors' names, in the order of their data.
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
     }
 
     /// A tensor's shape, if the file has it.

@@ -1,0 +1,178 @@
+//! Low-rank adaptation: training a small product beside each frozen weight.
+
+mod adapter;
+mod peft;
+
+pub(crate) use adapter::Slot;
+use adapter::{Adapter, Settings};
+use tealight_core::{Error, Parameter, Result};
+
+use crate::{Module, parts::Outline};
+
+/// LoRA: freezes a model, and gives some of its [`Dense`](crate::Dense) layers a trainable term of low rank, so
+/// that a weight `W` acts as `W + (alpha / rank) × B × A`.
+///
+/// Frozen weights need no gradient and no optimizer state. `B` starts at zero, so the model starts
+/// as it was. Apply it before making the trainer.
+///
+/// ```
+/// # use tealight_nn::{Adapters, Dense, Lora, Module, Sequential};
+/// let model = Sequential::new().add(Dense::new(100, 100)).add(Dense::new(100, 2));
+/// Lora::new(4).also_train(["1"]).apply(&model)?;
+///
+/// let trained = model.parameters().into_iter().filter(|parameter| !parameter.is_frozen());
+/// assert_eq!(trained.map(|parameter| parameter.element_count()).sum::<usize>(), 2 * 400 + 202);
+///
+/// Adapters::of(&model).merge()?;
+/// assert_eq!(model.parameter_count(), 10_100 + 202);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Lora {
+    settings: Settings,
+    targets: Option<Vec<String>>,
+    trained: Vec<String>,
+}
+
+impl Lora {
+    /// Adapters of this rank; 8 is usual.
+    pub fn new(rank: usize) -> Self {
+        let settings = Settings { rank, alpha: rank as f32, dropout: 0.0 };
+        Self { settings, targets: None, trained: Vec::new() }
+    }
+
+    /// The term is scaled by `alpha / rank`. Default: the rank.
+    pub fn alpha(mut self, alpha: f32) -> Self {
+        self.settings.alpha = alpha;
+        self
+    }
+
+    /// Dropout on each adapter's input. Default: 0.
+    pub fn dropout(mut self, probability: f32) -> Self {
+        self.settings.dropout = probability;
+        self
+    }
+
+    /// Adapts only the `Dense` layers whose paths have one of these parts, such as `q_lin` or
+    /// `layer.5`. Default: every `Dense`.
+    pub fn targets(self, parts: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { targets: Some(parts.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Adds to the layers that are trained whole and get no adapter, such as a new head. They are
+    /// named as in [`targets`](Self::targets). Default: none.
+    pub fn also_train(mut self, parts: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.trained.extend(parts.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds the adapters to `model`, and freezes the rest of it. After an error nothing has changed.
+    pub fn apply(&self, model: &(impl Module + ?Sized)) -> Result<()> {
+        self.check()?;
+        Adapters::of(model).expect_none()?;
+        let parameters = model.named_parameters();
+        let names_nothing = |part: &&String| !parameters.iter().any(|(name, _)| has(name, part));
+        if let Some(part) = self.trained.iter().find(names_nothing) {
+            return Err(Error::setting("a layer to train", part, "a part of a layer's path"));
+        }
+        let slots = self.choose(Outline::of(model).slots())?;
+
+        parameters.iter().for_each(|(name, own)| own.set_frozen(!self.trains_whole(name)));
+        self.attach(model, &slots);
+        Ok(())
+    }
+
+    fn trains_whole(&self, path: &str) -> bool {
+        self.trained.iter().any(|part| has(path, part))
+    }
+
+    fn choose(&self, mut slots: Vec<(String, Slot)>) -> Result<Vec<(String, Slot)>> {
+        slots.retain(|(path, _)| !self.trains_whole(path));
+        if let Some(targets) = &self.targets {
+            let names_nothing = |part: &&String| !slots.iter().any(|(path, _)| has(path, part));
+            if let Some(part) = targets.iter().find(names_nothing) {
+                let paths = Vec::from_iter(slots.iter().take(6).map(|(path, _)| path.as_str()));
+                let expected =
+                    format!("a part of a Dense layer's path, as of {}", paths.join(", "));
+                return Err(Error::setting("a LoRA target", part, expected));
+            }
+            slots.retain(|(path, _)| targets.iter().any(|part| has(path, part)));
+        }
+        let widest = slots.iter().flat_map(|(_, slot)| slot.weight().shape()).max();
+        match widest.copied() {
+            None => Err(Error::other("LoRA adapts Dense layers, and this model has none to adapt")),
+            Some(width) if self.settings.rank > width => Err(Error::setting(
+                "the LoRA rank",
+                self.settings.rank,
+                format!("at most {width}, the width of the layers that it adapts"),
+            )),
+            Some(_) => Ok(slots),
+        }
+    }
+
+    fn attach(&self, model: &(impl Module + ?Sized), slots: &[(String, Slot)]) {
+        slots.iter().for_each(|(_, slot)| slot.attach(self.settings));
+        Outline::of(model).apply_pins();
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { rank, alpha, dropout } = self.settings;
+        if rank == 0 {
+            return Err(Error::setting("the LoRA rank", 0, "at least 1"));
+        }
+        if !(alpha.is_finite() && alpha > 0.0) {
+            return Err(Error::setting("LoRA's alpha", alpha, "above 0"));
+        }
+        if !(0.0..1.0).contains(&dropout) {
+            return Err(Error::setting("LoRA's dropout", dropout, "at least 0 and below 1"));
+        }
+        Ok(())
+    }
+}
+
+/// Whether `part` is one or more whole names in `path`.
+fn has(path: &str, part: &str) -> bool {
+    format!(".{path}.").contains(&format!(".{part}."))
+}
+
+/// The adapters that a model has been given by [`Lora`].
+pub struct Adapters {
+    slots: Vec<(String, Slot)>,
+    parameters: Vec<(String, Parameter)>,
+}
+
+impl Adapters {
+    /// Those that `model` has now.
+    pub fn of(model: &(impl Module + ?Sized)) -> Self {
+        let mut slots = Outline::of(model).slots();
+        slots.retain(|(_, slot)| slot.adapter().is_some());
+        Self { slots, parameters: model.named_parameters() }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// Whether a parameter of this name belongs to an adapter.
+    pub fn is_adapter(parameter_name: &str) -> bool {
+        has(parameter_name, Adapter::DOWN) || has(parameter_name, Adapter::UP)
+    }
+
+    /// Adds each adapter's product to its weight and removes the adapter. The model computes the
+    /// same, at the cost that it had before, and all of it can be trained again.
+    pub fn merge(self) -> Result<()> {
+        self.slots.iter().try_for_each(|(_, slot)| slot.merge())?;
+        if !self.is_empty() {
+            self.parameters.iter().for_each(|(_, parameter)| parameter.set_frozen(false));
+        }
+        Ok(())
+    }
+
+    fn expect_none(&self) -> Result<()> {
+        self.is_empty().then_some(()).ok_or_else(|| {
+            Error::other("the model has LoRA adapters already. Merge them before adding others")
+        })
+    }
+}
