@@ -17,5 +17,5 @@ pub use error::TrainError;
 pub use history::{Epoch, History};
 pub use metrics::Metrics;
 pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, Step};
-pub use task::{BinaryClassification, Classification, Regression, Score, Task};
+pub use task::{BinaryClassification, Classification, Regression, Score, SpanExtraction, Task};
 pub use trainer::Trainer;

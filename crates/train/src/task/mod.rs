@@ -2,9 +2,11 @@
 
 mod classification;
 mod regression;
+mod span;
 
 pub use classification::{BinaryClassification, Classification};
 pub use regression::Regression;
+pub use span::SpanExtraction;
 use tealight_core::{Error, Result, Tensor};
 use tealight_data::{Batch, Field};
 
@@ -48,7 +50,8 @@ impl Score {
         self
     }
 
-    pub(crate) fn loss(&self) -> &Tensor {
+    /// The sum of the losses, for a hand-written loop to differentiate.
+    pub fn loss(&self) -> &Tensor {
         &self.sums[0].1
     }
 
