@@ -1,5 +1,6 @@
 //! The examples as a user runs them: real processes, flags, files and signals.
 
+mod distilbert_qa;
 #[cfg(unix)]
 mod interruptions;
 mod seq2seq_lstm;

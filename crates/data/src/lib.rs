@@ -28,6 +28,7 @@ mod input;
 mod lines;
 mod pairs;
 mod saved;
+mod squad;
 mod storage;
 mod table;
 mod tensors;
@@ -44,5 +45,6 @@ pub use lines::{LineResult, Lines, LinesBuilder};
 pub use pairs::{
     CharacterVocabulary, MaxLength, PairVocabularies, SentencePairs, SentencePairsBuilder,
 };
+pub use squad::{PretrainedTokenizer, Question, SlidingWindows, Squad, SquadBuilder, Window};
 pub use table::{PredictionWriter, Schema, Table, TableBuilder};
 pub use text::{TextCorpus, TextCorpusBuilder, Vocabulary, WordTokenizer};

@@ -11,7 +11,7 @@ pub use tealight_core::{
     Parameter, Pass, Precision, Result, Rows, Tensor, instruction_set, set_threads, threads,
 };
 pub use tealight_nn::{
-    Block, FileError, Layer, Model, Module, Part, Parts, Summary, SummaryRow, loss,
+    Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,
 };
 
 /// The built-in layers.
@@ -37,14 +37,14 @@ pub mod train {
 /// What most programs need: `use tealight::prelude::*`.
 pub mod prelude {
     pub use crate::{
-        Activation, Block, Device, Error, Initializer, Layer, Model, Module, Parameter, Pass,
+        Activation, Block, Device, Error, Initializer, Layer, Lora, Model, Module, Parameter, Pass,
         Precision, Result, Rows, Tensor,
         data::{Batch, Dataset, Example, Field, Files, SentencePairs, Table, TextCorpus},
         layers::*,
         train::{
             Adam, AdamW, BinaryClassification, Callback, Checkpoints, Classification, CsvLog,
             EarlyStopping, History, KeepBest, Metrics, Monitor, Optimizer, ReduceOnPlateau,
-            Regression, RmsProp, Run, Schedule, Score, Sgd, Task, Trainer,
+            Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction, Task, Trainer,
         },
     };
 }

@@ -1,0 +1,207 @@
+//! Cuts a long context into overlapping windows, each with the question in front.
+
+use std::ops::Range;
+
+use super::tokenizer::{Tokens, inputs};
+use super::{PretrainedTokenizer, Question, Squad};
+use crate::dataset::Indexed;
+use crate::fingerprint::Fingerprint;
+use crate::storage::{Cache, RecordWriter, Records};
+use crate::{DataError, Dataset, Example, Field, IdLimits, Result};
+
+/// Fewer questions are cut in a fraction of a second, and are not worth a file in the cache.
+const FEWEST_CACHED_QUESTIONS: usize = 1000;
+
+/// How questions become a model's inputs: `[CLS] question [SEP] part of the context [SEP]`.
+///
+/// Every token of the context is in some window.
+#[derive(Clone, Debug)]
+pub struct SlidingWindows {
+    tokenizer: PretrainedTokenizer,
+    max_length: usize,
+    stride: usize,
+}
+
+/// A question with one part of its context.
+#[derive(Clone, Debug)]
+pub struct Window {
+    ids: Vec<u32>,
+    context_start: usize,
+    second_segment: u32,
+    /// For each token of the context, the bytes that it stands for.
+    bytes: Vec<Range<usize>>,
+    labels: [usize; 2],
+}
+
+impl Window {
+    /// The positions that hold the context.
+    pub fn context(&self) -> Range<usize> {
+        self.context_start..self.context_start + self.bytes.len()
+    }
+
+    /// The bytes of the original context from the token at position `first` to that at `last`, if
+    /// both are in [`context`](Self::context).
+    pub fn bytes(&self, first: usize, last: usize) -> Option<Range<usize>> {
+        let token = |position: usize| self.bytes.get(position.checked_sub(self.context_start)?);
+        Some(token(first)?.start..token(last)?.end)
+    }
+
+    /// The positions of the answer's first and last token. Both are 0, which is `[CLS]`, unless the
+    /// window holds a whole answer.
+    pub fn labels(&self) -> [usize; 2] {
+        self.labels
+    }
+
+    /// The ids and their segments as inputs, and the two [`labels`](Self::labels) as the target.
+    pub fn example(&self) -> Example {
+        let inputs = inputs(self.ids.clone(), self.context_start, self.second_segment);
+        Example::from_fields(inputs, [Field::ids(self.labels.map(|label| label as u32))])
+    }
+
+    /// Little-endian words: the labels, the context's start, its segment, and the ids.
+    fn record(&self) -> Vec<u8> {
+        let [first, last] = self.labels.map(|label| label as u32);
+        let head = [first, last, self.context_start as u32, self.second_segment];
+        head.iter().chain(&self.ids).flat_map(|word| word.to_le_bytes()).collect()
+    }
+}
+
+impl SlidingWindows {
+    /// Windows of at most `max_length` tokens, where neighbours share `stride` tokens of the
+    /// context. As in `transformers`, the stride is the overlap; the usual sizes are 384 and 128.
+    pub fn new(tokenizer: &PretrainedTokenizer, max_length: usize, stride: usize) -> Result<Self> {
+        // The shortest question has one token, and a window must bring one that is new.
+        let needed = stride.saturating_add(tokenizer.template().len() + 2);
+        if max_length < needed {
+            let problem = format!(
+                "windows of {max_length} tokens that overlap by {stride} cannot advance. Lower \
+                 --stride to about a third of the length, or raise --max-length well above {needed}"
+            );
+            return Err(DataError::bad_option("stride", problem));
+        }
+        Ok(Self { tokenizer: tokenizer.clone(), max_length, stride })
+    }
+
+    /// The windows of a question whose answer is not known. There is at least one.
+    pub fn cut(&self, question: &str, context: &str) -> Result<Vec<Window>> {
+        let windows =
+            self.windows(&self.tokenizer.tokens(question)?, &self.tokenizer.tokens(context)?, None);
+        windows.map_err(|problem| DataError::shape(format!("the question {problem}")))
+    }
+
+    /// Reads each question, and gives it with its labelled windows.
+    pub fn cut_all<'a>(
+        &'a self,
+        squad: &'a Squad,
+    ) -> impl Iterator<Item = Result<(Question, Vec<Window>)>> + 'a {
+        // Questions about one context follow each other.
+        let (mut context, mut tokens) = (String::new(), Tokens::default());
+        squad.questions().map(move |question| {
+            let question = question?;
+            if question.context != context {
+                tokens = self.tokenizer.tokens(&question.context)?;
+                context.clone_from(&question.context);
+            }
+            let answer = question.answers.first().map(|answer| &answer.bytes);
+            match self.windows(&self.tokenizer.tokens(&question.text)?, &tokens, answer) {
+                Ok(windows) => Ok((question, windows)),
+                Err(problem) => {
+                    Err(squad.files().unusable(format!("question {} {problem}", question.id)))
+                }
+            }
+        })
+    }
+
+    /// Finds now any question that is too long, which validation would meet only after an epoch.
+    pub fn check(&self, squad: &Squad) -> Result<()> {
+        self.cut_all(squad).try_for_each(|question| question.map(drop))
+    }
+
+    pub(super) fn store(&self, squad: &Squad, of: Fingerprint, cache: &Cache) -> Result<Dataset> {
+        let key = of.text("windows 1").number(self.tokenizer.fingerprint().value());
+        let key = key.number(self.max_length as u64).number(self.stride as u64);
+        let key = (squad.len() >= FEWEST_CACHED_QUESTIONS).then_some(key);
+        let write = |records: &mut RecordWriter| {
+            let mut largest_id = None;
+            for question in self.cut_all(squad) {
+                for window in question?.1 {
+                    largest_id = largest_id.max(window.ids.iter().copied().max());
+                    records.push(&window.record(), window.ids.len())?;
+                }
+            }
+            Ok(largest_id)
+        };
+        let (records, largest_id) = match key.and_then(|key| cache.load(key)) {
+            Some(saved) => saved,
+            None => cache.build(key, write)?,
+        };
+        let (fingerprint, limits) =
+            (records.fingerprint(), IdLimits::new([largest_id, None], [None]));
+        Ok(Dataset::indexed(Stored(records), fingerprint).with_cache(cache).with_id_limits(limits))
+    }
+
+    fn windows(
+        &self,
+        question: &Tokens,
+        context: &Tokens,
+        answer: Option<&Range<usize>>,
+    ) -> Result<Vec<Window>, String> {
+        let Self { max_length, stride, .. } = *self;
+        let (template, asked, total) =
+            (self.tokenizer.template(), question.ids.len(), context.ids.len());
+        let room = max_length.saturating_sub(template.len() + asked);
+        if room == 0 || (total > room && room <= stride) {
+            return Err(format!(
+                "has {asked} tokens, which leaves {room} of a window's {max_length} for the \
+                 context, and that must be more than the overlap of {stride}. Shorten the \
+                 question, raise --max-length or lower --stride"
+            ));
+        }
+        let answer = answer.map(|bytes| {
+            let first = context.bytes.partition_point(|token| token.end <= bytes.start);
+            first..context.bytes.partition_point(|token| token.start < bytes.end)
+        });
+        let (mut windows, mut start) = (Vec::new(), 0);
+        loop {
+            let end = total.min(start + room);
+            let (ids, context_start) = template.join(&question.ids, &context.ids[start..end]);
+            let labels = match &answer {
+                Some(tokens)
+                    if !tokens.is_empty() && start <= tokens.start && tokens.end <= end =>
+                {
+                    [tokens.start, tokens.end - 1].map(|token| context_start + token - start)
+                }
+                _ => [0, 0],
+            };
+            let (bytes, second_segment) =
+                (context.bytes[start..end].into(), template.second_segment);
+            windows.push(Window { ids, context_start, second_segment, bytes, labels });
+            if end == total {
+                return Ok(windows);
+            }
+            start = end - stride;
+        }
+    }
+}
+
+/// Records that [`Window::record`] made, each tagged with its length.
+struct Stored(Records);
+
+impl Indexed for Stored {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Example> {
+        let record = self.0.get(index)?;
+        let words = Vec::from_iter(record.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        let (&[first, last, context_start, segment], ids) =
+            words.split_first_chunk().ok_or_else(DataError::changed_cache)?;
+        let inputs = inputs(ids.into(), context_start as usize, segment);
+        Ok(Example::from_fields(inputs, [Field::ids([first, last])]))
+    }
+
+    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        self.0.tags(range)
+    }
+}

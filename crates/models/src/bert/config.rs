@@ -1,0 +1,209 @@
+//! A model's `config.json`.
+
+use std::{fs, io::Write, path::Path};
+
+use serde_json::{Value, json};
+use tealight_core::{Activation, Result};
+use tealight_nn::{FileError, replace_file};
+
+use super::{
+    family::{BERT, DISTILBERT, Family},
+    settings::{Object, Settings, numbered_labels},
+};
+use crate::PretrainedError;
+
+/// Building a block allocates a little, so a damaged file must not ask for billions.
+const MOST_LAYERS: usize = 1000;
+/// Far beyond any real model, and small enough that a product of two sizes cannot overflow.
+const LARGEST_SIZE: usize = 1 << 28;
+const VOCABULARY: &str = "vocab_size";
+const SPAN_DROPOUT: &str = "qa_dropout";
+
+/// The sizes and settings of a BERT or a DistilBERT: its `config.json`.
+///
+/// Settings that the file leaves out have the defaults of `transformers`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct BertConfig {
+    pub(super) family: &'static Family,
+    pub(super) sizes: Sizes,
+    pub(super) dropout: Dropouts,
+    pub(super) activation: Activation,
+    pub(super) epsilon: f32,
+    /// The standard deviation of a new head's weights.
+    pub(super) spread: f32,
+    labels: Vec<String>,
+    /// The whole file, so that saving keeps what tealight does not read.
+    json: Object,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sizes {
+    pub vocabulary: usize,
+    pub positions: usize,
+    pub segments: usize,
+    pub width: usize,
+    pub layers: usize,
+    pub heads: usize,
+    pub inner: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Dropouts {
+    pub hidden: f32,
+    pub attention: f32,
+    pub span: f32,
+    pub classifier: f32,
+}
+
+impl BertConfig {
+    /// DistilBERT base: 6 blocks of width 768, 30,522 words and 512 positions.
+    pub fn distilbert_base() -> Self {
+        Self::base(&DISTILBERT)
+    }
+
+    /// BERT base: the same with 12 blocks.
+    pub fn bert_base() -> Self {
+        Self::base(&BERT)
+    }
+
+    /// Reads a `config.json`.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let unusable = |problem| PretrainedError::BadConfig { path: path.into(), problem };
+        let text = fs::read(path).map_err(FileError::io("read", path))?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        let json: Object =
+            serde_json::from_slice(text).map_err(|cause| unusable(cause.to_string()))?;
+        let Some(model_type) = json.get("model_type") else {
+            return Err(unusable("it has no `model_type`, such as \"bert\"".into()).into());
+        };
+        let Some(family) = [&BERT, &DISTILBERT].into_iter().find(|own| model_type == own.name)
+        else {
+            let found = model_type.to_string();
+            return Err(PretrainedError::UnknownArchitecture { path: path.into(), found }.into());
+        };
+        Ok(Self::base(family).overruled_by(json).map_err(unusable)?)
+    }
+
+    /// Sets the number of rows in the word embedding.
+    pub fn with_vocabulary(mut self, vocabulary: usize) -> Self {
+        self.sizes.vocabulary = vocabulary;
+        self.json.insert(VOCABULARY.into(), vocabulary.into());
+        self
+    }
+
+    /// Sets every dropout probability; `None` leaves them as they are.
+    pub fn with_dropout(mut self, probability: impl Into<Option<f32>>) -> Self {
+        let Some(all) = probability.into() else { return self };
+        let (keys, is_distilled) = (&self.family.keys, self.family.is_distilled());
+        let span = if is_distilled { all } else { 0.0 };
+        self.dropout = Dropouts { hidden: all, attention: all, span, classifier: all };
+        let keys = [keys.dropout, keys.attention_dropout, keys.classifier_dropout];
+        for key in keys.into_iter().chain(is_distilled.then_some(SPAN_DROPOUT)) {
+            self.json.insert(key.into(), all.into());
+        }
+        self
+    }
+
+    /// Sets the names of a classifier's classes, and so their number.
+    pub fn with_labels(self, labels: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { labels: labels.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// The number of rows in the word embedding.
+    pub fn vocabulary(&self) -> usize {
+        self.sizes.vocabulary
+    }
+
+    /// The longest sequence that the model takes, in tokens.
+    pub fn max_length(&self) -> usize {
+        self.sizes.positions
+    }
+
+    /// The size of each token's vector.
+    pub fn width(&self) -> usize {
+        self.sizes.width
+    }
+
+    /// The names of a classifier's classes. Default: `LABEL_0` and `LABEL_1`.
+    pub fn labels(&self) -> &[String] {
+        &self.labels
+    }
+
+    /// Writes the file for a model whose Python class ends in `head`, such as `ForQuestionAnswering`.
+    pub(crate) fn write(&self, path: &Path, head: &str) -> Result<()> {
+        let mut json = self.json.clone();
+        // These describe the file that was loaded, and not the one that is written.
+        for key in ["torch_dtype", "num_labels", "_num_labels", "transformers_version"] {
+            json.remove(key);
+        }
+        let labels = || self.labels.iter().enumerate();
+        let by_id = Object::from_iter(labels().map(|(id, name)| (id.to_string(), json!(name))));
+        let by_name = Object::from_iter(labels().map(|(id, name)| (name.clone(), json!(id))));
+        json.extend([
+            ("model_type".into(), self.family.name.into()),
+            ("architectures".into(), json!([format!("{}{head}", self.family.class)])),
+            ("dtype".into(), "float32".into()),
+            ("id2label".into(), by_id.into()),
+            ("label2id".into(), by_name.into()),
+        ]);
+        let json = Value::from(json);
+        replace_file(path, |file| writeln!(file, "{json:#}").map_err(FileError::io("write", path)))
+    }
+
+    fn base(family: &'static Family) -> Self {
+        let (layers, span, classifier) =
+            if family.is_distilled() { (6, 0.1, 0.2) } else { (12, 0.0, 0.1) };
+        let (vocabulary, positions, segments) = (30_522, 512, 2);
+        Self {
+            family,
+            sizes: Sizes {
+                vocabulary,
+                positions,
+                segments,
+                width: 768,
+                layers,
+                heads: 12,
+                inner: 3072,
+            },
+            dropout: Dropouts { hidden: 0.1, attention: 0.1, span, classifier },
+            activation: Activation::Gelu,
+            epsilon: 1e-12,
+            spread: 0.02,
+            labels: numbered_labels(2),
+            json: Object::new(),
+        }
+    }
+
+    fn overruled_by(mut self, json: Object) -> Result<Self, String> {
+        let (file, keys) = (Settings(&json), &self.family.keys);
+        let (sizes, dropout) = (&mut self.sizes, &mut self.dropout);
+        file.size(VOCABULARY, &mut sizes.vocabulary, LARGEST_SIZE)?;
+        file.size("max_position_embeddings", &mut sizes.positions, LARGEST_SIZE)?;
+        file.size(keys.width, &mut sizes.width, LARGEST_SIZE)?;
+        file.size(keys.layers, &mut sizes.layers, MOST_LAYERS)?;
+        file.size(keys.heads, &mut sizes.heads, LARGEST_SIZE)?;
+        file.size(keys.inner, &mut sizes.inner, LARGEST_SIZE)?;
+        if !sizes.width.is_multiple_of(sizes.heads) {
+            let Sizes { width, heads, .. } = sizes;
+            return Err(format!("a width of {width} cannot be shared among {heads} heads"));
+        }
+        file.fraction(keys.dropout, &mut dropout.hidden)?;
+        file.fraction(keys.attention_dropout, &mut dropout.attention)?;
+        if self.family.is_distilled() {
+            file.fraction(SPAN_DROPOUT, &mut dropout.span)?;
+        } else {
+            dropout.classifier = dropout.hidden;
+            file.size("type_vocab_size", &mut sizes.segments, LARGEST_SIZE)?;
+            file.fraction("layer_norm_eps", &mut self.epsilon)?;
+            file.choice("position_embedding_type", [(json!("absolute"), ())])?;
+            file.choice("is_decoder", [(json!(false), ())])?;
+        }
+        file.fraction(keys.classifier_dropout, &mut dropout.classifier)?;
+        file.fraction("initializer_range", &mut self.spread)?;
+        let activations = [(json!("gelu"), Activation::Gelu), (json!("relu"), Activation::Relu)];
+        let activation = file.choice(keys.activation, activations)?.unwrap_or(self.activation);
+        Ok(Self { activation, labels: file.labels()?, json, ..self })
+    }
+}

@@ -1,0 +1,87 @@
+use tealight_core::{Device, Error, Result, Tensor};
+use tealight_nn::{Block, EncoderBlock, Layer, Model, Module, Parts};
+
+use super::{BertConfig, config::Sizes, embeddings::Embeddings};
+
+/// The encoder of BERT or of DistilBERT: packed ids `[tokens]` to `[tokens, width]`.
+///
+/// A second input, if there is one, holds each token's segment; DistilBERT ignores it. Sequences
+/// are never padded, so there is no attention mask.
+///
+/// ```
+/// # use tealight_core::Device;
+/// # use tealight_models::{Bert, BertConfig};
+/// # use tealight_nn::Module;
+/// let bert = Bert::new(&BertConfig::distilbert_base()).word_embedding_on(Device::cpu());
+/// assert_eq!(bert.parameter_count(), 66_362_880);
+/// assert_eq!(bert.named_parameters()[4].0, "transformer.layer.0.attention.q_lin.weight");
+/// ```
+pub struct Bert {
+    config: BertConfig,
+    embeddings: Embeddings,
+    blocks: Vec<Block<EncoderBlock>>,
+}
+
+impl Bert {
+    /// An encoder with random weights, which [`Pretrained::load`](crate::Pretrained::load) replaces.
+    pub fn new(config: &BertConfig) -> Self {
+        let (Sizes { width, heads, inner, layers, .. }, dropout) = (config.sizes, config.dropout);
+        let after_attention = if config.family.is_distilled() { 0.0 } else { dropout.hidden };
+        let block = |_| {
+            let block = EncoderBlock::new(width, heads, inner)
+                .activation(config.activation)
+                .epsilon(config.epsilon)
+                .dropout(dropout.hidden)
+                .attention_dropout(dropout.attention)
+                .attention_output_dropout(after_attention);
+            Block::new(block)
+        };
+        let blocks = (0..layers).map(block).collect();
+        Self { config: config.clone(), embeddings: Embeddings::new(config), blocks }
+    }
+
+    /// Pins the word embedding, a third of DistilBERT's weights, as [`Module::on`] does. Its update
+    /// stays dense, so the result is the same. Default: the trainer's device.
+    #[must_use]
+    pub fn word_embedding_on(self, device: Device) -> Self {
+        Self { embeddings: self.embeddings.words_on(device), ..self }
+    }
+
+    /// Makes each block [recomputed](Block::recomputed). Default: activations are kept.
+    #[must_use]
+    pub fn recomputed_blocks(self) -> Self {
+        Self { blocks: self.blocks.into_iter().map(Block::recomputed).collect(), ..self }
+    }
+
+    /// What it was built from.
+    pub fn config(&self) -> &BertConfig {
+        &self.config
+    }
+}
+
+impl Module for Bert {
+    fn visit(&self, parts: &mut Parts) {
+        let family = self.config.family;
+        parts.add("embeddings", &self.embeddings);
+        for (index, block) in self.blocks.iter().enumerate() {
+            parts.add_renamed(&format!("{}.{index}", family.blocks), block, &family.block_names);
+        }
+    }
+}
+
+impl Model for Bert {
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let (ids, segments) = match inputs {
+            [ids] => (ids, None),
+            [ids, segments] if segments.shape() == ids.shape() => (ids, Some(segments)),
+            _ => {
+                let shapes = Vec::from_iter(inputs.iter().map(Tensor::shape));
+                let problem =
+                    format!("takes ids, and may take a segment for each, but was given {shapes:?}");
+                return Err(Error::shape("BERT", problem));
+            }
+        };
+        let embedded = self.embeddings.forward(ids, segments)?;
+        self.blocks.iter().try_fold(embedded, |tokens, block| block.forward(&tokens))
+    }
+}

@@ -1,0 +1,130 @@
+//! The encoder with a layer or two on top, for a task.
+
+use tealight_core::{Activation, Error, Initializer, Precision, Result, Tensor};
+use tealight_nn::{Block, Dense, Dropout, Layer, Lora, Model, Module, Parts};
+
+use super::{Bert, BertConfig, settings::numbered_labels};
+use crate::PretrainedModel;
+
+const SPAN_HEAD: &str = "qa_outputs";
+const CLASS_HEAD: &str = "classifier";
+
+/// Finds an answer in a text: ids `[tokens]` to float32 logits `[tokens, 2]`, for each token's
+/// being the answer's first and its last.
+///
+/// Train it on the `SpanExtraction` task, and ask it through a [`Reader`](crate::Reader).
+pub struct BertForQuestionAnswering {
+    bert: Bert,
+    dropout: Dropout,
+    head: Block<Dense>,
+}
+
+impl BertForQuestionAnswering {
+    /// Puts a new head on `bert`.
+    pub fn new(bert: Bert) -> Self {
+        let config = bert.config();
+        let (dropout, head) = (Dropout::new(config.dropout.span), new_layer(config, 2));
+        Self { bert, dropout, head: head.precision(Precision::F32) }
+    }
+
+    /// LoRA on every dense layer of the encoder, with the head trained whole.
+    pub fn lora(&self, rank: usize) -> Lora {
+        Lora::new(rank).also_train([SPAN_HEAD])
+    }
+}
+
+impl Module for BertForQuestionAnswering {
+    fn visit(&self, parts: &mut Parts) {
+        parts.add(self.bert.config().family.name, &self.bert);
+        parts.add("dropout", &self.dropout);
+        parts.add(SPAN_HEAD, &self.head);
+    }
+}
+
+impl Model for BertForQuestionAnswering {
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        self.head.forward(&self.dropout.forward(&self.bert.run(inputs)?)?)
+    }
+}
+
+impl PretrainedModel for BertForQuestionAnswering {
+    const CLASS_SUFFIX: &str = "ForQuestionAnswering";
+    const PEFT_TASK: &str = "QUESTION_ANS";
+
+    /// `transformers` sizes this head by the labels, which may be left from a classifier.
+    fn config(&self) -> BertConfig {
+        self.bert.config().clone().with_labels(numbered_labels(2))
+    }
+}
+
+/// Classifies a text, or a pair of texts, by its first token: ids `[tokens]` to float32 logits
+/// `[examples, classes]`.
+///
+/// The classes are the configuration's [labels](BertConfig::with_labels).
+pub struct BertForSequenceClassification {
+    bert: Bert,
+    pooler: Dense,
+    dropout: Dropout,
+    head: Block<Dense>,
+}
+
+impl BertForSequenceClassification {
+    /// Puts a new head on `bert`.
+    pub fn new(bert: Bert) -> Self {
+        let config = bert.config();
+        let activation =
+            if config.family.is_distilled() { Activation::Relu } else { Activation::Tanh };
+        let pooler = new_layer(config, config.width()).activation(activation);
+        let head = new_layer(config, config.labels().len()).precision(Precision::F32);
+        Self { dropout: Dropout::new(config.dropout.classifier), bert, pooler, head }
+    }
+
+    /// LoRA on every dense layer of the encoder, with the head's two layers trained whole.
+    pub fn lora(&self, rank: usize) -> Lora {
+        Lora::new(rank).also_train([self.pooler_name(), CLASS_HEAD])
+    }
+
+    fn pooler_name(&self) -> &'static str {
+        if self.bert.config().family.is_distilled() {
+            "pre_classifier"
+        } else {
+            "bert.pooler.dense"
+        }
+    }
+}
+
+impl Module for BertForSequenceClassification {
+    fn visit(&self, parts: &mut Parts) {
+        parts.add(self.bert.config().family.name, &self.bert);
+        parts.add(self.pooler_name(), &self.pooler);
+        parts.add("dropout", &self.dropout);
+        parts.add(CLASS_HEAD, &self.head);
+    }
+}
+
+impl Model for BertForSequenceClassification {
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let tokens = self.bert.run(inputs)?;
+        let rows = tokens.rows().ok_or_else(|| Error::missing_rows("pooling"))?;
+        let examples = rows.example_count();
+        let starts =
+            Vec::from_iter((0..examples).map(|example| rows.rows_of(example).start as u32));
+        let first =
+            tokens.select_rows(&Tensor::ids(starts, [examples])?.with_rows(rows.pooled())?)?;
+        self.head.forward(&self.dropout.forward(&self.pooler.forward(&first)?)?)
+    }
+}
+
+impl PretrainedModel for BertForSequenceClassification {
+    const CLASS_SUFFIX: &str = "ForSequenceClassification";
+    const PEFT_TASK: &str = "SEQ_CLS";
+
+    fn config(&self) -> BertConfig {
+        self.bert.config().clone()
+    }
+}
+
+/// It starts as small as in `transformers`, so that its first gradients do not upset the encoder.
+fn new_layer(config: &BertConfig, outputs: usize) -> Dense {
+    Dense::new(config.width(), outputs).initializer(Initializer::Normal(0.0, config.spread))
+}

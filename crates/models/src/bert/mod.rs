@@ -1,0 +1,12 @@
+//! BERT and DistilBERT, whose parameters have the names that `transformers` gives them.
+
+mod config;
+mod embeddings;
+mod encoder;
+mod family;
+mod heads;
+mod settings;
+
+pub use config::BertConfig;
+pub use encoder::Bert;
+pub use heads::{BertForQuestionAnswering, BertForSequenceClassification};

@@ -1,0 +1,69 @@
+//! Reads single settings of a `config.json`, and says what is wrong with a bad one.
+
+use serde_json::{Map, Value};
+
+const MOST_LABELS: usize = 1 << 20;
+
+pub(super) type Object = Map<String, Value>;
+
+/// A setting that is missing or `null` keeps the value that it has.
+pub(super) struct Settings<'a>(pub &'a Object);
+
+impl Settings<'_> {
+    pub fn size(&self, key: &str, size: &mut usize, largest: usize) -> Result<(), String> {
+        let Some(value) = self.get(key) else { return Ok(()) };
+        match value.as_u64().filter(|found| (1..=largest as u64).contains(found)) {
+            Some(found) => *size = found as usize,
+            None => {
+                return Err(format!("`{key}` is {value}, not a whole number from 1 to {largest}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn fraction(&self, key: &str, fraction: &mut f32) -> Result<(), String> {
+        let Some(value) = self.get(key) else { return Ok(()) };
+        match value.as_f64().filter(|found| (0.0..1.0).contains(found)) {
+            Some(found) => *fraction = found as f32,
+            None => return Err(format!("`{key}` is {value}, not a number from 0 to below 1")),
+        }
+        Ok(())
+    }
+
+    pub fn choice<T, const COUNT: usize>(
+        &self,
+        key: &str,
+        known: [(Value, T); COUNT],
+    ) -> Result<Option<T>, String> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        let names = Vec::from_iter(known.iter().map(|(name, _)| name.to_string())).join(" or ");
+        match known.into_iter().find(|(name, _)| name == value) {
+            Some((_, chosen)) => Ok(Some(chosen)),
+            None => Err(format!("`{key}` is {value}, and tealight computes only {names}")),
+        }
+    }
+
+    pub fn labels(&self) -> Result<Vec<String>, String> {
+        let Some(names) = self.get("id2label") else {
+            let mut count = 2;
+            return self
+                .size("num_labels", &mut count, MOST_LABELS)
+                .map(|()| numbered_labels(count));
+        };
+        let name = |id: usize| match &names[id.to_string()] {
+            Value::String(name) => Ok(name.clone()),
+            Value::Null => Err(format!("`id2label` has no name for class {id}")),
+            other => Ok(other.to_string()),
+        };
+        (0..names.as_object().map_or(0, Map::len).max(1)).map(name).collect()
+    }
+
+    fn get(&self, key: &str) -> Option<&Value> {
+        self.0.get(key).filter(|value| !value.is_null())
+    }
+}
+
+/// The names that `transformers` gives to classes that have none.
+pub(super) fn numbered_labels(count: usize) -> Vec<String> {
+    (0..count).map(|id| format!("LABEL_{id}")).collect()
+}

@@ -1,0 +1,108 @@
+//! Fetches one file's content. It gets its name only once it is whole and checked.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use sha2::{Digest, Sha256};
+use tealight_core::{Bytes, Result, notice};
+use tealight_nn::FileError;
+
+use super::client::{Client, Remote};
+use crate::PretrainedError;
+
+/// How many tries in a row may bring nothing new.
+const FRUITLESS_TRIES: usize = 3;
+const PIECE_BYTES: usize = 1 << 16;
+const SHA256_DIGITS: usize = 64;
+
+/// Goes on from what an earlier try has left. The caller holds the blob's lock.
+pub(super) fn download(
+    client: &Client,
+    remote: &Remote,
+    blob: &Path,
+    bar: &ProgressBar,
+) -> Result<()> {
+    let path = blob.with_added_extension("incomplete");
+    let failed = FileError::io("write", &path);
+    let refuse =
+        |problem| Err(PretrainedError::Download { url: remote.url.clone(), problem }.into());
+    let mut options = File::options();
+    let mut file = options.read(true).write(true).create(true).open(&path).map_err(&failed)?;
+
+    let mut arrived = file.metadata().map_err(&failed)?.len();
+    if remote.bytes.is_none_or(|bytes| arrived > bytes) {
+        arrived = 0;
+    }
+    let (mut furthest, mut fruitless) = (arrived, 0);
+    while remote.bytes.is_none_or(|bytes| arrived < bytes) {
+        let fault = transfer(client, remote, &mut file, &mut arrived, bar).map_err(&failed)?;
+        if fault.is_none() && remote.bytes.is_none() {
+            break;
+        }
+        fruitless = if arrived > furthest { 0 } else { fruitless + 1 };
+        furthest = furthest.max(arrived);
+        if fruitless == FRUITLESS_TRIES {
+            let whole = remote.bytes.map_or(String::new(), |bytes| format!(" of {bytes}"));
+            let fault = fault.unwrap_or("the server sent no more".into());
+            return refuse(format!("it was cut short after {arrived}{whole} bytes ({fault})"));
+        }
+    }
+
+    if !is_intact(&mut file, remote).map_err(&failed)? {
+        fs::remove_file(&path).map_err(&failed)?;
+        return refuse("what arrived does not match the hub's size and checksum".into());
+    }
+    file.sync_all().and_then(|()| fs::rename(&path, blob)).map_err(&failed)
+}
+
+/// A bar on a terminal, and one line in a log.
+pub(super) fn progress_bar(name: String, bytes: Option<u64>) -> ProgressBar {
+    const TEMPLATE: &str = "[{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+    let style = ProgressStyle::with_template(TEMPLATE).unwrap_or(ProgressStyle::default_bar());
+    let size = bytes.map_or(String::new(), |bytes| format!(" ({})", Bytes(bytes as usize)));
+    notice(format_args!("downloading {name}{size}"));
+    bytes.map_or(ProgressBar::no_length(), ProgressBar::new).with_style(style.progress_chars("=> "))
+}
+
+/// One request. The disk's fault is an error; the network's is returned, as another try may work.
+fn transfer(
+    client: &Client,
+    remote: &Remote,
+    file: &mut File,
+    arrived: &mut u64,
+    bar: &ProgressBar,
+) -> io::Result<Option<String>> {
+    let (body, start) = match client.read(&remote.url, *arrived) {
+        Ok(answer) => answer,
+        Err(fault) => return Ok(Some(fault)),
+    };
+    file.set_len(start)?;
+    *arrived = file.seek(SeekFrom::Start(start))?;
+    // One byte too many shows that the file is wrong, and an endless answer must not fill the disk.
+    let room = remote.bytes.map_or(u64::MAX, |bytes| (bytes - start).saturating_add(1));
+    let (mut body, mut piece) = (body.take(room), vec![0; PIECE_BYTES]);
+    loop {
+        match body.read(&mut piece) {
+            Ok(0) => return Ok(None),
+            Ok(count) => {
+                file.write_all(&piece[..count])?;
+                *arrived += count as u64;
+                bar.set_position(*arrived);
+            }
+            Err(fault) => return Ok(Some(fault.to_string())),
+        }
+    }
+}
+
+fn is_intact(file: &mut File, remote: &Remote) -> io::Result<bool> {
+    let mut checksum = Sha256::new();
+    file.rewind()?;
+    let length = io::copy(file, &mut checksum)?;
+    let has_checksum = remote.hash.len() == SHA256_DIGITS;
+    Ok(remote.bytes.is_none_or(|bytes| bytes == length)
+        && (!has_checksum || format!("{:x}", checksum.finalize()) == remote.hash))
+}

@@ -1,0 +1,165 @@
+//! The Hugging Face hub, and the cache that tealight shares with `huggingface_hub`.
+//!
+//! The `hf-hub` crate would bring an async runtime and the Xet client to fetch four files.
+
+#[cfg(feature = "hub")]
+mod client;
+#[cfg(feature = "hub")]
+mod download;
+mod repository;
+#[cfg(feature = "hub")]
+mod update;
+
+use std::{env, fmt, fs, path::PathBuf, time::Duration};
+
+use repository::Repository;
+use tealight_core::{Result, notice};
+#[cfg(feature = "hub")]
+use update::update;
+
+use crate::PretrainedError;
+
+const ENDPOINT: &str = "https://huggingface.co";
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Some set a huge timeout to mean none, and a clock cannot count that far.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// Where models are downloaded from, and where they are kept.
+///
+/// A name may end in a branch, a tag or a commit, as `owner/model@v2`. When the hub cannot be
+/// reached, a model that is in the cache is used from there.
+#[derive(Clone)]
+#[must_use]
+#[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only downloads read the options"))]
+pub struct Hub {
+    cache: PathBuf,
+    endpoint: String,
+    token: Option<String>,
+    is_offline: bool,
+    shows_progress: bool,
+    question_timeout: Duration,
+    download_timeout: Duration,
+}
+
+/// What came of asking the hub for a model.
+enum Update {
+    #[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only downloads make it"))]
+    Done(PathBuf),
+    /// With the reason.
+    Unreachable(String),
+}
+
+impl Hub {
+    /// The public hub, with its cache in this folder. No `HF_*` variable is read.
+    pub fn new(cache: impl Into<PathBuf>) -> Self {
+        Self {
+            cache: cache.into(),
+            endpoint: ENDPOINT.into(),
+            token: None,
+            is_offline: false,
+            shows_progress: true,
+            question_timeout: TIMEOUT,
+            download_timeout: TIMEOUT,
+        }
+    }
+
+    /// The hub and the cache that Python's tools use: `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`,
+    /// `HF_TOKEN`, `HF_HUB_OFFLINE` and the others that `docs/fine-tuning.md` lists.
+    pub fn from_environment() -> Self {
+        let text = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let user = || dirs::home_dir().unwrap_or_default();
+        let path = |name| {
+            let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
+            Some(path.strip_prefix("~").map_or(path.clone(), |rest| user().join(rest)))
+        };
+        let is_on = |name| {
+            text(name)
+                .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
+        };
+        let timeout = |name| {
+            let seconds = text(name).and_then(|value| value.parse().ok());
+            let given = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            given.filter(|given| !given.is_zero()).unwrap_or(TIMEOUT).min(LONGEST_TIMEOUT)
+        };
+
+        let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| user().join(".cache"));
+        let home = path("HF_HOME").unwrap_or(caches.join("huggingface"));
+        let cache =
+            path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub"));
+        let saved_token =
+            || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
+        let token = (!is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+            .then(|| text("HF_TOKEN").or_else(saved_token));
+        let hub = Self {
+            question_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
+            download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
+            ..Self::new(cache)
+        };
+        hub.endpoint(text("HF_ENDPOINT").as_deref().unwrap_or(ENDPOINT))
+            .token(token.flatten().as_deref().unwrap_or_default())
+            .offline(is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"))
+            .progress(!is_on("HF_HUB_DISABLE_PROGRESS_BARS"))
+    }
+
+    /// The address of a mirror. Default: `https://huggingface.co`.
+    pub fn endpoint(self, url: &str) -> Self {
+        Self { endpoint: url.trim().trim_end_matches('/').into(), ..self }
+    }
+
+    /// An access token, for private and gated models. It goes to no other host. Default: none.
+    pub fn token(self, token: &str) -> Self {
+        Self { token: Some(token.trim().to_owned()).filter(|token| !token.is_empty()), ..self }
+    }
+
+    /// Whether to use the cache alone. Default: `false`.
+    pub fn offline(self, is_offline: bool) -> Self {
+        Self { is_offline, ..self }
+    }
+
+    /// Whether downloads show their progress on standard error. Default: `true`.
+    pub fn progress(self, shows_progress: bool) -> Self {
+        Self { shows_progress, ..self }
+    }
+
+    /// How long a server may be silent before a request is given up. Default: 10 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        let timeout = timeout.min(LONGEST_TIMEOUT);
+        Self { question_timeout: timeout, download_timeout: timeout, ..self }
+    }
+
+    /// The folder in the cache that holds the model's files, once they are up to date.
+    pub(crate) fn snapshot(&self, name: &str) -> Result<PathBuf> {
+        let repository = Repository::new(&self.cache, name)?;
+        let outcome = match self.is_offline {
+            true => Update::Unreachable("downloads are turned off (HF_HUB_OFFLINE)".into()),
+            false => update(self, &repository)?,
+        };
+        match (outcome, repository.cached_snapshot()) {
+            (Update::Done(folder), _) => Ok(folder),
+            (Update::Unreachable(reason), Some(folder)) => {
+                if !self.is_offline {
+                    notice(format_args!("using {name} from the cache, as {reason}"));
+                }
+                Ok(folder)
+            }
+            (Update::Unreachable(reason), None) => {
+                let (name, cache) = (name.into(), self.cache.clone());
+                Err(PretrainedError::Unreachable { name, cache, reason }.into())
+            }
+        }
+    }
+}
+
+/// It leaves the token out.
+impl fmt::Debug for Hub {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Hub");
+        fields.field("cache", &self.cache).field("endpoint", &self.endpoint);
+        fields.field("is_offline", &self.is_offline).finish_non_exhaustive()
+    }
+}
+
+#[cfg(not(feature = "hub"))]
+fn update(_: &Hub, _: &Repository) -> Result<Update> {
+    Ok(Update::Unreachable("this program was built without tealight's `hub` feature".into()))
+}

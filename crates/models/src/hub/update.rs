@@ -1,0 +1,132 @@
+//! Brings a model's files in the cache up to the hub's.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::Path,
+};
+
+use indicatif::ProgressBar;
+use tealight_core::{Result, notice};
+use tealight_nn::{FileError, replace_file};
+
+use super::{
+    Hub, Repository, Update,
+    client::{Client, Refusal, Remote},
+    download::{download, progress_bar},
+};
+use crate::{
+    BertConfig, PretrainedError,
+    pretrained::{CONFIG_FILE, WEIGHTS_FILE},
+};
+
+/// The first file that exists is fetched from each group. The large one comes last.
+const GROUPS: [&[&str]; 3] =
+    [&["tokenizer_config.json"], &["tokenizer.json", "vocab.txt"], &[WEIGHTS_FILE]];
+
+pub(super) fn update(hub: &Hub, repository: &Repository) -> Result<Update> {
+    let client = Client::new(hub);
+    let unreachable =
+        |cause| Ok(Update::Unreachable(format!("{} cannot be reached ({cause})", hub.endpoint)));
+    let config = match client.describe(repository, &repository.revision, CONFIG_FILE) {
+        Ok(config) => config,
+        Err(Refusal::Failed(cause)) => return unreachable(cause),
+        Err(Refusal::Absent(status)) if repository.cached_snapshot().is_some() => {
+            return unreachable(format!("HTTP {status}"));
+        }
+        Err(Refusal::Absent(status)) => {
+            let (name, endpoint) = (repository.name.clone(), hub.endpoint.clone());
+            return Err(PretrainedError::NotOnHub { name, endpoint, status }.into());
+        }
+    };
+    // Every file is of this commit, even if the branch moves meanwhile.
+    let (commit, snapshot) = (&config.commit, repository.snapshot(&config.commit));
+    let fetcher = Fetcher { client: &client, repository, shows_progress: hub.shows_progress };
+    fetcher.fetch(&config, &snapshot.join(CONFIG_FILE))?;
+    // An architecture that cannot be built is refused before its weights are downloaded.
+    drop(BertConfig::read(snapshot.join(CONFIG_FILE))?);
+    for group in GROUPS {
+        for file in group {
+            match client.describe(repository, commit, file) {
+                Ok(remote) => {
+                    fetcher.fetch(&remote, &snapshot.join(file))?;
+                    break;
+                }
+                Err(Refusal::Absent(_)) => {}
+                Err(Refusal::Failed(cause)) => return unreachable(cause),
+            }
+        }
+    }
+    // Only now, so that a download that fails leaves the older commit in use.
+    let reference = repository.reference();
+    let is_known = fs::read_to_string(&reference).is_ok_and(|known| known == *commit);
+    if !is_known && repository.revision != *commit && snapshot.join(WEIGHTS_FILE).is_file() {
+        let failed = FileError::io("write", &reference);
+        replace_file(&reference, |file| file.write_all(commit.as_bytes()).map_err(failed))?;
+    }
+    Ok(Update::Done(snapshot))
+}
+
+struct Fetcher<'a> {
+    client: &'a Client<'a>,
+    repository: &'a Repository,
+    shows_progress: bool,
+}
+
+impl Fetcher<'_> {
+    /// It writes nothing if the file is there, so a cache may be read-only.
+    fn fetch(&self, remote: &Remote, path: &Path) -> Result<()> {
+        let is_whole = |path: &Path| {
+            path.metadata().is_ok_and(|file| remote.bytes.is_none_or(|bytes| bytes == file.len()))
+        };
+        if is_whole(path) {
+            return Ok(());
+        }
+        let Repository { name, folder, locks, .. } = self.repository;
+        let (blobs, snapshot) = (folder.join("blobs"), path.parent().unwrap_or(folder));
+        for folder in [&blobs, snapshot, locks] {
+            fs::create_dir_all(folder).map_err(FileError::io("create", folder))?;
+        }
+        let _lock = lock(&locks.join(format!("{}.lock", remote.hash)))?;
+        if is_whole(path) {
+            return Ok(());
+        }
+        let blob = blobs.join(&remote.hash);
+        if !is_whole(&blob) {
+            let name = format!("{} of {name}", path.file_name().unwrap_or_default().display());
+            let bar = match self.shows_progress {
+                true => progress_bar(name, remote.bytes),
+                false => ProgressBar::hidden(),
+            };
+            let downloaded = download(self.client, remote, &blob, &bar);
+            bar.finish_and_clear();
+            downloaded?;
+        }
+        let _ = fs::remove_file(path);
+        link(&Path::new("../../blobs").join(&remote.hash), path)
+            .or_else(|_| fs::rename(&blob, path))
+            .map_err(FileError::io("write", path))
+    }
+}
+
+/// Waits for any other process that is downloading the same content.
+fn lock(path: &Path) -> Result<File> {
+    let file = File::create(path).map_err(FileError::io("create", path))?;
+    // Any other error is a file system without locks, where the checks on the content still hold.
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        notice(format_args!("waiting for another download, which holds {}", path.display()));
+        file.lock().map_err(FileError::io("lock", path))?;
+    }
+    Ok(file)
+}
+
+#[cfg(unix)]
+fn link(target: &Path, path: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, path)
+}
+
+/// Links need special rights on Windows, so the snapshot holds the content itself.
+#[cfg(not(unix))]
+fn link(_: &Path, _: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,189 @@
+//! From a model's logits to answers, and to SQuAD's scores.
+
+mod scores;
+mod span;
+
+use std::ops::Range;
+
+pub use scores::SquadScores;
+use span::{Span, best_span, loss};
+use tealight_core::{Error, Result};
+use tealight_data::{Batch, Question, SlidingWindows, Squad, Window};
+use tealight_nn::Model;
+
+/// Answers questions with a model that gives `[tokens, 2]`, as
+/// [`BertForQuestionAnswering`](crate::BertForQuestionAnswering) does. Call it in an inference pass.
+///
+/// The answer is the span whose first and last token have the highest sum of logits, over all the
+/// windows of the context.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Reader {
+    windows: SlidingWindows,
+    max_answer_tokens: usize,
+    no_answer_threshold: Option<f32>,
+    batch_size: usize,
+}
+
+/// What a [`Reader`] has found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// A piece of the original context; empty for no answer.
+    pub text: String,
+    /// Where that is in the context.
+    pub bytes: Range<usize>,
+    /// The sum of the two logits of the best span.
+    pub score: f32,
+    /// The same for `[CLS]`, which stands for no answer, in the window where that is lowest.
+    pub no_answer_score: f32,
+}
+
+impl Reader {
+    /// A reader that cuts contexts into these windows.
+    pub fn new(windows: &SlidingWindows) -> Self {
+        Self {
+            windows: windows.clone(),
+            max_answer_tokens: 30,
+            no_answer_threshold: None,
+            batch_size: 16,
+        }
+    }
+
+    /// The longest answer. Default: 30 tokens.
+    pub fn max_answer_tokens(self, max_answer_tokens: usize) -> Self {
+        Self { max_answer_tokens, ..self }
+    }
+
+    /// Gives no answer where the no-answer score is more than this above the best span's.
+    /// Default: always an answer, but 0 in [`evaluate`](Self::evaluate) on SQuAD 2.0.
+    pub fn no_answer_threshold(self, threshold: impl Into<Option<f32>>) -> Self {
+        Self { no_answer_threshold: threshold.into(), ..self }
+    }
+
+    /// The most windows in one pass. It changes memory and time only. Default: 16.
+    pub fn batch_size(self, windows: usize) -> Self {
+        Self { batch_size: windows, ..self }
+    }
+
+    /// Answers one question.
+    pub fn answer(&self, model: &impl Model, question: &str, context: &str) -> Result<Answer> {
+        let windows = self.windows.cut(question, context)?;
+        let logits = self.logits(model, &Vec::from_iter(&windows))?;
+        Ok(self.choose(context, &windows, &logits, self.no_answer_threshold))
+    }
+
+    /// Shows `receive` each question with its answer, in order. Only a batch's worth is in memory.
+    pub fn answer_each(
+        &self,
+        model: &impl Model,
+        squad: &Squad,
+        mut receive: impl FnMut(&Question, Answer) -> Result<()>,
+    ) -> Result<()> {
+        self.read(model, squad, |question, answer, _| receive(question, answer))
+    }
+
+    /// Answers every question, and scores the answers as SQuAD's official script does.
+    pub fn evaluate(&self, model: &impl Model, squad: &Squad) -> Result<SquadScores> {
+        let mut scores = SquadScores::default();
+        self.read(model, squad, |question, answer, losses| {
+            scores.add(question, &answer.text, losses);
+            Ok(())
+        })?;
+        Ok(scores)
+    }
+
+    /// `receive` is also given the loss of each of the question's windows.
+    fn read(
+        &self,
+        model: &impl Model,
+        squad: &Squad,
+        mut receive: impl FnMut(&Question, Answer, &[f64]) -> Result<()>,
+    ) -> Result<()> {
+        let threshold = self.no_answer_threshold.or(squad.has_unanswerable().then_some(0.0));
+        let mut questions = self.windows.cut_all(squad);
+        loop {
+            let group = questions.by_ref().take(self.batch_size.max(1));
+            let group = group.collect::<tealight_data::Result<Vec<_>>>()?;
+            if group.is_empty() {
+                return Ok(());
+            }
+            let logits =
+                self.logits(model, &Vec::from_iter(group.iter().flat_map(|(_, own)| own)))?;
+            let mut rest = logits.as_slice();
+            for (question, windows) in &group {
+                let own;
+                (own, rest) = rest.split_at(windows.len());
+                let losses =
+                    windows.iter().zip(own).map(|(window, own)| loss(own, window.labels()));
+                let answer = self.choose(question.context(), windows, own, threshold);
+                receive(question, answer, &Vec::from_iter(losses))?;
+            }
+        }
+    }
+
+    /// For each window, the two logits of each token.
+    fn logits(&self, model: &impl Model, windows: &[&Window]) -> Result<Vec<Vec<[f32; 2]>>> {
+        self.check()?;
+        let mut all = Vec::with_capacity(windows.len());
+        for windows in windows.chunks(self.batch_size) {
+            let batch = Batch::from_examples(windows.iter().map(|window| window.example()))?;
+            let (output, tokens) = (model.run(&batch.input_tensors()?)?, batch.tokens());
+            if output.shape() != [tokens, 2] {
+                let problem =
+                    format!("takes logits [{tokens}, 2], but was given {:?}", output.shape());
+                return Err(Error::shape("Reader", problem));
+            }
+            let logits = output.to_vec()?;
+            if logits.iter().any(|logit| !logit.is_finite()) {
+                return Err(Error::other(
+                    "the model's logits are NaN or infinite. Use --precision f32, or sound weights",
+                ));
+            }
+            let mut logits = logits.as_chunks().0.iter().copied();
+            all.extend(batch.lengths().map(|length| logits.by_ref().take(length).collect()));
+        }
+        Ok(all)
+    }
+
+    fn choose(
+        &self,
+        context: &str,
+        windows: &[Window],
+        logits: &[Vec<[f32; 2]>],
+        threshold: Option<f32>,
+    ) -> Answer {
+        let spans = windows.iter().zip(logits).filter_map(|(window, logits)| {
+            let Span { first, last, score } =
+                best_span(logits, window.context(), self.max_answer_tokens)?;
+            Some((window.bytes(first, last)?, score))
+        });
+        let best = spans.reduce(|best, next| if next.1 > best.1 { next } else { best });
+        let (mut bytes, score) = best.unwrap_or((0..0, f32::NEG_INFINITY));
+        let no_answer_score =
+            logits.iter().map(|logits| logits[0][0] + logits[0][1]).fold(f32::INFINITY, f32::min);
+        if threshold.is_some_and(|threshold| no_answer_score - score > threshold) {
+            bytes = 0..0;
+        }
+        Answer {
+            text: context.get(bytes.clone()).unwrap_or_default().into(),
+            bytes,
+            score,
+            no_answer_score,
+        }
+    }
+
+    /// Whether the options can work. Every use checks them too.
+    pub fn check(&self) -> Result<()> {
+        match self {
+            Self { batch_size: 0, .. } => Err(Error::setting("the batch size", 0, "at least 1")),
+            Self { max_answer_tokens: 0, .. } => {
+                Err(Error::setting("the longest answer", 0, "at least 1 token"))
+            }
+            Self { no_answer_threshold: Some(threshold), .. } if threshold.is_nan() => {
+                Err(Error::setting("the no-answer threshold", threshold, "a number"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

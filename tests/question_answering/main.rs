@@ -1,0 +1,16 @@
+//! Pretrained models: the hub, loading and saving, LoRA, and answering questions.
+//!
+//! The ignored tests download real models and run `transformers`: see `real_models`.
+
+#[cfg(feature = "hub")]
+mod hub;
+mod loading;
+mod lora;
+#[cfg(feature = "hub")]
+mod mock_hub;
+mod reader;
+#[cfg(feature = "hub")]
+mod real_models;
+mod reference;
+mod support;
+mod training;

@@ -1,0 +1,119 @@
+//! A server on this machine that speaks the hub's protocol for one tiny model, and can misbehave.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+};
+
+use sha2::{Digest, Sha256};
+
+use crate::support::{MODEL_FILES, fixture};
+
+pub const NAME: &str = "tea/tiny";
+
+pub struct MockHub {
+    pub endpoint: String,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub commit: &'static str,
+    pub family: &'static str,
+    /// What goes wrong with the weights.
+    pub fault: Option<Fault>,
+    /// Whether it hangs up on every request.
+    pub is_down: bool,
+    pub token: Option<&'static str>,
+    /// The file and the first byte of each download.
+    pub downloads: Vec<(String, usize)>,
+    silent_connections: Vec<TcpStream>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    /// It never sends a byte past this one.
+    EndsAt(usize),
+    /// It hangs up after so many bytes of each answer.
+    BreaksAfter(usize),
+    /// It sends the headers, and then nothing.
+    Stalls,
+    FlipsAByte,
+}
+
+impl MockHub {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let state = State { commit: "c0ffee", family: "distilbert", ..State::default() };
+        let state = Arc::new(Mutex::new(state));
+        let shared = state.clone();
+        thread::spawn(move || {
+            for connection in listener.incoming().flatten() {
+                // A client may hang up at any time.
+                let _ = shared.lock().unwrap().serve(connection);
+            }
+        });
+        Self { endpoint, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl State {
+    fn serve(&mut self, mut connection: TcpStream) -> io::Result<()> {
+        let lines = BufReader::new(&connection).lines().map_while(Result::ok);
+        let lines = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        let header = |name: &str| lines.iter().find_map(|line| line.strip_prefix(name));
+        let Some(request) = lines.first().filter(|_| !self.is_down) else { return Ok(()) };
+        let (is_download, path) = (request.starts_with("GET"), request.split(' ').nth(1).unwrap());
+        let mut reply = |status: &str, headers: String| {
+            write!(connection, "HTTP/1.1 {status}\r\nconnection: close\r\n{headers}\r\n")
+        };
+
+        if self.token.is_some_and(|token| header("authorization: Bearer ") != Some(token)) {
+            return reply("401 Unauthorized", String::new());
+        }
+        if let Some(rest) = path.strip_prefix("/renamed/") {
+            return reply("307 Temporary Redirect", format!("location: /{NAME}/{rest}\r\n"));
+        }
+        let revisions =
+            ["main", self.commit].map(|revision| format!("/{NAME}/resolve/{revision}/"));
+        let file = revisions.iter().find_map(|start| path.strip_prefix(start));
+        let Some(file) = file.filter(|file| MODEL_FILES.contains(file)) else {
+            return reply("404 Not Found", String::new());
+        };
+        let mut content = fs::read(fixture(self.family).join(file))?;
+        let range =
+            header("range: bytes=").map(|range| range.trim_end_matches('-').parse().unwrap());
+        let (start, mut end) = (range.unwrap_or(0), content.len());
+        let headers = format!(
+            "x-repo-commit: {}\r\netag: \"{:x}\"\r\ncontent-length: {}\r\n",
+            self.commit,
+            Sha256::digest(&content),
+            end - start
+        );
+        reply(if range.is_some() { "206 Partial Content" } else { "200 OK" }, headers)?;
+        if !is_download {
+            return Ok(());
+        }
+
+        self.downloads.push((file.into(), start));
+        match self.fault.filter(|_| file == "model.safetensors") {
+            Some(Fault::EndsAt(limit)) => end = limit.max(start),
+            Some(Fault::BreaksAfter(bytes)) => end = end.min(start + bytes),
+            Some(Fault::Stalls) => {
+                self.silent_connections.push(connection);
+                return Ok(());
+            }
+            Some(Fault::FlipsAByte) => content[end - 1] ^= 1,
+            None => {}
+        }
+        connection.write_all(&content[start..end])
+    }
+}

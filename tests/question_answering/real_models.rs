@@ -1,0 +1,120 @@
+//! The published models, against `transformers` and PEFT run afresh. They need the network or a
+//! filled cache, and these variables:
+//!
+//! - `PYTHON`: an interpreter that has PyTorch, `transformers` and PEFT. Default: `python3`.
+//! - `SQUAD_SAMPLE`: questions in the official JSON of SQuAD 1.1. Default: the built-in ones.
+
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tealight::{
+    data::Squad,
+    models::{Bert, BertForSequenceClassification, Pretrained, Reader},
+    prelude::*,
+};
+
+use crate::{
+    reference::compare,
+    support::{
+        answerer, built_in_questions, examples, fixture, in_repository, logits, open, span_trainer,
+        windows,
+    },
+};
+
+const DISTILBERT: &str = "distilbert/distilbert-base-uncased";
+
+fn script(arguments: &[&dyn AsRef<OsStr>]) -> Vec<u8> {
+    let mut python = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()));
+    python.arg(in_repository("scripts/transformers_reference.py")).args(arguments);
+    let output = python.output().expect("PYTHON should name an interpreter");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+fn compare_real(name: &str, head: &str) -> Result<()> {
+    let questions = env::var_os("SQUAD_SAMPLE").map_or_else(built_in_questions, PathBuf::from);
+    let (pretrained, folder) = (Pretrained::open(name)?, tempfile::tempdir()?);
+    let reference = folder.path().join("reference.safetensors");
+    script(&[&"reference", &name, &head, &questions, &reference]);
+    compare(&pretrained, head, &questions, &reference)
+}
+
+fn assert_same_answers(model: &impl Model, pretrained: &Pretrained, folder: &Path) -> Result<()> {
+    let output = script(&[&"answers", &folder, &built_in_questions()]);
+    let expected: Vec<(f32, String)> = serde_json::from_slice(&output).map_err(Error::other)?;
+    let (reader, squad) = (Reader::new(&windows(pretrained)?), Squad::open(built_in_questions())?);
+    assert_eq!(expected.len(), squad.len());
+    let mut expected = expected.into_iter();
+    Pass::inference().run(|| {
+        reader.answer_each(model, &squad, |question, answer| {
+            let (score, text) = expected.next().unwrap();
+            assert_eq!(answer.text, text, "{}", question.text());
+            assert!((answer.score - score).abs() < 1e-3, "{} for {score}", answer.score);
+            Ok(())
+        })
+    })
+}
+
+#[test]
+#[ignore = "downloads a model and runs transformers"]
+fn distilbert_learns_as_in_transformers() -> Result<()> {
+    compare_real(DISTILBERT, "span")
+}
+
+/// Its file also has TensorFlow's names for the norms.
+#[test]
+#[ignore = "downloads a model and runs transformers"]
+fn bert_learns_as_in_transformers() -> Result<()> {
+    compare_real("google-bert/bert-base-uncased", "class")
+}
+
+#[test]
+#[ignore = "downloads a model and runs transformers"]
+fn a_saved_model_and_its_adapter_answer_the_same_in_transformers() -> Result<()> {
+    for pretrained in [Pretrained::open(DISTILBERT)?, open(fixture("bert"))?] {
+        let (model, folder) = (answerer(&pretrained)?, tempfile::tempdir()?);
+        model.lora(4).alpha(8.0).apply(&model)?;
+        span_trainer(&model, 1e-3).batch_size(4).fit_steps(&examples(&pretrained)?, 5)?;
+        pretrained.save(&model, folder.path())?;
+
+        assert_same_answers(&model, &pretrained, folder.path())?;
+        assert_same_answers(&model, &pretrained, &folder.path().join("adapter"))?;
+    }
+    Ok(())
+}
+
+/// Its tokenizer is cased.
+#[test]
+#[ignore = "downloads a model and runs transformers"]
+fn a_model_trained_on_squad_answers_the_same_after_saving() -> Result<()> {
+    let pretrained = Pretrained::open("distilbert/distilbert-base-cased-distilled-squad")?;
+    let (model, folder) = (answerer(&pretrained)?, tempfile::tempdir()?);
+    pretrained.save(&model, folder.path())?;
+    assert_same_answers(&model, &pretrained, folder.path())?;
+
+    let reader = Reader::new(&windows(&pretrained)?);
+    let ask = || reader.answer(&model, "Who won?", "At the Café 😀, Zoë won the race.");
+    assert_eq!(Pass::inference().run(ask)?.text, "Zoë");
+    Ok(())
+}
+
+/// It has a `vocab.txt` and no `tokenizer.json`.
+#[test]
+#[ignore = "downloads a model"]
+fn a_sentiment_classifier_tells_praise_from_blame() -> Result<()> {
+    let pretrained =
+        Pretrained::open("distilbert/distilbert-base-uncased-finetuned-sst-2-english")?;
+    let model = BertForSequenceClassification::new(Bert::new(pretrained.config()));
+    assert_eq!(pretrained.load(&model)?.loaded(), model.parameters().len());
+
+    for (text, label) in [("A warm and clever film.", "POSITIVE"), ("A dull mess.", "NEGATIVE")] {
+        let example = Example::from_fields(pretrained.tokenizer().encode(text, 64)?, []);
+        let logits = logits(&model, &Batch::from_examples([example])?)?;
+        assert_eq!(pretrained.config().labels()[usize::from(logits[1] > logits[0])], label);
+    }
+    Ok(())
+}
