@@ -80,15 +80,19 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
             arguments.no_answer_threshold.or(all.has_unanswerable().then_some(0.0)),
         );
     reader.check()?;
+    let asked = question.as_deref().zip(context.as_deref());
+    asked.map(|(question, context)| windows.cut(question, context)).transpose()?;
     let _ = writeln!(stderr(), "{}", pretrained.load(&model)?);
 
-    // An adapter starts at zero and has further to go.
-    let rate = flags.learning_rate.unwrap_or(if lora.is_some() { 5e-4 } else { 5e-5 });
+    // The few built-in questions need more and larger steps, and so does an adapter.
+    let (batch_size, epochs, rate) =
+        if flags.files().is_some() { (BATCH_SIZE, 3, 5e-5) } else { (8, 4, 2e-4) };
+    let rate = flags.learning_rate.unwrap_or(if lora.is_some() { 10.0 * rate } else { rate });
     let optimizer = AdamW::new(rate).decay_vectors(false);
     let mut trainer = Trainer::with_task(&model, optimizer, SpanExtraction::new())
         .schedule(Schedule::linear().warm_up_share(0.1))
         .clip_norm(1.0)
-        .batch_size(BATCH_SIZE);
+        .batch_size(batch_size);
     if !validation.is_empty() {
         trainer = trainer.validator(|model, pass| {
             let scores = pass.run(|| reader.evaluate(model, &validation))?;
@@ -100,12 +104,12 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
         windows.check(&validation)?;
         let examples = train.examples(&windows)?;
         let job = cli::Job::new(&examples)
-            .epochs(3)
+            .epochs(epochs)
             .examples(all.len())
             .vocabulary(pretrained.config().vocabulary());
         flags.fit(&mut trainer, job.save(|folder| pretrained.save(&model, folder)))?;
     }
-    if let (Some(question), Some(context)) = (question, context) {
+    if let Some((question, context)) = asked {
         let answer = trainer.inference()?.run(|| reader.answer(&model, question, context))?;
         writeln!(
             stdout(),

@@ -24,6 +24,8 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel as Model
+from transformers import PreTrainedTokenizerBase as Tokenizer
 
 ROOT = Path(__file__).parent.parent
 BATCH_SIZE = 4
@@ -57,7 +59,9 @@ def read_questions(path: str | Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield from ((paragraph["context"], question) for question in paragraph["qas"])
 
 
-def cut(model: Any, tokenizer: Any, context: str, question: dict[str, Any]) -> Iterator[Window]:
+def cut(
+    model: Model, tokenizer: Tokenizer, context: str, question: dict[str, Any]
+) -> Iterator[Window]:
     """Windows as long as the model allows, which overlap by a third."""
     length = min(MAX_LENGTH, model.config.max_position_embeddings)
     asked = tokenizer(question["question"].strip())["input_ids"]
@@ -65,7 +69,9 @@ def cut(model: Any, tokenizer: Any, context: str, question: dict[str, Any]) -> I
     ids, characters = read["input_ids"], read["offset_mapping"]
     answer = question["answers"][0]
     start, end = answer["answer_start"], answer["answer_start"] + len(answer["text"])
-    tokens = [place for place, (left, right) in enumerate(characters) if left < end and right > start]
+    tokens = [
+        place for place, (left, right) in enumerate(characters) if left < end and right > start
+    ]
     room, overlap = length - len(asked) - 1, length // 3
     for first in range(0, max(1, len(ids) - overlap), room - overlap):
         part, shift = slice(first, first + room), len(asked) - first
@@ -74,19 +80,21 @@ def cut(model: Any, tokenizer: Any, context: str, question: dict[str, Any]) -> I
         yield Window(asked + ids[part] + asked[-1:], len(asked), characters[part], span)
 
 
-def forward(model: Any, windows: list[Window]) -> tuple[Any, Tensor]:
+def forward(model: Model, windows: list[Window]) -> tuple[Any, Tensor]:
     """The model's output on a padded batch, and where the tokens are."""
     ids = pad_sequence([torch.tensor(window.ids) for window in windows], batch_first=True)
     places = torch.arange(ids.shape[1])
     is_token = torch.stack([places < len(window.ids) for window in windows])
     inputs = {"input_ids": ids, "attention_mask": is_token.long()}
     if model.config.model_type == "bert":
-        inputs["token_type_ids"] = torch.stack([places >= own.context_start for own in windows]).long()
+        inputs["token_type_ids"] = torch.stack(
+            [places >= own.context_start for own in windows]
+        ).long()
     return model(**inputs), is_token
 
 
-def score(model: Any, head: str, windows: list[Window]) -> tuple[Tensor, Tensor]:
-    """The logits without padding, and the mean loss. A window's class is made up from its length."""
+def score(model: Model, head: str, windows: list[Window]) -> tuple[Tensor, Tensor]:
+    """The logits without padding, and the mean loss. A window's class follows from its length."""
     output, is_token = forward(model, windows)
     if head == "class":
         classes = torch.tensor([len(window.ids) % CLASSES for window in windows])
@@ -131,15 +139,16 @@ def reference(name: str, head: str, questions: str, out: str, rate: float = LEAR
     save_file({key: tensor.contiguous() for key, tensor in saved.items()}, out)
 
 
-def load_whole(name: str) -> Any:
+def load_whole(name: str) -> Model:
     model, loading = HEADS["span"].from_pretrained(name, output_loading_info=True)
     if any(loading.values()):
         sys.exit(f"{name} does not load cleanly: {loading}")
     return model
 
 
-@torch.inference_mode()
-def answer(model: Any, tokenizer: Any, context: str, question: dict[str, Any]) -> tuple[float, str]:
+def answer(
+    model: Model, tokenizer: Tokenizer, context: str, question: dict[str, Any]
+) -> tuple[float, str]:
     """The best span over all windows, after its score."""
     spans = []
     for window in cut(model, tokenizer, context, question):
@@ -153,6 +162,7 @@ def answer(model: Any, tokenizer: Any, context: str, question: dict[str, Any]) -
 
 
 def answers(folder: str, questions: str) -> None:
+    torch.set_grad_enabled(False)
     name = folder
     if Path(folder, "adapter_config.json").exists():
         name = str(PeftConfig.from_pretrained(folder).base_model_name_or_path)
@@ -174,9 +184,12 @@ def shake(model: nn.Module) -> None:
 
 def peft_fixture(folder: Path, questions: Path) -> None:
     """An adapter that PEFT wrote, and the logits of the first batch with it."""
-    options = LoraConfig(r=2, lora_alpha=6, target_modules=["q_lin", "lin1"], task_type="QUESTION_ANS")
+    options = LoraConfig(
+        r=2, lora_alpha=6, target_modules=["q_lin", "lin1"], task_type="QUESTION_ANS"
+    )
     model: Any = get_peft_model(HEADS["span"].from_pretrained(folder), options)
     shake(model)
+    # Or PEFT would store the full path.
     model.peft_config["default"].base_model_name_or_path = None
     model.base_model.model.name_or_path = folder.name
     model.save_pretrained(folder / "peft", save_embedding_layers=False)
@@ -195,7 +208,12 @@ def fixtures() -> None:
     shared: dict[str, Any] = {"vocab_size": len(words), "max_position_embeddings": 30}
     sizes: dict[str, dict[str, Any]] = {
         "distilbert": {"dim": 8, "n_heads": 2, "n_layers": 2, "hidden_dim": 12},
-        "bert": {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 12},
+        "bert": {
+            "hidden_size": 8,
+            "num_attention_heads": 2,
+            "num_hidden_layers": 2,
+            "intermediate_size": 12,
+        },
     }
     for family, own in sizes.items():
         torch.manual_seed(0)

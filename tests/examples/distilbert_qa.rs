@@ -92,6 +92,8 @@ fn bad_input_is_refused_before_training() {
     refused("", &["384", "at most 30", "--max-length"]);
     refused("--max-length 30", &["cannot advance", "--stride"]);
     refused("--max-length 30 --stride 10 --validation long.jsonl", &["long.jsonl", "question q7"]);
+    let question = format!("--question {} --context it", "who_".repeat(30));
+    refused(&format!("--max-length 30 --stride 10 {question}"), &["the question has 30 tokens"]);
     refused("--lora 0", &["LoRA rank"]);
     refused("--vocab 9", &["--vocab"]);
     refused("--question Why?", &["--context"]);
