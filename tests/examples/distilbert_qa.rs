@@ -106,3 +106,12 @@ fn real_models_learn_the_built_in_questions_with_no_flags() {
     let report = Sandbox::new("distilbert_qa").report("");
     assert!(report["validation"]["f1"].as_f64() > Some(50.0), "{report}");
 }
+
+#[test]
+#[ignore = "downloads a model"]
+fn real_models_load_without_a_second_copy_of_the_weights() {
+    const WEIGHT_BYTES: f64 = 66_364_418.0 * 4.0;
+    let report = Sandbox::new("distilbert_qa").report("--steps 0 --micro-batch 1");
+    let peak = report["peak_bytes"]["cpu"].as_f64().unwrap();
+    assert!((WEIGHT_BYTES..1.4 * WEIGHT_BYTES).contains(&peak), "{peak}");
+}
