@@ -67,7 +67,7 @@ def main() -> int:
             if workload.suits(peer)
         ]
         results = race(runners, options.rounds or 3)
-        print(f"\n{name}\n{table(results, 'cpu')}", flush=True)
+        print(f"\n{workload}\n{table(results, 'cpu')}", flush=True)
         has_failed |= any("error" in result for result in results.values())
         figures["workloads"][name] = asdict(workload) | {"results": results}
         if options.out:

@@ -28,7 +28,7 @@ from race import (
     table,
 )
 
-TESTS = ("kernels", "cuda", "gpu", "library", "transformer")
+TESTS = ("kernels", "cuda", "gpu", "library", "transformer", "question_answering")
 DEVICE = "cuda:0"
 STEPS = 40
 # An emulator can show that every part runs, but not how fast.
@@ -135,7 +135,7 @@ def time_workload(
         for result in results.values():
             result.pop("seconds_per_step", None)
             result.pop("seconds_by_round", None)
-    print(f"{name} in {precision}\n{table(results, DEVICE)}", flush=True)
+    print(f"{workload}, in {precision}\n{table(results, DEVICE)}", flush=True)
     return {"name": name, "precision": precision} | asdict(workload) | {"results": results}
 
 

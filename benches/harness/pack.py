@@ -15,7 +15,8 @@ SOURCES = (
     "scripts/gpu-check",
     "benches/harness/*.py",
     "benches/peers/*.py",
-    "tests/fixtures/*/*",
+    "examples/data/*",
+    "tests/fixtures/**/*.*",
     "LICENSE-*",
 )
 PROGRAMS, BUILD = Path("programs"), Path("build.json")

@@ -33,6 +33,9 @@ class Workload:
     batch_size: int
     steps: int
 
+    def __str__(self) -> str:
+        return f"{self.example}, vocabulary {self.vocabulary:,}, batch {self.batch_size}"
+
     def flags(self, device: str, precision: str) -> list[str]:
         sizes = {"vocab": self.vocabulary, "batch-size": self.batch_size, "steps": self.steps}
         flags = sizes | {"device": device, "precision": precision}

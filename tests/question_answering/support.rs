@@ -14,8 +14,9 @@ use tempfile::TempDir;
 pub const FAMILIES: [&str; 2] = ["distilbert", "bert"];
 pub const MODEL_FILES: [&str; 3] = ["config.json", "model.safetensors", "vocab.txt"];
 
+/// From the working folder, so that a packed test finds its files on another machine.
 pub fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    std::env::current_dir().unwrap().join(path)
 }
 
 /// The folder of a tiny model that `scripts/transformers_reference.py` made, or a file in it.

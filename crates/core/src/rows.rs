@@ -117,7 +117,7 @@ impl Rows {
         if count == before {
             return Some(self.clone());
         }
-        if before == 0 || self.lengths().any(|length| length * count % before != 0) {
+        if before == 0 || self.lengths().any(|length| !(length * count).is_multiple_of(before)) {
             return None;
         }
         let rows = Self::sequences(self.lengths().map(|length| length * count / before)).ok()?;
