@@ -14,6 +14,13 @@ static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
     build.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--examples"]);
     build.args(cfg!(feature = "cuda").then_some("--features=cuda"));
     build.args((!cfg!(debug_assertions)).then_some("--release"));
+    // Build scripts watch the variables that cargo sets for a test, and would run again each time.
+    let is_for_this_test = |name: &str| {
+        ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
+    };
+    for (name, _) in env::vars_os().filter(|(name, _)| is_for_this_test(&name.to_string_lossy())) {
+        build.env_remove(name);
+    }
     assert!(build.status().unwrap().success());
     env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")
 });
