@@ -43,7 +43,8 @@ impl Array {
     }
 
     pub fn from_slice<T: Element>(device: Device, kind: MemoryKind, values: &[T]) -> Result<Self> {
-        let mut array = Self::new(device, kind, T::DTYPE, &[values.len()])?;
+        let storage = Arc::new(Storage::for_given(device, kind, T::DTYPE, values.len())?);
+        let mut array = Self { storage, offset: 0, shape: vec![values.len()] };
         array.backend().upload(values.into(), array.view_mut())?;
         Ok(array)
     }
@@ -65,13 +66,13 @@ impl Array {
                 &tensor.to_device(&candle_core::Device::Cpu)?.to_device(&own)?,
             );
         }
-        let storage = Arc::new(Storage::adopt(device, buffer)?);
+        let storage = Arc::new(Storage::adopt(device, MemoryKind::Activations, buffer)?);
         Ok(Self { storage, offset: 0, shape: tensor.dims().to_vec() })
     }
 
     /// Shares the storage, which from then on is neither written nor reused.
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
-        let whole = self.storage.buffer().share();
+        let whole = self.storage.buffer().share()?;
         Ok(whole.narrow(0, self.offset, self.len())?.reshape(self.shape())?)
     }
 

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tealight_kernels::{Backend, Card, Location};
 
-use crate::{Error, Result, memory::Ledger, notice};
+use crate::{Error, Result, memory::Ledger, notice, rehearsal};
 
 /// The CPU, or one GPU. Naming a GPU takes nothing from it: it is opened by its first tensor.
 ///
@@ -29,12 +29,13 @@ pub struct Device(&'static State);
 struct State {
     card: Option<Card>,
     backend: OnceLock<Backend>,
+    phantom: OnceLock<Backend>,
     ledger: Mutex<Ledger>,
 }
 
 impl State {
     fn new(card: Option<Card>) -> Self {
-        Self { card, backend: OnceLock::new(), ledger: Mutex::default() }
+        Self { card, backend: OnceLock::new(), phantom: OnceLock::new(), ledger: Mutex::default() }
     }
 }
 
@@ -124,7 +125,7 @@ impl Device {
 
     /// The same device for candle, sharing tealight's queue of work. Opens a GPU.
     pub fn to_candle(self) -> Result<candle_core::Device> {
-        Ok(self.backend()?.candle_device())
+        Ok(self.real_backend()?.candle_device())
     }
 
     fn of(card: &Card) -> Self {
@@ -144,7 +145,15 @@ impl Device {
         self.0.backend.get()
     }
 
+    pub(crate) fn phantom_backend(self) -> &'static Backend {
+        self.0.phantom.get_or_init(|| Backend::phantom(self.location()))
+    }
+
     pub(crate) fn backend(self) -> Result<&'static Backend> {
+        if rehearsal::is_running() { Ok(self.phantom_backend()) } else { self.real_backend() }
+    }
+
+    pub(crate) fn real_backend(self) -> Result<&'static Backend> {
         if let Some(backend) = self.opened_backend() {
             return Ok(backend);
         }

@@ -26,6 +26,12 @@ impl Initializer {
     /// Zero everywhere.
     pub const ZEROS: Self = Self::Constant(0.0);
 
+    /// What [`pieces`](Self::pieces) holds beside the values.
+    pub(crate) fn scratch_bytes(self, shape: &[usize]) -> usize {
+        let copies = if matches!(self, Self::Orthogonal) { 2 } else { 0 };
+        shape.iter().fold(copies * size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size))
+    }
+
     /// A function that fills each [`PIECE`] in turn.
     pub(crate) fn pieces(self, key: Key, shape: &[usize]) -> impl FnMut(&mut [f32]) {
         let len: usize = shape.iter().product();

@@ -7,15 +7,16 @@ mod array;
 mod derived;
 mod device;
 mod error;
-mod gradient;
 mod gradient_check;
 mod initializer;
 mod memory;
 mod notice;
+mod offload;
 mod ops;
 mod parameter;
 mod precision;
 mod random;
+mod rehearsal;
 mod replay;
 mod rows;
 mod scope;
@@ -27,16 +28,21 @@ pub use device::Device;
 pub use error::{Error, Result};
 pub use gradient_check::GradientCheck;
 pub use initializer::Initializer;
-pub use memory::{Bytes, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory};
+pub use memory::{
+    Bytes, Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory,
+};
 pub use notice::notice;
+pub use offload::{Residence, Tier, arrange_visits, set_spill_folder, spill_folder};
 pub use ops::{
-    Activation, Attention, CandleCall, Cell, Classified, IGNORED_LABEL, Recurrence, RecurrentOutput,
+    Activation, Attention, CandleCall, CandleSizes, Cell, Classified, IGNORED_LABEL, Recurrence,
+    RecurrentOutput,
 };
 pub use parameter::Parameter;
 pub use precision::Precision;
+pub use rehearsal::{BlockCall, Effort, Notes, Rehearsal};
 pub use replay::{Forward, in_groups, recompute};
 pub use rows::Rows;
 pub use scope::{Entered, Owner, Pass, Site};
-pub use tealight_kernels::{Card, DType, Rule, instruction_set, set_threads, threads};
+pub use tealight_kernels::{Card, DType, Rule, Work, instruction_set, set_threads, threads};
 pub use tensor::Tensor;
 pub use update::{Change, Measured, commit, measure};

@@ -4,7 +4,11 @@
 use std::sync::Arc;
 
 use crate::{
-    Error, Parameter, Result, Tensor,
+    Device, Error,
+    MemoryKind::Activations,
+    Parameter, Result, Tensor, Tier,
+    array::Array,
+    offload::{Home, Store},
     ops::Head,
     scope::{Moment, Scope},
     tape::{self, Op, Saved},
@@ -13,10 +17,43 @@ use crate::{
 /// A computation that the library may call when and as often as it likes.
 pub type Forward = Arc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
 
-/// Runs `forward` and keeps only its inputs. The backward pass runs it again.
+/// An input that waits for the backward pass.
+enum Kept {
+    Saved(Saved),
+    /// With its shape and its device.
+    Parked(Store, Vec<usize>, Device),
+}
+
+impl Kept {
+    fn new(input: &Tensor, tier: Tier) -> Result<Self> {
+        let (device, home) = (input.device(), tier.home(input.device()));
+        if home == Home::Memory(device)
+            || !input.dtype().is_float()
+            || input.as_parameter().is_some()
+        {
+            return input.save().map(Self::Saved);
+        }
+        Ok(Self::Parked(
+            Store::of(&input.load()?, home, Activations)?,
+            input.shape().into(),
+            device,
+        ))
+    }
+
+    fn into_array(self) -> Result<Array> {
+        match self {
+            Self::Saved(saved) => saved.load(),
+            Self::Parked(store, shape, device) => store.fetch(0, &shape, device, Activations),
+        }
+    }
+}
+
+/// Runs `forward` and keeps only its inputs, where `parking` says for their device. The backward
+/// pass runs it again.
 pub fn recompute(
     inputs: &[Tensor],
     parameters: &[Parameter],
+    parking: impl Fn(Device) -> Tier,
     forward: Forward,
 ) -> Result<Vec<Tensor>> {
     if !Scope::current().records {
@@ -31,7 +68,7 @@ pub fn recompute(
 
     let saved: Vec<_> = inputs
         .iter()
-        .map(|input| Ok((input.save()?, input.rows().cloned())))
+        .map(|input| Ok((Kept::new(input, parking(input.device()))?, input.rows().cloned())))
         .collect::<Result<_>>()?;
     let parameters: Vec<_> = parameters.iter().map(Saved::parameter).collect();
     let values = outputs.iter().map(Tensor::load).collect::<Result<_>>()?;
@@ -39,7 +76,7 @@ pub fn recompute(
         parameters.iter().try_for_each(Saved::expect_unchanged)?;
         let mut inputs = Vec::new();
         for (index, (saved, rows)) in saved.into_iter().enumerate() {
-            let input = Tensor::constant(saved.load()?).keeping(rows);
+            let input = Tensor::constant(saved.into_array()?).keeping(rows);
             inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
         }
         moment.replay(|| {

@@ -147,6 +147,27 @@ impl Pass {
         self
     }
 
+    /// Keeps nothing for a backward pass, even in training.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn unrecorded(mut self) -> Self {
+        self.0.records = false;
+        self
+    }
+
+    /// Tells code that makes its own batches how many tokens a pass has room for. A `Trainer` sets
+    /// it from its plan. Default: no limit is known.
+    #[must_use]
+    pub fn token_limit(mut self, tokens: impl Into<Option<usize>>) -> Self {
+        self.0.token_limit = tokens.into();
+        self
+    }
+
+    /// The running pass's [`token_limit`](Self::token_limit).
+    pub fn current_token_limit() -> Option<usize> {
+        SCOPE.with_borrow(|scope| scope.token_limit)
+    }
+
     /// Runs `forward` on this thread as this pass.
     pub fn run<T>(&self, forward: impl FnOnce() -> Result<T>) -> Result<T> {
         Moment { scope: self.0.clone(), calls: Calls::new() }.replay(forward)
@@ -177,6 +198,7 @@ pub(crate) struct Scope {
     pub precision: Precision,
     pub records: bool,
     pub checks_for_nan: bool,
+    token_limit: Option<usize>,
     mode: Mode,
     stream: Key,
 }
@@ -189,6 +211,7 @@ impl Default for Scope {
             precision: Precision::F32,
             records: true,
             checks_for_nan: false,
+            token_limit: None,
             mode: Mode::Unstated,
             stream: Key::new(0),
         }

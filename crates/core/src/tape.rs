@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 
 use crate::{
     DType, Device, Error, MemoryKind::Scratch, Owner, Parameter, Result, Tensor, array::Array,
-    derived::Recipe, gradient::Groups, scope::Scope,
+    derived::Recipe, parameter::Groups, scope::Scope,
 };
 
 /// Where a tensor's gradient goes.
@@ -300,6 +301,24 @@ impl Saved {
             Self::Values(values) => Ok(values.clone()),
             Self::Derived(recipe) => recipe.load(),
             Self::Parameter(parameter, _) => parameter.load(),
+        }
+    }
+
+    /// A range of the first dimension.
+    pub fn load_rows(&self, rows: Range<usize>) -> Result<Array> {
+        if let Self::Parameter(parameter, _) = self {
+            return self.expect_unchanged().and_then(|()| parameter.load_rows(rows));
+        }
+        let whole = self.load()?;
+        Ok(whole
+            .window(rows.start * whole.row_len(), &[&[rows.len()], &whole.shape()[1..]].concat()))
+    }
+
+    /// The parameter, if its weights rest away from their device.
+    pub fn streamed(&self) -> Option<&Parameter> {
+        match self {
+            Self::Parameter(parameter, _) if parameter.is_streamed() => Some(parameter),
+            _ => None,
         }
     }
 

@@ -205,6 +205,14 @@ impl Tensor {
         }
     }
 
+    /// The memory of the elements, if they are the tensor's own.
+    pub(crate) fn stored_bytes(&self) -> usize {
+        match &self.contents {
+            Contents::Stored(values, ..) => values.view().byte_len(),
+            _ => 0,
+        }
+    }
+
     pub(crate) fn as_logits(&self) -> Option<&Logits> {
         match &self.contents {
             Contents::Logits(logits) => Some(logits),

@@ -65,10 +65,11 @@ impl Batch {
 
     /// Each example's length, as [`Example::tokens`] counts it.
     pub fn lengths(&self) -> impl ExactSizeIterator<Item = usize> + '_ {
-        (0..self.len).map(|index| {
-            let rows = self.fields().map(|(_, field)| field.rows_of(index..index + 1).len());
-            rows.fold(1, usize::max)
-        })
+        (0..self.len).map(|index| self.length_of(index))
+    }
+
+    pub(crate) fn length_of(&self, index: usize) -> usize {
+        self.fields().map(|(_, field)| field.rows_of(index..index + 1).len()).fold(1, usize::max)
     }
 
     /// The sum of the examples' [`lengths`](Self::lengths).

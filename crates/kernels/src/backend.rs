@@ -13,6 +13,9 @@ use crate::{
 /// What a device does besides arithmetic. [`Backend`] documents each method.
 pub(crate) trait Memory: Send + Sync {
     fn location(&self) -> Location;
+    fn is_phantom(&self) -> bool {
+        false
+    }
     fn candle_device(&self) -> candle_core::Device;
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer>;
     fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()>;
@@ -48,6 +51,16 @@ impl Backend {
         }
     }
 
+    /// A stand-in for a device, whose buffers take no memory and whose kernels only count their
+    /// [`Work`](crate::Work). It also takes the real device's buffers, and leaves them as they are.
+    pub fn phantom(location: Location) -> Self {
+        Self(Arc::new(crate::phantom::Phantom(location)))
+    }
+
+    pub(crate) fn check(&self, kernel: &'static str, location: Location) -> Check {
+        Check::new(kernel, location, self.0.is_phantom())
+    }
+
     /// Where this device's buffers are.
     pub fn location(&self) -> Location {
         self.0.location()
@@ -65,16 +78,16 @@ impl Backend {
 
     /// Copies from the host to this device. Does not wait, yet `source` may change at once.
     pub fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
-        Check::new("upload", Location::Cpu).exactly("source", source, out.view().len())?;
-        Check::new("upload", self.location()).typed("out", &out, source.dtype(), source.len())?;
+        self.check("upload", Location::Cpu).exactly("source", source, out.view().len())?;
+        self.check("upload", self.location()).typed("out", &out, source.dtype(), source.len())?;
         self.0.upload(source, out)
     }
 
     /// Copies each view from this device to the host, with one wait for all of them.
     pub fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
         for (source, out) in copies.iter() {
-            Check::new("download", self.location()).exactly("source", *source, out.view().len())?;
-            Check::new("download", Location::Cpu).typed(
+            self.check("download", self.location()).exactly("source", *source, out.view().len())?;
+            self.check("download", Location::Cpu).typed(
                 "out",
                 out,
                 source.dtype(),
@@ -126,7 +139,7 @@ macro_rules! kernels {
         impl Backend {$(
             #[doc = concat!("Runs [`", stringify!($args), "`].")]
             pub fn $name(&self, args: $args<'_>) -> Result<()> {
-                args.check(Check::new(stringify!($name), self.location()))?;
+                args.check(self.check(stringify!($name), self.location()))?;
                 self.0.$name(args)
             }
         )*}

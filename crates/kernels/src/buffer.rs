@@ -16,8 +16,9 @@ const ALIGNMENT: usize = 64;
 /// A run of elements on one device.
 #[derive(Debug)]
 pub struct Buffer {
-    /// One-dimensional and contiguous.
-    tensor: Tensor,
+    /// One-dimensional and contiguous. A phantom has none.
+    tensor: Option<Tensor>,
+    len: usize,
     address: usize,
     dtype: DType,
     location: Location,
@@ -33,6 +34,18 @@ impl Buffer {
             DType::F16 => Self::zeros_of::<f16>(len),
             DType::BF16 => Self::zeros_of::<bf16>(len),
             DType::U32 => Self::zeros_of::<u32>(len),
+        }
+    }
+
+    /// A buffer with a size and no memory.
+    pub fn phantom(location: Location, dtype: DType, len: usize) -> Result<Self> {
+        /// More than any machine has, and little enough that sums of sizes do not overflow.
+        const MOST_BYTES: usize = usize::MAX >> 12;
+        match len.saturating_mul(dtype.bytes()) {
+            bytes @ MOST_BYTES.. => Err(Error::OutOfMemory { bytes }),
+            _ => {
+                Ok(Self { tensor: None, len, address: 0, dtype, location, is_shared: false.into() })
+            }
         }
     }
 
@@ -73,13 +86,14 @@ impl Buffer {
             _ => Location::Cpu,
         };
         let address = readable_address(&tensor)?;
-        Ok(Self { tensor, address, dtype, location, is_shared: AtomicBool::new(true) })
+        let (len, is_shared) = (tensor.elem_count(), AtomicBool::new(true));
+        Ok(Self { tensor: Some(tensor), len, address, dtype, location, is_shared })
     }
 
     /// The elements as a one-dimensional candle tensor, without a copy.
-    pub fn share(&self) -> Tensor {
+    pub fn share(&self) -> Result<Tensor> {
         self.is_shared.store(true, Ordering::Relaxed);
-        self.tensor.clone()
+        self.tensor.clone().ok_or(Error::Phantom)
     }
 
     /// Whether candle code may hold the storage too.
@@ -89,16 +103,25 @@ impl Buffer {
 
     /// The elements, for reading.
     pub fn view(&self) -> View<'_> {
+        if self.tensor.is_none() {
+            return View::phantom(self.len, self.dtype, self.location);
+        }
         // SAFETY: `tensor` keeps the storage alive, and tealight writes only through `&mut self`.
         // Like every holder of a candle tensor, a shared buffer relies on the other holders not
         // to run an in-place op on it.
-        unsafe { View::new(self.address, self.tensor.elem_count(), self.dtype, self.location) }
+        unsafe { View::new(self.address, self.len, self.dtype, self.location) }
     }
 
     /// The elements, for writing, unless the buffer is shared.
     pub fn view_mut(&mut self) -> Option<ViewMut<'_>> {
         // SAFETY: nothing else refers to the storage, and `self` is borrowed exclusively.
         (!self.is_shared()).then(|| unsafe { ViewMut::new(self.view()) })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.view_mut().into_iter().for_each(crate::cpu::pages::discard);
     }
 }
 

@@ -19,6 +19,12 @@ pub enum Error {
         /// What is wrong with the arguments.
         problem: String,
     },
+    /// A buffer without memory was used for real.
+    #[error(
+        "this tensor was computed while the planner rehearsed a step, and has no values. `forward` \
+         must keep nothing from one call to the next: make the tensor beforehand"
+    )]
+    Phantom,
     /// No card, or not this one, can be used.
     #[error("{reason}")]
     Unavailable {

@@ -16,6 +16,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod error;
+mod phantom;
 mod transfer;
 mod view;
 
@@ -25,5 +26,6 @@ pub use buffer::Buffer;
 pub use cards::{Card, cards};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};
+pub use phantom::{Work, take_phantom_work};
 pub use transfer::Transfer;
 pub use view::{DType, Element, Location, View, ViewMut};

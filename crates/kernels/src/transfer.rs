@@ -1,6 +1,6 @@
 //! Copies between the host and a device that run beside its kernels.
 
-use crate::{Backend, DType, Location, Result, View, ViewMut, check::Check};
+use crate::{Backend, DType, Location, Result, View, ViewMut};
 
 /// What is left to do of an upload. Dropping it must order later work behind the copy too.
 pub(crate) type FinishUpload = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
@@ -32,14 +32,14 @@ impl Backend {
     /// finds no room is an ordinary [`upload`](Self::upload), as is every one on the CPU.
     pub fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<Transfer> {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
-        Check::new("begin_upload", Location::Cpu).exactly("source", source, out.view().len())?;
-        Check::new("begin_upload", device).typed("out", &out, dtype, len)?;
+        self.check("begin_upload", Location::Cpu).exactly("source", source, out.view().len())?;
+        self.check("begin_upload", device).typed("out", &out, dtype, len)?;
         Ok(Transfer { device, rest: Rest::Upload(self.0.begin_upload(source, out)?) })
     }
 
     /// Has the device's later work wait for an upload. The host does not wait.
     pub fn finish_upload(&self, transfer: Transfer) -> Result<()> {
-        let check = Check::new("finish_upload", self.location());
+        let check = self.check("finish_upload", self.location());
         match transfer.rest {
             Rest::Upload(finish) if transfer.device == self.location() => finish(),
             _ => Err(check.broken("the transfer is not an upload to this device".into())),
@@ -54,14 +54,14 @@ impl Backend {
     /// `source` until it ends.
     pub fn begin_download(&self, source: View<'_>) -> Result<Transfer> {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
-        Check::new("begin_download", device).exactly("source", source, len)?;
+        self.check("begin_download", device).exactly("source", source, len)?;
         let finish = self.0.begin_download(source)?;
         Ok(Transfer { device, rest: Rest::Download { dtype, len, finish } })
     }
 
     /// Waits for a download, but for no work queued since it began, and writes it to `out`.
     pub fn finish_download(&self, transfer: Transfer, out: ViewMut<'_>) -> Result<()> {
-        let check = Check::new("finish_download", Location::Cpu);
+        let check = self.check("finish_download", Location::Cpu);
         match transfer.rest {
             Rest::Download { dtype, len, finish } if transfer.device == self.location() => {
                 check.typed("out", &out, dtype, len)?;

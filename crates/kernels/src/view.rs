@@ -80,6 +80,8 @@ pub struct View<'a> {
     len: usize,
     dtype: DType,
     location: Location,
+    /// Whether there is no memory behind the address.
+    is_phantom: bool,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -87,7 +89,32 @@ impl<'a> View<'a> {
     /// # Safety
     /// `address` must hold `len` aligned elements that nothing writes to during `'a`.
     pub(crate) unsafe fn new(address: usize, len: usize, dtype: DType, location: Location) -> Self {
-        Self { address, len, dtype, location, borrow: PhantomData }
+        Self { address, len, dtype, location, is_phantom: false, borrow: PhantomData }
+    }
+
+    /// Elements that do not exist. No real kernel accepts them, and the host cannot read them.
+    pub(crate) fn phantom(len: usize, dtype: DType, location: Location) -> Self {
+        Self { address: 0, len, dtype, location, is_phantom: true, borrow: PhantomData }
+    }
+
+    pub(crate) fn is_phantom(&self) -> bool {
+        self.is_phantom
+    }
+
+    /// The size of the elements together.
+    pub fn byte_len(&self) -> usize {
+        self.len * self.dtype.bytes()
+    }
+
+    /// The bytes of the elements, if they are on the host.
+    pub fn host_bytes(self) -> Option<&'a [u8]> {
+        let start = std::ptr::with_exposed_provenance(self.address);
+        // SAFETY: the view borrows these host bytes for `'a`, and no element type has padding.
+        self.is_on_host().then(|| unsafe { std::slice::from_raw_parts(start, self.byte_len()) })
+    }
+
+    fn is_on_host(&self) -> bool {
+        self.location == Location::Cpu && !self.is_phantom
     }
 
     /// The address of the first element, on the view's device.
@@ -133,7 +160,7 @@ impl<'a> View<'a> {
     }
 
     fn holds<T: Element>(&self) -> bool {
-        self.location == Location::Cpu && self.dtype == T::DTYPE
+        self.is_on_host() && self.dtype == T::DTYPE
     }
 }
 
@@ -195,6 +222,15 @@ impl<'a> ViewMut<'a> {
         let (front, rest) = Self(self.0).split_at(len);
         *self = rest;
         front
+    }
+
+    /// The bytes of the elements, if they are on the host.
+    pub fn host_bytes(self) -> Option<&'a mut [u8]> {
+        let (start, len) =
+            (std::ptr::with_exposed_provenance_mut(self.0.address), self.0.byte_len());
+        // SAFETY: the view is the only borrow of these host bytes for `'a`, and any bytes are a
+        // valid element.
+        self.0.is_on_host().then(|| unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
 
     /// The elements, if they are of type `T` and on the host.

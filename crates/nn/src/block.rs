@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
-use tealight_core::{Device, Forward, Precision, Result, Site, Tensor, in_groups, recompute};
+use parking_lot::Mutex;
+use tealight_core::{
+    Device, Forward, Precision, Rehearsal, Result, Site, Tensor, Tier, in_groups, recompute,
+};
 
-use crate::{Layer, Module, Parts, parts::Outline};
+use crate::{Handling, Layer, Module, Parts, arrangement::Offload, parts::Outline};
 
 /// A module that is called through the library, which can so decide where and how it runs.
 ///
@@ -13,6 +16,8 @@ pub struct Block<M: ?Sized> {
     module: Arc<M>,
     site: Site,
     options: Options,
+    /// What a planner has added to the options.
+    planned: Arc<Mutex<Handling>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -21,6 +26,7 @@ struct Options {
     precision: Option<Precision>,
     is_recomputed: bool,
     examples_at_a_time: Option<usize>,
+    offload: Offload,
 }
 
 impl<M: Module> Block<M> {
@@ -32,7 +38,12 @@ impl<M: Module> Block<M> {
 
 impl<M: Module + ?Sized> Block<M> {
     pub(crate) fn shared(module: Arc<M>) -> Self {
-        Self { site: Site::new(M::kind(&module)), module, options: Options::default() }
+        Self {
+            site: Site::new(M::kind(&module)),
+            module,
+            options: Options::default(),
+            planned: Arc::default(),
+        }
     }
 
     /// Keeps the weights, their gradients, their optimizer state and the computation on `device`.
@@ -66,6 +77,22 @@ impl<M: Module + ?Sized> Block<M> {
     #[must_use]
     pub fn examples_at_a_time(mut self, examples: usize) -> Self {
         self.options.examples_at_a_time = Some(examples);
+        self
+    }
+
+    /// Keeps the optimizer's state one level down, and updates the weights there: on the host for a
+    /// block on a GPU, and on disk for a block on the CPU.
+    #[must_use]
+    pub fn optimizer_offloaded(mut self) -> Self {
+        self.options.offload = self.options.offload.max(Offload::Optimizer);
+        self
+    }
+
+    /// The same for its weights and their gradients too, which visit the device one layer at a time.
+    /// If the block is [recomputed](Self::recomputed), its input waits down there as well.
+    #[must_use]
+    pub fn streamed(mut self) -> Self {
+        self.options.offload = Offload::Everything;
         self
     }
 
@@ -105,33 +132,49 @@ impl<M: Module + ?Sized> Block<M> {
     }
 
     fn call_with_options(&self, inputs: &[&Tensor], forward: Forward) -> Result<Vec<Tensor>> {
-        let Options { device, precision, is_recomputed, examples_at_a_time } = self.options;
+        let Options { device, precision, is_recomputed, examples_at_a_time, offload } =
+            self.options;
+        let planned = *self.planned.lock();
         let _block = self.site.enter_with(device, precision);
         let arrive = |input: &&Tensor| match device.filter(|_| input.dtype().is_float()) {
             Some(device) => input.to_device(device),
             None => Ok(Tensor::clone(input)),
         };
         let inputs: Vec<Tensor> = inputs.iter().map(arrive).collect::<Result<_>>()?;
-        let once = |inputs: &[Tensor]| match is_recomputed {
-            true => recompute(inputs, &M::parameters(&self.module), forward.clone()),
+        let parking = |device| match offload {
+            Offload::Everything => planned.parking.max(Tier::below(device)),
+            _ => planned.parking,
+        };
+        let once = |inputs: &[Tensor]| match is_recomputed || planned.is_recomputed {
+            true => recompute(inputs, &M::parameters(&self.module), parking, forward.clone()),
             false => forward(inputs),
         };
-        match examples_at_a_time {
+        Rehearsal::observe(|| match examples_at_a_time.or(planned.examples_at_a_time) {
             Some(examples) => in_groups(examples, &inputs, once),
             None => once(&inputs),
-        }
+        })
     }
 }
 
 impl<M: ?Sized> Clone for Block<M> {
     fn clone(&self) -> Self {
-        Self { module: self.module.clone(), site: self.site.clone(), options: self.options }
+        Self {
+            module: self.module.clone(),
+            site: self.site.clone(),
+            options: self.options,
+            planned: self.planned.clone(),
+        }
     }
 }
 
 impl<M: Module + ?Sized> Module for Block<M> {
     fn visit(&self, parts: &mut Parts) {
         parts.add_site(&self.site);
+        parts.add_block(
+            &self.planned,
+            self.options.offload,
+            self.options.examples_at_a_time.is_some(),
+        );
         parts.restrict(self.options.device, self.options.precision);
         self.module.visit(parts);
     }

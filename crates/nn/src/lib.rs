@@ -3,6 +3,7 @@
 // The derive names this crate as users do.
 extern crate self as tealight;
 
+mod arrangement;
 mod block;
 pub mod layers;
 mod lora;
@@ -12,6 +13,7 @@ mod parts;
 mod summary;
 mod weights;
 
+pub use arrangement::{Arrangement, Handling};
 pub use block::Block;
 pub use layers::*;
 pub use lora::{Adapters, Lora};

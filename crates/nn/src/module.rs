@@ -84,8 +84,9 @@ pub trait Module: Send + Sync + 'static {
         weights::save(&self.named_parameters(), path.as_ref())
     }
 
-    /// Reads the weights from a safetensors file, a few MiB at a time. If a name or a shape does
-    /// not match, nothing changes.
+    /// Takes the weights from a safetensors file. If a name or a shape does not match, nothing
+    /// changes. Weights that have not been used yet are read on their first use, straight to where
+    /// they are to live; until then the file may be moved or replaced, but not written over.
     fn load(&self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
@@ -123,6 +124,22 @@ pub trait Module: Send + Sync + 'static {
         Self: Sized,
     {
         Block::new(self).examples_at_a_time(examples)
+    }
+
+    /// See [`Block::optimizer_offloaded`].
+    fn optimizer_offloaded(self) -> Block<Self>
+    where
+        Self: Sized,
+    {
+        Block::new(self).optimizer_offloaded()
+    }
+
+    /// See [`Block::streamed`].
+    fn streamed(self) -> Block<Self>
+    where
+        Self: Sized,
+    {
+        Block::new(self).streamed()
     }
 
     /// Stops training all of its parameters. [`Parameter::set_frozen`] lets them go again.

@@ -1,8 +1,11 @@
 //! The walk through a model that finds its layers and parameters.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use tealight_core::{Activation, Device, Owner, Parameter, Precision, Site};
 
-use crate::{Module, lora::Slot};
+use crate::{Arrangement, Handling, Module, arrangement::Offload, lora::Slot};
 
 /// A type that a field of a [`Module`] may have.
 #[diagnostic::on_unimplemented(
@@ -62,6 +65,20 @@ impl Parts {
         self.outline.sites.push((site.clone(), self.layer));
     }
 
+    pub(crate) fn add_block(
+        &mut self,
+        planned: &Arc<Mutex<Handling>>,
+        offload: Offload,
+        is_grouped: bool,
+    ) {
+        self.outline.blocks.push(FoundBlock {
+            layer: self.layer,
+            planned: planned.clone(),
+            is_grouped,
+        });
+        self.current().offload = self.current().offload.max(offload);
+    }
+
     /// Offers this layer to LoRA.
     pub(crate) fn add_slot(&mut self, slot: &Slot) {
         if !self.outline.slots.iter().any(|(known, _)| known.weight().is_same(slot.weight())) {
@@ -87,14 +104,24 @@ impl Parts {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct FoundLayer {
     pub owner: Owner,
     pub pin: Option<Device>,
     pub precision: Option<Precision>,
+    pub offload: Offload,
+    pub parent: Option<usize>,
     pub shape: Option<String>,
     pub has_children: bool,
     /// Its own parameters, those that it shares with an earlier layer included.
     pub parameters: Vec<Parameter>,
+}
+
+pub(crate) struct FoundBlock {
+    pub layer: usize,
+    pub planned: Arc<Mutex<Handling>>,
+    /// Whether the user has it fed a few examples at a time.
+    pub is_grouped: bool,
 }
 
 pub(crate) struct FoundParameter {
@@ -105,23 +132,19 @@ pub(crate) struct FoundParameter {
 }
 
 /// A module's layers, itself first, and its parameters, each once.
+#[derive(Default)]
 pub(crate) struct Outline {
     pub layers: Vec<FoundLayer>,
     pub parameters: Vec<FoundParameter>,
+    pub blocks: Vec<FoundBlock>,
     sites: Vec<(Site, usize)>,
     slots: Vec<(Slot, usize)>,
 }
 
-impl FoundLayer {
-    fn new(owner: Owner, pin: Option<Device>, precision: Option<Precision>) -> Self {
-        Self { owner, pin, precision, shape: None, has_children: false, parameters: Vec::new() }
-    }
-}
-
 impl Outline {
     pub fn of(module: &(impl Module + ?Sized)) -> Self {
-        let layers = vec![FoundLayer::new(Owner::new("", module.kind()), None, None)];
-        let outline = Self { layers, parameters: Vec::new(), sites: Vec::new(), slots: Vec::new() };
+        let root = FoundLayer { owner: Owner::new("", module.kind()), ..FoundLayer::default() };
+        let outline = Self { layers: vec![root], ..Self::default() };
         let mut parts = Parts { outline, layer: 0 };
         module.visit(&mut parts);
         parts.outline
@@ -134,8 +157,8 @@ impl Outline {
         }
         for FoundParameter { name, parameter, layer } in &self.parameters {
             parameter.adopt(name, &self.layers[*layer].owner, seed);
-            parameter.place(device);
         }
+        Arrangement::default().apply_to(self, device);
     }
 
     /// The path of each layer that can take an adapter, with the place for it.
@@ -163,9 +186,16 @@ impl Outline {
 impl<M: Module + ?Sized> Part for M {
     fn add_to(&self, parts: &mut Parts, name: &str) {
         let owner = Owner::new(&parts.path_to(name), self.kind());
-        let parent = parts.current();
-        parent.has_children = true;
-        let child = FoundLayer::new(owner, parent.pin, parent.precision);
+        parts.current().has_children = true;
+        let FoundLayer { pin, precision, offload, .. } = *parts.current();
+        let child = FoundLayer {
+            owner,
+            pin,
+            precision,
+            offload,
+            parent: Some(parts.layer),
+            ..FoundLayer::default()
+        };
         let parent = std::mem::replace(&mut parts.layer, parts.outline.layers.len());
         parts.outline.layers.push(child);
         self.visit(parts);

@@ -8,7 +8,8 @@ pub use candle_nn;
 pub use tealight_core::{
     Activation, Attention, Bytes, Card, Classified, DType, Device, Error, GradientCheck, Holder,
     IGNORED_LABEL, Initializer, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory, Owner,
-    Parameter, Pass, Precision, Result, Rows, Tensor, instruction_set, set_threads, threads,
+    Parameter, Pass, Precision, Result, Rows, Tensor, instruction_set, set_spill_folder,
+    set_threads, threads,
 };
 pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,

@@ -15,6 +15,11 @@ pub enum TrainError {
     #[non_exhaustive]
     NoTargets { which: &'static str },
 
+    /// No plan fits. The sizes are the smallest budgets that work, for those that were too small.
+    #[error("{explanation}")]
+    #[non_exhaustive]
+    DoesNotFit { memory_bytes: Option<usize>, gpu_memory_bytes: Option<usize>, explanation: String },
+
     /// Ctrl-C or SIGTERM. Nothing is lost.
     #[error("interrupted after step {step}, and saved to {checkpoint}. Go on with --resume")]
     #[non_exhaustive]

@@ -14,6 +14,8 @@ pub struct History {
     pub(crate) examples: usize,
     pub(crate) skipped_updates: usize,
     #[serde(skip)]
+    pub(crate) recoveries: usize,
+    #[serde(skip)]
     pub(crate) validation: Option<Metrics>,
     /// Not saved, so that a checkpoint's bytes repeat.
     #[serde(skip)]
@@ -53,6 +55,11 @@ impl History {
     /// How many batches made no update because a float16 gradient overflowed. They are not steps.
     pub fn skipped_updates(&self) -> usize {
         self.skipped_updates
+    }
+
+    /// How often this process ran out of memory, planned again and did its step once more.
+    pub fn recoveries(&self) -> usize {
+        self.recoveries
     }
 
     /// How the model did on the validation data when the run ended.

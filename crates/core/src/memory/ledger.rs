@@ -10,32 +10,48 @@ use crate::{DType, Device, Error, Holder, MemoryKind, MemoryUsage, OutOfMemory, 
 /// Whom a buffer is charged to.
 pub(super) type Account = (Owner, MemoryKind);
 
+/// The most that a device has held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// The least with which the same work can be done.
+    pub needed_bytes: usize,
+    /// The same with the idle buffers that spare a step all allocations.
+    pub pooled_bytes: usize,
+    /// What the needed bytes were at their peak, in the order of [`MemoryKind::ALL`].
+    pub bytes_by_kind: [usize; MemoryKind::ALL.len()],
+}
+
 #[derive(Default)]
 pub(crate) struct Ledger {
     accounts: HashMap<Account, usize>,
     used_bytes: usize,
-    peak_bytes: usize,
+    /// What was asked for, which is less than is used where a larger idle buffer served.
+    needed_by_kind: [usize; MemoryKind::ALL.len()],
+    peak: Footprint,
     limit_bytes: Option<usize>,
+    /// The sum of what the running plans have predicted. The pool keeps within it.
+    expected: Footprint,
     pool: Pool,
 }
 
 impl Ledger {
-    /// A buffer of at least `len` elements. Lasting ones are exact and fresh, so zeros on the host.
+    /// A buffer of at least `len` elements, and the bytes that were needed. Lasting ones are exact
+    /// and fresh, so zeros on the host.
     pub(super) fn allocate(
         &mut self,
         (device, backend): (Device, &Backend),
         account: &Account,
         dtype: DType,
         len: usize,
-    ) -> Result<Buffer> {
+    ) -> Result<(Buffer, usize)> {
         let is_pooled = device.is_cpu() && !account.1.is_lasting();
         let len = if is_pooled { size_class(len) } else { len };
         let bytes = len.saturating_mul(dtype.bytes());
-        let Some(room) = self.room_after(bytes) else {
-            return Err(self.refusal(device, account, bytes, true));
-        };
-        let idle = is_pooled.then(|| self.pool.take(dtype, len)).flatten();
-        let buffer = match idle.filter(|idle| bytes_of(idle) - bytes <= room) {
+        let room = self
+            .idle_room_after(bytes)
+            .ok_or_else(|| self.refusal(device, account, bytes, true))?;
+        let spare = self.spare_bytes().min(room) / dtype.bytes();
+        let buffer = match is_pooled.then(|| self.pool.take(dtype, len, spare)).flatten() {
             Some(buffer) => buffer,
             None => {
                 self.pool.shrink_to(room);
@@ -47,11 +63,11 @@ impl Ledger {
                 })?
             }
         };
-        self.charge(account, &buffer);
-        Ok(buffer)
+        self.charge(account, &buffer, bytes);
+        Ok((buffer, bytes))
     }
 
-    /// Takes in a buffer that candle allocated.
+    /// Takes in a buffer that was allocated elsewhere.
     pub(super) fn adopt(
         &mut self,
         device: Device,
@@ -59,16 +75,24 @@ impl Ledger {
         buffer: &Buffer,
     ) -> Result<()> {
         let bytes = bytes_of(buffer);
-        let room =
-            self.room_after(bytes).ok_or_else(|| self.refusal(device, account, bytes, true))?;
+        let room = self
+            .idle_room_after(bytes)
+            .ok_or_else(|| self.refusal(device, account, bytes, true))?;
         self.pool.shrink_to(room);
-        self.charge(account, buffer);
+        self.charge(account, buffer, bytes);
         Ok(())
     }
 
-    pub(super) fn free(&mut self, account: &Account, buffer: Buffer) {
+    pub(super) fn free(
+        &mut self,
+        account: &Account,
+        buffer: Buffer,
+        needed_bytes: usize,
+        is_own: bool,
+    ) {
         let bytes = bytes_of(&buffer);
         self.used_bytes -= bytes;
+        self.needed_by_kind[account.1 as usize] -= needed_bytes;
         if let Some(held) = self.accounts.get_mut(account) {
             *held -= bytes;
             if *held == 0 {
@@ -76,7 +100,7 @@ impl Ledger {
             }
         }
         let is_on_host = buffer.view().location() == Location::Cpu;
-        if is_on_host && !account.1.is_lasting() && !buffer.is_shared() {
+        if is_own && is_on_host && !account.1.is_lasting() && !buffer.is_shared() {
             self.pool.put(buffer);
         }
     }
@@ -95,11 +119,27 @@ impl Ledger {
 
     pub(super) fn set_limit(&mut self, bytes: Option<usize>) {
         self.limit_bytes = bytes;
-        self.pool.shrink_to(self.room_after(0).unwrap_or(0));
+        self.pool.shrink_to(self.idle_room_after(0).unwrap_or(0));
+    }
+
+    /// `change` is addition for a plan that starts, and subtraction for one that ends.
+    pub(super) fn expect(&mut self, plan: Footprint, change: fn(usize, usize) -> usize) {
+        let expected = &mut self.expected;
+        expected.needed_bytes = change(expected.needed_bytes, plan.needed_bytes);
+        expected.pooled_bytes = change(expected.pooled_bytes, plan.pooled_bytes);
     }
 
     pub(super) fn reset_peak(&mut self) {
-        self.peak_bytes = self.used_bytes + self.pool.bytes();
+        self.peak = Footprint::default();
+        self.note_peak();
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.peak
+    }
+
+    pub fn activation_bytes(&self) -> usize {
+        self.needed_by_kind[MemoryKind::Activations as usize]
     }
 
     pub(super) fn usage(&self) -> MemoryUsage {
@@ -113,26 +153,53 @@ impl Ledger {
         MemoryUsage {
             used_bytes: self.used_bytes,
             idle_bytes: self.pool.bytes(),
-            peak_bytes: self.peak_bytes,
+            peak_bytes: self.peak.pooled_bytes,
             limit_bytes: self.limit_bytes,
             holders,
         }
     }
 
-    fn room_after(&self, bytes: usize) -> Option<usize> {
-        match self.limit_bytes {
-            Some(limit) => limit.checked_sub(self.used_bytes.saturating_add(bytes)),
-            None => Some(usize::MAX),
+    /// What may stay idle once so many more bytes are in use; `None` if they would pass the limit.
+    fn idle_room_after(&self, bytes: usize) -> Option<usize> {
+        let used = self.used_bytes.saturating_add(bytes);
+        let room = self.limit_bytes.map_or(Some(usize::MAX), |limit| limit.checked_sub(used))?;
+        Some(match self.expected.pooled_bytes {
+            0 => room,
+            expected => room.min(expected.saturating_sub(used)),
+        })
+    }
+
+    /// How much too large a reused buffer may be, without taking room that a plan counts on.
+    fn spare_bytes(&self) -> usize {
+        let Footprint { needed_bytes, pooled_bytes, .. } = self.expected;
+        match (pooled_bytes, self.limit_bytes) {
+            (0, None) => usize::MAX,
+            _ => {
+                (pooled_bytes - needed_bytes).saturating_sub(self.used_bytes - self.needed_bytes())
+            }
         }
     }
 
-    fn charge(&mut self, account: &Account, buffer: &Buffer) {
+    fn needed_bytes(&self) -> usize {
+        self.needed_by_kind.iter().sum()
+    }
+
+    fn charge(&mut self, account: &Account, buffer: &Buffer, needed_bytes: usize) {
         let bytes = bytes_of(buffer);
         if bytes > 0 {
             *self.accounts.entry(account.clone()).or_default() += bytes;
         }
         self.used_bytes += bytes;
-        self.peak_bytes = self.peak_bytes.max(self.used_bytes + self.pool.bytes());
+        self.needed_by_kind[account.1 as usize] += needed_bytes;
+        self.note_peak();
+    }
+
+    fn note_peak(&mut self) {
+        self.peak.pooled_bytes = self.peak.pooled_bytes.max(self.used_bytes + self.pool.bytes());
+        if self.needed_bytes() > self.peak.needed_bytes {
+            (self.peak.needed_bytes, self.peak.bytes_by_kind) =
+                (self.needed_bytes(), self.needed_by_kind);
+        }
     }
 
     fn refusal(&self, device: Device, account: &Account, bytes: usize, hit_limit: bool) -> Error {

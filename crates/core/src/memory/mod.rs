@@ -6,7 +6,8 @@ mod size;
 mod storage;
 mod usage;
 
+pub use ledger::Footprint;
 pub(crate) use ledger::Ledger;
 pub use size::{Bytes, MemoryLimit};
 pub(crate) use storage::Storage;
-pub use usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};
+pub use usage::{Expectation, Holder, MemoryKind, MemoryUsage, OutOfMemory};

@@ -12,7 +12,7 @@ pub(super) struct Pool {
 }
 
 pub(super) fn bytes_of(buffer: &Buffer) -> usize {
-    buffer.view().len() * buffer.view().dtype().bytes()
+    buffer.view().byte_len()
 }
 
 /// Rounds up by at most a sixteenth, so that batches of nearly one size share their buffers.
@@ -33,15 +33,18 @@ impl Pool {
         self.buffers.insert(self.buffers.partition_point(|other| bytes_of(other) < bytes), buffer);
     }
 
-    /// The smallest buffer that fits, if it is no more than twice too large.
+    /// The smallest buffer that fits, if it is at most twice as large, and at most `spare` elements larger.
     ///
     /// On a miss, a slightly smaller buffer is freed: it most likely did the same job for a shorter
     /// batch. Buffers only ever grow that way, so the pool settles.
-    pub fn take(&mut self, dtype: DType, len: usize) -> Option<Buffer> {
+    pub fn take(&mut self, dtype: DType, len: usize, spare: usize) -> Option<Buffer> {
         let within = |buffer: &Buffer, low: usize, high: usize| {
             buffer.view().dtype() == dtype && (low..=high).contains(&buffer.view().len())
         };
-        let fitting = self.buffers.iter().position(|idle| within(idle, len, len.saturating_mul(2)));
+        let fitting = self
+            .buffers
+            .iter()
+            .position(|idle| within(idle, len, len.saturating_add(len.min(spare))));
         if let Some(index) = fitting {
             return Some(self.remove(index));
         }
@@ -51,10 +54,11 @@ impl Pool {
         None
     }
 
-    /// Frees buffers, largest first, until at most `bytes` are left.
+    /// Frees buffers, as few bytes as will do, until at most `bytes` are left.
     pub fn shrink_to(&mut self, bytes: usize) {
         while self.bytes > bytes {
-            self.remove(self.buffers.len() - 1);
+            let enough = self.buffers.partition_point(|idle| bytes_of(idle) < self.bytes - bytes);
+            self.remove(enough.min(self.buffers.len() - 1));
         }
     }
 

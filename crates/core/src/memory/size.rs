@@ -41,7 +41,8 @@ impl MemoryLimit {
         Self(Amount::Fraction(fraction))
     }
 
-    pub(crate) fn bytes_on(self, device: Device) -> Result<usize> {
+    /// What the limit comes to on a device.
+    pub fn bytes_on(self, device: Device) -> Result<usize> {
         let refusal = |share: f64, expected| {
             Err(Error::setting("the memory limit", format!("{}%", share * 100.0), expected))
         };

@@ -1,37 +1,77 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use tealight_kernels::{Backend, Buffer};
 
-use super::ledger::Account;
-use crate::{DType, Device, MemoryKind, Owner, Result};
+use super::ledger::{Account, Ledger};
+use crate::{DType, Device, MemoryKind, Owner, Result, rehearsal};
 
-/// A buffer that is on the ledger for as long as it lives.
+/// A buffer that is on a ledger for as long as it lives.
 pub(crate) struct Storage {
     /// `None` only while it is dropped.
     buffer: Option<Buffer>,
+    /// Real elements that are used in place of a phantom's.
+    stand_in: Option<Buffer>,
     device: Device,
-    backend: &'static Backend,
     account: Account,
+    needed_bytes: usize,
+    /// Whether the ledger made the buffer, and so may reuse it.
+    is_own: bool,
+    /// The ledger of the rehearsal that made it.
+    rehearsed: Option<Arc<Mutex<Ledger>>>,
 }
 
 impl Storage {
     /// At least `len` elements, charged to the running layer.
     pub fn allocate(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
-        let (backend, account) = (device.backend()?, (Owner::current(), kind));
-        let buffer = device.ledger().lock().allocate((device, backend), &account, dtype, len)?;
-        Ok(Self { buffer: Some(buffer), device, backend, account })
+        let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, true));
+        let (buffer, needed_bytes) =
+            storage.ledger().lock().allocate((device, backend), &storage.account, dtype, len)?;
+        (storage.buffer, storage.needed_bytes) = (Some(buffer), needed_bytes);
+        Ok(storage)
     }
 
-    pub fn adopt(device: Device, buffer: Buffer) -> Result<Self> {
-        let (backend, account) = (device.backend()?, (Owner::current(), MemoryKind::Activations));
-        device.ledger().lock().adopt(device, &account, &buffer)?;
-        Ok(Self { buffer: Some(buffer), device, backend, account })
+    /// The same for values that the host provides. A rehearsal keeps them on the CPU, because ids
+    /// are checked there and steer the ops.
+    pub fn for_given(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
+        let mut storage = Self::allocate(device, kind, dtype, len)?;
+        if storage.rehearsed.is_some() && device.is_cpu() {
+            storage.stand_in = Some(device.real_backend()?.allocate(dtype, len)?);
+        }
+        Ok(storage)
+    }
+
+    pub fn adopt(device: Device, kind: MemoryKind, buffer: Buffer) -> Result<Self> {
+        let mut storage = Self::empty(device, kind, false);
+        storage.ledger().lock().adopt(device, &storage.account, &buffer)?;
+        (storage.needed_bytes, storage.buffer) = (buffer.view().byte_len(), Some(buffer));
+        Ok(storage)
+    }
+
+    /// Makes room for memory that other code allocates, for as long as the result lives.
+    pub fn reserve(device: Device, kind: MemoryKind, bytes: usize) -> Result<Self> {
+        Self::adopt(
+            device,
+            kind,
+            Buffer::phantom(device.location(), DType::F32, bytes.div_ceil(4))?,
+        )
+    }
+
+    fn empty(device: Device, kind: MemoryKind, is_own: bool) -> Self {
+        let (account, rehearsed) = ((Owner::current(), kind), rehearsal::ledger_of(device));
+        Self { buffer: None, stand_in: None, device, account, needed_bytes: 0, is_own, rehearsed }
+    }
+
+    fn ledger(&self) -> &Mutex<Ledger> {
+        self.rehearsed.as_deref().unwrap_or(self.device.ledger())
     }
 
     pub fn buffer(&self) -> &Buffer {
-        self.buffer.as_ref().expect("present until dropped")
+        self.stand_in.as_ref().or(self.buffer.as_ref()).expect("present until dropped")
     }
 
     pub fn buffer_mut(&mut self) -> &mut Buffer {
-        self.buffer.as_mut().expect("present until dropped")
+        self.stand_in.as_mut().or(self.buffer.as_mut()).expect("present until dropped")
     }
 
     pub fn device(&self) -> Device {
@@ -39,7 +79,8 @@ impl Storage {
     }
 
     pub fn backend(&self) -> &'static Backend {
-        self.backend
+        let real = self.device.opened_backend().filter(|_| !rehearsal::is_running());
+        real.unwrap_or_else(|| self.device.phantom_backend())
     }
 
     pub fn owner(&self) -> &Owner {
@@ -54,12 +95,12 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         let Some(buffer) = self.buffer.take() else { return };
-        let mut ledger = self.device.ledger().lock();
-        ledger.free(&self.account, buffer);
+        let mut ledger = self.ledger().lock();
+        ledger.free(&self.account, buffer, self.needed_bytes, self.is_own);
         // The host's ledger empties after each step of a model that lives on a GPU.
         let is_card_empty = ledger.is_empty() && !self.device.is_cpu();
         drop(ledger);
-        if self.kind().is_lasting() || is_card_empty {
+        if self.rehearsed.is_none() && (self.kind().is_lasting() || is_card_empty) {
             // A device that fails here fails its next call too, which can report it.
             let _ = self.device.release();
         }

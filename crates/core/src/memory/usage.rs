@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Bytes, Device, MemoryLimit, Owner, Result};
+use crate::{Bytes, Device, Footprint, MemoryLimit, Owner, Result};
 
 /// What a piece of memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,6 +21,11 @@ pub enum MemoryKind {
 }
 
 impl MemoryKind {
+    /// Every kind, in the order of their declaration.
+    #[doc(hidden)]
+    pub const ALL: [Self; 5] =
+        [Self::Weights, Self::Gradients, Self::Optimizer, Self::Activations, Self::Scratch];
+
     /// Whether it lives from step to step, so that freeing it means that a model is going away.
     pub(crate) fn is_lasting(self) -> bool {
         matches!(self, Self::Weights | Self::Optimizer)
@@ -98,11 +103,34 @@ impl Device {
         self.opened_backend()?.context_bytes()
     }
 
+    /// What tealight could hold on a GPU now, its present memory included. Opens the card.
+    #[doc(hidden)]
+    pub fn obtainable_bytes(self) -> Result<Option<usize>> {
+        Ok(self.real_backend()?.obtainable_bytes()?)
+    }
+
     /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
     /// model does the same. Training can go on afterwards.
     pub fn release(self) -> Result<()> {
         self.ledger().lock().forget_idle();
         Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
+    }
+}
+
+/// Keeps a device's idle buffers within what a plan has predicted, for as long as it lives.
+pub struct Expectation(Device, Footprint);
+
+impl Expectation {
+    /// Several add up.
+    pub fn new(device: Device, footprint: Footprint) -> Self {
+        device.ledger().lock().expect(footprint, usize::wrapping_add);
+        Self(device, footprint)
+    }
+}
+
+impl Drop for Expectation {
+    fn drop(&mut self) {
+        self.0.ledger().lock().expect(self.1, usize::wrapping_sub);
     }
 }
 

@@ -1,8 +1,8 @@
 //! Picking rows by id, which stands in for every product with a one-hot matrix.
 
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Tensor, gradient::Groups, scope::Scope,
-    tape::Op, tensor::checked_rank,
+    DType, Error, MemoryKind::Activations, Result, Tensor, parameter::Groups, rehearsal,
+    scope::Scope, tape::Op, tensor::checked_rank,
 };
 
 impl Tensor {
@@ -25,8 +25,14 @@ impl Tensor {
             return Err(Error::shape(name, format!("finds no rows to pick in {:?}", self.shape())));
         };
         let shape = [ids.shape(), row_shape].concat();
-        let indices = ids.read_ids_below((name, "id"), count, None)?;
-        let output = self.floats(name)?.gather(Activations, dtype, &indices)?;
+        let mut indices = ids.read_ids_below((name, "id"), count, None)?;
+        if let Some(table) = self.as_parameter().filter(|_| rehearsal::is_running()) {
+            table.spread(&mut indices);
+        }
+        let output = match self.as_parameter() {
+            Some(table) => table.gather(&indices, dtype)?,
+            None => self.floats(name)?.gather(Activations, dtype, &indices)?,
+        };
         let output = output.reshaped(checked_rank(name, &shape)?);
         let output = Op::new(name, [self])?.finish(output, move |incoming, gradients| {
             gradients.add_rows(0, &Groups::new(&indices), &incoming)

@@ -18,7 +18,7 @@ mod shape;
 
 pub use activation::Activation;
 pub use attention::Attention;
-pub use candle::CandleCall;
+pub use candle::{CandleCall, CandleSizes};
 pub use cross_entropy::{Classified, IGNORED_LABEL};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};

@@ -9,7 +9,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Tensor,
     array::Array,
-    gradient::Groups,
+    parameter::Groups,
     tape::Op,
 };
 

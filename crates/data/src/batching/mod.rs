@@ -1,6 +1,7 @@
 //! How a data set becomes the batches of an epoch.
 
 mod buckets;
+mod longest;
 mod permutation;
 mod plan;
 mod prefetch;

@@ -31,6 +31,11 @@ pub(crate) trait Indexed: Send + Sync {
         range.map(|index| Ok(self.get(index)?.tokens())).collect()
     }
 
+    /// Whether `lengths` is cheap enough to ask of every example.
+    fn knows_lengths(&self) -> bool {
+        true
+    }
+
     /// What a split goes by: the line of a running text, or the class in a table.
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         Ok(vec![0; range.len()])
@@ -62,6 +67,10 @@ impl<T: Indexable> Indexed for UserSource<T> {
     fn get(&self, index: usize) -> Result<Example> {
         self.0.get(index)
     }
+
+    fn knows_lengths(&self) -> bool {
+        false
+    }
 }
 
 /// Arrays in memory are one large batch.
@@ -72,5 +81,9 @@ impl Indexed for Batch {
 
     fn get(&self, index: usize) -> Result<Example> {
         Ok(self.example(index))
+    }
+
+    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        Ok(range.map(|index| self.length_of(index)).collect())
     }
 }

@@ -32,6 +32,10 @@ impl Indexed for Span {
         self.parent.lengths(self.in_parent(range))
     }
 
+    fn knows_lengths(&self) -> bool {
+        self.parent.knows_lengths()
+    }
+
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.parent.groups(self.in_parent(range))
     }
@@ -71,6 +75,10 @@ impl Indexed for Selection {
         self.gather(range, |run| self.parent.lengths(run))
     }
 
+    fn knows_lengths(&self) -> bool {
+        self.parent.knows_lengths()
+    }
+
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.gather(range, |run| self.parent.groups(run))
     }
@@ -89,6 +97,10 @@ impl<F: Fn(Example) -> Result<Example> + Send + Sync> Indexed for Mapped<F> {
 
     fn get(&self, index: usize) -> Result<Example> {
         (self.change)(self.parent.get(index)?)
+    }
+
+    fn knows_lengths(&self) -> bool {
+        false
     }
 
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tealight_data::{Batch, Batching, DataError, Dataset, Example, Indexable, Result};
+use tealight_data::{Batch, Batching, DataError, Dataset, Example, Field, Indexable, Result};
 
 use crate::support::*;
 
@@ -155,5 +155,20 @@ fn prefetch_is_bounded_starts_anywhere_and_ends_on_drop() -> Result<()> {
 
     assert_eq!(Arc::strong_count(&reads), 1);
     assert!(reads.load(Ordering::Relaxed) <= (1 + 3) * 10);
+    Ok(())
+}
+
+#[test]
+fn the_longest_batch_is_found_wherever_its_examples_stand() -> Result<()> {
+    let line = |length: usize| Example::new(Field::ids(vec![0; length]), Field::id(0));
+    let data = Dataset::from_examples([2, 9, 1, 7, 3, 8, 1].map(line))?;
+    let lengths = |data: &Dataset, batching| {
+        data.longest_batch(&batching).unwrap().map(|batch| Vec::from_iter(batch.lengths()))
+    };
+
+    assert_eq!(lengths(&data, Batching::rows(4)), Some(vec![9, 8, 7, 9]));
+    assert_eq!(lengths(&data, Batching::tokens(5)), Some(vec![9]));
+    assert_eq!(lengths(&data.map(|example| example), Batching::tokens(25)), Some(vec![9, 8, 9]));
+    assert_eq!(lengths(&Dataset::from_iterator(move |_| [line(1)]), Batching::rows(4)), None);
     Ok(())
 }

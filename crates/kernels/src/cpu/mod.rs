@@ -11,7 +11,7 @@ mod isa;
 mod lanes;
 mod layer_norm;
 mod math;
-mod pages;
+pub(crate) mod pages;
 mod parallel;
 mod pool;
 mod product;

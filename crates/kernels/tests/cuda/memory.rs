@@ -134,7 +134,7 @@ fn an_empty_buffer_works_like_any_other() -> Result<()> {
     gpu.fill(Fill { out: out(&mut empty), value: 1.0 })?;
 
     assert!(get(&gpu, &empty)?.is_empty());
-    assert_eq!(empty.share().dims(), [0]);
+    assert_eq!(empty.share()?.dims(), [0]);
     Ok(())
 }
 
@@ -143,7 +143,7 @@ fn candle_works_in_the_same_queue_without_a_wait() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
         assert_costs(&[("waits", 1)], || {
-            let doubled = (put(&gpu, &[1.0f32, 2.0, 3.0])?.share() * 2.0)?;
+            let doubled = (put(&gpu, &[1.0f32, 2.0, 3.0])?.share()? * 2.0)?;
             let tail = Buffer::from_candle(&doubled.narrow(0, 1, 2)?)?;
 
             assert!(doubled.device().same_device(&gpu.candle_device()));

@@ -68,7 +68,7 @@ impl fmt::Display for LoadReport {
 
 pub(super) fn load(model: &impl Module, path: &Path) -> Result<LoadReport> {
     let wrong = |problem| Error::from(PretrainedError::WrongWeights { path: path.into(), problem });
-    let mut file = TensorFile::open_model(path).map_err(with_way_out)?;
+    let file = TensorFile::open_model(path).map_err(with_way_out)?;
     let (mut unused, mut parameters) =
         (BTreeSet::from_iter(file.names()), model.named_parameters());
     parameters.retain(|(name, _)| !Adapters::is_adapter(name));

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 pub use scores::SquadScores;
 use span::{Span, best_span, loss};
-use tealight_core::{Error, Result};
+use tealight_core::{Error, Pass, Result};
 use tealight_data::{Batch, Question, SlidingWindows, Squad, Window};
 use tealight_nn::Model;
 
@@ -61,7 +61,8 @@ impl Reader {
         Self { no_answer_threshold: threshold.into(), ..self }
     }
 
-    /// The most windows in one pass. It changes memory and time only. Default: 16.
+    /// The most windows in one pass. A trainer's plan may allow fewer. It changes memory and time
+    /// only. Default: 16.
     pub fn batch_size(self, windows: usize) -> Self {
         Self { batch_size: windows, ..self }
     }
@@ -126,8 +127,18 @@ impl Reader {
     fn logits(&self, model: &impl Model, windows: &[&Window]) -> Result<Vec<Vec<[f32; 2]>>> {
         self.check()?;
         let mut all = Vec::with_capacity(windows.len());
-        for windows in windows.chunks(self.batch_size) {
-            let batch = Batch::from_examples(windows.iter().map(|window| window.example()))?;
+        let mut examples = windows.iter().map(|window| window.example()).peekable();
+        while let Some(first) = examples.next() {
+            let mut room =
+                Pass::current_token_limit().unwrap_or(usize::MAX).checked_sub(first.tokens());
+            let fitting = std::iter::from_fn(|| {
+                examples.next_if(|next| {
+                    room = room.and_then(|room| room.checked_sub(next.tokens()));
+                    room.is_some()
+                })
+            });
+            let batch =
+                Batch::from_examples([first].into_iter().chain(fitting).take(self.batch_size))?;
             let (output, tokens) = (model.run(&batch.input_tensors()?)?, batch.tokens());
             if output.shape() != [tokens, 2] {
                 let problem =

@@ -15,6 +15,7 @@ impl Embedding {
     /// A table for the ids below `vocabulary`.
     pub fn new(vocabulary: usize, width: usize) -> Self {
         let weight = Parameter::new([vocabulary, width], Initializer::Uniform(-0.05, 0.05));
+        weight.mark_as_table();
         Self { weight, site: Site::new("Embedding") }
     }
 

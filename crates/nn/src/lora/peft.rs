@@ -76,7 +76,7 @@ impl Adapters {
     pub fn load(model: &(impl Module + ?Sized), folder: impl AsRef<Path>) -> Result<Self> {
         Self::of(model).expect_none()?;
         let lora = read_config(&folder.as_ref().join(CONFIG_FILE))?;
-        let mut file = TensorFile::open_model(&folder.as_ref().join(WEIGHTS_FILE))?;
+        let file = TensorFile::open_model(&folder.as_ref().join(WEIGHTS_FILE))?;
         let is_stored = |name: &str| file.shape(&format!("{PREFIX}{name}")).is_some();
 
         let mut slots = Outline::of(model).slots();

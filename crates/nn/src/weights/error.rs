@@ -25,6 +25,13 @@ pub enum FileError {
     LfsPointer { path: PathBuf },
 
     #[error(
+        "{path} was written over after it was loaded, and before all of its weights were used. \
+         Load it again"
+    )]
+    #[non_exhaustive]
+    Overwritten { path: PathBuf },
+
+    #[error(
         "{path} has format version {found}, and this tealight reads up to {known}. Upgrade tealight"
     )]
     #[non_exhaustive]

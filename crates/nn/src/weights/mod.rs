@@ -3,6 +3,7 @@
 mod error;
 mod read;
 mod replace;
+mod source;
 mod write;
 
 use std::{collections::BTreeMap, path::Path};
@@ -43,7 +44,7 @@ impl TensorFile {
 }
 
 pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
-    let mut file = TensorFile::open_model(path)?;
+    let file = TensorFile::open_model(path)?;
     file.expect_exactly("", parameters)?;
     parameters.iter().try_for_each(|(name, parameter)| file.read_into(name, parameter))
 }

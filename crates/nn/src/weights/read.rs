@@ -1,10 +1,10 @@
 use std::{
     fs::File,
-    io::{Read, Seek, SeekFrom},
-    path::{Path, PathBuf},
+    io::{Read, Seek},
+    path::Path,
+    sync::Arc,
 };
 
-use half::{bf16, f16};
 use safetensors::{
     Dtype,
     tensor::{Metadata, TensorInfo},
@@ -12,7 +12,10 @@ use safetensors::{
 use tealight_core::{Error, Parameter, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, PIECE_BYTES};
+use super::{
+    BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, PIECE_BYTES,
+    source::{OpenFile, decoder},
+};
 
 /// The format's own limit.
 const HEADER_LIMIT_BYTES: u64 = 100_000_000;
@@ -22,8 +25,7 @@ const LFS_POINTER_START: &[u8; LENGTH_BYTES] = b"version ";
 /// An open safetensors file whose header has been checked against its size. It is read and not
 /// mapped, because mapped pages count as resident memory.
 pub struct TensorFile {
-    path: PathBuf,
-    file: File,
+    open: Arc<OpenFile>,
     header: Metadata,
     data_start: u64,
 }
@@ -58,7 +60,7 @@ impl TensorFile {
             expected if expected != size => {
                 damaged(format!("it has {size} bytes, but its header describes {expected}"))
             }
-            _ => Ok(Self { path: path.into(), file, header, data_start }),
+            _ => Ok(Self { open: OpenFile::new(path, file)?, header, data_start }),
         }
     }
 
@@ -71,7 +73,7 @@ impl TensorFile {
     pub fn expect_version(&self, key: &str, known: &'static str) -> Result<()> {
         match self.metadata(key).filter(|&found| found != known) {
             Some(found) => {
-                Err(FileError::TooNew { path: self.path.clone(), found: found.into(), known }
+                Err(FileError::TooNew { path: self.open.path.clone(), found: found.into(), known }
                     .into())
             }
             None => Ok(()),
@@ -79,13 +81,14 @@ impl TensorFile {
     }
 
     /// Reads the whole file, and compares it with the checksum that it was written with.
-    pub fn verify_checksum(&mut self) -> Result<()> {
-        let failed = FileError::io("read", &self.path);
+    pub fn verify_checksum(&self) -> Result<()> {
+        let failed = FileError::io("read", &self.open.path);
         let (mut checksum, mut piece) = (Xxh3::new(), Vec::new());
         let mut digits = LENGTH_BYTES + CHECKSUM_START.len()
             ..LENGTH_BYTES + CHECKSUM_START.len() + BLANK_CHECKSUM.len();
-        self.file.rewind().map_err(&failed)?;
-        while (&self.file).take(PIECE_BYTES as u64).read_to_end(&mut piece).map_err(&failed)? > 0 {
+        let mut file = self.open.file.lock();
+        file.rewind().map_err(&failed)?;
+        while (&*file).take(PIECE_BYTES as u64).read_to_end(&mut piece).map_err(&failed)? > 0 {
             // Only the first piece holds them.
             piece.get_mut(std::mem::take(&mut digits)).unwrap_or_default().fill(b'0');
             checksum.update(&piece);
@@ -93,7 +96,9 @@ impl TensorFile {
         }
         match self.metadata("checksum") == Some(&format!("{:016x}", checksum.digest())) {
             true => Ok(()),
-            false => Err(FileError::damaged(&self.path, "its content does not match its checksum")),
+            false => {
+                Err(FileError::damaged(&self.open.path, "its content does not match its checksum"))
+            }
         }
     }
 
@@ -137,40 +142,33 @@ impl TensorFile {
     }
 
     /// Overwrites a parameter with the tensor of this name and the same shape.
-    pub fn read_into(&mut self, name: &str, parameter: &Parameter) -> Result<()> {
+    pub fn read_into(&self, name: &str, parameter: &Parameter) -> Result<()> {
         if self.shape(name) != Some(parameter.shape()) {
             return Err(self.mismatch(format!("it has no `{name}` of {:?}", parameter.shape())));
         }
-        parameter.write_pieces(self.reader(name)?)
+        parameter.set_source(Arc::new(self.source(name, parameter.is_coded())?))
     }
 
     /// All of a small tensor.
-    pub fn read_floats(&mut self, name: &str) -> Result<Vec<f32>> {
+    pub fn read_floats(&self, name: &str) -> Result<Vec<f32>> {
         let mut floats = vec![0.0; self.info(name)?.shape.iter().product()];
-        self.reader(name)?(&mut floats)?;
+        self.source(name, false)?(0, &mut floats)?;
         Ok(floats)
     }
 
-    /// A function that fills each slice it is given with the tensor's next elements.
-    fn reader(&mut self, name: &str) -> Result<impl FnMut(&mut [f32]) -> Result<()>> {
+    fn source(
+        &self,
+        name: &str,
+        is_coded: bool,
+    ) -> Result<impl Fn(usize, &mut [f32]) -> Result<()> + use<>> {
         let &TensorInfo { dtype, data_offsets: (start, _), .. } = self.info(name)?;
-        let decode = decoder(dtype)
-            .ok_or_else(|| self.mismatch(format!("`{name}` holds {dtype:?}, not floats")))?;
-        let (file, failed) = (&mut self.file, FileError::io("read", &self.path));
-        file.seek(SeekFrom::Start(self.data_start + start as u64)).map_err(&failed)?;
-        let (element_bytes, mut bytes) = (dtype.bitsize() / 8, Vec::new());
-        Ok(move |floats: &mut [f32]| {
-            if dtype == Dtype::F32 {
-                return file.read_exact(bytemuck::cast_slice_mut(floats)).map_err(&failed);
-            }
-            bytes.resize(floats.len() * element_bytes, 0);
-            file.read_exact(&mut bytes).map_err(&failed)?;
-            floats
-                .iter_mut()
-                .zip(bytes.chunks_exact(element_bytes))
-                .for_each(|(float, bytes)| *float = decode(bytes));
-            Ok(())
-        })
+        let dtype = match (dtype, is_coded) {
+            // Words of 8-bit codes are copied as they are.
+            (Dtype::U32, true) => Dtype::F32,
+            (dtype, false) if decoder(dtype).is_some() => dtype,
+            (dtype, _) => return Err(self.mismatch(format!("`{name}` cannot be of {dtype:?}"))),
+        };
+        Ok(self.open.source(self.data_start + start as u64, dtype))
     }
 
     fn info(&self, name: &str) -> Result<&TensorInfo> {
@@ -178,17 +176,6 @@ impl TensorFile {
     }
 
     fn mismatch(&self, problem: String) -> Error {
-        FileError::Mismatch { path: self.path.clone(), problem }.into()
+        FileError::Mismatch { path: self.open.path.clone(), problem }.into()
     }
-}
-
-fn decoder(dtype: Dtype) -> Option<fn(&[u8]) -> f32> {
-    use bytemuck::pod_read_unaligned as read;
-    Some(match dtype {
-        Dtype::F16 => |bytes| read::<f16>(bytes).into(),
-        Dtype::BF16 => |bytes| read::<bf16>(bytes).into(),
-        Dtype::F32 => read::<f32>,
-        Dtype::F64 => |bytes| read::<f64>(bytes) as f32,
-        _ => return None,
-    })
 }

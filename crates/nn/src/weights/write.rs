@@ -81,10 +81,11 @@ fn header(
             Entry::Parameter(parameter) => (parameter.shape(), parameter.element_count()),
             Entry::Floats(floats) => (&[floats.len()][..], floats.len()),
         };
-        let start = end;
+        let is_coded = matches!(entry, Entry::Parameter(parameter) if parameter.is_coded());
+        let (dtype, start) = (if is_coded { "U32" } else { "F32" }, end);
         end = start.saturating_add(len.saturating_mul(size_of::<f32>()));
         header += &format!(
-            r#",{}:{{"dtype":"F32","shape":{},"data_offsets":[{start},{end}]}}"#,
+            r#",{}:{{"dtype":"{dtype}","shape":{},"data_offsets":[{start},{end}]}}"#,
             json!(name),
             json!(shape)
         );

@@ -49,12 +49,15 @@ pub struct Flags {
     /// Examples in each update
     #[arg(long, value_name = "N", help_heading = "Training")]
     pub batch_size: Option<usize>,
-    /// Examples in each pass; fewer need less memory and give the same result
+    /// Examples in each pass; fewer need less memory and give the same result. Default: planned
     #[arg(long, value_name = "N", help_heading = "Training")]
     pub micro_batch: Option<usize>,
     /// The optimizer's step size
     #[arg(long, value_name = "X", allow_negative_numbers = true, help_heading = "Training")]
     pub learning_rate: Option<f64>,
+    /// The bits of the optimizer's state. 8 takes a quarter of the memory, and changes the numbers a little
+    #[arg(long, value_name = "BITS", value_parser = ["8", "32"], help_heading = "Training")]
+    optimizer_bits: Option<String>,
     /// The dropout probability
     #[arg(long, value_name = "P", allow_negative_numbers = true, help_heading = "Training")]
     pub dropout: Option<f32>,
@@ -74,9 +77,18 @@ pub struct Flags {
     /// CPU threads. Default: all that the process may use
     #[arg(long, value_name = "N", help_heading = "Hardware")]
     pub threads: Option<NonZeroUsize>,
-    /// The most to allocate on each GPU, such as 2GiB or 30%
+    /// A budget for the process's memory, such as 1.5GiB. Default: what is free
+    #[arg(long, value_name = "SIZE", value_parser = checked_limit, help_heading = "Hardware")]
+    pub memory: Option<String>,
+    /// A budget for each GPU, such as 2GiB or 30%. Default: what is free
     #[arg(long, value_name = "SIZE", value_parser = checked_limit, help_heading = "Hardware")]
     pub gpu_memory: Option<String>,
+    /// Print how the run would fit in memory, and stop
+    #[arg(long, help_heading = "Hardware")]
+    pub plan: bool,
+    /// Where to spill what does not fit in memory. Default: the temporary or the cache folder
+    #[arg(long, value_name = "DIR", help_heading = "Hardware")]
+    pub spill_folder: Option<PathBuf>,
 
     /// Start from this model
     #[arg(long, value_name = "NAME|DIR", help_heading = "Files")]
@@ -215,6 +227,12 @@ impl Flags {
         }
         if let Some(examples) = self.micro_batch {
             trainer = trainer.micro_batch(examples);
+        }
+        if let Some(bits) = &self.optimizer_bits {
+            trainer = trainer.eight_bit_state(bits == "8");
+        }
+        if let Some(limit) = &self.memory {
+            trainer = trainer.memory(limit);
         }
         if let Some(limit) = &self.gpu_memory {
             trainer = trainer.gpu_memory(limit);

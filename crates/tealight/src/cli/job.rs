@@ -6,12 +6,23 @@ use std::{
 
 use super::{Flags, report};
 use crate::{
-    Module, Result,
+    Error, Module, Result,
     data::Dataset,
     train::{History, TrainError, Trainer},
 };
 
 type Save<'a> = Box<dyn FnOnce(&Path) -> Result<()> + 'a>;
+
+#[derive(Debug)]
+pub(super) struct PlanShown;
+
+impl fmt::Display for PlanShown {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("stopped after --plan")
+    }
+}
+
+impl std::error::Error for PlanShown {}
 
 /// What [`Flags::fit`] needs to know from the program.
 #[must_use]
@@ -82,13 +93,20 @@ impl<'a> Job<'a> {
 
 impl Flags {
     /// Prints the summary, trains for as long as the flags say, saves, prints the validation's
-    /// metrics and writes the report.
+    /// metrics and writes the report. With `--plan` it prints the plan and returns an error, which
+    /// ends the program and which [`main`](super::main) takes for success.
     pub fn fit<M: Module>(
         &self,
         trainer: &mut Trainer<'_, M>,
         mut job: Job<'_>,
     ) -> Result<History> {
         self.report.as_deref().map_or(Ok(()), report::prepare)?;
+        self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
+        if self.plan {
+            let plan = trainer.plan(job.data)?;
+            job.say(format_args!("{}\n\n{plan}", trainer.summary()));
+            return Err(Error::other(PlanShown));
+        }
         let summary = trainer.summary();
         job.say(&summary);
         let outcome = match self.steps {
@@ -118,9 +136,9 @@ impl Flags {
             let peak = crate::Bytes(card.memory().peak_bytes);
             job.say(format_args!("peak memory on {card}: {peak}{}", context.unwrap_or_default()));
         }
-        self.report
-            .as_deref()
-            .map_or(Ok(()), |path| report::write(path, &job, history, &summary))?;
+        self.report.as_deref().map_or(Ok(()), |path| {
+            report::write(path, &job, history, &summary, trainer.current_plan())
+        })?;
         outcome
     }
 }

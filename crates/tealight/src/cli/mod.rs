@@ -44,7 +44,10 @@ pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<(
             return ExitCode::from(u8::from(usage.use_stderr()));
         }
     };
-    let Some(error) = outcome.err().filter(|error| !is_closed_pipe(error)) else {
+    let Some(error) = outcome
+        .err()
+        .filter(|error| !is_closed_pipe(error) && error.downcast_ref::<job::PlanShown>().is_none())
+    else {
         return ExitCode::SUCCESS;
     };
     if let Some(TrainError::Interrupted { signal, .. }) = error.downcast_ref() {

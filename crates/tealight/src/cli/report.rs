@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::Job;
 use crate::{
     Device, FileError, Result, Summary,
-    train::{History, Metrics},
+    train::{History, Metrics, Plan},
 };
 
 /// Finds out before the run, and not after it, that the report has nowhere to go.
@@ -25,6 +25,7 @@ pub(super) fn write(
     job: &Job<'_>,
     history: &History,
     summary: &Summary,
+    plan: Option<&Plan>,
 ) -> Result<()> {
     let metrics = |metrics: &Metrics| {
         let perplexity = job.shows_perplexity.then(|| ("perplexity", metrics.perplexity()));
@@ -36,6 +37,10 @@ pub(super) fn write(
         json!({"steps": epoch.steps(), "training": metrics(epoch.training()), "validation": epoch.validation().map(metrics)})
     });
     let devices = [Device::cpu()].into_iter().chain(summary.devices());
+    let plan = plan.map(|plan| {
+        let peaks = devices.clone().map(|device| (device.to_string(), plan.peak_bytes(device).into()));
+        json!({"measures": plan.measures(), "peak_bytes": Map::from_iter(peaks), "seconds_per_step": plan.seconds_per_step()})
+    });
     let peaks =
         Map::from_iter(devices.map(|device| (device.to_string(), peak_bytes(device).into())));
     let report = json!({
@@ -50,6 +55,8 @@ pub(super) fn write(
         "data_wait_share": history.data_wait_share(),
         "validation": history.validation().map(metrics),
         "peak_bytes": peaks,
+        "plan": plan,
+        "recoveries": history.recoveries(),
     });
     fs::write(path, format!("{report}\n")).map_err(FileError::io("write", path))
 }

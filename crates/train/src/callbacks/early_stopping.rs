@@ -5,7 +5,8 @@ use super::{Callback, Monitor, Run, monitor::Record};
 /// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
 /// its best epoch however the run ends.
 ///
-/// It keeps one copy of the weights in host memory, and in each checkpoint.
+/// It keeps one copy of the weights in host memory, or on disk if the plan says so, and in each
+/// checkpoint.
 #[derive(Debug)]
 #[must_use]
 pub struct EarlyStopping {
@@ -60,7 +61,9 @@ impl Callback for EarlyStopping {
     }
 
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        copy(&self.tensors(), &run.model().parameters())
+        self.record
+            .best_epoch
+            .map_or(Ok(()), |_| copy(&self.best_weights, &run.model().parameters()))
     }
 
     fn state(&self) -> String {
@@ -72,10 +75,10 @@ impl Callback for EarlyStopping {
     }
 
     fn tensors(&self) -> Vec<Parameter> {
-        self.record.best_epoch.map(|_| self.best_weights.clone()).unwrap_or_default()
+        self.best_weights.clone()
     }
 }
 
 fn copy(sources: &[Parameter], targets: &[Parameter]) -> Result<()> {
-    sources.iter().zip(targets).try_for_each(|(source, target)| target.set(&source.tensor()))
+    sources.iter().zip(targets).try_for_each(|(source, target)| target.copy_from(source))
 }

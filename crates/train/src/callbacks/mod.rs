@@ -54,7 +54,8 @@ pub trait Callback {
         Ok(())
     }
 
-    /// Weights of the callback's own that a checkpoint should save and restore.
+    /// Weights of the callback's own that a checkpoint should save and restore, and a plan should
+    /// count. They are the same ones from [`at_start`](Self::at_start) on.
     fn tensors(&self) -> Vec<Parameter> {
         Vec::new()
     }

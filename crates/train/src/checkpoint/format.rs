@@ -10,6 +10,7 @@ use tealight_nn::{Entry, FileError, TensorFile};
 
 use crate::{
     Callback, History, Metrics, Optimizer, TrainError, metrics::Number, optimizer::Counters,
+    trainer::Remembered,
 };
 
 const VERSION_KEY: &str = "tealight_checkpoint";
@@ -40,6 +41,7 @@ struct State {
     history: History,
     optimizer: Counters,
     callbacks: Vec<String>,
+    plan: Option<Remembered>,
 }
 
 /// A whole run, to be written or to be overwritten.
@@ -50,11 +52,12 @@ pub(crate) struct Snapshot<'a, 'b> {
     pub position: &'a mut Position,
     pub history: &'a mut History,
     pub callbacks: &'a mut [Box<dyn Callback + 'b>],
+    pub plan: &'a mut Option<Remembered>,
 }
 
 /// Opens a checkpoint whose every byte is as it was written.
 pub(super) fn open(path: &Path) -> Result<TensorFile> {
-    let mut file = TensorFile::open(path)?;
+    let file = TensorFile::open(path)?;
     file.verify_checksum()?;
     file.expect_version(VERSION_KEY, VERSION)?;
     Ok(file)
@@ -69,6 +72,7 @@ impl Snapshot<'_, '_> {
             history: self.history.clone(),
             optimizer: self.optimizer.counters.clone(),
             callbacks: self.callbacks.iter().map(|callback| callback.state()).collect(),
+            plan: self.plan.clone(),
         };
         let state = serde_json::to_string(&state).map_err(Error::other)?;
         let tensors = self.tensors();
@@ -84,7 +88,7 @@ impl Snapshot<'_, '_> {
         )
     }
 
-    pub fn restore(&mut self, path: &Path, mut file: TensorFile) -> Result<()> {
+    pub fn restore(&mut self, path: &Path, file: TensorFile) -> Result<()> {
         let state: State = serde_json::from_str(file.metadata(STATE_KEY).unwrap_or_default())
             .map_err(|error| FileError::damaged(path, error))?;
         expect_same(path, &state.recipe, self.recipe)?;
@@ -101,7 +105,7 @@ impl Snapshot<'_, '_> {
             callback.restore(state)?;
         }
         self.optimizer.counters = state.optimizer;
-        *self.position = state.position;
+        (*self.position, *self.plan) = (state.position, state.plan);
         *self.history = History { losses: file.read_floats(LOSSES)?, ..state.history };
         self.tensors().iter().try_for_each(|(name, tensor)| file.read_into(name, tensor))
     }

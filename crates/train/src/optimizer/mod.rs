@@ -36,6 +36,7 @@ pub struct Optimizer {
     pub(crate) run_steps: Option<usize>,
     clip_norm: Option<f64>,
     scales_loss: bool,
+    pub(crate) has_8_bit_state: bool,
     pub(crate) parameters: Vec<Parameter>,
     /// For each parameter. They take no memory until its first update.
     pub(crate) moments: Vec<Vec<Parameter>>,
@@ -76,16 +77,14 @@ impl Optimizer {
                 distinct.push(parameter);
             }
         }
-        let moments_of = |parameter: &Parameter| {
-            Vec::from_iter((0..algorithm.states()).map(|_| parameter.companion()))
-        };
         Self {
             algorithm,
             schedule: Schedule::constant(),
             run_steps: None,
             clip_norm: None,
             scales_loss: false,
-            moments: distinct.iter().map(moments_of).collect(),
+            has_8_bit_state: false,
+            moments: moments_of(&distinct, algorithm, false),
             counters: Counters {
                 updates: 0,
                 updates_by_parameter: vec![0; distinct.len()],
@@ -106,6 +105,18 @@ impl Optimizer {
     #[must_use]
     pub fn clip_norm(self, norm: f64) -> Self {
         Self { clip_norm: Some(norm), ..self }
+    }
+
+    /// Keeps the moments in 8 bits, a quarter of the memory. That changes the numbers a little.
+    /// Embeddings and tensors of under 4,096 weights keep 32 bits. A change starts the moments
+    /// afresh. Default: `false`.
+    #[must_use]
+    pub fn eight_bit_state(mut self, has_8_bit_state: bool) -> Self {
+        if std::mem::replace(&mut self.has_8_bit_state, has_8_bit_state) != has_8_bit_state {
+            self.moments = moments_of(&self.parameters, self.algorithm, has_8_bit_state);
+            self.counters.updates_by_parameter.fill(0);
+        }
+        self
     }
 
     /// The precision of the passes. [`Precision::MixedF16`] turns on dynamic loss scaling.
@@ -212,7 +223,7 @@ impl Optimizer {
             let (rule, factor) = self.algorithm.rule(count, parameter.updates_row_wise());
             let decay = 1.0 - learning_rate * self.algorithm.weight_decay_of(parameter);
             let (step_size, decay) = ((learning_rate * factor) as f32, decay as f32);
-            Change { parameter, moments: &self.moments[index], rule, step_size, decay }
+            Change { parameter, moments: &self.moments[index], rule, step_size, decay, count }
         };
         // The small term is PyTorch's.
         let clipping =
@@ -230,4 +241,15 @@ impl Optimizer {
         }
         Ok(())
     }
+}
+
+fn moments_of(
+    parameters: &[Parameter],
+    algorithm: Algorithm,
+    has_8_bits: bool,
+) -> Vec<Vec<Parameter>> {
+    let own = |parameter: &Parameter| {
+        (0..algorithm.states()).map(|_| parameter.companion(has_8_bits)).collect()
+    };
+    parameters.iter().map(own).collect()
 }

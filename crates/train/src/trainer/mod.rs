@@ -1,21 +1,26 @@
 //! The trainer: its options, and `fit`, `evaluate` and `predict`.
 
 mod batches;
+mod cuts;
 mod fit;
 mod limits;
 mod options;
 mod passes;
+mod planning;
+mod probes;
+mod recovery;
 
 use batches::BatchOptions;
 use fit::Length;
-use limits::Limits;
 use passes::Passes;
-use tealight_core::{Device, Error, MemoryLimit, Pass, Precision, Result, Tensor};
+use planning::Planning;
+pub(crate) use planning::Remembered;
+use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
 
 use crate::{
-    Algorithm, Callback, Checkpoints, Classification, History, Metrics, Optimizer, Task,
+    Algorithm, Callback, Checkpoints, Classification, History, Metrics, Optimizer, Plan, Run, Task,
     TrainError,
     checkpoint::{Folder, Position},
 };
@@ -44,7 +49,6 @@ pub struct Trainer<'a, M> {
     validation: Option<Validation<'a, M>>,
     callbacks: Vec<Box<dyn Callback + 'a>>,
     checkpoints: Option<Checkpoints>,
-    gpu_memory: Option<String>,
     shows_progress: bool,
 
     position: Position,
@@ -54,10 +58,10 @@ pub struct Trainer<'a, M> {
     /// The fingerprint of the data that `position` is in.
     fitted_data: Option<u64>,
     folder: Option<Folder>,
-    limits: Limits,
+    planning: Planning,
 }
 
-type Validator<'a, M> = Box<dyn Fn(&M, &Pass) -> Result<Metrics> + 'a>;
+type Validator<'a, M> = std::rc::Rc<dyn Fn(&M, &Pass) -> Result<Metrics> + 'a>;
 
 enum Validation<'a, M> {
     Data(Dataset),
@@ -80,20 +84,27 @@ impl<'a, M: Module> Trainer<'a, M> {
     ) -> Self {
         let (task, device, precision) = (Box::new(task), Device::cpu(), Precision::F32);
         Self {
-            passes: Passes { model, task, device, precision, seed: 0, micro_batch: None },
+            passes: Passes {
+                model,
+                task,
+                device,
+                precision,
+                seed: 0,
+                cuts: Default::default(),
+                most_tokens: None,
+            },
             optimizer: Optimizer::new(algorithm, model.parameters()),
             batches: BatchOptions::default(),
             validation: None,
             callbacks: Vec::new(),
             checkpoints: None,
-            gpu_memory: None,
             shows_progress: true,
             position: Position::default(),
             history: History::default(),
             fitted: (0, 0),
             fitted_data: None,
             folder: None,
-            limits: Limits::default(),
+            planning: Planning::default(),
         }
     }
 
@@ -101,7 +112,43 @@ impl<'a, M: Module> Trainer<'a, M> {
     pub fn summary(&self) -> Summary {
         let Passes { model, device, precision, seed, .. } = self.passes;
         model.prepare(device, seed);
+        self.planning
+            .in_effect
+            .iter()
+            .for_each(|plan| plan.choices.arrangement.apply(model, device));
         Summary::new(model, device, precision)
+    }
+
+    /// How [`fit`](Self::fit) will train on `data` within the budgets, or why it cannot.
+    ///
+    /// The planner rehearses steps without memory or arithmetic. It picks the fastest way that fits
+    /// out of micro-batches, recomputation, offload and streaming, none of which changes the result
+    /// beyond rounding. What you have chosen yourself stays as it is.
+    pub fn plan(&mut self, data: &Dataset) -> Result<Plan> {
+        self.prepare()?;
+        self.optimizer.run_steps.get_or_insert(1);
+        self.call_back(|callback, run| callback.at_start(run))?;
+        let batching = self.batches.for_training(self.passes.seed).prefetch(0);
+        let first = data
+            .batches(&batching, 0, 0)?
+            .next()
+            .ok_or(TrainError::NoTargets { which: "training" })??;
+        self.aim_at(data, &first, true)?;
+        self.ensure_plan()?;
+        let failure = || {
+            self.planning
+                .failure
+                .as_ref()
+                .map_or("the planner is turned off".into(), Error::to_string)
+        };
+        self.current_plan()
+            .cloned()
+            .ok_or_else(|| Error::other(format!("there is no plan: {}", failure())))
+    }
+
+    /// The plan that the latest step ran under.
+    pub fn current_plan(&self) -> Option<&Plan> {
+        self.planning.in_effect.as_ref()?.plan.as_ref()
     }
 
     /// Trains for so many epochs, counted from the run's start even if it is resumed.
@@ -148,36 +195,47 @@ impl<'a, M: Module> Trainer<'a, M> {
         mut receive: impl FnMut(Tensor) -> Result<()>,
     ) -> Result<()> {
         self.prepare()?;
-        data.batches(&self.batches.in_order(), 0, 0)?
-            .try_for_each(|batch| self.passes.predict(&batch?, &mut receive))
+        data.batches(&self.batches.in_order(), 0, 0)?.try_for_each(|batch| {
+            let (batch, mut done) = (batch?, 0);
+            self.aim_at(data, &batch, false)?;
+            self.recovering(Some((&batch, false)), |trainer| {
+                trainer.passes.predict(&batch.slice(done..batch.len()), |answers, examples| {
+                    receive(answers).map(|()| done += examples)
+                })
+            })
+        })
     }
 
-    /// An inference pass on this trainer's device and in its precision, to call the model in.
+    /// An inference pass on this trainer's device and in its precision, to call the model in. It
+    /// makes no plan, but keeps to the current one.
     pub fn inference(&mut self) -> Result<Pass> {
         self.prepare().map(|_| self.passes.inference())
     }
 
     /// Checks the options, places the model and limits the cards that it uses.
     fn prepare(&mut self) -> Result<Summary> {
-        if self.passes.micro_batch == Some(0) {
-            return Err(Error::setting("the micro-batch size", 0, "at least 1"));
-        }
+        self.passes.cuts.check()?;
         let summary = self.summary();
         summary.rows().iter().try_for_each(|layer| layer.precision.check(layer.device))?;
         self.optimizer
             .scale_loss(summary.rows().iter().any(|layer| layer.precision == Precision::MixedF16));
-        if let Some(limit) =
-            self.gpu_memory.as_deref().map(str::parse::<MemoryLimit>).transpose()?
-        {
-            let mut cards = summary.devices().into_iter().filter(|device| !device.is_cpu());
-            cards.try_for_each(|card| self.limits.set(card, limit))?;
-        }
+        self.restore_plan()?;
         Ok(summary)
+    }
+
+    fn call_back(
+        &mut self,
+        call: impl Fn(&mut dyn Callback, &mut Run<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { passes, optimizer, history, position, callbacks, .. } = self;
+        let mut run =
+            Run { model: passes.model, optimizer, history, is_stopped: &mut position.is_stopped };
+        callbacks.iter_mut().try_for_each(|callback| call(callback.as_mut(), &mut run))
     }
 
     /// `None` if it gave up.
     fn evaluate_until(
-        &self,
+        &mut self,
         data: &Dataset,
         gives_up: impl Fn() -> bool,
     ) -> Result<Option<Metrics>> {
@@ -186,7 +244,11 @@ impl<'a, M: Module> Trainer<'a, M> {
             if gives_up() {
                 return Ok(None);
             }
-            metrics.add(&self.passes.evaluate(&batch?, self.history.steps())?);
+            let (batch, step) = (batch?, self.history.steps());
+            self.aim_at(data, &batch, false)?;
+            metrics.add(&self.recovering(Some((&batch, false)), |trainer| {
+                trainer.passes.evaluate(&batch, step)
+            })?);
         }
         if metrics.targets() == 0 {
             return Err(TrainError::NoTargets { which: "validation" }.into());

@@ -24,10 +24,33 @@ impl<'a, M> Trainer<'a, M> {
         self
     }
 
-    /// Limits all that tealight allocates on each GPU that the model uses, for as long as this
-    /// trainer lives: `"2GiB"`, or a share of the card such as `"30%"`. Default: no limit.
-    pub fn gpu_memory(self, limit: impl Into<String>) -> Self {
-        Self { gpu_memory: Some(limit.into()), ..self }
+    /// A budget for the process's resident memory, such as `"1.5GiB"`. The trainer
+    /// [plans](Self::plan) to stay inside it, or refuses before the first step.
+    /// Default: what is free now, within a container's limit.
+    pub fn memory(mut self, budget: impl Into<String>) -> Self {
+        self.planning.budgets.memory = Some(budget.into());
+        self
+    }
+
+    /// The same for all that tealight allocates on each GPU that the model uses: `"2GiB"`, or a
+    /// share of the card such as `"30%"`. Default: what is free now.
+    pub fn gpu_memory(mut self, budget: impl Into<String>) -> Self {
+        self.planning.budgets.gpu_memory = Some(budget.into());
+        self
+    }
+
+    /// With `false` there is no plan and no recovery: the model runs as it is written,
+    /// [`gpu_memory`](Self::gpu_memory) is only a limit, and running out is an error. Default: `true`.
+    pub fn planned(mut self, is_planned: bool) -> Self {
+        (self.planning.is_off, self.planning.probes, self.planning.in_effect) =
+            (!is_planned, None, None);
+        self.passes.cuts.planned_tokens = None;
+        self
+    }
+
+    /// See [`Optimizer::eight_bit_state`](crate::Optimizer::eight_bit_state). Default: `false`.
+    pub fn eight_bit_state(self, has_8_bit_state: bool) -> Self {
+        Self { optimizer: self.optimizer.eight_bit_state(has_8_bit_state), ..self }
     }
 
     /// Fixes the first weights, the order of the examples and the dropout masks. Default: 0.
@@ -49,9 +72,15 @@ impl<'a, M> Trainer<'a, M> {
     }
 
     /// The examples in each pass. It changes memory and time, and the result only by rounding.
-    /// Default: the whole batch.
+    /// Default: planned.
     pub fn micro_batch(mut self, examples: impl Into<Option<usize>>) -> Self {
-        self.passes.micro_batch = examples.into();
+        self.passes.cuts.examples = examples.into();
+        self
+    }
+
+    /// The same by tokens, which evens out the memory of passes. A longer example runs alone.
+    pub fn micro_batch_tokens(mut self, tokens: impl Into<Option<usize>>) -> Self {
+        self.passes.cuts.tokens = tokens.into();
         self
     }
 
@@ -92,7 +121,7 @@ impl<'a, M> Trainer<'a, M> {
     /// given the model and an inference pass to call it in. It takes the place of
     /// [`validation`](Self::validation).
     pub fn validator(self, validate: impl Fn(&M, &Pass) -> Result<Metrics> + 'a) -> Self {
-        Self { validation: Some(Validation::Own(Box::new(validate))), ..self }
+        Self { validation: Some(Validation::Own(std::rc::Rc::new(validate))), ..self }
     }
 
     /// Adds a callback. They run in the order in which they were added.

@@ -3,6 +3,7 @@
 use tealight_core::{Device, Error, Parameter, Pass, Precision, Result, Tensor, measure};
 use tealight_data::{Batch, IdLimits};
 
+use super::cuts::Cuts;
 use crate::{Metrics, Optimizer, Score, Step, Task, TrainError};
 
 pub(super) struct Passes<'a, M> {
@@ -11,7 +12,9 @@ pub(super) struct Passes<'a, M> {
     pub device: Device,
     pub precision: Precision,
     pub seed: u64,
-    pub micro_batch: Option<usize>,
+    pub cuts: Cuts,
+    /// The tokens of the heaviest batch that has been planned for.
+    pub most_tokens: Option<usize>,
 }
 
 impl<M> Passes<'_, M> {
@@ -26,6 +29,8 @@ impl<M> Passes<'_, M> {
         if targets == 0 {
             return Ok(None);
         }
+        // Weights that an evaluation left visiting go home, so that every step starts alike.
+        optimizer.clear_gradients();
         let pass = self.configured(Pass::training(self.seed, number));
         let mut attempt = || {
             let scores =
@@ -51,14 +56,48 @@ impl<M> Passes<'_, M> {
         }
     }
 
+    /// `receive` is given each micro-batch's answers, and its number of examples.
     pub fn predict(
         &self,
         batch: &Batch,
-        mut receive: impl FnMut(Tensor) -> Result<()>,
+        mut receive: impl FnMut(Tensor, usize) -> Result<()>,
     ) -> Result<()> {
         let pass = self.inference();
-        self.micro_batches(batch)
-            .try_for_each(|part| receive(pass.run(|| self.task.predict(self.model, &part))?))
+        self.micro_batches(batch).try_for_each(|part| {
+            receive(pass.run(|| self.task.predict(self.model, &part))?, part.len())
+        })
+    }
+
+    /// Whether two examples have another loss together than apart.
+    pub fn mixes_examples(&self, batch: &Batch, optimizer: &Optimizer) -> Result<bool> {
+        /// Far above rounding, and far below what a batch's statistics do to two examples.
+        const TOLERANCE: f32 = 1e-4;
+        let lengths = Vec::from_iter(batch.lengths());
+        let mut firsts = Vec::from_iter(0..batch.len().saturating_sub(1));
+        firsts.sort_by_key(|&first| lengths[first] + lengths[first + 1]);
+        let has_targets = |index: usize| {
+            self.task.target_count(&batch.slice(index..index + 1)).is_ok_and(|count| count > 0)
+        };
+        let Some(first) =
+            firsts.into_iter().find(|&first| has_targets(first) && has_targets(first + 1))
+        else {
+            return Ok(false);
+        };
+        let pass = Pass::training(self.seed, 0).device(self.device).unrecorded();
+        let loss = |examples| {
+            pass.run(|| self.task.score(self.model, &batch.slice(examples))?.loss().to_scalar())
+        };
+        let (together, one, other) =
+            (loss(first..first + 2), loss(first..first + 1), loss(first + 1..first + 2));
+        // Running statistics that these passes proposed must not reach the first step.
+        optimizer.clear_gradients();
+        match (together?, one.and_then(|one| Ok(one + other?))) {
+            (_, Err(error @ Error::OutOfMemory(_))) => Err(error),
+            (together, Ok(apart)) if apart.is_finite() => {
+                Ok((together - apart).abs() > TOLERANCE * apart.abs().max(0.1))
+            }
+            (together, _) => Ok(together.is_finite()),
+        }
     }
 
     /// Tries the model on the largest ids of the data, so that a fault shows now and not hours in.
@@ -68,7 +107,7 @@ impl<M> Passes<'_, M> {
     }
 
     pub fn inference(&self) -> Pass {
-        self.configured(Pass::inference())
+        self.configured(Pass::inference()).token_limit(self.cuts.token_limit().or(self.most_tokens))
     }
 
     fn configured(&self, pass: Pass) -> Pass {
@@ -76,10 +115,7 @@ impl<M> Passes<'_, M> {
     }
 
     fn micro_batches(&self, batch: &Batch) -> impl Iterator<Item = Batch> {
-        let size = self.micro_batch.unwrap_or(batch.len()).max(1);
-        (0..batch.len())
-            .step_by(size)
-            .map(move |start| batch.slice(start..start.saturating_add(size)))
+        self.cuts.of(batch).into_iter().map(|examples| batch.slice(examples))
     }
 
     /// Scores each micro-batch that has targets, and shows the score to `then` before the next.

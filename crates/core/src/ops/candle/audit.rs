@@ -6,7 +6,7 @@
 use candle_core::{Tensor, Var};
 
 use super::{CandleCall, expect_none_dropped};
-use crate::{Error, Owner, Result, notice, random::Key};
+use crate::{Error, Owner, Result, notice, random::Key, rehearsal};
 
 /// Random directions in which each operand is moved. One alone could not tell a part from a multiple.
 const DIRECTIONS: usize = 6;
@@ -21,10 +21,10 @@ impl CandleCall<'_> {
     /// Checks candle's gradients, at the cost of twelve calls for each operand. Returns whether there
     /// were any to check.
     pub fn audit(&self) -> Result<bool> {
-        let (op, mut operands) = self.prepare()?;
-        if !op.is_recorded() {
+        if rehearsal::is_running() || !self.op()?.is_recorded() {
             return Ok(false);
         }
+        let (op, mut operands) = self.prepare()?;
         let wanted: Vec<usize> = (0..operands.len()).filter(|&index| op.wants(index)).collect();
         // Zero biases and flat images sit exactly on kinks and ties, so start from a point nearby.
         for &index in &wanted {

@@ -1,8 +1,10 @@
 //! A candle computation as one op, differentiated by candle.
 
 mod audit;
+mod sizes;
 
 use candle_core::Var;
+pub use sizes::CandleSizes;
 
 use crate::{
     DType::F32,
@@ -10,6 +12,8 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Owner, Result, Tensor,
     array::Array,
+    memory::Storage,
+    rehearsal,
     tape::Op,
     tensor::checked_rank,
 };
@@ -30,11 +34,25 @@ pub struct CandleCall<'a> {
     pub statistics: usize,
     /// Takes one candle tensor for each operand.
     pub computation: Computation<'a>,
+    /// What is known of the computation's memory.
+    pub sizes: &'a CandleSizes,
 }
 
 impl CandleCall<'_> {
     /// Returns the result, and the statistics as the computation left them.
     pub fn run(&self) -> Result<(Tensor, Vec<Tensor>)> {
+        let size = self.size()?;
+        let graph = Storage::reserve(self.device, Activations, size.graph_bytes)?;
+        // candle's backward makes a zero tensor and a sum for each gradient, and convolutions unfold.
+        let operand_bytes = self.operands.iter().map(|(_, operand)| 4 * operand.element_count());
+        let (device, passing_bytes) =
+            (self.device, 2 * size.graph_bytes + 3 * operand_bytes.sum::<usize>());
+        let make_room = move || Storage::reserve(device, Scratch, passing_bytes);
+        let _room = make_room()?;
+        if rehearsal::is_running() {
+            return self.rehearse(&size.output_shape, move || make_room().map(|_| drop(graph)));
+        }
+
         let (op, operands) = self.prepare()?;
         let result = (self.computation)(&operands)?;
         checked_rank(NAME, result.dims())?;
@@ -50,6 +68,7 @@ impl CandleCall<'_> {
 
         let names: Vec<String> = self.operands.iter().map(|(name, _)| name.clone()).collect();
         let output = op.finish(output, move |incoming, gradients| {
+            let _held = (graph, make_room()?);
             let incoming = incoming.copy(Scratch, incoming.dtype())?.to_candle()?;
             // candle's backward starts from ones, so this makes it start from `incoming`.
             let found = result.mul(&incoming)?.sum_all()?.backward()?;
@@ -67,9 +86,39 @@ impl CandleCall<'_> {
         Ok((output, statistics))
     }
 
+    /// Takes the memory that [`run`](Self::run) would, and leaves candle out of it.
+    fn rehearse(
+        &self,
+        output_shape: &[usize],
+        backward: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<(Tensor, Vec<Tensor>)> {
+        if self.statistics > 0 {
+            rehearsal::note_mixing();
+        }
+        let copy = |(_, operand): &(String, Tensor)| {
+            Array::new(self.device, Activations, F32, operand.load()?.shape())
+        };
+        let copies: Vec<Array> = self.operands.iter().map(copy).collect::<Result<_>>()?;
+        let statistics = copies[copies.len() - self.statistics..]
+            .iter()
+            .cloned()
+            .map(Tensor::constant)
+            .collect();
+        let output = Array::new(self.device, Activations, F32, checked_rank(NAME, output_shape)?)?;
+        let output = self.op()?.finish(output, move |_, gradients| {
+            backward()?;
+            copies.into_iter().enumerate().try_for_each(|(index, copy)| gradients.add(index, copy))
+        })?;
+        Ok((output, statistics))
+    }
+
+    fn op(&self) -> Result<Op> {
+        let learnt = &self.operands[..self.operands.len() - self.statistics];
+        Op::new(NAME, learnt.iter().map(|(_, tensor)| tensor))
+    }
+
     fn prepare(&self) -> Result<(Op, Vec<candle_core::Tensor>)> {
-        let learnt = self.operands.len() - self.statistics;
-        let op = Op::new(NAME, self.operands[..learnt].iter().map(|(_, tensor)| tensor))?;
+        let (op, learnt) = (self.op()?, self.operands.len() - self.statistics);
         let copy = |(index, (_, tensor)): (usize, &(String, Tensor))| {
             let values = tensor.load()?.to_device(Scratch, self.device)?;
             if !values.dtype().is_float() {

@@ -5,7 +5,7 @@ use super::{
     INPUT_WEIGHT, Recorded, Source, StepWeights, forward::History,
 };
 use crate::{
-    DType::F32, MemoryKind::Scratch, Result, array::Array, gradient::Groups, tape::Gradients,
+    DType::F32, MemoryKind::Scratch, Result, array::Array, parameter::Groups, tape::Gradients,
 };
 
 impl Recorded {

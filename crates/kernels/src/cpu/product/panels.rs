@@ -26,7 +26,7 @@ pub fn packed_len(rows: usize, columns: usize) -> Option<usize> {
 
 pub(super) fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> Result<()> {
     let len = packed_len(matrix.rows, matrix.columns).unwrap_or(usize::MAX);
-    Check::new(kernel, Location::Cpu).exactly("packed", packed, len)
+    Check::new(kernel, Location::Cpu, false).exactly("packed", packed, len)
 }
 
 /// Where the panels for some columns of one layer are, in a packed matrix of `width` columns.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use candle_core::{DType, ModuleT};
 use candle_nn::VarBuilder;
-use tealight_core::{CandleCall, Parameter, Pass, Precision, Result, Site, Tensor};
+use tealight_core::{CandleCall, CandleSizes, Parameter, Pass, Precision, Result, Site, Tensor};
 
 use crate::{Layer, Module, Parts};
 
@@ -39,6 +39,7 @@ pub struct CandleLayer {
     /// What batch normalisation keeps beside its weights.
     statistics: Vec<(String, Parameter)>,
     computation: Computation,
+    sizes: CandleSizes,
     is_trusted: AtomicBool,
     site: Site,
 }
@@ -86,6 +87,7 @@ impl CandleLayer {
             learnt: Vec::new(),
             statistics: Vec::new(),
             computation,
+            sizes: CandleSizes::default(),
             is_trusted: false.into(),
             site,
         }
@@ -124,6 +126,7 @@ impl Layer for CandleLayer {
             operands,
             statistics: self.statistics.len(),
             computation: &computation,
+            sizes: &self.sizes,
         };
 
         if !self.is_trusted.load(Ordering::Relaxed) && call.audit()? {

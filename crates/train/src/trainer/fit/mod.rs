@@ -1,20 +1,25 @@
 //! The training loop.
 
-use std::{path::PathBuf, time::Instant};
+mod saving;
 
-use tealight_core::{Parameter, Result, notice};
+use std::time::Instant;
+
+use tealight_core::{Parameter, Result};
 use tealight_data::{Batch, Dataset};
-use tealight_nn::{Module, Summary};
+use tealight_nn::Module;
 
 use super::{Trainer, Validation};
 use crate::{
-    Callback, Epoch, History, Metrics, Run, TrainError,
-    checkpoint::{Folder, Recipe, Snapshot},
+    Epoch, History, Metrics, TrainError,
+    checkpoint::{Folder, Recipe},
     history::Timing,
     metrics::Number,
     progress::{Extent, Progress},
     signals::Listener,
 };
+
+/// How often a run that is short of memory looks whether there is more.
+const STEPS_BETWEEN_LOOKS: u64 = 10;
 
 /// When a run ends, counted from its start.
 #[derive(Clone, Copy)]
@@ -71,7 +76,8 @@ impl<M: Module> Trainer<'_, M> {
             is_saved: false,
             validated: None,
         };
-        fit.start()?;
+        fit.trainer.call_back(|callback, run| callback.at_start(run))?;
+        fit.open_folder()?;
         while !fit.is_over() && fit.train_to_end_of_epoch()? {
             fit.close_epoch()?;
         }
@@ -86,56 +92,9 @@ impl<M: Module> Trainer<'_, M> {
         self.position.is_stopped = false;
         Ok(self.history.clone())
     }
-
-    /// Devices, precision, micro-batches and the run's length are free to change, so they are not here.
-    fn recipe(&self, data: &Dataset, summary: &Summary) -> Recipe {
-        let examples = data.len().map_or("an iterator".into(), |len| format!("{len} examples"));
-        let mut recipe = vec![
-            (
-                "the training data".into(),
-                format!("{examples} (fingerprint {:016x})", data.fingerprint()),
-            ),
-            ("the batching".into(), self.batches.to_string()),
-            ("the seed".into(), self.passes.seed.to_string()),
-            ("the optimizer".into(), self.optimizer.algorithm.name().into()),
-            ("the number of callbacks".into(), self.callbacks.len().to_string()),
-        ];
-        recipe.extend(
-            summary
-                .rows()
-                .iter()
-                .map(|layer| (format!("layer `{}`", layer.name), format!("({})", layer.shape))),
-        );
-        recipe
-    }
 }
 
-impl<'a, M: Module> Fit<'_, 'a, M> {
-    fn start(&mut self) -> Result<()> {
-        self.call_back(|callback, run| callback.at_start(run))?;
-        let Some(options) = self.trainer.checkpoints.clone() else { return Ok(()) };
-        if self.trainer.folder.is_none() {
-            let (folder, checkpoint) = Folder::open(&options)?;
-            if let Some((path, file)) = checkpoint {
-                self.snapshot().0.restore(&path, file)?;
-                self.is_saved = true;
-                let news = if self.is_over() || self.has_all_steps() {
-                    "the run is already finished"
-                } else {
-                    "resuming"
-                };
-                self.progress.line(&format!(
-                    "{news} at step {}, from {}",
-                    self.trainer.history.steps(),
-                    path.display()
-                ));
-            }
-            self.trainer.folder = Some(folder);
-        }
-        self.listener = options.handles_signals.then(Listener::new).transpose()?;
-        Ok(())
-    }
-
+impl<M: Module> Fit<'_, '_, M> {
     fn is_over(&self) -> bool {
         let Trainer { position, history, .. } = &*self.trainer;
         // An epoch whose last step was the run's last is still closed.
@@ -164,18 +123,24 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             if self.has_all_steps() {
                 return Ok(false);
             }
-            self.step(&batch?, asked)?;
+            self.step(&batch?, asked).map_err(|error| self.save_if_crowded_out(error))?;
             self.stop_if_interrupted()?;
         }
     }
 
     fn step(&mut self, batch: &Batch, asked: Instant) -> Result<()> {
         let waiting = asked.elapsed();
+        if !self.is_probed || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_LOOKS)
+        {
+            self.trainer.grow_back()?;
+        }
         if !self.is_probed {
             self.probe(batch)?;
         }
-        let Trainer { passes, optimizer, position, history, .. } = &mut *self.trainer;
-        let outcome = passes.train(batch, position.batches_seen, optimizer)?;
+        let outcome = self.trainer.recovering(Some((batch, true)), |trainer| {
+            trainer.passes.train(batch, trainer.position.batches_seen, &mut trainer.optimizer)
+        })?;
+        let Trainer { position, history, .. } = &mut *self.trainer;
         position.batch += 1;
         position.batches_seen += 1;
         history.examples += batch.len();
@@ -190,7 +155,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         history.timings.push(Timing { whole: asked.elapsed(), waiting });
         self.progress.step(batch, asked.elapsed(), &position.epoch_metrics, history);
 
-        self.call_back(|callback, run| callback.after_step(run))?;
+        self.trainer.call_back(|callback, run| callback.after_step(run))?;
         if self
             .trainer
             .folder
@@ -203,21 +168,36 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
     }
 
     fn probe(&mut self, batch: &Batch) -> Result<()> {
-        let Trainer { passes, validation, batches, folder, .. } = &mut *self.trainer;
-        passes.probe(batch, self.data.id_limits())?;
-        if let Some(Validation::Data(data)) = validation {
+        let data = self.data;
+        self.trainer.aim_at(data, batch, true)?;
+        self.trainer.recovering(None, |trainer| {
+            let Trainer { passes, validation, batches, .. } = &*trainer;
+            trainer.settle_weights()?;
+            passes.probe(batch, data.id_limits())?;
+            let Some(Validation::Data(data)) = validation else { return Ok(()) };
             let first = data.batches(&batches.in_order().prefetch(0), 0, 0)?.next();
             passes.probe(
                 &first.ok_or(TrainError::NoTargets { which: "validation" })??,
                 data.id_limits(),
-            )?;
-        }
+            )
+        })?;
         self.is_probed = true;
         // Only now is it certain that the new run can start.
-        folder.as_mut().map_or(Ok(()), Folder::forget_old_run)
+        self.trainer.folder.as_mut().map_or(Ok(()), Folder::forget_old_run)
+    }
+
+    /// A run that has made no step in this process has no plan yet, and validating needs one too.
+    fn plan_without_steps(&mut self) -> Result<()> {
+        if self.trainer.planning.probes.is_none()
+            && let Some(longest) = self.data.longest_batch(&self.trainer.batches.in_order())?
+        {
+            self.trainer.aim_at(self.data, &longest, false)?;
+        }
+        self.trainer.ensure_plan()
     }
 
     fn close_epoch(&mut self) -> Result<()> {
+        self.plan_without_steps()?;
         if self.trainer.position.epoch_metrics.targets() == 0 {
             return Err(TrainError::NoTargets { which: "training" }.into());
         }
@@ -230,7 +210,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         (position.batch, self.is_saved) = (0, false);
         self.progress.epoch(history);
 
-        self.call_back(|callback, run| callback.after_epoch(run))?;
+        self.trainer.call_back(|callback, run| callback.after_epoch(run))?;
         self.save_or_warn();
         self.stop_if_interrupted()
     }
@@ -250,71 +230,44 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             self.progress
                 .line(&format!("updates skipped because float16 gradients overflowed: {skipped}"));
         }
+        self.plan_without_steps()?;
         // From here on a checkpoint could hold weights that a callback has put back.
         self.listener = None;
-        self.call_back(|callback, run| callback.at_end(run))?;
+        self.trainer.call_back(|callback, run| callback.at_end(run))?;
         self.trainer.history.validation = self.validate()?;
         let Trainer { passes, folder, .. } = &*self.trainer;
         folder.as_ref().map_or(Ok(()), |folder| passes.model.save(folder.model_path()))
     }
 
     fn validate(&mut self) -> Result<Option<Metrics>> {
-        let Some(validation) = &self.trainer.validation else { return Ok(None) };
+        if self.trainer.validation.is_none() {
+            return Ok(None);
+        }
         let versions =
             Vec::from_iter(self.trainer.optimizer.parameters.iter().map(Parameter::version));
         if self.validated.as_ref().is_none_or(|(_, then)| *then != versions) {
-            let passes = &self.trainer.passes;
-            let metrics = match validation {
-                Validation::Data(data) => {
-                    self.trainer.evaluate_until(data, || self.signal().is_some())?
-                }
-                Validation::Own(validate) => Some(validate(passes.model, &passes.inference())?),
-            };
+            let metrics =
+                self.measure_validation().map_err(|error| self.save_if_crowded_out(error))?;
             self.validated = metrics.map(|metrics| (metrics, versions));
         }
         self.stop_if_interrupted()?;
         Ok(self.validated.as_ref().map(|(metrics, _)| metrics.clone()))
     }
 
-    fn call_back(
-        &mut self,
-        call: impl Fn(&mut dyn Callback, &mut Run<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let Trainer { passes, optimizer, history, position, callbacks, .. } = &mut *self.trainer;
-        let mut run =
-            Run { model: passes.model, optimizer, history, is_stopped: &mut position.is_stopped };
-        callbacks.iter_mut().try_for_each(|callback| call(callback.as_mut(), &mut run))
-    }
-
-    fn signal(&self) -> Option<i32> {
-        self.listener.as_ref()?.received()
-    }
-
-    fn stop_if_interrupted(&mut self) -> Result<()> {
-        let Some(signal) = self.signal() else { return Ok(()) };
-        let checkpoint = self.save()?.unwrap_or_default();
-        Err(TrainError::Interrupted { step: self.trainer.history.steps(), signal, checkpoint }
-            .into())
-    }
-
-    fn snapshot(&mut self) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
-        let Trainer { passes, optimizer, position, history, callbacks, folder, .. } =
-            &mut *self.trainer;
-        let (recipe, parameters) = (&self.recipe, passes.model.named_parameters());
-        (Snapshot { recipe, parameters, optimizer, position, history, callbacks }, folder.as_mut())
-    }
-
-    fn save(&mut self) -> Result<Option<PathBuf>> {
-        let (snapshot, Some(folder)) = self.snapshot() else { return Ok(None) };
-        let path = folder.save(snapshot.history.steps(), |path| snapshot.write(path))?;
-        self.is_saved = true;
-        Ok(Some(path))
-    }
-
-    /// Stopping for a full disk would save nothing either, and there may be room by the next time.
-    fn save_or_warn(&mut self) {
-        if let Err(error) = self.save() {
-            self.progress.aside(|| notice(format_args!("{error}. Training goes on")));
+    /// `None` if a signal cut it short.
+    fn measure_validation(&mut self) -> Result<Option<Metrics>> {
+        let is_interrupted = || self.listener.as_ref().and_then(Listener::received).is_some();
+        match &self.trainer.validation {
+            None => Ok(None),
+            Some(Validation::Data(data)) => {
+                self.trainer.evaluate_until(&data.clone(), is_interrupted)
+            }
+            Some(Validation::Own(validate)) => {
+                let validate = validate.clone();
+                self.trainer.recovering(None, |trainer| {
+                    validate(trainer.passes.model, &trainer.passes.inference()).map(Some)
+                })
+            }
         }
     }
 }

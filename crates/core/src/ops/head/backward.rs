@@ -1,0 +1,101 @@
+use std::ops::Range;
+
+use tealight_kernels::Product;
+
+use super::{Area, Operands, Softmax, compute};
+use crate::{
+    MemoryKind::Scratch,
+    Result,
+    array::Array,
+    parameter::SlicedGradient,
+    tape::{Gradients, Opened, Saved},
+};
+
+const INPUT: usize = 0;
+const WEIGHT: usize = 1;
+const BIAS: usize = 2;
+
+/// The weights' gradient, which for a streamed head is never whole on the device.
+enum WeightGradient {
+    Unwanted,
+    Whole(Opened),
+    /// With the slice that is open.
+    Sliced(SlicedGradient, Option<Array>),
+}
+
+/// `kept` has an entry for each tile, in the order of the forward pass.
+pub(super) fn run(
+    operands: &Operands,
+    kept: Vec<Option<Array>>,
+    softmax: &Softmax,
+    scale: &Array,
+    gradients: &mut Gradients<'_>,
+) -> Result<()> {
+    if kept.is_empty() {
+        return Ok(());
+    }
+    let (input, bias) = (&operands.input, operands.bias.as_ref().map(Saved::load).transpose()?);
+    let mut for_input = gradients.open(INPUT)?.map(|opened| opened.reshaped(input.shape()));
+    let mut for_weight = match operands.weight.streamed().filter(|_| gradients.wants(WEIGHT)) {
+        Some(weight) => WeightGradient::Sliced(weight.open_sliced_gradient()?, None),
+        None => gradients.open(WEIGHT)?.map_or(WeightGradient::Unwanted, WeightGradient::Whole),
+    };
+    let mut for_bias = gradients.open(BIAS)?;
+
+    let (mut kept, (all_classes, all_rows)) = (kept.into_iter(), operands.tiling());
+    for classes in all_classes {
+        let weight = operands.weight.load_rows(classes.clone())?;
+        for rows in all_rows.clone() {
+            let mut tile = kept
+                .next()
+                .flatten()
+                .map_or_else(|| compute(input, &rows, &weight, Scratch), Ok)?;
+            let area = Area { rows: rows.clone(), classes: classes.clone() };
+            softmax.differentiate(&area, &mut tile, bias.as_ref(), scale)?;
+            if let Some(out) = &mut for_input {
+                let product =
+                    Product::new(tile.matrix(), weight.matrix(), out.array.rows_mut(rows.clone()));
+                input.backend().product(Product {
+                    accumulate: out.accumulate || classes.start > 0,
+                    ..product
+                })?;
+            }
+            for_weight.add(&area, &tile, input)?;
+            if let Some(out) = &mut for_bias {
+                tile.sum_rows_into(
+                    out.array.rows_mut(classes.clone()),
+                    out.accumulate || rows.start > 0,
+                )?;
+            }
+        }
+        for_weight.close_slice(classes)?;
+    }
+    match for_weight {
+        WeightGradient::Unwanted => {}
+        WeightGradient::Whole(opened) => gradients.close(Some(opened))?,
+        WeightGradient::Sliced(gradient, _) => gradient.finish(),
+    }
+    [for_input, for_bias].into_iter().try_for_each(|opened| gradients.close(opened))
+}
+
+impl WeightGradient {
+    fn add(&mut self, Area { rows, classes }: &Area, tile: &Array, input: &Array) -> Result<()> {
+        let (out, accumulate) = match self {
+            Self::Unwanted => return Ok(()),
+            Self::Whole(out) => (out.array.rows_mut(classes.clone()), out.accumulate),
+            Self::Sliced(gradient, slice) => {
+                let open = slice.take().map_or_else(|| gradient.open(classes.clone()), Ok)?;
+                (slice.insert(open).view_mut(), gradient.accumulate)
+            }
+        };
+        let product = Product::new(tile.matrix().transpose(), input.row_matrix(rows.clone()), out);
+        Ok(input
+            .backend()
+            .product(Product { accumulate: accumulate || rows.start > 0, ..product })?)
+    }
+
+    fn close_slice(&mut self, classes: Range<usize>) -> Result<()> {
+        let Self::Sliced(gradient, slice) = self else { return Ok(()) };
+        slice.take().map_or(Ok(()), |slice| gradient.close(classes.start, &slice))
+    }
+}

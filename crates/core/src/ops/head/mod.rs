@@ -1,0 +1,211 @@
+//! A softmax head's product, fused with the cross-entropy so that `[tokens, vocabulary]` is never built.
+//!
+//! The logits are computed in tiles. The backward pass needs each tile again: as many as take no
+//! more room than the head's own weights are kept, and the others are recomputed. Streamed weights
+//! visit in slices of their rows, so a head need not fit on its device.
+
+mod backward;
+
+use std::{ops::Range, sync::OnceLock};
+
+use super::{
+    Classified,
+    cross_entropy::{Area, Softmax},
+    meeting_place,
+    product::linear_sizes,
+    row_count, with_width,
+};
+use crate::{
+    DType::F32,
+    Device, Entered,
+    MemoryKind::{self, Activations, Scratch},
+    Precision, Result, Tensor,
+    array::Array,
+    scope::Scope,
+    tape::{Op, Saved},
+};
+
+const NAME: &str = "logits";
+const TILE_ROWS: usize = 512;
+/// A tile stays in the CPU's last cache between its product and its softmax.
+const CPU_TILE_ELEMENTS: usize = 1 << 20;
+/// A GPU wants few launches more than it wants small tiles.
+const GPU_TILE_ELEMENTS: usize = 1 << 24;
+/// The most weights of a streamed head that are on its device at once.
+const SLICE_ELEMENTS: usize = 1 << 20;
+
+/// A head's weights, and the scope in which it was called.
+#[derive(Clone)]
+pub(crate) struct Head {
+    weight: Tensor,
+    bias: Option<Tensor>,
+    scope: Scope,
+}
+
+/// A head applied to an input, and not yet computed.
+pub(crate) struct Logits {
+    pub head: Head,
+    pub input: Tensor,
+    shape: Vec<usize>,
+    weight_then: Saved,
+    computed: OnceLock<Tensor>,
+}
+
+impl Tensor {
+    /// `self × weightᵀ + bias` in float32 under every precision, computed only if it is read.
+    /// [`cross_entropy`](Self::cross_entropy) does not read it: it works through it in tiles.
+    pub fn logits(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        linear_sizes(NAME, self, weight, bias)?;
+        let device = meeting_place(&[weight, self]);
+        let mut scope = Scope::current();
+        scope.precision = Precision::F32;
+        let bias = bias.map(|bias| bias.operand(NAME, device, F32)).transpose()?;
+        Head { weight: weight.operand(NAME, device, F32)?, bias, scope }.apply(self)
+    }
+}
+
+impl Head {
+    pub fn apply(self, input: &Tensor) -> Result<Tensor> {
+        let logits = Logits {
+            shape: with_width(input.shape(), self.weight.shape()[0]),
+            input: input.clone(),
+            weight_then: self.weight.save()?,
+            head: self,
+            computed: OnceLock::new(),
+        };
+        Ok(Tensor::of_logits(logits).keeping(input.rows().cloned()))
+    }
+
+    /// Whether the head can be applied outside the computation that it came from.
+    pub fn is_made_of_parameters(&self) -> bool {
+        self.bias.iter().chain([&self.weight]).all(|tensor| tensor.as_parameter().is_some())
+    }
+
+    /// The same head, recording gradients if the running code does.
+    pub fn recording_as_now(mut self) -> Self {
+        self.scope.records = Scope::current().records;
+        self
+    }
+}
+
+impl Logits {
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn device(&self) -> Device {
+        self.head.weight.device()
+    }
+
+    pub(super) fn enter(&self) -> Entered {
+        self.head.scope.clone().enter()
+    }
+
+    pub fn computed(&self) -> Result<&Tensor> {
+        if let Some(computed) = self.computed.get() {
+            return Ok(computed);
+        }
+        self.weight_then.expect_unchanged()?;
+        let _head = self.enter();
+        let computed = match self.weight_then.streamed() {
+            Some(_) if !self.head.scope.records => self.computed_in_slices()?,
+            _ => self.input.linear(&self.head.weight, self.head.bias.as_ref(), None)?,
+        };
+        Ok(self.computed.get_or_init(|| computed))
+    }
+
+    fn computed_in_slices(&self) -> Result<Tensor> {
+        let (Head { weight, bias, .. }, last) = (&self.head, self.shape.len() - 1);
+        let part = |classes: Range<usize>| {
+            let bias = bias.as_ref().map(|bias| bias.slice(0, classes.clone())).transpose()?;
+            self.input.linear(
+                &Tensor::constant(self.weight_then.load_rows(classes)?),
+                bias.as_ref(),
+                None,
+            )
+        };
+        let slices = cuts(weight.shape()[0], (SLICE_ELEMENTS / weight.shape()[1]).max(1));
+        Tensor::concatenate(&Vec::from_iter(&slices.map(part).collect::<Result<Vec<_>>>()?), last)
+    }
+
+    pub(super) fn classify(&self, mut softmax: Softmax) -> Result<Classified> {
+        self.weight_then.expect_unchanged()?;
+        let Head { weight, bias, .. } = &self.head;
+        let input = self.input.operand(NAME, self.device(), F32)?;
+        let op = Op::new("cross_entropy", [&input, weight].into_iter().chain(bias))?;
+        let operands = Operands {
+            input: input.load()?.reshaped(&[row_count(&self.shape), weight.shape()[1]]),
+            weight: self.weight_then.clone(),
+            bias: bias.as_ref().map(Tensor::save).transpose()?,
+            classes: weight.shape()[0],
+        };
+        let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
+
+        let resident =
+            if operands.weight.streamed().is_some() { 0 } else { weight.element_count() };
+        let mut room = if op.is_recorded() { resident.max(CPU_TILE_ELEMENTS) } else { 0 };
+        let (mut kept, (all_classes, all_rows)) = (Vec::new(), operands.tiling());
+        for classes in all_classes {
+            let weight = operands.weight.load_rows(classes.clone())?;
+            for rows in all_rows.clone() {
+                let left = room.checked_sub(rows.len() * classes.len());
+                let mut logits = compute(
+                    &operands.input,
+                    &rows,
+                    &weight,
+                    left.map_or(Scratch, |_| Activations),
+                )?;
+                softmax.add_tile(
+                    &Area { rows, classes: classes.clone() },
+                    &mut logits,
+                    bias.as_ref(),
+                )?;
+                room = left.unwrap_or(room);
+                kept.push(left.map(|_| logits));
+            }
+        }
+        softmax.finish(op, move |softmax, scale, gradients| {
+            backward::run(&operands, kept, &softmax, &scale, gradients)
+        })
+    }
+}
+
+struct Operands {
+    input: Array,
+    weight: Saved,
+    bias: Option<Saved>,
+    classes: usize,
+}
+
+impl Operands {
+    /// The classes and the rows of equal tiles that cover the logits. Without rows there are none.
+    fn tiling(&self) -> (impl Cuts + use<>, impl Cuts + use<>) {
+        let (rows, inputs, classes) = (self.input.shape()[0], self.input.row_len(), self.classes);
+        let is_streamed = self.weight.streamed().is_some();
+        let elements = if self.input.device().is_cpu() || is_streamed {
+            CPU_TILE_ELEMENTS
+        } else {
+            GPU_TILE_ELEMENTS
+        };
+        let even =
+            |size: usize, most: usize| size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1);
+        let height = even(rows, TILE_ROWS.max(elements / classes));
+        let widest = if is_streamed { SLICE_ELEMENTS / inputs } else { usize::MAX };
+        let width = even(classes, widest.min(elements / height)).next_multiple_of(64);
+        (cuts(if rows == 0 { 0 } else { classes }, width), cuts(rows, height))
+    }
+}
+
+trait Cuts: Iterator<Item = Range<usize>> + Clone {}
+impl<T: Iterator<Item = Range<usize>> + Clone> Cuts for T {}
+
+fn cuts(size: usize, step: usize) -> impl Cuts {
+    (0..size).step_by(step).map(move |start| start..size.min(start + step))
+}
+
+/// The logits of some rows, for the classes whose weights these are.
+fn compute(input: &Array, rows: &Range<usize>, weight: &Array, kind: MemoryKind) -> Result<Array> {
+    let mut logits = input.sibling(kind, F32, &[rows.len(), weight.shape()[0]])?;
+    logits.set_product(input.row_matrix(rows.clone()), weight.matrix().transpose(), false)?;
+    Ok(logits)
+}

@@ -1,0 +1,88 @@
+use super::{
+    Gradient,
+    values::{Source, Visitor},
+};
+use crate::{
+    Device, Entered, Owner, Residence,
+    array::Array,
+    offload::{Stop, Store},
+    random::Key,
+};
+
+/// All of a parameter that can change.
+pub(crate) struct State {
+    // Before `values`: dropping those releases the device's idle memory, these included.
+    pub gradient: Option<Gradient>,
+    /// A running statistic's next values, which the next update takes over.
+    pub proposed: Option<Array>,
+    pub(super) visitor: Option<Visitor>,
+    pub values: Option<Store>,
+    /// Where the values will come from, if not from the initializer.
+    pub(super) source: Option<Source>,
+    /// Counts changes of the values, so that the tape can tell that they are not those it saw.
+    pub version: u64,
+    pub is_row_wise: bool,
+    pub device: Device,
+    pub(super) residence: Residence,
+    pub stop: Option<Stop>,
+    pub(super) name: String,
+    pub(super) owner: Owner,
+    pub(super) key: Key,
+    pub(super) is_pinned: bool,
+    pub(super) is_frozen: bool,
+    pub(super) is_table: bool,
+    pub(super) is_looked_up: bool,
+    /// Whether it has been used in any other way than by looking rows up.
+    pub(super) is_multiplied: bool,
+    /// The row that a rehearsal looks up next.
+    pub(super) next_row: usize,
+}
+
+impl State {
+    pub(super) fn new(key: Key) -> Self {
+        Self {
+            gradient: None,
+            proposed: None,
+            visitor: None,
+            values: None,
+            source: None,
+            version: 0,
+            is_row_wise: false,
+            device: Device::cpu(),
+            residence: Residence::default(),
+            stop: None,
+            name: "an unnamed parameter".into(),
+            owner: Owner::default(),
+            key,
+            is_pinned: false,
+            is_frozen: false,
+            is_table: false,
+            is_looked_up: false,
+            is_multiplied: false,
+            next_row: 0,
+        }
+    }
+
+    /// The same settings, before any use.
+    pub(super) fn understudy(&self) -> Self {
+        let Self { is_row_wise, device, residence, is_pinned, is_frozen, is_table, .. } = *self;
+        let (name, owner) = (self.name.clone(), self.owner.clone());
+        let blank = Self::new(self.key);
+        Self {
+            is_row_wise,
+            device,
+            residence,
+            is_pinned,
+            is_frozen,
+            is_table,
+            name,
+            owner,
+            ..blank
+        }
+    }
+
+    /// Charges memory to the parameter's layer, or to the running one if no model has named it.
+    pub(super) fn enter(&self) -> Option<Entered> {
+        self.owner.is_layer().then(|| self.owner.enter())
+    }
+}

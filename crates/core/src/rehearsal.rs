@@ -1,0 +1,193 @@
+//! Running a step without memory or arithmetic, to learn what it would take.
+//!
+//! On a rehearsing thread every device is a phantom with a ledger of its own, and every parameter
+//! shows an empty understudy of its state. The ops are the real ones, so the bytes are exact, and
+//! weights, gradients and the real ledgers stay untouched.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    marker::PhantomData,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+use tealight_kernels::{Work, take_phantom_work};
+
+use crate::{
+    Device, Owner, Result, Tensor,
+    memory::{Footprint, Ledger},
+};
+
+thread_local! {
+    /// Zero outside a rehearsal.
+    static NUMBER: Cell<u64> = const { Cell::new(0) };
+    static STAGE: RefCell<Stage> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Stage {
+    ledgers: BTreeMap<Device, Arc<Mutex<Ledger>>>,
+    effort: Effort,
+    notes: Notes,
+    depth: usize,
+}
+
+/// What a stretch of a rehearsal would have had the machine do.
+#[derive(Clone, Debug, Default)]
+pub struct Effort {
+    /// On each device.
+    pub work: BTreeMap<Device, Work>,
+    /// Read from and written to the spill file.
+    pub disk_bytes: usize,
+}
+
+/// What a rehearsal has seen of the model.
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
+    /// Each call of a block in a forward pass, inner ones before the one that holds them.
+    pub calls: Vec<BlockCall>,
+    /// A layer that is known to mix the examples of a pass.
+    pub mixing_layer: Option<Owner>,
+    /// What is in the spill file now.
+    spilled_bytes: usize,
+    /// The most that was.
+    pub peak_spilled_bytes: usize,
+}
+
+/// One call of a block.
+#[derive(Clone, Debug)]
+pub struct BlockCall {
+    /// The block.
+    pub block: Owner,
+    /// How many blocks it ran inside.
+    pub depth: usize,
+    /// What it left on the tape, beside its outputs.
+    pub kept_bytes: usize,
+    /// The arithmetic of its products.
+    pub flop: f64,
+}
+
+/// Makes this thread rehearse until it is dropped.
+pub struct Rehearsal(PhantomData<*const ()>);
+
+impl Rehearsal {
+    /// Starts with empty devices.
+    pub fn begin() -> Self {
+        static BEGUN: AtomicU64 = AtomicU64::new(0);
+        NUMBER.set(BEGUN.fetch_add(1, Ordering::Relaxed) + 1);
+        Self(PhantomData)
+    }
+
+    /// The effort since the last call.
+    pub fn take_effort(&self) -> Effort {
+        STAGE.with_borrow_mut(|stage| {
+            stage.collect_work();
+            std::mem::take(&mut stage.effort)
+        })
+    }
+
+    /// The most that each device has held.
+    pub fn footprints(&self) -> BTreeMap<Device, Footprint> {
+        let footprint =
+            |(device, ledger): (&Device, &Arc<Mutex<Ledger>>)| (*device, ledger.lock().footprint());
+        STAGE.with_borrow(|stage| stage.ledgers.iter().map(footprint).collect())
+    }
+
+    /// All that has been noted.
+    pub fn notes(&self) -> Notes {
+        STAGE.with_borrow(|stage| stage.notes.clone())
+    }
+
+    /// Runs a block, and in a rehearsal notes what recomputing it would save and cost.
+    pub fn observe(call: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+        if !is_running() {
+            return call();
+        }
+        let (bytes, flop, depth) = STAGE.with_borrow_mut(|stage| {
+            stage.depth += 1;
+            (stage.activation_bytes(), stage.flop(), stage.depth - 1)
+        });
+        let outputs = call()?;
+        let output_bytes: usize = outputs.iter().map(Tensor::stored_bytes).sum();
+        STAGE.with_borrow_mut(|stage| {
+            let kept_bytes = stage.activation_bytes().saturating_sub(bytes + output_bytes);
+            let call =
+                BlockCall { block: Owner::current(), depth, kept_bytes, flop: stage.flop() - flop };
+            stage.notes.calls.push(call);
+            stage.depth = depth;
+        });
+        Ok(outputs)
+    }
+}
+
+impl Drop for Rehearsal {
+    fn drop(&mut self) {
+        NUMBER.set(0);
+        STAGE.take();
+        take_phantom_work();
+    }
+}
+
+impl Stage {
+    fn collect_work(&mut self) {
+        for (location, more) in take_phantom_work() {
+            let Some(&device) = self.ledgers.keys().find(|device| device.location() == location)
+            else {
+                continue;
+            };
+            let work = self.effort.work.entry(device).or_default();
+            work.flop += more.flop;
+            work.narrow_flop += more.narrow_flop;
+            work.bytes += more.bytes;
+            work.bus_bytes += more.bus_bytes;
+            work.calls += more.calls;
+        }
+    }
+
+    fn flop(&mut self) -> f64 {
+        self.collect_work();
+        self.effort.work.values().map(|work| work.flop + work.narrow_flop).sum()
+    }
+
+    fn activation_bytes(&self) -> usize {
+        self.ledgers.values().map(|ledger| ledger.lock().activation_bytes()).sum()
+    }
+}
+
+/// Tells this thread's rehearsal from every other; zero if there is none.
+pub(crate) fn number() -> u64 {
+    NUMBER.get()
+}
+
+pub(crate) fn is_running() -> bool {
+    number() != 0
+}
+
+pub(crate) fn ledger_of(device: Device) -> Option<Arc<Mutex<Ledger>>> {
+    is_running()
+        .then(|| STAGE.with_borrow_mut(|stage| stage.ledgers.entry(device).or_default().clone()))
+}
+
+pub(crate) fn note_mixing() {
+    if is_running() {
+        STAGE.with_borrow_mut(|stage| stage.notes.mixing_layer = Some(Owner::current()));
+    }
+}
+
+pub(crate) fn note_disk_traffic(bytes: usize) {
+    STAGE.with_borrow_mut(|stage| stage.effort.disk_bytes += bytes);
+}
+
+/// `rehearsal` is the one in which the bytes were first spilled.
+pub(crate) fn note_spilled(rehearsal: u64, change: isize) {
+    if rehearsal == number() {
+        STAGE.with_borrow_mut(|Stage { notes, .. }| {
+            notes.spilled_bytes = notes.spilled_bytes.saturating_add_signed(change);
+            notes.peak_spilled_bytes = notes.peak_spilled_bytes.max(notes.spilled_bytes);
+        });
+    }
+}

@@ -1,0 +1,65 @@
+//! The heaviest batch that a data set could give, for a planner to be sized by.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use super::{Batching, Size};
+use crate::dataset::{Indexed, Source, blocks};
+use crate::error::catch_panic;
+use crate::{Batch, Dataset, Result};
+
+/// How many examples are read where their lengths are known no other way.
+const SAMPLES: usize = 256;
+
+impl Dataset {
+    /// A batch that is at least as heavy as any other: the longest examples, with the very longest
+    /// at both ends, since a pass that follows others has their gradients to hold too.
+    ///
+    /// An iterator has none. Of your own type, or after a `map`, they come from an even sample.
+    pub fn longest_batch(&self, batching: &Batching) -> Result<Option<Batch>> {
+        batching.check()?;
+        let Source::Indexed(source) = self.source()? else { return Ok(None) };
+        catch_panic(|| {
+            let examples =
+                longest(&**source, batching.size)?.into_iter().map(|index| source.get(index));
+            let examples = examples.collect::<Result<Vec<_>>>()?;
+            (!examples.is_empty()).then(|| Batch::from_examples(examples)).transpose()
+        })
+    }
+}
+
+fn longest(source: &dyn Indexed, size: Size) -> Result<Vec<usize>> {
+    let (mut heap, mut tokens) = (BinaryHeap::new(), 0);
+    let mut consider = |index: usize, length: usize| {
+        let is_over = |examples: usize, tokens: usize| match size {
+            Size::Rows(most) => examples > most,
+            Size::Tokens(most) => tokens > most && examples > 1,
+        };
+        let is_short = heap.peek().is_some_and(|&Reverse((shortest, _))| length <= shortest);
+        if is_short && is_over(heap.len() + 1, tokens + length) {
+            return;
+        }
+        heap.push(Reverse((length, index)));
+        tokens += length;
+        while is_over(heap.len(), tokens) {
+            tokens -= heap.pop().map_or(0, |Reverse((length, _))| length);
+        }
+    };
+    if source.knows_lengths() {
+        for block in blocks(source.len()) {
+            block
+                .clone()
+                .zip(source.lengths(block)?)
+                .for_each(|(index, length)| consider(index, length));
+        }
+    } else {
+        for index in (0..source.len()).step_by(source.len().div_ceil(SAMPLES).max(1)) {
+            consider(index, source.get(index)?.tokens());
+        }
+    }
+    let mut indices =
+        Vec::from_iter(heap.into_sorted_vec().into_iter().map(|Reverse((_, index))| index));
+    if let [longest, .., last] = &mut indices[..] {
+        *last = *longest;
+    }
+    Ok(indices)
+}

@@ -1,0 +1,82 @@
+//! A tensor that stays in its file until its parameter is first used.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use half::{bf16, f16};
+use parking_lot::Mutex;
+use safetensors::Dtype;
+use tealight_core::Result;
+
+use super::FileError;
+
+/// An open file, which goes on being readable if it is renamed, replaced or deleted.
+pub(super) struct OpenFile {
+    pub path: PathBuf,
+    pub file: Mutex<File>,
+    stamp: (u64, Option<SystemTime>),
+}
+
+impl OpenFile {
+    pub fn new(path: &Path, file: File) -> Result<Arc<Self>> {
+        let stamp = stamp(&file).map_err(FileError::io("read", path))?;
+        Ok(Arc::new(Self { path: path.into(), file: file.into(), stamp }))
+    }
+
+    fn read_at(&self, position: u64, bytes: &mut [u8]) -> Result<()> {
+        let (mut file, failed) = (self.file.lock(), FileError::io("read", &self.path));
+        if stamp(&file).map_err(&failed)? != self.stamp {
+            return Err(FileError::Overwritten { path: self.path.clone() }.into());
+        }
+        file.seek(SeekFrom::Start(position)).and_then(|_| file.read_exact(bytes)).map_err(failed)
+    }
+
+    /// A function that fills a slice with the elements from an index on, of the tensor at `position`.
+    pub fn source(
+        self: &Arc<Self>,
+        position: u64,
+        dtype: Dtype,
+    ) -> impl Fn(usize, &mut [f32]) -> Result<()> + use<> {
+        /// Elements of another type are converted this many at a time.
+        const CONVERTED: usize = 1 << 14;
+        let (file, element_bytes) = (self.clone(), dtype.bitsize() / 8);
+        move |start, floats| {
+            let at = |index: usize| position + (index * element_bytes) as u64;
+            let Some(decode) = decoder(dtype).filter(|_| dtype != Dtype::F32) else {
+                return file.read_at(at(start), bytemuck::cast_slice_mut(floats));
+            };
+            let mut bytes = Vec::new();
+            (start..).step_by(CONVERTED).zip(floats.chunks_mut(CONVERTED)).try_for_each(
+                |(index, floats)| {
+                    bytes.resize(floats.len() * element_bytes, 0);
+                    file.read_at(at(index), &mut bytes)?;
+                    floats
+                        .iter_mut()
+                        .zip(bytes.chunks_exact(element_bytes))
+                        .for_each(|(float, bytes)| *float = decode(bytes));
+                    Ok(())
+                },
+            )
+        }
+    }
+}
+
+fn stamp(file: &File) -> std::io::Result<(u64, Option<SystemTime>)> {
+    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
+}
+
+pub(super) fn decoder(dtype: Dtype) -> Option<fn(&[u8]) -> f32> {
+    use bytemuck::pod_read_unaligned as read;
+    Some(match dtype {
+        Dtype::F16 => |bytes| read::<f16>(bytes).into(),
+        Dtype::BF16 => |bytes| read::<bf16>(bytes).into(),
+        Dtype::F32 => read::<f32>,
+        Dtype::F64 => |bytes| read::<f64>(bytes) as f32,
+        _ => return None,
+    })
+}

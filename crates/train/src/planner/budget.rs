@@ -1,0 +1,144 @@
+//! How much a run may take on each device.
+
+use std::{collections::BTreeMap, sync::OnceLock};
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use tealight_core::{Device, MemoryLimit, Result, threads};
+
+pub(super) const MIB: usize = 1 << 20;
+/// Two runs of one command should see the same overhead, and so make the same plan.
+pub(super) const OVERHEAD_STEP: usize = 2 * MIB;
+
+/// What one device has to offer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub device: Device,
+    pub total_bytes: usize,
+    /// Whether the total is the user's, and not what is free now.
+    pub is_stated: bool,
+    /// What counts against the total and is no part of the plan.
+    pub overhead_bytes: usize,
+    /// What other models of this process hold on the device's ledger.
+    pub other_bytes: usize,
+    /// A room that has proved too large.
+    pub ceiling_bytes: usize,
+}
+
+impl Budget {
+    pub fn room(&self) -> usize {
+        self.total_bytes.saturating_sub(self.overhead_bytes).min(self.ceiling_bytes)
+    }
+
+    /// The same room as a limit for the device's ledger.
+    pub fn ledger_bytes(&self) -> usize {
+        self.total_bytes.saturating_sub(self.overhead_bytes) + self.other_bytes
+    }
+}
+
+/// The user's budgets, and what a run has learnt about the machine.
+#[derive(Default)]
+pub(crate) struct Budgets {
+    pub memory: Option<String>,
+    pub gpu_memory: Option<String>,
+    pub ceilings: BTreeMap<Device, usize>,
+    /// The process without the model, measured once: later it holds what the margin was for.
+    bare_process_bytes: Option<usize>,
+}
+
+impl Budgets {
+    pub fn stated_on(&self, device: Device) -> Result<Option<usize>> {
+        let text = if device.is_cpu() { &self.memory } else { &self.gpu_memory };
+        text.as_deref().map(|text| text.parse::<MemoryLimit>()?.bytes_on(device)).transpose()
+    }
+
+    /// The budgets now, the host's last. `own_bytes` is what the run holds on a device already, and
+    /// `batch_bytes` the size of its largest batch.
+    pub fn measure(
+        &mut self,
+        devices: &[Device],
+        own_bytes: impl Fn(Device) -> usize,
+        batch_bytes: usize,
+    ) -> Result<Vec<Budget>> {
+        let cards = Vec::from_iter(devices.iter().copied().filter(|device| !device.is_cpu()));
+        let mut budgets = Vec::new();
+        for device in cards.iter().copied().chain([Device::cpu()]) {
+            let (usage, own_bytes) = (device.memory(), own_bytes(device));
+            let other_bytes = usage.used_bytes.saturating_sub(own_bytes);
+            let free_bytes = free_bytes(device)?;
+            let overhead_bytes = if device.is_cpu() {
+                let bare = Host::now().resident_bytes.saturating_sub(own_bytes + usage.idle_bytes);
+                let bare = *self.bare_process_bytes.get_or_insert(with_all_code(bare));
+                (bare.max(other_bytes) + host_margin(cards.len(), batch_bytes))
+                    .next_multiple_of(OVERHEAD_STEP)
+            } else {
+                other_bytes
+            };
+            let on_ledger =
+                usage.limit_bytes.map(|limit| limit.saturating_add(overhead_bytes - other_bytes));
+            let stated = self.stated_on(device)?.into_iter().chain(on_ledger).min();
+            budgets.push(Budget {
+                device,
+                total_bytes: stated.unwrap_or(usize::MAX).min(free_bytes),
+                is_stated: stated.is_some_and(|stated| stated <= free_bytes),
+                overhead_bytes,
+                other_bytes,
+                ceiling_bytes: self.ceilings.get(&device).copied().unwrap_or(usize::MAX),
+            });
+        }
+        Ok(budgets)
+    }
+}
+
+/// The most that could be held on a device now, with what is held already.
+pub(crate) fn free_bytes(device: Device) -> Result<usize> {
+    // The driver and cuBLAS allocate for themselves, and the pool grows in steps.
+    let on_card = device.obtainable_bytes()?.map(|bytes| bytes - (bytes / 16).min(256 * MIB));
+    Ok(on_card.unwrap_or_else(|| Host::now().obtainable_bytes))
+}
+
+/// The size of the process once the code that trains has been paged in, which happens only once.
+fn with_all_code(bare_bytes: usize) -> usize {
+    static BEFORE_ANY_RUN: OnceLock<usize> = OnceLock::new();
+    bare_bytes.max(BEFORE_ANY_RUN.get_or_init(|| bare_bytes) + 4 * MIB)
+}
+
+/// What a run takes outside the ledger: the tape's small allocations, each thread's packing space,
+/// each card's pinned buffers, and batches in the queue.
+fn host_margin(cards: usize, batch_bytes: usize) -> usize {
+    2 * MIB + threads() * 3 * MIB / 2 + cards * 128 * MIB + 8 * batch_bytes
+}
+
+struct Host {
+    resident_bytes: usize,
+    /// The most that the process could hold without swapping or passing its container's limit.
+    obtainable_bytes: usize,
+}
+
+impl Host {
+    fn now() -> Self {
+        let Ok(mut system) = System::new() else { return Self::new(0, None) };
+        let id = sysinfo::get_current_pid().ok();
+        system.refresh_memory();
+        let memory_only = ProcessRefreshKind::nothing().without_tasks().with_memory();
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(id.as_slice()),
+            false,
+            memory_only,
+        );
+        let process = id.and_then(|id| system.process(id));
+        let resident = process.map_or(0, sysinfo::Process::memory);
+        // The group's own figure for free memory counts the file cache as used.
+        let group =
+            process.and_then(sysinfo::Process::cgroup_limits).or_else(|| system.cgroup_limits());
+        let in_group = group.map(|group| group.total_memory.saturating_sub(group.rss));
+        let on_machine = (system.total_memory() > 0).then(|| system.available_memory());
+        Self::new(resident, on_machine.into_iter().chain(in_group).min())
+    }
+
+    fn new(resident: u64, free: Option<u64>) -> Self {
+        // A twentieth is left for the file cache and for everyone else.
+        let obtainable = free.map_or(u64::MAX >> 8, |free| resident + free - free / 20);
+        let bytes = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX >> 1);
+        Self { resident_bytes: bytes(resident), obtainable_bytes: bytes(obtainable) }
+    }
+}

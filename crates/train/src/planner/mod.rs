@@ -1,0 +1,75 @@
+//! From budgets to a plan: which of the four rungs to use, and how far.
+//!
+//! The planner knows a model only through rehearsals of its steps, which count bytes and arithmetic
+//! exactly and take neither. `trainer::planning` provides them, and puts the plan into effect.
+
+mod budget;
+mod ladder;
+mod pace;
+mod plan;
+mod refusal;
+mod search;
+mod shapes;
+
+use std::collections::BTreeMap;
+
+pub(crate) use budget::{Budget, Budgets, free_bytes};
+pub(crate) use ladder::Holding;
+pub(crate) use pace::seconds_for;
+pub use plan::Plan;
+pub(crate) use search::Search;
+use serde::{Deserialize, Serialize};
+pub(crate) use shapes::Freedom;
+use tealight_core::{Device, Footprint, Notes};
+use tealight_nn::Arrangement;
+
+/// All that a plan decides.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Choices {
+    /// The most tokens in a pass, unless one example is longer.
+    pub micro_batch_tokens: Option<usize>,
+    pub arrangement: Arrangement,
+    /// Whether callbacks' copies of the weights are on disk.
+    pub spills_copies: bool,
+}
+
+impl Choices {
+    /// Whether examples of one batch are kept from seeing each other.
+    pub fn splits(&self) -> bool {
+        let mut blocks = self.arrangement.blocks.values();
+        self.micro_batch_tokens.is_some() || blocks.any(|block| block.examples_at_a_time.is_some())
+    }
+
+    pub fn without_groups(&self) -> Self {
+        let mut choices = self.clone();
+        choices.arrangement.blocks.values_mut().for_each(|block| block.examples_at_a_time = None);
+        choices
+    }
+}
+
+/// What a rehearsal of some choices has shown.
+#[derive(Clone)]
+pub(crate) struct Rehearsed {
+    pub choices: Choices,
+    pub footprints: BTreeMap<Device, Footprint>,
+    /// For a typical batch.
+    pub seconds: f64,
+    pub notes: Notes,
+    pub holdings: Vec<Holding>,
+    /// The size of callbacks' copies of the weights.
+    pub copy_bytes: usize,
+}
+
+impl Rehearsed {
+    pub fn footprint(&self, device: Device) -> Footprint {
+        self.footprints.get(&device).copied().unwrap_or_default()
+    }
+
+    pub fn needs(&self, device: Device) -> usize {
+        self.footprint(device).needed_bytes
+    }
+
+    pub fn fits(&self, budgets: &[Budget]) -> bool {
+        budgets.iter().all(|budget| self.needs(budget.device) <= budget.room())
+    }
+}

@@ -1,0 +1,56 @@
+//! The time that a step should take. Speeds are nominal and never measured, so that one command
+//! always gives one plan.
+
+use tealight_core::{Device, Effort, Work, instruction_set, threads};
+
+const BUS_BYTES_PER_SECOND: f64 = 10e9;
+const DISK_BYTES_PER_SECOND: f64 = 1.5e9;
+
+struct Pace {
+    flop_per_second: f64,
+    narrow_flop_per_second: f64,
+    bytes_per_second: f64,
+    seconds_per_call: f64,
+}
+
+impl Pace {
+    /// Near an RTX 3060.
+    const CARD: Self = Self {
+        flop_per_second: 10e12,
+        narrow_flop_per_second: 25e12,
+        bytes_per_second: 300e9,
+        seconds_per_call: 8e-6,
+    };
+
+    fn of(device: Device) -> Self {
+        if !device.is_cpu() {
+            return Self::CARD;
+        }
+        let each_thread = match instruction_set() {
+            "avx512" => 170e9,
+            "portable" => 15e9,
+            _ => 70e9,
+        };
+        let flop_per_second = each_thread * threads() as f64;
+        let bytes_per_second = 15e9 * threads().min(4) as f64;
+        Self {
+            flop_per_second,
+            narrow_flop_per_second: flop_per_second,
+            bytes_per_second,
+            seconds_per_call: 3e-6,
+        }
+    }
+
+    fn seconds_for(&self, work: &Work) -> f64 {
+        work.flop / self.flop_per_second
+            + work.narrow_flop / self.narrow_flop_per_second
+            + work.bytes / self.bytes_per_second
+            + work.bus_bytes / BUS_BYTES_PER_SECOND
+            + work.calls * self.seconds_per_call
+    }
+}
+
+pub(crate) fn seconds_for(effort: &Effort) -> f64 {
+    let on_devices = effort.work.iter().map(|(device, work)| Pace::of(*device).seconds_for(work));
+    on_devices.sum::<f64>() + effort.disk_bytes as f64 / DISK_BYTES_PER_SECOND
+}

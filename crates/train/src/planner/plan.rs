@@ -1,0 +1,151 @@
+//! A plan as users see it.
+
+use std::{fmt, path::PathBuf};
+
+use tealight_core::{Bytes, Device, Footprint, MemoryKind, Result, Tier, spill_folder};
+
+use super::{Budget, Holding, Rehearsed};
+
+/// How a trainer will run its steps in the memory there is. It displays as a table.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    devices: Vec<(Budget, Footprint)>,
+    measures: Vec<String>,
+    seconds: f64,
+    /// The most in the spill file, and its folder.
+    spill: Option<(usize, PathBuf)>,
+}
+
+impl Plan {
+    pub(crate) fn new(rehearsed: &Rehearsed, budgets: &[Budget]) -> Result<Self> {
+        let allowance = |budget: &Budget| {
+            let footprint = rehearsed.footprint(budget.device);
+            let pooled_bytes =
+                footprint.pooled_bytes.min(budget.room()).max(footprint.needed_bytes);
+            (*budget, Footprint { pooled_bytes, ..footprint })
+        };
+        let spilled = rehearsed.notes.peak_spilled_bytes;
+        Ok(Self {
+            devices: budgets.iter().map(allowance).collect(),
+            measures: measures(rehearsed),
+            seconds: rehearsed.seconds,
+            spill: (spilled > 0)
+                .then(|| spill_folder().map(|folder| (spilled, folder)))
+                .transpose()?,
+        })
+    }
+
+    /// The predicted peak: on the CPU the process's resident memory, and on a GPU all that tealight
+    /// allocates. `None` for a device that the run does not use.
+    pub fn peak_bytes(&self, device: Device) -> Option<usize> {
+        let (budget, footprint) =
+            self.devices.iter().find(|(budget, _)| budget.device == device)?;
+        Some(budget.overhead_bytes + footprint.pooled_bytes)
+    }
+
+    /// The time of a typical step at nominal speeds. It ranks plans well, and is rough in itself.
+    pub fn seconds_per_step(&self) -> f64 {
+        self.seconds
+    }
+
+    /// What is done to save memory, in words. There is nothing if batches run whole and in place.
+    pub fn measures(&self) -> &[String] {
+        &self.measures
+    }
+
+    pub(crate) fn allowances(&self) -> &[(Budget, Footprint)] {
+        &self.devices
+    }
+}
+
+fn measures(Rehearsed { choices, holdings, .. }: &Rehearsed) -> Vec<String> {
+    let mut measures = Vec::from_iter(choices.micro_batch_tokens.map(|tokens| match tokens {
+        1 => "one example in each pass".into(),
+        _ => format!("at most {tokens} tokens in each pass"),
+    }));
+    let blocks = &choices.arrangement.blocks;
+    if let Some(block) = blocks.values().next() {
+        let groups = block
+            .examples_at_a_time
+            .map(|examples| format!(", {examples} of the examples at a time"));
+        let parking = place(block.parking).map(|place| format!(", with their inputs {place}"));
+        let count =
+            if blocks.len() == 1 { "1 block".into() } else { format!("{} blocks", blocks.len()) };
+        measures.push(format!(
+            "{count} recomputed{}{}",
+            groups.unwrap_or_default(),
+            parking.unwrap_or_default()
+        ));
+    }
+    measures.extend(choices.arrangement.on_host.iter().map(|name| format!("`{name}` on the CPU")));
+    for tier in [Tier::Host, Tier::Disk] {
+        let total = |bytes: fn(&Holding) -> (Tier, usize)| {
+            holdings
+                .iter()
+                .map(bytes)
+                .filter(|&(own, _)| own == tier)
+                .map(|(_, bytes)| bytes)
+                .sum::<usize>()
+        };
+        let moments = total(|held| (held.residence.moments, held.moment_bytes));
+        let weights = total(|held| (held.residence.weights, held.weight_bytes));
+        let place = place(tier).unwrap_or_default();
+        measures.extend(
+            (moments > 0).then(|| format!("{} of optimizer state {place}", Bytes(moments))),
+        );
+        measures.extend(
+            (weights > 0).then(|| format!("{} of weights {place}, streamed", Bytes(weights))),
+        );
+    }
+    measures
+        .extend(choices.spills_copies.then(|| "callbacks' copies of the weights on disk".into()));
+    measures
+}
+
+fn place(tier: Tier) -> Option<&'static str> {
+    match tier {
+        Tier::Device => None,
+        Tier::Host => Some("on the host"),
+        Tier::Disk => Some("on disk"),
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.measures[..] {
+            [] => writeln!(formatter, "plan: everything fits as it is")?,
+            measures => writeln!(formatter, "plan: {}", measures.join("; "))?,
+        }
+        let mut row = |title: &str, cell: &dyn Fn(&Budget, &Footprint) -> Option<String>| {
+            let cells = Vec::from_iter(
+                self.devices.iter().map(|(budget, footprint)| cell(budget, footprint)),
+            );
+            if cells.iter().all(Option::is_none) {
+                return Ok(());
+            }
+            write!(formatter, "{title:24}")?;
+            cells
+                .into_iter()
+                .try_for_each(|cell| write!(formatter, "{:>12}", cell.unwrap_or_default()))?;
+            writeln!(formatter)
+        };
+        let size = |bytes: usize| Some(Bytes(bytes).to_string());
+        row("", &|budget, _| Some(budget.device.to_string()))?;
+        for kind in MemoryKind::ALL {
+            row(&kind.to_string(), &|_, footprint| size(footprint.bytes_by_kind[kind as usize]))?;
+        }
+        let unless_zero = |bytes: usize| size(bytes).filter(|_| bytes > 0);
+        row("kept for reuse", &|_, footprint| {
+            unless_zero(footprint.pooled_bytes - footprint.needed_bytes)
+        })?;
+        row("rest of the process", &|budget, _| unless_zero(budget.overhead_bytes))?;
+        row("predicted peak", &|budget, _| self.peak_bytes(budget.device).and_then(size))?;
+        row("budget", &|budget, _| size(budget.total_bytes).filter(|_| budget.is_stated))?;
+        row("free now", &|budget, _| size(budget.total_bytes).filter(|_| !budget.is_stated))?;
+        row("driver's context, on top", &|budget, _| budget.device.context_bytes().and_then(size))?;
+        if let Some((bytes, folder)) = &self.spill {
+            writeln!(formatter, "on disk: {}, in {}", Bytes(*bytes), folder.display())?;
+        }
+        write!(formatter, "about {:.3} s for each step, at nominal speeds", self.seconds)
+    }
+}

@@ -1,0 +1,109 @@
+//! What to tell someone whose budget cannot work.
+
+use std::fmt::Write;
+
+use tealight_core::{Bytes, Device, Error, MemoryKind, Result};
+
+use super::{
+    Choices, Rehearsed, Search,
+    budget::{MIB, OVERHEAD_STEP},
+    search::Shortfall,
+};
+use crate::TrainError;
+
+/// What users can opt in to, and the share of each kind of memory that it saves.
+const SAVINGS: [(&str, &[(MemoryKind, f64)]); 4] = [
+    ("16 bits (--precision bf16 or f16)", &[(MemoryKind::Activations, 0.5)]),
+    ("8-bit optimizer state (--optimizer-bits 8)", &[(MemoryKind::Optimizer, 0.74)]),
+    ("sequences of half the length", &[(MemoryKind::Activations, 0.5)]),
+    ("LoRA, or frozen layers", &[(MemoryKind::Gradients, 1.0), (MemoryKind::Optimizer, 1.0)]),
+];
+
+/// Raises each budget that is short until one of the `leanest` ways fits them all.
+pub(super) fn explain(
+    search: &mut Search<'_>,
+    leanest: &[Choices],
+    plain: &Rehearsed,
+    first: Shortfall,
+) -> Result<Error> {
+    let (asked, mut explanation) = (search.budgets.clone(), String::new());
+    let savings = savings(first.device, plain, &first.leanest);
+    let mut shortfall = Some(first);
+    while let Some(Shortfall { device, leanest: plan }) = shortfall {
+        for budget in search.budgets.iter_mut().filter(|budget| budget.device == device) {
+            // The next run's process may be a little larger, and a batch a little heavier than any probe.
+            let slack = if device.is_cpu() { OVERHEAD_STEP } else { plan.needs(device) / 64 };
+            budget.total_bytes = rounded_up(plan.needs(device) + budget.overhead_bytes + slack);
+            budget.ceiling_bytes = usize::MAX;
+        }
+        shortfall = search.fit_any(leanest, plain)?.err();
+    }
+
+    let (mut memory_bytes, mut gpu_memory_bytes) = (None, None);
+    for (asked, enough) in asked.iter().zip(&search.budgets) {
+        if (asked.total_bytes, asked.ceiling_bytes) == (enough.total_bytes, enough.ceiling_bytes) {
+            continue;
+        }
+        let (flag, suggested) = match asked.device.is_cpu() {
+            true => ("--memory", &mut memory_bytes),
+            false => ("--gpu-memory", &mut gpu_memory_bytes),
+        };
+        *suggested = Some(enough.total_bytes).max(*suggested);
+        let (device, had, smallest) =
+            (asked.device, Bytes(asked.total_bytes), as_flag(enough.total_bytes));
+        let _ = match asked.is_stated {
+            true => writeln!(
+                explanation,
+                "a budget of {had} on {device} is too small. The smallest that works is {flag} {smallest}."
+            ),
+            false => writeln!(
+                explanation,
+                "{device} has {had} free for this run, and the leanest plan needs {smallest}."
+            ),
+        };
+    }
+    if !search.freedom.may_split {
+        explanation += "A layer mixes the examples of a batch, so batches stay whole unless you set --micro-batch.\n";
+    } else if !search.freedom.may_cut {
+        explanation +=
+            "Without your own micro-batch size, the planner could cut batches smaller.\n";
+    }
+    Ok(TrainError::DoesNotFit {
+        memory_bytes,
+        gpu_memory_bytes,
+        explanation: explanation + &savings,
+    }
+    .into())
+}
+
+fn savings(device: Device, plain: &Rehearsed, leanest: &Rehearsed) -> String {
+    let mut text = format!(
+        "These change the numbers, so they are yours to choose. On {device} they would save about:\n  {:44}{:>16}{:>16}",
+        "", "leanest plan", "whole batches"
+    );
+    for (option, shares) in SAVINGS {
+        let [lean, fast] = [leanest, plain].map(|plan| {
+            let bytes = plan.footprint(device).bytes_by_kind;
+            Bytes(
+                shares
+                    .iter()
+                    .map(|&(kind, share)| (bytes[kind as usize] as f64 * share) as usize)
+                    .sum(),
+            )
+        });
+        let _ = write!(text, "\n  {option:44}{lean:>16}{fast:>16}");
+    }
+    text
+}
+
+fn rounded_up(bytes: usize) -> usize {
+    bytes.next_multiple_of(if bytes > 8 * MIB { MIB } else { 1 << 10 })
+}
+
+fn as_flag(bytes: usize) -> String {
+    if bytes.is_multiple_of(MIB) {
+        format!("{}MiB", bytes / MIB)
+    } else {
+        format!("{}KiB", bytes >> 10)
+    }
+}

@@ -1,0 +1,60 @@
+//! How a batch is cut into micro-batches.
+
+use std::{fmt, ops::Range};
+
+use tealight_core::{Error, Result};
+use tealight_data::Batch;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cuts {
+    pub examples: Option<usize>,
+    pub tokens: Option<usize>,
+    pub planned_tokens: Option<usize>,
+    /// Lets a pass's last example run over the limit. Such passes are at least as heavy as any that
+    /// other examples could make, which a rehearsal wants.
+    pub overfills: bool,
+}
+
+impl Cuts {
+    /// Whether the user has left the choice to the planner.
+    pub fn is_free(&self) -> bool {
+        self.examples.is_none() && self.tokens.is_none()
+    }
+
+    pub fn token_limit(&self) -> Option<usize> {
+        self.tokens.or(self.planned_tokens)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.examples == Some(0) || self.tokens == Some(0) {
+            true => Err(Error::setting("the micro-batch size", 0, "at least 1")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn of(&self, batch: &Batch) -> Vec<Range<usize>> {
+        let (most_examples, most_tokens) =
+            (self.examples.unwrap_or(usize::MAX), self.token_limit().unwrap_or(usize::MAX));
+        let (mut parts, mut tokens) = (Vec::<Range<usize>>::new(), 0);
+        for (example, length) in batch.lengths().enumerate() {
+            let has_room = tokens + if self.overfills { 1 } else { length } <= most_tokens;
+            match parts.last_mut().filter(|part| has_room && part.len() < most_examples) {
+                Some(part) => (part.end, tokens) = (example + 1, tokens + length),
+                None => {
+                    parts.push(example..example + 1);
+                    tokens = length;
+                }
+            }
+        }
+        parts
+    }
+}
+
+/// The user's part. Checkpoints hold this text and compare it.
+impl fmt::Display for Cuts {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [examples, tokens] = [self.examples, self.tokens]
+            .map(|most| most.map_or("any".into(), |most| most.to_string()));
+        write!(formatter, "passes of {examples} examples and {tokens} tokens")
+    }
+}

@@ -1,0 +1,279 @@
+//! Making a plan, and putting it into effect.
+
+use serde::{Deserialize, Serialize};
+use tealight_core::{
+    Device, Error, Expectation, MemoryLimit, Parameter, Residence, Result, Tier, notice,
+};
+use tealight_data::{Batch, Dataset};
+use tealight_nn::Module;
+
+use super::{Trainer, limits::Limits, probes::Probes};
+use crate::{
+    Plan,
+    planner::{Budget, Budgets, Choices, Rehearsed, Search},
+};
+
+#[derive(Default)]
+pub(super) struct Planning {
+    pub is_off: bool,
+    pub budgets: Budgets,
+    pub probes: Option<Probes>,
+    pub remembered: Option<Remembered>,
+    /// `None` until it is made, and again once it no longer holds.
+    pub in_effect: Option<InEffect>,
+    /// Why the model could not be rehearsed.
+    pub failure: Option<Error>,
+    pub limits: Limits,
+    mixes_examples: Option<bool>,
+}
+
+/// What a checkpoint keeps of a plan, since another plan would round differently.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Remembered {
+    /// The options that it was made for.
+    settings: String,
+    choices: Choices,
+    /// What was free on each device whose lack of memory shaped it.
+    pub squeezed: Vec<(String, usize)>,
+}
+
+pub(super) struct InEffect {
+    settings: String,
+    pub choices: Choices,
+    pub plan: Option<Plan>,
+    _expectations: Vec<Expectation>,
+}
+
+impl<M: Module> Trainer<'_, M> {
+    /// Sizes the next plan for this data, unless the present one covers it.
+    pub(super) fn aim_at(
+        &mut self,
+        data: &Dataset,
+        batch: &Batch,
+        is_training: bool,
+    ) -> Result<()> {
+        let is_covered = |probes: &Probes| match probes.is_training {
+            true => !is_training || probes.data == data.fingerprint(),
+            false => !is_training && probes.data == data.fingerprint(),
+        };
+        if !self.planning.is_off && !self.planning.probes.as_ref().is_some_and(is_covered) {
+            self.planning.probes = Some(self.probes_of(data, batch, is_training)?);
+            self.planning.in_effect = None;
+        }
+        Ok(())
+    }
+
+    /// After the model has been prepared, which undoes any arrangement.
+    pub(super) fn restore_plan(&mut self) -> Result<()> {
+        let settings = self.settings();
+        self.planning.in_effect.take_if(|in_effect| in_effect.settings != settings);
+        match self.planning.in_effect.as_ref().map(|in_effect| in_effect.choices.clone()) {
+            Some(choices) => self.arrange(&choices),
+            None => self.limit_without_plan()?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn ensure_plan(&mut self) -> Result<()> {
+        let Some(probes) =
+            self.planning.probes.clone().filter(|_| self.planning.in_effect.is_none())
+        else {
+            return Ok(());
+        };
+        loop {
+            let budgets = self.measure_budgets(&probes)?;
+            let plain = match self.rehearse(&probes, &Choices::default(), 1) {
+                // A user's own code may have stumbled over a rehearsal's zeros. If not, the step fails too.
+                Err(error @ (Error::Other(_) | Error::Candle { .. })) => {
+                    return self.go_without_plan(error);
+                }
+                // Without dropout in between, layers that do not meet are named rightly.
+                Err(error) => {
+                    let probes = Probes { is_training: false, ..probes };
+                    return Err(self
+                        .rehearse(&probes, &Choices::default(), 1)
+                        .err()
+                        .unwrap_or(error));
+                }
+                Ok(plain) => plain,
+            };
+            self.heed_mixing_layer(&plain);
+            let is_squeezed =
+                |budget: &&Budget| !budget.is_stated && plain.needs(budget.device) > budget.room();
+            let squeezed = budgets
+                .iter()
+                .filter(is_squeezed)
+                .map(|budget| (budget.device.to_string(), budget.total_bytes));
+            let (settings, squeezed) = (self.settings(), squeezed.collect());
+            let (chosen, is_new) = self.choose(&probes, &budgets, plain)?;
+            self.put_into_effect(&chosen, &budgets)?;
+
+            let is_unchecked =
+                is_new && probes.is_training && self.planning.mixes_examples.is_none();
+            if is_unchecked
+                && chosen.choices.splits()
+                && self.finds_mixing(&probes, &chosen.choices)?
+            {
+                continue;
+            }
+            if is_new && probes.is_training {
+                self.planning.remembered =
+                    Some(Remembered { settings, choices: chosen.choices, squeezed });
+            }
+            if let Some(measures @ [_, ..]) =
+                self.current_plan().map(Plan::measures).filter(|_| self.shows_progress)
+            {
+                notice(format_args!("plan: {}", measures.join("; ")));
+            }
+            return Ok(());
+        }
+    }
+
+    /// The plan, and whether it is another than the remembered one.
+    fn choose(
+        &mut self,
+        probes: &Probes,
+        budgets: &[Budget],
+        plain: Rehearsed,
+    ) -> Result<(Rehearsed, bool)> {
+        let settings = self.settings();
+        let remembered = self
+            .planning
+            .remembered
+            .clone()
+            .filter(|plan| probes.is_training && plan.settings == settings);
+        let again = remembered.and_then(|plan| self.rehearse(probes, &plan.choices, 2).ok());
+        if let Some(again) = again.filter(|again| again.fits(budgets)) {
+            return Ok((again, false));
+        }
+        let freedom =
+            self.freedom(probes, !probes.is_training || self.planning.mixes_examples != Some(true));
+        let rehearse = &mut |choices: &Choices| self.rehearse(probes, choices, 1);
+        let chosen = Search { rehearse, freedom, budgets: budgets.into() }.run(plain)?;
+        Ok((self.rehearse(probes, &chosen.choices, 2)?, true))
+    }
+
+    fn heed_mixing_layer(&mut self, plain: &Rehearsed) {
+        let Some(layer) = &plain.notes.mixing_layer else { return };
+        if self.planning.mixes_examples.replace(true).is_none() && !self.passes.cuts.is_free() {
+            notice(format_args!(
+                "{layer} mixes the examples of a pass, so your micro-batches change the result"
+            ));
+        }
+    }
+
+    fn finds_mixing(&mut self, probes: &Probes, choices: &Choices) -> Result<bool> {
+        self.arrange(&choices.without_groups());
+        let mixes = self
+            .settle_weights()
+            .and_then(|()| self.passes.mixes_examples(&probes.typical, &self.optimizer));
+        self.arrange(choices);
+        self.planning.in_effect.take_if(|_| !matches!(mixes, Ok(false)));
+        self.planning.mixes_examples =
+            Some(*mixes.as_ref().unwrap_or(&false)).filter(|_| mixes.is_ok());
+        mixes
+    }
+
+    fn go_without_plan(&mut self, failure: Error) -> Result<()> {
+        let (settings, choices) = (self.settings(), Choices::default());
+        self.arrange(&choices);
+        self.planning.in_effect =
+            Some(InEffect { settings, choices, plan: None, _expectations: Vec::new() });
+        self.planning.failure = Some(failure);
+        self.limit_without_plan()
+    }
+
+    fn put_into_effect(&mut self, chosen: &Rehearsed, budgets: &[Budget]) -> Result<()> {
+        let plan = Plan::new(chosen, budgets)?;
+        self.arrange(&chosen.choices);
+        // What leaves the host goes first, and makes room for what leaves a card.
+        let (from_host, from_cards): (Vec<_>, Vec<_>) = self
+            .lasting()
+            .into_iter()
+            .filter(Parameter::is_due_to_descend)
+            .partition(|own| own.occupied_device() == Some(Device::cpu()));
+        from_host.iter().chain(&from_cards).try_for_each(Parameter::settle)?;
+        budgets
+            .iter()
+            .filter(|budget| budget.is_stated)
+            .try_for_each(|budget| self.limit(budget))?;
+
+        let expect =
+            |(budget, footprint): &(Budget, _)| Expectation::new(budget.device, *footprint);
+        let _expectations = plan.allowances().iter().map(expect).collect();
+        let (settings, choices) = (self.settings(), chosen.choices.clone());
+        self.planning.in_effect =
+            Some(InEffect { settings, choices, plan: Some(plan), _expectations });
+        Ok(())
+    }
+
+    fn limit(&mut self, budget: &Budget) -> Result<()> {
+        self.planning.limits.set(budget.device, MemoryLimit::bytes(budget.ledger_bytes()))
+    }
+
+    /// Keeps to the stated budgets even though nothing is arranged to fit them.
+    fn limit_without_plan(&mut self) -> Result<()> {
+        self.planning.limits = Limits::default();
+        self.planning.budgets.stated_on(Device::cpu())?;
+        self.planning.budgets.gpu_memory.as_deref().map(str::parse::<MemoryLimit>).transpose()?;
+        for card in self.devices().into_iter().filter(|device| !device.is_cpu()) {
+            if let Some(bytes) = self.planning.budgets.stated_on(card)? {
+                self.planning.limits.set(card, MemoryLimit::bytes(bytes))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn measure_budgets(&mut self, probes: &Probes) -> Result<Vec<Budget>> {
+        // The user's own limits on the ledgers count, and those of an earlier plan do not.
+        self.planning.limits = Limits::default();
+        self.optimizer.clear_gradients();
+        let (lasting, devices) = (self.lasting(), self.devices());
+        let own_bytes = |device| {
+            let here = lasting.iter().filter(|own| own.occupied_device() == Some(device));
+            here.map(|own| own.element_count() * size_of::<f32>()).sum()
+        };
+        self.planning.budgets.measure(&devices, own_bytes, probes.batch_bytes())
+    }
+
+    pub(super) fn arrange(&mut self, choices: &Choices) {
+        choices.arrangement.apply(self.passes.model, self.passes.device);
+        self.passes.cuts.planned_tokens = choices.micro_batch_tokens;
+        self.passes.most_tokens = self.planning.probes.as_ref().map(Probes::most_tokens);
+        for (parameter, moments) in self.optimizer.parameters.iter().zip(&self.optimizer.moments) {
+            moments.iter().for_each(|moment| moment.follow(parameter));
+        }
+        let tier = if choices.spills_copies { Tier::Disk } else { Tier::Device };
+        self.copies()
+            .iter()
+            .for_each(|copy| copy.set_residence(Residence { weights: tier, moments: tier }));
+    }
+
+    /// Makes the weights while no activations are in the way.
+    pub(super) fn settle_weights(&self) -> Result<()> {
+        self.optimizer.parameters.iter().try_for_each(Parameter::settle)
+    }
+
+    pub(super) fn copies(&self) -> Vec<Parameter> {
+        self.callbacks.iter().flat_map(|callback| callback.tensors()).collect()
+    }
+
+    fn lasting(&self) -> Vec<Parameter> {
+        [self.optimizer.parameters.clone(), self.optimizer.moments.concat(), self.copies()].concat()
+    }
+
+    fn devices(&self) -> Vec<Device> {
+        tealight_nn::Summary::new(self.passes.model, self.passes.device, self.passes.precision)
+            .devices()
+    }
+
+    fn settings(&self) -> String {
+        let (passes, Budgets { memory, gpu_memory, .. }) = (&self.passes, &self.planning.budgets);
+        let budgets =
+            [memory, gpu_memory].map(|budget| budget.as_deref().unwrap_or("free")).join(", ");
+        format!(
+            "{budgets}, {}, {}, {}, {}",
+            passes.device, passes.precision, self.batches, passes.cuts
+        )
+    }
+}

@@ -1,0 +1,153 @@
+//! The batches that a plan is sized for, and their rehearsal.
+
+use tealight_core::{Parameter, Rehearsal, Result};
+use tealight_data::{Batch, Dataset};
+use tealight_nn::Module;
+
+use super::{Trainer, Validation};
+use crate::planner::{Choices, Freedom, Holding, Rehearsed, seconds_for};
+
+#[derive(Clone)]
+pub(super) struct Probes {
+    pub is_training: bool,
+    /// The fingerprint of the data.
+    pub data: u64,
+    /// A real batch, by which plans are timed.
+    pub typical: Batch,
+    /// The longest examples together, and batches that have proved heavier still.
+    pub heavy: Vec<Batch>,
+    /// Heavy batches that are only evaluated.
+    pub evaluated: Vec<Batch>,
+}
+
+impl Probes {
+    fn all(&self) -> impl Iterator<Item = &Batch> {
+        [&self.typical].into_iter().chain(&self.heavy).chain(&self.evaluated)
+    }
+
+    pub fn most_tokens(&self) -> usize {
+        self.all().map(Batch::tokens).max().unwrap_or(0)
+    }
+
+    pub fn batch_bytes(&self) -> usize {
+        let bytes = |batch: &Batch| {
+            let fields = batch.inputs().iter().chain(batch.targets());
+            fields.map(|field| 4 * field.rows() * field.row_shape().iter().product::<usize>()).sum()
+        };
+        self.all().map(bytes).max().unwrap_or(0)
+    }
+}
+
+impl<M: Module> Trainer<'_, M> {
+    pub(super) fn probes_of(
+        &self,
+        data: &Dataset,
+        typical: &Batch,
+        is_training: bool,
+    ) -> Result<Probes> {
+        let longest = |data: &Dataset| data.longest_batch(&self.batches.in_order());
+        let evaluated = match &self.validation {
+            Some(Validation::Data(data)) if is_training => longest(data)?,
+            _ => None,
+        };
+        let heavy = longest(data)?.filter(|longest| longest.lengths().ne(typical.lengths()));
+        let (heavy, evaluated) = (Vec::from_iter(heavy), Vec::from_iter(evaluated));
+        Ok(Probes {
+            is_training,
+            data: data.fingerprint(),
+            typical: typical.clone(),
+            heavy,
+            evaluated,
+        })
+    }
+
+    pub(super) fn freedom(&self, probes: &Probes, may_split: bool) -> Freedom {
+        Freedom {
+            typical_lengths: probes.typical.lengths().collect(),
+            most_tokens: probes.most_tokens(),
+            may_cut: self.passes.cuts.is_free(),
+            may_split,
+            is_training: probes.is_training,
+        }
+    }
+
+    /// Goes through all that a run does, `rounds` times. A second round shows the pool as it settles.
+    pub(super) fn rehearse(
+        &mut self,
+        probes: &Probes,
+        choices: &Choices,
+        rounds: usize,
+    ) -> Result<Rehearsed> {
+        let (rehearsal, counters) = (Rehearsal::begin(), self.optimizer.counters.clone());
+        let rehearsed = self.go_through(&rehearsal, probes, choices, rounds);
+        (self.optimizer.counters, self.passes.cuts.overfills) = (counters, false);
+        rehearsed
+    }
+
+    fn go_through(
+        &mut self,
+        rehearsal: &Rehearsal,
+        probes: &Probes,
+        choices: &Choices,
+        rounds: usize,
+    ) -> Result<Rehearsed> {
+        self.arrange(&choices.without_groups());
+        let is_trained = |parameter: &Parameter| {
+            !parameter.is_frozen() && (probes.is_training || self.optimizer.updates() > 0)
+        };
+        let moments = Vec::from_iter(
+            (self.optimizer.parameters.iter().zip(&self.optimizer.moments))
+                .map(|(own, moments)| is_trained(own).then(|| moments.clone())),
+        );
+        let (parameters, copies) = (self.passes.model.named_parameters(), self.copies());
+        let all = || {
+            self.optimizer
+                .parameters
+                .iter()
+                .chain(moments.iter().flatten().flatten())
+                .chain(&copies)
+        };
+        let all = Vec::from_iter(all().cloned());
+        all.iter().try_for_each(Parameter::settle)?;
+        if choices.splits() && probes.is_training {
+            self.passes.mixes_examples(&probes.typical, &self.optimizer)?;
+        }
+        self.arrange(choices);
+
+        let mut seconds = 0.0;
+        for _ in 0..rounds {
+            rehearsal.take_effort();
+            self.passes.cuts.overfills = false;
+            self.rehearse_batch(&probes.typical, probes.is_training)?;
+            seconds = seconds_for(&rehearsal.take_effort());
+            self.passes.cuts.overfills = true;
+            probes
+                .heavy
+                .iter()
+                .try_for_each(|batch| self.rehearse_batch(batch, probes.is_training))?;
+            probes.evaluated.iter().try_for_each(|batch| self.rehearse_batch(batch, false))?;
+        }
+        // As saving does.
+        all.iter().try_for_each(|parameter| parameter.read_pieces(|_| Ok(())))?;
+
+        let holding = |((name, own), moments): ((String, Parameter), &Option<Vec<_>>)| {
+            Holding::of(name, &own, moments.as_deref())
+        };
+        Ok(Rehearsed {
+            choices: choices.clone(),
+            footprints: rehearsal.footprints(),
+            seconds,
+            notes: rehearsal.notes(),
+            holdings: parameters.into_iter().zip(&moments).map(holding).collect(),
+            copy_bytes: copies.iter().map(|copy| copy.element_count() * size_of::<f32>()).sum(),
+        })
+    }
+
+    fn rehearse_batch(&mut self, batch: &Batch, is_training: bool) -> Result<()> {
+        match (is_training, batch.targets()) {
+            (true, _) => self.passes.train(batch, 0, &mut self.optimizer).map(drop),
+            (false, []) => self.passes.predict(batch, |_, _| Ok(())),
+            (false, _) => self.passes.evaluate(batch, 0).map(drop),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A plan that shrinks when memory runs out, and grows back when it returns.
+
+use tealight_core::{Device, Error, OutOfMemory, Result, notice};
+use tealight_data::Batch;
+use tealight_nn::Module;
+
+use super::Trainer;
+
+/// A plan that has failed twice gives way to one that needs at most this share of what was refused.
+const SHRINKING: f64 = 0.85;
+/// How much more must be free for a new plan to be worth making.
+const GROWTH: f64 = 1.15;
+
+impl<M: Module> Trainer<'_, M> {
+    /// Does `work` under the plan, and again under a leaner one for as long as memory runs out.
+    /// Work that fails must have changed nothing. `batch` is its batch, and whether it is trained on.
+    pub(super) fn recovering<T>(
+        &mut self,
+        batch: Option<(&Batch, bool)>,
+        mut work: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let mut failures = 0;
+        loop {
+            match self.ensure_plan().and_then(|()| work(self)) {
+                Err(Error::OutOfMemory(refusal)) if self.can_shrink(failures) => {
+                    self.shrink(&refusal, batch.filter(|_| failures == 0), failures > 0)?;
+                    failures += 1;
+                }
+                Ok(result) => {
+                    if let Some(failure) = self.planning.failure.take() {
+                        notice(format_args!(
+                            "there is no memory plan, because rehearsing a step failed: {failure}"
+                        ));
+                    }
+                    return Ok(result);
+                }
+                failed => return failed,
+            }
+        }
+    }
+
+    fn can_shrink(&self, failures: usize) -> bool {
+        // After this many, a twentieth of a percent of the first plan would be left.
+        const MOST_FAILURES: usize = 48;
+        let is_unplanned =
+            self.planning.in_effect.as_ref().is_some_and(|in_effect| in_effect.plan.is_none());
+        self.planning.probes.is_some() && !is_unplanned && failures < MOST_FAILURES
+    }
+
+    /// The first time it is enough to look again at what is free, and at the batch that failed.
+    fn shrink(
+        &mut self,
+        refusal: &OutOfMemory,
+        batch: Option<(&Batch, bool)>,
+        is_repeated: bool,
+    ) -> Result<()> {
+        let device = refusal.device;
+        if self.shows_progress {
+            notice(format_args!(
+                "{device} ran out of memory in {}. Planning again",
+                refusal.request.layer
+            ));
+        }
+        if is_repeated {
+            let ceiling = self.planning.budgets.ceilings.entry(device).or_insert(usize::MAX);
+            let refused = refusal.usage.used_bytes.saturating_add(refusal.request.bytes);
+            *ceiling = (refused.min(*ceiling) as f64 * SHRINKING) as usize;
+        }
+        if let Some((probes, (batch, is_training))) =
+            self.planning.probes.as_mut().zip(batch.filter(|_| refusal.hit_limit))
+        {
+            if is_training { &mut probes.heavy } else { &mut probes.evaluated }.push(batch.clone());
+        }
+        self.history.recoveries += 1;
+        self.planning.in_effect = None;
+        self.optimizer.clear_gradients();
+        device.release()
+    }
+
+    /// Plans again if a device that was short of memory has much more of it now.
+    pub(super) fn grow_back(&mut self) -> Result<()> {
+        let squeezed = self.planning.remembered.iter().flat_map(|plan| &plan.squeezed);
+        let mut has_grown = false;
+        for (name, then) in squeezed {
+            let now = name.parse::<Device>().and_then(crate::planner::free_bytes).unwrap_or(0);
+            has_grown |= now as f64 > *then as f64 * GROWTH;
+        }
+        if has_grown {
+            self.planning.budgets.ceilings.clear();
+            (self.planning.remembered, self.planning.in_effect) = (None, None);
+        }
+        Ok(())
+    }
+}
