@@ -11,7 +11,7 @@ const WORDS: Words = Words { batch_size: 4, line_lengths: [1, 3], ..Words::SMALL
 
 /// Two micro-batches in f16, so that casts and accumulated gradients are among the allocations.
 fn trainer(model: &Sequential) -> Result<Trainer<'_, Sequential>> {
-    Ok(WORDS.trainer(model, card()?).precision(Precision::MixedF16).micro_batch(2))
+    Ok(WORDS.trainer(model, card()?).precision(Precision::MixedF16).micro_batch(2).planned(false))
 }
 
 /// For each of three undisturbed steps, its number of allocations and the weights after it.

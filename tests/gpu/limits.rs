@@ -1,4 +1,4 @@
-//! Caps on a card's memory, and running out of it.
+//! Caps on a card's memory, and running out of it with the planner turned off.
 
 use tealight::{Bytes, MemoryKind, MemoryLimit, prelude::*};
 
@@ -52,7 +52,11 @@ fn running_out_names_the_layer_the_request_the_holders_and_the_ways_out() -> Res
     alone(&[], || {
         let (card, model) = (card()?, WORDS.model(Device::cpu()));
 
-        let outcome = WORDS.trainer(&model, card).gpu_memory("1MiB").fit_steps(&WORDS.data(), 1);
+        let outcome = WORDS
+            .trainer(&model, card)
+            .planned(false)
+            .gpu_memory("1MiB")
+            .fit_steps(&WORDS.data(), 1);
 
         let refusal = out_of_memory(outcome);
         let (request, largest) = (&refusal.request, &refusal.usage.holders[0]);
@@ -72,7 +76,7 @@ fn running_out_names_the_layer_the_request_the_holders_and_the_ways_out() -> Res
 fn the_advised_micro_batch_fits_in_the_same_process_with_the_same_result() -> Result<()> {
     alone(&[], || {
         let (card, model) = (card()?, WORDS.model(Device::cpu()));
-        let mut trainer = WORDS.trainer(&model, card).gpu_memory("1MiB");
+        let mut trainer = WORDS.trainer(&model, card).planned(false).gpu_memory("1MiB");
         out_of_memory(trainer.fit_steps(&WORDS.data(), 3));
         assert_at_rest(card);
 
@@ -91,7 +95,11 @@ fn a_table_too_large_for_the_cap_is_advised_to_move_to_the_cpu() -> Result<()> {
         let words = Words { vocabulary: 2_000, embedding_width: 256, ..Words::SMALL };
         let train = |embedding_device| {
             let model = words.model(embedding_device);
-            words.trainer(&model, card()?).gpu_memory("4MiB").fit_steps(&words.data(), 1)
+            words
+                .trainer(&model, card()?)
+                .planned(false)
+                .gpu_memory("4MiB")
+                .fit_steps(&words.data(), 1)
         };
 
         let refusal = out_of_memory(train(card()?));
@@ -119,7 +127,7 @@ fn training_goes_on_exactly_once_other_people_have_left_the_card() -> Result<()>
     emulated(&[("CUDA_EMU_DEVICES", "64")], || {
         let (card, words) = (card()?, Words::SMALL);
         let model = words.model(Device::cpu());
-        let mut trainer = words.trainer(&model, card);
+        let mut trainer = words.trainer(&model, card).planned(false);
         trainer.fit_steps(&words.data(), 2)?;
         let before = weights(&model)?;
 

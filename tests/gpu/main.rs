@@ -6,6 +6,8 @@
 
 mod agreement;
 mod cards;
+#[path = "../planner/cases.rs"]
+mod cases;
 mod costs;
 #[expect(dead_code, reason = "the kernels' tests use the rest")]
 #[path = "../../crates/kernels/tests/cuda/emulator.rs"]
@@ -15,5 +17,6 @@ mod limits;
 mod loss_scaling;
 mod memory;
 mod placement;
+mod planner;
 mod precision;
 mod support;

@@ -28,6 +28,8 @@ fn assert_pin_holds(pin: Device, home: Device) -> Result<()> {
     assert_eq!(pass.run(|| model.layers()[0].forward(&input))?.device(), pin);
     let output = pass.run(|| model.forward(&input))?;
     assert_eq!(output.device(), home);
+    // Or a gradient might be given an idle buffer that is larger than it needs.
+    Device::cpu().release()?;
     optimizer.backward(&output.sum_all()?, 2)?;
     assert_each_holds(MemoryKind::Gradients, 1);
     optimizer.step()?;

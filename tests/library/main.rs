@@ -7,6 +7,7 @@ mod candle_layers;
 mod checkpoints;
 mod layers;
 mod memory;
+mod offload;
 mod ops;
 mod pytorch;
 mod refusals;

@@ -1,0 +1,192 @@
+use std::fs;
+
+use tealight::{prelude::*, set_spill_folder};
+
+use crate::{
+    emulator::{alone, is_alone, output_alone},
+    support::{MIB, peak_resident_bytes, smallest_budget},
+};
+
+const WORDS: usize = 60_000;
+
+/// Its weights alone are 29 MiB.
+fn wide_model() -> Sequential {
+    Sequential::new()
+        .add(Embedding::new(WORDS, 64))
+        .add(Lstm::new(64, 64))
+        .add(Dropout::new(0.2))
+        .add(SoftmaxHead::new(64, WORDS))
+}
+
+/// Its memory is nearly all activations, 10 KiB for each token.
+fn deep_model() -> Sequential {
+    let layers = (0..4).fold(Sequential::new().add(Embedding::new(50, 96)), |layers, _| {
+        layers.add(Lstm::new(96, 96))
+    });
+    layers.add(SoftmaxHead::new(96, 50))
+}
+
+fn line(length: usize) -> Example {
+    let ids =
+        Vec::from_iter((0..=length as u32).map(|position| (position * 7 + length as u32) % 50));
+    Example::new(Field::ids(&ids[..length]), Field::ids(&ids[1..]))
+}
+
+fn lines(lengths: impl IntoIterator<Item = usize>) -> Dataset {
+    Dataset::from_examples(lengths.into_iter().map(line)).unwrap()
+}
+
+fn trainer(model: &Sequential) -> Trainer<'_, Sequential> {
+    Trainer::new(model, Adam::new(1e-3)).batch_size(8).shuffle(false).progress(false)
+}
+
+#[test]
+fn planning_takes_no_memory_and_changes_no_result() -> Result<()> {
+    alone(&[], || {
+        let (model, data) = (wide_model(), lines(1..9));
+        let mut planned = trainer(&model).micro_batch(8);
+        let plan = planned.plan(&data)?.to_string();
+        assert_eq!(Device::cpu().memory().peak_bytes, 0);
+        for row in [
+            "weights",
+            "gradients",
+            "optimizer",
+            "activations",
+            "scratch",
+            "predicted peak",
+            " s for each step",
+        ] {
+            assert!(plan.contains(row), "{plan}");
+        }
+        assert_eq!(
+            planned.fit(&data, 2)?.losses(),
+            trainer(&wide_model()).planned(false).fit(&data, 2)?.losses()
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn a_refusal_comes_before_any_memory_is_taken_and_names_the_ways_out() -> Result<()> {
+    alone(&[], || {
+        let model = Sequential::new().add(Lstm::new(50, 40_000)).add(SoftmaxHead::new(40_000, 50));
+        let refusal = trainer(&model).memory("1GiB").fit(&lines([4]), 1).unwrap_err().to_string();
+        for part in [
+            "1.0 GiB on cpu is too small",
+            "--memory ",
+            "16 bits",
+            "8-bit",
+            "half the length",
+            "LoRA",
+        ] {
+            assert!(refusal.contains(part), "{refusal}");
+        }
+        assert!(peak_resident_bytes() < 100 * MIB);
+        Ok(())
+    })
+}
+
+#[test]
+fn loading_validating_saving_resuming_and_the_best_weights_all_stay_inside() -> Result<()> {
+    alone(&[], || {
+        let (folder, data) = (tempfile::tempdir()?, lines(1..17));
+        fn complete<'a>(model: &'a Sequential, run: &std::path::Path) -> Trainer<'a, Sequential> {
+            let checkpoints = Checkpoints::new(run).resume(true).handle_signals(false);
+            trainer(model)
+                .validation(&lines([200]))
+                .callback(EarlyStopping::new(5))
+                .checkpoints(checkpoints)
+        }
+        let budget = smallest_budget(complete(&wide_model(), folder.path()), &data)? + 2 * MIB;
+        let train = |run: &str, start: Option<&str>, epochs| {
+            let model = wide_model();
+            start.map_or(Ok(()), |start| {
+                model.load(folder.path().join(start).join("model.safetensors"))
+            })?;
+            complete(&model, &folder.path().join(run)).memory(budget.to_string()).fit(&data, epochs)
+        };
+
+        train("first", None, 1)?;
+        let unbroken = train("unbroken", Some("first"), 2)?;
+        train("broken", Some("first"), 1)?;
+        let resumed = train("broken", Some("first"), 2)?;
+
+        assert!(peak_resident_bytes() <= budget, "{} of {budget}", peak_resident_bytes());
+        assert_eq!(resumed.losses(), unbroken.losses());
+        let [resumed, unbroken] = ["broken", "unbroken"]
+            .map(|run| fs::read(folder.path().join(run).join("model.safetensors")).unwrap());
+        assert!(resumed == unbroken);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_plan_is_sized_for_the_longest_batch_however_late_it_comes() -> Result<()> {
+    alone(&[], || {
+        let (model, data) = (deep_model(), lines([3; 80].into_iter().chain([400; 8])));
+        let budget = smallest_budget(trainer(&model), &data)? + 10 * MIB;
+        let history = trainer(&model).memory(budget.to_string()).fit(&data, 1)?;
+        assert_eq!((history.steps(), history.recoveries()), (11, 0));
+        assert!(peak_resident_bytes() <= budget);
+        Ok(())
+    })
+}
+
+#[test]
+fn an_iterators_unforeseen_batch_is_planned_for_and_done_again() -> Result<()> {
+    alone(&[], || {
+        let data = Dataset::from_iterator(|_| [3; 16].into_iter().chain([400; 8]).map(line));
+        let model = deep_model();
+        let budget = smallest_budget(trainer(&model), &data)? + 16 * MIB;
+        let history = trainer(&model).memory(budget.to_string()).fit(&data, 2)?;
+        assert!(history.recoveries() == 1 && peak_resident_bytes() <= budget);
+
+        let expected = trainer(&deep_model()).planned(false).fit(&data, 2)?;
+        assert!(history.losses().iter().zip(expected.losses()).all(|(a, b)| (a - b).abs() < 1e-4));
+        Ok(())
+    })
+}
+
+#[test]
+fn the_users_micro_batch_stays_and_other_rungs_make_the_room() -> Result<()> {
+    alone(&[], || {
+        let (model, data) = (deep_model(), lines([400; 8]));
+        let budget = smallest_budget(trainer(&model).micro_batch(8), &data)? + 4 * MIB;
+        let measures = trainer(&model)
+            .micro_batch(8)
+            .memory(budget.to_string())
+            .plan(&data)?
+            .measures()
+            .join("; ");
+        assert!(measures.contains("recomputed") && !measures.contains("each pass"), "{measures}");
+        Ok(())
+    })
+}
+
+#[test]
+fn spilled_memory_is_in_the_chosen_folder_under_no_name_and_ram_is_never_taken_silently()
+-> Result<()> {
+    if !is_alone() {
+        assert!(output_alone(&[("TMPDIR", "/dev/shm")]).contains("/dev/shm is held in RAM"));
+        return Ok(());
+    }
+    let spill_files = || {
+        let links = fs::read_dir("/proc/self/fd")
+            .unwrap()
+            .flatten()
+            .flat_map(|file| fs::read_link(file.path()));
+        Vec::from_iter(links.filter(|link| link.to_string_lossy().ends_with("(deleted)")))
+    };
+    let spill = || {
+        let layer = Dense::new(64, 64).streamed();
+        layer.prepare(Device::cpu(), 0);
+        layer.forward(&Tensor::new([0.0; 64], [1, 64])?).map(|_| spill_files())
+    };
+    assert!(spill()?.iter().map(|file| file.starts_with("/dev/shm")).eq([false]));
+
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    set_spill_folder(folder.path())?;
+    assert!(spill()?[0].starts_with(folder.path()) && fs::read_dir(folder.path())?.count() == 0);
+    assert!(spill_files().is_empty());
+    set_spill_folder("/dev/shm")
+}
