@@ -59,6 +59,8 @@ def main() -> int:
         own: list[str | Path] = [
             built[workload.example],
             "--synthetic",
+            # Whole batches, as the peers have.
+            f"--micro-batch={workload.batch_size}",
             *workload.flags("cpu", "f32"),
         ]
         runners = [Runner(TEALIGHT, own)] + [

@@ -103,7 +103,7 @@ def summarise(reports: Sequence[Record]) -> Record:
     if "error" in last:
         return last
     seconds = [report["seconds_per_step"] for report in reports]
-    details = ("version", "import_bytes", "skipped_updates")
+    details = ("version", "import_bytes", "skipped_updates", "plan", "data_wait_share")
     return {
         "seconds_per_step": statistics.median(seconds),
         "seconds_by_round": seconds,

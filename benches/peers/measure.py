@@ -22,6 +22,8 @@ def parse() -> tuple[str, Job, Path]:
     parser.add_argument("--device", default="cpu", metavar="cpu|cuda:N")
     parser.add_argument("--precision", choices=["f32", "f16", "bf16"], default="f32")
     parser.add_argument("--compile", action="store_true", help="torch.compile, or XLA for Keras")
+    parser.add_argument("--micro-batch", type=int, metavar="N", help="for torch")
+    parser.add_argument("--recompute", action="store_true", help="for torch's distilbert_qa")
     parser.add_argument("--report", type=Path, required=True, metavar="FILE")
     options = vars(parser.parse_args())
     peer, report = options.pop("peer"), options.pop("report")
@@ -30,6 +32,8 @@ def parse() -> tuple[str, Job, Path]:
         parser.error("--batch-size and --steps must be at least 1, and --vocab at least 2")
     if peer == "keras" and (job.device != "cpu" or not job.workload.endswith("lstm")):
         parser.error("keras runs the two LSTM workloads, on the CPU. Use torch for the rest")
+    if (job.micro_batch and peer != "torch") or (job.recompute and job.workload != "distilbert_qa"):
+        parser.error("--micro-batch is for torch, and --recompute for its distilbert_qa")
     return peer, job, report
 
 

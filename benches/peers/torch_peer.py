@@ -79,19 +79,24 @@ def build_step(job: Job) -> Step:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     model = MODELS[job.workload](job.vocab).to(device).train()
+    if job.recompute:
+        model.model.gradient_checkpointing_enable()
     optimizers = model.optimizers()
     loss_of = torch.compile(model) if job.compile else model
     scaler = torch.amp.GradScaler(device.type, enabled=job.precision == "f16")
 
     def step(rows: Batch) -> float:
-        with torch.autocast(device.type, DTYPES[job.precision], enabled=job.precision != "f32"):
-            loss = loss_of(torch.from_numpy(rows).to(device))
-        scaler.scale(loss).backward()
+        total = torch.zeros((), device=device)
+        for part in torch.from_numpy(rows).to(device).split(job.micro_batch or len(rows)):
+            with torch.autocast(device.type, DTYPES[job.precision], enabled=job.precision != "f32"):
+                loss = loss_of(part) * (len(part) / len(rows))
+            scaler.scale(loss).backward()
+            total += loss.detach()
         for optimizer in optimizers:
             scaler.step(optimizer)
             optimizer.zero_grad()
         scaler.update()
-        return float(loss.item())
+        return float(total.item())
 
     return step
 

@@ -34,6 +34,8 @@ class Job:
     device: str
     precision: str
     compile: bool
+    micro_batch: int | None
+    recompute: bool
 
     def batches(self) -> list[Batch]:
         shape = (self.steps, self.batch_size, ROW_WIDTHS[self.workload])
