@@ -162,11 +162,15 @@ def answer(
 
 
 def answers(folder: str, questions: str) -> None:
+    # On a busy machine, threads that wait for each other make these small ops many times slower.
+    torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     name = folder
     if Path(folder, "adapter_config.json").exists():
         name = str(PeftConfig.from_pretrained(folder).base_model_name_or_path)
-        model: Any = PeftModel.from_pretrained(HEADS["span"].from_pretrained(name), folder)
+        adapted = PeftModel.from_pretrained(HEADS["span"].from_pretrained(name), folder)
+        # The adapters are in place there too, and PEFT's wrapper drops BERT's `token_type_ids`.
+        model = adapted.get_base_model()
     else:
         model = load_whole(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
