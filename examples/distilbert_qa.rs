@@ -72,13 +72,14 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
     let validation = flags.validation_file().map_or(Ok(held_out), |path| squad.open(path))?;
 
     let pretrained = Pretrained::open(flags.model.as_deref().unwrap_or(DEFAULT_MODEL.as_ref()))?;
-    let model = build_model(arguments, pretrained.config())?;
+    let threshold = arguments.no_answer_threshold.or(pretrained.config().no_answer_threshold());
+    let threshold = threshold.or(all.has_unanswerable().then_some(0.0));
+    let model =
+        build_model(arguments, &pretrained.config().clone().with_no_answer_threshold(threshold))?;
     let windows = pretrained.windows(arguments.max_length, arguments.stride)?;
     let reader = Reader::new(&windows)
         .batch_size(flags.micro_batch.or(flags.batch_size).unwrap_or(BATCH_SIZE))
-        .no_answer_threshold(
-            arguments.no_answer_threshold.or(all.has_unanswerable().then_some(0.0)),
-        );
+        .no_answer_threshold(threshold);
     reader.check()?;
     let asked = question.as_deref().zip(context.as_deref());
     asked.map(|(question, context)| windows.cut(question, context)).transpose()?;
@@ -105,7 +106,7 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
         let examples = train.examples(&windows)?;
         let job = cli::Job::new(&examples)
             .epochs(epochs)
-            .examples(all.len())
+            .examples(if flags.only_evaluates() { &validation } else { &all }.len())
             .vocabulary(pretrained.config().vocabulary());
         flags.fit(&mut trainer, job.save(|folder| pretrained.save(&model, folder)))?;
     }

@@ -70,6 +70,9 @@ fn read(
 
 fn learn_pairs(arguments: &Arguments) -> Result<()> {
     let Arguments { flags, translate, .. } = arguments;
+    if flags.vocabulary().is_some() {
+        return Err(Error::other("every character gets an id: --vocab is for --synthetic"));
+    }
     let mut reader = SentencePairs::builder().skip_bad_rows(flags.skip_bad_rows);
     if let Some(path) = flags.model_file(VOCABULARY_FILE)? {
         reader = reader.vocabularies(&PairVocabularies::load(path)?);
@@ -88,8 +91,8 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
     let model = build_model(arguments, sizes)?;
     let mut trainer = build_trainer(flags, &model).validation(&validation);
     if flags.should_fit(!translate.is_empty())? {
-        let job =
-            cli::Job::new(&train).epochs(30).examples(pairs.examples().len()).vocabulary(sizes[1]);
+        let read = if flags.only_evaluates() { validation.len() } else { pairs.examples().len() };
+        let job = cli::Job::new(&train).epochs(30).examples(read).vocabulary(sizes[1]);
         flags.fit(
             &mut trainer,
             job.save(|folder| Ok(vocabularies.save(folder.join(VOCABULARY_FILE))?)),

@@ -35,12 +35,24 @@ fn main() -> std::process::ExitCode {
 
 fn run(arguments: Arguments) -> Result<()> {
     let Arguments { flags, predict, .. } = &arguments;
-    if flags.synthetic {
+    if flags.synthetic || flags.vocabulary().is_some() {
         return Err(Error::other(
-            "this program has no --synthetic data. Without --data it uses a built-in table",
+            "a table has no --synthetic or --vocab. Without --data there is a built-in one",
         ));
     }
     let saved = flags.model_file(SCHEMA_FILE)?.map(Schema::load).transpose()?;
+    if let Some(schema) = &saved {
+        let by_name =
+            arguments.label_column.as_deref().filter(|label| label.parse::<usize>().is_err());
+        let is_other = by_name
+            .zip(schema.label_name())
+            .is_some_and(|(new, old)| !new.trim().eq_ignore_ascii_case(old));
+        if is_other || (arguments.regression && schema.classes().is_some()) {
+            return Err(Error::other(
+                "a saved model keeps its label: leave --label-column and --regression out",
+            ));
+        }
+    }
     let (data, schema) = match (flags.should_fit(predict.is_some())?, saved) {
         (false, Some(schema)) => (None, schema),
         (_, saved) => {

@@ -76,10 +76,22 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
 
     let mut reader = TextCorpus::builder().vocabulary_limit(flags.vocabulary());
     if let Some(path) = flags.model_file(TOKENIZER_FILE)? {
-        reader = reader.tokenizer(&WordTokenizer::load(path)?);
+        let saved = WordTokenizer::load(path)?;
+        if flags.vocabulary().is_some_and(|limit| limit < saved.vocabulary().len()) {
+            return Err(Error::other("a saved model keeps its vocabulary: leave --vocab out"));
+        }
+        reader = reader.tokenizer(&saved);
     }
-    let corpus = reader
-        .open(flags.files().unwrap_or_else(|| Files::from_text(include_str!("data/story.txt"))))?;
+    let files = flags
+        .files()
+        .or(flags.validation_file().filter(|_| flags.only_evaluates()).map(Files::from));
+    let corpus =
+        reader.open(files.unwrap_or_else(|| Files::from_text(include_str!("data/story.txt"))))?;
+    let should_fit = flags.should_fit(prompt.is_some())?;
+    let unknown = corpus.word_counts()[1] * 100 / corpus.word_counts().iter().sum::<u64>();
+    if should_fit && unknown >= 10 {
+        eprintln!("warning: {unknown}% of the words are outside the vocabulary, and count as one");
+    }
     let (tokenizer, words) = (corpus.tokenizer(), corpus.vocabulary().len());
     let examples = |corpus: &TextCorpus| {
         if arguments.prefixes { corpus.prefixes() } else { corpus.next_word() }
@@ -95,7 +107,7 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
         sampling.continue_text(&model, tokenizer, prompt, 0)?;
     }
     let mut trainer = build_trainer(flags, &model).validation(&validation);
-    if flags.should_fit(prompt.is_some())? {
+    if should_fit {
         let job = cli::Job::new(&train)
             .epochs(10)
             .examples(examples(&corpus).len())

@@ -48,6 +48,20 @@ fn a_saved_model_continues_a_prompt_as_the_trained_one_did() {
     assert!(trained.stderr.contains("tokens/s") && !trained.stderr.contains('\r'));
     assert_eq!(sandbox.run("--model run --prompt one --words 2").stdout, "one two three\n");
 
+    assert!(sandbox.run("--model run --prompt one_zzz").stderr.contains("does not know: 1 of 2"));
+    assert_eq!(sandbox.report("--model run --validation story.txt --steps 0")["examples"], 20);
+    assert!(
+        sandbox
+            .run("--model run --data story.txt --steps 0")
+            .stderr
+            .contains("outside the vocabulary")
+    );
+    sandbox.assert_refused("--model run --prompt one --memory 10MiB", &["out of memory"]);
+    sandbox.assert_refused("--model run --prompt one --report unused.json", &["--report"]);
+    std::fs::remove_file(sandbox.path("run/model.safetensors")).unwrap();
+    sandbox.assert_refused("--model run --prompt one", &["unfinished", "--resume"]);
+    sandbox.run("--data rhyme.txt --out run --resume --steps 0");
+
     let drawn = |seed| {
         sandbox
             .run(&format!("--model run --prompt two --temperature 50 --top-k 3 --seed {seed}"))
@@ -91,6 +105,21 @@ fn the_report_has_the_documented_fields() {
 }
 
 #[test]
+fn a_plan_is_printed_and_then_kept_to() {
+    let (sandbox, flags) =
+        (sandbox(), "--synthetic --vocab 9000 --batch-size 4 --steps 2 --threads 2");
+    let shown = sandbox.run(&format!("{flags} --memory 64MiB --plan"));
+    assert!(shown.stdout.contains("predicted peak") && !shown.stderr.contains("epoch"));
+
+    let report = sandbox.report(&format!("{flags} --memory 64MiB"));
+    let [predicted, measured] =
+        [&report["plan"], &report].map(|part| part["peak_bytes"]["cpu"].as_u64().unwrap());
+    assert!(measured <= predicted && predicted <= 64 << 20, "{report}");
+    let unlimited = sandbox.losses(flags);
+    assert!((report["losses"][1].as_f64().unwrap() - unlimited[1]).abs() < 1e-4);
+}
+
+#[test]
 fn files_as_people_save_them_train_alike() {
     let (sandbox, text) = (sandbox(), "Un café très noir.\nIl fait déjà nuit.\n");
     let train = |bytes: &[u8]| {
@@ -126,5 +155,8 @@ fn bad_input_is_refused_before_training() {
     sandbox.assert_refused("--validation 1.5", &["1.5"]);
     sandbox.assert_refused("--model nowhere --prompt hello", &["nowhere"]);
     sandbox.assert_refused("--prompt ...", &["prompt"]);
+    sandbox.assert_refused("--data story.txt --report ./story.txt", &["a file of its own"]);
+    sandbox.assert_refused("--memory 1MiB", &["The smallest that works is --memory"]);
+    sandbox.assert_refused("--synthetic --vocab 4000000000", &["on disk", "--spill-folder"]);
     sandbox.assert_refused("--no-such-flag", &["--no-such-flag"]);
 }

@@ -32,7 +32,9 @@ pub use memory::{
     Bytes, Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory,
 };
 pub use notice::notice;
-pub use offload::{Residence, Tier, arrange_visits, set_spill_folder, spill_folder};
+pub use offload::{
+    Residence, Tier, arrange_visits, set_spill_folder, spill_folder, spill_room_bytes,
+};
 pub use ops::{
     Activation, Attention, CandleCall, CandleSizes, Cell, Classified, IGNORED_LABEL, Recurrence,
     RecurrentOutput,

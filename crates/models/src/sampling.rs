@@ -1,5 +1,5 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_core::{Error, Result, Rows, Tensor};
+use tealight_core::{Error, Result, Rows, Tensor, notice};
 use tealight_data::{Vocabulary, WordTokenizer};
 use tealight_nn::Layer;
 
@@ -60,6 +60,13 @@ impl Sampling {
         let prompt_len = ids.len();
         if prompt_len == 0 {
             return Err(Error::setting("the prompt", format!("{prompt:?}"), "at least one word"));
+        }
+        if let unknown @ 1.. =
+            ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN && count > 0).count()
+        {
+            notice(format_args!(
+                "words of the prompt that the model does not know: {unknown} of {prompt_len}"
+            ));
         }
         let mut random = StdRng::seed_from_u64(self.seed);
         for _ in 0..count {

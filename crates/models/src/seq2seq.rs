@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use tealight_core::{Error, Result, Rows, Tensor};
+use tealight_core::{Error, Result, Rows, Tensor, notice};
 use tealight_data::{CharacterVocabulary, PairVocabularies};
 use tealight_nn::{
     Dropout, Embedding, Layer, Lstm, LstmState, Model, Module, SoftmaxHead, TensorFile,
@@ -65,6 +65,12 @@ impl Seq2Seq {
         let source = vocabularies.source().encode(text);
         if source.is_empty() {
             return Ok(String::new());
+        }
+        if let unknown @ 1.. = source.iter().filter(|&&id| id == Marks::UNKNOWN).count() {
+            notice(format_args!(
+                "characters that the model does not know: {unknown} of {}",
+                source.len()
+            ));
         }
         let mut state = self.encode(
             &Tensor::ids(&source, [source.len()])?.with_rows(Rows::sequences([source.len()])?)?,

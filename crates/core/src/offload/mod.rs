@@ -4,7 +4,7 @@ mod spill;
 mod store;
 mod tour;
 
-pub use spill::{set_spill_folder, spill_folder};
+pub use spill::{set_spill_folder, spill_folder, spill_room_bytes};
 pub(crate) use store::{Home, Store, runs_of, through_host};
 pub(crate) use tour::Stop;
 pub use tour::arrange_visits;

@@ -50,6 +50,15 @@ pub fn spill_folder() -> Result<PathBuf> {
     })
 }
 
+/// The free space in that folder, where the system tells it.
+pub fn spill_room_bytes() -> Option<usize> {
+    #[cfg(target_os = "linux")]
+    if let Ok(Ok(system)) = spill_folder().map(rustix::fs::statvfs) {
+        return system.f_bavail.saturating_mul(system.f_frsize).try_into().ok();
+    }
+    None
+}
+
 #[cfg(target_os = "linux")]
 fn is_in_ram(file: &File) -> bool {
     const TMPFS: u32 = 0x0102_1994;

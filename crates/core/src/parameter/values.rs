@@ -188,6 +188,11 @@ impl Parameter {
         self.settled(&mut self.state()).map(drop)
     }
 
+    /// Whether the values have been made or read.
+    pub fn has_values(&self) -> bool {
+        self.state().values.is_some()
+    }
+
     /// The device whose memory the values take now.
     pub fn occupied_device(&self) -> Option<Device> {
         match self.state().values.as_ref()?.home() {

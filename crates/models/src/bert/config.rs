@@ -17,6 +17,7 @@ const MOST_LAYERS: usize = 1000;
 /// Far beyond any real model, and small enough that a product of two sizes cannot overflow.
 const LARGEST_SIZE: usize = 1 << 28;
 const VOCABULARY: &str = "vocab_size";
+const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";
 const SPAN_DROPOUT: &str = "qa_dropout";
 
 /// The sizes and settings of a BERT or a DistilBERT: its `config.json`.
@@ -109,6 +110,17 @@ impl BertConfig {
     /// Sets the names of a classifier's classes, and so their number.
     pub fn with_labels(self, labels: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { labels: labels.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets the [`Reader`](crate::Reader)'s threshold that is saved with the model; `None` leaves it.
+    pub fn with_no_answer_threshold(mut self, threshold: impl Into<Option<f32>>) -> Self {
+        self.json.extend(threshold.into().map(|value| (NO_ANSWER_THRESHOLD.into(), value.into())));
+        self
+    }
+
+    /// The threshold of a model that has learnt to give no answer, if it was saved with one.
+    pub fn no_answer_threshold(&self) -> Option<f32> {
+        self.json.get(NO_ANSWER_THRESHOLD)?.as_f64().map(|value| value as f32)
     }
 
     /// The number of rows in the word embedding.

@@ -7,10 +7,10 @@ use std::{
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use crate::{
-    Device, Error, MemoryLimit, Module, Precision, Result,
+    Device, MemoryLimit, Module, Precision, Result,
     data::{Dataset, Example, Files},
     set_threads,
-    train::{Checkpoints, CsvLog, MODEL_FILE, Trainer},
+    train::{Checkpoints, CsvLog, Trainer},
 };
 
 /// The flags of a training program. Add them to yours with `#[command(flatten)]`.
@@ -159,38 +159,6 @@ impl Flags {
     /// The size of `--vocab`.
     pub fn vocabulary(&self) -> Option<usize> {
         self.vocab.map(|size| size as usize)
-    }
-
-    /// Whether there is anything to train or evaluate. With `--model` and no data there is not, so
-    /// that a user's model is never trained on the built-in data; it must then have a question to answer.
-    pub fn should_fit(&self, has_question: bool) -> Result<bool> {
-        let only_evaluates = self.validation_file().is_some() && self.steps == Some(0);
-        if self.model.is_none() || self.files().is_some() || self.synthetic || only_evaluates {
-            return Ok(true);
-        }
-        let wants_training = self.epochs.or(self.steps).is_some_and(|length| length > 0);
-        match has_question && !wants_training {
-            true => Ok(false),
-            false => Err(Error::other(
-                "--model needs something to do: give --data to train on, --validation FILE --steps 0 \
-                 to evaluate on, or something to answer (see --help)",
-            )),
-        }
-    }
-
-    /// A file in the folder of `--model`.
-    pub fn model_file(&self, name: &str) -> Result<Option<PathBuf>> {
-        let Some(folder) = &self.model else { return Ok(None) };
-        if !folder.join(name).is_file() {
-            let expected = format!("a folder with {name} in it, as this program's --out makes");
-            return Err(Error::setting("--model", folder.display(), expected));
-        }
-        Ok(Some(folder.join(name)))
-    }
-
-    /// Loads the weights of `--model`, if it is given.
-    pub fn load(&self, model: &impl Module) -> Result<()> {
-        self.model_file(MODEL_FILE)?.map_or(Ok(()), |path| model.load(path))
     }
 
     /// Endless random examples for `--synthetic`. `example` is given a function that draws so many

@@ -100,7 +100,15 @@ impl Flags {
         trainer: &mut Trainer<'_, M>,
         mut job: Job<'_>,
     ) -> Result<History> {
-        self.report.as_deref().map_or(Ok(()), report::prepare)?;
+        if self.validation_targets.is_some() && self.validation_file().is_none() {
+            return Err(Error::other(
+                "--validation-targets goes with a --validation file, and not with a fraction",
+            ));
+        }
+        if self.synthetic && self.validation_file().is_some() {
+            return Err(Error::other("--synthetic does not validate: leave --validation out"));
+        }
+        self.report.as_deref().map_or(Ok(()), |path| report::prepare(path, self))?;
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if self.plan {
             let plan = trainer.plan(job.data)?;

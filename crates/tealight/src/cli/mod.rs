@@ -23,6 +23,7 @@
 mod flags;
 mod job;
 mod report;
+mod saved;
 
 use std::{io, process::ExitCode};
 

@@ -1,23 +1,40 @@
 //! The JSON object of `--report`.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Map, Value, json};
 
-use super::Job;
+use super::{Flags, Job};
 use crate::{
-    Device, FileError, Result, Summary,
+    Device, Error, FileError, Result, Summary,
     train::{History, Metrics, Plan},
 };
 
-/// Finds out before the run, and not after it, that the report has nowhere to go.
-pub(super) fn prepare(path: &Path) -> Result<()> {
-    let outcome = match path.parent() {
-        _ if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        Some(folder) => fs::create_dir_all(folder),
-        None => Ok(()),
-    };
-    outcome.map_err(FileError::io("write", path))
+/// Finds out before the run, and not after it, that the report has nowhere to go or would destroy
+/// something.
+pub(super) fn prepare(path: &Path, flags: &Flags) -> Result<()> {
+    let inputs = flags.data.iter().chain(&flags.targets).chain(&flags.validation_targets);
+    let mut inputs = inputs.map(PathBuf::as_path).chain(flags.validation_file());
+    let is_input = path
+        .canonicalize()
+        .is_ok_and(|own| inputs.any(|input| input.canonicalize().is_ok_and(|input| input == own)));
+    if is_input || path.extension().is_some_and(|kind| kind == "safetensors") {
+        return Err(Error::setting(
+            "--report",
+            path.display(),
+            "a file of its own, and no data or weights",
+        ));
+    }
+    let (failed, is_new) = (FileError::io("write", path), fs::symlink_metadata(path).is_err());
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(&failed)?;
+    match is_new {
+        true => fs::File::create(path).and_then(|_| fs::remove_file(path)).map_err(failed),
+        false if path.is_dir() => Err(failed(io::ErrorKind::IsADirectory.into())),
+        false => Ok(()),
+    }
 }
 
 pub(super) fn write(

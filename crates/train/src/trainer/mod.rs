@@ -207,9 +207,13 @@ impl<'a, M: Module> Trainer<'a, M> {
     }
 
     /// An inference pass on this trainer's device and in its precision, to call the model in. It
-    /// makes no plan, but keeps to the current one.
+    /// makes no plan. It keeps to the current one, or else takes the budgets as mere limits.
     pub fn inference(&mut self) -> Result<Pass> {
-        self.prepare().map(|_| self.passes.inference())
+        self.prepare()?;
+        if self.current_plan().is_none() {
+            self.limit_host_without_plan()?;
+        }
+        Ok(self.passes.inference())
     }
 
     /// Checks the options, places the model and limits the cards that it uses.

@@ -40,7 +40,7 @@ impl<'a, M> Trainer<'a, M> {
     }
 
     /// With `false` there is no plan and no recovery: the model runs as it is written,
-    /// [`gpu_memory`](Self::gpu_memory) is only a limit, and running out is an error. Default: `true`.
+    /// budgets are only limits, and running out is an error. Default: `true`.
     pub fn planned(mut self, is_planned: bool) -> Self {
         (self.planning.is_off, self.planning.probes, self.planning.in_effect) =
             (!is_planned, None, None);

@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{
-    Device, Error, Expectation, MemoryLimit, Parameter, Residence, Result, Tier, notice,
+    Bytes, Device, Error, Expectation, MemoryLimit, Parameter, Residence, Result, Tier, notice,
+    spill_room_bytes,
 };
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
 use super::{Trainer, limits::Limits, probes::Probes};
 use crate::{
-    Plan,
+    Plan, TrainError,
     planner::{Budget, Budgets, Choices, Rehearsed, Search},
 };
 
@@ -69,6 +70,7 @@ impl<M: Module> Trainer<'_, M> {
         self.planning.in_effect.take_if(|in_effect| in_effect.settings != settings);
         match self.planning.in_effect.as_ref().map(|in_effect| in_effect.choices.clone()) {
             Some(choices) => self.arrange(&choices),
+            None if self.planning.is_off => self.limit_host_without_plan()?,
             None => self.limit_without_plan()?,
         }
         Ok(())
@@ -81,7 +83,8 @@ impl<M: Module> Trainer<'_, M> {
             return Ok(());
         };
         loop {
-            let budgets = self.measure_budgets(&probes)?;
+            let budgets = self.measure_budgets(probes.batch_bytes())?;
+            self.expect_room_anywhere(&budgets, probes.is_training)?;
             let plain = match self.rehearse(&probes, &Choices::default(), 1) {
                 // A user's own code may have stumbled over a rehearsal's zeros. If not, the step fails too.
                 Err(error @ (Error::Other(_) | Error::Candle { .. })) => {
@@ -153,6 +156,32 @@ impl<M: Module> Trainer<'_, M> {
         Ok((self.rehearse(probes, &chosen.choices, 2)?, true))
     }
 
+    /// Refuses at once a model that memory and disk together cannot hold. Rehearsing it would be slow.
+    fn expect_room_anywhere(&self, budgets: &[Budget], is_training: bool) -> Result<()> {
+        let moments = self.optimizer.parameters.iter().zip(&self.optimizer.moments);
+        let trained = moments
+            .filter(|(own, _)| is_training && !own.is_frozen())
+            .flat_map(|(_, moments)| moments);
+        let unmade =
+            self.optimizer.parameters.iter().chain(trained).filter(|own| !own.has_values());
+        let needed = unmade
+            .fold(0, |sum: usize, own| sum.saturating_add(own.element_count().saturating_mul(4)));
+        let in_memory = budgets.iter().map(Budget::room).fold(0, usize::saturating_add);
+        let on_disk = if needed > in_memory { spill_room_bytes() } else { None };
+        let Some(on_disk) = on_disk.filter(|on_disk| needed - in_memory > *on_disk) else {
+            return Ok(());
+        };
+        let explanation = format!(
+            "the weights and the optimizer's state take {}, and there is room for {} in memory and {} on \
+             disk. Make the model smaller, or name a --spill-folder with more room",
+            Bytes(needed),
+            Bytes(in_memory),
+            Bytes(on_disk)
+        );
+        Err(TrainError::DoesNotFit { memory_bytes: None, gpu_memory_bytes: None, explanation }
+            .into())
+    }
+
     fn heed_mixing_layer(&mut self, plain: &Rehearsed) {
         let Some(layer) = &plain.notes.mixing_layer else { return };
         if self.planning.mixes_examples.replace(true).is_none() && !self.passes.cuts.is_free() {
@@ -180,7 +209,7 @@ impl<M: Module> Trainer<'_, M> {
         self.planning.in_effect =
             Some(InEffect { settings, choices, plan: None, _expectations: Vec::new() });
         self.planning.failure = Some(failure);
-        self.limit_without_plan()
+        self.limit_host_without_plan()
     }
 
     fn put_into_effect(&mut self, chosen: &Rehearsed, budgets: &[Budget]) -> Result<()> {
@@ -224,7 +253,16 @@ impl<M: Module> Trainer<'_, M> {
         Ok(())
     }
 
-    pub(super) fn measure_budgets(&mut self, probes: &Probes) -> Result<Vec<Budget>> {
+    /// The same with the host's budget too, which takes a look at the process.
+    pub(super) fn limit_host_without_plan(&mut self) -> Result<()> {
+        let is_stated = self.planning.budgets.memory.is_some();
+        let host =
+            is_stated.then(|| self.measure_budgets(0)).transpose()?.and_then(|mut all| all.pop());
+        self.limit_without_plan()?;
+        host.map_or(Ok(()), |host| self.limit(&host))
+    }
+
+    fn measure_budgets(&mut self, batch_bytes: usize) -> Result<Vec<Budget>> {
         // The user's own limits on the ledgers count, and those of an earlier plan do not.
         self.planning.limits = Limits::default();
         self.optimizer.clear_gradients();
@@ -233,7 +271,7 @@ impl<M: Module> Trainer<'_, M> {
             let here = lasting.iter().filter(|own| own.occupied_device() == Some(device));
             here.map(|own| own.element_count() * size_of::<f32>()).sum()
         };
-        self.planning.budgets.measure(&devices, own_bytes, probes.batch_bytes())
+        self.planning.budgets.measure(&devices, own_bytes, batch_bytes)
     }
 
     pub(super) fn arrange(&mut self, choices: &Choices) {

@@ -182,6 +182,7 @@ impl<M: Module> Fit<'_, '_, M> {
             )
         })?;
         self.is_probed = true;
+        self.listen()?;
         // Only now is it certain that the new run can start.
         self.trainer.folder.as_mut().map_or(Ok(()), Folder::forget_old_run)
     }
@@ -264,9 +265,10 @@ impl<M: Module> Fit<'_, '_, M> {
             }
             Some(Validation::Own(validate)) => {
                 let validate = validate.clone();
-                self.trainer.recovering(None, |trainer| {
-                    validate(trainer.passes.model, &trainer.passes.inference()).map(Some)
-                })
+                let validate = |trainer: &mut Trainer<'_, M>| {
+                    validate(trainer.passes.model, &trainer.passes.inference())
+                };
+                self.without_listening(|fit| fit.trainer.recovering(None, validate)).map(Some)
             }
         }
     }

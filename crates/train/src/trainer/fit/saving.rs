@@ -62,8 +62,28 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             }
             self.trainer.folder = Some(folder);
         }
-        self.listener = options.handles_signals.then(Listener::new).transpose()?;
         Ok(())
+    }
+
+    /// From now on a signal waits for a checkpoint. Before, it ends the process, and nothing is lost.
+    pub(super) fn listen(&mut self) -> Result<()> {
+        let is_wanted =
+            self.trainer.checkpoints.as_ref().is_some_and(|options| options.handles_signals);
+        self.listener = is_wanted.then(Listener::new).transpose()?;
+        Ok(())
+    }
+
+    /// Saves, and lets a signal end the process while `work` runs, since that cannot be cut short.
+    pub(super) fn without_listening<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        if self.listener.is_none() || !(self.is_saved || self.save().is_ok()) {
+            return work(self);
+        }
+        self.stop_if_interrupted()?;
+        self.listener = None;
+        work(self).and_then(|result| self.listen().map(|()| result))
     }
 
     /// Keeps the work so far when a run that did fit no longer does.

@@ -1,0 +1,81 @@
+//! What `--model` means.
+
+use std::path::{Path, PathBuf};
+
+use tealight_core::notice;
+
+use super::Flags;
+use crate::{Error, Module, Result, train::MODEL_FILE};
+
+const UNFINISHED: &str = "Finish it by repeating its command with --resume. With --steps 0 too, that only writes the model so far";
+
+impl Flags {
+    /// Whether a saved model is evaluated on a validation file, and there is no other data.
+    pub fn only_evaluates(&self) -> bool {
+        self.has_only_model() && self.validation_file().is_some() && self.steps == Some(0)
+    }
+
+    /// Whether there is anything to train or evaluate. With `--model` and no data there is not, so
+    /// that a user's model is never trained on the built-in data; it must then have a question to answer.
+    pub fn should_fit(&self, has_question: bool) -> Result<bool> {
+        self.expect_finished()?;
+        if !self.has_only_model() || self.only_evaluates() {
+            return Ok(true);
+        }
+        let wants_run = self.epochs.or(self.steps).is_some_and(|length| length > 0)
+            || self.plan
+            || [self.out.as_deref(), self.report.as_deref(), self.validation_file()]
+                .iter()
+                .any(Option::is_some);
+        match has_question && !wants_run {
+            true => Ok(false),
+            false => Err(Error::other(
+                "--model needs --data to train on, or --validation FILE --steps 0 to evaluate on. \
+                 Without either it only answers (see --help), and takes no --out, --report or --plan",
+            )),
+        }
+    }
+
+    /// A file in the folder of `--model`.
+    pub fn model_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let Some(folder) = &self.model else { return Ok(None) };
+        if !folder.join(name).is_file() {
+            self.expect_finished()?;
+            let expected = format!("a folder with {name} in it, as this program's --out makes");
+            return Err(Error::setting("--model", folder.display(), expected));
+        }
+        Ok(Some(folder.join(name)))
+    }
+
+    /// Loads the weights of `--model`, if it is given.
+    pub fn load(&self, model: &impl Module) -> Result<()> {
+        self.model_file(MODEL_FILE)?.map_or(Ok(()), |path| model.load(path))
+    }
+
+    fn has_only_model(&self) -> bool {
+        self.model.is_some() && self.files().is_none() && !self.synthetic
+    }
+
+    /// A run writes its model after its last checkpoint.
+    fn expect_finished(&self) -> Result<()> {
+        let Some(folder) = &self.model else { return Ok(()) };
+        let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let checkpoints = folder.join("checkpoints").read_dir().into_iter().flatten().flatten();
+        let Some(saved) = checkpoints.filter_map(|file| written(&file.path())).max() else {
+            return Ok(());
+        };
+        let (model, folder) = (written(&folder.join(MODEL_FILE)), folder.display());
+        match model {
+            None => {
+                return Err(Error::other(format!(
+                    "the run in {folder} is unfinished. {UNFINISHED}"
+                )));
+            }
+            Some(model) if model < saved && !self.resume => notice(format_args!(
+                "the model in {folder} is older than the checkpoints there, whose run may be unfinished. {UNFINISHED}"
+            )),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+}
