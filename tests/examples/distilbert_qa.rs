@@ -33,6 +33,13 @@ fn it_trains_saves_and_answers_again_from_the_folder() {
     assert!(answer.len() > 1 && "Zoë won the race.".contains(answer.trim_end()), "{answer}");
     let unsure = sandbox.run(&format!("{saved} {QUESTION} --no-answer-threshold -1000"));
     assert_eq!(unsure.stdout, "(no answer)\n");
+    sandbox.run(&format!(
+        "{saved} --data questions.json --steps 0 --no-answer-threshold -1000 --out unsure"
+    ));
+    assert_eq!(
+        sandbox.run(&format!("{} {QUESTION}", TINY.replace("tiny", "unsure"))).stdout,
+        "(no answer)\n"
+    );
 }
 
 #[test]

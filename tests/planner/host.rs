@@ -163,6 +163,65 @@ fn the_users_micro_batch_stays_and_other_rungs_make_the_room() -> Result<()> {
     })
 }
 
+#[derive(Module)]
+struct Repeated {
+    embedding: Embedding,
+    layers: Vec<Block<Lstm>>,
+    head: SoftmaxHead,
+}
+
+impl Layer for Repeated {
+    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        let input = self.embedding.forward(ids)?;
+        self.head
+            .forward(&self.layers.iter().try_fold(input, |input, layer| layer.forward(&input))?)
+    }
+}
+
+#[test]
+fn a_block_that_a_users_struct_repeats_is_recomputed() -> Result<()> {
+    alone(&[], || {
+        let (embedding, head) = (Embedding::new(50, 96), SoftmaxHead::new(96, 50));
+        let model = Repeated { embedding, layers: vec![Block::new(Lstm::new(96, 96)); 12], head };
+        let trainer = || Trainer::new(&model, Sgd::new(0.1)).progress(false);
+        let budget = smallest_budget(trainer(), &lines([2000]))?;
+        assert!(
+            trainer().memory(budget.to_string()).plan(&lines([2000]))?.measures()[0]
+                .contains("recomputed")
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn limits_end_with_their_trainers_in_any_order() -> Result<()> {
+    alone(&[], || {
+        let models = [deep_model(), deep_model()];
+        let mut trainers = Vec::from_iter(models.iter().map(|model| trainer(model).memory("1GiB")));
+        trainers.iter_mut().try_for_each(|trainer| trainer.fit(&lines([3]), 1).map(drop))?;
+        assert!(Device::cpu().memory().limit_bytes.is_some());
+        drop(trainers);
+        assert_eq!(Device::cpu().memory().limit_bytes, None);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_run_of_no_steps_saves_within_its_budget() -> Result<()> {
+    alone(&[], || {
+        let (model, folder) = (wide_model(), tempfile::tempdir()?);
+        let budget = smallest_budget(trainer(&model), &lines([3]))?;
+        trainer(&model)
+            .memory(budget.to_string())
+            .checkpoints(folder.path())
+            .fit_steps(&lines([3]), 0)?;
+        assert!(
+            folder.path().join("model.safetensors").exists() && peak_resident_bytes() <= budget
+        );
+        Ok(())
+    })
+}
+
 #[test]
 fn spilled_memory_is_in_the_chosen_folder_under_no_name_and_ram_is_never_taken_silently()
 -> Result<()> {

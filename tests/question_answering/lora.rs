@@ -113,7 +113,7 @@ fn an_adapter_from_peft_gives_the_logits_of_peft() -> Result<()> {
     let (model, data) = tiny()?;
     Adapters::load(&model, fixture("distilbert/peft"))?;
 
-    let mut file = TensorFile::open(&fixture("distilbert/peft/logits.safetensors"))?;
+    let file = TensorFile::open(&fixture("distilbert/peft/logits.safetensors"))?;
     assert_close(&logits(&model, &first_batch(&data)?)?, &file.read_floats("logits")?, 1e-5);
     Ok(())
 }

@@ -30,6 +30,7 @@ pub use gradient_check::GradientCheck;
 pub use initializer::Initializer;
 pub use memory::{
     Bytes, Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory,
+    RunLimit,
 };
 pub use notice::notice;
 pub use offload::{

@@ -70,12 +70,18 @@ pub fn recompute(
         .iter()
         .map(|input| Ok((Kept::new(input, parking(input.device()))?, input.rows().cloned())))
         .collect::<Result<_>>()?;
-    let parameters: Vec<_> = parameters.iter().map(Saved::parameter).collect();
+    let parameters = parameters.iter().chain(inputs.iter().filter_map(Tensor::as_parameter));
+    let parameters: Vec<_> = parameters.map(Saved::parameter).collect();
     let values = outputs.iter().map(Tensor::load).collect::<Result<_>>()?;
     let recorded = op.finish_all(values, move |incoming, gradients| {
         parameters.iter().try_for_each(Saved::expect_unchanged)?;
         let mut inputs = Vec::new();
         for (index, (saved, rows)) in saved.into_iter().enumerate() {
+            // Its gradient goes straight to it, and so stays a few rows if that is what it is.
+            if let Kept::Saved(Saved::Parameter(parameter, _)) = &saved {
+                inputs.push(parameter.tensor().keeping(rows));
+                continue;
+            }
             let input = Tensor::constant(saved.into_array()?).keeping(rows);
             inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
         }

@@ -1,6 +1,9 @@
 //! Where a model's parameters rest and how its blocks run: the user's choices, and then a planner's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{Device, Parameter, Residence, Tier, arrange_visits};
@@ -46,7 +49,10 @@ impl Arrangement {
 
     pub(crate) fn apply_to(&self, outline: &Outline, device: Device) {
         let mut handled = BTreeSet::new();
-        for block in &outline.blocks {
+        // A block that is reached by several paths goes by the first.
+        let mut seen = BTreeSet::new();
+        for block in outline.blocks.iter().filter(|block| seen.insert(Arc::as_ptr(&block.planned)))
+        {
             // A block directly inside another has the same path, and only the outer one is handled.
             let path = outline.layers[block.layer].owner.path();
             let planned = self.blocks.get(path).filter(|_| handled.insert(path));

@@ -29,6 +29,8 @@ pub(crate) struct Ledger {
     needed_by_kind: [usize; MemoryKind::ALL.len()],
     peak: Footprint,
     limit_bytes: Option<usize>,
+    /// The limits of running trainers, each with whether a user stated it.
+    pub(super) run_limits: Vec<(usize, bool)>,
     /// The sum of what the running plans have predicted. The pool keeps within it.
     expected: Footprint,
     pool: Pool,
@@ -113,13 +115,23 @@ impl Ledger {
         self.pool.shrink_to(0);
     }
 
+    /// The lowest limit that a user has stated.
     pub fn limit_bytes(&self) -> Option<usize> {
-        self.limit_bytes
+        let stated =
+            self.run_limits.iter().filter_map(|&(bytes, is_stated)| is_stated.then_some(bytes));
+        stated.chain(self.limit_bytes).min()
     }
 
     pub(super) fn set_limit(&mut self, bytes: Option<usize>) {
         self.limit_bytes = bytes;
+    }
+
+    pub(super) fn trim(&mut self) {
         self.pool.shrink_to(self.idle_room_after(0).unwrap_or(0));
+    }
+
+    fn lowest_limit(&self) -> Option<usize> {
+        self.run_limits.iter().map(|&(bytes, _)| bytes).chain(self.limit_bytes).min()
     }
 
     /// `change` is addition for a plan that starts, and subtraction for one that ends.
@@ -154,7 +166,7 @@ impl Ledger {
             used_bytes: self.used_bytes,
             idle_bytes: self.pool.bytes(),
             peak_bytes: self.peak.pooled_bytes,
-            limit_bytes: self.limit_bytes,
+            limit_bytes: self.limit_bytes(),
             holders,
         }
     }
@@ -162,7 +174,7 @@ impl Ledger {
     /// What may stay idle once so many more bytes are in use; `None` if they would pass the limit.
     fn idle_room_after(&self, bytes: usize) -> Option<usize> {
         let used = self.used_bytes.saturating_add(bytes);
-        let room = self.limit_bytes.map_or(Some(usize::MAX), |limit| limit.checked_sub(used))?;
+        let room = self.lowest_limit().map_or(Some(usize::MAX), |limit| limit.checked_sub(used))?;
         Some(match self.expected.pooled_bytes {
             0 => room,
             expected => room.min(expected.saturating_sub(used)),
@@ -172,7 +184,7 @@ impl Ledger {
     /// How much too large a reused buffer may be, without taking room that a plan counts on.
     fn spare_bytes(&self) -> usize {
         let Footprint { needed_bytes, pooled_bytes, .. } = self.expected;
-        match (pooled_bytes, self.limit_bytes) {
+        match (pooled_bytes, self.limit_bytes()) {
             (0, None) => usize::MAX,
             _ => {
                 (pooled_bytes - needed_bytes).saturating_sub(self.used_bytes - self.needed_bytes())

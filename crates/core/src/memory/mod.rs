@@ -4,10 +4,12 @@ mod ledger;
 mod pool;
 mod size;
 mod storage;
+mod terms;
 mod usage;
 
 pub use ledger::Footprint;
 pub(crate) use ledger::Ledger;
 pub use size::{Bytes, MemoryLimit};
 pub(crate) use storage::Storage;
-pub use usage::{Expectation, Holder, MemoryKind, MemoryUsage, OutOfMemory};
+pub use terms::{Expectation, RunLimit};
+pub use usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{Bytes, Device, Footprint, MemoryLimit, Owner, Result};
+use super::Ledger;
+use crate::{Bytes, Device, MemoryLimit, Owner, Result};
 
 /// What a piece of memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -89,8 +90,16 @@ impl Device {
     /// Passing it is an [`OutOfMemory`] error. A GPU's [context](Self::context_bytes) comes on top.
     pub fn limit_memory(self, limit: Option<MemoryLimit>) -> Result<()> {
         let bytes = limit.map(|limit| limit.bytes_on(self)).transpose()?;
-        self.ledger().lock().set_limit(bytes);
-        Ok(self.opened_backend().map_or(Ok(()), |backend| backend.limit_cache(bytes))?)
+        self.change_limits(|ledger| ledger.set_limit(bytes))
+    }
+
+    pub(super) fn change_limits(self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
+        let mut ledger = self.ledger().lock();
+        change(&mut ledger);
+        ledger.trim();
+        Ok(self
+            .opened_backend()
+            .map_or(Ok(()), |backend| backend.limit_cache(ledger.limit_bytes()))?)
     }
 
     /// Starts [`MemoryUsage::peak_bytes`] again from what is held now.
@@ -114,23 +123,6 @@ impl Device {
     pub fn release(self) -> Result<()> {
         self.ledger().lock().forget_idle();
         Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
-    }
-}
-
-/// Keeps a device's idle buffers within what a plan has predicted, for as long as it lives.
-pub struct Expectation(Device, Footprint);
-
-impl Expectation {
-    /// Several add up.
-    pub fn new(device: Device, footprint: Footprint) -> Self {
-        device.ledger().lock().expect(footprint, usize::wrapping_add);
-        Self(device, footprint)
-    }
-}
-
-impl Drop for Expectation {
-    fn drop(&mut self) {
-        self.0.ledger().lock().expect(self.1, usize::wrapping_sub);
     }
 }
 

@@ -72,8 +72,8 @@ impl Parameter {
     /// safe. A table's rare rows would be lost beside its common ones, and small tensors gain nothing.
     pub fn companion(&self, wants_8_bits: bool) -> Self {
         const FEWEST_CODED: usize = 4096;
-        let is_coded =
-            wants_8_bits && !self.state().is_table && self.element_count() >= FEWEST_CODED;
+        let is_table = self.is_row_wise() || self.state().is_table;
+        let is_coded = wants_8_bits && !is_table && self.element_count() >= FEWEST_CODED;
         let shape =
             if is_coded { vec![coded_len(self.element_count())] } else { self.shape().to_vec() };
         let companion = Self::of_kind(&shape, Initializer::ZEROS, MemoryKind::Optimizer, is_coded);

@@ -133,7 +133,8 @@ impl Optimizer {
         loss_sum.backward_scaled((self.loss_scale() / batch_targets.max(1) as f64) as f32)
     }
 
-    /// Updates the weights and clears the gradients. After an error, no weight has changed.
+    /// Updates the weights and clears the gradients. After an error no weight has changed, unless
+    /// a device or the disk that memory spills to has broken down.
     pub fn step(&mut self) -> Result<Step> {
         let squares = measure(&self.parameters, &[])?.squares;
         self.step_with(&squares)

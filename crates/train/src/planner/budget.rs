@@ -9,6 +9,9 @@ pub(super) const MIB: usize = 1 << 20;
 /// Two runs of one command should see the same overhead, and so make the same plan.
 pub(super) const OVERHEAD_STEP: usize = 2 * MIB;
 
+/// More than the size of a process varies by from run to run, and less than its margin spares.
+const JITTER: usize = 3 * MIB / 4;
+
 /// What one device has to offer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -18,6 +21,8 @@ pub(crate) struct Budget {
     pub is_stated: bool,
     /// What counts against the total and is no part of the plan.
     pub overhead_bytes: usize,
+    /// The same, had the process been a little smaller, as it may have been in an earlier run.
+    pub earlier_overhead_bytes: usize,
     /// What other models of this process hold on the device's ledger.
     pub other_bytes: usize,
     /// A room that has proved too large.
@@ -27,6 +32,10 @@ pub(crate) struct Budget {
 impl Budget {
     pub fn room(&self) -> usize {
         self.total_bytes.saturating_sub(self.overhead_bytes).min(self.ceiling_bytes)
+    }
+
+    pub fn as_earlier(&self) -> Self {
+        Self { overhead_bytes: self.earlier_overhead_bytes, ..*self }
     }
 
     /// The same room as a limit for the device's ledger.
@@ -41,6 +50,8 @@ pub(crate) struct Budgets {
     pub memory: Option<String>,
     pub gpu_memory: Option<String>,
     pub ceilings: BTreeMap<Device, usize>,
+    /// Whether a device set them, and not a limit. Its reason may pass.
+    pub ceilings_expire: bool,
     /// The process without the model, measured once: later it holds what the margin was for.
     bare_process_bytes: Option<usize>,
 }
@@ -65,13 +76,13 @@ impl Budgets {
             let (usage, own_bytes) = (device.memory(), own_bytes(device));
             let other_bytes = usage.used_bytes.saturating_sub(own_bytes);
             let free_bytes = free_bytes(device)?;
-            let overhead_bytes = if device.is_cpu() {
+            let [overhead_bytes, earlier_overhead_bytes] = if device.is_cpu() {
                 let bare = Host::now().resident_bytes.saturating_sub(own_bytes + usage.idle_bytes);
                 let bare = *self.bare_process_bytes.get_or_insert(with_all_code(bare));
-                (bare.max(other_bytes) + host_margin(cards.len(), batch_bytes))
-                    .next_multiple_of(OVERHEAD_STEP)
+                let exact = bare.max(other_bytes) + host_margin(cards.len(), batch_bytes);
+                [exact, exact - JITTER].map(|bytes| bytes.next_multiple_of(OVERHEAD_STEP))
             } else {
-                other_bytes
+                [other_bytes; 2]
             };
             let on_ledger =
                 usage.limit_bytes.map(|limit| limit.saturating_add(overhead_bytes - other_bytes));
@@ -81,6 +92,7 @@ impl Budgets {
                 total_bytes: stated.unwrap_or(usize::MAX).min(free_bytes),
                 is_stated: stated.is_some_and(|stated| stated <= free_bytes),
                 overhead_bytes,
+                earlier_overhead_bytes,
                 other_bytes,
                 ceiling_bytes: self.ceilings.get(&device).copied().unwrap_or(usize::MAX),
             });

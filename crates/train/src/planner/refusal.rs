@@ -49,9 +49,9 @@ pub(super) fn explain(
             false => ("--gpu-memory", &mut gpu_memory_bytes),
         };
         *suggested = Some(enough.total_bytes).max(*suggested);
-        let (device, had, smallest) =
-            (asked.device, Bytes(asked.total_bytes), as_flag(enough.total_bytes));
-        let _ = match asked.is_stated {
+        let had = asked.total_bytes.min(asked.ceiling_bytes.saturating_add(asked.overhead_bytes));
+        let (device, had, smallest) = (asked.device, Bytes(had), as_flag(enough.total_bytes));
+        let _ = match asked.is_stated && asked.ceiling_bytes == usize::MAX {
             true => writeln!(
                 explanation,
                 "a budget of {had} on {device} is too small. The smallest that works is {flag} {smallest}."

@@ -154,7 +154,8 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// Trains for so many epochs, counted from the run's start even if it is resumed.
     ///
     /// After a call that succeeded, another one trains for that many more. After an error the
-    /// weights are those of the last whole step, and the same call goes on from there.
+    /// weights are those of the last whole step, and the same call goes on from there. The exception
+    /// is a spill folder that fails during an update: then go on from a checkpoint.
     pub fn fit(&mut self, data: &Dataset, epochs: usize) -> Result<History> {
         self.run(data, Length::Epochs(self.fitted.0.saturating_add(epochs)))
     }

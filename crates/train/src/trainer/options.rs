@@ -113,7 +113,8 @@ impl<'a, M> Trainer<'a, M> {
     }
 
     /// Data to evaluate on after each epoch and at the end. An empty data set is the same as none.
-    pub fn validation(self, data: &Dataset) -> Self {
+    pub fn validation(mut self, data: &Dataset) -> Self {
+        self.planning.probes = None;
         Self { validation: (!data.is_empty()).then(|| Validation::Data(data.clone())), ..self }
     }
 
@@ -126,6 +127,7 @@ impl<'a, M> Trainer<'a, M> {
 
     /// Adds a callback. They run in the order in which they were added.
     pub fn callback(mut self, callback: impl Callback + 'a) -> Self {
+        self.planning.in_effect = None;
         self.callbacks.push(Box::new(callback));
         self
     }

@@ -2,15 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{
-    Bytes, Device, Error, Expectation, MemoryLimit, Parameter, Residence, Result, Tier, notice,
-    spill_room_bytes,
+    Device, Error, Expectation, Parameter, Residence, Result, RunLimit, Tier, notice,
 };
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
-use super::{Trainer, limits::Limits, probes::Probes};
+use super::{Trainer, probes::Probes};
 use crate::{
-    Plan, TrainError,
+    Plan,
     planner::{Budget, Budgets, Choices, Rehearsed, Search},
 };
 
@@ -24,7 +23,7 @@ pub(super) struct Planning {
     pub in_effect: Option<InEffect>,
     /// Why the model could not be rehearsed.
     pub failure: Option<Error>,
-    pub limits: Limits,
+    pub limits: Vec<RunLimit>,
     mixes_examples: Option<bool>,
 }
 
@@ -83,7 +82,7 @@ impl<M: Module> Trainer<'_, M> {
             return Ok(());
         };
         loop {
-            let budgets = self.measure_budgets(probes.batch_bytes())?;
+            let mut budgets = self.measure_budgets(probes.batch_bytes())?;
             self.expect_room_anywhere(&budgets, probes.is_training)?;
             let plain = match self.rehearse(&probes, &Choices::default(), 1) {
                 // A user's own code may have stumbled over a rehearsal's zeros. If not, the step fails too.
@@ -108,7 +107,7 @@ impl<M: Module> Trainer<'_, M> {
                 .filter(is_squeezed)
                 .map(|budget| (budget.device.to_string(), budget.total_bytes));
             let (settings, squeezed) = (self.settings(), squeezed.collect());
-            let (chosen, is_new) = self.choose(&probes, &budgets, plain)?;
+            let (chosen, is_new) = self.choose(&probes, &mut budgets, plain)?;
             self.put_into_effect(&chosen, &budgets)?;
 
             let is_unchecked =
@@ -136,7 +135,7 @@ impl<M: Module> Trainer<'_, M> {
     fn choose(
         &mut self,
         probes: &Probes,
-        budgets: &[Budget],
+        budgets: &mut Vec<Budget>,
         plain: Rehearsed,
     ) -> Result<(Rehearsed, bool)> {
         let settings = self.settings();
@@ -146,40 +145,25 @@ impl<M: Module> Trainer<'_, M> {
             .clone()
             .filter(|plan| probes.is_training && plan.settings == settings);
         let again = remembered.and_then(|plan| self.rehearse(probes, &plan.choices, 2).ok());
-        if let Some(again) = again.filter(|again| again.fits(budgets)) {
-            return Ok((again, false));
+        if let Some(again) = again {
+            let earlier = Vec::from_iter(budgets.iter().map(Budget::as_earlier));
+            if !again.fits(budgets) && again.fits(&earlier) {
+                *budgets = earlier;
+            }
+            if again.fits(budgets) {
+                return Ok((again, false));
+            }
+            if self.shows_progress {
+                notice(
+                    "the plan so far no longer fits. Another changes the result only by rounding",
+                );
+            }
         }
         let freedom =
             self.freedom(probes, !probes.is_training || self.planning.mixes_examples != Some(true));
         let rehearse = &mut |choices: &Choices| self.rehearse(probes, choices, 1);
-        let chosen = Search { rehearse, freedom, budgets: budgets.into() }.run(plain)?;
+        let chosen = Search { rehearse, freedom, budgets: budgets.clone() }.run(plain)?;
         Ok((self.rehearse(probes, &chosen.choices, 2)?, true))
-    }
-
-    /// Refuses at once a model that memory and disk together cannot hold. Rehearsing it would be slow.
-    fn expect_room_anywhere(&self, budgets: &[Budget], is_training: bool) -> Result<()> {
-        let moments = self.optimizer.parameters.iter().zip(&self.optimizer.moments);
-        let trained = moments
-            .filter(|(own, _)| is_training && !own.is_frozen())
-            .flat_map(|(_, moments)| moments);
-        let unmade =
-            self.optimizer.parameters.iter().chain(trained).filter(|own| !own.has_values());
-        let needed = unmade
-            .fold(0, |sum: usize, own| sum.saturating_add(own.element_count().saturating_mul(4)));
-        let in_memory = budgets.iter().map(Budget::room).fold(0, usize::saturating_add);
-        let on_disk = if needed > in_memory { spill_room_bytes() } else { None };
-        let Some(on_disk) = on_disk.filter(|on_disk| needed - in_memory > *on_disk) else {
-            return Ok(());
-        };
-        let explanation = format!(
-            "the weights and the optimizer's state take {}, and there is room for {} in memory and {} on \
-             disk. Make the model smaller, or name a --spill-folder with more room",
-            Bytes(needed),
-            Bytes(in_memory),
-            Bytes(on_disk)
-        );
-        Err(TrainError::DoesNotFit { memory_bytes: None, gpu_memory_bytes: None, explanation }
-            .into())
     }
 
     fn heed_mixing_layer(&mut self, plain: &Rehearsed) {
@@ -195,7 +179,7 @@ impl<M: Module> Trainer<'_, M> {
         self.arrange(&choices.without_groups());
         let mixes = self
             .settle_weights()
-            .and_then(|()| self.passes.mixes_examples(&probes.typical, &self.optimizer));
+            .and_then(|()| self.passes.mixes_examples(probes.with_several(), &self.optimizer));
         self.arrange(choices);
         self.planning.in_effect.take_if(|_| !matches!(mixes, Ok(false)));
         self.planning.mixes_examples =
@@ -214,6 +198,7 @@ impl<M: Module> Trainer<'_, M> {
 
     fn put_into_effect(&mut self, chosen: &Rehearsed, budgets: &[Budget]) -> Result<()> {
         let plan = Plan::new(chosen, budgets)?;
+        self.expect_room_on_disk(chosen.notes.peak_spilled_bytes)?;
         self.arrange(&chosen.choices);
         // What leaves the host goes first, and makes room for what leaves a card.
         let (from_host, from_cards): (Vec<_>, Vec<_>) = self
@@ -222,10 +207,9 @@ impl<M: Module> Trainer<'_, M> {
             .filter(Parameter::is_due_to_descend)
             .partition(|own| own.occupied_device() == Some(Device::cpu()));
         from_host.iter().chain(&from_cards).try_for_each(Parameter::settle)?;
-        budgets
-            .iter()
-            .filter(|budget| budget.is_stated)
-            .try_for_each(|budget| self.limit(budget))?;
+        // A card refuses what it cannot give. A host may kill the process instead.
+        let is_limited = |budget: &&Budget| budget.is_stated || budget.device.is_cpu();
+        budgets.iter().filter(is_limited).try_for_each(|budget| self.limit(budget))?;
 
         let expect =
             |(budget, footprint): &(Budget, _)| Expectation::new(budget.device, *footprint);
@@ -234,44 +218,6 @@ impl<M: Module> Trainer<'_, M> {
         self.planning.in_effect =
             Some(InEffect { settings, choices, plan: Some(plan), _expectations });
         Ok(())
-    }
-
-    fn limit(&mut self, budget: &Budget) -> Result<()> {
-        self.planning.limits.set(budget.device, MemoryLimit::bytes(budget.ledger_bytes()))
-    }
-
-    /// Keeps to the stated budgets even though nothing is arranged to fit them.
-    fn limit_without_plan(&mut self) -> Result<()> {
-        self.planning.limits = Limits::default();
-        self.planning.budgets.stated_on(Device::cpu())?;
-        self.planning.budgets.gpu_memory.as_deref().map(str::parse::<MemoryLimit>).transpose()?;
-        for card in self.devices().into_iter().filter(|device| !device.is_cpu()) {
-            if let Some(bytes) = self.planning.budgets.stated_on(card)? {
-                self.planning.limits.set(card, MemoryLimit::bytes(bytes))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The same with the host's budget too, which takes a look at the process.
-    pub(super) fn limit_host_without_plan(&mut self) -> Result<()> {
-        let is_stated = self.planning.budgets.memory.is_some();
-        let host =
-            is_stated.then(|| self.measure_budgets(0)).transpose()?.and_then(|mut all| all.pop());
-        self.limit_without_plan()?;
-        host.map_or(Ok(()), |host| self.limit(&host))
-    }
-
-    fn measure_budgets(&mut self, batch_bytes: usize) -> Result<Vec<Budget>> {
-        // The user's own limits on the ledgers count, and those of an earlier plan do not.
-        self.planning.limits = Limits::default();
-        self.optimizer.clear_gradients();
-        let (lasting, devices) = (self.lasting(), self.devices());
-        let own_bytes = |device| {
-            let here = lasting.iter().filter(|own| own.occupied_device() == Some(device));
-            here.map(|own| own.element_count() * size_of::<f32>()).sum()
-        };
-        self.planning.budgets.measure(&devices, own_bytes, batch_bytes)
     }
 
     pub(super) fn arrange(&mut self, choices: &Choices) {
@@ -296,22 +242,20 @@ impl<M: Module> Trainer<'_, M> {
         self.callbacks.iter().flat_map(|callback| callback.tensors()).collect()
     }
 
-    fn lasting(&self) -> Vec<Parameter> {
+    pub(super) fn lasting(&self) -> Vec<Parameter> {
         [self.optimizer.parameters.clone(), self.optimizer.moments.concat(), self.copies()].concat()
-    }
-
-    fn devices(&self) -> Vec<Device> {
-        tealight_nn::Summary::new(self.passes.model, self.passes.device, self.passes.precision)
-            .devices()
     }
 
     fn settings(&self) -> String {
         let (passes, Budgets { memory, gpu_memory, .. }) = (&self.passes, &self.planning.budgets);
         let budgets =
             [memory, gpu_memory].map(|budget| budget.as_deref().unwrap_or("free")).join(", ");
+        let trained = self.optimizer.parameters.iter().filter(|own| !own.is_frozen()).count();
+        let (device, precision, cuts) = (passes.device, passes.precision, passes.cuts);
+        let bits = if self.optimizer.has_8_bit_state { 8 } else { 32 };
         format!(
-            "{budgets}, {}, {}, {}, {}",
-            passes.device, passes.precision, self.batches, passes.cuts
+            "{budgets}, {device}, {precision}, {}, {cuts}, {trained} trained in {bits} bits",
+            self.batches
         )
     }
 }

@@ -25,6 +25,11 @@ impl Probes {
         [&self.typical].into_iter().chain(&self.heavy).chain(&self.evaluated)
     }
 
+    /// A batch of two examples or more, if there is one.
+    pub fn with_several(&self) -> &Batch {
+        self.all().find(|batch| batch.len() > 1).unwrap_or(&self.typical)
+    }
+
     pub fn most_tokens(&self) -> usize {
         self.all().map(Batch::tokens).max().unwrap_or(0)
     }
@@ -42,9 +47,19 @@ impl<M: Module> Trainer<'_, M> {
     pub(super) fn probes_of(
         &self,
         data: &Dataset,
-        typical: &Batch,
+        at_hand: &Batch,
         is_training: bool,
     ) -> Result<Probes> {
+        // The batch at hand may be an epoch's remainder, and differs after a resume. So may one of these.
+        let first_two = match data.len().filter(|_| is_training) {
+            Some(_) => data
+                .batches(&self.batches.for_training(self.passes.seed).prefetch(0), 0, 0)?
+                .take(2)
+                .collect(),
+            None => Ok(Vec::new()),
+        };
+        let typical =
+            first_two?.into_iter().rev().max_by_key(Batch::len).unwrap_or_else(|| at_hand.clone());
         let longest = |data: &Dataset| data.longest_batch(&self.batches.in_order());
         let evaluated = match &self.validation {
             Some(Validation::Data(data)) if is_training => longest(data)?,
@@ -52,13 +67,7 @@ impl<M: Module> Trainer<'_, M> {
         };
         let heavy = longest(data)?.filter(|longest| longest.lengths().ne(typical.lengths()));
         let (heavy, evaluated) = (Vec::from_iter(heavy), Vec::from_iter(evaluated));
-        Ok(Probes {
-            is_training,
-            data: data.fingerprint(),
-            typical: typical.clone(),
-            heavy,
-            evaluated,
-        })
+        Ok(Probes { is_training, data: data.fingerprint(), typical, heavy, evaluated })
     }
 
     pub(super) fn freedom(&self, probes: &Probes, may_split: bool) -> Freedom {
@@ -110,7 +119,7 @@ impl<M: Module> Trainer<'_, M> {
         let all = Vec::from_iter(all().cloned());
         all.iter().try_for_each(Parameter::settle)?;
         if choices.splits() && probes.is_training {
-            self.passes.mixes_examples(&probes.typical, &self.optimizer)?;
+            self.passes.mixes_examples(probes.with_several(), &self.optimizer)?;
         }
         self.arrange(choices);
 

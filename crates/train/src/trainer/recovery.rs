@@ -5,11 +5,15 @@ use tealight_data::Batch;
 use tealight_nn::Module;
 
 use super::Trainer;
+use crate::TrainError;
 
 /// A plan that has failed twice gives way to one that needs at most this share of what was refused.
 const SHRINKING: f64 = 0.85;
 /// How much more must be free for a new plan to be worth making.
 const GROWTH: f64 = 1.15;
+
+/// How often a device that refused memory which it showed as free is given another chance.
+const CEILING_STEPS: u64 = 200;
 
 impl<M: Module> Trainer<'_, M> {
     /// Does `work` under the plan, and again under a leaner one for as long as memory runs out.
@@ -19,12 +23,12 @@ impl<M: Module> Trainer<'_, M> {
         batch: Option<(&Batch, bool)>,
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let mut failures = 0;
+        let (mut failures, mut over_limit) = (0, None);
         loop {
             match self.ensure_plan().and_then(|()| work(self)) {
                 Err(Error::OutOfMemory(refusal)) if self.can_shrink(failures) => {
                     self.shrink(&refusal, batch.filter(|_| failures == 0), failures > 0)?;
-                    failures += 1;
+                    (failures, over_limit) = (failures + 1, refusal.hit_limit.then_some(refusal));
                 }
                 Ok(result) => {
                     if let Some(failure) = self.planning.failure.take() {
@@ -34,7 +38,16 @@ impl<M: Module> Trainer<'_, M> {
                     }
                     return Ok(result);
                 }
-                failed => return failed,
+                Err(error) => {
+                    let had_ceilings =
+                        !std::mem::take(&mut self.planning.budgets.ceilings).is_empty();
+                    // If no plan, however lean, left room enough, the plan was never the cause.
+                    let is_refusal =
+                        matches!(error.downcast_ref(), Some(TrainError::DoesNotFit { .. }));
+                    return Err(over_limit
+                        .filter(|_| had_ceilings && is_refusal)
+                        .map_or(error, Error::OutOfMemory));
+                }
             }
         }
     }
@@ -62,6 +75,7 @@ impl<M: Module> Trainer<'_, M> {
             ));
         }
         if is_repeated {
+            self.planning.budgets.ceilings_expire = !refusal.hit_limit;
             let ceiling = self.planning.budgets.ceilings.entry(device).or_insert(usize::MAX);
             let refused = refusal.usage.used_bytes.saturating_add(refusal.request.bytes);
             *ceiling = (refused.min(*ceiling) as f64 * SHRINKING) as usize;
@@ -80,7 +94,9 @@ impl<M: Module> Trainer<'_, M> {
     /// Plans again if a device that was short of memory has much more of it now.
     pub(super) fn grow_back(&mut self) -> Result<()> {
         let squeezed = self.planning.remembered.iter().flat_map(|plan| &plan.squeezed);
-        let mut has_grown = false;
+        let budgets = &self.planning.budgets;
+        let is_due = self.position.batches_seen.is_multiple_of(CEILING_STEPS);
+        let mut has_grown = is_due && budgets.ceilings_expire && !budgets.ceilings.is_empty();
         for (name, then) in squeezed {
             let now = name.parse::<Device>().and_then(crate::planner::free_bytes).unwrap_or(0);
             has_grown |= now as f64 > *then as f64 * GROWTH;

@@ -189,10 +189,12 @@ impl<M: Module> Fit<'_, '_, M> {
 
     /// A run that has made no step in this process has no plan yet, and validating needs one too.
     fn plan_without_steps(&mut self) -> Result<()> {
-        if self.trainer.planning.probes.is_none()
-            && let Some(longest) = self.data.longest_batch(&self.trainer.batches.in_order())?
-        {
-            self.trainer.aim_at(self.data, &longest, false)?;
+        if self.trainer.planning.probes.is_none() && !self.trainer.planning.is_off {
+            let first =
+                self.data.batches(&self.trainer.batches.in_order().prefetch(0), 0, 0)?.next();
+            first
+                .transpose()?
+                .map_or(Ok(()), |first| self.trainer.aim_at(self.data, &first, false))?;
         }
         self.trainer.ensure_plan()
     }
@@ -217,6 +219,7 @@ impl<M: Module> Fit<'_, '_, M> {
     }
 
     fn finish(mut self) -> Result<()> {
+        self.plan_without_steps()?;
         // A run that made no step leaves the checkpoints of the one that it would have replaced.
         if !self.is_saved
             && self.trainer.folder.as_ref().is_some_and(|folder| !folder.holds_old_run())
@@ -231,7 +234,6 @@ impl<M: Module> Fit<'_, '_, M> {
             self.progress
                 .line(&format!("updates skipped because float16 gradients overflowed: {skipped}"));
         }
-        self.plan_without_steps()?;
         // From here on a checkpoint could hold weights that a callback has put back.
         self.listener = None;
         self.trainer.call_back(|callback, run| callback.at_end(run))?;

@@ -1,0 +1,42 @@
+//! What a run holds a device's ledger to, for as long as it lasts. Runs may end in any order.
+
+use crate::{Device, Footprint, Result};
+
+/// Keeps a device's idle buffers within what a plan has predicted. Several add up.
+pub struct Expectation(Device, Footprint);
+
+impl Expectation {
+    /// It holds until it is dropped.
+    pub fn new(device: Device, footprint: Footprint) -> Self {
+        device.ledger().lock().expect(footprint, usize::wrapping_add);
+        Self(device, footprint)
+    }
+}
+
+impl Drop for Expectation {
+    fn drop(&mut self) {
+        self.0.ledger().lock().expect(self.1, usize::wrapping_sub);
+    }
+}
+
+/// Limits all that is allocated on a device. Of several, the lowest counts.
+pub struct RunLimit(Device, (usize, bool));
+
+impl RunLimit {
+    /// One that is not stated only stands for the memory that is free, and is not shown as a limit.
+    pub fn new(device: Device, bytes: usize, is_stated: bool) -> Result<Self> {
+        let limit = Self(device, (bytes, is_stated));
+        device.change_limits(|ledger| ledger.run_limits.push(limit.1)).map(|()| limit)
+    }
+}
+
+impl Drop for RunLimit {
+    fn drop(&mut self) {
+        // A device that fails here fails its next call too, which can report it.
+        let _ = self.0.change_limits(|ledger| {
+            if let Some(place) = ledger.run_limits.iter().position(|limit| *limit == self.1) {
+                ledger.run_limits.swap_remove(place);
+            }
+        });
+    }
+}
