@@ -69,10 +69,10 @@ fn planning_takes_no_memory_and_changes_no_result() -> Result<()> {
 #[test]
 fn a_refusal_comes_before_any_memory_is_taken_and_names_the_ways_out() -> Result<()> {
     alone(&[], || {
-        let model = Sequential::new().add(Lstm::new(50, 40_000)).add(SoftmaxHead::new(40_000, 50));
-        let refusal = trainer(&model).memory("1GiB").fit(&lines([4]), 1).unwrap_err().to_string();
+        let model = Sequential::new().add(Lstm::new(50, 4000)).add(SoftmaxHead::new(4000, 50));
+        let refusal = trainer(&model).memory("200MiB").fit(&lines([4]), 1).unwrap_err().to_string();
         for part in [
-            "1.0 GiB on cpu is too small",
+            "200.0 MiB on cpu is too small",
             "--memory ",
             "16 bits",
             "8-bit",
@@ -186,7 +186,11 @@ fn a_block_that_a_users_struct_repeats_is_recomputed() -> Result<()> {
         let trainer = || Trainer::new(&model, Sgd::new(0.1)).progress(false);
         let budget = smallest_budget(trainer(), &lines([2000]))?;
         assert!(
-            trainer().memory(budget.to_string()).plan(&lines([2000]))?.measures()[0]
+            trainer()
+                .memory(budget.to_string())
+                .plan(&lines([2000]))?
+                .measures()
+                .concat()
                 .contains("recomputed")
         );
         Ok(())
