@@ -160,7 +160,14 @@ macro_rules! touching_all {
 }
 
 impl Kernels for Phantom {
-    fn product(&self, Product { left, right, batches, .. }: Product<'_>) -> Result<()> {
+    fn product(
+        &self,
+        Product { left, right, packed_right, batches, .. }: Product<'_>,
+    ) -> Result<()> {
+        // The CPU copies operands into panels first, which is what makes small passes slower.
+        if self.0 == Location::Cpu && packed_right.is_none() {
+            CHECKED_BYTES.set(CHECKED_BYTES.get().saturating_add(2 * right.data.byte_len()));
+        }
         let sizes = [2, batches, left.rows, left.columns, right.columns];
         self.multiply(left.data.dtype(), sizes.iter().map(|&size| size as f64).product())
     }
