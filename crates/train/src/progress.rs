@@ -59,22 +59,40 @@ impl Progress {
         self.tokens += batch.tokens();
         self.busy += took;
         self.has_sequences |= batch.tokens() > batch.len();
+        if !self.is_due(history.steps() == 1) {
+            return;
+        }
+        let place = self.place(history.epochs().len() + 1, history.steps());
+        let status = format!("{place}: {so_far}, {}{}", self.pace(), self.time_left(history));
+        if let Output::Bar(bar) = &self.output {
+            bar.set_position(history.steps() as u64);
+        }
+        self.show(status);
+    }
+
+    pub fn validating(&mut self, done: usize, examples: Option<usize>) {
+        if self.is_due(false) {
+            let all = examples.map(|all| format!(" of {all}")).unwrap_or_default();
+            self.show(format!("validating: {done}{all} examples"));
+        }
+    }
+
+    fn is_due(&mut self, is_urgent: bool) -> bool {
         let interval = match self.output {
-            Output::Silent => return,
+            Output::Silent => return false,
             Output::Lines => LINE_INTERVAL,
             Output::Bar(_) => BAR_INTERVAL,
         };
-        if self.last_shown.elapsed() < interval && history.steps() > 1 {
-            return;
+        let is_due = is_urgent || self.last_shown.elapsed() >= interval;
+        if is_due {
+            self.last_shown = Instant::now();
         }
-        self.last_shown = Instant::now();
-        let place = self.place(history.epochs().len() + 1, history.steps());
-        let status = format!("{place}: {so_far}, {}{}", self.pace(), self.time_left(history));
+        is_due
+    }
+
+    fn show(&self, status: String) {
         match &self.output {
-            Output::Bar(bar) => {
-                bar.set_position(history.steps() as u64);
-                bar.set_message(status);
-            }
+            Output::Bar(bar) => bar.set_message(status),
             _ => self.line(&status),
         }
     }

@@ -173,7 +173,7 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// The task's metrics on all of `data`, with dropout off. The batch size does not change them.
     pub fn evaluate(&mut self, data: &Dataset) -> Result<Metrics> {
         self.prepare()?;
-        Ok(self.evaluate_until(data, || false)?.unwrap_or_default())
+        Ok(self.evaluate_until(data, |_| false)?.unwrap_or_default())
     }
 
     /// The task's answers for all of `data`, in its order, on the CPU.
@@ -238,18 +238,19 @@ impl<'a, M: Module> Trainer<'a, M> {
         callbacks.iter_mut().try_for_each(|callback| call(callback.as_mut(), &mut run))
     }
 
-    /// `None` if it gave up.
+    /// `None` if it gave up. `gives_up` is told how many examples are done.
     fn evaluate_until(
         &mut self,
         data: &Dataset,
-        gives_up: impl Fn() -> bool,
+        mut gives_up: impl FnMut(usize) -> bool,
     ) -> Result<Option<Metrics>> {
-        let mut metrics = Metrics::default();
+        let (mut metrics, mut done) = (Metrics::default(), 0);
         for batch in data.batches(&self.batches.in_order(), 0, 0)? {
-            if gives_up() {
+            if gives_up(done) {
                 return Ok(None);
             }
             let (batch, step) = (batch?, self.history.steps());
+            done += batch.len();
             self.aim_at(data, &batch, false)?;
             metrics.add(&self.recovering(Some((&batch, false)), |trainer| {
                 trainer.passes.evaluate(&batch, step)

@@ -259,11 +259,14 @@ impl<M: Module> Fit<'_, '_, M> {
 
     /// `None` if a signal cut it short.
     fn measure_validation(&mut self) -> Result<Option<Metrics>> {
-        let is_interrupted = || self.listener.as_ref().and_then(Listener::received).is_some();
         match &self.trainer.validation {
             None => Ok(None),
             Some(Validation::Data(data)) => {
-                self.trainer.evaluate_until(&data.clone(), is_interrupted)
+                let data = data.clone();
+                self.trainer.evaluate_until(&data, |done| {
+                    self.progress.validating(done, data.len());
+                    self.listener.as_ref().and_then(Listener::received).is_some()
+                })
             }
             Some(Validation::Own(validate)) => {
                 let validate = validate.clone();
