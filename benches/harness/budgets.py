@@ -16,7 +16,7 @@ PYTORCH_SETTINGS = {
     WHOLE: [],
     "micro-batch 4": ["--micro-batch=4"],
     "micro-batch 1": ["--micro-batch=1"],
-    "and recomputed": ["--micro-batch=1", "--recompute"],
+    "micro-batch 1, recomputed": ["--micro-batch=1", "--recompute"],
 }
 
 
@@ -53,7 +53,7 @@ def main() -> int:
     results = race(runners, options.rounds)
     if options.out:
         options.out.write_text(json.dumps(results, indent=2) + "\n")
-    print(f"{machine.processor()}\n{'':28}{'s/step':>8}{'peak MiB':>10}{'predicted':>11}")
+    print(f"{machine.processor()}\n{'':36}{'s/step':>8}{'peak MiB':>10}{'predicted':>11}")
     for label, result in results.items():
         if "error" in result:
             raise SystemExit(f"{label} failed: {result['error']}")
@@ -62,7 +62,7 @@ def main() -> int:
             f"{peak / 2**20:,.0f}" if peak else "-"
             for peak in (result["peak_bytes"]["cpu"], predicted)
         ]
-        print(f"{label:28}{result['seconds_per_step']:8.2f}{peaks[0]:>10}{peaks[1]:>11}")
+        print(f"{label:36}{result['seconds_per_step']:8.2f}{peaks[0]:>10}{peaks[1]:>11}")
     lines = [series(name, results) for name in (TEALIGHT, "PyTorch")]
     options.chart.write_text(scatter(lines, "peak resident memory, MiB", "seconds for each step"))
     return 0

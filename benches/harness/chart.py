@@ -32,6 +32,15 @@ def rule(start: tuple[float, float], end: tuple[float, float]) -> str:
     return f'<path d="{path}" stroke="{INK}" stroke-opacity=".25"/>'
 
 
+def label(words: str, index: int, places: Sequence[tuple[float, float]], colour: str) -> str:
+    """On the side of its point that the line leaves free."""
+    x, y = places[index]
+    rises = [y - other for _, other in places[max(index - 1, 0) : index + 2]]
+    if max(rises) > HEIGHT / 6:
+        return text(x - 8, y + 14, words, colour, "end")
+    return text(x, y + (20 if sum(rises) > 0 else -10), words, colour)
+
+
 def scatter(all_series: Sequence[Series], x_title: str, y_title: str) -> str:
     points = [point for series in all_series for point in series.points]
     low = math.floor(math.log2(min(point.x for point in points)))
@@ -60,6 +69,6 @@ def scatter(all_series: Sequence[Series], x_title: str, y_title: str) -> str:
         parts.append(text(LEFT + 12, TOP + 20 + 18 * order, f"● {series.name}", colour, "start"))
         for index, ((x, y), point) in enumerate(zip(places, series.points, strict=True)):
             parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4" fill="{colour}"/>')
-            parts.append(text(x, y + (20 if index % 2 else -10), point.label, colour))
+            parts.append(label(point.label, index, places, colour))
     start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
     return "\n".join([f'{start} font-family="sans-serif" font-size="12">', *parts, "</svg>\n"])

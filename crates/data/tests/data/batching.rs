@@ -168,7 +168,7 @@ fn the_longest_batch_is_found_wherever_its_examples_stand() -> Result<()> {
 
     assert_eq!(lengths(&data, Batching::rows(4)), Some(vec![9, 8, 7, 9]));
     assert_eq!(lengths(&data, Batching::tokens(5)), Some(vec![9]));
-    assert_eq!(lengths(&data.map(|example| example), Batching::tokens(25)), Some(vec![9, 8, 9]));
+    assert_eq!(lengths(&data.map(|example| example), Batching::tokens(24)), Some(vec![9, 8, 9]));
     assert_eq!(lengths(&Dataset::from_iterator(move |_| [line(1)]), Batching::rows(4)), None);
     Ok(())
 }
