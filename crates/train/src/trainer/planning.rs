@@ -76,11 +76,10 @@ impl<M: Module> Trainer<'_, M> {
     }
 
     pub(super) fn ensure_plan(&mut self) -> Result<()> {
-        let Some(probes) =
-            self.planning.probes.clone().filter(|_| self.planning.in_effect.is_none())
-        else {
+        let (None, Some(probes)) = (&self.planning.in_effect, &self.planning.probes) else {
             return Ok(());
         };
+        let probes = probes.clone();
         loop {
             let mut budgets = self.measure_budgets(probes.batch_bytes())?;
             self.expect_room_anywhere(&budgets, probes.is_training)?;
@@ -182,8 +181,7 @@ impl<M: Module> Trainer<'_, M> {
             .and_then(|()| self.passes.mixes_examples(probes.with_several(), &self.optimizer));
         self.arrange(choices);
         self.planning.in_effect.take_if(|_| !matches!(mixes, Ok(false)));
-        self.planning.mixes_examples =
-            Some(*mixes.as_ref().unwrap_or(&false)).filter(|_| mixes.is_ok());
+        self.planning.mixes_examples = mixes.as_ref().ok().copied();
         mixes
     }
 
