@@ -27,6 +27,11 @@ pub(crate) fn element_count(shape: &[usize]) -> usize {
     shape.iter().fold(1, |count, &size| size.saturating_mul(count))
 }
 
+/// `0..len` in ranges of `step`, of which the last may be shorter.
+pub(crate) fn cuts(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    (0..len).step_by(step).map(move |start| start..len.min(start + step))
+}
+
 impl Array {
     /// Unspecified values.
     pub fn new(device: Device, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {

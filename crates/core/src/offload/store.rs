@@ -9,7 +9,7 @@ use crate::{
     DType, Device,
     MemoryKind::{self, Scratch},
     Result,
-    array::{Array, element_count},
+    array::{Array, cuts, element_count},
     initializer::PIECE,
 };
 
@@ -158,7 +158,7 @@ impl Store {
     /// Shows each [`PIECE`] to `read`, on the host, with the index of its first element.
     pub fn read_pieces(&self, mut read: impl FnMut(usize, View<'_>) -> Result<()>) -> Result<()> {
         if let Some(array) = self.on(Device::cpu()) {
-            return pieces(array.len())
+            return cuts(array.len(), PIECE)
                 .try_for_each(|range| read(range.start, array.view().slice(range)));
         }
         through_host(self.dtype(), self.len(), |range, mut piece| {
@@ -176,7 +176,7 @@ impl Store {
             piece.on_host().map_or(Ok(()), |floats| write(start, floats))
         };
         if let Some(array) = self.on_mut(Device::cpu()) {
-            return pieces(array.len())
+            return cuts(array.len(), PIECE)
                 .try_for_each(|range| fill(range.start, array.view_mut().slice(range)));
         }
         through_host(DType::F32, self.len(), |range, mut piece| {
@@ -196,10 +196,6 @@ pub(crate) fn runs_of(ids: &[u32], width: usize) -> Vec<Range<usize>> {
     ids.chunk_by(|&id, &next| id + 1 == next).map(run).collect()
 }
 
-fn pieces(len: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(PIECE).map(move |start| start..len.min(start + PIECE))
-}
-
 /// Lends `visit` host memory for each piece of `len` elements.
 pub(crate) fn through_host(
     dtype: DType,
@@ -207,7 +203,8 @@ pub(crate) fn through_host(
     mut visit: impl FnMut(Range<usize>, ViewMut<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut piece = Array::new(Device::cpu(), Scratch, dtype, &[len.min(PIECE)])?;
-    pieces(len).try_for_each(|range| visit(range.clone(), piece.view_mut().slice(0..range.len())))
+    cuts(len, PIECE)
+        .try_for_each(|range| visit(range.clone(), piece.view_mut().slice(0..range.len())))
 }
 
 fn transfer(source: View<'_>, from: Device, mut out: ViewMut<'_>, to: Device) -> Result<()> {

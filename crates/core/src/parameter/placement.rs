@@ -42,6 +42,11 @@ impl Parameter {
         (state.stop, state.visitor) = (None, None);
     }
 
+    /// The size of its values.
+    pub fn bytes(&self) -> usize {
+        self.element_count().saturating_mul(size_of::<f32>())
+    }
+
     /// Where it rests.
     pub fn residence(&self) -> Residence {
         self.state().residence

@@ -15,7 +15,7 @@ use crate::{
     Device,
     MemoryKind::Scratch,
     Result,
-    array::Array,
+    array::{Array, cuts},
     offload::{Store, runs_of},
 };
 
@@ -149,9 +149,6 @@ impl Lanes {
 fn pieces<'a>(operands: &Operands<'a>) -> Box<dyn Iterator<Item = Piece> + 'a> {
     const _: () = assert!(PIECE.is_multiple_of(CODE_BLOCK));
     let (len, width) = (operands.weights.len(), operands.change.parameter.row_len().max(1));
-    let cuts = |len: usize, step: usize| {
-        (0..len).step_by(step).map(move |start| start..len.min(start + step))
-    };
     let elements = move |rows: Range<usize>| rows.start * width..rows.end * width;
     let height = (PIECE / width).max(1);
     match operands.rows {

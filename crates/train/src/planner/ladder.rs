@@ -24,20 +24,18 @@ pub(crate) struct Holding {
 impl Holding {
     /// After a rehearsal. `moments` is `None` for a parameter that is not trained.
     pub fn of(name: String, parameter: &Parameter, moments: Option<&[Parameter]>) -> Self {
-        let bytes =
-            |parameter: &Parameter| parameter.element_count().saturating_mul(size_of::<f32>());
         let is_only_looked_up = parameter.is_only_looked_up();
         Self {
             name,
             device: parameter.device(),
             residence: parameter.residence(),
-            weight_bytes: bytes(parameter),
+            weight_bytes: parameter.bytes(),
             gradient_bytes: if moments.is_some() && !is_only_looked_up {
-                bytes(parameter)
+                parameter.bytes()
             } else {
                 0
             },
-            moment_bytes: moments.into_iter().flatten().map(bytes).sum(),
+            moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
             is_pinned: parameter.is_pinned(),
             is_only_looked_up,
             is_row_wise: parameter.is_row_wise() && is_only_looked_up,

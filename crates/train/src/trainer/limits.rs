@@ -89,7 +89,5 @@ impl<M: Module> Trainer<'_, M> {
 }
 
 fn bytes_of<'a>(parameters: impl Iterator<Item = &'a Parameter>) -> usize {
-    parameters
-        .map(|own| own.element_count().saturating_mul(size_of::<f32>()))
-        .fold(0, usize::saturating_add)
+    parameters.map(Parameter::bytes).fold(0, usize::saturating_add)
 }

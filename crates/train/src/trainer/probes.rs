@@ -148,7 +148,7 @@ impl<M: Module> Trainer<'_, M> {
             seconds,
             notes: rehearsal.notes(),
             holdings: parameters.into_iter().zip(&moments).map(holding).collect(),
-            copy_bytes: copies.iter().map(|copy| copy.element_count() * size_of::<f32>()).sum(),
+            copy_bytes: copies.iter().map(Parameter::bytes).sum(),
         })
     }
 

@@ -20,7 +20,7 @@ use crate::{
     Device, Entered,
     MemoryKind::{self, Activations, Scratch},
     Precision, Result, Tensor,
-    array::Array,
+    array::{Array, cuts},
     scope::Scope,
     tape::{Op, Saved},
 };
@@ -198,10 +198,6 @@ impl Operands {
 
 trait Cuts: Iterator<Item = Range<usize>> + Clone {}
 impl<T: Iterator<Item = Range<usize>> + Clone> Cuts for T {}
-
-fn cuts(size: usize, step: usize) -> impl Cuts {
-    (0..size).step_by(step).map(move |start| start..size.min(start + step))
-}
 
 /// The logits of some rows, for the classes whose weights these are.
 fn compute(input: &Array, rows: &Range<usize>, weight: &Array, kind: MemoryKind) -> Result<Array> {
