@@ -2,7 +2,7 @@
 
 use tealight::prelude::*;
 
-use crate::support::{assert_close, devices, language_model, lines, random};
+use crate::support::{assert_close, assert_refused, devices, language_model, lines, random};
 
 #[test]
 fn class_weights_are_divided_by_the_whole_batchs_number_of_labels() -> Result<()> {
@@ -17,7 +17,32 @@ fn class_weights_are_divided_by_the_whole_batchs_number_of_labels() -> Result<()
             .progress(false);
         assert_close("loss", trainer.fit(&data, 1)?.losses(), &[18.0 / 4.0 * 3f32.ln()], 1e-6);
         let expected = [2.0, 4.0, 12.0].map(|own| (own - 18.0 / 3.0) / 4.0);
-        assert_close("bias", &model.bias().tensor().to_vec()?, &expected, 1e-6);
+        assert_close("bias", &model.bias().unwrap().tensor().to_vec()?, &expected, 1e-6);
+    }
+    Ok(())
+}
+
+#[test]
+fn labels_are_smoothed_in_training_and_not_in_validation() -> Result<()> {
+    let probabilities = [0.5f32, 0.3, 0.2];
+    let data = Dataset::from_arrays([Field::float_rows([0.0], &[1])?], [Field::id_rows([1])])?;
+    for device in devices() {
+        let model = SoftmaxHead::new(1, 3);
+        let (bias, logits) = (model.bias().unwrap(), probabilities.map(f32::ln));
+        bias.set(&Tensor::new(logits, [3])?)?;
+        let trainer = |share| {
+            let task = Classification::new().label_smoothing(share);
+            Trainer::with_task(&model, Sgd::new(1.0), task).device(device).progress(false)
+        };
+        let plain = trainer(0.3).evaluate(&data)?.loss() as f32;
+        assert_close("validation", &[plain], &[-logits[1]], 1e-6);
+        assert_refused(trainer(1.5).fit(&data, 1), &["label smoothing is 1.5"]);
+
+        let target = [0.1, 0.8, 0.1];
+        let loss = -(0..3).map(|class| target[class] * logits[class]).sum::<f32>();
+        assert_close("training", trainer(0.3).fit(&data, 1)?.losses(), &[loss], 1e-6);
+        let moved = [0, 1, 2].map(|class| logits[class] + target[class] - probabilities[class]);
+        assert_close("bias", &bias.tensor().to_vec()?, &moved, 1e-6);
     }
     Ok(())
 }

@@ -37,8 +37,8 @@ pub use offload::{
     Residence, Tier, arrange_visits, set_spill_folder, spill_folder, spill_room_bytes,
 };
 pub use ops::{
-    Activation, Attention, CandleCall, CandleSizes, Cell, Classified, IGNORED_LABEL, Recurrence,
-    RecurrentOutput,
+    Activation, Attention, CandleCall, CandleSizes, Cell, Classified, CrossEntropy, IGNORED_LABEL,
+    Recurrence, RecurrentOutput,
 };
 pub use parameter::Parameter;
 pub use precision::Precision;

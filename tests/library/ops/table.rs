@@ -4,7 +4,7 @@
 
 use Input::*;
 use tealight::{
-    DType, IGNORED_LABEL,
+    CrossEntropy, DType, IGNORED_LABEL,
     candle_core::{self, Tensor as Exact},
     candle_nn::ops::{log_softmax, softmax},
     loss,
@@ -230,7 +230,12 @@ fn losses() -> Vec<Row> {
             .refuses(&[Floats(&[2, 3]), Ids(&[0])], "one label for each row"),
         op(
             "cross_entropy of a head, with class weights",
-            |x| Ok(x[0].logits(&x[1], Some(&x[2]))?.classify(&x[3], Some(&CLASS_WEIGHTS))?.loss),
+            |x| {
+                Ok(x[0]
+                    .logits(&x[1], Some(&x[2]))?
+                    .classify(&x[3], CrossEntropy::new().class_weights(&CLASS_WEIGHTS[..]))?
+                    .loss)
+            },
             |x| cross_entropy(&linear(x)?, &x[3], &CLASS_WEIGHTS),
         )
         .on(&[Floats(&[5, 7]), Floats(&[3, 7]), Floats(&[3]), Ids(&[2, 0, IGNORED_LABEL, 1, 2])])

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tealight_kernels::{
-    NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile, View,
+    NONE, RUNNING_WIDTH, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile,
 };
 
 use super::row_count;
@@ -21,6 +21,32 @@ const NAME: &str = "cross_entropy";
 /// A label that counts for nothing, in the loss or the accuracy.
 pub const IGNORED_LABEL: u32 = NONE;
 
+/// The options of [`Tensor::classify`].
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use]
+pub struct CrossEntropy<'a> {
+    class_weights: Option<&'a [f32]>,
+    label_smoothing: f32,
+}
+
+impl<'a> CrossEntropy<'a> {
+    /// The plain loss.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Multiplies each row's loss by the weight of its label's class. Default: all weigh 1.
+    pub fn class_weights(self, weights: impl Into<Option<&'a [f32]>>) -> Self {
+        Self { class_weights: weights.into(), ..self }
+    }
+
+    /// Spreads this share of each target, from 0 to 1, evenly over all classes, the label's among
+    /// them, as PyTorch and Keras do. Default: 0.
+    pub fn label_smoothing(self, share: f32) -> Self {
+        Self { label_smoothing: share, ..self }
+    }
+}
+
 /// Sums over the rows of a classification. Both are float32 scalars on the device.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -35,6 +61,7 @@ pub struct Classified {
 pub(super) struct Softmax {
     labels: Array,
     weights: Option<Array>,
+    smoothing: Smoothing,
     running: Array,
 }
 
@@ -46,7 +73,20 @@ pub(super) struct Area {
 }
 
 impl Softmax {
-    fn new(device: Device, labels: &[u32], class_weights: Option<&[f32]>) -> Result<Self> {
+    pub fn new(
+        device: Device,
+        labels: &[u32],
+        classes: usize,
+        options: CrossEntropy<'_>,
+    ) -> Result<Self> {
+        let CrossEntropy { class_weights, label_smoothing } = options;
+        if let Some(count) = class_weights.map(<[f32]>::len).filter(|&count| count != classes) {
+            let problem = format!("was given {count} class weights for {classes} classes");
+            return Err(Error::shape(NAME, problem));
+        }
+        if !(0.0..=1.0).contains(&label_smoothing) {
+            return Err(Error::setting("the label smoothing", label_smoothing, "from 0 to 1"));
+        }
         let weights = class_weights.map(|weights| {
             let weight = |&label: &u32| weights.get(label as usize).copied().unwrap_or(0.0);
             Array::from_slice(device, Activations, &Vec::from_iter(labels.iter().map(weight)))
@@ -54,6 +94,7 @@ impl Softmax {
         Ok(Self {
             labels: Array::from_slice(device, Activations, labels)?,
             weights: weights.transpose()?,
+            smoothing: Smoothing::new(label_smoothing, classes),
             running: Array::new(device, Activations, F32, &[labels.len(), RUNNING_WIDTH])?,
         })
     }
@@ -64,7 +105,7 @@ impl Softmax {
         logits: &mut Array,
         bias: Option<&Array>,
     ) -> Result<()> {
-        let tile = tile(area, logits, bias, self.labels.rows(area.rows.clone()));
+        let tile = tile(area, logits, bias, &self.labels, self.smoothing);
         let running = self.running.rows_mut(area.rows.clone());
         Ok(self.labels.backend().softmax_tile(SoftmaxTile { tile, running })?)
     }
@@ -78,11 +119,18 @@ impl Softmax {
         scale: &Array,
     ) -> Result<()> {
         Ok(scale.backend().softmax_gradient(SoftmaxGradient {
-            tile: tile(area, logits, bias, self.labels.rows(area.rows.clone())),
+            tile: tile(area, logits, bias, &self.labels, self.smoothing),
             running: self.running.rows(area.rows.clone()),
             weights: self.weights.as_ref().map(|weights| weights.rows(area.rows.clone())),
             scale: scale.view(),
         })?)
+    }
+
+    /// Each row's `ln Σ exp(logit)`, once all tiles are in. On a GPU this waits.
+    pub fn log_sums(&self) -> Result<Vec<f32>> {
+        let running = self.running.to_floats()?;
+        let (rows, _) = running.as_chunks::<RUNNING_WIDTH>();
+        Ok(rows.iter().map(|[largest, sum, ..]| largest + sum.ln()).collect())
     }
 
     /// Adds up the rows and records the loss; `backward` receives the loss's own gradient.
@@ -108,14 +156,16 @@ fn tile<'a>(
     area: &Area,
     logits: &'a mut Array,
     bias: Option<&'a Array>,
-    labels: View<'a>,
+    labels: &'a Array,
+    smoothing: Smoothing,
 ) -> Tile<'a> {
     Tile {
         logits: logits.view_mut(),
         classes: area.classes.len(),
         first_class: area.classes.start as u32,
         bias: bias.map(|bias| bias.rows(area.classes.clone())),
-        labels,
+        labels: labels.rows(area.rows.clone()),
+        smoothing,
     }
 }
 
@@ -125,12 +175,11 @@ impl Tensor {
     /// Divide it once by the whole batch's number of labels. Logits that come straight from
     /// [`logits`](Self::logits) or a `SoftmaxHead` are never built whole.
     pub fn cross_entropy(&self, labels: &Self) -> Result<Self> {
-        Ok(self.classify(labels, None)?.loss)
+        Ok(self.classify(labels, CrossEntropy::new())?.loss)
     }
 
-    /// [`cross_entropy`](Self::cross_entropy) with the number of correct rows, and with each row's
-    /// loss multiplied by the weight of its label's class.
-    pub fn classify(&self, labels: &Self, class_weights: Option<&[f32]>) -> Result<Classified> {
+    /// [`cross_entropy`](Self::cross_entropy) with options, and with the number of correct rows.
+    pub fn classify(&self, labels: &Self, options: CrossEntropy<'_>) -> Result<Classified> {
         self.expect_floats(NAME)?;
         let (rows, classes) = (row_count(self.shape()), self.shape().last().copied().unwrap_or(0));
         if classes == 0 || rows != labels.element_count() {
@@ -143,15 +192,9 @@ impl Tensor {
             );
             return Err(Error::shape(NAME, problem));
         }
-        if let Some(count) = class_weights.map(<[f32]>::len).filter(|&count| count != classes) {
-            return Err(Error::shape(
-                NAME,
-                format!("was given {count} class weights for {classes} classes"),
-            ));
-        }
         let _head = self.as_logits().map(|logits| logits.enter());
         let labels = labels.read_ids_below((NAME, "label"), classes, Some(IGNORED_LABEL))?;
-        let mut softmax = Softmax::new(self.device(), &labels, class_weights)?;
+        let mut softmax = Softmax::new(self.device(), &labels, classes, options)?;
         if let Some(logits) = self.as_logits() {
             return logits.classify(softmax);
         }

@@ -9,6 +9,7 @@ mod cross_entropy;
 mod dropout;
 mod head;
 mod layer_norm;
+mod likeliest;
 mod lookup;
 mod padding;
 mod product;
@@ -19,7 +20,7 @@ mod shape;
 pub use activation::Activation;
 pub use attention::Attention;
 pub use candle::{CandleCall, CandleSizes};
-pub use cross_entropy::{Classified, IGNORED_LABEL};
+pub use cross_entropy::{Classified, CrossEntropy, IGNORED_LABEL};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 

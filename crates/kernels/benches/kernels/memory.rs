@@ -93,6 +93,7 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
             first_class: 0,
             bias: Some(bias.view()),
             labels,
+            smoothing: Default::default(),
         };
         backend.softmax_tile(SoftmaxTile { tile, running: writable(&mut running) })
     })?;
@@ -103,6 +104,7 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
             first_class: 0,
             bias: Some(bias.view()),
             labels,
+            smoothing: Default::default(),
         };
         backend.softmax_gradient(SoftmaxGradient {
             tile,

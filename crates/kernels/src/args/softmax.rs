@@ -7,8 +7,25 @@ use crate::{
 };
 
 /// The floats that each row carries from tile to tile: the largest logit, the sum of
-/// `exp(logit − largest)`, the label's logit, and the bits of the first class with the largest logit.
+/// `exp(logit − largest)`, the mean logit under the row's target, and the bits of the first class with the largest logit.
 pub const RUNNING_WIDTH: usize = 4;
+
+/// How a row's target differs from its one-hot label. The default is not at all.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Smoothing {
+    /// Taken from the label.
+    pub taken: f32,
+    /// Given to every class, the label too.
+    pub given: f32,
+}
+
+impl Smoothing {
+    /// Spreads `share` of the target evenly over all the `classes`, of every tile.
+    pub fn new(share: f32, classes: usize) -> Self {
+        Self { taken: share, given: share / classes as f32 }
+    }
+}
 
 /// The logits of some rows for the classes from `first_class` on.
 pub struct Tile<'a> {
@@ -18,8 +35,10 @@ pub struct Tile<'a> {
     pub first_class: u32,
     /// `[classes]`. Added to `logits` as they are read.
     pub bias: Option<View<'a>>,
-    /// `[rows]`. A row labelled [`NONE`](crate::NONE) counts for nothing.
+    /// `[rows]`. A row labelled [`NONE`](crate::NONE) counts for nothing. Any other label is a class
+    /// of some tile.
     pub labels: View<'a>,
+    pub smoothing: Smoothing,
 }
 
 impl Tile<'_> {
@@ -71,7 +90,7 @@ impl SoftmaxTotals<'_> {
     }
 }
 
-/// Replaces a tile by its gradient: `(softmax − one-hot label) × weight × scale`.
+/// Replaces a tile by its gradient: `(softmax − target) × weight × scale`.
 pub struct SoftmaxGradient<'a> {
     pub tile: Tile<'a>,
     /// `[rows, RUNNING_WIDTH]`, with all tiles in.

@@ -20,21 +20,20 @@ use crate::{NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Ti
 struct Running {
     largest: f32,
     sum: f32,
-    label_logit: f32,
+    target_logit: f32,
     best_class: u32,
 }
 
 impl Running {
-    /// A label that no tile holds keeps this logit, and so gives a loss of NaN.
     const START: Self =
-        Self { largest: f32::NEG_INFINITY, sum: 0.0, label_logit: f32::NAN, best_class: 0 };
+        Self { largest: f32::NEG_INFINITY, sum: 0.0, target_logit: 0.0, best_class: 0 };
 
-    fn load([largest, sum, label_logit, best_class]: [f32; RUNNING_WIDTH]) -> Self {
-        Self { largest, sum, label_logit, best_class: best_class.to_bits() }
+    fn load([largest, sum, target_logit, best_class]: [f32; RUNNING_WIDTH]) -> Self {
+        Self { largest, sum, target_logit, best_class: best_class.to_bits() }
     }
 
     fn store(self) -> [f32; RUNNING_WIDTH] {
-        [self.largest, self.sum, self.label_logit, f32::from_bits(self.best_class)]
+        [self.largest, self.sum, self.target_logit, f32::from_bits(self.best_class)]
     }
 
     fn of_rows(view: View<'_>) -> impl Fn(usize) -> Self {
@@ -80,7 +79,7 @@ fn weight_of(weights: Option<View<'_>>, row: usize) -> f32 {
 }
 
 pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
-    let Tile { classes, first_class, bias, .. } = tile;
+    let Tile { classes, first_class, bias, smoothing, .. } = tile;
     let (logits, labels) = (slice::<f32>(tile.logits.view()), slice::<u32>(tile.labels));
     let cut = |rows: &Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
     for_rows(labels.len(), classes, cut, |rows, running| {
@@ -89,11 +88,20 @@ pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
                 if first_class == 0 { Running::START } else { Running::load(*stored) };
             let logits = &logits[row * classes..][..classes];
             if let Some(column) = column_of(labels[row], first_class, classes) {
-                running.label_logit = logits[column] + or_zeros(bias, column..column + 1)[0];
+                let logit = logits[column] + or_zeros(bias, column..column + 1)[0];
+                running.target_logit += (1.0 - smoothing.taken) * logit;
             }
             for columns in blocks(classes) {
                 let first_class = first_class + columns.start as u32;
-                running.absorb(&logits[columns.clone()], or_zeros(bias, columns), first_class);
+                let (logits, bias) = (&logits[columns.clone()], or_zeros(bias, columns));
+                running.absorb(logits, bias, first_class);
+                // Without smoothing, a class that cannot occur must not spoil the loss.
+                if smoothing.given != 0.0 {
+                    running.target_logit += smoothing.given
+                        * vectorized!(
+                            fold_lanes!([logit in logits, bias in bias] logit + bias, 0.0, f32::add)
+                        );
+                }
             }
             *stored = running.store();
         }
@@ -108,8 +116,8 @@ pub(super) fn softmax_totals(
     for (row, &label) in
         slice::<u32>(labels).iter().enumerate().filter(|(_, label)| **label != NONE)
     {
-        let Running { largest, sum, label_logit, best_class } = running(row);
-        loss += f64::from(weight_of(weights, row)) * f64::from(largest - label_logit + sum.ln());
+        let Running { largest, sum, target_logit, best_class } = running(row);
+        loss += f64::from(weight_of(weights, row)) * f64::from(largest - target_logit + sum.ln());
         correct += usize::from(best_class == label);
     }
     slice_mut(totals).copy_from_slice(&[loss as f32, correct as f32]);
@@ -117,7 +125,7 @@ pub(super) fn softmax_totals(
 
 pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
     let SoftmaxGradient { tile, running, weights, scale } = args;
-    let Tile { mut logits, classes, first_class, bias, labels } = tile;
+    let Tile { mut logits, classes, first_class, bias, labels, smoothing } = tile;
     let (running, labels) = (Running::of_rows(running), slice::<u32>(labels));
     let cut = |rows: &Range<usize>| logits.take_front(rows.len() * classes);
     for_rows(labels.len(), classes, cut, |rows, logits| {
@@ -128,15 +136,15 @@ pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
             }
             let Running { largest, sum, .. } = running(row);
             let factor = weight_of(weights, row) * slice::<f32>(scale)[0];
-            let share = factor / sum;
+            let (share, given) = (factor / sum, factor * smoothing.given);
             for columns in blocks(classes) {
                 let addends = zip(&mut logits[columns.clone()], or_zeros(bias, columns));
                 vectorized!(|math| for (logit, bias) in addends {
-                    *logit = math.decay(*logit + bias - largest) * share;
+                    *logit = math.decay(*logit + bias - largest) * share - given;
                 });
             }
             if let Some(column) = column_of(labels[row], first_class, classes) {
-                logits[column] -= factor;
+                logits[column] -= factor * (1.0 - smoothing.taken);
             }
         }
     });

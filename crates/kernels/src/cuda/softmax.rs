@@ -6,7 +6,7 @@ use super::{
     launch::{Grid, Pointer, quads_in},
     module::Kernel,
 };
-use crate::{RUNNING_WIDTH, Result, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile};
+use crate::{RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile};
 
 const _: () = assert!(RUNNING_WIDTH == 4, "the kernels hold a row's figures in one quad");
 
@@ -18,6 +18,7 @@ struct DeviceTile {
     bias: Pointer,
     labels: Pointer,
     first_class: u32,
+    smoothing: Smoothing,
 }
 
 impl From<Tile<'_>> for DeviceTile {
@@ -29,6 +30,7 @@ impl From<Tile<'_>> for DeviceTile {
             bias: tile.bias.into(),
             labels: tile.labels.into(),
             first_class: tile.first_class,
+            smoothing: tile.smoothing,
         }
     }
 }

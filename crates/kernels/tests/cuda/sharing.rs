@@ -27,7 +27,14 @@ fn softmax_totals(gpu: &Backend, logits: &[f32], labels: &[u32]) -> Result<Vec<f
     let mut totals = gpu.allocate(DType::F32, 2)?;
     let (mut logits, labels) = (put(gpu, logits)?, put(gpu, labels)?);
     let labels = labels.view();
-    let tile = Tile { logits: out(&mut logits), classes, first_class: 0, bias: None, labels };
+    let tile = Tile {
+        logits: out(&mut logits),
+        classes,
+        first_class: 0,
+        bias: None,
+        labels,
+        smoothing: Default::default(),
+    };
     gpu.softmax_tile(SoftmaxTile { tile, running: out(&mut running) })?;
     let running = running.view();
     gpu.softmax_totals(SoftmaxTotals { running, labels, weights: None, totals: out(&mut totals) })?;

@@ -1,6 +1,6 @@
 use tealight_kernels::{
-    DType::F32, NONE, RUNNING_WIDTH, Result, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile,
-    View,
+    DType::F32, NONE, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile,
+    SoftmaxTotals, Tile, View,
 };
 
 use crate::support::*;
@@ -14,6 +14,7 @@ struct Problem<'a> {
     labels: Vec<u32>,
     bias: Option<Array<'a>>,
     weights: Option<Array<'a>>,
+    smoothing: f64,
 }
 
 impl Problem<'_> {
@@ -25,6 +26,7 @@ impl Problem<'_> {
             labels: labels.to_vec(),
             bias: None,
             weights: None,
+            smoothing: 0.0,
         }
     }
 
@@ -48,11 +50,19 @@ impl Problem<'_> {
             let largest = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let log_sum =
                 largest + logits.iter().map(|logit| (logit - largest).exp()).sum::<f64>().ln();
-            loss += weight * (log_sum - logits[label]);
+            let target = |class| {
+                f64::from(class == label) * (1.0 - self.smoothing)
+                    + self.smoothing / self.classes as f64
+            };
+            let possible = (0..self.classes).filter(|&class| target(class) > 0.0);
+            loss += weight
+                * possible.map(|class| target(class) * (log_sum - logits[class])).sum::<f64>();
             correct += f64::from(logits.iter().position(|&logit| logit == largest) == Some(label));
-            gradient.extend(logits.iter().enumerate().map(|(class, logit)| {
-                ((logit - log_sum).exp() - f64::from(class == label)) * weight * SCALE
-            }));
+            gradient.extend(
+                logits.iter().enumerate().map(|(class, logit)| {
+                    ((logit - log_sum).exp() - target(class)) * weight * SCALE
+                }),
+            );
         }
         ([loss, correct], gradient)
     }
@@ -66,7 +76,15 @@ impl Problem<'_> {
     ) -> Tile<'a> {
         let classes = width.min(self.classes - first);
         let bias = view_of(&self.bias).map(|bias| bias.slice(first..first + classes));
-        Tile { logits: logits.view_mut(), classes, first_class: first as u32, bias, labels }
+        let smoothing = Smoothing::new(self.smoothing as f32, self.classes);
+        Tile {
+            logits: logits.view_mut(),
+            classes,
+            first_class: first as u32,
+            bias,
+            labels,
+            smoothing,
+        }
     }
 
     /// Runs the three kernels over tiles of `width` classes, and returns the totals.
@@ -121,7 +139,7 @@ fn tiles_of_any_width_give_the_loss_and_its_gradient() -> Result<()> {
         for (rows, classes, width) in
             [(0, 5, 5), (1, 1, 1), (9, 7, 3), (300, 33, 33), (5, 300, 128), (17, 2500, 2100)]
         {
-            for has_extras in [false, true] {
+            for (has_extras, smoothing) in [(false, 0.0), (true, 0.0), (true, 0.25)] {
                 let (mut logits, mut labels) =
                     (device.numbers(rows * classes, 4.0), device.below(rows, classes as u32));
                 for row in (0..rows).step_by(3) {
@@ -132,7 +150,8 @@ fn tiles_of_any_width_give_the_loss_and_its_gradient() -> Result<()> {
                 let weights =
                     Vec::from_iter(device.numbers(rows, 1.0).iter().map(|weight| weight.abs()));
                 let weights = has_extras.then(|| device.array(F32, &weights));
-                Problem { logits, classes, labels, bias, weights }.check(device, width)?;
+                Problem { logits, classes, labels, bias, weights, smoothing }
+                    .check(device, width)?;
             }
         }
         Ok(())

@@ -3,13 +3,14 @@ use tealight_core::{Initializer, Parameter, Precision, Result, Site, Tensor};
 use crate::{Embedding, Layer, Module, Parts};
 
 /// The last layer of a classifier or a language model: `[.., inputs]` to logits `[.., classes]`,
-/// in float32 under every precision.
+/// in float32 under every precision unless it is [`mixed`](Self::mixed).
 ///
 /// [`Tensor::cross_entropy`] works through these logits in tiles, so they are built whole only if
 /// something else reads them. The weight starts Glorot-uniform and the bias at zero, as in Keras.
 pub struct SoftmaxHead {
     weight: Parameter,
-    bias: Parameter,
+    bias: Option<Parameter>,
+    is_mixed: bool,
     site: Site,
 }
 
@@ -26,7 +27,20 @@ impl SoftmaxHead {
 
     fn with_weight(weight: Parameter) -> Self {
         let bias = Parameter::new([weight.shape()[0]], Initializer::ZEROS);
-        Self { weight, bias, site: Site::new("SoftmaxHead") }
+        Self { weight, bias: Some(bias), is_mixed: false, site: Site::new("SoftmaxHead") }
+    }
+
+    /// Leaves the bias out.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Under a mixed precision, its product takes 16-bit inputs: see [`Tensor::mixed_logits`].
+    /// Default: float32.
+    #[must_use]
+    pub fn mixed(self) -> Self {
+        Self { is_mixed: true, ..self }
     }
 
     /// `[classes, inputs]`.
@@ -35,15 +49,15 @@ impl SoftmaxHead {
     }
 
     /// `[classes]`.
-    pub fn bias(&self) -> &Parameter {
-        &self.bias
+    pub fn bias(&self) -> Option<&Parameter> {
+        self.bias.as_ref()
     }
 }
 
 impl Module for SoftmaxHead {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(format!("{} → {}", self.weight.shape()[1], self.weight.shape()[0]));
-        parts.restrict(None, Some(Precision::F32));
+        parts.restrict(None, (!self.is_mixed).then_some(Precision::F32));
         parts.add_site(&self.site);
         parts.add("weight", &self.weight);
         parts.add("bias", &self.bias);
@@ -53,6 +67,7 @@ impl Module for SoftmaxHead {
 impl Layer for SoftmaxHead {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let _layer = self.site.enter();
-        input.logits(&self.weight.tensor(), Some(&self.bias.tensor()))
+        let logits = if self.is_mixed { Tensor::mixed_logits } else { Tensor::logits };
+        logits(input, &self.weight.tensor(), self.bias().map(Parameter::tensor).as_ref())
     }
 }

@@ -1,4 +1,4 @@
-use tealight_core::{DType, Error, IGNORED_LABEL, Result, Tensor};
+use tealight_core::{CrossEntropy, DType, Error, IGNORED_LABEL, Pass, Result, Tensor};
 use tealight_data::Batch;
 use tealight_nn::{Model, loss::binary_cross_entropy};
 
@@ -13,6 +13,7 @@ use crate::metrics::ACCURACY;
 #[must_use]
 pub struct Classification {
     class_weights: Option<Vec<f32>>,
+    label_smoothing: f32,
 }
 
 impl Classification {
@@ -26,7 +27,16 @@ impl Classification {
     /// The divisor is still the whole batch's **number of labels**, as in Keras; PyTorch divides by
     /// the sum of their weights. Accuracy is not weighted.
     pub fn class_weights(self, weights: impl Into<Vec<f32>>) -> Self {
-        Self { class_weights: Some(weights.into()) }
+        Self { class_weights: Some(weights.into()), ..self }
+    }
+
+    /// In training, spreads this share of each target evenly over all classes. Default: 0.
+    ///
+    /// Validation reports the **plain** cross-entropy, so its exponential is the perplexity and runs
+    /// with any smoothing compare. Keras and PyTorch smooth there too. A class weight multiplies
+    /// its label's whole smoothed loss, as in Keras.
+    pub fn label_smoothing(self, share: f32) -> Self {
+        Self { label_smoothing: share, ..self }
     }
 }
 
@@ -43,8 +53,10 @@ impl<M: Model + ?Sized> Task<M> for Classification {
 
     fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
         let weights = self.class_weights.as_deref().map(checked).transpose()?;
+        let smoothing = if Pass::is_training() { self.label_smoothing } else { 0.0 };
+        let options = CrossEntropy::new().class_weights(weights).label_smoothing(smoothing);
         let classified =
-            model.run(&batch.input_tensors()?)?.classify(&batch.target(0)?, weights)?;
+            model.run(&batch.input_tensors()?)?.classify(&batch.target(0)?, options)?;
         Ok(Score::new(classified.loss).metric(ACCURACY, classified.correct))
     }
 

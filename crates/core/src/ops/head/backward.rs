@@ -44,7 +44,7 @@ pub(super) fn run(
 
     let (mut kept, (all_classes, all_rows)) = (kept.into_iter(), operands.tiling());
     for classes in all_classes {
-        let weight = operands.weight.load_rows(classes.clone())?;
+        let weight = operands.weights_of(&classes)?;
         for rows in all_rows.clone() {
             let mut tile = kept
                 .next()
@@ -52,6 +52,13 @@ pub(super) fn run(
                 .map_or_else(|| compute(input, &rows, &weight, Scratch), Ok)?;
             let area = Area { rows: rows.clone(), classes: classes.clone() };
             softmax.differentiate(&area, &mut tile, bias.as_ref(), scale)?;
+            if let Some(out) = &mut for_bias {
+                tile.sum_rows_into(
+                    out.array.rows_mut(classes.clone()),
+                    out.accumulate || rows.start > 0,
+                )?;
+            }
+            let tile = tile.cast(Scratch, input.dtype())?;
             if let Some(out) = &mut for_input {
                 let product =
                     Product::new(tile.matrix(), weight.matrix(), out.array.rows_mut(rows.clone()));
@@ -61,12 +68,6 @@ pub(super) fn run(
                 })?;
             }
             for_weight.add(&area, &tile, input)?;
-            if let Some(out) = &mut for_bias {
-                tile.sum_rows_into(
-                    out.array.rows_mut(classes.clone()),
-                    out.accumulate || rows.start > 0,
-                )?;
-            }
         }
         for_weight.close_slice(classes)?;
     }

@@ -16,7 +16,7 @@ use super::{
     row_count, with_width,
 };
 use crate::{
-    DType::F32,
+    DType::{self, F32},
     Device, Entered,
     MemoryKind::{self, Activations, Scratch},
     Precision, Result, Tensor,
@@ -39,6 +39,8 @@ const SLICE_ELEMENTS: usize = 1 << 20;
 pub(crate) struct Head {
     weight: Tensor,
     bias: Option<Tensor>,
+    /// The type in which the products of tiles take their inputs.
+    inputs: DType,
     scope: Scope,
 }
 
@@ -55,12 +57,23 @@ impl Tensor {
     /// `self × weightᵀ + bias` in float32 under every precision, computed only if it is read.
     /// [`cross_entropy`](Self::cross_entropy) does not read it: it works through it in tiles.
     pub fn logits(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        self.logits_from(F32, weight, bias)
+    }
+
+    /// [`logits`](Self::logits) whose tiles are multiplied in the pass's precision, which is several
+    /// times faster on tensor cores. The sums, the softmax and the weights' gradient stay float32,
+    /// and so does the whole product if the logits are read.
+    pub fn mixed_logits(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        self.logits_from(Scope::current().precision.dtype(), weight, bias)
+    }
+
+    fn logits_from(&self, inputs: DType, weight: &Self, bias: Option<&Self>) -> Result<Self> {
         linear_sizes(NAME, self, weight, bias)?;
         let device = meeting_place(&[weight, self]);
         let mut scope = Scope::current();
         scope.precision = Precision::F32;
         let bias = bias.map(|bias| bias.operand(NAME, device, F32)).transpose()?;
-        Head { weight: weight.operand(NAME, device, F32)?, bias, scope }.apply(self)
+        Head { weight: weight.operand(NAME, device, F32)?, bias, inputs, scope }.apply(self)
     }
 }
 
@@ -129,16 +142,11 @@ impl Logits {
     }
 
     pub(super) fn classify(&self, mut softmax: Softmax) -> Result<Classified> {
-        self.weight_then.expect_unchanged()?;
         let Head { weight, bias, .. } = &self.head;
+        // Its gradient adds up over the tiles, and so is float32 whatever the products take.
         let input = self.input.operand(NAME, self.device(), F32)?;
         let op = Op::new("cross_entropy", [&input, weight].into_iter().chain(bias))?;
-        let operands = Operands {
-            input: input.load()?.reshaped(&[row_count(&self.shape), weight.shape()[1]]),
-            weight: self.weight_then.clone(),
-            bias: bias.as_ref().map(Tensor::save).transpose()?,
-            classes: weight.shape()[0],
-        };
+        let operands = self.operands(&input)?;
         let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
 
         let resident =
@@ -146,7 +154,7 @@ impl Logits {
         let mut room = if op.is_recorded() { resident.max(CPU_TILE_ELEMENTS) } else { 0 };
         let (mut kept, (all_classes, all_rows)) = (Vec::new(), operands.tiling());
         for classes in all_classes {
-            let weight = operands.weight.load_rows(classes.clone())?;
+            let weight = operands.weights_of(&classes)?;
             for rows in all_rows.clone() {
                 let left = room.checked_sub(rows.len() * classes.len());
                 let mut logits = compute(
@@ -168,6 +176,36 @@ impl Logits {
             backward::run(&operands, kept, &softmax, &scale, gradients)
         })
     }
+
+    /// Shows each tile to `read`, with the bias of all classes, which is not added yet.
+    pub(super) fn read_tiles(
+        &self,
+        mut read: impl FnMut(&Area, &mut Array, Option<&Array>) -> Result<()>,
+    ) -> Result<()> {
+        let operands = self.operands(&self.input.to_device(self.device())?)?;
+        let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
+        let (all_classes, all_rows) = operands.tiling();
+        for classes in all_classes {
+            let weight = operands.weights_of(&classes)?;
+            for rows in all_rows.clone() {
+                let mut logits = compute(&operands.input, &rows, &weight, Scratch)?;
+                read(&Area { rows, classes: classes.clone() }, &mut logits, bias.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn operands(&self, input: &Tensor) -> Result<Operands> {
+        self.weight_then.expect_unchanged()?;
+        let Head { weight, bias, inputs, .. } = &self.head;
+        let input = input.load()?.cast(Activations, *inputs)?;
+        Ok(Operands {
+            input: input.reshaped(&[row_count(&self.shape), weight.shape()[1]]),
+            weight: self.weight_then.clone(),
+            bias: bias.as_ref().map(Tensor::save).transpose()?,
+            classes: weight.shape()[0],
+        })
+    }
 }
 
 struct Operands {
@@ -178,6 +216,11 @@ struct Operands {
 }
 
 impl Operands {
+    /// The weights of some classes, in the input's type.
+    fn weights_of(&self, classes: &Range<usize>) -> Result<Array> {
+        self.weight.load_rows(classes.clone())?.cast(Scratch, self.input.dtype())
+    }
+
     /// The classes and the rows of equal tiles that cover the logits. Without rows there are none.
     fn tiling(&self) -> (impl Cuts + use<>, impl Cuts + use<>) {
         let (rows, inputs, classes) = (self.input.shape()[0], self.input.row_len(), self.classes);

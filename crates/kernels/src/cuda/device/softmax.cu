@@ -2,7 +2,11 @@
 #include "fold.cuh"
 
 // The places of a row's running figures, which make one quad.
-enum { LARGEST, SUM, LABEL_LOGIT, BEST_CLASS };
+enum { LARGEST, SUM, TARGET_LOGIT, BEST_CLASS };
+
+struct Smoothing {
+    float taken, given;
+};
 
 struct Tile {
     u64 rows, classes;
@@ -10,6 +14,7 @@ struct Tile {
     const float* bias;
     const u32* labels;
     u32 first_class;
+    Smoothing smoothing;
 
     __device__ Quad read(u64 row, u64 column, int count) const {
         Quad quad = load(float32(logits), row * classes + column, count);
@@ -32,6 +37,7 @@ __device__ inline Quad merge_figures(Quad left, Quad right) {
     bool left_wins = left[LARGEST] == right[LARGEST] ? is_earlier : left[LARGEST] > right[LARGEST];
     Quad winner = left_wins ? left : right, loser = left_wins ? right : left;
     winner[SUM] += loser[SUM] * share(loser[LARGEST], winner[LARGEST]);
+    winner[TARGET_LOGIT] += loser[TARGET_LOGIT];
     return winner;
 }
 
@@ -43,13 +49,17 @@ struct SoftmaxTile {
 
 KERNEL softmax_tile(SoftmaxTile args) {
     Tile tile = args.tile;
-    // A label that no tile holds keeps its NaN, which shows in the loss.
-    auto no_classes = [](u32 best) { return Quad{{-INFINITY, 0, NAN, __uint_as_float(best)}}; };
+    auto no_classes = [](u32 best) { return Quad{{-INFINITY, 0, 0, __uint_as_float(best)}}; };
 
     auto read = [&](u64 row, u64 index, u64) {
         int count = quad_count(4 * index, tile.classes);
         u32 first_class = tile.first_class + 4 * index;
         Quad logits = tile.read(row, 4 * index, count), figures = no_classes(first_class);
+        // Without smoothing, a class that cannot occur must not spoil the loss.
+        if (tile.smoothing.given != 0) {
+            float sum = logits[0] + logits[1] + logits[2] + logits[3];
+            figures[TARGET_LOGIT] = tile.smoothing.given * sum;
+        }
 #pragma unroll
         for (int place = 0; place < 4; place++) {
             if (place >= count) logits[place] = -INFINITY;
@@ -67,8 +77,9 @@ KERNEL softmax_tile(SoftmaxTile args) {
         figures = merge_figures(earlier, figures);
         // A label before the tile wraps round to a column past it.
         u32 column = tile.labels[row] - tile.first_class;
-        bool has_label = column < tile.classes;
-        figures[LABEL_LOGIT] = has_label ? tile.read(row, column, 1)[0] : earlier[LABEL_LOGIT];
+        if (column < tile.classes) {
+            figures[TARGET_LOGIT] += (1 - tile.smoothing.taken) * tile.read(row, column, 1)[0];
+        }
         store(float32(args.running), 4 * row, figures, 4);
     };
     auto merge = [](Quad left, Quad right) { return merge_figures(left, right); };
@@ -88,7 +99,7 @@ KERNEL softmax_totals(SoftmaxTotals args) {
         u32 label = args.labels[row];
         if (label == NONE) return {};
         Quad figures = running_figures(args.running, row);
-        float loss = figures[LARGEST] - figures[LABEL_LOGIT] + logf(figures[SUM]);
+        float loss = figures[LARGEST] - figures[TARGET_LOGIT] + logf(figures[SUM]);
         bool is_right = __float_as_uint(figures[BEST_CLASS]) == label;
         return {{args.weights ? loss * args.weights[row] : loss, float(is_right)}};
     };
@@ -114,7 +125,8 @@ KERNEL softmax_gradient(SoftmaxGradient args) {
             for (int place = 0; place < 4; place++) {
                 float probability = share(logits[place], figures[LARGEST]) * inverse_sum;
                 bool is_label = tile.first_class + column + place == label;
-                gradient[place] = (probability - is_label) * factor;
+                float target = tile.smoothing.given + (is_label ? 1 - tile.smoothing.taken : 0);
+                gradient[place] = (probability - target) * factor;
             }
         }
         store(float32(tile.logits), row * tile.classes + column, gradient, count);

@@ -1,0 +1,101 @@
+//! The likeliest classes of each row, which is all that a search needs of its logits.
+
+use std::iter::zip;
+
+use super::{
+    CrossEntropy, IGNORED_LABEL,
+    cross_entropy::{Area, Softmax},
+    row_count,
+};
+use crate::{DType::F32, Error, MemoryKind::Scratch, Owner, Result, Tensor, array::Array};
+
+const NAME: &str = "likeliest";
+
+/// The largest logits that a row has seen, largest first, each after its class.
+#[derive(Clone)]
+struct Leaders {
+    found: Vec<(u32, f32)>,
+    count: usize,
+    /// What a logit must exceed to get in.
+    bar: f32,
+}
+
+impl Leaders {
+    fn new(count: usize) -> Self {
+        Self { found: Vec::new(), count, bar: f32::NEG_INFINITY }
+    }
+
+    fn offer(&mut self, logits: &[f32], first_class: usize) {
+        /// Few runs hold a leader, and a test of a whole run vectorises.
+        const RUN: usize = 32;
+        for (run, first) in zip(logits.chunks(RUN), (first_class..).step_by(RUN)) {
+            if run.iter().fold(false, |any, &logit| any | (logit > self.bar)) {
+                zip(run, first..).for_each(|(&logit, class)| self.admit(class as u32, logit));
+            }
+        }
+    }
+
+    fn admit(&mut self, class: u32, logit: f32) {
+        if logit > self.bar {
+            let place = self.found.partition_point(|&(_, other)| other >= logit);
+            self.found.insert(place, (class, logit));
+            self.found.truncate(self.count);
+            if self.found.len() == self.count {
+                self.bar = self.found.last().map_or(f32::INFINITY, |&(_, last)| last);
+            }
+        }
+    }
+}
+
+impl Tensor {
+    /// For each row of logits `[.., classes]`, its `count` likeliest classes with their log
+    /// probabilities, the likeliest first. Of equal ones the lower class comes first, and one whose
+    /// logit is minus infinity never comes.
+    ///
+    /// Logits that come straight from [`logits`](Self::logits) or a `SoftmaxHead` are never built
+    /// whole. On a GPU this waits for them.
+    ///
+    /// ```
+    /// # use tealight_core::Tensor;
+    /// let logits = Tensor::new([0.1f32, 0.6, 0.3].map(f32::ln), [1, 3])?;
+    /// let [(first, _), (second, _)] = logits.likeliest(2)?[0][..] else { unreachable!() };
+    /// assert_eq!((first, second), (1, 2));
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn likeliest(&self, count: usize) -> Result<Vec<Vec<(u32, f32)>>> {
+        self.expect_floats(NAME)?;
+        let Some(&classes @ 1..) = self.shape().last() else {
+            return Err(Error::shape(NAME, format!("finds no classes in {:?}", self.shape())));
+        };
+        let _head = self.as_logits().map(|logits| logits.enter());
+        let rows = row_count(self.shape());
+        let no_labels = vec![IGNORED_LABEL; rows];
+        let mut softmax = Softmax::new(self.device(), &no_labels, classes, CrossEntropy::new())?;
+        let mut leaders = vec![Leaders::new(count); rows];
+
+        let mut read = |area: &Area, tile: &mut Array, bias: Option<&Array>| {
+            softmax.add_tile(area, tile, bias)?;
+            let width = area.classes.len();
+            let bias = bias.map(|bias| bias.window(area.classes.start, &[width]).to_floats());
+            let (bias, mut logits) = (bias.transpose()?.unwrap_or_default(), tile.to_floats()?);
+            for (row, leaders) in zip(logits.chunks_mut(width), &mut leaders[area.rows.clone()]) {
+                zip(&mut *row, &bias).for_each(|(logit, bias)| *logit += bias);
+                leaders.offer(row, area.classes.start);
+            }
+            Ok(())
+        };
+        match self.as_logits() {
+            Some(logits) => logits.read_tiles(read)?,
+            None => {
+                let whole = Area { rows: 0..rows, classes: 0..classes };
+                read(&whole, &mut self.load()?.copy(Scratch, F32)?, None)?;
+            }
+        }
+
+        let normalized = |(leaders, log_sum): (Leaders, f32)| match log_sum.is_nan() {
+            true => Err(Error::NotFinite { layer: Owner::current(), operation: NAME }),
+            false => Ok(leaders.found.iter().map(|&(id, logit)| (id, logit - log_sum)).collect()),
+        };
+        zip(leaders, softmax.log_sums()?).map(normalized).collect()
+    }
+}
