@@ -7,7 +7,8 @@ use crate::{Block, Parts, Summary, parts::Outline, weights};
 /// Anything made of parameters and other modules. Derive it for a struct of your own.
 ///
 /// A parameter's name is the path of fields that leads to it, as in PyTorch. One that is reached
-/// by several paths (tied weights) is counted and saved once, under the first.
+/// by several paths (tied weights) is counted and saved once, under the first. Parameters that are
+/// named `x[0]`, `x[1]` and so on are saved as one tensor `x`, joined along their first dimension.
 ///
 /// ```
 /// # extern crate tealight_nn as tealight;

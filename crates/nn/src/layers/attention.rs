@@ -58,10 +58,19 @@ impl MultiHeadAttention {
     /// Where that is empty, the heads give zeros, and so the layer gives its output's bias. For a
     /// padded memory, pass `memory.without_padding(&padding)?`.
     pub fn attend(&self, queries: &Tensor, memory: &Tensor) -> Result<Tensor> {
+        self.attend_to(queries, self.keys_and_values(memory)?.each_ref())
+    }
+
+    /// What [`attend`](Self::attend) makes of its memory, which decoding computes once and keeps.
+    pub fn keys_and_values(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
+        Ok([self.key.forward(memory)?, self.value.forward(memory)?])
+    }
+
+    /// [`attend`](Self::attend) with a memory's [`keys_and_values`](Self::keys_and_values).
+    pub fn attend_to(&self, queries: &Tensor, [keys, values]: [&Tensor; 2]) -> Result<Tensor> {
         let _layer = self.site.enter();
         let queries = self.query.forward(queries)?;
-        let (keys, values) = (self.key.forward(memory)?, self.value.forward(memory)?);
-        self.output.forward(&queries.attention(&keys, &values, self.options)?)
+        self.output.forward(&queries.attention(keys, values, self.options)?)
     }
 
     /// Self-attention on `[examples, time, width]` with a key padding mask `[examples, time]`,

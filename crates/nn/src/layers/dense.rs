@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Initializer, Parameter, Result, Site, Tensor};
+use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Site, Tensor};
 
 use crate::{Layer, Module, Parts, lora::Slot};
 
@@ -60,6 +60,26 @@ impl Dense {
     pub fn bias(&self) -> Option<&Parameter> {
         self.bias.as_ref()
     }
+
+    /// `forward` and then dropout, drawn by the calling layer.
+    pub(super) fn forward_with_dropout(&self, input: &Tensor, probability: f32) -> Result<Tensor> {
+        if self.activation != Some(Activation::Relu) || probability == 0.0 || !Pass::is_training() {
+            return self.forward(input)?.dropout(probability);
+        }
+        // The two commute. With ReLU last, it and the next layer keep one tensor between them.
+        let dropped = self.activated(input, None)?.dropout(probability)?;
+        dropped.relu()
+    }
+
+    fn activated(&self, input: &Tensor, activation: Option<Activation>) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        let (weight, bias) = (self.weight().tensor(), self.bias().map(Parameter::tensor));
+        let Some(adapter) = self.slot.adapter() else {
+            return input.linear(&weight, bias.as_ref(), activation);
+        };
+        let sum = input.linear(&weight, bias.as_ref(), None)?.add(&adapter.forward(input)?)?;
+        activation.map_or(Ok(sum.clone()), |activation| sum.activate(activation))
+    }
 }
 
 impl Module for Dense {
@@ -77,12 +97,6 @@ impl Module for Dense {
 
 impl Layer for Dense {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
-        let (weight, bias) = (self.weight().tensor(), self.bias().map(Parameter::tensor));
-        let Some(adapter) = self.slot.adapter() else {
-            return input.linear(&weight, bias.as_ref(), self.activation);
-        };
-        let sum = input.linear(&weight, bias.as_ref(), None)?.add(&adapter.forward(input)?)?;
-        self.activation.map_or(Ok(sum.clone()), |activation| sum.activate(activation))
+        self.activated(input, self.activation)
     }
 }

@@ -14,7 +14,12 @@ pub struct Embedding {
 impl Embedding {
     /// A table for the ids below `vocabulary`.
     pub fn new(vocabulary: usize, width: usize) -> Self {
-        let weight = Parameter::new([vocabulary, width], Initializer::Uniform(-0.05, 0.05));
+        Self::with_initializer(vocabulary, width, Initializer::Uniform(-0.05, 0.05))
+    }
+
+    /// The same with other first values.
+    pub fn with_initializer(vocabulary: usize, width: usize, initializer: Initializer) -> Self {
+        let weight = Parameter::new([vocabulary, width], initializer);
         weight.mark_as_table();
         Self { weight, site: Site::new("Embedding") }
     }

@@ -1,5 +1,6 @@
 use tealight_core::{Activation, Result, Site, Tensor};
 
+use super::residual::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
 
 /// Self-attention and then a [`FeedForward`], each with a residual and a [`LayerNorm`].
@@ -20,8 +21,7 @@ pub struct EncoderBlock {
     attention_norm: LayerNorm,
     feed_forward: FeedForward,
     feed_forward_norm: LayerNorm,
-    is_pre_norm: bool,
-    dropout: f32,
+    residual: Residual,
     attention_output_dropout: Option<f32>,
     site: Site,
 }
@@ -34,8 +34,7 @@ impl EncoderBlock {
             attention_norm: LayerNorm::new(width),
             feed_forward: FeedForward::new(width, inner),
             feed_forward_norm: LayerNorm::new(width),
-            is_pre_norm: false,
-            dropout: 0.0,
+            residual: Residual::default(),
             attention_output_dropout: None,
             site: Site::new("EncoderBlock"),
         }
@@ -44,7 +43,7 @@ impl EncoderBlock {
     /// `x + layer(norm(x))`. Default: `norm(x + layer(x))`, as in BERT.
     #[must_use]
     pub fn pre_norm(self) -> Self {
-        Self { is_pre_norm: true, ..self }
+        Self { residual: Residual { is_pre_norm: true, ..self.residual }, ..self }
     }
 
     /// Hides later tokens from each token, as in a language model. Default: all are seen.
@@ -69,7 +68,7 @@ impl EncoderBlock {
     /// Dropout on the attention's and the feed-forward's output, before each residual. Default: 0.
     #[must_use]
     pub fn dropout(self, probability: f32) -> Self {
-        Self { dropout: probability, ..self }
+        Self { residual: Residual { dropout: probability, ..self.residual }, ..self }
     }
 
     /// Dropout on the attention probabilities. Default: 0.
@@ -78,23 +77,16 @@ impl EncoderBlock {
         Self { attention: self.attention.dropout(probability), ..self }
     }
 
+    /// Dropout on the feed-forward's inner features. Default: 0.
+    #[must_use]
+    pub fn inner_dropout(self, probability: f32) -> Self {
+        Self { feed_forward: self.feed_forward.dropout(probability), ..self }
+    }
+
     /// Dropout on the attention's output. Default: that of [`dropout`](Self::dropout).
     #[must_use]
     pub fn attention_output_dropout(self, probability: f32) -> Self {
         Self { attention_output_dropout: Some(probability), ..self }
-    }
-
-    fn around(
-        &self,
-        layer: &impl Layer,
-        norm: &LayerNorm,
-        dropout: f32,
-        input: &Tensor,
-    ) -> Result<Tensor> {
-        match self.is_pre_norm {
-            true => layer.forward(&norm.forward(input)?)?.dropout(dropout)?.add(input),
-            false => norm.forward_sum(&layer.forward(input)?, dropout, input),
-        }
     }
 }
 
@@ -111,8 +103,11 @@ impl Module for EncoderBlock {
 impl Layer for EncoderBlock {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let _layer = self.site.enter();
-        let dropout = self.attention_output_dropout.unwrap_or(self.dropout);
-        let attended = self.around(&self.attention, &self.attention_norm, dropout, input)?;
-        self.around(&self.feed_forward, &self.feed_forward_norm, self.dropout, &attended)
+        let dropout = self.attention_output_dropout.unwrap_or(self.residual.dropout);
+        let attended =
+            Residual { dropout, ..self.residual }
+                .around(&self.attention_norm, input, |input| self.attention.forward(input))?;
+        self.residual
+            .around(&self.feed_forward_norm, &attended, |input| self.feed_forward.forward(input))
     }
 }

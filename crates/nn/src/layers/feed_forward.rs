@@ -53,6 +53,6 @@ impl Module for FeedForward {
 impl Layer for FeedForward {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let _layer = self.site.enter();
-        self.contract.forward(&self.expand.forward(input)?.dropout(self.dropout)?)
+        self.contract.forward(&self.expand.forward_with_dropout(input, self.dropout)?)
     }
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod bidirectional;
 mod candle;
+mod decoder_block;
 mod dense;
 mod dropout;
 mod embedding;
@@ -13,11 +14,13 @@ mod head;
 mod layer_norm;
 mod lstm;
 mod recurrent;
+mod residual;
 mod sequential;
 
 pub use attention::MultiHeadAttention;
 pub use bidirectional::Bidirectional;
 pub use candle::CandleLayer;
+pub use decoder_block::DecoderBlock;
 pub use dense::Dense;
 pub use dropout::Dropout;
 pub use embedding::{CpuEmbedding, Embedding};

@@ -4,6 +4,7 @@ mod error;
 mod read;
 mod replace;
 mod source;
+mod stack;
 mod write;
 
 use std::{collections::BTreeMap, path::Path};
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, path::Path};
 pub use error::FileError;
 pub use read::TensorFile;
 pub use replace::{PARTIAL_PREFIX, replace_file};
+use stack::Stack;
 use tealight_core::{Parameter, Result};
 pub use write::Entry;
 
@@ -28,8 +30,8 @@ const PIECE_BYTES: usize = 1 << 20;
 
 /// Writes a saved model.
 pub fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
-    let entries =
-        parameters.iter().map(|(name, parameter)| (name.clone(), Entry::Parameter(parameter)));
+    let stacks = Stack::all(parameters);
+    let entries = stacks.iter().map(|stack| (stack.name.into(), Entry::Stack(stack)));
     // `transformers` refuses a file that does not say whose layouts it has.
     let metadata = BTreeMap::from([("format", "pt"), (VERSION_KEY, VERSION)]);
     TensorFile::write(path, &metadata, &Vec::from_iter(entries), false)
@@ -45,6 +47,10 @@ impl TensorFile {
 
 pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
     let file = TensorFile::open_model(path)?;
-    file.expect_exactly("", parameters)?;
+    let stacks = Stack::all(parameters);
+    file.expect_shapes(
+        "",
+        &Vec::from_iter(stacks.iter().map(|stack| (stack.name, stack.shape()))),
+    )?;
     parameters.iter().try_for_each(|(name, parameter)| file.read_into(name, parameter))
 }

@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{
     BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, PIECE_BYTES,
     source::{OpenFile, decoder},
+    stack::split_index,
 };
 
 /// The format's own limit.
@@ -114,26 +115,30 @@ impl TensorFile {
 
     /// Checks that the tensors whose names start with `prefix` are these parameters and no others.
     pub fn expect_exactly(&self, prefix: &str, parameters: &[(String, Parameter)]) -> Result<()> {
-        let misfit = |(name, parameter): &(String, Parameter)| match self
-            .header
-            .info(&format!("{prefix}{name}"))
-        {
-            None => Some(format!("it lacks `{name}`")),
-            Some(info) if info.shape != parameter.shape() => {
-                Some(format!("`{name}` is {:?} there and {:?} here", info.shape, parameter.shape()))
-            }
-            Some(info) => decoder(info.dtype)
-                .is_none()
-                .then(|| format!("`{name}` holds {:?}, not floats", info.dtype)),
-        };
-        let mut problems: Vec<String> = parameters.iter().filter_map(misfit).collect();
+        let shapes = parameters.iter().map(|(name, own)| (name.as_str(), own.shape().to_vec()));
+        self.expect_shapes(prefix, &Vec::from_iter(shapes))
+    }
+
+    pub(super) fn expect_shapes(&self, prefix: &str, shapes: &[(&str, Vec<usize>)]) -> Result<()> {
+        let misfit =
+            |(name, shape): &(&str, Vec<usize>)| match self.header.info(&format!("{prefix}{name}"))
+            {
+                None => Some(format!("it lacks `{name}`")),
+                Some(info) if info.shape != *shape => {
+                    Some(format!("`{name}` is {:?} there and {shape:?} here", info.shape))
+                }
+                Some(info) => decoder(info.dtype)
+                    .is_none()
+                    .then(|| format!("`{name}` holds {:?}, not floats", info.dtype)),
+            };
+        let mut problems: Vec<String> = shapes.iter().filter_map(misfit).collect();
         let stored = self.header.offset_keys();
         // PyTorch's batch normalisation counts its batches, and nothing here needs the count.
         let stored = stored
             .iter()
             .filter_map(|name| name.strip_prefix(prefix))
             .filter(|name| !name.ends_with("num_batches_tracked"));
-        let unknown = stored.filter(|name| parameters.iter().all(|(known, _)| known != name));
+        let unknown = stored.filter(|name| shapes.iter().all(|(known, _)| known != name));
         problems.extend(unknown.map(|name| format!("the model has no `{name}`")));
         if let Some(more @ 1..) = problems.len().checked_sub(LISTED_PROBLEMS) {
             problems.splice(LISTED_PROBLEMS.., [format!("and {more} more")]);
@@ -141,12 +146,23 @@ impl TensorFile {
         if problems.is_empty() { Ok(()) } else { Err(self.mismatch(problems.join("; "))) }
     }
 
-    /// Overwrites a parameter with the tensor of this name and the same shape.
+    /// Overwrites a parameter with the tensor of this name and the same shape. If the file has no
+    /// `name[index]`, that is a part of `name`, counted along its first dimension.
     pub fn read_into(&self, name: &str, parameter: &Parameter) -> Result<()> {
-        if self.shape(name) != Some(parameter.shape()) {
+        let holds_part =
+            |&(whole, index): &(&str, usize)| match (self.shape(whole), parameter.shape()) {
+                (Some([rows, row @ ..]), [own_rows, own_row @ ..]) => {
+                    row == own_row && rows.checked_div(*own_rows).is_some_and(|parts| index < parts)
+                }
+                _ => false,
+            };
+        let alone = (self.shape(name) == Some(parameter.shape())).then_some((name, 0));
+        let Some((name, index)) = alone.or(split_index(name).filter(holds_part)) else {
             return Err(self.mismatch(format!("it has no `{name}` of {:?}", parameter.shape())));
-        }
-        parameter.set_source(Arc::new(self.source(name, parameter.is_coded())?))
+        };
+        let (source, first) =
+            (self.source(name, parameter.is_coded())?, index * parameter.element_count());
+        parameter.set_source(Arc::new(move |start, floats| source(first + start, floats)))
     }
 
     /// All of a small tensor.

@@ -11,7 +11,9 @@ use serde_json::json;
 use tealight_core::{Error, Parameter, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, TensorFile, replace_file};
+use super::{
+    BLANK_CHECKSUM, CHECKSUM_START, FileError, LENGTH_BYTES, Stack, TensorFile, replace_file,
+};
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
 
@@ -19,6 +21,8 @@ const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-en
 pub enum Entry<'a> {
     /// A parameter's values.
     Parameter(&'a Parameter),
+    /// Several parameters' values, one after another.
+    Stack(&'a Stack<'a>),
     /// A list of numbers.
     Floats(&'a [f32]),
 }
@@ -46,6 +50,9 @@ impl TensorFile {
                     Entry::Parameter(parameter) => {
                         parameter.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
                     }
+                    Entry::Stack(stack) => stack.parts.iter().try_for_each(|part| {
+                        part.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
+                    }),
                     Entry::Floats(floats) => write(bytemuck::cast_slice(floats)),
                 }?;
             }
@@ -77,10 +84,12 @@ fn header(
                 "two parameters are named `{name}`. Give each part its own name"
             )));
         }
-        let (shape, len) = match entry {
-            Entry::Parameter(parameter) => (parameter.shape(), parameter.element_count()),
-            Entry::Floats(floats) => (&[floats.len()][..], floats.len()),
+        let shape = match entry {
+            Entry::Parameter(parameter) => parameter.shape().to_vec(),
+            Entry::Stack(stack) => stack.shape(),
+            Entry::Floats(floats) => vec![floats.len()],
         };
+        let len = shape.iter().copied().fold(1, usize::saturating_mul);
         let is_coded = matches!(entry, Entry::Parameter(parameter) if parameter.is_coded());
         let (dtype, start) = (if is_coded { "U32" } else { "F32" }, end);
         end = start.saturating_add(len.saturating_mul(size_of::<f32>()));

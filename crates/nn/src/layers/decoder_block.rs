@@ -1,0 +1,158 @@
+use tealight_core::{Activation, Error, Result, Rows, Site, Tensor};
+
+use super::residual::Residual;
+use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
+
+/// Causal self-attention, attention to a memory and a [`FeedForward`], each with a residual and a
+/// [`LayerNorm`].
+///
+/// It has two inputs, so as a [`Block`](crate::Block) it runs through [`call`](crate::Block::call).
+///
+/// ```
+/// # use tealight_core::{Pass, Rows, Tensor};
+/// # use tealight_nn::DecoderBlock;
+/// let block = DecoderBlock::new(8, 2, 32).pre_norm().dropout(0.1);
+/// let targets = Tensor::new([0.5; 3 * 8], [3, 8])?.with_rows(Rows::sequences([2, 1])?)?;
+/// let sources = Tensor::new([0.1; 9 * 8], [9, 8])?.with_rows(Rows::sequences([4, 5])?)?;
+/// assert_eq!(Pass::inference().run(|| block.forward(&targets, &sources))?.shape(), [3, 8]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub struct DecoderBlock {
+    attention: MultiHeadAttention,
+    attention_norm: LayerNorm,
+    cross_attention: MultiHeadAttention,
+    cross_attention_norm: LayerNorm,
+    feed_forward: FeedForward,
+    feed_forward_norm: LayerNorm,
+    residual: Residual,
+    site: Site,
+}
+
+impl DecoderBlock {
+    /// `width` is a multiple of `heads`, and `inner` is the feed-forward's size.
+    pub fn new(width: usize, heads: usize, inner: usize) -> Self {
+        Self {
+            attention: MultiHeadAttention::new(width, heads).causal(),
+            attention_norm: LayerNorm::new(width),
+            cross_attention: MultiHeadAttention::new(width, heads),
+            cross_attention_norm: LayerNorm::new(width),
+            feed_forward: FeedForward::new(width, inner),
+            feed_forward_norm: LayerNorm::new(width),
+            residual: Residual::default(),
+            site: Site::new("DecoderBlock"),
+        }
+    }
+
+    /// `x + layer(norm(x))`. Default: `norm(x + layer(x))`.
+    #[must_use]
+    pub fn pre_norm(self) -> Self {
+        Self { residual: Residual { is_pre_norm: true, ..self.residual }, ..self }
+    }
+
+    /// The feed-forward's. Default: [`Activation::Gelu`]; PyTorch's decoder layer has ReLU.
+    #[must_use]
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { feed_forward: self.feed_forward.activation(activation), ..self }
+    }
+
+    /// That of all three norms. Default: 1e-5.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        Self {
+            attention_norm: self.attention_norm.epsilon(epsilon),
+            cross_attention_norm: self.cross_attention_norm.epsilon(epsilon),
+            feed_forward_norm: self.feed_forward_norm.epsilon(epsilon),
+            ..self
+        }
+    }
+
+    /// Dropout on each branch's output, before its residual. Default: 0.
+    #[must_use]
+    pub fn dropout(self, probability: f32) -> Self {
+        Self { residual: Residual { dropout: probability, ..self.residual }, ..self }
+    }
+
+    /// Dropout on the probabilities of both attentions. Default: 0.
+    #[must_use]
+    pub fn attention_dropout(self, probability: f32) -> Self {
+        let cross_attention = self.cross_attention.dropout(probability);
+        Self { attention: self.attention.dropout(probability), cross_attention, ..self }
+    }
+
+    /// Dropout on the feed-forward's inner features. Default: 0.
+    #[must_use]
+    pub fn inner_dropout(self, probability: f32) -> Self {
+        Self { feed_forward: self.feed_forward.dropout(probability), ..self }
+    }
+
+    /// Whole sequences at once. Both inputs are as [`MultiHeadAttention::attend`] takes them, and the
+    /// output is shaped as `input`.
+    pub fn forward(&self, input: &Tensor, memory: &Tensor) -> Result<Tensor> {
+        self.branches(
+            input,
+            |tokens| self.attention.forward(tokens),
+            |tokens| self.cross_attention.attend(tokens, memory),
+        )
+    }
+
+    /// The keys and values of a memory, for every [`step`](Self::step) to use.
+    pub fn read(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
+        self.cross_attention.keys_and_values(memory)
+    }
+
+    /// One more token of each of some sequences, for decoding.
+    ///
+    /// `newest` is `[sequences, width]`. Its [`Rows`] say how many go with each example of the
+    /// `memory`, which so is held once for all of a search's beams. `past` is the keys and values of
+    /// the earlier tokens, `[sequences, time, width]`, with a `time` of 0 at first. Returns the
+    /// output, and those keys and values with the newest after them.
+    pub fn step(
+        &self,
+        newest: &Tensor,
+        past: [&Tensor; 2],
+        memory: [&Tensor; 2],
+    ) -> Result<[Tensor; 3]> {
+        let _layer = self.site.enter();
+        let rows = newest.rows().ok_or_else(|| Error::missing_rows("a decoder's step"))?;
+        let apart = Rows::examples(rows.row_count());
+        let mut kept = past.map(Tensor::clone);
+        let attend_to_past = |tokens: &Tensor| {
+            for (kept, own) in kept.iter_mut().zip(self.attention.keys_and_values(tokens)?) {
+                *kept = Tensor::concatenate(&[kept, &own.unsqueeze(1)?], 1)?
+                    .with_rows(apart.clone())?;
+            }
+            let queries = tokens.clone().with_rows(apart.clone())?;
+            self.attention.attend_to(&queries, kept.each_ref())?.with_rows(rows.clone())
+        };
+        let output = self.branches(newest, attend_to_past, |tokens| {
+            self.cross_attention.attend_to(tokens, memory)
+        })?;
+        let [keys, values] = kept.map(|kept| kept.with_rows(rows.clone()));
+        Ok([output, keys?, values?])
+    }
+
+    fn branches(
+        &self,
+        input: &Tensor,
+        attend_to_self: impl FnOnce(&Tensor) -> Result<Tensor>,
+        attend_to_memory: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let _layer = self.site.enter();
+        let mut tokens = self.residual.around(&self.attention_norm, input, attend_to_self)?;
+        tokens = self.residual.around(&self.cross_attention_norm, &tokens, attend_to_memory)?;
+        self.residual
+            .around(&self.feed_forward_norm, &tokens, |tokens| self.feed_forward.forward(tokens))
+    }
+}
+
+impl Module for DecoderBlock {
+    fn visit(&self, parts: &mut Parts) {
+        parts.add_site(&self.site);
+        parts.add("attention", &self.attention);
+        parts.add("attention_norm", &self.attention_norm);
+        parts.add("cross_attention", &self.cross_attention);
+        parts.add("cross_attention_norm", &self.cross_attention_norm);
+        parts.add("feed_forward", &self.feed_forward);
+        parts.add("feed_forward_norm", &self.feed_forward_norm);
+    }
+}
