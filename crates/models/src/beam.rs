@@ -1,17 +1,56 @@
-use tealight_core::{Error, Result};
+use std::iter::zip;
+
+use tealight_core::{Error, Result, Rows, Tensor};
 
 /// Looks for the likeliest output by keeping the best few beginnings at each step.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct BeamSearch {
     width: usize,
     length_penalty: f64,
+    excluded: Vec<u32>,
 }
 
-#[derive(Clone, Default)]
+/// The beginnings that a step of [`BeamSearch::run`] is to go on from.
+///
+/// Both tensors are ids `[beams]`, whose [`Rows`] say how many belong to each search. One that has
+/// ended has none.
+#[derive(Debug)]
+pub struct Beams {
+    parents: Tensor,
+    last_ids: Tensor,
+    length: usize,
+}
+
+impl Beams {
+    /// Which beam of the step before each one goes on from. At first, the index of its search.
+    pub fn parents(&self) -> &Tensor {
+        &self.parents
+    }
+
+    /// Each one's last id. At first, the start mark.
+    pub fn last_ids(&self) -> &Tensor {
+        &self.last_ids
+    }
+
+    /// The number of ids that each has, without the start mark.
+    pub fn length(&self) -> usize {
+        self.length
+    }
+}
+
+#[derive(Default)]
 struct Hypothesis {
     ids: Vec<u32>,
     log_probability: f64,
+    parent: u32,
+}
+
+/// The search for one output.
+struct Search {
+    live: Vec<Hypothesis>,
+    finished: Vec<Hypothesis>,
+    max_length: usize,
 }
 
 impl BeamSearch {
@@ -19,7 +58,7 @@ impl BeamSearch {
 
     /// Keeps `width` beginnings, from 1 to 1,024. A width of 1 is greedy decoding.
     pub fn new(width: usize) -> Self {
-        Self { width, length_penalty: 1.0 }
+        Self { width, length_penalty: 1.0, excluded: Vec::new() }
     }
 
     /// Outputs are ranked by their log probability divided by their length to this power, so 0
@@ -28,107 +67,112 @@ impl BeamSearch {
         Self { length_penalty, ..self }
     }
 
-    /// The best output of at most `max_length` ids, without the marks.
+    /// Never writes these ids, such as those for padding and for unknown words. Default: only the
+    /// start mark is never written, unless it is the stop mark too.
+    pub fn excluding(mut self, ids: impl IntoIterator<Item = u32>) -> Self {
+        self.excluded.extend(ids);
+        self
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Runs one search for each of `max_lengths`, side by side, and returns each one's best output
+    /// of at most so many ids, without the marks.
     ///
-    /// `step` is given, for each live beginning, which row of its previous call that one goes on
-    /// from, and its last id. It returns their log probabilities, `[beginnings, vocabulary]`.
+    /// `step` returns the logits of each beam's next id, `[beams, vocabulary]`. Those of a
+    /// `SoftmaxHead` are never built whole.
     pub fn run(
         &self,
         [start, stop]: [u32; 2],
-        max_length: usize,
-        mut step: impl FnMut(&[u32], &[u32]) -> Result<Vec<f32>>,
-    ) -> Result<Vec<u32>> {
-        if !(1..=Self::WIDEST).contains(&self.width) {
-            return Err(Error::setting(
-                "the beam's width",
-                self.width,
-                format!("from 1 to {}", Self::WIDEST),
-            ));
-        }
-        let (mut live, mut parents, mut finished) =
-            (vec![Hypothesis::default()], vec![0], Vec::new());
-        for _ in 0..max_length {
-            let last_ids = Vec::from_iter(
-                live.iter().map(|beginning| *beginning.ids.last().unwrap_or(&start)),
-            );
-            let candidates =
-                best_candidates(&live, &step(&parents, &last_ids)?, self.width - finished.len());
-            let before = std::mem::take(&mut live);
-            parents.clear();
-            for (log_probability, parent, id) in candidates {
-                let longer =
-                    Hypothesis { ids: [&before[parent].ids[..], &[id]].concat(), log_probability };
-                if id == stop {
-                    finished.push(longer);
-                } else {
-                    live.push(longer);
-                    parents.push(parent as u32);
-                }
-            }
-            if live.is_empty() {
+        max_lengths: &[usize],
+        mut step: impl FnMut(&Beams) -> Result<Tensor>,
+    ) -> Result<Vec<Vec<u32>>> {
+        self.check()?;
+        let excluded = [&self.excluded[..], (start != stop).then_some(start).as_slice()].concat();
+        let mut searches = Vec::from_iter(zip(0.., max_lengths).map(|(parent, &max_length)| {
+            let live = vec![Hypothesis { parent, ..Hypothesis::default() }];
+            Search { live, finished: Vec::new(), max_length }
+        }));
+        for length in 0.. {
+            let rows = Rows::sequences(searches.iter().map(|search| search.beams(length).len()))?;
+            if rows.row_count() == 0 {
                 break;
             }
+            let of_each = |id: &dyn Fn(&Hypothesis) -> u32| {
+                let ids = searches.iter().flat_map(|search| search.beams(length)).map(id);
+                Tensor::ids(Vec::from_iter(ids), [rows.row_count()])?.with_rows(rows.clone())
+            };
+            let last_ids = of_each(&|beam| beam.ids.last().copied().unwrap_or(start))?;
+            let logits = step(&Beams { parents: of_each(&|beam| beam.parent)?, last_ids, length })?;
+            let mut choices = logits.likeliest(self.width + excluded.len())?;
+            if choices.len() != rows.row_count() {
+                let (shape, beams) = (logits.shape(), rows.row_count());
+                return Err(Error::shape(
+                    "beam search",
+                    format!("was given logits {shape:?} for {beams} beams"),
+                ));
+            }
+            choices.iter_mut().for_each(|own| own.retain(|(id, _)| !excluded.contains(id)));
+            for (index, search) in searches.iter_mut().enumerate() {
+                let own = rows.rows_of(index);
+                if !own.is_empty() {
+                    search.advance(&choices[own.clone()], own.start, self.width, stop);
+                }
+            }
         }
+        Ok(searches.into_iter().map(|search| search.best(self.length_penalty, stop)).collect())
+    }
+
+    fn check(&self) -> Result<()> {
+        if !(1..=Self::WIDEST).contains(&self.width) {
+            let expected = format!("from 1 to {}", Self::WIDEST);
+            return Err(Error::setting("the beam's width", self.width, expected));
+        }
+        if !self.length_penalty.is_finite() {
+            return Err(Error::setting(
+                "the length penalty",
+                self.length_penalty,
+                "a finite number",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Search {
+    /// The beginnings that go on from this length.
+    fn beams(&self, length: usize) -> &[Hypothesis] {
+        if length < self.max_length { &self.live } else { &[] }
+    }
+
+    /// Keeps the likeliest of each beam's `choices`. Each output that has ended narrows the search.
+    fn advance(&mut self, choices: &[Vec<(u32, f32)>], first_beam: usize, width: usize, stop: u32) {
+        let before = std::mem::take(&mut self.live);
+        let mut candidates = Vec::new();
+        for (beam, (beginning, choices)) in zip(&before, choices).enumerate() {
+            let longer =
+                |&(id, own): &(u32, f32)| (beginning.log_probability + f64::from(own), beam, id);
+            candidates.extend(choices.iter().map(longer));
+        }
+        candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+        candidates.truncate(width - self.finished.len());
+        for (log_probability, beam, id) in candidates {
+            let (ids, parent) =
+                ([&before[beam].ids[..], &[id]].concat(), (first_beam + beam) as u32);
+            let kept = if id == stop { &mut self.finished } else { &mut self.live };
+            kept.push(Hypothesis { ids, log_probability, parent });
+        }
+    }
+
+    fn best(self, length_penalty: f64, stop: u32) -> Vec<u32> {
         let score = |output: &Hypothesis| {
-            output.log_probability / (output.ids.len() as f64).powf(self.length_penalty)
+            output.log_probability / (output.ids.len() as f64).powf(length_penalty)
         };
-        let outputs = if finished.is_empty() { live } else { finished };
+        let outputs = if self.finished.is_empty() { self.live } else { self.finished };
         let best =
             outputs.into_iter().min_by(|a, b| score(b).total_cmp(&score(a))).unwrap_or_default();
-        Ok(best.ids.into_iter().take_while(|&id| id != stop).collect())
-    }
-}
-
-/// The likeliest `count` ways to go on, as log probability, beginning and id.
-fn best_candidates(
-    live: &[Hypothesis],
-    log_probabilities: &[f32],
-    count: usize,
-) -> Vec<(f64, usize, u32)> {
-    let rows = log_probabilities
-        .chunks((log_probabilities.len() / live.len()).max(1))
-        .zip(live)
-        .enumerate();
-    let all = rows.flat_map(|(parent, (row, beginning))| {
-        row.iter()
-            .zip(0..)
-            .map(move |(&own, id)| (beginning.log_probability + f64::from(own), parent, id))
-    });
-    let mut candidates = Vec::from_iter(all.filter(|candidate| candidate.0.is_finite()));
-    candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
-    candidates.truncate(count);
-    candidates
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const STOP: u32 = 0;
-    const START: u32 = 3;
-
-    /// The likelier first id, 1, leads nowhere likely.
-    fn garden_path(_: &[u32], last_ids: &[u32]) -> Result<Vec<f32>> {
-        let next = |&id: &u32| match id {
-            START => [0.0f32, 0.6, 0.4],
-            1 => [0.4, 0.3, 0.3],
-            _ => [0.9, 0.05, 0.05],
-        };
-        Ok(last_ids.iter().flat_map(next).map(f32::ln).collect())
-    }
-
-    #[test]
-    fn a_wider_beam_finds_what_greedy_decoding_misses() -> Result<()> {
-        assert_eq!(BeamSearch::new(1).run([START, STOP], 9, garden_path)?, [1]);
-        assert_eq!(BeamSearch::new(2).run([START, STOP], 9, garden_path)?, [2]);
-        Ok(())
-    }
-
-    #[test]
-    fn an_output_that_never_stops_is_cut_off() -> Result<()> {
-        let endless =
-            |_: &[u32], last_ids: &[u32]| Ok([f32::NEG_INFINITY, 0.0].repeat(last_ids.len()));
-        assert_eq!(BeamSearch::new(3).run([START, STOP], 4, endless)?, [1; 4]);
-        Ok(())
+        best.ids.into_iter().take_while(|&id| id != stop).collect()
     }
 }

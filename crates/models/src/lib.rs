@@ -6,15 +6,23 @@ extern crate tealight_nn as tealight;
 mod beam;
 mod bert;
 mod hub;
+mod packed;
 mod pretrained;
 mod reader;
 mod sampling;
 mod seq2seq;
+mod transformer;
 
-pub use beam::BeamSearch;
+pub use beam::{BeamSearch, Beams};
 pub use bert::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification};
 pub use hub::Hub;
 pub use pretrained::{LoadReport, Pretrained, PretrainedError, PretrainedModel};
 pub use reader::{Answer, Reader, SquadScores};
 pub use sampling::Sampling;
 pub use seq2seq::Seq2Seq;
+pub use transformer::{Transformer, TransformerConfig};
+
+/// Building a block allocates a little, so a damaged file must not ask for billions.
+const MOST_LAYERS: usize = 1000;
+/// Far beyond any real model, and small enough that a product of two sizes cannot overflow.
+const LARGEST_SIZE: usize = 1 << 28;

@@ -1,12 +1,12 @@
 use std::path::Path;
 
-use tealight_core::{Error, Result, Rows, Tensor, notice};
+use tealight_core::{Result, Rows, Tensor, notice};
 use tealight_data::{CharacterVocabulary, PairVocabularies};
 use tealight_nn::{
     Dropout, Embedding, Layer, Lstm, LstmState, Model, Module, SoftmaxHead, TensorFile,
 };
 
-use crate::BeamSearch;
+use crate::{BeamSearch, packed};
 
 /// An LSTM that reads a sequence, and another that starts from its last state and writes one.
 ///
@@ -77,25 +77,20 @@ impl Seq2Seq {
         )?;
         // Far more than any language needs to say the same.
         let max_length = 3 * source.len() + 50;
-        let ids = search.run([Marks::START, Marks::STOP], max_length, |parents, last_ids| {
-            let parents = Tensor::ids(parents, [parents.len()])?;
+        let search = search.clone().excluding(0..Marks::STOP);
+        let found = search.run([Marks::START, Marks::STOP], &[max_length], |beams| {
+            let one_each = Rows::sequences(vec![1; beams.last_ids().element_count()])?;
+            let parents = beams.parents().clone().with_rows(one_each.pooled())?;
             let before = LstmState {
                 hidden: state.hidden.select_rows(&parents)?,
                 cell: state.cell.select_rows(&parents)?,
             };
-            let one_each = Rows::sequences(vec![1; last_ids.len()])?;
             let logits;
-            (logits, state) = self
-                .decode(&Tensor::ids(last_ids, [last_ids.len()])?.with_rows(one_each)?, &before)?;
-            let mut log_probabilities = logits.log_softmax(1)?.to_vec()?;
-            for row in log_probabilities.chunks_mut(logits.shape()[1]) {
-                row.iter_mut()
-                    .take(Marks::STOP as usize)
-                    .for_each(|mark| *mark = f32::NEG_INFINITY);
-            }
-            Ok(log_probabilities)
+            (logits, state) =
+                self.decode(&beams.last_ids().clone().with_rows(one_each)?, &before)?;
+            Ok(logits)
         })?;
-        Ok(vocabularies.target().decode(&ids))
+        Ok(vocabularies.target().decode(&found[0]))
     }
 
     fn encode(&self, source: &Tensor) -> Result<LstmState> {
@@ -111,13 +106,7 @@ impl Seq2Seq {
 
 impl Model for Seq2Seq {
     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        let [source, given] = inputs else {
-            let problem = format!(
-                "takes the source and the decoder's input, but the examples have {} inputs",
-                inputs.len()
-            );
-            return Err(Error::shape("Seq2Seq", problem));
-        };
+        let [source, given] = packed::source_and_given("Seq2Seq", inputs)?;
         Ok(self.decode(given, &self.encode(source)?)?.0)
     }
 }

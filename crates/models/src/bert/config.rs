@@ -10,12 +10,8 @@ use super::{
     family::{BERT, DISTILBERT, Family},
     settings::{Object, Settings, numbered_labels},
 };
-use crate::PretrainedError;
+use crate::{LARGEST_SIZE, MOST_LAYERS, PretrainedError};
 
-/// Building a block allocates a little, so a damaged file must not ask for billions.
-const MOST_LAYERS: usize = 1000;
-/// Far beyond any real model, and small enough that a product of two sizes cannot overflow.
-const LARGEST_SIZE: usize = 1 << 28;
 const VOCABULARY: &str = "vocab_size";
 const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";
 const SPAN_DROPOUT: &str = "qa_dropout";

@@ -4,6 +4,7 @@ use tealight_core::{Device, Error, Result, Tensor};
 use tealight_nn::{Block, Dropout, Embedding, Layer, LayerNorm, Module, Parts};
 
 use super::{BertConfig, config::Sizes};
+use crate::packed;
 
 pub(super) struct Embeddings {
     words: Block<Embedding>,
@@ -41,22 +42,13 @@ impl Embeddings {
     }
 
     fn positions_of(&self, ids: &Tensor) -> Result<Tensor> {
-        let Some(rows) = ids.rows().filter(|rows| rows.is_sequences() && ids.shape().len() == 1)
-        else {
-            let problem = format!(
-                "takes packed ids [tokens] that know their sequences, but was given {:?}. Make \
-                 them with `Field::ids`, or add `.with_rows(Rows::sequences(lengths)?)`",
-                ids.shape()
-            );
-            return Err(Error::shape("BERT", problem));
-        };
+        let rows = packed::sequences_of("BERT", ids)?;
         let limit = self.positions.weight().shape()[0];
         if let Some(length) = rows.lengths().find(|length| !(1..=limit).contains(length)) {
             let expected = format!("from 1 to {limit}, the number of positions that the model has");
             return Err(Error::setting("a sequence's length", length, expected));
         }
-        let positions = Vec::from_iter(rows.lengths().flat_map(|length| 0..length as u32));
-        Tensor::ids(positions, ids.shape())?.with_rows(rows.clone())
+        packed::positions(rows)
     }
 }
 

@@ -1,0 +1,35 @@
+//! Sequences of ids that follow one another without padding.
+
+use tealight_core::{Error, Result, Rows, Tensor};
+
+/// The sequences of the ids that `model` was given.
+pub(crate) fn sequences_of<'a>(model: &'static str, ids: &'a Tensor) -> Result<&'a Rows> {
+    ids.rows().filter(|rows| rows.is_sequences() && ids.shape().len() == 1).ok_or_else(|| {
+        let problem = format!(
+            "takes packed ids [tokens] that know their sequences, but was given {:?}. Make them \
+             with `Field::ids`, or add `.with_rows(Rows::sequences(lengths)?)`",
+            ids.shape()
+        );
+        Error::shape(model, problem)
+    })
+}
+
+/// Each token's place in its sequence.
+pub(crate) fn positions(rows: &Rows) -> Result<Tensor> {
+    let positions = Vec::from_iter(rows.lengths().flat_map(|length| 0..length as u32));
+    Tensor::ids(positions, [rows.row_count()])?.with_rows(rows.clone())
+}
+
+/// The two inputs of a `model` that has an encoder and a decoder.
+pub(crate) fn source_and_given<'a>(
+    model: &'static str,
+    inputs: &'a [Tensor],
+) -> Result<&'a [Tensor; 2]> {
+    inputs.try_into().map_err(|_| {
+        let count = inputs.len();
+        let problem = format!(
+            "takes the source and the decoder's input, but the examples have {count} inputs"
+        );
+        Error::shape(model, problem)
+    })
+}

@@ -1,0 +1,152 @@
+//! The encoder-decoder Transformer.
+
+mod config;
+mod names;
+mod translation;
+
+pub use config::TransformerConfig;
+use tealight_core::{Activation, Initializer, Pass, Result, Tensor};
+use tealight_nn::{
+    Block, DecoderBlock, Dropout, Embedding, EncoderBlock, Layer, LayerNorm, Model, Module, Parts,
+    SoftmaxHead,
+};
+
+use crate::packed;
+
+const NAME: &str = "Transformer";
+
+/// An encoder and a decoder with pre-norm, ReLU and sinusoidal positions, for translation.
+///
+/// Its two inputs are packed ids: the source, and the target shifted right behind a start mark. Its
+/// output is logits at each of the decoder's positions. One table embeds both languages and is the
+/// head's weight, which under a mixed precision takes [16-bit inputs](SoftmaxHead::mixed).
+///
+/// It is saved as PyTorch's `nn.Transformer` is, with the table once, as `embedding.weight`.
+///
+/// ```
+/// # use tealight_core::{Pass, Rows, Tensor};
+/// # use tealight_models::{Transformer, TransformerConfig};
+/// # use tealight_nn::Model;
+/// let model = Transformer::new(&TransformerConfig::tiny(100))?;
+/// let source = Tensor::ids([5, 17, 2, 9, 4], [5])?.with_rows(Rows::sequences([3, 2])?)?;
+/// let given = Tensor::ids([1, 8, 1], [3])?.with_rows(Rows::sequences([2, 1])?)?;
+/// assert_eq!(Pass::inference().run(|| model.run(&[source, given]))?.shape(), [3, 100]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub struct Transformer {
+    config: TransformerConfig,
+    embedding: Block<Embedding>,
+    dropout: Dropout,
+    encoder: Vec<Block<EncoderBlock>>,
+    encoder_norm: LayerNorm,
+    decoder: Vec<Block<DecoderBlock>>,
+    decoder_norm: LayerNorm,
+    head: Block<SoftmaxHead>,
+}
+
+impl Transformer {
+    /// A model with random weights, or an error if the sizes do not go together.
+    pub fn new(config: &TransformerConfig) -> Result<Self> {
+        config.check()?;
+        let TransformerConfig { vocabulary, width, heads, inner, dropout, .. } = *config;
+        macro_rules! blocks {
+            ($kind:ident, $count:expr) => {
+                Vec::from_iter((0..$count).map(|_| {
+                    let block =
+                        $kind::new(width, heads, inner).pre_norm().activation(Activation::Relu);
+                    Block::new(
+                        block.dropout(dropout).attention_dropout(dropout).inner_dropout(dropout),
+                    )
+                }))
+            };
+        }
+        // Both the scaled embeddings and the first logits then have a variance of 1.
+        let initializer = Initializer::Normal(0.0, (width as f32).sqrt().recip());
+        let embedding = Embedding::with_initializer(vocabulary, width, initializer);
+        Ok(Self {
+            config: config.clone(),
+            head: Block::new(SoftmaxHead::tied_to(&embedding).without_bias().mixed()),
+            embedding: Block::new(embedding),
+            dropout: Dropout::new(dropout),
+            encoder: blocks!(EncoderBlock, config.encoder_layers),
+            encoder_norm: LayerNorm::new(width),
+            decoder: blocks!(DecoderBlock, config.decoder_layers),
+            decoder_norm: LayerNorm::new(width),
+        })
+    }
+
+    /// What it was built from.
+    pub fn config(&self) -> &TransformerConfig {
+        &self.config
+    }
+
+    fn encode(&self, source: &Tensor) -> Result<Tensor> {
+        let mut blocks = self.encoder.iter();
+        let tokens =
+            blocks.try_fold(self.embed(source)?, |tokens, block| block.forward(&tokens))?;
+        self.encoder_norm.forward(&tokens)
+    }
+
+    fn logits(&self, decoded: &Tensor) -> Result<Tensor> {
+        self.head.forward(&self.decoder_norm.forward(decoded)?)
+    }
+
+    fn embed(&self, ids: &Tensor) -> Result<Tensor> {
+        let rows = packed::sequences_of(NAME, ids)?;
+        let longest = rows.lengths().max().unwrap_or(0);
+        self.embed_at(ids, &self.sinusoids(0..longest)?.select_rows(&packed::positions(rows)?)?)
+    }
+
+    /// `sinusoids` has a row for each id, or one for all.
+    fn embed_at(&self, ids: &Tensor, sinusoids: &Tensor) -> Result<Tensor> {
+        let words = self.embedding.forward(ids)?.scale((self.config.width as f32).sqrt())?;
+        self.dropout.forward(&words.add(&sinusoids.to_dtype(words.dtype())?)?)
+    }
+
+    /// `[positions, width]`: sines of falling frequency, and then their cosines.
+    fn sinusoids(&self, positions: std::ops::Range<usize>) -> Result<Tensor> {
+        const SLOWEST: f64 = 10_000.0;
+        let (count, half) = (positions.len(), self.config.width / 2);
+        let frequencies =
+            Vec::from_iter((0..half).map(|at| SLOWEST.powf(-(at as f64) / half as f64)));
+        let mut table = Vec::with_capacity(2 * half * count);
+        for position in positions {
+            let angles = frequencies.iter().map(|frequency| (frequency * position as f64) as f32);
+            table.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
+        }
+        let device = Pass::current_device().unwrap_or(self.decoder_norm.weight().device());
+        Tensor::new(table, [count, 2 * half])?.to_device(device)
+    }
+}
+
+impl Module for Transformer {
+    fn visit(&self, parts: &mut Parts) {
+        parts.add("embedding", &self.embedding);
+        parts.add("dropout", &self.dropout);
+        let renames = [names::ENCODER_BLOCK, names::EITHER_BLOCK].concat();
+        for (index, block) in self.encoder.iter().enumerate() {
+            parts.add_renamed(&format!("encoder.layers.{index}"), block, &renames);
+        }
+        parts.add("encoder.norm", &self.encoder_norm);
+        let renames = [names::DECODER_BLOCK, names::EITHER_BLOCK].concat();
+        for (index, block) in self.decoder.iter().enumerate() {
+            parts.add_renamed(&format!("decoder.layers.{index}"), block, &renames);
+        }
+        parts.add("decoder.norm", &self.decoder_norm);
+        parts.add("head", &self.head);
+    }
+}
+
+impl Model for Transformer {
+    fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        let [source, given] = packed::source_and_given(NAME, inputs)?;
+        let memory = self.encode(source)?;
+        let mut tokens = self.embed(given)?;
+        for block in &self.decoder {
+            [tokens] = block.call([&tokens, &memory], |block, [tokens, memory]| {
+                Ok([block.forward(tokens, memory)?])
+            })?;
+        }
+        self.logits(&tokens)
+    }
+}

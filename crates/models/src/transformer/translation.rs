@@ -1,0 +1,135 @@
+//! Beam search over many sentences at once, with the keys and values of earlier tokens kept.
+
+use tealight_core::{Error, Pass, Result, Rows, Tensor};
+
+use super::Transformer;
+use crate::{BeamSearch, Beams};
+
+/// For a pass that has no token limit.
+const USUAL_TOKEN_LIMIT: usize = 4096;
+
+/// What one decoder block keeps from step to step: two pairs of keys and values.
+struct Cache {
+    /// Of each source, once for all its beams.
+    memory: [Tensor; 2],
+    /// Of each beam's tokens so far, `[beams, time, width]`.
+    past: Option<[Tensor; 2]>,
+}
+
+/// The most ids that the translation of `source` may have.
+fn max_length(source: &[u32]) -> usize {
+    2 * source.len() + 10
+}
+
+impl Transformer {
+    /// The most ids of a source that [`translate`](Self::translate) takes.
+    pub const LONGEST_SOURCE: usize = 1024;
+
+    /// Each source's translation, in order and without the marks. Call it inside an inference pass.
+    ///
+    /// The sources are as in training. The decoder begins with `start`, and a translation ends at
+    /// `stop` or after twice its source's length plus 10. An empty source gives an empty one.
+    ///
+    /// Sentences of like length are searched together, as many as the pass's
+    /// [token limit](Pass::token_limit) has room for. None depends on the others.
+    pub fn translate(
+        &self,
+        sources: &[impl AsRef<[u32]>],
+        [start, stop]: [u32; 2],
+        search: &BeamSearch,
+    ) -> Result<Vec<Vec<u32>>> {
+        let sources = Vec::from_iter(sources.iter().map(AsRef::as_ref));
+        let vocabulary = self.config.vocabulary;
+        if stop as usize >= vocabulary {
+            let expected = format!("below the vocabulary of {vocabulary}");
+            return Err(Error::setting("the stop mark", stop, expected));
+        }
+        if let Some(at) = sources.iter().position(|source| source.len() > Self::LONGEST_SOURCE) {
+            return Err(Error::other(format!(
+                "sentence {} has {} tokens, and the most that can be translated is {}. Split it",
+                at + 1,
+                sources[at].len(),
+                Self::LONGEST_SOURCE
+            )));
+        }
+        let mut waiting = Vec::from_iter((0..sources.len()).filter(|&at| !sources[at].is_empty()));
+        waiting.sort_by_key(|&at| sources[at].len());
+
+        let mut translations = vec![Vec::new(); sources.len()];
+        let mut limit = Pass::current_token_limit().unwrap_or(USUAL_TOKEN_LIMIT);
+        while let Some(&longest) = waiting.last() {
+            let count =
+                (limit / self.tokens_to_search(sources[longest], search)).clamp(1, waiting.len());
+            let group = &waiting[waiting.len() - count..];
+            let own = Vec::from_iter(group.iter().map(|&at| sources[at]));
+            match self.translate_together(&own, [start, stop], search) {
+                // A plan that streams blocks or feeds them in groups has less room than its limit says.
+                Err(Error::OutOfMemory(_)) if count > 1 => limit /= 2,
+                found => {
+                    group.iter().zip(found?).for_each(|(&at, ids)| translations[at] = ids);
+                    waiting.truncate(waiting.len() - count);
+                }
+            }
+        }
+        Ok(translations)
+    }
+
+    /// The tokens of a training pass that take as much memory as the longest search for `source`.
+    fn tokens_to_search(&self, source: &[u32], search: &BeamSearch) -> usize {
+        let config = &self.config;
+        // Even with every block recomputed, a pass holds the activations of one, and each one's input.
+        let inputs = config.encoder_layers + config.decoder_layers;
+        let trained = (11 + inputs) * config.width + 2 * config.inner;
+        // A step copies the cache of one block at a time.
+        let cached = 2 * (config.decoder_layers + 1) * config.width;
+        let tokens = source.len().saturating_add(search.width().saturating_mul(max_length(source)));
+        tokens.saturating_mul(cached).div_ceil(trained).max(source.len())
+    }
+
+    fn translate_together(
+        &self,
+        sources: &[&[u32]],
+        marks: [u32; 2],
+        search: &BeamSearch,
+    ) -> Result<Vec<Vec<u32>>> {
+        let mut caches = self.read(sources)?;
+        let max_lengths = Vec::from_iter(sources.iter().map(|source| max_length(source)));
+        search.run(marks, &max_lengths, |beams| {
+            let position = self.sinusoids(beams.length()..beams.length() + 1)?;
+            let mut tokens = self.embed_at(beams.last_ids(), &position)?;
+            for (block, cache) in self.decoder.iter().zip(&mut caches) {
+                let [keys, values] = cache.take_past(beams, &tokens)?;
+                let inputs = [&tokens, &keys, &values, &cache.memory[0], &cache.memory[1]];
+                let [output, past @ ..]: [Tensor; 3] =
+                    block.call(inputs, |block, [tokens, keys, values, memory @ ..]| {
+                        block.step(tokens, [keys, values], memory)
+                    })?;
+                (tokens, cache.past) = (output, Some(past));
+            }
+            self.logits(&tokens)
+        })
+    }
+
+    fn read(&self, sources: &[&[u32]]) -> Result<Vec<Cache>> {
+        let rows = Rows::sequences(sources.iter().map(|source| source.len()))?;
+        let encoded =
+            self.encode(&Tensor::ids(sources.concat(), [rows.row_count()])?.with_rows(rows)?)?;
+        let memories = self
+            .decoder
+            .iter()
+            .map(|block| block.call([&encoded], |block, [encoded]| block.read(encoded)));
+        memories.map(|memory| Ok(Cache { memory: memory?, past: None })).collect()
+    }
+}
+
+impl Cache {
+    /// The keys and values that each beam inherits from its parent. `tokens` is `[beams, width]`.
+    fn take_past(&mut self, beams: &Beams, tokens: &Tensor) -> Result<[Tensor; 2]> {
+        let Some(past) = self.past.take() else {
+            let nothing = tokens.unsqueeze(1)?.slice(1, 0..0)?;
+            return Ok([nothing.clone(), nothing]);
+        };
+        let [keys, values] = past.map(|past| past.select_rows(beams.parents()));
+        Ok([keys?, values?])
+    }
+}
