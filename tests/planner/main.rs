@@ -10,3 +10,4 @@ mod host;
 mod mixing;
 mod random;
 mod support;
+mod translation;

@@ -2,6 +2,7 @@
 //!
 //! The ignored tests download real models and run `transformers`: see `real_models`.
 
+mod distance;
 #[cfg(feature = "hub")]
 mod hub;
 mod loading;

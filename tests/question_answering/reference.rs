@@ -9,6 +9,7 @@ use tealight::{
 };
 use tealight_nn::TensorFile;
 
+use crate::distance::compare_gradients;
 use crate::support::{
     FAMILIES, built_in_questions, distance, first_batch, fixture, largest, logits, open, windows,
 };
@@ -57,7 +58,10 @@ fn compare_model<M: Model>(
 
     let score = Pass::training(0, 0).run(|| task.score(model, &batch))?;
     score.loss().backward_scaled(1.0 / batch.len() as f32)?;
-    let gradient_error = compare_gradients(model, file)?;
+    let stored = file.names().into_iter().filter(|name| name.starts_with("gradient."));
+    assert_eq!(stored.count(), model.parameters().len());
+    let gradient_error =
+        compare_gradients(model, |name| file.read_floats(&format!("gradient.{name}")))?;
 
     let rate = file.read_floats("learning_rate")?[0].into();
     let history = Trainer::with_task(model, AdamW::new(rate).decay_vectors(false), task)
@@ -73,26 +77,6 @@ fn compare_model<M: Model>(
         "logits {logit_error:.1e}, gradients {gradient_error:.2} of their allowance, losses {loss_error:.1e}"
     );
     Ok(())
-}
-
-/// Returns the largest error, as a share of what is allowed.
-fn compare_gradients(model: &impl Module, file: &mut TensorFile) -> Result<f32> {
-    let mut stored = file.names();
-    stored.retain(|name| name.starts_with("gradient."));
-    assert_eq!(stored.len(), model.parameters().len());
-    let mut errors = Vec::new();
-    for (name, parameter) in model.named_parameters() {
-        let expected = file.read_floats(&format!("gradient.{name}"))?;
-        let found = parameter.gradient()?.unwrap_or_else(|| panic!("{name} has no gradient"));
-        errors.push((name, distance(&found.to_vec()?, &expected), largest(&expected)));
-    }
-    // Some gradients are zero but for rounding, such as that of the keys' bias.
-    let floor = 1e-6 * errors.iter().fold(0.0, |most, (.., own)| own.max(most));
-    Ok(errors.into_iter().fold(0.0, |worst, (name, error, largest)| {
-        let allowed = 1e-4 * largest + floor;
-        assert!(error <= allowed, "the gradient of {name} is off by {error}, not {allowed}");
-        (error / allowed).max(worst)
-    }))
 }
 
 fn compare_tiny(head: &str) -> Result<()> {

@@ -11,6 +11,8 @@ use tealight::{
 };
 use tempfile::TempDir;
 
+pub use crate::distance::{distance, largest};
+
 pub const FAMILIES: [&str; 2] = ["distilbert", "bert"];
 pub const MODEL_FILES: [&str; 3] = ["config.json", "model.safetensors", "vocab.txt"];
 
@@ -72,18 +74,6 @@ pub fn logits(model: &impl Model, batch: &Batch) -> Result<Vec<f32>> {
 
 pub fn span_trainer<M: Model>(model: &M, learning_rate: f64) -> Trainer<'_, M> {
     Trainer::with_task(model, AdamW::new(learning_rate), SpanExtraction::new()).progress(false)
-}
-
-pub fn largest(values: &[f32]) -> f32 {
-    values.iter().fold(0.0, |most, value| value.abs().max(most))
-}
-
-/// The largest difference, or infinity if there is a NaN.
-#[track_caller]
-pub fn distance(found: &[f32], expected: &[f32]) -> f32 {
-    assert_eq!(found.len(), expected.len());
-    let differences = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs());
-    differences.map(|own| if own.is_nan() { f32::INFINITY } else { own }).fold(0.0, f32::max)
 }
 
 /// `tolerance` is a share of the largest expected value.

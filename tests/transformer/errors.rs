@@ -4,12 +4,6 @@ use tealight::{Attention, prelude::*};
 
 use crate::support::*;
 
-#[track_caller]
-fn assert_refused(outcome: Result<Tensor>, parts: &[&str]) {
-    let message = outcome.expect_err("should be refused").to_string();
-    assert!(parts.iter().all(|part| message.contains(part)), "{message}");
-}
-
 #[test]
 fn heads_that_do_not_divide_the_width_are_refused() -> Result<()> {
     on_every_device(|device| {

@@ -1,6 +1,8 @@
-//! Attention, layer norm and the encoder block through the public API: on the CPU and, with
-//! `--features cuda`, on card 0.
+//! Attention, layer norm, the blocks and the translation model through the public API: on the CPU
+//! and, with `--features cuda`, on card 0.
 
+#[path = "../question_answering/distance.rs"]
+mod distance;
 mod errors;
 mod formulas;
 mod gradients;
@@ -9,3 +11,4 @@ mod memory;
 mod splitting;
 mod support;
 mod training;
+mod translation;

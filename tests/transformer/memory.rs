@@ -76,3 +76,16 @@ fn nothing_is_kept_after_the_backward_pass_or_in_inference() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn dropout_beside_relu_keeps_nothing_but_its_keys() -> Result<()> {
+    on_every_device(|device| {
+        let kept = |probability| -> Result<usize> {
+            let layer = FeedForward::new(WIDTH, 4 * WIDTH).activation(Activation::Relu);
+            let model = prepared(layer.dropout(probability), device)?;
+            Ok(step_bytes(&model, 8, &Pass::training(0, 0), device)?[0])
+        };
+        assert_eq!(kept(0.1)? - kept(0.0)?, TOKENS * 8);
+        Ok(())
+    })
+}

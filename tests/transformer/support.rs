@@ -65,3 +65,9 @@ pub fn assert_close(found: &[f32], expected: &[f32], share: f32) {
 pub fn every_dropout(block: EncoderBlock) -> EncoderBlock {
     block.dropout(0.2).attention_dropout(0.3)
 }
+
+#[track_caller]
+pub fn assert_refused<T>(outcome: Result<T>, parts: &[&str]) {
+    let message = outcome.err().expect("should be refused").to_string();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+}

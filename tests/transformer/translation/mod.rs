@@ -1,0 +1,51 @@
+//! The encoder-decoder Transformer.
+
+mod beams;
+mod decoding;
+mod reference;
+mod rungs;
+mod saving;
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use tealight::{
+    models::{Transformer, TransformerConfig},
+    prelude::*,
+};
+
+const START: u32 = 0;
+const STOP: u32 = 1;
+const MARKS: [u32; 2] = [START, STOP];
+const WORDS: u32 = 9;
+
+fn config() -> TransformerConfig {
+    TransformerConfig::tiny(WORDS as usize).with_layers(1, 2).with_sizes(16, 2, 24)
+}
+
+/// `target` has both its marks.
+fn pair(source: &[u32], target: &[u32]) -> Example {
+    let given = &target[..target.len() - 1];
+    Example::from_fields([Field::ids(source), Field::ids(given)], [Field::ids(&target[1..])])
+}
+
+fn sentences(count: usize) -> Vec<Vec<u32>> {
+    let random = &mut StdRng::seed_from_u64(0);
+    let sentence = |at| Vec::from_iter((0..=at % 5).map(|_| random.random_range(STOP + 1..WORDS)));
+    (0..count).map(sentence).collect()
+}
+
+/// Each sentence translates to itself.
+fn copies(count: usize) -> Vec<Example> {
+    let copy = |sentence: &Vec<u32>| pair(sentence, &[&[START], &sentence[..], &[STOP]].concat());
+    sentences(count).iter().map(copy).collect()
+}
+
+fn trainer(model: &Transformer, rate: f64, device: Device) -> Trainer<'_, Transformer> {
+    let task = Classification::new().label_smoothing(0.1);
+    Trainer::with_task(model, Adam::new(rate), task).device(device).shuffle(false).progress(false)
+}
+
+fn packed(sequences: &[impl AsRef<[u32]>]) -> Result<Tensor> {
+    let rows = Rows::sequences(sequences.iter().map(|ids| ids.as_ref().len()))?;
+    let ids = Vec::from_iter(sequences.iter().flat_map(AsRef::as_ref).copied());
+    Tensor::ids(ids, [rows.row_count()])?.with_rows(rows)
+}
