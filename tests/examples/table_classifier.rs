@@ -93,3 +93,17 @@ fn a_resume_with_changed_data_is_refused() {
         &["training data has changed"],
     );
 }
+
+#[test]
+fn a_profile_is_printed_and_written_but_never_over_another_file() {
+    let sandbox = Sandbox::new("table_classifier");
+    let tables = sandbox.run("--steps 3 --profile traces/run.json").stderr;
+    assert!(tables.contains("over 2 after the first") && tables.contains("linear"), "{tables}");
+    let trace: serde_json::Value =
+        serde_json::from_slice(&sandbox.read("traces/run.json")).unwrap();
+    assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["cat"] == "update"));
+
+    sandbox.write("table.csv", CANDLES);
+    sandbox.assert_refused("--data table.csv --profile table.csv", &["--profile", "of its own"]);
+    sandbox.assert_refused("--profile both.json --report ./both.json", &["of its own"]);
+}

@@ -5,10 +5,14 @@ mod blocks;
 mod callbacks;
 mod candle_layers;
 mod checkpoints;
+#[expect(dead_code, reason = "only its way to give a test a process is used here")]
+#[path = "../../crates/kernels/tests/cuda/emulator.rs"]
+mod emulator;
 mod layers;
 mod memory;
 mod offload;
 mod ops;
+mod profiler;
 mod pytorch;
 mod refusals;
 mod support;

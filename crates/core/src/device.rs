@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tealight_kernels::{Backend, Card, Location};
 
-use crate::{Error, Result, memory::Ledger, notice, rehearsal};
+use crate::{Error, Result, memory::Ledger, notice, profile, rehearsal};
 
 /// The CPU, or one GPU. Naming a GPU takes nothing from it: it is opened by its first tensor.
 ///
@@ -133,6 +133,11 @@ impl Device {
         *CARDS.lock().entry(card.ordinal).or_insert_with(create)
     }
 
+    /// The CPU, and the cards that have been named.
+    pub(crate) fn known() -> Vec<Self> {
+        [Self::cpu()].into_iter().chain(CARDS.lock().values().copied()).collect()
+    }
+
     pub(crate) fn location(self) -> Location {
         self.card().map_or(Location::Cpu, |card| Location::Cuda(card.ordinal))
     }
@@ -154,6 +159,7 @@ impl Device {
     }
 
     pub(crate) fn real_backend(self) -> Result<&'static Backend> {
+        profile::note_use(self);
         if let Some(backend) = self.opened_backend() {
             return Ok(backend);
         }

@@ -4,6 +4,7 @@
 //! tealight's other crates need.
 
 mod array;
+mod columns;
 mod derived;
 mod device;
 mod error;
@@ -15,6 +16,7 @@ mod offload;
 mod ops;
 mod parameter;
 mod precision;
+mod profile;
 mod random;
 mod rehearsal;
 mod replay;
@@ -24,6 +26,7 @@ mod tape;
 mod tensor;
 mod update;
 
+pub use columns::write_columns;
 pub use device::Device;
 pub use error::{Error, Result};
 pub use gradient_check::GradientCheck;
@@ -42,6 +45,7 @@ pub use ops::{
 };
 pub use parameter::Parameter;
 pub use precision::Precision;
+pub use profile::{MemorySample, OpCost, Phase, Profile, Profiler, Span};
 pub use rehearsal::{BlockCall, Effort, Notes, Rehearsal};
 pub use replay::{Forward, in_groups, recompute};
 pub use rows::Rows;

@@ -15,8 +15,8 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    DType, Device, Error, MemoryKind::Scratch, Owner, Parameter, Result, Tensor, array::Array,
-    derived::Recipe, parameter::Groups, scope::Scope,
+    DType, Device, Error, MemoryKind::Scratch, Owner, Parameter, Phase, Result, Span, Tensor,
+    array::Array, derived::Recipe, parameter::Groups, scope::Scope,
 };
 
 /// Where a tensor's gradient goes.
@@ -52,6 +52,7 @@ struct Step {
 
 pub(crate) struct Node {
     number: u64,
+    name: &'static str,
     owner: Owner,
     output_count: usize,
     step: Mutex<Option<Step>>,
@@ -134,6 +135,7 @@ impl Op {
         let node = self.is_recorded.then(|| {
             Arc::new(Node {
                 number: RECORDED.fetch_add(1, Ordering::Relaxed),
+                name: self.name,
                 owner: scope.owner,
                 output_count: outputs.len(),
                 step: Mutex::new(Some(Step { inputs: self.inputs, backward: Box::new(backward) })),
@@ -161,6 +163,7 @@ pub(crate) fn backward(roots: Vec<(Tensor, Array)>) -> Result<()> {
         let Step { inputs, backward } =
             step.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
         let _owner = node.owner.enter();
+        let _span = Span::of(Phase::Backward, node.name);
         backward(incoming, &mut Gradients { inputs: &inputs, waiting: &mut waiting })?;
     }
     Ok(())

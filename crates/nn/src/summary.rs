@@ -1,6 +1,6 @@
 use std::fmt;
 
-use tealight_core::{Bytes, Device, Parameter, Precision};
+use tealight_core::{Bytes, Device, Parameter, Precision, write_columns};
 
 use crate::{Module, parts::Outline};
 
@@ -105,17 +105,7 @@ impl fmt::Display for Summary {
                 [name, kind, device, precision, shape, &grouped(*parameters), &Bytes(*bytes)];
             cells.map(ToString::to_string)
         }));
-        let widths: [usize; 7] = std::array::from_fn(|column| {
-            table.iter().map(|cells| cells[column].chars().count()).fold(0, usize::max)
-        });
-        for cells in &table {
-            let padded =
-                cells.iter().zip(widths).enumerate().map(|(column, (cell, width))| match column {
-                    FIRST_NUMBER.. => format!("{cell:>width$}"),
-                    _ => format!("{cell:width$}"),
-                });
-            writeln!(formatter, "{}", Vec::from_iter(padded).join("  "))?;
-        }
+        write_columns(formatter, &table, FIRST_NUMBER)?;
 
         write!(formatter, "{} parameters", grouped(self.total(|row| row.parameters)))?;
         if let frozen @ 1.. = self.total(|row| row.frozen) {

@@ -7,9 +7,9 @@ pub use candle_core;
 pub use candle_nn;
 pub use tealight_core::{
     Activation, Attention, Bytes, Card, Classified, CrossEntropy, DType, Device, Error,
-    GradientCheck, Holder, IGNORED_LABEL, Initializer, MemoryKind, MemoryLimit, MemoryUsage,
-    OutOfMemory, Owner, Parameter, Pass, Precision, Result, Rows, Tensor, instruction_set,
-    set_spill_folder, set_threads, threads,
+    GradientCheck, Holder, IGNORED_LABEL, Initializer, MemoryKind, MemoryLimit, MemorySample,
+    MemoryUsage, OpCost, OutOfMemory, Owner, Parameter, Pass, Phase, Precision, Profile, Profiler,
+    Result, Rows, Tensor, instruction_set, set_spill_folder, set_threads, threads,
 };
 pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,

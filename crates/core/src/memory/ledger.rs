@@ -8,7 +8,7 @@ use super::pool::{Pool, bytes_of, size_class};
 use crate::{DType, Device, Error, Holder, MemoryKind, MemoryUsage, OutOfMemory, Owner, Result};
 
 /// Whom a buffer is charged to.
-pub(super) type Account = (Owner, MemoryKind);
+pub(crate) type Account = (Owner, MemoryKind);
 
 /// The most that a device has held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -154,7 +154,15 @@ impl Ledger {
         self.needed_by_kind[MemoryKind::Activations as usize]
     }
 
-    pub(super) fn usage(&self) -> MemoryUsage {
+    pub fn bytes_of(&self, account: &Account) -> usize {
+        self.accounts.get(account).copied().unwrap_or(0)
+    }
+
+    pub fn idle_bytes(&self) -> usize {
+        self.pool.bytes()
+    }
+
+    pub fn usage(&self) -> MemoryUsage {
         let holder = |((layer, kind), &bytes): (&Account, _)| Holder {
             layer: layer.clone(),
             kind: *kind,

@@ -8,7 +8,7 @@ mod terms;
 mod usage;
 
 pub use ledger::Footprint;
-pub(crate) use ledger::Ledger;
+pub(crate) use ledger::{Account, Ledger};
 pub use size::{Bytes, MemoryLimit};
 pub(crate) use storage::Storage;
 pub use terms::{Expectation, RunLimit};

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use tealight_kernels::{Backend, Buffer};
 
 use super::ledger::{Account, Ledger};
-use crate::{DType, Device, MemoryKind, Owner, Result, rehearsal};
+use crate::{DType, Device, MemoryKind, Owner, Result, profile, rehearsal};
 
 /// A buffer that is on a ledger for as long as it lives.
 pub(crate) struct Storage {
@@ -25,8 +25,8 @@ impl Storage {
     /// At least `len` elements, charged to the running layer.
     pub fn allocate(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
         let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, true));
-        let (buffer, needed_bytes) =
-            storage.ledger().lock().allocate((device, backend), &storage.account, dtype, len)?;
+        let (buffer, needed_bytes) = storage
+            .book(|ledger| ledger.allocate((device, backend), &storage.account, dtype, len))?;
         (storage.buffer, storage.needed_bytes) = (Some(buffer), needed_bytes);
         Ok(storage)
     }
@@ -43,7 +43,7 @@ impl Storage {
 
     pub fn adopt(device: Device, kind: MemoryKind, buffer: Buffer) -> Result<Self> {
         let mut storage = Self::empty(device, kind, false);
-        storage.ledger().lock().adopt(device, &storage.account, &buffer)?;
+        storage.book(|ledger| ledger.adopt(device, &storage.account, &buffer))?;
         (storage.needed_bytes, storage.buffer) = (buffer.view().byte_len(), Some(buffer));
         Ok(storage)
     }
@@ -62,8 +62,14 @@ impl Storage {
         Self { buffer: None, stand_in: None, device, account, needed_bytes: 0, is_own, rehearsed }
     }
 
-    fn ledger(&self) -> &Mutex<Ledger> {
-        self.rehearsed.as_deref().unwrap_or(self.device.ledger())
+    /// Changes this buffer's account.
+    fn book<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = self.rehearsed.as_deref().unwrap_or(self.device.ledger()).lock();
+        let outcome = change(&mut ledger);
+        if self.rehearsed.is_none() {
+            profile::note_memory(self.device, &ledger, &self.account);
+        }
+        outcome
     }
 
     pub fn buffer(&self) -> &Buffer {
@@ -79,6 +85,7 @@ impl Storage {
     }
 
     pub fn backend(&self) -> &'static Backend {
+        profile::note_use(self.device);
         let real = self.device.opened_backend().filter(|_| !rehearsal::is_running());
         real.unwrap_or_else(|| self.device.phantom_backend())
     }
@@ -95,11 +102,12 @@ impl Storage {
 impl Drop for Storage {
     fn drop(&mut self) {
         let Some(buffer) = self.buffer.take() else { return };
-        let mut ledger = self.ledger().lock();
-        ledger.free(&self.account, buffer, self.needed_bytes, self.is_own);
+        let is_empty = self.book(|ledger| {
+            ledger.free(&self.account, buffer, self.needed_bytes, self.is_own);
+            ledger.is_empty()
+        });
         // The host's ledger empties after each step of a model that lives on a GPU.
-        let is_card_empty = ledger.is_empty() && !self.device.is_cpu();
-        drop(ledger);
+        let is_card_empty = is_empty && !self.device.is_cpu();
         if self.rehearsed.is_none() && (self.kind().is_lasting() || is_card_empty) {
             // A device that fails here fails its next call too, which can report it.
             let _ = self.device.release();

@@ -4,7 +4,7 @@ use tealight_kernels::{Function, Unary, UnaryBackward};
 
 use crate::{
     MemoryKind::{Activations, Scratch},
-    Result, Tensor,
+    Result, Span, Tensor,
     array::Array,
     derived::Derived,
     tape::{Op, Saved},
@@ -111,6 +111,7 @@ impl Tensor {
     }
 
     pub(super) fn map(&self, name: &'static str, function: Function) -> Result<Self> {
+        let _span = Span::forward(name);
         let output = self.floats(name)?.map(function)?;
         let op = Op::new(name, [self])?;
         let output = if let Function::Affine { scale, .. } = function {

@@ -5,7 +5,7 @@ use tealight_kernels::{Binary, Function, Operator, Reduction, Strided};
 use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
-    Result, Tensor,
+    Result, Span, Tensor,
     array::{Array, strides_of},
     tape::{Op, Saved},
 };
@@ -102,6 +102,7 @@ impl Tensor {
     }
 
     fn combine(&self, name: &'static str, operator: Operator, other: &Self) -> Result<Self> {
+        let _span = Span::forward(name);
         if broadcast_shape(self.shape(), other.shape()).is_none() {
             let problem = format!(
                 "cannot broadcast {:?} with {:?}: counted from the end, sizes must be equal or 1",

@@ -6,7 +6,7 @@ use super::{dropout::Mask, meeting_place};
 use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
+    Result, Rows, Span, Tensor,
     array::Array,
     scope::Scope,
     tape::Op,
@@ -110,6 +110,7 @@ impl Tensor {
     /// # Ok::<(), tealight_core::Error>(())
     /// ```
     pub fn attention(&self, keys: &Self, values: &Self, options: Attention) -> Result<Self> {
+        let _span = Span::forward(NAME);
         let (query_rows, key_rows) = (sequences_of(self)?, sequences_of(keys)?);
         let (width, heads) = (self.shape()[self.shape().len() - 1], options.heads);
         if keys.shape() != values.shape() || keys.shape().last() != Some(&width) {

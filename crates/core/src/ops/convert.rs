@@ -2,7 +2,8 @@
 
 use super::meeting_place;
 use crate::{
-    DType, Device, Error, MemoryKind::Activations, Owner, Result, Tensor, array::Array, tape::Op,
+    DType, Device, Error, MemoryKind::Activations, Owner, Result, Span, Tensor, array::Array,
+    tape::Op,
 };
 
 impl Tensor {
@@ -11,6 +12,7 @@ impl Tensor {
         if device == self.device() {
             return Ok(self.clone());
         }
+        let _span = Span::forward("to_device");
         let values = self.load()?;
         // The copy is still its maker's output, which an error about its width should say.
         let maker = values.owner().is_layer().then(|| values.owner().enter());
@@ -28,6 +30,7 @@ impl Tensor {
             let (operation, expected) = ("to_dtype", "a float type");
             return Err(Error::Type { layer: Owner::current(), operation, found: dtype, expected });
         }
+        let _span = Span::forward("to_dtype");
         self.passing_gradient("to_dtype", self.floats("to_dtype")?.copy(Activations, dtype)?)
     }
 

@@ -11,7 +11,7 @@ use crate::{
     DType::F32,
     Device, Error,
     MemoryKind::{Activations, Scratch},
-    Result, Tensor,
+    Result, Span, Tensor,
     array::Array,
     tape::{Gradients, Op},
 };
@@ -193,6 +193,7 @@ impl Tensor {
             return Err(Error::shape(NAME, problem));
         }
         let _head = self.as_logits().map(|logits| logits.enter());
+        let _span = Span::forward(NAME);
         let labels = labels.read_ids_below((NAME, "label"), classes, Some(IGNORED_LABEL))?;
         let mut softmax = Softmax::new(self.device(), &labels, classes, options)?;
         if let Some(logits) = self.as_logits() {

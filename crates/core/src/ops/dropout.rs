@@ -3,7 +3,7 @@ use tealight_kernels::{Dropout, DropoutMask};
 use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
+    Result, Rows, Span, Tensor,
     array::Array,
     scope::Scope,
     tape::Op,
@@ -72,6 +72,7 @@ impl Tensor {
         self.expect_floats("dropout")?;
         let mask = Mask::draw(probability, self.device(), || self.expect_rows("dropout"))?;
         let Some(mask) = mask.filter(|_| self.element_count() > 0) else { return Ok(self.clone()) };
+        let _span = Span::forward("dropout");
         let input = self.load()?;
         let mut output = input.sibling(Activations, input.dtype(), input.shape())?;
         mask.apply(Some(&input), &mut output)?;

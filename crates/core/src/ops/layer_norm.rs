@@ -8,7 +8,7 @@ use super::{dropout::Mask, meeting_place, row_count};
 use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
-    Owner, Result, Tensor,
+    Owner, Result, Span, Tensor,
     array::Array,
     derived::Derived,
     tape::{Op, Saved},
@@ -90,6 +90,7 @@ impl Tensor {
         [weight, bias]: [&Self; 2],
         epsilon: f32,
     ) -> Result<Self> {
+        let _span = Span::forward(NAME);
         let (&[width @ (1..)], true) = (weight.shape(), weight.shape() == bias.shape()) else {
             let (weight, bias) = (weight.shape(), bias.shape());
             let problem = format!(

@@ -1,7 +1,7 @@
 //! Picking rows by id, which stands in for every product with a one-hot matrix.
 
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Tensor, parameter::Groups, rehearsal,
+    DType, Error, MemoryKind::Activations, Result, Span, Tensor, parameter::Groups, rehearsal,
     scope::Scope, tape::Op, tensor::checked_rank,
 };
 
@@ -19,6 +19,7 @@ impl Tensor {
     }
 
     fn pick(&self, name: &'static str, ids: &Self, dtype: DType) -> Result<Self> {
+        let _span = Span::forward(name);
         let Some((&count, row_shape)) =
             self.shape().split_first().filter(|(_, row)| !row.contains(&0))
         else {

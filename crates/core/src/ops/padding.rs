@@ -5,7 +5,7 @@ use tealight_kernels::NONE;
 use crate::{
     Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
+    Result, Rows, Span, Tensor,
     tape::Op,
 };
 
@@ -98,6 +98,7 @@ impl Tensor {
         inverse: Vec<u32>,
         shape: &[usize],
     ) -> Result<Self> {
+        let _span = Span::forward(name);
         let (count, width) = (indices.len(), shape[shape.len() - 1]);
         let input = self.floats(name)?.reshaped(&[inverse.len(), width]);
         let output = input.gather(Activations, input.dtype(), indices)?.reshaped(shape);

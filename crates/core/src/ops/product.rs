@@ -4,7 +4,8 @@ use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, View
 
 use super::{Activation, meeting_place, row_count, with_width};
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Tensor, array::Array, scope::Scope, tape::Op,
+    DType, Error, MemoryKind::Activations, Result, Span, Tensor, array::Array, scope::Scope,
+    tape::Op,
 };
 
 impl Array {
@@ -71,6 +72,7 @@ impl Tensor {
     /// The matrix product `[.., m, k] × [k, n]`, or `[.., m, k] × [.., k, n]` with equal leading sizes.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         const NAME: &str = "matmul";
+        let _span = Span::forward(NAME);
         let (batches, m, k, n) = match (self.shape(), other.shape()) {
             (left @ [.., _, k], &[depth, n]) if *k == depth => (1, row_count(left), depth, n),
             ([leading @ .., m, k], [same @ .., depth, n]) if k == depth && leading == same => {
@@ -118,6 +120,7 @@ impl Tensor {
         activation: Option<Activation>,
     ) -> Result<Self> {
         const NAME: &str = "linear";
+        let _span = Span::forward(NAME);
         let [outputs, inputs] = linear_sizes(NAME, self, weight, bias)?;
         let function = activation.map(Activation::function);
         if let Some(function) = function.filter(|function| !function.differentiates_from_output()) {

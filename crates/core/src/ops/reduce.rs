@@ -7,7 +7,7 @@ use crate::{
     DType::F32,
     Error,
     MemoryKind::{Activations, Scratch},
-    Result, Tensor,
+    Result, Span, Tensor,
     array::Array,
     parameter::Groups,
     tape::Op,
@@ -28,6 +28,7 @@ impl Array {
 impl Tensor {
     /// The sum over a dimension, which goes away. [`unsqueeze`](Self::unsqueeze) puts it back.
     pub fn sum(&self, dimension: usize) -> Result<Self> {
+        let _span = Span::forward("sum");
         let shape @ [_, _, inner] = around("sum", self.shape(), dimension)?;
         let output = self.floats("sum")?.reduce(Activations, Reduction::Sum, shape)?;
         let output = Op::new("sum", [self])?.finish(output, move |incoming, gradients| {
@@ -47,6 +48,7 @@ impl Tensor {
 
     /// The largest value over a dimension, which goes away. Equal values share the gradient.
     pub fn max(&self, dimension: usize) -> Result<Self> {
+        let _span = Span::forward("max");
         let shape = self.around_some("max", dimension)?;
         let output = self.floats("max")?.reshaped(&shape).fold_middle(Reduction::Max)?;
         let (input, largest) = (self.save()?, output.clone());
@@ -71,6 +73,7 @@ impl Tensor {
 
     /// The sum of each sequence's rows: `[tokens, ..]` to `[examples, ..]`.
     pub fn sum_sequences(&self) -> Result<Self> {
+        let _span = Span::forward("sum_sequences");
         let rows = self.expect_rows("sum_sequences")?;
         let repeat = |(example, length)| std::iter::repeat_n(example as u32, length);
         let example_of_row: Vec<u32> = rows.lengths().enumerate().flat_map(repeat).collect();
@@ -105,6 +108,7 @@ impl Tensor {
     }
 
     fn normalised(&self, name: &'static str, dimension: usize) -> Result<Self> {
+        let _span = Span::forward(name);
         let shape = self.around_some(name, dimension)?;
         let input = self.floats(name)?.reshaped(&shape);
         let shifted = input.with(Operator::Subtract, &input.fold_middle(Reduction::Max)?)?;

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
-    Result, Rows, Tensor,
+    Result, Rows, Span, Tensor,
     array::{Array, element_count, strides_of},
     tape::Op,
     tensor::checked_rank,
@@ -100,6 +100,7 @@ impl Tensor {
 
     /// Swaps two dimensions.
     pub fn transpose(&self, first: usize, second: usize) -> Result<Self> {
+        let _span = Span::forward("transpose");
         around("transpose", self.shape(), first.max(second))?;
         let swap = [first, second];
         let output = self.floats("transpose")?.transposed(Activations, self.dtype(), swap)?;
@@ -111,6 +112,7 @@ impl Tensor {
 
     /// Repeats dimensions of size 1, and adds leading ones, to fill `shape`.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let _span = Span::forward("broadcast_to");
         let (own, shape) = (self.shape().to_vec(), checked_rank("broadcast_to", shape.as_ref())?);
         if broadcast_shape(&own, shape).as_deref() != Some(shape) {
             return Err(Error::shape(
@@ -131,6 +133,7 @@ impl Tensor {
 
     /// A range of one dimension. Ids can be sliced in their first dimension only.
     pub fn slice(&self, dimension: usize, range: Range<usize>) -> Result<Self> {
+        let _span = Span::forward("slice");
         let whole = around("slice", self.shape(), dimension)?;
         if range.start > range.end || range.end > whole[1] {
             let problem =
@@ -159,6 +162,7 @@ impl Tensor {
     /// Joins tensors along a dimension; their other sizes are equal. Two float types give float32.
     pub fn concatenate(parts: &[&Self], dimension: usize) -> Result<Self> {
         const NAME: &str = "concatenate";
+        let _span = Span::forward(NAME);
         let first = parts.first().ok_or_else(|| Error::shape(NAME, "was given no tensors"))?;
         let [outer, _, inner] = around(NAME, first.shape(), dimension)?;
         let mut shape = first.shape().to_vec();

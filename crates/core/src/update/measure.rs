@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use tealight_kernels::{PARTIAL_SUMS, SumSquares, View};
 
 use crate::{
-    DType::F32, Device, MemoryKind::Scratch, Parameter, Result, Tensor, array::Array,
+    DType::F32, Device, MemoryKind::Scratch, Parameter, Phase, Result, Span, Tensor, array::Array,
     parameter::Gradient,
 };
 
@@ -18,6 +18,7 @@ pub struct Measured {
 
 /// Reads gradient norms and small tensors, with a single wait for each device.
 pub fn measure(parameters: &[Parameter], tensors: &[Tensor]) -> Result<Measured> {
+    let _span = (!parameters.is_empty()).then(|| Span::of(Phase::Update, "gradient_norm"));
     let mut squares: Vec<f64> = parameters.iter().map(resting_squares).collect::<Result<_>>()?;
     let gradient =
         |parameter: &Parameter| parameter.state().gradient.as_ref()?.on_device().cloned();

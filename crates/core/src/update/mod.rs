@@ -11,7 +11,7 @@ use parking_lot::MappedMutexGuard;
 use tealight_kernels::{GradientRows, Rule, Update, Updates};
 
 use crate::{
-    Device, Parameter, Result,
+    Device, Parameter, Result, Span,
     array::Array,
     offload::{Home, Store},
     parameter::{Gradient, State},
@@ -48,6 +48,7 @@ enum Way {
 /// Applies the changes, each to a different parameter, and the proposed running statistics among
 /// `parameters`; then clears all their gradients. If memory runs out, nothing has changed.
 pub fn commit(changes: &[Change<'_>], gradient_scale: f32, parameters: &[Parameter]) -> Result<()> {
+    let _span = Span::commit();
     let statistics =
         Vec::from_iter(parameters.iter().filter(|parameter| parameter.state().proposed.is_some()));
     statistics.iter().try_for_each(|statistic| statistic.make_writable())?;

@@ -108,6 +108,9 @@ pub struct Flags {
     /// Write the losses, speed and peak memory as JSON
     #[arg(long, value_name = "FILE", help_heading = "Files")]
     pub report: Option<PathBuf>,
+    /// Print time and memory by layer and op, and write a trace for Perfetto
+    #[arg(long, value_name = "FILE", conflicts_with = "plan", help_heading = "Files")]
+    pub profile: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]

@@ -108,7 +108,7 @@ impl Flags {
         if self.synthetic && self.validation_file().is_some() {
             return Err(Error::other("--synthetic does not validate: leave --validation out"));
         }
-        self.report.as_deref().map_or(Ok(()), |path| report::prepare(path, self))?;
+        self.report.as_deref().map_or(Ok(()), |path| report::prepare("--report", path, self))?;
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if self.plan {
             let plan = trainer.plan(job.data)?;
@@ -117,11 +117,11 @@ impl Flags {
         }
         let summary = trainer.summary();
         job.say(&summary);
-        let outcome = match self.steps {
+        let outcome = self.profiled(|| match self.steps {
             Some(steps) => trainer.fit_steps(job.data, steps),
             None => trainer
                 .fit(job.data, self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs })),
-        };
+        })?;
         let history = trainer.history();
         match &outcome {
             Ok(_) => job

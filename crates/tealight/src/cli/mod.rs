@@ -22,6 +22,7 @@
 
 mod flags;
 mod job;
+mod profile;
 mod report;
 mod saved;
 

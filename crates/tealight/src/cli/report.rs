@@ -13,17 +13,19 @@ use crate::{
     train::{History, Metrics, Plan},
 };
 
-/// Finds out before the run, and not after it, that the report has nowhere to go or would destroy
-/// something.
-pub(super) fn prepare(path: &Path, flags: &Flags) -> Result<()> {
+/// Finds out before the run, and not after it, that a flag's file has nowhere to go or would
+/// destroy something.
+pub(super) fn prepare(flag: &'static str, path: &Path, flags: &Flags) -> Result<()> {
     let inputs = flags.data.iter().chain(&flags.targets).chain(&flags.validation_targets);
     let mut inputs = inputs.map(PathBuf::as_path).chain(flags.validation_file());
     let is_input = path
         .canonicalize()
         .is_ok_and(|own| inputs.any(|input| input.canonicalize().is_ok_and(|input| input == own)));
-    if is_input || path.extension().is_some_and(|kind| kind == "safetensors") {
+    let absolute = |path: &Option<PathBuf>| std::path::absolute(path.as_ref()?).ok();
+    let is_shared = absolute(&flags.report) == absolute(&flags.profile);
+    if is_input || is_shared || path.extension().is_some_and(|kind| kind == "safetensors") {
         return Err(Error::setting(
-            "--report",
+            flag,
             path.display(),
             "a file of its own, and no data or weights",
         ));

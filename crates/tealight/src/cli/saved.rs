@@ -24,6 +24,7 @@ impl Flags {
         }
         let wants_run = self.epochs.or(self.steps).is_some_and(|length| length > 0)
             || self.plan
+            || self.profile.is_some()
             || [self.out.as_deref(), self.report.as_deref(), self.validation_file()]
                 .iter()
                 .any(Option::is_some);
@@ -31,7 +32,7 @@ impl Flags {
             true => Ok(false),
             false => Err(Error::other(
                 "--model needs --data to train on, or --validation FILE --steps 0 to evaluate on. \
-                 Without either it only answers (see --help), and takes no --out, --report or --plan",
+                 Without either it only answers (see --help), and takes no --out, --report, --profile or --plan",
             )),
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     DType::F32,
     Device, Error,
     MemoryKind::{Activations, Scratch},
-    Owner, Result, Tensor,
+    Owner, Result, Span, Tensor,
     array::Array,
     memory::Storage,
     rehearsal,
@@ -19,6 +19,7 @@ use crate::{
 };
 
 const NAME: &str = "the candle computation";
+const OP: &str = "candle";
 
 type Computation<'a> =
     &'a dyn Fn(&[candle_core::Tensor]) -> candle_core::Result<candle_core::Tensor>;
@@ -41,6 +42,7 @@ pub struct CandleCall<'a> {
 impl CandleCall<'_> {
     /// Returns the result, and the statistics as the computation left them.
     pub fn run(&self) -> Result<(Tensor, Vec<Tensor>)> {
+        let _span = Span::forward(OP);
         let size = self.size()?;
         let graph = Storage::reserve(self.device, Activations, size.graph_bytes)?;
         // candle's backward makes a zero tensor and a sum for each gradient, and convolutions unfold.
@@ -114,7 +116,7 @@ impl CandleCall<'_> {
 
     fn op(&self) -> Result<Op> {
         let learnt = &self.operands[..self.operands.len() - self.statistics];
-        Op::new(NAME, learnt.iter().map(|(_, tensor)| tensor))
+        Op::new(OP, learnt.iter().map(|(_, tensor)| tensor))
     }
 
     fn prepare(&self) -> Result<(Op, Vec<candle_core::Tensor>)> {

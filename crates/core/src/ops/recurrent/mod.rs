@@ -12,13 +12,14 @@ use super::meeting_place;
 use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
+    Result, Rows, Span, Tensor,
     array::Array,
     scope::Scope,
     tape::{Op, Saved},
 };
 
 const NAME: &str = "a recurrent layer";
+const OP: &str = "recurrence";
 
 /// The op's inputs, by their position on the tape.
 const INPUT: usize = 0;
@@ -98,6 +99,7 @@ struct Recorded {
 impl Recurrence<'_> {
     /// Runs over floats `[tokens, inputs]`, or over ids `[tokens]` that stand for one-hot rows.
     pub fn run(&self, input: &Tensor) -> Result<RecurrentOutput> {
+        let _span = Span::forward(OP);
         let (rows, inputs) = self.check(input)?;
         let device = meeting_place(&[&self.weights[0]]);
         let dtype = Scope::current().precision.dtype();
@@ -138,16 +140,15 @@ impl Recurrence<'_> {
         let recorded =
             Recorded { cell: self.cell, schedule, source, input_weight, hidden_weight, history };
         let wants_sequence = self.wants_sequence;
-        let outputs =
-            Op::new(NAME, &operands)?.finish_all(outputs, move |incoming, gradients| {
-                let mut incoming = incoming.into_iter();
-                let sequence = wants_sequence.then(|| incoming.next().flatten()).flatten();
-                recorded.backward(
-                    sequence,
-                    [incoming.next().flatten(), incoming.next().flatten()],
-                    gradients,
-                )
-            })?;
+        let outputs = Op::new(OP, &operands)?.finish_all(outputs, move |incoming, gradients| {
+            let mut incoming = incoming.into_iter();
+            let sequence = wants_sequence.then(|| incoming.next().flatten()).flatten();
+            recorded.backward(
+                sequence,
+                [incoming.next().flatten(), incoming.next().flatten()],
+                gradients,
+            )
+        })?;
 
         let mut outputs = outputs.into_iter();
         let sequence = wants_sequence.then(|| outputs.next()).flatten();
