@@ -30,6 +30,7 @@ mod pairs;
 mod saved;
 mod squad;
 mod storage;
+mod subwords;
 mod table;
 mod tensors;
 mod text;
@@ -46,5 +47,6 @@ pub use pairs::{
     CharacterVocabulary, MaxLength, PairVocabularies, SentencePairs, SentencePairsBuilder,
 };
 pub use squad::{PretrainedTokenizer, Question, SlidingWindows, Squad, SquadBuilder, Window};
+pub use subwords::{SubwordPairs, SubwordPairsBuilder, SubwordTokenizer};
 pub use table::{PredictionWriter, Schema, Table, TableBuilder};
 pub use text::{TextCorpus, TextCorpusBuilder, Vocabulary, WordTokenizer};

@@ -40,6 +40,11 @@ pub(crate) trait Indexed: Send + Sync {
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         Ok(vec![0; range.len()])
     }
+
+    /// An example's index in the source that this one is a part of.
+    fn origin(&self, index: usize) -> Result<usize> {
+        Ok(index)
+    }
 }
 
 /// Cuts `0..len` into ranges small enough to ask for in bulk.

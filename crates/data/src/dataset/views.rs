@@ -39,6 +39,10 @@ impl Indexed for Span {
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.parent.groups(self.in_parent(range))
     }
+
+    fn origin(&self, index: usize) -> Result<usize> {
+        self.parent.origin(self.range.start + index)
+    }
 }
 
 /// The parent's examples at some rising indices.
@@ -81,6 +85,10 @@ impl Indexed for Selection {
 
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.gather(range, |run| self.parent.groups(run))
+    }
+
+    fn origin(&self, index: usize) -> Result<usize> {
+        self.parent.origin(self.indices.get(index)?)
     }
 }
 

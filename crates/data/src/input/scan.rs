@@ -76,6 +76,11 @@ impl Scanner<'_> {
         Ok(())
     }
 
+    /// Forgets all that there was to tell, because another scan of the same files will tell it.
+    pub fn keep_quiet(&mut self) {
+        self.notes = Notes::default();
+    }
+
     /// Forgets the rows skipped so far, before another pass meets them again.
     pub fn start_again(&mut self) {
         self.notes.skipped_rows = 0;
@@ -127,10 +132,7 @@ impl Job<'_> {
             }
             Ok((summary, scanner.notes))
         };
-        let (records, (summary, notes)) = match key.and_then(|key| files.cache.load(key)) {
-            Some(saved) => saved,
-            None => files.cache.build(key, build)?,
-        };
+        let (records, (summary, notes)) = files.cache.load_or_build(key, build)?;
         let warnings = notes.messages(&paths);
         for warning in &warnings {
             // A closed standard error is no reason to stop.

@@ -8,4 +8,5 @@ mod sentence_pairs;
 
 pub use characters::{CharacterVocabulary, PairVocabularies};
 pub use max_length::MaxLength;
+pub(crate) use reader::PairReader;
 pub use sentence_pairs::{SentencePairs, SentencePairsBuilder};

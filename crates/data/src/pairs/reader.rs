@@ -1,5 +1,7 @@
 //! Finds the pairs in a tab-separated file, or in two parallel files.
 
+use std::path::Path;
+
 use crate::input::{LineReader, Scanner, normal_form, quoted};
 use crate::{DataError, Files, Result};
 
@@ -7,18 +9,33 @@ use crate::{DataError, Files, Result};
 const TITLE_LINES: u64 = 5;
 
 /// Gets a source and its target, both in their normal form.
-pub(super) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
+pub(crate) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
 
-pub(super) struct PairReader<'a> {
-    pub sources: &'a Files,
+pub(crate) struct PairReader<'a> {
+    sources: &'a Files,
     /// `None` if each line of the sources holds its target too.
-    pub targets: Option<&'a Files>,
-    pub samples: usize,
+    targets: Option<&'a Files>,
+    samples: usize,
 }
 
-impl PairReader<'_> {
-    /// Visits the first `samples` pairs. Returns how many lines had a blank line for a partner.
-    pub fn read(&self, scanner: &mut Scanner, visit: &mut Visitor) -> Result<usize> {
+impl<'a> PairReader<'a> {
+    /// A reader of one list of files, or of two parallel ones. It takes the first `samples` pairs.
+    pub fn new(files: &[&'a Files], samples: Option<usize>) -> Result<Self> {
+        let (sources, targets) = (files[0], files.get(1).copied());
+        targets.map_or(Ok(()), |targets| sources.check_matches(targets))?;
+        if samples == Some(0) {
+            return Err(DataError::bad_option("samples", "is 0, but must be at least 1"));
+        }
+        Ok(Self { sources, targets, samples: samples.unwrap_or(usize::MAX) })
+    }
+
+    /// The file that a warning about all the pairs names.
+    pub fn path(&self) -> &'a Path {
+        &self.sources.inputs[0].path
+    }
+
+    /// Visits the pairs, and warns of lines that have a blank line for a partner.
+    pub fn read(&self, scanner: &mut Scanner, visit: &mut Visitor) -> Result<()> {
         let mut pass = Pass { scanner, visit, wanted: self.samples, half_blank: 0 };
         for (place, input) in self.sources.inputs.iter().enumerate() {
             let sources = LineReader::open(input, self.sources.line_limit_bytes)?;
@@ -30,7 +47,22 @@ impl PairReader<'_> {
                 }
             }
         }
-        Ok(pass.half_blank)
+        if let count @ 1.. = pass.half_blank {
+            scanner.warn(self.path(), format!("has pairs with one side blank; dropped: {count}"));
+        }
+        Ok(())
+    }
+
+    /// Tells of the pairs that were dropped for passing a `limit`, such as "60 characters".
+    pub fn report_too_long(&self, count: usize, limit: &str, scanner: &mut Scanner) -> Result<()> {
+        if count > 0 && scanner.records.len() == 0 {
+            let problem = format!("every pair is longer than {limit}. Raise the max length");
+            return Err(self.sources.unusable(problem));
+        }
+        if count > 0 {
+            scanner.warn(self.path(), format!("has pairs over {limit} long; dropped: {count}"));
+        }
+        Ok(())
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) fn scan(
     };
     let (mut sources, mut targets) = (CharacterSet::default(), CharacterSet::default());
     let (mut record, mut longest, mut too_long) = (String::new(), 0, 0);
-    let half_blank = reader.read(scanner, &mut |source, target, scanner| {
+    reader.read(scanner, &mut |source, target, scanner| {
         let (source_length, target_length) = (source.chars().count(), target.chars().count());
         if source_length.max(target_length) > limit {
             too_long += 1;
@@ -52,18 +52,7 @@ pub(super) fn scan(
         record.extend([source, "\0", target]);
         scanner.records.push(record.as_bytes(), source_length.max(target_length + 1))
     })?;
-
-    let path = &reader.sources.inputs[0].path;
-    if too_long > 0 && scanner.records.len() == 0 {
-        let problem = format!("every pair is longer than {limit} characters. Raise the max length");
-        return Err(reader.sources.unusable(problem));
-    }
-    if too_long > 0 {
-        scanner.warn(path, format!("has pairs over {limit} characters long; dropped: {too_long}"));
-    }
-    if half_blank > 0 {
-        scanner.warn(path, format!("has pairs with one side blank; dropped: {half_blank}"));
-    }
+    reader.report_too_long(too_long, &format!("{limit} characters"), scanner)?;
     let vocabularies = PairVocabularies::new(sources.finish(), targets.finish());
     Ok(Summary { vocabularies, longest, too_long })
 }

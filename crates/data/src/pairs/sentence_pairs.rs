@@ -7,7 +7,7 @@ use super::scan::{PairExamples, Summary, scan};
 use super::{CharacterVocabulary, MaxLength, PairVocabularies};
 use crate::fingerprint::Fingerprint;
 use crate::input::{Job, Scan};
-use crate::{DataError, Dataset, Files, IdLimits, Result};
+use crate::{Dataset, Files, IdLimits, Result};
 
 /// Sentences and their translations, for a character-level model. They stay on disk.
 ///
@@ -126,19 +126,13 @@ impl SentencePairsBuilder {
         sources: impl Into<Files>,
         targets: impl Into<Files>,
     ) -> Result<SentencePairs> {
-        let (sources, targets) = (sources.into(), targets.into());
-        sources.check_matches(&targets)?;
-        self.scan(&[&sources, &targets])
+        self.scan(&[&sources.into(), &targets.into()])
     }
 
     fn scan(&self, files: &[&Files]) -> Result<SentencePairs> {
         let max_length = self.max_length.map(MaxLength::checked).transpose()?;
-        let samples = self.samples.unwrap_or(usize::MAX);
-        if samples == 0 {
-            return Err(DataError::bad_option("samples", "is 0, but must be at least 1"));
-        }
-        let reader = PairReader { sources: files[0], targets: files.get(1).copied(), samples };
-        let recipe = Fingerprint::default().text("pairs").json(&(samples, max_length));
+        let reader = PairReader::new(files, self.samples)?;
+        let recipe = Fingerprint::default().text("pairs").json(&(self.samples, max_length));
         let job = Job { files, recipe: Some(recipe), skip_bad_rows: self.skip_bad_rows };
         let (scan, mut summary) = job.run(|scanner| scan(&reader, max_length, scanner))?;
         if let Some(vocabularies) = &self.vocabularies {

@@ -131,10 +131,7 @@ impl SlidingWindows {
             }
             Ok(largest_id)
         };
-        let (records, largest_id) = match key.and_then(|key| cache.load(key)) {
-            Some(saved) => saved,
-            None => cache.build(key, write)?,
-        };
+        let (records, largest_id) = cache.load_or_build(key, write)?;
         let (fingerprint, limits) =
             (records.fingerprint(), IdLimits::new([largest_id, None], [None]));
         Ok(Dataset::indexed(Stored(records), fingerprint).with_cache(cache).with_id_limits(limits))

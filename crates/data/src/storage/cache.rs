@@ -1,16 +1,18 @@
 //! The folder of saved scans, each named by a hash of its input and recipe.
 //!
-//! A scan is written under a temporary name and renamed when whole. Two processes that scan the
-//! same input write the same bytes, so it does not matter whose rename comes last. Housekeeping is
-//! best effort: a scan stays readable through its open handle, whatever becomes of its name.
+//! A scan is written under a temporary name and renamed when whole. Processes that want the same
+//! one take turns, so that one makes it. Where there are no locks they all write the same bytes, and
+//! it does not matter whose rename comes last. Housekeeping is best effort: a scan stays readable
+//! through its open handle, whatever becomes of its name.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tealight_core::notice;
 use tempfile::NamedTempFile;
 
 use super::blob::Blob;
@@ -39,9 +41,47 @@ impl Default for Cache {
     }
 }
 
+/// The right to make one scan. The system takes it back when the process ends, however it ends.
+struct Turn {
+    file: File,
+    path: PathBuf,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Those who wait have the file open, and those who come later find the scan.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
 impl Cache {
+    /// The scan saved under `key`, or else the one that `scan` or another process makes now.
+    pub fn load_or_build<S: Serialize + DeserializeOwned>(
+        &self,
+        key: Option<Fingerprint>,
+        scan: impl FnOnce(&mut RecordWriter) -> Result<S>,
+    ) -> Result<(Records, S)> {
+        let load = || self.load(key?);
+        if let Some(saved) = load() {
+            return Ok(saved);
+        }
+        let _turn = key.and_then(|key| self.wait_for_turn(key));
+        load().map_or_else(|| self.build(key, scan), Ok)
+    }
+
+    fn wait_for_turn(&self, key: Fingerprint) -> Option<Turn> {
+        self.created_folder()?;
+        let path = self.path(key)?.with_extension("lock");
+        let turn = Turn { file: File::create(&path).ok()?, path };
+        if let Err(TryLockError::WouldBlock) = turn.file.try_lock() {
+            notice("waiting for another process, which is scanning the same data");
+            turn.file.lock().ok()?;
+        }
+        Some(turn)
+    }
+
     /// The scan saved under `key`, if there is a sound one.
-    pub fn load<S: DeserializeOwned>(&self, key: Fingerprint) -> Option<(Records, S)> {
+    fn load<S: DeserializeOwned>(&self, key: Fingerprint) -> Option<(Records, S)> {
         let file = File::open(self.path(key)?).ok()?;
         let len = file.metadata().ok()?.len();
         // The time orders eviction, and nothing else.
@@ -50,7 +90,7 @@ impl Cache {
     }
 
     /// Runs `scan`, and saves it under `key` if there is one and the folder can be written.
-    pub fn build<S: Serialize>(
+    fn build<S: Serialize>(
         &self,
         key: Option<Fingerprint>,
         scan: impl FnOnce(&mut RecordWriter) -> Result<S>,

@@ -1,7 +1,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tealight_data::{Result, TextCorpus};
+use tealight_data::{Lines, Result, TextCorpus};
 
 use crate::support::*;
 
@@ -87,6 +88,23 @@ fn scans_at_the_same_time_agree() {
 
     assert!(batches.iter().all(|batch| *batch == batches[0]));
     assert_eq!(cached(&folder).len(), 1);
+}
+
+#[test]
+fn of_scans_at_the_same_time_one_does_the_work() {
+    static LINES_READ: AtomicUsize = AtomicUsize::new(0);
+    let folder = Folder::new();
+    let files = folder.file("book", book("end"));
+    let scan = || {
+        let counted = Lines::builder().cache_as("counted").open(files.clone(), |_: &str| {
+            LINES_READ.fetch_add(1, Ordering::Relaxed);
+            Ok(numbered_example(0))
+        });
+        counted.map(drop).unwrap()
+    };
+    std::thread::scope(|scope| drop([(); 3].map(|()| scope.spawn(scan))));
+
+    assert_eq!(LINES_READ.load(Ordering::Relaxed), 10_001);
 }
 
 #[test]

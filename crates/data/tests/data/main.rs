@@ -8,6 +8,7 @@ mod lines;
 mod pairs;
 mod predictions;
 mod squad;
+mod subwords;
 mod support;
 mod table_columns;
 mod table_formats;

@@ -1,0 +1,13 @@
+//! Sentence pairs in subwords that both languages share, for a Transformer.
+
+mod builder;
+mod definition;
+mod encoder;
+mod learn;
+mod pairs;
+mod scan;
+mod tokenizer;
+
+pub use builder::SubwordPairsBuilder;
+pub use pairs::SubwordPairs;
+pub use tokenizer::SubwordTokenizer;

@@ -1,0 +1,181 @@
+//! From text to subword ids, and back.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tealight_core::notice;
+use tokenizers::{AddedToken, Tokenizer};
+
+use super::definition::{self, START, STOP, WordByWord};
+use super::encoder::Encoder;
+use crate::fingerprint::Fingerprint;
+use crate::input::{LineReader, normal_form, quoted};
+use crate::saved::{read_json, write_json};
+use crate::{DataError, Files, Result};
+
+/// One vocabulary of subwords for both languages, in the format of the `tokenizers` library.
+/// [`SubwordPairs`](crate::SubwordPairs) learns one. Cloning is cheap.
+///
+/// Text that spells a mark, such as `</s>`, is encoded as any other text is.
+#[derive(Clone)]
+pub struct SubwordTokenizer(Arc<Loaded>);
+
+struct Loaded {
+    tokenizer: Tokenizer,
+    /// The same as JSON, in which the ids stand in their order.
+    json: String,
+    len: usize,
+    start: u32,
+    stop: u32,
+    unknown: Option<u32>,
+    word_by_word: WordByWord,
+    is_lossless: bool,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
+impl SubwordTokenizer {
+    /// Reads any `tokenizer.json`. It is given the marks `<s>` and `</s>` if it lacks them, and
+    /// `<unk>` if it would drop unknown characters. Truncation, padding and dropout are turned off.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(read_json(path, "a tokenizer")?).map_err(|cause| {
+            DataError::bad_file(path, format!("{cause}. Give a tokenizer.json of `tokenizers`"))
+        })
+    }
+
+    /// Reads what [`as_json`](Self::as_json) gave.
+    pub fn from_json(json: &str) -> Result<Self> {
+        Self::new(serde_json::from_str(json).map_err(DataError::custom)?).map_err(DataError::custom)
+    }
+
+    pub(super) fn new(mut definition: Value) -> tokenizers::Result<Self> {
+        definition::make_dependable(&mut definition);
+        let mut tokenizer = Tokenizer::from_bytes(definition.to_string())?;
+        tokenizer.add_special_tokens([START, STOP].map(|mark| AddedToken::from(mark, true)))?;
+        tokenizer.set_encode_special_tokens(true);
+        let json = tokenizer.to_string(false)?;
+        // Old files leave out what the library fills in.
+        definition = serde_json::from_str(&json)?;
+
+        let id = |mark: &str| tokenizer.token_to_id(mark);
+        let model = &definition["model"];
+        let unknown = model["unk_token"].as_str().and_then(id);
+        Ok(Self(Arc::new(Loaded {
+            len: tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1),
+            start: id(START).ok_or("it takes no start mark")?,
+            stop: id(STOP).ok_or("it takes no stop mark")?,
+            unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
+            word_by_word: WordByWord::of(&definition),
+            is_lossless: definition::is_like_learnt(&definition),
+            tokenizer,
+            json,
+        })))
+    }
+
+    /// Writes a `tokenizer.json`.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_json(path.as_ref(), &self.0.tokenizer)
+    }
+
+    /// The content of a `tokenizer.json`.
+    pub fn as_json(&self) -> &str {
+        &self.0.json
+    }
+
+    /// The number of ids, marks included: the size of an embedding.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// The decoder's first input.
+    pub fn start(&self) -> u32 {
+        self.0.start
+    }
+
+    /// The last id of every source and of every target.
+    pub fn stop(&self) -> u32 {
+        self.0.stop
+    }
+
+    /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.ids(&normal_form(text))
+    }
+
+    /// Shows `receive` what [`encode`](Self::encode) gives for each line of some files, blank ones
+    /// too. A line of more than `max_length` subwords is an error.
+    pub fn encode_lines<E: From<DataError>>(
+        &self,
+        files: &Files,
+        max_length: usize,
+        mut receive: impl FnMut(Vec<u32>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for input in &files.inputs {
+            let mut lines = LineReader::open(input, files.line_limit_bytes)?;
+            let mut encoder = Encoder::new(self);
+            while lines.advance()? {
+                let mut ids = Vec::new();
+                encoder.encode(&normal_form(lines.text()), &mut ids)?;
+                if ids.len() > max_length {
+                    let (line, found) = (lines.number(), ids.len());
+                    let problem = format!(
+                        "line {line} has {found} subwords, but the limit is {max_length}. \
+                         Put each sentence on a line of its own, or raise --max-length"
+                    );
+                    return Err(DataError::bad_file(lines.path(), problem).into());
+                }
+                receive(ids)?;
+            }
+            for warning in lines.warning().into_iter().chain(encoder.warning()) {
+                notice(format_args!("warning: {} {warning}", lines.path().display()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The text up to the first stop mark, on one line. Other marks are left out, but for the
+    /// unknown one. Bytes that make no character are `�`.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let Loaded { tokenizer, stop, unknown, .. } = &*self.0;
+        let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        let is_text =
+            |id: &u32| Some(*id) == *unknown || added.get(id).is_none_or(|token| !token.special);
+        let ids = Vec::from_iter(ids.iter().copied().take_while(|id| id != stop).filter(is_text));
+        let text = tokenizer.decode(&ids, false).map_err(DataError::custom)?;
+        Ok(text.replace(|found: char| found.is_control() && found != '\t', " ").trim().into())
+    }
+
+    /// The ids of text that is already in its normal form.
+    pub(super) fn ids(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = self.0.tokenizer.encode_fast(text, false).map_err(|cause| {
+            let text = quoted(text);
+            DataError::bad_option("tokenizer", format!("cannot encode {text}: {cause}"))
+        })?;
+        Ok(encoding.get_ids().into())
+    }
+
+    pub(super) fn unknown(&self) -> Option<u32> {
+        self.0.unknown
+    }
+
+    pub(super) fn word_by_word(&self) -> WordByWord {
+        self.0.word_by_word
+    }
+
+    /// Whether a text without the unknown mark is sure to come back from its ids.
+    pub(super) fn is_lossless(&self) -> bool {
+        self.0.is_lossless
+    }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::default().text(self.as_json())
+    }
+}
+
+impl fmt::Debug for SubwordTokenizer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("SubwordTokenizer").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
