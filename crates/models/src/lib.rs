@@ -5,6 +5,7 @@ extern crate tealight_nn as tealight;
 
 mod beam;
 mod bert;
+mod bleu;
 mod hub;
 mod packed;
 mod pretrained;
@@ -15,6 +16,7 @@ mod transformer;
 
 pub use beam::{BeamSearch, Beams};
 pub use bert::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification};
+pub use bleu::Bleu;
 pub use hub::Hub;
 pub use pretrained::{LoadReport, Pretrained, PretrainedError, PretrainedModel};
 pub use reader::{Answer, Reader, SquadScores};
