@@ -214,3 +214,47 @@ fn a_folder_has_one_run_and_keeps_its_results_unless_asked() -> Result<()> {
     assert!(checkpoint(folder.path(), 1).exists() && !checkpoint(folder.path(), 5).exists());
     Ok(())
 }
+
+#[test]
+fn an_averaged_run_ends_with_the_mean_of_its_last_checkpoints() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let fit = |steps, checkpoints: Option<Checkpoints>| -> Result<_> {
+        let model = language_model(0.3);
+        let mut trainer = Trainer::new(&model, Adam::new(0.05)).validation(&data()).progress(false);
+        if let Some(checkpoints) = checkpoints {
+            trainer = trainer.checkpoints(checkpoints);
+        }
+        let history = trainer.fit_steps(&data(), steps)?;
+        assert_eq!(history.validation(), Some(&trainer.evaluate(&data())?));
+        Ok(weights(&model))
+    };
+    let mean_after = |steps: &[usize]| {
+        let runs = Vec::from_iter(steps.iter().map(|&steps| fit(steps, None).unwrap()));
+        let mean = |index: usize| runs.iter().map(|run| run[index] / runs.len() as f32).sum();
+        Vec::from_iter((0..runs[0].len()).map(mean))
+    };
+    let averaging = || Some(resuming(folder.path()).average(4));
+
+    assert_close("too few", &fit(2, averaging())?, &mean_after(&[1, 2]), 1e-6);
+    assert_close("resumed", &fit(6, averaging())?, &mean_after(&[3, 4, 5, 6]), 1e-6);
+    fs::write(folder.path().join("checkpoints/step-0000000004.safetensors"), "damaged").unwrap();
+    let finished = fit(6, averaging())?;
+    assert_close("one damaged", &finished, &mean_after(&[3, 5, 6]), 1e-6);
+    let saved = language_model(0.3);
+    saved.load(folder.path().join("model.safetensors"))?;
+    assert_eq!(weights(&saved), finished);
+    Ok(())
+}
+
+#[test]
+fn an_attachment_is_there_for_the_run_that_resumes() -> Result<()> {
+    let (folder, model) = (tempfile::tempdir().unwrap(), language_model(0.0));
+    let checkpoints = resuming(folder.path());
+    assert_eq!(checkpoints.attached("words")?, None);
+    let attaching = checkpoints.clone().attach("words", "{\"é\": 1}\n");
+    Trainer::new(&model, Adam::new(0.05)).checkpoints(attaching).progress(false).fit(&data(), 1)?;
+
+    assert_eq!(checkpoints.attached("words")?.as_deref(), Some("{\"é\": 1}\n"));
+    assert_eq!(checkpoints.resume(false).attached("words")?, None);
+    Ok(())
+}

@@ -80,6 +80,13 @@ impl Metrics {
         other.sums.iter().for_each(|(name, sum)| self.add_sum(name, sum.0));
     }
 
+    /// These metrics and then others, whose means may be over other targets.
+    pub(crate) fn beside(mut self, others: &Self) -> Self {
+        let targets = self.targets as f64;
+        self.sums.extend(others.iter().map(|(name, mean)| (name.into(), Number(mean * targets))));
+        self
+    }
+
     fn add_sum(&mut self, name: &str, addition: f64) {
         match self.sums.iter_mut().find(|(own, _)| own == name) {
             Some((_, sum)) => sum.0 += addition,

@@ -149,6 +149,35 @@ impl TensorFile {
     /// Overwrites a parameter with the tensor of this name and the same shape. If the file has no
     /// `name[index]`, that is a part of `name`, counted along its first dimension.
     pub fn read_into(&self, name: &str, parameter: &Parameter) -> Result<()> {
+        parameter.set_source(Arc::new(self.source_for(name, parameter)?))
+    }
+
+    /// Overwrites a parameter with the mean of the tensors of this name in one or more files.
+    pub fn read_mean_into(files: &[Self], name: &str, parameter: &Parameter) -> Result<()> {
+        /// Elements are added up this many at a time.
+        const SUMMED: usize = 1 << 14;
+        let sources = files.iter().map(|file| file.source_for(name, parameter));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        parameter.set_source(Arc::new(move |start, means: &mut [f32]| {
+            for (start, means) in (start..).step_by(SUMMED).zip(means.chunks_mut(SUMMED)) {
+                // In float64, a weight that never changed keeps its bits.
+                let mut sums = vec![0.0; means.len()];
+                for source in &sources {
+                    source(start, means)?;
+                    sums.iter_mut().zip(&*means).for_each(|(sum, &term)| *sum += f64::from(term));
+                }
+                let count = sources.len() as f64;
+                means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = (sum / count) as f32);
+            }
+            Ok(())
+        }))
+    }
+
+    fn source_for(
+        &self,
+        name: &str,
+        parameter: &Parameter,
+    ) -> Result<impl Fn(usize, &mut [f32]) -> Result<()> + use<>> {
         let holds_part =
             |&(whole, index): &(&str, usize)| match (self.shape(whole), parameter.shape()) {
                 (Some([rows, row @ ..]), [own_rows, own_row @ ..]) => {
@@ -162,7 +191,7 @@ impl TensorFile {
         };
         let (source, first) =
             (self.source(name, parameter.is_coded())?, index * parameter.element_count());
-        parameter.set_source(Arc::new(move |start, floats| source(first + start, floats)))
+        Ok(move |start, floats: &mut [f32]| source(first + start, floats))
     }
 
     /// All of a small tensor.

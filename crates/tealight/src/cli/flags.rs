@@ -99,6 +99,9 @@ pub struct Flags {
     /// Also save a checkpoint after every so many updates
     #[arg(long, value_name = "STEPS", requires = "out", help_heading = "Files")]
     pub checkpoint_every: Option<usize>,
+    /// End with the mean of the weights in the newest so many checkpoints
+    #[arg(long, value_name = "N", requires = "out", help_heading = "Files")]
+    pub average: Option<NonZeroUsize>,
     /// Go on from the newest checkpoint in --out, if there is one
     #[arg(long, requires = "out", help_heading = "Files")]
     pub resume: bool,
@@ -211,7 +214,16 @@ impl Flags {
         if self.synthetic {
             trainer = trainer.steps_per_epoch(Self::SYNTHETIC_STEPS);
         }
-        let Some(folder) = &self.out else { return trainer };
+        let Some((folder, checkpoints)) = self.out.as_ref().zip(self.checkpoints()) else {
+            return trainer;
+        };
+        trainer.checkpoints(checkpoints).callback(CsvLog::new(folder.join("log.csv")))
+    }
+
+    /// What the flags say about checkpoints, if there is an `--out`. [`configure`](Self::configure)
+    /// applies it.
+    pub fn checkpoints(&self) -> Option<Checkpoints> {
+        let folder = self.out.as_ref()?;
         // Naming one folder twice asks for its model to be replaced.
         let is_own_model = self
             .model
@@ -219,8 +231,9 @@ impl Flags {
             .and_then(|model| model.canonicalize().ok().zip(folder.canonicalize().ok()));
         let checkpoints = Checkpoints::new(folder)
             .every(self.checkpoint_every)
+            .average(self.average.map_or(1, NonZeroUsize::get))
             .resume(self.resume)
             .overwrite(self.overwrite || is_own_model.is_some_and(|(model, out)| model == out));
-        trainer.checkpoints(checkpoints).callback(CsvLog::new(folder.join("log.csv")))
+        Some(checkpoints)
     }
 }

@@ -1,15 +1,16 @@
 //! A run's folder: its lock, and which checkpoints come, stay and go.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
     time::Instant,
 };
 
-use tealight_core::{Error, Result, notice};
+use tealight_core::{Error, Parameter, Result, notice};
 use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
 
-use super::{Checkpoints, MODEL_FILE, format};
+use super::{Checkpoints, MODEL_FILE, average::average, format};
 use crate::TrainError;
 
 const SUBFOLDER: &str = "checkpoints";
@@ -30,12 +31,12 @@ pub(crate) struct Folder {
 impl Folder {
     /// Takes the folder for this run, and opens the checkpoint to go on from, if there is one.
     pub fn open(options: &Checkpoints) -> Result<(Self, Option<(PathBuf, TensorFile)>)> {
-        if options.keep == 0 || options.every_steps == Some(0) {
-            let setting = if options.keep == 0 {
-                "the number of checkpoints kept"
-            } else {
-                "the number of steps between checkpoints"
-            };
+        let counts = [
+            ("the number of checkpoints kept", Some(options.keep)),
+            ("the number of checkpoints averaged", Some(options.averaged)),
+            ("the number of steps between checkpoints", options.every_steps),
+        ];
+        if let Some((setting, _)) = counts.into_iter().find(|(_, count)| *count == Some(0)) {
             return Err(Error::setting(setting, 0, "at least 1"));
         }
         let (root, inner) = (&options.folder, options.folder.join(SUBFOLDER));
@@ -91,11 +92,11 @@ impl Folder {
     pub fn save(
         &mut self,
         steps: usize,
-        write: impl FnOnce(&Path) -> Result<()>,
+        write: impl FnOnce(&Path, &BTreeMap<String, String>) -> Result<()>,
     ) -> Result<PathBuf> {
         self.forget_old_run()?;
         let path = self.inner().join(format!("{PREFIX}{steps:010}{SUFFIX}"));
-        let written = write(&path);
+        let written = write(&path, &self.options.attachments);
         self.last_attempt = Instant::now();
         if let Err(error) = written {
             let fallback = match self.checkpoints()?.pop() {
@@ -104,8 +105,17 @@ impl Folder {
             };
             return Err(Error::other(format!("{error}. {fallback}")));
         }
-        self.checkpoints()?.iter().rev().skip(self.options.keep).try_for_each(|old| remove(old))?;
+        let kept = self.options.keep.max(self.options.averaged);
+        self.checkpoints()?.iter().rev().skip(kept).try_for_each(|old| remove(old))?;
         Ok(path)
+    }
+
+    /// Gives `parameters` the mean of this run's newest checkpoints, if that is asked for.
+    pub fn average_into(&self, parameters: &[(String, Parameter)]) -> Result<()> {
+        if self.options.averaged == 1 || self.holds_old_run {
+            return Ok(());
+        }
+        average(self.checkpoints()?.into_iter().rev(), self.options.averaged, parameters)
     }
 
     fn newest_good(&self) -> Result<Option<(PathBuf, TensorFile)>> {
@@ -122,19 +132,30 @@ impl Folder {
         Ok(None)
     }
 
-    /// Oldest first. Files that the user has named otherwise are none of this run's business.
     fn checkpoints(&self) -> Result<Vec<PathBuf>> {
-        let is_numbered = |path: &PathBuf| {
-            path.file_stem()
-                .and_then(|stem| stem.to_str()?.strip_prefix(PREFIX)?.parse::<u64>().ok())
-                .is_some()
-        };
-        Ok(files(&self.inner(), PREFIX, SUFFIX)?.into_iter().filter(is_numbered).collect())
+        checkpoints(&self.inner())
     }
 
     fn inner(&self) -> PathBuf {
         self.options.folder.join(SUBFOLDER)
     }
+}
+
+/// The checkpoint that a run in `root` would resume from. It takes no lock and changes nothing.
+pub(super) fn newest_sound(root: &Path) -> Result<Option<TensorFile>> {
+    let inner = root.join(SUBFOLDER);
+    let paths = if inner.is_dir() { checkpoints(&inner)? } else { Vec::new() };
+    Ok(paths.iter().rev().find_map(|path| format::open(path).ok()))
+}
+
+/// Oldest first. Files that the user has named otherwise are none of a run's business.
+fn checkpoints(inner: &Path) -> Result<Vec<PathBuf>> {
+    let is_numbered = |path: &PathBuf| {
+        path.file_stem()
+            .and_then(|stem| stem.to_str()?.strip_prefix(PREFIX)?.parse::<u64>().ok())
+            .is_some()
+    };
+    Ok(files(inner, PREFIX, SUFFIX)?.into_iter().filter(is_numbered).collect())
 }
 
 fn lock(folder: &Path) -> Result<File> {

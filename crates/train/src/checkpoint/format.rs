@@ -16,7 +16,7 @@ use crate::{
 const VERSION_KEY: &str = "tealight_checkpoint";
 const VERSION: &str = "1";
 const STATE_KEY: &str = "state";
-const MODEL_PREFIX: &str = "model.";
+pub(super) const MODEL_PREFIX: &str = "model.";
 const LOSSES: &str = "history.losses";
 
 /// Where a run stands in its data.
@@ -63,8 +63,12 @@ pub(super) fn open(path: &Path) -> Result<TensorFile> {
     Ok(file)
 }
 
+pub(super) fn attachment_key(name: &str) -> String {
+    format!("attached.{name}")
+}
+
 impl Snapshot<'_, '_> {
-    pub fn write(&self, path: &Path) -> Result<()> {
+    pub fn write(&self, path: &Path, attachments: &BTreeMap<String, String>) -> Result<()> {
         let state = State {
             recipe: self.recipe.clone(),
             learning_rate: Number(self.optimizer.base_learning_rate()),
@@ -80,12 +84,9 @@ impl Snapshot<'_, '_> {
             tensors.iter().map(|(name, tensor)| (name.clone(), Entry::Parameter(tensor))),
         );
         entries.push((LOSSES.into(), Entry::Floats(&self.history.losses)));
-        TensorFile::write(
-            path,
-            &BTreeMap::from([(VERSION_KEY, VERSION), (STATE_KEY, &state)]),
-            &entries,
-            true,
-        )
+        let mut metadata = BTreeMap::from([(VERSION_KEY, VERSION), (STATE_KEY, &state)]);
+        metadata.extend(attachments.iter().map(|(key, text)| (key.as_str(), text.as_str())));
+        TensorFile::write(path, &metadata, &entries, true)
     }
 
     pub fn restore(&mut self, path: &Path, file: TensorFile) -> Result<()> {

@@ -1,15 +1,18 @@
 //! Saving a run so that it can go on exactly.
 
+mod average;
 mod folder;
 mod format;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 pub(crate) use folder::Folder;
 pub(crate) use format::{Position, Recipe, Snapshot};
+use tealight_core::Result;
 
 /// The name of the saved model in a run's folder.
 pub const MODEL_FILE: &str = "model.safetensors";
@@ -24,6 +27,8 @@ pub struct Checkpoints {
     folder: PathBuf,
     every_steps: Option<usize>,
     keep: usize,
+    averaged: usize,
+    attachments: BTreeMap<String, String>,
     resumes: bool,
     overwrites: bool,
     pub(crate) handles_signals: bool,
@@ -39,6 +44,8 @@ impl Checkpoints {
             folder: folder.into(),
             every_steps: None,
             keep: 3,
+            averaged: 1,
+            attachments: BTreeMap::new(),
             resumes: false,
             overwrites: false,
             handles_signals: true,
@@ -53,6 +60,27 @@ impl Checkpoints {
     /// How many of the newest checkpoints stay. Default: 3.
     pub fn keep(self, keep: usize) -> Self {
         Self { keep, ..self }
+    }
+
+    /// Ends the run with the mean of the weights in so many of the newest checkpoints, and keeps at
+    /// least that many. The mean is validated and saved; a resumed run goes on from the last
+    /// checkpoint. It is read a piece at a time, and takes no memory. Default: 1.
+    pub fn average(self, checkpoints: usize) -> Self {
+        Self { averaged: checkpoints, ..self }
+    }
+
+    /// Puts a text into every checkpoint, for what a resumed run needs before it has a trainer,
+    /// such as a learnt vocabulary.
+    pub fn attach(mut self, name: &str, text: impl Into<String>) -> Self {
+        self.attachments.insert(format::attachment_key(name), text.into());
+        self
+    }
+
+    /// What was [attached](Self::attach) to the checkpoint that a run would resume from, if any.
+    pub fn attached(&self, name: &str) -> Result<Option<String>> {
+        let newest =
+            self.resumes.then(|| folder::newest_sound(&self.folder)).transpose()?.flatten();
+        Ok(newest.and_then(|file| file.metadata(&format::attachment_key(name)).map(String::from)))
     }
 
     /// Whether to go on from the newest good checkpoint. With none yet, the run starts from the

@@ -125,6 +125,12 @@ impl<'a, M> Trainer<'a, M> {
         Self { validation: Some(Validation::Own(std::rc::Rc::new(validate))), ..self }
     }
 
+    /// Adds to each validation's metrics those of your own code, such as BLEU beside the loss. It
+    /// is called as a [`validator`](Self::validator) is, and not at all without a validation.
+    pub fn further_metrics(self, measure: impl Fn(&M, &Pass) -> Result<Metrics> + 'a) -> Self {
+        Self { further_metrics: Some(std::rc::Rc::new(measure)), ..self }
+    }
+
     /// Adds a callback. They run in the order in which they were added.
     pub fn callback(mut self, callback: impl Callback + 'a) -> Self {
         self.planning.in_effect = None;

@@ -8,7 +8,7 @@ use tealight_core::{Parameter, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
-use super::{Trainer, Validation};
+use super::{Trainer, Validation, Validator};
 use crate::{
     Epoch, History, Metrics, TrainError,
     checkpoint::{Folder, Recipe},
@@ -236,6 +236,9 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         // From here on a checkpoint could hold weights that a callback has put back.
         self.listener = None;
+        if let Some(folder) = &self.trainer.folder {
+            folder.average_into(&self.trainer.passes.model.named_parameters())?;
+        }
         self.trainer.call_back(|callback, run| callback.at_end(run))?;
         self.trainer.history.validation = self.validate()?;
         let Trainer { passes, folder, .. } = &*self.trainer;
@@ -249,8 +252,10 @@ impl<M: Module> Fit<'_, '_, M> {
         let versions =
             Vec::from_iter(self.trainer.optimizer.parameters.iter().map(Parameter::version));
         if self.validated.as_ref().is_none_or(|(_, then)| *then != versions) {
-            let metrics =
-                self.measure_validation().map_err(|error| self.save_if_crowded_out(error))?;
+            let metrics = self
+                .measure_validation()
+                .and_then(|metrics| metrics.map(|metrics| self.with_further(metrics)).transpose())
+                .map_err(|error| self.save_if_crowded_out(error))?;
             self.validated = metrics.map(|metrics| (metrics, versions));
         }
         self.stop_if_interrupted()?;
@@ -268,13 +273,19 @@ impl<M: Module> Fit<'_, '_, M> {
                     self.listener.as_ref().and_then(Listener::received).is_some()
                 })
             }
-            Some(Validation::Own(validate)) => {
-                let validate = validate.clone();
-                let validate = |trainer: &mut Trainer<'_, M>| {
-                    validate(trainer.passes.model, &trainer.passes.inference())
-                };
-                self.without_listening(|fit| fit.trainer.recovering(None, validate)).map(Some)
-            }
+            Some(Validation::Own(validate)) => self.run_validator(validate.clone()).map(Some),
         }
+    }
+
+    fn with_further(&mut self, metrics: Metrics) -> Result<Metrics> {
+        let Some(measure) = self.trainer.further_metrics.clone() else { return Ok(metrics) };
+        Ok(metrics.beside(&self.run_validator(measure)?))
+    }
+
+    fn run_validator(&mut self, validate: Validator<'_, M>) -> Result<Metrics> {
+        let validate = |trainer: &mut Trainer<'_, M>| {
+            validate(trainer.passes.model, &trainer.passes.inference())
+        };
+        self.without_listening(|fit| fit.trainer.recovering(None, validate))
     }
 }

@@ -141,7 +141,8 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
 
     pub(super) fn save(&mut self) -> Result<Option<PathBuf>> {
         let (snapshot, Some(folder)) = self.snapshot() else { return Ok(None) };
-        let path = folder.save(snapshot.history.steps(), |path| snapshot.write(path))?;
+        let path =
+            folder.save(snapshot.history.steps(), |path, texts| snapshot.write(path, texts))?;
         self.is_saved = true;
         Ok(Some(path))
     }

@@ -1,0 +1,34 @@
+//! The mean of the weights in several checkpoints.
+
+use std::path::PathBuf;
+
+use tealight_core::{Parameter, Result, notice};
+use tealight_nn::TensorFile;
+
+use super::format::{self, MODEL_PREFIX};
+
+/// Gives `parameters` the mean of the first `count` sound checkpoints among `paths`.
+pub(super) fn average(
+    paths: impl Iterator<Item = PathBuf>,
+    count: usize,
+    parameters: &[(String, Parameter)],
+) -> Result<()> {
+    let sound = paths.filter_map(|path| {
+        let file = format::open(&path)
+            .and_then(|file| file.expect_exactly(MODEL_PREFIX, parameters).map(|()| file));
+        file.inspect_err(|error| notice(format_args!("{error}. It is left out of the mean"))).ok()
+    });
+    let files = Vec::from_iter(sound.take(count));
+    if files.len() < count {
+        notice(format_args!(
+            "there are only {} of the {count} checkpoints to average",
+            files.len()
+        ));
+    }
+    if files.len() < 2 {
+        return Ok(());
+    }
+    parameters.iter().try_for_each(|(name, parameter)| {
+        TensorFile::read_mean_into(&files, &format!("{MODEL_PREFIX}{name}"), parameter)
+    })
+}
