@@ -7,3 +7,4 @@ mod seq2seq_lstm;
 mod support;
 mod table_classifier;
 mod text_lstm;
+mod transformer_mt;

@@ -125,7 +125,7 @@ impl BeamSearch {
         Ok(searches.into_iter().map(|search| search.best(self.length_penalty, stop)).collect())
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if !(1..=Self::WIDEST).contains(&self.width) {
             let expected = format!("from 1 to {}", Self::WIDEST);
             return Err(Error::setting("the beam's width", self.width, expected));

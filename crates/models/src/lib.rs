@@ -22,7 +22,7 @@ pub use pretrained::{LoadReport, Pretrained, PretrainedError, PretrainedModel};
 pub use reader::{Answer, Reader, SquadScores};
 pub use sampling::Sampling;
 pub use seq2seq::Seq2Seq;
-pub use transformer::{Transformer, TransformerConfig};
+pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Translator};
 
 /// Building a block allocates a little, so a damaged file must not ask for billions.
 const MOST_LAYERS: usize = 1000;

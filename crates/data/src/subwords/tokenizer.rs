@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tealight_core::notice;
 use tokenizers::{AddedToken, Tokenizer};
 
 use super::definition::{self, START, STOP, WordByWord};
@@ -105,13 +104,14 @@ impl SubwordTokenizer {
     }
 
     /// Shows `receive` what [`encode`](Self::encode) gives for each line of some files, blank ones
-    /// too. A line of more than `max_length` subwords is an error.
+    /// too. A line of more than `max_length` subwords is an error. Returns the warnings for the user.
     pub fn encode_lines<E: From<DataError>>(
         &self,
         files: &Files,
         max_length: usize,
         mut receive: impl FnMut(Vec<u32>) -> Result<(), E>,
-    ) -> Result<(), E> {
+    ) -> Result<Vec<String>, E> {
+        let mut warnings = Vec::new();
         for input in &files.inputs {
             let mut lines = LineReader::open(input, files.line_limit_bytes)?;
             let mut encoder = Encoder::new(self);
@@ -122,17 +122,16 @@ impl SubwordTokenizer {
                     let (line, found) = (lines.number(), ids.len());
                     let problem = format!(
                         "line {line} has {found} subwords, but the limit is {max_length}. \
-                         Put each sentence on a line of its own, or raise --max-length"
+                         Put each sentence on a line of its own"
                     );
                     return Err(DataError::bad_file(lines.path(), problem).into());
                 }
                 receive(ids)?;
             }
-            for warning in lines.warning().into_iter().chain(encoder.warning()) {
-                notice(format_args!("warning: {} {warning}", lines.path().display()));
-            }
+            let found = lines.warning().into_iter().chain(encoder.warning());
+            warnings.extend(found.map(|warning| format!("{} {warning}", lines.path().display())));
         }
-        Ok(())
+        Ok(warnings)
     }
 
     /// The text up to the first stop mark, on one line. Other marks are left out, but for the

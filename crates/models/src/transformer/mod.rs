@@ -2,14 +2,18 @@
 
 mod config;
 mod names;
+mod preset;
 mod translation;
+mod translator;
 
 pub use config::TransformerConfig;
+pub use preset::TransformerPreset;
 use tealight_core::{Activation, Initializer, Pass, Result, Tensor};
 use tealight_nn::{
     Block, DecoderBlock, Dropout, Embedding, EncoderBlock, Layer, LayerNorm, Model, Module, Parts,
     SoftmaxHead,
 };
+pub use translator::Translator;
 
 use crate::packed;
 

@@ -25,11 +25,13 @@ mod job;
 mod profile;
 mod report;
 mod saved;
+mod subwords;
 
 use std::{io, process::ExitCode};
 
 pub use flags::Flags;
 pub use job::Job;
+pub use subwords::{SubwordCorpus, SubwordFlags};
 use tealight_core::notice;
 
 use crate::{Error, Result, data::DataError, train::TrainError};

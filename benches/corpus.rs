@@ -1,0 +1,80 @@
+//! Times the data pipeline of `transformer_mt` on generated pairs, and gives its peak memory:
+//! `cargo bench --bench corpus -- 12000000`. The default is a million pairs.
+//!
+//! The files and their scan take about 400 bytes for each pair, in the temporary folder.
+
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::Path,
+    time::Instant,
+};
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use tealight::{
+    Bytes,
+    data::{Batching, SubwordPairs},
+    prelude::*,
+};
+
+const WORDS: f64 = 1e6;
+const BATCH_TOKENS: usize = 4096;
+
+fn main() -> Result<()> {
+    // `cargo test --all-targets` runs benchmarks too, without the flag.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return Ok(());
+    }
+    let count = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1_000_000);
+    let folder = tempfile::tempdir()?;
+    let paths = ["sources", "targets"].map(|name| folder.path().join(name));
+    let bytes = generate(&paths[0], count, *b"aeiou")? + generate(&paths[1], count, *b"uyaoe")?;
+    println!("{count} pairs, {}", Bytes(bytes));
+
+    let [sources, targets] = paths.map(|path| Files::from(path).cache_folder(folder.path()));
+    let open = || Ok(SubwordPairs::builder().open_parallel(sources.clone(), targets.clone())?);
+    let vocabulary = stage("learning and scanning", open)?.tokenizer().len();
+    let examples = stage("opening the cached scan", open)?.examples();
+    let batches = stage("sorting by length", || {
+        Ok(examples.batches(&Batching::tokens(BATCH_TOKENS).prefetch(0), 0, 0)?)
+    })?;
+    let start = Instant::now();
+    let tokens: usize =
+        stage("one shuffled epoch", || batches.map(|batch| Ok(batch?.tokens())).sum())?;
+    let millions = tokens as f64 / start.elapsed().as_secs_f64() / 1e6;
+    println!("{tokens} tokens a side, of {vocabulary} ids: {millions:.1} million a second");
+    Ok(())
+}
+
+/// Prints how long `work` takes, and the process's peak resident memory so far.
+fn stage<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    let outcome = work()?;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown");
+    println!("{name:26}{:8.1} s{:>14}", start.elapsed().as_secs_f64(), peak.trim());
+    Ok(outcome)
+}
+
+/// Sentences of 5 to 40 made-up words, whose frequencies follow Zipf's law. Returns their bytes.
+fn generate(path: &Path, count: usize, vowels: [u8; 5]) -> Result<usize> {
+    const CONSONANTS: &[u8] = b"bdfghklmnprstvwz";
+    let mut lengths = StdRng::seed_from_u64(0);
+    let mut random = StdRng::seed_from_u64(vowels[0].into());
+    let (mut file, mut line) = (BufWriter::new(File::create(path)?), Vec::new());
+    for _ in 0..count {
+        line.clear();
+        for _ in 0..lengths.random_range(5..=40) {
+            let mut rank = WORDS.powf(random.random()) as usize;
+            while rank > 0 {
+                line.extend([CONSONANTS[rank % 16], vowels[rank / 16 % 5]]);
+                rank /= 80;
+            }
+            line.extend(if random.random_ratio(1, 16) { &b", "[..] } else { b" " });
+        }
+        file.write_all(line.trim_ascii_end())?;
+        file.write_all(b".\n")?;
+    }
+    file.flush()?;
+    Ok(path.metadata()?.len() as usize)
+}

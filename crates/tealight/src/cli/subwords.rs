@@ -1,0 +1,138 @@
+//! What the flags mean for a corpus of subword pairs.
+
+use std::path::{Path, PathBuf};
+
+use tealight_core::notice;
+
+use super::{Flags, Job};
+use crate::{
+    Error, Module, Result,
+    data::{Dataset, Files, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer},
+    models::Translator,
+    train::Trainer,
+};
+
+const TOKENIZER_FILE: &str = "tokenizer.json";
+
+/// The flags of a program that reads [`SubwordPairs`], to go beside its [`Flags`].
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct SubwordFlags {
+    /// Use this tokenizer.json, and learn no vocabulary
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "synthetic", "vocab"], help_heading = "Data")]
+    tokenizer: Option<PathBuf>,
+    /// Read only the first so many pairs
+    #[arg(long, value_name = "N", conflicts_with = "synthetic", help_heading = "Data")]
+    samples: Option<usize>,
+    /// Drop pairs with more subwords than this on either side
+    #[arg(long, value_name = "N", default_value_t = 256, help_heading = "Data")]
+    max_length: usize,
+    /// Measure BLEU after each epoch on at most so many validation pairs; 0 for no BLEU
+    #[arg(long, value_name = "N", default_value_t = 4000, help_heading = "Data")]
+    bleu_pairs: usize,
+}
+
+/// The pairs that [`SubwordFlags::read`] has found.
+#[derive(Clone, Debug)]
+pub struct SubwordCorpus {
+    tokenizer: SubwordTokenizer,
+    train: Dataset,
+    validation: Dataset,
+    references: Vec<(Vec<u32>, String)>,
+    examples: Option<usize>,
+}
+
+impl SubwordFlags {
+    /// The tokenizer that is given, or saved with the model, or in the checkpoint to resume from.
+    pub fn tokenizer(&self, flags: &Flags) -> Result<Option<SubwordTokenizer>> {
+        if let Some(path) = self.tokenizer.clone().or(flags.model_file(TOKENIZER_FILE)?) {
+            return Ok(Some(SubwordTokenizer::load(path)?));
+        }
+        let attached = flags.checkpoints().map_or(Ok(None), |own| own.attached(TOKENIZER_FILE))?;
+        Ok(attached.as_deref().map(SubwordTokenizer::from_json).transpose()?)
+    }
+
+    /// Scans the data, or else the `built_in` pairs. Without a [`tokenizer`](Self::tokenizer) it
+    /// learns one of `--vocab` ids, or else of `vocabulary`.
+    pub fn read(&self, flags: &Flags, vocabulary: usize, built_in: &str) -> Result<SubwordCorpus> {
+        if self.max_length > Translator::LONGEST_SENTENCE {
+            let expected = format!("at most {}", Translator::LONGEST_SENTENCE);
+            return Err(Error::setting("--max-length", self.max_length, expected));
+        }
+        let known = self.tokenizer(flags)?;
+        if known.as_ref().zip(flags.vocabulary()).is_some_and(|(own, limit)| limit < own.len()) {
+            return Err(Error::other("a saved model keeps its vocabulary: leave --vocab out"));
+        }
+        let reader = SubwordPairs::builder()
+            .vocabulary_limit(flags.vocabulary().unwrap_or(vocabulary))
+            .tokenizer(known.as_ref())
+            .max_length(self.max_length)
+            .skip_bad_rows(flags.skip_bad_rows);
+        let open_validation = |reader, path: &Path| {
+            open(reader, path.into(), flags.validation_targets.as_ref().map(Files::from))
+        };
+        let only_evaluated = flags.validation_file().filter(|_| flags.only_evaluates());
+        let mut pairs = match only_evaluated {
+            Some(path) => open_validation(reader.clone(), path)?,
+            None => {
+                let files = flags.files().unwrap_or_else(|| Files::from_text(built_in));
+                open(reader.clone().samples(self.samples), files, flags.target_files())?
+            }
+        };
+        let (tokenizer, all) = (pairs.tokenizer().clone(), pairs.examples());
+        let (train, mut validation) = all.split(flags.validation_fraction());
+        if let Some(path) = flags.validation_file() {
+            if only_evaluated.is_none() {
+                pairs = open_validation(reader.tokenizer(&tokenizer), path)?;
+            }
+            validation = pairs.examples();
+        }
+        let references = pairs.references(&validation, self.bleu_pairs)?;
+        if let Some(len) = validation.len().filter(|&len| (1..len).contains(&references.len())) {
+            let some = references.len();
+            notice(format_args!("BLEU is on {some} of the {len} validation pairs (--bleu-pairs)"));
+        }
+        Ok(SubwordCorpus { tokenizer, train, validation, references, examples: all.len() })
+    }
+}
+
+fn open(reader: SubwordPairsBuilder, files: Files, targets: Option<Files>) -> Result<SubwordPairs> {
+    Ok(match targets {
+        Some(targets) => reader.open_parallel(files, targets)?,
+        None => reader.open(files)?,
+    })
+}
+
+impl SubwordCorpus {
+    /// The vocabulary of both sides.
+    pub fn tokenizer(&self) -> &SubwordTokenizer {
+        &self.tokenizer
+    }
+
+    /// The validation pairs to measure BLEU on.
+    pub fn references(&self) -> &[(Vec<u32>, String)] {
+        &self.references
+    }
+
+    /// As [`Flags::configure`], with the validation data, and the tokenizer in every checkpoint.
+    pub fn configure<'a, M: Module>(
+        &self,
+        flags: &Flags,
+        trainer: Trainer<'a, M>,
+    ) -> Trainer<'a, M> {
+        let trainer = flags.configure(trainer).validation(&self.validation);
+        match flags.checkpoints() {
+            Some(own) => trainer.checkpoints(own.attach(TOKENIZER_FILE, self.tokenizer.as_json())),
+            None => trainer,
+        }
+    }
+
+    /// Training on these pairs. It saves the tokenizer, and whatever `save` adds.
+    pub fn job<'a>(&'a self, save: impl FnOnce(&Path) -> Result<()> + 'a) -> Job<'a> {
+        let job = Job::new(&self.train).examples(self.examples).vocabulary(self.tokenizer.len());
+        job.perplexity().save(|folder| {
+            self.tokenizer.save(folder.join(TOKENIZER_FILE))?;
+            save(folder)
+        })
+    }
+}
