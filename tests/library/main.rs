@@ -8,6 +8,7 @@ mod checkpoints;
 #[expect(dead_code, reason = "only its way to give a test a process is used here")]
 #[path = "../../crates/kernels/tests/cuda/emulator.rs"]
 mod emulator;
+mod factors;
 mod layers;
 mod memory;
 mod offload;

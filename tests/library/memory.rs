@@ -70,6 +70,24 @@ fn the_loss_never_holds_all_logits() -> Result<()> {
 }
 
 #[test]
+fn a_wide_heads_gradient_is_never_built_for_few_tokens() -> Result<()> {
+    let (width, words) = (128, 8192);
+    for device in devices() {
+        let head = Named::new("factored_head", SoftmaxHead::new(width, words), device);
+        let held_after_another_pass = || {
+            let logits = head.1.forward(&random(&[3, width], 0))?;
+            logits.cross_entropy(&Tensor::ids([0, 1, 2], [3])?)?.backward()?;
+            let kinds = [MemoryKind::Gradients, MemoryKind::Activations, MemoryKind::Scratch];
+            Result::<usize>::Ok(kinds.map(|kind| head.bytes(device, kind)).iter().sum())
+        };
+        let whole = width * words * 4;
+        assert!(held_after_another_pass()? < whole / 10);
+        assert!((whole..whole * 11 / 10).contains(&held_after_another_pass()?));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_recomputed_block_keeps_only_its_output_and_backward_frees_the_tape() -> Result<()> {
     let input = sequences(&[100; 8], 16, 0);
     let held = |block: Block<Lstm>| {

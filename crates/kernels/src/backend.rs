@@ -172,6 +172,7 @@ kernels! {
     layer_norm_weight_gradient(LayerNormWeightGradient);
     sum_squares(SumSquares);
     update(Updates);
+    factored_update(FactoredUpdate);
     encode(Encode);
     decode(Decode);
 }

@@ -202,6 +202,14 @@ impl Kernels for Phantom {
         self.count(Some(updates.iter().map(bytes).sum()), |_| {})
     }
 
+    fn factored_update(&self, args: FactoredUpdate<'_>) -> Result<()> {
+        let (weights, [_, right]) = (args.update.weights.view(), args.factors());
+        // The check has counted the weights and their state as read, but not yet as written.
+        let written = (1 + args.update.rule.states()) * weights.byte_len();
+        CHECKED_BYTES.set(CHECKED_BYTES.get().saturating_add(written));
+        self.multiply(DType::F32, 2.0 * weights.len() as f64 * right.rows as f64)
+    }
+
     touching_all! {
         fill(Fill);
         unary(Unary);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tealight_kernels::{NONE, Transfer};
 
-use super::{Groups, Parameter, State, values::OVERLAPPED_ELEMENTS};
+use super::{Factors, Groups, Parameter, State, values::OVERLAPPED_ELEMENTS};
 use crate::{
     DType::F32,
     Device,
@@ -21,6 +21,7 @@ pub(crate) enum Gradient {
         ids: Vec<u32>,
         values: Array,
     },
+    Factors(Factors),
     /// A dense one on its way to the host.
     Leaving(Transfer, Array),
     /// A dense one beside streamed weights.
@@ -28,13 +29,13 @@ pub(crate) enum Gradient {
 }
 
 impl Gradient {
-    /// The elements, if they are on the parameter's device.
+    /// The elements, if they are formed and on the parameter's device.
     pub fn on_device(&self) -> Option<&Array> {
         match self {
             Self::Dense(values) | Self::Rows { values, .. } | Self::Leaving(_, values) => {
                 Some(values)
             }
-            Self::Resting(_) => None,
+            Self::Factors(_) | Self::Resting(_) => None,
         }
     }
 
@@ -44,6 +45,7 @@ impl Gradient {
             Self::Rows { ids, values } => {
                 values.gather(Gradients, F32, &places_in(ids, 0..shape[0] as u32))
             }
+            Self::Factors(factors) => factors.product(shape),
             Self::Resting(store) => store.fetch(0, shape, device, Gradients),
         }
     }
@@ -52,6 +54,7 @@ impl Gradient {
         match self {
             Self::Resting(store) => Ok(store),
             Self::Dense(values) => Store::of(&values, home, Gradients),
+            Self::Factors(factors) => Store::of(&factors.product(shape)?, home, Gradients),
             Self::Leaving(transfer, values) => {
                 // In this order, an error drops the transfer before the memory that it reads.
                 let (values, transfer) = (values, transfer);
@@ -114,6 +117,7 @@ impl Parameter {
 
     /// Adds each row of `source` to the gradient's row that its id names.
     pub(crate) fn add_gradient_rows(&self, groups: &Groups, source: &Array) -> Result<()> {
+        self.multiply_factors()?;
         let _owner = self.enter();
         let earlier = self.state().gradient.take();
         let gradient = match earlier {

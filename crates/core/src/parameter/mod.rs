@@ -1,3 +1,4 @@
+mod factors;
 mod gradient;
 mod groups;
 mod placement;
@@ -9,6 +10,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+pub(crate) use factors::Factors;
 pub(crate) use gradient::{Gradient, SlicedGradient};
 pub(crate) use groups::Groups;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};

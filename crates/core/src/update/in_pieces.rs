@@ -104,28 +104,21 @@ impl Lanes {
             }
         }
 
-        let mut places = moments.iter_mut().zip(&mut *moment_lanes).map(|(moment, lane)| {
+        let places = moments.iter_mut().zip(&mut *moment_lanes).map(|(moment, lane)| {
             if is_coded { lane.front(len) } else { lane.place(moment, runs) }
         });
-        let width = change.parameter.row_len();
-        backend.update(Updates(vec![Update {
-            rule: change.rule,
-            step_size: change.step_size,
-            decay: change.decay,
-            gradient_scale,
-            weights: weight_lane.place(weights, runs),
-            first: places.next(),
-            second: places.next(),
-            gradient: match gradient.on(gradient_lane.0.device()) {
-                Some(array) => array.view().slice(piece.gradient.clone()),
-                None => gradient_lane.front(piece.gradient.len()).into_view(),
-            },
-            rows: piece.rows.as_deref().map(|rows| GradientRows {
-                indices: rows.into(),
-                width,
-                update_others: true,
-            }),
-        }]))?;
+        let values = [weight_lane.place(weights, runs)].into_iter().chain(places);
+        let gradient = match gradient.on(gradient_lane.0.device()) {
+            Some(array) => array.view().slice(piece.gradient.clone()),
+            None => gradient_lane.front(piece.gradient.len()).into_view(),
+        };
+        let rows = piece.rows.as_deref().map(|rows| GradientRows {
+            indices: rows.into(),
+            width: change.parameter.row_len(),
+            update_others: true,
+        });
+        let update = Update { rows, ..change.applied_to(values, gradient, gradient_scale) };
+        backend.update(Updates(vec![update]))?;
 
         weight_lane.put_back(weights, runs)?;
         for (index, (moment, lane)) in moments.iter_mut().zip(moment_lanes).enumerate() {

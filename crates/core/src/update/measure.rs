@@ -3,8 +3,12 @@ use std::collections::BTreeSet;
 use tealight_kernels::{PARTIAL_SUMS, SumSquares, View};
 
 use crate::{
-    DType::F32, Device, MemoryKind::Scratch, Parameter, Phase, Result, Span, Tensor, array::Array,
-    parameter::Gradient,
+    DType::F32,
+    Device,
+    MemoryKind::Scratch,
+    Parameter, Phase, Result, Span, Tensor,
+    array::Array,
+    parameter::{Factors, Gradient},
 };
 
 /// What the host needs to decide about a step.
@@ -27,6 +31,14 @@ pub fn measure(parameters: &[Parameter], tensors: &[Tensor]) -> Result<Measured>
         .iter()
         .map(|tensor| tensor.floats("a metric")?.cast(Scratch, F32))
         .collect::<Result<_>>()?;
+
+    let mut factored = Vec::new();
+    for (index, parameter) in parameters.iter().enumerate() {
+        if let Some(Gradient::Factors(factors)) = &parameter.state().gradient {
+            results.push(factors.gram_matrices()?);
+            factored.push(index);
+        }
+    }
 
     let mut members = Vec::new();
     // The cards go first, so that they work while the host sums its part.
@@ -54,7 +66,11 @@ pub fn measure(parameters: &[Parameter], tensors: &[Tensor]) -> Result<Measured>
         device.backend()?.download(&mut copies)?;
     }
     let total = |values: &[f32]| values.iter().copied().map(f64::from).sum();
-    let (for_tensors, for_gradients) = fetched.split_at(tensors.len());
+    let (for_tensors, rest) = fetched.split_at(tensors.len());
+    let (for_factors, for_gradients) = rest.split_at(factored.len());
+    for (index, grams) in factored.into_iter().zip(for_factors) {
+        squares[index] = Factors::squares(grams);
+    }
     for (index, parts) in
         members.into_iter().zip(for_gradients.iter().flat_map(|parts| parts.chunks(PARTIAL_SUMS)))
     {

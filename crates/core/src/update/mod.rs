@@ -3,15 +3,18 @@
 mod in_pieces;
 mod measure;
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use in_pieces::{Lanes, Operands};
 pub use measure::{Measured, measure};
 use parking_lot::MappedMutexGuard;
-use tealight_kernels::{GradientRows, Rule, Update, Updates};
+use tealight_kernels::{FactoredUpdate, GradientRows, Rule, Update, Updates, View, ViewMut};
 
 use crate::{
-    Device, Parameter, Result, Span,
+    DType::F32,
+    Device,
+    MemoryKind::Scratch,
+    Parameter, Result, Span,
     array::Array,
     offload::{Home, Store},
     parameter::{Gradient, State},
@@ -30,6 +33,21 @@ pub struct Change<'a> {
     pub count: u64,
 }
 
+impl Change<'_> {
+    /// The kernel's arguments. `values` are the weights, and then the moments.
+    fn applied_to<'a>(
+        &self,
+        mut values: impl Iterator<Item = ViewMut<'a>>,
+        gradient: View<'a>,
+        gradient_scale: f32,
+    ) -> Update<'a> {
+        let Self { rule, step_size, decay, .. } = *self;
+        let weights = values.next().expect("prepared weights are in place");
+        let (first, second, rows) = (values.next(), values.next(), None);
+        Update { rule, step_size, decay, gradient_scale, weights, first, second, gradient, rows }
+    }
+}
+
 /// A change for which all memory is in place.
 struct Prepared<'a> {
     change: &'a Change<'a>,
@@ -41,6 +59,8 @@ struct Prepared<'a> {
 enum Way {
     /// With all others on its device in one call. Holds the ids of the gradient's rows.
     Together(Option<Array>),
+    /// From the gradient's factors. Holds the kernel's scratch.
+    Factored(Array),
     /// On this device, which is where the moments are or else the host.
     InPieces(Device),
 }
@@ -56,19 +76,19 @@ pub fn commit(changes: &[Change<'_>], gradient_scale: f32, parameters: &[Paramet
     let mut lanes = lanes_for(&prepared)?;
 
     // The commit point. The cards go first, so that they work while the host updates its part.
-    let mut together = BTreeMap::<Device, Vec<Update<'_>>>::new();
-    for prepared in &mut prepared {
-        let device = prepared.state.device;
-        if let Some(update) = prepared.whole_update(gradient_scale) {
-            together.entry(device).or_default().push(update);
+    prepared.sort_by_key(|prepared| Reverse(prepared.state.device));
+    for here in prepared.chunk_by_mut(|one, other| one.state.device == other.state.device) {
+        let backend = here[0].state.device.backend()?;
+        here.iter_mut().try_for_each(|prepared| prepared.update_from_factors(gradient_scale))?;
+        let together = here.iter_mut().filter_map(|prepared| prepared.whole_update(gradient_scale));
+        let together = Vec::from_iter(together);
+        if !together.is_empty() {
+            backend.update(Updates(together))?;
         }
     }
-    for (device, updates) in together.into_iter().rev() {
-        device.backend()?.update(Updates(updates))?;
+    for prepared in &mut prepared {
+        prepared.update_in_pieces(&mut lanes, gradient_scale)?;
     }
-    prepared
-        .iter_mut()
-        .try_for_each(|prepared| prepared.update_in_pieces(&mut lanes, gradient_scale))?;
     drop(prepared);
     for statistic in statistics {
         let mut state = statistic.state();
@@ -87,7 +107,7 @@ fn lanes_for(prepared: &[Prepared<'_>]) -> Result<BTreeMap<Device, Lanes>> {
         *known = if len > known.0 { (len, prepared) } else { *known };
     }
     let mut longest = Vec::from_iter(longest);
-    longest.sort_by_key(|(_, (len, _))| std::cmp::Reverse(*len));
+    longest.sort_by_key(|(_, (len, _))| Reverse(*len));
     for ((device, _), (len, prepared)) in longest {
         let own = lanes.remove(&device).map_or_else(|| Lanes::new(device, len), Ok)?;
         let own = lanes.entry(device).or_insert(own);
@@ -116,13 +136,23 @@ impl<'a> Prepared<'a> {
             (Some(Gradient::Rows { ids, .. }), Home::Memory(own)) if own == device && !is_coded => {
                 Way::Together(Some(Array::indices(device, ids)?))
             }
+            (Some(Gradient::Factors(factors)), Home::Memory(own)) if own == device && !is_coded => {
+                let (tokens, width) = (factors.input.shape()[0], factors.input.row_len());
+                let len = device.backend()?.packed_len(tokens, width).unwrap_or(0);
+                Way::Factored(Array::new(device, Scratch, F32, &[len])?)
+            }
             (_, Home::Memory(own)) if own == device && !is_coded => Way::Together(None),
             (_, Home::Memory(own)) => Way::InPieces(own),
             (_, Home::Disk) => Way::InPieces(Device::cpu()),
         };
-        // A block of codes spans several rows, so they cannot be updated apart.
-        if let Some(rows @ Gradient::Rows { .. }) = state.gradient.as_ref().filter(|_| is_coded) {
-            state.gradient = Some(Gradient::Dense(rows.to_dense(parameter.shape(), device)?));
+        let must_be_dense = |gradient: &&Gradient| match gradient {
+            // A block of codes spans several rows, so they cannot be updated apart.
+            Gradient::Rows { .. } => is_coded,
+            Gradient::Factors(_) => matches!(way, Way::InPieces(_)),
+            _ => false,
+        };
+        if let Some(gradient) = state.gradient.as_ref().filter(must_be_dense) {
+            state.gradient = Some(Gradient::Dense(gradient.to_dense(parameter.shape(), device)?));
         }
         Ok(Self { change, state, moments, way })
     }
@@ -134,22 +164,30 @@ impl<'a> Prepared<'a> {
             (values.as_mut()?.on_mut(*device)?, gradient.as_ref()?.on_device()?);
         *version += 1;
         let (width, update_others) = (weights.row_len(), !*is_row_wise);
-        let mut moments =
-            self.moments.iter_mut().filter_map(|moment| moment.values.as_mut()?.on_mut(*device));
-        Some(Update {
-            rule: self.change.rule,
-            step_size: self.change.step_size,
-            decay: self.change.decay,
-            gradient_scale,
-            weights: weights.view_mut(),
-            first: moments.next().map(Array::view_mut),
-            second: moments.next().map(Array::view_mut),
-            gradient: gradient.view(),
-            rows: ids.as_ref().map(|ids| GradientRows {
-                indices: ids.view(),
-                width,
-                update_others,
-            }),
+        let rows =
+            ids.as_ref().map(|ids| GradientRows { indices: ids.view(), width, update_others });
+        let values = with_moments(weights, &mut self.moments).map(Array::view_mut);
+        Some(Update { rows, ..self.change.applied_to(values, gradient.view(), gradient_scale) })
+    }
+
+    fn update_from_factors(&mut self, gradient_scale: f32) -> Result<()> {
+        let State { values, gradient, version, .. } = &mut *self.state;
+        let (
+            Way::Factored(scratch),
+            Some(Store::Memory(weights)),
+            Some(Gradient::Factors(factors)),
+        ) = (&mut self.way, values, gradient)
+        else {
+            return Ok(());
+        };
+        *version += 1;
+        let (right, width) = (factors.input.view(), factors.input.row_len());
+        factors.blocks().try_for_each(|(rows, left)| {
+            let values = with_moments(weights, &mut self.moments);
+            let values = values.map(|values| values.rows_mut(rows.clone()));
+            let update = self.change.applied_to(values, left.view(), gradient_scale);
+            let scratch = scratch.view_mut();
+            Ok(left.backend().factored_update(FactoredUpdate { update, right, width, scratch })?)
         })
     }
 
@@ -170,6 +208,7 @@ impl<'a> Prepared<'a> {
             Gradient::Rows { ids, values } => (Store::Memory(values), Some(ids)),
             Gradient::Dense(values) | Gradient::Leaving(_, values) => (Store::Memory(values), None),
             Gradient::Resting(store) => (store, None),
+            Gradient::Factors(_) => unreachable!("multiplied before the commit point"),
         };
         let moments = self.moments.iter_mut().filter_map(|moment| moment.values.as_mut()).collect();
         let rows = ids.as_deref().map(|ids| (ids, !*is_row_wise));
@@ -178,4 +217,15 @@ impl<'a> Prepared<'a> {
             gradient_scale,
         )
     }
+}
+
+/// Weights, and then the moments that are beside them.
+fn with_moments<'a>(
+    weights: &'a mut Array,
+    moments: &'a mut [MappedMutexGuard<'_, State>],
+) -> impl Iterator<Item = &'a mut Array> {
+    let device = weights.device();
+    let moments =
+        moments.iter_mut().filter_map(move |moment| moment.values.as_mut()?.on_mut(device));
+    [weights].into_iter().chain(moments)
 }

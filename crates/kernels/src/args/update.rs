@@ -2,7 +2,7 @@
 
 use crate::{
     DType::{F32, U32},
-    Result, View, ViewMut,
+    Matrix, Result, View, ViewMut,
     check::Check,
 };
 
@@ -84,23 +84,63 @@ pub struct Updates<'a>(pub Vec<Update<'a>>);
 impl Updates<'_> {
     pub(crate) fn check(&self, check: Check) -> Result<()> {
         for update in &self.0 {
-            let len = update.weights.view().len();
-            check.typed("weights", &update.weights, F32, len)?;
-            for (index, state) in [&update.first, &update.second].into_iter().enumerate() {
-                let is_kept = index < update.rule.states();
-                check.that(state.is_some() == is_kept, "the state does not suit the rule")?;
-                check.optional("state", state.as_ref().map(ViewMut::view), F32, len)?;
-            }
             let gradient_len = match update.rows {
-                None => len,
+                None => update.weights.view().len(),
                 Some(GradientRows { indices, width, .. }) => {
                     check.rows("weights", &update.weights, width)?;
                     check.typed("indices", indices, U32, indices.len())?;
                     check.count(&[indices.len(), width])?
                 }
             };
-            check.typed("gradient", update.gradient, F32, gradient_len)?;
+            update.check(check, gradient_len)?;
         }
         Ok(())
+    }
+}
+
+impl Update<'_> {
+    fn check(&self, check: Check, gradient_len: usize) -> Result<()> {
+        let len = self.weights.view().len();
+        check.typed("weights", &self.weights, F32, len)?;
+        for (index, state) in [&self.first, &self.second].into_iter().enumerate() {
+            let is_kept = index < self.rule.states();
+            check.that(state.is_some() == is_kept, "the state does not suit the rule")?;
+            check.optional("state", state.as_ref().map(ViewMut::view), F32, len)?;
+        }
+        check.typed("gradient", self.gradient, F32, gradient_len)
+    }
+}
+
+/// An update of weights `[rows, width]` whose gradient is `leftᵀ × right`. That is formed a tile at
+/// a time and never stored. Like [`Updates`], it allocates nothing.
+pub struct FactoredUpdate<'a> {
+    /// Its `gradient` is `left`, `[depth, rows]`, and it names no `rows`.
+    pub update: Update<'a>,
+    /// `[depth, width]`, from one to [`DEEPEST`](Self::DEEPEST) deep.
+    pub right: View<'a>,
+    pub width: usize,
+    /// Of the [packed length](crate::Backend::packed_len) of `right`, where the backend has one.
+    pub scratch: ViewMut<'a>,
+}
+
+impl<'a> FactoredUpdate<'a> {
+    pub const DEEPEST: usize = 256;
+
+    /// `leftᵀ` and `right`.
+    pub(crate) fn factors(&self) -> [Matrix<'a>; 2] {
+        let (depth, rows) =
+            (self.right.len() / self.width, self.update.weights.view().len() / self.width);
+        let left = Matrix::new(self.update.gradient, depth, rows);
+        [left.transpose(), Matrix::new(self.right, depth, self.width)]
+    }
+
+    pub(crate) fn check(&self, check: Check) -> Result<()> {
+        let rows = check.rows("weights", &self.update.weights, self.width)?;
+        let depth = self.right.len() / self.width;
+        check.typed("right", self.right, F32, depth * self.width)?;
+        check.typed("scratch", &self.scratch, F32, self.scratch.view().len())?;
+        check.that((1..=Self::DEEPEST).contains(&depth), "the factors are empty or too deep")?;
+        check.that(self.update.rows.is_none(), "factors give every row")?;
+        self.update.check(check, check.count(&[depth, rows])?)
     }
 }

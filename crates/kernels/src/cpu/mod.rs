@@ -121,6 +121,10 @@ impl Kernels for Cpu {
         attention::attention_backward(args)
     }
 
+    fn factored_update(&self, args: FactoredUpdate<'_>) -> Result<()> {
+        update::factored_update(args)
+    }
+
     infallible! {
         elementwise::fill(Fill);
         elementwise::unary(Unary);

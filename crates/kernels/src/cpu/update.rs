@@ -7,10 +7,11 @@ use super::{
     isa::vectorized,
     math::flush,
     parallel::{elements, for_each, for_rows, row_tasks, run},
+    product::{Strips, check_len},
     rows::index_tasks,
     stage::{ZEROS, blocks},
 };
-use crate::{GradientRows, Rule, Update, Updates};
+use crate::{FactoredUpdate, GradientRows, Result, Rule, Update, Updates};
 
 /// A run of weights with their state. A state that the rule does not keep is empty.
 struct Weights<'a> {
@@ -29,6 +30,12 @@ impl Weights<'_> {
     fn take_front(&mut self, len: usize) -> Self {
         let values = self.values.each_mut().map(|all| all.split_off_mut(..len).unwrap_or_default());
         Self { values, ..*self }
+    }
+
+    fn part(&mut self, run: Range<usize>) -> Weights<'_> {
+        let Self { rule, step_size, decay, gradient_scale, .. } = *self;
+        let values = self.values.each_mut().map(|all| all.get_mut(run.clone()).unwrap_or_default());
+        Weights { rule, step_size, decay, gradient_scale, values }
     }
 
     fn step(self, gradient: &[f32]) {
@@ -98,6 +105,21 @@ pub(super) fn update(Updates(mut updates): Updates<'_>) {
             .map(move |task| (weights.take_front(task.len()), &gradient[task]))
     });
     for_each(cost, tasks, |(weights, gradient)| weights.step(gradient));
+}
+
+pub(super) fn factored_update(args: FactoredUpdate<'_>) -> Result<()> {
+    let [left, right] = args.factors();
+    check_len("factored_update", right, args.scratch.view())?;
+    let (gradient, width) = (Strips::new(left, right, slice_mut(args.scratch)), args.width);
+    let (arrays, (mut weights, _)) = (1 + args.update.rule.states(), split(args.update));
+    let cut = |rows: &Range<usize>| weights.take_front(rows.len() * width);
+    for_rows(left.rows, width, cut, |rows, mut weights| {
+        let addresses = weights.values.each_ref().map(|values| values.as_ptr().addr());
+        gradient.for_each_run(rows, &addresses[..arrays], |start, gradient| {
+            weights.part(run(start, gradient.len())).step(gradient);
+        });
+    });
+    Ok(())
 }
 
 fn update_rows(mut weights: Weights<'_>, gradient: &[f32], rows: GradientRows<'_>) {

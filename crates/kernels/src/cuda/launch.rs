@@ -4,7 +4,11 @@ use std::ptr;
 
 use cudarc::driver::result;
 
-use super::{Gpu, module::Kernel, status::Status};
+use super::{
+    Gpu,
+    module::{Kernel, TARGET},
+    status::Status,
+};
 use crate::{DType, Result, View, ViewMut};
 
 /// As in `device/grid.cuh`.
@@ -13,8 +17,8 @@ pub(super) const BLOCK_THREADS: usize = 256;
 /// Enough to fill the largest card several times over. Beyond it, threads take more than one item.
 const MAX_BLOCKS: usize = 8192;
 
-/// The room for a kernel's parameters on every card.
-const MAX_PARAMETER_BYTES: usize = 4096;
+/// The room for a kernel's parameters.
+const MAX_PARAMETER_BYTES: usize = if TARGET >= 70 { 32_764 } else { 4096 };
 
 /// The blocks of a launch, along `x` and `y`.
 #[derive(Clone, Copy)]

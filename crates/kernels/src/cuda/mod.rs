@@ -120,6 +120,7 @@ dispatch! {
     layer_norm::layer_norm_backward(LayerNormBackward);
     layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
     update::update(Updates);
+    update::factored_update(FactoredUpdate);
     codes::encode(Encode);
     codes::decode(Decode);
 }

@@ -6,7 +6,7 @@ use cudarc::driver::{CudaFunction, sys::CUfunction};
 use crate::{Card, Error, Result};
 
 /// The compute capability that the build compiled for, as `CUDA_COMPUTE_CAP` writes it.
-const TARGET: u32 = match u32::from_str_radix(env!("TEALIGHT_PTX_CAPABILITY"), 10) {
+pub(super) const TARGET: u32 = match u32::from_str_radix(env!("TEALIGHT_PTX_CAPABILITY"), 10) {
     Ok(target) => target,
     Err(_) => panic!("the build script writes a number"),
 };
@@ -45,7 +45,7 @@ modules! {
     "attention": MoveHeads = "move_heads", AttentionSoftmax = "attention_softmax";
     "layer_norm": LayerNorm = "layer_norm", LayerNormBackward = "layer_norm_backward",
         LayerNormWeightGradient = "layer_norm_weight_gradient";
-    "update": SumSquares = "sum_squares", Update = "update";
+    "update": SumSquares = "sum_squares", Update = "update", FactoredUpdate = "factored_update";
     "codes": Encode = "encode", Decode = "decode";
 }
 

@@ -53,8 +53,7 @@ impl Overlap {
 
     /// `None` if there is no room.
     pub fn download(self: &Arc<Self>, source: View<'_>) -> Result<Option<Flight>> {
-        let bytes = source.len() * source.dtype().bytes();
-        self.begin(&self.downloads, bytes, |Piece { pinned, offset, bytes }, stream| {
+        self.begin(&self.downloads, source.byte_len(), |Piece { pinned, offset, bytes }, stream| {
             let (from, to) = (source.address() + offset, ptr::with_exposed_provenance_mut(pinned));
             // SAFETY: the piece is inside the view and inside a block, which the host leaves alone
             // until the copy has run.

@@ -39,8 +39,7 @@ pub(super) struct Run {
 
 impl Run {
     pub fn between(source: View<'_>, out: &ViewMut<'_>) -> Self {
-        let bytes = source.len() * source.dtype().bytes();
-        Self { from: source.address(), to: out.view().address(), bytes }
+        Self { from: source.address(), to: out.view().address(), bytes: source.byte_len() }
     }
 
     pub fn skip(self, bytes: usize) -> Self {

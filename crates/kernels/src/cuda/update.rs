@@ -3,13 +3,15 @@
 use super::{
     Gpu,
     launch::{Grid, Pointer},
-    module::Kernel,
+    module::{Kernel, TARGET},
 };
-use crate::{PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, ViewMut};
+use crate::{FactoredUpdate, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, ViewMut};
 
 /// As on the device: what fits in a kernel's parameters.
 const MAX_SUMMED: usize = 250;
-const MAX_UPDATED: usize = 42;
+const MAX_UPDATED: usize = if TARGET >= 70 { 256 } else { 42 };
+/// As on the device: the side of the square of weights that a block of a factored update takes.
+const SIDE: usize = 64;
 
 pub(super) fn sum_squares(gpu: &Gpu, args: SumSquares<'_>) -> Result<()> {
     #[derive(Clone, Copy, Default)]
@@ -39,7 +41,7 @@ pub(super) fn sum_squares(gpu: &Gpu, args: SumSquares<'_>) -> Result<()> {
 
 pub(super) fn update(gpu: &Gpu, Updates(updates): Updates<'_>) -> Result<()> {
     for updates in updates.chunks(MAX_UPDATED) {
-        let mut table = [Entry::default(); MAX_UPDATED];
+        let mut table = [Entry { end_block: u32::MAX, ..Entry::default() }; MAX_UPDATED];
         let mut blocks = 0;
         for (entry, update) in table.iter_mut().zip(updates) {
             *entry = Entry::new(update, blocks);
@@ -50,6 +52,21 @@ pub(super) fn update(gpu: &Gpu, Updates(updates): Updates<'_>) -> Result<()> {
         unsafe { gpu.launch(Kernel::Update, Grid(blocks as usize, 1), &table) }?;
     }
     Ok(())
+}
+
+pub(super) fn factored_update(gpu: &Gpu, args: FactoredUpdate<'_>) -> Result<()> {
+    #[repr(C)]
+    struct Parameters {
+        update: Entry,
+        right: Pointer,
+        depth: usize,
+    }
+    let ([left, right], width) = (args.factors(), args.width);
+    let update = Entry { rows: left.rows, width, ..Entry::new(&args.update, 0) };
+    let parameters = Parameters { update, right: right.data.into(), depth: right.rows };
+    let grid = Grid(left.rows.div_ceil(SIDE) * width.div_ceil(SIDE), 1);
+    // SAFETY: the views are checked against these sizes, and the kernel keeps inside them.
+    unsafe { gpu.launch(Kernel::FactoredUpdate, grid, &parameters) }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -67,13 +67,13 @@ fn strides_and_shared_sums_need_no_upload_and_no_second_launch() -> Result<()> {
 }
 
 #[test]
-fn dozens_of_tensors_share_a_launch() -> Result<()> {
+fn hundreds_of_tensors_share_a_launch() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
-        let (mut weights, gradient) = (put(&gpu, &[3.0f32; 40])?, put(&gpu, &[1.0f32])?);
-        let mut sums = gpu.allocate(DType::F32, 40 * PARTIAL_SUMS)?;
+        let (mut weights, gradient) = (put(&gpu, &[3.0f32; 250])?, put(&gpu, &[1.0f32])?);
+        let mut sums = gpu.allocate(DType::F32, 250 * PARTIAL_SUMS)?;
 
-        let tensors = &[gradient.view(); 40];
+        let tensors = &[gradient.view(); 250];
         assert_launches(1, 0, || gpu.sum_squares(SumSquares { tensors, out: out(&mut sums) }))?;
         assert_launches(1, 0, || gpu.update(descend(&mut weights, gradient.view())))
     })

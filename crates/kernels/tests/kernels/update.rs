@@ -1,6 +1,8 @@
 use std::iter::zip;
 
-use tealight_kernels::{DType::F32, GradientRows, NONE, Result, Rule, Update, Updates};
+use tealight_kernels::{
+    DType::F32, FactoredUpdate, GradientRows, NONE, Result, Rule, Update, Updates,
+};
 
 use crate::support::*;
 
@@ -91,6 +93,12 @@ impl<'a> Subject<'a> {
         Self { rows, ..Self::new(device, rule, gradient, &gradients) }
     }
 
+    fn assert_updated(&self, number: usize) {
+        for (values, expected) in zip(&self.values, &self.expected) {
+            values.assert_close(expected, 1.0, &(number, self.rule));
+        }
+    }
+
     fn update(&mut self) -> Update<'_> {
         let [weights, first, second] = self.values.each_mut().map(Array::view_mut);
         Update {
@@ -113,11 +121,7 @@ impl<'a> Subject<'a> {
 
 fn check(device: &Device, mut subjects: Vec<Subject<'_>>) -> Result<()> {
     device.backend.update(Updates(subjects.iter_mut().map(Subject::update).collect()))?;
-    for (number, Subject { rule, values, expected, .. }) in subjects.iter().enumerate() {
-        for (values, expected) in zip(values, expected) {
-            values.assert_close(expected, 1.0, &(number, rule));
-        }
-    }
+    subjects.iter().enumerate().for_each(|(number, subject)| subject.assert_updated(number));
     Ok(())
 }
 
@@ -134,7 +138,7 @@ fn each_rule_follows_its_formula() -> Result<()> {
 fn one_call_takes_any_number_of_tensors_and_rules() -> Result<()> {
     on_every_device(|device| {
         let mut subjects =
-            Vec::from_iter((0..150).map(|len| Subject::dense(device, RULES[len % 4], len)));
+            Vec::from_iter((0..300).map(|len| Subject::dense(device, RULES[len % 4], len)));
         subjects.insert(70, Subject::by_rows(device, RULES[2], [5, 3], &[1, 4], false));
         check(device, subjects)?;
         check(device, Vec::new())
@@ -157,6 +161,43 @@ fn a_gradient_of_some_rows_updates_those_or_all() -> Result<()> {
                         })
                         .into(),
                 )?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn factors_update_as_their_product_does() -> Result<()> {
+    const SHAPES: [[usize; 3]; 6] =
+        [[0, 3, 1], [1, 1, 1], [7, 1031, 3], [131, 67, 17], [601, 70, 5], [50, 16, 256]];
+    on_every_device(|device| {
+        // Sixteenths, whose sums are exact in any order.
+        let factor = |len| {
+            let sixteenths = device.numbers(len, 1.0).into_iter().map(|x| (4.0 * x).round() / 16.0);
+            device.array(F32, &Vec::from_iter(sixteenths))
+        };
+        for (number, [rows, width, depth]) in SHAPES.into_iter().enumerate() {
+            for rule in RULES {
+                let (left, right) = (factor(depth * rows), factor(depth * width));
+                let (lefts, rights) = (left.read(), right.read());
+                let term = |at: usize, level: usize| {
+                    lefts[level * rows + at / width] * rights[level * width + at % width]
+                };
+                let product =
+                    (0..rows * width).map(|at| Some((0..depth).map(|level| term(at, level)).sum()));
+                let mut subject = Subject::new(device, rule, left, &Vec::from_iter(product));
+                let mut scratch =
+                    device.random(F32, device.backend.packed_len(depth, width).unwrap_or(0));
+
+                device.backend.factored_update(FactoredUpdate {
+                    update: subject.update(),
+                    right: right.view(),
+                    width,
+                    scratch: scratch.view_mut(),
+                })?;
+
+                subject.assert_updated(number);
             }
         }
         Ok(())

@@ -4,21 +4,23 @@ use tealight_kernels::Product;
 
 use super::{Area, Operands, Softmax, compute};
 use crate::{
-    MemoryKind::Scratch,
-    Result,
+    MemoryKind::{self, Scratch},
+    Parameter, Result,
     array::Array,
-    parameter::SlicedGradient,
+    parameter::{Factors, SlicedGradient},
     tape::{Gradients, Opened, Saved},
 };
 
 const INPUT: usize = 0;
-const WEIGHT: usize = 1;
+pub(super) const WEIGHT: usize = 1;
 const BIAS: usize = 2;
 
 /// The weights' gradient, which for a streamed head is never whole on the device.
 enum WeightGradient {
     Unwanted,
     Whole(Opened),
+    /// With the gradient of each tile so far. Factors have few rows, so a tile has them all.
+    Factored(Parameter, Vec<Array>),
     /// With the slice that is open.
     Sliced(SlicedGradient, Option<Array>),
 }
@@ -36,9 +38,15 @@ pub(super) fn run(
     }
     let (input, bias) = (&operands.input, operands.bias.as_ref().map(Saved::load).transpose()?);
     let mut for_input = gradients.open(INPUT)?.map(|opened| opened.reshaped(input.shape()));
-    let mut for_weight = match operands.weight.streamed().filter(|_| gradients.wants(WEIGHT)) {
-        Some(weight) => WeightGradient::Sliced(weight.open_sliced_gradient()?, None),
-        None => gradients.open(WEIGHT)?.map_or(WeightGradient::Unwanted, WeightGradient::Whole),
+    let mut for_weight = match &operands.weight {
+        _ if !gradients.wants(WEIGHT) => WeightGradient::Unwanted,
+        Saved::Parameter(weight, _) if weight.is_streamed() => {
+            WeightGradient::Sliced(weight.open_sliced_gradient()?, None)
+        }
+        Saved::Parameter(weight, _) if weight.wants_factors(input) => {
+            WeightGradient::Factored(weight.clone(), Vec::new())
+        }
+        _ => gradients.open(WEIGHT)?.map_or(WeightGradient::Unwanted, WeightGradient::Whole),
     };
     let mut for_bias = gradients.open(BIAS)?;
 
@@ -74,6 +82,10 @@ pub(super) fn run(
     match for_weight {
         WeightGradient::Unwanted => {}
         WeightGradient::Whole(opened) => gradients.close(Some(opened))?,
+        WeightGradient::Factored(weight, logits) => {
+            let input = input.copy(MemoryKind::Gradients, input.dtype())?;
+            weight.set_factors(Factors { logits, input });
+        }
         WeightGradient::Sliced(gradient, _) => gradient.finish(),
     }
     [for_input, for_bias].into_iter().try_for_each(|opened| gradients.close(opened))
@@ -84,6 +96,10 @@ impl WeightGradient {
         let (out, accumulate) = match self {
             Self::Unwanted => return Ok(()),
             Self::Whole(out) => (out.array.rows_mut(classes.clone()), out.accumulate),
+            Self::Factored(_, tiles) => {
+                tiles.push(tile.clone());
+                return Ok(());
+            }
             Self::Sliced(gradient, slice) => {
                 let open = slice.take().map_or_else(|| gradient.open(classes.clone()), Ok)?;
                 (slice.insert(open).view_mut(), gradient.accumulate)

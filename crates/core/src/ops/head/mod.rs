@@ -2,7 +2,8 @@
 //!
 //! The logits are computed in tiles. The backward pass needs each tile again: as many as take no
 //! more room than the head's own weights are kept, and the others are recomputed. Streamed weights
-//! visit in slices of their rows, so a head need not fit on its device.
+//! visit in slices of their rows, so a head need not fit on its device. After a pass of few tokens
+//! the weights' gradient is not built either: the tiles become one of its factors.
 
 mod backward;
 
@@ -27,6 +28,7 @@ use crate::{
 
 const NAME: &str = "logits";
 const TILE_ROWS: usize = 512;
+const _: () = assert!(TILE_ROWS >= tealight_kernels::FactoredUpdate::DEEPEST);
 /// A tile stays in the CPU's last cache between its product and its softmax.
 const CPU_TILE_ELEMENTS: usize = 1 << 20;
 /// A GPU wants few launches more than it wants small tiles.
@@ -149,6 +151,10 @@ impl Logits {
         let operands = self.operands(&input)?;
         let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
 
+        // This pass will add to the gradient, and its tiles can then have the factors' memory.
+        if let Some(weight) = weight.as_parameter().filter(|_| op.wants(backward::WEIGHT)) {
+            weight.multiply_factors()?;
+        }
         let resident =
             if operands.weight.streamed().is_some() { 0 } else { weight.element_count() };
         let mut room = if op.is_recorded() { resident.max(CPU_TILE_ELEMENTS) } else { 0 };

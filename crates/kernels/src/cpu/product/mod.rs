@@ -8,6 +8,7 @@
 mod panels;
 mod plan;
 mod prefetch;
+mod strips;
 mod task;
 mod tile;
 mod vector;
@@ -15,7 +16,10 @@ pub(super) mod workspace;
 
 use parking_lot::Mutex;
 
-pub(super) use self::panels::{pack, packed_len};
+pub(super) use self::{
+    panels::{check_len, pack, packed_len},
+    strips::Strips,
+};
 use self::{plan::Plan, task::Operands};
 use super::{elementwise, parallel};
 use crate::{Fill, Product, Result};

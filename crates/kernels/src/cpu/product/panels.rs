@@ -24,7 +24,7 @@ pub fn packed_len(rows: usize, columns: usize) -> Option<usize> {
     padded(columns)?.checked_mul(rows)
 }
 
-pub(super) fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> Result<()> {
+pub fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> Result<()> {
     let len = packed_len(matrix.rows, matrix.columns).unwrap_or(usize::MAX);
     Check::new(kernel, Location::Cpu, false).exactly("packed", packed, len)
 }

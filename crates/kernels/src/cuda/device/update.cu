@@ -3,7 +3,12 @@
 #include "fold.cuh"
 
 constexpr int MAX_SUMMED = 250;
+// Parameters may take 32 KiB from capability 7.0 on, and 4 KiB before.
+#if __CUDA_ARCH__ >= 700
+constexpr int MAX_UPDATED = 256;
+#else
 constexpr int MAX_UPDATED = 42;
+#endif
 
 struct Summed {
     const float* data;
@@ -55,7 +60,7 @@ struct Update {
     const u32* indices;
     u64 rows, width;
     u32 index_count;
-    // The update's blocks run from the previous one's end to this.
+    // The update's blocks run from the previous one's end to this. An unused entry has the largest.
     u32 end_block;
     Rule rule;
     Coverage coverage;
@@ -95,36 +100,92 @@ __device__ inline u32 find_row(Update update, u64 row) {
     return update.index_count;
 }
 
+// Updates `count` weights from `offset` on.
+__device__ inline void step(Update update, u64 offset, int count, Quad gradient) {
+    Quad weights = load(float32(update.weights), offset, count);
+    Quad first = load(float32(update.first), offset, update.first ? count : 0);
+    Quad second = load(float32(update.second), offset, update.second ? count : 0);
+#pragma unroll
+    for (int place = 0; place < 4; place++) {
+        float scaled = gradient[place] * update.gradient_scale;
+        float step = update.step_size * direction(update, scaled, first[place], second[place]);
+        weights[place] = weights[place] * update.decay - step;
+    }
+    store(float32(update.weights), offset, weights, count);
+    if (update.first) store(float32(update.first), offset, first, count);
+    if (update.second) store(float32(update.second), offset, second, count);
+}
+
 KERNEL update(Updates args) {
-    u32 entry = 0, first_block = 0;
-    while (args.updates[entry].end_block <= blockIdx.x) first_block = args.updates[entry++].end_block;
+    u32 entry = 0;
+    for (u32 last = MAX_UPDATED - 1; entry < last;) {
+        u32 middle = (entry + last) / 2;
+        if (args.updates[middle].end_block <= blockIdx.x) entry = middle + 1;
+        else last = middle;
+    }
+    u32 first_block = entry == 0 ? 0 : args.updates[entry - 1].end_block;
     Update update = args.updates[entry];
     bool is_listed = update.coverage == Coverage::ListedRows;
 
     auto visit = [&](u64 row, u64 column, int count) {
         u64 weight_row = is_listed ? update.indices[row] : row;
         if (weight_row >= update.rows) return;
-        u64 offset = weight_row * update.width + column;
-        Quad weights = load(float32(update.weights), offset, count);
-        Quad first = load(float32(update.first), offset, update.first ? count : 0);
-        Quad second = load(float32(update.second), offset, update.second ? count : 0);
-
         int found = count;
         if (update.coverage == Coverage::AllRows) {
             row = find_row(update, row);
             if (row == update.index_count) found = 0;
         }
         Quad gradient = load(float32(update.gradient), row * update.width + column, found);
-#pragma unroll
-        for (int place = 0; place < 4; place++) {
-            float scaled = gradient[place] * update.gradient_scale;
-            float step = update.step_size * direction(update, scaled, first[place], second[place]);
-            weights[place] = weights[place] * update.decay - step;
-        }
-        store(float32(update.weights), offset, weights, count);
-        if (update.first) store(float32(update.first), offset, first, count);
-        if (update.second) store(float32(update.second), offset, second, count);
+        step(update, weight_row * update.width + column, count, gradient);
     };
     Team team = {blockIdx.x - first_block, update.end_block - first_block};
     for_each_quad(is_listed ? update.index_count : update.rows, update.width, visit, team);
+}
+
+struct FactoredUpdate {
+    // Its gradient is the left factor.
+    Update update;
+    const float* right;
+    u64 depth;
+};
+
+// A block takes a square of weights with so many quads in a row, and a thread four quads of it.
+constexpr u32 QUADS = 16, SIDE = 4 * QUADS;
+static_assert(QUADS * QUADS == BLOCK_THREADS);
+
+// The gradient never leaves the registers, so this moves less memory than a product and an update.
+KERNEL factored_update(FactoredUpdate args) {
+    // Of each factor, `QUADS` levels of depth.
+    __shared__ Quad lefts[QUADS][QUADS], rights[QUADS][QUADS];
+    Update update = args.update;
+    u32 squares_across = (update.width + SIDE - 1) / SIDE;
+    u64 first_row = u64(blockIdx.x / squares_across) * SIDE;
+    u32 down = threadIdx.x / QUADS, across = threadIdx.x % QUADS;
+    u64 column = u64(blockIdx.x % squares_across) * SIDE + 4 * across;
+
+    Quad sums[4] = {};
+    for (u64 first_level = 0; first_level < args.depth; first_level += QUADS) {
+        auto quad_of = [&](const float* factor, u64 width, u64 start) {
+            u64 level = first_level + down;
+            int count = level < args.depth && start < width ? quad_count(start, width) : 0;
+            return load(float32(factor), level * width + start, count);
+        };
+        lefts[down][across] = quad_of(update.gradient, update.rows, first_row + 4 * across);
+        rights[down][across] = quad_of(args.right, update.width, column);
+        __syncthreads();
+#pragma unroll 4
+        for (u32 level = 0; level < QUADS; level++) {
+            Quad left = lefts[level][down], right = rights[level][across];
+#pragma unroll
+            for (int row = 0; row < 4; row++) sums[row] = sums[row] + splat(left[row]) * right;
+        }
+        __syncthreads();
+    }
+#pragma unroll
+    for (int place = 0; place < 4; place++) {
+        u64 row = first_row + 4 * down + place;
+        if (row < update.rows && column < update.width) {
+            step(update, row * update.width + column, quad_count(column, update.width), sums[place]);
+        }
+    }
 }
