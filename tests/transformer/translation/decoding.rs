@@ -1,6 +1,7 @@
 //! Translating with a cache, many sentences at once.
 
 use tealight::models::BeamSearch;
+use tealight_core::RunLimit;
 
 use super::*;
 use crate::support::*;
@@ -75,8 +76,8 @@ fn empty_endless_and_overlong_input_all_end() -> Result<()> {
 }
 
 #[test]
-fn a_search_takes_no_more_memory_than_training_on_its_token_limit() -> Result<()> {
-    const LIMIT: usize = 150;
+fn a_search_keeps_to_the_token_limit_and_to_a_memory_limit() -> Result<()> {
+    const LIMIT: usize = 50;
     on_every_device(|device| {
         let model = prepared(Transformer::new(&config())?, device)?;
         let peak = |pass: Pass, run: &dyn Fn() -> Result<()>| {
@@ -86,16 +87,24 @@ fn a_search_takes_no_more_memory_than_training_on_its_token_limit() -> Result<()
             pass.run(run).map(|()| device.memory().peak_bytes - before)
         };
         let ids = packed(&[[2; 5]; LIMIT / 5])?;
-        let run = || model.run(&[ids.clone(), ids.clone()]).map(drop);
-        let training = peak(Pass::training(0, 0), &run)?;
+        let step = || {
+            model.run(&[ids.clone(), ids.clone()])?.cross_entropy(&ids)?.backward()?;
+            take_gradients(&model).map(drop)
+        };
+        // The first step makes the weights.
+        Pass::training(0, 0).run(step)?;
+        let training = peak(Pass::training(0, 0), &step)?;
         let endless = BeamSearch::new(4).excluding([STOP]);
-        let search = || model.translate(&[[2]; 40], MARKS, &endless).map(drop);
+        let search = || model.translate(&[[2]; 20], MARKS, &endless).map(drop);
         let limited = peak(Pass::inference().token_limit(LIMIT), &search)?;
         let unlimited = peak(Pass::inference(), &search)?;
         assert!(
-            limited < training && 3 * limited < unlimited,
+            limited < training && 2 * limited < unlimited,
             "{limited}, {training}, {unlimited}"
         );
+
+        let _limit = RunLimit::new(device, device.memory().used_bytes + unlimited / 2, true)?;
+        assert!(peak(Pass::inference(), &search)? <= unlimited / 2);
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 //! What a planner may do to the model changes neither gradients nor translations.
 
-use tealight::models::BeamSearch;
+use tealight::{GradientCheck, models::BeamSearch};
 use tealight_core::{Residence, Tier};
 use tealight_nn::{Arrangement, Handling};
 
@@ -70,5 +70,22 @@ fn mixed_precision_follows_float32() -> Result<()> {
         assert_close(&run(Precision::MixedF16)?, &expected, 2e-3);
         assert_close(&run(Precision::MixedBf16)?, &expected, 2e-2);
         Ok(())
+    })
+}
+
+#[test]
+fn gradients_with_dropout_and_an_empty_source_match_finite_differences() -> Result<()> {
+    let batch =
+        Batch::from_examples([pair(&[], &[START, 4, STOP]), pair(&[2, 3], &[START, STOP])])?;
+    let config = config().with_layers(1, 1).with_sizes(4, 2, 3).with_dropout(0.2);
+    on_every_device(|device| {
+        let model = prepared(Transformer::new(&config)?, device)?;
+        let task = Classification::new().label_smoothing(0.1);
+        let mut checked = model.named_parameters();
+        checked.retain(|(name, _)| name.ends_with("linear1.bias") || name == "encoder.norm.bias");
+        assert_eq!(checked.len(), 3);
+        let check = GradientCheck::new()
+            .parameters(Vec::from_iter(checked.into_iter().map(|(_, own)| own)));
+        check.run(&[], |_| Ok(task.score(&model, &batch)?.loss().clone()))
     })
 }

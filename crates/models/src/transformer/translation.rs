@@ -31,7 +31,8 @@ impl Transformer {
     /// `stop` or after twice its source's length plus 10. An empty source gives an empty one.
     ///
     /// Sentences of like length are searched together, as many as the pass's
-    /// [token limit](Pass::token_limit) has room for. None depends on the others.
+    /// [token limit](Pass::token_limit) has room for, and fewer if a memory limit is reached. None
+    /// depends on the others.
     pub fn translate(
         &self,
         sources: &[impl AsRef<[u32]>],
@@ -63,7 +64,7 @@ impl Transformer {
             let group = &waiting[waiting.len() - count..];
             let own = Vec::from_iter(group.iter().map(|&at| sources[at]));
             match self.translate_together(&own, [start, stop], search) {
-                // A plan that streams blocks or feeds them in groups has less room than its limit says.
+                // A plan that recomputes blocks has less room than its token limit suggests.
                 Err(Error::OutOfMemory(_)) if count > 1 => limit /= 2,
                 found => {
                     group.iter().zip(found?).for_each(|(&at, ids)| translations[at] = ids);
@@ -77,11 +78,11 @@ impl Transformer {
     /// The tokens of a training pass that take as much memory as the longest search for `source`.
     fn tokens_to_search(&self, source: &[u32], search: &BeamSearch) -> usize {
         let config = &self.config;
-        // Even with every block recomputed, a pass holds the activations of one, and each one's input.
-        let inputs = config.encoder_layers + config.decoder_layers;
-        let trained = (11 + inputs) * config.width + 2 * config.inner;
-        // A step copies the cache of one block at a time.
-        let cached = 2 * (config.decoder_layers + 1) * config.width;
+        // The numbers that the blocks keep of a token for the backward pass.
+        let trained = config.encoder_layers * (6 * config.width + config.inner)
+            + config.decoder_layers * (11 * config.width + config.inner);
+        // A step copies the cache of one block at a time, and so does attention on a GPU.
+        let cached = 2 * (config.decoder_layers + 2) * config.width;
         let tokens = source.len().saturating_add(search.width().saturating_mul(max_length(source)));
         tokens.saturating_mul(cached).div_ceil(trained).max(source.len())
     }
