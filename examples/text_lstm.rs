@@ -1,8 +1,16 @@
 //! A word-level LSTM language model, with its embedding on the CPU.
 
-use std::io::{Write, stdout};
+use std::{
+    io::{Write, stdout},
+    num::NonZeroU16,
+};
 
-use tealight::{cli, data::WordTokenizer, models::Sampling, prelude::*};
+use tealight::{
+    cli,
+    data::{Batching, WordTokenizer},
+    models::Sampling,
+    prelude::*,
+};
 
 const TOKENIZER_FILE: &str = "tokenizer.json";
 
@@ -12,6 +20,12 @@ struct Arguments {
     /// Make every prefix of a line an example, and score only its next word
     #[arg(long)]
     prefixes: bool,
+    /// Start the head's bias at zero, and not at the words' frequencies
+    #[arg(long)]
+    zero_bias: bool,
+    /// The words in each line of --synthetic
+    #[arg(long, value_name = "N", default_value = "20", requires = "synthetic")]
+    length: NonZeroU16,
     /// Update every row of the embedding at each step, and not only the batch's
     #[arg(long)]
     dense_embedding: bool,
@@ -44,7 +58,18 @@ fn main() -> std::process::ExitCode {
     })
 }
 
-fn build_model(arguments: &Arguments, words: usize) -> Result<Sequential> {
+/// How often each word is the one to predict.
+fn count_targets(data: &Dataset, words: usize) -> Result<Vec<u64>> {
+    let mut counts = vec![0; words];
+    for batch in data.batches(&Batching::rows(256).shuffle(false), 0, 0)? {
+        for &id in batch?.targets().iter().filter_map(Field::as_ids).flatten() {
+            counts[id as usize] += 1;
+        }
+    }
+    Ok(counts)
+}
+
+fn build_model(arguments: &Arguments, words: usize, text: Option<&Dataset>) -> Result<Sequential> {
     let Arguments { flags, embedding_device, .. } = arguments;
     let dropout = flags.dropout.unwrap_or(0.2);
     let model = match arguments.dense_embedding || !embedding_device.is_cpu() {
@@ -53,13 +78,16 @@ fn build_model(arguments: &Arguments, words: usize) -> Result<Sequential> {
             Embedding::new(words, 256).row_wise(!arguments.dense_embedding).on(*embedding_device),
         ),
     };
-    let top = Lstm::new(256, 512);
+    let (top, mut head) = (Lstm::new(256, 512), SoftmaxHead::new(512, words));
+    if let Some(text) = text.filter(|_| !arguments.zero_bias && flags.model.is_none()) {
+        head = head.with_label_counts(&count_targets(text, words)?)?;
+    }
     let model = model
         .add(Lstm::new(256, 256))
         .add(Dropout::new(dropout))
         .add(if arguments.prefixes || flags.synthetic { top.last() } else { top })
         .add(Dropout::new(dropout))
-        .add(SoftmaxHead::new(512, words));
+        .add(head);
     flags.load(&model).map(|()| model)
 }
 
@@ -101,7 +129,9 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
         validation = examples(&reader.tokenizer(tokenizer).open(path)?);
     }
 
-    let model = build_model(arguments, words)?;
+    // Whole lines have the same targets as their prefixes, and are faster to read.
+    let (train_lines, _) = corpus.next_word().split(flags.validation_fraction());
+    let model = build_model(arguments, words, Some(&train_lines))?;
     if let Some(prompt) = prompt {
         // A prompt that cannot work is refused now, and not after training.
         sampling.continue_text(&model, tokenizer, prompt, 0)?;
@@ -127,11 +157,13 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Lines of 20 random words, and one more to predict.
+/// Lines of random words, and one more to predict.
 fn time_synthetic(arguments: &Arguments) -> Result<()> {
     let (flags, words) = (&arguments.flags, arguments.flags.vocabulary().unwrap_or(20_000));
-    let data = flags
-        .synthetic_data(words, |draw| Example::new(Field::ids(draw(20)), Field::id(draw(1)[0])));
-    let model = build_model(arguments, words)?;
+    let length = arguments.length.get().into();
+    let data = flags.synthetic_data(words, move |draw| {
+        Example::new(Field::ids(draw(length)), Field::id(draw(1)[0]))
+    });
+    let model = build_model(arguments, words, None)?;
     flags.fit(&mut build_trainer(flags, &model), cli::Job::new(&data).vocabulary(words)).map(drop)
 }

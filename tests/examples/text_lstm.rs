@@ -82,6 +82,19 @@ fn prefixes_score_the_same_words_one_at_a_time() {
 }
 
 #[test]
+fn the_head_starts_at_the_frequencies_of_the_training_lines_alone() {
+    let sandbox = sandbox();
+    sandbox.write("text.txt", format!("{}a c\n", "a b\n".repeat(4)));
+    let loss = |flags: &str| {
+        let report = sandbox.report(&format!("--data text.txt --steps 0 {flags}"));
+        report["validation"]["loss"].as_f64().unwrap()
+    };
+    // Five ids and four targets, none of them `c`.
+    assert!((loss("") - 9f64.ln()).abs() < 0.02);
+    assert!((loss("--zero-bias") - 5f64.ln()).abs() < 0.02);
+}
+
+#[test]
 fn a_dense_embedding_starts_alike_and_then_differs() {
     let sandbox = sandbox();
     let flags = "--data story.txt --steps 4 --batch-size 2";

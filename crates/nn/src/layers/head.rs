@@ -1,4 +1,4 @@
-use tealight_core::{Initializer, Parameter, Precision, Result, Site, Tensor};
+use tealight_core::{Error, Initializer, Parameter, Precision, Result, Site, Tensor};
 
 use crate::{Embedding, Layer, Module, Parts};
 
@@ -28,6 +28,32 @@ impl SoftmaxHead {
     fn with_weight(weight: Parameter) -> Self {
         let bias = Parameter::new([weight.shape()[0]], Initializer::ZEROS);
         Self { weight, bias: Some(bias), is_mixed: false, site: Site::new("SoftmaxHead") }
+    }
+
+    /// Starts the bias at the logarithm of each class's share of the labels, with one added to each
+    /// count. The untrained head then predicts those shares, and spends no steps on learning them.
+    /// Count the training data only, or the validation is no longer unseen.
+    ///
+    /// ```
+    /// # use tealight_core::Tensor;
+    /// # use tealight_nn::{Layer, SoftmaxHead};
+    /// let head = SoftmaxHead::new(1, 2).with_label_counts(&[2, 0])?;
+    /// let shares = head.forward(&Tensor::new([0.0], [1, 1])?)?.softmax(1)?.to_vec()?;
+    /// assert!((shares[0] - 0.75).abs() < 1e-6);
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn with_label_counts(self, counts: &[u64]) -> Result<Self> {
+        let classes = self.weight.shape()[0];
+        if counts.len() != classes {
+            let expected = format!("{classes}, one for each of the head's classes");
+            return Err(Error::setting("the number of label counts", counts.len(), expected));
+        }
+        let smoothed = || counts.iter().map(|&count| count as f64 + 1.0);
+        let total: f64 = smoothed().sum();
+        let logarithms = Vec::from_iter(smoothed().map(|count| (count / total).ln() as f32));
+        let bias = Parameter::new([classes], Initializer::ZEROS);
+        bias.set(&Tensor::new(logarithms, [classes])?)?;
+        Ok(Self { bias: Some(bias), ..self })
     }
 
     /// Leaves the bias out.
