@@ -8,7 +8,9 @@ from pathlib import Path
 import machine
 import programs
 from chart import Point, Series, scatter
-from race import TEALIGHT, WORKLOADS, Record, Runner, peer_command, positive, prepare_output, race
+from options import positive, prepare_output
+from race import TEALIGHT, Record, Runner, race, summaries
+from sides import WORKLOADS, peer_runner
 
 BUDGETS = ["96MiB", "192MiB", "384MiB", "768MiB", "1.25GiB"]
 WHOLE = "whole batches"
@@ -45,12 +47,14 @@ def main() -> int:
     workload = replace(WORKLOADS["distilbert_qa"], steps=options.steps)
     program = programs.build([workload.example], cuda=False, release=False)[workload.example]
     own: list[str | Path] = [program, "--synthetic", *workload.flags("cpu", "f32")]
-    peer = peer_command("torch", workload, "cpu", "f32")
+    peer = peer_runner("torch", workload, "cpu", "f32")
     runners = [Runner(f"{TEALIGHT}: {size}", [*own, f"--memory={size}"]) for size in BUDGETS]
     runners += [Runner(f"{TEALIGHT}: {WHOLE}", [*own, f"--micro-batch={workload.batch_size}"])]
-    runners += [Runner(f"PyTorch: {way}", peer + flags) for way, flags in PYTORCH_SETTINGS.items()]
+    runners += [
+        peer.with_flags(f"PyTorch: {way}", *flags) for way, flags in PYTORCH_SETTINGS.items()
+    ]
 
-    results = race(runners, options.rounds)
+    results = summaries(race(runners, options.rounds))
     if options.out:
         options.out.write_text(json.dumps(results, indent=2) + "\n")
     print(f"{machine.processor()}\n{'':36}{'s/step':>8}{'peak MiB':>10}{'predicted':>11}")

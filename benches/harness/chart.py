@@ -1,7 +1,7 @@
-"""Draws labelled points as SVG, on a logarithmic x axis, for light and dark pages alike."""
+"""Draws labelled points and bars as SVG, for light and dark pages alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -20,6 +20,16 @@ class Point(NamedTuple):
 class Series(NamedTuple):
     name: str
     points: Sequence[Point]
+
+
+class Bar(NamedTuple):
+    size: float
+    label: str
+
+
+class Row(NamedTuple):
+    name: str
+    bars: tuple[Bar, Bar]
 
 
 def text(x: float, y: float, words: str, colour: str = INK, anchor: str = "middle") -> str:
@@ -42,6 +52,7 @@ def label(words: str, index: int, places: Sequence[tuple[float, float]], colour:
 
 
 def scatter(all_series: Sequence[Series], x_title: str, y_title: str) -> str:
+    """The x axis is logarithmic."""
     points = [point for series in all_series for point in series.points]
     low = math.floor(math.log2(min(point.x for point in points)))
     high = math.floor(math.log2(max(point.x for point in points))) + 1
@@ -70,5 +81,29 @@ def scatter(all_series: Sequence[Series], x_title: str, y_title: str) -> str:
         for index, ((x, y), point) in enumerate(zip(places, series.points, strict=True)):
             parts.append(f'<circle cx="{x:.0f}" cy="{y:.0f}" r="4" fill="{colour}"/>')
             parts.append(label(point.label, index, places, colour))
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
+    return picture(parts, HEIGHT)
+
+
+def bars(groups: Mapping[str, Sequence[Row]], titles: tuple[str, str]) -> str:
+    """Two columns. In each group the longest bar fills its column, and the first row stands out."""
+    lefts, longest, row_height = (230, 480), 165, 17
+    parts = [text(x, 14, title, anchor="start") for x, title in zip(lefts, titles, strict=True)]
+    y = 14
+    for group, rows in groups.items():
+        y += 28
+        parts += [rule((0, y - 17), (WIDTH, y - 17)), text(8, y, group, anchor="start")]
+        for order, row in enumerate(rows):
+            y += row_height
+            colour = INK if order else COLOURS[0]
+            parts.append(text(lefts[0] - 10, y, row.name, colour, "end"))
+            for column, (x, bar) in enumerate(zip(lefts, row.bars, strict=True)):
+                length = longest * bar.size / max(other.bars[column].size for other in rows)
+                box = f'x="{x}" y="{y - 10}" width="{length:.1f}" height="12"'
+                parts.append(f'<rect {box} fill="{colour}"/>')
+                parts.append(text(x + length + 6, y, bar.label, colour, "start"))
+    return picture(parts, y + 12)
+
+
+def picture(parts: Sequence[str], height: int) -> str:
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}"'
     return "\n".join([f'{start} font-family="sans-serif" font-size="12">', *parts, "</svg>\n"])

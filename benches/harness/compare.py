@@ -1,80 +1,159 @@
-"""Times the examples' synthetic workloads on the CPU, in float32, beside PyTorch and Keras."""
+"""Times the examples on the CPU beside PyTorch, Keras and stock candle, and writes the results
+into the manual. Every run is saved at once: after a stop, the same command goes on from there."""
 
 import argparse
-import json
-from dataclasses import asdict, replace
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-import machine
 import programs
-from race import (
-    PEERS,
-    TEALIGHT,
-    WORKLOADS,
-    Record,
-    Runner,
-    add_options,
-    peer_command,
-    prepare_output,
-    race,
-    table,
-)
+import scaling
+import speed
+import text_race
+from journal import Journal
+from options import add_race_options, chosen, positive
+from page import Page
+from programs import CANDLE_PROGRAM, ROOT, Programs
+from race import TEALIGHT
+from sides import PEERS, WORKLOADS, Workload
+
+PARTS = ["speed", "scaling", "text"]
+MANUAL = ROOT / "docs/performance.md"
+TINY_TEXT_WORDS = 1_500
+
+Work = dict[str, Callable[[Programs], None]]
+"""The races in their order, by their key in the journal."""
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/compare", description=__doc__)
-    add_options(parser)
-    parser.add_argument(
-        "--peers", nargs="+", choices=list(PEERS), default=["torch", "keras"], metavar="NAME",
-        help="any of %(choices)s. Default: torch keras",
+    add = parser.add_argument
+    add(
+        "--parts", nargs="*", choices=PARTS, metavar="NAME",
+        help="any of %(choices)s; with none, only the page is written. Default: all that can run",
     )  # fmt: skip
-    parser.add_argument("--out", type=Path, metavar="FILE", help="also write the figures as JSON")
+    add_race_options(parser)
+    add(
+        "--peers", nargs="*", choices=list(PEERS), default=list(PEERS), metavar="NAME",
+        help="any of %(choices)s, or none. Default: all",
+    )  # fmt: skip
+    add(
+        "--precision", choices=["f32", "bf16"], default="f32",
+        help="bf16 runs only the speed part, against PyTorch's autocast",
+    )  # fmt: skip
+    add("--text", type=Path, metavar="FILE", help="a text for the race to Keras's validation loss")
+    add(
+        "--text-words", type=positive, default=40_000, metavar="N",
+        help="how much of its start is used. Default: %(default)s",
+    )  # fmt: skip
+    add(
+        "--text-seconds", type=positive, default=240, metavar="N",
+        help="after how long Keras stops at its next validation. Default: %(default)s",
+    )  # fmt: skip
+    add(
+        "--again", nargs="*", choices=[TEALIGHT, *PEERS], metavar="SIDE",
+        help="forget what is saved of the chosen parts and workloads: for these sides, or for all",
+    )  # fmt: skip
+    add("--results", type=Path, metavar="FILE", help="the saved runs. Default: runs/compare.json")
+    add("--page", type=Path, metavar="FILE", help="Default: docs/performance.md")
+    add(
+        "--tiny", action="store_true",
+        help="one step on one example, to see that all runs. Writes only into runs/",
+    )  # fmt: skip
     options = parser.parse_args()
-    for package in sorted({PEERS[peer][0] for peer in options.peers}):
+
+    possible = ["speed"] if options.precision != "f32" else PARTS[: 3 if options.text else 2]
+    options.parts = possible if options.parts is None else options.parts
+    if set(options.parts) - set(possible):
+        parser.error("the text part needs --text FILE, and bf16 has only the speed part")
+    options.peers = list(dict.fromkeys(options.peers))
+    libraries = {PEERS[peer].library for peer in options.peers if "speed" in options.parts}
+    for package in sorted(
+        libraries - {"candle"} | ({"keras"} if "text" in options.parts else set())
+    ):
         if find_spec(package) is None:
             parser.error(
                 f"this Python has no {package}. Install benches/peers/requirements.txt, name "
-                "another Python in $PYTHON, or choose other --peers"
+                "another Python in $PYTHON, or choose other --peers and --parts"
             )
     return options
 
 
+def sized(name: str, options: argparse.Namespace) -> Workload:
+    usual = WORKLOADS[name].tiny() if options.tiny else WORKLOADS[name]
+    steps, rounds = (
+        chosen(options.steps, name, usual.steps),
+        chosen(options.rounds, name, usual.rounds),
+    )
+    return replace(usual, steps=steps, rounds=rounds)
+
+
+def list_work(journal: Journal, options: argparse.Namespace) -> Work:
+    workloads = {name: sized(name, options) for name in options.workloads}
+    work: Work = {}
+    if "speed" in options.parts:
+        if options.precision == "f32" and find_spec("torch"):
+            work[speed.PEAK] = lambda _: speed.measure_peak(journal)
+        for name, workload in workloads.items():
+            work[speed.key(name, options.precision)] = partial(
+                speed.measure, journal, name, workload, options.peers, options.precision
+            )
+    if "scaling" in options.parts:
+        for check in scaling.keys(workloads):
+            work[check] = partial(scaling.measure, journal, check, workloads[scaling.CHECKS[check]])
+    if "text" in options.parts:
+        words, budget = options.text_words, options.text_seconds
+        lines = text_race.read_lines(options.text, TINY_TEXT_WORDS if options.tiny else words)
+        work[text_race.KEY] = partial(
+            text_race.measure, journal, options.text.name, lines, 1 if options.tiny else budget
+        )
+    return work
+
+
+def build(options: argparse.Namespace) -> Programs:
+    examples = ["text_lstm"] * ("text" in options.parts)
+    if {"speed", "scaling"} & set(options.parts):
+        examples += [WORKLOADS[name].example for name in options.workloads]
+    benches = [CANDLE_PROGRAM] * ("speed" in options.parts and "candle" in options.peers)
+    if not examples:
+        return {}
+    return programs.build(examples, benches=benches, cuda=False, release=options.release)
+
+
 def main() -> int:
     options = parse()
-    if options.out:
-        prepare_output(options.out)
-    examples = (WORKLOADS[name].example for name in options.workloads)
-    built = programs.build(examples, cuda=False, release=options.release)
-    figures: Record = {
-        "processor": machine.processor(),
-        "commit": machine.commit(),
-        "workloads": {},
+    stem = ROOT / "runs" / ("compare-tiny" if options.tiny else "compare")
+    journal = Journal(options.results or stem.with_suffix(".json"))
+    if options.tiny and not options.page:
+        stem.parent.mkdir(exist_ok=True)
+        options.page = shutil.copyfile(MANUAL, stem.with_suffix(".md"))
+    path = options.page or MANUAL
+    sections: dict[str, Callable[[], list[str]]] = {
+        "speed": lambda: speed.blocks(journal, "f32", chart=path.with_suffix(".svg")),
+        "bf16": lambda: speed.blocks(journal, "bf16"),
+        "scaling": lambda: scaling.blocks(journal),
+        "text": lambda: text_race.blocks(journal),
     }
-    print(f"{figures['processor']}; memory is the process's peak resident size", flush=True)
+    page, work = Page(path, sections), list_work(journal, options)
+    built = build(options)
+    if options.again is not None:
+        journal.forget(work, options.again)
 
-    has_failed = False
-    for name in options.workloads:
-        workload = replace(WORKLOADS[name], steps=options.steps or WORKLOADS[name].steps)
-        own: list[str | Path] = [
-            built[workload.example],
-            "--synthetic",
-            # Whole batches, as the peers have.
-            f"--micro-batch={workload.batch_size}",
-            *workload.flags("cpu", "f32"),
-        ]
-        runners = [Runner(TEALIGHT, own)] + [
-            Runner(peer, peer_command(peer, workload, "cpu", "f32"))
-            for peer in dict.fromkeys(options.peers)
-            if workload.suits(peer)
-        ]
-        results = race(runners, options.rounds or 3)
-        print(f"\n{workload}\n{table(results, 'cpu')}", flush=True)
-        has_failed |= any("error" in result for result in results.values())
-        figures["workloads"][name] = asdict(workload) | {"results": results}
-        if options.out:
-            options.out.write_text(json.dumps(figures, indent=2) + "\n")
-    return int(has_failed)
+    print(journal.machine, flush=True)
+    try:
+        for race in work.values():
+            race(built)
+    except KeyboardInterrupt:
+        print("\nStopped. The same command, without --again, goes on from here")
+        return 130
+    finally:
+        for name, blocks in sections.items():
+            page.write(name, blocks())
+    print(f"Wrote {path}{', but some runs failed' * journal.has_failed}")
+    return int(journal.has_failed)
 
 
 if __name__ == "__main__":

@@ -14,31 +14,20 @@ from pathlib import Path
 import machine
 import pack
 import programs
+from options import add_race_options, chosen, prepare_output
 from programs import Programs
-from race import (
-    TEALIGHT,
-    WORKLOADS,
-    Record,
-    Runner,
-    Workload,
-    add_options,
-    peer_command,
-    prepare_output,
-    race,
-    table,
-)
+from race import TEALIGHT, Record, Runner, race, summaries, table
+from sides import WORKLOADS, Workload, peer_runner
 
 TESTS = ("kernels", "cuda", "gpu", "library", "transformer", "question_answering")
 DEVICE = "cuda:0"
 STEPS = 40
-# An emulator can show that every part runs, but not how fast.
-EMULATED_SIZES = {"vocabulary": 100, "batch_size": 1, "steps": 1}
 
 
 def parse() -> argparse.Namespace:
     epilog = "It uses the first card that CUDA_VISIBLE_DEVICES leaves visible."
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__, epilog=epilog)
-    add_options(parser)
+    add_race_options(parser)
     parser.add_argument(
         "--precisions", nargs="+", choices=["f32", "f16", "bf16"], default=["f32", "f16"],
         metavar="NAME", help="any of %(choices)s. Default: f32 f16",
@@ -59,7 +48,7 @@ def obtain_programs(options: argparse.Namespace) -> tuple[Programs, Record]:
     if packed := pack.read():
         return packed
     examples = ["gpus", *(workload.example for workload in WORKLOADS.values())]
-    built = programs.build(examples, TESTS, cuda=True, release=options.release)
+    built = programs.build(examples, tests=TESTS, cuda=True, release=options.release)
     return built, {
         "commit": machine.commit(),
         "profile": "release" if options.release else "dev",
@@ -118,25 +107,31 @@ def runners(program: Path, workload: Workload, precision: str) -> Iterator[Runne
     else:
         yield Runner(TEALIGHT, own, environment)
     if machine.is_emulated():
-        on_cpu = peer_command("torch", workload, "cpu", "f32")
-        yield Runner("torch, on the CPU", on_cpu, machine.without_emulator())
+        yield replace(peer_runner("torch", workload, "cpu", "f32"), name="torch, on the CPU")
     else:
-        yield Runner("torch", peer_command("torch", workload, DEVICE, precision))
+        yield peer_runner("torch", workload, DEVICE, precision)
 
 
 def time_workload(
     name: str, precision: str, built: Programs, options: argparse.Namespace
 ) -> Record:
-    workload, rounds = replace(WORKLOADS[name], steps=options.steps or STEPS), options.rounds or 2
+    workload = replace(WORKLOADS[name], steps=chosen(options.steps, name, STEPS))
+    rounds = chosen(options.rounds, name, 2)
+    # An emulator can show that every part runs, but not how fast.
     if machine.is_emulated():
-        workload, rounds = Workload(workload.example, **EMULATED_SIZES), 1
-    results = race(list(runners(built[workload.example], workload, precision)), rounds)
+        workload, rounds = workload.tiny(), 1
+    results = summaries(race(list(runners(built[workload.example], workload, precision)), rounds))
     if machine.is_emulated():
         for result in results.values():
-            result.pop("seconds_per_step", None)
-            result.pop("seconds_by_round", None)
+            for timing in ("seconds", "seconds_per_step", "seconds_by_round"):
+                result.pop(timing, None)
     print(f"{workload}, in {precision}\n{table(results, DEVICE)}", flush=True)
-    return {"name": name, "precision": precision} | asdict(workload) | {"results": results}
+    return (
+        {"name": name, "precision": precision}
+        | asdict(workload)
+        | {"rounds": rounds}
+        | {"results": results}
+    )
 
 
 def check(built: Programs, build: Record, options: argparse.Namespace) -> bool:

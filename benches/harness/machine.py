@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 from programs import ROOT
@@ -19,14 +20,27 @@ def output_of(*command: str | Path, environment: dict[str, str] | None = None) -
         return None
 
 
+@cache
 def commit() -> str | None:
-    return output_of("git", "describe", "--always", "--dirty")
+    """Changes to the manual, which the benchmarks make themselves, do not count as changes."""
+    name = output_of("git", "describe", "--always")
+    changes = output_of("git", "status", "--porcelain", "--untracked-files=no", "--", ":!docs")
+    return name and name + "-dirty" * bool(changes)
 
 
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return f"{next(names, platform.machine())}, {len(os.sched_getaffinity(0))} threads"
+
+
+def instructions() -> str:
+    """The widest vectors, and whether there is bfloat16 arithmetic."""
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    sets = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
+    widest = next((name for flag, name in sets.items() if flag in flags), "no wide vectors")
+    has_bf16 = flags & {"avx512_bf16", "amx_bf16", "bf16"}
+    return f"{widest}, {'with' if has_bf16 else 'no'} bf16 instructions"
 
 
 def is_emulated() -> bool:
@@ -44,6 +58,13 @@ def with_cuda_libraries() -> dict[str, str]:
     return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
 
-def without_emulator() -> dict[str, str]:
-    """An environment for PyTorch, which needs more of CUDA's libraries than the emulator has."""
-    return {name: value for name, value in os.environ.items() if name != "LD_LIBRARY_PATH"}
+def for_peers(device: str) -> dict[str, str]:
+    """An environment in which compiled code is kept from run to run."""
+    kept = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tealight-benchmarks"
+    defaults = {"TORCHINDUCTOR_CACHE_DIR": str(kept / "inductor"), "TF_CPP_MIN_LOG_LEVEL": "3"}
+    environment = defaults | os.environ
+    if is_emulated():
+        # PyTorch needs more of CUDA's libraries than the emulator has.
+        environment.pop("LD_LIBRARY_PATH", None)
+    # TensorFlow would take a card unasked.
+    return environment | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})

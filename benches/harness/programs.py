@@ -1,22 +1,36 @@
-"""Builds the examples and the test programs with cargo."""
+"""Builds the examples, tests and benchmarks with cargo."""
 
 import json
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
+CANDLE_PROGRAM = "candle_peer"
 
 Programs = dict[str, Path]
 """Executables, by the name of their cargo target."""
 
 
+def is_slow_candle(message: dict[str, Any]) -> bool:
+    name = message.get("target", {}).get("name")
+    level = message.get("profile", {}).get("opt_level")
+    return name in ("candle_core", "candle_nn", "gemm_f32") and level in ("0", "1")
+
+
 def build(
-    examples: Iterable[str], tests: Iterable[str] = (), *, cuda: bool, release: bool
+    examples: Iterable[str],
+    *,
+    tests: Iterable[str] = (),
+    benches: Collection[str] = (),
+    cuda: bool,
+    release: bool,
 ) -> Programs:
     command = ["cargo", "build", "--message-format=json-render-diagnostics"]
     command += [f"--example={name}" for name in sorted(set(examples))]
     command += [f"--test={name}" for name in tests]
+    command += [f"--bench={name}" for name in benches]
     command += ["--features=cuda"] * cuda + ["--release"] * release
     try:
         built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
@@ -25,7 +39,9 @@ def build(
         raise SystemExit(f"cargo is not on PATH. Install Rust{way_out}") from None
     except subprocess.CalledProcessError:
         raise SystemExit("the build failed, for the reason that cargo gives above") from None
-    messages = (json.loads(line) for line in built.stdout.splitlines())
+    messages = [json.loads(line) for line in built.stdout.splitlines()]
+    if CANDLE_PROGRAM in benches and any(map(is_slow_candle, messages)):
+        raise SystemExit("this profile leaves candle slow, which is unfair to it. Add --release")
     return {
         message["target"]["name"]: Path(message["executable"])
         for message in messages

@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import json
-import os
 import statistics
 import time
 from pathlib import Path
@@ -45,10 +44,6 @@ def peak_resident_bytes() -> int:
 
 def main() -> None:
     name, job, report_path = parse()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if job.device == "cpu":
-        # TensorFlow would take a card unasked.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     peer = importlib.import_module(f"{name}_peer")
     import_bytes = peak_resident_bytes()
     step = peer.build_step(job)

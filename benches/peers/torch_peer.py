@@ -2,9 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, one_hot
+from torch.nn.functional import cross_entropy, dropout, embedding, linear, one_hot
 from torch.optim import Optimizer
-from workloads import CONTEXT_WORDS, QUESTION_TOKENS, SOURCE_CHARACTERS, Batch, Job, Step
+from workloads import (
+    CONTEXT_WORDS,
+    QUESTION_TOKENS,
+    SENTENCE_TOKENS,
+    SOURCE_CHARACTERS,
+    Batch,
+    Job,
+    Step,
+)
 
 VERSION = str(torch.__version__)
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
@@ -65,10 +73,43 @@ class DistilBertQa(nn.Module):
         return [torch.optim.AdamW(self.parameters(), 5e-5, fused=True)]
 
 
-MODELS: dict[str, type[TextLstm | Seq2SeqLstm | DistilBertQa]] = {
+class TransformerMt(nn.Module):
+    """The base Transformer, pre-norm, with one table for both embeddings and the head."""
+
+    WIDTH = 512
+
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(vocabulary, self.WIDTH) / self.WIDTH**0.5)
+        self.stacks = nn.Transformer(self.WIDTH, batch_first=True, norm_first=True)
+        frequencies = 10_000 ** -(torch.arange(0, self.WIDTH, 2) / self.WIDTH)
+        phases = torch.outer(torch.arange(SENTENCE_TOKENS), frequencies)
+        self.positions = nn.Buffer(torch.hstack([phases.sin(), phases.cos()]))
+        self.future = nn.Buffer(nn.Transformer.generate_square_subsequent_mask(SENTENCE_TOKENS))
+
+    def embedded(self, ids: Tensor) -> Tensor:
+        return dropout(embedding(ids, self.table) * self.WIDTH**0.5 + self.positions, 0.1)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        source, target = rows[:, :SENTENCE_TOKENS], rows[:, SENTENCE_TOKENS:]
+        hidden = self.stacks(
+            self.embedded(source),
+            self.embedded(target[:, :-1]),
+            tgt_mask=self.future,
+            tgt_is_causal=True,
+        )
+        logits = linear(hidden.flatten(0, 1), self.table)
+        return cross_entropy(logits, target[:, 1:].flatten(), label_smoothing=0.1)
+
+    def optimizers(self) -> list[Optimizer]:
+        return [torch.optim.Adam(self.parameters(), 1e-4, betas=(0.9, 0.98), fused=True)]
+
+
+MODELS: dict[str, type[TextLstm | Seq2SeqLstm | DistilBertQa | TransformerMt]] = {
     "text_lstm": TextLstm,
     "seq2seq_lstm": Seq2SeqLstm,
     "distilbert_qa": DistilBertQa,
+    "transformer_mt": TransformerMt,
 }
 
 

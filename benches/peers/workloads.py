@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 CONTEXT_WORDS = 20
 SOURCE_CHARACTERS, TARGET_CHARACTERS = 60, 70
 QUESTION_TOKENS = 384
+SENTENCE_TOKENS = 32
 
 Batch = NDArray[np.int64]
 """`[examples, ids]`, with the labels at the end of each row."""
@@ -20,6 +21,7 @@ ROW_WIDTHS = {
     "text_lstm": CONTEXT_WORDS + 1,
     "seq2seq_lstm": SOURCE_CHARACTERS + TARGET_CHARACTERS + 1,
     "distilbert_qa": QUESTION_TOKENS + 2,
+    "transformer_mt": 2 * SENTENCE_TOKENS + 1,
 }
 
 
