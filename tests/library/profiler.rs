@@ -43,6 +43,9 @@ fn a_profile_counts_real_steps_after_the_first_and_changes_no_result() -> Result
             assert_eq!(weights(&profiled), weights(&plain));
             assert_eq!(profile.steps(), 3);
             assert_eq!(calls(&profile, "", "optimizer", Phase::Update), 3);
+            // The head has a weight and a bias.
+            let apart = if device.is_cpu() { 2 * 3 } else { 0 };
+            assert_eq!(calls(&profile, "3", "optimizer", Phase::Update), apart);
             for (layer, op) in
                 [("0", "look_up"), ("1", "recurrence"), ("2", "dropout"), ("3", "cross_entropy")]
             {
@@ -114,8 +117,9 @@ fn threads_that_train_at_once_have_a_track_each() -> Result<()> {
         let profile = profiler.finish();
 
         assert_eq!(profile.steps(), 5);
-        let updates =
-            events(&profile, "X").into_iter().filter(|op| op["args"]["op"] == "optimizer");
+        let updates = events(&profile, "X")
+            .into_iter()
+            .filter(|op| op["name"] == "optimizer update, no layer");
         let tracks = Vec::from_iter(updates.map(|update| update["tid"].as_u64()));
         assert_eq!((tracks.len(), BTreeSet::from_iter(tracks).len()), (6, 2));
         Ok(())

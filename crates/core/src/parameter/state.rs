@@ -82,7 +82,7 @@ impl State {
     }
 
     /// Charges memory to the parameter's layer, or to the running one if no model has named it.
-    pub(super) fn enter(&self) -> Option<Entered> {
+    pub fn enter(&self) -> Option<Entered> {
         self.owner.is_layer().then(|| self.owner.enter())
     }
 }

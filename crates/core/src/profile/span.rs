@@ -29,6 +29,14 @@ struct Open {
 pub struct Span(PhantomData<*const ()>);
 
 impl Span {
+    pub(crate) const OPTIMIZER: &str = "optimizer";
+
+    /// Whether a profiler is recording this thread's work.
+    #[inline]
+    pub(crate) fn is_wanted() -> bool {
+        is_on() && !rehearsal::is_running()
+    }
+
     /// An op's forward pass. One that runs again inside the backward pass counts as part of that.
     #[inline]
     pub(crate) fn forward(op: &'static str) -> Option<Self> {
@@ -43,12 +51,12 @@ impl Span {
 
     /// The change of the weights, with which a step ends.
     pub(crate) fn commit() -> Option<Self> {
-        Self::open("optimizer", Some(Phase::Update), true)
+        Self::open(Self::OPTIMIZER, Some(Phase::Update), true)
     }
 
     #[inline]
     fn open(op: &'static str, phase: Option<Phase>, is_commit: bool) -> Option<Self> {
-        (is_on() && !rehearsal::is_running()).then(|| Self::begin(op, phase, is_commit))
+        Self::is_wanted().then(|| Self::begin(op, phase, is_commit))
     }
 
     #[cold]
@@ -88,7 +96,7 @@ impl Drop for Span {
 /// Reports that this thread is about to give a device work.
 #[inline]
 pub(crate) fn note_use(device: Device) {
-    if is_on() && !device.is_cpu() && !rehearsal::is_running() {
+    if Span::is_wanted() && !device.is_cpu() {
         let _ = BUSY_CARDS.try_with(|cards| {
             if !cards.borrow().contains(&device) {
                 cards.borrow_mut().push(device);

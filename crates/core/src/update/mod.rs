@@ -14,7 +14,7 @@ use crate::{
     DType::F32,
     Device,
     MemoryKind::Scratch,
-    Parameter, Result, Span,
+    Parameter, Phase, Result, Span,
     array::Array,
     offload::{Home, Store},
     parameter::{Gradient, State},
@@ -78,15 +78,16 @@ pub fn commit(changes: &[Change<'_>], gradient_scale: f32, parameters: &[Paramet
     // The commit point. The cards go first, so that they work while the host updates its part.
     prepared.sort_by_key(|prepared| Reverse(prepared.state.device));
     for here in prepared.chunk_by_mut(|one, other| one.state.device == other.state.device) {
-        let backend = here[0].state.device.backend()?;
-        here.iter_mut().try_for_each(|prepared| prepared.update_from_factors(gradient_scale))?;
-        let together = here.iter_mut().filter_map(|prepared| prepared.whole_update(gradient_scale));
-        let together = Vec::from_iter(together);
-        if !together.is_empty() {
-            backend.update(Updates(together))?;
+        let device = here[0].state.device;
+        // Apart they give the same numbers, and can be timed by layer. A card needs them together.
+        let is_timed_apart = device.is_cpu() && Span::is_wanted();
+        for group in here.chunks_mut(if is_timed_apart { 1 } else { usize::MAX }) {
+            let _span = is_timed_apart.then(|| group[0].span());
+            update_together(group, device, gradient_scale)?;
         }
     }
     for prepared in &mut prepared {
+        let _span = matches!(prepared.way, Way::InPieces(_)).then(|| prepared.span());
         prepared.update_in_pieces(&mut lanes, gradient_scale)?;
     }
     drop(prepared);
@@ -95,6 +96,16 @@ pub fn commit(changes: &[Change<'_>], gradient_scale: f32, parameters: &[Paramet
         state.proposed.take().map_or(Ok(()), |values| state.overwrite(&values))?;
     }
     parameters.iter().for_each(Parameter::clear_gradient);
+    Ok(())
+}
+
+fn update_together(group: &mut [Prepared<'_>], device: Device, gradient_scale: f32) -> Result<()> {
+    group.iter_mut().try_for_each(|prepared| prepared.update_from_factors(gradient_scale))?;
+    let together = group.iter_mut().filter_map(|prepared| prepared.whole_update(gradient_scale));
+    let together = Vec::from_iter(together);
+    if !together.is_empty() {
+        device.backend()?.update(Updates(together))?;
+    }
     Ok(())
 }
 
@@ -155,6 +166,11 @@ impl<'a> Prepared<'a> {
             state.gradient = Some(Gradient::Dense(gradient.to_dense(parameter.shape(), device)?));
         }
         Ok(Self { change, state, moments, way })
+    }
+
+    fn span(&self) -> Option<Span> {
+        let _owner = self.state.enter();
+        Span::of(Phase::Update, Span::OPTIMIZER)
     }
 
     fn whole_update(&mut self, gradient_scale: f32) -> Option<Update<'_>> {
