@@ -15,6 +15,7 @@ mod check;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod dimensions;
 mod error;
 mod phantom;
 mod transfer;

@@ -9,18 +9,15 @@ use super::{
     parallel::{for_rows, run, spans},
     stage::{BLOCK, Stage},
 };
-use crate::{Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut};
-
-#[derive(Clone, Copy)]
-struct Dimension {
-    size: usize,
-    strides: [usize; 2],
-}
+use crate::{
+    Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut,
+    dimensions::{Dimension, merge},
+};
 
 /// A shape with the strides of two arguments, innermost dimension first.
 #[derive(Clone, Copy)]
 struct Walk {
-    dimensions: [Dimension; MAX_RANK + 1],
+    dimensions: [Dimension<2>; MAX_RANK + 1],
     rank: usize,
 }
 
@@ -28,20 +25,8 @@ impl Walk {
     /// Merges the dimensions that both arguments cross evenly, which makes the runs long.
     fn new(shape: &[usize], strides: [&[usize]; 2]) -> Self {
         let mut dimensions = [Dimension { size: 1, strides: [1, 1] }; MAX_RANK + 1];
-        let mut rank = 0;
-        for (axis, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size != 1) {
-            let strides = strides.map(|strides| strides[axis]);
-            match dimensions[..rank].last_mut() {
-                Some(inner) if inner.strides.map(|stride| stride * inner.size) == strides => {
-                    inner.size *= size;
-                }
-                _ => {
-                    dimensions[rank] = Dimension { size, strides };
-                    rank += 1;
-                }
-            }
-        }
-        Self { dimensions, rank: rank.max(1) }
+        let rank = merge(shape, strides, &mut dimensions).max(1);
+        Self { dimensions, rank }
     }
 
     fn len(&self) -> usize {

@@ -5,7 +5,10 @@ use super::{
     launch::{Floats, Grid, quads_in},
     module::Kernel,
 };
-use crate::{Binary, MAX_RANK, Operator, Result, Strided, StridedCopy};
+use crate::{
+    Binary, MAX_RANK, Operator, Result, Strided, StridedCopy,
+    dimensions::{Dimension, merge},
+};
 
 /// Eight float32 fill a sector, the least that a card reads from memory.
 const TRANSPOSE_BAND: usize = 8;
@@ -21,21 +24,14 @@ enum Operation {
     Equal,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(C)]
-struct Dimension {
-    size: usize,
-    /// Of the left operand, the right one and the output.
-    strides: [usize; 3],
-}
-
 #[repr(C)]
 struct Parameters {
     operation: Operation,
     band_shift: u32,
     items: usize,
     rank: usize,
-    dimensions: [Dimension; MAX_RANK],
+    /// With the strides of the left operand, the right one and the output.
+    dimensions: [Dimension<3>; MAX_RANK],
     operands: [Floats; 3],
 }
 
@@ -66,7 +62,8 @@ fn combine(gpu: &Gpu, operation: Operation, shape: &[usize], operands: [Strided;
     if shape.contains(&0) {
         return Ok(());
     }
-    let (mut dimensions, rank) = simplify(shape, operands.map(|operand| operand.strides));
+    let mut dimensions = [Dimension { size: 1, strides: [0; 3] }; MAX_RANK];
+    let rank = merge(shape, operands.map(|operand| operand.strides), &mut dimensions);
     let band = arrange_for_reading(&mut dimensions[..rank]);
     let rows: usize = dimensions[1..].iter().map(|dimension| dimension.size).product();
     let items = rows.next_multiple_of(band) * quads_in(dimensions[0].size);
@@ -78,28 +75,9 @@ fn combine(gpu: &Gpu, operation: Operation, shape: &[usize], operands: [Strided;
     unsafe { gpu.launch(Kernel::Combine, Grid::over(items), &parameters) }
 }
 
-/// The fewest dimensions that visit the same elements, innermost first, and their number.
-fn simplify(shape: &[usize], strides: [&[usize]; 3]) -> ([Dimension; MAX_RANK], usize) {
-    let mut dimensions = [Dimension { size: 1, strides: [0; 3] }; MAX_RANK];
-    let mut rank = 0;
-    for (axis, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size > 1) {
-        let strides = strides.map(|strides| strides[axis]);
-        match dimensions[..rank].last_mut() {
-            Some(inner) if inner.strides.map(|stride| stride * inner.size) == strides => {
-                inner.size *= size;
-            }
-            _ => {
-                dimensions[rank] = Dimension { size, strides };
-                rank += 1;
-            }
-        }
-    }
-    (dimensions, rank)
-}
-
 /// If an input is contiguous along another dimension than the innermost, makes that one the rows.
 /// Returns how many rows neighbouring threads should go down.
-fn arrange_for_reading(dimensions: &mut [Dimension]) -> usize {
+fn arrange_for_reading(dimensions: &mut [Dimension<3>]) -> usize {
     let Some((inner, outer)) = dimensions.split_first_mut() else { return 1 };
     let contiguous_axis = (0..2)
         .filter(|&input| inner.strides[input] > 1)
@@ -107,19 +85,4 @@ fn arrange_for_reading(dimensions: &mut [Dimension]) -> usize {
     let Some(axis) = contiguous_axis else { return 1 };
     outer.swap(0, axis);
     TRANSPOSE_BAND
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bias_over_a_batch_of_sequences_needs_two_dimensions() {
-        let whole = &[15, 15, 5, 1];
-        let (dimensions, rank) = simplify(&[2, 1, 3, 5], [whole, &[0, 0, 0, 1], whole]);
-
-        let columns = Dimension { size: 5, strides: [1, 1, 1] };
-        let rows = Dimension { size: 6, strides: [5, 0, 5] };
-        assert_eq!(dimensions[..rank], [columns, rows]);
-    }
 }
