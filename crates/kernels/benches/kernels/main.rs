@@ -1,6 +1,8 @@
 //! Times the CPU kernels on the shapes of the built-in models.
 //!
-//! `cargo bench -p tealight-kernels --features faer -- [--threads N] [part of a name]...`
+//! `cargo bench --bench kernels --profile dev -- [--threads N] [part of a name]...`
+//!
+//! With `-p tealight-kernels --features faer`, that crate's products are timed too.
 
 mod memory;
 mod products;
@@ -16,7 +18,7 @@ use tealight_kernels::{
 
 /// How long each case is repeated for.
 const PATIENCE: Duration = Duration::from_millis(200);
-const FEWEST_RUNS: usize = 7;
+const FEWEST_RUNS: usize = 3;
 
 struct Bench {
     backend: Backend,
@@ -79,6 +81,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--bench" => is_timed = true,
+            "--list-products" => products::list(),
             "--threads" => {
                 set_threads(arguments.next().ok_or("--threads needs a number")?.parse()?)
             }

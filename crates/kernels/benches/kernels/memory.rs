@@ -10,10 +10,10 @@ const WEIGHTS: usize = 50_000 * 512;
 const TILE: [usize; 2] = [64, 10_048];
 
 pub fn run(bench: &Bench) -> Result<()> {
-    println!("\n{:53}    best  median", "GB/s, read and written");
+    println!("\n{:63}    best  median", "GB/s, read and written");
     let time = |name: &str, floats: usize, run: &mut dyn FnMut() -> Result<()>| {
         if bench.wants(name) {
-            println!("{name:53} {}", rate(floats * size_of::<f32>(), run)?);
+            println!("{name:63} {}", rate(floats * size_of::<f32>(), run)?);
         }
         Ok(())
     };

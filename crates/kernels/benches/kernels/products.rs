@@ -1,4 +1,4 @@
-//! Matrix products, beside faer's.
+//! Matrix products. `benches/products` reads these lines, and times other libraries beside them.
 
 use tealight_kernels::{Buffer, Matrix, Pack, Product, Result};
 
@@ -16,28 +16,46 @@ enum Form {
 }
 use Form::*;
 
-/// A name, the form, then rows, columns and depth. The weights of a `step` come packed.
-const CASES: [(&str, Form, [usize; 3]); 19] = [
-    ("step 256", Forward, [64, 1024, 256]),
-    ("step 256, backward", InputGradient, [64, 256, 1024]),
-    ("step 512", Forward, [64, 2048, 512]),
-    ("step 512, backward", InputGradient, [64, 512, 2048]),
-    ("step 512, few rows", Forward, [5, 2048, 512]),
-    ("all steps", Forward, [1280, 2048, 256]),
-    ("all steps, input gradient", InputGradient, [1280, 256, 2048]),
-    ("all steps, weight gradient", WeightGradient, [2048, 256, 1280]),
-    ("all steps, recurrent gradient", WeightGradient, [2048, 512, 1216]),
-    ("all steps, long gradient", WeightGradient, [1024, 256, 4480]),
-    ("head", Forward, [64, 20_000, 512]),
-    ("head, input gradient", InputGradient, [64, 512, 20_000]),
-    ("head, weight gradient", WeightGradient, [20_000, 512, 64]),
-    ("wide head", Forward, [64, 100_000, 512]),
-    ("wide head, input gradient", InputGradient, [64, 512, 100_000]),
-    ("wide head, weight gradient", WeightGradient, [100_000, 512, 64]),
-    ("narrow head", Forward, [4480, 100, 256]),
-    ("feed-forward", Forward, [1536, 3072, 768]),
-    ("square", InputGradient, [2048, 2048, 2048]),
+const ALL: &[Form] = &[Forward, InputGradient, WeightGradient];
+const STEP: &[Form] = &[Forward, InputGradient];
+
+/// A name, the products that it needs, then its tokens, inputs and outputs. The weights of a `step`
+/// come packed.
+const LAYERS: [(&str, &[Form], [usize; 3]); 19] = [
+    ("LSTM 256, step", STEP, [64, 256, 1024]),
+    ("LSTM 512, step", STEP, [64, 512, 2048]),
+    ("LSTM 512, late step", STEP, [5, 512, 2048]),
+    ("LSTM 256, input", ALL, [1280, 256, 1024]),
+    ("LSTM 512, input", ALL, [1280, 256, 2048]),
+    ("LSTM 256, state", &[WeightGradient], [4480, 256, 1024]),
+    ("LSTM 512, state", &[WeightGradient], [1216, 512, 2048]),
+    ("head of words", ALL, [64, 512, 20_000]),
+    ("head of many words", ALL, [64, 512, 200_000]),
+    ("head of characters", ALL, [4480, 256, 100]),
+    ("head of subwords, tile", ALL, [512, 512, 2048]),
+    ("DistilBERT, attention", ALL, [6144, 768, 768]),
+    ("DistilBERT, widening", ALL, [6144, 768, 3072]),
+    ("DistilBERT, narrowing", ALL, [6144, 3072, 768]),
+    ("DistilBERT, span", ALL, [6144, 768, 2]),
+    ("Transformer, attention", ALL, [4096, 512, 512]),
+    ("Transformer, widening", ALL, [4096, 512, 2048]),
+    ("Transformer, narrowing", ALL, [4096, 2048, 512]),
+    ("square", &[InputGradient], [2048, 2048, 2048]),
 ];
+
+/// The name of each product, its form, and its rows, columns and depth.
+fn cases() -> impl Iterator<Item = (String, Form, [usize; 3])> {
+    LAYERS.into_iter().flat_map(|(layer, forms, [tokens, inputs, outputs])| {
+        forms.iter().map(move |&form| {
+            let (pass, shape) = match form {
+                Forward => ("forward", [tokens, outputs, inputs]),
+                InputGradient => ("input gradient", [tokens, inputs, outputs]),
+                WeightGradient => ("weight gradient", [outputs, inputs, tokens]),
+            };
+            (format!("{layer}: {pass}"), form, shape)
+        })
+    })
+}
 
 fn matrix(buffer: &Buffer, rows: usize, columns: usize, transposed: bool) -> Matrix<'_> {
     match transposed {
@@ -46,17 +64,19 @@ fn matrix(buffer: &Buffer, rows: usize, columns: usize, transposed: bool) -> Mat
     }
 }
 
+pub fn list() {
+    cases().for_each(|(name, ..)| println!("{name}"));
+}
+
 pub fn run(bench: &Bench) -> Result<()> {
     let rival = if cfg!(feature = "faer") { "   faer  median" } else { "" };
-    println!("\n{:30} {:>22}    best  median {rival}", "GFLOP/s", "rows × columns × depth");
-    for (name, form, [rows, columns, depth]) in CASES.into_iter().filter(|case| bench.wants(case.0))
-    {
+    println!("\n{:40} {:>22}    best  median {rival}", "GFLOP/s", "rows × columns × depth");
+    for (name, form, [rows, columns, depth]) in cases().filter(|case| bench.wants(&case.0)) {
         let (left, right) = (bench.random(rows * depth)?, bench.random(depth * columns)?);
         let left = matrix(&left, rows, depth, form == WeightGradient);
         let right = matrix(&right, depth, columns, form == Forward);
         let mut out = bench.random(rows * columns)?;
-        let packed_len =
-            bench.backend.packed_len(depth, columns).filter(|_| name.starts_with("step"));
+        let packed_len = bench.backend.packed_len(depth, columns).filter(|_| name.contains("step"));
         let mut packed = packed_len.map(|len| bench.random(len)).transpose()?;
         if let Some(packed) = &mut packed {
             bench.backend.pack(Pack { matrix: right, out: writable(packed) })?;
@@ -69,7 +89,7 @@ pub fn run(bench: &Bench) -> Result<()> {
                 .backend
                 .product(Product { packed_right, ..Product::new(left, right, writable(&mut out)) })
         })?;
-        print!("{name:30} {:>22} {ours}", format!("{rows} × {columns} × {depth}"));
+        print!("{name:40} {:>22} {ours}", format!("{rows} × {columns} × {depth}"));
         #[cfg(feature = "faer")]
         print!(
             " {}",

@@ -21,7 +21,7 @@ fn packed(bench: &Bench, matrix: Matrix<'_>) -> Result<Buffer> {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    println!("\n{:53}    best  median", "GFLOP/s of the products, with the gates' time");
+    println!("\n{:63}    best  median", "GFLOP/s of the products, with the gates' time");
     for (width, steps) in [(256, 65), (512, 20)] {
         let name = format!("LSTM {width}, {steps} steps");
         if bench.wants(&name) {
@@ -61,7 +61,7 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
             })
         })
     })?;
-    println!("{name:53} {forward}");
+    println!("{name:63} {forward}");
 
     let panels = packed(bench, weight)?;
     let (mut for_hidden, mut for_cell) = (bench.random(ROWS * width)?, bench.random(ROWS * width)?);
@@ -81,6 +81,6 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
             backend.product(Product { packed_right: Some(panels.view()), ..product })
         })
     })?;
-    println!("{:53} {backward}", format!("{name}, backward"));
+    println!("{:63} {backward}", format!("{name}, backward"));
     Ok(())
 }

@@ -15,14 +15,14 @@ fn mask(keys: &[u32]) -> DropoutMask<'_> {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    println!("\n{:53}    best  median", "GFLOP/s, not counting what is computed again");
+    println!("\n{:63}    best  median", "GFLOP/s, not counting what is computed again");
     for shape @ [sequences, time, heads] in ATTENTION {
         let name = format!("attention {sequences} × {time}, {heads} heads");
         if bench.wants(&name) {
             attention(bench, &name, shape)?;
         }
     }
-    println!("\n{:53}    best  median", "GB/s, read and written");
+    println!("\n{:63}    best  median", "GB/s, read and written");
     if bench.wants("layer norm") { layer_norm(bench) } else { Ok(()) }
 }
 
@@ -51,7 +51,7 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
         let (scratch, out) = (writable(&mut scratch), writable(&mut out));
         backend.attention(Attention { inputs, scratch, out })
     })?;
-    println!("{name:53} {forward}");
+    println!("{name:63} {forward}");
     let backward = rate(8 * len * time, &mut || {
         // A gradient that fed on itself would fade into denormal numbers.
         backend.fill(Fill { out: writable(&mut out), value: 0.5 })?;
@@ -63,7 +63,7 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
             value_gradient: writable(&mut for_values),
         })
     })?;
-    println!("{:53} {backward}", format!("{name}, backward"));
+    println!("{:63} {backward}", format!("{name}, backward"));
     Ok(())
 }
 
@@ -71,7 +71,7 @@ fn layer_norm(bench: &Bench) -> Result<()> {
     let (backend, [rows, width]) = (&bench.backend, NORM);
     let len = rows * width;
     let time = |name: &str, tensors: usize, run: &mut dyn FnMut() -> Result<()>| {
-        rate(tensors * len * size_of::<f32>(), run).map(|rate| println!("{name:53} {rate}"))
+        rate(tensors * len * size_of::<f32>(), run).map(|rate| println!("{name:63} {rate}"))
     };
     let (input, residual) = (bench.random(len)?, bench.random(len)?);
     let (mut sum, mut out) = (bench.random(len)?, bench.random(len)?);
