@@ -16,7 +16,10 @@ pub(crate) trait Memory: Send + Sync {
     fn is_phantom(&self) -> bool {
         false
     }
-    fn candle_device(&self) -> candle_core::Device;
+    #[cfg(feature = "candle")]
+    fn candle_device(&self) -> candle_core::Device {
+        candle_core::Device::Cpu
+    }
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer>;
     fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()>;
     fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()>;
@@ -67,6 +70,7 @@ impl Backend {
     }
 
     /// The candle device that shares this one's queue of work.
+    #[cfg(feature = "candle")]
     pub fn candle_device(&self) -> candle_core::Device {
         self.0.candle_device()
     }

@@ -40,6 +40,7 @@ pub enum Error {
         message: String,
     },
     /// candle reported a failure.
+    #[cfg(feature = "candle")]
     #[error(transparent)]
     Candle(#[from] candle_core::Error),
 }

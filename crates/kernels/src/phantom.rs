@@ -100,10 +100,6 @@ impl Memory for Phantom {
         true
     }
 
-    fn candle_device(&self) -> candle_core::Device {
-        candle_core::Device::Cpu
-    }
-
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
         Buffer::phantom(self.0, dtype, len)
     }

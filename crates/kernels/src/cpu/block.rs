@@ -56,21 +56,26 @@ pub(super) fn read(matrix: Matrix<'_>, out: &mut [f32], out_stride: usize) {
     }
 }
 
-/// The rows are short, so a call of `memcpy` for each would cost more than the copy.
 fn copy_rows(source: &[f32], stride: usize, shape: [usize; 2], out: &mut [f32], out_stride: usize) {
     let [rows, columns] = shape;
     vectorized!(for row in 0..rows {
-        let (source, source_rest) = source[run(row * stride, columns)].as_chunks::<16>();
-        let (out, rest) = out[run(row * out_stride, columns)].as_chunks_mut::<16>();
-        for (source, out) in std::iter::zip(source, out) {
-            *out = *source;
-            // Keeps the compiler from turning the loop back into that call.
-            std::hint::black_box(());
-        }
-        if !rest.is_empty() {
-            rest.copy_from_slice(source_rest);
-        }
+        copy_short(&source[run(row * stride, columns)], &mut out[run(row * out_stride, columns)]);
     });
+}
+
+/// For rows so short that a call of `memcpy` would cost more than the copy.
+#[inline(always)]
+pub(super) fn copy_short(source: &[f32], out: &mut [f32]) {
+    let ((source, source_rest), (out, rest)) =
+        (source.as_chunks::<16>(), out.as_chunks_mut::<16>());
+    for (source, out) in std::iter::zip(source, out) {
+        *out = *source;
+        // Keeps the compiler from turning the loop back into that call.
+        std::hint::black_box(());
+    }
+    if !rest.is_empty() {
+        rest.copy_from_slice(source_rest);
+    }
 }
 
 /// `out[row][column] = source[column][row]`.

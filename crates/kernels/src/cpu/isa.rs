@@ -16,55 +16,62 @@ pub(super) enum Isa {
     Portable,
 }
 
+/// What `TEALIGHT_ISA` can name.
+struct Choice {
+    name: &'static str,
+    isa: Isa,
+    multiplies_bf16: bool,
+}
+
+static CHOSEN: LazyLock<Choice> = LazyLock::new(|| {
+    let wanted = std::env::var("TEALIGHT_ISA").unwrap_or_default();
+    let mut available = available();
+    available.swap_remove(available.iter().position(|choice| choice.name == wanted).unwrap_or(0))
+});
+
+/// Fastest first.
+fn available() -> Vec<Choice> {
+    let mut choices = Vec::new();
+    let mut offer =
+        |name, isa, multiplies_bf16| choices.push(Choice { name, isa, multiplies_bf16 });
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2") && has!("fma") && has!("f16c") {
+            if has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq") {
+                if has!("avx512bf16") {
+                    offer("avx512-bf16", Isa::Avx512, true);
+                }
+                offer("avx512", Isa::Avx512, false);
+            }
+            offer("avx2", Isa::Avx2, false);
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    offer("neon", Isa::Neon, false);
+    offer("portable", Isa::Portable, false);
+    offer("emulated-bf16", Isa::Portable, true);
+    choices
+}
+
 impl Isa {
     #[inline]
     pub fn chosen() -> Self {
-        static CHOSEN: LazyLock<Isa> = LazyLock::new(|| {
-            let wanted = std::env::var("TEALIGHT_ISA").unwrap_or_default();
-            let available = Isa::available();
-            *available.iter().find(|isa| isa.name() == wanted).unwrap_or(&available[0])
-        });
-        *CHOSEN
+        CHOSEN.isa
     }
 
-    /// Fastest first.
-    fn available() -> &'static [Self] {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("fma") && has!("f16c") {
-                if has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq") {
-                    return &[Self::Avx512, Self::Avx2, Self::Portable];
-                }
-                return &[Self::Avx2, Self::Portable];
-            }
-        }
-        &[
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon,
-            Self::Portable,
-        ]
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => "avx512",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => "avx2",
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon => "neon",
-            Self::Portable => "portable",
-        }
+    /// Whether products take bfloat16 as it is: by AVX-512's instruction, or else by its emulation.
+    pub fn multiplies_bf16() -> bool {
+        CHOSEN.multiplies_bf16
     }
 }
 
-/// The instruction set of the CPU kernels: `avx512`, `avx2`, `neon` or `portable`.
+/// The instruction set of the CPU kernels: `avx512-bf16`, `avx512`, `avx2`, `neon` or `portable`.
 ///
 /// It is the fastest that this machine can run, unless the environment variable `TEALIGHT_ISA`
-/// names another that it can run.
+/// names another that it can run. For tests, that may also be `emulated-bf16`.
 pub fn instruction_set() -> &'static str {
-    Isa::chosen().name()
+    CHOSEN.name
 }
 
 /// Evaluates an expression with the chosen instruction set, so that its loops use wide vectors.

@@ -10,6 +10,7 @@ use super::{
     isa::vectorized,
     lanes::fold_lanes,
     parallel::{for_rows, run, spans},
+    prefetch::{ROWS_AHEAD, prefetch_all},
     stage::{BLOCK, Stage, blocks},
 };
 use crate::{
@@ -144,6 +145,11 @@ pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
         {
             let mut totals = [0.0; BLOCK];
             for row in 0..rows {
+                if row + ROWS_AHEAD < rows {
+                    let place = run((row + ROWS_AHEAD) * width + columns.start, out.len());
+                    prefetch_all(normalized.input.slice(place.clone()));
+                    prefetch_all(gradient.slice(place));
+                }
                 let (values, mean, inverse_spread) = normalized.row(row);
                 let values = first.read(values.slice(columns.clone()));
                 let outer =

@@ -14,6 +14,7 @@ mod math;
 pub(crate) mod pages;
 mod parallel;
 mod pool;
+mod prefetch;
 mod product;
 mod recurrent;
 mod reduce;
@@ -38,10 +39,6 @@ pub(crate) struct Cpu;
 impl Memory for Cpu {
     fn location(&self) -> Location {
         Location::Cpu
-    }
-
-    fn candle_device(&self) -> candle_core::Device {
-        candle_core::Device::Cpu
     }
 
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {

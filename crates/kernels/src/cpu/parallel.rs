@@ -50,14 +50,24 @@ pub(super) fn for_each<T>(
 }
 
 /// Runs `work` on ranges of rows. `cut` sees the ranges in order, and gives each its outputs.
-pub(super) fn for_rows<T>(
+///
+/// A thread meets the same rows from one kernel to the next, which may still be in its cache.
+pub(super) fn for_rows<T: Send>(
     rows: usize,
     width: usize,
     mut cut: impl FnMut(&Range<usize>) -> T + Send,
     work: impl Fn(Range<usize>, T) + Sync,
 ) {
     let tasks = row_tasks(rows, width).map(|rows| (cut(&rows), rows));
-    for_each(rows.saturating_mul(width), tasks, |(outputs, rows)| work(rows, outputs));
+    let run = |(outputs, rows)| work(rows, outputs);
+    let threads = pool::threads().min(rows.saturating_mul(width) / GRAIN);
+    if threads <= 1 {
+        return tasks.for_each(run);
+    }
+    let tasks = Vec::from_iter(tasks.map(|task| Mutex::new(Some(task))));
+    in_shares(threads, tasks.len(), |numbers| {
+        numbers.filter_map(|number| tasks[number].lock().take()).for_each(run);
+    });
 }
 
 /// Gives each of up to `threads` threads an iterator, which between them yield `0..tasks`.

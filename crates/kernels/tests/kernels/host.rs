@@ -1,6 +1,6 @@
 //! What only the CPU has: instruction sets, threads, a workspace, and stalls on denormal numbers.
 
-use std::{env, process::Command, thread};
+use std::{env, hint::black_box, process::Command, thread};
 
 use tealight_kernels::*;
 
@@ -12,11 +12,13 @@ fn runnable_sets() -> Vec<&'static str> {
     #[cfg(target_arch = "x86_64")]
     {
         use std::arch::is_x86_feature_detected as has;
-        sets.extend((has!("avx512vl") && has!("avx512bw") && has!("avx512dq")).then_some("avx512"));
+        let has_avx512 = has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
+        sets.extend((has_avx512 && has!("avx512bf16")).then_some("avx512-bf16"));
+        sets.extend(has_avx512.then_some("avx512"));
         sets.extend((has!("avx2") && has!("fma")).then_some("avx2"));
     }
     sets.extend(cfg!(target_arch = "aarch64").then_some("neon"));
-    sets.push("portable");
+    sets.extend(["portable", "emulated-bf16"]);
     sets
 }
 
@@ -30,6 +32,9 @@ fn every_instruction_set_passes_these_tests() {
     assert_eq!(instruction_set(), sets[0]);
     for set in &sets[1..] {
         let mut tests = Command::new(env::current_exe().unwrap());
+        if *set == "emulated-bf16" {
+            tests.args(["product::", "host::"]);
+        }
         let output = tests.env("TEALIGHT_ISA", set).env(CPU_ONLY, "1").output().unwrap();
         let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         assert!(output.status.success(), "with {set}:\n{report}");
@@ -112,4 +117,42 @@ fn a_vanishing_gradient_skips_the_denormal_numbers() -> Result<()> {
     }
     assert_eq!(cell_gradient, [0.0]);
     Ok(())
+}
+
+/// `[a, b] × [c, d]ᵀ`.
+fn dot(left: [f32; 2], right: [f32; 2]) -> Result<f32> {
+    let mut out = [f32::NAN];
+    let (left, right) = (Matrix::new(left[..].into(), 1, 2), Matrix::new(right[..].into(), 2, 1));
+    Backend::cpu().product(Product::new(left, right, out.as_mut_slice().into())).map(|()| out[0])
+}
+
+#[test]
+fn a_product_skips_the_denormal_numbers_on_x86_and_leaves_the_callers_mode() -> Result<()> {
+    let _alone = THREADS.lock();
+    let (small_input, small_result) =
+        (dot([1e-40, 0.0], [1e30, 0.0])?, dot([1e-20; 2], [1e-20; 2])?);
+    assert_eq!([small_input == 0.0, small_result == 0.0], [cfg!(target_arch = "x86_64"); 2]);
+    assert!((black_box(f32::MIN_POSITIVE) / black_box(4.0)).to_bits() > 0);
+    assert!(black_box(1e-40f32) * black_box(1e30) > 1e-11);
+    Ok(())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn threads_follow_the_cores_that_the_process_may_use() {
+    const NAME: &str = "host::threads_follow_the_cores_that_the_process_may_use";
+    const CONFINED: &str = "TEALIGHT_TEST_CONFINED";
+    if env::var_os(CONFINED).is_some() {
+        return assert_eq!(threads(), 1);
+    }
+    if env::var_os("TEALIGHT_ISA").is_some() {
+        return;
+    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
+    let core = cores.trim().split([',', '-']).next().unwrap();
+    let mut test = Command::new("taskset");
+    test.args(["--cpu-list", core]).arg(env::current_exe().unwrap()).args(["--exact", NAME]);
+    let output = test.env(CONFINED, "1").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
 }

@@ -2,7 +2,7 @@ use std::iter::zip;
 
 use tealight_kernels::{
     DType::{self, *},
-    Matrix, Pack, Product, Result, set_threads,
+    Matrix, Pack, Product, Result, instruction_set, set_threads,
 };
 
 use crate::support::*;
@@ -151,6 +151,68 @@ fn sixteen_bit_products_sum_in_float32() -> Result<()> {
                     )?;
                 }
             }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn bfloat16_is_right_at_odd_and_even_depths_in_every_layout() -> Result<()> {
+    on_every_device(|device| {
+        for shape in
+            [[1, 1, 1], [7, 33, 2], [8, 80, 67], [67, 48, 34], [9, 131, 513], [3, 16, 1026]]
+        {
+            for (variant, transposed) in LAYOUTS.into_iter().enumerate() {
+                for is_packed in [false, true] {
+                    let (gap, accumulate) = (variant % 3, is_packed == transposed[0]);
+                    let case = Case { shape, dtype: BF16, transposed, gap, is_packed, ..PLAIN };
+                    check(device, Case { accumulate, ..case })?;
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+/// This holds the instruction and its emulation to the same bits.
+#[test]
+fn the_bfloat16_instruction_adds_the_later_of_each_pair_first() -> Result<()> {
+    on_every_device(|device| {
+        if !device.is_cpu() {
+            return Ok(());
+        }
+        let (rows, columns, depth) = (7, 70, 200);
+        // Sizes far apart make each sum round.
+        let spread = |len: usize| {
+            let numbers = zip(device.numbers(len, 1.0), device.numbers(len, 8.0));
+            device.array(BF16, &Vec::from_iter(numbers.map(|(x, power)| x * power.exp2())))
+        };
+        let (left, right) = (spread(rows * depth), spread(depth * columns));
+        let mut out = device.blank(F32, rows * columns);
+        let matrices =
+            (Matrix::new(left.view(), rows, depth), Matrix::new(right.view(), depth, columns));
+        device.backend.product(Product::new(matrices.0, matrices.1, out.view_mut()))?;
+
+        let (left, right) = (left.read(), right.read());
+        let swap = usize::from(instruction_set().ends_with("bf16"));
+        // A product of two bfloat16 is exact in float32, so fusing changes nothing.
+        let element = |place: usize| {
+            let term =
+                |at| left[place / columns * depth + at] * right[at * columns + place % columns];
+            f64::from((0..depth).map(|at| term(at ^ swap) as f32).sum::<f32>())
+        };
+        out.assert_equal(&Vec::from_iter((0..rows * columns).map(element)), &"bits");
+        Ok(())
+    })
+}
+
+#[test]
+fn rows_are_all_covered_where_threads_end_in_smaller_tasks() -> Result<()> {
+    on_every_device(|device| {
+        for (shape, is_packed) in
+            [([64, 530, 40], true), ([77, 70, 300], true), ([9301, 9, 7], false)]
+        {
+            check(device, Case { shape, is_packed, accumulate: true, ..PLAIN })?;
         }
         Ok(())
     })

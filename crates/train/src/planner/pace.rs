@@ -27,7 +27,7 @@ impl Pace {
             return Self::CARD;
         }
         let each_thread = match instruction_set() {
-            "avx512" => 220e9,
+            "avx512" | "avx512-bf16" => 220e9,
             "portable" => 15e9,
             _ => 70e9,
         };

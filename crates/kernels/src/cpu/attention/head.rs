@@ -4,11 +4,14 @@ use std::{iter::zip, ops::Range};
 
 use super::probabilities::{LANES, Query, Thinning};
 use crate::{
-    Attended, Matrix, View, ViewMut,
+    Attended, DType, Matrix, View, ViewMut,
     cpu::{
         block,
-        convert::{copy, slice},
+        convert::{copy, slice, slice_mut},
+        isa::vectorized,
         parallel::{run, spans},
+        prefetch::Lookahead,
+        product::Panels,
     },
 };
 
@@ -28,17 +31,30 @@ impl<'a> Head<'a> {
         Self { inputs, number, queries, keys }
     }
 
-    /// The room for a matrix like the keys, for a tile of queries, and for their scores.
+    /// The room for a matrix like the keys, for a tile of queries, and for their scores: as rows
+    /// or as panels, and either way round.
     pub fn matrix_lens(&self) -> [usize; 3] {
         let (keys, width) = (padded(self.keys.len()), self.inputs.heads.width);
         let tile = self.queries.len().min(TILE).next_multiple_of(LANES);
-        [keys * width, tile * width, tile * keys]
+        let like_keys = Panels::len(keys, width).max(Panels::len(width, keys));
+        [like_keys, Panels::len(tile, width), tile * keys]
     }
 
-    /// The positions of each tile's queries, and how many keys, with padding, it has scores for.
+    /// This head's part of a matrix like the queries, and of others like the keys.
+    pub fn lookahead<const QUERIES: usize, const KEYS: usize>(
+        &self,
+        like_queries: [View<'a>; QUERIES],
+        like_keys: [View<'a>; KEYS],
+    ) -> impl Iterator<Item = Lookahead> {
+        let keys = like_keys.into_iter().map(|source| (source, &self.keys));
+        let parts = keys.chain(like_queries.into_iter().map(|source| (source, &self.queries)));
+        parts.map(|(source, rows)| Lookahead::over(self.part(source, rows)))
+    }
+
+    /// The positions of each tile's queries, and how many keys the last of them sees.
     pub fn tiles(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
         spans(0..self.queries.len(), TILE)
-            .map(|positions| (positions.clone(), padded(self.visible(positions.end - 1))))
+            .map(|positions| (positions.clone(), self.visible(positions.end - 1)))
     }
 
     pub fn query(&self, position: usize) -> Query {
@@ -60,30 +76,25 @@ impl<'a> Head<'a> {
 
     /// Borrows a row at a time, because other threads may be writing the columns between.
     pub fn read_queries(&self, source: View<'_>, positions: &Range<usize>, out: &mut [f32]) {
-        for (position, out) in zip(positions.clone(), out.chunks_mut(self.inputs.heads.width)) {
-            copy(source.slice(self.place(self.queries.start + position)), out.into());
-        }
+        let rows = run(self.queries.start + positions.start, positions.len());
+        let rows = zip(rows, out.chunks_mut(self.inputs.heads.width));
+        vectorized!(for (row, out) in rows {
+            copy_row(source.slice(self.place(row)), out.into());
+        });
     }
 
-    /// Pads with rows of zeros.
-    pub fn read_keys(&self, source: View<'_>, out: &mut [f32]) {
-        let width = self.inputs.heads.width;
-        out[self.keys.len() * width..].fill(0.0);
-        if !self.keys.is_empty() {
-            block::read(self.key_part(source), out, width);
+    /// Packs this head's rows of a matrix like the keys, or their transpose, with padding of zeros.
+    pub fn pack_keys<'b>(
+        &self,
+        source: View<'_>,
+        transposed: bool,
+        room: &'b mut [f32],
+    ) -> Panels<'b> {
+        let (keys, width) = (self.part(source, &self.keys), self.inputs.heads.width);
+        match transposed {
+            true => Panels::new(keys.transpose(), padded(self.keys.len()), room),
+            false => Panels::new(keys, width, room),
         }
-    }
-
-    /// Pads with columns of zeros.
-    pub fn read_keys_transposed<'b>(&self, source: View<'_>, out: &'b mut [f32]) -> Matrix<'b> {
-        let (len, stride) = (self.keys.len(), padded(self.keys.len()));
-        if len < stride {
-            out.chunks_mut(stride).for_each(|row| row[len..].fill(0.0));
-        }
-        if len > 0 {
-            block::read(self.key_part(source).transpose(), out, stride);
-        }
-        Matrix::new((&*out).into(), self.inputs.heads.width, stride)
     }
 
     /// # Safety
@@ -101,28 +112,40 @@ impl<'a> Head<'a> {
     }
 
     unsafe fn write(&self, values: &[f32], rows: Range<usize>, out: &ViewMut<'_>) {
-        for (row, values) in zip(rows, values.chunks(self.inputs.heads.width)) {
+        vectorized!(for (row, values) in zip(rows, values.chunks(self.inputs.heads.width)) {
             let home = out.view().slice(self.place(row));
             // SAFETY: these are the head's columns of one of its rows, for which the caller vouches.
-            copy(values.into(), unsafe { ViewMut::new(home) });
-        }
+            copy_row(values.into(), unsafe { ViewMut::new(home) });
+        });
     }
 
     /// This head's elements of one row.
+    #[inline(always)]
     fn place(&self, row: usize) -> Range<usize> {
         let heads = &self.inputs.heads;
         run(row * heads.features() + self.number * heads.width, heads.width)
     }
 
-    /// This head's columns of the keys' rows, which must not be empty.
-    fn key_part<'b>(&self, source: View<'b>) -> Matrix<'b> {
+    /// This head's columns of some rows.
+    fn part<'b>(&self, source: View<'b>, rows: &Range<usize>) -> Matrix<'b> {
         let (width, features) = (self.inputs.heads.width, self.inputs.heads.features());
+        if rows.is_empty() {
+            return Matrix::new(source.slice(0..0), 0, width);
+        }
         let whole = Matrix::new(source, source.len() / features, features);
-        block::part(whole, &self.keys, &run(self.number * width, width))
+        block::part(whole, rows, &run(self.number * width, width))
     }
 }
 
-/// Whole vectors, and at least one, so that no loop has a ragged end and no product is empty.
-fn padded(keys: usize) -> usize {
+#[inline(always)]
+fn copy_row(source: View<'_>, out: ViewMut<'_>) {
+    match (source.dtype(), out.view().dtype()) {
+        (DType::F32, DType::F32) => block::copy_short(slice(source), slice_mut(out)),
+        _ => copy(source, out),
+    }
+}
+
+/// Whole vectors, and at least one, so that no loop over a row of scores has a ragged end.
+pub(super) fn padded(keys: usize) -> usize {
     keys.max(1).next_multiple_of(LANES)
 }

@@ -13,21 +13,26 @@ use std::{
 
 use parking_lot::Mutex;
 
-use self::head::Head;
+use self::head::{Head, padded};
 use super::{
-    pool,
-    product::{product_within, workspace},
+    block, pool,
+    prefetch::Lookahead,
+    product::{Extent, Panels, workspace},
 };
-use crate::{Attended, Attention, AttentionBackward, Matrix, Product, Result};
+use crate::{Attended, Attention, AttentionBackward, Matrix, Result, View};
 
 /// The fewest scores that are worth handing to another thread.
 const GRAIN: usize = 4 * 1024;
 
 /// Runs `work` on each head, with room for so many matrices like its keys, queries and scores.
-fn for_each_head(
-    inputs: Attended<'_>,
+///
+/// A head's rows are short and far apart, so the hardware does not foresee them. `work` also gets
+/// the next head's part of the matrices that are like the queries and like the keys, to fetch.
+fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
+    inputs: Attended<'a>,
+    (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
     matrices: [usize; 3],
-    work: impl Fn(&Head<'_>, &mut [f32]) -> Result<()> + Sync,
+    work: impl Fn(&Head<'_>, &mut [f32], &mut [Lookahead]) + Sync,
 ) -> Result<()> {
     let heads = inputs.heads;
     let scores = |sequence: usize| heads.rows(sequence).iter().map(|rows| rows.len()).product();
@@ -41,17 +46,30 @@ fn for_each_head(
     let room_len = order.iter().map(room_for).max().unwrap_or(0);
     let cost = order.iter().copied().map(scores).sum::<usize>().saturating_mul(heads.count);
     let (tasks, next) = (order.len() * heads.count, AtomicUsize::new(0));
+    let threads = pool::threads().min(tasks).min(cost / GRAIN).max(1);
+    let head = |task: usize| Head::new(inputs, order[task / heads.count], task % heads.count);
+    // Neighbouring heads share pages, so a thread takes several while there are plenty.
+    let claim = || {
+        let plenty = tasks.saturating_sub(next.load(Ordering::Relaxed)) / (4 * threads);
+        let count = plenty.clamp(1, heads.count);
+        let first = next.fetch_add(count, Ordering::Relaxed);
+        (first < tasks).then(|| first..tasks.min(first + count))
+    };
 
     let outcome = Mutex::new(Ok(()));
-    let fail = |error| *outcome.lock() = Err(error);
-    pool::share(pool::threads().min(tasks).min(cost / GRAIN), &|_| {
-        let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < tasks);
+    pool::share(threads, &|_| {
         let run = |room: &mut [f32]| {
-            let head = |task| Head::new(inputs, order[task / heads.count], task % heads.count);
-            let done = std::iter::from_fn(claim).try_for_each(|task| work(&head(task), room));
-            done.unwrap_or_else(fail);
+            let (mut heads, mut ahead) =
+                (std::iter::from_fn(claim).flatten().map(head).peekable(), Vec::new());
+            while let Some(head) = heads.next() {
+                ahead.clear();
+                if let Some(next) = heads.peek() {
+                    ahead.extend(next.lookahead(like_queries, like_keys));
+                }
+                work(&head, room, &mut ahead);
+            }
         };
-        workspace::with(room_len, run).unwrap_or_else(fail);
+        workspace::with(room_len, run).unwrap_or_else(|error| *outcome.lock() = Err(error));
     });
     outcome.into_inner()
 }
@@ -65,64 +83,70 @@ fn matrix(values: &[f32], rows: usize, columns: usize) -> Matrix<'_> {
     Matrix::new(values[..rows * columns].into(), rows, columns)
 }
 
-fn multiply(left: Matrix<'_>, right: Matrix<'_>, out: &mut [f32], accumulate: bool) -> Result<()> {
-    let out = &mut out[..left.rows * right.columns];
-    product_within(1, Product { accumulate, ..Product::new(left, right, out.into()) })
-}
-
 pub(super) fn attention(Attention { inputs, out, .. }: Attention<'_>) -> Result<()> {
     let width = inputs.heads.width;
-    for_each_head(inputs, [2, 1, 1], |head, mut room| {
+    let touched = ([inputs.queries, out.view()], [inputs.keys, inputs.values]);
+    for_each_head(inputs, touched, [2, 1, 1], |head, mut room, ahead| {
         let [key_len, tile_len, scores_len] = head.matrix_lens();
         let [keys, values] = take(&mut room, key_len);
         let ([tile], [scores]) = (take(&mut room, tile_len), take(&mut room, scores_len));
-        let keys = head.read_keys_transposed(inputs.keys, keys);
-        head.read_keys(inputs.values, values);
+        let keys = head.pack_keys(inputs.keys, true, keys);
+        let values = head.pack_keys(inputs.values, false, values);
 
         for (positions, seen) in head.tiles() {
-            let rows = positions.len();
+            let (rows, stride) = (positions.len(), padded(seen));
+            let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
             head.read_queries(inputs.queries, &positions, tile);
-            multiply(matrix(tile, rows, width), Matrix { columns: seen, ..keys }, scores, false)?;
-            for (position, scores) in positions.clone().zip(scores.chunks_mut(seen)) {
+            keys.multiply((tile, width), to_scores, (scores, stride), ahead);
+            for (position, scores) in positions.clone().zip(scores.chunks_mut(stride)) {
                 head.query(position).turn_into_weights(scores);
             }
-            multiply(matrix(scores, rows, seen), matrix(values, seen, width), tile, false)?;
+            let from_scores = Extent { columns: width, depth: seen, ..to_scores };
+            values.multiply((scores, stride), from_scores, (tile, width), ahead);
             // SAFETY: each head goes to one thread, once.
             unsafe { head.write_queries(tile, &positions, &out) };
         }
-        Ok(())
     })
 }
 
 pub(super) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
     let AttentionBackward { inputs, gradient, key_gradient, value_gradient, .. } = args;
     let width = inputs.heads.width;
-    for_each_head(inputs, [5, 2, 2], |head, mut room| {
+    let like_keys = [inputs.keys, inputs.values, key_gradient.view(), value_gradient.view()];
+    let touched = ([inputs.queries, gradient.view()], like_keys);
+    for_each_head(inputs, touched, [5, 3, 3], |head, mut room, ahead| {
         let [key_len, tile_len, scores_len] = head.matrix_lens();
         let [keys, keys_transposed, values, key_sums, value_sums] = take(&mut room, key_len);
-        let [queries, outer] = take(&mut room, tile_len);
-        let [scores, slopes] = take(&mut room, scores_len);
-        head.read_keys(inputs.keys, keys);
-        let keys_transposed = head.read_keys_transposed(inputs.keys, keys_transposed);
-        let values = head.read_keys_transposed(inputs.values, values);
+        let [queries, outer, panels] = take(&mut room, tile_len);
+        let [scores, slopes, transposed] = take(&mut room, scores_len);
+        let keys = head.pack_keys(inputs.keys, false, keys);
+        let keys_transposed = head.pack_keys(inputs.keys, true, keys_transposed);
+        let values = head.pack_keys(inputs.values, true, values);
         key_sums.fill(0.0);
         value_sums.fill(0.0);
 
         for (positions, seen) in head.tiles() {
-            let rows = positions.len();
+            let (rows, stride) = (positions.len(), padded(seen));
+            let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
             head.read_queries(inputs.queries, &positions, queries);
             head.read_queries(gradient.view(), &positions, outer);
-            let (queries, incoming) = (matrix(queries, rows, width), matrix(outer, rows, width));
-            multiply(queries, Matrix { columns: seen, ..keys_transposed }, scores, false)?;
-            multiply(incoming, Matrix { columns: seen, ..values }, slopes, false)?;
-            let both = scores.chunks_mut(seen).zip(slopes.chunks_mut(seen));
+            keys_transposed.multiply((queries, width), to_scores, (scores, stride), ahead);
+            values.multiply((outer, width), to_scores, (slopes, stride), ahead);
+            let both = scores.chunks_mut(stride).zip(slopes.chunks_mut(stride));
             for (position, (scores, slopes)) in positions.clone().zip(both) {
                 head.query(position).differentiate(scores, slopes);
             }
-            let (weights, slopes) = (matrix(scores, rows, seen), matrix(slopes, rows, seen));
-            multiply(weights.transpose(), incoming, value_sums, true)?;
-            multiply(slopes.transpose(), queries, key_sums, true)?;
-            multiply(slopes, matrix(keys, seen, width), outer, false)?;
+
+            let to_keys = Extent { rows: seen, columns: width, depth: rows, accumulate: true };
+            for (left, right, sums) in
+                [(&*scores, &*outer, &mut *value_sums), (slopes, queries, key_sums)]
+            {
+                block::read(matrix(left, rows, stride).transpose(), transposed, rows);
+                let right = Panels::new(matrix(right, rows, width), width, panels);
+                right.multiply((transposed, rows), to_keys, (sums, width), ahead);
+            }
+            let from_scores = Extent { columns: width, depth: seen, ..to_scores };
+            keys.multiply((slopes, stride), from_scores, (outer, width), ahead);
             // SAFETY: each head goes to one thread, once.
             unsafe { head.write_queries(outer, &positions, &gradient) };
         }
@@ -131,6 +155,5 @@ pub(super) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
             head.write_keys(key_sums, &key_gradient);
             head.write_keys(value_sums, &value_gradient);
         }
-        Ok(())
     })
 }

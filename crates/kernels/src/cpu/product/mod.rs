@@ -5,9 +5,12 @@
 //! and sweeps the left operand's rows across them. An element's sum depends on the depth alone:
 //! not on the tasks, the threads, the other rows, or whether the right operand came packed.
 
+mod denormals;
+mod multiplier;
+mod pairs;
 mod panels;
 mod plan;
-mod prefetch;
+mod small;
 mod strips;
 mod task;
 mod tile;
@@ -18,6 +21,7 @@ use parking_lot::Mutex;
 
 pub(super) use self::{
     panels::{check_len, pack, packed_len},
+    small::{Extent, Panels},
     strips::Strips,
 };
 use self::{plan::Plan, task::Operands};
@@ -25,11 +29,6 @@ use super::{elementwise, parallel};
 use crate::{Fill, Product, Result};
 
 pub(super) fn product(args: Product<'_>) -> Result<()> {
-    product_within(super::threads(), args)
-}
-
-/// The same on at most so many threads.
-pub(super) fn product_within(threads: usize, args: Product<'_>) -> Result<()> {
     if let Some(packed) = args.packed_right {
         panels::check_len("product", args.right, packed)?;
     }
@@ -39,7 +38,7 @@ pub(super) fn product_within(threads: usize, args: Product<'_>) -> Result<()> {
         }
         return Ok(());
     }
-    let plan = Plan::new(&args, threads);
+    let plan = Plan::new(&args, super::threads());
     let operands = Operands::new(args, &plan);
     let outcome = Mutex::new(Ok(()));
     parallel::in_shares(plan.threads, plan.tasks(), |tasks| {

@@ -1,27 +1,24 @@
 //! The right operand in the order that tiles read it.
 //!
-//! Each layer of depth is a row of panels, and each panel is `[depth, panel width]`, contiguous.
+//! Each layer of depth is a row of panels, and each panel is `[steps, panel width]`, contiguous.
 //! The last panel is padded with zeros.
 
-use std::{iter::zip, ops::Range};
+use std::ops::Range;
 
-use super::{plan::layers, tile::Multiplier};
+use super::{multiplier::Multiplier, tile::WIDEST_PANEL};
 use crate::{
     Location, Matrix, Pack, Result, View,
     check::Check,
     cpu::{
-        block::{self, part},
+        block::part,
         convert::slice_mut,
         parallel::{for_each, run, spans},
     },
 };
 
-fn padded(columns: usize) -> Option<usize> {
-    columns.checked_next_multiple_of(Multiplier::chosen().panel_width)
-}
-
+/// Room for the panels of any type.
 pub fn packed_len(rows: usize, columns: usize) -> Option<usize> {
-    padded(columns)?.checked_mul(rows)
+    columns.checked_next_multiple_of(WIDEST_PANEL)?.checked_mul(rows)
 }
 
 pub fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> Result<()> {
@@ -29,46 +26,28 @@ pub fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> 
     Check::new(kernel, Location::Cpu, false).exactly("packed", packed, len)
 }
 
-/// Where the panels for some columns of one layer are, in a packed matrix of `width` columns.
-pub(super) fn place(width: usize, layer: &Range<usize>, columns: &Range<usize>) -> Range<usize> {
-    let padded = |columns| padded(columns).expect("the packed length has been checked");
-    run(
-        layer.start * padded(width) + columns.start * layer.len(),
-        padded(columns.len()) * layer.len(),
-    )
+/// Where the panels for some columns of one layer are, in what [`pack`] made of a matrix.
+pub(super) fn place(
+    matrix: Matrix<'_>,
+    layer: &Range<usize>,
+    columns: &Range<usize>,
+) -> Range<usize> {
+    let multiplier = Multiplier::chosen(matrix.data.dtype());
+    let padded = |columns: usize| columns.next_multiple_of(multiplier.panel_width);
+    let [before, steps] = [layer.start, layer.len()].map(|depth| multiplier.steps(depth));
+    run(before * padded(matrix.columns) + columns.start * steps, padded(columns.len()) * steps)
 }
 
 pub fn pack(Pack { matrix, mut out }: Pack<'_>) -> Result<()> {
     const TASK_COLUMNS: usize = 256;
     check_len("pack", matrix, out.view())?;
-    let cost = out.view().len();
-    let blocks = layers(matrix.rows).flat_map(|layer| {
+    let (cost, multiplier) = (out.view().len(), Multiplier::chosen(matrix.data.dtype()));
+    let blocks = multiplier.layers(matrix.rows).flat_map(|layer| {
         spans(0..matrix.columns, TASK_COLUMNS).map(move |columns| (layer.clone(), columns))
     });
     let tasks = blocks.map(|(layer, columns)| {
-        (
-            part(matrix, &layer, &columns),
-            out.take_front(place(matrix.columns, &layer, &columns).len()),
-        )
+        (part(matrix, &layer, &columns), out.take_front(place(matrix, &layer, &columns).len()))
     });
-    for_each(cost, tasks, |(block, out)| pack_block(block, slice_mut(out)));
+    for_each(cost, tasks, |(block, out)| multiplier.pack(block, slice_mut(out)));
     Ok(())
-}
-
-/// Packs a block that is one layer deep.
-pub(super) fn pack_block(block: Matrix<'_>, out: &mut [f32]) {
-    let width = Multiplier::chosen().panel_width;
-    // A few stored rows at a time are read from end to end, as the hardware's prefetcher likes.
-    let rows_at_once = if block.transposed { block.rows } else { 8 };
-    for rows in spans(0..block.rows, rows_at_once) {
-        for (columns, panel) in
-            zip(spans(0..block.columns, width), out.chunks_mut(block.rows * width))
-        {
-            let panel = &mut panel[rows.start * width..rows.end * width];
-            if columns.len() < width {
-                panel.fill(0.0);
-            }
-            block::read(part(block, &rows, &columns), panel, width);
-        }
-    }
 }

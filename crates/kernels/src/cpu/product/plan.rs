@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use super::tile::{ROWS, WIDEST_PANEL};
-use crate::{
-    DType, Product,
-    cpu::parallel::{TASKS_PER_THREAD, spans},
+use super::{
+    multiplier::Multiplier,
+    tile::{ROWS, WIDEST_PANEL},
 };
+use crate::{DType, Product, cpu::parallel::TASKS_PER_THREAD};
 
-/// The deepest layer, and the widest task.
-const DEEPEST: usize = 256;
+/// The widest task.
 const WIDEST: usize = 1024;
 /// The floats in a block of panels: 256 KiB, which leaves room in the second cache for the next.
 const BLOCK: usize = 64 * 1024;
@@ -17,18 +16,15 @@ const BLOCK: usize = 64 * 1024;
 const SHORTEST: usize = 32 * ROWS;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 128 * 1024;
+/// With this many rows, narrow panels arrive from the last cache as fast as they are multiplied.
+const STREAMING_ROWS: usize = 4 * ROWS;
+/// Where it costs little, each thread's last rectangle is several tasks, so that the threads finish
+/// together even if one is slower. These are their quarters of its rows.
+const LAST_PIECES: [Range<usize>; 3] = [0..2, 2..3, 3..4];
 
 /// The size of the fewest equal parts of `len` that are at most `limit`, a multiple of `unit`.
-fn even_part(len: usize, limit: usize, unit: usize) -> usize {
+pub(super) fn even_part(len: usize, limit: usize, unit: usize) -> usize {
     len.div_ceil(len.div_ceil(limit).max(1)).max(1).next_multiple_of(unit)
-}
-
-pub(super) fn layer_depth(depth: usize) -> usize {
-    even_part(depth, DEEPEST, 16)
-}
-
-pub(super) fn layers(depth: usize) -> impl Iterator<Item = Range<usize>> {
-    spans(0..depth, layer_depth(depth))
 }
 
 /// A rectangle of one batch's output.
@@ -42,6 +38,7 @@ pub(super) struct Plan {
     pub threads: usize,
     pub task_rows: usize,
     pub task_columns: usize,
+    ends_in_pieces: bool,
     batches: usize,
     rows: usize,
     columns: usize,
@@ -64,7 +61,9 @@ impl Plan {
         };
 
         let most_row_parts = (rows / SHORTEST).max(1);
-        let widest = WIDEST.min(BLOCK / layer_depth(depth)) / WIDEST_PANEL * WIDEST_PANEL;
+        let multiplier = Multiplier::chosen(args.left.data.dtype());
+        let steps = multiplier.steps(multiplier.layer_depth(depth));
+        let widest = WIDEST.min(BLOCK / steps) / WIDEST_PANEL * WIDEST_PANEL;
         let parts = if args.packed_right.is_some() { wanted } else { threads.div_ceil(batches) };
         let parts = parts.div_ceil(most_row_parts).max(columns.div_ceil(widest));
         let parts = if most_row_parts == 1 { balanced(parts, batches) } else { parts };
@@ -75,25 +74,61 @@ impl Plan {
         let row_parts = wanted.div_ceil(across).min(most_row_parts).max(for_all_threads);
         let row_parts = balanced(row_parts, batches * across);
         let mut task_rows = rows.div_ceil(row_parts).next_multiple_of(ROWS);
+        // In a recurrent layer, a thread that keeps to its own sequences finds them in its cache.
+        let keeps_to_rows = args.packed_right.is_some()
+            && multiplier.panel_width < WIDEST_PANEL
+            && (STREAMING_ROWS..=SHORTEST).contains(&(rows / threads));
+        if keeps_to_rows {
+            task_rows = rows.div_ceil(threads);
+        }
         if args.out.view().dtype() != DType::F32 {
             // The task's sums wait in the workspace until they are rounded.
             task_rows = even_part(task_rows, 2 * SHORTEST, ROWS);
         }
-        Self { threads, task_rows, task_columns, batches, rows, columns }
+        let ends_in_pieces = threads > 1 && (keeps_to_rows || task_rows >= 4 * SHORTEST);
+        Self { threads, ends_in_pieces, task_rows, task_columns, batches, rows, columns }
     }
 
-    pub fn tasks(&self) -> usize {
+    fn rectangles(&self) -> usize {
         self.batches * self.rows.div_ceil(self.task_rows) * self.columns.div_ceil(self.task_columns)
     }
 
+    /// How many threads have a run of rectangles that ends in pieces.
+    fn shares(&self) -> usize {
+        if self.ends_in_pieces { self.threads.min(self.rectangles()) } else { 0 }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.rectangles() + self.shares() * (LAST_PIECES.len() - 1)
+    }
+
+    /// There is none past the end, or for a piece of a rectangle that is too small to have it.
     pub fn task(&self, number: usize) -> Option<Task> {
+        let (shares, tasks) = (self.shares(), self.tasks());
+        if number >= tasks || shares == 0 {
+            return (number < tasks).then(|| self.rectangle(number));
+        }
+        let share = ((number + 1) * shares - 1) / tasks;
+        let first_piece = (share + 1) * tasks / shares - LAST_PIECES.len();
+        let earlier_pieces = share * (LAST_PIECES.len() - 1);
+        let mut task = self.rectangle(number.min(first_piece) - earlier_pieces);
+        if let Some(piece) = number.checked_sub(first_piece) {
+            let (Range { start, end }, quarters) = (task.rows, &LAST_PIECES[piece]);
+            let bound =
+                |quarter| end.min(start + (end - start).div_ceil(ROWS) * quarter / 4 * ROWS);
+            task.rows = bound(quarters.start)..bound(quarters.end);
+        }
+        Some(task).filter(|task| !task.rows.is_empty())
+    }
+
+    fn rectangle(&self, number: usize) -> Task {
         let across = self.columns.div_ceil(self.task_columns);
         let down = self.rows.div_ceil(self.task_rows);
         let part = |at: usize, size: usize, len: usize| at * size..len.min((at + 1) * size);
-        (number < self.tasks()).then(|| Task {
+        Task {
             batch: number / (across * down),
             rows: part(number / across % down, self.task_rows, self.rows),
             columns: part(number % across, self.task_columns, self.columns),
-        })
+        }
     }
 }

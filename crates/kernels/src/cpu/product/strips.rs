@@ -3,15 +3,16 @@
 use std::ops::Range;
 
 use super::{
-    panels::pack_block,
-    prefetch::{CACHE_LINE, Lookahead, prefetch},
-    tile::{Multiplier, ROWS, Tile},
+    denormals::Flushing,
+    multiplier::{Multiplier, bands},
+    tile::{Band, ROWS},
 };
 use crate::{
-    FactoredUpdate, Matrix,
+    DType, FactoredUpdate, Matrix,
     cpu::{
         block::{self, part},
         parallel::spans,
+        prefetch::{CACHE_LINE, Lookahead, prefetch},
     },
 };
 
@@ -34,7 +35,7 @@ pub(in crate::cpu) struct Strips<'a> {
 impl<'a> Strips<'a> {
     /// `room` must have the packed length of `right`.
     pub fn new(left: Matrix<'a>, right: Matrix<'_>, room: &'a mut [f32]) -> Self {
-        pack_block(right, room);
+        Multiplier::chosen(DType::F32).pack(right, room);
         Self { left, panels: room, width: right.columns }
     }
 
@@ -49,7 +50,7 @@ impl<'a> Strips<'a> {
         mut take: impl FnMut(usize, &[f32]),
     ) {
         let (width, depth) = (self.width, self.left.columns);
-        let Multiplier { panel_width, multiply, .. } = Multiplier::chosen();
+        let Multiplier { panel_width, multiply, .. } = Multiplier::chosen(DType::F32);
         let Aligned(strip) = &mut Aligned([0.0f32; STRIP * STRIP_STRIDE]);
         let Aligned(sums) = &mut Aligned([0.0f32; ROWS * RUN]);
         let left = |rows: &Range<usize>| part(self.left, rows, &(0..depth));
@@ -59,23 +60,26 @@ impl<'a> Strips<'a> {
         for own in spans(rows.clone(), STRIP) {
             block::read(left(&own), strip, STRIP_STRIDE);
             let next = spans(own.end..rows.end, STRIP).next();
-            let mut next = next.map(|next| Lookahead::over(left(&next))).unwrap_or_default();
-            for tile_rows in spans(0..own.len(), ROWS) {
+            let mut next = [next.map(|next| Lookahead::over(left(&next))).unwrap_or_default()];
+            for tile_rows in bands(own.len()) {
                 for run in spans(0..width, RUN) {
+                    // SAFETY: until the drop, tiles do the only arithmetic on floats.
+                    let flushing = unsafe { Flushing::begin() };
                     for columns in spans(run.clone(), panel_width) {
                         computed += tile_rows.len() * columns.len();
                         while asked < computed * size_of::<f32>() {
                             companions.iter().for_each(|start| prefetch(start + asked));
                             asked += CACHE_LINE;
                         }
-                        let tile = Tile {
+                        let tile = Band {
                             rows: tile_rows.len(),
                             columns: columns.len(),
-                            depth,
+                            steps: depth,
                             left: strip[tile_rows.start * STRIP_STRIDE..].as_ptr(),
                             left_stride: STRIP_STRIDE,
-                            panel: self.panels[columns.start * depth..][..panel_width * depth]
+                            panels: self.panels[columns.start * depth..][..panel_width * depth]
                                 .as_ptr(),
+                            panel_stride: panel_width * depth,
                             unpacked: None,
                             out: sums[columns.start - run.start..].as_mut_ptr(),
                             out_stride: RUN,
@@ -85,6 +89,7 @@ impl<'a> Strips<'a> {
                         // has been sliced to its size, and `sums` holds any tile of a run.
                         unsafe { multiply(&tile, &mut next) };
                     }
+                    drop(flushing);
                     for (row, sums) in tile_rows.clone().zip(sums.chunks(RUN)) {
                         take(
                             (own.start - rows.start + row) * width + run.start,

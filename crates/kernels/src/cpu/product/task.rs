@@ -3,17 +3,19 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
+    denormals::Flushing,
+    multiplier::{Multiplier, bands},
     panels,
-    plan::{Plan, Task, layer_depth, layers},
-    prefetch::Lookahead,
-    tile::{Multiplier, ROWS, Tile},
+    plan::{Plan, Task},
+    tile::{Band, ROWS},
 };
 use crate::{
     DType, Matrix, Product, View, ViewMut,
     cpu::{
-        block::{self, part},
+        block::part,
         convert::{copy, slice},
         parallel::{run, spans},
+        prefetch::Lookahead,
     },
 };
 
@@ -42,7 +44,8 @@ struct Sums {
 impl<'a> Operands<'a> {
     pub fn new(args: Product<'a>, plan: &'a Plan) -> Self {
         let Product { left, right, packed_right, out, accumulate, .. } = args;
-        Self { plan, multiplier: Multiplier::chosen(), left, right, packed_right, out, accumulate }
+        let multiplier = Multiplier::chosen(left.data.dtype());
+        Self { plan, multiplier, left, right, packed_right, out, accumulate }
     }
 
     fn reads_left_in_place(&self) -> bool {
@@ -55,10 +58,11 @@ impl<'a> Operands<'a> {
 
     /// The room for a block of panels, for a strip, and for a task's sums.
     fn workspace_parts(&self) -> [usize; 3] {
-        let (depth, columns) = (layer_depth(self.left.columns), self.plan.task_columns);
+        let steps = self.multiplier.steps(self.multiplier.layer_depth(self.left.columns));
+        let columns = self.plan.task_columns;
         [
-            if self.packed_right.is_some() { 0 } else { depth * columns },
-            if self.reads_left_in_place() { 0 } else { STRIP * strip_stride(depth) },
+            if self.packed_right.is_some() { 0 } else { steps * columns },
+            if self.reads_left_in_place() { 0 } else { STRIP * strip_stride(steps) },
             if self.sums_in_place() { 0 } else { self.plan.task_rows * columns },
         ]
     }
@@ -70,7 +74,7 @@ impl<'a> Operands<'a> {
     /// # Safety
     /// No other thread may run the same task.
     pub unsafe fn run(&self, number: usize, workspace: &mut [f32]) {
-        let task = self.plan.task(number).expect("the plan has counted its tasks");
+        let Some(task) = self.plan.task(number) else { return };
         let [panels_len, strip_len, _] = self.workspace_parts();
         let (workspace, spare) = workspace.split_at_mut(panels_len + strip_len);
         let (width, columns) = (self.right.columns, task.columns.len());
@@ -105,64 +109,65 @@ impl<'a> Operands<'a> {
     unsafe fn sum(&self, task: &Task, number: usize, sums: Sums, workspace: &mut [f32]) {
         let (panel_room, strip_room) = workspace.split_at_mut(self.workspace_parts()[0]);
         let (left, depth) = (batch(self.left, task.batch), self.left.columns);
-        let panel_width = self.multiplier.panel_width;
-        for layer in layers(depth) {
-            let block = self.right_block(task, &layer);
-            let (panels, unpacked_columns) = self.panels(block, task.rows.len(), panel_room);
-            let [next_left, mut next_block] = self.operands_after(task, number, &layer);
+        // SAFETY: bands do the only arithmetic on floats; conversions to float32 are exact.
+        let _flushing = unsafe { Flushing::begin() };
+        for layer in self.multiplier.layers(depth) {
+            let (block, steps) =
+                (self.right_block(task, &layer), self.multiplier.steps(layer.len()));
+            let (panels, mut unpacked) = self.panels(block, task.rows.len(), panel_room);
+            let [next_left, next_block] = self.operands_after(task, number, &layer);
+            let mut ahead = [next_left, next_block];
 
             for rows in spans(task.rows.clone(), STRIP) {
                 let (strip, left_stride) = self.strip(part(left, &rows, &layer), strip_room);
-                let mut next_strip = match spans(rows.end..task.rows.end, STRIP).next() {
+                ahead[0] = match spans(rows.end..task.rows.end, STRIP).next() {
                     Some(following) => Lookahead::over(part(left, &following, &layer)),
                     None => next_left,
                 };
                 let is_near_end = task.rows.end - rows.start <= 2 * STRIP;
-                for tile_rows in spans(0..rows.len(), ROWS) {
-                    let row = rows.start - task.rows.start + tile_rows.start;
-                    for columns in spans(0..task.columns.len(), panel_width) {
-                        let packs = row == 0 && columns.end <= unpacked_columns;
-                        let tile = Tile {
-                            rows: tile_rows.len(),
-                            columns: columns.len(),
-                            depth: layer.len(),
-                            left: strip[tile_rows.start * left_stride..].as_ptr(),
-                            left_stride,
-                            panel: panels.wrapping_add(columns.start * layer.len()),
-                            unpacked: packs.then(|| {
-                                (slice::<f32>(block.data)[columns.start..].as_ptr(), block.stride)
-                            }),
-                            out: sums.start.wrapping_add(row * sums.stride + columns.start),
-                            out_stride: sums.stride,
-                            accumulate: self.accumulate || layer.start > 0,
-                        };
-                        let ahead = if next_strip.is_done() && is_near_end {
-                            &mut next_block
-                        } else {
-                            &mut next_strip
-                        };
-                        // SAFETY: the strip and the panels are as deep as the layer and cover the
-                        // tile, which lies inside the task. Only this thread's room is packed into.
-                        unsafe { (self.multiplier.multiply)(&tile, ahead) };
-                    }
+                for in_strip in bands(rows.len()) {
+                    let row = rows.start - task.rows.start + in_strip.start;
+                    let band = Band {
+                        rows: in_strip.len(),
+                        columns: task.columns.len(),
+                        steps,
+                        left: strip[in_strip.start * left_stride..].as_ptr(),
+                        left_stride,
+                        panels,
+                        panel_stride: steps * self.multiplier.panel_width,
+                        unpacked: unpacked.take(),
+                        out: sums.start.wrapping_add(row * sums.stride),
+                        out_stride: sums.stride,
+                        accumulate: self.accumulate || layer.start > 0,
+                    };
+                    let ahead = &mut ahead[..=usize::from(is_near_end)];
+                    // SAFETY: the strip and the panels are as deep as the layer and cover the band,
+                    // which lies inside the task. Only this thread's room is packed into.
+                    unsafe { (self.multiplier.multiply)(&band, ahead) };
                 }
             }
         }
     }
 
-    /// A block's panels, and how many of their columns are left for the first row of tiles to pack.
-    fn panels(&self, block: Matrix<'_>, rows: usize, room: &mut [f32]) -> (*const f32, usize) {
+    /// A block's panels and, if the first band is to pack the whole ones, where their rows lie.
+    fn panels(
+        &self,
+        block: Matrix<'_>,
+        rows: usize,
+        room: &mut [f32],
+    ) -> (*const f32, Option<(*const f32, usize)>) {
         if self.packed_right.is_some() {
-            return (slice::<f32>(block.data).as_ptr(), 0);
+            return (slice::<f32>(block.data).as_ptr(), None);
         }
-        let tiles_can_pack = block.data.dtype() == DType::F32 && !block.transposed && rows >= ROWS;
+        let is_plain = block.data.dtype() == DType::F32 && !block.transposed;
+        let band_packs = is_plain && bands(rows).next() == Some(0..ROWS);
         let in_whole_panels = block.columns - block.columns % self.multiplier.panel_width;
-        let unpacked = if tiles_can_pack { in_whole_panels } else { 0 };
-        if unpacked < block.columns {
-            let rest = part(block, &(0..block.rows), &(unpacked..block.columns));
-            panels::pack_block(rest, &mut room[unpacked * block.rows..]);
+        let start = if band_packs { in_whole_panels } else { 0 };
+        if start < block.columns {
+            let rest = part(block, &(0..block.rows), &(start..block.columns));
+            self.multiplier.pack(rest, &mut room[start * block.rows..]);
         }
-        (room.as_mut_ptr(), unpacked)
+        (room.as_mut_ptr(), band_packs.then(|| (slice::<f32>(block.data).as_ptr(), block.stride)))
     }
 
     /// What a task reads of the right operand in one layer: one long row, if that came packed.
@@ -170,7 +175,7 @@ impl<'a> Operands<'a> {
         let Some(packed) = self.packed_right else {
             return part(batch(self.right, task.batch), layer, &task.columns);
         };
-        let panels = packed.slice(panels::place(self.right.columns, layer, &task.columns));
+        let panels = packed.slice(panels::place(self.right, layer, &task.columns));
         Matrix::new(panels, 1, panels.len())
     }
 
@@ -178,7 +183,7 @@ impl<'a> Operands<'a> {
     fn operands_after(&self, task: &Task, number: usize, layer: &Range<usize>) -> [Lookahead; 2] {
         let depth = self.left.columns;
         let operands = |task: &Task, start: usize| {
-            let layer = start..depth.min(start + layer_depth(depth));
+            let layer = start..depth.min(start + self.multiplier.layer_depth(depth));
             let rows = run(task.rows.start, task.rows.len().min(STRIP));
             let strip = part(batch(self.left, task.batch), &rows, &layer);
             [strip, self.right_block(task, &layer)].map(Lookahead::over)
@@ -189,19 +194,20 @@ impl<'a> Operands<'a> {
         self.plan.task(number + 1).map(|next| operands(&next, 0)).unwrap_or_default()
     }
 
-    /// Some rows of the left operand as float32, and their stride.
+    /// Some rows of the left operand as words, and their stride.
     fn strip<'b>(&self, rows: Matrix<'b>, room: &'b mut [f32]) -> (&'b [f32], usize) {
         if self.reads_left_in_place() {
             return (slice(rows.data), rows.stride);
         }
-        block::read(rows, room, strip_stride(rows.columns));
-        (room, strip_stride(rows.columns))
+        let stride = strip_stride(self.multiplier.steps(rows.columns));
+        self.multiplier.read_left(rows, room, stride);
+        (room, stride)
     }
 }
 
 /// A cache line more than the rows need, so that they fall into different sets of the cache.
-fn strip_stride(depth: usize) -> usize {
-    depth.next_multiple_of(16) + 16
+fn strip_stride(steps: usize) -> usize {
+    steps.next_multiple_of(16) + 16
 }
 
 fn batch(matrix: Matrix<'_>, number: usize) -> Matrix<'_> {

@@ -1,34 +1,34 @@
-//! The innermost loop: a few rows of the left operand times one panel of the right, in registers.
+//! The innermost loops: a few rows of the left operand times each panel of the right, in registers.
+//!
+//! Operands are words of 32 bits, typed as floats. A word is one step of depth: a float32, or a
+//! [pair](super::pairs) of bfloat16.
 
-use super::{
-    prefetch::{CACHE_LINE, Lookahead, prefetch},
-    vector::{self, Vector},
-};
-use crate::cpu::isa::Isa;
+use super::vector::Vector;
+use crate::cpu::prefetch::{CACHE_LINE, Lookahead, prefetch};
 
 /// The most rows in a tile. Rows a power of two apart share a set of the first cache, which has
 /// eight ways; with six, the left operand can be read where it lies.
 pub(super) const ROWS: usize = 6;
 /// The most columns in a tile, on any instruction set.
 pub(super) const WIDEST_PANEL: usize = 64;
-/// Steps of depth between two requests to the [`Lookahead`].
+/// Steps between two requests to a [`Lookahead`].
 const UNROLL: usize = 4;
 
-/// `out = left × panel` or `out += left × panel`.
+/// A row of tiles: `out = left × panels` or `out += left × panels`.
 #[derive(Clone, Copy)]
-pub(super) struct Tile {
+pub(super) struct Band {
     /// From one to [`ROWS`].
     pub rows: usize,
-    /// From one to the panel's width.
     pub columns: usize,
-    pub depth: usize,
-    /// `[rows, depth]`.
+    pub steps: usize,
+    /// `[rows, steps]`.
     pub left: *const f32,
     pub left_stride: usize,
-    /// `[depth, panel width]`, contiguous.
-    pub panel: *const f32,
-    /// Where the panel's rows still lie, and their stride. The tile then reads them from there and
-    /// writes the panel, in the shadow of its arithmetic. It must have all rows and columns.
+    /// Each is `[steps, panel width]`, contiguous.
+    pub panels: *const f32,
+    pub panel_stride: usize,
+    /// Where the rows of the whole panels still lie, and their stride. The band then reads them from
+    /// there and writes those panels, in the shadow of its arithmetic. It must have all rows.
     pub unpacked: Option<(*const f32, usize)>,
     /// `[rows, columns]`.
     pub out: *mut f32,
@@ -36,106 +36,128 @@ pub(super) struct Tile {
     pub accumulate: bool,
 }
 
-/// The innermost loop of the chosen instruction set.
-#[derive(Clone, Copy)]
-pub(super) struct Multiplier {
-    pub panel_width: usize,
-    /// Needs the tile's pointers to be valid for their shapes, and `out` to be the caller's alone.
-    pub multiply: unsafe fn(&Tile, &mut Lookahead),
-}
-
-impl Multiplier {
-    pub fn chosen() -> Self {
-        match Isa::chosen() {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => Self::of::<vector::x86::Avx512>(),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => Self::of::<vector::x86::Avx2>(),
-            #[cfg(target_arch = "aarch64")]
-            Isa::Neon => Self::of::<vector::arm::Neon>(),
-            Isa::Portable => Self::of::<vector::Portable>(),
-        }
-    }
-
-    fn of<V: Vector>() -> Self {
-        Self { panel_width: V::PER_ROW * V::LANES, multiply: multiply::<V> }
-    }
-}
-
-unsafe fn multiply<V: Vector>(tile: &Tile, lookahead: &mut Lookahead) {
-    // SAFETY: the caller vouches for the tile, and the instruction set is the chosen one.
+/// Computes a band, and meanwhile works through what is to be fetched, in order.
+///
+/// # Safety
+/// The machine must run the instruction set, the band's pointers must be valid for their shapes,
+/// and `out` must be the caller's alone.
+pub(super) unsafe fn multiply<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
+    let width = V::PER_ROW * V::LANES;
+    let whole = band.columns / width;
+    // SAFETY: these are the band's whole panels and its last, and the caller vouches for it.
     unsafe {
-        if tile.unpacked.is_some() {
-            return V::enter(
-                #[inline(always)]
-                || match V::PER_ROW {
-                    4 => in_registers::<V, ROWS, 4, true>(tile, lookahead),
-                    _ => in_registers::<V, ROWS, 2, true>(tile, lookahead),
-                },
-            );
+        match (V::PER_ROW, band.unpacked.is_some()) {
+            _ if whole == 0 => {}
+            (4, true) => enter::<V, ROWS, 4, true>(band, whole, ahead),
+            (_, true) => enter::<V, ROWS, 2, true>(band, whole, ahead),
+            (4, false) => multiply_vectors::<V, 4>(band, whole, ahead),
+            (_, false) => multiply_vectors::<V, 2>(band, whole, ahead),
         }
-        if !tile.columns.is_multiple_of(V::LANES) {
-            return multiply_ragged::<V>(tile, lookahead);
+        if band.columns > whole * width {
+            let last = Band {
+                columns: band.columns - whole * width,
+                panels: band.panels.add(whole * band.panel_stride),
+                out: band.out.add(whole * width),
+                ..*band
+            };
+            multiply_narrow::<V>(&last, ahead);
         }
-        match tile.columns / V::LANES {
-            1 => multiply_vectors::<V, 1>(tile, lookahead),
-            3 if V::PER_ROW >= 3 => multiply_vectors::<V, 3>(tile, lookahead),
-            4 if V::PER_ROW >= 4 => multiply_vectors::<V, 4>(tile, lookahead),
-            _ => multiply_vectors::<V, 2>(tile, lookahead),
+    }
+}
+
+/// A band of at most one panel.
+unsafe fn multiply_narrow<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
+    // SAFETY: the constant is the band's width, and the caller vouches for the rest.
+    unsafe {
+        match band.columns / V::LANES {
+            _ if !band.columns.is_multiple_of(V::LANES) => multiply_ragged::<V>(band, ahead),
+            1 => multiply_vectors::<V, 1>(band, 1, ahead),
+            3 if V::PER_ROW >= 3 => multiply_vectors::<V, 3>(band, 1, ahead),
+            4 if V::PER_ROW >= 4 => multiply_vectors::<V, 4>(band, 1, ahead),
+            _ => multiply_vectors::<V, 2>(band, 1, ahead),
         }
     }
 }
 
 /// A tile that ends inside a vector is computed on the stack, with the panel's padding.
-unsafe fn multiply_ragged<V: Vector>(tile: &Tile, lookahead: &mut Lookahead) {
+unsafe fn multiply_ragged<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
     let mut spare = [[0.0; WIDEST_PANEL]; ROWS];
     let (out, columns) =
-        (spare.as_mut_ptr().cast::<f32>(), tile.columns.next_multiple_of(V::LANES));
+        (spare.as_mut_ptr().cast::<f32>(), band.columns.next_multiple_of(V::LANES));
     // SAFETY: `spare` holds any tile, a panel is whole vectors, and the caller vouches for it.
     unsafe {
-        let homes = (0..tile.rows)
-            .map(|row| (tile.out.add(row * tile.out_stride), out.add(row * WIDEST_PANEL)));
-        if tile.accumulate {
+        let homes = (0..band.rows)
+            .map(|row| (band.out.add(row * band.out_stride), out.add(row * WIDEST_PANEL)));
+        if band.accumulate {
             homes
                 .clone()
-                .for_each(|(home, spare)| spare.copy_from_nonoverlapping(home, tile.columns));
+                .for_each(|(home, spare)| spare.copy_from_nonoverlapping(home, band.columns));
         }
-        multiply::<V>(&Tile { columns, out, out_stride: WIDEST_PANEL, ..*tile }, lookahead);
-        homes.for_each(|(home, spare)| home.copy_from_nonoverlapping(spare, tile.columns));
+        multiply_narrow::<V>(&Band { columns, out, out_stride: WIDEST_PANEL, ..*band }, ahead);
+        homes.for_each(|(home, spare)| home.copy_from_nonoverlapping(spare, band.columns));
     }
 }
 
 #[inline(always)]
 unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
-    tile: &Tile,
-    lookahead: &mut Lookahead,
+    band: &Band,
+    tiles: usize,
+    ahead: &mut [Lookahead],
 ) {
     macro_rules! by_rows {
         ($($rows:literal)*) => {
-            match tile.rows {
-                $($rows => V::enter(
-                    #[inline(always)]
-                    || in_registers::<V, $rows, VECTORS, false>(tile, lookahead),
-                ),)*
+            match band.rows {
+                $($rows => enter::<V, $rows, VECTORS, false>(band, tiles, ahead),)*
                 _ => unreachable!("a tile has one to six rows"),
             }
         };
     }
-    // SAFETY: the constants are the tile's shape, and the caller vouches for the rest.
+    // SAFETY: the constants are the tiles' shape, and the caller vouches for the rest.
     unsafe { by_rows!(1 2 3 4 5 6) }
+}
+
+/// Computes the band's first tiles, in a function that is compiled for the instruction set.
+#[inline(always)]
+unsafe fn enter<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACKS: bool>(
+    band: &Band,
+    tiles: usize,
+    ahead: &mut [Lookahead],
+) {
+    // SAFETY: the caller vouches for the tiles and the instruction set.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            move || {
+                let (band, mut tile, nothing) = (*band, 0, &mut Lookahead::default());
+                let mut unfinished = ahead.iter_mut().filter(|ahead| !ahead.is_done());
+                while tile < tiles {
+                    let home = unfinished.next().unwrap_or(nothing);
+                    let mut ahead = *home;
+                    let is_last = ahead.is_done();
+                    while tile < tiles && (is_last || !ahead.is_done()) {
+                        in_registers::<V, HEIGHT, VECTORS, PACKS>(&band, tile, &mut ahead);
+                        tile += 1;
+                    }
+                    *home = ahead;
+                }
+            },
+        );
+    }
 }
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the loops unroll into named registers")]
 unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACKS: bool>(
-    tile: &Tile,
-    lookahead: &mut Lookahead,
+    band: &Band,
+    tile: usize,
+    ahead: &mut Lookahead,
 ) {
-    let Tile { depth, left, left_stride, panel, out, out_stride, accumulate, .. } = *tile;
-    let (source, source_stride) = tile.unpacked.unwrap_or((panel, 0));
-    let mut ahead = *lookahead;
-    // SAFETY: every offset is inside the tile's shapes, for which the caller vouches.
+    let Band { steps, left, left_stride, out_stride, accumulate, .. } = *band;
+    let column = tile * V::PER_ROW * V::LANES;
+    // SAFETY: every offset is inside the band's shapes, for which the caller vouches.
     unsafe {
+        let (panel, out) = (band.panels.add(tile * band.panel_stride), band.out.add(column));
+        let (source, source_stride) = band.unpacked.unwrap_or((panel, 0));
         let mut sums = [[V::splat(0.0); VECTORS]; HEIGHT];
         macro_rules! step {
             ($at:expr) => {
@@ -144,7 +166,7 @@ unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, con
                     let packed = panel.add(($at * V::PER_ROW + vector) * V::LANES);
                     if PACKS {
                         right[vector] =
-                            V::load(source.add($at * source_stride + vector * V::LANES));
+                            V::load(source.add($at * source_stride + column + vector * V::LANES));
                         right[vector].store(packed.cast_mut());
                     } else {
                         right[vector] = V::load(packed);
@@ -158,7 +180,7 @@ unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, con
                 }
             };
         }
-        for group in 0..depth / UNROLL {
+        for group in 0..steps / UNROLL {
             ahead.advance();
             // All rows at once would fill the queue of misses, and hold up the panel.
             if group < HEIGHT {
@@ -170,19 +192,15 @@ unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, con
                 step!(group * UNROLL + offset);
             }
         }
-        for at in depth - depth % UNROLL..depth {
+        for at in steps - steps % UNROLL..steps {
             step!(at);
         }
         for row in 0..HEIGHT {
             for vector in 0..VECTORS {
-                let (place, mut sum) =
+                let (place, sum) =
                     (out.add(row * out_stride + vector * V::LANES), sums[row][vector]);
-                if accumulate {
-                    sum = V::load(place).multiply_add(V::splat(1.0), sum);
-                }
-                sum.store(place);
+                if accumulate { V::load(place).add(sum) } else { sum }.store(place);
             }
         }
     }
-    *lookahead = ahead;
 }

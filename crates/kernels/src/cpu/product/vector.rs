@@ -8,7 +8,8 @@ pub(super) trait Vector: Copy {
     const PER_ROW: usize;
 
     unsafe fn splat(value: f32) -> Self;
-    /// `self × factor + addend`.
+    unsafe fn add(self, other: Self) -> Self;
+    /// `self × factor + addend`, in which the factors are words and the rest is float32.
     unsafe fn multiply_add(self, factor: Self, addend: Self) -> Self;
 
     /// Runs `body` in a function of its own that is compiled for the instruction set.
@@ -42,6 +43,11 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn add(self, other: Self) -> Self {
+        std::array::from_fn(|lane| self[lane] + other[lane])
+    }
+
+    #[inline(always)]
     unsafe fn multiply_add(self, factor: Self, addend: Self) -> Self {
         std::array::from_fn(|lane| self[lane] * factor[lane] + addend[lane])
     }
@@ -50,7 +56,7 @@ impl Vector for Portable {
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! vector {
     (
-        $name:ident = $type:ty, $per_row:literal, $splat:path,
+        $name:ident = $type:ty, $per_row:literal, $splat:path, $add:path,
         |$a:ident, $b:ident, $c:ident| $fused:expr $(, $enter:path)?
     ) => {
         pub(in crate::cpu::product) type $name = $type;
@@ -63,6 +69,12 @@ macro_rules! vector {
             unsafe fn splat(value: f32) -> Self {
                 // SAFETY: the caller vouches for the instruction set.
                 unsafe { $splat(value) }
+            }
+
+            #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                // SAFETY: the caller vouches for the instruction set.
+                unsafe { $add(self, other) }
             }
 
             #[inline(always)]
@@ -87,13 +99,27 @@ pub(super) mod x86 {
 
     use crate::cpu::isa::{with_avx2, with_avx512};
 
-    vector!(Avx512 = __m512, 4, _mm512_set1_ps, |a, b, c| _mm512_fmadd_ps(a, b, c), with_avx512);
-    vector!(Avx2 = __m256, 2, _mm256_set1_ps, |a, b, c| _mm256_fmadd_ps(a, b, c), with_avx2);
+    vector!(
+        Avx512 = __m512,
+        4,
+        _mm512_set1_ps,
+        _mm512_add_ps,
+        |a, b, c| _mm512_fmadd_ps(a, b, c),
+        with_avx512
+    );
+    vector!(
+        Avx2 = __m256,
+        2,
+        _mm256_set1_ps,
+        _mm256_add_ps,
+        |a, b, c| _mm256_fmadd_ps(a, b, c),
+        with_avx2
+    );
 }
 
 #[cfg(target_arch = "aarch64")]
 pub(super) mod arm {
     use std::arch::aarch64::*;
 
-    vector!(Neon = float32x4_t, 4, vdupq_n_f32, |a, b, c| vfmaq_f32(c, a, b));
+    vector!(Neon = float32x4_t, 4, vdupq_n_f32, vaddq_f32, |a, b, c| vfmaq_f32(c, a, b));
 }

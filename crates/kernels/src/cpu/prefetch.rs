@@ -1,8 +1,10 @@
 //! Fetches the operands of the next stretch of arithmetic while the present one runs.
 
-use crate::Matrix;
+use crate::{Matrix, View};
 
 pub(super) const CACHE_LINE: usize = 64;
+/// How far a kernel that goes down some columns looks ahead.
+pub(super) const ROWS_AHEAD: usize = 4;
 
 /// Hints that an address will be read soon. Any address will do.
 #[inline(always)]
@@ -19,6 +21,12 @@ pub(super) fn prefetch(address: usize) {
     unsafe {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, preserves_flags));
     }
+}
+
+/// Asks for all of a short run, such as a piece of a row that the hardware would not foresee.
+#[inline]
+pub(super) fn prefetch_all(view: View<'_>) {
+    (view.address()..view.address() + view.byte_len()).step_by(CACHE_LINE).for_each(prefetch);
 }
 
 /// The cache lines of a matrix that have yet to be asked for.

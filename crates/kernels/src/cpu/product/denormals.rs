@@ -1,0 +1,44 @@
+//! Keeps denormal numbers out of a product's sums. Many x86 processors stall on each of them.
+
+/// While it lives, this thread reads and writes denormal floats as zeros. Then its mode is as before.
+pub(super) struct Flushing {
+    #[cfg(target_arch = "x86_64")]
+    before: u32,
+}
+
+impl Flushing {
+    /// # Safety
+    /// The compiler assumes the usual mode. So until the drop, the only arithmetic on floats must
+    /// be on values from memory, with results that go to memory and that nothing else depends on.
+    pub unsafe fn begin() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        {
+            const INPUTS_AND_RESULTS: u32 = 1 << 6 | 1 << 15;
+            let mut before = 0;
+            // SAFETY: the instruction writes those four bytes, and the caller vouches for the mode.
+            unsafe {
+                std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut before, options(nostack));
+                set_mode(before | INPUTS_AND_RESULTS);
+            }
+            Self { before }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        Self {}
+    }
+}
+
+impl Drop for Flushing {
+    fn drop(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: this is the mode that the thread had.
+        unsafe {
+            set_mode(self.before);
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+unsafe fn set_mode(mode: u32) {
+    // SAFETY: the instruction reads those four bytes, and the caller vouches for the mode.
+    unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack)) }
+}

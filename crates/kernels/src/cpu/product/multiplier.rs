@@ -1,0 +1,108 @@
+//! The innermost loops for an instruction set and a type, and the operands in the form they read.
+
+use std::{iter::zip, ops::Range};
+
+use super::{
+    pairs::{self, Paired},
+    plan::even_part,
+    tile::{self, Band, ROWS},
+    vector::{self, Vector},
+};
+use crate::{
+    DType, Matrix,
+    cpu::{
+        block::{self, part},
+        isa::Isa,
+        parallel::spans,
+        prefetch::Lookahead,
+    },
+};
+
+/// The steps of the deepest layer.
+const DEEPEST: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Multiplier {
+    pub panel_width: usize,
+    takes_pairs: bool,
+    /// [`tile::multiply`], for an instruction set that the machine runs.
+    pub multiply: unsafe fn(&Band, &mut [Lookahead]),
+}
+
+impl Multiplier {
+    /// For operands of this type.
+    pub fn chosen(dtype: DType) -> Self {
+        match (Isa::chosen(), dtype == DType::BF16 && Isa::multiplies_bf16()) {
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, true) => Self::of::<pairs::Avx512>(true),
+            (_, true) => Self::of::<pairs::Emulated>(true),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx512, _) => Self::of::<vector::x86::Avx512>(false),
+            #[cfg(target_arch = "x86_64")]
+            (Isa::Avx2, _) => Self::of::<vector::x86::Avx2>(false),
+            #[cfg(target_arch = "aarch64")]
+            (Isa::Neon, _) => Self::of::<vector::arm::Neon>(false),
+            (Isa::Portable, _) => Self::of::<vector::Portable>(false),
+        }
+    }
+
+    fn of<V: Vector>(takes_pairs: bool) -> Self {
+        Self { panel_width: V::PER_ROW * V::LANES, takes_pairs, multiply: tile::multiply::<V> }
+    }
+
+    /// The words that hold so much depth.
+    pub fn steps(self, depth: usize) -> usize {
+        if self.takes_pairs { depth.div_ceil(2) } else { depth }
+    }
+
+    pub fn layer_depth(self, depth: usize) -> usize {
+        even_part(self.steps(depth), DEEPEST, 16) << usize::from(self.takes_pairs)
+    }
+
+    pub fn layers(self, depth: usize) -> impl Iterator<Item = Range<usize>> {
+        spans(0..depth, self.layer_depth(depth))
+    }
+
+    /// Writes a part of the left operand as rows of words.
+    pub fn read_left(self, rows: Matrix<'_>, out: &mut [f32], out_stride: usize) {
+        self.read(rows, Paired::Columns, out, out_stride);
+    }
+
+    /// Writes a part of the right operand as a row of panels, and pads the last with zeros.
+    pub fn pack(self, block: Matrix<'_>, out: &mut [f32]) {
+        let width = self.panel_width;
+        // A few stored rows at a time are read from end to end, as the hardware's prefetcher likes.
+        let is_short = block.columns <= tile::WIDEST_PANEL;
+        let rows_at_once = if block.transposed || is_short { block.rows } else { 8 };
+        for rows in spans(0..block.rows, rows_at_once) {
+            let panels = out.chunks_mut(self.steps(block.rows) * width);
+            for (columns, panel) in zip(spans(0..block.columns, width), panels) {
+                let panel =
+                    &mut panel[self.steps(rows.start) * width..self.steps(rows.end) * width];
+                if columns.len() < width {
+                    panel.fill(0.0);
+                }
+                self.read(part(block, &rows, &columns), Paired::Rows, panel, width);
+            }
+        }
+    }
+
+    fn read(self, matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stride: usize) {
+        match self.takes_pairs {
+            true => pairs::read(matrix, paired, out, out_stride),
+            false => block::read(matrix, out, out_stride),
+        }
+    }
+}
+
+/// Cuts rows into bands. With under four rows a tile waits for its own sums, so the last two share.
+pub(super) fn bands(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let left = rows - start;
+        let len =
+            if (ROWS + 1..ROWS + 4).contains(&left) { left.div_ceil(2) } else { left.min(ROWS) };
+        start += len;
+        (len > 0).then(|| start - len..start)
+    })
+}
