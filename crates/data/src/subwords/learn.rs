@@ -5,16 +5,14 @@
 
 use std::collections::{BinaryHeap, HashMap};
 
-use regex::Regex;
 use serde_json::Value;
 use tokenizers::models::bpe::{BPE, BpeTrainer};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::{
-    AddedToken, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, parallelism,
-};
+use tokenizers::{AddedToken, parallelism};
 
 use super::SubwordTokenizer;
-use super::definition::{self, MARKS, RUN, UNKNOWN};
+use super::bytes::{runs, spelt};
+use super::definition::{self, MARKS, UNKNOWN};
 use crate::fingerprint::{Fingerprint, random};
 use crate::{DataError, Result};
 
@@ -71,11 +69,10 @@ impl Sample {
     }
 
     fn words(self) -> Vec<(String, u64)> {
-        let runs = Regex::new(RUN).expect("the pattern is a constant");
         let (pairs, mut counts) = (self.pairs.into_sorted_vec(), HashMap::new());
-        let words = pairs.iter().flat_map(|(_, text)| runs.find_iter(text));
+        let words = pairs.iter().flat_map(|(_, text)| runs(text));
         for word in words.filter(|word| word.len() <= LONGEST_WORD_BYTES) {
-            *counts.entry(word.as_str()).or_default() += 1;
+            *counts.entry(word).or_default() += 1;
             if counts.len() == MOST_COUNTED_WORDS {
                 break;
             }
@@ -109,14 +106,13 @@ fn merge(words: Vec<(String, u64)>, limit: usize) -> tokenizers::Result<Value> {
         .initial_alphabet(ByteLevel::alphabet().into_iter().collect())
         .show_progress(false)
         .build();
-    let spelt = words.into_iter().map(|(word, count)| Ok((in_bytes(&word)?.into(), count)));
-    let spelt = spelt.collect::<tokenizers::Result<_>>()?;
+    let counts = words.into_iter().map(|(word, count)| (spelt(&word).into(), count)).collect();
     let mut model = BPE::builder().unk_token(UNKNOWN.into()).build()?;
 
     // Most merges touch a few words, which costs less than waking other threads.
     let was_parallel = parallelism::get_parallelism();
     parallelism::set_parallelism(false);
-    let trained = trainer.do_train(&spelt, &mut model);
+    let trained = trainer.do_train(&counts, &mut model);
     parallelism::set_parallelism(was_parallel);
     trained?;
 
@@ -128,14 +124,6 @@ fn merge(words: Vec<(String, u64)>, limit: usize) -> tokenizers::Result<Value> {
     });
     definition["added_tokens"] = numbered.collect::<serde_json::Result<_>>()?;
     Ok(definition)
-}
-
-/// A word with one printable character for each of its bytes.
-fn in_bytes(word: &str) -> tokenizers::Result<String> {
-    let mut text = PreTokenizedString::from(word);
-    ByteLevel::new(false, false, false).pre_tokenize(&mut text)?;
-    let parts = text.get_splits(OffsetReferential::Normalized, OffsetType::None);
-    Ok(parts.into_iter().map(|(part, ..)| part).collect())
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Sentence pairs in subwords that both languages share, for a Transformer.
 
 mod builder;
+mod bytes;
 mod definition;
 mod encoder;
 mod learn;

@@ -41,7 +41,8 @@ pub(super) fn scan(
             true => ids.for_each(|&id| record.extend((id as u16).to_le_bytes())),
             false => ids.for_each(|id| record.extend(id.to_le_bytes())),
         }
-        if !tokenizer.is_lossless() || tokenizer.unknown().is_some_and(|id| target.contains(&id)) {
+        if !tokenizer.is_like_learnt() || tokenizer.unknown().is_some_and(|id| target.contains(&id))
+        {
             record.extend(target_text.as_bytes());
         }
         scanner.records.push(&record, longer + 1)

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokenizers::{AddedToken, Tokenizer};
+use tokenizers::{AddedToken, Model, Tokenizer};
 
+use super::bytes::{runs, spelt};
 use super::definition::{self, START, STOP, WordByWord};
 use super::encoder::Encoder;
 use crate::fingerprint::Fingerprint;
@@ -30,7 +31,7 @@ struct Loaded {
     stop: u32,
     unknown: Option<u32>,
     word_by_word: WordByWord,
-    is_lossless: bool,
+    is_like_learnt: bool,
 }
 
 #[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
@@ -67,7 +68,7 @@ impl SubwordTokenizer {
             stop: id(STOP).ok_or("it takes no stop mark")?,
             unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
             word_by_word: WordByWord::of(&definition),
-            is_lossless: definition::is_like_learnt(&definition),
+            is_like_learnt: definition::is_like_learnt(&definition),
             tokenizer,
             json,
         })))
@@ -148,11 +149,24 @@ impl SubwordTokenizer {
 
     /// The ids of text that is already in its normal form.
     pub(super) fn ids(&self, text: &str) -> Result<Vec<u32>> {
-        let encoding = self.0.tokenizer.encode_fast(text, false).map_err(|cause| {
-            let text = quoted(text);
-            DataError::bad_option("tokenizer", format!("cannot encode {text}: {cause}"))
-        })?;
-        Ok(encoding.get_ids().into())
+        let encoding = self.0.tokenizer.encode_fast(text, false);
+        Ok(encoding.map_err(|cause| unencodable(text, &cause))?.get_ids().into())
+    }
+
+    /// The same for one word and the space before it, if a sentence can be encoded word by word.
+    pub(super) fn add_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+        if !self.is_like_learnt() {
+            ids.extend(self.ids(word)?);
+        } else if !word.is_empty() && !word.starts_with(' ') {
+            self.add_word(&format!(" {word}"), ids)?;
+        } else {
+            for run in runs(word) {
+                let tokens = self.0.tokenizer.get_model().tokenize(&spelt(run));
+                let tokens = tokens.map_err(|cause| unencodable(run, &cause))?;
+                ids.extend(tokens.iter().map(|token| token.id));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn unknown(&self) -> Option<u32> {
@@ -163,14 +177,18 @@ impl SubwordTokenizer {
         self.0.word_by_word
     }
 
-    /// Whether a text without the unknown mark is sure to come back from its ids.
-    pub(super) fn is_lossless(&self) -> bool {
-        self.0.is_lossless
+    /// If so, a text without the unknown mark is sure to come back from its ids.
+    pub(super) fn is_like_learnt(&self) -> bool {
+        self.0.is_like_learnt
     }
 
     pub(super) fn fingerprint(&self) -> Fingerprint {
         Fingerprint::default().text(self.as_json())
     }
+}
+
+fn unencodable(text: &str, cause: &tokenizers::Error) -> DataError {
+    DataError::bad_option("tokenizer", format!("cannot encode {}: {cause}", quoted(text)))
 }
 
 impl fmt::Debug for SubwordTokenizer {

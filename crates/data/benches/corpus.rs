@@ -11,11 +11,8 @@ use std::{
 };
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{
-    Bytes,
-    data::{Batching, SubwordPairs},
-    prelude::*,
-};
+use tealight_core::{Bytes, Result};
+use tealight_data::{Batching, Files, SubwordPairs};
 
 const WORDS: f64 = 1e6;
 const BATCH_TOKENS: usize = 4096;
@@ -33,27 +30,35 @@ fn main() -> Result<()> {
 
     let [sources, targets] = paths.map(|path| Files::from(path).cache_folder(folder.path()));
     let open = || Ok(SubwordPairs::builder().open_parallel(sources.clone(), targets.clone())?);
-    let vocabulary = stage("learning and scanning", open)?.tokenizer().len();
-    let examples = stage("opening the cached scan", open)?.examples();
-    let batches = stage("sorting by length", || {
-        Ok(examples.batches(&Batching::tokens(BATCH_TOKENS).prefetch(0), 0, 0)?)
-    })?;
-    let start = Instant::now();
-    let tokens: usize =
+    println!("{:26}{:>10}{:>12}{:>14}", "", "seconds", "processor", "peak so far");
+    let vocabulary = stage("learning and scanning", open)?.0.tokenizer().len();
+    let examples = stage("opening the cached scan", open)?.0.examples();
+    let batching = Batching::tokens(BATCH_TOKENS).prefetch(0);
+    let (batches, _) = stage("sorting by length", || Ok(examples.batches(&batching, 0, 0)?))?;
+    let (tokens, seconds): (usize, _) =
         stage("one shuffled epoch", || batches.map(|batch| Ok(batch?.tokens())).sum())?;
-    let millions = tokens as f64 / start.elapsed().as_secs_f64() / 1e6;
-    println!("{tokens} tokens a side, of {vocabulary} ids: {millions:.1} million a second");
+    let [clock, processor] = seconds.map(|seconds| tokens as f64 / seconds / 1e6);
+    println!("{:26}{clock:10.1}{processor:12.1}", "million tokens a second");
+    println!("{tokens} tokens on the longer sides, of {vocabulary} ids");
     Ok(())
 }
 
-/// Prints how long `work` takes, and the process's peak resident memory so far.
-fn stage<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let start = Instant::now();
+/// Prints how long `work` takes, by the clock and on the processor, and the peak resident memory.
+fn stage<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 2])> {
+    let (start, start_on_processor) = (Instant::now(), processor_seconds());
     let outcome = work()?;
+    let (clock, processor) =
+        (start.elapsed().as_secs_f64(), processor_seconds() - start_on_processor);
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown");
-    println!("{name:26}{:8.1} s{:>14}", start.elapsed().as_secs_f64(), peak.trim());
-    Ok(outcome)
+    println!("{name:26}{clock:10.1}{processor:12.1}{:>14}", peak.trim());
+    Ok((outcome, [clock, processor]))
+}
+
+/// Of this thread, which does all the work. NaN where the system does not tell.
+fn processor_seconds() -> f64 {
+    let counts = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    counts.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(f64::NAN) / 1e9
 }
 
 /// Sentences of 5 to 40 made-up words, whose frequencies follow Zipf's law. Returns their bytes.
