@@ -88,10 +88,10 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
     let texts = Vec::from_iter(translate.iter().map(|given| file_or_text(given)));
     texts.iter().try_for_each(|text| translator.check_lines(text))?;
 
-    // The few built-in pairs need more updates than full batches would give.
-    let (batch_tokens, warm_up) = match flags.files() {
-        Some(_) => (preset.batch_tokens(), preset.warm_up()),
-        None => (256, 100),
+    // The few built-in pairs need small batches, and are soon learnt.
+    let (batch_tokens, warm_up, epochs) = match flags.files() {
+        Some(_) => (preset.batch_tokens(), preset.warm_up(), 10),
+        None => (256, 100, 5),
     };
     let model = build_model(flags, preset.config(tokenizer.len()))?;
     let mut trainer = build_trainer(&model, flags.learning_rate.unwrap_or(preset.learning_rate()))
@@ -107,7 +107,7 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
             });
         }
         let job = corpus.job(|folder| model.config().write(folder.join(CONFIG_FILE)));
-        flags.fit(&mut trainer, job.epochs(10).leave_stdout(!texts.is_empty()))?;
+        flags.fit(&mut trainer, job.epochs(epochs).leave_stdout(!texts.is_empty()))?;
     } else {
         trainer = flags.configure(trainer);
     }

@@ -21,13 +21,11 @@ fn sandbox() -> Sandbox {
 #[test]
 fn a_saved_model_translates_line_for_line_and_is_scored() {
     let sandbox = sandbox();
-    let recipe = "--steps 60 --warm-up 10 --dropout 0";
-    sandbox.write(
-        "many.tsv",
-        "I see one red cup.\tVeo una taza roja.\nWe want two boats!\t¡Queremos dos barcos!\n"
-            .repeat(60),
-    );
-    sandbox.run(&format!("--data many.tsv --batch-size 2 --validation 0 {recipe} --out run"));
+    let recipe = "--steps 60 --batch-size 2 --warm-up 10 --dropout 0";
+    // Repeated, so that each word becomes one subword.
+    sandbox.write("many.en", SOURCES.repeat(60));
+    sandbox.write("many.es", TARGETS.repeat(60));
+    sandbox.run(&format!("--data many.en --targets many.es --validation 0 {recipe} --out run"));
     sandbox.write("asked.txt", utf16("We want two boats!\r\n\r\nI see one red cup."));
 
     for beam in [1, 4] {
