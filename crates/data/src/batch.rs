@@ -16,11 +16,17 @@ pub struct Batch {
 impl Batch {
     /// Packs one or more examples, which must agree in the number, type and shape of their fields.
     pub fn from_examples(examples: impl IntoIterator<Item = Example>) -> Result<Self> {
-        let mut examples = examples.into_iter();
+        Self::from_results(examples.into_iter().map(Ok))
+    }
+
+    /// Packs each example as it is read, so that the next one takes its memory.
+    pub(crate) fn from_results(
+        mut examples: impl Iterator<Item = Result<Example>>,
+    ) -> Result<Self> {
         let first = examples.next().ok_or_else(|| DataError::shape("there are no examples"))?;
-        let mut batch = Self::from_one(first)?;
+        let mut batch = Self::from_one(first?)?;
         for example in examples {
-            batch.append(&Self::from_one(example)?)?;
+            batch.append(&Self::from_one(example?)?)?;
         }
         Ok(batch)
     }

@@ -74,7 +74,7 @@ impl Plan {
                 (None, None) => position,
             })
         });
-        Batch::from_examples(examples.collect::<Result<Vec<_>>>()?)
+        Batch::from_results(examples)
     }
 
     fn positions(&self, cut: usize) -> Result<Range<usize>> {

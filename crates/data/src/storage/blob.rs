@@ -28,12 +28,18 @@ impl Blob {
         if range.start > range.end || range.end > self.len() {
             return Err(DataError::changed_cache());
         }
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.read_into(range.start, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn read_into(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
         match self {
-            Self::Memory(bytes) => Ok(bytes[range.start as usize..range.end as usize].to_vec()),
+            Self::Memory(all) => {
+                let found = all.get(start as usize..start as usize + bytes.len());
+                found.map(|found| bytes.copy_from_slice(found)).ok_or_else(DataError::changed_cache)
+            }
             Self::File { file, .. } => {
-                let mut bytes = vec![0; (range.end - range.start) as usize];
-                platform::read_at(file, range.start, &mut bytes).map_err(DataError::storage)?;
-                Ok(bytes)
+                platform::read_at(file, start, bytes).map_err(DataError::storage)
             }
         }
     }

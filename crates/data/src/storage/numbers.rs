@@ -36,7 +36,9 @@ impl Numbers {
     }
 
     pub fn get(&self, index: usize) -> Result<usize> {
-        Ok(self.range(index..index + 1)?[0])
+        let mut number = [0; NUMBER_BYTES as usize];
+        self.0.read_into(index as u64 * NUMBER_BYTES, &mut number)?;
+        Ok(u64::from_le_bytes(number) as usize)
     }
 
     pub fn range(&self, range: Range<usize>) -> Result<Vec<usize>> {

@@ -120,8 +120,10 @@ impl Records {
     }
 
     pub fn get(&self, index: usize) -> Result<Vec<u8>> {
-        let entries = self.entries(index..index + 2)?;
-        self.blob.read(entries[0].0..entries[1].0)
+        let mut entries = [[0; ENTRY_BYTES]; 2];
+        self.blob.read_into(self.entry_start(index), entries.as_flattened_mut())?;
+        let [(start, _), (end, _)] = entries.map(parse_entry);
+        self.blob.read(start..end)
     }
 
     /// The bytes in all records before `index`, which may be [`len`](Self::len).
@@ -134,12 +136,15 @@ impl Records {
     }
 
     fn entries(&self, range: Range<usize>) -> Result<Vec<(u64, u32)>> {
-        let offset = |index: usize| self.index_start + index as u64 * ENTRY_BYTES as u64;
-        let bytes = self.blob.read(offset(range.start)..offset(range.end))?;
-        let entries = bytes.as_chunks::<ENTRY_BYTES>().0.iter().map(|&entry| {
-            let [start @ .., first, second, third, fourth] = entry;
-            (u64::from_le_bytes(start), u32::from_le_bytes([first, second, third, fourth]))
-        });
-        Ok(entries.collect())
+        let bytes = self.blob.read(self.entry_start(range.start)..self.entry_start(range.end))?;
+        Ok(bytes.as_chunks().0.iter().copied().map(parse_entry).collect())
     }
+
+    fn entry_start(&self, index: usize) -> u64 {
+        self.index_start + index as u64 * ENTRY_BYTES as u64
+    }
+}
+
+fn parse_entry([start @ .., first, second, third, fourth]: [u8; ENTRY_BYTES]) -> (u64, u32) {
+    (u64::from_le_bytes(start), u32::from_le_bytes([first, second, third, fourth]))
 }
