@@ -3,6 +3,8 @@
 mod distilbert_qa;
 #[cfg(unix)]
 mod interruptions;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod seq2seq_lstm;
 mod support;
 mod table_classifier;

@@ -13,6 +13,8 @@ static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut build = Command::new(env!("CARGO"));
     build.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--examples"]);
     build.args(cfg!(feature = "cuda").then_some("--features=cuda"));
+    build.args(cfg!(feature = "mpi").then_some("--features=mpi"));
+    build.args(cfg!(feature = "parquet").then_some("--features=parquet"));
     build.args((!cfg!(debug_assertions)).then_some("--release"));
     // Build scripts watch the variables that cargo sets for a test, and would run again each time.
     let is_for_this_test = |name: &str| {

@@ -19,4 +19,5 @@ mod memory;
 mod placement;
 mod planner;
 mod precision;
+mod several_cards;
 mod support;

@@ -19,3 +19,4 @@ mod refusals;
 mod support;
 mod tasks;
 mod weights;
+mod workers;

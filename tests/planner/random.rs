@@ -21,7 +21,7 @@ fn train_within(seed: u64, budget: usize) -> Result<()> {
             return Ok(());
         }
     };
-    let (peak, plan) = (peak_resident_bytes(), trainer.current_plan().unwrap().clone());
+    let (peak, plan) = (peak_resident_bytes(), trainer.current_plan().unwrap());
     let predicted = plan.peak_bytes(Device::cpu()).unwrap();
     assert!(
         peak <= predicted && predicted <= budget,

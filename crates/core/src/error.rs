@@ -118,6 +118,9 @@ pub enum Error {
         instead: &'static str,
     },
 
+    #[error("another worker has left in the middle of a step")]
+    WorkerLeft,
+
     #[error("{setting} is {value}, but must be {expected}")]
     #[non_exhaustive]
     InvalidSetting { setting: &'static str, value: String, expected: String },

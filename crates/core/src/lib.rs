@@ -23,6 +23,7 @@ mod replay;
 mod rows;
 mod scope;
 mod tape;
+mod team;
 mod tensor;
 mod update;
 
@@ -50,6 +51,11 @@ pub use rehearsal::{BlockCall, Effort, Notes, Rehearsal};
 pub use replay::{Forward, in_groups, recompute};
 pub use rows::Rows;
 pub use scope::{Entered, Owner, Pass, Site};
-pub use tealight_kernels::{Card, DType, Rule, Work, instruction_set, set_threads, threads};
+pub use tealight_kernels::{
+    Card, Collective, DType, Rule, Work, instruction_set, set_threads, threads,
+};
+pub use team::{
+    Bucket, Crew, Exchange, Holdings, Link, Pending, PerReplica, Replica, Worker, keepers,
+};
 pub use tensor::Tensor;
 pub use update::{Change, Measured, commit, measure};

@@ -102,6 +102,14 @@ impl Rehearsal {
         STAGE.with_borrow(|stage| stage.notes.clone())
     }
 
+    /// Leaves what `work` allocates out of the footprints, because another replica counts it.
+    pub(crate) fn off_the_books<T>(work: impl FnOnce() -> T) -> T {
+        let counted = STAGE.take();
+        let result = work();
+        STAGE.set(counted);
+        result
+    }
+
     /// Runs a block, and in a rehearsal notes what recomputing it would save and cost.
     pub fn observe(call: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
         if !is_running() {

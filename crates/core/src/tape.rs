@@ -19,6 +19,13 @@ use crate::{
     array::Array, derived::Recipe, parameter::Groups, scope::Scope,
 };
 
+static RECORDED: AtomicU64 = AtomicU64::new(0);
+
+/// No op that is recorded from now on has a lower number.
+pub(crate) fn next_number() -> u64 {
+    RECORDED.load(Ordering::Relaxed)
+}
+
 /// Where a tensor's gradient goes.
 #[derive(Clone)]
 pub(crate) enum Edge {
@@ -122,7 +129,6 @@ impl Op {
         outputs: Vec<Array>,
         backward: impl FnOnce(Vec<Option<Array>>, &mut Gradients<'_>) -> Result<()> + Send + 'static,
     ) -> Result<Vec<Tensor>> {
-        static RECORDED: AtomicU64 = AtomicU64::new(0);
         let scope = Scope::current();
         for output in
             outputs.iter().filter(|output| scope.checks_for_nan && output.dtype().is_float())
@@ -154,11 +160,20 @@ type Waiting = BTreeMap<u64, (Arc<Node>, Vec<Option<Array>>)>;
 
 /// Passes a gradient back from each of `roots`.
 pub(crate) fn backward(roots: Vec<(Tensor, Array)>) -> Result<()> {
+    backward_watched(roots, &mut |_| Ok(()))
+}
+
+/// The same, and tells `watch` the number of each op before it runs.
+pub(crate) fn backward_watched(
+    roots: Vec<(Tensor, Array)>,
+    watch: &mut dyn FnMut(u64) -> Result<()>,
+) -> Result<()> {
     let mut waiting = Waiting::new();
     for (root, gradient) in roots {
         Gradients { inputs: &[Input::of(&root)?], waiting: &mut waiting }.add(0, gradient)?;
     }
-    while let Some((_, (node, incoming))) = waiting.pop_last() {
+    while let Some((number, (node, incoming))) = waiting.pop_last() {
+        watch(number)?;
         let step = node.step.lock().take();
         let Step { inputs, backward } =
             step.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
@@ -286,7 +301,9 @@ pub(crate) enum Saved {
 
 impl Saved {
     pub fn parameter(parameter: &Parameter) -> Self {
-        Self::Parameter(parameter.clone(), parameter.state().version)
+        let mut state = parameter.state();
+        state.note_use();
+        Self::Parameter(parameter.clone(), state.version)
     }
 
     pub fn expect_unchanged(&self) -> Result<()> {

@@ -160,10 +160,18 @@ impl Tensor {
 
     /// The same for `scale` times this scalar.
     pub fn backward_scaled(&self, scale: f32) -> Result<()> {
+        self.backward_watched(scale, &mut |_| Ok(()))
+    }
+
+    pub(crate) fn backward_watched(
+        &self,
+        scale: f32,
+        watch: &mut dyn FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
         self.expect_scalar("backward")?;
         self.edge()?.ok_or(Error::NothingToDifferentiate)?;
         let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
-        tape::backward(vec![(self.clone(), seed)])
+        tape::backward_watched(vec![(self.clone(), seed)], watch)
     }
 
     fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
@@ -241,7 +249,10 @@ impl Tensor {
         match &self.contents {
             Contents::Stored(_, edge) => Ok(edge.clone()),
             Contents::Parameter(parameter) if parameter.is_frozen() => Ok(None),
-            Contents::Parameter(parameter) => Ok(Some(Edge::Parameter(parameter.clone()))),
+            Contents::Parameter(parameter) => {
+                parameter.state().note_use();
+                Ok(Some(Edge::Parameter(parameter.clone())))
+            }
             Contents::Logits(logits) => logits.computed()?.edge(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{DataError, Example, Field, Result, Slot};
+use crate::{DataError, Example, Field, Result, Slot, batching::Share};
 
 /// Examples packed together: each [`Field`] holds that field of all of them.
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +99,16 @@ impl Batch {
             len: end - start,
             first_example: self.first_example + start,
         }
+    }
+
+    /// What one of `workers` gets, as with [`Batching::share`](crate::Batching::share).
+    pub fn share(&self, worker: usize, workers: usize) -> Self {
+        self.slice(Share { worker, workers }.of(self.len))
+    }
+
+    /// The same examples, as a part of a larger batch.
+    pub(crate) fn starting_at(self, first_example: usize) -> Self {
+        Self { first_example, ..self }
     }
 
     /// A copy in which each field starts with the largest id of its data set. A model that accepts

@@ -12,6 +12,7 @@ mod backend;
 mod buffer;
 mod cards;
 mod check;
+mod collective;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -25,6 +26,7 @@ pub use args::*;
 pub use backend::Backend;
 pub use buffer::Buffer;
 pub use cards::{Card, cards};
+pub use collective::{Call, Collective, Communicator};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};
 pub use phantom::{Work, take_phantom_work};

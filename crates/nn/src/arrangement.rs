@@ -5,8 +5,9 @@ use std::{
     sync::Arc,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tealight_core::{Device, Parameter, Residence, Tier, arrange_visits};
+use tealight_core::{Device, Parameter, PerReplica, Residence, Tier, arrange_visits};
 
 use crate::{Module, parts::Outline};
 
@@ -30,6 +31,16 @@ pub struct Handling {
     pub parking: Tier,
     /// How many examples it is fed at once.
     pub examples_at_a_time: Option<usize>,
+}
+
+/// What a planner has added to a block's options. Each card has a plan of its own.
+#[derive(Default)]
+pub(crate) struct Planned(PerReplica<Mutex<Handling>>);
+
+impl Planned {
+    pub fn lock(&self) -> MutexGuard<'_, Handling> {
+        self.0.current(Mutex::default).lock()
+    }
 }
 
 /// How much of a layer the user has sent one level down.

@@ -1,11 +1,14 @@
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tealight_core::{
     Device, Forward, Precision, Rehearsal, Result, Site, Tensor, Tier, in_groups, recompute,
 };
 
-use crate::{Handling, Layer, Module, Parts, arrangement::Offload, parts::Outline};
+use crate::{
+    Layer, Module, Parts,
+    arrangement::{Offload, Planned},
+    parts::Outline,
+};
 
 /// A module that is called through the library, which can so decide where and how it runs.
 ///
@@ -16,8 +19,7 @@ pub struct Block<M: ?Sized> {
     module: Arc<M>,
     site: Site,
     options: Options,
-    /// What a planner has added to the options.
-    planned: Arc<Mutex<Handling>>,
+    planned: Arc<Planned>,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tealight_core::{Activation, Device, Owner, Parameter, Precision, Site};
 
-use crate::{Arrangement, Handling, Module, arrangement::Offload, lora::Slot};
+use crate::{
+    Arrangement, Module,
+    arrangement::{Offload, Planned},
+    lora::Slot,
+};
 
 /// A type that a field of a [`Module`] may have.
 #[diagnostic::on_unimplemented(
@@ -65,12 +68,7 @@ impl Parts {
         self.outline.sites.push((site.clone(), self.layer));
     }
 
-    pub(crate) fn add_block(
-        &mut self,
-        planned: &Arc<Mutex<Handling>>,
-        offload: Offload,
-        is_grouped: bool,
-    ) {
+    pub(crate) fn add_block(&mut self, planned: &Arc<Planned>, offload: Offload, is_grouped: bool) {
         self.outline.blocks.push(FoundBlock {
             layer: self.layer,
             planned: planned.clone(),
@@ -119,7 +117,7 @@ pub(crate) struct FoundLayer {
 
 pub(crate) struct FoundBlock {
     pub layer: usize,
-    pub planned: Arc<Mutex<Handling>>,
+    pub planned: Arc<Planned>,
     /// Whether the user has it fed a few examples at a time.
     pub is_grouped: bool,
 }

@@ -50,6 +50,24 @@ pub enum TrainError {
     #[non_exhaustive]
     Changed { checkpoint: PathBuf, what: String, then: String, now: String },
 
+    #[error("worker {worker} has stopped: {cause}")]
+    #[non_exhaustive]
+    WorkerFailed { worker: usize, cause: String },
+
+    #[error(
+        "the workers differ in {what}: worker 0 has {first}, and worker {worker} has {other}. Give all \
+         the same data and flags"
+    )]
+    #[non_exhaustive]
+    WorkersDiffer { what: String, first: String, worker: usize, other: String },
+
+    #[error(
+        "worker {} is {}, but worker {} is {}. All must run the same program and make the same calls",
+        workers[0], doing[0], workers[1], doing[1]
+    )]
+    #[non_exhaustive]
+    WorkersOutOfStep { workers: [usize; 2], doing: [String; 2] },
+
     #[error("no metric is called {name:?}. The task has {known}")]
     #[non_exhaustive]
     UnknownMetric { name: String, known: String },

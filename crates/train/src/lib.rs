@@ -11,6 +11,7 @@ mod progress;
 mod signals;
 mod task;
 mod trainer;
+mod workers;
 
 pub use callbacks::{Callback, CsvLog, EarlyStopping, KeepBest, Monitor, ReduceOnPlateau, Run};
 pub use checkpoint::{Checkpoints, MODEL_FILE};
@@ -21,3 +22,4 @@ pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, S
 pub use planner::Plan;
 pub use task::{BinaryClassification, Classification, Regression, Score, SpanExtraction, Task};
 pub use trainer::Trainer;
+pub use workers::Workers;

@@ -7,7 +7,6 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tealight_core::{Bytes, Device};
-use tealight_data::Batch;
 
 use crate::{History, Metrics};
 
@@ -55,10 +54,16 @@ impl Progress {
         Self { output, extent, devices, last_shown, tokens: 0, busy, has_sequences: false }
     }
 
-    pub fn step(&mut self, batch: &Batch, took: Duration, so_far: &Metrics, history: &History) {
-        self.tokens += batch.tokens();
+    pub fn step(
+        &mut self,
+        [examples, tokens]: [usize; 2],
+        took: Duration,
+        so_far: &Metrics,
+        history: &History,
+    ) {
+        self.tokens += tokens;
         self.busy += took;
-        self.has_sequences |= batch.tokens() > batch.len();
+        self.has_sequences |= tokens > examples;
         if !self.is_due(history.steps() == 1) {
             return;
         }

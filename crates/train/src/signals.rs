@@ -19,6 +19,11 @@ static NOBODY_LISTENS: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(tru
 /// `None` until the handlers are in place.
 static LISTENERS: Mutex<Option<usize>> = Mutex::new(None);
 
+/// The signal that a listener has yet to act on.
+pub(crate) fn received() -> Option<i32> {
+    Some(RECEIVED.load(SeqCst) as i32).filter(|&signal| signal != 0)
+}
+
 /// A repeated signal is no more urgent than the first: `timeout` and job schedulers send two.
 pub(crate) struct Listener(());
 
@@ -37,7 +42,7 @@ impl Listener {
     }
 
     pub fn received(&self) -> Option<i32> {
-        Some(RECEIVED.load(SeqCst) as i32).filter(|&signal| signal != 0)
+        received()
     }
 }
 

@@ -33,6 +33,15 @@ impl Store {
         }
     }
 
+    pub fn zeros(home: Home, kind: MemoryKind, shape: &[usize]) -> Result<Self> {
+        let mut store = Self::new(home, kind, DType::F32, shape)?;
+        let zero = |_, piece: &mut [f32]| {
+            piece.fill(0.0);
+            Ok(())
+        };
+        store.write_pieces(zero).map(|()| store)
+    }
+
     /// A copy of an array.
     pub fn of(array: &Array, home: Home, kind: MemoryKind) -> Result<Self> {
         let mut store = Self::new(home, kind, array.dtype(), array.shape())?;

@@ -50,7 +50,7 @@ impl Gradient {
         }
     }
 
-    fn into_store(self, shape: &[usize], home: Home) -> Result<Store> {
+    pub(super) fn into_store(self, shape: &[usize], home: Home) -> Result<Store> {
         match self {
             Self::Resting(store) => Ok(store),
             Self::Dense(values) => Store::of(&values, home, Gradients),
@@ -63,11 +63,7 @@ impl Gradient {
                 Ok(Store::Memory(resting))
             }
             Self::Rows { ids, values } => {
-                let mut store = Store::new(home, Gradients, F32, shape)?;
-                store.write_pieces(|_, piece| {
-                    piece.fill(0.0);
-                    Ok(())
-                })?;
+                let mut store = Store::zeros(home, Gradients, shape)?;
                 add_rows(&mut store, &ids, &values).map(|()| store)
             }
         }
@@ -82,7 +78,7 @@ fn add_rows(table: &mut Store, ids: &[u32], rows: &Array) -> Result<()> {
 }
 
 /// Where each of `wanted` stands in the sorted `ids`.
-fn places_in(ids: &[u32], wanted: impl IntoIterator<Item = u32>) -> Vec<u32> {
+pub(super) fn places_in(ids: &[u32], wanted: impl IntoIterator<Item = u32>) -> Vec<u32> {
     wanted.into_iter().map(|id| ids.binary_search(&id).map_or(NONE, |place| place as u32)).collect()
 }
 

@@ -2,6 +2,7 @@ mod factors;
 mod gradient;
 mod groups;
 mod placement;
+mod replicas;
 mod state;
 mod values;
 
@@ -17,7 +18,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 pub(crate) use state::State;
 
 use crate::{
-    DType, Device, Entered, Error, Initializer, MemoryKind, Result, Tensor,
+    DType, Device, Entered, Error, Initializer, MemoryKind, PerReplica, Result, Tensor,
     array::{Array, element_count},
     offload::Stop,
     rehearsal,
@@ -45,7 +46,7 @@ struct Shared {
     initializer: Initializer,
     kind: MemoryKind,
     is_coded: bool,
-    state: Mutex<State>,
+    state: PerReplica<Mutex<State>>,
     /// What the rehearsal with this number sees in place of `state`.
     understudy: Mutex<(u64, State)>,
 }
@@ -63,7 +64,8 @@ impl Parameter {
         is_coded: bool,
     ) -> Self {
         let state = State::new(unnamed_key());
-        let (understudy, state) = (Mutex::new((0, state.understudy())), Mutex::new(state));
+        let (understudy, state) =
+            (Mutex::new((0, state.understudy())), PerReplica::new(Mutex::new(state)));
         Self(Arc::new(Shared {
             shape: shape.to_vec(),
             initializer,
@@ -177,11 +179,11 @@ impl Parameter {
     pub(crate) fn state(&self) -> MappedMutexGuard<'_, State> {
         let number = rehearsal::number();
         if number == 0 {
-            return MutexGuard::map(self.0.state.lock(), |state| state);
+            return MutexGuard::map(self.real_state().lock(), |state| state);
         }
         MutexGuard::map(self.0.understudy.lock(), |(rehearsal, state)| {
             if std::mem::replace(rehearsal, number) != number {
-                *state = self.0.state.lock().understudy();
+                *state = self.real_state().lock().understudy();
             }
             state
         })

@@ -3,10 +3,11 @@ use super::{
     values::{Source, Visitor},
 };
 use crate::{
-    Device, Entered, Owner, Residence,
+    Device, Entered, Owner, Replica, Residence,
     array::Array,
     offload::{Stop, Store},
     random::Key,
+    tape,
 };
 
 /// All of a parameter that can change.
@@ -21,6 +22,10 @@ pub(crate) struct State {
     pub(super) source: Option<Source>,
     /// Counts changes of the values, so that the tape can tell that they are not those it saw.
     pub version: u64,
+    /// The version that all workers last had.
+    pub(super) agreed_version: Option<u64>,
+    /// No op with a lower number has used it in this pass, so none will add to its gradient.
+    pub first_use: Option<u64>,
     pub is_row_wise: bool,
     pub device: Device,
     pub(super) residence: Residence,
@@ -47,6 +52,8 @@ impl State {
             values: None,
             source: None,
             version: 0,
+            agreed_version: None,
+            first_use: None,
             is_row_wise: false,
             device: Device::cpu(),
             residence: Residence::default(),
@@ -79,6 +86,14 @@ impl State {
             owner,
             ..blank
         }
+    }
+
+    pub fn note_use(&mut self) {
+        self.first_use.get_or_insert_with(tape::next_number);
+    }
+
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.is_pinned && Replica::current() > 0
     }
 
     /// Charges memory to the parameter's layer, or to the running one if no model has named it.

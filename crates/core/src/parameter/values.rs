@@ -59,11 +59,13 @@ impl Parameter {
         self.arrive()?;
         let (_owner, mut state) = (self.enter(), self.state());
         state.is_multiplied = true;
+        state.note_use();
         if let Some(values) = state.arrived()? {
             return Ok(values.clone());
         }
         let device = state.device;
-        let values = self.settled(&mut state)?.fetch(0, self.shape(), device, Scratch)?;
+        let values =
+            self.with_values(&mut state, |values| values.fetch(0, self.shape(), device, Scratch))?;
         state.visitor =
             state.is_streamed().then(|| Visitor { arriving: None, values: values.clone() });
         Ok(values)
@@ -74,30 +76,29 @@ impl Parameter {
         self.arrive()?;
         let (_owner, mut state) = (self.enter(), self.state());
         state.is_multiplied = true;
+        state.note_use();
         let (start, shape) =
             (rows.start * self.row_len(), [&[rows.len()], &self.shape()[1..]].concat());
         if let Some(values) = state.arrived()? {
             return Ok(values.window(start, &shape));
         }
         let device = state.device;
-        self.settled(&mut state)?.fetch(start, &shape, device, Scratch)
+        self.with_values(&mut state, |values| values.fetch(start, &shape, device, Scratch))
     }
 
     /// The rows that `ids` name, as `dtype`. Of streamed weights, only those travel.
     pub(crate) fn gather(&self, ids: &[u32], dtype: DType) -> Result<Array> {
         let mut state = self.state();
         state.is_looked_up = true;
+        state.note_use();
         let device = state.device;
-        let owner = state.enter();
-        let values = self.settled(&mut state)?;
-        drop(owner);
-        match values.on(device) {
+        self.with_values(&mut state, |values| match values.on(device) {
             Some(table) => table.gather(Activations, dtype, ids),
             None => values
                 .gather(ids, self.row_len())?
                 .cast(Scratch, dtype)?
                 .to_device(Activations, device),
-        }
+        })
     }
 
     /// Replaces ids by the rows that were looked up longest ago. No batch has a larger gradient.
@@ -143,7 +144,7 @@ impl Parameter {
     }
 
     /// The values at their home, to which they are moved or at which they are made.
-    fn settled<'a>(&self, state: &'a mut State) -> Result<&'a mut Store> {
+    pub(super) fn settled<'a>(&self, state: &'a mut State) -> Result<&'a mut Store> {
         let home = state.home();
         if state.values.as_ref().is_none_or(|values| values.home() != home) {
             let mut values = Store::new(home, self.0.kind, F32, self.shape())?;
@@ -184,8 +185,7 @@ impl Parameter {
 impl Parameter {
     /// Makes the values, or moves them to where they belong, now and not on their next use.
     pub fn settle(&self) -> Result<()> {
-        let _owner = self.enter();
-        self.settled(&mut self.state()).map(drop)
+        self.with_values(&mut self.state(), |_| Ok(()))
     }
 
     /// Whether the values have been made or read.

@@ -66,14 +66,21 @@ enum Way {
 }
 
 /// Applies the changes, each to a different parameter, and the proposed running statistics among
-/// `parameters`; then clears all their gradients. If memory runs out, nothing has changed.
-pub fn commit(changes: &[Change<'_>], gradient_scale: f32, parameters: &[Parameter]) -> Result<()> {
+/// `parameters`; then clears all their gradients. If memory runs out, or `last_word` refuses once all
+/// is in place, nothing has changed.
+pub fn commit(
+    changes: &[Change<'_>],
+    gradient_scale: f32,
+    parameters: &[Parameter],
+    last_word: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let _span = Span::commit();
     let statistics =
         Vec::from_iter(parameters.iter().filter(|parameter| parameter.state().proposed.is_some()));
     statistics.iter().try_for_each(|statistic| statistic.make_writable())?;
     let mut prepared: Vec<_> = changes.iter().map(Prepared::new).collect::<Result<_>>()?;
     let mut lanes = lanes_for(&prepared)?;
+    last_word()?;
 
     // The commit point. The cards go first, so that they work while the host updates its part.
     prepared.sort_by_key(|prepared| Reverse(prepared.state.device));

@@ -19,20 +19,24 @@ impl Dataset {
         batching.check()?;
         let Source::Indexed(source) = self.source()? else { return Ok(None) };
         catch_panic(|| {
-            let examples =
-                longest(&**source, batching.size)?.into_iter().map(|index| source.get(index));
+            let examples = longest(&**source, batching)?.into_iter().map(|index| source.get(index));
             let examples = examples.collect::<Result<Vec<_>>>()?;
             (!examples.is_empty()).then(|| Batch::from_examples(examples)).transpose()
         })
     }
 }
 
-fn longest(source: &dyn Indexed, size: Size) -> Result<Vec<usize>> {
+fn longest(source: &dyn Indexed, batching: &Batching) -> Result<Vec<usize>> {
+    let workers = batching.share.workers;
     let (mut heap, mut tokens) = (BinaryHeap::new(), 0);
     let mut consider = |index: usize, length: usize| {
-        let is_over = |examples: usize, tokens: usize| match size {
-            Size::Rows(most) => examples > most,
-            Size::Tokens(most) => tokens > most && examples > 1,
+        let is_over = |examples: usize, tokens: usize| match batching.size {
+            Size::Rows(most) => examples > most.div_ceil(workers),
+            Size::Tokens(most) => {
+                // Shares are cut by examples, so one can pass its part of the tokens by an example.
+                let spare = if workers > 1 { tokens / examples.max(1) } else { 0 };
+                tokens - spare > most / workers && examples > 1
+            }
         };
         let is_short = heap.peek().is_some_and(|&Reverse((shortest, _))| length <= shortest);
         if is_short && is_over(heap.len() + 1, tokens + length) {

@@ -7,6 +7,8 @@ mod plan;
 mod prefetch;
 mod stream;
 
+use std::ops::Range;
+
 pub(crate) use buckets::Buckets;
 use plan::Plan;
 use prefetch::BatchStream;
@@ -26,6 +28,24 @@ enum Size {
     Tokens(usize),
 }
 
+/// One worker's part of every batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Share {
+    pub worker: usize,
+    pub workers: usize,
+}
+
+impl Share {
+    /// Its examples, out of so many. The first workers get what is left over.
+    pub fn of(self, examples: usize) -> Range<usize> {
+        let (each, rest) = (examples / self.workers.max(1), examples % self.workers.max(1));
+        let start = |worker: usize| {
+            worker.saturating_mul(each).saturating_add(worker.min(rest)).min(examples)
+        };
+        start(self.worker)..start(self.worker.saturating_add(1))
+    }
+}
+
 /// The size and order of batches. A batch depends on these, the epoch and its index, and on
 /// nothing else.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +57,7 @@ pub struct Batching {
     bucket_by_length: bool,
     steps_per_epoch: Option<usize>,
     prefetch: usize,
+    share: Share,
 }
 
 impl Batching {
@@ -49,6 +70,7 @@ impl Batching {
             bucket_by_length: false,
             steps_per_epoch: None,
             prefetch: 2,
+            share: Share { worker: 0, workers: 1 },
         }
     }
 
@@ -87,11 +109,23 @@ impl Batching {
         Self { prefetch: depth.min(PREFETCH_LIMIT), ..self }
     }
 
+    /// Reads only one worker's part of each batch, counting from 0. Parts differ by one example at
+    /// most. The first is the largest, and a later one may be empty. Default: the whole.
+    pub fn share(self, worker: usize, workers: usize) -> Self {
+        Self { share: Share { worker, workers }, ..self }
+    }
+
     fn is_bucketed(&self) -> bool {
         self.bucket_by_length || (self.shuffle && matches!(self.size, Size::Tokens(_)))
     }
 
     fn check(&self) -> Result<()> {
+        if self.share.worker >= self.share.workers {
+            return Err(DataError::bad_option(
+                "share",
+                "the worker's number must be below their count",
+            ));
+        }
         let option = match (self.size, self.steps_per_epoch) {
             (Size::Rows(0) | Size::Tokens(0), _) => "batch size",
             (_, Some(0)) => "steps_per_epoch",
@@ -124,7 +158,13 @@ impl Dataset {
             Source::Stream(open) => {
                 let examples = catch_panic(|| Ok(open(epoch)))?;
                 let steps = batching.steps_per_epoch;
-                Box::new(StreamBatches::new(examples, batching.size, steps, first_batch))
+                let whole = StreamBatches::new(examples, batching.size, steps, first_batch);
+                match batching.share {
+                    Share { workers: 1, .. } => Box::new(whole),
+                    Share { worker, workers } => {
+                        Box::new(whole.map(move |batch| Ok(batch?.share(worker, workers))))
+                    }
+                }
             }
         };
         Batches::new(stream, batching.prefetch)

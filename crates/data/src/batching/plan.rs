@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::permutation::permute;
-use super::{Batching, Buckets, Size};
+use super::{Batching, Buckets, Share, Size};
 use crate::dataset::{Indexed, blocks};
 use crate::fingerprint::random;
 use crate::storage::{Cache, NumberWriter, Numbers};
@@ -25,6 +25,7 @@ pub(super) struct Plan {
     buckets: Option<Arc<Buckets>>,
     cuts: Cuts,
     seed: Option<u64>,
+    share: Share,
 }
 
 impl Plan {
@@ -49,7 +50,7 @@ impl Plan {
             }
         };
         let seed = batching.shuffle.then_some(batching.seed);
-        Ok(Self { source: source.clone(), buckets, cuts, seed })
+        Ok(Self { source: source.clone(), buckets, cuts, seed, share: batching.share })
     }
 
     /// The number of batches in one pass over the data.
@@ -67,14 +68,19 @@ impl Plan {
             (Some(_), Some(key)) => permute(index, self.len(), key),
             _ => index,
         };
-        let examples = self.positions(cut)?.map(|position| {
+        let whole = self.positions(cut)?;
+        let own = self.share.of(whole.len());
+        // An empty share takes its fields' shapes from an example that it then drops.
+        let read = if own.is_empty() { 0..1 } else { own.clone() };
+        let examples = (whole.start + read.start..whole.start + read.end).map(|position| {
             self.source.get(match (&self.buckets, shuffle) {
                 (Some(buckets), _) => buckets.index_at(position, shuffle)?,
                 (None, Some(key)) => permute(position, self.source.len(), key),
                 (None, None) => position,
             })
         });
-        Batch::from_results(examples)
+        let batch = Batch::from_results(examples)?;
+        Ok(if own.is_empty() { batch.slice(0..0) } else { batch }.starting_at(own.start))
     }
 
     fn positions(&self, cut: usize) -> Result<Range<usize>> {

@@ -172,3 +172,39 @@ fn the_longest_batch_is_found_wherever_its_examples_stand() -> Result<()> {
     assert_eq!(lengths(&Dataset::from_iterator(move |_| [line(1)]), Batching::rows(4)), None);
     Ok(())
 }
+
+#[test]
+fn the_workers_shares_make_up_each_batch_even_where_some_are_empty() -> Result<()> {
+    for dataset in [numbered(30), Dataset::from_iterator(|_| (0..30).map(numbered_example))] {
+        for (batching, workers) in every_batching().into_iter().zip([3, 9].into_iter().cycle()) {
+            let whole = epoch(&dataset, &batching, 1);
+            let mut ids = vec![Vec::new(); whole.len()];
+            for worker in 0..workers {
+                let shares = epoch(&dataset, &batching.clone().share(worker, workers), 1);
+                for ((share, whole), ids) in shares.iter().zip(&whole).zip(&mut ids) {
+                    assert_eq!(*share, whole.share(worker, workers));
+                    assert_eq!(share.first_example(), ids.len());
+                    ids.extend(target_ids(std::slice::from_ref(share)));
+                }
+            }
+            assert_eq!(ids.concat(), target_ids(&whole));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_worker_reads_only_its_own_share() -> Result<()> {
+    let read = Arc::new(AtomicUsize::new(0));
+    let counter = read.clone();
+    let dataset = numbered(90).map(move |example| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        example
+    });
+    read.store(0, Ordering::Relaxed);
+
+    epoch(&dataset, &Batching::rows(9).share(1, 3), 0);
+
+    assert_eq!(read.load(Ordering::Relaxed), 30);
+    Ok(())
+}

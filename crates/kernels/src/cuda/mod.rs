@@ -2,7 +2,7 @@
 //!
 //! All work on a card, candle's included, goes through one stream, which orders it. Each call but
 //! attention's is one launch. Arguments travel by value, so a kernel allocates nothing, uploads
-//! nothing and never waits. Only the transfers in `overlap` run beside that stream.
+//! nothing and never waits. Only `overlap` and `nccl` run beside that stream.
 
 mod attention;
 mod cards;
@@ -15,6 +15,7 @@ mod launch;
 mod layer_norm;
 mod memory;
 mod module;
+pub(crate) mod nccl;
 mod overlap;
 mod pinned;
 mod product;

@@ -17,12 +17,16 @@ use super::{
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
 
+type ReadPieces<'a> = dyn Fn(&mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> + 'a;
+
 /// A float32 tensor to write.
 pub enum Entry<'a> {
     /// A parameter's values.
     Parameter(&'a Parameter),
     /// Several parameters' values, one after another.
     Stack(&'a Stack<'a>),
+    /// Values of a parameter's shape, which a function shows to its argument in order.
+    Pieces(&'a Parameter, Box<ReadPieces<'a>>),
     /// A list of numbers.
     Floats(&'a [f32]),
 }
@@ -53,6 +57,7 @@ impl TensorFile {
                     Entry::Stack(stack) => stack.parts.iter().try_for_each(|part| {
                         part.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
                     }),
+                    Entry::Pieces(_, read) => read(&mut |piece| write(bytemuck::cast_slice(piece))),
                     Entry::Floats(floats) => write(bytemuck::cast_slice(floats)),
                 }?;
             }
@@ -85,12 +90,13 @@ fn header(
             )));
         }
         let shape = match entry {
-            Entry::Parameter(parameter) => parameter.shape().to_vec(),
+            Entry::Parameter(parameter) | Entry::Pieces(parameter, _) => parameter.shape().to_vec(),
             Entry::Stack(stack) => stack.shape(),
             Entry::Floats(floats) => vec![floats.len()],
         };
         let len = shape.iter().copied().fold(1, usize::saturating_mul);
-        let is_coded = matches!(entry, Entry::Parameter(parameter) if parameter.is_coded());
+        let is_coded =
+            matches!(entry, Entry::Parameter(own) | Entry::Pieces(own, _) if own.is_coded());
         let (dtype, start) = (if is_coded { "U32" } else { "F32" }, end);
         end = start.saturating_add(len.saturating_mul(size_of::<f32>()));
         header += &format!(

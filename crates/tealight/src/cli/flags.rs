@@ -6,11 +6,12 @@ use std::{
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
+use super::joined;
 use crate::{
     Device, MemoryLimit, Module, Precision, Result,
     data::{Dataset, Example, Files},
     set_threads,
-    train::{Checkpoints, CsvLog, Trainer},
+    train::{Checkpoints, CsvLog, Trainer, Workers},
 };
 
 /// The flags of a training program. Add them to yours with `#[command(flatten)]`.
@@ -68,9 +69,12 @@ pub struct Flags {
     #[arg(long, help_heading = "Training")]
     pub no_shuffle: bool,
 
-    /// auto (the GPU with most free memory, or else the CPU), cpu or cuda:N
-    #[arg(long, default_value = "auto", help_heading = "Hardware")]
-    pub device: Device,
+    /// auto (the GPU with most free memory, or else the CPU), cpu, cuda:N, or several as cuda:1,2,3
+    #[arg(long, default_value = "auto", value_parser = Devices::parse, help_heading = "Hardware")]
+    device: Devices,
+    /// Keep on each card or process only a part of the optimizer's state. Default: if memory is short
+    #[arg(long, help_heading = "Hardware")]
+    pub shard_optimizer: bool,
     /// f32, f16 or bf16. Default: f16 on a GPU of capability 7.0 or more, otherwise f32
     #[arg(long, help_heading = "Hardware")]
     pub precision: Option<Precision>,
@@ -128,12 +132,34 @@ impl Validation {
     }
 }
 
+#[derive(Clone, Debug)]
+struct Devices(Vec<Device>);
+
+impl Devices {
+    fn parse(text: &str) -> Result<Self> {
+        let workers = Workers::join()?;
+        // Processes that each took the emptiest card would all take the same.
+        let is_auto = workers.count_on_machine() > 1 && text.trim().eq_ignore_ascii_case("auto");
+        match Device::list().ok().filter(|_| is_auto) {
+            Some(cards) => Ok(Self(vec![Device::cuda(
+                cards[workers.index_on_machine() % cards.len()].ordinal,
+            )?])),
+            None => Device::parse_list(text).map(Self),
+        }
+    }
+}
+
 fn checked_limit(text: &str) -> Result<String> {
     text.parse::<MemoryLimit>().map(|_| text.into())
 }
 
 impl Flags {
     const SYNTHETIC_STEPS: usize = 20;
+
+    /// The devices of `--device`: one or more.
+    pub fn devices(&self) -> &[Device] {
+        &self.device.0
+    }
 
     /// The files of `--data`.
     pub fn files(&self) -> Option<Files> {
@@ -191,9 +217,13 @@ impl Flags {
         if let Some(threads) = self.threads {
             set_threads(threads.get());
         }
+        let fastest = Precision::fastest_on(self.devices()[0]);
+        let suits_all =
+            self.devices().iter().all(|&device| Precision::fastest_on(device) == fastest);
         let mut trainer = trainer
-            .device(self.device)
-            .precision(self.precision.unwrap_or(Precision::fastest_on(self.device)))
+            .devices(self.devices())
+            .workers(&joined())
+            .precision(self.precision.unwrap_or(if suits_all { fastest } else { Precision::F32 }))
             .seed(self.seed)
             .shuffle(!self.no_shuffle);
         if let Some(examples) = self.batch_size {
@@ -201,6 +231,9 @@ impl Flags {
         }
         if let Some(examples) = self.micro_batch {
             trainer = trainer.micro_batch(examples);
+        }
+        if self.shard_optimizer {
+            trainer = trainer.sharded_optimizer();
         }
         if let Some(bits) = &self.optimizer_bits {
             trainer = trainer.eight_bit_state(bits == "8");

@@ -4,7 +4,7 @@ use std::{
     path::Path,
 };
 
-use super::{Flags, report};
+use super::{Flags, joined, report};
 use crate::{
     Error, Module, Result,
     data::Dataset,
@@ -13,16 +13,17 @@ use crate::{
 
 type Save<'a> = Box<dyn FnOnce(&Path) -> Result<()> + 'a>;
 
+/// Ends a program early, and with success.
 #[derive(Debug)]
-pub(super) struct PlanShown;
+pub(super) struct Done;
 
-impl fmt::Display for PlanShown {
+impl fmt::Display for Done {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("stopped after --plan")
+        formatter.write_str("stopped after --plan, or because the rest is the first worker's")
     }
 }
 
-impl std::error::Error for PlanShown {}
+impl std::error::Error for Done {}
 
 /// What [`Flags::fit`] needs to know from the program.
 #[must_use]
@@ -83,7 +84,9 @@ impl<'a> Job<'a> {
 
     /// A closed pipe is no reason to lose a run.
     fn say(&self, text: impl fmt::Display) {
-        let _ = if self.leaves_stdout {
+        let _ = if !joined().is_first() {
+            Ok(())
+        } else if self.leaves_stdout {
             writeln!(stderr(), "{text}")
         } else {
             writeln!(stdout(), "{text}")
@@ -95,6 +98,9 @@ impl Flags {
     /// Prints the summary, trains for as long as the flags say, saves, prints the validation's
     /// metrics and writes the report. With `--plan` it prints the plan and returns an error, which
     /// ends the program and which [`main`](super::main) takes for success.
+    ///
+    /// Of several processes, only the first goes on after training, with a trainer that is alone. The
+    /// others end in the same way, so that nothing is printed or written twice.
     pub fn fit<M: Module>(
         &self,
         trainer: &mut Trainer<'_, M>,
@@ -108,21 +114,28 @@ impl Flags {
         if self.synthetic && self.validation_file().is_some() {
             return Err(Error::other("--synthetic does not validate: leave --validation out"));
         }
-        self.report.as_deref().map_or(Ok(()), |path| report::prepare("--report", path, self))?;
+        let is_first = joined().is_first();
+        self.report
+            .as_deref()
+            .filter(|_| is_first)
+            .map_or(Ok(()), |path| report::prepare("--report", path, self))?;
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if self.plan {
             let plan = trainer.plan(job.data)?;
             job.say(format_args!("{}\n\n{plan}", trainer.summary()));
-            return Err(Error::other(PlanShown));
+            return Err(Error::other(Done));
         }
-        let summary = trainer.summary();
-        job.say(&summary);
+        job.say(trainer.summary());
         let outcome = self.profiled(|| match self.steps {
             Some(steps) => trainer.fit_steps(job.data, steps),
             None => trainer
                 .fit(job.data, self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs })),
         })?;
-        let history = trainer.history();
+        if !is_first {
+            return outcome.and(Err(Error::other(Done)));
+        }
+        trainer.go_on_alone();
+        let (history, devices) = (trainer.history(), trainer.used_devices());
         match &outcome {
             Ok(_) => job
                 .save
@@ -137,7 +150,7 @@ impl Flags {
                 job.shows_perplexity.then(|| format!(", perplexity {:.1}", metrics.perplexity()));
             job.say(format_args!("validation: {metrics}{}", perplexity.unwrap_or_default()));
         }
-        for card in summary.devices().into_iter().filter(|device| !device.is_cpu()) {
+        for card in devices.iter().filter(|device| !device.is_cpu()) {
             let context = card
                 .context_bytes()
                 .map(|bytes| format!(", beside the driver's {}", crate::Bytes(bytes)));
@@ -145,7 +158,7 @@ impl Flags {
             job.say(format_args!("peak memory on {card}: {peak}{}", context.unwrap_or_default()));
         }
         self.report.as_deref().map_or(Ok(()), |path| {
-            report::write(path, &job, history, &summary, trainer.current_plan())
+            report::write(path, &job, history, &devices, trainer.current_plan().as_ref())
         })?;
         outcome
     }

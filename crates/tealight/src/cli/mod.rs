@@ -34,32 +34,83 @@ pub use job::Job;
 pub use subwords::{SubwordCorpus, SubwordFlags};
 use tealight_core::notice;
 
-use crate::{Error, Result, data::DataError, train::TrainError};
+use crate::{
+    Error, Result,
+    data::DataError,
+    train::{TrainError, Workers},
+};
 
 /// Parses the command line, runs `program`, and turns the outcome into an exit status.
 ///
 /// A failure is a message and status 1. A run that saved and stopped on a signal gives 128 plus the
 /// signal's number, as shells expect. A reader that closes the output early is no failure.
+///
+/// Under `mpirun` or `srun` it joins the other [`Workers`], and refuses flags on which they differ.
 pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {
-    let outcome = match Arguments::try_parse() {
-        Ok(arguments) => program(arguments),
-        Err(usage) => {
-            let _ = usage.print();
-            return ExitCode::from(u8::from(usage.use_stderr()));
+    let workers = match Workers::join() {
+        Ok(workers) => workers,
+        Err(error) => return end(Err(error), &Workers::default()),
+    };
+    let parsed = Arguments::command()
+        .try_get_matches()
+        .and_then(|matches| Ok((Arguments::from_arg_matches(&matches)?, matches)));
+    match parsed {
+        Ok((arguments, matches)) => {
+            let outcome =
+                workers.expect_same(&common_flags(&matches)).and_then(|()| program(arguments));
+            end(outcome, &workers)
         }
-    };
-    let Some(error) = outcome
-        .err()
-        .filter(|error| !is_closed_pipe(error) && error.downcast_ref::<job::PlanShown>().is_none())
-    else {
-        return ExitCode::SUCCESS;
-    };
-    if let Some(TrainError::Interrupted { signal, .. }) = error.downcast_ref() {
-        notice(&error);
-        return ExitCode::from(128 + *signal as u8);
+        Err(usage) => {
+            if workers.leave(&usage.to_string()) {
+                let _ = usage.print();
+            }
+            ExitCode::from(u8::from(usage.use_stderr()))
+        }
     }
-    notice(format_args!("error: {error}"));
-    ExitCode::FAILURE
+}
+
+fn end(outcome: Result<()>, workers: &Workers) -> ExitCode {
+    let is_failure =
+        |error: &Error| !is_closed_pipe(error) && error.downcast_ref::<job::Done>().is_none();
+    let Some(error) = outcome.err().filter(is_failure) else { return ExitCode::SUCCESS };
+    let (prefix, status) = match error.downcast_ref() {
+        Some(TrainError::Interrupted { signal, .. }) => ("", 128 + *signal as u8),
+        _ => ("error: ", 1),
+    };
+    if workers.leave(&error.to_string()) {
+        let place = (!workers.is_first()).then(|| format!("worker {}: ", workers.index()));
+        notice(format_args!("{prefix}{}{error}", place.unwrap_or_default()));
+    }
+    ExitCode::from(status)
+}
+
+/// The workers that [`main`] has joined. Without it, a failure to join shows when `--device` is read.
+fn joined() -> Workers {
+    Workers::join().unwrap_or_default()
+}
+
+/// The flags that workers must share. Hardware may differ, and data is compared by its contents.
+fn common_flags(matches: &clap::ArgMatches) -> Vec<(String, String)> {
+    const FREE: [&str; 11] = [
+        "data",
+        "targets",
+        "validation",
+        "validation_targets",
+        "out",
+        "device",
+        "threads",
+        "memory",
+        "gpu_memory",
+        "micro_batch",
+        "spill_folder",
+    ];
+    let flag = |id: &str| {
+        let values = Vec::from_iter(matches.get_raw(id)?.map(|value| value.to_string_lossy()));
+        Some((format!("--{}", id.replace('_', "-")), values.join(" ")))
+    };
+    // clap also lists each struct's flags under its name.
+    let is_common = |id: &&str| !FREE.contains(id) && !id.starts_with(char::is_uppercase);
+    matches.ids().map(clap::Id::as_str).filter(is_common).filter_map(flag).collect()
 }
 
 fn is_closed_pipe(error: &Error) -> bool {

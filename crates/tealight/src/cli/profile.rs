@@ -16,7 +16,9 @@ impl Flags {
     /// The outer error comes before any work. A trace that cannot be written afterwards is only a
     /// warning, so that the run still saves what it has.
     pub(super) fn profiled<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
-        let Some(path) = &self.profile else { return Ok(work()) };
+        let Some(path) = self.profile.as_ref().filter(|_| super::joined().is_first()) else {
+            return Ok(work());
+        };
         report::prepare("--profile", path, self)?;
         let profiler = Profiler::start()?;
         let outcome = work();

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Flags, Job};
 use crate::{
-    Device, Error, FileError, Result, Summary,
+    Device, Error, FileError, Result,
     train::{History, Metrics, Plan},
 };
 
@@ -43,7 +43,7 @@ pub(super) fn write(
     path: &Path,
     job: &Job<'_>,
     history: &History,
-    summary: &Summary,
+    devices: &[Device],
     plan: Option<&Plan>,
 ) -> Result<()> {
     let metrics = |metrics: &Metrics| {
@@ -55,7 +55,7 @@ pub(super) fn write(
     let epochs = history.epochs().iter().map(|epoch| {
         json!({"steps": epoch.steps(), "training": metrics(epoch.training()), "validation": epoch.validation().map(metrics)})
     });
-    let devices = [Device::cpu()].into_iter().chain(summary.devices());
+    let devices = [Device::cpu()].into_iter().chain(devices.iter().copied());
     let plan = plan.map(|plan| {
         let peaks = devices.clone().map(|device| (device.to_string(), plan.peak_bytes(device).into()));
         json!({"measures": plan.measures(), "peak_bytes": Map::from_iter(peaks), "seconds_per_step": plan.seconds_per_step()})
@@ -75,6 +75,7 @@ pub(super) fn write(
         "validation": history.validation().map(metrics),
         "peak_bytes": peaks,
         "plan": plan,
+        "processes": super::joined().count(),
         "recoveries": history.recoveries(),
     });
     fs::write(path, format!("{report}\n")).map_err(FileError::io("write", path))

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tealight_core::notice;
 
-use super::Flags;
+use super::{Flags, job::Done, joined};
 use crate::{Error, Module, Result, train::MODEL_FILE};
 
 const UNFINISHED: &str = "Finish it by repeating its command with --resume. With --steps 0 too, that only writes the model so far";
@@ -29,7 +29,8 @@ impl Flags {
                 .iter()
                 .any(Option::is_some);
         match has_question && !wants_run {
-            true => Ok(false),
+            true if joined().is_first() => Ok(false),
+            true => Err(Error::other(Done)),
             false => Err(Error::other(
                 "--model needs --data to train on, or --validation FILE --steps 0 to evaluate on. \
                  Without either it only answers (see --help), and takes no --out, --report, --profile or --plan",

@@ -24,6 +24,9 @@ impl CsvLog {
 
 impl Callback for CsvLog {
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if !run.is_first_worker() {
+            return Ok(());
+        }
         let write = |file: &mut std::fs::File| {
             write_rows(run.history().epochs(), file).map_err(std::io::Error::from)
         };

@@ -67,6 +67,7 @@ pub struct Run<'a> {
     pub(crate) optimizer: &'a mut Optimizer,
     pub(crate) history: &'a History,
     pub(crate) is_stopped: &'a mut bool,
+    pub(crate) is_first_worker: bool,
 }
 
 impl Run<'_> {
@@ -85,9 +86,17 @@ impl Run<'_> {
         self.optimizer
     }
 
-    /// Saves the model's weights, as [`Module::save`] does.
+    /// Whether this process should print and write files. Callbacks run in all [`Workers`](crate::Workers).
+    pub fn is_first_worker(&self) -> bool {
+        self.is_first_worker
+    }
+
+    /// Saves the model's weights, as [`Module::save`] does. Of several processes, only the first writes.
     pub fn save_model(&self, path: impl AsRef<Path>) -> Result<()> {
-        save_weights(&self.model.named_parameters(), path.as_ref())
+        match self.is_first_worker {
+            true => save_weights(&self.model.named_parameters(), path.as_ref()),
+            false => Ok(()),
+        }
     }
 
     /// Ends the run before its next step. A resumed run stays ended.

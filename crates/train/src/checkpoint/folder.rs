@@ -13,7 +13,7 @@ use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
 use super::{Checkpoints, MODEL_FILE, average::average, format};
 use crate::TrainError;
 
-const SUBFOLDER: &str = "checkpoints";
+pub(super) const SUBFOLDER: &str = "checkpoints";
 const PREFIX: &str = "step-";
 const SUFFIX: &str = ".safetensors";
 /// A damaged checkpoint is set aside, so that it never counts as one of those that are kept.

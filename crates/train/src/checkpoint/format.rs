@@ -5,12 +5,12 @@
 use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Parameter, Result, notice};
+use tealight_core::{Error, Parameter, Replica, Result, notice};
 use tealight_nn::{Entry, FileError, TensorFile};
 
 use crate::{
     Callback, History, Metrics, Optimizer, TrainError, metrics::Number, optimizer::Counters,
-    trainer::Remembered,
+    trainer::Remembered, workers::first_difference,
 };
 
 const VERSION_KEY: &str = "tealight_checkpoint";
@@ -41,7 +41,8 @@ struct State {
     history: History,
     optimizer: Counters,
     callbacks: Vec<String>,
-    plan: Option<Remembered>,
+    /// One for each worker.
+    plans: Vec<Option<Remembered>>,
 }
 
 /// A whole run, to be written or to be overwritten.
@@ -52,8 +53,14 @@ pub(crate) struct Snapshot<'a, 'b> {
     pub position: &'a mut Position,
     pub history: &'a mut History,
     pub callbacks: &'a mut [Box<dyn Callback + 'b>],
-    pub plan: &'a mut Option<Remembered>,
+    pub plans: Vec<Option<Remembered>>,
 }
+
+/// Takes a tensor's values, a piece at a time.
+pub(crate) type Sink<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
+
+/// Shows a sink the moment at this place: its parameter's index, and its own.
+type ReadMoment<'a> = dyn Fn([usize; 2], &Parameter, &mut Sink<'_>) -> Result<()> + 'a;
 
 /// Opens a checkpoint whose every byte is as it was written.
 pub(super) fn open(path: &Path) -> Result<TensorFile> {
@@ -68,7 +75,12 @@ pub(super) fn attachment_key(name: &str) -> String {
 }
 
 impl Snapshot<'_, '_> {
-    pub fn write(&self, path: &Path, attachments: &BTreeMap<String, String>) -> Result<()> {
+    pub fn write(
+        &self,
+        path: &Path,
+        attachments: &BTreeMap<String, String>,
+        read_moment: &ReadMoment<'_>,
+    ) -> Result<()> {
         let state = State {
             recipe: self.recipe.clone(),
             learning_rate: Number(self.optimizer.base_learning_rate()),
@@ -76,23 +88,34 @@ impl Snapshot<'_, '_> {
             history: self.history.clone(),
             optimizer: self.optimizer.counters.clone(),
             callbacks: self.callbacks.iter().map(|callback| callback.state()).collect(),
-            plan: self.plan.clone(),
+            plans: self.plans.clone(),
         };
         let state = serde_json::to_string(&state).map_err(Error::other)?;
         let tensors = self.tensors();
-        let mut entries = Vec::from_iter(
-            tensors.iter().map(|(name, tensor)| (name.clone(), Entry::Parameter(tensor))),
-        );
+        let mut entries = Vec::from_iter(tensors.iter().map(|(name, tensor, place)| {
+            let entry = place.map_or(Entry::Parameter(tensor), |place| {
+                Entry::Pieces(tensor, Box::new(move |sink| read_moment(place, tensor, sink)))
+            });
+            (name.clone(), entry)
+        }));
         entries.push((LOSSES.into(), Entry::Floats(&self.history.losses)));
         let mut metadata = BTreeMap::from([(VERSION_KEY, VERSION), (STATE_KEY, &state)]);
         metadata.extend(attachments.iter().map(|(key, text)| (key.as_str(), text.as_str())));
         TensorFile::write(path, &metadata, &entries, true)
     }
 
-    pub fn restore(&mut self, path: &Path, file: TensorFile) -> Result<()> {
+    /// Returns the plans. Each of the `replicas` reads the moments that it keeps on their first use.
+    pub fn restore(
+        &mut self,
+        path: &Path,
+        file: TensorFile,
+        replicas: usize,
+    ) -> Result<Vec<Option<Remembered>>> {
         let state: State = serde_json::from_str(file.metadata(STATE_KEY).unwrap_or_default())
             .map_err(|error| FileError::damaged(path, error))?;
-        expect_same(path, &state.recipe, self.recipe)?;
+        if let Some([what, then, now]) = first_difference(&state.recipe, self.recipe) {
+            return Err(TrainError::Changed { checkpoint: path.into(), what, then, now }.into());
+        }
         file.expect_exactly(MODEL_PREFIX, &self.parameters)?;
         if state.optimizer.updates_by_parameter.len() != self.parameters.len() {
             return Err(FileError::damaged(path, "its optimizer and its model do not agree"));
@@ -106,49 +129,38 @@ impl Snapshot<'_, '_> {
             callback.restore(state)?;
         }
         self.optimizer.counters = state.optimizer;
-        (*self.position, *self.plan) = (state.position, state.plan);
+        *self.position = state.position;
         *self.history = History { losses: file.read_floats(LOSSES)?, ..state.history };
-        self.tensors().iter().try_for_each(|(name, tensor)| file.read_into(name, tensor))
+        for (name, tensor, place) in self.tensors() {
+            for replica in 0..if place.is_some() { replicas } else { 1 } {
+                let _replica = Replica::enter(replica);
+                file.read_into(&name, &tensor)?;
+            }
+        }
+        Ok(state.plans)
     }
 
-    fn tensors(&self) -> Vec<(String, Parameter)> {
+    /// Each with its name, and a moment with its place.
+    fn tensors(&self) -> Vec<(String, Parameter, Option<[usize; 2]>)> {
         let mut tensors = Vec::new();
         for (index, (name, parameter)) in self.parameters.iter().enumerate() {
-            tensors.push((format!("{MODEL_PREFIX}{name}"), parameter.clone()));
+            tensors.push((format!("{MODEL_PREFIX}{name}"), parameter.clone(), None));
             let has_moments = self.optimizer.counters.updates_by_parameter[index] > 0;
             for (number, moment) in
                 self.optimizer.moments[index].iter().enumerate().filter(|_| has_moments)
             {
                 moment.follow(parameter);
-                tensors.push((format!("optimizer.{name}.{number}"), moment.clone()));
+                tensors.push((
+                    format!("optimizer.{name}.{number}"),
+                    moment.clone(),
+                    Some([index, number]),
+                ));
             }
         }
         for (index, callback) in self.callbacks.iter().enumerate() {
-            let named = |(number, tensor)| (format!("callback.{index}.{number}"), tensor);
+            let named = |(number, tensor)| (format!("callback.{index}.{number}"), tensor, None);
             tensors.extend(callback.tensors().into_iter().enumerate().map(named));
         }
         tensors
     }
-}
-
-fn expect_same(checkpoint: &Path, then: &Recipe, now: &Recipe) -> Result<()> {
-    let value = |recipe: &Recipe, what: &str| {
-        recipe
-            .iter()
-            .find(|(name, _)| name == what)
-            .map_or("absent".into(), |(_, value)| value.clone())
-    };
-    for (what, _) in then.iter().chain(now) {
-        let (then, now) = (value(then, what), value(now, what));
-        if then != now {
-            return Err(TrainError::Changed {
-                checkpoint: checkpoint.into(),
-                what: what.clone(),
-                then,
-                now,
-            }
-            .into());
-        }
-    }
-    Ok(())
 }

@@ -6,12 +6,13 @@ mod format;
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 pub(crate) use folder::Folder;
-pub(crate) use format::{Position, Recipe, Snapshot};
+pub(crate) use format::{Position, Recipe, Sink, Snapshot};
 use tealight_core::Result;
 
 /// The name of the saved model in a run's folder.
@@ -100,6 +101,16 @@ impl Checkpoints {
     /// its own. Default: `true`.
     pub fn handle_signals(self, handles_signals: bool) -> Self {
         Self { handles_signals, ..self }
+    }
+
+    pub(crate) fn checkpoint_path(&self, name: &OsStr) -> PathBuf {
+        self.folder.join(folder::SUBFOLDER).join(name)
+    }
+
+    /// What all workers must share. Each may know the folder by another path.
+    pub(crate) fn settings(&self) -> String {
+        let Self { every_steps, resumes, handles_signals, .. } = self;
+        format!("every {every_steps:?}, resume {resumes}, signals {handles_signals}")
     }
 }
 

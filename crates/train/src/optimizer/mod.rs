@@ -130,7 +130,7 @@ impl Optimizer {
     /// Adds one micro-batch's share of the gradient: that of its **sum** of losses, divided by the
     /// **whole batch's** number of targets.
     pub fn backward(&self, loss_sum: &Tensor, batch_targets: usize) -> Result<()> {
-        loss_sum.backward_scaled((self.loss_scale() / batch_targets.max(1) as f64) as f32)
+        loss_sum.backward_scaled(self.gradient_seed(batch_targets))
     }
 
     /// Updates the weights and clears the gradients. After an error no weight has changed, unless
@@ -165,6 +165,22 @@ impl Optimizer {
         self.counters.rate_factor.0 *= factor;
     }
 
+    /// What a backward pass starts from.
+    pub(crate) fn gradient_seed(&self, batch_targets: usize) -> f32 {
+        (self.loss_scale() / batch_targets.max(1) as f64) as f32
+    }
+
+    /// For another thread's replica of the same parameters and moments.
+    pub(crate) fn twin(&self) -> Self {
+        let (parameters, moments) = (self.parameters.clone(), self.moments.clone());
+        Self { parameters, moments, counters: self.counters.clone(), ..*self }
+    }
+
+    /// All that shapes an update but the gradients, for workers to compare.
+    pub(crate) fn settings(&self) -> String {
+        format!("{:?}, {:?}, clipping {:?}", self.algorithm, self.schedule, self.clip_norm)
+    }
+
     pub(crate) fn base_learning_rate(&self) -> f64 {
         self.algorithm.learning_rate
     }
@@ -191,6 +207,22 @@ impl Optimizer {
 
     /// Decides on a step from each gradient's sum of squares, and takes it.
     pub(crate) fn step_with(&mut self, squares: &[f64]) -> Result<Step> {
+        let parameters = self.parameters.clone();
+        let learning =
+            Vec::from_iter((0..parameters.len()).filter(|&index| parameters[index].has_gradient()));
+        self.step_by(squares, &learning, |changes, scale| {
+            commit(changes, scale, &parameters, || Ok(()))
+        })
+    }
+
+    /// The same among workers. Of the `learning` parameters, `commit` is given those whose gradient
+    /// is here, and the gradients' scale.
+    pub(crate) fn step_by(
+        &mut self,
+        squares: &[f64],
+        learning: &[usize],
+        commit: impl FnOnce(&[Change<'_>], f32) -> Result<()>,
+    ) -> Result<Step> {
         self.check()?;
         let gradient_norm = squares.iter().sum::<f64>().sqrt() / self.loss_scale();
         let step = Step {
@@ -199,7 +231,7 @@ impl Optimizer {
             learning_rate: self.learning_rate()?,
         };
         if step.is_applied {
-            return self.apply(step).map(|()| step);
+            return self.apply(step, learning, commit).map(|()| step);
         }
         self.clear_gradients();
         if self.scales_loss && self.counters.loss_scale.halve() {
@@ -214,10 +246,12 @@ impl Optimizer {
         Err(TrainError::NotFinite { step: self.counters.updates + 1, cause, advice }.into())
     }
 
-    fn apply(&mut self, Step { gradient_norm, learning_rate, .. }: Step) -> Result<()> {
-        let learning = Vec::from_iter(
-            (0..self.parameters.len()).filter(|&index| self.parameters[index].has_gradient()),
-        );
+    fn apply(
+        &mut self,
+        Step { gradient_norm, learning_rate, .. }: Step,
+        learning: &[usize],
+        commit: impl FnOnce(&[Change<'_>], f32) -> Result<()>,
+    ) -> Result<()> {
         let change = |&index: &usize| {
             let (parameter, count) =
                 (&self.parameters[index], self.counters.updates_by_parameter[index] + 1);
@@ -229,13 +263,10 @@ impl Optimizer {
         // The small term is PyTorch's.
         let clipping =
             self.clip_norm.map_or(1.0, |limit| (limit / (gradient_norm + 1e-6)).min(1.0));
-        commit(
-            &Vec::from_iter(learning.iter().map(change)),
-            (clipping / self.loss_scale()) as f32,
-            &self.parameters,
-        )?;
+        let here = learning.iter().filter(|&&index| self.parameters[index].has_gradient());
+        commit(&Vec::from_iter(here.map(change)), (clipping / self.loss_scale()) as f32)?;
 
-        learning.into_iter().for_each(|index| self.counters.updates_by_parameter[index] += 1);
+        learning.iter().for_each(|&index| self.counters.updates_by_parameter[index] += 1);
         self.counters.updates += 1;
         if self.scales_loss {
             self.counters.loss_scale.count_good_step();

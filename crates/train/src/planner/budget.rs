@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::{Device, MemoryLimit, Result, threads};
+use tealight_core::{Device, MemoryLimit, Replica, Result, threads};
 
 pub(super) const MIB: usize = 1 << 20;
 /// Two runs of one command should see the same overhead, and so make the same plan.
@@ -27,11 +27,39 @@ pub(crate) struct Budget {
     pub other_bytes: usize,
     /// A room that has proved too large.
     pub ceiling_bytes: usize,
+    pub sharing: Sharing,
+}
+
+/// How the workers of one process divide the host.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sharing {
+    /// They get equal parts.
+    pub workers: usize,
+    /// What exists once, and is set aside first.
+    pub common_bytes: usize,
+    /// Whether this worker's rehearsals count that.
+    pub holds_common: bool,
+}
+
+impl Sharing {
+    const NONE: Self = Self { workers: 1, common_bytes: 0, holds_common: true };
+
+    fn own_common_bytes(&self) -> usize {
+        if self.holds_common { self.common_bytes } else { 0 }
+    }
 }
 
 impl Budget {
     pub fn room(&self) -> usize {
-        self.total_bytes.saturating_sub(self.overhead_bytes).min(self.ceiling_bytes)
+        let (all, sharing) = (self.total_bytes.saturating_sub(self.overhead_bytes), self.sharing);
+        let part = all.saturating_sub(sharing.common_bytes) / sharing.workers;
+        (part + sharing.own_common_bytes()).min(all).min(self.ceiling_bytes)
+    }
+
+    /// The total that gives so much room.
+    pub fn total_for(&self, room: usize) -> usize {
+        let part = room.saturating_sub(self.sharing.own_common_bytes());
+        self.overhead_bytes + self.sharing.common_bytes + part * self.sharing.workers
     }
 
     pub fn as_earlier(&self) -> Self {
@@ -52,6 +80,9 @@ pub(crate) struct Budgets {
     pub ceilings: BTreeMap<Device, usize>,
     /// Whether a device set them, and not a limit. Its reason may pass.
     pub ceilings_expire: bool,
+    /// The workers in this process, and the processes on this machine.
+    pub threads: usize,
+    pub processes: usize,
     /// The process without the model, measured once: later it holds what the margin was for.
     bare_process_bytes: Option<usize>,
 }
@@ -63,23 +94,30 @@ impl Budgets {
     }
 
     /// The budgets now, the host's last. `own_bytes` is what the run holds on a device already, and
-    /// `batch_bytes` the size of its largest batch.
+    /// `batch_bytes` the size of its largest batch. `common_bytes` exist once for all threads.
     pub fn measure(
         &mut self,
         devices: &[Device],
         own_bytes: impl Fn(Device) -> usize,
         batch_bytes: usize,
+        common_bytes: usize,
     ) -> Result<Vec<Budget>> {
+        let workers = self.threads.max(1);
+        let on_host = match workers {
+            1 => Sharing::NONE,
+            _ => Sharing { workers, common_bytes, holds_common: Replica::current() == 0 },
+        };
         let cards = Vec::from_iter(devices.iter().copied().filter(|device| !device.is_cpu()));
         let mut budgets = Vec::new();
         for device in cards.iter().copied().chain([Device::cpu()]) {
             let (usage, own_bytes) = (device.memory(), own_bytes(device));
             let other_bytes = usage.used_bytes.saturating_sub(own_bytes);
-            let free_bytes = free_bytes(device)?;
+            let free_bytes = self.free_bytes(device)?;
             let [overhead_bytes, earlier_overhead_bytes] = if device.is_cpu() {
                 let bare = Host::now().resident_bytes.saturating_sub(own_bytes + usage.idle_bytes);
                 let bare = *self.bare_process_bytes.get_or_insert(with_all_code(bare));
-                let exact = bare.max(other_bytes) + host_margin(cards.len(), batch_bytes);
+                let exact = bare.max(other_bytes)
+                    + host_margin(workers * cards.len(), workers * batch_bytes);
                 [exact, exact - JITTER].map(|bytes| bytes.next_multiple_of(OVERHEAD_STEP))
             } else {
                 [other_bytes; 2]
@@ -95,17 +133,21 @@ impl Budgets {
                 earlier_overhead_bytes,
                 other_bytes,
                 ceiling_bytes: self.ceilings.get(&device).copied().unwrap_or(usize::MAX),
+                sharing: if device.is_cpu() { on_host } else { Sharing::NONE },
             });
         }
         Ok(budgets)
     }
-}
 
-/// The most that could be held on a device now, with what is held already.
-pub(crate) fn free_bytes(device: Device) -> Result<usize> {
-    // The driver and cuBLAS allocate for themselves, and the pool grows in steps.
-    let on_card = device.obtainable_bytes()?.map(|bytes| bytes - (bytes / 16).min(256 * MIB));
-    Ok(on_card.unwrap_or_else(|| Host::now().obtainable_bytes))
+    /// The most that could be held on a device now, with what is held already.
+    pub fn free_bytes(&self, device: Device) -> Result<usize> {
+        // The driver and cuBLAS allocate for themselves, and the pool grows in steps.
+        let on_card = device.obtainable_bytes()?.map(|bytes| bytes - (bytes / 16).min(256 * MIB));
+        Ok(on_card.unwrap_or_else(|| {
+            let Host { resident_bytes, obtainable_bytes } = Host::now();
+            resident_bytes + obtainable_bytes.saturating_sub(resident_bytes) / self.processes.max(1)
+        }))
+    }
 }
 
 /// The size of the process once the code that trains has been paged in, which happens only once.

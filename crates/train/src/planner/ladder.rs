@@ -15,6 +15,9 @@ pub(crate) struct Holding {
     pub weight_bytes: usize,
     gradient_bytes: usize,
     pub moment_bytes: usize,
+    /// Whether sharding would give its moments to another worker.
+    pub is_for_another: bool,
+    is_borrowed: bool,
     is_pinned: bool,
     is_only_looked_up: bool,
     is_row_wise: bool,
@@ -36,6 +39,8 @@ impl Holding {
                 0
             },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
+            is_for_another: false,
+            is_borrowed: parameter.is_borrowed(),
             is_pinned: parameter.is_pinned(),
             is_only_looked_up,
             is_row_wise: parameter.is_row_wise() && is_only_looked_up,
@@ -55,6 +60,8 @@ impl Holding {
 /// In the order in which they are taken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Move {
+    /// No more travels between cards than before.
+    Shard,
     /// Callbacks' copies are touched once in an epoch.
     Copies,
     /// Only a batch's rows travel.
@@ -78,9 +85,10 @@ pub(super) struct Rung {
 
 impl Rung {
     pub fn take(&self, choices: &mut Choices) {
-        let Choices { arrangement, spills_copies, .. } = choices;
+        let Choices { arrangement, spills_copies, is_sharded, .. } = choices;
         let residence = || self.name.clone();
         match self.kind {
+            Move::Shard => *is_sharded = true,
             Move::Copies => *spills_copies = true,
             Move::TableToHost => drop(arrangement.on_host.insert(self.name.clone())),
             Move::RowWiseMoments | Move::Moments => {
@@ -101,10 +109,16 @@ pub(super) fn rungs(device: Device, start: &Rehearsed) -> Vec<Rung> {
         add(Move::Copies, "", start.copy_bytes);
     }
     // A pin to a card is a choice of memory. A pin to the CPU is a choice against the cards.
-    for held in start.holdings.iter().filter(|held| device.is_cpu() || !held.is_pinned) {
+    let is_free = |held: &&Holding| !held.is_borrowed && (device.is_cpu() || !held.is_pinned);
+    let mut sharded_bytes = 0;
+    for held in start.holdings.iter().filter(is_free) {
         let here = |tier, bytes| if held.takes_memory_of(device, tier) { bytes } else { 0 };
-        let moments = here(held.residence.moments, held.moment_bytes);
+        let mut moments = here(held.residence.moments, held.moment_bytes);
         let weights = here(held.residence.weights, held.weight_bytes + held.gradient_bytes);
+        if start.may_shard && held.is_for_another {
+            sharded_bytes +=
+                std::mem::take(&mut moments) + here(held.residence.weights, held.gradient_bytes);
+        }
         let (for_moments, for_weights) = match (held.is_only_looked_up, held.is_row_wise) {
             (true, _) if !device.is_cpu() => {
                 add(Move::TableToHost, &held.name, moments + weights);
@@ -117,6 +131,9 @@ pub(super) fn rungs(device: Device, start: &Rehearsed) -> Vec<Rung> {
         add(for_moments, &held.name, moments);
         add(for_weights, &held.name, if held.is_worth_streaming { weights } else { 0 });
     }
+    // It is taken even if it frees nothing: an update elsewhere than on the others' cards rounds
+    // differently, so each parameter must have one worker that makes it.
+    add(Move::Shard, "", if start.may_shard { sharded_bytes.max(1) } else { 0 });
     rungs.retain(|rung| rung.bytes > 0);
     rungs.sort_by_key(|rung| (rung.kind, Reverse(rung.bytes)));
     rungs

@@ -1,4 +1,4 @@
-//! From budgets to a plan: which of the four rungs to use, and how far.
+//! From budgets to a plan: which rungs to use, and how far.
 //!
 //! The planner knows a model only through rehearsals of its steps, which count bytes and arithmetic
 //! exactly and take neither. `trainer::planning` provides them, and puts the plan into effect.
@@ -13,7 +13,7 @@ mod shapes;
 
 use std::collections::BTreeMap;
 
-pub(crate) use budget::{Budget, Budgets, free_bytes};
+pub(crate) use budget::{Budget, Budgets};
 pub(crate) use ladder::Holding;
 pub(crate) use pace::seconds_for;
 pub use plan::Plan;
@@ -31,6 +31,8 @@ pub(crate) struct Choices {
     pub arrangement: Arrangement,
     /// Whether callbacks' copies of the weights are on disk.
     pub spills_copies: bool,
+    /// Whether this worker keeps only its shard of the optimizer's state. If one does, all do.
+    pub is_sharded: bool,
 }
 
 impl Choices {
@@ -58,6 +60,8 @@ pub(crate) struct Rehearsed {
     pub holdings: Vec<Holding>,
     /// The size of callbacks' copies of the weights.
     pub copy_bytes: usize,
+    /// Whether there are other workers, who could keep shards, and do not yet.
+    pub may_shard: bool,
 }
 
 impl Rehearsed {

@@ -35,6 +35,37 @@ impl Plan {
         })
     }
 
+    /// One plan of those of a process's workers, which are on these devices.
+    pub(crate) fn together(plans: &[(Device, &Self)]) -> Option<Self> {
+        let ((_, first), others) = plans.split_first()?;
+        let mut all = Self::clone(first);
+        for (_, plan) in others {
+            all.seconds = all.seconds.max(plan.seconds);
+            if let Some((bytes, folder)) = &plan.spill {
+                all.spill.get_or_insert((0, folder.clone())).0 += bytes;
+            }
+            for &(budget, more) in &plan.devices {
+                match all.devices.iter_mut().find(|(known, _)| known.device == budget.device) {
+                    Some((_, footprint)) => {
+                        footprint.needed_bytes += more.needed_bytes;
+                        footprint.pooled_bytes += more.pooled_bytes;
+                        (footprint.bytes_by_kind.iter_mut().zip(more.bytes_by_kind))
+                            .for_each(|(sum, more)| *sum += more);
+                    }
+                    // The host stays last.
+                    None => all.devices.insert(all.devices.len() - 1, (budget, more)),
+                }
+            }
+        }
+        if others.iter().any(|(_, plan)| plan.measures != first.measures) {
+            let named = plans.iter().flat_map(|(device, plan)| {
+                plan.measures.iter().map(move |measure| format!("{device}: {measure}"))
+            });
+            all.measures = named.collect();
+        }
+        Some(all)
+    }
+
     /// The predicted peak: on the CPU the process's resident memory, and on a GPU all that tealight
     /// allocates. `None` for a device that the run does not use.
     pub fn peak_bytes(&self, device: Device) -> Option<usize> {
@@ -63,6 +94,7 @@ fn measures(Rehearsed { choices, holdings, .. }: &Rehearsed) -> Vec<String> {
         1 => "one example in each pass".into(),
         _ => format!("at most {tokens} tokens in each pass"),
     }));
+    measures.extend(choices.is_sharded.then(|| "optimizer state sharded over the workers".into()));
     let blocks = &choices.arrangement.blocks;
     if let Some(block) = blocks.values().next() {
         let groups = block

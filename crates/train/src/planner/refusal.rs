@@ -33,7 +33,7 @@ pub(super) fn explain(
         for budget in search.budgets.iter_mut().filter(|budget| budget.device == device) {
             // The next run's process may be a little larger, and a batch a little heavier than any probe.
             let slack = if device.is_cpu() { OVERHEAD_STEP } else { plan.needs(device) / 64 };
-            budget.total_bytes = rounded_up(plan.needs(device) + budget.overhead_bytes + slack);
+            budget.total_bytes = rounded_up(budget.total_for(plan.needs(device)) + slack);
             budget.ceiling_bytes = usize::MAX;
         }
         shortfall = search.fit_any(leanest, plain)?.err();

@@ -16,7 +16,7 @@ use crate::metrics::LOSS;
 ///
 /// Everything is a **sum** over targets. The trainer divides once, by the whole batch's count, which
 /// is why micro-batches of any sizes give the gradient of the whole batch.
-pub trait Task<M: ?Sized> {
+pub trait Task<M: ?Sized>: Send + Sync {
     /// The number of targets in these examples, without running the model.
     fn target_count(&self, batch: &Batch) -> Result<usize>;
 

@@ -1,7 +1,8 @@
 //! The room that a run has, and holding it to that.
 
 use tealight_core::{
-    Bytes, Device, MemoryLimit, Parameter, Result, RunLimit, spill_folder, spill_room_bytes,
+    Bytes, Device, MemoryLimit, Parameter, Replica, Result, RunLimit, spill_folder,
+    spill_room_bytes,
 };
 use tealight_nn::{Module, Summary};
 
@@ -23,7 +24,7 @@ impl<M: Module> Trainer<'_, M> {
         self.planning.limits.clear();
         self.planning.budgets.stated_on(Device::cpu())?;
         self.planning.budgets.gpu_memory.as_deref().map(str::parse::<MemoryLimit>).transpose()?;
-        for card in self.devices().into_iter().filter(|device| !device.is_cpu()) {
+        for card in self.placed_devices().into_iter().filter(|device| !device.is_cpu()) {
             if let Some(bytes) = self.planning.budgets.stated_on(card)? {
                 self.planning.limits.push(RunLimit::new(card, bytes, true)?);
             }
@@ -44,10 +45,30 @@ impl<M: Module> Trainer<'_, M> {
         // The user's own limits on the ledgers count, and those of an earlier plan do not.
         self.planning.limits.clear();
         self.optimizer.clear_gradients();
-        let (lasting, devices) = (self.lasting(), self.devices());
-        let own_bytes =
-            |device| bytes_of(lasting.iter().filter(|own| own.occupied_device() == Some(device)));
-        self.planning.budgets.measure(&devices, own_bytes, batch_bytes)
+        let (devices, common_bytes) = (self.placed_devices(), self.common_bytes());
+        let lasting = {
+            let _first = Replica::enter(0);
+            self.lasting()
+        };
+        let own_bytes = |device| {
+            let of_worker = |index| {
+                let _replica = Replica::enter(index);
+                bytes_of(lasting.iter().filter(|own| own.occupied_device() == Some(device)))
+            };
+            (0..self.team.threads()).map(of_worker).sum()
+        };
+        self.planning.budgets.measure(&devices, own_bytes, batch_bytes, common_bytes)
+    }
+
+    /// What a process holds once, however many cards it has.
+    fn common_bytes(&self) -> usize {
+        let _first = Replica::enter(0);
+        let all = self.optimizer.parameters.iter().zip(&self.optimizer.moments);
+        let with_moments = |(own, moments): (&Parameter, &Vec<Parameter>)| {
+            own.bytes() + if own.is_frozen() { 0 } else { bytes_of(moments.iter()) }
+        };
+        all.filter(|(own, _)| own.is_pinned()).map(with_moments).sum::<usize>()
+            + bytes_of(self.copies().iter())
     }
 
     /// Refuses at once a model that memory and disk together cannot hold. Rehearsing it would be slow.
@@ -83,7 +104,7 @@ impl<M: Module> Trainer<'_, M> {
             .into())
     }
 
-    fn devices(&self) -> Vec<Device> {
+    fn placed_devices(&self) -> Vec<Device> {
         Summary::new(self.passes.model, self.passes.device, self.passes.precision).devices()
     }
 }

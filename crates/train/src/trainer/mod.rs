@@ -9,6 +9,9 @@ mod passes;
 mod planning;
 mod probes;
 mod recovery;
+mod team;
+
+use std::collections::BTreeSet;
 
 use batches::BatchOptions;
 use fit::Length;
@@ -18,6 +21,7 @@ pub(crate) use planning::Remembered;
 use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
+use team::Team;
 
 use crate::{
     Algorithm, Callback, Checkpoints, Classification, History, Metrics, Optimizer, Plan, Run, Task,
@@ -60,6 +64,7 @@ pub struct Trainer<'a, M> {
     fitted_data: Option<u64>,
     folder: Option<Folder>,
     planning: Planning,
+    team: Team<'a, M>,
 }
 
 type Validator<'a, M> = std::rc::Rc<dyn Fn(&M, &Pass) -> Result<Metrics> + 'a>;
@@ -83,7 +88,7 @@ impl<'a, M: Module> Trainer<'a, M> {
         algorithm: impl Into<Algorithm>,
         task: impl Task<M> + 'a,
     ) -> Self {
-        let (task, device, precision) = (Box::new(task), Device::cpu(), Precision::F32);
+        let (task, device, precision) = (std::sync::Arc::new(task), Device::cpu(), Precision::F32);
         Self {
             passes: Passes {
                 model,
@@ -107,6 +112,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             fitted_data: None,
             folder: None,
             planning: Planning::default(),
+            team: Team::new(),
         }
     }
 
@@ -121,6 +127,14 @@ impl<'a, M: Module> Trainer<'a, M> {
         Summary::new(model, device, precision)
     }
 
+    /// The devices that this process uses, the CPU first.
+    pub fn used_devices(&self) -> Vec<Device> {
+        let placed = self.summary().devices().into_iter();
+        BTreeSet::from_iter(placed.chain(self.team.devices().iter().skip(1).copied()))
+            .into_iter()
+            .collect()
+    }
+
     /// How [`fit`](Self::fit) will train on `data` within the budgets, or why it cannot.
     ///
     /// The planner rehearses steps without memory or arithmetic. It picks the fastest way that fits
@@ -128,29 +142,34 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// beyond rounding. What you have chosen yourself stays as it is.
     pub fn plan(&mut self, data: &Dataset) -> Result<Plan> {
         self.prepare()?;
+        self.connect()?;
         self.optimizer.run_steps.get_or_insert(1);
         self.call_back(|callback, run| callback.at_start(run))?;
-        let batching = self.batches.for_training(self.passes.seed).prefetch(0);
+        let batching = self.team.reading(self.batches.for_training(self.passes.seed)).prefetch(0);
         let first = data
             .batches(&batching, 0, 0)?
             .next()
             .ok_or(TrainError::NoTargets { which: "training" })??;
         self.aim_at(data, &first, true)?;
-        self.ensure_plan()?;
+        let planned = self.as_each_worker(Self::ensure_plan);
+        self.team.processes.agree("planning", planned)?;
         let failure = || {
             self.planning
                 .failure
                 .as_ref()
                 .map_or("the planner is turned off".into(), Error::to_string)
         };
-        self.current_plan()
-            .cloned()
-            .ok_or_else(|| Error::other(format!("there is no plan: {}", failure())))
+        self.current_plan().ok_or_else(|| Error::other(format!("there is no plan: {}", failure())))
     }
 
     /// The plan that the latest step ran under.
-    pub fn current_plan(&self) -> Option<&Plan> {
-        self.planning.in_effect.as_ref()?.plan.as_ref()
+    pub fn current_plan(&self) -> Option<Plan> {
+        let plans = self.team.devices().iter().zip(self.plannings());
+        Plan::together(
+            &plans
+                .map(|(device, planning)| Some((*device, planning.plan()?)))
+                .collect::<Option<Vec<_>>>()?,
+        )
     }
 
     /// Trains for so many epochs, counted from the run's start even if it is resumed.
@@ -175,6 +194,12 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// The task's metrics on all of `data`, with dropout off. The batch size does not change them.
     pub fn evaluate(&mut self, data: &Dataset) -> Result<Metrics> {
         self.prepare()?;
+        self.connect()?;
+        let facts = [
+            ("the data".into(), data_fact(data)),
+            ("the batching".into(), self.batches.to_string()),
+        ];
+        self.team.processes.expect_same(&facts)?;
         Ok(self.evaluate_until(data, |_| false)?.unwrap_or_default())
     }
 
@@ -213,7 +238,7 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// makes no plan. It keeps to the current one, or else takes the budgets as mere limits.
     pub fn inference(&mut self) -> Result<Pass> {
         self.prepare()?;
-        if self.current_plan().is_none() {
+        if self.planning.plan().is_none() {
             self.limit_host_without_plan()?;
         }
         Ok(self.passes.inference())
@@ -222,11 +247,15 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// Checks the options, places the model and limits the cards that it uses.
     fn prepare(&mut self) -> Result<Summary> {
         self.passes.cuts.check()?;
-        let summary = self.summary();
-        summary.rows().iter().try_for_each(|layer| layer.precision.check(layer.device))?;
+        self.seat_workers()?;
+        let mut summaries = self.as_each_worker(|trainer| {
+            let summary = trainer.summary();
+            summary.rows().iter().try_for_each(|layer| layer.precision.check(layer.device))?;
+            trainer.restore_plan().map(|()| summary)
+        })?;
+        let summary = summaries.swap_remove(0);
         self.optimizer
             .scale_loss(summary.rows().iter().any(|layer| layer.precision == Precision::MixedF16));
-        self.restore_plan()?;
         Ok(summary)
     }
 
@@ -234,9 +263,15 @@ impl<'a, M: Module> Trainer<'a, M> {
         &mut self,
         call: impl Fn(&mut dyn Callback, &mut Run<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Self { passes, optimizer, history, position, callbacks, .. } = self;
-        let mut run =
-            Run { model: passes.model, optimizer, history, is_stopped: &mut position.is_stopped };
+        let Self { passes, optimizer, history, position, callbacks, team, .. } = self;
+        let is_first_worker = team.processes.is_first();
+        let mut run = Run {
+            model: passes.model,
+            optimizer,
+            history,
+            is_stopped: &mut position.is_stopped,
+            is_first_worker,
+        };
         callbacks.iter_mut().try_for_each(|callback| call(callback.as_mut(), &mut run))
     }
 
@@ -247,20 +282,25 @@ impl<'a, M: Module> Trainer<'a, M> {
         mut gives_up: impl FnMut(usize) -> bool,
     ) -> Result<Option<Metrics>> {
         let (mut metrics, mut done) = (Metrics::default(), 0);
-        for batch in data.batches(&self.batches.in_order(), 0, 0)? {
-            if gives_up(done) {
+        for batch in data.batches(&self.team.reading(self.batches.in_order()), 0, 0)? {
+            if self.team.processes.any("validating", gives_up(done))? {
                 return Ok(None);
             }
-            let (batch, step) = (batch?, self.history.steps());
-            done += batch.len();
+            let batch = batch?;
             self.aim_at(data, &batch, false)?;
-            metrics.add(&self.recovering(Some((&batch, false)), |trainer| {
-                trainer.passes.evaluate(&batch, step)
-            })?);
+            let outcome = self.evaluate_on(&batch)?;
+            done += outcome.examples;
+            metrics.add(&outcome.metrics);
         }
         if metrics.targets() == 0 {
             return Err(TrainError::NoTargets { which: "validation" }.into());
         }
         Ok(Some(metrics))
     }
+}
+
+/// A data set as checkpoints and workers compare it.
+fn data_fact(data: &Dataset) -> String {
+    let examples = data.len().map_or("an iterator".into(), |len| format!("{len} examples"));
+    format!("{examples} (fingerprint {:016x})", data.fingerprint())
 }

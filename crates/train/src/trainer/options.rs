@@ -2,19 +2,44 @@ use tealight_core::{Device, Pass, Precision, Result};
 use tealight_data::Dataset;
 
 use super::{Trainer, Validation, batches::BatchSize};
-use crate::{Callback, Checkpoints, Metrics, Schedule, Task};
+use crate::{Callback, Checkpoints, Metrics, Schedule, Task, Workers};
 
 /// Options. One that cannot work is an error when the trainer is first used.
 impl<'a, M> Trainer<'a, M> {
     /// Default: [`Classification`](crate::Classification).
     pub fn task(mut self, task: impl Task<M> + 'a) -> Self {
-        self.passes.task = Box::new(task);
+        self.passes.task = std::sync::Arc::new(task);
         self
     }
 
     /// Where the layers that are not pinned live and run. Default: the CPU.
-    pub fn device(mut self, device: Device) -> Self {
-        self.passes.device = device;
+    pub fn device(self, device: Device) -> Self {
+        self.devices([device])
+    }
+
+    /// Several cards, each of which runs the whole model on its share of a batch, under a plan of
+    /// its own. The batch size stays that of the whole batch, so the result changes only by
+    /// rounding. A layer that is pinned to the CPU exists once.
+    ///
+    /// With several [`workers`](Self::workers), the processes on a machine take one each. The CPU
+    /// may be named several times, to try a program out without cards.
+    pub fn devices(mut self, devices: impl Into<Vec<Device>>) -> Self {
+        self.team.named = devices.into();
+        self.regroup()
+    }
+
+    /// Shares each batch among processes, on one machine or several. All must make the same calls
+    /// of `fit`, `evaluate` and `plan`. Callbacks run in all, and the first writes the files.
+    /// Default: this process alone.
+    pub fn workers(mut self, workers: &Workers) -> Self {
+        self.team.processes = workers.clone();
+        self.regroup()
+    }
+
+    /// Has each of several cards or processes keep only a part of the optimizer's state, and update
+    /// those weights for all. Default: the planner does so if memory is short, before it offloads.
+    pub fn sharded_optimizer(mut self) -> Self {
+        self.team.is_sharded = true;
         self
     }
 

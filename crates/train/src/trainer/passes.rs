@@ -1,5 +1,7 @@
 //! Running the model on one batch, a micro-batch at a time.
 
+use std::{ops::Range, sync::Arc};
+
 use tealight_core::{Device, Error, Parameter, Pass, Precision, Result, Tensor, measure};
 use tealight_data::{Batch, IdLimits};
 
@@ -8,7 +10,7 @@ use crate::{Metrics, Optimizer, Score, Step, Task, TrainError};
 
 pub(super) struct Passes<'a, M> {
     pub model: &'a M,
-    pub task: Box<dyn Task<M> + 'a>,
+    pub task: Arc<dyn Task<M> + 'a>,
     pub device: Device,
     pub precision: Precision,
     pub seed: u64,
@@ -17,41 +19,71 @@ pub(super) struct Passes<'a, M> {
     pub most_tokens: Option<usize>,
 }
 
+/// What came of a whole batch, over all workers.
+pub(super) struct Outcome {
+    pub examples: usize,
+    pub tokens: usize,
+    pub metrics: Metrics,
+    /// `None` for an evaluation, and for a batch without targets.
+    pub step: Option<Step>,
+    /// Whether any worker's plan has the optimizer's state in shards.
+    pub is_sharded: bool,
+}
+
+impl Outcome {
+    fn of(batch: &Batch, metrics: Metrics, step: Option<Step>) -> Self {
+        Self { examples: batch.len(), tokens: batch.tokens(), metrics, step, is_sharded: false }
+    }
+}
+
+impl<M> Clone for Passes<'_, M> {
+    fn clone(&self) -> Self {
+        Self { task: self.task.clone(), ..*self }
+    }
+}
+
 impl<M> Passes<'_, M> {
     /// One update. A batch without targets makes none, and after an error nothing has changed.
-    pub fn train(
-        &self,
-        batch: &Batch,
-        number: u64,
-        optimizer: &mut Optimizer,
-    ) -> Result<Option<(Metrics, Step)>> {
-        let targets = self.task.target_count(batch)?;
+    pub fn train(&self, batch: &Batch, number: u64, optimizer: &mut Optimizer) -> Result<Outcome> {
+        let targets = self.targets_in(batch)?;
         if targets == 0 {
-            return Ok(None);
+            return Ok(Outcome::of(batch, Metrics::default(), None));
         }
         // Weights that an evaluation left visiting go home, so that every step starts alike.
         optimizer.clear_gradients();
-        let pass = self.configured(Pass::training(self.seed, number));
+        let pass = self.training(number);
         let mut attempt = || {
             let scores =
                 self.scores(&pass, batch, |score| optimizer.backward(score.loss(), targets))?;
             let (metrics, squares) = add_up(targets, scores, &optimizer.parameters)?;
-            if !metrics.loss().is_finite() {
-                optimizer.clear_gradients();
-                return Err(self.explain_nan(&pass, batch, "loss", optimizer.updates() + 1));
-            }
-            Ok(Some((metrics, optimizer.step_with(&squares)?)))
+            self.expect_finite(&metrics, batch, number, optimizer)?;
+            Ok(Outcome::of(batch, metrics, Some(optimizer.step_with(&squares)?)))
         };
         attempt().inspect_err(|_| optimizer.clear_gradients())
     }
 
+    /// Refuses a training loss that is not a number, and finds where that began.
+    pub fn expect_finite(
+        &self,
+        metrics: &Metrics,
+        batch: &Batch,
+        number: u64,
+        optimizer: &Optimizer,
+    ) -> Result<()> {
+        if metrics.loss().is_finite() {
+            return Ok(());
+        }
+        optimizer.clear_gradients();
+        Err(self.explain_nan(&self.training(number), batch, "loss", optimizer.updates() + 1))
+    }
+
     /// `step` is the run's number of updates, for an error to name.
-    pub fn evaluate(&self, batch: &Batch, step: usize) -> Result<Metrics> {
+    pub fn evaluate(&self, batch: &Batch, step: usize) -> Result<Outcome> {
         let pass = self.inference();
         let (metrics, _) =
-            add_up(self.task.target_count(batch)?, self.scores(&pass, batch, |_| Ok(()))?, &[])?;
+            add_up(self.targets_in(batch)?, self.scores(&pass, batch, |_| Ok(()))?, &[])?;
         match metrics.targets() == 0 || metrics.loss().is_finite() {
-            true => Ok(metrics),
+            true => Ok(Outcome::of(batch, metrics, None)),
             false => Err(self.explain_nan(&pass, batch, "evaluation loss", step)),
         }
     }
@@ -63,7 +95,8 @@ impl<M> Passes<'_, M> {
         mut receive: impl FnMut(Tensor, usize) -> Result<()>,
     ) -> Result<()> {
         let pass = self.inference();
-        self.micro_batches(batch).try_for_each(|part| {
+        self.cuts.of(batch).into_iter().try_for_each(|examples| {
+            let part = batch.slice(examples);
             receive(pass.run(|| self.task.predict(self.model, &part))?, part.len())
         })
     }
@@ -110,12 +143,32 @@ impl<M> Passes<'_, M> {
         self.configured(Pass::inference()).token_limit(self.cuts.token_limit().or(self.most_tokens))
     }
 
+    pub fn training(&self, number: u64) -> Pass {
+        self.configured(Pass::training(self.seed, number))
+    }
+
     fn configured(&self, pass: Pass) -> Pass {
         pass.device(self.device).precision(self.precision)
     }
 
-    fn micro_batches(&self, batch: &Batch) -> impl Iterator<Item = Batch> {
-        self.cuts.of(batch).into_iter().map(|examples| batch.slice(examples))
+    /// A worker's share may be empty, which a task need not expect.
+    pub fn targets_in(&self, batch: &Batch) -> Result<usize> {
+        if batch.is_empty() { Ok(0) } else { self.task.target_count(batch) }
+    }
+
+    /// The micro-batches that are worth a pass.
+    pub fn parts_with_targets(&self, batch: &Batch) -> Result<Vec<Range<usize>>> {
+        let mut parts = Vec::new();
+        for examples in self.cuts.of(batch) {
+            if self.targets_in(&batch.slice(examples.clone()))? > 0 {
+                parts.push(examples);
+            }
+        }
+        Ok(parts)
+    }
+
+    pub fn score(&self, pass: &Pass, part: &Batch) -> Result<Score> {
+        pass.run(|| self.task.score(self.model, part))
     }
 
     /// Scores each micro-batch that has targets, and shows the score to `then` before the next.
@@ -126,12 +179,10 @@ impl<M> Passes<'_, M> {
         then: impl Fn(&Score) -> Result<()>,
     ) -> Result<Vec<Score>> {
         let mut scores = Vec::new();
-        for part in self.micro_batches(batch) {
-            if self.task.target_count(&part)? > 0 {
-                let score = pass.run(|| self.task.score(self.model, &part))?;
-                then(&score)?;
-                scores.push(score.detached()?);
-            }
+        for examples in self.parts_with_targets(batch)? {
+            let score = self.score(pass, &batch.slice(examples))?;
+            then(&score)?;
+            scores.push(score.detached()?);
         }
         Ok(scores)
     }
@@ -159,7 +210,7 @@ impl<M> Passes<'_, M> {
 }
 
 /// Fetches the sums and the gradients' squares together, so that a step waits for a GPU once.
-fn add_up(
+pub(super) fn add_up(
     targets: usize,
     scores: Vec<Score>,
     parameters: &[Parameter],

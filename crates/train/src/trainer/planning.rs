@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{
-    Device, Error, Expectation, Parameter, Residence, Result, RunLimit, Tier, notice,
+    Device, Error, Expectation, Parameter, Replica, Residence, Result, RunLimit, Tier, notice,
 };
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
@@ -25,6 +25,22 @@ pub(super) struct Planning {
     pub failure: Option<Error>,
     pub limits: Vec<RunLimit>,
     mixes_examples: Option<bool>,
+}
+
+impl Planning {
+    /// Takes on the options of the process's first worker.
+    pub fn follow(&mut self, first: &Self) {
+        let (own, given) = (&mut self.budgets, &first.budgets);
+        (own.memory, own.gpu_memory) = (given.memory.clone(), given.gpu_memory.clone());
+        (own.threads, own.processes, self.is_off) = (given.threads, given.processes, first.is_off);
+        if first.probes.is_none() || self.probes.is_none() {
+            (self.probes, self.in_effect) = (first.probes.clone(), None);
+        }
+    }
+
+    pub fn plan(&self) -> Option<&Plan> {
+        self.in_effect.as_ref()?.plan.as_ref()
+    }
 }
 
 /// What a checkpoint keeps of a plan, since another plan would round differently.
@@ -57,8 +73,10 @@ impl<M: Module> Trainer<'_, M> {
             false => !is_training && probes.data == data.fingerprint(),
         };
         if !self.planning.is_off && !self.planning.probes.as_ref().is_some_and(is_covered) {
-            self.planning.probes = Some(self.probes_of(data, batch, is_training)?);
-            self.planning.in_effect = None;
+            let probes = self.probes_of(data, batch, is_training)?;
+            for planning in self.team.other_plannings().chain([&mut self.planning]) {
+                (planning.probes, planning.in_effect) = (Some(probes.clone()), None);
+            }
         }
         Ok(())
     }
@@ -122,9 +140,12 @@ impl<M: Module> Trainer<'_, M> {
                     Some(Remembered { settings, choices: chosen.choices, squeezed });
             }
             if let Some(measures @ [_, ..]) =
-                self.current_plan().map(Plan::measures).filter(|_| self.shows_progress)
+                self.planning.plan().map(Plan::measures).filter(|_| self.shows_progress)
             {
-                notice(format_args!("plan: {}", measures.join("; ")));
+                let (rank, device) = (self.team.rank(), self.passes.device);
+                let whose =
+                    (self.team.count() > 1).then(|| format!(" of worker {rank}, on {device}"));
+                notice(format_args!("plan{}: {}", whose.unwrap_or_default(), measures.join("; ")));
             }
             return Ok(());
         }
@@ -167,10 +188,13 @@ impl<M: Module> Trainer<'_, M> {
 
     fn heed_mixing_layer(&mut self, plain: &Rehearsed) {
         let Some(layer) = &plain.notes.mixing_layer else { return };
-        if self.planning.mixes_examples.replace(true).is_none() && !self.passes.cuts.is_free() {
-            notice(format_args!(
-                "{layer} mixes the examples of a pass, so your micro-batches change the result"
-            ));
+        let splits = match self.team.count() {
+            1 if self.passes.cuts.is_free() => None,
+            1 => Some("your micro-batches change"),
+            _ => Some("the number of workers changes").filter(|_| self.team.rank() == 0),
+        };
+        if let (None, Some(splits)) = (self.planning.mixes_examples.replace(true), splits) {
+            notice(format_args!("{layer} mixes the examples of a pass, so {splits} the result"));
         }
     }
 
@@ -197,6 +221,8 @@ impl<M: Module> Trainer<'_, M> {
     fn put_into_effect(&mut self, chosen: &Rehearsed, budgets: &[Budget]) -> Result<()> {
         let plan = Plan::new(chosen, budgets)?;
         self.expect_room_on_disk(chosen.notes.peak_spilled_bytes)?;
+        self.team.is_sharded |= chosen.choices.is_sharded;
+        self.forget_others_moments();
         self.arrange(&chosen.choices);
         // What leaves the host goes first, and makes room for what leaves a card.
         let (from_host, from_cards): (Vec<_>, Vec<_>) = self
@@ -236,8 +262,10 @@ impl<M: Module> Trainer<'_, M> {
         self.optimizer.parameters.iter().try_for_each(Parameter::settle)
     }
 
+    /// Callbacks run once in a process, beside its first worker.
     pub(super) fn copies(&self) -> Vec<Parameter> {
-        self.callbacks.iter().flat_map(|callback| callback.tensors()).collect()
+        let callbacks = self.callbacks.iter().filter(|_| Replica::current() == 0);
+        callbacks.flat_map(|callback| callback.tensors()).collect()
     }
 
     pub(super) fn lasting(&self) -> Vec<Parameter> {

@@ -1,7 +1,7 @@
 //! The batches that a plan is sized for, and their rehearsal.
 
 use tealight_core::{Parameter, Rehearsal, Result};
-use tealight_data::{Batch, Dataset};
+use tealight_data::{Batch, Batching, Dataset};
 use tealight_nn::Module;
 
 use super::{Trainer, Validation};
@@ -50,17 +50,21 @@ impl<M: Module> Trainer<'_, M> {
         at_hand: &Batch,
         is_training: bool,
     ) -> Result<Probes> {
+        // The first worker's share is the largest, and never empty.
+        let largest = |batching: Batching| batching.share(0, self.team.count()).prefetch(0);
+        let batching = largest(if is_training {
+            self.batches.for_training(self.passes.seed)
+        } else {
+            self.batches.in_order()
+        });
+        let at_hand = at_hand.share(0, self.team.threads());
         // The batch at hand may be an epoch's remainder, and differs after a resume. So may one of these.
-        let first_two = match data.len().filter(|_| is_training) {
-            Some(_) => data
-                .batches(&self.batches.for_training(self.passes.seed).prefetch(0), 0, 0)?
-                .take(2)
-                .collect(),
-            None => Ok(Vec::new()),
+        let first_two = match (is_training && data.len().is_some()) || at_hand.is_empty() {
+            true => data.batches(&batching, 0, 0)?.take(2).collect(),
+            false => Ok(Vec::new()),
         };
-        let typical =
-            first_two?.into_iter().rev().max_by_key(Batch::len).unwrap_or_else(|| at_hand.clone());
-        let longest = |data: &Dataset| data.longest_batch(&self.batches.in_order());
+        let typical = first_two?.into_iter().rev().max_by_key(Batch::len).unwrap_or(at_hand);
+        let longest = |data: &Dataset| data.longest_batch(&largest(self.batches.in_order()));
         let evaluated = match &self.validation {
             Some(Validation::Data(data)) if is_training => longest(data)?,
             _ => None,
@@ -104,9 +108,19 @@ impl<M: Module> Trainer<'_, M> {
         let is_trained = |parameter: &Parameter| {
             !parameter.is_frozen() && (probes.is_training || self.optimizer.updates() > 0)
         };
+        let (is_sharded, rank) = (choices.is_sharded || self.team.is_sharded, self.team.rank());
+        let [shards, possible_shards] = [is_sharded, true]
+            .map(|is_sharded| self.team.shards(&self.optimizer.parameters, is_sharded));
+        let kept = |index: usize| match shards.is_kept_by(index, rank) {
+            true => self.optimizer.moments[index].clone(),
+            false => Vec::new(),
+        };
         let moments = Vec::from_iter(
-            (self.optimizer.parameters.iter().zip(&self.optimizer.moments))
-                .map(|(own, moments)| is_trained(own).then(|| moments.clone())),
+            self.optimizer
+                .parameters
+                .iter()
+                .enumerate()
+                .map(|(index, own)| is_trained(own).then(|| kept(index))),
         );
         let (parameters, copies) = (self.passes.model.named_parameters(), self.copies());
         let all = || {
@@ -116,47 +130,50 @@ impl<M: Module> Trainer<'_, M> {
                 .chain(moments.iter().flatten().flatten())
                 .chain(&copies)
         };
-        let all = Vec::from_iter(all().cloned());
+        let all = Vec::from_iter(all().filter(|own| !own.is_borrowed()).cloned());
         all.iter().try_for_each(Parameter::settle)?;
         if choices.splits() && probes.is_training {
             self.passes.mixes_examples(probes.with_several(), &self.optimizer)?;
         }
         self.arrange(choices);
 
+        let rehearse = |trainer: &mut Self, batch| match probes.is_training {
+            true => trainer.rehearse_training(batch, is_sharded),
+            false => trainer.rehearse_evaluation(batch),
+        };
         let mut seconds = 0.0;
         for _ in 0..rounds {
             rehearsal.take_effort();
             self.passes.cuts.overfills = false;
-            self.rehearse_batch(&probes.typical, probes.is_training)?;
+            rehearse(self, &probes.typical)?;
             seconds = seconds_for(&rehearsal.take_effort());
             self.passes.cuts.overfills = true;
-            probes
-                .heavy
-                .iter()
-                .try_for_each(|batch| self.rehearse_batch(batch, probes.is_training))?;
-            probes.evaluated.iter().try_for_each(|batch| self.rehearse_batch(batch, false))?;
+            probes.heavy.iter().try_for_each(|batch| rehearse(self, batch))?;
+            probes.evaluated.iter().try_for_each(|batch| self.rehearse_evaluation(batch))?;
         }
         // As saving does.
         all.iter().try_for_each(|parameter| parameter.read_pieces(|_| Ok(())))?;
 
-        let holding = |((name, own), moments): ((String, Parameter), &Option<Vec<_>>)| {
-            Holding::of(name, &own, moments.as_deref())
+        let holding = |(index, (name, own)): (usize, (String, Parameter))| {
+            let mut held = Holding::of(name, &own, moments[index].as_deref());
+            held.is_for_another = !possible_shards.is_kept_by(index, rank);
+            held
         };
         Ok(Rehearsed {
-            choices: choices.clone(),
+            choices: Choices { is_sharded: is_sharded && self.team.count() > 1, ..choices.clone() },
+            may_shard: probes.is_training && self.team.count() > 1 && !is_sharded,
             footprints: rehearsal.footprints(),
             seconds,
             notes: rehearsal.notes(),
-            holdings: parameters.into_iter().zip(&moments).map(holding).collect(),
+            holdings: parameters.into_iter().enumerate().map(holding).collect(),
             copy_bytes: copies.iter().map(Parameter::bytes).sum(),
         })
     }
 
-    fn rehearse_batch(&mut self, batch: &Batch, is_training: bool) -> Result<()> {
-        match (is_training, batch.targets()) {
-            (true, _) => self.passes.train(batch, 0, &mut self.optimizer).map(drop),
-            (false, []) => self.passes.predict(batch, |_, _| Ok(())),
-            (false, _) => self.passes.evaluate(batch, 0).map(drop),
+    fn rehearse_evaluation(&self, batch: &Batch) -> Result<()> {
+        match batch.targets() {
+            [] => self.passes.predict(batch, |_, _| Ok(())),
+            _ => self.passes.evaluate(batch, 0).map(drop),
         }
     }
 }

@@ -15,6 +15,14 @@ const GROWTH: f64 = 1.15;
 /// How often a device that refused memory which it showed as free is given another chance.
 const CEILING_STEPS: u64 = 200;
 
+/// How often one piece of work has run out of memory.
+#[derive(Default)]
+pub(super) struct Setbacks {
+    failures: usize,
+    /// The last refusal, if it was a limit's.
+    over_limit: Option<Box<OutOfMemory>>,
+}
+
 impl<M: Module> Trainer<'_, M> {
     /// Does `work` under the plan, and again under a leaner one for as long as memory runs out.
     /// Work that fails must have changed nothing. `batch` is its batch, and whether it is trained on.
@@ -23,21 +31,43 @@ impl<M: Module> Trainer<'_, M> {
         batch: Option<(&Batch, bool)>,
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (mut failures, mut over_limit) = (0, None);
+        let (mut setbacks, mut failure) = (Setbacks::default(), None);
         loop {
-            match self.ensure_plan().and_then(|()| work(self)) {
-                Err(Error::OutOfMemory(refusal)) if self.can_shrink(failures) => {
-                    self.shrink(&refusal, batch.filter(|_| failures == 0), failures > 0)?;
-                    (failures, over_limit) = (failures + 1, refusal.hit_limit.then_some(refusal));
-                }
+            self.plan_after(failure, batch, &mut setbacks)?;
+            match work(self) {
                 Ok(result) => {
-                    if let Some(failure) = self.planning.failure.take() {
-                        notice(format_args!(
-                            "there is no memory plan, because rehearsing a step failed: {failure}"
-                        ));
-                    }
+                    self.report_missing_plan();
                     return Ok(result);
                 }
+                Err(error) => failure = Some(error),
+            }
+        }
+    }
+
+    /// Only work that has succeeded shows that it was the rehearsal that went wrong.
+    pub(super) fn report_missing_plan(&mut self) {
+        if let Some(failure) = self.planning.failure.take() {
+            notice(format_args!(
+                "there is no memory plan, because rehearsing a step failed: {failure}"
+            ));
+        }
+    }
+
+    /// Has a plan in effect for the next attempt, or passes on a failure that no plan mends.
+    pub(super) fn plan_after(
+        &mut self,
+        mut failure: Option<Error>,
+        batch: Option<(&Batch, bool)>,
+        Setbacks { failures, over_limit }: &mut Setbacks,
+    ) -> Result<()> {
+        loop {
+            match failure.take().map_or_else(|| self.ensure_plan(), Err) {
+                Err(Error::OutOfMemory(refusal)) if self.can_shrink(*failures) => {
+                    self.shrink(&refusal, batch.filter(|_| *failures == 0), *failures > 0)?;
+                    (*failures, *over_limit) =
+                        (*failures + 1, refusal.hit_limit.then_some(refusal));
+                }
+                Ok(()) => return Ok(()),
                 Err(error) => {
                     let had_ceilings =
                         !std::mem::take(&mut self.planning.budgets.ceilings).is_empty();
@@ -45,6 +75,7 @@ impl<M: Module> Trainer<'_, M> {
                     let is_refusal =
                         matches!(error.downcast_ref(), Some(TrainError::DoesNotFit { .. }));
                     return Err(over_limit
+                        .take()
                         .filter(|_| had_ceilings && is_refusal)
                         .map_or(error, Error::OutOfMemory));
                 }
@@ -98,7 +129,8 @@ impl<M: Module> Trainer<'_, M> {
         let is_due = self.position.batches_seen.is_multiple_of(CEILING_STEPS);
         let mut has_grown = is_due && budgets.ceilings_expire && !budgets.ceilings.is_empty();
         for (name, then) in squeezed {
-            let now = name.parse::<Device>().and_then(crate::planner::free_bytes).unwrap_or(0);
+            let now =
+                name.parse::<Device>().and_then(|device| budgets.free_bytes(device)).unwrap_or(0);
             has_grown |= now as f64 > *then as f64 * GROWTH;
         }
         if has_grown {

@@ -8,9 +8,9 @@ use tealight_core::{Parameter, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
-use super::{Trainer, Validation, Validator};
+use super::{Trainer, Validation, Validator, data_fact, passes::Outcome};
 use crate::{
-    Epoch, History, Metrics, TrainError,
+    Checkpoints, Epoch, History, Metrics, TrainError,
     checkpoint::{Folder, Recipe},
     history::Timing,
     metrics::Number,
@@ -22,7 +22,7 @@ use crate::{
 const STEPS_BETWEEN_LOOKS: u64 = 10;
 
 /// When a run ends, counted from its start.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Length {
     Epochs(usize),
     Steps(usize),
@@ -46,6 +46,10 @@ struct Fit<'t, 'a, M> {
 impl<M: Module> Trainer<'_, M> {
     pub(super) fn run(&mut self, data: &Dataset, length: Length) -> Result<History> {
         let summary = self.prepare()?;
+        self.expect_same_team()?;
+        let recipe = self.recipe(data, &summary);
+        self.team.processes.expect_same(&[recipe.clone(), self.common_facts(length)].concat())?;
+        self.connect()?;
         let batches = data.batch_count(&self.batches.for_training(self.passes.seed))?;
         let extent = match length {
             Length::Epochs(epochs) => Extent {
@@ -66,8 +70,12 @@ impl<M: Module> Trainer<'_, M> {
         }
 
         let mut fit = Fit {
-            recipe: self.recipe(data, &summary),
-            progress: Progress::new(self.shows_progress, extent, summary.devices()),
+            recipe,
+            progress: Progress::new(
+                self.shows_progress && self.team.processes.is_first(),
+                extent,
+                self.used_devices(),
+            ),
             trainer: self,
             data,
             length,
@@ -92,6 +100,27 @@ impl<M: Module> Trainer<'_, M> {
         self.position.is_stopped = false;
         Ok(self.history.clone())
     }
+
+    /// What a resumed run may change, but the workers of one run must share.
+    fn common_facts(&self, length: Length) -> Recipe {
+        let validation = match &self.validation {
+            Some(Validation::Data(data)) => data_fact(data),
+            Some(Validation::Own(_)) => "a validator".into(),
+            None => "none".into(),
+        };
+        let facts = [
+            ("the run's length", format!("{length:?}")),
+            ("the precision", self.passes.precision.to_string()),
+            ("the optimizer's settings", self.optimizer.settings()),
+            ("the validation data", validation),
+            ("having further metrics", self.further_metrics.is_some().to_string()),
+            (
+                "the checkpoints",
+                self.checkpoints.as_ref().map_or("none".into(), Checkpoints::settings),
+            ),
+        ];
+        facts.map(|(what, value)| (what.into(), value)).into()
+    }
 }
 
 impl<M: Module> Fit<'_, '_, M> {
@@ -111,9 +140,9 @@ impl<M: Module> Fit<'_, '_, M> {
 
     /// Returns whether the epoch's batches ran out before the run ended.
     fn train_to_end_of_epoch(&mut self) -> Result<bool> {
-        let Trainer { batches, passes, history, position, .. } = &*self.trainer;
+        let Trainer { batches, passes, history, position, team, .. } = &*self.trainer;
         let mut batches = self.data.batches(
-            &batches.for_training(passes.seed),
+            &team.reading(batches.for_training(passes.seed)),
             history.epochs.len(),
             position.batch,
         )?;
@@ -132,20 +161,18 @@ impl<M: Module> Fit<'_, '_, M> {
         let waiting = asked.elapsed();
         if !self.is_probed || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_LOOKS)
         {
-            self.trainer.grow_back()?;
+            self.trainer.as_each_worker(Trainer::grow_back)?;
         }
         if !self.is_probed {
             self.probe(batch)?;
         }
-        let outcome = self.trainer.recovering(Some((batch, true)), |trainer| {
-            trainer.passes.train(batch, trainer.position.batches_seen, &mut trainer.optimizer)
-        })?;
+        let Outcome { examples, tokens, metrics, step, .. } = self.trainer.train_on(batch)?;
         let Trainer { position, history, .. } = &mut *self.trainer;
         position.batch += 1;
         position.batches_seen += 1;
-        history.examples += batch.len();
+        history.examples += examples;
         self.is_saved = false;
-        let Some((metrics, step)) = outcome else { return Ok(()) };
+        let Some(step) = step else { return Ok(()) };
         position.epoch_metrics.add(&metrics);
         if !step.is_applied {
             history.skipped_updates += 1;
@@ -153,15 +180,12 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         history.losses.push(metrics.loss() as f32);
         history.timings.push(Timing { whole: asked.elapsed(), waiting });
-        self.progress.step(batch, asked.elapsed(), &position.epoch_metrics, history);
+        self.progress.step([examples, tokens], asked.elapsed(), &position.epoch_metrics, history);
 
         self.trainer.call_back(|callback, run| callback.after_step(run))?;
-        if self
-            .trainer
-            .folder
-            .as_ref()
-            .is_some_and(|folder| folder.is_due(self.trainer.history.steps()))
-        {
+        let Trainer { checkpoints, folder, history, team, .. } = &*self.trainer;
+        let is_due = folder.as_ref().is_some_and(|folder| folder.is_due(history.steps()));
+        if checkpoints.is_some() && team.processes.any("ending a step", is_due)? {
             self.save_or_warn();
         }
         Ok(())
@@ -170,9 +194,12 @@ impl<M: Module> Fit<'_, '_, M> {
     fn probe(&mut self, batch: &Batch) -> Result<()> {
         let data = self.data;
         self.trainer.aim_at(data, batch, true)?;
-        self.trainer.recovering(None, |trainer| {
-            let Trainer { passes, validation, batches, .. } = &*trainer;
+        let probe = |trainer: &mut Trainer<'_, M>| {
+            let Trainer { passes, validation, batches, team, .. } = &*trainer;
             trainer.settle_weights()?;
+            if team.rank() > 0 {
+                return Ok(());
+            }
             passes.probe(batch, data.id_limits())?;
             let Some(Validation::Data(data)) = validation else { return Ok(()) };
             let first = data.batches(&batches.in_order().prefetch(0), 0, 0)?.next();
@@ -180,7 +207,11 @@ impl<M: Module> Fit<'_, '_, M> {
                 &first.ok_or(TrainError::NoTargets { which: "validation" })??,
                 data.id_limits(),
             )
-        })?;
+        };
+        // Plans come first, while none of the workers' weights takes the host's memory.
+        let probed = (self.trainer.as_each_worker(|trainer| trainer.recovering(None, |_| Ok(()))))
+            .and_then(|_| self.trainer.as_each_worker(|trainer| trainer.recovering(None, probe)));
+        self.trainer.team.processes.agree("planning", probed)?;
         self.is_probed = true;
         self.listen()?;
         // Only now is it certain that the new run can start.
@@ -190,8 +221,8 @@ impl<M: Module> Fit<'_, '_, M> {
     /// A run that has made no step in this process has no plan yet, and validating needs one too.
     fn plan_without_steps(&mut self) -> Result<()> {
         if self.trainer.planning.probes.is_none() && !self.trainer.planning.is_off {
-            let first =
-                self.data.batches(&self.trainer.batches.in_order().prefetch(0), 0, 0)?.next();
+            let batching = self.trainer.team.reading(self.trainer.batches.in_order());
+            let first = self.data.batches(&batching.prefetch(0), 0, 0)?.next();
             first
                 .transpose()?
                 .map_or(Ok(()), |first| self.trainer.aim_at(self.data, &first, false))?;
@@ -221,9 +252,10 @@ impl<M: Module> Fit<'_, '_, M> {
     fn finish(mut self) -> Result<()> {
         self.plan_without_steps()?;
         // A run that made no step leaves the checkpoints of the one that it would have replaced.
-        if !self.is_saved
-            && self.trainer.folder.as_ref().is_some_and(|folder| !folder.holds_old_run())
-        {
+        let Trainer { folder, team, .. } = &*self.trainer;
+        let is_due =
+            !self.is_saved && folder.as_ref().is_some_and(|folder| !folder.holds_old_run());
+        if team.processes.any("finishing", is_due)? {
             self.save()?;
         }
         let Trainer { position, history, .. } = &*self.trainer;
@@ -241,8 +273,9 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         self.trainer.call_back(|callback, run| callback.at_end(run))?;
         self.trainer.history.validation = self.validate()?;
-        let Trainer { passes, folder, .. } = &*self.trainer;
-        folder.as_ref().map_or(Ok(()), |folder| passes.model.save(folder.model_path()))
+        let Trainer { passes, folder, team, .. } = &*self.trainer;
+        let saved = folder.as_ref().map_or(Ok(()), |folder| passes.model.save(folder.model_path()));
+        team.processes.agree("saving the model", saved).map(drop)
     }
 
     fn validate(&mut self) -> Result<Option<Metrics>> {
@@ -251,7 +284,8 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         let versions =
             Vec::from_iter(self.trainer.optimizer.parameters.iter().map(Parameter::version));
-        if self.validated.as_ref().is_none_or(|(_, then)| *then != versions) {
+        let is_new = self.validated.as_ref().is_none_or(|(_, then)| *then != versions);
+        if self.trainer.team.processes.any("starting to validate", is_new)? {
             let metrics = self
                 .measure_validation()
                 .and_then(|metrics| metrics.map(|metrics| self.with_further(metrics)).transpose())
@@ -286,6 +320,11 @@ impl<M: Module> Fit<'_, '_, M> {
         let validate = |trainer: &mut Trainer<'_, M>| {
             validate(trainer.passes.model, &trainer.passes.inference())
         };
-        self.without_listening(|fit| fit.trainer.recovering(None, validate))
+        // The first worker does it all, so that each example counts once.
+        self.without_listening(|fit| {
+            let is_first = fit.trainer.team.processes.is_first();
+            let own = is_first.then(|| fit.trainer.recovering(None, validate)).transpose();
+            Ok(fit.trainer.team.processes.first_of("validating", own)?.unwrap_or_default())
+        })
     }
 }

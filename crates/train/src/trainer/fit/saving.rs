@@ -1,27 +1,27 @@
 //! A run's checkpoints: what goes into them, when they are written, and going on from one.
 
-use std::path::PathBuf;
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use tealight_core::{Error, Result, notice};
 use tealight_data::Dataset;
-use tealight_nn::{Module, Summary};
+use tealight_nn::{Module, Summary, TensorFile};
 
-use super::{Fit, Trainer};
+use super::{Fit, Trainer, data_fact};
 use crate::{
     TrainError,
     checkpoint::{Folder, Recipe, Snapshot},
     signals::Listener,
+    trainer::Remembered,
 };
 
 impl<M: Module> Trainer<'_, M> {
-    /// Devices, precision, micro-batches and the run's length are free to change, so they are not here.
+    /// Devices, workers, precision, micro-batches and the run's length are free to change, so they are not here.
     pub(super) fn recipe(&self, data: &Dataset, summary: &Summary) -> Recipe {
-        let examples = data.len().map_or("an iterator".into(), |len| format!("{len} examples"));
         let mut recipe = vec![
-            (
-                "the training data".into(),
-                format!("{examples} (fingerprint {:016x})", data.fingerprint()),
-            ),
+            ("the training data".into(), data_fact(data)),
             ("the batching".into(), self.batches.to_string()),
             ("the seed".into(), self.passes.seed.to_string()),
             ("the optimizer".into(), self.optimizer.algorithm.name().into()),
@@ -44,24 +44,52 @@ impl<M: Module> Trainer<'_, M> {
 impl<'a, M: Module> Fit<'_, 'a, M> {
     pub(super) fn open_folder(&mut self) -> Result<()> {
         let Some(options) = self.trainer.checkpoints.clone() else { return Ok(()) };
-        if self.trainer.folder.is_none() {
+        let (processes, mut opened) = (self.trainer.team.processes.clone(), None);
+        let mut open = || {
             let (folder, checkpoint) = Folder::open(&options)?;
-            if let Some((path, file)) = checkpoint {
-                self.snapshot().0.restore(&path, file)?;
-                (self.is_saved, self.trainer.planning.in_effect) = (true, None);
-                let news = if self.is_over() || self.has_all_steps() {
-                    "the run is already finished"
-                } else {
-                    "resuming"
-                };
-                self.progress.line(&format!(
-                    "{news} at step {}, from {}",
-                    self.trainer.history.steps(),
-                    path.display()
-                ));
-            }
-            self.trainer.folder = Some(folder);
+            let (path, file) = checkpoint.unzip();
+            opened = Some((folder, file));
+            Ok(path.and_then(|path| path.file_name().map(OsString::from)))
+        };
+        let found =
+            if processes.is_first() && self.trainer.folder.is_none() { open() } else { Ok(None) };
+        let found = processes.first_of("opening the folder", found)?;
+        let (folder, file) = opened.unzip();
+        if let Some(name) = found {
+            let path = options.checkpoint_path(&name);
+            let restored = file
+                .flatten()
+                .map_or_else(|| open_beside_first(&path), Ok)
+                .and_then(|file| self.restore(&path, file));
+            processes.agree("resuming", restored)?;
         }
+        self.trainer.folder = self.trainer.folder.take().or(folder);
+        Ok(())
+    }
+
+    fn restore(&mut self, path: &Path, file: TensorFile) -> Result<()> {
+        let threads = self.trainer.team.threads();
+        let mut plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
+        // A plan is for one worker's share of a batch.
+        if plans.len() != self.trainer.team.count() {
+            plans.clear();
+        }
+        self.trainer.as_each_worker(|trainer| {
+            trainer.planning.remembered = plans.get(trainer.team.rank()).cloned().flatten();
+            trainer.planning.in_effect = None;
+            Ok(())
+        })?;
+        self.is_saved = true;
+        let news = if self.is_over() || self.has_all_steps() {
+            "the run is already finished"
+        } else {
+            "resuming"
+        };
+        self.progress.line(&format!(
+            "{news} at step {}, from {}",
+            self.trainer.history.steps(),
+            path.display()
+        ));
         Ok(())
     }
 
@@ -110,47 +138,66 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         .into()
     }
 
-    pub(super) fn signal(&self) -> Option<i32> {
-        self.listener.as_ref()?.received()
-    }
-
+    /// Also tells all workers of a callback that has stopped the run in one.
     pub(super) fn stop_if_interrupted(&mut self) -> Result<()> {
-        let Some(signal) = self.signal() else { return Ok(()) };
+        let Trainer { position, team, .. } = &mut *self.trainer;
+        let own = (self.listener.as_ref().and_then(Listener::received), position.is_stopped);
+        let all = team.processes.agree("going on", Ok(own))?;
+        position.is_stopped = all.iter().any(|&(_, is_stopped)| is_stopped);
+        let Some(signal) = all.iter().find_map(|&(signal, _)| signal) else { return Ok(()) };
         let checkpoint = self.save()?.unwrap_or_default();
         Err(TrainError::Interrupted { step: self.trainer.history.steps(), signal, checkpoint }
             .into())
     }
 
-    pub(super) fn snapshot(&mut self) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
-        let Trainer { passes, optimizer, position, history, callbacks, folder, planning, .. } =
+    fn snapshot(
+        &mut self,
+        plans: Vec<Option<Remembered>>,
+    ) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
+        let Trainer { passes, optimizer, position, history, callbacks, folder, .. } =
             &mut *self.trainer;
         let (recipe, parameters) = (&self.recipe, passes.model.named_parameters());
         (
-            Snapshot {
-                recipe,
-                parameters,
-                optimizer,
-                position,
-                history,
-                callbacks,
-                plan: &mut planning.remembered,
-            },
+            Snapshot { recipe, parameters, optimizer, position, history, callbacks, plans },
             folder.as_mut(),
         )
     }
 
+    /// All processes call this, and the first writes.
     pub(super) fn save(&mut self) -> Result<Option<PathBuf>> {
-        let (snapshot, Some(folder)) = self.snapshot() else { return Ok(None) };
-        let path =
-            folder.save(snapshot.history.steps(), |path, texts| snapshot.write(path, texts))?;
+        let Some(options) = self.trainer.checkpoints.clone() else { return Ok(None) };
+        let (team, processes) = (&self.trainer.team, self.trainer.team.processes.clone());
+        let plans =
+            Vec::from_iter(self.trainer.plannings().map(|planning| planning.remembered.clone()));
+        let (plans, is_sharded): (Vec<_>, Vec<_>) =
+            processes.agree("saving", Ok((plans, team.is_sharded)))?.into_iter().unzip();
+        let shards = team.shards(&self.trainer.optimizer.parameters, is_sharded.contains(&true));
+
+        let (snapshot, folder) = self.snapshot(plans.concat());
+        let write = |path: &Path, texts: &_| {
+            snapshot.write(path, texts, &|place, moment, sink| shards.read(place, moment, sink))
+        };
+        let written = folder.map(|folder| folder.save(snapshot.history.steps(), write)).transpose();
+        shards.serve(snapshot.optimizer)?;
+        let name = processes
+            .first_of("saving", written.map(|path| path?.file_name().map(OsString::from)))?;
         self.is_saved = true;
-        Ok(Some(path))
+        Ok(name.map(|name| options.checkpoint_path(&name)))
     }
 
     /// Stopping for a full disk would save nothing either, and there may be room by the next time.
     pub(super) fn save_or_warn(&mut self) {
-        if let Err(error) = self.save() {
+        if let (Err(error), true) = (self.save(), self.trainer.team.processes.is_first()) {
             self.progress.aside(|| notice(format_args!("{error}. Training goes on")));
         }
     }
+}
+
+/// The first worker has verified the file.
+fn open_beside_first(path: &Path) -> Result<TensorFile> {
+    TensorFile::open(path).map_err(|error| {
+        Error::other(format!(
+            "{error}. To resume, the folder must be on a file system that all workers see"
+        ))
+    })
 }

@@ -1,0 +1,49 @@
+//! Which worker keeps each parameter's optimizer state.
+
+use std::cmp::Reverse;
+
+use crate::Parameter;
+
+/// For each parameter, the one worker that keeps its optimizer state and updates it, or `None` if
+/// all do. Among threads, a pinned parameter exists once and is always the first worker's.
+///
+/// Shards follow from the shapes alone, so they stay put while plans change and layers thaw.
+pub fn keepers(
+    parameters: &[Parameter],
+    workers: usize,
+    are_threads: bool,
+    is_sharded: bool,
+) -> Vec<Option<usize>> {
+    let pinned = |parameter: &Parameter| (are_threads && parameter.is_pinned()).then_some(0);
+    let mut keepers = Vec::from_iter(parameters.iter().map(pinned));
+    if !is_sharded {
+        return keepers;
+    }
+    // Neighbours go together, so that a bucket has one destination and is still well filled.
+    let (least, mut groups) = (bucket_len(parameters) / 2, Vec::<(usize, Vec<usize>)>::new());
+    for index in (0..parameters.len()).filter(|&index| keepers[index].is_none()) {
+        let len = parameters[index].element_count();
+        match groups.last_mut().filter(|(total, _)| *total < least) {
+            Some((total, members)) => {
+                *total = total.saturating_add(len);
+                members.push(index);
+            }
+            None => groups.push((len, vec![index])),
+        }
+    }
+    groups.sort_by_key(|(total, _)| Reverse(*total));
+    let mut loads = vec![0usize; workers];
+    for (total, members) in groups {
+        let lightest = (0..workers).min_by_key(|&worker| loads[worker]).unwrap_or(0);
+        loads[lightest] = loads[lightest].saturating_add(total);
+        members.into_iter().for_each(|index| keepers[index] = Some(lightest));
+    }
+    keepers
+}
+
+/// The floats in a bucket: up to 8 MiB, which is enough for a bus's full speed, and few enough
+/// that most of a model's gradient is on its way before the backward pass ends.
+pub(super) fn bucket_len(parameters: &[Parameter]) -> usize {
+    let total = parameters.iter().map(Parameter::element_count).fold(0, usize::saturating_add);
+    (total / 8).clamp(1 << 10, 1 << 21)
+}

@@ -1,0 +1,122 @@
+//! The link between the threads of one process.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, mpsc},
+};
+
+use parking_lot::Mutex;
+use tealight_kernels::Collective;
+
+use super::{Bucket, Link, Pending};
+use crate::{Error, Result};
+
+/// One thread's end. Dropping it, in a panic too, frees the threads that wait for this one.
+pub(super) struct ThreadLink {
+    rank: usize,
+    count: usize,
+    messages: Arc<Meetings<Vec<Vec<u8>>>>,
+    buckets: Arc<Meetings<Bucket>>,
+}
+
+impl ThreadLink {
+    pub fn among(count: usize) -> impl Iterator<Item = Self> {
+        let (messages, buckets) = (Meetings::of(count), Meetings::of(count));
+        (0..count).map(move |rank| Self {
+            rank,
+            count,
+            messages: messages.clone(),
+            buckets: buckets.clone(),
+        })
+    }
+}
+
+impl Link for ThreadLink {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn count(&self) -> usize {
+        self.count
+    }
+
+    fn gather(&self, message: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        let share = |parts: &mut [Vec<Vec<u8>>]| {
+            let all = parts.concat();
+            parts.fill(all);
+            Ok(())
+        };
+        self.messages.arrive(self.rank, vec![message], share)()
+    }
+
+    fn begin(&self, collective: Collective, bucket: Bucket) -> Pending {
+        Box::new(
+            self.buckets.arrive(self.rank, bucket, move |all| Bucket::combine(collective, all)),
+        )
+    }
+}
+
+impl Drop for ThreadLink {
+    fn drop(&mut self) {
+        self.messages.leave(self.rank);
+        self.buckets.leave(self.rank);
+    }
+}
+
+/// A series of meetings. Each thread leaves its part, and the last to come does the work for all.
+struct Meetings<T>(Mutex<Book<T>>);
+
+type Guest<T> = (T, mpsc::Sender<Result<T>>);
+
+struct Book<T> {
+    /// How many meetings each thread has come to.
+    attended: Vec<u64>,
+    open: BTreeMap<u64, BTreeMap<usize, Guest<T>>>,
+    /// The first meeting that a thread which has left will miss.
+    end: u64,
+}
+
+impl<T: Send> Meetings<T> {
+    fn of(count: usize) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Book {
+            attended: vec![0; count],
+            open: BTreeMap::new(),
+            end: u64::MAX,
+        })))
+    }
+
+    /// Returns a function that waits for the meeting, and gives this thread's part back.
+    fn arrive<W: FnOnce(&mut [T]) -> Result<()>>(
+        &self,
+        rank: usize,
+        part: T,
+        work: W,
+    ) -> impl FnOnce() -> Result<T> + Send + use<T, W> {
+        let (reply, outcome) = mpsc::channel();
+        // The lock is held throughout, because NCCL must see the meetings in their order.
+        let mut book = self.0.lock();
+        let (number, count) = (book.attended[rank], book.attended.len());
+        book.attended[rank] += 1;
+        if number < book.end {
+            let guests = book.open.entry(number).or_default();
+            guests.insert(rank, (part, reply));
+            if guests.len() == count {
+                let guests = book.open.remove(&number).unwrap_or_default();
+                let (mut parts, replies): (Vec<_>, Vec<_>) = guests.into_values().unzip();
+                let failure = work(&mut parts).err().map(|error| error.to_string());
+                for (part, reply) in parts.into_iter().zip(replies) {
+                    let _ = reply
+                        .send(failure.clone().map_or(Ok(part), |text| Err(Error::other(text))));
+                }
+            }
+        }
+        move || outcome.recv().unwrap_or(Err(Error::WorkerLeft))
+    }
+
+    fn leave(&self, rank: usize) {
+        let mut book = self.0.lock();
+        let end = book.end.min(book.attended[rank]);
+        book.end = end;
+        book.open.retain(|&number, _| number < end);
+    }
+}

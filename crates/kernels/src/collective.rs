@@ -1,0 +1,73 @@
+//! Sums and copies between cards, by NCCL.
+
+#[cfg(feature = "cuda")]
+pub use crate::cuda::nccl::{Call, Communicator};
+#[cfg(not(feature = "cuda"))]
+pub use without_cuda::{Call, Communicator};
+
+/// What several workers do, in place, with one run of floats each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Collective {
+    /// All get the sum.
+    Sum,
+    /// This worker gets the sum.
+    SumAt(usize),
+    /// All get this worker's values.
+    From(usize),
+}
+
+impl Collective {
+    /// Whether this worker's values count.
+    pub fn takes_from(self, worker: usize) -> bool {
+        !matches!(self, Self::From(source) if source != worker)
+    }
+
+    /// Whether this worker's values are replaced.
+    pub fn gives_to(self, worker: usize) -> bool {
+        match self {
+            Self::Sum => true,
+            Self::SumAt(target) => target == worker,
+            Self::From(source) => source != worker,
+        }
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+#[allow(missing_docs, reason = "the real ones are documented")]
+mod without_cuda {
+    use std::sync::Arc;
+
+    use super::Collective;
+    use crate::{Backend, Result, ViewMut, cards::built_without_cuda};
+
+    pub enum Communicator {}
+    pub enum Call {}
+
+    impl Communicator {
+        pub fn check() -> Result<()> {
+            Err(built_without_cuda())
+        }
+
+        pub fn new_id() -> Result<Vec<u8>> {
+            Err(built_without_cuda())
+        }
+
+        pub fn join(_: &Backend, _id: &[u8], _rank: usize, _count: usize) -> Result<Self> {
+            Err(built_without_cuda())
+        }
+
+        pub fn among(_: &[&Backend]) -> Result<Vec<Self>> {
+            Err(built_without_cuda())
+        }
+
+        pub fn book(self: &Arc<Self>, _: ViewMut<'_>) -> Result<Call> {
+            match **self {}
+        }
+    }
+
+    impl Call {
+        pub fn launch(_: Collective, _: &[&Self]) -> Result<()> {
+            Err(built_without_cuda())
+        }
+    }
+}

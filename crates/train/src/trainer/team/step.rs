@@ -1,0 +1,193 @@
+//! One worker's part in a batch that several share.
+//!
+//! Each stage ends with all workers hearing how it went for all. So one's failure is everybody's,
+//! and comes before the commit point.
+
+use std::cell::Cell;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tealight_core::{Error, Exchange, Parameter, Result, Worker, commit};
+
+use super::together::Assignment;
+use crate::{
+    Metrics, Score,
+    metrics::Number,
+    trainer::passes::{Outcome, add_up},
+    workers::agree,
+};
+
+/// What a worker says before the first pass.
+#[derive(Serialize, Deserialize)]
+struct Opening {
+    examples: usize,
+    tokens: usize,
+    targets: usize,
+    is_sharded: bool,
+    stale: Vec<usize>,
+    frozen: Vec<usize>,
+}
+
+impl<M> Assignment<'_, '_, M> {
+    pub fn train(mut self, number: u64, is_sharded: bool) -> Result<Outcome> {
+        self.optimizer.clear_gradients();
+        self.try_to_train(number, is_sharded).inspect_err(|_| self.optimizer.clear_gradients())
+    }
+
+    pub fn evaluate(self, step: usize) -> Result<Outcome> {
+        let (exchange, whole, _) = self.open("evaluating", &self.optimizer.parameters, false)?;
+        drop(exchange);
+        let own = self.passes.evaluate(self.share, step).map(|own| own.metrics);
+        Ok(Outcome { metrics: sum(&self.agree("evaluating a batch", own)?), ..whole })
+    }
+
+    fn try_to_train(&mut self, number: u64, is_sharded: bool) -> Result<Outcome> {
+        let parameters = self.optimizer.parameters.clone();
+        let (mut exchange, whole, own_targets) = self.open("training", &parameters, is_sharded)?;
+        let targets = whole.metrics.targets() as usize;
+        if targets == 0 {
+            return Ok(whole);
+        }
+
+        let scores = self.backward(&mut exchange, number, targets);
+        let holdings = exchange.send_rest(scores.is_ok())?;
+        let (scores, sound) = keep(scores);
+        let holdings =
+            self.agree("summing gradients", sound.and(exchange.failure()).map(|()| holdings))?;
+        let learning = exchange.finish_gradients(holdings)?;
+
+        let measured = exchange.failure().and_then(|()| {
+            let (metrics, squares) = add_up(own_targets, scores.unwrap_or_default(), &parameters)?;
+            if own_targets > 0 {
+                self.passes.expect_finite(&metrics, self.share, number, self.optimizer)?;
+            }
+            Ok((metrics, Vec::from_iter(squares.into_iter().map(Number))))
+        });
+        let (metrics, squares): (Vec<_>, Vec<_>) =
+            self.agree("measuring gradients", measured)?.into_iter().unzip();
+        let squares = Vec::from_iter(
+            (0..parameters.len()).map(|index| squares[exchange.judge(index)][index].0),
+        );
+
+        let worker = self.worker;
+        let step = self.optimizer.step_by(&squares, &learning, |changes, scale| {
+            let has_voted = Cell::new(false);
+            let vote =
+                |own| agree(worker.link(), "updating", own).map(|_: Vec<()>| has_voted.set(true));
+            let last_word = || vote(Ok(())).inspect_err(|_| has_voted.set(true));
+            match exchange
+                .prepare_updates()
+                .and_then(|()| commit(changes, scale, &parameters, last_word))
+            {
+                Err(error) if !has_voted.get() => vote(Err(error)),
+                outcome => outcome,
+            }
+        })?;
+        if step.is_applied {
+            exchange.spread_updates()?;
+            // Not an `OutOfMemory`, which would have the step made twice.
+            exchange
+                .failure()
+                .map_err(|error| Error::other(format!("cannot take over new weights: {error}")))?;
+        }
+        Ok(Outcome { metrics: sum(&metrics), step: Some(step), ..whole })
+    }
+
+    /// Counts the whole batch, and has all start from the same weights. Also gives this share's targets.
+    fn open<'p>(
+        &self,
+        topic: &str,
+        parameters: &'p [Parameter],
+        is_sharded: bool,
+    ) -> Result<(Exchange<'p>, Outcome, usize)>
+    where
+        Self: 'p,
+    {
+        let (exchange, opened) = keep(Exchange::open(self.worker, parameters));
+        let own = opened.and_then(|()| {
+            Ok(Opening {
+                examples: self.share.len(),
+                tokens: self.share.tokens(),
+                targets: self.passes.targets_in(self.share)?,
+                is_sharded,
+                stale: exchange.iter().flat_map(Exchange::stale).collect(),
+                frozen: (0..parameters.len())
+                    .filter(|&index| parameters[index].is_frozen())
+                    .collect(),
+            })
+        });
+        let all = self.agree(topic, own)?;
+        let mut exchange = exchange.ok_or(Error::WorkerLeft)?;
+        if all.iter().any(|other| other.frozen != all[0].frozen) {
+            return Err(Error::other(
+                "the workers have frozen different parameters. Freeze the same in all",
+            ));
+        }
+
+        let mut stale = Vec::from_iter(all.iter().flat_map(|other| other.stale.iter().copied()));
+        stale.sort_unstable();
+        stale.dedup();
+        if !stale.is_empty() {
+            self.agree("making room for weights", exchange.prepare_renewal(&stale))?;
+            exchange.renew(&stale)?;
+            self.agree("copying weights", exchange.failure())?;
+        }
+        let is_sharded = all.iter().any(|other| other.is_sharded);
+        if is_sharded {
+            exchange.shard();
+        }
+        let total = |count: fn(&Opening) -> usize| all.iter().map(count).sum();
+        let whole = Outcome {
+            examples: total(|own| own.examples),
+            tokens: total(|own| own.tokens),
+            metrics: Metrics::of(total(|own| own.targets), []),
+            step: None,
+            is_sharded,
+        };
+        Ok((exchange, whole, all[self.worker.link().rank()].targets))
+    }
+
+    /// The passes over this share. Gradients leave during the last.
+    fn backward(
+        &self,
+        exchange: &mut Exchange<'_>,
+        number: u64,
+        targets: usize,
+    ) -> Result<Vec<Score>> {
+        let (pass, scale) = (self.passes.training(number), self.optimizer.gradient_seed(targets));
+        let mut parts = self.passes.parts_with_targets(self.share)?.into_iter().peekable();
+        let mut scores = Vec::new();
+        while let Some(examples) = parts.next() {
+            exchange.begin_pass();
+            let score = self.passes.score(&pass, &self.share.slice(examples))?;
+            match parts.peek() {
+                Some(_) => score.loss().backward_scaled(scale)?,
+                None => exchange.backward(score.loss(), scale)?,
+            }
+            scores.push(score.detached()?);
+        }
+        Ok(scores)
+    }
+
+    fn agree<T: Serialize + DeserializeOwned>(
+        &self,
+        topic: &str,
+        own: Result<T>,
+    ) -> Result<Vec<T>> {
+        agree(Worker::link(self.worker), topic, own)
+    }
+}
+
+/// Parts a value from its error, which the others must hear of first.
+fn keep<T>(outcome: Result<T>) -> (Option<T>, Result<()>) {
+    match outcome {
+        Ok(value) => (Some(value), Ok(())),
+        Err(error) => (None, Err(error)),
+    }
+}
+
+fn sum(parts: &[Metrics]) -> Metrics {
+    parts.iter().fold(Metrics::default(), |mut total, part| {
+        total.add(part);
+        total
+    })
+}

@@ -1,0 +1,95 @@
+//! How workers compare notes, so that all go on or none does.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tealight_core::{Error, Link, Result};
+
+use crate::TrainError;
+
+/// An error as other workers hear of it.
+#[derive(Serialize, Deserialize)]
+enum Failure {
+    OutOfMemory,
+    DoesNotFit { memory_bytes: Option<usize>, gpu_memory_bytes: Option<usize>, explanation: String },
+    Other(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("worker {0} ran out of memory")]
+struct AnotherRanOut(usize);
+
+impl Failure {
+    fn of(error: &Error) -> Self {
+        match (error, error.downcast_ref()) {
+            (Error::OutOfMemory(_), _) => Self::OutOfMemory,
+            (
+                _,
+                Some(&TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, ref explanation }),
+            ) => Self::DoesNotFit {
+                memory_bytes,
+                gpu_memory_bytes,
+                explanation: explanation.clone(),
+            },
+            _ => Self::Other(error.to_string()),
+        }
+    }
+
+    /// A step is repeated, or a run saved, only if nothing worse has happened to anyone.
+    fn outweighs(&self, other: &Self) -> bool {
+        let weight = |failure: &Self| match failure {
+            Self::OutOfMemory => 0,
+            Self::DoesNotFit { .. } => 1,
+            Self::Other(_) => 2,
+        };
+        weight(self) > weight(other)
+    }
+
+    fn heard_from(self, worker: usize) -> Error {
+        match self {
+            Self::OutOfMemory => Error::other(AnotherRanOut(worker)),
+            Self::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation } => {
+                let explanation = format!("worker {worker}: {explanation}");
+                TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }.into()
+            }
+            Self::Other(cause) => TrainError::WorkerFailed { worker, cause }.into(),
+        }
+    }
+}
+
+/// Whether the error only means that another worker will plan again, and that all repeat the step.
+pub(crate) fn asks_for_retry(error: &Error) -> bool {
+    error.downcast_ref::<AnotherRanOut>().is_some()
+}
+
+/// Every worker's value, or an error in all of them if one has failed. `topic` says what they are
+/// doing, so that workers which have gone different ways get an error and do not hang.
+pub(crate) fn agree<T: Serialize + DeserializeOwned>(
+    link: &dyn Link,
+    topic: &str,
+    own: Result<T>,
+) -> Result<Vec<T>> {
+    let mut message = format!("{topic}\n").into_bytes();
+    serde_json::to_writer(&mut message, &own.as_ref().map_err(Failure::of))
+        .map_err(Error::other)?;
+    let (mut values, mut gravest) = (Vec::new(), None::<(usize, Failure)>);
+    for (worker, message) in link.gather(message)?.iter().enumerate() {
+        let message = String::from_utf8_lossy(message);
+        let (theirs, body) = message.split_once('\n').unwrap_or_default();
+        let word =
+            serde_json::from_str::<Result<T, Failure>>(body).ok().filter(|_| theirs == topic);
+        match word {
+            Some(Ok(value)) => values.push(value),
+            Some(Err(failure))
+                if gravest.as_ref().is_some_and(|(_, known)| !failure.outweighs(known)) => {}
+            Some(Err(failure)) => gravest = Some((worker, failure)),
+            None => {
+                let (workers, doing) = ([link.rank(), worker], [topic.into(), theirs.into()]);
+                return Err(TrainError::WorkersOutOfStep { workers, doing }.into());
+            }
+        }
+    }
+    match (own, gravest) {
+        (Err(error), Some((_, gravest))) if !gravest.outweighs(&Failure::of(&error)) => Err(error),
+        (_, Some((worker, failure))) => Err(failure.heard_from(worker)),
+        (_, None) => Ok(values),
+    }
+}

@@ -1,0 +1,173 @@
+//! The processes that train one model together.
+
+mod agreement;
+mod launch;
+#[cfg(feature = "mpi")]
+mod mpi;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, PoisonError, Weak},
+};
+
+pub(crate) use agreement::{agree, asks_for_retry};
+use serde::{Serialize, de::DeserializeOwned};
+use tealight_core::{Link, Result};
+
+use crate::TrainError;
+
+/// The processes that `mpirun` or `srun` has started, as one of them sees them. Give it to
+/// [`Trainer::workers`](crate::Trainer::workers). All must run the same program on the same data.
+///
+/// ```
+/// # use tealight_train::Workers;
+/// let workers = Workers::join()?;
+/// if workers.is_first() {
+///     println!("training on {} workers", workers.count());
+/// }
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+///
+/// Keep it until the program ends, because MPI starts only once. If a worker dies, or is silent for
+/// 30 seconds, the others print why and exit with status 1.
+#[derive(Clone, Default)]
+pub struct Workers(Option<Arc<dyn Processes>>);
+
+/// A link that also knows the machine.
+trait Processes: Link {
+    /// This worker's number among those on its machine, and their count.
+    fn on_this_machine(&self) -> (usize, usize);
+
+    /// See [`Workers::leave`].
+    fn leave(&self, complaint: &str) -> bool;
+}
+
+impl Workers {
+    /// Meets the other processes, or gives those that were met before. A program that no launcher
+    /// has started is alone, as with [`default`](Self::default). Several need the feature `mpi`.
+    ///
+    /// Processes that share cores divide [`threads`](tealight_core::threads) among them.
+    pub fn join() -> Result<Self> {
+        static JOINED: Mutex<Option<Weak<dyn Processes>>> = Mutex::new(None);
+        let mut joined = JOINED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(processes) = joined.as_ref().and_then(Weak::upgrade) {
+            return Ok(Self(Some(processes)));
+        }
+        let processes = launch::started_count().map(connect).transpose()?;
+        *joined = processes.as_ref().map(Arc::downgrade);
+        Ok(Self(processes))
+    }
+
+    /// This process's number, from 0.
+    pub fn index(&self) -> usize {
+        self.0.as_ref().map_or(0, |link| link.rank())
+    }
+
+    /// The number of processes.
+    pub fn count(&self) -> usize {
+        self.0.as_ref().map_or(1, |link| link.count())
+    }
+
+    /// Whether this is the one that should print and write files.
+    pub fn is_first(&self) -> bool {
+        self.index() == 0
+    }
+
+    /// This process's number among those on its machine.
+    pub fn index_on_machine(&self) -> usize {
+        self.0.as_ref().map_or(0, |link| link.on_this_machine().0)
+    }
+
+    /// The number of processes on this machine.
+    pub fn count_on_machine(&self) -> usize {
+        self.0.as_ref().map_or(1, |link| link.on_this_machine().1)
+    }
+
+    /// Refuses, in all workers, a fact on which they differ. Each is a name and a value, and all
+    /// workers must call this.
+    pub fn expect_same(&self, facts: &[(String, String)]) -> Result<()> {
+        let all = self.agree("comparing settings", Ok(facts.to_vec()))?;
+        let difference =
+            |(worker, own): (usize, &Vec<_>)| Some((worker, first_difference(&all[0], own)?));
+        match all.iter().enumerate().find_map(difference) {
+            Some((worker, [what, first, other])) => {
+                Err(TrainError::WorkersDiffer { what, first, worker, other }.into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Tells the others that this process takes no further part, and waits for their next call.
+    /// Returns whether it should print its `complaint`, which is not so if another worker prints it.
+    #[doc(hidden)]
+    pub fn leave(&self, complaint: &str) -> bool {
+        self.0.as_ref().is_none_or(|link| link.leave(complaint))
+    }
+
+    pub(crate) fn link(&self) -> Option<Arc<dyn Link>> {
+        self.0.clone().map(|link| link as _)
+    }
+
+    /// Every process's value, or an error in all if one has failed.
+    pub(crate) fn agree<T: Serialize + DeserializeOwned>(
+        &self,
+        topic: &str,
+        own: Result<T>,
+    ) -> Result<Vec<T>> {
+        match &self.0 {
+            Some(link) => agree(&**link, topic, own),
+            None => own.map(|own| vec![own]),
+        }
+    }
+
+    /// The value of the first process that has one.
+    pub(crate) fn first_of<T: Serialize + DeserializeOwned>(
+        &self,
+        topic: &str,
+        own: Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        Ok(self.agree(topic, own)?.into_iter().flatten().next())
+    }
+
+    pub(crate) fn any(&self, topic: &str, own: bool) -> Result<bool> {
+        Ok(self.agree(topic, Ok(own))?.contains(&true))
+    }
+}
+
+impl fmt::Debug for Workers {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Workers({} of {})", self.index(), self.count())
+    }
+}
+
+/// The name of the first fact that two lists differ on, and its value in each.
+pub(crate) fn first_difference(
+    one: &[(String, String)],
+    other: &[(String, String)],
+) -> Option<[String; 3]> {
+    let value = |facts: &[(String, String)], what: &str| {
+        facts
+            .iter()
+            .find(|(name, _)| name == what)
+            .map_or("absent".into(), |(_, value)| value.clone())
+    };
+    let values = one
+        .iter()
+        .chain(other)
+        .map(|(what, _)| [what.clone(), value(one, what), value(other, what)]);
+    values.into_iter().find(|[_, one, other]| one != other)
+}
+
+#[cfg(feature = "mpi")]
+fn connect(started: usize) -> Result<Arc<dyn Processes>> {
+    Ok(Arc::new(mpi::MpiLink::connect(started)?))
+}
+
+#[cfg(not(feature = "mpi"))]
+fn connect(started: usize) -> Result<Arc<dyn Processes>> {
+    Err(tealight_core::Error::other(format!(
+        "{started} copies of this program were started together, but it was built without MPI. Build \
+         it with `--features mpi`, or set {}=1 to have each train by itself",
+        launch::ALONE
+    )))
+}

@@ -1,0 +1,57 @@
+//! What travels between workers, and when, as seen by a link that only listens.
+
+use std::sync::{Arc, Mutex};
+
+use tealight::prelude::*;
+use tealight_core::{Bucket, Collective, Crew, Exchange, Link, Pending};
+
+struct Listener {
+    watched: Parameter,
+    /// Each bucket's floats, and whether the backward pass had got to the watched parameter.
+    heard: Mutex<Vec<(usize, bool)>>,
+}
+
+impl Link for Listener {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn count(&self) -> usize {
+        2
+    }
+
+    fn gather(&self, message: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![message; 2])
+    }
+
+    fn begin(&self, _: Collective, mut bucket: Bucket) -> Pending {
+        self.heard.lock().unwrap().push((bucket.floats().len(), self.watched.has_gradient()));
+        Box::new(move || Ok(bucket))
+    }
+}
+
+#[test]
+fn dense_gradients_leave_during_the_backward_pass_and_a_table_sends_only_its_rows() -> Result<()> {
+    let (rows, width) = (500, 64);
+    let mut model = Sequential::new().add(Embedding::new(rows, width));
+    for _ in 0..16 {
+        model = model.add(Dense::new(width, width).recomputed());
+    }
+    model.prepare(Device::cpu(), 0);
+    let parameters = model.parameters();
+    let link = Arc::new(Listener { watched: parameters[0].clone(), heard: Mutex::default() });
+    let worker = Crew::of_processes(link.clone(), Device::cpu())?.workers().remove(0);
+    let mut exchange = Exchange::open(&worker, &parameters)?;
+
+    exchange.begin_pass();
+    let ids = Tensor::ids([7, 300, 7, 41], [4])?;
+    exchange.backward(&Pass::training(0, 0).run(|| model.forward(&ids)?.sum_all())?, 1.0)?;
+    let own = exchange.send_rest(true)?;
+    exchange.finish_gradients(vec![own])?;
+
+    let (heard, dense) = (link.heard.lock().unwrap(), model.parameter_count() - rows * width);
+    let early: usize = heard.iter().filter(|(_, is_late)| !is_late).map(|(len, _)| len).sum();
+    assert!(early > dense * 4 / 5, "{heard:?}");
+    assert_eq!(heard.iter().map(|(len, _)| len).sum::<usize>(), dense + 3 * width);
+    Ok(())
+}
