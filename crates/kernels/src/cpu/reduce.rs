@@ -10,7 +10,6 @@ use super::{
     isa::vectorized,
     lanes::{LANES, fold_lanes},
     parallel::{elements, for_each, for_rows, run, spans},
-    prefetch::{ROWS_AHEAD, prefetch_all},
     stage::{BLOCK, Stage, blocks},
 };
 use crate::{PARTIAL_SUMS, Reduce, Reduction, SumSquares, View};
@@ -103,11 +102,7 @@ fn fold_columns(
         let (matrix, column) = (first / width, first % width);
         let (current, rest) = totals.split_at_mut(totals.len().min(width - column));
         for row in run(matrix * rows, rows) {
-            let piece = |row: usize| input.slice(run(row * width + column, current.len()));
-            if current.len() < width && row + ROWS_AHEAD < (matrix + 1) * rows {
-                prefetch_all(piece(row + ROWS_AHEAD));
-            }
-            let values = stage.read(piece(row));
+            let values = stage.read(input.slice(run(row * width + column, current.len())));
             reduction.fold_row(current, values);
         }
         (first, totals) = (first + current.len(), rest);

@@ -11,7 +11,7 @@ use super::{
     lanes::fold_lanes,
     math::Math,
     parallel::for_rows,
-    stage::{Stage, blocks, or_zeros},
+    stage::{blocks, or_zeros},
 };
 use crate::{NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile, View};
 
@@ -42,7 +42,7 @@ impl Running {
     }
 
     /// Folds in a block of logits.
-    fn absorb(&mut self, logits: &[f32], bias: &[f32], first_class: u32, stage: &mut Stage) {
+    fn absorb(&mut self, logits: &[f32], bias: &[f32], first_class: u32) {
         let larger = |left: f32, right: f32| if right > left { right } else { left };
         let largest = vectorized!(
             fold_lanes!([logit in logits, bias in bias] logit + bias, f32::NEG_INFINITY, larger)
@@ -61,13 +61,10 @@ impl Running {
         }
         // While no class so far can occur, subtracting the largest logit would give NaN.
         let shift = self.largest.max(f32::MIN);
-        // Folded in the same loop, the exponentials would not fit the registers.
-        let powers = stage.room(logits.len());
         self.sum += vectorized!(|math| {
-            for (power, (logit, bias)) in zip(&mut *powers, zip(logits, bias)) {
-                *power = math.decay(logit + bias - shift);
-            }
-            fold_lanes!([power in powers] power, 0.0, f32::add)
+            fold_lanes!(
+                [logit in logits, bias in bias] math.decay(logit + bias - shift), 0.0, f32::add
+            )
         });
     }
 }
@@ -86,7 +83,6 @@ pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
     let (logits, labels) = (slice::<f32>(tile.logits.view()), slice::<u32>(tile.labels));
     let cut = |rows: &Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
     for_rows(labels.len(), classes, cut, |rows, running| {
-        let mut stage = Stage::new();
         for (row, stored) in zip(rows, slice_mut(running).as_chunks_mut().0) {
             let mut running =
                 if first_class == 0 { Running::START } else { Running::load(*stored) };
@@ -98,7 +94,7 @@ pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
             for columns in blocks(classes) {
                 let first_class = first_class + columns.start as u32;
                 let (logits, bias) = (&logits[columns.clone()], or_zeros(bias, columns));
-                running.absorb(logits, bias, first_class, &mut stage);
+                running.absorb(logits, bias, first_class);
                 // Without smoothing, a class that cannot occur must not spoil the loss.
                 if smoothing.given != 0.0 {
                     running.target_logit += smoothing.given
