@@ -1,27 +1,30 @@
 """Times each matrix product of the built-in models beside MKL, oneDNN and OpenBLAS, in turns.
 
-The shapes are those of the kernels' benchmark. Prints a table of the best run of each, in GFLOP/s.
+The shapes are those of the kernels' benchmark. Prints the median turn of each in GFLOP/s, and the
+median ratio within a round to the library against which tealight does worst.
 """
 
 import argparse
 import json
-import re
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from math import prod
+from operator import truediv
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
 from programs import ROOT
 
-PATIENCE_SECONDS = 0.2
-FEWEST_RUNS = 3
+TURN_SECONDS = 0.02
+FEWEST_ROUNDS = 5
 # A library's threads spin for a while after its last product, and would slow the next library.
-PAUSE_SECONDS = 0.1
-# Three sizes with a sign between them, and the best rate.
-LINE = re.compile(r"(\d+) . (\d+) . (\d+) +([\d.]+)")
+PAUSE_SECONDS = 0.015
 
 Shape = tuple[int, int, int]
 """Rows, columns and depth."""
@@ -40,13 +43,23 @@ class Benchmark:
         paths = (json.loads(message).get("executable") for message in messages)
         return cls(Path(next(filter(None, paths))))
 
-    def products(self) -> list[str]:
-        return subprocess.check_output([self.path, "--list-products"], text=True).splitlines()
+    def products(self) -> Iterator[tuple[str, Shape]]:
+        for line in subprocess.check_output([self.path, "--list-products"], text=True).splitlines():
+            name, rows, columns, depth = line.split("\t")
+            yield name, (int(rows), int(columns), int(depth))
 
-    def time(self, name: str) -> tuple[Shape, float]:
-        output = subprocess.check_output([self.path, "--bench", name], text=True)
-        [(rows, columns, depth, rate)] = LINE.findall(output)
-        return (int(rows), int(columns), int(depth)), float(rate)
+    @contextmanager
+    def turns(self, name: str) -> Iterator[Callable[[], float]]:
+        """Lends a function that times the product for one turn."""
+        command, pipe = [str(self.path), "--take-turns", name], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as program:
+
+            def turn() -> float:
+                assert program.stdout is not None
+                print(file=program.stdin, flush=True)
+                return float(program.stdout.readline())
+
+            yield turn
 
 
 def libraries(name: str, shape: Shape) -> dict[str, Callable[[], object]]:
@@ -61,7 +74,7 @@ def libraries(name: str, shape: Shape) -> dict[str, Callable[[], object]]:
     # PyTorch reaches oneDNN as a linear layer, so it gets that layout for nothing.
     inputs, weight = left.contiguous(), right.T.contiguous()
     if "step" in name:
-        weight = torch.ops.mkldnn._reorder_linear_weight(weight.to_mkldnn(), rows)
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
     return {
         "MKL": lambda: torch.mm(left, right, out=tensor),
         "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], ""),
@@ -69,41 +82,47 @@ def libraries(name: str, shape: Shape) -> dict[str, Callable[[], object]]:
     }
 
 
-def best_rate(product: Callable[[], object], shape: Shape) -> float:
-    times: list[float] = []
-    while len(times) < FEWEST_RUNS or sum(times) < PATIENCE_SECONDS:
-        start = time.perf_counter()
+def time_turn(product: Callable[[], object], shape: Shape) -> float:
+    start, runs = time.perf_counter(), 0
+    while time.perf_counter() - start < TURN_SECONDS:
         product()
-        times.append(time.perf_counter() - start)
+        runs += 1
+    rate = 2 * prod(shape) * runs / (time.perf_counter() - start) / 1e9
     time.sleep(PAUSE_SECONDS)
-    return 2 * shape[0] * shape[1] * shape[2] / min(times) / 1e9
+    return rate
 
 
-def table_row(benchmark: Benchmark, name: str, rounds: int) -> list[str]:
-    shape, ours = benchmark.time(name)
-    products = libraries(name, shape)
-    theirs = dict.fromkeys(products, 0.0)
-    for turn in range(rounds):
-        if turn > 0:
-            ours = max(ours, benchmark.time(name)[1])
-        for library, product in products.items():
-            theirs[library] = max(theirs[library], best_rate(product, shape))
-    rates = [f"{rate:.0f}" for rate in (ours, *theirs.values())]
-    return [name, ", ".join(map(str, shape)), *rates, f"{ours / max(theirs.values()):.0%}"]
+def table_row(benchmark: Benchmark, name: str, shape: Shape, seconds: float) -> list[str]:
+    with benchmark.turns(name) as our_turn:
+        products = libraries(name, shape).values()
+        turns = [our_turn]
+        turns += [partial(time_turn, product, shape) for product in products]
+        for warm_up in turns:
+            warm_up()
+        rounds: list[list[float]] = []
+        start = time.perf_counter()
+        while len(rounds) < FEWEST_ROUNDS or time.perf_counter() - start < seconds:
+            rounds.append([turn() for turn in turns])
+    ours, *theirs = zip(*rounds, strict=True)
+    ratio = min(median(map(truediv, ours, rates)) for rates in theirs)
+    medians = [f"{median(rates):.0f}" for rates in (ours, *theirs)]
+    return [name, ", ".join(map(str, shape)), *medians, f"{ratio:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of the products' names; all by default")
-    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=2)
+    parser.add_argument("--seconds", type=float, default=3, help="the least time for a product")
     parser.add_argument("--program", type=Path, help="the kernels' benchmark, if it is built")
     options = parser.parse_args()
     benchmark = Benchmark(options.program) if options.program else Benchmark.build()
     print("| Product | Rows, columns, depth | tealight | MKL | oneDNN | OpenBLAS | Of the best |")
     print("|---|---|---|---|---|---|---|")
-    for name in benchmark.products():
+    for name, shape in benchmark.products():
         if not options.names or any(part in name for part in options.names):
-            print("|", " | ".join(table_row(benchmark, name, options.rounds)), "|", flush=True)
+            print(
+                "|", " | ".join(table_row(benchmark, name, shape, options.seconds)), "|", flush=True
+            )
 
 
 if __name__ == "__main__":

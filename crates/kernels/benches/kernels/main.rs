@@ -18,11 +18,13 @@ use tealight_kernels::{
 
 /// How long each case is repeated for.
 const PATIENCE: Duration = Duration::from_millis(200);
-const FEWEST_RUNS: usize = 3;
+const FEWEST_RUNS: usize = 5;
 
 struct Bench {
     backend: Backend,
     filters: Vec<String>,
+    /// Whether another program says when to time a product.
+    takes_turns: bool,
 }
 
 impl Bench {
@@ -76,11 +78,27 @@ fn rate(units: usize, run: &mut dyn FnMut() -> Result<()>) -> Result<String> {
     Ok(format!("{best:7.1} {median:7.1}"))
 }
 
+/// Prints the rate of a short turn for each line of input, so that others can be timed in between.
+fn take_turns(units: usize, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    const TURN: Duration = Duration::from_millis(20);
+    for _ in std::io::stdin().lines().map_while(std::result::Result::ok) {
+        let (start, mut runs) = (Instant::now(), 0);
+        while start.elapsed() < TURN {
+            run()?;
+            runs += 1;
+        }
+        println!("{}", (units * runs) as f64 / start.elapsed().as_nanos() as f64);
+    }
+    Ok(())
+}
+
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let (mut arguments, mut filters, mut is_timed) = (std::env::args().skip(1), Vec::new(), false);
+    let mut takes_turns = false;
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--bench" => is_timed = true,
+            "--take-turns" => takes_turns = true,
             "--list-products" => products::list(),
             "--threads" => {
                 set_threads(arguments.next().ok_or("--threads needs a number")?.parse()?)
@@ -88,10 +106,14 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
             _ => filters.push(argument),
         }
     }
+    let bench = Bench { backend: Backend::cpu(), filters, takes_turns };
+    if takes_turns {
+        return Ok(products::run(&bench)?);
+    }
     // `cargo test --all-targets` runs benchmarks too, without the flag.
     if is_timed {
         println!("{}, {} threads", instruction_set(), threads());
-        let bench = Bench { backend: Backend::cpu(), filters };
+        products::print_heading();
         products::run(&bench)?;
         recurrent::run(&bench)?;
         transformer::run(&bench)?;

@@ -1,8 +1,8 @@
-//! Matrix products. `benches/products` reads these lines, and times other libraries beside them.
+//! Matrix products. `benches/products` times other libraries beside them.
 
 use tealight_kernels::{Buffer, Matrix, Pack, Product, Result};
 
-use crate::{Bench, rate, writable};
+use crate::{Bench, rate, take_turns, writable};
 
 /// How the operands are stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,12 +65,17 @@ fn matrix(buffer: &Buffer, rows: usize, columns: usize, transposed: bool) -> Mat
 }
 
 pub fn list() {
-    cases().for_each(|(name, ..)| println!("{name}"));
+    for (name, _, [rows, columns, depth]) in cases() {
+        println!("{name}\t{rows}\t{columns}\t{depth}");
+    }
+}
+
+pub fn print_heading() {
+    let rival = if cfg!(feature = "faer") { "   faer  median" } else { "" };
+    println!("\n{:40} {:>22}    best  median {rival}", "GFLOP/s", "rows × columns × depth");
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let rival = if cfg!(feature = "faer") { "   faer  median" } else { "" };
-    println!("\n{:40} {:>22}    best  median {rival}", "GFLOP/s", "rows × columns × depth");
     for (name, form, [rows, columns, depth]) in cases().filter(|case| bench.wants(&case.0)) {
         let (left, right) = (bench.random(rows * depth)?, bench.random(depth * columns)?);
         let left = matrix(&left, rows, depth, form == WeightGradient);
@@ -84,11 +89,14 @@ pub fn run(bench: &Bench) -> Result<()> {
 
         let (operations, packed_right) =
             (2 * rows * columns * depth, packed.as_ref().map(Buffer::view));
-        let ours = rate(operations, &mut || {
-            bench
-                .backend
-                .product(Product { packed_right, ..Product::new(left, right, writable(&mut out)) })
-        })?;
+        let run = &mut || {
+            let product = Product::new(left, right, writable(&mut out));
+            bench.backend.product(Product { packed_right, ..product })
+        };
+        if bench.takes_turns {
+            return take_turns(operations, run);
+        }
+        let ours = rate(operations, run)?;
         print!("{name:40} {:>22} {ours}", format!("{rows} × {columns} × {depth}"));
         #[cfg(feature = "faer")]
         print!(
