@@ -22,17 +22,12 @@ impl Recorded {
         drop(memory);
         let dtype = gates.dtype();
 
+        let wants_bias = gradients.wants(INPUT_BIAS) || gradients.wants(HIDDEN_BIAS);
         let bias = |rows: &Array| {
-            rows.reduce(Scratch, Reduction::Sum, [1, schedule.tokens(), rows.row_len()])
+            rows.reduce(Scratch, Reduction::Sum, [1, rows.shape()[0], rows.row_len()])
         };
-        if gradients.wants(INPUT_BIAS) || gradients.wants(HIDDEN_BIAS) {
-            let for_input_bias = bias(&gates)?;
-            gradients.add(
-                HIDDEN_BIAS,
-                for_hidden_product.as_ref().map_or(Ok(for_input_bias.clone()), bias)?,
-            )?;
-            gradients.add(INPUT_BIAS, for_input_bias)?;
-        }
+        let for_hidden_bias =
+            for_hidden_product.as_ref().filter(|_| wants_bias).map(bias).transpose()?;
         gradients.write(HIDDEN_WEIGHT, |out, accumulate| {
             let previous = hidden.gather(Scratch, dtype, &schedule.previous_states())?;
             let slots = schedule.tokens() - previous.shape()[0]..schedule.tokens();
@@ -41,16 +36,28 @@ impl Recorded {
         })?;
         drop((hidden, for_hidden_product));
 
+        let add_biases = |rows: &Array, gradients: &mut Gradients<'_>| {
+            if !wants_bias {
+                return Ok(());
+            }
+            let for_input_bias = bias(rows)?;
+            gradients
+                .add(HIDDEN_BIAS, for_hidden_bias.unwrap_or_else(|| for_input_bias.clone()))?;
+            gradients.add(INPUT_BIAS, for_input_bias)
+        };
         match source {
             Source::OneHot(ids) if gradients.wants(INPUT_WEIGHT) => {
                 let inputs = input_weight.load()?.row_len();
                 let mut columns =
                     gates.sibling(Scratch, F32, &[inputs, gates.row_len()])?.filled(0.0)?;
                 Groups::new(&ids).add_to(&gates, &mut columns)?;
+                // Each row of the gates is in one of these sums, which are often far fewer.
+                add_biases(if inputs < ids.len() { &columns } else { &gates }, gradients)?;
                 gradients.add(INPUT_WEIGHT, columns.transposed(Scratch, F32, [0, 1])?)
             }
-            Source::OneHot(_) => Ok(()),
+            Source::OneHot(_) => add_biases(&gates, gradients),
             Source::Floats(mut input) => {
+                add_biases(&gates, gradients)?;
                 gradients.write(INPUT_WEIGHT, |out, accumulate| {
                     out.set_product(gates.matrix().transpose(), input.matrix(), accumulate)
                 })?;
