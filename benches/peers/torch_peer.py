@@ -119,6 +119,9 @@ def build_step(job: Job) -> Step:
     device = torch.device(job.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    elif job.precision == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        # On such a CPU, autocast would ask oneDNN for an LSTM that it does not have.
+        torch.backends.mkldnn.enabled = False
     model = MODELS[job.workload](job.vocab).to(device).train()
     if job.recompute:
         model.model.gradient_checkpointing_enable()
