@@ -8,7 +8,7 @@ use crate::{
     MemoryKind::Activations,
     Parameter, Result, Tensor, Tier,
     array::Array,
-    offload::{Home, Store},
+    offload::{Departure, Home, Store},
     ops::Head,
     scope::{Moment, Scope},
     tape::{self, Op, Saved},
@@ -25,19 +25,20 @@ enum Kept {
 }
 
 impl Kept {
-    fn new(input: &Tensor, tier: Tier) -> Result<Self> {
-        let (device, home) = (input.device(), tier.home(input.device()));
-        if home == Home::Memory(device)
+    /// Starts an input on its way, if it is to be parked. It travels while its block runs.
+    fn send(input: &Tensor, tier: Tier) -> Result<Option<(Departure, Home)>> {
+        let home = tier.home(input.device());
+        let stays = home == Home::Memory(input.device())
             || !input.dtype().is_float()
-            || input.as_parameter().is_some()
-        {
-            return input.save().map(Self::Saved);
-        }
-        Ok(Self::Parked(
-            Store::of(&input.load()?, home, Activations)?,
-            input.shape().into(),
-            device,
-        ))
+            || input.as_parameter().is_some();
+        (!stays).then(|| Ok((Departure::begin(input.load()?, home)?, home))).transpose()
+    }
+
+    fn new(input: &Tensor, sent: Option<(Departure, Home)>) -> Result<Self> {
+        let Some((departure, home)) = sent else { return input.save().map(Self::Saved) };
+        let mut store = Store::new(home, Activations, input.dtype(), input.shape())?;
+        departure.arrive(&mut store, 0)?;
+        Ok(Self::Parked(store, input.shape().into(), input.device()))
     }
 
     fn into_array(self) -> Result<Array> {
@@ -60,6 +61,8 @@ pub fn recompute(
         return forward(inputs);
     }
     let op = Op::new("recompute", inputs)?.always_recorded();
+    let sent = inputs.iter().map(|input| Kept::send(input, parking(input.device())));
+    let sent: Vec<_> = sent.collect::<Result<_>>()?;
     let moment = Moment::now();
     let (outputs, heads) = {
         let _unrecorded = Scope::change(|scope| scope.records = false);
@@ -68,7 +71,8 @@ pub fn recompute(
 
     let saved: Vec<_> = inputs
         .iter()
-        .map(|input| Ok((Kept::new(input, parking(input.device()))?, input.rows().cloned())))
+        .zip(sent)
+        .map(|(input, sent)| Ok((Kept::new(input, sent)?, input.rows().cloned())))
         .collect::<Result<_>>()?;
     let parameters = parameters.iter().chain(inputs.iter().filter_map(Tensor::as_parameter));
     let parameters: Vec<_> = parameters.map(Saved::parameter).collect();

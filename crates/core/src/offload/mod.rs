@@ -1,9 +1,11 @@
 //! Memory one level down: from a GPU to the host, and from the host to disk.
 
+mod departure;
 mod spill;
 mod store;
 mod tour;
 
+pub(crate) use departure::Departure;
 pub use spill::{set_spill_folder, spill_folder, spill_room_bytes};
 pub(crate) use store::{Home, Store, runs_of, through_host};
 pub(crate) use tour::Stop;

@@ -11,7 +11,7 @@ use crate::{
     MemoryKind::{Gradients, Scratch},
     Result,
     array::Array,
-    offload::{Home, Store, runs_of},
+    offload::{Departure, Home, Store, runs_of},
 };
 
 pub(crate) enum Gradient {
@@ -179,7 +179,7 @@ impl Parameter {
             Some(gradient) => gradient.into_store(self.shape(), home)?,
             None => Store::new(home, Gradients, F32, self.shape())?,
         };
-        Ok(SlicedGradient { parameter: self.clone(), store, accumulate })
+        Ok(SlicedGradient { parameter: self.clone(), store, accumulate, leaving: None })
     }
 }
 
@@ -202,6 +202,8 @@ pub(crate) struct SlicedGradient {
     store: Store,
     /// Whether it holds a gradient already, and not unspecified values.
     pub accumulate: bool,
+    /// The last slice, which travels while the next is computed, and its first element.
+    leaving: Option<(Departure, usize)>,
 }
 
 impl SlicedGradient {
@@ -213,11 +215,19 @@ impl SlicedGradient {
         }
     }
 
-    pub fn close(&mut self, first_row: usize, rows: &Array) -> Result<()> {
-        self.store.write(first_row * rows.row_len(), rows.view(), rows.device())
+    pub fn close(&mut self, first_row: usize, rows: Array) -> Result<()> {
+        let start = first_row * rows.row_len();
+        let departure = Departure::begin(rows, self.store.home())?;
+        if !departure.has_left() {
+            return departure.arrive(&mut self.store, start);
+        }
+        let earlier = self.leaving.replace((departure, start));
+        earlier.map_or(Ok(()), |(earlier, start)| earlier.arrive(&mut self.store, start))
     }
 
-    pub fn finish(self) {
+    pub fn finish(mut self) -> Result<()> {
+        self.leaving.map_or(Ok(()), |(last, start)| last.arrive(&mut self.store, start))?;
         self.parameter.state().gradient = Some(Gradient::Resting(self.store));
+        Ok(())
     }
 }

@@ -22,11 +22,31 @@ pub(super) const OVERLAPPED_ELEMENTS: usize = 4 << 20;
 /// Fills a slice with the elements from an index on.
 pub type Source = Arc<dyn Fn(usize, &mut [f32]) -> Result<()> + Send + Sync>;
 
-/// A copy of streamed weights on their device.
+/// A copy of streamed weights on their device, or of some of their rows.
 pub(super) struct Visitor {
     // Before `values`, whose memory it may still be writing.
     arriving: Option<Transfer>,
     values: Array,
+    rows: Option<Range<usize>>,
+}
+
+impl Visitor {
+    /// Starts the transfer of some rows of weights that rest on the host, or of all.
+    fn send(resting: &Array, rows: Option<Range<usize>>, device: Device) -> Result<Self> {
+        let (mut shape, mut source) = (resting.shape().to_vec(), resting.view());
+        if let Some(rows) = &rows {
+            (shape[0], source) = (rows.len(), resting.rows(rows.clone()));
+        }
+        let mut values = Array::new(device, Scratch, F32, &shape)?;
+        let transfer = values.backend().begin_upload(source, values.view_mut())?;
+        Ok(Self { arriving: Some(transfer), values, rows })
+    }
+
+    fn arrived(&mut self) -> Result<&Array> {
+        let backend = self.values.backend();
+        self.arriving.take().map_or(Ok(()), |transfer| backend.finish_upload(transfer))?;
+        Ok(&self.values)
+    }
 }
 
 impl State {
@@ -47,9 +67,8 @@ impl State {
     }
 
     fn arrived(&mut self) -> Result<Option<&Array>> {
-        let Some(Visitor { arriving, values }) = &mut self.visitor else { return Ok(None) };
-        arriving.take().map_or(Ok(()), |transfer| values.backend().finish_upload(transfer))?;
-        Ok(Some(values))
+        let whole = self.visitor.as_mut().filter(|visitor| visitor.rows.is_none());
+        whole.map(Visitor::arrived).transpose()
     }
 }
 
@@ -66,12 +85,16 @@ impl Parameter {
         let device = state.device;
         let values =
             self.with_values(&mut state, |values| values.fetch(0, self.shape(), device, Scratch))?;
-        state.visitor =
-            state.is_streamed().then(|| Visitor { arriving: None, values: values.clone() });
+        state.visitor = state.is_streamed().then(|| Visitor {
+            arriving: None,
+            values: values.clone(),
+            rows: None,
+        });
         Ok(values)
     }
 
-    /// A range of the first dimension. Of streamed weights, only that range travels.
+    /// A range of the first dimension. Of streamed weights, only that range travels, and on a card
+    /// the next range of its size sets out.
     pub(crate) fn load_rows(&self, rows: Range<usize>) -> Result<Array> {
         self.arrive()?;
         let (_owner, mut state) = (self.enter(), self.state());
@@ -83,7 +106,19 @@ impl Parameter {
             return Ok(values.window(start, &shape));
         }
         let device = state.device;
-        self.with_values(&mut state, |values| values.fetch(start, &shape, device, Scratch))
+        let sent = state.visitor.take().filter(|visitor| visitor.rows.as_ref() == Some(&rows));
+        let next = rows.end..self.shape()[0].min(rows.end + rows.len());
+        let is_followed = !device.is_cpu() && !next.is_empty();
+        let values;
+        (values, state.visitor) = self.with_values(&mut state, |resting| {
+            let values = match sent {
+                Some(mut visitor) => visitor.arrived()?.clone(),
+                None => resting.fetch(start, &shape, device, Scratch)?,
+            };
+            let on_host = resting.on(Device::cpu()).filter(|_| is_followed);
+            Ok((values, on_host.map(|all| Visitor::send(all, Some(next), device)).transpose()?))
+        })?;
+        Ok(values)
     }
 
     /// The rows that `ids` name, as `dtype`. Of streamed weights, only those travel.
@@ -134,9 +169,7 @@ impl Parameter {
         match state.values.as_ref().filter(|values| is_wanted && values.home() == state.home()) {
             Some(Store::Disk(extent)) => extent.read_ahead(),
             Some(Store::Memory(resting)) if resting.len() <= OVERLAPPED_ELEMENTS => {
-                let mut values = Array::new(state.device, Scratch, F32, self.shape())?;
-                let transfer = values.backend().begin_upload(resting.view(), values.view_mut())?;
-                state.visitor = Some(Visitor { arriving: Some(transfer), values });
+                state.visitor = Some(Visitor::send(resting, None, state.device)?);
             }
             _ => {}
         }

@@ -1,12 +1,14 @@
 //! The update of a parameter whose weights, gradient and moments are not side by side in float32.
 //!
 //! They meet a piece at a time in lanes, which are allocated before the commit point. The
-//! arithmetic is the usual kernel's.
+//! arithmetic is the usual kernel's. While the host updates one piece of a card's weights, the next
+//! one is on its way.
 
 use std::ops::Range;
 
 use tealight_kernels::{
-    CODE_BLOCK, Decode, Encode, GradientRows, Rule, Update, Updates, ViewMut, coded_len,
+    Backend, CODE_BLOCK, Decode, Encode, GradientRows, Rule, Transfer, Update, Updates, ViewMut,
+    coded_len,
 };
 
 use super::Change;
@@ -40,6 +42,9 @@ struct Piece {
     rows: Option<Vec<u32>>,
 }
 
+/// A download that has begun, and its card.
+type Coming = Option<(Transfer, &'static Backend)>;
+
 pub(super) struct Lanes {
     /// For the weights, the gradient and two moments.
     floats: [Lane; 4],
@@ -68,14 +73,29 @@ impl Lanes {
     }
 
     pub fn update(&mut self, mut operands: Operands<'_>, gradient_scale: f32) -> Result<()> {
-        pieces(&operands)
-            .try_for_each(|piece| self.update_piece(&mut operands, &piece, gradient_scale))
+        let mut waiting = None;
+        for piece in pieces(&operands).map(Some).chain([None]) {
+            let sent = piece.map(|piece| self.send_for(&operands, piece)).transpose()?;
+            if let Some((piece, coming)) = std::mem::replace(&mut waiting, sent) {
+                self.update_piece(&mut operands, &piece, coming, gradient_scale)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_for(&self, operands: &Operands<'_>, piece: Piece) -> Result<(Piece, [Coming; 2])> {
+        let [weight_lane, gradient_lane, ..] = &self.floats;
+        let weights = weight_lane.send_for(operands.weights, &piece.runs)?;
+        let run = std::slice::from_ref(&piece.gradient);
+        let gradient = gradient_lane.send_for(operands.gradient, run)?;
+        Ok((piece, [weights, gradient]))
     }
 
     fn update_piece(
         &mut self,
         operands: &mut Operands<'_>,
         piece: &Piece,
+        [coming_weights, coming_gradient]: [Coming; 2],
         gradient_scale: f32,
     ) -> Result<()> {
         let Self { floats: [weight_lane, gradient_lane, moment_lanes @ ..], codes: code_lane } =
@@ -88,8 +108,9 @@ impl Lanes {
         let code_runs = std::slice::from_ref(&code_run);
         let is_signed = |index: usize| index == 0 && !matches!(change.rule, Rule::RmsProp { .. });
 
-        weight_lane.fetch(weights, runs)?;
-        gradient_lane.fetch(gradient, std::slice::from_ref(&piece.gradient))?;
+        // The later one first, so that one wait serves both.
+        gradient_lane.receive(coming_gradient, gradient, std::slice::from_ref(&piece.gradient))?;
+        weight_lane.receive(coming_weights, weights, runs)?;
         for (index, (moment, lane)) in moments.iter_mut().zip(&mut *moment_lanes).enumerate() {
             if is_coded {
                 code_lane.fetch(moment, code_runs)?;
@@ -192,7 +213,35 @@ impl Lane {
         }
     }
 
+    /// Whether these runs cross the bus to this lane, and in one copy.
+    fn is_by_bus(&self, array: &Array, runs: &[Range<usize>]) -> bool {
+        runs.len() == 1 && self.0.device().is_cpu() && !array.device().is_cpu()
+    }
+
+    fn send_for(&self, store: &Store, runs: &[Range<usize>]) -> Result<Coming> {
+        match store {
+            Store::Memory(array) if self.is_by_bus(array, runs) => {
+                let card = array.backend();
+                Ok(Some((card.begin_download(array.view().slice(runs[0].clone()))?, card)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn receive(&mut self, coming: Coming, store: &Store, runs: &[Range<usize>]) -> Result<()> {
+        let Some((transfer, card)) = coming else { return self.fetch(store, runs) };
+        Ok(card.finish_download(transfer, self.front(runs[0].len()))?)
+    }
+
     fn put_back(&self, store: &mut Store, runs: &[Range<usize>]) -> Result<()> {
+        if let Store::Memory(array) = store
+            && self.is_by_bus(array, runs)
+        {
+            // This takes the pinned memory that the piece came in, and so never needs more.
+            let (card, out) = (array.backend(), array.view_mut().slice(runs[0].clone()));
+            let transfer = card.begin_upload(self.0.view().slice(0..runs[0].len()), out)?;
+            return Ok(card.finish_upload(transfer)?);
+        }
         if self.is_needed(store, runs) {
             store.write_runs(runs, self.0.view(), self.0.device())
         } else {

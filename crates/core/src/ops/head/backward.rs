@@ -86,7 +86,7 @@ pub(super) fn run(
             let input = input.copy(MemoryKind::Gradients, input.dtype())?;
             weight.set_factors(Factors { logits, input });
         }
-        WeightGradient::Sliced(gradient, _) => gradient.finish(),
+        WeightGradient::Sliced(gradient, _) => gradient.finish()?,
     }
     [for_input, for_bias].into_iter().try_for_each(|opened| gradients.close(opened))
 }
@@ -113,6 +113,6 @@ impl WeightGradient {
 
     fn close_slice(&mut self, classes: Range<usize>) -> Result<()> {
         let Self::Sliced(gradient, slice) = self else { return Ok(()) };
-        slice.take().map_or(Ok(()), |slice| gradient.close(classes.start, &slice))
+        slice.take().map_or(Ok(()), |slice| gradient.close(classes.start, slice))
     }
 }

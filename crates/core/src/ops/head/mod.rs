@@ -33,7 +33,8 @@ const _: () = assert!(TILE_ROWS >= tealight_kernels::FactoredUpdate::DEEPEST);
 const CPU_TILE_ELEMENTS: usize = 1 << 20;
 /// A GPU wants few launches more than it wants small tiles.
 const GPU_TILE_ELEMENTS: usize = 1 << 24;
-/// The most weights of a streamed head that are on its device at once.
+/// The most weights of a streamed head that are on its device at once. On a card they are two
+/// slices, of which one is arriving.
 const SLICE_ELEMENTS: usize = 1 << 20;
 
 /// A head's weights, and the scope in which it was called.
@@ -139,7 +140,7 @@ impl Logits {
                 None,
             )
         };
-        let slices = cuts(weight.shape()[0], (SLICE_ELEMENTS / weight.shape()[1]).max(1));
+        let slices = cuts(weight.shape()[0], slice_height(self.device(), weight.shape()[1]));
         Tensor::concatenate(&Vec::from_iter(&slices.map(part).collect::<Result<Vec<_>>>()?), last)
     }
 
@@ -239,10 +240,15 @@ impl Operands {
         let even =
             |size: usize, most: usize| size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1);
         let height = even(rows, TILE_ROWS.max(elements / classes));
-        let widest = if is_streamed { SLICE_ELEMENTS / inputs } else { usize::MAX };
+        let widest =
+            if is_streamed { slice_height(self.input.device(), inputs) } else { usize::MAX };
         let width = even(classes, widest.min(elements / height)).next_multiple_of(64);
         (cuts(if rows == 0 { 0 } else { classes }, width), cuts(rows, height))
     }
+}
+
+fn slice_height(device: Device, inputs: usize) -> usize {
+    (SLICE_ELEMENTS / if device.is_cpu() { 1 } else { 2 } / inputs).max(1)
 }
 
 trait Cuts: Iterator<Item = Range<usize>> + Clone {}
