@@ -32,6 +32,44 @@ fn the_cpu_alone_and_with_a_card_give_the_same_losses_with_dropout_on() -> Resul
 }
 
 #[test]
+fn graphs_change_no_bit_and_give_the_losses_of_the_cpu() -> Result<()> {
+    let words = Words { line_lengths: [5, 5], ..WORDS };
+    let build = || {
+        let body = Sequential::new().add(Embedding::new(words.vocabulary, 6)).add(Gru::new(6, 9));
+        Ok(body.add(Lstm::new(9, 9).recomputed()).add(SoftmaxHead::new(9, words.vocabulary)))
+    };
+    if is_alone() {
+        let model: Sequential = build()?;
+        let trainer = words.trainer(&model, card()?).precision(Precision::fastest_on(card()?));
+        trainer.micro_batch(3).fit_steps(&words.data(), 5)?;
+        println!("weights: {:?}", weights(&model)?);
+        return Ok(());
+    }
+    let weights = |graphs| {
+        let output = output_alone(&[("TEALIGHT_CUDA_GRAPHS", graphs)]);
+        output.lines().find(|line| line.contains("weights: ")).map(String::from).unwrap()
+    };
+    assert!(weights("1") == weights("0"));
+    assert_trains_alike(build, &words.data())
+}
+
+#[test]
+fn a_head_that_visits_in_slices_trains_as_on_the_cpu() -> Result<()> {
+    let words = Words { vocabulary: 33_001, line_lengths: [1, 2], ..WORDS };
+    let trained = |device, head: Block<SoftmaxHead>| -> Result<_> {
+        let model = Sequential::new().add(Embedding::new(words.vocabulary, 33).on(Device::cpu()));
+        let model = model.add(head);
+        let trainer = Trainer::new(&model, Sgd::new(0.5)).device(device).progress(false);
+        trainer.batch_size(2).steps_per_epoch(9).micro_batch(1).fit_steps(&words.data(), 2)?;
+        weights(&model)
+    };
+    let head = || SoftmaxHead::new(33, words.vocabulary);
+    let expected = trained(Device::cpu(), Block::new(head()))?;
+    assert_close(&trained(card()?, head().streamed())?, &expected, 1e-4);
+    Ok(())
+}
+
+#[test]
 fn uneven_micro_batches_on_a_card_give_the_losses_of_the_whole_batch() -> Result<()> {
     let model = WORDS.model(Device::cpu());
 

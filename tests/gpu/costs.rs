@@ -1,6 +1,9 @@
-//! What a step of `text_lstm` asks of the driver once training has settled.
+//! What a step asks of the driver once training has settled.
 
-use tealight::prelude::*;
+use tealight::{
+    models::{Bert, BertConfig, BertForQuestionAnswering, Seq2Seq, Transformer, TransformerConfig},
+    prelude::*,
+};
 
 use crate::{
     emulator::{Counters, emulated},
@@ -9,6 +12,7 @@ use crate::{
 
 const WARM_UP: usize = 2;
 const TIME_STEPS: usize = Words::SYNTHETIC.line_lengths[1];
+const CALLS: [&str; 3] = ["launches", "blas_calls", "graph_launches"];
 
 /// The counters after each step.
 struct Meter(Vec<Counters>);
@@ -26,8 +30,9 @@ impl Meter {
         Self::watch(words.trainer(&model, card()?).precision(precision), &words.data())
     }
 
-    fn watch(trainer: Trainer<'_, Sequential>, data: &Dataset) -> Result<Self> {
+    fn watch<M: Module>(trainer: Trainer<'_, M>, data: &Dataset) -> Result<Self> {
         let mut meter = Self(Vec::new());
+        let trainer = trainer.device(card()?).steps_per_epoch(1000).progress(false);
         let history = trainer.callback(&mut meter).fit_steps(data, WARM_UP + 2)?;
         assert_eq!(history.skipped_updates(), 0);
         Ok(meter)
@@ -40,34 +45,124 @@ impl Meter {
         totals.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
     }
 
+    /// Prints the step's costs, and holds them to these waits and at most these [`CALLS`].
     #[track_caller]
-    fn assert_lean(&self, waits: usize) {
-        let lstm_layers = 2;
-        let launches = self.per_step(&["launches", "blas_calls"]);
+    fn assert_lean(&self, what: &str, waits: usize, most_calls: [usize; 3]) {
+        let shown = [&CALLS[..], &["waits", "bytes_to_device", "bytes_to_host"]].concat();
+        let costs = Vec::from_iter(shown.into_iter().map(|name| (name, self.per_step(&[name]))));
+        eprintln!("{what}: {costs:?}");
 
-        assert!(launches <= 4 * lstm_layers * TIME_STEPS + 60, "{launches} launches");
-        assert_eq!(self.per_step(&["waits"]), waits);
-        assert_eq!(self.per_step(&["driver_allocations"]), 0);
-        assert_eq!(self.per_step(&["pageable_copies"]), 0);
+        assert!(costs.iter().zip(most_calls).all(|(&(_, calls), most)| calls <= most), "{what}");
+        assert_eq!(self.per_step(&["waits"]), waits, "{what}");
+        assert_eq!(self.per_step(&["driver_allocations", "pageable_copies"]), 0, "{what}");
     }
 }
 
+/// The same example without end. Each field is so many ids, and the last is the target.
+fn repeated(lengths: &'static [u32]) -> Dataset {
+    Dataset::from_iterator(|_| {
+        let (target, inputs) = lengths.split_last().expect("there is a target");
+        let ids = |&length: &u32| Field::ids(Vec::from_iter((0..length).map(|at| at % 7 + 1)));
+        std::iter::repeat(Example::from_fields(
+            Vec::from_iter(inputs.iter().map(ids)),
+            [ids(target)],
+        ))
+    })
+}
+
 #[test]
-fn a_step_on_the_card_waits_once_and_launches_little() -> Result<()> {
+fn text_lstm_waits_once_and_once_more_with_its_embedding_on_the_cpu() -> Result<()> {
     emulated(&[], || {
         for precision in precisions(card()?) {
-            Meter::of(Words::SYNTHETIC, card()?, precision)?.assert_lean(1);
+            for (device, waits) in [(card()?, 1), (Device::cpu(), 2)] {
+                let what = format!("text_lstm, {precision}, embedding on {device}");
+                Meter::of(Words::SYNTHETIC, device, precision)?.assert_lean(
+                    &what,
+                    waits,
+                    [39, 11, 4],
+                );
+            }
         }
         Ok(())
     })
 }
 
 #[test]
-fn an_embedding_on_the_cpu_adds_one_wait() -> Result<()> {
+fn seq2seq_lstm_launches_a_graph_for_each_time_loop() -> Result<()> {
     emulated(&[], || {
-        for precision in precisions(card()?) {
-            Meter::of(Words::SYNTHETIC, Device::cpu(), precision)?.assert_lean(2);
+        for precision in [Precision::F32, Precision::MixedF16] {
+            let model = Seq2Seq::new(9, 9, 4, None);
+            let trainer = Trainer::new(&model, RmsProp::new(1e-3)).batch_size(64);
+            let meter = Meter::watch(trainer.precision(precision), &repeated(&[60, 70, 70]))?;
+            meter.assert_lean(&format!("seq2seq_lstm, {precision}"), 1, [43, 5, 4]);
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn distilbert_qa_waits_once() -> Result<()> {
+    emulated(&[], || {
+        let file = tempfile::NamedTempFile::new()?;
+        let sizes = r#""vocab_size": 9, "dim": 16, "n_heads": 2, "hidden_dim": 16"#;
+        std::fs::write(&file, format!(r#"{{"model_type": "distilbert", {sizes}}}"#))?;
+        for precision in [Precision::F32, Precision::MixedF16] {
+            let model = BertForQuestionAnswering::new(Bert::new(&BertConfig::read(&file)?));
+            let trainer = Trainer::with_task(&model, AdamW::new(5e-5), SpanExtraction::new());
+            let meter =
+                Meter::watch(trainer.batch_size(2).precision(precision), &repeated(&[8, 2]))?;
+            meter.assert_lean(&format!("distilbert_qa, {precision}"), 1, [336, 153, 0]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn transformer_mt_waits_once() -> Result<()> {
+    emulated(&[], || {
+        for precision in [Precision::F32, Precision::MixedF16] {
+            let model = Transformer::new(&TransformerConfig::base(9).with_sizes(16, 2, 16))?;
+            let task = Classification::new().label_smoothing(0.1);
+            let trainer = Trainer::with_task(&model, Adam::new(1e-4), task).batch_size(2);
+            let meter = Meter::watch(trainer.precision(precision), &repeated(&[8, 8, 8]))?;
+            meter.assert_lean(&format!("transformer_mt, {precision}"), 1, [1006, 417, 0]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_wide_heads_factors_cost_three_calls_and_no_wait() -> Result<()> {
+    emulated(&[], || {
+        let costs = |vocabulary| {
+            let words = Words {
+                vocabulary,
+                hidden: 64,
+                batch_size: 2,
+                line_lengths: [2, 2],
+                ..Words::SYNTHETIC
+            };
+            let meter = Meter::of(Words { embedding_width: 4, ..words }, card()?, Precision::F32)?;
+            Result::<_>::Ok([meter.per_step(&CALLS), meter.per_step(&["waits"])])
+        };
+        let [calls, waits] = costs(100)?;
+        assert_eq!(costs(8192)?, [calls + 3, waits]);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_hosts_update_waits_once_for_each_piece() -> Result<()> {
+    emulated(&[], || {
+        let waits = |pieces: usize| {
+            let head = SoftmaxHead::new(1 << 10, pieces << 9).optimizer_offloaded();
+            let model = Sequential::new().add(Embedding::new(9, 1 << 10)).add(head);
+            let trainer = Trainer::new(&model, Adam::new(0.01)).batch_size(1);
+            let meter = Meter::watch(trainer, &repeated(&[2, 2]))?;
+            assert_eq!(meter.per_step(&["driver_allocations", "pageable_copies"]), 0);
+            Result::<_>::Ok(meter.per_step(&["waits"]))
+        };
+        assert_eq!(waits(3)?, waits(1)? + 2);
         Ok(())
     })
 }

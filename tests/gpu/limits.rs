@@ -30,6 +30,22 @@ fn a_cap_in_bytes_admits_the_last_byte_and_no_more() -> Result<()> {
 }
 
 #[test]
+fn the_buffers_that_graphs_hold_give_way_on_a_full_card() -> Result<()> {
+    emulated(&[("CUDA_EMU_DEVICES", "8")], || {
+        let (card, model) = (card()?, WORDS.model(Device::cpu()));
+        let mut trainer = WORDS.trainer(&model, card).planned(false);
+        trainer.fit_steps(&WORDS.data(), 1)?;
+        let usage = card.memory();
+        assert!(usage.idle_bytes > MIB, "{usage:?}");
+
+        Tensor::full(0.0, [(8 * MIB - usage.used_bytes) / size_of::<f32>()], card)?;
+
+        assert_eq!(card.memory().idle_bytes, 0);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_fraction_is_of_the_whole_card_and_lasts_as_long_as_its_trainer() -> Result<()> {
     alone(&[("CUDA_EMU_BUSY", "3000")], || {
         let (card, model) = (card()?, Words::SMALL.model(Device::cpu()));

@@ -20,7 +20,7 @@ fn an_embedding_on_the_cpu_spares_the_card_its_weights_and_optimizer_state() -> 
             let mut trainer = LARGE.trainer(&model, card);
             trainer.fit_steps(&LARGE.data(), 2)?;
             let usage = card.memory();
-            assert_counters(&[("bytes", usage.used_bytes)]);
+            assert_counters(&[("bytes", usage.used_bytes + usage.idle_bytes)]);
             Ok([usage.used_bytes, usage.peak_bytes])
         };
         let with_adam_state = 3 * LARGE.vocabulary * LARGE.embedding_width * size_of::<f32>();
@@ -43,6 +43,25 @@ fn the_peak_of_the_ledger_is_within_a_tenth_of_that_of_the_driver() -> Result<()
             let driver = counters.get(0, name);
             assert!(ledger.abs_diff(driver) <= driver / 10, "{ledger} against {name} {driver}");
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn loops_of_ever_new_lengths_leave_few_buffers_behind() -> Result<()> {
+    alone(&[], || {
+        let (card, layer) = (card()?, Lstm::new(2, 2));
+        layer.prepare(card, 0);
+        let run = |length| {
+            let input = Tensor::full(1.0, [length, 2], card)?;
+            layer.forward(&input.with_rows(Rows::sequences([length])?)?).map(drop)
+        };
+        run(60)?;
+        let peak = card.memory().peak_bytes;
+
+        (4..60).try_for_each(run)?;
+
+        assert!((1..=3 * peak).contains(&card.memory().idle_bytes), "{:?}", card.memory());
         Ok(())
     })
 }

@@ -198,6 +198,8 @@ pub(crate) struct Scope {
     pub precision: Precision,
     pub records: bool,
     pub checks_for_nan: bool,
+    /// Whether new buffers on a card are to have the same addresses in the next step.
+    pub keeps_addresses: bool,
     token_limit: Option<usize>,
     mode: Mode,
     stream: Key,
@@ -211,6 +213,7 @@ impl Default for Scope {
             precision: Precision::F32,
             records: true,
             checks_for_nan: false,
+            keeps_addresses: false,
             token_limit: None,
             mode: Mode::Unstated,
             stream: Key::new(0),
@@ -227,6 +230,10 @@ thread_local! {
 }
 
 impl Scope {
+    pub fn keeps_addresses() -> bool {
+        SCOPE.with_borrow(|scope| scope.keeps_addresses)
+    }
+
     pub fn current() -> Self {
         SCOPE.with_borrow(Clone::clone)
     }

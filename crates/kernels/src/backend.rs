@@ -31,6 +31,11 @@ pub(crate) trait Memory: Send + Sync {
     fn obtainable_bytes(&self) -> Result<Option<usize>>;
     fn limit_cache(&self, bytes: Option<usize>) -> Result<()>;
     fn release(&self) -> Result<()>;
+    fn begin_recording(&self) {}
+    fn run_recording(&self) -> Result<()> {
+        Ok(())
+    }
+    fn drop_recording(&self) {}
 }
 
 /// An open device. Work on it runs in the order of the calls, from whichever thread they come.

@@ -19,6 +19,7 @@ mod cuda;
 mod dimensions;
 mod error;
 mod phantom;
+mod recording;
 mod transfer;
 mod view;
 
@@ -30,5 +31,6 @@ pub use collective::{Call, Collective, Communicator};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};
 pub use phantom::{Work, take_phantom_work};
+pub use recording::Recording;
 pub use transfer::Transfer;
 pub use view::{DType, Element, Location, View, ViewMut};

@@ -118,7 +118,7 @@ impl<'a> View<'a> {
     }
 
     /// The address of the first element, on the view's device.
-    pub(crate) fn address(&self) -> usize {
+    pub fn address(&self) -> usize {
         self.address
     }
 

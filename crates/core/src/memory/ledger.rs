@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tealight_kernels::{Backend, Buffer, Location};
+use tealight_kernels::{Backend, Buffer, Error::OutOfMemory as DeviceIsFull};
 
 use super::pool::{Pool, bytes_of, size_class};
 use crate::{DType, Device, Error, Holder, MemoryKind, MemoryUsage, OutOfMemory, Owner, Result};
@@ -45,22 +45,30 @@ impl Ledger {
         account: &Account,
         dtype: DType,
         len: usize,
+        is_pooled: bool,
     ) -> Result<(Buffer, usize)> {
-        let is_pooled = device.is_cpu() && !account.1.is_lasting();
-        let len = if is_pooled { size_class(len) } else { len };
+        let len = if is_pooled && device.is_cpu() { size_class(len) } else { len };
         let bytes = len.saturating_mul(dtype.bytes());
         let room = self
             .idle_room_after(bytes)
             .ok_or_else(|| self.refusal(device, account, bytes, true))?;
         let spare = self.spare_bytes().min(room) / dtype.bytes();
-        let buffer = match is_pooled.then(|| self.pool.take(dtype, len, spare)).flatten() {
+        let idle = is_pooled.then(|| match device.is_cpu() {
+            true => self.pool.take(dtype, len, spare),
+            false => self.pool.take_exact(dtype, len),
+        });
+        let room = if device.is_cpu() { room } else { room.min(self.most_idle_on_card()) };
+        let buffer = match idle.flatten() {
             Some(buffer) => buffer,
             None => {
                 self.pool.shrink_to(room);
-                backend.allocate(dtype, len).map_err(|error| match error {
-                    tealight_kernels::Error::OutOfMemory { .. } => {
-                        self.refusal(device, account, bytes, false)
-                    }
+                let mut fresh = backend.allocate(dtype, len);
+                if matches!(fresh, Err(DeviceIsFull { .. })) && self.pool.bytes() > 0 {
+                    self.forget_idle();
+                    fresh = backend.allocate(dtype, len);
+                }
+                fresh.map_err(|error| match error {
+                    DeviceIsFull { .. } => self.refusal(device, account, bytes, false),
                     other => other.into(),
                 })?
             }
@@ -90,7 +98,7 @@ impl Ledger {
         account: &Account,
         buffer: Buffer,
         needed_bytes: usize,
-        is_own: bool,
+        is_pooled: bool,
     ) {
         let bytes = bytes_of(&buffer);
         self.used_bytes -= bytes;
@@ -101,8 +109,7 @@ impl Ledger {
                 self.accounts.remove(account);
             }
         }
-        let is_on_host = buffer.view().location() == Location::Cpu;
-        if is_own && is_on_host && !account.1.is_lasting() && !buffer.is_shared() {
+        if is_pooled && !buffer.is_shared() {
             self.pool.put(buffer);
         }
     }
@@ -187,6 +194,12 @@ impl Ledger {
             0 => room,
             expected => room.min(expected.saturating_sub(used)),
         })
+    }
+
+    /// Enough for any step's loops, and a bound where their sizes keep changing.
+    fn most_idle_on_card(&self) -> usize {
+        let passing = MemoryKind::ALL.into_iter().filter(|kind| !kind.is_lasting());
+        2 * passing.map(|kind| self.peak.bytes_by_kind[kind as usize]).sum::<usize>()
     }
 
     /// How much too large a reused buffer may be, without taking room that a plan counts on.

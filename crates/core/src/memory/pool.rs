@@ -1,10 +1,11 @@
-//! Host buffers kept between steps: fresh ones would cost a page fault for every 4 KiB.
+//! Buffers kept between steps. On the host, fresh ones would cost a page fault for every 4 KiB. A
+//! card keeps only those whose addresses a CUDA graph holds.
 
-use tealight_kernels::Buffer;
+use tealight_kernels::{Buffer, Location};
 
 use crate::DType;
 
-/// Idle buffers, smallest first.
+/// Idle buffers: on the host the smallest first, and on a card the oldest.
 #[derive(Default)]
 pub(super) struct Pool {
     buffers: Vec<Buffer>,
@@ -13,6 +14,10 @@ pub(super) struct Pool {
 
 pub(super) fn bytes_of(buffer: &Buffer) -> usize {
     buffer.view().byte_len()
+}
+
+fn is_on_card(buffer: &Buffer) -> bool {
+    buffer.view().location() != Location::Cpu
 }
 
 /// Rounds up by at most a sixteenth, so that batches of nearly one size share their buffers.
@@ -29,8 +34,19 @@ impl Pool {
     pub fn put(&mut self, buffer: Buffer) {
         let bytes = bytes_of(&buffer);
         self.bytes += bytes;
+        if is_on_card(&buffer) {
+            return self.buffers.push(buffer);
+        }
         // In front of its equals, so that the one still in the cache is taken first.
         self.buffers.insert(self.buffers.partition_point(|other| bytes_of(other) < bytes), buffer);
+    }
+
+    /// A card's buffer of just this size. It is the lowest, so that each step hands them out alike.
+    pub fn take_exact(&mut self, dtype: DType, len: usize) -> Option<Buffer> {
+        let views = self.buffers.iter().map(Buffer::view).enumerate();
+        let fitting = views.filter(|(_, view)| view.dtype() == dtype && view.len() == len);
+        let (index, _) = fitting.min_by_key(|(_, view)| view.address())?;
+        Some(self.remove(index))
     }
 
     /// The smallest buffer that fits, if it is at most twice as large, and at most `spare` elements larger.
@@ -54,10 +70,12 @@ impl Pool {
         None
     }
 
-    /// Frees buffers, as few bytes as will do, until at most `bytes` are left.
+    /// Frees buffers until at most `bytes` are left: as few bytes as will do, or a card's oldest.
     pub fn shrink_to(&mut self, bytes: usize) {
         while self.bytes > bytes {
-            let enough = self.buffers.partition_point(|idle| bytes_of(idle) < self.bytes - bytes);
+            let is_too_small =
+                |idle: &Buffer| !is_on_card(idle) && bytes_of(idle) < self.bytes - bytes;
+            let enough = self.buffers.partition_point(is_too_small);
             self.remove(enough.min(self.buffers.len() - 1));
         }
     }

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use tealight_kernels::{Backend, Buffer};
 
 use super::ledger::{Account, Ledger};
-use crate::{DType, Device, MemoryKind, Owner, Result, profile, rehearsal};
+use crate::{DType, Device, MemoryKind, Owner, Result, profile, rehearsal, scope::Scope};
 
 /// A buffer that is on a ledger for as long as it lives.
 pub(crate) struct Storage {
@@ -15,8 +15,8 @@ pub(crate) struct Storage {
     device: Device,
     account: Account,
     needed_bytes: usize,
-    /// Whether the ledger made the buffer, and so may reuse it.
-    is_own: bool,
+    /// Whether the buffer comes from the ledger's pool, and goes back to it.
+    is_pooled: bool,
     /// The ledger of the rehearsal that made it.
     rehearsed: Option<Arc<Mutex<Ledger>>>,
 }
@@ -24,9 +24,11 @@ pub(crate) struct Storage {
 impl Storage {
     /// At least `len` elements, charged to the running layer.
     pub fn allocate(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
-        let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, true));
-        let (buffer, needed_bytes) = storage
-            .book(|ledger| ledger.allocate((device, backend), &storage.account, dtype, len))?;
+        let is_pooled = !kind.is_lasting() && (device.is_cpu() || Scope::keeps_addresses());
+        let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, is_pooled));
+        let (buffer, needed_bytes) = storage.book(|ledger| {
+            ledger.allocate((device, backend), &storage.account, dtype, len, is_pooled)
+        })?;
         (storage.buffer, storage.needed_bytes) = (Some(buffer), needed_bytes);
         Ok(storage)
     }
@@ -57,9 +59,17 @@ impl Storage {
         )
     }
 
-    fn empty(device: Device, kind: MemoryKind, is_own: bool) -> Self {
+    fn empty(device: Device, kind: MemoryKind, is_pooled: bool) -> Self {
         let (account, rehearsed) = ((Owner::current(), kind), rehearsal::ledger_of(device));
-        Self { buffer: None, stand_in: None, device, account, needed_bytes: 0, is_own, rehearsed }
+        Self {
+            buffer: None,
+            stand_in: None,
+            device,
+            account,
+            needed_bytes: 0,
+            is_pooled,
+            rehearsed,
+        }
     }
 
     /// Changes this buffer's account.
@@ -103,7 +113,7 @@ impl Drop for Storage {
     fn drop(&mut self) {
         let Some(buffer) = self.buffer.take() else { return };
         let is_empty = self.book(|ledger| {
-            ledger.free(&self.account, buffer, self.needed_bytes, self.is_own);
+            ledger.free(&self.account, buffer, self.needed_bytes, self.is_pooled);
             ledger.is_empty()
         });
         // The host's ledger empties after each step of a model that lives on a GPU.

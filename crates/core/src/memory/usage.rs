@@ -63,7 +63,7 @@ pub struct Holder {
 pub struct MemoryUsage {
     /// Bytes in use.
     pub used_bytes: usize,
-    /// Host bytes kept for the next step. On a GPU the driver's pool keeps them instead.
+    /// Bytes kept for the next step. On a GPU the driver's pool keeps all but those of CUDA graphs.
     pub idle_bytes: usize,
     /// The most that was in use and idle together, since the start or [`Device::reset_peak`].
     pub peak_bytes: usize,

@@ -16,7 +16,7 @@ pub(super) fn fill(gpu: &Gpu, Fill { out, value }: Fill<'_>) -> Result<()> {
     if out.is_empty() {
         return Ok(());
     }
-    let (Pointer(start), len, stream) = (out.into(), out.len(), gpu.stream.bind()?);
+    let (Pointer(start), len, stream) = (out.into(), out.len(), gpu.queue.stream.bind()?);
     // SAFETY: the view holds `len` aligned elements of the size that is written.
     let status = unsafe {
         match out.dtype() {

@@ -8,6 +8,7 @@ use super::{
     Gpu,
     module::{Kernel, TARGET},
     status::Status,
+    stream::Stream,
 };
 use crate::{DType, Result, View, ViewMut};
 
@@ -42,7 +43,7 @@ pub(super) fn quads_in(width: usize) -> usize {
 }
 
 /// An address on the card. Null stands for an argument that is absent.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(transparent)]
 pub(super) struct Pointer(pub u64);
 
@@ -64,7 +65,7 @@ impl<T: Into<Pointer>> From<Option<T>> for Pointer {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(u32)]
 pub(super) enum Type {
     F32,
@@ -119,6 +120,19 @@ impl Gpu {
         grid: Grid,
         parameters: &P,
     ) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.launch_on(&self.queue.stream, kernel, grid, parameters) }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    pub(super) unsafe fn launch_on<P>(
+        &self,
+        stream: &Stream,
+        kernel: Kernel,
+        grid: Grid,
+        parameters: &P,
+    ) -> Result<()> {
         const { assert!(size_of::<P>() <= MAX_PARAMETER_BYTES) };
         if grid.0 == 0 || grid.1 == 0 {
             return Ok(());
@@ -126,7 +140,7 @@ impl Gpu {
         // The driver refuses a grid that is too large.
         let [x, y] = [grid.0, grid.1].map(|blocks| u32::try_from(blocks).unwrap_or(u32::MAX));
         let (function, block) = (self.functions.get(kernel), (BLOCK_THREADS as u32, 1, 1));
-        let stream = self.stream.bind()?;
+        let stream = stream.bind()?;
         let mut arguments = [ptr::from_ref(parameters).cast_mut().cast()];
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
         unsafe { result::launch_kernel(function, (x, y, 1), block, 0, stream, &mut arguments) }

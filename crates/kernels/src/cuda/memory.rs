@@ -12,7 +12,7 @@ use cudarc::driver::{
 };
 use half::{bf16, f16};
 
-use super::{Gpu, cards, status::Status};
+use super::{Gpu, cards, recording, status::Status};
 use crate::{
     Buffer, DType, Error, Location, Result, View, ViewMut,
     backend::Memory,
@@ -80,13 +80,13 @@ impl Memory for Gpu {
     }
 
     fn obtainable_bytes(&self) -> Result<Option<usize>> {
-        self.stream.bind()?;
+        self.queue.stream.bind()?;
         let (free, _total) = mem_get_info().named("cuMemGetInfo")?;
         Ok(Some(free + self.pool.as_ref().map_or(Ok(0), Pool::reserved_bytes)?))
     }
 
     fn limit_cache(&self, bytes: Option<usize>) -> Result<()> {
-        self.stream.bind()?;
+        self.queue.stream.bind()?;
         self.pool.as_ref().map_or(Ok(()), |pool| pool.keep_at_most(bytes.unwrap_or(usize::MAX)))
     }
 
@@ -94,7 +94,22 @@ impl Memory for Gpu {
         self.overlap.release()?;
         // This waits, and only then does the pool count the queued frees as idle.
         self.staging.lock().release()?;
+        self.graphs.lock().release();
         self.pool.as_ref().map_or(Ok(()), |pool| pool.trim_to(0))
+    }
+
+    fn begin_recording(&self) {
+        if self.graphs.lock().are_used {
+            recording::begin(self);
+        }
+    }
+
+    fn run_recording(&self) -> Result<()> {
+        self.graphs.lock().run(self, recording::end(self))
+    }
+
+    fn drop_recording(&self) {
+        recording::end(self);
     }
 }
 

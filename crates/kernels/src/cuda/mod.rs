@@ -2,7 +2,8 @@
 //!
 //! All work on a card, candle's included, goes through one stream, which orders it. Each call but
 //! attention's is one launch. Arguments travel by value, so a kernel allocates nothing, uploads
-//! nothing and never waits. Only `overlap` and `nccl` run beside that stream.
+//! nothing and never waits. Only `overlap` and `nccl` run beside that stream. `graphs` joins
+//! calls that recur into one launch.
 
 mod attention;
 mod cards;
@@ -11,6 +12,7 @@ mod crew;
 mod elementwise;
 mod event;
 mod fold;
+mod graphs;
 mod launch;
 mod layer_norm;
 mod memory;
@@ -19,6 +21,7 @@ pub(crate) mod nccl;
 mod overlap;
 mod pinned;
 mod product;
+mod recording;
 mod recurrent;
 mod rows;
 mod softmax;
@@ -35,22 +38,35 @@ use parking_lot::Mutex;
 
 pub(crate) use self::{cards::cards, memory::address};
 use self::{
-    memory::Pool, module::Functions, overlap::Overlap, product::Blas, staging::Staging,
-    status::opening_failed, stream::Stream,
+    graphs::Graphs, memory::Pool, module::Functions, overlap::Overlap, product::Blas,
+    staging::Staging, status::opening_failed, stream::Stream,
 };
 use crate::{Card, Result, args::*, backend::Kernels};
 
 /// An open card.
 pub(crate) struct Gpu {
     card: Card,
-    stream: Stream,
+    queue: Queue,
     functions: Functions,
-    blas: Blas,
+    graphs: Mutex<Graphs>,
     /// `None` on a card without stream-ordered allocation, where nothing idle is kept.
     pool: Option<Pool>,
     staging: Arc<Mutex<Staging>>,
     overlap: Arc<Overlap>,
     device: CudaDevice,
+}
+
+/// A stream, and a cuBLAS handle that works on it.
+struct Queue {
+    stream: Stream,
+    blas: Blas,
+}
+
+impl Queue {
+    fn sibling(&self) -> Result<Self> {
+        let stream = self.stream.sibling()?;
+        Ok(Self { blas: Blas::new(stream.new_blas()?)?, stream })
+    }
 }
 
 impl Gpu {
@@ -65,12 +81,13 @@ impl Gpu {
         let stream = Stream::of(&device);
         Ok(Self {
             functions: Functions::load(&device).map_err(failed)?,
-            blas: Blas::new(&device)?,
+            graphs: Mutex::new(Graphs::new()),
             pool: Pool::of(&device)?,
             staging: Arc::new(Mutex::new(Staging::new(stream.clone()))),
             overlap: Overlap::beside(&stream)?,
+            // candle's handle, since a second one would hold a second workspace on the card.
+            queue: Queue { blas: Blas::new(device.cublas_handle())?, stream },
             card,
-            stream,
             device,
         })
     }
@@ -80,7 +97,7 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         // Waiting also binds the context for the fields' drops. Without it, cuBLAS and cuRAND would
         // make one on card 0. A drop has nobody to tell of a failure.
-        let _ = self.stream.wait();
+        let _ = self.queue.stream.wait();
         let _ = self.pool.as_ref().map(|pool| pool.keep_at_most(0));
     }
 }

@@ -20,7 +20,7 @@ struct Module {
 macro_rules! modules {
     ($($module:literal: $($kernel:ident = $name:literal),*;)*) => {
         /// An entry point in `device/`.
-        #[derive(Clone, Copy)]
+        #[derive(Clone, Copy, PartialEq)]
         pub(super) enum Kernel {
             $($($kernel,)*)*
         }

@@ -1,12 +1,7 @@
 //! Matrix products, through cuBLAS.
 
-use std::{
-    ffi::{c_int, c_void},
-    ptr,
-    sync::Arc,
-};
+use std::{ffi::c_int, ptr, sync::Arc};
 
-use candle_core::CudaDevice;
 use cudarc::cublas::{
     CudaBlas, result,
     sys::{
@@ -14,7 +9,7 @@ use cudarc::cublas::{
     },
 };
 
-use super::{Gpu, elementwise::fill, status::Status};
+use super::{Gpu, Queue, elementwise::fill, recording::Call, status::Status};
 use crate::{Card, DType, Error, Fill, Matrix, Pack, Product, Result};
 
 /// Uses tensor cores for 16-bit operands, and never rounds float32 ones to TF32.
@@ -22,13 +17,11 @@ const SUMS: cublasComputeType_t = cublasComputeType_t::CUBLAS_COMPUTE_32F;
 
 const ALGORITHM: cublasGemmAlgo_t = cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT;
 
-/// candle's handle, since a second one would hold a second workspace on the card. Threads may
-/// share a handle as long as its settings stay the same.
+/// Threads may share a handle as long as its settings stay the same.
 pub(super) struct Blas(Arc<CudaBlas>);
 
 impl Blas {
-    pub fn new(device: &CudaDevice) -> Result<Self> {
-        let blas = device.cublas_handle();
+    pub fn new(blas: Arc<CudaBlas>) -> Result<Self> {
         // Otherwise a long sum may be split, and its parts added up in the output's 16 bits.
         let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is alive, and no other thread has it yet.
@@ -39,8 +32,9 @@ impl Blas {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
 struct Operand {
-    data: *const c_void,
+    address: usize,
     operation: cublasOperation_t,
     stride: c_int,
     batch_stride: i64,
@@ -54,8 +48,7 @@ impl Operand {
         };
         let stride = size(matrix.stride)?;
         let batch_stride = i64::from(size(stored_rows)?) * i64::from(stride);
-        let data = ptr::without_provenance(matrix.data.address());
-        Ok(Self { data, operation, stride, batch_stride })
+        Ok(Self { address: matrix.data.address(), operation, stride, batch_stride })
     }
 }
 
@@ -74,39 +67,67 @@ pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
     check_type(&gpu.card, args.left.data.dtype())?;
 
     // cuBLAS is column-major, so it sees each matrix transposed, and computes `rightᵀ × leftᵀ`.
-    let (a, b) = (Operand::new(args.right)?, Operand::new(args.left)?);
-    let c = ptr::without_provenance_mut(out.address());
-    let (m, n, k) = (size(args.right.columns)?, size(args.left.rows)?, size(args.left.columns)?);
-    let (operands, result) = (data_type(args.left.data.dtype()), data_type(out.dtype()));
-    let scales = [1.0f32, if args.accumulate { 1.0 } else { 0.0 }];
-    let [alpha, beta] = scales.each_ref().map(|scale| ptr::from_ref(scale).cast());
-    let (handle, batches) = (*gpu.blas.0.handle(), size(args.batches)?);
-    gpu.stream.bind()?;
-
-    // SAFETY: the check keeps each batch of each matrix inside its view, and the scales are read
-    // before the call returns.
-    #[rustfmt::skip]
-    let status = unsafe {
-        // The plain call has more algorithms to choose from.
-        if batches == 1 {
-            result::gemm_ex(
-                handle, a.operation, b.operation, m, n, k,
-                alpha, a.data, operands, a.stride,
-                b.data, operands, b.stride,
-                beta, c, result, m,
-                SUMS, ALGORITHM,
-            )
-        } else {
-            result::gemm_strided_batched_ex(
-                handle, a.operation, b.operation, m, n, k,
-                alpha, a.data, operands, a.stride, a.batch_stride,
-                b.data, operands, b.stride, b.batch_stride,
-                beta, c, result, m, i64::from(m) * i64::from(n),
-                batches, SUMS, ALGORITHM,
-            )
-        }
+    let gemm = Gemm {
+        operands: [Operand::new(args.right)?, Operand::new(args.left)?],
+        out: out.address(),
+        sides: [size(args.right.columns)?, size(args.left.rows)?, size(args.left.columns)?],
+        batches: size(args.batches)?,
+        types: [args.left.data.dtype(), out.dtype()],
+        accumulate: args.accumulate,
     };
-    status.named("cublasGemmEx")
+    // SAFETY: the check keeps each batch of each matrix inside its view.
+    unsafe { Call::Product(gemm).make(gpu) }
+}
+
+/// A product in cuBLAS's terms.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Gemm {
+    operands: [Operand; 2],
+    out: usize,
+    sides: [c_int; 3],
+    batches: c_int,
+    /// Of the operands, and of the output.
+    types: [DType; 2],
+    accumulate: bool,
+}
+
+impl Gemm {
+    /// # Safety
+    /// Each batch of each matrix must lie in a buffer on the queue's card.
+    pub unsafe fn issue(&self, Queue { stream, blas }: &Queue) -> Result<()> {
+        let Self { operands: [a, b], sides: [m, n, k], batches, .. } = *self;
+        let [a_data, b_data] = [a.address, b.address].map(ptr::without_provenance);
+        let (c, [operands, result]) =
+            (ptr::without_provenance_mut(self.out), self.types.map(data_type));
+        let scales = [1.0f32, if self.accumulate { 1.0 } else { 0.0 }];
+        let [alpha, beta] = scales.each_ref().map(|scale| ptr::from_ref(scale).cast());
+        let handle = *blas.0.handle();
+        stream.bind()?;
+
+        // SAFETY: the caller vouches for the matrices, and the scales are read during the call.
+        #[rustfmt::skip]
+        let status = unsafe {
+            // The plain call has more algorithms to choose from.
+            if batches == 1 {
+                result::gemm_ex(
+                    handle, a.operation, b.operation, m, n, k,
+                    alpha, a_data, operands, a.stride,
+                    b_data, operands, b.stride,
+                    beta, c, result, m,
+                    SUMS, ALGORITHM,
+                )
+            } else {
+                result::gemm_strided_batched_ex(
+                    handle, a.operation, b.operation, m, n, k,
+                    alpha, a_data, operands, a.stride, a.batch_stride,
+                    b_data, operands, b.stride, b.batch_stride,
+                    beta, c, result, m, i64::from(m) * i64::from(n),
+                    batches, SUMS, ALGORITHM,
+                )
+            }
+        };
+        status.named("cublasGemmEx")
+    }
 }
 
 pub(super) fn pack(_: &Gpu, _: Pack<'_>) -> Result<()> {

@@ -4,53 +4,73 @@ use super::{
     Gpu,
     launch::{Grid, Pointer, Type},
     module::Kernel,
+    recording::Call,
+    stream::Stream,
 };
 use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Result, ViewMut};
 
+/// The launch of one time step.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Step(Kernel, Parameters);
+
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
-struct Step {
+struct Parameters {
     rows: usize,
     width: usize,
     stored: Type,
+    /// A backward step reads only six.
+    arrays: [Pointer; 7],
 }
 
 impl Step {
-    fn new(gates: &ViewMut<'_>, gate_count: usize, width: usize) -> Self {
+    fn new(kernel: Kernel, gates: &ViewMut<'_>, gate_count: usize, width: usize) -> Self {
         let gates = gates.view();
-        Self { rows: gates.len() / (gate_count * width), width, stored: gates.dtype().into() }
+        let (rows, stored) = (gates.len() / (gate_count * width), gates.dtype().into());
+        Self(kernel, Parameters { rows, width, stored, arrays: Default::default() })
     }
 
     /// # Safety
     /// The arrays must have passed the kernel's check, and come in the order of its struct.
-    unsafe fn launch<Arrays>(self, gpu: &Gpu, kernel: Kernel, arrays: Arrays) -> Result<()> {
-        #[repr(C)]
-        struct Parameters<Arrays>(Step, Arrays);
-        let grid = Grid::over(self.rows * self.width);
+    unsafe fn launch(mut self, gpu: &Gpu, arrays: &[Pointer]) -> Result<()> {
+        self.1.arrays[..arrays.len()].copy_from_slice(arrays);
         // SAFETY: as the caller promises.
-        unsafe { gpu.launch(kernel, grid, &Parameters(self, arrays)) }
+        unsafe { Call::Step(self).make(gpu) }
+    }
+
+    /// # Safety
+    /// Its arrays must still be on this card.
+    pub unsafe fn issue(&self, gpu: &Gpu, stream: &Stream) -> Result<()> {
+        let Self(kernel, parameters) = self;
+        let grid = Grid::over(parameters.rows * parameters.width);
+        // SAFETY: as the caller promises.
+        unsafe { gpu.launch_on(stream, *kernel, grid, parameters) }
     }
 }
 
 /// A forward step's arrays: the gates' inputs, and three of the cell's own.
-#[repr(C)]
-struct Forward([Pointer; 4], [Pointer; 3]);
-
-impl Forward {
-    fn new(inputs: GateInputs<'_>, states: [Pointer; 3]) -> Self {
-        let GateInputs { gates, recurrent, input_bias, hidden_bias } = inputs;
-        Self([gates.into(), recurrent.into(), input_bias.into(), hidden_bias.into()], states)
-    }
+fn forward(inputs: GateInputs<'_>, [previous, memory, hidden]: [Pointer; 3]) -> [Pointer; 7] {
+    let GateInputs { gates, recurrent, input_bias, hidden_bias } = inputs;
+    [
+        gates.into(),
+        recurrent.into(),
+        input_bias.into(),
+        hidden_bias.into(),
+        previous,
+        memory,
+        hidden,
+    ]
 }
 
 pub(super) fn lstm_step(gpu: &Gpu, args: LstmStep<'_>) -> Result<()> {
-    let step = Step::new(&args.inputs.gates, 4, args.width);
+    let step = Step::new(Kernel::LstmStep, &args.inputs.gates, 4, args.width);
     let states = [args.previous_cell.into(), args.cell.into(), args.hidden.into()];
     // SAFETY: the arrays are checked, and in the order of `LstmStep` on the device.
-    unsafe { step.launch(gpu, Kernel::LstmStep, Forward::new(args.inputs, states)) }
+    unsafe { step.launch(gpu, &forward(args.inputs, states)) }
 }
 
 pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Result<()> {
-    let step = Step::new(&args.gates, 4, args.width);
+    let step = Step::new(Kernel::LstmStepBackward, &args.gates, 4, args.width);
     let arrays: [Pointer; 6] = [
         args.gates.into(),
         args.previous_cell.into(),
@@ -60,18 +80,18 @@ pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Resul
         args.cell_gradient.into(),
     ];
     // SAFETY: the arrays are checked, and in the order of `LstmStepBackward` on the device.
-    unsafe { step.launch(gpu, Kernel::LstmStepBackward, arrays) }
+    unsafe { step.launch(gpu, &arrays) }
 }
 
 pub(super) fn gru_step(gpu: &Gpu, args: GruStep<'_>) -> Result<()> {
-    let step = Step::new(&args.inputs.gates, 3, args.width);
+    let step = Step::new(Kernel::GruStep, &args.inputs.gates, 3, args.width);
     let states = [args.previous_hidden.into(), args.recalled.into(), args.hidden.into()];
     // SAFETY: the arrays are checked, and in the order of `GruStep` on the device.
-    unsafe { step.launch(gpu, Kernel::GruStep, Forward::new(args.inputs, states)) }
+    unsafe { step.launch(gpu, &forward(args.inputs, states)) }
 }
 
 pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<()> {
-    let step = Step::new(&args.gates, 3, args.width);
+    let step = Step::new(Kernel::GruStepBackward, &args.gates, 3, args.width);
     let arrays: [Pointer; 6] = [
         args.gates.into(),
         args.recurrent_gradient.into(),
@@ -81,5 +101,5 @@ pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<
         args.hidden_gradient.into(),
     ];
     // SAFETY: the arrays are checked, and in the order of `GruStepBackward` on the device.
-    unsafe { step.launch(gpu, Kernel::GruStepBackward, arrays) }
+    unsafe { step.launch(gpu, &arrays) }
 }

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use candle_core::CudaDevice;
-use cudarc::driver::{CudaStream, result, sys::CUstream};
+use cudarc::{
+    cublas::CudaBlas,
+    driver::{CudaStream, result, sys::CUstream},
+};
 
-use super::status::Status;
+use super::{recording, status::Status};
 use crate::Result;
 
 #[derive(Clone)]
@@ -21,11 +24,17 @@ impl Stream {
         self.0.context().new_stream().map(Self).named("cuStreamCreate")
     }
 
+    /// A cuBLAS handle that works on this stream.
+    pub fn new_blas(&self) -> Result<Arc<CudaBlas>> {
+        CudaBlas::new(self.0.clone()).map(Arc::new).named("cublasCreate")
+    }
+
     /// Makes the card's context this thread's current one, and gives the stream's handle.
     ///
     /// cudarc's own binding also returns whatever error an earlier drop stored, which must not
     /// stop an update halfway. The next allocation reports such an error.
     pub fn bind(&self) -> Result<CUstream> {
+        recording::expect_none_open()?;
         // SAFETY: the stream keeps its context alive.
         unsafe { result::ctx::set_current(self.0.context().cu_ctx()) }.named("cuCtxSetCurrent")?;
         Ok(self.0.cu_stream())

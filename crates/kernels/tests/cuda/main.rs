@@ -7,6 +7,7 @@
 
 mod cards;
 mod emulator;
+mod graphs;
 mod launches;
 mod memory;
 mod overlap;

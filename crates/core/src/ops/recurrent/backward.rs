@@ -1,11 +1,12 @@
-use tealight_kernels::{GruStepBackward, LstmStepBackward, Reduction};
+use tealight_kernels::{GruStepBackward, LstmStepBackward, Recording, Reduction};
 
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_CELL, INITIAL_HIDDEN, INPUT, INPUT_BIAS,
     INPUT_WEIGHT, Recorded, Source, StepWeights, forward::History,
 };
 use crate::{
-    DType::F32, MemoryKind::Scratch, Result, array::Array, parameter::Groups, tape::Gradients,
+    DType::F32, MemoryKind::Scratch, Result, array::Array, parameter::Groups, scope::Scope,
+    tape::Gradients,
 };
 
 impl Recorded {
@@ -86,6 +87,7 @@ impl Recorded {
     ) -> Result<Option<Array>> {
         let Self { schedule, history: History { gates, hidden, memory }, .. } = self;
         let (backend, dtype, width) = (gates.backend(), gates.dtype(), hidden.row_len());
+        let buffers = Scope::change(|scope| scope.keeps_addresses = schedule.repeats());
         let from_above = sequence
             .map(|rows| rows.gather(Scratch, dtype, &schedule.token_of_slot))
             .transpose()?;
@@ -102,6 +104,7 @@ impl Recorded {
         let weights =
             StepWeights::new(self.hidden_weight.load_as(dtype)?, false, schedule.steps.len())?;
 
+        let recording = schedule.repeats().then(|| backend.record());
         for step in schedule.steps.iter().rev() {
             let running = 0..step.slots.len();
             let output_gradient = from_above.as_ref().map(|rows| rows.rows(step.slots.clone()));
@@ -136,6 +139,8 @@ impl Recorded {
                 weights.multiply(left, for_hidden.rows_mut(running), self.cell == Cell::Gru)?;
             }
         }
+        recording.map_or(Ok(()), Recording::run)?;
+        drop(buffers);
 
         for (input, carried) in [(INITIAL_HIDDEN, &for_hidden), (INITIAL_CELL, &own)] {
             if gradients.wants(input) {

@@ -1,4 +1,4 @@
-use tealight_kernels::{GateInputs, GruStep, LstmStep, View, ViewMut};
+use tealight_kernels::{GateInputs, GruStep, LstmStep, Recording, View, ViewMut};
 
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_HIDDEN, INPUT_BIAS, INPUT_WEIGHT, Source,
@@ -10,6 +10,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Tensor,
     array::Array,
+    scope::Scope,
 };
 
 /// What every step left behind.
@@ -29,6 +30,7 @@ impl History {
         operands: &[Tensor],
         dtype: DType,
     ) -> Result<Self> {
+        let _buffers = Scope::change(|scope| scope.keeps_addresses = schedule.repeats());
         let mut gates = source.project(operands[INPUT_WEIGHT].load()?, dtype)?;
         let (backend, gate_width) = (gates.backend(), gates.row_len());
         let width = gate_width / cell.gates();
@@ -45,6 +47,7 @@ impl History {
         let (input_bias, hidden_bias) =
             (operands[INPUT_BIAS].load()?, operands[HIDDEN_BIAS].load()?);
         let mut recurrent = gates.sibling(Scratch, F32, &[schedule.examples(), gate_width])?;
+        let recording = schedule.repeats().then(|| backend.record());
         for step in &schedule.steps {
             let running = 0..step.slots.len();
             if let Some(previous) = step.previous.clone() {
@@ -79,6 +82,7 @@ impl History {
                 }),
             }?;
         }
+        recording.map_or(Ok(()), Recording::run)?;
         Ok(Self { gates, hidden, memory })
     }
 }

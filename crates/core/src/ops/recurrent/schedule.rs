@@ -70,6 +70,12 @@ impl Schedule {
         self.token_of_slot.len()
     }
 
+    /// Whether the time loop is worth a CUDA graph: it has some length, and the next batch is likely
+    /// to have the same shape, as it is when all sequences are equally long.
+    pub fn repeats(&self) -> bool {
+        self.steps.len() >= 4 && self.tokens() == self.steps.len() * self.examples()
+    }
+
     pub fn rank_of_example(&self) -> Vec<u32> {
         inverse(&self.example_of_rank)
     }
