@@ -120,6 +120,7 @@ fn workers_with_other_flags_other_data_or_no_data_are_refused_in_one_message() {
     for (other, parts) in [
         ("--data a.txt --dropout 0.5", ["differ in --dropout", "worker 1 has 0.5"]),
         ("--data b.txt", ["differ in the training data", "fingerprint"]),
+        ("--data a.txt --memory 1MiB", ["worker 1", "too small"]),
         ("--data missing.txt", ["worker 1", "missing.txt"]),
     ] {
         let said =

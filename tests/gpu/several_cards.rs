@@ -237,6 +237,24 @@ fn random_models_stay_inside_random_budgets_on_two_cards() -> Result<()> {
 }
 
 #[test]
+fn the_host_budget_that_a_refusal_suggests_does_for_all_cards() -> Result<()> {
+    emulated(&[FOUR_CARDS], || {
+        let (words, cards) = (Words { vocabulary: 20_000, ..Words::SYNTHETIC }, cards("1,2,3")?);
+        let model = words.model(Device::cpu());
+        let mut trainer = words.trainer(&model, cards[0]).devices(cards).memory("1KiB");
+
+        let refusal = trainer.plan(&words.data()).unwrap_err();
+
+        let Some(&TrainError::DoesNotFit { memory_bytes: Some(enough), .. }) =
+            refusal.downcast_ref()
+        else {
+            panic!("{refusal}")
+        };
+        trainer.memory(enough.to_string()).plan(&words.data()).map(drop)
+    })
+}
+
+#[test]
 fn a_card_named_twice_a_mix_with_the_cpu_and_a_pin_to_one_card_are_refused() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (words, [one, two]) = (Words::SMALL, [Device::cuda(1)?, Device::cuda(2)?]);

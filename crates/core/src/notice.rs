@@ -2,5 +2,6 @@ use std::{fmt, io::Write};
 
 /// Tells the user something on standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn notice(message: impl fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "tealight: {message}");
+    // In one piece, or the lines of several processes would mix.
+    let _ = std::io::stderr().write_all(format!("tealight: {message}\n").as_bytes());
 }

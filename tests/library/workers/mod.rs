@@ -203,3 +203,20 @@ fn all_workers_evaluate_with_the_same_running_statistics() -> Result<()> {
     assert!((history.validation().unwrap().loss() - alone.loss()).abs() < 1e-6);
     Ok(())
 }
+
+#[test]
+fn workers_need_no_planner() -> Result<()> {
+    let run = |workers| {
+        let model = language_model(0.3);
+        trainer(&model, workers)
+            .planned(false)
+            .fit_steps(&lines(&LENGTHS), 2)
+            .map(|history| losses(&history))
+    };
+    let expected = run(1)?;
+    // Which thread first reaches the update differs from run to run.
+    for _ in 0..20 {
+        assert_close("losses", &run(3)?, &expected, 1e-5);
+    }
+    Ok(())
+}

@@ -88,11 +88,14 @@ impl Worker {
 
     pub(super) fn send(&self, collective: Collective, mut bucket: Bucket) -> Result<Pending> {
         let Some(nccl) = &self.nccl else { return Ok(self.link.begin(collective, bucket)) };
-        bucket.call = Some(nccl.book(bucket.view_mut())?);
+        let booked =
+            nccl.book(bucket.view_mut()).map(|call| bucket.call = Some(call)).map_err(Error::from);
         if self.is_thread {
-            return Ok(self.link.begin(collective, bucket));
+            return booked.map(|()| self.link.begin(collective, bucket));
         }
-        Bucket::combine(collective, std::slice::from_mut(&mut bucket))?;
+        booked
+            .and_then(|()| Bucket::combine(collective, std::slice::from_mut(&mut bucket)))
+            .inspect_err(|cause| self.link.abandon(cause))?;
         Ok(Box::new(move || Ok(bucket)))
     }
 }

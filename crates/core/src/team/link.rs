@@ -2,7 +2,7 @@
 
 use tealight_kernels::{Call, Collective, Strided, StridedCopy, View, ViewMut};
 
-use crate::{DType::F32, Device, MemoryKind::Scratch, Result, array::Array};
+use crate::{DType::F32, Device, Error, MemoryKind::Scratch, Result, array::Array};
 
 /// Waits for a collective, and gives its bucket back.
 pub type Pending = Box<dyn FnOnce() -> Result<Bucket> + Send>;
@@ -20,6 +20,9 @@ pub trait Link: Send + Sync {
 
     /// Starts a collective, and does not wait.
     fn begin(&self, collective: Collective, bucket: Bucket) -> Pending;
+
+    /// Ends all workers, because they may be waiting inside NCCL for a call that this one could not make.
+    fn abandon(&self, _cause: &Error) {}
 }
 
 /// Floats on their way between workers.

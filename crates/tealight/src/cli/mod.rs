@@ -91,25 +91,16 @@ fn joined() -> Workers {
 
 /// The flags that workers must share. Hardware may differ, and data is compared by its contents.
 fn common_flags(matches: &clap::ArgMatches) -> Vec<(String, String)> {
-    const FREE: [&str; 11] = [
-        "data",
-        "targets",
-        "validation",
-        "validation_targets",
-        "out",
-        "device",
-        "threads",
-        "memory",
-        "gpu_memory",
-        "micro_batch",
-        "spill_folder",
-    ];
+    const PATHS: &str =
+        "data targets validation validation_targets model tokenizer out report profile";
+    const HARDWARE: &str = "device threads memory gpu_memory micro_batch spill_folder";
+    let is_free = |id: &str| PATHS.split(' ').chain(HARDWARE.split(' ')).any(|free| free == id);
     let flag = |id: &str| {
         let values = Vec::from_iter(matches.get_raw(id)?.map(|value| value.to_string_lossy()));
         Some((format!("--{}", id.replace('_', "-")), values.join(" ")))
     };
     // clap also lists each struct's flags under its name.
-    let is_common = |id: &&str| !FREE.contains(id) && !id.starts_with(char::is_uppercase);
+    let is_common = |id: &&str| !is_free(id) && !id.starts_with(char::is_uppercase);
     matches.ids().map(clap::Id::as_str).filter(is_common).filter_map(flag).collect()
 }
 

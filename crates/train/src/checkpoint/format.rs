@@ -9,8 +9,8 @@ use tealight_core::{Error, Parameter, Replica, Result, notice};
 use tealight_nn::{Entry, FileError, TensorFile};
 
 use crate::{
-    Callback, History, Metrics, Optimizer, TrainError, metrics::Number, optimizer::Counters,
-    trainer::Remembered, workers::first_difference,
+    Callback, History, Metrics, Optimizer, TrainError, optimizer::Counters, trainer::Remembered,
+    workers::first_difference,
 };
 
 const VERSION_KEY: &str = "tealight_checkpoint";
@@ -36,7 +36,7 @@ pub(crate) type Recipe = Vec<(String, String)>;
 #[derive(Serialize, Deserialize)]
 struct State {
     recipe: Recipe,
-    learning_rate: Number,
+    settings: Recipe,
     position: Position,
     history: History,
     optimizer: Counters,
@@ -48,6 +48,8 @@ struct State {
 /// A whole run, to be written or to be overwritten.
 pub(crate) struct Snapshot<'a, 'b> {
     pub recipe: &'a Recipe,
+    /// Facts that may change, with a notice.
+    pub settings: Recipe,
     pub parameters: Vec<(String, Parameter)>,
     pub optimizer: &'a mut Optimizer,
     pub position: &'a mut Position,
@@ -83,7 +85,7 @@ impl Snapshot<'_, '_> {
     ) -> Result<()> {
         let state = State {
             recipe: self.recipe.clone(),
-            learning_rate: Number(self.optimizer.base_learning_rate()),
+            settings: self.settings.clone(),
             position: self.position.clone(),
             history: self.history.clone(),
             optimizer: self.optimizer.counters.clone(),
@@ -120,9 +122,10 @@ impl Snapshot<'_, '_> {
         if state.optimizer.updates_by_parameter.len() != self.parameters.len() {
             return Err(FileError::damaged(path, "its optimizer and its model do not agree"));
         }
-        let (then, now) = (state.learning_rate.0, self.optimizer.base_learning_rate());
-        if then != now {
-            notice(format_args!("the learning rate was {then}, and is {now} from here on"));
+        for ((what, then), (_, now)) in
+            state.settings.iter().zip(&self.settings).filter(|(then, now)| then != now)
+        {
+            notice(format_args!("{what} was {then}, and is {now} from here on"));
         }
 
         for (callback, state) in self.callbacks.iter_mut().zip(&state.callbacks) {

@@ -28,7 +28,7 @@ pub struct Checkpoints {
     folder: PathBuf,
     every_steps: Option<usize>,
     keep: usize,
-    averaged: usize,
+    pub(crate) averaged: usize,
     attachments: BTreeMap<String, String>,
     resumes: bool,
     overwrites: bool,

@@ -176,13 +176,15 @@ impl Optimizer {
         Self { parameters, moments, counters: self.counters.clone(), ..*self }
     }
 
-    /// All that shapes an update but the gradients, for workers to compare.
-    pub(crate) fn settings(&self) -> String {
-        format!("{:?}, {:?}, clipping {:?}", self.algorithm, self.schedule, self.clip_norm)
-    }
-
-    pub(crate) fn base_learning_rate(&self) -> f64 {
-        self.algorithm.learning_rate
+    /// What shapes an update besides the gradients, by name.
+    pub(crate) fn settings(&self) -> Vec<(String, String)> {
+        let clipping = self.clip_norm.map_or("off".into(), |norm| norm.to_string());
+        let settings = [
+            ("the learning rate", self.algorithm.learning_rate.to_string()),
+            ("the schedule", format!("{:?}", self.schedule)),
+            ("the clipping norm", clipping),
+        ];
+        settings.map(|(what, value)| (what.into(), value)).into()
     }
 
     pub(crate) fn learning_rate_at(&self, update: usize) -> Result<f64> {

@@ -151,8 +151,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             .next()
             .ok_or(TrainError::NoTargets { which: "training" })??;
         self.aim_at(data, &first, true)?;
-        let planned = self.as_each_worker(Self::ensure_plan);
-        self.team.processes.agree("planning", planned)?;
+        self.plan_each_worker(Self::ensure_plan)?;
         let failure = || {
             self.planning
                 .failure

@@ -1,5 +1,7 @@
 //! How workers compare notes, so that all go on or none does.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tealight_core::{Error, Link, Result};
 
@@ -33,14 +35,16 @@ impl Failure {
         }
     }
 
-    /// A step is repeated, or a run saved, only if nothing worse has happened to anyone.
-    fn outweighs(&self, other: &Self) -> bool {
-        let weight = |failure: &Self| match failure {
-            Self::OutOfMemory => 0,
-            Self::DoesNotFit { .. } => 1,
-            Self::Other(_) => 2,
-        };
-        weight(self) > weight(other)
+    /// A step is repeated, or a run saved, only if nothing worse has happened to anyone. Of two
+    /// refusals, the one that asks for more counts.
+    fn weight(&self) -> (u8, usize) {
+        match self {
+            Self::OutOfMemory => (0, 0),
+            Self::DoesNotFit { memory_bytes, gpu_memory_bytes, .. } => {
+                (1, memory_bytes.iter().chain(gpu_memory_bytes).sum())
+            }
+            Self::Other(_) => (2, 0),
+        }
     }
 
     fn heard_from(self, worker: usize) -> Error {
@@ -53,6 +57,11 @@ impl Failure {
             Self::Other(cause) => TrainError::WorkerFailed { worker, cause }.into(),
         }
     }
+}
+
+/// The first of the errors that weigh most.
+pub(crate) fn gravest(errors: impl Iterator<Item = Error>) -> Option<Error> {
+    errors.min_by_key(|error| Reverse(Failure::of(error).weight()))
 }
 
 /// Whether the error only means that another worker will plan again, and that all repeat the step.
@@ -70,7 +79,7 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
     let mut message = format!("{topic}\n").into_bytes();
     serde_json::to_writer(&mut message, &own.as_ref().map_err(Failure::of))
         .map_err(Error::other)?;
-    let (mut values, mut gravest) = (Vec::new(), None::<(usize, Failure)>);
+    let (mut values, mut failures) = (Vec::new(), Vec::new());
     for (worker, message) in link.gather(message)?.iter().enumerate() {
         let message = String::from_utf8_lossy(message);
         let (theirs, body) = message.split_once('\n').unwrap_or_default();
@@ -78,18 +87,21 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
             serde_json::from_str::<Result<T, Failure>>(body).ok().filter(|_| theirs == topic);
         match word {
             Some(Ok(value)) => values.push(value),
-            Some(Err(failure))
-                if gravest.as_ref().is_some_and(|(_, known)| !failure.outweighs(known)) => {}
-            Some(Err(failure)) => gravest = Some((worker, failure)),
+            Some(Err(failure)) => failures.push((worker, failure)),
             None => {
                 let (workers, doing) = ([link.rank(), worker], [topic.into(), theirs.into()]);
                 return Err(TrainError::WorkersOutOfStep { workers, doing }.into());
             }
         }
     }
-    match (own, gravest) {
-        (Err(error), Some((_, gravest))) if !gravest.outweighs(&Failure::of(&error)) => Err(error),
-        (_, Some((worker, failure))) => Err(failure.heard_from(worker)),
-        (_, None) => Ok(values),
-    }
+    let Some((worker, worst)) =
+        failures.into_iter().min_by_key(|(_, failure)| Reverse(failure.weight()))
+    else {
+        return Ok(values);
+    };
+    // All give one refusal in the same words, so that it is printed once.
+    let is_refusal = matches!(worst, Failure::DoesNotFit { .. });
+    let own =
+        own.err().filter(|error| !is_refusal && Failure::of(error).weight() == worst.weight());
+    Err(own.unwrap_or_else(|| worst.heard_from(worker)))
 }

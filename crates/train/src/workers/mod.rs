@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-pub(crate) use agreement::{agree, asks_for_retry};
+pub(crate) use agreement::{agree, asks_for_retry, gravest};
 use serde::{Serialize, de::DeserializeOwned};
 use tealight_core::{Link, Result};
 

@@ -28,7 +28,7 @@ pub(super) struct Nccl {
     pub get_unique_id: unsafe extern "C" fn(*mut Id) -> c_int,
     pub init_rank: unsafe extern "C" fn(*mut Handle, c_int, Id, c_int) -> c_int,
     pub init_all: unsafe extern "C" fn(*mut Handle, c_int, *const c_int) -> c_int,
-    pub destroy: unsafe extern "C" fn(Handle) -> c_int,
+    pub abort: unsafe extern "C" fn(Handle) -> c_int,
     pub group_start: unsafe extern "C" fn() -> c_int,
     pub group_end: unsafe extern "C" fn() -> c_int,
     pub all_reduce:
@@ -75,7 +75,7 @@ impl Nccl {
                 get_unique_id: *library.get("ncclGetUniqueId")?,
                 init_rank: *library.get("ncclCommInitRank")?,
                 init_all: *library.get("ncclCommInitAll")?,
-                destroy: *library.get("ncclCommDestroy")?,
+                abort: *library.get("ncclCommAbort")?,
                 group_start: *library.get("ncclGroupStart")?,
                 group_end: *library.get("ncclGroupEnd")?,
                 all_reduce: *library.get("ncclAllReduce")?,

@@ -18,6 +18,8 @@ pub struct Communicator {
     backend: Backend,
     main: Stream,
     side: Stream,
+    /// The `side` of each of the group's cards in this process.
+    group: Vec<Stream>,
 }
 
 // SAFETY: NCCL takes a handle from any thread, and binds its card by itself.
@@ -82,7 +84,10 @@ impl Communicator {
         let status =
             unsafe { (nccl.init_all)(handles.as_mut_ptr(), all.len() as c_int, ordinals.as_ptr()) };
         nccl.check("ncclCommInitAll", status)?;
-        all.iter_mut().zip(handles).for_each(|(own, handle)| *own.handle.get_mut() = handle);
+        let group = Vec::from_iter(all.iter().map(|own| own.side.clone()));
+        for (own, handle) in all.iter_mut().zip(handles) {
+            (*own.handle.get_mut(), own.group) = (handle, group.clone());
+        }
         Ok(all)
     }
 
@@ -103,16 +108,19 @@ impl Communicator {
     fn unconnected(backend: &Backend) -> Result<Self> {
         let main = Stream::of(backend.candle_device().as_cuda_device()?);
         let (nccl, handle) = (Nccl::get()?, Mutex::new(ptr::null_mut()));
-        Ok(Self { nccl, handle, backend: backend.clone(), side: main.sibling()?, main })
+        let side = main.sibling()?;
+        Ok(Self { nccl, handle, backend: backend.clone(), group: vec![side.clone()], side, main })
     }
 }
 
 impl Drop for Communicator {
     fn drop(&mut self) {
         let handle = *self.handle.get_mut();
-        if !handle.is_null() && self.side.wait().is_ok() {
+        if !handle.is_null() && self.group.iter().all(|side| side.wait().is_ok()) {
+            // With nothing left to break off, this only frees. `ncclCommDestroy` would also wait
+            // for the machine's other ranks, which may be waiting for this one elsewhere.
             // SAFETY: this is the handle's last use, and its work has run.
-            unsafe { (self.nccl.destroy)(handle) };
+            unsafe { (self.nccl.abort)(handle) };
         }
     }
 }

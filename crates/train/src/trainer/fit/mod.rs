@@ -48,7 +48,9 @@ impl<M: Module> Trainer<'_, M> {
         let summary = self.prepare()?;
         self.expect_same_team()?;
         let recipe = self.recipe(data, &summary);
-        self.team.processes.expect_same(&[recipe.clone(), self.common_facts(length)].concat())?;
+        self.team.processes.expect_same(
+            &[recipe.clone(), self.optimizer.settings(), self.common_facts(length)].concat(),
+        )?;
         self.connect()?;
         let batches = data.batch_count(&self.batches.for_training(self.passes.seed))?;
         let extent = match length {
@@ -111,7 +113,7 @@ impl<M: Module> Trainer<'_, M> {
         let facts = [
             ("the run's length", format!("{length:?}")),
             ("the precision", self.passes.precision.to_string()),
-            ("the optimizer's settings", self.optimizer.settings()),
+            ("the optimizer's constants", format!("{:?}", self.optimizer.algorithm)),
             ("the validation data", validation),
             ("having further metrics", self.further_metrics.is_some().to_string()),
             (
@@ -209,9 +211,8 @@ impl<M: Module> Fit<'_, '_, M> {
             )
         };
         // Plans come first, while none of the workers' weights takes the host's memory.
-        let probed = (self.trainer.as_each_worker(|trainer| trainer.recovering(None, |_| Ok(()))))
-            .and_then(|_| self.trainer.as_each_worker(|trainer| trainer.recovering(None, probe)));
-        self.trainer.team.processes.agree("planning", probed)?;
+        self.trainer.plan_each_worker(|trainer| trainer.recovering(None, |_| Ok(())))?;
+        self.trainer.plan_each_worker(|trainer| trainer.recovering(None, probe))?;
         self.is_probed = true;
         self.listen()?;
         // Only now is it certain that the new run can start.

@@ -154,11 +154,24 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         &mut self,
         plans: Vec<Option<Remembered>>,
     ) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
-        let Trainer { passes, optimizer, position, history, callbacks, folder, .. } =
-            &mut *self.trainer;
+        let Trainer {
+            passes, optimizer, position, history, callbacks, checkpoints, folder, ..
+        } = &mut *self.trainer;
         let (recipe, parameters) = (&self.recipe, passes.model.named_parameters());
+        let averaged = checkpoints.as_ref().map_or(1, |options| options.averaged);
+        let mut settings = optimizer.settings();
+        settings.push(("the number of checkpoints averaged".into(), averaged.to_string()));
         (
-            Snapshot { recipe, parameters, optimizer, position, history, callbacks, plans },
+            Snapshot {
+                recipe,
+                settings,
+                parameters,
+                optimizer,
+                position,
+                history,
+                callbacks,
+                plans,
+            },
             folder.as_mut(),
         )
     }

@@ -12,7 +12,7 @@ use tealight_data::Batching;
 use tealight_nn::Module;
 
 use super::{Trainer, passes::Passes, planning::Planning};
-use crate::Workers;
+use crate::{Workers, workers::gravest};
 
 pub(super) struct Team<'a, M> {
     pub processes: Workers,
@@ -150,6 +150,18 @@ impl<'a, M> Trainer<'a, M> {
         (0..=self.team.seats.len()).map(|index| self.as_worker(index, &mut work)).collect()
     }
 
+    /// Has every worker plan, in all processes. Of several refusals it gives the one that asks for
+    /// most, so that the budget which it suggests does for all.
+    pub(super) fn plan_each_worker(
+        &mut self,
+        mut plan: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let failures =
+            (0..=self.team.seats.len()).filter_map(|index| self.as_worker(index, &mut plan).err());
+        let own = gravest(failures).map_or(Ok(()), Err);
+        self.team.processes.agree("planning", own).map(drop)
+    }
+
     pub(super) fn plannings(&self) -> impl Iterator<Item = &Planning> {
         [&self.planning].into_iter().chain(self.team.seats.iter().map(|seat| &seat.planning))
     }
@@ -188,7 +200,11 @@ impl<M: Module> Trainer<'_, M> {
             planning.follow(&self.planning);
             self.team.seats.insert(index, Seat { passes, planning });
             let _replica = Replica::enter(index + 1);
-            parameters.iter().for_each(Parameter::follow_first_replica);
+            for (parameter, moments) in parameters.iter().zip(&self.optimizer.moments) {
+                parameter.follow_first_replica();
+                // Making a replica locks the first, which in an update would wait for this worker's vote.
+                moments.iter().for_each(|moment| moment.follow(parameter));
+            }
         }
         Ok(())
     }

@@ -6,11 +6,11 @@
 use std::cell::Cell;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, Exchange, Parameter, Result, Worker, commit};
+use tealight_core::{Error, Exchange, Parameter, Result, commit};
 
 use super::together::Assignment;
 use crate::{
-    Metrics, Score,
+    Metrics, Score, Step,
     metrics::Number,
     trainer::passes::{Outcome, add_up},
     workers::agree,
@@ -68,28 +68,40 @@ impl<M> Assignment<'_, '_, M> {
             (0..parameters.len()).map(|index| squares[exchange.judge(index)][index].0),
         );
 
-        let worker = self.worker;
-        let step = self.optimizer.step_by(&squares, &learning, |changes, scale| {
-            let has_voted = Cell::new(false);
-            let vote =
-                |own| agree(worker.link(), "updating", own).map(|_: Vec<()>| has_voted.set(true));
-            let last_word = || vote(Ok(())).inspect_err(|_| has_voted.set(true));
-            match exchange
-                .prepare_updates()
-                .and_then(|()| commit(changes, scale, &parameters, last_word))
-            {
-                Err(error) if !has_voted.get() => vote(Err(error)),
-                outcome => outcome,
-            }
-        })?;
-        if step.is_applied {
-            exchange.spread_updates()?;
-            // Not an `OutOfMemory`, which would have the step made twice.
-            exchange
-                .failure()
-                .map_err(|error| Error::other(format!("cannot take over new weights: {error}")))?;
-        }
+        let step = self.update(&mut exchange, &parameters, &squares, &learning)?;
         Ok(Outcome { metrics: sum(&metrics), step: Some(step), ..whole })
+    }
+
+    /// Passes the commit point with all workers, or with none.
+    fn update(
+        &mut self,
+        exchange: &mut Exchange<'_>,
+        parameters: &[Parameter],
+        squares: &[f64],
+        learning: &[usize],
+    ) -> Result<Step> {
+        let (link, all_are_ready) = (self.worker.link(), Cell::new(None));
+        let vote = |own: Result<()>| {
+            let votes = agree(link, "updating", own);
+            all_are_ready.set(Some(votes.is_ok()));
+            votes.map(drop)
+        };
+        let step = self.optimizer.step_by(squares, learning, |changes, scale| {
+            let committed = exchange
+                .prepare_updates()
+                .and_then(|()| commit(changes, scale, parameters, || vote(Ok(()))));
+            if all_are_ready.get().is_some() { committed } else { vote(committed) }
+        });
+        if all_are_ready.get() != Some(true) {
+            return step;
+        }
+        // The others wait for this worker's calls even if its disk has just failed.
+        exchange.spread_updates()?;
+        step.and_then(|step| exchange.failure().map(|()| step)).map_err(|error| match error {
+            // As it is, it would have the step made a second time.
+            Error::OutOfMemory(_) => Error::other(format!("the update broke off: {error}")),
+            other => other,
+        })
     }
 
     /// Counts the whole batch, and has all start from the same weights. Also gives this share's targets.
@@ -173,7 +185,7 @@ impl<M> Assignment<'_, '_, M> {
         topic: &str,
         own: Result<T>,
     ) -> Result<Vec<T>> {
-        agree(Worker::link(self.worker), topic, own)
+        agree(self.worker.link(), topic, own)
     }
 }
 

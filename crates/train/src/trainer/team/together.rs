@@ -68,14 +68,11 @@ impl<'a, M: Module> Trainer<'a, M> {
         let mut setbacks = Vec::from_iter(shares.iter().map(|_| Setbacks::default()));
         let mut failures = Vec::from_iter(shares.iter().map(|_| None));
         loop {
-            let planned = (0..threads).try_for_each(|index| {
-                let (failure, batch) =
-                    (failures[index].take(), Some((&shares[index], is_training)));
-                self.as_worker(index, |trainer| {
-                    trainer.plan_after(failure, batch, &mut setbacks[index])
-                })
-            });
-            self.team.processes.agree("planning", planned)?;
+            self.plan_each_worker(|trainer| {
+                let index = Replica::current();
+                let batch = Some((&shares[index], is_training));
+                trainer.plan_after(failures[index].take(), batch, &mut setbacks[index])
+            })?;
 
             let mut outcomes = self.on_all_threads(&shares, &work)?;
             if outcomes.iter().all(Result::is_ok) {

@@ -28,6 +28,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(2);
 pub(super) enum Errand {
     Gather(Vec<u8>, Sender<Vec<Vec<u8>>>),
     Carry(Collective, Bucket, Sender<Bucket>),
+    Abort,
 }
 
 pub(super) struct Courier {
@@ -67,6 +68,7 @@ impl Courier {
                     self.carry(collective, bucket.floats(), &mut sums);
                     drop(reply.send(bucket));
                 }
+                Ok(Errand::Abort) => self.world.abort(1),
                 Err(RecvTimeoutError::Timeout) => self.pulse.keep(),
                 Err(RecvTimeoutError::Disconnected) => return self.pulse.stop(),
             }

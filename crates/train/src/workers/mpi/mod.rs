@@ -11,7 +11,9 @@ use std::{
 };
 
 use courier::{Courier, Errand};
-use tealight_core::{Bucket, Collective, Error, Link, Pending, Result, set_threads, threads};
+use tealight_core::{
+    Bucket, Collective, Error, Link, Pending, Result, notice, set_threads, threads,
+};
 
 use super::{Processes, agree, launch::ALONE};
 use crate::TrainError;
@@ -118,6 +120,11 @@ impl Link for MpiLink {
         let (reply, outcome) = mpsc::channel();
         self.send(Errand::Carry(collective, bucket, reply));
         Box::new(move || outcome.recv().map_err(|_| Error::WorkerLeft))
+    }
+
+    fn abandon(&self, cause: &Error) {
+        notice(format_args!("error: worker {}: {cause}", self.rank));
+        self.send(Errand::Abort);
     }
 }
 

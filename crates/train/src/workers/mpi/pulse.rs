@@ -108,8 +108,8 @@ impl Pulse {
             }
             if other.silent_beats > self.patience_beats {
                 notice(format_args!(
-                    "error: worker {} has been silent for {} s, so worker {} stops. Go on from the last \
-                     checkpoint with --resume. {PATIENCE_SETTING} sets the seconds",
+                    "error: worker {} has been silent for {} s, so worker {} stops. A run with \
+                     checkpoints goes on with --resume. {PATIENCE_SETTING} sets the seconds",
                     other.rank,
                     self.patience_beats,
                     self.world.rank()
