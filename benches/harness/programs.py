@@ -4,19 +4,13 @@ import json
 import subprocess
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 CANDLE_PROGRAM = "candle_peer"
+CANDLE = ("core", "nn")
 
 Programs = dict[str, Path]
 """Executables, by the name of their cargo target."""
-
-
-def is_slow_candle(message: dict[str, Any]) -> bool:
-    name = message.get("target", {}).get("name")
-    level = message.get("profile", {}).get("opt_level")
-    return name in ("candle_core", "candle_nn", "gemm_f32") and level in ("0", "1")
 
 
 def build(
@@ -32,6 +26,9 @@ def build(
     command += [f"--test={name}" for name in tests]
     command += [f"--bench={name}" for name in benches]
     command += ["--features=cuda"] * cuda + ["--release"] * release
+    if CANDLE_PROGRAM in benches:
+        # The workspace leaves candle unoptimised, which would be unfair to it as a peer.
+        command += [f"--config=profile.dev.package.candle-{part}.opt-level=2" for part in CANDLE]
     try:
         built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
     except FileNotFoundError:
@@ -40,8 +37,6 @@ def build(
     except subprocess.CalledProcessError:
         raise SystemExit("the build failed, for the reason that cargo gives above") from None
     messages = [json.loads(line) for line in built.stdout.splitlines()]
-    if CANDLE_PROGRAM in benches and any(map(is_slow_candle, messages)):
-        raise SystemExit("this profile leaves candle slow, which is unfair to it. Add --release")
     return {
         message["target"]["name"]: Path(message["executable"])
         for message in messages
