@@ -175,11 +175,12 @@ fn a_card_that_a_neighbour_fills_gets_a_plan_of_its_own_and_the_run_resumes_exac
 #[test]
 fn an_allocation_that_fails_anywhere_in_a_step_changes_no_loss() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
-        let (words, cards) = (Words { hidden: 20, ..Words::SMALL }, cards("1,2")?);
+        let (words, cards) = (Words::SMALL, cards("1,2")?);
+        // Not recurrent: those layers leave idle buffers, which the ledger frees before it gives up.
         let build = || {
             Sequential::new()
                 .add(Embedding::new(37, 10))
-                .add(Gru::new(10, 20))
+                .add(Dense::new(10, 20))
                 .add(SoftmaxHead::new(20, 37))
         };
         let allocations =
