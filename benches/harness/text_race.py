@@ -7,7 +7,6 @@ import math
 import re
 import tempfile
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 
 import speed
@@ -18,12 +17,13 @@ from race import TEALIGHT, Record, Runner
 from sides import script_runner
 
 KEY, KERAS = "text", "keras"
-BATCH_SIZE, HELD_OUT, EPOCHS = 64, 0.2, 3
+BATCH_SIZE, HELD_OUT = 64, 0.2
+# The lengths at which tealight's loss is looked at.
+EPOCHS = (0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 3, 4)
 # Keras pads every prefix to the longest, so that one long line would slow down all its steps.
 LONGEST_LINE = 21
 FIRST_WORD_ID = 2
 WORD = re.compile(r"[^\W_]+(?:['\N{RIGHT SINGLE QUOTATION MARK}][^\W_]+)*")
-TRAINED = f"{TEALIGHT}, {EPOCHS} epochs"
 RECIPES = {"`text_lstm`": [], "`text_lstm --zero-bias`": ["--zero-bias"]}
 
 Lines = list[list[int]]
@@ -64,10 +64,8 @@ def read_lines(path: Path, most_words: int) -> Lines:
     return lines
 
 
-def ladder(steps_per_epoch: int) -> Iterator[int]:
-    """The lengths at which tealight's loss is looked at: none, then about doubling."""
-    yield 0
-    yield from sorted({math.ceil(steps_per_epoch * 2**power) for power in range(-3, 2)})
+def ladder(steps_per_epoch: int) -> list[int]:
+    return sorted({math.ceil(steps_per_epoch * epochs) for epochs in EPOCHS})
 
 
 def after(steps: int, flags: list[str]) -> str:
@@ -130,7 +128,6 @@ def measure(
             own = Runner(TEALIGHT, [built["text_lstm"], *flags])
             for recipe in RECIPES.values():
                 climb(journal, own, recipe, target)
-            journal.run(KEY, settings, [own.with_flags(TRAINED, f"--epochs={EPOCHS}")], 1)
     print(*blocks(journal), sep="\n", flush=True)
 
 
@@ -158,9 +155,6 @@ def blocks(journal: Journal) -> list[str]:
                     gain if has_reached(run, target) else "Not reached",
                 )
             )
-    for run in reports.get(TRAINED, []):
-        loss = min(epoch["validation"]["loss"] for epoch in run["epochs"])
-        rows.append(row(f"`text_lstm`, the best of {EPOCHS} epochs", EPOCHS, loss, run["seconds"]))
 
     ending = "an epoch without a gain" if keras["has_converged"] else "its time ran out"
     setting = (
