@@ -1,6 +1,6 @@
 //! Running the model on one batch, a micro-batch at a time.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use tealight_core::{Device, Error, Parameter, Pass, Precision, Result, Tensor, measure};
 use tealight_data::{Batch, IdLimits};
@@ -95,8 +95,7 @@ impl<M> Passes<'_, M> {
         mut receive: impl FnMut(Tensor, usize) -> Result<()>,
     ) -> Result<()> {
         let pass = self.inference();
-        self.cuts.of(batch).into_iter().try_for_each(|examples| {
-            let part = batch.slice(examples);
+        self.micro_batches(batch).try_for_each(|part| {
             receive(pass.run(|| self.task.predict(self.model, &part))?, part.len())
         })
     }
@@ -157,14 +156,13 @@ impl<M> Passes<'_, M> {
     }
 
     /// The micro-batches that are worth a pass.
-    pub fn parts_with_targets(&self, batch: &Batch) -> Result<Vec<Range<usize>>> {
-        let mut parts = Vec::new();
-        for examples in self.cuts.of(batch) {
-            if self.targets_in(&batch.slice(examples.clone()))? > 0 {
-                parts.push(examples);
-            }
-        }
-        Ok(parts)
+    pub fn parts_with_targets(&self, batch: &Batch) -> impl Iterator<Item = Result<Batch>> {
+        let if_wanted = |part| self.targets_in(&part).map(|count| (count > 0).then_some(part));
+        self.micro_batches(batch).map(if_wanted).filter_map(Result::transpose)
+    }
+
+    fn micro_batches(&self, batch: &Batch) -> impl Iterator<Item = Batch> {
+        self.cuts.of(batch).into_iter().map(|examples| batch.slice(examples))
     }
 
     pub fn score(&self, pass: &Pass, part: &Batch) -> Result<Score> {
@@ -179,8 +177,8 @@ impl<M> Passes<'_, M> {
         then: impl Fn(&Score) -> Result<()>,
     ) -> Result<Vec<Score>> {
         let mut scores = Vec::new();
-        for examples in self.parts_with_targets(batch)? {
-            let score = self.score(pass, &batch.slice(examples))?;
+        for part in self.parts_with_targets(batch) {
+            let score = self.score(pass, &part?)?;
             then(&score)?;
             scores.push(score.detached()?);
         }

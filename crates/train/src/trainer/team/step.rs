@@ -166,11 +166,11 @@ impl<M> Assignment<'_, '_, M> {
         targets: usize,
     ) -> Result<Vec<Score>> {
         let (pass, scale) = (self.passes.training(number), self.optimizer.gradient_seed(targets));
-        let mut parts = self.passes.parts_with_targets(self.share)?.into_iter().peekable();
+        let mut parts = self.passes.parts_with_targets(self.share).peekable();
         let mut scores = Vec::new();
-        while let Some(examples) = parts.next() {
+        while let Some(part) = parts.next() {
             exchange.begin_pass();
-            let score = self.passes.score(&pass, &self.share.slice(examples))?;
+            let score = self.passes.score(&pass, &part?)?;
             match parts.peek() {
                 Some(_) => score.loss().backward_scaled(scale)?,
                 None => exchange.backward(score.loss(), scale)?,
