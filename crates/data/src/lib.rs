@@ -21,7 +21,7 @@ mod text;
 
 pub use batch::{Batch, IdLimits};
 pub use batching::{Batches, Batching};
-pub use dataset::{Dataset, Indexable};
+pub use dataset::{Dataset, HoldOut, Indexable};
 pub use error::{DataError, Result};
 pub use example::{Example, Slot};
 pub use field::Field;

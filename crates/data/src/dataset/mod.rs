@@ -1,5 +1,6 @@
 //! The data set: how to make one, and what can be asked of it.
 
+mod hold_out;
 mod source;
 mod split;
 mod transform;
@@ -8,6 +9,7 @@ mod views;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+pub use hold_out::HoldOut;
 pub use source::Indexable;
 pub(crate) use source::{ExampleStream, Indexed, Source, blocks};
 pub(crate) use split::{SplitRule, partition_point, sample};

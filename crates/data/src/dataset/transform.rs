@@ -7,7 +7,7 @@ use super::{Dataset, Source, split};
 use crate::error::catch_panic;
 use crate::fingerprint::Fingerprint;
 use crate::storage::NumberWriter;
-use crate::{Example, IdLimits, Result, Slot};
+use crate::{Example, HoldOut, IdLimits, Result, Slot};
 
 impl Dataset {
     /// Changes each example as it is read. For runs to repeat and resume, `change` must give the
@@ -87,13 +87,14 @@ impl Dataset {
         self.derive(source, self.fingerprint.text("take").number(count as u64))
     }
 
-    /// A part to train on, and `held_out_share` held out for validation.
+    /// A part to train on, and a share that is held out for validation.
     ///
     /// Held out are the last lines of a running text, the same share of each class of a table,
     /// and a random sample of anything else. The sample is the same in every run, whatever the
     /// seed. An iterator is sampled by position, so it should keep its order between epochs.
     #[must_use]
-    pub fn split(&self, held_out_share: f64) -> (Self, Self) {
+    pub fn split(&self, held_out: impl Into<HoldOut>) -> (Self, Self) {
+        let held_out_share = held_out.into().fraction_of(self.len().unwrap_or(0));
         let parts = self
             .source()
             .and_then(|source| split::split(source, self.split_rule, held_out_share, &self.cache));

@@ -43,7 +43,12 @@ pub(super) fn decode(input: &Input) -> Result<Decoded> {
     if sample.starts_with(GZIP_MAGIC) {
         (sample, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
     }
-    let encoding = detect(&sample).map_err(|problem| DataError::bad_file(&input.path, problem))?;
+    let encoding = match &input.encoding {
+        Some(name) => Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
+            DataError::bad_option("encoding", format!("there is none named {name}"))
+        })?,
+        None => detect(&sample).map_err(|problem| DataError::bad_file(&input.path, problem))?,
+    };
     if encoding != UTF_8 {
         let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(reader);
         (sample, reader) = peek(Box::new(decoder))?;

@@ -27,13 +27,27 @@ pub struct Files {
 impl Files {
     /// These files, in this order.
     pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        let input = |path: &Path| Input { path: path.to_owned(), content: None };
+        let input = |path: &Path| Input { path: path.to_owned(), content: None, encoding: None };
         Self::of(paths.into_iter().map(|path| input(path.as_ref())).collect())
     }
 
     /// Text in memory, read as if it were a file. Messages call it `<text>`.
     pub fn from_text(text: &str) -> Self {
-        Self::of(vec![Input { path: "<text>".into(), content: Some(text.as_bytes().into()) }])
+        Self::of(vec![Input {
+            path: "<text>".into(),
+            content: Some(text.as_bytes().into()),
+            encoding: None,
+        }])
+    }
+
+    /// The encoding of files that have no byte-order mark, by its usual name, such as `gbk`, `big5`,
+    /// `shift_jis` or `windows-1252`. Default: UTF-8.
+    pub fn encoding<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
+        let name = name.into();
+        for input in self.inputs.iter_mut().filter(|input| input.content.is_none()) {
+            input.encoding = name.map(String::from);
+        }
+        self
     }
 
     /// The longest line that is read; a longer one is refused unread. A running text may have
@@ -93,6 +107,7 @@ impl<P: AsRef<Path>> From<P> for Files {
 pub(crate) struct Input {
     pub path: PathBuf,
     content: Option<Arc<[u8]>>,
+    pub encoding: Option<String>,
 }
 
 impl Input {

@@ -8,7 +8,7 @@ use crate::dataset::{Indexed, sample};
 use crate::fingerprint::Fingerprint;
 use crate::input::Scan;
 use crate::storage::{NumberWriter, Numbers};
-use crate::{DataError, Dataset, Example, Files, Result};
+use crate::{DataError, Dataset, Example, Files, HoldOut, Result};
 
 /// Questions in the form of SQuAD 1.1 or 2.0, kept on disk. Cloning is cheap.
 ///
@@ -76,9 +76,10 @@ impl Squad {
         (0..self.len()).map(|index| self.question(index))
     }
 
-    /// A part to train on, and the questions of a fixed random `held_out_share` of the paragraphs, held
+    /// A part to train on, and the questions of a fixed random `held_out` share of the paragraphs, held
     /// out. A paragraph is a run of questions with one context, and is never on both sides.
-    pub fn split(&self, held_out_share: f64) -> Result<(Self, Self)> {
+    pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Self, Self)> {
+        let held_out_share = held_out.into().fraction_of(self.len());
         let (cache, mut paragraphs) = (&self.scan.cache, 0);
         self.each_in_scan(|_, paragraph| {
             paragraphs = paragraph + 1;

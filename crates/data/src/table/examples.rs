@@ -13,7 +13,7 @@ use crate::dataset::{Indexed, Selection, blocks, sample};
 use crate::fingerprint::Fingerprint;
 use crate::input::Scan;
 use crate::storage::Records;
-use crate::{DataError, Dataset, Example, Field, Files, IdLimits, Result};
+use crate::{DataError, Dataset, Example, Field, Files, HoldOut, IdLimits, Result};
 
 /// Rows of numbers and categories with a label. They stay on disk.
 ///
@@ -62,9 +62,10 @@ impl Table {
         self.dataset(self.rows(self.schema()), self.schema(), Fingerprint::default())
     }
 
-    /// Rows to train on, a fixed random `held_out_share` of each class held out, and the schema of
+    /// Rows to train on, a fixed random `held_out` share of each class held out, and the schema of
     /// both. Unless a schema was given, its scaling is learnt from the training rows alone.
-    pub fn split(&self, held_out_share: f64) -> Result<(Dataset, Dataset, Schema)> {
+    pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Dataset, Dataset, Schema)> {
+        let held_out_share = held_out.into().fraction_of(self.scan.records.len());
         let mut schema = self.schema().clone();
         let [kept, held_out] = sample(&self.rows(&schema), held_out_share, &self.scan.cache)?;
         if !self.fixed_schema && held_out.len() > 0 {

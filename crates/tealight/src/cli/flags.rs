@@ -16,7 +16,7 @@ pub struct Flags {
     /// The training data; several files are read as one. Default: a small built-in data set
     #[arg(long, value_name = "PATH", num_args = 1.., help_heading = "Data")]
     pub(super) data: Vec<PathBuf>,
-    /// A file to validate on, or the fraction of the data to hold out (0 for none). Default: 0.2
+    /// A file to validate on, or the fraction of the data to hold out (0 for none). Default: 0.2, up to 10,000 examples
     #[arg(long, value_name = "PATH|FRACTION", value_parser = Validation::parse, help_heading = "Data")]
     pub(super) validation: Option<Validation>,
     /// The other side of parallel files, or a table's separate labels
@@ -25,6 +25,9 @@ pub struct Flags {
     /// The same for the validation file
     #[arg(long, value_name = "PATH", requires = "validation", help_heading = "Data")]
     pub(super) validation_targets: Option<PathBuf>,
+    /// The encoding of the data files, such as gbk, big5 or windows-1252. Default: UTF-8, or what a byte-order mark says
+    #[arg(long, value_name = "NAME", help_heading = "Data")]
+    pub(super) encoding: Option<String>,
     /// Skip and count bad rows, and do not stop at the first
     #[arg(long, help_heading = "Data")]
     pub(super) skip_bad_rows: bool,

@@ -34,6 +34,7 @@ pub struct Job<'a> {
     pub(super) vocabulary: Option<usize>,
     pub(super) shows_perplexity: bool,
     leaves_stdout: bool,
+    data_summary: Option<String>,
     save: Option<Save<'a>>,
 }
 
@@ -47,6 +48,7 @@ impl<'a> Job<'a> {
             vocabulary: None,
             shows_perplexity: false,
             leaves_stdout: false,
+            data_summary: None,
             save: None,
         }
     }
@@ -64,6 +66,11 @@ impl<'a> Job<'a> {
     /// For the report, the size of the vocabulary.
     pub fn vocabulary_size(self, vocabulary: usize) -> Self {
         Self { vocabulary: Some(vocabulary), ..self }
+    }
+
+    /// A few lines on what was read, which are shown before training.
+    pub fn data_summary(self, summary: impl fmt::Display) -> Self {
+        Self { data_summary: Some(summary.to_string()), ..self }
     }
 
     /// Also reports the validation's perplexity.
@@ -127,6 +134,9 @@ impl Flags {
             .filter(|_| is_first)
             .map_or(Ok(()), |path| report::prepare("--report", path, self))?;
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
+        if let Some(summary) = &job.data_summary {
+            job.say(format_args!("{}\n", summary.trim_end()));
+        }
         if self.plan {
             let plan = trainer.plan(job.data)?;
             job.say(format_args!("{}\n\n{plan}", trainer.summary()));

@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use super::{Flags, flags::Validation};
 use crate::{
     Device, Error, Precision, Result,
-    data::{Dataset, Example, Files},
+    data::{Dataset, Example, Files, HoldOut},
 };
 
 /// The flags that the program has asked for.
@@ -24,12 +24,12 @@ pub(super) const CONFIGURE: &str = "configure";
 impl Flags {
     /// The files of `--data`.
     pub fn files(&self) -> Option<Files> {
-        self.answer("--data", (!self.data.is_empty()).then(|| Files::new(&self.data)))
+        self.answer("--data", (!self.data.is_empty()).then(|| self.inputs(&self.data)))
     }
 
     /// The files of `--targets`.
     pub fn target_files(&self) -> Option<Files> {
-        self.answer("--targets", (!self.targets.is_empty()).then(|| Files::new(&self.targets)))
+        self.answer("--targets", (!self.targets.is_empty()).then(|| self.inputs(&self.targets)))
     }
 
     /// The file of `--validation`, if it names one.
@@ -37,17 +37,35 @@ impl Flags {
         self.answer("--validation FILE", self.validation_path())
     }
 
-    /// The file of `--validation-targets`.
-    pub fn validation_target_files(&self) -> Option<Files> {
-        self.answer("--validation-targets", self.validation_targets.as_ref().map(Files::from))
+    /// The same, to be read with `--encoding`.
+    pub fn validation_files(&self) -> Option<Files> {
+        self.validation_file().map(|path| self.input(path))
     }
 
-    /// The share of the data to hold out: none if there is a validation file.
-    pub fn validation_fraction(&self) -> f64 {
+    /// A file that one of the program's own flags names, to be read with `--encoding`.
+    pub fn input(&self, path: impl AsRef<Path>) -> Files {
+        self.inputs([path])
+    }
+
+    fn inputs(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Files {
+        Files::new(paths).encoding(self.encoding.as_deref())
+    }
+
+    /// The file of `--validation-targets`.
+    pub fn validation_target_files(&self) -> Option<Files> {
+        self.answer(
+            "--validation-targets",
+            self.validation_targets.as_ref().map(|path| self.input(path)),
+        )
+    }
+
+    /// The share of the data to hold out: none if there is a validation file. Without
+    /// `--validation` it is a fifth, and at most 10,000 examples.
+    pub fn validation_fraction(&self) -> HoldOut {
         match self.validation {
-            None => 0.2,
-            Some(Validation::Fraction(fraction)) => fraction,
-            Some(Validation::File(_)) => 0.0,
+            None => HoldOut::new(0.2).at_most(10_000),
+            Some(Validation::Fraction(fraction)) => HoldOut::new(fraction),
+            Some(Validation::File(_)) => HoldOut::new(0.0),
         }
     }
 
