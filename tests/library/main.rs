@@ -4,6 +4,7 @@ mod accumulation;
 // No card reads a file, and the driver would not start under these tests' cap on memory.
 #[cfg(not(feature = "cuda"))]
 mod bad_input;
+mod best_epoch;
 mod blocks;
 mod callbacks;
 mod candle_layers;

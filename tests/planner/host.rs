@@ -95,6 +95,7 @@ fn loading_validating_saving_resuming_and_the_best_weights_all_stay_inside() -> 
             trainer(model)
                 .validation(&lines([200]))
                 .callback(EarlyStopping::new(5))
+                .keep_best(Monitor::highest("loss"))
                 .checkpoints(checkpoints)
         }
         let budget = smallest_budget(complete(&wide_model(), folder.path()), &data)? + 2 * MIB;

@@ -13,6 +13,7 @@ pub struct History {
     pub(crate) skipped_updates: usize,
     pub(crate) recoveries: usize,
     pub(crate) validation: Option<Metrics>,
+    pub(crate) best_epoch: Option<usize>,
     pub(crate) timings: Timings,
 }
 
@@ -59,6 +60,12 @@ impl History {
     /// How the model did on the validation data when the run ended.
     pub fn validation(&self) -> Option<&Metrics> {
         self.validation.as_ref()
+    }
+
+    /// The epoch, counted from 1, whose weights [`keep_best`](crate::Trainer::keep_best) ended the
+    /// run with.
+    pub fn best_epoch(&self) -> Option<usize> {
+        self.best_epoch
     }
 
     /// The median time of this process's recent steps, after the first few.

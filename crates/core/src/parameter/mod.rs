@@ -5,6 +5,7 @@ mod placement;
 mod replicas;
 mod scaler;
 mod state;
+mod swap;
 mod values;
 
 use std::{

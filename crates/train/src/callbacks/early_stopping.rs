@@ -1,6 +1,6 @@
-use tealight_core::{Initializer, Parameter, Result};
+use tealight_core::{Parameter, Result};
 
-use super::{Callback, Monitor, Run, monitor::Record};
+use super::{BestWeights, Callback, Monitor, Run, monitor::Record};
 
 /// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
 /// its best epoch however the run ends.
@@ -14,14 +14,14 @@ pub struct EarlyStopping {
     monitor: Monitor,
     restores_best: bool,
     record: Record,
-    best_weights: Vec<Parameter>,
+    best_weights: BestWeights,
 }
 
 impl EarlyStopping {
     /// Stops after `patience` epochs in a row without a gain.
     pub fn new(patience: usize) -> Self {
-        let (monitor, record) = Default::default();
-        Self { patience, monitor, restores_best: true, record, best_weights: Vec::new() }
+        let (monitor, record, best_weights) = Default::default();
+        Self { patience, monitor, restores_best: true, record, best_weights }
     }
 
     /// Default: the lowest loss.
@@ -42,17 +42,15 @@ impl EarlyStopping {
 
 impl Callback for EarlyStopping {
     fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if self.restores_best && self.best_weights.is_empty() {
-            let copy =
-                |parameter: &Parameter| Parameter::new(parameter.shape(), Initializer::ZEROS);
-            self.best_weights = run.model().parameters().iter().map(copy).collect();
+        if self.restores_best && self.best_weights.tensors().is_empty() {
+            self.best_weights = BestWeights::like(&run.model().parameters());
         }
         Ok(())
     }
 
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
         if self.record.observe(&self.monitor, run.history())? {
-            return copy(&run.model().parameters(), &self.best_weights);
+            return self.best_weights.take_from(&run.model().parameters());
         }
         if self.record.epochs_without_gain >= self.patience {
             run.stop();
@@ -63,7 +61,7 @@ impl Callback for EarlyStopping {
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
         self.record
             .best_epoch
-            .map_or(Ok(()), |_| copy(&self.best_weights, &run.model().parameters()))
+            .map_or(Ok(()), |_| self.best_weights.give_to(&run.model().parameters()))
     }
 
     fn state(&self) -> Option<String> {
@@ -75,10 +73,6 @@ impl Callback for EarlyStopping {
     }
 
     fn tensors(&self) -> Vec<Parameter> {
-        self.best_weights.clone()
+        self.best_weights.tensors().to_vec()
     }
-}
-
-fn copy(sources: &[Parameter], targets: &[Parameter]) -> Result<()> {
-    sources.iter().zip(targets).try_for_each(|(source, target)| target.copy_from(source))
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tealight_core::{Error, Result};
 
 use crate::{
-    History, TrainError,
+    History, Metrics, TrainError,
     metrics::{LOSS, Number},
 };
 
@@ -40,6 +40,20 @@ impl Monitor {
     pub fn margin(self, margin: f64) -> Self {
         Self { margin, ..self }
     }
+
+    /// Such as `the lowest loss`. Checkpoints hold it.
+    pub(super) fn describe(&self) -> String {
+        format!("the {} {}", if self.sign > 0.0 { "lowest" } else { "highest" }, self.metric)
+    }
+
+    /// Lower is better.
+    fn score(&self, metrics: &Metrics) -> Result<f64> {
+        let value = metrics.get(&self.metric).ok_or_else(|| {
+            let known = Vec::from_iter(metrics.iter().map(|(name, _)| name)).join(", ");
+            TrainError::UnknownMetric { name: self.metric.clone(), known }
+        })?;
+        Ok(self.sign * value)
+    }
 }
 
 /// The best that a monitor has seen.
@@ -56,15 +70,10 @@ impl Record {
     pub fn observe(&mut self, monitor: &Monitor, history: &History) -> Result<bool> {
         let Some(epoch) = history.epochs().last() else { return Ok(false) };
         let metrics = epoch.validation().unwrap_or(epoch.training());
-        let value = monitor.sign
-            * metrics.get(&monitor.metric).ok_or_else(|| {
-                let known = Vec::from_iter(metrics.iter().map(|(name, _)| name)).join(", ");
-                TrainError::UnknownMetric { name: monitor.metric.clone(), known }
-            })?;
-        let is_best = value < self.best.map_or(f64::INFINITY, |best| best.0 - monitor.margin);
+        let is_best = self.is_beaten_by(monitor, metrics)?;
         if is_best {
             *self = Self {
-                best: Some(Number(value)),
+                best: Some(Number(monitor.score(metrics)?)),
                 best_epoch: Some(history.epochs().len()),
                 epochs_without_gain: 0,
             };
@@ -72,6 +81,15 @@ impl Record {
             self.epochs_without_gain += 1;
         }
         Ok(is_best)
+    }
+
+    pub fn is_beaten_by(&self, monitor: &Monitor, metrics: &Metrics) -> Result<bool> {
+        Ok(monitor.score(metrics)?
+            < self.best.map_or(f64::INFINITY, |best| best.0 - monitor.margin))
+    }
+
+    pub fn forget_score(&mut self) {
+        self.best = None;
     }
 
     pub fn state(&self) -> String {

@@ -10,6 +10,7 @@ use tealight_nn::{Entry, FileError, TensorFile};
 
 use crate::{
     Callback, Epoch, History, Metrics, Optimizer, TrainError,
+    callbacks::{BestEpoch, BestState},
     optimizer::{Counters, stored_moments},
     trainer::Remembered,
     workers::first_difference,
@@ -17,7 +18,7 @@ use crate::{
 
 const VERSION_KEY: &str = "tealight_checkpoint";
 const VERSION: &str = "1";
-const STATE_KEY: &str = "state";
+pub(super) const STATE_KEY: &str = "state";
 pub(super) const MODEL_PREFIX: &str = "model.";
 const LOSSES: &str = "history.losses";
 
@@ -36,15 +37,18 @@ pub(crate) struct Position {
 pub(crate) type Recipe = Vec<(String, String)>;
 
 #[derive(Serialize, Deserialize)]
-struct State {
+pub(crate) struct State {
     recipe: Recipe,
     settings: Recipe,
     position: Position,
     history: SavedHistory,
     optimizer: Counters,
     callbacks: Vec<String>,
+    /// `None` in a run that does not keep its best epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best: Option<BestState>,
     /// One for each worker.
-    plans: Vec<Option<Remembered>>,
+    pub plans: Vec<Option<Remembered>>,
 }
 
 /// The losses are a tensor. Times are left out, so that a checkpoint's bytes repeat.
@@ -65,6 +69,7 @@ pub(crate) struct Snapshot<'a, 'b> {
     pub position: &'a mut Position,
     pub history: &'a mut History,
     pub callbacks: &'a mut [Box<dyn Callback + 'b>],
+    pub best: &'a mut Option<BestEpoch>,
     pub plans: Vec<Option<Remembered>>,
 }
 
@@ -105,6 +110,7 @@ impl Snapshot<'_, '_> {
             },
             optimizer: self.optimizer.counters.clone(),
             callbacks: self.callbacks.iter().filter_map(|callback| callback.state()).collect(),
+            best: self.best.as_ref().map(BestEpoch::state),
             plans: self.plans.clone(),
         };
         let state = serde_json::to_string(&state).map_err(Error::other)?;
@@ -147,6 +153,11 @@ impl Snapshot<'_, '_> {
         for (callback, state) in with_state.zip(&state.callbacks) {
             callback.restore(state)?;
         }
+        match (self.best.as_mut(), state.best) {
+            (Some(best), Some(state)) => best.restore(state),
+            // The weights of its earlier epochs are gone.
+            _ => *self.best = None,
+        }
         self.optimizer.counters = state.optimizer;
         *self.position = state.position;
         let SavedHistory { epochs, examples, skipped_updates } = state.history;
@@ -180,6 +191,9 @@ impl Snapshot<'_, '_> {
         for (index, own) in of_callbacks.filter(|own| !own.is_empty()).enumerate() {
             let named = |(number, tensor)| (format!("callback.{index}.{number}"), tensor, None);
             tensors.extend(own.into_iter().enumerate().map(named));
+        }
+        for (number, tensor) in self.best.iter().flat_map(BestEpoch::stored).enumerate() {
+            tensors.push((format!("best.{number}"), tensor.clone(), None));
         }
         tensors
     }

@@ -100,10 +100,7 @@ impl Checkpoints {
 
     /// What was [attached](Self::attach) to the checkpoint that a run would resume from, if any.
     pub fn attached(&self, name: &str) -> Result<Option<String>> {
-        match self.resumes {
-            true => folder::resumed_metadata(&self.folder, &format::attachment_key(name)),
-            false => Ok(None),
-        }
+        self.resumed_metadata(&format::attachment_key(name))
     }
 
     /// Whether to go on from the newest good checkpoint. With none yet, the run starts from the
@@ -123,6 +120,18 @@ impl Checkpoints {
     /// its own. Default: `true`.
     pub fn handle_signals(self, handles_signals: bool) -> Self {
         Self { handles_signals, ..self }
+    }
+
+    pub(crate) fn resumed_state(&self) -> Result<Option<format::State>> {
+        let text = self.resumed_metadata(format::STATE_KEY)?;
+        Ok(text.and_then(|text| serde_json::from_str(&text).ok()))
+    }
+
+    fn resumed_metadata(&self, key: &str) -> Result<Option<String>> {
+        match self.resumes {
+            true => folder::resumed_metadata(&self.folder, key),
+            false => Ok(None),
+        }
     }
 
     pub(crate) fn checkpoint_path(&self, name: &OsStr) -> PathBuf {

@@ -55,6 +55,7 @@ pub struct Trainer<'a, M> {
     validation: Option<Validation<'a, M>>,
     further_metrics: Option<Validator<'a, M>>,
     callbacks: Vec<Box<dyn Callback + 'a>>,
+    best: Option<crate::callbacks::BestEpoch>,
     checkpoints: Option<Checkpoints>,
     events: Option<EventLog>,
     report: Option<Report>,
@@ -108,6 +109,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             validation: None,
             further_metrics: None,
             callbacks: Vec::new(),
+            best: None,
             checkpoints: None,
             events: None,
             report: None,
@@ -152,6 +154,7 @@ impl<'a, M: Module> Trainer<'a, M> {
         self.connect()?;
         self.optimizer.run_steps.get_or_insert(1);
         self.call_back(|callback, run| callback.at_start(run))?;
+        self.recall_checkpoint()?;
         let batching = self.team.reading(self.batches.for_training(self.passes.seed)).prefetch(0);
         let first = data
             .batches(&batching, 0, 0)?

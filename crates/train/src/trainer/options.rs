@@ -5,7 +5,8 @@ use tealight_data::Dataset;
 
 use super::{Trainer, Validation, batches::BatchSize};
 use crate::{
-    Callback, Checkpoints, Metrics, Schedule, Task, Workers, report::Report, tensorboard::EventLog,
+    Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers, callbacks::BestEpoch,
+    report::Report, tensorboard::EventLog,
 };
 
 /// Options. One that cannot work is an error when the trainer is first used.
@@ -165,6 +166,18 @@ impl<'a, M> Trainer<'a, M> {
     /// is called as a [`validator`](Self::validator) is, and not at all without a validation.
     pub fn further_metrics(self, measure: impl Fn(&M, &Pass) -> Result<Metrics> + 'a) -> Self {
         Self { further_metrics: Some(std::rc::Rc::new(measure)), ..self }
+    }
+
+    /// Ends the run with the weights of its best validated epoch, which are then the ones that are
+    /// validated, saved and used. A run that ends within an epoch keeps its last weights if they
+    /// are better still. Default: the last weights, as also without validation.
+    ///
+    /// It takes one copy of the weights, in host memory or on disk as the plan says, and in each
+    /// checkpoint. Training on, resumed or by another `fit`, starts from the last step.
+    /// [`Checkpoints::average`] takes its place, and a run that began without it ends without it.
+    pub fn keep_best(mut self, monitor: Monitor) -> Self {
+        self.planning.in_effect = None;
+        Self { best: Some(BestEpoch::new(monitor, &self.optimizer.parameters)), ..self }
     }
 
     /// Adds a callback. They run in the order in which they were added.

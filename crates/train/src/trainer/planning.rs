@@ -265,7 +265,9 @@ impl<M: Module> Trainer<'_, M> {
     /// Callbacks run once in a process, beside its first worker.
     pub(super) fn copies(&self) -> Vec<Parameter> {
         let callbacks = self.callbacks.iter().filter(|_| Replica::current() == 0);
-        callbacks.flat_map(|callback| callback.tensors()).collect()
+        let best = self.best.iter().filter(|_| Replica::current() == 0);
+        let best = best.flat_map(|best| best.copies()).cloned();
+        callbacks.flat_map(|callback| callback.tensors()).chain(best).collect()
     }
 
     pub(super) fn lasting(&self) -> Vec<Parameter> {

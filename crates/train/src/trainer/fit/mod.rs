@@ -1,5 +1,6 @@
 //! The training loop.
 
+mod choosing;
 mod saving;
 mod validating;
 mod watching;
@@ -13,6 +14,7 @@ use tealight_nn::Module;
 use super::{Trainer, Validation, data_fact, passes::Outcome};
 use crate::{
     Checkpoints, Epoch, History, Metrics, TrainError,
+    callbacks::BestEpoch,
     checkpoint::{Folder, Recipe},
     history::Timing,
     metrics::Number,
@@ -46,6 +48,8 @@ struct Fit<'t, 'a, M> {
     is_probed: bool,
     /// Whether the newest checkpoint holds all that has happened.
     is_saved: bool,
+    /// Whether the last checkpoint is written. Another could hold a mean, or an earlier epoch's weights.
+    is_ending: bool,
     /// The latest validation, and the versions of the weights that it was of.
     validated: Option<(Metrics, Vec<u64>)>,
 }
@@ -70,13 +74,15 @@ impl<M: Module> Trainer<'_, M> {
         self.optimizer.run_steps = extent.steps;
         self.optimizer.check()?;
         self.optimizer.clear_gradients();
-        if self
-            .fitted_data
-            .replace(data.fingerprint())
-            .is_some_and(|earlier| earlier != data.fingerprint())
-        {
+        let earlier_data = self.fitted_data.replace(data.fingerprint());
+        let is_same_data = earlier_data.is_none_or(|earlier| earlier == data.fingerprint());
+        if !is_same_data {
             (self.position.batch, self.position.epoch_metrics) = (0, Metrics::default());
         }
+        if let Some(best) = &mut self.best {
+            best.start(&self.optimizer.parameters, is_same_data)?;
+        }
+        self.history.best_epoch = None;
 
         let mut devices = self.used_devices();
         let is_shown = self.shows_progress && self.team.processes.is_first();
@@ -93,10 +99,12 @@ impl<M: Module> Trainer<'_, M> {
             is_watched: false,
             is_probed: false,
             is_saved: false,
+            is_ending: false,
             validated: None,
         };
         fit.trainer.call_back(|callback, run| callback.at_start(run))?;
         fit.open_folder()?;
+        fit.trainer.aim_best();
         let outcome = fit.train();
         fit.end_watching(outcome.as_ref().err());
         drop(fit);
@@ -114,16 +122,15 @@ impl<M: Module> Trainer<'_, M> {
 
     /// What a resumed run may change, but the workers of one run must share.
     fn common_facts(&self, length: Length) -> Recipe {
-        let validation = match &self.validation {
-            Some(Validation::Data(data)) => data_fact(data),
-            Some(Validation::Own(_)) => "a validator".into(),
-            None => "none".into(),
-        };
         let facts = [
             ("the run's length", format!("{length:?}")),
             ("the precision", self.passes.precision.to_string()),
             ("the optimizer's constants", format!("{:?}", self.optimizer.algorithm)),
-            ("the validation data", validation),
+            ("the validation data", self.validation_fact().unwrap_or("none".into())),
+            (
+                "the epoch to keep",
+                self.best.as_ref().map_or("the last".into(), BestEpoch::describe),
+            ),
             ("having further metrics", self.further_metrics.is_some().to_string()),
             (
                 "the checkpoints",
@@ -131,6 +138,13 @@ impl<M: Module> Trainer<'_, M> {
             ),
         ];
         facts.map(|(what, value)| (what.into(), value)).into()
+    }
+
+    fn validation_fact(&self) -> Option<String> {
+        self.validation.as_ref().map(|validation| match validation {
+            Validation::Data(data) => data_fact(data),
+            Validation::Own(_) => "a validator".into(),
+        })
     }
 }
 
@@ -257,12 +271,13 @@ impl<M: Module> Fit<'_, '_, M> {
             return Err(TrainError::NoTargets { which: "training" }.into());
         }
         let validation = self.validate()?;
-        let Trainer { optimizer, position, history, .. } = &mut *self.trainer;
+        let Trainer { optimizer, position, history, best, .. } = &mut *self.trainer;
         let learning_rate = Number(optimizer.latest_learning_rate()?);
         let training = std::mem::take(&mut position.epoch_metrics);
         history.epochs.push(Epoch { steps: history.steps(), learning_rate, training, validation });
         (position.batch, self.is_saved) = (0, false);
         self.progress.epoch(history);
+        best.as_mut().map_or(Ok(()), |best| best.observe(&optimizer.parameters, history))?;
         self.log(EventLog::catch_up);
 
         self.trainer.call_back(|callback, run| callback.after_epoch(run))?;
@@ -287,11 +302,9 @@ impl<M: Module> Fit<'_, '_, M> {
             self.progress
                 .line(&format!("updates skipped because float16 gradients overflowed: {skipped}"));
         }
-        // From here on a checkpoint could hold weights that a callback has put back.
         self.listener = None;
-        if let Some(folder) = &self.trainer.folder {
-            folder.average_into(&self.trainer.passes.model.named_parameters())?;
-        }
+        self.is_ending = true;
+        self.choose_weights()?;
         self.trainer.call_back(|callback, run| callback.at_end(run))?;
         self.trainer.history.validation = self.validate()?;
         let Trainer { passes, folder, team, .. } = &*self.trainer;

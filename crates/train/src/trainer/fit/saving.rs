@@ -11,7 +11,7 @@ use tealight_nn::{Module, Summary, TensorFile};
 
 use super::{Fit, Trainer, data_fact};
 use crate::{
-    TrainError,
+    Checkpoints, TrainError,
     checkpoint::{Folder, Recipe, Snapshot},
     signals::Listener,
     trainer::Remembered,
@@ -39,6 +39,30 @@ impl<M: Module> Trainer<'_, M> {
                 .map(|layer| (format!("layer `{}`", layer.name), format!("({})", layer.shape))),
         );
         recipe
+    }
+
+    /// Takes from the checkpoint that `fit` would resume from what bears on the plan, and no more.
+    pub(in crate::trainer) fn recall_checkpoint(&mut self) -> Result<()> {
+        let options = self.checkpoints.as_ref().filter(|_| self.fitted_data.is_none());
+        if let Some(state) = options.map(Checkpoints::resumed_state).transpose()?.flatten() {
+            self.best.take_if(|_| state.best.is_none());
+            self.remember(state.plans)?;
+        }
+        self.aim_best();
+        Ok(())
+    }
+
+    fn remember(&mut self, mut plans: Vec<Option<Remembered>>) -> Result<()> {
+        // A plan is for one worker's share of a batch.
+        if plans.len() != self.team.count() {
+            plans.clear();
+        }
+        self.as_each_worker(|trainer| {
+            trainer.planning.remembered = plans.get(trainer.team.rank()).cloned().flatten();
+            trainer.planning.in_effect = None;
+            Ok(())
+        })
+        .map(drop)
     }
 }
 
@@ -70,16 +94,8 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
 
     fn restore(&mut self, path: &Path, file: TensorFile) -> Result<()> {
         let threads = self.trainer.team.threads();
-        let mut plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
-        // A plan is for one worker's share of a batch.
-        if plans.len() != self.trainer.team.count() {
-            plans.clear();
-        }
-        self.trainer.as_each_worker(|trainer| {
-            trainer.planning.remembered = plans.get(trainer.team.rank()).cloned().flatten();
-            trainer.planning.in_effect = None;
-            Ok(())
-        })?;
+        let plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
+        self.trainer.remember(plans)?;
         self.is_saved = true;
         let news = if self.is_over() || self.has_all_steps() {
             "the run is already finished"
@@ -118,7 +134,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
     /// Keeps the work so far when a run that did fit no longer does.
     pub(super) fn save_if_crowded_out(&mut self, error: Error) -> Error {
         let Some(TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }) =
-            error.downcast_ref().filter(|_| self.is_probed)
+            error.downcast_ref().filter(|_| self.is_probed && !self.is_ending)
         else {
             return error;
         };
@@ -156,7 +172,15 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         plans: Vec<Option<Remembered>>,
     ) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
         let Trainer {
-            passes, optimizer, position, history, callbacks, checkpoints, folder, ..
+            passes,
+            optimizer,
+            position,
+            history,
+            callbacks,
+            best,
+            checkpoints,
+            folder,
+            ..
         } = &mut *self.trainer;
         let (recipe, parameters) = (&self.recipe, passes.model.named_parameters());
         let averaged = checkpoints.as_ref().map_or(1, |options| options.averaged);
@@ -171,6 +195,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
                 position,
                 history,
                 callbacks,
+                best,
                 plans,
             },
             folder.as_mut(),
