@@ -61,6 +61,14 @@ pub trait Platform: Sync {
     /// resident, where they count against a memory budget.
     fn discard_pages(&self, _buffer: &mut [u8]) {}
 
+    /// Has the allocator give back the pages of all that has been freed.
+    fn release_freed_memory(&self) {}
+
+    /// The resident memory that the process has now.
+    fn resident_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// The most resident memory that the process has had.
     fn peak_resident_bytes(&self) -> Option<usize> {
         None

@@ -80,6 +80,17 @@ impl Platform for Unix {
         }
     }
 
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    fn release_freed_memory(&self) {
+        // SAFETY: the call takes the allocator's locks, and touches only memory that is free.
+        unsafe { libc::malloc_trim(0) };
+    }
+
+    #[cfg(target_os = "linux")]
+    fn resident_bytes(&self) -> Option<usize> {
+        Some(status("VmRSS:")?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
+    }
+
     #[cfg(target_os = "linux")]
     fn peak_resident_bytes(&self) -> Option<usize> {
         Some(status("VmHWM:")?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
