@@ -11,6 +11,7 @@ pub struct Batch {
     targets: Vec<Field>,
     len: usize,
     first_example: usize,
+    unknown_target: Option<u32>,
 }
 
 impl Batch {
@@ -38,7 +39,8 @@ impl Batch {
     ) -> Result<Self> {
         let (inputs, targets) = (inputs.into(), targets.into());
         let first = inputs.first().ok_or_else(|| DataError::shape("an example needs an input"))?;
-        let batch = Self { len: first.examples(), inputs, targets, first_example: 0 };
+        let batch =
+            Self { len: first.examples(), inputs, targets, first_example: 0, unknown_target: None };
         if let Some((slot, field)) = batch.fields().find(|(_, field)| field.examples() != batch.len)
         {
             let (found, expected) = (field.examples(), batch.len);
@@ -67,6 +69,12 @@ impl Batch {
     /// What the model should answer. Empty for prediction.
     pub fn targets(&self) -> &[Field] {
         &self.targets
+    }
+
+    /// The id that stands for whatever the targets' vocabulary lacks, if a reader of text has one.
+    /// To predict it is no right answer.
+    pub fn unknown_target(&self) -> Option<u32> {
+        self.unknown_target
     }
 
     /// Each example's length, as [`Example::tokens`] counts it.
@@ -98,6 +106,7 @@ impl Batch {
             targets: slice(&self.targets),
             len: end - start,
             first_example: self.first_example + start,
+            unknown_target: self.unknown_target,
         }
     }
 
@@ -110,6 +119,10 @@ impl Batch {
     /// The same examples, as a part of a larger batch.
     pub(crate) fn starting_at(self, first_example: usize) -> Self {
         Self { first_example, ..self }
+    }
+
+    pub(crate) fn with_unknown_target(self, unknown_target: Option<u32>) -> Self {
+        Self { unknown_target, ..self }
     }
 
     /// A copy in which each field starts with the largest id of its data set. A model that accepts

@@ -27,6 +27,7 @@ pub const IGNORED_LABEL: u32 = NONE;
 pub struct CrossEntropyOptions<'a> {
     class_weights: Option<&'a [f32]>,
     label_smoothing: f32,
+    unknown_class: Option<u32>,
 }
 
 impl<'a> CrossEntropyOptions<'a> {
@@ -45,6 +46,12 @@ impl<'a> CrossEntropyOptions<'a> {
     pub fn label_smoothing(self, share: f32) -> Self {
         Self { label_smoothing: share, ..self }
     }
+
+    /// The class that stands for whatever a vocabulary lacks. A row with this label has its loss,
+    /// but is never correct. Default: none.
+    pub fn unknown_class(self, class: impl Into<Option<u32>>) -> Self {
+        Self { unknown_class: class.into(), ..self }
+    }
 }
 
 /// Sums over the rows of a classification. Both are float32 scalars on the device.
@@ -60,6 +67,8 @@ pub struct Classified {
 /// Each row's label and weight, and what it has seen of its logits so far.
 pub(super) struct Softmax {
     labels: Array,
+    /// The labels that can be correct, if that is not all of them.
+    known_labels: Option<Array>,
     weights: Option<Array>,
     smoothing: Smoothing,
     running: Array,
@@ -79,7 +88,7 @@ impl Softmax {
         classes: usize,
         options: CrossEntropyOptions<'_>,
     ) -> Result<Self> {
-        let CrossEntropyOptions { class_weights, label_smoothing } = options;
+        let CrossEntropyOptions { class_weights, label_smoothing, unknown_class } = options;
         if let Some(count) = class_weights.map(<[f32]>::len).filter(|&count| count != classes) {
             let problem = format!("was given {count} class weights for {classes} classes");
             return Err(Error::shape(NAME, problem));
@@ -91,8 +100,13 @@ impl Softmax {
             let weight = |&label: &u32| weights.get(label as usize).copied().unwrap_or(0.0);
             Array::from_slice(device, Activations, &Vec::from_iter(labels.iter().map(weight)))
         });
+        let known_labels = unknown_class.map(|unknown| {
+            let known = |&label: &u32| if label == unknown { IGNORED_LABEL } else { label };
+            Array::from_slice(device, Activations, &Vec::from_iter(labels.iter().map(known)))
+        });
         Ok(Self {
             labels: Array::from_slice(device, Activations, labels)?,
+            known_labels: known_labels.transpose()?,
             weights: weights.transpose()?,
             smoothing: Smoothing::new(label_smoothing, classes),
             running: Array::new(device, Activations, F32, &[labels.len(), RUNNING_WIDTH])?,
@@ -135,20 +149,28 @@ impl Softmax {
 
     /// Adds up the rows and records the loss; `backward` receives the loss's own gradient.
     pub fn finish(
-        self,
+        mut self,
         op: Op,
         backward: impl FnOnce(Self, Array, &mut Gradients<'_>) -> Result<()> + Send + 'static,
     ) -> Result<Classified> {
+        let totals = self.totals(&self.labels)?;
+        let of_known = self.known_labels.take().map(|labels| self.totals(&labels)).transpose()?;
+        let correct = of_known.as_ref().unwrap_or(&totals).window(1, &[]);
+        let loss =
+            op.finish(totals.window(0, &[]), |scale, gradients| backward(self, scale, gradients))?;
+        Ok(Classified { loss, correct: Tensor::constant(correct) })
+    }
+
+    /// The loss and the number of correct rows.
+    fn totals(&self, labels: &Array) -> Result<Array> {
         let mut totals = self.running.sibling(Activations, F32, &[2])?;
         self.running.backend().softmax_totals(SoftmaxTotals {
             running: self.running.view(),
-            labels: self.labels.view(),
+            labels: labels.view(),
             weights: self.weights.as_ref().map(Array::view),
             totals: totals.view_mut(),
         })?;
-        let loss =
-            op.finish(totals.window(0, &[]), |scale, gradients| backward(self, scale, gradients))?;
-        Ok(Classified { loss, correct: Tensor::constant(totals.window(1, &[])) })
+        Ok(totals)
     }
 }
 

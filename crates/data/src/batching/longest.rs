@@ -22,7 +22,9 @@ impl Dataset {
         catch_panic(|| {
             let examples = longest(&**source, batching)?.into_iter().map(|index| source.get(index));
             let examples = examples.collect::<Result<Vec<_>>>()?;
-            (!examples.is_empty()).then(|| Batch::from_examples(examples)).transpose()
+            let batch =
+                (!examples.is_empty()).then(|| Batch::from_examples(examples)).transpose()?;
+            Ok(batch.map(|batch| batch.with_unknown_target(self.unknown_target())))
         })
     }
 }

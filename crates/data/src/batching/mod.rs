@@ -150,10 +150,12 @@ impl Dataset {
             Source::Indexed(source) => {
                 let plan = catch_panic(|| Plan::new(self, source, batching))?;
                 let steps = steps(&plan, batching)?;
+                let unknown = self.unknown_target();
                 Box::new((first_batch..steps).map(move |index| {
                     let step = epoch as u128 * steps as u128 + index as u128;
                     let pass_len = plan.len() as u128;
-                    plan.batch((step / pass_len) as u64, (step % pass_len) as usize)
+                    let batch = plan.batch((step / pass_len) as u64, (step % pass_len) as usize)?;
+                    Ok(batch.with_unknown_target(unknown))
                 }))
             }
             Source::Stream(open) => {

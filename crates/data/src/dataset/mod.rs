@@ -41,6 +41,7 @@ pub struct Dataset {
     source: Result<Source>,
     fingerprint: Fingerprint,
     id_limits: IdLimits,
+    unknown_target: Option<u32>,
     split_rule: SplitRule,
     cache: Cache,
     /// The examples sorted by length, made on first need and shared by every epoch.
@@ -128,6 +129,14 @@ impl Dataset {
         Self { id_limits, ..self }
     }
 
+    pub(crate) fn with_unknown_target(self, unknown_target: Option<u32>) -> Self {
+        Self { unknown_target, ..self }
+    }
+
+    pub(crate) fn unknown_target(&self) -> Option<u32> {
+        self.unknown_target
+    }
+
     pub(crate) fn with_split_rule(self, split_rule: SplitRule) -> Self {
         Self { split_rule, ..self }
     }
@@ -153,6 +162,7 @@ impl Dataset {
             source: Ok(source),
             fingerprint,
             id_limits: IdLimits::default(),
+            unknown_target: None,
             split_rule: SplitRule::Sample,
             cache: Cache::default(),
             buckets: Arc::default(),

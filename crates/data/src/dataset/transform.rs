@@ -34,7 +34,7 @@ impl Dataset {
             }
         });
         let mapped = self.derive(source, self.fingerprint.text("map"));
-        mapped.with_id_limits(IdLimits::default()).probed()
+        mapped.with_id_limits(IdLimits::default()).with_unknown_target(None).probed()
     }
 
     /// Turns the ids of one field into rows of `classes` floats with a single 1. Only the batches
@@ -43,7 +43,9 @@ impl Dataset {
     pub fn one_hot(&self, slot: Slot, classes: usize) -> Self {
         let encoded = self.try_map(move |example| example.one_hot(slot, classes));
         let encoded = encoded.version(&format!("{slot} one-hot of {classes}"));
-        encoded.with_id_limits(self.id_limits.without(slot))
+        encoded
+            .with_id_limits(self.id_limits.without(slot))
+            .with_unknown_target(self.unknown_target)
     }
 
     /// Keeps the examples for which `keep` is true. Unless the source is an iterator, this reads

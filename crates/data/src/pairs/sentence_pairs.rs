@@ -44,7 +44,9 @@ impl SentencePairs {
         let (source, target) = (largest(vocabularies.source()), largest(vocabularies.target()));
         let view = Fingerprint::default().json(&vocabularies);
         let examples = PairExamples { records: self.scan.records.clone(), vocabularies };
-        self.scan.dataset(examples, view).with_id_limits(IdLimits::new([source, target], [target]))
+        let dataset = self.scan.dataset(examples, view);
+        let dataset = dataset.with_unknown_target(Some(CharacterVocabulary::UNKNOWN));
+        dataset.with_id_limits(IdLimits::new([source, target], [target]))
     }
 
     /// The characters of both sides.

@@ -47,6 +47,7 @@ impl SubwordPairs {
     pub fn examples(&self) -> Dataset {
         let largest = Some(self.tokenizer().len() as u32 - 1);
         let examples = self.scan.dataset(self.all.clone(), self.tokenizer().fingerprint());
+        let examples = examples.with_unknown_target(self.tokenizer().unknown());
         examples.with_id_limits(IdLimits::new([largest; 2], [largest]))
     }
 

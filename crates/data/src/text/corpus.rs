@@ -84,6 +84,7 @@ impl TextCorpus {
         let largest = self.counts.iter().rposition(|&count| count > 0).map(|id| id as u32);
         let view = with_words(Fingerprint::default().text(view), self.vocabulary().words());
         let dataset = self.scan.dataset(source, view).with_split_rule(SplitRule::End);
+        let dataset = dataset.with_unknown_target(Some(Vocabulary::UNKNOWN));
         dataset.with_id_limits(IdLimits::new([largest], [largest]))
     }
 }

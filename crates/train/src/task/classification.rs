@@ -8,7 +8,8 @@ use crate::metrics::ACCURACY;
 /// Picks one class for each label: softmax cross-entropy and accuracy. It is a trainer's default.
 ///
 /// The model gives logits, as a `SoftmaxHead` does, and the labels are ids, one for each example
-/// or for each token. [`IGNORED_LABEL`] counts for nothing. It predicts probabilities.
+/// or for each token. [`IGNORED_LABEL`] counts for nothing, and a target that is the
+/// [unknown word](Batch::unknown_target) is never a right answer. It predicts probabilities.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Classification {
@@ -55,6 +56,7 @@ impl<M: Model + ?Sized> Task<M> for Classification {
         let weights = self.class_weights.as_deref().map(checked).transpose()?;
         let smoothing = if Pass::is_training() { self.label_smoothing } else { 0.0 };
         let options = CrossEntropyOptions::new().class_weights(weights).label_smoothing(smoothing);
+        let options = options.unknown_class(batch.unknown_target());
         let classified = class_logits(model, batch)?.classify(&batch.target(0)?, options)?;
         Ok(Score::new(classified.loss).metric(ACCURACY, classified.correct))
     }
