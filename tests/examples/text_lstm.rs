@@ -142,8 +142,10 @@ fn files_as_people_save_them_train_alike() {
     let expected = train(text.as_bytes());
     assert_eq!(train(format!("\u{feff}{}", text.replace('\n', "\r\n\r\n")).as_bytes()), expected);
     assert_eq!(train(&utf16(text)), expected);
-    assert_eq!(train(&Vec::from_iter(text.chars().map(|letter| letter as u8))), expected);
-    assert!(sandbox.run("--data text.txt --steps 0").stderr.contains("Windows-1252"));
+    sandbox.write("old.txt", Vec::from_iter(text.chars().map(|letter| letter as u8)));
+    sandbox.assert_refused("--data old.txt", &["old.txt", "line 1 ", "--encoding"]);
+    let named = "--data old.txt --encoding windows-1252 --validation 0 --steps 2";
+    assert_eq!(sandbox.losses(named), expected);
 }
 
 #[test]

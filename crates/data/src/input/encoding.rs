@@ -1,18 +1,17 @@
-//! Tells from a file's first bytes how to read it.
+//! Unpacks a file and decodes it: by its byte-order mark, else as it was named, else as UTF-8.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
 use super::files::Input;
 use crate::{DataError, Result};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
-/// UTF-16 in any script has a space, a digit or a line end at least this often.
-const BYTES_PER_PLAIN_CHARACTER: usize = 400;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// UTF-8 never has this byte.
+const INVALID: u8 = 0xff;
 
 /// The first bytes of files that are often mistaken for text, and what to do about each.
 const NOT_TEXT: &[(&[u8], &str)] = &[
@@ -28,32 +27,63 @@ const NOT_TEXT: &[(&[u8], &str)] = &[
     (b"\0\0\xfe\xff", "this is UTF-32. Save it as UTF-8"),
     (b"version https://git-lfs", "this is a Git LFS pointer. Run `git lfs pull` to get the data"),
 ];
-const BINARY: &str = "this is binary data, not text. Give a text file, plain or gzipped";
 
-/// A file's bytes, unpacked, and in UTF-8 but for any stray bytes.
+/// A file's text. It is valid UTF-8 up to the first bytes that are not valid in its encoding.
 pub(super) struct Decoded {
     pub reader: Box<dyn Read>,
-    pub encoding: &'static Encoding,
+    pub origin: Origin,
     pub line_end: u8,
+}
+
+/// A file's encoding, and who says so.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Mark(&'static Encoding),
+    Named(&'static Encoding),
+    Default,
+}
+
+impl Origin {
+    /// What to say of a line that is not valid.
+    pub fn invalid(self, line: u64) -> String {
+        match self {
+            Self::Mark(encoding) => format!(
+                "line {line} is not valid {}, which the file's byte-order mark names. \
+                 Mend the line, or get a sound copy of the file",
+                encoding.name()
+            ),
+            Self::Named(encoding) => format!(
+                "line {line} is not valid {}. Mend the line, or give another --encoding \
+                 (`Files::encoding`)",
+                encoding.name()
+            ),
+            Self::Default => format!(
+                "line {line} is not valid UTF-8. Save the file as UTF-8, or name its encoding with \
+                 --encoding (`Files::encoding`), such as gbk, big5, shift_jis, windows-1252 or utf-16le"
+            ),
+        }
+    }
 }
 
 pub(super) fn decode(input: &Input) -> Result<Decoded> {
     let peek = |reader| peek(reader).map_err(|cause| DataError::io("read", &input.path, cause));
+    let named = input.named_encoding()?;
     let (mut sample, mut reader) = peek(input.open()?)?;
     if sample.starts_with(GZIP_MAGIC) {
         (sample, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
     }
-    let encoding = match &input.encoding {
-        Some(name) => Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| {
-            DataError::bad_option("encoding", format!("there is none named {name}"))
-        })?,
-        None => detect(&sample).map_err(|problem| DataError::bad_file(&input.path, problem))?,
+    if let Some((_, problem)) = NOT_TEXT.iter().find(|(magic, _)| sample.starts_with(magic)) {
+        return Err(DataError::bad_file(&input.path, *problem));
+    }
+    let (encoding, origin) = match (Encoding::for_bom(&sample), named) {
+        (Some((marked, _)), _) => (marked, Origin::Mark(marked)),
+        (None, Some(named)) => (named, Origin::Named(named)),
+        (None, None) => (UTF_8, Origin::Default),
     };
     if encoding != UTF_8 {
-        let decoder = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(reader);
-        (sample, reader) = peek(Box::new(decoder))?;
+        (sample, reader) = peek(Box::new(Decoding::new(reader, encoding)))?;
     }
-    Ok(Decoded { reader, encoding, line_end: line_end(&sample) })
+    Ok(Decoded { reader, origin, line_end: line_end(&sample) })
 }
 
 /// The first bytes, and a reader that still starts with them.
@@ -63,55 +93,42 @@ fn peek(mut reader: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     Ok((sample.clone(), Box::new(Cursor::new(sample).chain(reader))))
 }
 
-fn detect(sample: &[u8]) -> Result<&'static Encoding, &'static str> {
-    if let Some((_, problem)) = NOT_TEXT.iter().find(|(magic, _)| sample.starts_with(magic)) {
-        return Err(problem);
-    }
-    if let Some((encoding, _)) = Encoding::for_bom(sample) {
-        return Ok(encoding);
-    }
-    let controls = sample.iter().filter(|&&byte| is_binary(char::from(byte)));
-    // Plain text with a stray NUL would pass for Chinese in UTF-16. Its line is refused later.
-    let is_utf8 = str::from_utf8(sample).err().is_none_or(|error| error.error_len().is_none());
-    if controls.count() > 1 + sample.len() / 20 || (sample.contains(&0) && !is_utf8) {
-        return unmarked_utf16(sample).ok_or(BINARY);
-    }
-    let (mut sound, mut stray) = (0, 0);
-    for chunk in sample.utf8_chunks() {
-        sound += chunk.valid().chars().filter(|character| !character.is_ascii()).count();
-        stray += chunk.invalid().len();
-    }
-    // The sample's end may cut a character in two.
-    let allowance = if sample.len() as u64 == SAMPLE_BYTES { 3 } else { 0 };
-    if stray <= sound + allowance {
-        return Ok(UTF_8);
-    }
-    // Western text has accents among plain letters; other scripts have whole words of high bytes.
-    let in_runs = sample.windows(3).filter(|run| run.iter().all(|byte| !byte.is_ascii())).count();
-    if in_runs > 4 + stray / 4 {
-        return Err("this is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8");
-    }
-    Ok(WINDOWS_1252)
+/// Gives UTF-8. Bytes that are not valid end it with [`INVALID`], so that whoever counts the lines
+/// finds the fault on its line.
+struct Decoding {
+    source: BufReader<Box<dyn Read>>,
+    /// `None` once the text has ended.
+    decoder: Option<Decoder>,
+    text: Cursor<Vec<u8>>,
 }
 
-/// The byte order in which the sample reads as text, with spaces, digits or line ends in it.
-fn unmarked_utf16(sample: &[u8]) -> Option<&'static Encoding> {
-    let plain_characters = |encoding: &'static Encoding| {
-        let (text, _) = encoding.decode_without_bom_handling(sample);
-        // The sample's end may cut a surrogate pair in two.
-        let text = text.strip_suffix(char::REPLACEMENT_CHARACTER).unwrap_or(&text);
-        let sound =
-            !text.contains(|found| found == char::REPLACEMENT_CHARACTER || is_binary(found));
-        let plain = text.chars().filter(char::is_ascii).count();
-        (sound && plain > sample.len() / BYTES_PER_PLAIN_CHARACTER).then_some((plain, encoding))
-    };
-    let candidates = [UTF_16BE, UTF_16LE].into_iter().filter_map(plain_characters);
-    candidates.max_by_key(|(plain, _)| *plain).map(|(_, encoding)| encoding)
+impl Decoding {
+    const PIECE_BYTES: usize = 16 << 10;
+
+    fn new(source: Box<dyn Read>, encoding: &'static Encoding) -> Self {
+        let decoder = Some(encoding.new_decoder_without_bom_handling());
+        Self { source: BufReader::new(source), decoder, text: Cursor::default() }
+    }
 }
 
-/// Control characters, but for white space, the end-of-file mark of DOS and escape.
-fn is_binary(character: char) -> bool {
-    character.is_ascii_control() && !matches!(character, '\t'..='\r' | '\x1a' | '\x1b')
+impl Read for Decoding {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.text.fill_buf()?.is_empty()
+            && let Some(decoder) = &mut self.decoder
+        {
+            let (bytes, mut text) = (self.source.fill_buf()?, vec![0; Self::PIECE_BYTES]);
+            let is_last = bytes.is_empty();
+            let (result, read, written) =
+                decoder.decode_to_utf8_without_replacement(bytes, &mut text, is_last);
+            self.source.consume(read);
+            text.truncate(written);
+            let is_invalid = matches!(result, DecoderResult::Malformed(..));
+            text.extend(is_invalid.then_some(INVALID));
+            self.decoder.take_if(|_| is_last || is_invalid);
+            self.text = Cursor::new(text);
+        }
+        self.text.read(buffer)
+    }
 }
 
 /// CR ends lines only where LF is all but absent. Elsewhere a lone CR is part of its line.

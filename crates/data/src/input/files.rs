@@ -4,6 +4,7 @@ use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
 use tealight_core::open_plain_file;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -15,7 +16,8 @@ const DEFAULT_LINE_LIMIT_BYTES: usize = 4 << 20;
 
 /// One or more files read as one. Every reader takes these, or simply a path.
 ///
-/// Each may be gzipped, and in UTF-8, UTF-16 or (with a warning) Windows-1252.
+/// Each may be gzipped. It is UTF-8, unless a byte-order mark or [`encoding`](Self::encoding) says
+/// otherwise.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Files {
@@ -107,7 +109,7 @@ impl<P: AsRef<Path>> From<P> for Files {
 pub(crate) struct Input {
     pub path: PathBuf,
     content: Option<Arc<[u8]>>,
-    pub encoding: Option<String>,
+    encoding: Option<String>,
 }
 
 impl Input {
@@ -119,7 +121,18 @@ impl Input {
         Ok(Box::new(opened.map_err(|cause| DataError::io("open", &self.path, cause))?.0))
     }
 
-    /// Adds the content to `fingerprint`, and gives its size in bytes.
+    pub fn named_encoding(&self) -> Result<Option<&'static Encoding>> {
+        let Some(name) = &self.encoding else { return Ok(None) };
+        Encoding::for_label_no_replacement(name.as_bytes()).map(Some).ok_or_else(|| {
+            let problem = format!(
+                "there is none named {name:?}. Give a name that web browsers know, such as gbk, \
+                 big5, shift_jis, euc-kr, windows-1252 or utf-16le"
+            );
+            DataError::bad_option("encoding", problem)
+        })
+    }
+
+    /// Adds the content and its encoding to `fingerprint`, and gives its size in bytes.
     pub fn hash_into(&self, fingerprint: &mut Fingerprint) -> Result<u64> {
         let (mut reader, mut hash) = (self.open()?, Xxh3::new());
         let (mut buffer, mut size) = (vec![0; 1 << 16], 0);
@@ -134,7 +147,8 @@ impl Input {
                 Err(cause) => return Err(DataError::io("read", &self.path, cause)),
             }
         }
-        *fingerprint = fingerprint.number(hash.digest());
+        let encoding = self.named_encoding()?.unwrap_or(encoding_rs::UTF_8);
+        *fingerprint = fingerprint.number(hash.digest()).text(encoding.name());
         Ok(size)
     }
 }

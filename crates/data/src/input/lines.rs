@@ -4,20 +4,21 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-
-use super::encoding::decode;
+use super::encoding::{Origin, decode};
 use super::files::Input;
 use crate::{DataError, Result};
 
 /// Where running text can be cut without cutting a word, also in scripts without spaces.
 const WORD_ENDS: [&str; 6] = [" ", "\t", "。", "，", "、", "។"];
 
+/// A line that may be cut comes in pieces of about this size, so that it takes little memory.
+const PIECE_BYTES: usize = 64 << 10;
+
 /// The lines of one file, without their line ends or byte-order marks.
 pub(crate) struct LineReader<'a> {
     path: &'a Path,
     reader: BufReader<Box<dyn Read>>,
-    encoding: &'static Encoding,
+    origin: Origin,
     line_end: u8,
     limit_bytes: usize,
     /// What has been read but not yet given out: the rest of a line that was cut.
@@ -27,7 +28,6 @@ pub(crate) struct LineReader<'a> {
     content: Range<usize>,
     number: u64,
     ends_line: bool,
-    first_stray_line: Option<u64>,
 }
 
 impl<'a> LineReader<'a> {
@@ -36,7 +36,7 @@ impl<'a> LineReader<'a> {
         Ok(Self {
             path: &input.path,
             reader: BufReader::with_capacity(1 << 16, decoded.reader),
-            encoding: decoded.encoding,
+            origin: decoded.origin,
             line_end: decoded.line_end,
             limit_bytes,
             bytes: Vec::new(),
@@ -44,18 +44,17 @@ impl<'a> LineReader<'a> {
             content: 0..0,
             number: 0,
             ends_line: true,
-            first_stray_line: None,
         })
     }
 
     /// Moves to the next line; `false` at the end of the file.
     pub fn advance(&mut self) -> Result<bool> {
-        self.read(|_| None)
+        self.read(usize::MAX, |_| None)
     }
 
-    /// As [`advance`](Self::advance), but a line over the limit comes in pieces, cut between words.
+    /// As [`advance`](Self::advance), but a long line comes in pieces, cut between words.
     pub fn advance_in_pieces(&mut self) -> Result<bool> {
-        self.read(|bytes| {
+        self.read(PIECE_BYTES, |bytes| {
             let after = |end: &str| Some(memchr::memmem::rfind(bytes, end.as_bytes())? + end.len());
             WORD_ENDS.into_iter().filter_map(after).max()
         })
@@ -79,69 +78,61 @@ impl<'a> LineReader<'a> {
         self.ends_line
     }
 
-    /// What the user should know about how the lines so far were decoded.
-    pub fn warning(&self) -> Option<String> {
-        if self.encoding == WINDOWS_1252 {
-            let warning = "is not UTF-8, and was read as Windows-1252. \
-                           If its letters come out wrong, save it as UTF-8";
-            return Some(warning.to_owned());
-        }
-        self.first_stray_line.map(|line| {
-            format!(
-                "has bytes that are not UTF-8, first on line {line}. \
-                 They were read as Windows-1252; if that is wrong, mend them"
-            )
-        })
-    }
-
-    fn read(&mut self, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<bool> {
-        // Two bytes more than the limit leave room for CR LF.
-        let room = self.limit_bytes.saturating_add(2) - self.bytes.len();
-        let read =
-            self.reader.by_ref().take(room as u64).read_until(self.line_end, &mut self.bytes);
-        let count = read.map_err(|cause| DataError::io("read", self.path, cause))?;
-        if self.bytes.is_empty() {
-            return Ok(false);
-        }
-        self.number += u64::from(self.ends_line);
-        self.ends_line = count < room || self.bytes.last() == Some(&self.line_end);
-        let end = if self.ends_line { Some(self.bytes.len()) } else { cut(&self.bytes) };
-        let end = end.ok_or_else(|| DataError::LineTooLong {
-            path: self.path.to_owned(),
-            line: self.number,
-            limit_bytes: self.limit_bytes,
-        })?;
-        self.decode_up_to(end)?;
+    /// Reads up to a line's end, or for about `piece_bytes` and on to where it can be `cut`.
+    fn read(&mut self, piece_bytes: usize, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<bool> {
+        let starts_line = self.ends_line;
+        let line = self.number + u64::from(starts_line);
+        let end = loop {
+            // Two bytes more than the limit leave room for CR LF.
+            let room = self.limit_bytes.saturating_add(2) - self.bytes.len();
+            let wanted = room.min(piece_bytes.max(self.bytes.len()));
+            let mut piece = self.reader.by_ref().take(wanted as u64);
+            let read = piece.read_until(self.line_end, &mut self.bytes);
+            let count = read.map_err(|cause| DataError::io("read", self.path, cause))?;
+            if self.bytes.is_empty() {
+                return Ok(false);
+            }
+            self.ends_line = count < wanted || self.bytes.last() == Some(&self.line_end);
+            match if self.ends_line { Some(self.bytes.len()) } else { cut(&self.bytes) } {
+                Some(end) => break end,
+                None if wanted == room => return Err(self.too_long(line)),
+                None => {}
+            }
+        };
+        self.number = line;
+        let whole = self.checked(&self.bytes[..end], line)?;
+        let mut text = std::mem::take(&mut self.text);
+        whole.clone_into(&mut text);
+        let kept = text.trim_end_matches(['\n', '\r', '\x1a']);
+        // Files that were joined have a mark at each joint.
+        let content = if starts_line { kept.trim_start_matches(['\u{feff}', '\n']) } else { kept };
+        self.content = kept.len() - content.len()..kept.len();
+        self.text = text;
         self.bytes.drain(..end);
         Ok(true)
     }
 
-    fn decode_up_to(&mut self, end: usize) -> Result<()> {
-        let (bytes, line) = (&self.bytes[..end], self.number);
+    /// This is no bad row to skip: in the wrong encoding, the lines that pass are wrong or few.
+    fn checked<'b>(&self, bytes: &'b [u8], line: u64) -> Result<&'b str> {
         if memchr::memchr(0, bytes).is_some() {
             let problem = format!(
-                "line {line} has a NUL byte, as binary data does. Remove it, or give a text file"
+                "line {line} has a NUL byte, as binary data does. Remove it, or give a text file. \
+                 If this is UTF-16 without a byte-order mark, pass --encoding utf-16le or utf-16be"
             );
             return Err(DataError::bad_file(self.path, problem));
         }
-        self.text.clear();
-        if let Ok(text) = str::from_utf8(bytes) {
-            self.text.push_str(text);
-        } else {
-            self.first_stray_line.get_or_insert(line);
-            for chunk in bytes.utf8_chunks() {
-                self.text.push_str(chunk.valid());
-                self.text.push_str(&WINDOWS_1252.decode_without_bom_handling(chunk.invalid()).0);
-            }
-        }
-        // This is the only trace that the decoder leaves of broken UTF-16.
-        if self.encoding != UTF_8 && self.text.contains(char::REPLACEMENT_CHARACTER) {
-            let problem = format!("line {line} is broken UTF-16. Get a sound copy of the file");
-            return Err(DataError::bad_file(self.path, problem));
-        }
-        let text = self.text.trim_end_matches(['\n', '\r', '\x1a']);
-        // Files that were joined have a mark at each joint.
-        self.content = text.len() - text.trim_start_matches(['\u{feff}', '\n']).len()..text.len();
-        Ok(())
+        str::from_utf8(bytes).map_err(|_| DataError::bad_file(self.path, self.origin.invalid(line)))
+    }
+
+    /// In the wrong encoding a line may only seem too long, so that cause comes first.
+    fn too_long(&self, line: u64) -> DataError {
+        // The limit may have cut the last character in two.
+        let cut = str::from_utf8(&self.bytes).err().filter(|error| error.error_len().is_none());
+        let whole = &self.bytes[..cut.map_or(self.bytes.len(), |error| error.valid_up_to())];
+        self.checked(whole, line).err().unwrap_or_else(|| DataError::LineTooLong {
+            path: self.path.to_owned(),
+            line,
+            limit_bytes: self.limit_bytes,
+        })
     }
 }

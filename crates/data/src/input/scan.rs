@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Files, LineReader};
+use super::Files;
 use crate::dataset::Indexed;
 use crate::fingerprint::Fingerprint;
 use crate::storage::{Cache, RecordWriter, Records};
@@ -60,13 +60,6 @@ impl Scanner<'_> {
             ..MOST_WARNINGS => warnings.push(entry),
             MOST_WARNINGS => warnings.push((entry.0, "has more to warn of than is shown".into())),
             _ => {}
-        }
-    }
-
-    /// Takes note of how a file, now read, was decoded.
-    pub fn close(&mut self, lines: &LineReader) {
-        if let Some(warning) = lines.warning() {
-            self.warn(lines.path(), warning);
         }
     }
 

@@ -138,7 +138,6 @@ fn scan(
                 }
             }
         }
-        scanner.close(&lines);
     }
     Ok(id_limits)
 }

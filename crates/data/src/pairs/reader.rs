@@ -112,7 +112,6 @@ impl Pass<'_, '_, '_> {
             }
         }
         self.reject_all(&lines, &mut opening)?;
-        self.scanner.close(&lines);
         Ok(())
     }
 
@@ -132,8 +131,6 @@ impl Pass<'_, '_, '_> {
                 },
             }
         }
-        self.scanner.close(&sources);
-        self.scanner.close(&targets);
         Ok(())
     }
 

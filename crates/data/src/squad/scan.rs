@@ -65,7 +65,6 @@ fn scan(input: &Input, files: &Files, scanner: &mut Scanner) -> Result<bool> {
     } else {
         let mut lines = LineReader::open(input, files.line_limit_bytes)?;
         json::walk(&mut lines, files.line_limit_bytes, &mut receive)?;
-        scanner.close(&lines);
     }
     if let Some(id) = first_repaired {
         let warning = format!(

@@ -15,7 +15,7 @@ use crate::fingerprint::Fingerprint;
 use crate::{DataError, Result};
 
 /// Ends in the format's version. Raise it when the layout or any reader's output changes.
-pub(super) const MAGIC: &[u8; 8] = b"tealsc01";
+pub(super) const MAGIC: &[u8; 8] = b"tealsc02";
 /// A record's start (`u64`) and its tag (`u32`).
 const ENTRY_BYTES: usize = 12;
 /// The index's start, the summary's start, the content's hash, the magic and the checksum.

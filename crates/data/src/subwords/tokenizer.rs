@@ -130,7 +130,7 @@ impl SubwordTokenizer {
                 }
                 receive(ids)?;
             }
-            let found = lines.warning().into_iter().chain(encoder.warning());
+            let found = encoder.warning();
             warnings.extend(found.map(|warning| format!("{} {warning}", lines.path().display())));
         }
         Ok(warnings)

@@ -80,8 +80,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Takes note of what was guessed about a file, now read.
-    pub fn close(&self, rows: &RowReader, scanner: &mut Scanner) {
-        scanner.close(&rows.lines);
+    pub fn close(&self, scanner: &mut Scanner) {
         if let count @ 1.. = self.title_rows {
             let warning = format!("has a title above its table; rows passed over: {count}");
             scanner.warn(&self.input.path, warning);

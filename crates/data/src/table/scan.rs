@@ -150,7 +150,7 @@ impl<'a> RowWriter<'a> {
                 let label = Part { sheet: labels, row: label_row, columns: &label };
                 self.write_row(&[features, label], scanner)
             })?;
-            labels.layout.close(&label_rows, scanner);
+            labels.layout.close(scanner);
         } else {
             if self.readers.len() > columns.len() {
                 columns.push(binding.label(&sheet.layout)?);
@@ -159,7 +159,7 @@ impl<'a> RowWriter<'a> {
                 self.write_row(&[Part { sheet, row: &rows.row, columns: &columns }], scanner)?;
             }
         }
-        sheet.layout.close(&rows, scanner);
+        sheet.layout.close(scanner);
         Ok(())
     }
 

@@ -62,7 +62,6 @@ pub(super) fn encode(
             }
         }
         close(&mut open_window)?;
-        scanner.close(&lines);
     }
     if summary.targets == 0 {
         return Err(files.unusable(
