@@ -3,8 +3,8 @@
 use std::{ops::Range, sync::Arc};
 
 use tealight_kernels::{
-    Backend, Buffer, Element, Fill, GatherRows, Location, Matrix, Reduce, Reduction, Strided,
-    StridedCopy, View, ViewMut,
+    Backend, Element, Fill, GatherRows, Matrix, Reduce, Reduction, Strided, StridedCopy, View,
+    ViewMut, check_candle,
 };
 
 use crate::{DType, Device, Error, LayerName, MemoryKind, Result, memory::Storage};
@@ -58,27 +58,23 @@ impl Array {
         Self::from_slice(device, MemoryKind::Scratch, indices)
     }
 
-    pub fn from_candle(tensor: &candle_core::Tensor) -> Result<Self> {
-        let buffer = Buffer::from_candle(tensor)?;
-        let device = match buffer.view().location() {
-            Location::Cpu => Device::cpu(),
-            Location::Cuda(ordinal) => Device::cuda(ordinal)?,
+    /// A copy, on the tensor's device.
+    pub fn from_candle(kind: MemoryKind, tensor: &candle_core::Tensor) -> Result<Self> {
+        let device = match tensor.device().location() {
+            candle_core::DeviceLocation::Cuda { gpu_id } => Device::cuda(gpu_id)?,
+            _ => Device::cpu(),
         };
-        let own = device.to_candle()?;
-        if !own.same_device(tensor.device()) {
-            // Another candle device on the card has a queue of its own, so go through the host.
-            return Self::from_candle(
-                &tensor.to_device(&candle_core::Device::Cpu)?.to_device(&own)?,
-            );
-        }
-        let storage = Arc::new(Storage::adopt(device, MemoryKind::Activations, buffer)?);
-        Ok(Self { storage, offset: 0, shape: tensor.dims().to_vec() })
+        let (dtype, shape) = (check_candle(tensor)?, tensor.dims().to_vec());
+        let storage = Arc::new(Storage::for_given(device, kind, dtype, element_count(&shape))?);
+        let mut array = Self { storage, offset: 0, shape };
+        array.backend().copy_from_candle(tensor, array.view_mut())?;
+        Ok(array)
     }
 
-    /// Shares the storage, which from then on is neither written nor reused.
+    /// A copy, which is on no ledger. In a rehearsal, whatever was computed is zeros.
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
-        let whole = self.storage.buffer().share()?;
-        Ok(whole.narrow(0, self.offset, self.len())?.reshape(self.shape())?)
+        let copy = self.backend().copy_to_candle(self.view())?;
+        Ok(copy.to_device(&self.device().to_candle()?)?.reshape(self.shape())?)
     }
 
     /// A new array of unspecified values on the same device.
@@ -128,7 +124,7 @@ impl Array {
     pub fn view_mut(&mut self) -> ViewMut<'_> {
         let range = self.offset..self.offset + self.len();
         let storage = Arc::get_mut(&mut self.storage).expect("written only when not shared");
-        storage.buffer_mut().view_mut().expect("written only when candle has no part").slice(range)
+        storage.buffer_mut().view_mut().slice(range)
     }
 
     /// A range of the first dimension.
@@ -162,7 +158,7 @@ impl Array {
     }
 
     pub fn is_writable(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1 && !self.storage.buffer().is_shared()
+        Arc::strong_count(&self.storage) == 1
     }
 
     /// Itself, or a copy if anything else can see the elements.

@@ -128,12 +128,25 @@ pub enum Error {
         parameter: String,
     },
 
-    /// An op in a `CandleLayer` has no backward pass.
+    /// `to_candle` was called on a tensor that needs a gradient.
     #[error(
-        "{layer}: candle gave no gradient, or only a part of it, for {names}. candle-nn's \
+        "{layer}: `to_candle` would cut this tensor's gradient off. Put the candle code into a \
+         `CandleLayer`, which passes gradients back, or call `detach()` first if none should flow"
+    )]
+    #[non_exhaustive]
+    NeedsGradient {
+        /// The layer that was running.
+        layer: LayerName,
+    },
+
+    /// An op in a `CandleLayer` has no backward pass, or a wrong one.
+    #[error(
+        "{layer}: candle gave no gradient, or a wrong one, for {names}. candle-nn's \
          `softmax_last_dim`, `layer_norm` and `rms_norm`, and the layers over them, have no \
-         backward: use `softmax`, `layer_norm_slow` or `rms_norm_slow`. Freeze a parameter that \
-         is unused on purpose, and call `.trust_gradients()` if you `detach` on purpose"
+         backward: use `softmax`, `layer_norm_slow` or `rms_norm_slow`. In place of \
+         `x.max_pool2d(2)` use `tealight::layers::max_pool2d(x, 2)`, and before `avg_pool2d` \
+         `narrow` the images to a multiple of the window. Freeze a parameter that is unused on \
+         purpose, and call `.trust_gradients()` if you `detach` on purpose"
     )]
     #[non_exhaustive]
     DroppedGradient {
@@ -303,7 +316,10 @@ impl From<candle_core::Error> for Error {
 #[doc(hidden)]
 impl From<tealight_kernels::Error> for Error {
     fn from(error: tealight_kernels::Error) -> Self {
-        Self::other(error)
+        match error {
+            tealight_kernels::Error::Candle(error) => error.into(),
+            other => Self::other(other),
+        }
     }
 }
 

@@ -53,14 +53,21 @@ impl Tensor {
         Ok(Self::constant(Array::new(device, Activations, DType::F32, shape)?.filled(value)?))
     }
 
-    /// Shares a candle tensor's memory; only a strided one is copied. No gradient flows into candle.
+    /// A copy of a candle tensor of f32, f16, bf16 or u32. No gradient flows into candle.
     pub fn from_candle(tensor: &candle_core::Tensor) -> Result<Self> {
         checked_rank("from_candle", tensor.dims())?;
-        Ok(Self::constant(Array::from_candle(tensor)?))
+        Ok(Self::constant(Array::from_candle(Activations, tensor)?))
     }
 
-    /// Shares the memory with candle, without a copy. tealight never reuses that memory afterwards.
+    /// A copy for candle, which no memory budget counts.
+    ///
+    /// No gradient can flow back from it, so a tensor that needs one is refused, except in
+    /// [`Pass::inference`](crate::Pass::inference). Call [`detach`](Self::detach) first, or put the
+    /// candle code into a `CandleLayer`.
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
+        if tape::Op::new("to_candle", [self])?.is_recorded() {
+            return Err(Error::NeedsGradient { layer: LayerName::current() });
+        }
         self.load()?.to_candle()
     }
 

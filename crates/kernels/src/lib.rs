@@ -4,12 +4,17 @@
 //! the contract that every device follows. The method checks devices, types and extents first, so
 //! no call can reach outside its buffers. Kernels allocate no [`Buffer`]s, compute in float32
 //! whatever the stored type, and give the same bits for the same arguments.
+//!
+//! No safe call is undefined behaviour, with one known exception. On x86 a product flushes denormal
+//! numbers, by a mode that Rust's compiler assumes is never set: see `cpu/product/denormals.rs`.
 
 #![allow(unsafe_code)]
 
 mod args;
 mod backend;
 mod buffer;
+#[cfg(feature = "candle")]
+mod candle;
 mod cards;
 mod check;
 mod collective;
@@ -27,6 +32,8 @@ mod view;
 pub use args::*;
 pub use backend::Backend;
 pub use buffer::Buffer;
+#[cfg(feature = "candle")]
+pub use candle::check_candle;
 pub use cards::{Card, cards};
 pub use collective::{Call, Collective, Communicator};
 pub use cpu::{instruction_set, set_threads, threads};

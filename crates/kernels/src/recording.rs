@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::{Backend, Result};
 
 /// Collects this thread's products and recurrent steps on one device. Any other use of a card is an
-/// error until it ends, and the calls' buffers must stay alive until then.
+/// error until it ends. It keeps the calls' buffers allocated until then.
 ///
 /// A card replays calls that it has met before, with the same sizes and addresses, as one CUDA
 /// graph. The CPU runs each call at once.

@@ -10,9 +10,9 @@ pub(crate) type FinishDownload = Box<dyn FnOnce(ViewMut<'_>) -> Result<()> + Sen
 
 /// A copy that [`Backend::begin_upload`] or [`Backend::begin_download`] has started.
 ///
-/// Until it is finished or dropped, its buffer on the device must stay alive and unwritten, and an
-/// upload's also unread. Dropping it orders the device's later work, a free included, behind the
-/// copy, and does not wait.
+/// It keeps its buffer on the card allocated. Elements that other work touches before the transfer
+/// ends have unspecified values, unless both only read them. Dropping it orders the device's later
+/// work, a free included, behind the copy, and does not wait.
 #[must_use = "dropping a transfer makes the device's later work wait for it"]
 pub struct Transfer {
     device: Location,

@@ -4,6 +4,8 @@ use std::{fmt, marker::PhantomData, ops::Range};
 
 use half::{bf16, f16};
 
+use crate::buffer::Allocation;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -82,23 +84,49 @@ pub struct View<'a> {
     location: Location,
     /// Whether there is no memory behind the address.
     is_phantom: bool,
+    /// That of the buffer, unless the elements are a slice's. Memory on a card always has one.
+    #[cfg_attr(
+        not(feature = "cuda"),
+        expect(dead_code, reason = "only a card works after a call")
+    )]
+    allocation: Option<&'a Allocation>,
     borrow: PhantomData<&'a [u8]>,
 }
 
 impl<'a> View<'a> {
     /// # Safety
     /// `address` must hold `len` aligned elements that nothing writes to during `'a`.
-    pub(crate) unsafe fn new(address: usize, len: usize, dtype: DType, location: Location) -> Self {
-        Self { address, len, dtype, location, is_phantom: false, borrow: PhantomData }
+    pub(crate) unsafe fn new(
+        allocation: Option<&'a Allocation>,
+        address: usize,
+        len: usize,
+        dtype: DType,
+        location: Location,
+    ) -> Self {
+        Self { address, len, dtype, location, is_phantom: false, allocation, borrow: PhantomData }
     }
 
     /// Elements that do not exist. No real kernel accepts them, and the host cannot read them.
     pub(crate) fn phantom(len: usize, dtype: DType, location: Location) -> Self {
-        Self { address: 0, len, dtype, location, is_phantom: true, borrow: PhantomData }
+        Self {
+            address: 0,
+            len,
+            dtype,
+            location,
+            is_phantom: true,
+            allocation: None,
+            borrow: PhantomData,
+        }
     }
 
     pub(crate) fn is_phantom(&self) -> bool {
         self.is_phantom
+    }
+
+    /// What to hold for as long as a card is to use the elements after the borrow has ended.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn allocation(&self) -> Option<&'a Allocation> {
+        self.allocation
     }
 
     /// The size of the elements together.
@@ -169,7 +197,7 @@ impl<'a, T: Element> From<&'a [T]> for View<'a> {
     fn from(slice: &'a [T]) -> Self {
         let address = slice.as_ptr().expose_provenance();
         // SAFETY: the slice is borrowed for `'a`.
-        unsafe { Self::new(address, slice.len(), T::DTYPE, Location::Cpu) }
+        unsafe { Self::new(None, address, slice.len(), T::DTYPE, Location::Cpu) }
     }
 }
 
@@ -249,6 +277,6 @@ impl<'a, T: Element> From<&'a mut [T]> for ViewMut<'a> {
     fn from(slice: &'a mut [T]) -> Self {
         let address = slice.as_mut_ptr().expose_provenance();
         // SAFETY: the slice is borrowed exclusively for `'a`.
-        unsafe { Self::new(View::new(address, slice.len(), T::DTYPE, Location::Cpu)) }
+        unsafe { Self::new(View::new(None, address, slice.len(), T::DTYPE, Location::Cpu)) }
     }
 }

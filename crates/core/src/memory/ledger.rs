@@ -97,8 +97,8 @@ impl Ledger {
         Ok((buffer, bytes))
     }
 
-    /// Takes in a buffer that was allocated elsewhere.
-    pub(super) fn adopt(
+    /// Counts a phantom, which stands for memory that is allocated elsewhere.
+    pub(super) fn reserve(
         &mut self,
         device: Device,
         account: &Account,
@@ -129,7 +129,8 @@ impl Ledger {
                 self.accounts.remove(account);
             }
         }
-        if is_pooled && !buffer.is_shared() {
+        // The card may still write to a busy one, which is freed when that work ends.
+        if is_pooled && !buffer.is_busy() {
             self.pool.put(buffer);
         }
     }

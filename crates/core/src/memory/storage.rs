@@ -44,20 +44,13 @@ impl Storage {
         Ok(storage)
     }
 
-    pub fn adopt(device: Device, kind: MemoryKind, buffer: Buffer) -> Result<Self> {
-        let mut storage = Self::empty(device, kind, false);
-        storage.book(|ledger| ledger.adopt(device, &storage.account, &buffer))?;
-        (storage.needed_bytes, storage.buffer) = (buffer.view().byte_len(), Some(buffer));
-        Ok(storage)
-    }
-
     /// Makes room for memory that other code allocates, for as long as the result lives.
     pub fn reserve(device: Device, kind: MemoryKind, bytes: usize) -> Result<Self> {
-        Self::adopt(
-            device,
-            kind,
-            Buffer::phantom(device.location(), DType::F32, bytes.div_ceil(4))?,
-        )
+        let buffer = Buffer::phantom(device.location(), DType::F32, bytes.div_ceil(4))?;
+        let mut storage = Self::empty(device, kind, false);
+        storage.book(|ledger| ledger.reserve(device, &storage.account, &buffer))?;
+        (storage.needed_bytes, storage.buffer) = (buffer.view().byte_len(), Some(buffer));
+        Ok(storage)
     }
 
     fn empty(device: Device, kind: MemoryKind, is_pooled: bool) -> Self {

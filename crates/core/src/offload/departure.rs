@@ -6,7 +6,6 @@ use super::{Home, Store};
 use crate::{Device, Result, array::Array};
 
 pub(crate) struct Departure {
-    // Before `values`, whose memory it may still be reading.
     transfer: Option<Transfer>,
     values: Array,
 }

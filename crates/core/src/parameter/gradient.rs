@@ -56,8 +56,6 @@ impl Gradient {
             Self::Dense(values) => Store::of(&values, home, Gradients),
             Self::Factors(factors) => Store::of(&factors.product(shape)?, home, Gradients),
             Self::Leaving(transfer, values) => {
-                // In this order, an error drops the transfer before the memory that it reads.
-                let (values, transfer) = (values, transfer);
                 let mut resting = Array::new(Device::cpu(), Gradients, F32, shape)?;
                 values.backend().finish_download(transfer, resting.view_mut())?;
                 Ok(Store::Memory(resting))

@@ -24,7 +24,6 @@ pub type Source = Arc<dyn Fn(usize, &mut [f32]) -> Result<()> + Send + Sync>;
 
 /// A copy of streamed weights on their device, or of some of their rows.
 pub(super) struct Visitor {
-    // Before `values`, whose memory it may still be writing.
     arriving: Option<Transfer>,
     values: Array,
     rows: Option<Range<usize>>,

@@ -27,7 +27,6 @@ pub trait Link: Send + Sync {
 
 /// Floats on their way between workers.
 pub struct Bucket {
-    // Before `values`, which NCCL may still be using.
     pub(super) call: Option<Call>,
     values: Array,
     pub(super) len: usize,

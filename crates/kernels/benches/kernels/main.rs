@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 use tealight_kernels::{
-    Backend, Buffer, DType, Result, ViewMut, instruction_set, platform, set_threads, threads,
+    Backend, Buffer, DType, Result, instruction_set, platform, set_threads, threads,
 };
 
 /// How long each case is repeated for.
@@ -41,12 +41,8 @@ impl Bench {
     }
 }
 
-fn writable(buffer: &mut Buffer) -> ViewMut<'_> {
-    buffer.view_mut().expect("the benchmark shares no buffer")
-}
-
 fn floats(buffer: &mut Buffer) -> &mut [f32] {
-    writable(buffer).on_host().expect("the buffer holds float32")
+    buffer.view_mut().on_host().expect("the buffer holds float32")
 }
 
 /// The time since `start`. One thread is timed by its own clock, which stands still while other

@@ -2,7 +2,7 @@
 
 use tealight_kernels::*;
 
-use crate::{Bench, floats, rate, writable};
+use crate::{Bench, floats, rate};
 
 /// Well beyond the last cache.
 const WEIGHTS: usize = 50_000 * 512;
@@ -34,11 +34,11 @@ fn on_weights(bench: &Bench, time: &Timer<'_>) -> Result<()> {
     let (mut weights, gradient) = (bench.random(WEIGHTS)?, bench.random(WEIGHTS)?);
     let (mut first, mut second) = (bench.random(WEIGHTS)?, bench.random(WEIGHTS)?);
     let mut sums = bench.random(2 * PARTIAL_SUMS)?;
-    time("fill", WEIGHTS, &mut || backend.fill(Fill { out: writable(&mut weights), value: 0.5 }))?;
+    time("fill", WEIGHTS, &mut || backend.fill(Fill { out: weights.view_mut(), value: 0.5 }))?;
     time("sum of squares", 2 * WEIGHTS, &mut || {
         backend.sum_squares(SumSquares {
             tensors: &[gradient.view(), first.view()],
-            out: writable(&mut sums),
+            out: sums.view_mut(),
         })
     })?;
     time("Adam", 7 * WEIGHTS, &mut || {
@@ -52,9 +52,9 @@ fn on_weights(bench: &Bench, time: &Timer<'_>) -> Result<()> {
             step_size: 1e-3,
             decay: 1.0,
             gradient_scale: 1.0,
-            weights: writable(&mut weights),
-            first: Some(writable(&mut first)),
-            second: Some(writable(&mut second)),
+            weights: weights.view_mut(),
+            first: Some(first.view_mut()),
+            second: Some(second.view_mut()),
             gradient: gradient.view(),
             rows: None,
         }]))
@@ -69,11 +69,11 @@ fn on_codes(bench: &Bench, time: &Timer<'_>, kind: &str, is_signed: bool) -> Res
     let (backend, moved) = (&bench.backend, WEIGHTS + coded_len(WEIGHTS));
     let (mut values, mut codes) = (bench.random(WEIGHTS)?, bench.random(coded_len(WEIGHTS))?);
     time(&names[0], moved, &mut || {
-        let (values, out) = (values.view(), writable(&mut codes));
+        let (values, out) = (values.view(), codes.view_mut());
         backend.encode(Encode { values, is_signed, seed: 1, first_index: 0, out })
     })?;
     time(&names[1], moved, &mut || {
-        backend.decode(Decode { codes: codes.view(), is_signed, out: writable(&mut values) })
+        backend.decode(Decode { codes: codes.view(), is_signed, out: values.view_mut() })
     })
 }
 
@@ -88,18 +88,18 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
 
     time("softmax", len, &mut || {
         let tile = Tile {
-            logits: writable(&mut logits),
+            logits: logits.view_mut(),
             classes,
             first_class: 0,
             bias: Some(bias.view()),
             labels,
             smoothing: Default::default(),
         };
-        backend.softmax_tile(SoftmaxTile { tile, running: writable(&mut running) })
+        backend.softmax_tile(SoftmaxTile { tile, running: running.view_mut() })
     })?;
     time("softmax gradient", 2 * len, &mut || {
         let tile = Tile {
-            logits: writable(&mut logits),
+            logits: logits.view_mut(),
             classes,
             first_class: 0,
             bias: Some(bias.view()),
@@ -117,24 +117,18 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
     let input = logits.view();
     time("sum of rows", len, &mut || {
         let (reduction, shape) = (Reduction::Sum, [1, rows, classes]);
-        backend.reduce(Reduce {
-            reduction,
-            shape,
-            input,
-            out: writable(&mut bias),
-            accumulate: false,
-        })
+        backend.reduce(Reduce { reduction, shape, input, out: bias.view_mut(), accumulate: false })
     })?;
     time("gather", 2 * len, &mut || {
         backend.gather_rows(GatherRows {
             width: classes,
             table: input,
             indices: labels,
-            out: writable(&mut out),
+            out: out.view_mut(),
         })
     })?;
     time("dropout", 2 * len, &mut || {
-        let (input, out) = (Some(input), writable(&mut out));
+        let (input, out) = (Some(input), out.view_mut());
         backend.dropout(Dropout {
             width: classes,
             keys,
@@ -146,12 +140,7 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
     })?;
     for (name, function) in [("tanh", Function::Tanh), ("GELU", Function::Gelu)] {
         time(name, 2 * len, &mut || {
-            backend.unary(Unary {
-                function,
-                input: Some(input),
-                bias: None,
-                out: writable(&mut out),
-            })
+            backend.unary(Unary { function, input: Some(input), bias: None, out: out.view_mut() })
         })?;
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use tealight_kernels::{Buffer, Matrix, Pack, Product, Result};
 
-use crate::{Bench, rate, take_turns, writable};
+use crate::{Bench, rate, take_turns};
 
 /// How the operands are stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,13 +84,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         let packed_len = bench.backend.packed_len(depth, columns).filter(|_| name.contains("step"));
         let mut packed = packed_len.map(|len| bench.random(len)).transpose()?;
         if let Some(packed) = &mut packed {
-            bench.backend.pack(Pack { matrix: right, out: writable(packed) })?;
+            bench.backend.pack(Pack { matrix: right, out: packed.view_mut() })?;
         }
 
         let (operations, packed_right) =
             (2 * rows * columns * depth, packed.as_ref().map(Buffer::view));
         let run = &mut || {
-            let product = Product::new(left, right, writable(&mut out));
+            let product = Product::new(left, right, out.view_mut());
             bench.backend.product(Product { packed_right, ..product })
         };
         if bench.takes_turns {

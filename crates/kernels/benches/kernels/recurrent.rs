@@ -6,7 +6,7 @@ use tealight_kernels::{
     Buffer, GateInputs, LstmStep, LstmStepBackward, Matrix, Pack, Product, Result,
 };
 
-use crate::{Bench, rate, writable};
+use crate::{Bench, rate};
 
 const ROWS: usize = 64;
 
@@ -17,7 +17,7 @@ fn step_of(step: usize, width: usize) -> Range<usize> {
 fn packed(bench: &Bench, matrix: Matrix<'_>) -> Result<Buffer> {
     let len = bench.backend.packed_len(matrix.rows, matrix.columns).expect("the CPU packs");
     let mut packed = bench.random(len)?;
-    bench.backend.pack(Pack { matrix, out: writable(&mut packed) }).map(|()| packed)
+    bench.backend.pack(Pack { matrix, out: packed.view_mut() }).map(|()| packed)
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -44,20 +44,20 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
     let forward = rate(operations, &mut || {
         (0..steps).try_for_each(|step| {
             let left = Matrix::new(hidden.view().slice(step_of(step, width)), ROWS, width);
-            let product = Product::new(left, weight.transpose(), writable(&mut recurrent));
+            let product = Product::new(left, weight.transpose(), recurrent.view_mut());
             backend.product(Product { packed_right: Some(panels.view()), ..product })?;
-            let (earlier, later) = writable(&mut cell).split_at(step_of(step, width).end);
+            let (earlier, later) = cell.view_mut().split_at(step_of(step, width).end);
             backend.lstm_step(LstmStep {
                 width,
                 inputs: GateInputs {
-                    gates: writable(&mut gates).slice(step_of(step, 4 * width)),
+                    gates: gates.view_mut().slice(step_of(step, 4 * width)),
                     recurrent: Some(recurrent.view()),
                     input_bias: bias.view(),
                     hidden_bias: bias.view(),
                 },
                 previous_cell: Some(earlier.view().slice(step_of(step, width))),
                 cell: later.slice(step_of(0, width)),
-                hidden: writable(&mut hidden).slice(step_of(step + 1, width)),
+                hidden: hidden.view_mut().slice(step_of(step + 1, width)),
             })
         })
     })?;
@@ -69,15 +69,15 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
         (0..steps).rev().try_for_each(|step| {
             backend.lstm_step_backward(LstmStepBackward {
                 width,
-                gates: writable(&mut gates).slice(step_of(step, 4 * width)),
+                gates: gates.view_mut().slice(step_of(step, 4 * width)),
                 previous_cell: Some(cell.view().slice(step_of(step, width))),
                 cell: cell.view().slice(step_of(step + 1, width)),
                 output_gradient: Some(hidden.view().slice(step_of(step, width))),
                 hidden_gradient: for_hidden.view(),
-                cell_gradient: writable(&mut for_cell),
+                cell_gradient: for_cell.view_mut(),
             })?;
             let left = Matrix::new(gates.view().slice(step_of(step, 4 * width)), ROWS, 4 * width);
-            let product = Product::new(left, weight, writable(&mut for_hidden));
+            let product = Product::new(left, weight, for_hidden.view_mut());
             backend.product(Product { packed_right: Some(panels.view()), ..product })
         })
     })?;

@@ -2,7 +2,7 @@
 
 use tealight_kernels::*;
 
-use crate::{Bench, rate, writable};
+use crate::{Bench, rate};
 
 /// Sequences, their length, and heads.
 const ATTENTION: [[usize; 3]; 3] = [[16, 384, 12], [128, 32, 8], [1, 2048, 12]];
@@ -48,19 +48,19 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
     let (mut for_keys, mut for_values) = (bench.random(len)?, bench.random(len)?);
 
     let forward = rate(4 * len * time, &mut || {
-        let (scratch, out) = (writable(&mut scratch), writable(&mut out));
+        let (scratch, out) = (scratch.view_mut(), out.view_mut());
         backend.attention(Attention { inputs, scratch, out })
     })?;
     println!("{name:63} {forward}");
     let backward = rate(8 * len * time, &mut || {
         // A gradient that fed on itself would fade into denormal numbers.
-        backend.fill(Fill { out: writable(&mut out), value: 0.5 })?;
+        backend.fill(Fill { out: out.view_mut(), value: 0.5 })?;
         backend.attention_backward(AttentionBackward {
             inputs,
-            scratch: writable(&mut scratch),
-            gradient: writable(&mut out),
-            key_gradient: writable(&mut for_keys),
-            value_gradient: writable(&mut for_values),
+            scratch: scratch.view_mut(),
+            gradient: out.view_mut(),
+            key_gradient: for_keys.view_mut(),
+            value_gradient: for_values.view_mut(),
         })
     })?;
     println!("{:63} {backward}", format!("{name}, backward"));
@@ -82,24 +82,24 @@ fn layer_norm(bench: &Bench) -> Result<()> {
         let (values, dropout) = (residual.view(), Some(mask(&mask_keys)));
         backend.layer_norm(LayerNorm {
             input: input.view(),
-            residual: Some(Residual { values, dropout, sum: writable(&mut sum) }),
+            residual: Some(Residual { values, dropout, sum: sum.view_mut() }),
             weight: weight.view(),
             bias: weight.view(),
             epsilon: 1e-5,
-            statistics: writable(&mut statistics),
-            out: writable(&mut out),
+            statistics: statistics.view_mut(),
+            out: out.view_mut(),
         })
     })?;
     let rows = Normalized { width, input: sum.view(), statistics: statistics.view() };
     time("layer norm, backward", 3, &mut || {
-        let (weight, gradient) = (weight.view(), writable(&mut out));
+        let (weight, gradient) = (weight.view(), out.view_mut());
         backend.layer_norm_backward(LayerNormBackward { rows, weight, gradient })
     })?;
     time("layer norm, the weight's gradient", 2, &mut || {
         backend.layer_norm_weight_gradient(LayerNormWeightGradient {
             rows,
             gradient: input.view(),
-            out: writable(&mut weight),
+            out: weight.view_mut(),
             accumulate: false,
         })
     })

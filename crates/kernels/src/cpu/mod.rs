@@ -64,7 +64,7 @@ impl Memory for Cpu {
     fn begin_download(&self, source: View<'_>) -> Result<FinishDownload> {
         // Nothing keeps `source` borrowed until the end, so its address cannot be kept instead.
         let mut held = Buffer::on_host(source.dtype(), source.len())?;
-        convert::copy(source, held.view_mut().expect("a new buffer is not shared"));
+        convert::copy(source, held.view_mut());
         Ok(Box::new(move |out| Cpu.upload(held.view(), out)))
     }
 

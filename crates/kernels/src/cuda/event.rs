@@ -35,8 +35,10 @@ impl Event {
     /// Has what `other` queues from now on wait for the point where it is now.
     pub fn hold_back(&self, other: &Stream) -> Result<()> {
         let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // A wait overtakes nothing, and a transfer that ends inside a recording needs it.
+        let other = other.bind_even_if_recording()?;
         // SAFETY: both handles are alive.
-        unsafe { stream::wait_event(other.bind()?, self.handle, flags) }.named("cuStreamWaitEvent")
+        unsafe { stream::wait_event(other, self.handle, flags) }.named("cuStreamWaitEvent")
     }
 
     /// False too if the driver cannot tell.
@@ -54,7 +56,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if self.stream.bind().is_ok() {
+        if self.stream.bind_even_if_recording().is_ok() {
             // SAFETY: this is the handle's last use. The driver honours the waits already queued.
             let _ = unsafe { event::destroy(self.handle) };
         }

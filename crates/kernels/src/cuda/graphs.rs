@@ -106,7 +106,7 @@ impl Graphs {
 }
 
 fn issue(gpu: &Gpu, queue: &Queue, calls: &[Call]) -> Result<()> {
-    // SAFETY: a call is recorded only if it may be issued, and its buffers outlive the recording.
+    // SAFETY: a call is recorded only if it may be issued, and the recording holds its buffers.
     calls.iter().try_for_each(|call| unsafe { call.issue(gpu, queue) })
 }
 

@@ -134,13 +134,13 @@ impl Gpu {
         parameters: &P,
     ) -> Result<()> {
         const { assert!(size_of::<P>() <= MAX_PARAMETER_BYTES) };
+        let function = self.functions.taking::<P>(kernel)?;
         if grid.0 == 0 || grid.1 == 0 {
             return Ok(());
         }
         // The driver refuses a grid that is too large.
         let [x, y] = [grid.0, grid.1].map(|blocks| u32::try_from(blocks).unwrap_or(u32::MAX));
-        let (function, block) = (self.functions.get(kernel), (BLOCK_THREADS as u32, 1, 1));
-        let stream = stream.bind()?;
+        let (block, stream) = ((BLOCK_THREADS as u32, 1, 1), stream.bind()?);
         let mut arguments = [ptr::from_ref(parameters).cast_mut().cast()];
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
         unsafe { result::launch_kernel(function, (x, y, 1), block, 0, stream, &mut arguments) }

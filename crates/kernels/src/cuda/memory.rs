@@ -1,20 +1,22 @@
 //! A card's buffers, and the driver's pool that they come from.
 
-use candle_core::{
-    CudaDevice, CudaStorage, Device, Storage, Tensor,
-    cuda::{CudaDType, CudaStorageSlice},
-    op::BackpropOp,
-};
+use std::sync::Arc;
+
+use candle_core::{CudaDevice, Device};
 use cudarc::driver::{
-    CudaSlice, DevicePtr, DeviceRepr,
+    DevicePtr, DeviceRepr,
     result::{device, mem_get_info, mem_pool},
     sys::{CUmemPool_attribute, CUmemoryPool},
 };
 use half::{bf16, f16};
 
-use super::{Gpu, cards, recording, status::Status};
+use super::{
+    Gpu, cards,
+    recording::{self, Recorded},
+    status::Status,
+};
 use crate::{
-    Buffer, DType, Error, Location, Result, View, ViewMut,
+    Buffer, DType, Element, Error, Location, Result, View, ViewMut,
     backend::Memory,
     transfer::{FinishDownload, FinishUpload},
 };
@@ -58,12 +60,15 @@ impl Memory for Gpu {
             return Ok(Box::new(move |out| flight.deliver(out)));
         }
         // Copying at the end needs no host memory to hold the values meanwhile.
-        // SAFETY: a transfer's holder keeps the source alive and unwritten. If it does not, the
-        // values are wrong or the driver fails, for the host never follows a card's address.
-        let source: View<'static> =
-            unsafe { View::new(source.address(), source.len(), source.dtype(), source.location()) };
+        let (allocation, address) = (source.allocation().cloned(), source.address());
+        let (len, dtype, card) = (source.len(), source.dtype(), source.location());
         let staging = self.staging.clone();
-        Ok(Box::new(move |out| staging.lock().download(&mut [(source, out)])))
+        Ok(Box::new(move |out| {
+            // SAFETY: the allocation keeps the elements alive. The card may have written to them
+            // meanwhile, which changes only the values: the host never follows a card's address.
+            let source = unsafe { View::new(allocation.as_ref(), address, len, dtype, card) };
+            staging.lock().download(&mut [(source, out)])
+        }))
     }
 
     fn packed_len(&self, _rows: usize, _columns: usize) -> Option<usize> {
@@ -105,7 +110,8 @@ impl Memory for Gpu {
     }
 
     fn run_recording(&self) -> Result<()> {
-        self.graphs.lock().run(self, recording::end(self))
+        let Recorded { calls, allocations: _allocations } = recording::end(self);
+        self.graphs.lock().run(self, calls)
     }
 
     fn drop_recording(&self) {
@@ -114,7 +120,7 @@ impl Memory for Gpu {
 }
 
 impl Gpu {
-    fn allocate_of<T: CudaDType + DeviceRepr>(&self, len: usize) -> Result<Buffer> {
+    fn allocate_of<T: Element + DeviceRepr>(&self, len: usize) -> Result<Buffer> {
         let bytes = len.saturating_mul(size_of::<T>());
         // cudarc does not check its own product for overflow.
         if bytes > self.card.total_bytes {
@@ -124,22 +130,9 @@ impl Gpu {
         // SAFETY: every bit pattern is a value of `T`, and the contract promises none in particular.
         let slice = unsafe { self.device.cuda_stream().alloc::<T>(len.max(1)) };
         let slice = slice.asking_for(bytes, "cuMemAllocAsync")?;
-        let storage = Storage::Cuda(CudaStorage::wrap_cuda_slice(slice, self.device.clone()));
-        Buffer::owning(Tensor::from_storage(storage, len, BackpropOp::none(), false))
-    }
-}
-
-/// Where a candle storage starts, on its card.
-pub(crate) fn address(storage: &CudaStorage) -> Result<usize> {
-    fn start<T>(slice: &CudaSlice<T>) -> Result<usize> {
-        Ok(slice.device_ptr(slice.stream()).0 as usize)
-    }
-    match &storage.slice {
-        CudaStorageSlice::F32(slice) => start(slice),
-        CudaStorageSlice::F16(slice) => start(slice),
-        CudaStorageSlice::BF16(slice) => start(slice),
-        CudaStorageSlice::U32(slice) => start(slice),
-        _ => Err(candle_core::Error::msg("a buffer holds floats or ids").into()),
+        let address = slice.device_ptr(slice.stream()).0 as usize;
+        // SAFETY: the slice is new, and has at least `len` elements.
+        Ok(unsafe { Buffer::new(Arc::new(slice), address, len, T::DTYPE, self.location()) })
     }
 }
 

@@ -6,6 +6,7 @@
 //! calls that recur into one launch.
 
 mod attention;
+pub(crate) mod candle;
 mod cards;
 mod codes;
 mod crew;
@@ -36,7 +37,7 @@ use std::sync::Arc;
 use candle_core::{CudaDevice, Device};
 use parking_lot::Mutex;
 
-pub(crate) use self::{cards::cards, memory::address};
+pub(crate) use self::cards::cards;
 use self::{
     graphs::Graphs, memory::Pool, module::Functions, overlap::Overlap, product::Blas,
     staging::Staging, status::opening_failed, stream::Stream,

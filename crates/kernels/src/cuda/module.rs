@@ -49,29 +49,53 @@ modules! {
     "codes": Encode = "encode", Decode = "decode";
 }
 
-/// Each [`Kernel`]'s handle.
-pub(super) struct Functions(Vec<CudaFunction>);
+/// Each [`Kernel`], loaded.
+pub(super) struct Functions(Vec<Function>);
+
+struct Function {
+    name: &'static str,
+    handle: CudaFunction,
+    parameter_bytes: Option<usize>,
+}
 
 impl Functions {
     /// A driver that loads lazily loads a kernel when it is looked up. Looking them all up now
     /// means that no launch needs memory later, when the card may be full.
     ///
     /// The modules go into candle's store for the sake of their drop, which binds the context. It
-    /// comes before that of cuBLAS and cuRAND when a buffer is the last to hold the device.
+    /// comes before that of cuBLAS and cuRAND when a candle tensor is the last to hold the device.
     pub fn load(device: &CudaDevice) -> candle_core::Result<Self> {
         let mut functions = Vec::new();
         for module in MODULES {
-            for kernel in module.kernels {
-                let function = device.get_or_load_custom_func(kernel, module.name, module.ptx)?;
-                functions.push(function.into_cuda_function());
+            for &name in module.kernels {
+                let function = device.get_or_load_custom_func(name, module.name, module.ptx)?;
+                let (handle, parameter_bytes) =
+                    (function.into_cuda_function(), parameter_bytes(module.ptx, name));
+                functions.push(Function { name, handle, parameter_bytes });
             }
         }
         Ok(Self(functions))
     }
 
-    pub fn get(&self, kernel: Kernel) -> CUfunction {
-        self.0[kernel as usize].cu_function()
+    /// A kernel's handle, if its struct has the size of `P`. The two are written by hand, and the
+    /// driver copies as many bytes as the PTX says.
+    pub fn taking<P>(&self, kernel: Kernel) -> Result<CUfunction> {
+        let Function { name, handle, parameter_bytes } = &self.0[kernel as usize];
+        if *parameter_bytes == Some(size_of::<P>()) {
+            return Ok(handle.cu_function());
+        }
+        let wanted = parameter_bytes.map_or("no single struct".into(), |bytes| bytes.to_string());
+        let given = size_of::<P>();
+        let problem = format!("its parameters have {given} bytes in Rust, and {wanted} in the PTX");
+        Err(Error::Contract { kernel: name, problem })
     }
+}
+
+/// The size in `.entry name(.param .align 8 .b8 name_param_0[96])`.
+fn parameter_bytes(ptx: &str, kernel: &str) -> Option<usize> {
+    let (parameters, _) = ptx.split_once(&format!(".entry {kernel}("))?.1.split_once(')')?;
+    let (before, size) = parameters.trim_end().strip_suffix(']')?.split_once('[')?;
+    size.parse().ok().filter(|_| !before.contains(','))
 }
 
 /// PTX runs on the cards of its target and on newer ones.
@@ -96,6 +120,18 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn a_struct_of_another_size_is_not_launched() -> Result<()> {
+        let gpu = super::super::Gpu::open(0)?;
+
+        // Two sizes, a padded type and six pointers.
+        gpu.functions.taking::<[u64; 9]>(Kernel::LstmStepBackward)?;
+        let refusal = gpu.functions.taking::<[u64; 10]>(Kernel::LstmStepBackward).unwrap_err();
+
+        assert!(refusal.to_string().contains("80 bytes in Rust, and 72 in the PTX"), "{refusal}");
+        Ok(())
+    }
 
     /// The driver may allocate local memory at a launch, and a table copied there would be slow.
     #[test]

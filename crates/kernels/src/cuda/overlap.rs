@@ -16,7 +16,7 @@ use super::{
     status::Status,
     stream::Stream,
 };
-use crate::{Result, View, ViewMut};
+use crate::{Result, View, ViewMut, buffer::Allocation};
 
 pub(super) struct Overlap {
     main: Stream,
@@ -38,7 +38,7 @@ impl Overlap {
     /// `None` if there is no room, and then nothing was copied.
     pub fn upload(self: &Arc<Self>, source: View<'_>, out: &ViewMut<'_>) -> Result<Option<Flight>> {
         let whole = Run::between(source, out);
-        self.begin(&self.uploads, whole.bytes, |Piece { pinned, offset, bytes }, stream| {
+        self.begin(&self.uploads, out.view(), |Piece { pinned, offset, bytes }, stream| {
             let run = whole.skip(offset);
             // SAFETY: the piece is inside both views, and its block is this transfer's alone until
             // the copy has run.
@@ -53,7 +53,7 @@ impl Overlap {
 
     /// `None` if there is no room.
     pub fn download(self: &Arc<Self>, source: View<'_>) -> Result<Option<Flight>> {
-        self.begin(&self.downloads, source.byte_len(), |Piece { pinned, offset, bytes }, stream| {
+        self.begin(&self.downloads, source, |Piece { pinned, offset, bytes }, stream| {
             let (from, to) = (source.address() + offset, ptr::with_exposed_provenance_mut(pinned));
             // SAFETY: the piece is inside the view and inside a block, which the host leaves alone
             // until the copy has run.
@@ -73,13 +73,14 @@ impl Overlap {
     fn begin(
         self: &Arc<Self>,
         side: &Stream,
-        bytes: usize,
+        on_card: View<'_>,
         queue_copy: impl Fn(Piece, CUstream) -> Result<()>,
     ) -> Result<Option<Flight>> {
-        let stream = side.bind()?;
+        let (stream, bytes) = (side.bind()?, on_card.byte_len());
         let (queued, copied) = (Event::on(&self.main)?, Event::on(side)?);
         let Some(loan) = self.pinned.lock().lend(bytes, copied)? else { return Ok(None) };
-        let flight = Flight { overlap: self.clone(), loan: Some(loan), bytes };
+        let _allocation = on_card.allocation().cloned();
+        let flight = Flight { overlap: self.clone(), loan: Some(loan), bytes, _allocation };
         queued.record()?;
         queued.hold_back(side)?;
         let outcome = flight.pieces().try_for_each(|piece| queue_copy(piece, stream));
@@ -109,6 +110,8 @@ pub(super) struct Flight {
     /// `None` once the flight has ended.
     loan: Option<Loan>,
     bytes: usize,
+    /// The card's end of the copy. A field outlives `drop`, so a free is queued behind the copy.
+    _allocation: Option<Allocation>,
 }
 
 impl Flight {

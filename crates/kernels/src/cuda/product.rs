@@ -76,7 +76,7 @@ pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
         accumulate: args.accumulate,
     };
     // SAFETY: the check keeps each batch of each matrix inside its view.
-    unsafe { Call::Product(gemm).make(gpu) }
+    unsafe { Call::Product(gemm).make(gpu, &[args.left.data, args.right.data, out].map(Some)) }
 }
 
 /// A product in cuBLAS's terms.

@@ -1,9 +1,9 @@
 //! The calls of a thread's [`Recording`](crate::Recording), as plain values that can be compared.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, sync::Arc};
 
 use super::{Gpu, Queue, product::Gemm, recurrent::Step};
-use crate::{Error, Result};
+use crate::{Error, Result, View, buffer::Allocation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Call {
@@ -11,20 +11,38 @@ pub(super) enum Call {
     Step(Step),
 }
 
+#[derive(Default)]
+pub(super) struct Recorded {
+    pub calls: Vec<Call>,
+    /// All that the calls point into, to be held until they are queued.
+    pub allocations: Vec<Allocation>,
+}
+
+impl Recorded {
+    fn push(&mut self, call: Call, views: &[Option<View<'_>>]) {
+        self.calls.push(call);
+        for allocation in views.iter().flatten().filter_map(View::allocation) {
+            if !self.allocations.iter().any(|held| Arc::ptr_eq(held, allocation)) {
+                self.allocations.push(allocation.clone());
+            }
+        }
+    }
+}
+
 thread_local! {
     /// The card's ordinal, and the calls so far.
-    static OPEN: RefCell<Option<(usize, Vec<Call>)>> = const { RefCell::new(None) };
+    static OPEN: RefCell<Option<(usize, Recorded)>> = const { RefCell::new(None) };
 }
 
 pub(super) fn begin(gpu: &Gpu) {
     OPEN.with_borrow_mut(|open| {
-        open.get_or_insert((gpu.card.ordinal, Vec::new()));
+        open.get_or_insert((gpu.card.ordinal, Recorded::default()));
     });
 }
 
-pub(super) fn end(gpu: &Gpu) -> Vec<Call> {
+pub(super) fn end(gpu: &Gpu) -> Recorded {
     let own = OPEN.with_borrow_mut(|open| open.take_if(|(card, _)| *card == gpu.card.ordinal));
-    own.map(|(_, calls)| calls).unwrap_or_default()
+    own.map(|(_, recorded)| recorded).unwrap_or_default()
 }
 
 /// Work that went to the driver now would overtake the recorded calls.
@@ -40,18 +58,18 @@ impl Call {
     /// Records the call if the thread is recording, and otherwise queues it.
     ///
     /// # Safety
-    /// Its addresses and sizes must come from checked views on this card.
-    pub unsafe fn make(self, gpu: &Gpu) -> Result<()> {
+    /// Its addresses and sizes must come from `views`, which are checked and on this card.
+    pub unsafe fn make(self, gpu: &Gpu, views: &[Option<View<'_>>]) -> Result<()> {
         let recorded = OPEN.with_borrow_mut(|open| {
             let own = open.as_mut().filter(|(card, _)| *card == gpu.card.ordinal);
-            own.map(|(_, calls)| calls.push(self))
+            own.map(|(_, recorded)| recorded.push(self, views))
         });
         // SAFETY: as the caller promises.
         recorded.map_or_else(|| unsafe { self.issue(gpu, &gpu.queue) }, Ok)
     }
 
     /// # Safety
-    /// As for [`make`](Self::make).
+    /// Its addresses and sizes must come from checked views, which are still allocated on this card.
     pub unsafe fn issue(&self, gpu: &Gpu, queue: &Queue) -> Result<()> {
         // SAFETY: as the caller promises.
         unsafe {

@@ -7,99 +7,108 @@ use super::{
     recording::Call,
     stream::Stream,
 };
-use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Result, ViewMut};
+use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Result, View};
 
 /// The launch of one time step.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Step(Kernel, Parameters);
+pub(super) enum Step {
+    Forward(Kernel, Parameters<7>),
+    Backward(Kernel, Parameters<6>),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
-struct Parameters {
+pub(super) struct Parameters<const ARRAYS: usize> {
     rows: usize,
     width: usize,
     stored: Type,
-    /// A backward step reads only six.
-    arrays: [Pointer; 7],
+    arrays: [Pointer; ARRAYS],
+}
+
+impl<const ARRAYS: usize> Parameters<ARRAYS> {
+    /// The first array is the gates, which are `count` times as wide as a state.
+    fn new(count: usize, width: usize, arrays: [Option<View<'_>>; ARRAYS]) -> Self {
+        let gates = arrays[0].expect("every step has gates");
+        let (rows, stored) = (gates.len() / (count * width), gates.dtype().into());
+        Self { rows, width, stored, arrays: arrays.map(Pointer::from) }
+    }
+
+    fn grid(&self) -> Grid {
+        Grid::over(self.rows * self.width)
+    }
 }
 
 impl Step {
-    fn new(kernel: Kernel, gates: &ViewMut<'_>, gate_count: usize, width: usize) -> Self {
-        let gates = gates.view();
-        let (rows, stored) = (gates.len() / (gate_count * width), gates.dtype().into());
-        Self(kernel, Parameters { rows, width, stored, arrays: Default::default() })
-    }
-
-    /// # Safety
-    /// The arrays must have passed the kernel's check, and come in the order of its struct.
-    unsafe fn launch(mut self, gpu: &Gpu, arrays: &[Pointer]) -> Result<()> {
-        self.1.arrays[..arrays.len()].copy_from_slice(arrays);
-        // SAFETY: as the caller promises.
-        unsafe { Call::Step(self).make(gpu) }
-    }
-
     /// # Safety
     /// Its arrays must still be on this card.
     pub unsafe fn issue(&self, gpu: &Gpu, stream: &Stream) -> Result<()> {
-        let Self(kernel, parameters) = self;
-        let grid = Grid::over(parameters.rows * parameters.width);
         // SAFETY: as the caller promises.
-        unsafe { gpu.launch_on(stream, *kernel, grid, parameters) }
+        unsafe {
+            match self {
+                Self::Forward(kernel, step) => gpu.launch_on(stream, *kernel, step.grid(), step),
+                Self::Backward(kernel, step) => gpu.launch_on(stream, *kernel, step.grid(), step),
+            }
+        }
     }
 }
 
 /// A forward step's arrays: the gates' inputs, and three of the cell's own.
-fn forward(inputs: GateInputs<'_>, [previous, memory, hidden]: [Pointer; 3]) -> [Pointer; 7] {
+fn forward<'a>(
+    inputs: GateInputs<'a>,
+    previous: Option<View<'a>>,
+    [memory, hidden]: [View<'a>; 2],
+) -> [Option<View<'a>>; 7] {
     let GateInputs { gates, recurrent, input_bias, hidden_bias } = inputs;
     [
-        gates.into(),
-        recurrent.into(),
-        input_bias.into(),
-        hidden_bias.into(),
+        Some(gates.into_view()),
+        recurrent,
+        Some(input_bias),
+        Some(hidden_bias),
         previous,
-        memory,
-        hidden,
+        Some(memory),
+        Some(hidden),
     ]
 }
 
 pub(super) fn lstm_step(gpu: &Gpu, args: LstmStep<'_>) -> Result<()> {
-    let step = Step::new(Kernel::LstmStep, &args.inputs.gates, 4, args.width);
-    let states = [args.previous_cell.into(), args.cell.into(), args.hidden.into()];
+    let arrays = forward(args.inputs, args.previous_cell, [args.cell.view(), args.hidden.view()]);
+    let step = Step::Forward(Kernel::LstmStep, Parameters::new(4, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `LstmStep` on the device.
-    unsafe { step.launch(gpu, &forward(args.inputs, states)) }
+    unsafe { Call::Step(step).make(gpu, &arrays) }
 }
 
 pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Result<()> {
-    let step = Step::new(Kernel::LstmStepBackward, &args.gates, 4, args.width);
-    let arrays: [Pointer; 6] = [
-        args.gates.into(),
-        args.previous_cell.into(),
-        args.cell.into(),
-        args.output_gradient.into(),
-        args.hidden_gradient.into(),
-        args.cell_gradient.into(),
+    let arrays = [
+        Some(args.gates.view()),
+        args.previous_cell,
+        Some(args.cell),
+        args.output_gradient,
+        Some(args.hidden_gradient),
+        Some(args.cell_gradient.view()),
     ];
+    let step = Step::Backward(Kernel::LstmStepBackward, Parameters::new(4, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `LstmStepBackward` on the device.
-    unsafe { step.launch(gpu, &arrays) }
+    unsafe { Call::Step(step).make(gpu, &arrays) }
 }
 
 pub(super) fn gru_step(gpu: &Gpu, args: GruStep<'_>) -> Result<()> {
-    let step = Step::new(Kernel::GruStep, &args.inputs.gates, 3, args.width);
-    let states = [args.previous_hidden.into(), args.recalled.into(), args.hidden.into()];
+    let states = [args.recalled.view(), args.hidden.view()];
+    let arrays = forward(args.inputs, args.previous_hidden, states);
+    let step = Step::Forward(Kernel::GruStep, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStep` on the device.
-    unsafe { step.launch(gpu, &forward(args.inputs, states)) }
+    unsafe { Call::Step(step).make(gpu, &arrays) }
 }
 
 pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<()> {
-    let step = Step::new(Kernel::GruStepBackward, &args.gates, 3, args.width);
-    let arrays: [Pointer; 6] = [
-        args.gates.into(),
-        args.recurrent_gradient.into(),
-        args.previous_hidden.into(),
-        args.recalled.into(),
-        args.output_gradient.into(),
-        args.hidden_gradient.into(),
+    let arrays = [
+        Some(args.gates.view()),
+        Some(args.recurrent_gradient.view()),
+        args.previous_hidden,
+        Some(args.recalled),
+        args.output_gradient,
+        Some(args.hidden_gradient.view()),
     ];
+    let step = Step::Backward(Kernel::GruStepBackward, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStepBackward` on the device.
-    unsafe { step.launch(gpu, &arrays) }
+    unsafe { Call::Step(step).make(gpu, &arrays) }
 }

@@ -29,12 +29,17 @@ impl Stream {
         CudaBlas::new(self.0.clone()).map(Arc::new).named("cublasCreate")
     }
 
+    /// The handle, for queueing work. Refuses while this thread is recording.
+    pub fn bind(&self) -> Result<CUstream> {
+        recording::expect_none_open()?;
+        self.bind_even_if_recording()
+    }
+
     /// Makes the card's context this thread's current one, and gives the stream's handle.
     ///
     /// cudarc's own binding also returns whatever error an earlier drop stored, which must not
     /// stop an update halfway. The next allocation reports such an error.
-    pub fn bind(&self) -> Result<CUstream> {
-        recording::expect_none_open()?;
+    pub fn bind_even_if_recording(&self) -> Result<CUstream> {
         // SAFETY: the stream keeps its context alive.
         unsafe { result::ctx::set_current(self.0.context().cu_ctx()) }.named("cuCtxSetCurrent")?;
         Ok(self.0.cu_stream())

@@ -6,7 +6,7 @@ use tealight_kernels::{Backend, DType, Location, Matrix, Product, Result, cards}
 
 use crate::{
     emulator::{Counters, alone, assert_counters, emulated, is_alone, output_alone},
-    support::{MIB, assert_says, get, out, put},
+    support::{MIB, assert_says, get, put},
 };
 
 const TWO_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "1024,512");
@@ -14,7 +14,7 @@ const TWO_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "1024,512");
 fn square(gpu: &Backend, dtype: DType) -> Result<()> {
     let (matrix, mut result) = (gpu.allocate(dtype, 4)?, gpu.allocate(dtype, 4)?);
     let matrix = Matrix::new(matrix.view(), 2, 2);
-    gpu.product(Product::new(matrix, matrix, out(&mut result)))
+    gpu.product(Product::new(matrix, matrix, result.view_mut()))
 }
 
 #[test]

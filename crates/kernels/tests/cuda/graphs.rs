@@ -6,7 +6,7 @@ use tealight_kernels::*;
 
 use crate::{
     emulator::{alone, assert_costs, assert_counters, emulated},
-    support::{assert_says, get, out, put},
+    support::{assert_says, get, put},
 };
 
 const ADDITIONS: usize = 3;
@@ -19,7 +19,7 @@ fn add(gpu: &Backend, one: &Buffer, total: ViewMut<'_>) -> Result<()> {
 
 fn count_in(gpu: &Backend, one: &Buffer, totals: &mut Buffer, place: usize) -> Result<()> {
     let recording = gpu.record();
-    (0..ADDITIONS).try_for_each(|_| add(gpu, one, out(totals).slice(place..place + 1)))?;
+    (0..ADDITIONS).try_for_each(|_| add(gpu, one, totals.view_mut().slice(place..place + 1)))?;
     recording.run()
 }
 
@@ -79,8 +79,8 @@ fn a_recording_refuses_other_work_and_runs_nothing_if_dropped() -> Result<()> {
         let (one, mut total) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32])?);
 
         let recording = gpu.record();
-        add(&gpu, &one, out(&mut total))?;
-        assert_says(gpu.fill(Fill { out: out(&mut total), value: 5.0 }), &["recording"]);
+        add(&gpu, &one, total.view_mut())?;
+        assert_says(gpu.fill(Fill { out: total.view_mut(), value: 5.0 }), &["recording"]);
         assert_says(get(&gpu, &total), &["recording"]);
         drop(recording);
 
@@ -97,7 +97,7 @@ fn threads_record_side_by_side_on_one_card_and_on_two() -> Result<()> {
             let (one, mut total) = (put(gpu, &[1.0f32])?, put(gpu, &[0.0f32])?);
             for _ in 0..50 {
                 count_in(gpu, &one, &mut total, 0)?;
-                add(gpu, &one, out(&mut total))?;
+                add(gpu, &one, total.view_mut())?;
             }
             get(gpu, &total)
         };

@@ -4,7 +4,7 @@ use tealight_kernels::*;
 
 use crate::{
     emulator::{assert_costs, emulated, set_busy},
-    support::{MIB, get, out, put},
+    support::{MIB, get, put},
 };
 
 /// Asserts that a call is this many launches and cuBLAS calls, and nothing else.
@@ -22,7 +22,7 @@ fn assert_launches(
 
 /// A step of plain descent that takes `gradient` off each element of `weights`, as its own tensor.
 fn descend<'a>(weights: &'a mut Buffer, gradient: View<'a>) -> Updates<'a> {
-    let mut rest = out(weights);
+    let mut rest = weights.view_mut();
     let mut updates = Vec::new();
     while !rest.view().is_empty() {
         let weights;
@@ -52,16 +52,16 @@ fn strides_and_shared_sums_need_no_upload_and_no_second_launch() -> Result<()> {
         let (shape, out_strides) = (&[16, 64, 64], &[4096, 64, 1]);
         let source = Strided { data: ones.view(), strides: &[1, 16, 1024] };
         let copy =
-            StridedCopy { shape, source, out: out(&mut result), out_strides, accumulate: false };
+            StridedCopy { shape, source, out: result.view_mut(), out_strides, accumulate: false };
         assert_launches(1, 0, || gpu.copy(copy))?;
 
         let (reduction, shape, sum) =
-            (Reduction::Sum, [1, 1 << 16, 1], out(&mut result).slice(0..1));
+            (Reduction::Sum, [1, 1 << 16, 1], result.view_mut().slice(0..1));
         let reduce = Reduce { reduction, shape, input: ones.view(), out: sum, accumulate: false };
         assert_launches(1, 0, || gpu.reduce(reduce))?;
 
         let matrix = Matrix::new(ones.view(), 64, 64);
-        let product = Product { batches: 16, ..Product::new(matrix, matrix, out(&mut result)) };
+        let product = Product { batches: 16, ..Product::new(matrix, matrix, result.view_mut()) };
         assert_launches(0, 1, || gpu.product(product))
     })
 }
@@ -74,7 +74,7 @@ fn hundreds_of_tensors_share_a_launch() -> Result<()> {
         let mut sums = gpu.allocate(DType::F32, 250 * PARTIAL_SUMS)?;
 
         let tensors = &[gradient.view(); 250];
-        assert_launches(1, 0, || gpu.sum_squares(SumSquares { tensors, out: out(&mut sums) }))?;
+        assert_launches(1, 0, || gpu.sum_squares(SumSquares { tensors, out: sums.view_mut() }))?;
         assert_launches(1, 0, || gpu.update(descend(&mut weights, gradient.view())))
     })
 }
@@ -92,7 +92,7 @@ fn sequences_of_many_lengths_share_the_launches_of_attention() -> Result<()> {
 
         let [queries, keys, values] = [ones.view(); 3];
         let inputs = Attended { heads, queries, keys, values, dropout: None };
-        let attention = Attention { inputs, scratch: out(&mut scratch), out: out(&mut result) };
+        let attention = Attention { inputs, scratch: scratch.view_mut(), out: result.view_mut() };
         assert_launches(5, 2, || gpu.attention(attention))
     })
 }
@@ -121,7 +121,7 @@ fn more_tensors_than_a_launch_holds_are_all_served() -> Result<()> {
 
     gpu.update(descend(&mut weights, gradient.view()))?;
     let tensors: Vec<_> = (0..values.len()).map(|at| weights.view().slice(at..at + 1)).collect();
-    gpu.sum_squares(SumSquares { tensors: &tensors, out: out(&mut sums) })?;
+    gpu.sum_squares(SumSquares { tensors: &tensors, out: sums.view_mut() })?;
 
     for (parts, value) in get(&gpu, &sums)?.chunks(PARTIAL_SUMS).zip(values) {
         assert_eq!(parts.iter().sum::<f32>(), (value - 1.0).powi(2));

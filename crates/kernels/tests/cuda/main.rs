@@ -9,6 +9,7 @@ mod cards;
 mod emulator;
 mod graphs;
 mod launches;
+mod lifetimes;
 mod memory;
 mod overlap;
 mod sharing;

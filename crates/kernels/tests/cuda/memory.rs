@@ -1,10 +1,10 @@
 //! Taking a card's memory, running out of it, and giving it back.
 
-use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Result, cards};
+use tealight_kernels::{Backend, DType, Error, Fill, Result, cards};
 
 use crate::{
     emulator::{alone, assert_costs, assert_counters, emulated, fail_allocation, set_busy},
-    support::{MIB, get, out, put},
+    support::{MIB, get, put},
 };
 
 fn hold_and_drop(gpu: &Backend, bytes: usize) -> Result<()> {
@@ -131,10 +131,10 @@ fn an_empty_buffer_works_like_any_other() -> Result<()> {
     let gpu = Backend::cuda(0)?;
     let mut empty = put::<f32>(&gpu, &[])?;
 
-    gpu.fill(Fill { out: out(&mut empty), value: 1.0 })?;
+    gpu.fill(Fill { out: empty.view_mut(), value: 1.0 })?;
 
     assert!(get(&gpu, &empty)?.is_empty());
-    assert_eq!(empty.share()?.dims(), [0]);
+    assert_eq!(gpu.copy_to_candle(empty.view())?.dims(), [0]);
     Ok(())
 }
 
@@ -143,8 +143,9 @@ fn candle_works_in_the_same_queue_without_a_wait() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
         assert_costs(&[("waits", 1)], || {
-            let doubled = (put(&gpu, &[1.0f32, 2.0, 3.0])?.share()? * 2.0)?;
-            let tail = Buffer::from_candle(&doubled.narrow(0, 1, 2)?)?;
+            let doubled = (gpu.copy_to_candle(put(&gpu, &[1.0f32, 2.0, 3.0])?.view())? * 2.0)?;
+            let mut tail = gpu.allocate(DType::F32, 2)?;
+            gpu.copy_from_candle(&doubled.narrow(0, 1, 2)?, tail.view_mut())?;
 
             assert!(doubled.device().same_device(&gpu.candle_device()));
             assert_eq!(get(&gpu, &tail)?, [4.0, 6.0]);

@@ -8,12 +8,12 @@ use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Result, Transfer};
 
 use crate::{
     emulator::{alone, assert_costs, assert_counters, emulated, fail_allocation, set_busy},
-    support::{MIB, get, out, put, random},
+    support::{MIB, get, put, random},
 };
 
 fn begin_put(gpu: &Backend, values: &[f32]) -> Result<(Transfer, Buffer)> {
     let mut buffer = gpu.allocate(DType::F32, values.len())?;
-    Ok((gpu.begin_upload(values.into(), out(&mut buffer))?, buffer))
+    Ok((gpu.begin_upload(values.into(), buffer.view_mut())?, buffer))
 }
 
 fn finish_get(gpu: &Backend, transfer: Transfer, len: usize) -> Result<Vec<f32>> {
@@ -23,7 +23,7 @@ fn finish_get(gpu: &Backend, transfer: Transfer, len: usize) -> Result<Vec<f32>>
 }
 
 fn fill(gpu: &Backend, buffer: &mut Buffer, value: f32) -> Result<()> {
-    gpu.fill(Fill { out: out(buffer), value })
+    gpu.fill(Fill { out: buffer.view_mut(), value })
 }
 
 fn round_trip(gpu: &Backend, seed: u64, len: usize) -> Result<()> {
@@ -45,7 +45,7 @@ fn an_upload_follows_earlier_work_and_the_host_never_waits() -> Result<()> {
             let mut source = [0.0f32];
             for place in 0..2 {
                 source[0] += 1.0;
-                let out = out(&mut buffer).slice(place..place + 1);
+                let out = buffer.view_mut().slice(place..place + 1);
                 gpu.finish_upload(gpu.begin_upload(source[..].into(), out)?)?;
             }
             Ok(())
@@ -114,7 +114,7 @@ fn later_work_cannot_overtake_a_dropped_transfer() -> Result<()> {
     let (upload, mut buffer) = begin_put(&gpu, &[1.0; 2])?;
 
     drop(upload);
-    gpu.fill(Fill { out: out(&mut buffer).slice(0..1), value: 2.0 })?;
+    gpu.fill(Fill { out: buffer.view_mut().slice(0..1), value: 2.0 })?;
     assert_eq!(get(&gpu, &buffer)?, [2.0, 1.0]);
 
     // The emulator stops the process at a copy from memory that has been freed.

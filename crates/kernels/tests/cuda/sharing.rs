@@ -4,7 +4,7 @@ use tealight_kernels::*;
 
 use crate::{
     emulator::{is_alone, output_alone},
-    support::{get, out, put, random, random_whole},
+    support::{get, put, random, random_whole},
 };
 
 fn reduced(
@@ -15,7 +15,7 @@ fn reduced(
 ) -> Result<Vec<f32>> {
     let input = put(gpu, values)?;
     let mut result = gpu.allocate(DType::F32, shape[0] * shape[2])?;
-    let out = out(&mut result);
+    let out = result.view_mut();
     gpu.reduce(Reduce { reduction, shape, input: input.view(), out, accumulate: false })?;
     get(gpu, &result)
 }
@@ -28,16 +28,21 @@ fn softmax_totals(gpu: &Backend, logits: &[f32], labels: &[u32]) -> Result<Vec<f
     let (mut logits, labels) = (put(gpu, logits)?, put(gpu, labels)?);
     let labels = labels.view();
     let tile = Tile {
-        logits: out(&mut logits),
+        logits: logits.view_mut(),
         classes,
         first_class: 0,
         bias: None,
         labels,
         smoothing: Default::default(),
     };
-    gpu.softmax_tile(SoftmaxTile { tile, running: out(&mut running) })?;
+    gpu.softmax_tile(SoftmaxTile { tile, running: running.view_mut() })?;
     let running = running.view();
-    gpu.softmax_totals(SoftmaxTotals { running, labels, weights: None, totals: out(&mut totals) })?;
+    gpu.softmax_totals(SoftmaxTotals {
+        running,
+        labels,
+        weights: None,
+        totals: totals.view_mut(),
+    })?;
     get(gpu, &totals)
 }
 
@@ -113,7 +118,7 @@ fn a_transpose_in_bands_reaches_every_element() -> Result<()> {
     gpu.copy(StridedCopy {
         shape: &shape,
         source: Strided { data: source.view(), strides: &[1, first, first * second] },
-        out: out(&mut result),
+        out: result.view_mut(),
         out_strides: &[second * third, third, 1],
         accumulate: false,
     })?;
@@ -133,7 +138,7 @@ fn threads_come_round_again_when_the_grid_is_full() -> Result<()> {
     let (mut buffer, bias) = (put(&gpu, &values)?, put(&gpu, &[1.0f32])?);
 
     let (function, bias) = (Function::IDENTITY, Some(bias.view()));
-    gpu.unary(Unary { function, input: None, bias, out: out(&mut buffer) })?;
+    gpu.unary(Unary { function, input: None, bias, out: buffer.view_mut() })?;
 
     assert!(get(&gpu, &buffer)?.into_iter().eq(values.into_iter().map(|value| value + 1.0)));
     Ok(())
@@ -146,7 +151,7 @@ fn a_long_sum_of_squares_counts_each_element_once() -> Result<()> {
     let values = random_whole(6, 700_003);
     let (tensor, mut parts) = (put(&gpu, &values)?, gpu.allocate(DType::F32, PARTIAL_SUMS)?);
 
-    gpu.sum_squares(SumSquares { tensors: &[tensor.view()], out: out(&mut parts) })?;
+    gpu.sum_squares(SumSquares { tensors: &[tensor.view()], out: parts.view_mut() })?;
 
     let expected: f64 = values.iter().map(|&value| f64::from(value * value)).sum();
     assert_eq!(get(&gpu, &parts)?.into_iter().map(f64::from).sum::<f64>(), expected);
@@ -168,12 +173,12 @@ fn offsets_reach_past_four_billion_elements() -> Result<()> {
     gpu.copy(StridedCopy {
         shape: &[2, WIDTH],
         source: Strided { data: source.view(), strides: &[WIDTH, 1] },
-        out: out(&mut table),
+        out: table.view_mut(),
         out_strides: &[LAST_ROW * WIDTH, 1],
         accumulate: false,
     })?;
     let (table, indices) = (table.view(), indices.view());
-    gpu.gather_rows(GatherRows { width: WIDTH, table, indices, out: out(&mut rows) })?;
+    gpu.gather_rows(GatherRows { width: WIDTH, table, indices, out: rows.view_mut() })?;
 
     assert_eq!(get(&gpu, &rows)?, values);
     Ok(())

@@ -1,7 +1,7 @@
 //! Moving test data to and from a backend.
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_kernels::{Backend, Buffer, Element, Result, ViewMut};
+use tealight_kernels::{Backend, Buffer, Element, Result};
 
 pub const MIB: usize = 1 << 20;
 
@@ -15,13 +15,9 @@ pub fn random_whole(seed: u64, len: usize) -> Vec<f32> {
     random(seed, len).into_iter().map(|value| (8.0 * value).round()).collect()
 }
 
-pub fn out(buffer: &mut Buffer) -> ViewMut<'_> {
-    buffer.view_mut().expect("the buffer is not shared")
-}
-
 pub fn put<T: Element>(backend: &Backend, values: &[T]) -> Result<Buffer> {
     let mut buffer = backend.allocate(T::DTYPE, values.len())?;
-    backend.upload(values.into(), out(&mut buffer))?;
+    backend.upload(values.into(), buffer.view_mut())?;
     Ok(buffer)
 }
 

@@ -6,7 +6,7 @@ use tealight_kernels::{Backend, DType, Result};
 
 use crate::{
     emulator::{alone, assert_costs},
-    support::{MIB, get, out, put, random},
+    support::{MIB, get, put, random},
 };
 
 #[test]
@@ -19,7 +19,7 @@ fn an_upload_does_not_wait_yet_its_source_may_change() -> Result<()> {
             let mut source = [0.0f32];
             for place in 0..3 {
                 source[0] += 1.0;
-                gpu.upload(source[..].into(), out(&mut buffer).slice(place..place + 1))?;
+                gpu.upload(source[..].into(), buffer.view_mut().slice(place..place + 1))?;
             }
             Ok(())
         })?;

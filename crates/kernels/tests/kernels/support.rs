@@ -117,7 +117,7 @@ impl Device {
     fn upload<T: Element>(&self, values: &[f64], convert: fn(f64) -> T) -> Buffer {
         let values = Vec::from_iter(values.iter().copied().map(convert));
         let mut buffer = self.backend.allocate(T::DTYPE, values.len()).unwrap();
-        self.backend.upload(values[..].into(), buffer.view_mut().unwrap()).unwrap();
+        self.backend.upload(values[..].into(), buffer.view_mut()).unwrap();
         buffer
     }
 
@@ -146,7 +146,7 @@ impl Array<'_> {
     }
 
     pub fn view_mut(&mut self) -> ViewMut<'_> {
-        self.buffer.view_mut().unwrap().slice(self.device.margin..self.device.margin + self.len)
+        self.buffer.view_mut().slice(self.device.margin..self.device.margin + self.len)
     }
 
     #[track_caller]

@@ -24,8 +24,8 @@ const OP: &str = "candle";
 type Computation<'a> =
     &'a dyn Fn(&[candle_core::Tensor]) -> candle_core::Result<candle_core::Tensor>;
 
-/// One call of a candle computation. It gets float32 copies of its operands, so that nothing it
-/// keeps or changes can reach tealight's memory.
+/// One call of a candle computation. It gets float32 copies of its operands, and its results are
+/// copied back, so that nothing it keeps or changes can reach tealight's memory.
 pub struct CandleCall<'a> {
     /// Where it runs.
     pub device: Device,
@@ -58,7 +58,7 @@ impl CandleCall<'_> {
         let (op, operands) = self.prepare()?;
         let result = (self.computation)(&operands)?;
         checked_rank(NAME, result.dims())?;
-        let output = Array::from_candle(&result)?;
+        let output = Array::from_candle(Activations, &result)?;
         if output.device() != self.device {
             return Err(Error::shape(
                 NAME,
@@ -71,7 +71,7 @@ impl CandleCall<'_> {
         let names: Vec<String> = self.operands.iter().map(|(name, _)| name.clone()).collect();
         let output = op.finish(output, move |incoming, gradients| {
             let _held = (graph, make_room()?);
-            let incoming = incoming.copy(Scratch, incoming.dtype())?.to_candle()?;
+            let incoming = incoming.to_candle()?;
             // candle's backward starts from ones, so this makes it start from `incoming`.
             let found = result.mul(&incoming)?.sum_all()?.backward()?;
             let wanted: Vec<usize> =
@@ -81,7 +81,7 @@ impl CandleCall<'_> {
             for (index, gradient) in
                 wanted.iter().filter_map(|&index| Some((index, found.get(&operands[index])?)))
             {
-                gradients.add(index, Array::from_candle(gradient)?)?;
+                gradients.add(index, Array::from_candle(Activations, gradient)?)?;
             }
             Ok(())
         })?;
@@ -124,10 +124,9 @@ impl CandleCall<'_> {
         let copy = |(index, (_, tensor)): (usize, &(String, Tensor))| {
             let values = tensor.load()?.to_device(Scratch, self.device)?;
             if !values.dtype().is_float() {
-                let ids = Array::from_slice(self.device, Activations, &values.to_vec::<u32>()?)?;
-                return ids.reshaped(values.shape()).to_candle();
+                return values.to_candle();
             }
-            let copy = values.copy(Activations, F32)?.to_candle()?;
+            let copy = values.cast(Activations, F32)?.to_candle()?;
             Ok(if op.wants(index) || index >= learnt {
                 Var::from_tensor(&copy)?.into_inner()
             } else {

@@ -1,4 +1,9 @@
 //! Keeps denormal numbers out of a product's sums. Many x86 processors stall on each of them.
+//!
+//! Rust's documentation calls any compiled code that runs under a changed MXCSR undefined behaviour,
+//! because the compiler may fold or move arithmetic as if the mode were the usual one. This is the
+//! crate's one known exception. The mode covers only a product's loops, where such a change could
+//! do no more than keep a denormal number.
 
 /// While it lives, this thread reads and writes denormal floats as zeros. Then its mode is as before.
 pub(super) struct Flushing {

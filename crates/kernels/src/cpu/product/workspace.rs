@@ -46,7 +46,7 @@ pub fn with(len: usize, work: impl FnOnce(&mut [f32])) -> Result<()> {
             buffer
         }
     };
-    work(&mut slice_mut(buffer.view_mut().expect("a workspace is never shared"))[..len]);
+    work(&mut slice_mut(buffer.view_mut())[..len]);
     IDLE.lock().push((thread, buffer));
     Ok(())
 }

@@ -27,9 +27,10 @@ impl<'a> Matrices<'a> {
     fn take(room: &mut ViewMut<'a>, dtype: DType, [count, rows, columns]: [usize; 3]) -> Self {
         let len = count * rows * columns;
         let words = room.take_front(len * dtype.bytes() / size_of::<f32>()).into_view();
+        let (allocation, address, location) =
+            (words.allocation(), words.address(), words.location());
         // SAFETY: the words are borrowed exclusively, and hold `len` elements, which is even.
-        let data =
-            unsafe { ViewMut::new(View::new(words.address(), len, dtype, words.location())) };
+        let data = unsafe { ViewMut::new(View::new(allocation, address, len, dtype, location)) };
         Self { data, count, rows, columns }
     }
 

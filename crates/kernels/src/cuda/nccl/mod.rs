@@ -9,7 +9,7 @@ use library::{FLOAT32, Handle, Id, Nccl, SUM};
 use parking_lot::Mutex;
 
 use super::{event::Event, stream::Stream};
-use crate::{Backend, Collective, DType, Error, Location, Result, ViewMut};
+use crate::{Backend, Collective, DType, Error, Location, Result, ViewMut, buffer::Allocation};
 
 /// One card's end of a group of cards.
 pub struct Communicator {
@@ -30,14 +30,16 @@ unsafe impl Sync for Communicator {}
 
 /// A card's part in one collective.
 ///
-/// Until it is dropped, its values must stay alive and untouched. Dropping it orders the card's
-/// later work behind the collective, and does not wait.
+/// It keeps its buffer allocated. Values that other work touches before it is dropped are
+/// unspecified. Dropping it orders the card's later work behind the collective, and does not wait.
 pub struct Call {
     communicator: Arc<Communicator>,
     address: usize,
     len: usize,
     ready: Event,
     done: Event,
+    /// A field outlives `drop`, so a free is queued behind the collective.
+    _allocation: Option<Allocation>,
 }
 
 impl Communicator {
@@ -104,7 +106,8 @@ impl Communicator {
         )?;
         let (ready, done) = (Event::on(&self.main)?, Event::on(&self.side)?);
         ready.record()?;
-        Ok(Call { communicator: self.clone(), address: values.view().address(), len, ready, done })
+        let (address, _allocation) = (values.view().address(), values.view().allocation().cloned());
+        Ok(Call { communicator: self.clone(), address, len, ready, done, _allocation })
     }
 
     fn unconnected(backend: &Backend) -> Result<Self> {
@@ -156,7 +159,7 @@ impl Call {
     fn queue(&self, collective: Collective, handle: Handle) -> Result<()> {
         let Self { communicator, address: at, len, .. } = self;
         let (nccl, stream, at, len) = (communicator.nccl, communicator.side.bind()?, *at, *len);
-        // SAFETY: the call's holder keeps `len` floats alive at that address, and the handle is locked.
+        // SAFETY: the call keeps `len` floats alive at that address, and the handle is locked.
         let (name, status) = unsafe {
             match collective {
                 Collective::Sum => {
