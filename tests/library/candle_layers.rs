@@ -33,7 +33,7 @@ fn a_convolutional_net_learns_to_tell_bars_apart() -> Result<()> {
             .add(CandleLayer::new(|weights| {
                 candle_nn::conv2d(1, 4, 3, Default::default(), weights)
             })?)
-            .add(CandleLayer::function(|maps| maps.relu()?.max_pool2d(2)?.flatten_from(1)))
+            .add(CandleLayer::function(|maps| max_pool2d(&maps.relu()?, 2)?.flatten_from(1)))
             .add(Dropout::new(0.1))
             .add(SoftmaxHead::new(16, 2));
         let mut trainer = Trainer::new(&model, Adam::new(0.03)).device(device).progress(false);
@@ -111,13 +111,108 @@ fn running_statistics_change_only_when_a_step_is_committed() -> Result<()> {
     Ok(())
 }
 
+/// The gradient of the sum of a layer's output.
+fn input_gradient(layer: &CandleLayer, input: &Tensor) -> Result<Vec<f32>> {
+    let input = input.tracked()?;
+    Pass::training(0, 0).run(|| layer.forward(&input))?.sum_all()?.backward()?;
+    input.gradient().unwrap().to_vec()
+}
+
 #[test]
-fn a_tensor_given_to_candle_is_never_written_over() -> Result<()> {
-    let given = random(&[64, 64], 0).scale(1.0)?.to_candle()?;
-    let expected = given.flatten_all()?.to_vec1::<f32>()?;
-    for seed in 1..5 {
-        random(&[64, 64], seed).scale(2.0)?;
+fn max_pooling_gives_each_windows_gradient_to_one_largest_element() -> Result<()> {
+    #[rustfmt::skip]
+    let (pixels, expected) = (
+        [1., 4., 5., 5., 9.,
+         2., 3., 5., 5., 9.,
+         9., 9., 9., 9., 9.],
+        [0., 1., 1., 0., 0.,
+         0., 0., 0., 0., 0.,
+         0., 0., 0., 0., 0.],
+    );
+    let pool = CandleLayer::function(|images| max_pool2d(images, 2));
+    assert_eq!(input_gradient(&pool, &Tensor::new(pixels, [1, 1, 3, 5])?)?, expected);
+
+    for device in devices() {
+        let images = random(&[2, 3, 7, 8], 0).to_device(device)?.to_candle()?;
+        let values = |pooled| Tensor::from_candle(&pooled)?.to_vec();
+        assert_eq!(values(max_pool2d(&images, (2, 3))?)?, values(images.max_pool2d((2, 3))?)?);
     }
-    assert_eq!(Tensor::from_candle(&given)?.to_vec()?, expected);
+    assert_refused(pool.forward(&random(&[1, 1, 1, 4], 0)), &["2 × 2", "1 × 4"]);
+    Ok(())
+}
+
+type Function = fn(&CandleTensor) -> tealight::candle_core::Result<CandleTensor>;
+
+#[test]
+fn candles_wrong_gradients_are_refused() -> Result<()> {
+    let functions: [Function; 6] = [
+        |images| images.max_pool2d(2),
+        |images| images.relu()?.max_pool2d((1, 2)),
+        |images| images.abs()?.log()?.max_pool2d(2),
+        |images| images.avg_pool2d(2)? + (images.max_pool2d(2)? * 0.2)?,
+        |images| images.avg_pool2d(3),
+        // The upsampling's gradient replaces the other path's.
+        |images| images.upsample_nearest2d(16, 16)?.avg_pool2d(2)? + images.sqr()?,
+    ];
+    for (index, function) in functions.into_iter().enumerate() {
+        let shape = [2, 2, 8, 8];
+        let flat = Tensor::full(0.0, shape, Device::cpu())?;
+        for images in [random(&shape, 0), random(&shape, 1).scale(100.0)?, flat] {
+            println!("function {index}");
+            let gradient = input_gradient(&CandleLayer::function(function), &images);
+            assert_refused(gradient, &["the input", "tealight::layers::max_pool2d"]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gradient_that_is_wrong_only_for_a_later_shape_or_a_thawed_weight_is_refused() -> Result<()> {
+    let pool = CandleLayer::function(|images| images.avg_pool2d(2));
+    assert_eq!(input_gradient(&pool, &random(&[1, 1, 4, 4], 0))?, [0.25; 16]);
+    assert_refused(input_gradient(&pool, &random(&[1, 1, 5, 5], 0)), &["avg_pool2d"]);
+
+    let shifted = CandleLayer::new(|weights| {
+        let shift = weights.get((1, 1, 4, 4), "shift")?;
+        Ok(candle_nn::func(move |input| input.broadcast_add(&shift.max_pool2d(2)?)))
+    })?;
+    let images = random(&[3, 1, 2, 2], 0);
+    shifted.parameters()[0].set_frozen(true);
+    assert_eq!(input_gradient(&shifted, &images)?, [1.0; 12]);
+    shifted.parameters()[0].set_frozen(false);
+    assert_refused(input_gradient(&shifted, &images), &["`shift`"]);
+    Ok(())
+}
+
+#[test]
+fn right_gradients_pass_whatever_their_kinks_and_jumps() -> Result<()> {
+    let functions: [Function; 7] = [
+        |input| input.relu(),
+        |input| (input - 0.3)?.abs()?.sum_all(),
+        |input| input.clamp(-0.4, 0.4)?.max_keepdim(3),
+        |input| max_pool2d(&input.relu()?, 2),
+        |input| input * input.gt(0.3)?.to_dtype(input.dtype())?,
+        |input| (input * 50.0)?.sin(),
+        // Each fold doubles the kinks.
+        |input| (0..6).try_fold(input.clone(), |folded, _| (folded.abs()? * 2.0)? - 1.0),
+    ];
+    for seed in 0..20 {
+        let input = random(&[2, 1, 2 + seed as usize % 3, 4], seed);
+        for function in functions {
+            input_gradient(&CandleLayer::function(function), &input)?;
+        }
+        let net = CandleLayer::new(|weights| {
+            let layer =
+                |name, inputs, outputs| candle_nn::linear(inputs, outputs, weights.pp(name));
+            let gate = weights.get(1, "gate")?;
+            Ok(candle_nn::seq()
+                .add(layer("first", 4, 8)?)
+                .add_fn(move |input| (input.broadcast_mul(&gate)? + input.tanh()?)?.relu())
+                .add(layer("second", 8, 2)?)
+                .add_fn(|input| input.relu()))
+        })?;
+        net.prepare(Device::cpu(), seed);
+        input_gradient(&net, &input)?;
+    }
     Ok(())
 }

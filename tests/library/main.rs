@@ -8,6 +8,7 @@ mod best_epoch;
 mod blocks;
 mod callbacks;
 mod candle_layers;
+mod candle_tensors;
 mod checkpoints;
 #[expect(dead_code, reason = "only its way to give a test a process is used here")]
 #[path = "../../crates/kernels/tests/cuda/emulator.rs"]

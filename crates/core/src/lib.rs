@@ -48,8 +48,8 @@ pub use offload::{
     Residence, Tier, arrange_visits, set_spill_folder, spill_folder, spill_room_bytes,
 };
 pub use ops::{
-    Activation, AttentionOptions, CandleCall, CandleSizes, Cell, Classified, CrossEntropyOptions,
-    IGNORED_LABEL, Recurrence, RecurrentOutput,
+    Activation, AttentionOptions, CandleAudit, CandleCall, CandleSizes, Cell, Classified,
+    CrossEntropyOptions, IGNORED_LABEL, Recurrence, RecurrentOutput,
 };
 pub use parameter::Parameter;
 pub use precision::Precision;

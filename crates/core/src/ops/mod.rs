@@ -21,7 +21,7 @@ mod shape;
 
 pub use activation::Activation;
 pub use attention::AttentionOptions;
-pub use candle::{CandleCall, CandleSizes};
+pub use candle::{CandleAudit, CandleCall, CandleSizes};
 pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};

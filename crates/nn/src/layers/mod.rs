@@ -20,7 +20,7 @@ mod sequential;
 
 pub use attention::MultiHeadAttention;
 pub use bidirectional::Bidirectional;
-pub use candle::CandleLayer;
+pub use candle::{CandleLayer, max_pool2d};
 pub use decoder_block::DecoderBlock;
 pub use dense::Dense;
 pub use dropout::Dropout;

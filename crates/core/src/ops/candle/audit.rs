@@ -1,21 +1,39 @@
-//! Finds a gradient that candle drops only in part.
+//! Finds a gradient that candle gets wrong, or drops only in part.
 //!
 //! In `x + layer_norm(x)` the input does get a gradient, through the sum, and candle's graph keeps
 //! no trace of the op that lost the rest. Only comparing with finite differences shows it.
 
+use std::{collections::HashSet, iter::zip};
+
 use candle_core::{DType, Tensor, Var};
+use parking_lot::Mutex;
 
 use super::{CandleCall, expect_none_dropped};
-use crate::{Error, LayerName, Result, notice, random::Key, rehearsal};
+use crate::{Error, LayerName, Result, random::Key, rehearsal};
 
-/// Random directions in which each operand is moved. One alone could not tell a part from a multiple.
-const DIRECTIONS: usize = 6;
-/// The move, relative to the operand's size: large beside rounding, and past few of ReLU's kinks.
+/// Comparisons for each operand, each at another point and in another direction.
+const TRIALS: u64 = 8;
+/// So many must fail. With a right gradient, fewer than three in a thousand do.
+const FAILURES: usize = 3;
+/// The move, relative to each element: large beside rounding, and past few of ReLU's kinks.
 const STEP: f32 = 1e-3;
-/// Kinks and rounding account for about a hundredth.
-const TOLERANCE: f64 = 0.08;
+/// The share of a change by which a prediction may miss where the function is straight.
+const TOLERANCE: f64 = 0.01;
 /// Changes below this share of the result are rounding.
-const ROUNDING: f64 = 2e-5;
+const ROUNDING: f64 = 4e-6;
+/// Two runs may differ by this share, because some of candle's sums on a card have no fixed order.
+const REORDERING: f64 = 2e-5;
+/// Bounds the cost for inputs whose shape keeps changing.
+const MOST_SHAPES: usize = 16;
+
+/// What has been audited of one computation.
+#[derive(Default)]
+pub struct CandleAudit {
+    /// By position. One that is frozen at first has its turn when it thaws.
+    operands: Mutex<HashSet<usize>>,
+    /// Of the input's rows. candle's pooling, for one, is right only where the windows fit exactly.
+    shapes: Mutex<HashSet<Vec<usize>>>,
+}
 
 impl CandleCall<'_> {
     /// Refuses a computation that gives another result each time. Returns whether it could tell.
@@ -24,131 +42,138 @@ impl CandleCall<'_> {
             return Ok(false);
         }
         let (_, operands) = self.prepare()?;
-        let run = || Ok::<_, Error>((self.computation)(&operands)?.to_dtype(DType::F32)?);
+        let run = || floats(&(self.computation)(&operands)?);
         let (first, second) = (run()?, run()?);
-        if first.elem_count() == 0 {
-            return Ok(false);
+        let change = norm(zip(&first, &second).map(|(first, second)| first - second));
+        if first.len() != second.len() || change > REORDERING * norm(first.iter().copied()) {
+            return Err(Error::NotRepeatable { layer: LayerName::current() });
         }
-        let change = first.sub(&second)?;
-        match dot(&change, &change)?.sqrt() > ROUNDING * dot(&first, &first)?.sqrt() {
-            true => Err(Error::NotRepeatable { layer: LayerName::current() }),
-            false => Ok(true),
-        }
+        Ok(!first.is_empty())
     }
 
-    /// Checks candle's gradients, at the cost of twelve calls for each operand. Returns whether there
-    /// were any to check.
-    pub fn audit(&self) -> Result<bool> {
-        if rehearsal::is_running() || !self.op()?.is_recorded() {
-            return Ok(false);
+    /// Checks the gradients that have not been checked yet, at the cost of sixteen calls for each.
+    /// For a new shape it checks the first again, which has passed through the most ops.
+    pub fn audit(&self, audited: &CandleAudit) -> Result<()> {
+        if rehearsal::is_running() {
+            return Ok(());
         }
-        let (op, mut operands) = self.prepare()?;
-        let wanted: Vec<usize> = (0..operands.len()).filter(|&index| op.wants(index)).collect();
-        // Zero biases and flat images sit exactly on kinks and ties, so start from a point nearby.
-        for &index in &wanted {
-            let offset = noise(
-                Key::new(0).with(index as u64),
-                &operands[index],
-                0.1 * size(&operands[index])?,
-            )?;
-            operands[index] =
-                Var::from_tensor(&operands[index].detach().add(&offset)?)?.into_inner();
+        let op = self.op()?;
+        let wanted = Vec::from_iter((0..self.operands.len()).filter(|&index| op.wants(index)));
+        let shape = self.operands[0].1.shape().get(1..).unwrap_or_default();
+        let is_new_shape = {
+            let shapes = audited.shapes.lock();
+            shapes.len() < MOST_SHAPES && !shapes.contains(shape)
+        };
+        let is_due = |index: &usize| {
+            (is_new_shape && *index == wanted[0]) || !audited.operands.lock().contains(index)
+        };
+        let due = Vec::from_iter(wanted.iter().copied().filter(is_due));
+        if due.is_empty() {
+            return Ok(());
+        }
+
+        let (_, operands) = self.prepare()?;
+        let mut failures = vec![0; operands.len()];
+        for trial in 0..TRIALS {
+            let Some(failed) = self.trial(Key::new(trial), &operands, &wanted, &due)? else {
+                return Ok(());
+            };
+            failed.into_iter().for_each(|index| failures[index] += 1);
+        }
+        let wrong = due.iter().filter(|&&index| failures[index] >= FAILURES);
+        expect_none_dropped(wrong.map(|&index| &self.operands[index].0))?;
+        audited.operands.lock().extend(due);
+        audited.shapes.lock().extend(is_new_shape.then(|| shape.to_vec()));
+        Ok(())
+    }
+
+    /// Those of `due` whose gradient mispredicts a small move, if the result has any floats.
+    fn trial(
+        &self,
+        key: Key,
+        operands: &[Tensor],
+        wanted: &[usize],
+        due: &[usize],
+    ) -> Result<Option<Vec<usize>>> {
+        let mut operands = operands.to_vec();
+        for &index in wanted {
+            let values = nearby(key.named("point").with(index as u64), &floats(&operands[index])?);
+            operands[index] = Var::from_tensor(&like(&operands[index], values)?)?.into_inner();
         }
         let result = (self.computation)(&operands)?;
         if !result.dtype().is_float() || result.elem_count() == 0 {
-            return Ok(false);
+            return Ok(None);
         }
-        let weights = noise(Key::new(1), &result, 1.0)?;
-        let loss = |operands: &[Tensor]| dot(&(self.computation)(operands)?, &weights);
-        let floor = ROUNDING * dot(&result, &result)?.sqrt();
-        let found = result.mul(&weights)?.sum_all()?.backward()?;
+        let (middle, signs) = (floats(&result)?, key.named("signs"));
+        let sign = |place: usize| (signs.uniform(place as u32) - 0.5).signum();
+        let signs = Vec::from_iter((0..middle.len()).map(sign));
+        let gradients = result.mul(&like(&result, signs.clone())?)?.sum_all()?.backward()?;
+        drop(result);
 
-        let (mut dropped, mut scaled) = (Vec::new(), Vec::new());
-        for index in wanted {
-            let (name, operand) = (&self.operands[index].0, &operands[index]);
-            let Some(gradient) = found.get(operand) else {
-                dropped.push(name);
+        let mut failed = Vec::new();
+        for &index in due {
+            let operand = &operands[index];
+            let Some(gradient) = gradients.get(operand) else {
+                failed.push(index);
                 continue;
             };
-            let step = STEP * size(operand)?;
-            let mut changes = [(0.0, 0.0); DIRECTIONS];
-            for (number, (predicted, measured)) in changes.iter_mut().enumerate() {
-                let direction =
-                    noise(Key::new(2 + number as u64).with(index as u64), operand, step)?;
-                let moved = |to: Tensor| {
-                    loss(&[&operands[..index], &[to], &operands[index + 1..]].concat())
-                };
-                *measured =
-                    (moved(operand.add(&direction)?)? - moved(operand.sub(&direction)?)?) / 2.0;
-                *predicted = dot(gradient, &direction)?;
-            }
-            let typical = f64::from(step) * (DIRECTIONS as f64 * dot(gradient, gradient)?).sqrt();
-            match judge(&changes, typical, floor) {
-                Verdict::Right => {}
-                Verdict::Scaled => scaled.push(name.as_str()),
-                Verdict::Wrong => dropped.push(name),
+            let (values, key) = (floats(operand)?, key.named("direction").with(index as u64));
+            let step = |(place, value): (u32, &f32)| STEP * value * key.normal(place);
+            let direction = Vec::from_iter(zip(0.., &values).map(step));
+            let moved = |sign: f32| {
+                let values = zip(&values, &direction).map(|(value, step)| value + sign * step);
+                let mut operands = operands.clone();
+                operands[index] = like(operand, values.collect())?;
+                floats(&(self.computation)(&operands)?)
+            };
+            let predicted = dot(floats(gradient)?, &direction);
+            if mispredicts(predicted, &signs, [&moved(-1.0)?, &middle, &moved(1.0)?]) {
+                failed.push(index);
             }
         }
-        expect_none_dropped(dropped.into_iter())?;
-        if !scaled.is_empty() {
-            notice(format_args!(
-                "{}: candle's gradient for {} points the right way but has the wrong size, \
-                 as its `max_pool2d` causes. Adam makes up for that and SGD does not; `avg_pool2d` \
-                 and strided convolutions are exact",
-                LayerName::current(),
-                scaled.join(", ")
-            ));
-        }
-        Ok(true)
+        Ok(Some(failed))
     }
 }
 
-enum Verdict {
-    Right,
-    /// The true gradient divided by a whole number, which is the size of a pooling window.
-    Scaled,
-    Wrong,
+/// Judges the predicted change of a result's sum with `signs`, by the results a step either way.
+///
+/// A kink, a jump or rounding inside the step spoils the central difference by as much as it bends
+/// the line through the three results. So the bend is the standard deviation of a right prediction's
+/// error. What is not finite, or does not change at all, says nothing about the gradient.
+fn mispredicts(predicted: f64, signs: &[f32], [before, middle, after]: [&[f32]; 3]) -> bool {
+    let changes = || zip(before, after).map(|(before, after)| (after - before) / 2.0);
+    let bends = zip(middle, zip(before, after))
+        .map(|(middle, (before, after))| ((before - middle) + (after - middle)) / 2.0);
+    let (change, rounding) = (norm(changes()), ROUNDING * norm(middle.iter().copied()));
+    let error = (predicted - dot(changes(), signs)).abs();
+    change > 0.0 && error.is_finite() && error > 3.0 * norm(bends) + TOLERANCE * change + rounding
 }
 
-/// Compares predicted with measured changes of the loss.
-fn judge(changes: &[(f64, f64)], typical: f64, floor: f64) -> Verdict {
-    let total =
-        |term: &dyn Fn(f64, f64) -> f64| changes.iter().map(|&(a, b)| term(a, b)).sum::<f64>();
-    let fits = |scale: f64| {
-        let error = total(&|predicted, measured| (scale * predicted - measured).powi(2)).sqrt();
-        error <= TOLERANCE * scale * typical + floor
+/// Zero biases and flat images sit exactly on kinks and ties, so each element is moved. Shrinking
+/// keeps it inside the domain of functions such as `log`, `sqrt` and `log(1 - x)`.
+fn nearby(key: Key, values: &[f32]) -> Vec<f32> {
+    let size = (norm(values.iter().copied()) / (values.len() as f64).sqrt()) as f32;
+    let size = if size > 0.0 { size } else { 1.0 };
+    let moved = |(place, &value): (u32, &f32)| {
+        let share = 0.02 + 0.2 * key.uniform(place);
+        if value == 0.0 { share * size } else { (1.0 - share) * value }
     };
-    let best = total(&|predicted, measured| predicted * measured)
-        / total(&|predicted, _| predicted * predicted);
-    // A result that is not finite says nothing about the gradient, and the trainer reports it.
-    if fits(1.0) || !(typical + floor + total(&|_, measured| measured)).is_finite() {
-        Verdict::Right
-    } else if best.round() >= 2.0 && fits(best.round()) {
-        Verdict::Scaled
-    } else {
-        Verdict::Wrong
-    }
+    zip(0.., values).map(moved).collect()
 }
 
 fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(tensor.detach().to_dtype(candle_core::DType::F32)?.flatten_all()?.to_vec1()?)
+    tealight_kernels::check_candle(tensor)?;
+    Ok(tensor.detach().to_dtype(DType::F32)?.flatten_all()?.to_vec1()?)
 }
 
-fn dot(left: &Tensor, right: &Tensor) -> Result<f64> {
-    Ok(floats(left)?
-        .into_iter()
-        .zip(floats(right)?)
-        .map(|(a, b)| f64::from(a) * f64::from(b))
-        .sum())
+fn like(tensor: &Tensor, values: Vec<f32>) -> Result<Tensor> {
+    Ok(Tensor::from_vec(values, tensor.shape(), tensor.device())?.to_dtype(tensor.dtype())?)
 }
 
-/// The root mean square, and something small for zeros.
-fn size(tensor: &Tensor) -> Result<f32> {
-    let size = (dot(tensor, tensor)? / tensor.elem_count().max(1) as f64).sqrt() as f32;
-    Ok(if size > 0.0 { size } else { 0.1 })
+fn dot(left: impl IntoIterator<Item = f32>, right: &[f32]) -> f64 {
+    zip(left, right).map(|(left, &right)| f64::from(left) * f64::from(right)).sum()
 }
 
-fn noise(key: Key, like: &Tensor, spread: f32) -> Result<Tensor> {
-    let values = (0..like.elem_count()).map(|index| spread * key.normal(index as u32)).collect();
-    Ok(Tensor::from_vec(values, like.shape(), like.device())?.to_dtype(like.dtype())?)
+fn norm(values: impl Iterator<Item = f32>) -> f64 {
+    values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt()
 }

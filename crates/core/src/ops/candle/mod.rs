@@ -3,6 +3,7 @@
 mod audit;
 mod sizes;
 
+pub use audit::CandleAudit;
 use candle_core::Var;
 pub use sizes::CandleSizes;
 

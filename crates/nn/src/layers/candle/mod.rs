@@ -1,10 +1,14 @@
 mod discovery;
+mod pooling;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use candle_core::{DType, ModuleT};
 use candle_nn::VarBuilder;
-use tealight_core::{CandleCall, CandleSizes, Parameter, Pass, Precision, Result, Site, Tensor};
+pub use pooling::max_pool2d;
+use tealight_core::{
+    CandleAudit, CandleCall, CandleSizes, Parameter, Pass, Precision, Result, Site, Tensor,
+};
 
 use crate::{Layer, Module, Parts};
 
@@ -20,10 +24,9 @@ type Computation = Box<
 
 /// A candle or candle-nn computation as a layer, in float32, differentiated by candle.
 ///
-/// Some of candle-nn's fast ops have no backward and drop gradients without a word. Here that is
-/// an error: the first training pass compares candle's gradients with finite differences. Where
-/// another path still carries a gradient, a lost part is seen if it is more than about a tenth.
-/// `max_pool2d` gives a gradient of the wrong size, which is a warning; `avg_pool2d` is exact.
+/// Some of candle's ops drop their gradient without a word, and some give a wrong one. Here that is
+/// an error: the first training pass compares candle's gradients with finite differences, which
+/// show an error of more than about a tenth. Use [`max_pool2d`] in place of candle's own.
 ///
 /// As in PyTorch, freezing the layer does not stop batch normalisation's running statistics.
 ///
@@ -43,7 +46,8 @@ pub struct CandleLayer {
     statistics: Vec<(String, Parameter)>,
     computation: Computation,
     sizes: CandleSizes,
-    is_trusted: AtomicBool,
+    audited: CandleAudit,
+    is_trusted: bool,
     is_repeatable: AtomicBool,
     site: Site,
 }
@@ -82,7 +86,7 @@ impl CandleLayer {
     /// purpose. A gradient that is missing altogether is still an error.
     #[must_use]
     pub fn trust_gradients(self) -> Self {
-        Self { is_trusted: true.into(), ..self }
+        Self { is_trusted: true, ..self }
     }
 
     fn of(computation: Computation) -> Self {
@@ -92,7 +96,8 @@ impl CandleLayer {
             statistics: Vec::new(),
             computation,
             sizes: CandleSizes::default(),
-            is_trusted: false.into(),
+            audited: CandleAudit::default(),
+            is_trusted: false,
             is_repeatable: false.into(),
             site,
         }
@@ -137,8 +142,8 @@ impl Layer for CandleLayer {
         if is_training && !self.is_repeatable.load(Ordering::Relaxed) && call.check_repeatable()? {
             self.is_repeatable.store(true, Ordering::Relaxed);
         }
-        if !self.is_trusted.load(Ordering::Relaxed) && call.audit()? {
-            self.is_trusted.store(true, Ordering::Relaxed);
+        if !self.is_trusted {
+            call.audit(&self.audited)?;
         }
         let (output, statistics) = call.run()?;
         for ((_, statistic), values) in
