@@ -1,6 +1,7 @@
 mod factors;
 mod gradient;
 mod groups;
+mod origin;
 mod placement;
 mod replicas;
 mod scaler;

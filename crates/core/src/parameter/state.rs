@@ -21,6 +21,7 @@ pub(crate) struct State {
     pub values: Option<Store>,
     /// Where the values will come from, if not from the initializer.
     pub(super) source: Option<Source>,
+    pub(super) was_loaded: bool,
     /// Counts changes of the values, so that the tape can tell that they are not those it saw.
     pub version: u64,
     /// The version that all workers last had.
@@ -53,6 +54,7 @@ impl State {
             visitor: None,
             values: None,
             source: None,
+            was_loaded: false,
             version: 0,
             agreed_version: None,
             first_use: None,

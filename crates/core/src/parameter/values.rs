@@ -251,6 +251,7 @@ impl Parameter {
         }
         let (_owner, mut state) = (self.enter(), self.state());
         state.version += 1;
+        state.was_loaded = true;
         match &mut state.values {
             Some(values) => values.write_pieces(&*source),
             None => {
