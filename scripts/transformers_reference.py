@@ -3,6 +3,7 @@
     fixtures                              remakes the tiny models in tests/fixtures/transformers
     reference MODEL HEAD QUESTIONS OUT    logits, every gradient and the losses of 10 updates
     answers FOLDER QUESTIONS              a saved model's answers, or an adapter's, as JSON
+    logits FOLDER HEAD QUESTIONS          the first batch's, from a saved model and from its adapter
 
 Needs PyTorch, transformers and PEFT. HEAD is `span` or `class`; QUESTIONS is SQuAD's JSON.
 """
@@ -10,7 +11,7 @@ Needs PyTorch, transformers and PEFT. HEAD is `span` or `class`; QUESTIONS is SQ
 import json
 import re
 import sys
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -139,11 +140,33 @@ def reference(name: str, head: str, questions: str, out: str, rate: float = LEAR
     save_file({key: tensor.contiguous() for key, tensor in saved.items()}, out)
 
 
-def load_whole(name: str) -> Model:
-    model, loading = HEADS["span"].from_pretrained(name, output_loading_info=True)
+def load_whole(name: str, head: str = "span") -> Model:
+    model, loading = HEADS[head].from_pretrained(name, output_loading_info=True)
     if any(loading.values()):
         sys.exit(f"{name} does not load cleanly: {loading}")
     return model
+
+
+def load_adapted(folder: str, head: str = "span") -> Model:
+    base = HEADS[head].from_pretrained(PeftConfig.from_pretrained(folder).base_model_name_or_path)
+    # The adapters are in place there too, and PEFT's wrapper drops BERT's `token_type_ids`.
+    model: Any = PeftModel.from_pretrained(base, folder).get_base_model()
+    return model
+
+
+def first_logits(model: Model, tokenizer: Tokenizer, head: str, questions: str | Path) -> Tensor:
+    windows = (own for pair in read_questions(questions) for own in cut(model, tokenizer, *pair))
+    first = list(islice(windows, BATCH_SIZE))
+    if head == "class":
+        return torch.as_tensor(forward(model.eval(), first)[0].logits).detach()
+    return score(model.eval(), head, first)[0].detach()
+
+
+def saved_logits(folder: str, head: str, questions: str) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    models = [load_whole(folder, head), load_adapted(f"{folder}/adapter", head)]
+    found = [first_logits(model, tokenizer, head, questions) for model in models]
+    print(json.dumps([logits.flatten().tolist() for logits in found]))
 
 
 def answer(
@@ -168,9 +191,7 @@ def answers(folder: str, questions: str) -> None:
     name = folder
     if Path(folder, "adapter_config.json").exists():
         name = str(PeftConfig.from_pretrained(folder).base_model_name_or_path)
-        adapted = PeftModel.from_pretrained(HEADS["span"].from_pretrained(name), folder)
-        # The adapters are in place there too, and PEFT's wrapper drops BERT's `token_type_ids`.
-        model = adapted.get_base_model()
+        model = load_adapted(folder)
     else:
         model = load_whole(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -199,9 +220,27 @@ def peft_fixture(folder: Path, questions: Path) -> None:
     model.save_pretrained(folder / "peft", save_embedding_layers=False)
     (folder / "peft/README.md").unlink(missing_ok=True)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    windows = (own for pair in read_questions(questions) for own in cut(model, tokenizer, *pair))
-    logits, _ = score(model.eval(), "span", list(islice(windows, BATCH_SIZE)))
-    save_file({"logits": logits.detach()}, folder / "peft/logits.safetensors")
+    logits = first_logits(model, tokenizer, "span", questions)
+    save_file({"logits": logits}, folder / "peft/logits.safetensors")
+
+
+def pickled_fixtures(folder: Path) -> None:
+    """Tensors of several types and strides, in each format of `torch.save`."""
+    plain = torch.arange(6.0).reshape(2, 3)
+    tensors = OrderedDict(
+        plain=plain,
+        half=plain.half(),
+        parameter=nn.Parameter(plain.double()),
+        transposed=plain.T,
+        second_row=plain[1],
+        with_gaps=plain[:, ::2],
+        ids=torch.arange(4).expand(1, -1),
+        wide=(torch.arange(21_000) % 251).bfloat16().reshape(7000, 3).T,
+    )
+    folder.mkdir(exist_ok=True)
+    torch.save(tensors, folder / "archive.bin")
+    torch.save(tensors, folder / "protocol4.bin", pickle_protocol=4)
+    torch.save(tensors, folder / "stream.bin", _use_new_zipfile_serialization=False)
 
 
 def fixtures() -> None:
@@ -231,6 +270,7 @@ def fixtures() -> None:
             out = folder / f"{head}.safetensors"
             reference(str(folder), head, str(questions), str(out), TINY_LEARNING_RATE)
     peft_fixture(root / "distilbert", questions)
+    pickled_fixtures(root / "pickled")
 
 
 if __name__ == "__main__":
@@ -241,5 +281,7 @@ if __name__ == "__main__":
             reference(model_name, head_name, questions_path, out_path)
         case ["answers", folder_path, questions_path]:
             answers(folder_path, questions_path)
+        case ["logits", folder_path, head_name, questions_path] if head_name in HEADS:
+            saved_logits(folder_path, head_name, questions_path)
         case _:
             sys.exit(__doc__)

@@ -18,7 +18,7 @@ pub use arrangement::{Arrangement, Handling};
 pub use block::Block;
 pub use debug::debug_module;
 pub use layers::*;
-pub use lora::{Adapters, Lora, remove_saved_adapters};
+pub use lora::{AdapterBase, Adapters, Lora};
 pub use module::{Layer, Model, Module};
 pub use parts::{Part, Parts};
 pub use summary::{Summary, SummaryRow};

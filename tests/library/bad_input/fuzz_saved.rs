@@ -57,6 +57,22 @@ fn weights_load_as_candle_reads_them_or_change_nothing() -> Result<()> {
 }
 
 #[test]
+fn pickled_weights_are_read_or_refused() -> Result<()> {
+    capped(|| {
+        let stream = fs::read(fixture("pickled/stream.bin"))?;
+        let seeds = [fs::read(fixture("../cases/bin-model/pytorch_model.bin"))?, stream];
+        fuzz("pytorch_model.bin", &seeds, |path| {
+            let file = tealight_nn::TensorFile::open_pytorch(path)?;
+            let size = path.metadata()?.len() as usize;
+            let mut read = file.names().into_iter().filter_map(|name| file.read_floats(&name).ok());
+            assert!(read.all(|floats| floats.len() <= size));
+            Ok(())
+        });
+        Ok(())
+    })
+}
+
+#[test]
 fn a_changed_checkpoint_is_never_resumed_from() -> Result<()> {
     let fit = |folder: &Folder| {
         let (model, checkpoints) = (language_model(0.0), Checkpoints::new(folder.path("")));

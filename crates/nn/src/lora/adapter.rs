@@ -5,7 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tealight_core::{Initializer, Parameter, Pass, Result, Tensor};
 
-use crate::Parts;
+use super::FrozenByLora;
+use crate::{Parts, weights::Sink};
+
+/// A merged weight is computed this many elements at a time.
+const MERGED_ELEMENTS: usize = 1 << 14;
 
 /// A layer's weight, with room for an adapter. Clones share both, so an adapter can be put into a
 /// model that is already built.
@@ -37,14 +41,14 @@ impl Slot {
     }
 
     /// The first values are PEFT's.
-    pub(super) fn attach(&self, settings: Settings) {
+    pub(super) fn attach(&self, settings: Settings, frozen: Arc<FrozenByLora>) {
         let (outputs, inputs) = (self.weight.shape()[0], self.weight.shape()[1]);
         let bound = (inputs as f32).sqrt().recip();
         let down = Parameter::new([settings.rank, inputs], Initializer::Uniform(-bound, bound));
         let up = Parameter::new([outputs, settings.rank], Initializer::ZEROS);
         down.follow(&self.weight);
         up.follow(&self.weight);
-        *self.adapter.lock() = Some(Adapter { down, up, settings });
+        *self.adapter.lock() = Some(Adapter { down, up, settings, frozen });
     }
 
     pub(super) fn detach(&self) {
@@ -52,7 +56,7 @@ impl Slot {
     }
 
     pub(super) fn merge(&self) -> Result<()> {
-        let Some(Adapter { down, up, settings }) = self.adapter() else { return Ok(()) };
+        let Some(Adapter { down, up, settings, .. }) = self.adapter() else { return Ok(()) };
         Pass::inference().run(|| {
             let change = up.tensor().scale(settings.scale())?.matmul(&down.tensor())?;
             self.weight.set(&change.add(&self.weight.tensor())?)
@@ -60,6 +64,48 @@ impl Slot {
         self.detach();
         Ok(())
     }
+
+    /// Shows `sink` the weight that [`merge`](Self::merge) would leave, and changes nothing. Only
+    /// the adapter is copied, so it needs no room on the weight's device.
+    pub(super) fn read_merged(&self, sink: Sink<'_>) -> Result<()> {
+        let Some(Adapter { down, up, settings, .. }) = self.adapter() else {
+            return self.weight.read_pieces(sink);
+        };
+        let (down, up, inputs) = (on_host(&down)?, on_host(&up)?, self.weight.shape()[1]);
+        let (mut done, mut merged) = (0, Vec::new());
+        self.weight.read_pieces(|mut piece| {
+            while !piece.is_empty() {
+                let (row, column) = (done / inputs, done % inputs);
+                let weights;
+                (weights, piece) = piece.split_at(piece.len().min(inputs - column));
+                let start = merged.len();
+                merged.resize(start + weights.len(), 0.0);
+                let (sums, factors) = (&mut merged[start..], &up[row * settings.rank..]);
+                for (factor, terms) in factors.iter().zip(down.chunks_exact(inputs)) {
+                    let factor = factor * settings.scale();
+                    sums.iter_mut()
+                        .zip(&terms[column..])
+                        .for_each(|(sum, own)| *sum += factor * own);
+                }
+                sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight);
+                done += weights.len();
+                if merged.len() >= MERGED_ELEMENTS || piece.is_empty() {
+                    sink(&merged)?;
+                    merged.clear();
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn on_host(parameter: &Parameter) -> Result<Vec<f32>> {
+    let mut values = Vec::with_capacity(parameter.element_count());
+    parameter.read_pieces(|piece| {
+        values.extend_from_slice(piece);
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,6 +128,7 @@ pub(crate) struct Adapter {
     /// `[outputs, rank]`.
     up: Parameter,
     pub(super) settings: Settings,
+    pub(super) frozen: Arc<FrozenByLora>,
 }
 
 impl Adapter {

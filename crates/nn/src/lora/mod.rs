@@ -1,20 +1,29 @@
 //! Low-rank adaptation: training a small product beside each frozen weight.
 
 mod adapter;
+mod new_layers;
 mod peft;
+
+use std::{path::Path, sync::Arc};
 
 pub(crate) use adapter::Slot;
 use adapter::{Adapter, Settings};
-pub use peft::remove_saved_adapters;
+use new_layers::FrozenByLora;
+pub use peft::AdapterBase;
 use tealight_core::{Error, Parameter, Result};
 
-use crate::{Module, parts::Outline};
+use crate::{
+    Module,
+    parts::Outline,
+    weights::{self, OWN_NAMES_KEY, Rename, Sink},
+};
 
 /// LoRA: freezes a model, and gives some of its [`Dense`](crate::Dense) layers a trainable term of low rank, so
 /// that a weight `W` acts as `W + (alpha / rank) × B × A`.
 ///
 /// Frozen weights need no gradient and no optimizer state. `B` starts at zero, so the model starts
-/// as it was. Apply it before making the trainer.
+/// as it was. Apply it before making the trainer. In a model with pretrained weights, layers that
+/// were not loaded, such as a new head, go on being trained.
 ///
 /// ```
 /// # use tealight_nn::{Adapters, Dense, Lora, Module, Sequential};
@@ -61,8 +70,8 @@ impl Lora {
         Self { targets: Some(parts.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Adds to the layers that are trained whole and get no adapter, such as a new head. They are
-    /// named as in [`targets`](Self::targets). Default: none.
+    /// Adds to the layers that are trained whole and get no adapter. They are named as in
+    /// [`targets`](Self::targets). Default: none.
     pub fn also_train(mut self, parts: impl IntoIterator<Item: Into<String>>) -> Self {
         self.trained.extend(parts.into_iter().map(Into::into));
         self
@@ -79,8 +88,12 @@ impl Lora {
         }
         let slots = self.choose(Outline::of(model).slots())?;
 
+        let frozen =
+            parameters.iter().filter(|(name, own)| !own.is_frozen() && !self.trains_whole(name));
+        let frozen = FrozenByLora::new(frozen.map(|(_, own)| own.clone()));
         parameters.iter().for_each(|(name, own)| own.set_frozen(!self.trains_whole(name)));
-        self.attach(model, &slots);
+        self.attach(model, &slots, frozen.into());
+        Adapters::of(model).train_new_layers();
         Ok(())
     }
 
@@ -112,8 +125,13 @@ impl Lora {
         }
     }
 
-    fn attach(&self, model: &(impl Module + ?Sized), slots: &[(String, Slot)]) {
-        slots.iter().for_each(|(_, slot)| slot.attach(self.settings));
+    fn attach(
+        &self,
+        model: &(impl Module + ?Sized),
+        slots: &[(String, Slot)],
+        frozen: Arc<FrozenByLora>,
+    ) {
+        slots.iter().for_each(|(_, slot)| slot.attach(self.settings, frozen.clone()));
         Outline::of(model).apply_pins();
     }
 
@@ -170,6 +188,43 @@ impl Adapters {
             self.parameters.iter().for_each(|(_, parameter)| parameter.set_frozen(false));
         }
         Ok(())
+    }
+
+    /// Lets go of what [`Lora::apply`] has frozen and no file has filled, once weights are loaded.
+    #[doc(hidden)]
+    pub fn train_new_layers(&self) {
+        if self.parameters.iter().any(|(_, parameter)| parameter.was_loaded()) {
+            let adapters = self.slots.iter().filter_map(|(_, slot)| slot.adapter());
+            let mut lists = Vec::from_iter(adapters.map(|adapter| adapter.frozen));
+            lists.dedup_by(|one, other| Arc::ptr_eq(one, other));
+            lists.iter().for_each(|frozen| frozen.thaw_new());
+        }
+    }
+
+    /// Saves the model as [`merge`](Self::merge) would leave it, and changes nothing in it.
+    #[doc(hidden)]
+    pub fn save_merged(&self, path: &Path, rename: Rename<'_>) -> Result<()> {
+        let mut plain = self.parameters.clone();
+        plain.retain(|(name, _)| !Self::is_adapter(name));
+        let (plain, own_names) = weights::renamed(&plain, "", rename);
+        Self::write_merged(&self.slots, &plain, &[(OWN_NAMES_KEY, own_names.as_deref())], path)
+    }
+
+    /// Writes `parameters`, with the adapters of `slots` added to their weights.
+    fn write_merged(
+        slots: &[(String, Slot)],
+        parameters: &[(String, Parameter)],
+        metadata: &[(&str, Option<&str>)],
+        path: &Path,
+    ) -> Result<()> {
+        let read = |parameter: &Parameter, sink: Sink<'_>| match slots
+            .iter()
+            .find(|(_, slot)| slot.weight().is_same(parameter))
+        {
+            Some((_, slot)) => slot.read_merged(sink),
+            None => parameter.read_pieces(sink),
+        };
+        weights::save_with(parameters, &read, metadata, path)
     }
 
     fn expect_none(&self) -> Result<()> {

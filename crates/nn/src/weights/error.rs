@@ -30,6 +30,19 @@ pub enum FileError {
         problem: String,
     },
 
+    /// A file of PyTorch's is cut short or altered, or holds more than tensors.
+    #[error(
+        "{path} is damaged, or is no `state_dict` of PyTorch's: {problem}. Fetch it again, or load \
+         it in Python and save it as safetensors"
+    )]
+    #[non_exhaustive]
+    BadPickle {
+        /// The file.
+        path: PathBuf,
+        /// What was found.
+        problem: String,
+    },
+
     /// A repository was cloned without its large files.
     #[error(
         "{path} is a Git LFS pointer, and not the weights. Run `git lfs install` and `git lfs pull` \

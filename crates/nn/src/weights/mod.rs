@@ -1,6 +1,8 @@
-//! Weight files: safetensors, read and written a few MiB at a time.
+//! Weight files: safetensors, read and written a few MiB at a time, and PyTorch's, only read.
 
 mod error;
+mod names;
+mod pytorch;
 mod read;
 mod source;
 mod stack;
@@ -9,14 +11,18 @@ mod write;
 use std::{collections::BTreeMap, fs::File, path::Path};
 
 pub use error::FileError;
+pub use names::Rename;
+pub(crate) use names::{OWN_NAMES_KEY, renamed};
 pub use read::TensorFile;
 use stack::Stack;
 pub use tealight_core::PARTIAL_PREFIX;
 use tealight_core::{Parameter, Result, write_in_one_step};
 pub use write::Entry;
+use write::ReadValues;
+pub(crate) use write::Sink;
 
 /// The metadata key of a saved model's format version. Files from PyTorch have none.
-const VERSION_KEY: &str = "tealight_model";
+pub(crate) const VERSION_KEY: &str = "tealight_model";
 const VERSION: &str = "1";
 
 /// The header starts with the checksum, so that it can be found without trusting anything else.
@@ -27,6 +33,7 @@ const BLANK_CHECKSUM: &str = "0000000000000000";
 const LENGTH_BYTES: usize = 8;
 /// The format's own limit.
 const HEADER_LIMIT_BYTES: u64 = 100_000_000;
+const LFS_POINTER_START: &[u8; LENGTH_BYTES] = b"version ";
 const PIECE_BYTES: usize = 1 << 20;
 
 /// Has `write` fill a new file, so that a crash leaves the old one or the new one.
@@ -36,10 +43,21 @@ pub fn replace_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) ->
 
 /// Writes a saved model.
 pub fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
+    save_with(parameters, &|parameter, sink| parameter.read_pieces(sink), &[], path)
+}
+
+/// The same with the values that `read` gives, and with any of these metadata.
+pub(crate) fn save_with(
+    parameters: &[(String, Parameter)],
+    read: ReadValues<'_>,
+    extra: &[(&str, Option<&str>)],
+    path: &Path,
+) -> Result<()> {
     let stacks = Stack::all(parameters);
-    let entries = stacks.iter().map(|stack| (stack.name.into(), Entry::Stack(stack)));
+    let entries = stacks.iter().map(|stack| (stack.name.into(), Entry::Stack(stack, read)));
     // `transformers` refuses a file that does not say whose layouts it has.
-    let metadata = BTreeMap::from([("format", "pt"), (VERSION_KEY, VERSION)]);
+    let mut metadata = BTreeMap::from([("format", "pt"), (VERSION_KEY, VERSION)]);
+    metadata.extend(extra.iter().filter_map(|&(key, value)| Some((key, value?))));
     TensorFile::write(path, &metadata, &Vec::from_iter(entries), false)
 }
 
@@ -52,7 +70,7 @@ impl TensorFile {
 }
 
 pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
-    let file = TensorFile::open_model(path)?;
+    let file = TensorFile::open_model(path)?.named_for("", parameters);
     let stacks = Stack::all(parameters);
     file.expect_shapes(
         "",

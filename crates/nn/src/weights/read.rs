@@ -1,35 +1,33 @@
 use std::{
+    collections::{BTreeMap, HashMap},
     io::{BufReader, Read, Seek},
     path::Path,
     sync::Arc,
 };
 
-use safetensors::{
-    Dtype,
-    tensor::{Metadata, TensorInfo},
-};
+use safetensors::{Dtype, tensor::Metadata};
 use tealight_core::{Error, Parameter, Result, open_plain_file};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    BLANK_CHECKSUM, CHECKSUM_START, FileError, HEADER_LIMIT_BYTES, LENGTH_BYTES, PIECE_BYTES,
-    source::{OpenFile, decoder},
+    BLANK_CHECKSUM, CHECKSUM_START, FileError, HEADER_LIMIT_BYTES, LENGTH_BYTES, LFS_POINTER_START,
+    PIECE_BYTES,
+    source::{Layout, OpenFile, Stored, decoder},
     stack::split_index,
 };
 
 const LISTED_PROBLEMS: usize = 4;
-const LFS_POINTER_START: &[u8; LENGTH_BYTES] = b"version ";
 
-/// An open safetensors file whose header has been checked against its size. It is read and not
+/// An open file of tensors whose header has been checked against its size. It is read and not
 /// mapped, because mapped pages count as resident memory.
 pub struct TensorFile {
-    open: Arc<OpenFile>,
-    header: Metadata,
-    data_start: u64,
+    pub(super) open: Arc<OpenFile>,
+    pub(super) tensors: BTreeMap<String, Stored>,
+    pub(super) metadata: HashMap<String, String>,
 }
 
 impl TensorFile {
-    /// Reads the header.
+    /// Reads the header of a safetensors file.
     pub fn open(path: &Path) -> Result<Self> {
         let failed = FileError::io("read", path);
         let damaged = |problem: String| Err(FileError::damaged(path, problem));
@@ -55,17 +53,21 @@ impl TensorFile {
                 false => FileError::damaged(path, error),
             })?;
         let data_start = LENGTH_BYTES as u64 + length;
-        match data_start.saturating_add(header.data_len() as u64) {
-            expected if expected != size => {
-                damaged(format!("it has {size} bytes, but its header describes {expected}"))
-            }
-            _ => Ok(Self { open: OpenFile::new(path, file)?, header, data_start }),
+        let expected = data_start.saturating_add(header.data_len() as u64);
+        if expected != size {
+            return damaged(format!("it has {size} bytes, but its header describes {expected}"));
         }
+        let tensors = header.tensors().into_iter().map(|(name, info)| {
+            let (shape, position) = (info.shape.clone(), data_start + info.data_offsets.0 as u64);
+            (name, Stored { dtype: info.dtype, shape, position, layout: Layout::RowMajor })
+        });
+        let metadata = header.metadata().clone().unwrap_or_default();
+        Ok(Self { open: OpenFile::new(path, file)?, tensors: tensors.collect(), metadata })
     }
 
     /// One entry of the header's metadata.
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+        self.metadata.get(key).map(String::as_str)
     }
 
     /// Refuses a file that has `key`, with another value than `known`.
@@ -103,12 +105,14 @@ impl TensorFile {
 
     /// The tensors' names, in the order of their data.
     pub fn names(&self) -> Vec<String> {
-        self.header.offset_keys()
+        let mut names = Vec::from_iter(self.tensors.keys().cloned());
+        names.sort_by_key(|name| self.tensors[name].position);
+        names
     }
 
     /// A tensor's shape, if the file has it.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.header.info(name).map(|info| info.shape.as_slice())
+        self.tensors.get(name).map(|info| info.shape.as_slice())
     }
 
     /// Checks that the tensors whose names start with `prefix` are these parameters and no others.
@@ -119,7 +123,7 @@ impl TensorFile {
 
     pub(super) fn expect_shapes(&self, prefix: &str, shapes: &[(&str, Vec<usize>)]) -> Result<()> {
         let misfit =
-            |(name, shape): &(&str, Vec<usize>)| match self.header.info(&format!("{prefix}{name}"))
+            |(name, shape): &(&str, Vec<usize>)| match self.tensors.get(&format!("{prefix}{name}"))
             {
                 None => Some(format!("it lacks `{name}`")),
                 Some(info) if info.shape != *shape => {
@@ -130,7 +134,7 @@ impl TensorFile {
                     .then(|| format!("`{name}` holds {:?}, not floats", info.dtype)),
             };
         let mut problems: Vec<String> = shapes.iter().filter_map(misfit).collect();
-        let stored = self.header.offset_keys();
+        let stored = self.names();
         // PyTorch's batch normalisation counts its batches, and nothing here needs the count.
         let stored = stored
             .iter()
@@ -194,8 +198,9 @@ impl TensorFile {
 
     /// All of a small tensor.
     pub fn read_floats(&self, name: &str) -> Result<Vec<f32>> {
+        let source = self.source(name, false)?;
         let mut floats = vec![0.0; self.info(name)?.shape.iter().product()];
-        self.source(name, false)?(0, &mut floats)?;
+        source(0, &mut floats)?;
         Ok(floats)
     }
 
@@ -204,18 +209,22 @@ impl TensorFile {
         name: &str,
         is_coded: bool,
     ) -> Result<impl Fn(usize, &mut [f32]) -> Result<()> + use<>> {
-        let &TensorInfo { dtype, data_offsets: (start, _), .. } = self.info(name)?;
+        let &Stored { dtype, position, layout, .. } = self.info(name)?;
+        if layout == Layout::Strided {
+            let problem = format!("{name:?} is not contiguous");
+            return Err(FileError::BadPickle { path: self.open.path.clone(), problem }.into());
+        }
         let dtype = match (dtype, is_coded) {
             // Words of 8-bit codes are copied as they are.
             (Dtype::U32, true) => Dtype::F32,
             (dtype, false) if decoder(dtype).is_some() => dtype,
             (dtype, _) => return Err(self.mismatch(format!("`{name}` cannot be of {dtype:?}"))),
         };
-        Ok(self.open.source(self.data_start + start as u64, dtype))
+        Ok(self.open.source(position, dtype, layout))
     }
 
-    fn info(&self, name: &str) -> Result<&TensorInfo> {
-        self.header.info(name).ok_or_else(|| self.mismatch(format!("it lacks `{name}`")))
+    fn info(&self, name: &str) -> Result<&Stored> {
+        self.tensors.get(name).ok_or_else(|| self.mismatch(format!("it lacks `{name}`")))
     }
 
     fn mismatch(&self, problem: String) -> Error {

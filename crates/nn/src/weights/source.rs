@@ -15,6 +15,26 @@ use tealight_core::Result;
 
 use super::FileError;
 
+/// A tensor's place in a file.
+pub(super) struct Stored {
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub position: u64,
+    pub layout: Layout,
+}
+
+/// The order of a tensor's elements. Only PyTorch's files have another than the first.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    RowMajor,
+    ColumnMajor {
+        rows: usize,
+        columns: usize,
+    },
+    /// With gaps or repeats, as no weight has. It is not read.
+    Strided,
+}
+
 /// An open file, which goes on being readable if it is renamed, replaced or deleted.
 pub(super) struct OpenFile {
     pub path: PathBuf,
@@ -36,8 +56,30 @@ impl OpenFile {
         file.seek(SeekFrom::Start(position)).and_then(|_| file.read_exact(bytes)).map_err(failed)
     }
 
-    /// A function that fills a slice with the elements from an index on, of the tensor at `position`.
+    /// A function that fills a slice with a tensor's elements from an index on, in row-major order.
     pub fn source(
+        self: &Arc<Self>,
+        position: u64,
+        dtype: Dtype,
+        layout: Layout,
+    ) -> impl Fn(usize, &mut [f32]) -> Result<()> + use<> {
+        let read = self.in_stored_order(position, dtype);
+        move |start, floats| {
+            let Layout::ColumnMajor { rows, columns } = layout else { return read(start, floats) };
+            // Elements that are a row apart lie side by side in the file.
+            let mut run = Vec::new();
+            for place in 0..floats.len().min(columns) {
+                let (row, column) = ((start + place) / columns, (start + place) % columns);
+                let wanted = floats[place..].iter_mut().step_by(columns);
+                run.resize(wanted.len(), 0.0);
+                read(column * rows + row, &mut run)?;
+                wanted.zip(&run).for_each(|(float, value)| *float = *value);
+            }
+            Ok(())
+        }
+    }
+
+    fn in_stored_order(
         self: &Arc<Self>,
         position: u64,
         dtype: Dtype,

@@ -18,14 +18,17 @@ use super::{
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
 
-type ReadPieces<'a> = dyn Fn(&mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> + 'a;
+/// What is shown a tensor's values, in order.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[f32]) -> Result<()>;
+pub(super) type ReadValues<'a> = &'a dyn Fn(&Parameter, Sink<'_>) -> Result<()>;
+type ReadPieces<'a> = dyn Fn(Sink<'_>) -> Result<()> + 'a;
 
 /// A float32 tensor to write.
 pub enum Entry<'a> {
     /// A parameter's values.
     Parameter(&'a Parameter),
-    /// Several parameters' values, one after another.
-    Stack(&'a Stack<'a>),
+    /// Several parameters' values, one after another, as a function gives them.
+    Stack(&'a Stack<'a>, ReadValues<'a>),
     /// Values of a parameter's shape, which a function shows to its argument in order.
     Pieces(&'a Parameter, Box<ReadPieces<'a>>),
     /// A list of numbers.
@@ -62,8 +65,8 @@ impl TensorFile {
                     Entry::Parameter(parameter) => {
                         parameter.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
                     }
-                    Entry::Stack(stack) => stack.parts.iter().try_for_each(|part| {
-                        part.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
+                    Entry::Stack(stack, read) => stack.parts.iter().try_for_each(|part| {
+                        read(part, &mut |piece| write(bytemuck::cast_slice(piece)))
                     }),
                     Entry::Pieces(_, read) => read(&mut |piece| write(bytemuck::cast_slice(piece))),
                     Entry::Floats(floats) => write(bytemuck::cast_slice(floats)),
@@ -99,7 +102,7 @@ fn header(
         }
         let shape = match entry {
             Entry::Parameter(parameter) | Entry::Pieces(parameter, _) => parameter.shape().to_vec(),
-            Entry::Stack(stack) => stack.shape(),
+            Entry::Stack(stack, _) => stack.shape(),
             Entry::Floats(floats) => vec![floats.len()],
         };
         let len = shape.iter().copied().fold(1, usize::saturating_mul);

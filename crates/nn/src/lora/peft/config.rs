@@ -1,0 +1,77 @@
+//! Reads PEFT's `adapter_config.json`.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+use tealight_core::{Error, Result, SETTINGS_LIMIT_BYTES, read_text};
+
+use crate::{FileError, Lora};
+
+/// Options that are read here, show in the tensors' names, or change nothing in a trained adapter.
+/// PEFT keeps adding others, so any other that is set is refused.
+const KNOWN_OPTIONS: [&str; 23] = [
+    "auto_mapping",
+    "base_model_name_or_path",
+    "bias",
+    "enable_lora",
+    "ensure_weight_tying",
+    "eva_config",
+    "exclude_modules",
+    "inference_mode",
+    "layers_pattern",
+    "layers_to_transform",
+    "lora_alpha",
+    "lora_dropout",
+    "megatron_core",
+    "merge_weights",
+    "modules_to_save",
+    "peft_version",
+    "qalora_group_size",
+    "r",
+    "revision",
+    "runtime_config",
+    "target_modules",
+    "task_type",
+    "use_rslora",
+];
+/// The others, such as PiSSA and OLoRA, rewrite the base weights, and their adapters build on those.
+const PLAIN_INITIALISATIONS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
+
+pub(super) fn read(path: &Path) -> Result<Lora> {
+    let refuse = |problem: String| Error::other(format!("{}: {problem}", path.display()));
+    let text = read_text(path, SETTINGS_LIMIT_BYTES).map_err(FileError::io("read", path))?;
+    let config: Map<String, Value> = serde_json::from_str(&text)
+        .map_err(|cause| refuse(format!("{cause}. Save the adapter again")))?;
+    if let Some((option, value)) = config.iter().find(|(option, value)| !is_plain(option, value)) {
+        return Err(refuse(format!(
+            "`{option}` is {value}, and tealight reads plain LoRA only. Merge it with PEFT's \
+             `merge_and_unload`, and load the merged model"
+        )));
+    }
+    let config = Value::from(config);
+    let (Some(_), Some(rank), Some(alpha)) =
+        (config["peft_type"].as_str(), config["r"].as_u64(), config["lora_alpha"].as_f64())
+    else {
+        let problem = "`peft_type`, `r` or `lora_alpha` is missing. Save the adapter again";
+        return Err(refuse(problem.into()));
+    };
+    // Rank-stabilised LoRA divides by the root of the rank.
+    let alpha = if config["use_rslora"] == true { alpha * (rank as f64).sqrt() } else { alpha };
+    let dropout = config["lora_dropout"].as_f64().unwrap_or(0.0);
+    let lora = Lora::new(rank as usize).alpha(alpha as f32).dropout(dropout as f32);
+    lora.check().map_err(|error| refuse(error.to_string()))?;
+    Ok(lora)
+}
+
+fn is_plain(option: &str, value: &Value) -> bool {
+    match (option, value) {
+        ("peft_type", kind) => kind == "LORA",
+        ("init_lora_weights", Value::Bool(_)) | (_, Value::Null | Value::Bool(false)) => true,
+        ("init_lora_weights", Value::String(way)) => {
+            PLAIN_INITIALISATIONS.contains(&&*way.to_lowercase())
+        }
+        (_, Value::Object(entries)) if entries.is_empty() => true,
+        (_, Value::Array(items)) if items.is_empty() => true,
+        _ => KNOWN_OPTIONS.contains(&option),
+    }
+}

@@ -1,0 +1,139 @@
+//! Writes adapters so that `PeftModel.from_pretrained` takes them.
+
+use std::{collections::BTreeSet, fs, io::Write, path::Path};
+
+use serde_json::json;
+use tealight_core::{Error, Result};
+
+use super::{CONFIG_FILE, PREFIX, WEIGHTS_FILE};
+use crate::{
+    Adapters, FileError, TensorFile, replace_file,
+    weights::{self, OWN_NAMES_KEY, Rename},
+};
+
+/// The metadata key of adapters that were written as a part of a merged model's folder.
+const WITH_MODEL_KEY: &str = "tealight_with_model";
+
+/// What a folder of adapters says of the model that they belong to.
+#[doc(hidden)]
+pub struct AdapterBase<'a> {
+    pub name: Option<&'a str>,
+    pub task_type: Option<&'a str>,
+    pub rename: Rename<'a>,
+    /// Whether they go with a merged model, and are out of date once that is replaced.
+    pub is_beside_model: bool,
+}
+
+impl Adapters {
+    /// Writes the adapters, and the layers that are trained whole, for `PeftModel.from_pretrained`.
+    ///
+    /// `base_model` is the hub name or the folder of the weights that they adapt, and `task_type`
+    /// is PEFT's, such as `SEQ_CLS`. That task's head is always stored whole, as PEFT expects.
+    pub fn save(
+        &self,
+        folder: impl AsRef<Path>,
+        base_model: Option<&str>,
+        task_type: Option<&str>,
+    ) -> Result<()> {
+        let rename = &|name: &str| name.to_owned();
+        let base = AdapterBase { name: base_model, task_type, rename, is_beside_model: false };
+        self.save_for(folder.as_ref(), &base)
+    }
+
+    #[doc(hidden)]
+    pub fn save_for(&self, folder: &Path, base: &AdapterBase<'_>) -> Result<()> {
+        let mut settings = self.slots.iter().filter_map(|(_, slot)| Some(slot.adapter()?.settings));
+        let Some(first) = settings.next() else {
+            return Err(Error::other(
+                "the model has no LoRA adapters to save. Add them with `Lora`",
+            ));
+        };
+        if settings.any(|own| own != first) {
+            return Err(Error::other(
+                "the model's adapters differ in rank, alpha or dropout, and a folder holds one \
+                 kind. Save those of each part by themselves",
+            ));
+        }
+        // PEFT takes a layer whole or adapted, and never both. It also needs one that is adapted.
+        let mut whole = self.whole_layers(base.task_type);
+        let (mut merged, mut targets): (Vec<_>, Vec<_>) =
+            self.slots.iter().cloned().partition(|(path, _)| whole.contains(path.as_str()));
+        let task_type = base.task_type.filter(|_| !targets.is_empty());
+        if targets.is_empty() {
+            (targets, whole) = (std::mem::take(&mut merged), self.whole_layers(None));
+        }
+        let is_target = |layer: &str| targets.iter().any(|(path, _)| path == layer);
+        let kept = self.parameters.iter().filter(|(name, _)| match Self::is_adapter(name) {
+            true => is_target(layer_of(layer_of(name))),
+            false => whole.contains(layer_of(name)),
+        });
+        let kept = Vec::from_iter(kept.cloned());
+        let modules = whole.iter().filter(|layer| !layer.is_empty() && !is_target(layer));
+        let config = json!({
+            "peft_type": "LORA",
+            "task_type": task_type,
+            "base_model_name_or_path": base.name,
+            "r": first.rank,
+            "lora_alpha": first.alpha,
+            "lora_dropout": first.dropout,
+            "bias": "none",
+            "inference_mode": true,
+            "target_modules": Vec::from_iter(targets.iter().map(|(path, _)| (base.rename)(path))),
+            "modules_to_save": Vec::from_iter(modules.map(|layer| (base.rename)(layer))),
+        });
+
+        let (kept, own_names) = weights::renamed(&kept, PREFIX, base.rename);
+        let metadata = [
+            (OWN_NAMES_KEY, own_names.as_deref()),
+            (WITH_MODEL_KEY, base.is_beside_model.then_some("true")),
+        ];
+        Self::write_merged(&merged, &kept, &metadata, &folder.join(WEIGHTS_FILE))?;
+        let path = folder.join(CONFIG_FILE);
+        replace_file(&path, |file| {
+            writeln!(file, "{config:#}").map_err(FileError::io("write", &path))
+        })
+    }
+
+    /// Whether `folder` holds adapters that tealight did not write.
+    #[doc(hidden)]
+    pub fn are_foreign(folder: &Path) -> bool {
+        [CONFIG_FILE, WEIGHTS_FILE].iter().any(|name| folder.join(name).exists())
+            && !has_key(folder, weights::VERSION_KEY)
+    }
+
+    /// Removes adapters that were written beside a merged model, and their folder if it is then empty.
+    #[doc(hidden)]
+    pub fn remove_from_beside_model(folder: &Path) -> Result<()> {
+        if has_key(folder, WITH_MODEL_KEY) {
+            for path in [CONFIG_FILE, WEIGHTS_FILE].map(|name| folder.join(name)) {
+                if path.is_file() {
+                    fs::remove_file(&path).map_err(FileError::io("remove", &path))?;
+                }
+            }
+            let _ = fs::remove_dir(folder);
+        }
+        Ok(())
+    }
+
+    /// The layers that are trained, and those that PEFT takes for the task's head by their ending.
+    fn whole_layers(&self, task_type: Option<&str>) -> BTreeSet<&str> {
+        let heads: &[&str] = match task_type {
+            Some("QUESTION_ANS") => &["qa_outputs"],
+            Some("SEQ_CLS" | "TOKEN_CLS") => &["classifier", "score"],
+            _ => &[],
+        };
+        let is_in_head =
+            |name: &str| name.split('.').any(|part| heads.iter().any(|head| part.ends_with(head)));
+        let own = self.parameters.iter().filter(|(name, _)| !Self::is_adapter(name));
+        let whole = own.filter(|(name, own)| !own.is_frozen() || is_in_head(name));
+        whole.map(|(name, _)| layer_of(name)).collect()
+    }
+}
+
+fn layer_of(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(layer, _)| layer)
+}
+
+fn has_key(folder: &Path, key: &str) -> bool {
+    TensorFile::open(&folder.join(WEIGHTS_FILE)).is_ok_and(|file| file.metadata(key).is_some())
+}
