@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::io::{self, Read};
 
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
 
-use super::rows::Object;
+use super::rows::{KEYS, Object};
 use crate::input::LineReader;
 use crate::{DataError, Result};
 
@@ -14,6 +15,7 @@ use crate::{DataError, Result};
 const NESTING_KEYS: [&str; 2] = ["data", "paragraphs"];
 /// A paragraph or a row is held whole. It may be this large, or as long as a line may be.
 const OBJECT_LIMIT_BYTES: usize = 4 << 20;
+const MOST_KEPT_KEYS: usize = 32;
 
 /// Shows `receive` each paragraph or flat row, with the line on which it starts.
 pub(super) fn walk(
@@ -154,8 +156,14 @@ impl<'de> Visitor<'de> for Walk<'_> {
             if NESTING_KEYS.contains(&key.as_str()) {
                 entries.next_value_seed(self.inner())?;
                 nests = true;
-            } else {
+            } else if KEYS.contains(&key.as_str()) {
                 object.insert(key, entries.next_value()?);
+            } else {
+                // Its value is not kept, and its name only for a message.
+                entries.next_value::<IgnoredAny>()?;
+                if object.len() < MOST_KEPT_KEYS {
+                    object.insert(key, Value::Null);
+                }
             }
         }
         // A row may have a column that happens to be called `data`.

@@ -1,13 +1,16 @@
 //! Questions whose answers are spans of a text, in SQuAD's formats.
 
 mod json;
+mod locate;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod question;
 mod questions;
 mod rows;
 mod scan;
+mod scoring;
 mod tokenizer;
+mod tokens;
 mod windows;
 
 pub use question::Question;

@@ -4,19 +4,18 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::scoring::{cutter, overlap};
+
 /// A question about a text, with the answers that count as right.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
     pub(super) id: String,
     pub(super) text: String,
     pub(super) context: String,
-    pub(super) answers: Vec<Answer>,
-}
-
-/// A span of a context.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Answer {
-    pub bytes: Range<usize>,
+    /// The bytes of the context that training points at.
+    pub(super) span: Option<Range<usize>>,
+    /// The other right answers. They are only scored, so they need not be in the context.
+    pub(super) references: Vec<String>,
 }
 
 impl Question {
@@ -35,55 +34,33 @@ impl Question {
         &self.context
     }
 
-    /// The right answers, cut from the context; none if it is unanswerable. Training uses the first.
+    /// The right answers; none if it is unanswerable. Training uses the first, which is cut from
+    /// the context.
     pub fn answers(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.answers.iter().map(|answer| &self.context[answer.bytes.clone()])
+        let first = self.span.iter().map(|bytes| &self.context[bytes.clone()]);
+        Vec::from_iter(first.chain(self.references.iter().map(String::as_str))).into_iter()
     }
 
     /// Whether `guess` is a right answer, but for case, ASCII punctuation, English articles and
     /// white space. The empty guess says that there is no answer.
+    ///
+    /// If the context is mostly in a script without spaces, such as Chinese, Japanese or Thai, all
+    /// punctuation is left out.
     pub fn is_exact_match(&self, guess: &str) -> bool {
-        self.truths().contains(&words(guess))
+        let cut = cutter(&self.context);
+        self.truths(cut).contains(&cut(guess))
     }
 
-    /// The F1 of the words of `guess` against those of the closest right answer, from 0 to 1.
+    /// The F1 of the words of `guess` against those of the closest right answer, from 0 to 1. In a
+    /// context without spaces, each character of such a script is a word.
     pub fn f1(&self, guess: &str) -> f64 {
-        let guess = words(guess);
-        self.truths().into_iter().map(|truth| overlap(&guess, truth)).fold(0.0, f64::max)
+        let cut = cutter(&self.context);
+        let guess = cut(guess);
+        self.truths(cut).into_iter().map(|truth| overlap(&guess, truth)).fold(0.0, f64::max)
     }
 
-    fn truths(&self) -> Vec<Vec<String>> {
-        let truths = Vec::from_iter(self.answers().map(words).filter(|truth| !truth.is_empty()));
+    fn truths(&self, cut: fn(&str) -> Vec<String>) -> Vec<Vec<String>> {
+        let truths = Vec::from_iter(self.answers().map(cut).filter(|truth| !truth.is_empty()));
         if truths.is_empty() { vec![Vec::new()] } else { truths }
     }
-}
-
-/// The words that SQuAD's official script compares.
-fn words(text: &str) -> Vec<String> {
-    let bare = text.to_lowercase().replace(|found: char| found.is_ascii_punctuation(), "");
-    // An article ends at any mark that is left, such as a dash or a curly quote.
-    let is_mark = |found: char| !found.is_alphanumeric();
-    let mut kept = String::new();
-    for piece in bare.split_inclusive(is_mark) {
-        match piece.trim_end_matches(is_mark) {
-            article @ ("a" | "an" | "the") => kept.extend([" ", &piece[article.len()..]]),
-            _ => kept.push_str(piece),
-        }
-    }
-    kept.split_whitespace().map(String::from).collect()
-}
-
-fn overlap(guess: &[String], mut truth: Vec<String>) -> f64 {
-    let total = guess.len() + truth.len();
-    if total == 0 {
-        return 1.0;
-    }
-    let mut common = 0;
-    for word in guess {
-        if let Some(place) = truth.iter().position(|own| own == word) {
-            truth.swap_remove(place);
-            common += 1;
-        }
-    }
-    f64::from(2 * common) / total as f64
 }

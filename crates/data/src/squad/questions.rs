@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Question, SlidingWindows, SquadBuilder};
 use crate::dataset::{Indexed, sample};
 use crate::fingerprint::Fingerprint;
-use crate::input::Scan;
+use crate::input::{Scan, quoted};
 use crate::storage::{NumberWriter, Numbers};
 use crate::{DataError, Dataset, Example, Files, HoldOut, Result};
 
@@ -14,7 +14,7 @@ use crate::{DataError, Dataset, Example, Files, HoldOut, Result};
 ///
 /// It reads the official JSON, the flat JSON Lines that `datasets` exports and, with the `parquet`
 /// feature, the hub's Parquet. `answer_start` counts characters. An answer that is a few characters
-/// from there is repaired, with a warning.
+/// from there is repaired, with a warning. Only one of a question's answers need be in its context.
 ///
 /// ```
 /// # use tealight_data::{Files, Squad};
@@ -103,6 +103,24 @@ impl Squad {
     /// One [example](super::Window::example) for each window of each question, kept on disk.
     pub fn examples(&self, windows: &SlidingWindows) -> Result<Dataset> {
         windows.store(self, self.fingerprint, &self.scan.cache)
+    }
+
+    /// A few lines on what was read: the counts, and the first question.
+    pub fn summary(&self) -> Result<String> {
+        let mut unanswerable = 0;
+        if self.has_unanswerable {
+            for question in self.questions() {
+                unanswerable += usize::from(question?.span.is_none());
+            }
+        }
+        let mut lines =
+            format!("questions: {}, of which {unanswerable} have no answer", self.len());
+        if let Some(first) = self.questions().next().transpose()? {
+            let [question, context] = [&first.text, &first.context].map(|text| quoted(text));
+            let answer = first.answers().next().map_or("no answer".into(), quoted);
+            lines += &format!("\nfor example: {question} about {context} → {answer}");
+        }
+        Ok(lines)
     }
 
     /// How many bad questions were skipped.

@@ -15,21 +15,29 @@ const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
 #[must_use]
 pub struct SquadBuilder {
     skip_bad_rows: bool,
+    is_strict: bool,
 }
 
 impl SquadBuilder {
     /// Whether to skip and count bad questions, and not stop at the first. Default: `false`.
     pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
-        Self { skip_bad_rows }
+        Self { skip_bad_rows, ..self }
     }
 
-    /// Scans the files, and checks every answer against its context.
+    /// Whether every answer must be at its offset, space for space, as version 0.1 required. A run
+    /// that it started with `skip_bad_rows` needs this to have the same data. Default: `false`.
+    pub fn strict_answers(self, is_strict: bool) -> Self {
+        Self { is_strict, ..self }
+    }
+
+    /// Scans the files, and finds an answer to each question in its context.
     pub fn open(&self, files: impl Into<Files>) -> Result<Squad> {
         let files = files.into();
-        let recipe = Some(Fingerprint::default().text("squad 2"));
+        let recipe = Some(Fingerprint::default().text("squad 3").number(self.is_strict.into()));
         let job = Job { files: &[&files], recipe, skip_bad_rows: self.skip_bad_rows };
         let (scan, has_unanswerable) = job.run(|scanner| {
-            let scan_next = |found, input| Ok(found | scan(input, &files, scanner)?);
+            let scan_next =
+                |found, input| Ok(found | scan(input, &files, self.is_strict, scanner)?);
             files.inputs.iter().try_fold(false, scan_next)
         })?;
         Ok(Squad::scanned(scan, files, has_unanswerable))
@@ -37,10 +45,10 @@ impl SquadBuilder {
 }
 
 /// Returns whether the file has an unanswerable question.
-fn scan(input: &Input, files: &Files, scanner: &mut Scanner) -> Result<bool> {
+fn scan(input: &Input, files: &Files, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
     let (mut seen, mut repaired, mut first_repaired, mut has_unanswerable) = (0, 0, None, false);
     let mut receive = |line: u64, object: &Object| {
-        for checked in questions_in(object, seen) {
+        for checked in questions_in(object, seen, is_strict) {
             seen += 1;
             match checked {
                 Ok((question, is_repaired)) => {
@@ -48,7 +56,7 @@ fn scan(input: &Input, files: &Files, scanner: &mut Scanner) -> Result<bool> {
                     // The tag tells where a paragraph ends.
                     let context = Fingerprint::default().text(&question.context).value() as u32;
                     scanner.records.push(&record, context as usize)?;
-                    has_unanswerable |= question.answers.is_empty();
+                    has_unanswerable |= question.span.is_none();
                     if is_repaired {
                         repaired += 1;
                         first_repaired.get_or_insert(question.id);

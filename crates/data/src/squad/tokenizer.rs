@@ -1,14 +1,16 @@
 //! The tokenizer that comes with a pretrained model.
 
 use std::fmt;
-use std::ops::Range;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tealight_core::write_in_one_step;
 use tokenizers::Tokenizer;
 
 use super::rows::Object;
+use super::tokens::Tokens;
 use crate::fingerprint::Fingerprint;
 use crate::foreign::{self, guarded};
 use crate::saved::{read_json, read_text, write_json};
@@ -35,6 +37,7 @@ struct Loaded {
     tokenizer: Tokenizer,
     settings: Object,
     template: Template,
+    vocabulary_size: usize,
     fingerprint: Fingerprint,
 }
 
@@ -82,13 +85,6 @@ pub(super) fn inputs(ids: Vec<u32>, second_start: usize, second_segment: u32) ->
     [Field::id_sequence(ids), Field::id_sequence(segments)]
 }
 
-/// A text's tokens, and the bytes of the text that each stands for.
-#[derive(Default)]
-pub(super) struct Tokens {
-    pub ids: Vec<u32>,
-    pub bytes: Vec<Range<usize>>,
-}
-
 impl PretrainedTokenizer {
     /// Reads the tokenizer in a model's folder.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
@@ -123,43 +119,54 @@ impl PretrainedTokenizer {
             )));
         }
         let fingerprint = Fingerprint::default().text(&definition.to_string());
-        Ok(Self(Arc::new(Loaded { tokenizer, settings, template, fingerprint })))
+        drop(definition);
+        let ids = tokenizer.get_vocab(true).into_values();
+        let vocabulary_size = ids.max().map_or(0, |id| id as usize + 1);
+        Ok(Self(Arc::new(Loaded { tokenizer, settings, template, vocabulary_size, fingerprint })))
     }
 
     /// Writes the files that `AutoTokenizer` reads, into a folder that exists.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let definition = serde_json::to_value(&self.0.tokenizer).map_err(DataError::custom)?;
+        let tokenizer = &self.0.tokenizer;
+        let normaliser =
+            serde_json::to_value(tokenizer.get_normalizer()).map_err(DataError::custom)?;
         let mut settings = self.0.settings.clone();
         // `transformers` lets these overrule the definition, and lower-cases if they are missing.
         for (setting, option) in NORMALISER_OPTIONS {
-            if let Some(value) = definition["normalizer"].get(option) {
+            if let Some(value) = normaliser.get(option) {
                 settings.insert(setting.into(), value.clone());
             }
         }
-        write_json(&folder.as_ref().join(DEFINITION), &definition)?;
+        // Streamed, because a run saves when its weights fill the budget.
+        let path = folder.as_ref().join(DEFINITION);
+        let failed = |cause| DataError::io("write", &path, cause);
+        write_in_one_step(&path, failed, |file| {
+            let mut writer = BufWriter::new(file);
+            serde_json::to_writer_pretty(&mut writer, tokenizer)
+                .map_err(|own| failed(own.into()))?;
+            writeln!(writer).and_then(|()| writer.flush()).map_err(failed)
+        })?;
         write_json(&folder.as_ref().join(SETTINGS), &settings)
     }
 
     /// One more than the largest id.
     pub fn vocabulary_size(&self) -> usize {
-        self.0.tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1)
+        self.0.vocabulary_size
     }
 
     /// A text as a model's inputs: the ids with their special tokens, and their segments. The
     /// text's end is cut off to leave at most `max_length`.
     pub fn encode(&self, text: &str, max_length: usize) -> Result<[Field; 2]> {
         let Template { before, after, .. } = self.template();
-        let mut ids = self.tokens(text)?.ids;
+        let mut ids = self.first_ids(text, max_length)?;
         ids.truncate(room(max_length, before.len() + after.len())?);
         Ok(inputs([&before[..], &ids, after].concat(), usize::MAX, 0))
     }
 
     /// The same for two texts, such as a premise and a hypothesis. The longer is cut first.
     pub fn encode_pair(&self, first: &str, second: &str, max_length: usize) -> Result<[Field; 2]> {
-        let (template, first, second) =
-            (self.template(), self.tokens(first)?, self.tokens(second)?);
-        let (room, mut first, mut second) =
-            (room(max_length, template.len())?, first.ids, second.ids);
+        let (template, room) = (self.template(), room(max_length, self.template().len())?);
+        let (mut first, mut second) = (self.first_ids(first, room)?, self.first_ids(second, room)?);
         first.truncate(room.saturating_sub(second.len()).max(room / 2));
         second.truncate(room - first.len());
         let (ids, second_start) = template.join(&first, &second);
@@ -167,10 +174,12 @@ impl PretrainedTokenizer {
     }
 
     pub(super) fn tokens(&self, text: &str) -> Result<Tokens> {
-        let encoding = guarded(|| self.0.tokenizer.encode(text, false))
-            .map_err(|cause| foreign::unencodable(text, &cause))?;
-        let bytes = encoding.get_offsets().iter().map(|&(start, end)| start..end).collect();
-        Ok(Tokens { ids: encoding.get_ids().into(), bytes })
+        Tokens::of(&self.0.tokenizer, text, usize::MAX)
+    }
+
+    /// At least so many, if the text has them.
+    fn first_ids(&self, text: &str, count: usize) -> Result<Vec<u32>> {
+        Tokens::of(&self.0.tokenizer, text, count).map(|tokens| tokens.ids)
     }
 
     pub(super) fn template(&self) -> &Template {

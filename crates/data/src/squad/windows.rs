@@ -1,8 +1,10 @@
 //! Cuts a long context into overlapping windows, each with the question in front.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::tokenizer::{Tokens, inputs};
+use super::tokenizer::inputs;
+use super::tokens::Tokens;
 use super::{PretrainedTokenizer, Question, Squad};
 use crate::dataset::Indexed;
 use crate::fingerprint::Fingerprint;
@@ -20,30 +22,34 @@ pub struct SlidingWindows {
     tokenizer: PretrainedTokenizer,
     max_length: usize,
     stride: usize,
+    saved_answer_limit: Option<usize>,
 }
 
 /// A question with one part of its context.
 #[derive(Clone, Debug)]
 pub struct Window {
-    ids: Vec<u32>,
+    tokenizer: PretrainedTokenizer,
+    // Shared, so that the many windows of a long context take little memory.
+    question: Arc<Tokens>,
+    context: Arc<Tokens>,
+    /// The tokens of the context that it holds.
+    part: Range<usize>,
     context_start: usize,
-    second_segment: u32,
-    /// For each token of the context, the bytes that it stands for.
-    bytes: Vec<Range<usize>>,
     labels: [usize; 2],
 }
 
 impl Window {
     /// The positions that hold the context.
     pub fn context(&self) -> Range<usize> {
-        self.context_start..self.context_start + self.bytes.len()
+        self.context_start..self.context_start + self.part.len()
     }
 
     /// The bytes of the original context from the token at position `first` to that at `last`, if
     /// both are in [`context`](Self::context).
     pub fn bytes(&self, first: usize, last: usize) -> Option<Range<usize>> {
-        let token = |position: usize| self.bytes.get(position.checked_sub(self.context_start)?);
-        Some(token(first)?.start..token(last)?.end)
+        let token =
+            |position| self.part.clone().nth(usize::checked_sub(position, self.context_start)?);
+        Some(self.context.bytes(token(first)?, token(last)?))
     }
 
     /// The positions of the answer's first and last token. Both are 0, which is `[CLS]`, unless the
@@ -54,15 +60,21 @@ impl Window {
 
     /// The ids and their segments as inputs, and the two [`labels`](Self::labels) as the target.
     pub fn example(&self) -> Example {
-        let inputs = inputs(self.ids.clone(), self.context_start, self.second_segment);
+        let inputs =
+            inputs(self.ids(), self.context_start, self.tokenizer.template().second_segment);
         Example::from_fields(inputs, [Field::id_sequence(self.labels.map(|label| label as u32))])
     }
 
+    fn ids(&self) -> Vec<u32> {
+        self.tokenizer.template().join(&self.question.ids, &self.context.ids[self.part.clone()]).0
+    }
+
     /// Little-endian words: the labels, the context's start, its segment, and the ids.
-    fn record(&self) -> Vec<u8> {
+    fn record(&self, ids: &[u32]) -> Vec<u8> {
         let [first, last] = self.labels.map(|label| label as u32);
-        let head = [first, last, self.context_start as u32, self.second_segment];
-        head.iter().chain(&self.ids).flat_map(|word| word.to_le_bytes()).collect()
+        let head =
+            [first, last, self.context_start as u32, self.tokenizer.template().second_segment];
+        head.iter().chain(ids).flat_map(|word| word.to_le_bytes()).collect()
     }
 }
 
@@ -79,13 +91,35 @@ impl SlidingWindows {
             );
             return Err(DataError::bad_option("stride", problem));
         }
-        Ok(Self { tokenizer: tokenizer.clone(), max_length, stride })
+        Ok(Self { tokenizer: tokenizer.clone(), max_length, stride, saved_answer_limit: None })
+    }
+
+    /// Carries a saved model's longest answer to its answerer.
+    #[doc(hidden)]
+    pub fn with_saved_answer_limit(self, saved_answer_limit: Option<usize>) -> Self {
+        Self { saved_answer_limit, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn saved_answer_limit(&self) -> Option<usize> {
+        self.saved_answer_limit
+    }
+
+    /// The tokens of the longest answer that training points at, or `least` if that is more.
+    #[doc(hidden)]
+    pub fn longest_answer(&self, squad: &Squad, least: usize) -> Result<usize> {
+        squad.questions().try_fold(least, |longest, question| {
+            let Question { context, span, .. } = question?;
+            // A token stands for at least a byte, so few contexts need be cut.
+            let Some(span) = span.filter(|span| span.len() > longest) else { return Ok(longest) };
+            Ok(longest.max(self.tokenizer.tokens(&context)?.covering(&span).len()))
+        })
     }
 
     /// The windows of a question whose answer is not known. There is at least one.
     pub fn cut(&self, question: &str, context: &str) -> Result<Vec<Window>> {
-        let windows =
-            self.windows(&self.tokenizer.tokens(question)?, &self.tokenizer.tokens(context)?, None);
+        let context = self.tokenizer.tokens(context)?.into();
+        let windows = self.windows(self.tokenizer.tokens(question)?, &context, None);
         windows.map_err(|problem| DataError::shape(format!("the question {problem}")))
     }
 
@@ -95,15 +129,18 @@ impl SlidingWindows {
         squad: &'a Squad,
     ) -> impl Iterator<Item = Result<(Question, Vec<Window>)>> + 'a {
         // Questions about one context follow each other.
-        let (mut context, mut tokens) = (String::new(), Tokens::default());
+        let (mut context, mut tokens) = (String::new(), Arc::default());
         squad.questions().map(move |question| {
             let question = question?;
             if question.context != context {
-                tokens = self.tokenizer.tokens(&question.context)?;
+                tokens = self.tokenizer.tokens(&question.context)?.into();
                 context.clone_from(&question.context);
             }
-            let answer = question.answers.first().map(|answer| &answer.bytes);
-            match self.windows(&self.tokenizer.tokens(&question.text)?, &tokens, answer) {
+            match self.windows(
+                self.tokenizer.tokens(&question.text)?,
+                &tokens,
+                question.span.as_ref(),
+            ) {
                 Ok(windows) => Ok((question, windows)),
                 Err(problem) => {
                     Err(squad.files().unusable(format!("question {} {problem}", question.id)))
@@ -125,8 +162,9 @@ impl SlidingWindows {
             let mut largest_id = None;
             for question in self.cut_all(squad) {
                 for window in question?.1 {
-                    largest_id = largest_id.max(window.ids.iter().copied().max());
-                    records.push(&window.record(), window.ids.len())?;
+                    let ids = window.ids();
+                    largest_id = largest_id.max(ids.iter().copied().max());
+                    records.push(&window.record(&ids), ids.len())?;
                 }
             }
             Ok(largest_id)
@@ -139,8 +177,8 @@ impl SlidingWindows {
 
     fn windows(
         &self,
-        question: &Tokens,
-        context: &Tokens,
+        question: Tokens,
+        context: &Arc<Tokens>,
         answer: Option<&Range<usize>>,
     ) -> Result<Vec<Window>, String> {
         let Self { max_length, stride, .. } = *self;
@@ -154,14 +192,11 @@ impl SlidingWindows {
                  question, raise --max-length or lower --stride"
             ));
         }
-        let answer = answer.map(|bytes| {
-            let first = context.bytes.partition_point(|token| token.end <= bytes.start);
-            first..context.bytes.partition_point(|token| token.start < bytes.end)
-        });
+        let (question, answer) = (Arc::new(question), answer.map(|bytes| context.covering(bytes)));
+        let context_start = template.before.len() + asked + template.between.len();
         let (mut windows, mut start) = (Vec::new(), 0);
         loop {
             let end = total.min(start + room);
-            let (ids, context_start) = template.join(&question.ids, &context.ids[start..end]);
             let labels = match &answer {
                 Some(tokens)
                     if !tokens.is_empty() && start <= tokens.start && tokens.end <= end =>
@@ -170,9 +205,9 @@ impl SlidingWindows {
                 }
                 _ => [0, 0],
             };
-            let (bytes, second_segment) =
-                (context.bytes[start..end].into(), template.second_segment);
-            windows.push(Window { ids, context_start, second_segment, bytes, labels });
+            let (tokenizer, part) = (self.tokenizer.clone(), start..end);
+            let (question, context) = (question.clone(), context.clone());
+            windows.push(Window { tokenizer, question, context, part, context_start, labels });
             if end == total {
                 return Ok(windows);
             }

@@ -1,6 +1,7 @@
 //! Reading questions, and scoring guesses.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use tealight_data::{Question, Result, Squad};
@@ -117,6 +118,81 @@ fn an_answer_far_from_its_offset_names_the_question_or_is_skipped() -> Result<()
 
     let squad = Squad::builder().skip_bad_rows(true).open(text(&far))?;
     assert_eq!((squad.len(), squad.skipped_rows()), (1, 1));
+    Ok(())
+}
+
+fn case(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/cases").join(name)
+}
+
+fn answers(squad: &Squad) -> Vec<Vec<String>> {
+    questions(squad).iter().map(|own| own.answers().map(String::from).collect()).collect()
+}
+
+#[test]
+fn answers_that_are_only_scored_need_not_be_in_the_context() -> Result<()> {
+    let squad = Squad::open(case("later-answer.json"))?;
+    let expected =
+        [&["1840", "in 1840."][..], &["rye", "rye"], &["two hours", "2 hours", "two hours"]];
+    assert_eq!(answers(&squad), expected);
+    assert!(squad.question(2)?.is_exact_match("2 hours") && squad.warnings().is_empty());
+
+    let strict = Squad::builder().strict_answers(true).skip_bad_rows(true);
+    assert_eq!(strict.open(case("later-answer.json"))?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn an_answer_without_an_offset_is_found_if_it_has_one_place() -> Result<()> {
+    let open = |answers: Value| {
+        let row =
+            json!({"question": "?", "context": "In 1840 or in 1902 or so", "answers": answers});
+        Squad::open(text(&row.to_string()))
+    };
+    let found = open(json!({"text": ["about 1840", 1840], "answer_start": [-1, -1]}))?;
+    assert_eq!(answers(&found), [["1840", "about 1840"]]);
+    assert_eq!(answers(&open(json!({"text": ["1902"]}))?), [["1902"]]);
+    assert_fails(open(json!([{"text": "or"}])), &["several times", "`answer_start`"]);
+    assert_fails(open(json!([{"text": "1900", "answer_start": -1}])), &["not in its context"]);
+    Ok(())
+}
+
+#[test]
+fn an_answer_may_differ_from_its_context_in_white_space() -> Result<()> {
+    let squad = Squad::open(case("answer-spaces.jsonl"))?;
+    assert_eq!(answers(&squad), [["red  sandstone"], ["three\neggs and a little salt"]]);
+    assert!(squad.question(0)?.is_exact_match("red sandstone") && squad.warnings().is_empty());
+    Ok(())
+}
+
+#[test]
+fn the_summary_counts_the_questions_and_shows_one() -> Result<()> {
+    assert_eq!(
+        Squad::open(text(OFFICIAL))?.summary()?,
+        "questions: 2, of which 1 have no answer\n\
+         for example: \"What did it do?\" about \"Café 😀 won\" → \"won\""
+    );
+    Ok(())
+}
+
+#[test]
+fn scripts_without_spaces_are_scored_by_characters() -> Result<()> {
+    let [guesses, gold] =
+        ["train", "gold"].map(|name| Squad::open(case(&format!("chinese-f1-{name}.jsonl"))));
+    let (guesses, gold) = (answers(&guesses?), questions(&gold?));
+    let sum: f64 = gold.iter().zip(guesses).map(|(question, guess)| question.f1(&guess[0])).sum();
+    assert_eq!(format!("{:.2}", 50.0 * sum), "76.36");
+
+    let chinese =
+        with_answers("他在1990年读了《红楼梦》，用的是iPad Pro。", &["《红楼梦》", "1990"]);
+    assert!(chinese.is_exact_match("红楼 梦。") && chinese.is_exact_match("“1990”"));
+    assert_eq!(chinese.f1("1990年"), 2.0 / 3.0);
+    assert_eq!(with_answers("他用的是iPad Pro平板", &["iPad Pro平板"]).f1("ipad"), 0.4);
+    assert_eq!(with_answers("東京タワーに行く", &["東京タワー"]).f1("タワー"), 0.75);
+    assert_eq!(with_answers("ฉันกินข้าว", &["กินข้าว"]).f1("ข้าว"), 8.0 / 11.0);
+
+    let english = with_answers("The code of the Yuan was called 大元通制 by all.", &["大元通制"]);
+    assert_eq!(english.f1("大元"), 0.0);
     Ok(())
 }
 

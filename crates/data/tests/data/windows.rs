@@ -82,6 +82,18 @@ fn answers_are_cut_from_the_original_text() -> Result<()> {
 }
 
 #[test]
+fn a_long_context_has_the_tokens_and_places_of_its_parts() -> Result<()> {
+    for (phrase, tokens) in [("playing won ", [7, 8, 6]), ("北won京", [9, 6, 10])] {
+        let context = phrase.repeat(2000);
+        let [window] = &windows(7000, 2)?.cut("who", &context)?[..] else { panic!("it fits one") };
+        assert!(ids(window)[window.context()] == tokens.repeat(2000));
+        let last = window.context().end - 1;
+        assert_eq!(&context[window.bytes(last - 2, last).unwrap()], phrase.trim());
+    }
+    Ok(())
+}
+
+#[test]
 fn only_a_window_with_the_whole_answer_points_at_it() -> Result<()> {
     let windows = labelled(&windows(10, 2)?, &words(14), ("w5 w6", 15));
     assert_eq!(Vec::from_iter(windows.iter().map(Window::labels)), [[0, 0], [4, 5], [0, 0]]);
