@@ -2,6 +2,7 @@
 
 use std::{fs, thread, time::Duration};
 
+use sha2::{Digest, Sha256};
 use tealight::{
     Result,
     models::{Hub, Pretrained},
@@ -10,13 +11,13 @@ use tempfile::TempDir;
 
 use crate::{
     mock_hub::{Fault, MockHub, NAME},
-    support::{MODEL_FILES, assert_refused, fixture},
+    support::{MODEL_FILES, answerer, assert_refused, fixture},
 };
 
 fn start() -> (MockHub, Hub, TempDir) {
     let (server, cache) = (MockHub::start(), tempfile::tempdir().unwrap());
     let hub = Hub::new(cache.path()).endpoint(&server.endpoint).progress(false);
-    (server, hub, cache)
+    (server, hub.retry_pause(Duration::ZERO), cache)
 }
 
 #[track_caller]
@@ -106,7 +107,7 @@ fn a_connection_that_keeps_breaking_still_gets_there() {
 fn a_server_that_falls_silent_is_given_up() {
     let (server, hub, _cache) = start();
     server.state().fault = Some(Fault::Stalls);
-    let outcome = Pretrained::open_with(&hub.timeout(Duration::from_millis(500)), NAME);
+    let outcome = Pretrained::open_with(&hub.timeout(Duration::from_millis(300)), NAME);
     assert_refused(outcome, &["timeout"]);
 }
 
@@ -141,6 +142,143 @@ fn a_private_model_needs_its_token_and_a_renamed_one_is_followed() {
     let hub = hub.token("hf_made_up");
     assert_gives(&hub, "renamed", "distilbert");
     assert!(!format!("{hub:?}").contains("hf_made_up"));
+}
+
+#[test]
+fn a_mirror_that_redirects_is_followed_and_the_token_stays_behind() {
+    for scheme in ["http:", ""] {
+        let ((mirror, hub, _cache), upstream) = (start(), MockHub::start());
+        mirror.state().upstream = Some(upstream.endpoint.replace("http:", scheme));
+        assert_gives(&hub.token("hf_made_up"), NAME, "distilbert");
+        assert_eq!(upstream.state().tokens_seen, 0);
+        assert_eq!(weight_downloads(&upstream), [0]);
+    }
+}
+
+#[test]
+fn a_store_on_another_port_is_only_asked_for_bytes_and_gets_no_token() {
+    let ((server, hub, _cache), store) = (start(), MockHub::start());
+    server.state().token = Some("hf_made_up");
+    server.state().store = Some(store.endpoint.clone());
+    assert_gives(&hub.token("hf_made_up"), NAME, "distilbert");
+    let store = store.state();
+    assert_eq!((store.requests, store.downloads.len(), store.tokens_seen), (1, 1, 0));
+}
+
+#[test]
+fn a_redirect_that_describes_the_file_is_not_followed_for_its_facts() {
+    let (server, hub, _cache) = start();
+    assert_gives(&hub, NAME, "distilbert");
+    // Following this one would lead to no file.
+    server.state().store = Some("/store".into());
+    server.state().commit = "decaf";
+    assert_gives(&hub, NAME, "distilbert");
+}
+
+#[test]
+fn a_busy_hub_is_asked_again_unless_the_model_is_in_the_cache() {
+    const BUSY: [&str; 4] = [
+        "429 Too Many Requests\r\nretry-after: 0",
+        "500 Internal Server Error",
+        "503 Service Unavailable",
+        "504 Gateway Timeout",
+    ];
+    let (server, hub, _cache) = start();
+    server.state().interruptions.extend([("HEAD", BUSY[0]); 5]);
+    assert_refused(Pretrained::open_with(&hub, NAME), &["HTTP 429"]);
+    for method in ["HEAD", "GET"] {
+        server.state().interruptions.extend(BUSY.map(|status| (method, status)));
+    }
+    assert_gives(&hub, NAME, "distilbert");
+    assert!(server.state().interruptions.is_empty());
+
+    server.state().interruptions.extend([("HEAD", BUSY[0]); 2]);
+    assert_gives(&hub, NAME, "distilbert");
+    assert_eq!(server.state().interruptions.len(), 1);
+}
+
+#[test]
+fn an_expired_token_does_not_hide_a_public_model() {
+    let (server, hub, _cache) = start();
+    let hub = hub.token("hf_expired");
+    server.state().token = Some("hf_made_up");
+    assert_refused(
+        Pretrained::open_with(&hub, NAME),
+        &["401: Invalid credentials", "hf auth login"],
+    );
+
+    server.state().token = None;
+    server.state().tokens_seen = 0;
+    assert_gives(&hub, NAME, "distilbert");
+    assert_eq!(server.state().tokens_seen, 1);
+}
+
+#[test]
+fn a_gated_file_is_not_taken_for_a_missing_one() {
+    let (server, hub, _cache) = start();
+    server.state().gated = Some("model.safetensors");
+    let advice = ["denies access to model.safetensors", "403", "Ask for access"];
+    assert_refused(Pretrained::open_with(&hub, NAME), &advice);
+}
+
+#[test]
+fn a_pinned_commit_in_the_cache_needs_no_request() -> Result<()> {
+    let (server, hub, _cache) = start();
+    let folder = Pretrained::open_with(&hub, "tea/tiny@c0ffee")?.folder().to_owned();
+    server.state().requests = 0;
+    assert_gives(&hub, "tea/tiny@c0ffee", "distilbert");
+    assert_eq!(server.state().requests, 0);
+
+    // Python may have fetched the model without its tokenizer.
+    fs::remove_file(folder.join("vocab.txt"))?;
+    assert_gives(&hub, "tea/tiny@c0ffee", "distilbert");
+    Ok(())
+}
+
+#[test]
+fn pickled_weights_are_fetched_where_there_are_no_others() -> Result<()> {
+    let (server, hub, _cache) = start();
+    server.state().family = "../cases/bin-model";
+    for hub in [hub.clone(), hub.offline(true)] {
+        let pretrained = Pretrained::open_with(&hub, NAME)?;
+        assert_eq!(pretrained.load(&answerer(&pretrained)?)?.newly_initialised(), [""; 0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_download_that_was_killed_is_taken_up_and_cleared_away() -> Result<()> {
+    let (server, hub, cache) = start();
+    let blobs = cache.path().join("models--tea--tiny/blobs");
+    let weights = fs::read(fixture("distilbert/model.safetensors"))?;
+    let left = blobs.join(format!("{:x}.other.incomplete", Sha256::digest(&weights)));
+    fs::create_dir_all(&blobs).and_then(|()| fs::write(&left, &weights[..700]))?;
+
+    assert_gives(&hub, NAME, "distilbert");
+    assert_eq!((weight_downloads(&server), left.exists()), (vec![700], false));
+    Ok(())
+}
+
+/// Each has its own folder of locks, as if the file system gave the lock to all.
+#[cfg(unix)]
+#[test]
+fn processes_that_all_get_the_lock_still_get_the_model() -> Result<()> {
+    let (server, _, shared) = start();
+    server.state().fault = Some(Fault::BreaksAfter(500));
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                let cache = tempfile::tempdir().unwrap();
+                let repository = cache.path().join("models--tea--tiny");
+                std::os::unix::fs::symlink(shared.path(), repository).unwrap();
+                let hub = Hub::new(cache.path()).endpoint(&server.endpoint).progress(false);
+                assert_gives(&hub, NAME, "distilbert");
+            });
+        }
+    });
+    let mut blobs = fs::read_dir(shared.path().join("blobs"))?.flatten();
+    assert!(blobs.all(|blob| blob.path().extension().is_none()));
+    Ok(())
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A server on this machine that speaks the hub's protocol for one tiny model, and can misbehave.
 
 use std::{
+    collections::VecDeque,
     fs,
     io::{self, BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
@@ -10,7 +11,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use crate::support::{MODEL_FILES, fixture};
+use crate::support::fixture;
 
 pub const NAME: &str = "tea/tiny";
 
@@ -27,7 +28,18 @@ pub struct State {
     pub fault: Option<Fault>,
     /// Whether it hangs up on every request.
     pub is_down: bool,
+    /// The token that it asks for. Without one, it refuses any that it is sent.
     pub token: Option<&'static str>,
+    /// A method, and the status and headers that its next request gets in place of an answer.
+    pub interruptions: VecDeque<(&'static str, &'static str)>,
+    /// A file that it refuses to give.
+    pub gated: Option<&'static str>,
+    /// Where it sends every request on to, as a mirror may.
+    pub upstream: Option<String>,
+    /// Where it says that the weights are stored.
+    pub store: Option<String>,
+    pub requests: usize,
+    pub tokens_seen: usize,
     /// The file and the first byte of each download.
     pub downloads: Vec<(String, usize)>,
     silent_connections: Vec<TcpStream>,
@@ -76,8 +88,18 @@ impl State {
             write!(connection, "HTTP/1.1 {status}\r\nconnection: close\r\n{headers}\r\n")
         };
 
-        if self.token.is_some_and(|token| header("authorization: Bearer ") != Some(token)) {
-            return reply("401 Unauthorized", String::new());
+        let token = header("authorization: Bearer ");
+        self.requests += 1;
+        self.tokens_seen += usize::from(token.is_some());
+        let is_due = |(method, _): &mut (&str, &str)| request.starts_with(*method);
+        if let Some((_, status)) = self.interruptions.pop_front_if(is_due) {
+            return reply(status, String::new());
+        }
+        if let Some(upstream) = &self.upstream {
+            return reply("308 Permanent Redirect", format!("location: {upstream}{path}\r\n"));
+        }
+        if token != self.token {
+            return reply("401 Unauthorized", "x-error-message: Invalid credentials\r\n".into());
         }
         if let Some(rest) = path.strip_prefix("/renamed/") {
             return reply("307 Temporary Redirect", format!("location: /{NAME}/{rest}\r\n"));
@@ -85,10 +107,23 @@ impl State {
         let revisions =
             ["main", self.commit].map(|revision| format!("/{NAME}/resolve/{revision}/"));
         let file = revisions.iter().find_map(|start| path.strip_prefix(start));
-        let Some(file) = file.filter(|file| MODEL_FILES.contains(file)) else {
+        let Some(file) = file.filter(|file| fixture(self.family).join(file).is_file()) else {
             return reply("404 Not Found", String::new());
         };
+        if self.gated == Some(file) {
+            return reply("403 Forbidden", "x-error-code: GatedRepo\r\n".into());
+        }
         let mut content = fs::read(fixture(self.family).join(file))?;
+        if let Some(store) = self.store.as_ref().filter(|_| file == "model.safetensors") {
+            let headers = format!(
+                "location: {store}{path}\r\nx-repo-commit: {}\r\nx-linked-etag: \"{:x}\"\r\n\
+                 x-linked-size: {}\r\n",
+                self.commit,
+                Sha256::digest(&content),
+                content.len()
+            );
+            return reply("302 Found", headers);
+        }
         let range =
             header("range: bytes=").map(|range| range.trim_end_matches('-').parse().unwrap());
         let (start, mut end) = (range.unwrap_or(0), content.len());

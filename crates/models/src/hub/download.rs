@@ -1,62 +1,63 @@
 //! Fetches one file's content. It gets its name only once it is whole and checked.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
-use tealight_core::{Bytes, Result, notice, platform};
+use tealight_core::{Bytes, Result, notice};
 use tealight_nn::FileError;
 
-use super::client::{Client, Remote};
+use super::{
+    client::{Client, Remote},
+    partial::Partial,
+    retries::{Fault, Retries},
+};
 use crate::PretrainedError;
 
-/// How many tries in a row may bring nothing new.
-const FRUITLESS_TRIES: usize = 3;
 const PIECE_BYTES: usize = 1 << 16;
 const SHA256_DIGITS: usize = 64;
 
-/// Goes on from what an earlier try has left. The caller holds the blob's lock.
+/// Goes on from what an earlier try has left.
 pub(super) fn download(
     client: &Client,
     remote: &Remote,
     blob: &Path,
     bar: &ProgressBar,
 ) -> Result<()> {
-    let path = blob.with_added_extension("incomplete");
-    let failed = FileError::io("write", &path);
+    let failed = FileError::io("write", blob);
     let refuse =
         |problem| Err(PretrainedError::Download { url: remote.url.clone(), problem }.into());
-    let mut options = File::options();
-    let mut file = options.read(true).write(true).create(true).open(&path).map_err(&failed)?;
+    let mut partial = Partial::start(blob, remote.bytes).map_err(&failed)?;
 
-    let mut arrived = file.metadata().map_err(&failed)?.len();
-    if remote.bytes.is_none_or(|bytes| arrived > bytes) {
-        arrived = 0;
-    }
-    let (mut furthest, mut fruitless) = (arrived, 0);
+    let mut arrived = partial.file().metadata().map_err(&failed)?.len();
+    let (mut furthest, mut retries) = (arrived, Retries::new(client.hub));
     while remote.bytes.is_none_or(|bytes| arrived < bytes) {
-        let fault = transfer(client, remote, &mut file, &mut arrived, bar).map_err(&failed)?;
+        let fault = transfer(client, remote, partial.file(), &mut arrived, bar).map_err(&failed)?;
         if fault.is_none() && remote.bytes.is_none() {
             break;
         }
-        fruitless = if arrived > furthest { 0 } else { fruitless + 1 };
-        furthest = furthest.max(arrived);
-        if fruitless == FRUITLESS_TRIES {
+        if arrived > furthest {
+            (furthest, retries) = (arrived, Retries::new(client.hub));
+            continue;
+        }
+        let fault = fault.unwrap_or(Fault::passing("the server sent no more"));
+        if !bar.suspend(|| retries.wait_after(&fault)) {
+            partial.keep().map_err(&failed)?;
             let whole = remote.bytes.map_or(String::new(), |bytes| format!(" of {bytes}"));
-            let fault = fault.unwrap_or("the server sent no more".into());
-            return refuse(format!("it was cut short after {arrived}{whole} bytes ({fault})"));
+            let cause = fault.cause;
+            return refuse(format!("it was cut short after {arrived}{whole} bytes ({cause})"));
         }
     }
 
-    if !is_intact(&mut file, remote).map_err(&failed)? {
-        fs::remove_file(&path).map_err(&failed)?;
+    if !is_intact(partial.file(), remote).map_err(&failed)? {
+        partial.discard();
         return refuse("what arrived does not match the hub's size and checksum".into());
     }
-    platform().sync_file(&file).and_then(|()| fs::rename(&path, blob)).map_err(&failed)
+    partial.finish().map_err(&failed)
 }
 
 /// A bar on a terminal, and one line in a log.
@@ -75,7 +76,7 @@ fn transfer(
     file: &mut File,
     arrived: &mut u64,
     bar: &ProgressBar,
-) -> io::Result<Option<String>> {
+) -> io::Result<Option<Fault>> {
     let (body, start) = match client.read(&remote.url, *arrived) {
         Ok(answer) => answer,
         Err(fault) => return Ok(Some(fault)),
@@ -93,7 +94,7 @@ fn transfer(
                 *arrived += count as u64;
                 bar.set_position(*arrived);
             }
-            Err(fault) => return Ok(Some(fault.to_string())),
+            Err(fault) => return Ok(Some(Fault::passing(fault))),
         }
     }
 }

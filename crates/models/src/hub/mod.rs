@@ -3,10 +3,16 @@
 //! The `hf-hub` crate would bring an async runtime and the Xet client to fetch four files.
 
 #[cfg(feature = "hub")]
+mod address;
+#[cfg(feature = "hub")]
 mod client;
 #[cfg(feature = "hub")]
 mod download;
+#[cfg(feature = "hub")]
+mod partial;
 mod repository;
+#[cfg(feature = "hub")]
+mod retries;
 #[cfg(feature = "hub")]
 mod update;
 
@@ -39,6 +45,7 @@ pub struct Hub {
     shows_progress: bool,
     question_timeout: Duration,
     download_timeout: Duration,
+    retry_pause: Duration,
 }
 
 /// What came of asking the hub for a model.
@@ -60,6 +67,7 @@ impl Hub {
             shows_progress: true,
             question_timeout: TIMEOUT,
             download_timeout: TIMEOUT,
+            retry_pause: Duration::from_secs(1),
         }
     }
 
@@ -106,7 +114,8 @@ impl Hub {
         Self { endpoint: url.trim().trim_end_matches('/').into(), ..self }
     }
 
-    /// An access token, for private and gated models. It goes to no other host. Default: none.
+    /// An access token, for private and gated models. It goes only to the endpoint and to the hub
+    /// itself, and never to where files are stored. Default: none.
     pub fn token(self, token: &str) -> Self {
         Self { token: Some(token.trim().to_owned()).filter(|token| !token.is_empty()), ..self }
     }
@@ -127,9 +136,18 @@ impl Hub {
         Self { question_timeout: timeout, download_timeout: timeout, ..self }
     }
 
+    /// The wait after a rate limit, a server's error or a lost connection. It doubles for each of
+    /// up to four more tries, and the server may ask for longer. Default: 1 second.
+    pub fn retry_pause(self, retry_pause: Duration) -> Self {
+        Self { retry_pause, ..self }
+    }
+
     /// The folder in the cache that holds the model's files, once they are up to date.
     pub(crate) fn snapshot(&self, name: &str) -> Result<PathBuf> {
         let repository = Repository::new(&self.cache, name)?;
+        if let Some(folder) = repository.pinned_snapshot() {
+            return Ok(folder);
+        }
         let outcome = match self.is_offline {
             true => Update::Unreachable("downloads are turned off (HF_HUB_OFFLINE)".into()),
             false => update(self, &repository)?,

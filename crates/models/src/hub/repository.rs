@@ -14,7 +14,7 @@ use std::{
 
 use crate::{
     PretrainedError,
-    pretrained::{CONFIG_FILE, WEIGHTS_FILE},
+    pretrained::{CONFIG_FILE, TOKENIZER_FILES, weights_in},
 };
 
 #[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only downloads read the name"))]
@@ -55,10 +55,15 @@ impl Repository {
         // A revision that is a commit has no reference.
         let commit = fs::read_to_string(self.reference()).unwrap_or(self.revision.clone());
         let snapshot = is_plain(commit.trim()).then(|| self.snapshot(commit.trim()))?;
-        [CONFIG_FILE, WEIGHTS_FILE]
-            .iter()
-            .all(|file| snapshot.join(file).is_file())
+        (snapshot.join(CONFIG_FILE).is_file() && weights_in(&snapshot).is_some())
             .then_some(snapshot)
+    }
+
+    /// The files of a revision that is a commit, if all are there. They can never change.
+    pub fn pinned_snapshot(&self) -> Option<PathBuf> {
+        let has_tokenizer =
+            |snapshot: &PathBuf| TOKENIZER_FILES.iter().any(|file| snapshot.join(file).is_file());
+        self.cached_snapshot().filter(|_| !self.reference().exists()).filter(has_tokenizer)
     }
 }
 

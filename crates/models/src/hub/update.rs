@@ -8,36 +8,43 @@ use std::{
 
 use indicatif::ProgressBar;
 use tealight_core::{Result, notice, open_lock_file, platform};
-use tealight_nn::{FileError, replace_file};
+use tealight_nn::{FileError, PARTIAL_PREFIX, replace_file};
 
 use super::{
     Hub, Repository, Update,
-    client::{Client, Refusal, Remote},
+    client::{Client, Reason, Refusal, Remote},
     download::{download, progress_bar},
 };
 use crate::{
     BertConfig, PretrainedError,
-    pretrained::{CONFIG_FILE, WEIGHTS_FILE},
+    pretrained::{CONFIG_FILE, TOKENIZER_FILES, WEIGHTS_FILES, weights_in},
 };
 
 /// The first file that exists is fetched from each group. The large one comes last.
-const GROUPS: [&[&str]; 3] =
-    [&["tokenizer_config.json"], &["tokenizer.json", "vocab.txt"], &[WEIGHTS_FILE]];
+const GROUPS: [&[&str]; 3] = [&["tokenizer_config.json"], &TOKENIZER_FILES, &WEIGHTS_FILES];
 
 pub(super) fn update(hub: &Hub, repository: &Repository) -> Result<Update> {
-    let client = Client::new(hub);
-    let unreachable =
-        |cause| Ok(Update::Unreachable(format!("{} cannot be reached ({cause})", hub.endpoint)));
+    // A model that is in the cache is not worth waiting for.
+    let is_cached = repository.cached_snapshot().is_some();
+    let client = Client::new(hub, !is_cached);
+    let (name, endpoint) = (repository.name.clone(), hub.endpoint.clone());
+    let refused = |file, refusal| match refusal {
+        Refusal::Failed(fault) => {
+            Ok(Update::Unreachable(format!("{endpoint} cannot be reached ({})", fault.cause)))
+        }
+        Refusal::Absent(reason) | Refusal::Denied(reason) if is_cached => {
+            Ok(Update::Unreachable(format!("{endpoint} does not give it ({})", reason.text)))
+        }
+        Refusal::Denied(Reason { text: reason, .. }) if file != CONFIG_FILE => {
+            Err(PretrainedError::Denied { name, endpoint, file, reason }.into())
+        }
+        Refusal::Absent(Reason { status, text }) | Refusal::Denied(Reason { status, text }) => {
+            Err(PretrainedError::NotOnHub { name, endpoint, status, reason: text }.into())
+        }
+    };
     let config = match client.describe(repository, &repository.revision, CONFIG_FILE) {
         Ok(config) => config,
-        Err(Refusal::Failed(cause)) => return unreachable(cause),
-        Err(Refusal::Absent(status)) if repository.cached_snapshot().is_some() => {
-            return unreachable(format!("HTTP {status}"));
-        }
-        Err(Refusal::Absent(status)) => {
-            let (name, endpoint) = (repository.name.clone(), hub.endpoint.clone());
-            return Err(PretrainedError::NotOnHub { name, endpoint, status }.into());
-        }
+        Err(refusal) => return refused(CONFIG_FILE, refusal),
     };
     // Every file is of this commit, even if the branch moves meanwhile.
     let (commit, snapshot) = (&config.commit, repository.snapshot(&config.commit));
@@ -53,14 +60,14 @@ pub(super) fn update(hub: &Hub, repository: &Repository) -> Result<Update> {
                     break;
                 }
                 Err(Refusal::Absent(_)) => {}
-                Err(Refusal::Failed(cause)) => return unreachable(cause),
+                Err(refusal) => return refused(file, refusal),
             }
         }
     }
     // Only now, so that a download that fails leaves the older commit in use.
     let reference = repository.reference();
     let is_known = fs::read_to_string(&reference).is_ok_and(|known| known == *commit);
-    if !is_known && repository.revision != *commit && snapshot.join(WEIGHTS_FILE).is_file() {
+    if !is_known && repository.revision != *commit && weights_in(&snapshot).is_some() {
         let failed = FileError::io("write", &reference);
         replace_file(&reference, |file| file.write_all(commit.as_bytes()).map_err(failed))?;
     }
@@ -100,21 +107,29 @@ impl Fetcher<'_> {
             };
             let downloaded = download(self.client, remote, &blob, &bar);
             bar.finish_and_clear();
-            downloaded?;
+            // Where locks do not hold, another process may have finished first and cleared up.
+            if !is_whole(&blob) && !is_whole(path) {
+                downloaded?;
+            }
         }
-        let _ = fs::remove_file(path);
+        if is_whole(path) {
+            return Ok(());
+        }
+        // Renamed into place, so that a reader never misses it.
+        let target = Path::new("../../blobs").join(&remote.hash);
+        let link = tempfile::Builder::new()
+            .prefix(PARTIAL_PREFIX)
+            .make_in(snapshot, |link| platform().link(&target, link));
         // Without links, the snapshot holds the content itself.
-        platform()
-            .link(&Path::new("../../blobs").join(&remote.hash), path)
-            .or_else(|_| fs::rename(&blob, path))
-            .map_err(FileError::io("write", path))
+        let placed = fs::rename(link.as_ref().map_or(&*blob, |link| link.path()), path);
+        if is_whole(path) { Ok(()) } else { placed.map_err(FileError::io("write", path)) }
     }
 }
 
 /// Waits for any other process that is downloading the same content.
 fn lock(path: &Path) -> Result<File> {
     let file = open_lock_file(path).map_err(FileError::io("create", path))?;
-    // Any other error is a file system without locks, where the checks on the content still hold.
+    // Any other error is a file system without locks, where each process downloads for itself.
     if let Err(TryLockError::WouldBlock) = file.try_lock() {
         notice(format_args!("waiting for another download, which holds {}", path.display()));
         file.lock().map_err(FileError::io("lock", path))?;
