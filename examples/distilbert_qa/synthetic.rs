@@ -12,7 +12,7 @@ use crate::{Arguments, BATCH_SIZE, build_model};
 pub fn time(arguments: &Arguments) -> Result<()> {
     let (flags, length) = (&arguments.flags, arguments.max_length);
     let config = match flags.model() {
-        Some(name) => Pretrained::open(name)?.config().clone(),
+        Some(name) => Pretrained::open(name)?.config().clone().with_random_weights(),
         None => BertConfig::distilbert_base()
             .with_vocabulary_size(flags.vocabulary_size().unwrap_or(30_522)),
     };

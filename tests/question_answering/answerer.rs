@@ -1,7 +1,11 @@
 //! From logits to answers, with a model whose logits are known.
 
 use serde_json::json;
-use tealight::{data::Squad, models::Answerer, prelude::*};
+use tealight::{
+    data::Squad,
+    models::{Answerer, Bert, BertForQuestionAnswering},
+    prelude::*,
+};
 
 use crate::support::{
     answerer, assert_refused, built_in_questions, examples, fixture, open, span_trainer, windows,
@@ -72,6 +76,22 @@ fn a_span_runs_forwards_and_is_not_too_long() -> Result<()> {
     );
     assert_eq!(ask(&small_answerer()?.max_answer_tokens(2), &model, "in was the is")?, "in");
     assert_eq!(ask(&small_answerer()?, &model, "")?, "");
+    Ok(())
+}
+
+#[test]
+fn the_longest_answer_follows_the_training_answers_and_is_saved() -> Result<()> {
+    let (pretrained, folder) = (open(fixture("bert"))?, tempfile::tempdir()?);
+    let limit_for = |answerer: Answerer, words: usize| {
+        let (context, answer) = ("in ".repeat(50), "in ".repeat(words));
+        let row = json!({"question": "who", "context": context, "answers": {"text": answer, "answer_start": 3}});
+        answerer.max_answer_tokens_for(&Squad::open(Files::from_text(&row.to_string()))?)
+    };
+    assert_eq!((limit_for(small_answerer()?, 29)?, limit_for(small_answerer()?, 41)?), (30, 41));
+
+    let config = pretrained.config().clone().with_max_answer_tokens(41);
+    pretrained.save(&BertForQuestionAnswering::new(Bert::new(&config)), &folder)?;
+    assert_eq!(limit_for(Answerer::new(&open(&folder)?.windows(10, 2)?), 1)?, 41);
     Ok(())
 }
 

@@ -58,6 +58,7 @@ fn the_report_names_new_unused_and_missing_tensors() -> Result<()> {
     let pretrained = open(folder.path())?;
     let report = pretrained.load(&BertForQuestionAnswering::new(Bert::new(pretrained.config())))?;
     assert_eq!(report.missing(), [LOST]);
+    assert_refused(logits_of(&folder), &["encoder.layer.1.output.dense.bias", "still random"]);
     assert!(report.to_string().contains("MISSING"), "{report}");
     Ok(())
 }
@@ -181,7 +182,7 @@ fn what_is_no_model_is_refused() -> Result<()> {
     let folder = copy_of("bert");
     assert_refused(open(folder.path().join("config.json")), &["is no folder", "holds config.json"]);
     assert_refused(open(folder.path().join("typo")), &["typo", "is no folder"]);
-    fs::rename(folder.path().join(WEIGHTS), folder.path().join("pytorch_model.bin"))?;
+    fs::rename(folder.path().join(WEIGHTS), folder.path().join("tf_model.h5"))?;
     assert_refused(open(folder.path()), &["no model.safetensors", "save_pretrained"]);
     Ok(())
 }

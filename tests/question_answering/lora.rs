@@ -3,7 +3,11 @@
 use std::fs;
 
 use serde_json::json;
-use tealight::{Adapters, models::BertForQuestionAnswering, prelude::*};
+use tealight::{
+    Adapters,
+    models::{Bert, BertForQuestionAnswering, BertForSequenceClassification},
+    prelude::*,
+};
 use tealight_nn::TensorFile;
 
 use crate::support::{
@@ -101,6 +105,86 @@ fn saving_gives_an_adapter_and_a_merged_model_that_agree() -> Result<()> {
 }
 
 #[test]
+fn saving_in_the_middle_of_a_run_changes_nothing_in_it() -> Result<()> {
+    let (pretrained, folder) = (open(fixture("distilbert"))?, tempfile::tempdir()?);
+    let run = |saves: bool| {
+        let (model, data) = tiny()?;
+        model.lora(2).apply(&model)?;
+        let mut trainer = span_trainer(&model, 1e-2);
+        for _ in 0..2 {
+            trainer.fit_steps(&data, 2)?;
+            saves.then(|| pretrained.save(&model, folder.path())).transpose()?;
+        }
+        Ok::<_, Error>((model.summary(), logits(&model, &first_batch(&data)?)?))
+    };
+    assert_eq!(run(true)?, run(false)?);
+    assert!(folder.path().join("adapter/adapter_model.safetensors").is_file());
+    Ok(())
+}
+
+#[test]
+fn weights_that_are_merged_in_pieces_are_those_of_a_merge() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    // A piece of 2²⁰ weights ends within a row.
+    let [dense, saved] = [(); 2].map(|()| Dense::new(1500, 701));
+    Lora::new(2).alpha(3.0).apply(&dense)?;
+    let up = Vec::from_iter((0..1402).map(|place| (place as f32).sin()));
+    parameter(&dense, "lora_B.weight").set(&Tensor::new(up, [701, 2])?)?;
+    let path = folder.path().join("model.safetensors");
+    Adapters::of(&dense).save_merged(&path, &|name| name.into())?;
+    saved.load(&path)?;
+
+    Adapters::of(&dense).merge()?;
+    assert_close(&saved.weight().tensor().to_vec()?, &dense.weight().tensor().to_vec()?, 1e-6);
+    Ok(())
+}
+
+#[test]
+fn adapters_that_saving_did_not_write_are_kept() -> Result<()> {
+    let (pretrained, folder) = (open(fixture("distilbert"))?, tempfile::tempdir()?);
+    let (inner, adapted) = (folder.path().join("adapter"), trained()?.0);
+    let files = ["adapter_config.json", "adapter_model.safetensors"];
+    Adapters::of(&adapted).save(&inner, None, None)?;
+    pretrained.save(&tiny()?.0, folder.path())?;
+    assert!(files.iter().all(|file| inner.join(file).is_file()));
+
+    for file in files {
+        fs::copy(fixture("distilbert/peft").join(file), inner.join(file))?;
+    }
+    pretrained.save(&tiny()?.0, folder.path())?;
+    assert_refused(pretrained.save(&adapted, folder.path()), &["adapter", "did not write"]);
+    for file in files {
+        assert!(fs::read(inner.join(file))? == fs::read(fixture("distilbert/peft").join(file))?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tasks_head_is_stored_whole_whether_it_was_adapted_or_frozen() -> Result<()> {
+    let (pretrained, folder) = (open(fixture("distilbert"))?, tempfile::tempdir()?);
+    let config = || read_json(folder.path().join("adapter_config.json"));
+    for lora in [Lora::new(2), Lora::new(2).targets(["q_lin"])] {
+        let ((model, data), (base, _)) = (tiny()?, tiny()?);
+        lora.apply(&model)?;
+        parameter(&model, "qa_outputs.weight").set_frozen(true);
+        parameter(&model, "qa_outputs.bias").set_frozen(true);
+        span_trainer(&model, 1e-2).fit_steps(&data, 2)?;
+        Adapters::of(&model).save(&folder, None, Some("QUESTION_ANS"))?;
+
+        assert_eq!(config()["modules_to_save"], json!(["qa_outputs"]));
+        assert!(!config()["target_modules"].to_string().contains("qa_outputs"));
+        Adapters::load(&base, &folder)?;
+        let batch = first_batch(&data)?;
+        assert_close(&logits(&base, &batch)?, &logits(&model, &batch)?, 1e-5);
+    }
+    let model = BertForSequenceClassification::new(Bert::new(pretrained.config()));
+    Lora::new(2).also_train(["classifier"]).apply(&model)?;
+    Adapters::of(&model).save(&folder, None, Some("SEQ_CLS"))?;
+    assert_eq!(config()["modules_to_save"], json!(["classifier", "pre_classifier"]));
+    Ok(())
+}
+
+#[test]
 fn a_model_without_adapters_leaves_none_of_the_one_that_it_replaces() -> Result<()> {
     let (pretrained, folder) = (open(fixture("distilbert"))?, tempfile::tempdir()?);
     pretrained.save(&trained()?.0, folder.path())?;
@@ -136,9 +220,15 @@ fn an_adapter_that_does_not_fit_changes_nothing() -> Result<()> {
         peft.join("adapter_model.safetensors"),
         folder.path().join("adapter_model.safetensors"),
     )?;
-    for (key, value, phrase) in
-        [("r", json!(3), "[2, 8] there"), ("use_dora", json!(true), "plain LoRA")]
-    {
+    let cases = [
+        ("r", json!(3), "[2, 8] there"),
+        ("use_dora", json!(true), "plain LoRA"),
+        ("init_lora_weights", json!("pissa_niter_4"), "`init_lora_weights` is \"pissa_niter_4\""),
+        ("init_lora_weights", json!("olora"), "merge_and_unload"),
+        ("target_parameters", json!(["weight"]), "`target_parameters`"),
+        ("a_later_option", json!({"r": 1}), "`a_later_option`"),
+    ];
+    for (key, value, phrase) in cases {
         let mut config = read_json(peft.join("adapter_config.json"));
         config[key] = value;
         fs::write(folder.path().join("adapter_config.json"), config.to_string())?;

@@ -10,6 +10,8 @@ mod loading;
 mod lora;
 #[cfg(feature = "hub")]
 mod mock_hub;
+mod own_heads;
+mod pickled;
 #[cfg(feature = "hub")]
 mod real_models;
 mod reference;

@@ -13,15 +13,16 @@ use std::{
 
 use tealight::{
     data::Squad,
-    models::{Answerer, Bert, BertForSequenceClassification, Pretrained},
+    models::{Answerer, Bert, BertForSequenceClassification, Pretrained, PretrainedModel},
     prelude::*,
 };
 
 use crate::{
+    own_heads::Reader,
     reference::compare,
     support::{
-        answerer, built_in_questions, examples, fixture, in_repository, logits, open, span_trainer,
-        windows,
+        answerer, assert_close, built_in_questions, examples, first_batch, fixture, in_repository,
+        logits, open, span_trainer, windows,
     },
 };
 
@@ -86,6 +87,68 @@ fn a_saved_model_and_its_adapter_answer_the_same_in_transformers() -> Result<()>
         assert_same_answers(&model, &pretrained, &folder.path().join("adapter"))?;
     }
     Ok(())
+}
+
+fn assert_same_logits(
+    model: &(impl Model + PretrainedModel),
+    pretrained: &Pretrained,
+    head: &str,
+) -> Result<()> {
+    let (folder, batch) = (tempfile::tempdir()?, first_batch(&examples(pretrained)?)?);
+    pretrained.save(model, &folder)?;
+    let output = script(&[&"logits", &folder.path(), &head, &built_in_questions()]);
+    let both: [Vec<f32>; 2] = serde_json::from_slice(&output).map_err(Error::other)?;
+    for expected in both {
+        assert_close(&logits(model, &batch)?, &expected, 1e-4);
+    }
+    Ok(())
+}
+
+/// Gives every adapter an effect, as training would.
+fn shake_adapters(model: &impl Module) -> Result<()> {
+    for (_, up) in model.named_parameters().iter().filter(|(name, _)| name.contains("lora_B")) {
+        let values = (0..up.element_count()).map(|place| (place as f32).sin() / 4.0);
+        up.set(&Tensor::new(Vec::from_iter(values), up.shape())?)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "runs transformers"]
+fn peft_loads_an_adapter_whatever_became_of_the_head() -> Result<()> {
+    let (pretrained, folder) = (open(fixture("distilbert"))?, tempfile::tempdir()?);
+    pretrained.save(&answerer(&pretrained)?, &folder)?;
+    let with_head = open(&folder)?;
+    let cases = [
+        (&pretrained, Lora::new(2)),
+        (&with_head, Lora::new(2).targets(["q_lin"])),
+        (&with_head, Lora::new(2).targets(["qa_outputs"])),
+    ];
+    for (base, lora) in cases {
+        let model = answerer(base)?;
+        lora.apply(&model).and_then(|()| shake_adapters(&model))?;
+        assert_same_logits(&model, base, "span")?;
+    }
+    for pretrained in [pretrained, open(fixture("bert"))?] {
+        let model = BertForSequenceClassification::new(Bert::new(pretrained.config()));
+        let _ = pretrained.load(&model)?;
+        Lora::new(2)
+            .also_train(["classifier"])
+            .apply(&model)
+            .and_then(|()| shake_adapters(&model))?;
+        assert_same_logits(&model, &pretrained, "class")?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "runs transformers"]
+fn a_head_of_your_own_loads_in_transformers_and_in_peft() -> Result<()> {
+    let pretrained = open(fixture("bert"))?;
+    let model = Reader::new(pretrained.config());
+    let _ = pretrained.load(&model)?;
+    Lora::new(2).targets(["query", "value"]).apply(&model).and_then(|()| shake_adapters(&model))?;
+    assert_same_logits(&model, &pretrained, "span")
 }
 
 /// Its tokenizer is cased.

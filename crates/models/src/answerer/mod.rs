@@ -11,6 +11,11 @@ use tealight_core::{Error, Pass, Result};
 use tealight_data::{Batch, Question, SlidingWindows, Squad, Window};
 use tealight_nn::Model;
 
+/// As in the script that BERT was published with.
+const MAX_ANSWER_TOKENS: usize = 30;
+/// Questions are read ahead until they have the windows for this many batches.
+const BATCHES_AHEAD: usize = 4;
+
 /// Answers questions with a model that gives `[tokens, 2]`, as
 /// [`BertForQuestionAnswering`](crate::BertForQuestionAnswering) does. Call it in an inference pass.
 ///
@@ -40,19 +45,27 @@ pub struct Answer {
 }
 
 impl Answerer {
-    /// A answerer that cuts contexts into these windows.
+    /// An answerer that cuts contexts into these windows.
     pub fn new(windows: &SlidingWindows) -> Self {
         Self {
             windows: windows.clone(),
-            max_answer_tokens: 30,
+            max_answer_tokens: windows.saved_answer_limit().unwrap_or(MAX_ANSWER_TOKENS),
             no_answer_threshold: None,
             batch_size: 16,
         }
     }
 
-    /// The longest answer. Default: 30 tokens.
+    /// The longest answer. Default: the limit that was saved with the
+    /// [`Pretrained`](crate::Pretrained) that made the windows, or else 30 tokens.
     pub fn max_answer_tokens(self, max_answer_tokens: usize) -> Self {
         Self { max_answer_tokens, ..self }
+    }
+
+    /// The present limit, or the tokens of the longest answer in `training` if those are more. Give
+    /// it to [`max_answer_tokens`](Self::max_answer_tokens), and save it
+    /// [with the model](crate::BertConfig::with_max_answer_tokens).
+    pub fn max_answer_tokens_for(&self, training: &Squad) -> Result<usize> {
+        Ok(self.windows.longest_answer(training, self.max_answer_tokens)?)
     }
 
     /// Gives no answer where the no-answer score is more than this above the best span's.
@@ -104,8 +117,15 @@ impl Answerer {
         let threshold = self.no_answer_threshold.or(squad.has_unanswerable().then_some(0.0));
         let mut questions = self.windows.cut_all(squad);
         loop {
-            let group = questions.by_ref().take(self.batch_size.max(1));
-            let group = group.collect::<tealight_data::Result<Vec<_>>>()?;
+            let (mut group, mut windows) = (Vec::new(), 0);
+            for question in questions.by_ref().take(self.batch_size.max(1)) {
+                let (question, own) = question?;
+                windows += own.len();
+                group.push((question, own));
+                if windows / BATCHES_AHEAD >= self.batch_size {
+                    break;
+                }
+            }
             if group.is_empty() {
                 return Ok(());
             }

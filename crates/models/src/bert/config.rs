@@ -3,10 +3,11 @@
 use std::{io::Write, path::Path};
 
 use serde_json::{Value, json};
-use tealight_core::{Activation, Result, SETTINGS_LIMIT_BYTES, read_text};
-use tealight_nn::{FileError, replace_file};
+use tealight_core::{Activation, Error, Parameter, Result, SETTINGS_LIMIT_BYTES, read_text};
+use tealight_nn::{FileError, Module, replace_file};
 
 use super::{
+    Bert,
     family::{BERT, DISTILBERT, Family},
     settings::{Object, Settings, numbered_labels},
 };
@@ -14,6 +15,7 @@ use crate::{LARGEST_SIZE, MOST_LAYERS, PretrainedError};
 
 const VOCABULARY: &str = "vocab_size";
 const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";
+const MAX_ANSWER_TOKENS: &str = "max_answer_tokens";
 const SPAN_DROPOUT: &str = "qa_dropout";
 
 /// The sizes and settings of a BERT or a DistilBERT: its `config.json`.
@@ -29,6 +31,8 @@ pub struct BertConfig {
     pub(super) epsilon: f32,
     /// The standard deviation of a new head's weights.
     pub(super) spread: f32,
+    /// The pretrained model whose weights an encoder must be given before it runs.
+    pub(super) awaited_weights: Option<String>,
     labels: Vec<String>,
     /// The whole file, so that saving keeps what tealight does not read.
     json: Object,
@@ -118,6 +122,22 @@ impl BertConfig {
         self.json.get(NO_ANSWER_THRESHOLD)?.as_f64().map(|value| value as f32)
     }
 
+    /// Sets the [`Answerer`](crate::Answerer)'s longest answer that is saved with the model.
+    pub fn with_max_answer_tokens(mut self, tokens: usize) -> Self {
+        self.json.insert(MAX_ANSWER_TOKENS.into(), tokens.into());
+        self
+    }
+
+    /// The longest answer that the model has learnt to give, if it was saved with one.
+    pub fn max_answer_tokens(&self) -> Option<usize> {
+        self.json.get(MAX_ANSWER_TOKENS)?.as_u64().map(|tokens| tokens as usize)
+    }
+
+    /// Lets a model of a [`Pretrained`](crate::Pretrained)'s sizes run without that one's weights.
+    pub fn with_random_weights(self) -> Self {
+        Self { awaited_weights: None, ..self }
+    }
+
     /// The number of rows in the word embedding.
     pub fn vocabulary_size(&self) -> usize {
         self.sizes.vocabulary
@@ -136,6 +156,35 @@ impl BertConfig {
     /// The names of a classifier's classes. Default: `LABEL_0` and `LABEL_1`.
     pub fn labels(&self) -> &[String] {
         &self.labels
+    }
+
+    pub(crate) fn for_weights_of(self, name: &str) -> Self {
+        Self { awaited_weights: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn model_type(&self) -> &'static str {
+        self.family.name
+    }
+
+    /// Checks that a model has, under the name `encoder`, all that this would build.
+    pub(crate) fn expect_describes(
+        &self,
+        encoder: &str,
+        parameters: &[(String, Parameter)],
+    ) -> Result<()> {
+        let shape = |name: &str| {
+            let found = parameters.iter().find(|(own, _)| own.strip_prefix(encoder) == Some(name));
+            found.map(|(_, parameter)| parameter.shape())
+        };
+        let described = Bert::new(self).named_parameters();
+        match described.iter().find(|(name, own)| shape(name) != Some(own.shape())) {
+            Some((name, own)) => Err(Error::other(format!(
+                "the model's `config` describes `{encoder}{name}` of {:?}, which the model lacks. \
+                 Return the configuration of its `Bert` there",
+                own.shape()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Writes the file for a model whose Python class ends in `head`, such as `ForQuestionAnswering`.
@@ -178,6 +227,7 @@ impl BertConfig {
             activation: Activation::Gelu,
             epsilon: 1e-12,
             spread: 0.02,
+            awaited_weights: None,
             labels: numbered_labels(2),
             json: Object::new(),
         }
@@ -208,6 +258,7 @@ impl BertConfig {
             file.choice("is_decoder", [(json!(false), ())])?;
         }
         file.fraction(keys.classifier_dropout, &mut dropout.classifier)?;
+        file.size(MAX_ANSWER_TOKENS, &mut 0, LARGEST_SIZE)?;
         file.fraction("initializer_range", &mut self.spread)?;
         let activations = [(json!("gelu"), Activation::Gelu), (json!("relu"), Activation::Relu)];
         let activation = file.choice(keys.activation, activations)?.unwrap_or(self.activation);

@@ -1,7 +1,10 @@
+use std::sync::OnceLock;
+
 use tealight_core::{Device, Error, Result, Tensor};
-use tealight_nn::{Block, EncoderBlock, Layer, Model, Module, Parts};
+use tealight_nn::{Adapters, Block, EncoderBlock, Layer, Model, Module, Parts};
 
 use super::{BertConfig, config::Sizes, embeddings::Embeddings};
+use crate::PretrainedError;
 
 /// The encoder of BERT or of DistilBERT: packed ids `[tokens]` to `[tokens, width]`.
 ///
@@ -20,6 +23,7 @@ pub struct Bert {
     config: BertConfig,
     embeddings: Embeddings,
     blocks: Vec<Block<EncoderBlock>>,
+    is_loaded: OnceLock<()>,
 }
 
 impl Bert {
@@ -37,7 +41,8 @@ impl Bert {
             Block::new(block)
         };
         let blocks = (0..layers).map(block).collect();
-        Self { config: config.clone(), embeddings: Embeddings::new(config), blocks }
+        let (embeddings, is_loaded) = (Embeddings::new(config), OnceLock::new());
+        Self { config: config.clone(), embeddings, blocks, is_loaded }
     }
 
     /// Pins the word embedding, a third of DistilBERT's weights, as [`Module::on`] does. Its update
@@ -57,6 +62,20 @@ impl Bert {
     pub fn config(&self) -> &BertConfig {
         &self.config
     }
+
+    /// Random weights in place of pretrained ones give plausible nonsense.
+    fn expect_loaded(&self) -> Result<()> {
+        let (Some(name), None) = (&self.config.awaited_weights, self.is_loaded.get()) else {
+            return Ok(());
+        };
+        let mut own = self.named_parameters().into_iter();
+        match own.find(|(name, own)| own.is_as_initialised() && !Adapters::is_adapter(name)) {
+            Some((parameter, _)) => {
+                Err(PretrainedError::NotLoaded { name: name.clone(), parameter }.into())
+            }
+            None => Ok(*self.is_loaded.get_or_init(|| ())),
+        }
+    }
 }
 
 impl Module for Bert {
@@ -71,6 +90,7 @@ impl Module for Bert {
 
 impl Model for Bert {
     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
+        self.expect_loaded()?;
         let (ids, segments) = match inputs {
             [ids] => (ids, None),
             [ids, segments] if segments.shape() == ids.shape() => (ids, Some(segments)),

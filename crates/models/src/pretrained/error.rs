@@ -18,8 +18,9 @@ pub enum PretrainedError {
 
     /// The hub has no such model, or will not show it.
     #[error(
-        "`{name}` is no folder, and {endpoint} does not give a model of that name (HTTP {status}). \
-         Check the spelling; for a private or gated model, set HF_TOKEN"
+        "`{name}` is no folder, and {endpoint} does not give a model of that name ({reason}). \
+         Check the spelling; for a private or gated model, set HF_TOKEN to a valid token or run \
+         `hf auth login`"
     )]
     #[non_exhaustive]
     NotOnHub {
@@ -29,6 +30,25 @@ pub enum PretrainedError {
         endpoint: String,
         /// The hub's HTTP status.
         status: u16,
+        /// The same, with the hub's own words.
+        reason: String,
+    },
+
+    /// The hub has the model, and will not give one of its files.
+    #[error(
+        "{endpoint} denies access to {file} of `{name}` ({reason}). Ask for access on the model's \
+         page, and set HF_TOKEN to a valid token or run `hf auth login`"
+    )]
+    #[non_exhaustive]
+    Denied {
+        /// The model, as it was named.
+        name: String,
+        /// The hub's address.
+        endpoint: String,
+        /// The file's name.
+        file: &'static str,
+        /// The HTTP status, with the hub's own words.
+        reason: String,
     },
 
     /// The hub cannot be asked, and the cache lacks the model.
@@ -97,6 +117,20 @@ pub enum PretrainedError {
     DamagedWeights {
         /// What was found, and what was expected.
         problem: String,
+    },
+
+    /// A model was built for pretrained weights, and used without them.
+    #[error(
+        "the model was built from the configuration of `{name}`, but its `{parameter}` is still \
+         random. Call `Pretrained::load` on it first, with weights that lack nothing. To start \
+         from random weights, build it from `BertConfig::with_random_weights`"
+    )]
+    #[non_exhaustive]
+    NotLoaded {
+        /// The pretrained model's name or folder.
+        name: String,
+        /// The first parameter that has no weights.
+        parameter: String,
     },
 
     /// The weights are not those of the configuration.

@@ -5,11 +5,11 @@ use std::{collections::BTreeSet, fmt, path::Path};
 use tealight_core::{Error, Result};
 use tealight_nn::{Adapters, FileError, Module, TensorFile};
 
-use super::PretrainedError;
+use super::{
+    PretrainedError, WEIGHTS_FILE,
+    names::{Encoder, LANDMARK},
+};
 
-/// Every encoder has this tensor, so what precedes it is the encoder's name.
-const LANDMARK: &str = "embeddings.word_embeddings.weight";
-const ENCODER_PARTS: [&str; 3] = ["embeddings.", "encoder.", "transformer."];
 /// The names of a norm's parameters, and those in files that were converted from TensorFlow.
 const OLD_NAMES: [(&str, &str); 2] =
     [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
@@ -31,7 +31,7 @@ impl LoadReport {
         self.loaded
     }
 
-    /// Parameters of the encoder that the file lacks. Something is wrong if there are any.
+    /// Parameters of the encoder that the file lacks. The model does not run until they are set.
     pub fn missing(&self) -> &[String] {
         &self.missing
     }
@@ -66,9 +66,12 @@ impl fmt::Display for LoadReport {
     }
 }
 
-pub(super) fn load(model: &impl Module, path: &Path) -> Result<LoadReport> {
+pub(super) fn load(model: &impl Module, path: &Path, family: &str) -> Result<LoadReport> {
     let wrong = |problem| Error::from(PretrainedError::WrongWeights { path: path.into(), problem });
-    let file = TensorFile::open_model(path).map_err(with_way_out)?;
+    let file = match path.ends_with(WEIGHTS_FILE) {
+        true => TensorFile::open_model(path).map_err(with_way_out)?,
+        false => TensorFile::open_pytorch(path)?,
+    };
     let (mut unused, mut parameters) =
         (BTreeSet::from_iter(file.names()), model.named_parameters());
     parameters.retain(|(name, _)| !Adapters::is_adapter(name));
@@ -78,18 +81,18 @@ pub(super) fn load(model: &impl Module, path: &Path) -> Result<LoadReport> {
              apply the same `Lora` and call `Module::load`"
         )));
     }
-    let ours = encoder_name(parameters.iter().map(|(name, _)| name))
+    let ours = Encoder::among(parameters.iter().map(|(name, _)| name), family)
         .ok_or_else(|| wrong("the model holds no `Bert`. Build it around one".into()))?;
-    let theirs = encoder_name(&unused)
+    let theirs = Encoder::among(&unused, family)
         .ok_or_else(|| wrong(format!("it has no `{LANDMARK}`. Give the weights of a BERT")))?;
 
     let (mut report, mut found) = (LoadReport::default(), Vec::new());
     for (name, parameter) in &parameters {
-        let within = name.strip_prefix(&ours);
-        let is_in_encoder =
-            within.is_some_and(|name| ENCODER_PARTS.iter().any(|part| name.starts_with(part)));
-        let stored = within.map_or(name.clone(), |name| format!("{theirs}{name}"));
-        match spellings(stored).find_map(|stored| Some((file.shape(&stored)?, stored))) {
+        let is_in_encoder = ours.holds(name);
+        // A head that lies beside its encoder may be stored there too.
+        let beside = name.strip_prefix(&ours.0).map(|rest| format!("{}{rest}", theirs.0));
+        let stored = [ours.rename(name, &theirs)].into_iter().chain(beside);
+        match stored.flat_map(spellings).find_map(|stored| Some((file.shape(&stored)?, stored))) {
             Some((shape, stored)) if shape == parameter.shape() => {
                 unused.remove(&stored);
                 found.push((stored, parameter));
@@ -106,12 +109,8 @@ pub(super) fn load(model: &impl Module, path: &Path) -> Result<LoadReport> {
         }
     }
     found.iter().try_for_each(|(stored, parameter)| file.read_into(stored, parameter))?;
+    Adapters::of(model).train_new_layers();
     Ok(LoadReport { loaded: found.len(), unused: unused.into_iter().collect(), ..report })
-}
-
-/// With its dot, or empty for an encoder by itself.
-fn encoder_name<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<String> {
-    names.into_iter().find_map(|name| name.strip_suffix(LANDMARK).map(String::from))
 }
 
 fn spellings(name: String) -> impl Iterator<Item = String> {

@@ -2,24 +2,24 @@
 
 mod error;
 mod load;
+mod names;
+mod save;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub use error::PretrainedError;
 pub use load::LoadReport;
-use tealight_core::{Error, Result, notice};
+use tealight_core::{Error, Result};
 use tealight_data::{PretrainedTokenizer, SlidingWindows};
-use tealight_nn::{Adapters, FileError, Module, remove_saved_adapters};
+use tealight_nn::{FileError, Module};
 
 use crate::{BertConfig, Hub};
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
-pub(crate) const WEIGHTS_FILE: &str = "model.safetensors";
-/// A folder of its own, or `transformers` would add the adapter to the merged weights once more.
-const ADAPTER_FOLDER: &str = "adapter";
+const WEIGHTS_FILE: &str = "model.safetensors";
+/// Of these and of the tokenizer's, the first that exists is read.
+pub(crate) const WEIGHTS_FILES: [&str; 2] = [WEIGHTS_FILE, "pytorch_model.bin"];
+pub(crate) const TOKENIZER_FILES: [&str; 2] = ["tokenizer.json", "vocab.txt"];
 
 /// A model that [`Pretrained::save`] can describe to `transformers` and to PEFT.
 pub trait PretrainedModel: Module {
@@ -48,6 +48,7 @@ pub struct Pretrained {
     /// What another program can find it by: the hub's name, or the folder's full path.
     name: String,
     folder: PathBuf,
+    weights: PathBuf,
     config: BertConfig,
     tokenizer: PretrainedTokenizer,
 }
@@ -68,12 +69,18 @@ impl Pretrained {
             }
             false => (text.to_string(), hub.snapshot(&text)?),
         };
-        if let Some(file) =
-            [CONFIG_FILE, WEIGHTS_FILE].into_iter().find(|file| !folder.join(file).is_file())
-        {
-            return Err(PretrainedError::missing_file(&text, file).into());
+        let missing =
+            |file, advice| PretrainedError::MissingFile { model: text.to_string(), file, advice };
+        if !folder.join(CONFIG_FILE).is_file() {
+            let advice = "Give a model that `save_pretrained` or --out has finished writing";
+            return Err(missing(CONFIG_FILE, advice).into());
         }
-        let config = BertConfig::load(folder.join(CONFIG_FILE))?;
+        let weights = weights_in(&folder).ok_or_else(|| {
+            let advice = "Nor has it a pytorch_model.bin. If its weights are in shards or another \
+                          format, load it in `transformers` and call `save_pretrained`";
+            missing(WEIGHTS_FILE, advice)
+        })?;
+        let config = BertConfig::load(folder.join(CONFIG_FILE))?.for_weights_of(&name);
         let tokenizer = PretrainedTokenizer::load(&folder)?;
         let (ids, rows) = (tokenizer.vocabulary_size(), config.vocabulary_size());
         if ids > rows {
@@ -83,10 +90,10 @@ impl Pretrained {
                 PretrainedError::BadConfig { path: folder.join(CONFIG_FILE), problem }.into()
             );
         }
-        Ok(Self { name, folder, config, tokenizer })
+        Ok(Self { name, folder, weights, config, tokenizer })
     }
 
-    /// The sizes to build the model with.
+    /// The sizes to build the model with. Such a model runs only once it is [loaded](Self::load).
     pub fn config(&self) -> &BertConfig {
         &self.config
     }
@@ -111,7 +118,8 @@ impl Pretrained {
             );
             return Err(Error::setting("the length of a window", max_length, expected));
         }
-        Ok(SlidingWindows::new(&self.tokenizer, max_length, stride)?)
+        let windows = SlidingWindows::new(&self.tokenizer, max_length, stride)?;
+        Ok(windows.with_saved_answer_limit(self.config.max_answer_tokens()))
     }
 
     /// Reads the weights straight into `model`, a few MiB at a time, so that there is never a second
@@ -120,45 +128,12 @@ impl Pretrained {
     /// Parameters that the file lacks stay as they are, and the report names them. So does a head
     /// whose shape differs. If the encoder's shapes differ, that is an error and nothing changes.
     pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
-        load::load(model, &self.folder.join(WEIGHTS_FILE))
-    }
-
-    /// Writes `model`, its configuration and this tokenizer as `from_pretrained` reads them.
-    ///
-    /// LoRA adapters go to the subfolder `adapter`, for PEFT, and are then
-    /// [merged](Adapters::merge) into `model`, so that the folder itself holds a plain model.
-    /// Adapters that an earlier model left there are removed.
-    pub fn save<M: PretrainedModel>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
-        let (folder, adapters) = (folder.as_ref(), Adapters::of(model));
-        fs::create_dir_all(folder).map_err(FileError::io("create", folder))?;
-        let replaces_base = full_path(folder)? == full_path(&self.folder)?;
-        let saves_adapters = !adapters.is_empty() && !replaces_base;
-        if saves_adapters {
-            adapters.save(folder.join(ADAPTER_FOLDER), Some(&self.name), Some(M::PEFT_TASK))?;
-        } else if !adapters.is_empty() {
-            notice("only the merged model is saved, as it replaces the one that was adapted");
-        }
-        adapters.merge()?;
-        model.save(folder.join(WEIGHTS_FILE))?;
-        if !saves_adapters {
-            remove_saved_adapters(&folder.join(ADAPTER_FOLDER))?;
-        }
-        self.tokenizer.save(folder)?;
-        model.config().save(&folder.join(CONFIG_FILE), M::CLASS_SUFFIX)
+        load::load(model, &self.weights, self.config.model_type())
     }
 }
 
-impl PretrainedError {
-    pub(crate) fn missing_file(model: &str, file: &'static str) -> Self {
-        let advice = match file {
-            CONFIG_FILE => "Give a model that `save_pretrained` or --out has finished writing",
-            _ => {
-                "tealight reads no pickled or sharded weights: load the model in `transformers` and \
-                 call `save_pretrained`"
-            }
-        };
-        Self::MissingFile { model: model.into(), file, advice }
-    }
+pub(crate) fn weights_in(folder: &Path) -> Option<PathBuf> {
+    WEIGHTS_FILES.iter().map(|file| folder.join(file)).find(|path| path.is_file())
 }
 
 fn full_path(path: &Path) -> Result<PathBuf> {
