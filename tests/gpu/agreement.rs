@@ -1,6 +1,6 @@
 //! The result does not depend on where it is computed.
 
-use tealight::{candle_nn, models::Seq2Seq, prelude::*};
+use tealight::{candle_core, candle_nn, models::Seq2Seq, prelude::*};
 
 use crate::{
     emulator::{is_alone, output_alone},
@@ -115,10 +115,33 @@ fn a_candle_convolution_trains_as_on_the_cpu() -> Result<()> {
         let convolution = |weights| candle_nn::conv2d(1, 2, 3, Default::default(), weights);
         Ok(Sequential::new()
             .add(CandleLayer::new(convolution)?)
-            .add(CandleLayer::function(|images| images.tanh()?.avg_pool2d(2)?.flatten_from(1)))
-            .add(SoftmaxHead::new(8, 3)))
+            .add(CandleLayer::function(|images| images.tanh()?.avg_pool2d(2)))
+            .add(CandleLayer::function(|images| max_pool2d(images, (1, 2))?.flatten_from(1)))
+            .add(SoftmaxHead::new(4, 3)))
     };
     assert_trains_alike(build, &data)
+}
+
+#[test]
+fn tensors_come_from_any_candle_device_on_the_card_and_ids_go_there() -> Result<()> {
+    let card = card()?;
+    for device in [card.to_candle()?, candle_core::Device::new_cuda_with_stream(0)?] {
+        let grid = candle_core::Tensor::new(&[[1f32, 2., 3.], [4., 5., 6.]], &device)?;
+        let row = Tensor::from_candle(&grid.get(1)?.to_dtype(candle_core::DType::F16)?)?;
+        let columns = Tensor::from_candle(&grid.t()?)?;
+        let nothing = Tensor::from_candle(&grid.narrow(0, 2, 0)?)?;
+        grid.zero_set()?;
+
+        assert_eq!((row.device(), row.to_vec()?), (card, vec![4., 5., 6.]));
+        assert_eq!(columns.to_vec()?, [1., 4., 2., 5., 3., 6.]);
+        assert_eq!(nothing.to_candle()?.dims(), [0, 3]);
+    }
+
+    let as_floats = CandleLayer::function(|ids| ids.to_dtype(candle_core::DType::F32));
+    let ids = Tensor::ids([7, 9], [2])?;
+    let floats = Pass::inference().device(card).run(|| as_floats.forward(&ids))?;
+    assert_eq!((floats.device(), floats.to_vec()?), (card, vec![7.0, 9.0]));
+    Ok(())
 }
 
 #[test]
