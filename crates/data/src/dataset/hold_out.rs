@@ -12,8 +12,8 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct HoldOut {
-    fraction: f64,
-    most_examples: Option<usize>,
+    pub(super) fraction: f64,
+    pub(super) most_examples: Option<usize>,
 }
 
 impl HoldOut {
@@ -22,7 +22,8 @@ impl HoldOut {
         Self { fraction, most_examples: None }
     }
 
-    /// Lowers the fraction on large data, to hold out about so many examples. Default: no limit.
+    /// Holds out no more examples than this, so less than the fraction of large data. Where whole
+    /// lines or paragraphs are held out, it is about so many. Default: no limit.
     pub fn at_most(self, examples: impl Into<Option<usize>>) -> Self {
         Self { most_examples: examples.into(), ..self }
     }

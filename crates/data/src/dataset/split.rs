@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::views::{Selection, Span};
-use super::{Indexed, Source, blocks};
+use super::{ExampleStream, Indexed, Source, blocks};
 use crate::fingerprint::random;
 use crate::storage::{Cache, NumberWriter, Numbers};
-use crate::{DataError, Result};
+use crate::{DataError, HoldOut, Result};
 
 /// Any constant would do, but changing it changes every user's validation set.
 const SAMPLE_KEY: u64 = u64::from_le_bytes(*b"held out");
@@ -20,38 +20,69 @@ pub(crate) enum SplitRule {
     Sample,
 }
 
-/// The part to train on and the part held out.
+#[derive(Clone)]
+pub(super) struct Split {
+    /// The part to train on and the part held out.
+    pub parts: [Source; 2],
+    /// The limit on the examples held out, if the parts might differ without it.
+    pub limit: Option<usize>,
+}
+
 pub(super) fn split(
     source: &Source,
     rule: SplitRule,
-    fraction: f64,
+    held_out: HoldOut,
     cache: &Cache,
-) -> Result<[Source; 2]> {
+) -> Result<Split> {
+    let HoldOut { fraction, most_examples } = held_out;
     check(fraction)?;
-    Ok(match (source, rule) {
-        (Source::Indexed(parent), _) if fraction == 0.0 || parent.len() == 0 => {
-            cut(parent, parent.len())
+    let (parts, is_limited) = match (source, rule) {
+        (Source::Indexed(parent), _)
+            if fraction == 0.0 || parent.len() == 0 || most_examples == Some(0) =>
+        {
+            (cut(parent, parent.len()), most_examples == Some(0))
         }
-        (Source::Indexed(parent), SplitRule::End) => cut(parent, end_start(&**parent, fraction)?),
+        (Source::Indexed(parent), SplitRule::End) => {
+            let start = end_start(&**parent, fraction)?;
+            let earliest = most_examples.map_or(Ok(0), |most| start_of_last(&**parent, most))?;
+            (cut(parent, start.max(earliest)), earliest > start)
+        }
         (Source::Indexed(parent), SplitRule::Sample) => {
-            sample(&**parent, fraction, cache)?.map(|indices| {
-                Source::Indexed(Arc::new(Selection { parent: parent.clone(), indices }))
-            })
+            let lowered = held_out.fraction_of(parent.len());
+            let part =
+                |indices| Source::Indexed(Arc::new(Selection { parent: parent.clone(), indices }));
+            (sample(&**parent, lowered, cache)?.map(part), lowered < fraction)
         }
         // Looking for held-out examples in an endless stream would never end.
         (Source::Stream(_), _) if fraction == 0.0 => {
-            [source.clone(), Source::Stream(Arc::new(|_| Box::new(std::iter::empty())))]
+            ([source.clone(), Source::Stream(Arc::new(|_| Box::new(std::iter::empty())))], false)
         }
-        (Source::Stream(open), _) => [false, true].map(|held_out| {
-            let (open, threshold) = (open.clone(), (fraction * u64::MAX as f64) as u64);
-            Source::Stream(Arc::new(move |epoch| {
-                Box::new(open(epoch).zip(0..).filter_map(move |(example, position)| {
-                    let ours = (random(SAMPLE_KEY, position) < threshold) == held_out;
-                    (ours || example.is_err()).then_some(example)
+        (Source::Stream(open), _) => {
+            let part = |is_held_out| {
+                let open = open.clone();
+                Source::Stream(Arc::new(move |epoch| {
+                    stream_part(open(epoch), held_out, is_held_out)
                 }))
-            }))
-        }),
-    })
+            };
+            ([false, true].map(part), true)
+        }
+    };
+    Ok(Split { parts, limit: most_examples.filter(|_| is_limited) })
+}
+
+/// A stream's length is unknown, so it is sampled until the limit is reached, and the rest trains.
+fn stream_part(examples: ExampleStream, held_out: HoldOut, is_held_out: bool) -> ExampleStream {
+    let threshold = (held_out.fraction * u64::MAX as f64) as u64;
+    let mut room = held_out.most_examples.unwrap_or(usize::MAX);
+    let marked = examples.zip(0..).map_while(move |(example, position)| {
+        if room == 0 && is_held_out {
+            return None;
+        }
+        let is_drawn = room > 0 && random(SAMPLE_KEY, position) < threshold;
+        room -= usize::from(is_drawn);
+        Some((is_drawn == is_held_out || example.is_err()).then_some(example))
+    });
+    Box::new(marked.flatten())
 }
 
 fn check(fraction: f64) -> Result<()> {
@@ -78,6 +109,14 @@ fn end_start(source: &dyn Indexed, fraction: f64) -> Result<usize> {
     let (first, last) = (group(0)?, group(source.len() - 1)?);
     let groups = last - first + 1;
     let first_held_out = last + 1 - share(groups, fraction).min(groups - 1);
+    partition_point(source.len(), |index| Ok(group(index)? < first_held_out))
+}
+
+/// The first example of the whole groups among the last `count` examples, or else of the last group.
+fn start_of_last(source: &dyn Indexed, count: usize) -> Result<usize> {
+    let group = |index: usize| source.groups(index..index + 1).map(|groups| groups[0]);
+    let Some(too_early) = (source.len() - 1).checked_sub(count) else { return Ok(0) };
+    let first_held_out = (group(too_early)? + 1).min(group(source.len() - 1)?);
     partition_point(source.len(), |index| Ok(group(index)? < first_held_out))
 }
 

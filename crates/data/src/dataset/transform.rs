@@ -96,13 +96,15 @@ impl Dataset {
     /// seed. An iterator is sampled by position, so it should keep its order between epochs.
     #[must_use]
     pub fn split(&self, held_out: impl Into<HoldOut>) -> (Self, Self) {
-        let held_out_share = held_out.into().fraction_of(self.len().unwrap_or(0));
-        let parts = self
+        let held_out = held_out.into();
+        let split = self
             .source()
-            .and_then(|source| split::split(source, self.split_rule, held_out_share, &self.cache));
+            .and_then(|source| split::split(source, self.split_rule, held_out, &self.cache));
+        let fingerprint = self.fingerprint.text("split").number(held_out.fraction.to_bits());
+        let limit = split.as_ref().ok().and_then(|split| split.limit);
+        let fingerprint = limit.map_or(fingerprint, |limit| fingerprint.number(limit as u64));
         let part = |index: usize| {
-            let fingerprint = self.fingerprint.text("split").number(held_out_share.to_bits());
-            let source = parts.clone().map(|parts| parts[index].clone());
+            let source = split.clone().map(|split| split.parts[index].clone());
             self.derive(source, fingerprint.number(index as u64))
         };
         (part(0), part(1))

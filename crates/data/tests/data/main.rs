@@ -4,6 +4,7 @@ mod batching;
 mod cache;
 mod datasets;
 mod files;
+mod hold_out;
 mod lines;
 mod pairs;
 mod predictions;
