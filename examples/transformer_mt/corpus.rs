@@ -120,10 +120,10 @@ impl SubwordCorpus {
     }
 
     /// Training on these pairs. It saves the tokenizer, and whatever `save` adds.
-    pub fn job<'a>(&'a self, save: impl FnOnce(&Path) -> Result<()> + 'a) -> Job<'a> {
+    pub fn job<'a>(&'a self, save: impl Fn(&Path) -> Result<()> + 'a) -> Job<'a> {
         let job =
             Job::new(&self.train).examples(self.examples).vocabulary_size(self.tokenizer.len());
-        job.perplexity().save(|folder| {
+        job.perplexity().save(move |folder| {
             self.tokenizer.save(folder.join(TOKENIZER_FILE))?;
             save(folder)
         })

@@ -30,8 +30,12 @@ fn saved_step(sandbox: &Sandbox) -> usize {
 
 /// Starts a run that would never end, and returns once it has saved a new checkpoint.
 fn start(sandbox: &Sandbox) -> Child {
+    start_with(sandbox, RESUMING)
+}
+
+fn start_with(sandbox: &Sandbox, flags: &str) -> Child {
     let before = saved_step(sandbox);
-    let mut command = sandbox.command(&format!("{RESUMING} --steps 1000000000"));
+    let mut command = sandbox.command(&format!("{flags} --steps 1000000000"));
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     while saved_step(sandbox) <= before {
         if child.try_wait().unwrap().is_some() {
@@ -135,4 +139,21 @@ fn a_full_disk_is_reported_and_costs_no_checkpoint() {
     );
     assert_eq!(saved_step(&sandbox), 5);
     assert_ends_as_an_unbroken_run(&sandbox);
+}
+
+#[test]
+fn a_signal_does_not_decide_what_is_averaged() {
+    let sandbox = Sandbox::new("table_classifier");
+    // An epoch is then long enough for the signal to come within it.
+    let flags = "--batch-size 1 --average 3 --resume";
+    let child = start_with(&sandbox, &format!("{flags} --out run"));
+    let kill = Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status();
+    assert!(kill.unwrap().success());
+    assert_eq!(child.wait_with_output().unwrap().status.code(), Some(143));
+
+    let steps = saved_step(&sandbox) + 5;
+    for run in ["run", "unbroken"] {
+        sandbox.run(&format!("{flags} --out {run} --steps {steps}"));
+    }
+    assert!(sandbox.read("run/model.safetensors") == sandbox.read("unbroken/model.safetensors"));
 }

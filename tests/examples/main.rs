@@ -3,8 +3,11 @@
 mod distilbert_qa;
 #[cfg(unix)]
 mod interruptions;
+mod lost_files;
 #[cfg(feature = "mpi")]
 mod mpi;
+#[cfg(feature = "cli")]
+mod own_program;
 mod seq2seq_lstm;
 mod support;
 mod table_classifier;

@@ -43,7 +43,16 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// A DistilBERT that `transformers` wrote.
+    pub fn copy_tiny_model(&self, folder: &str) {
+        let tiny = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/transformers/distilbert");
+        for file in ["config.json", "model.safetensors", "vocab.txt"] {
+            self.write(&format!("{folder}/{file}"), fs::read(format!("{tiny}/{file}")).unwrap());
+        }
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {

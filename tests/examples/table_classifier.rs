@@ -137,7 +137,7 @@ fn a_runs_own_files_are_neither_replaced_nor_left_stale() {
     sandbox.run("--out run --epochs 2 --report run/report.json");
     sandbox.assert_refused("--out run --resume --profile ./run/schema.json", &["--profile"]);
 
-    sandbox.run("--out run --overwrite --steps 0");
+    sandbox.run("--out run --overwrite --steps 1");
     assert_eq!(sandbox.read("run/log.csv"), b"epoch,steps,learning_rate\n");
     assert!(!String::from_utf8(sandbox.read("run/report.html")).unwrap().contains("2 epochs"));
 

@@ -274,3 +274,76 @@ fn a_damaged_attachment_gives_way_to_the_one_before() -> Result<()> {
     assert_eq!(checkpoints.attached("words")?.as_deref(), Some("wick"));
     Ok(())
 }
+
+#[test]
+fn checkpoints_between_the_regular_ones_are_never_averaged() -> Result<()> {
+    const STEPS: usize = 18;
+    let mean = |stops: &[usize], every: Option<usize>| -> Result<_> {
+        let (folder, mut last) = (tempfile::tempdir()?, Vec::new());
+        // A run that ends within an epoch leaves a checkpoint as a signal or the clock would.
+        for &steps in stops.iter().chain(&[STEPS]) {
+            let model = language_model(0.3);
+            let trainer = Trainer::new(&model, Adam::new(0.05)).batch_size(3).progress(false);
+            let checkpoints = resuming(folder.path()).every(every).average(4);
+            trainer.checkpoints(checkpoints).fit_steps(&data(), steps)?;
+            last = weights(&model);
+        }
+        Ok(last)
+    };
+    for every in [None, Some(7)] {
+        assert_eq!(mean(&Vec::from_iter(9..STEPS), every)?, mean(&[], every)?);
+    }
+    assert_ne!(mean(&[], Some(7))?, mean(&[], None)?);
+    Ok(())
+}
+
+#[test]
+fn a_trainer_replaces_no_file_of_the_users() -> Result<()> {
+    for name in ["model.safetensors", "best.safetensors", "log.csv", "page.html"] {
+        let (folder, model) = (tempfile::tempdir()?, language_model(0.0));
+        let folder = folder.path();
+        fs::write(folder.join(name), "mine")?;
+        let mut trainer = Trainer::new(&model, Sgd::new(0.1))
+            .checkpoints(resuming(folder).overwrite(true))
+            .callback(KeepBest::new(folder.join("best.safetensors")))
+            .callback(CsvLog::new(folder.join("log.csv")))
+            .html_report(folder.join("page.html"))
+            .progress(false);
+        assert_refused(trainer.fit(&data(), 1), &[name, "tealight did not write"]);
+        assert_eq!((trainer.history().steps(), fs::read(folder.join(name))?), (0, "mine".into()));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_program_may_save_over_its_runs_model_and_go_on() -> Result<()> {
+    let (folder, model) = (tempfile::tempdir()?, language_model(0.0));
+    let fit = |epochs| {
+        let trainer = Trainer::new(&model, Sgd::new(0.1)).checkpoints(resuming(folder.path()));
+        trainer.progress(false).fit(&data(), epochs)
+    };
+    fit(1)?;
+    language_model(0.0).save(folder.path().join("model.safetensors"))?;
+    assert_eq!(fit(2)?.steps(), 2);
+    Ok(())
+}
+
+#[test]
+fn the_plan_of_a_run_that_resumes_is_the_one_that_it_remembers() -> Result<()> {
+    let (folder, model) = (tempfile::tempdir()?, language_model(0.0));
+    let trainer = |resumes| {
+        let checkpoints = resuming(folder.path()).resume(resumes);
+        Trainer::new(&model, Sgd::new(0.1)).checkpoints(checkpoints).progress(false)
+    };
+    trainer(true).fit(&data(), 1)?;
+    // Only a new run would keep a copy of its best weights.
+    let plan = |trainer: Trainer<'_, _>| -> Result<_> {
+        Ok(trainer.validation(&data()).plan(&data())?.to_string())
+    };
+    let weights_row =
+        |plan: String| plan.lines().find(|row| row.contains("weights")).map(String::from);
+    let [resumed, new] = [true, false].map(|own| plan(trainer(own).keep_best(Monitor::default())));
+    let plain = weights_row(plan(trainer(true))?);
+    assert!(weights_row(resumed?) == plain && weights_row(new?) != plain);
+    Ok(())
+}

@@ -33,8 +33,8 @@ pub use columns::write_columns;
 pub use device::Device;
 pub use error::{Error, Result};
 pub use files::{
-    PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, open_lock_file, open_plain_file, read_text,
-    write_in_one_step,
+    MANIFEST_FILE, Manifest, PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, Staging, WEIGHTS_FILE, checksum,
+    finish_saving, open_lock_file, open_plain_file, read_text, write_in_one_step,
 };
 pub use gradient_check::GradientCheck;
 pub use initializer::Initializer;

@@ -68,6 +68,28 @@ pub enum TrainError {
         folder: PathBuf,
     },
 
+    /// A run would replace a file that tealight did not write.
+    #[error(
+        "the run would replace {path}, which tealight did not write, or which has been changed \
+         since. Move it away, or have the run write elsewhere"
+    )]
+    #[non_exhaustive]
+    ForeignFile {
+        /// The file.
+        path: PathBuf,
+    },
+
+    /// A run would replace a file that the program reads.
+    #[error(
+        "the run would replace {path}, which is one of its inputs. Move it away, or have the run \
+         write elsewhere"
+    )]
+    #[non_exhaustive]
+    OutputIsInput {
+        /// The file.
+        path: PathBuf,
+    },
+
     /// The folder has been used, but holds no checkpoint that opens.
     #[error(
         "{folder} holds {found}, but no good checkpoint to resume from. Start again in another \
@@ -147,6 +169,13 @@ pub enum TrainError {
         /// The names that there are.
         known: String,
     },
+}
+
+impl TrainError {
+    #[doc(hidden)]
+    pub fn output_is_input(path: &std::path::Path) -> tealight_core::Error {
+        Self::OutputIsInput { path: path.into() }.into()
+    }
 }
 
 impl From<TrainError> for tealight_core::Error {

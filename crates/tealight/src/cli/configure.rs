@@ -2,7 +2,11 @@
 
 use std::num::NonZeroUsize;
 
-use super::{Flags, joined, values::CONFIGURE};
+use super::{
+    Flags, joined,
+    outputs::{LOG_FILE, PAGE_FILE},
+    values::CONFIGURE,
+};
 use crate::{
     Module, Precision, set_threads,
     train::{Checkpoints, CsvLog, Trainer},
@@ -56,25 +60,21 @@ impl Flags {
         };
         trainer
             .checkpoints(checkpoints)
-            .callback(CsvLog::new(folder.join("log.csv")))
+            .callback(CsvLog::new(folder.join(LOG_FILE)))
             .tensorboard(folder)
-            .html_report(folder.join("report.html"))
+            .html_report(folder.join(PAGE_FILE))
     }
 
     /// What the flags say about checkpoints, if there is an `--out`. [`configure`](Self::configure)
     /// applies it.
     pub fn checkpoints(&self) -> Option<Checkpoints> {
         let folder = self.out.as_ref()?;
-        // Naming one folder twice asks for its model to be replaced.
-        let is_own_model = self
-            .model
-            .as_ref()
-            .and_then(|model| model.canonicalize().ok().zip(folder.canonicalize().ok()));
         let checkpoints = Checkpoints::new(folder)
             .every(self.checkpoint_every)
             .average(self.average.map_or(1, NonZeroUsize::get))
             .resume(self.resume)
-            .overwrite(self.overwrite || is_own_model.is_some_and(|(model, out)| model == out));
-        Some(checkpoints)
+            // Naming one folder twice asks for its model to be replaced.
+            .overwrite(self.overwrite || self.is_own_model());
+        Some(self.with_origin(checkpoints))
     }
 }

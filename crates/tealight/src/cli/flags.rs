@@ -2,13 +2,13 @@
 
 use std::{convert::Infallible, num::NonZeroUsize, path::PathBuf};
 
-use super::values::Asked;
+use super::{origin::Origin, values::Asked};
 use crate::{Device, MemoryLimit, Precision, Result, train::Workers};
 
 /// The flags of a training program. Add them to yours with `#[command(flatten)]`.
 ///
 /// [`configure`](Self::configure) and [`fit`](Self::fit) apply most. Those about the data and the
-/// model are the program's to apply. `fit` refuses a file, `--vocab`, `--dropout`, `--model` or
+/// model are the program's to apply. `fit` refuses a file, `--encoding`, `--vocab`, `--dropout`, `--model` or
 /// `--synthetic` that was given and never asked for.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
@@ -100,7 +100,7 @@ pub struct Flags {
     /// Also save a checkpoint after every so many updates
     #[arg(long, value_name = "STEPS", requires = "out", help_heading = "Files")]
     pub(super) checkpoint_every: Option<usize>,
-    /// End with the mean of the weights in the newest so many checkpoints
+    /// End with the mean of the weights in so many checkpoints: the last, and those of epochs or --checkpoint-every
     #[arg(long, value_name = "N", requires = "out", help_heading = "Files")]
     pub(super) average: Option<NonZeroUsize>,
     /// Go on from the newest checkpoint in --out, if there is one
@@ -118,6 +118,8 @@ pub struct Flags {
 
     #[arg(skip)]
     pub(super) asked: Asked,
+    #[arg(skip)]
+    pub(super) origin: Origin,
 }
 
 #[derive(Clone, Debug)]

@@ -4,14 +4,18 @@ use std::{
     path::Path,
 };
 
-use super::{Flags, joined, report};
+use super::{
+    Flags, joined,
+    outputs::{LOG_FILE, PAGE_FILE},
+    report,
+};
 use crate::{
     Error, Module, Result,
     data::Dataset,
-    train::{History, TrainError, Trainer},
+    train::{Companions, History, TrainError, Trainer},
 };
 
-type Save<'a> = Box<dyn FnOnce(&Path) -> Result<()> + 'a>;
+type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
 
 /// Ends a program early, and with success.
 #[derive(Debug)]
@@ -84,8 +88,12 @@ impl<'a> Job<'a> {
         Self { leaves_stdout, ..self }
     }
 
-    /// Saves what the model needs beside its weights, such as a tokenizer, into the folder of `--out`.
-    pub fn save(self, save: impl FnOnce(&Path) -> Result<()> + 'a) -> Self {
+    /// Saves what the model needs beside its weights, such as a tokenizer.
+    ///
+    /// `save` is given a new folder that holds the weights. All that is then in it replaces the
+    /// model in `--out`, as one. If `--out` has files of the user's, `save` is also tried before
+    /// training, to refuse a run that would replace one.
+    pub fn save(self, save: impl FnMut(&Path) -> Result<()> + 'a) -> Self {
         Self { save: Some(Box::new(save)), ..self }
     }
 
@@ -129,10 +137,11 @@ impl Flags {
         }
         self.expect_all_asked_for()?;
         let is_first = joined().is_first();
-        self.report
-            .as_deref()
-            .filter(|_| is_first)
-            .map_or(Ok(()), |path| report::prepare("--report", path, self))?;
+        let inputs = self.input_files();
+        if is_first {
+            self.expect_same_model()?;
+            self.check_outputs(&inputs)?;
+        }
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if let Some(summary) = &job.data_summary {
             job.say(format_args!("{}\n", summary.trim_end()));
@@ -143,24 +152,21 @@ impl Flags {
             return Err(Error::other(Done));
         }
         job.say(trainer.summary());
-        let outcome = self.profiled(|| match self.steps {
-            Some(steps) => trainer.fit_steps(job.data, steps),
-            None => trainer
-                .fit(job.data, self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs })),
-        })?;
+        let epochs = self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs });
+        let mut save = job.save.take().unwrap_or_else(|| Box::new(|_| Ok(())));
+        let companions =
+            Companions { save: &mut save, inputs: &inputs, logs: &[LOG_FILE, PAGE_FILE] };
+        let outcome =
+            self.profiled(|| trainer.fit_with(job.data, (self.steps, epochs), companions))?;
         if !is_first {
             return outcome.and(Err(Error::other(Done)));
         }
         trainer.go_on_alone();
         let (history, devices) = (trainer.history(), trainer.used_devices());
-        match &outcome {
-            Ok(_) => job
-                .save
-                .take()
-                .zip(self.out.as_deref())
-                .map_or(Ok(()), |(save, folder)| save(folder))?,
-            Err(error) if matches!(error.downcast_ref(), Some(TrainError::Interrupted { .. })) => {}
-            Err(_) => return outcome,
+        let is_interrupted =
+            |error: &Error| matches!(error.downcast_ref(), Some(TrainError::Interrupted { .. }));
+        if outcome.as_ref().is_err_and(|error| !is_interrupted(error)) {
+            return outcome;
         }
         if let Some(metrics) = history.validation() {
             let perplexity =

@@ -25,6 +25,8 @@
 mod configure;
 mod flags;
 mod job;
+mod origin;
+mod outputs;
 mod profile;
 mod report;
 mod saved;
@@ -59,6 +61,7 @@ pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<(
         .and_then(|matches| Ok((Arguments::from_arg_matches(&matches)?, matches)));
     match parsed {
         Ok((arguments, matches)) => {
+            outputs::note_arguments(&matches);
             let outcome =
                 workers.expect_same(&common_flags(&matches)).and_then(|()| program(arguments));
             end(outcome, &workers)

@@ -7,7 +7,7 @@ use std::{
 
 use tealight_core::notice;
 
-use super::{Flags, report};
+use super::{Flags, outputs::Output};
 use crate::{FileError, Profiler, Result};
 
 impl Flags {
@@ -19,13 +19,16 @@ impl Flags {
         let Some(path) = self.profile.as_ref().filter(|_| super::joined().is_first()) else {
             return Ok(work());
         };
-        report::prepare("--profile", path, self)?;
         let profiler = Profiler::start()?;
         let outcome = work();
         let profile = profiler.finish();
         let _ = writeln!(stderr(), "\n{profile}");
-        if let Err(cause) = File::create(path).and_then(|file| profile.write_trace(file)) {
-            notice(format_args!("warning: {}", FileError::io("write", path)(cause)));
+        let write = |()| {
+            let written = File::create(path).and_then(|file| profile.write_trace(file));
+            written.map_err(FileError::io("write", path))
+        };
+        if let Err(error) = Output::Profile.expect_replaceable(path).and_then(write) {
+            notice(format_args!("warning: {error}"));
         }
         Ok(outcome)
     }

@@ -1,63 +1,14 @@
 //! The JSON object of `--report`.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use serde_json::{Map, Value, json};
 
-use super::{Flags, Job};
+use super::{Job, outputs::Output};
 use crate::{
-    Device, Error, FileError, Result,
+    Device, FileError, Result,
     train::{History, Metrics, Plan},
 };
-
-/// What runs keep beside their weights.
-const RUN_FILES: [&str; 8] = [
-    "characters.json",
-    "config.json",
-    "log.csv",
-    "report.html",
-    "schema.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "vocab.txt",
-];
-
-/// Finds out before the run, and not after it, that a flag's file has nowhere to go or would
-/// destroy something.
-pub(super) fn prepare(flag: &'static str, path: &Path, flags: &Flags) -> Result<()> {
-    let inputs = flags.data.iter().chain(&flags.targets).chain(&flags.validation_targets);
-    let mut inputs = inputs.map(PathBuf::as_path).chain(flags.validation_path());
-    let is_input = path
-        .canonicalize()
-        .is_ok_and(|own| inputs.any(|input| input.canonicalize().is_ok_and(|input| input == own)));
-    let absolute = |path: &Option<PathBuf>| std::path::absolute(path.as_ref()?).ok();
-    let is_shared = absolute(&flags.report) == absolute(&flags.profile);
-    let holds_weights = path.extension().is_some_and(|kind| kind == "safetensors");
-    if is_input || is_shared || is_a_runs_own(path, flags) || holds_weights {
-        return Err(Error::setting(
-            flag,
-            path.display(),
-            "a file of its own, and no data, weights or other file of a run",
-        ));
-    }
-    let (failed, is_new) = (FileError::io("write", path), fs::symlink_metadata(path).is_err());
-    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(&failed)?;
-    match is_new {
-        true => fs::File::create(path).and_then(|_| fs::remove_file(path)).map_err(failed),
-        false if path.is_dir() => Err(failed(io::ErrorKind::IsADirectory.into())),
-        false => Ok(()),
-    }
-}
-
-fn is_a_runs_own(path: &Path, flags: &Flags) -> bool {
-    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    let parent = std::path::absolute(path).ok().and_then(|path| real(path.parent()?));
-    RUN_FILES.iter().any(|name| path.ends_with(name))
-        && flags.out.iter().chain(&flags.model).any(|folder| real(folder) == parent)
-}
 
 pub(super) fn write(
     path: &Path,
@@ -98,6 +49,7 @@ pub(super) fn write(
         "processes": super::joined().count(),
         "recoveries": history.recoveries(),
     });
+    Output::Report.expect_replaceable(path)?;
     fs::write(path, format!("{report}\n")).map_err(FileError::io("write", path))
 }
 

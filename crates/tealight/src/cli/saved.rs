@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use tealight_core::notice;
-use tealight_train::CHECKPOINTS_FOLDER;
+use tealight_core::{finish_saving, notice};
+use tealight_train::checkpoint_files;
 
 use super::{Flags, job::Done, joined};
 use crate::{Error, Module, Result, train::MODEL_FILE};
@@ -42,6 +42,7 @@ impl Flags {
     /// A file in the folder of `--model`.
     pub fn model_file(&self, name: &str) -> Result<Option<PathBuf>> {
         let Some(folder) = self.model() else { return Ok(None) };
+        finish_saving(folder)?;
         if !folder.join(name).is_file() {
             self.expect_finished()?;
             let expected = format!("a folder with {name} in it, as this program's --out makes");
@@ -63,9 +64,9 @@ impl Flags {
     fn expect_finished(&self) -> Result<()> {
         let Some(folder) = &self.model else { return Ok(()) };
         let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-        let checkpoints =
-            folder.join(CHECKPOINTS_FOLDER).read_dir().into_iter().flatten().flatten();
-        let Some(saved) = checkpoints.filter_map(|file| written(&file.path())).max() else {
+        finish_saving(folder)?;
+        let checkpoints = checkpoint_files(folder).unwrap_or_default();
+        let Some(saved) = checkpoints.iter().filter_map(|path| written(path)).max() else {
             return Ok(());
         };
         let (model, folder) = (written(&folder.join(MODEL_FILE)), folder.display());

@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
-use super::{Flags, flags::Validation};
+use super::{Flags, flags::Validation, origin::DEFAULT_FRACTION};
 use crate::{
     Device, Error, Precision, Result,
     data::{Dataset, Example, Files, HoldOut},
@@ -16,7 +16,24 @@ use crate::{
 
 /// The flags that the program has asked for.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Asked(Arc<Mutex<BTreeSet<&'static str>>>);
+pub(super) struct Asked(Arc<Mutex<Questions>>);
+
+#[derive(Debug, Default)]
+struct Questions {
+    flags: BTreeSet<&'static str>,
+    /// The files of [`Flags::input`].
+    inputs: BTreeSet<PathBuf>,
+}
+
+impl Asked {
+    fn lock(&self) -> MutexGuard<'_, Questions> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn inputs(&self) -> BTreeSet<PathBuf> {
+        self.lock().inputs.clone()
+    }
+}
 
 /// Stands in [`Asked`] for all the flags that `Flags::configure` applies.
 pub(super) const CONFIGURE: &str = "configure";
@@ -42,13 +59,15 @@ impl Flags {
         self.validation_file().map(|path| self.input(path))
     }
 
-    /// A file that one of the program's own flags names, to be read with `--encoding`.
+    /// A file that one of the program's own flags names, to be read with `--encoding`. No output
+    /// of a later [`fit`](Self::fit) may replace it.
     pub fn input(&self, path: impl AsRef<Path>) -> Files {
+        self.asked.lock().inputs.insert(path.as_ref().into());
         self.inputs([path])
     }
 
     fn inputs(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Files {
-        Files::new(paths).encoding(self.encoding.as_deref())
+        Files::new(paths).encoding(self.answer("--encoding", self.encoding.as_deref()))
     }
 
     /// The file of `--validation-targets`.
@@ -60,10 +79,11 @@ impl Flags {
     }
 
     /// The share of the data to hold out: none if there is a validation file. Without
-    /// `--validation` it is a fifth, and at most 10,000 examples.
+    /// `--validation` it is a fifth, and at most 10,000 examples. A stored run that had no such
+    /// limit keeps its split, when it is resumed and when it is `--model`.
     pub fn validation_fraction(&self) -> HoldOut {
         match self.validation {
-            None => HoldOut::new(0.2).at_most(10_000),
+            None => HoldOut::new(DEFAULT_FRACTION).at_most(self.validation_limit()),
             Some(Validation::Fraction(fraction)) => HoldOut::new(fraction),
             Some(Validation::File(_)) => HoldOut::new(0.0),
         }
@@ -156,12 +176,13 @@ impl Flags {
             ("--targets", !self.targets.is_empty()),
             ("--validation FILE", self.validation_path().is_some()),
             ("--validation-targets", self.validation_targets.is_some()),
+            ("--encoding", self.encoding.is_some()),
             ("--vocab", self.vocab.is_some()),
             ("--dropout", self.dropout.is_some()),
             ("--model", self.model.is_some()),
             ("--synthetic", self.synthetic),
         ];
-        let asked = self.asked.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let asked = &self.asked.lock().flags;
         if !asked.contains(CONFIGURE) {
             return Err(Error::other(
                 "`Flags::fit` takes a trainer that `Flags::configure` has given",
@@ -176,7 +197,7 @@ impl Flags {
     }
 
     pub(super) fn answer<T>(&self, flag: &'static str, value: T) -> T {
-        self.asked.0.lock().unwrap_or_else(PoisonError::into_inner).insert(flag);
+        self.asked.lock().flags.insert(flag);
         value
     }
 }

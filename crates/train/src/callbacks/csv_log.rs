@@ -1,10 +1,16 @@
-use std::{io::Write, path::PathBuf};
+use std::{
+    fs::File,
+    io::{self, Read, Seek, Write},
+    path::PathBuf,
+};
 
 use tealight_core::{Result, notice};
 use tealight_nn::{FileError, replace_file};
 
 use super::{Callback, Run};
-use crate::{Epoch, Metrics};
+use crate::{Epoch, Metrics, expect_replaceable};
+
+const HEADINGS: [&str; 3] = ["epoch", "steps", "learning_rate"];
 
 /// Keeps a CSV file with one row for each epoch: its steps, learning rate and metrics.
 ///
@@ -17,18 +23,19 @@ pub struct CsvLog {
 }
 
 impl CsvLog {
-    /// Writes to `path`, over whatever is there.
+    /// Writes to `path`. Any file there but such a log is refused.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into() }
     }
 
     fn write(&self, run: &Run<'_>) {
-        let write = |file: &mut std::fs::File| {
-            let written = write_rows(run.history().epochs(), file).map_err(std::io::Error::from);
+        let write = |file: &mut File| {
+            let written = write_rows(run.history().epochs(), file).map_err(io::Error::from);
             written.map_err(FileError::io("write", &self.path))
         };
         if run.is_first_worker()
-            && let Err(error) = replace_file(&self.path, write)
+            && let Err(error) = expect_replaceable(&self.path, is_log)
+                .and_then(|()| replace_file(&self.path, write))
         {
             notice(format_args!("{error}. The run is not affected"));
         }
@@ -36,18 +43,37 @@ impl CsvLog {
 }
 
 impl Callback for CsvLog {
+    fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if run.is_first_worker() { expect_replaceable(&self.path, is_log) } else { Ok(()) }
+    }
+
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
         self.write(run);
         Ok(())
     }
 
-    /// A run that is shorter than an epoch must not leave an earlier run's rows.
+    /// A run that is shorter than an epoch must not leave an earlier run's rows, unless it only evaluates.
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if run.history().epochs().is_empty() {
+        if run.history().epochs().is_empty() && (run.history().steps() > 0 || !self.path.exists()) {
             self.write(run);
         }
         Ok(())
     }
+}
+
+/// Whether a file has this log's headings, and nothing but numbers below them.
+fn is_log(mut file: File) -> io::Result<bool> {
+    let (expected, mut start) = (HEADINGS.join(","), String::new());
+    (&file).take(expected.len() as u64).read_to_string(&mut start)?;
+    if start != expected {
+        return Ok(false);
+    }
+    file.rewind()?;
+    let mut reader = csv::Reader::from_reader(file);
+    let is_metric = |name: &str| name.starts_with("training_") || name.starts_with("validation_");
+    let is_number = |cell: &str| cell.is_empty() || cell.parse::<f64>().is_ok();
+    Ok(reader.headers()?.iter().skip(HEADINGS.len()).all(is_metric)
+        && reader.records().all(|row| row.is_ok_and(|row| row.iter().all(is_number))))
 }
 
 fn write_rows(epochs: &[Epoch], out: impl Write) -> csv::Result<()> {
@@ -65,7 +91,7 @@ fn write_rows(epochs: &[Epoch], out: impl Write) -> csv::Result<()> {
     let (training, validation) = (names(|epoch| Some(epoch.training())), names(Epoch::validation));
     let mut out = csv::Writer::from_writer(out);
     // The prefixes also keep a spreadsheet from taking a metric's name for a formula.
-    let headings = ["epoch", "steps", "learning_rate"].map(String::from).into_iter();
+    let headings = HEADINGS.map(String::from).into_iter();
     let headings = headings.chain(training.iter().map(|name| format!("training_{name}")));
     out.write_record(headings.chain(validation.iter().map(|name| format!("validation_{name}"))))?;
 

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use tealight_core::Result;
 
 use super::{Callback, Monitor, Run, monitor::Record};
+use crate::{expect_replaceable, ownership::is_saved_model};
 
 /// Saves the model's weights after each epoch that is the best so far.
 #[derive(Debug)]
@@ -14,7 +15,8 @@ pub struct KeepBest {
 }
 
 impl KeepBest {
-    /// Writes to `path`, such as `runs/book/best.safetensors`, over whatever is there.
+    /// Writes to `path`, such as `runs/book/best.safetensors`. Any file there but weights that
+    /// tealight saved is refused.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), monitor: Monitor::default(), record: Record::default() }
     }
@@ -26,6 +28,10 @@ impl KeepBest {
 }
 
 impl Callback for KeepBest {
+    fn at_start(&mut self, _: &mut Run<'_>) -> Result<()> {
+        expect_replaceable(&self.path, |_| Ok(is_saved_model(&self.path)))
+    }
+
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
         match self.record.observe(&self.monitor, run.history())? {
             true => run.save_model(&self.path),

@@ -7,23 +7,28 @@ use std::{
     time::Instant,
 };
 
-use tealight_core::{Error, Parameter, Result, notice, open_lock_file};
+use tealight_core::{Error, Manifest, Parameter, Result, finish_saving, notice, open_lock_file};
 use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
 
-use super::{CHECKPOINTS_FOLDER, Checkpoints, MODEL_FILE, average::average, format};
-use crate::TrainError;
+use super::{
+    CHECKPOINTS_FOLDER, Checkpoints, Companions, LOCK_FILE, MODEL_FILE, ModelFiles,
+    average::average,
+    files::{self, checkpoint_files},
+    format,
+};
+use crate::{TrainError, ownership::is_saved_model};
 
-const PREFIX: &str = "step-";
-const SUFFIX: &str = ".safetensors";
-/// A damaged checkpoint is set aside, so that it never counts as one of those that are kept.
-const DAMAGED_SUFFIX: &str = ".damaged";
+const REGULAR_KEY: &str = "regular_steps";
 
 pub(crate) struct Folder {
     options: Checkpoints,
     /// The system lets go of it when the process ends, however it ends.
-    _lock: File,
-    /// Whether the checkpoints here are still those of a run that this one replaces.
+    lock: File,
+    /// Whether the results here are still those of a run that this one replaces.
     holds_old_run: bool,
+    /// The steps of the latest checkpoints that any run with these options writes, after an epoch or
+    /// `every` so many steps. Only they are averaged, and not those of a signal or the clock.
+    regular_steps: Vec<usize>,
     last_attempt: Instant,
 }
 
@@ -42,20 +47,26 @@ impl Folder {
         fs::create_dir_all(&inner).map_err(FileError::io("create", &inner))?;
         let mut folder = Self {
             options: options.clone(),
-            _lock: lock(root)?,
+            lock: lock(root)?,
             holds_old_run: false,
+            regular_steps: Vec::new(),
             last_attempt: Instant::now(),
         };
-        for path in [files(root, PARTIAL_PREFIX, "")?, files(&inner, PARTIAL_PREFIX, "")?].concat()
-        {
-            remove(&path)?;
-        }
+        [root, &inner].into_iter().try_for_each(|own| remove_partial_files(own))?;
+        finish_saving(root)?;
+        checkpoint_files(root)?.iter().try_for_each(|path| files::expect_no_other_weights(path))?;
 
         if let Some(newest) = options.resumes.then(|| folder.newest_good()).transpose()?.flatten() {
+            folder.recall_regular_steps(&newest.1)?;
             return Ok((folder, Some(newest)));
         }
-        let has_checkpoints = !files(&inner, PREFIX, "")?.is_empty();
-        folder.holds_old_run = has_checkpoints || folder.model_path().exists();
+        let has_checkpoints = !(files::steps(root)?.is_empty() && files::damaged(root)?.is_empty());
+        let model = root.join(MODEL_FILE);
+        let is_listed = Manifest::read(root)?.is_some_and(|own| own.files.contains_key(MODEL_FILE));
+        if model.exists() && !is_listed && !is_saved_model(&model) {
+            return Err(TrainError::ForeignFile { path: model }.into());
+        }
+        folder.holds_old_run = has_checkpoints || model.exists();
         let found = if has_checkpoints { "damaged checkpoints" } else { "a saved model" };
         match (folder.holds_old_run && !options.overwrites, options.resumes) {
             (false, _) => Ok((folder, None)),
@@ -64,8 +75,18 @@ impl Folder {
         }
     }
 
-    pub fn model_path(&self) -> PathBuf {
-        self.options.folder.join(MODEL_FILE)
+    pub fn root(&self) -> &Path {
+        &self.options.folder
+    }
+
+    pub fn model_files<'a, 'c>(
+        &'a self,
+        parameters: Vec<(String, Parameter)>,
+        companions: Option<&'a mut Companions<'c>>,
+    ) -> Result<ModelFiles<'a, 'c>> {
+        let folder = self.root();
+        let has_checkpoints = checkpoint_files(folder)?.iter().any(|own| files::is_checkpoint(own));
+        Ok(ModelFiles { folder, has_checkpoints, parameters, companions })
     }
 
     pub fn holds_old_run(&self) -> bool {
@@ -76,15 +97,28 @@ impl Folder {
     /// one takes its place.
     pub fn forget_old_run(&mut self) -> Result<()> {
         if self.holds_old_run {
-            files(&self.inner(), PREFIX, "")?.iter().try_for_each(|path| remove(path))?;
+            let damaged = files::damaged(self.root())?;
+            let mut own = damaged.iter().filter(|path| files::is_checkpoint(path));
+            own.try_for_each(|path| files::remove(path))?;
+            checkpoint_files(self.root())?.iter().try_for_each(|path| files::discard(path))?;
             self.holds_old_run = false;
         }
         Ok(())
     }
 
-    pub fn is_due(&self, steps: usize) -> bool {
-        self.options.every_steps.is_some_and(|every| steps.is_multiple_of(every))
-            || self.last_attempt.elapsed() > Checkpoints::LONGEST_GAP
+    /// Returns whether a checkpoint is due.
+    pub fn end_step(&mut self, steps: usize) -> bool {
+        if self.options.is_due_after(steps) {
+            self.mark_as_regular(steps);
+            return true;
+        }
+        self.last_attempt.elapsed() > Checkpoints::LONGEST_GAP
+    }
+
+    pub fn mark_as_regular(&mut self, steps: usize) {
+        self.regular_steps.retain(|&earlier| earlier < steps);
+        self.regular_steps.push(steps);
+        self.regular_steps.drain(..self.regular_steps.len().saturating_sub(self.options.kept()));
     }
 
     /// Has `write` make the checkpoint for `steps`. Older ones go only once it is safe on disk.
@@ -94,36 +128,58 @@ impl Folder {
         write: impl FnOnce(&Path, &BTreeMap<String, String>) -> Result<()>,
     ) -> Result<PathBuf> {
         self.forget_old_run()?;
-        let path = self.inner().join(format!("{PREFIX}{steps:010}{SUFFIX}"));
-        let written = write(&path, &self.options.attachments);
+        let path = files::path(self.root(), steps);
+        if path.is_file() && !files::is_checkpoint(&path) {
+            files::discard(&path)?;
+        }
+        let mut texts = self.options.attachments.clone();
+        texts.insert(REGULAR_KEY.into(), serde_json::json!(self.regular_steps).to_string());
+        let written = write(&path, &texts);
         self.last_attempt = Instant::now();
         if let Err(error) = written {
-            let fallback = match self.checkpoints()?.pop() {
+            let fallback = match checkpoint_files(self.root())?.pop() {
                 Some(last) => format!("The last good checkpoint is still {}", last.display()),
                 None => "There is no checkpoint yet".into(),
             };
             return Err(Error::other(format!("{error}. {fallback}")));
         }
-        let kept = self.options.keep.max(self.options.averaged);
-        self.checkpoints()?.iter().rev().skip(kept).try_for_each(|old| remove(old))?;
-        Ok(path)
+        self.remove_older(steps).map(|()| path)
     }
 
-    /// Gives `parameters` the mean of this run's newest checkpoints, if that is asked for.
-    pub fn average_into(&self, parameters: &[(String, Parameter)]) -> Result<()> {
-        if self.options.averaged == 1 || self.holds_old_run {
+    /// Those that a mean would take stay first, and then the newest.
+    fn remove_older(&self, steps: usize) -> Result<()> {
+        let mut older = files::steps(self.root())?;
+        older.retain(|&step| step < steps);
+        // Within a long epoch, damage to the newest should not cost the whole epoch.
+        let has_spare = self.options.keep > 1 && !self.regular_steps.contains(&steps);
+        let spare = older.last().copied().filter(|_| has_spare);
+        older.sort_by_key(|step| (self.regular_steps.contains(step), *step));
+        let surplus = older.into_iter().rev().skip(self.options.kept() - 1);
+        surplus
+            .filter(|&step| Some(step) != spare)
+            .try_for_each(|step| files::discard(&files::path(self.root(), step)))
+    }
+
+    /// Gives `parameters` the mean of the checkpoint of `steps` and the regular ones before it.
+    pub fn average_into(&self, steps: usize, parameters: &[(String, Parameter)]) -> Result<()> {
+        if self.holds_old_run {
             return Ok(());
         }
-        average(self.checkpoints()?.into_iter().rev(), self.options.averaged, parameters)
+        let is_wanted = |step: &usize| *step == steps || self.regular_steps.contains(step);
+        let wanted = files::steps(self.root())?.into_iter().filter(is_wanted).rev();
+        average(
+            wanted.map(|step| files::path(self.root(), step)),
+            self.options.averaged,
+            parameters,
+        )
     }
 
     fn newest_good(&self) -> Result<Option<(PathBuf, TensorFile)>> {
-        for path in self.checkpoints()?.into_iter().rev() {
+        for path in checkpoint_files(self.root())?.into_iter().rev() {
             match format::open(&path) {
                 Err(error) if matches!(error.downcast_ref(), Some(FileError::Damaged { .. })) => {
                     notice(format_args!("{error}. Trying the checkpoint before it"));
-                    let aside = path.with_added_extension(&DAMAGED_SUFFIX[1..]);
-                    fs::rename(&path, aside).map_err(FileError::io("rename", &path))?;
+                    files::set_aside(&path)?;
                 }
                 opened => return Ok(Some((path, opened?))),
             }
@@ -131,20 +187,31 @@ impl Folder {
         Ok(None)
     }
 
-    fn checkpoints(&self) -> Result<Vec<PathBuf>> {
-        checkpoints(&self.inner())
+    fn recall_regular_steps(&mut self, newest: &TensorFile) -> Result<()> {
+        if let Some(text) = newest.metadata(REGULAR_KEY) {
+            self.regular_steps = serde_json::from_str(text).unwrap_or_default();
+            return Ok(());
+        }
+        // The first release averaged all. A signal's checkpoint is the one that is resumed from.
+        self.regular_steps = files::steps(self.root())?;
+        let is_irregular =
+            |step: &mut usize| !format::ends_epoch(newest) && !self.options.is_due_after(*step);
+        self.regular_steps.pop_if(is_irregular);
+        Ok(())
     }
+}
 
-    fn inner(&self) -> PathBuf {
-        self.options.folder.join(CHECKPOINTS_FOLDER)
+impl Drop for Folder {
+    /// Closing would not be enough while another thread starts a process, which shares the file.
+    fn drop(&mut self) {
+        let _ = self.lock.unlock();
     }
 }
 
 /// An entry of the metadata in the checkpoint that a run in `root` would resume from. It takes no
 /// lock and changes nothing.
 pub(super) fn resumed_metadata(root: &Path, key: &str) -> Result<Option<String>> {
-    let inner = root.join(CHECKPOINTS_FOLDER);
-    let paths = if inner.is_dir() { checkpoints(&inner)? } else { Vec::new() };
+    let paths = checkpoint_files(root)?;
     let entry = |file: TensorFile| file.metadata(key).map(String::from);
     let mut unchecked = paths.iter().filter_map(|path| TensorFile::open(path).ok()).map(entry);
     // Where all agree it does not matter which is sound, and only the run reads one whole.
@@ -157,18 +224,8 @@ pub(super) fn resumed_metadata(root: &Path, key: &str) -> Result<Option<String>>
     Ok(paths.iter().rev().find_map(|path| format::open(path).ok()).and_then(entry))
 }
 
-/// Oldest first. Files that the user has named otherwise are none of a run's business.
-fn checkpoints(inner: &Path) -> Result<Vec<PathBuf>> {
-    let is_numbered = |path: &PathBuf| {
-        path.file_stem()
-            .and_then(|stem| stem.to_str()?.strip_prefix(PREFIX)?.parse::<u64>().ok())
-            .is_some()
-    };
-    Ok(files(inner, PREFIX, SUFFIX)?.into_iter().filter(is_numbered).collect())
-}
-
 fn lock(folder: &Path) -> Result<File> {
-    let path = folder.join(".lock");
+    let path = folder.join(LOCK_FILE);
     let file = open_lock_file(&path).map_err(FileError::io("create", &path))?;
     match file.try_lock() {
         Ok(()) => {}
@@ -186,23 +243,13 @@ fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// The files in `folder` whose names start and end so, sorted.
-fn files(folder: &Path, prefix: &str, suffix: &str) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(folder).map_err(FileError::io("read", folder))? {
-        let entry = entry.map_err(FileError::io("read", folder))?;
-        if entry
-            .file_name()
-            .to_str()
-            .is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix))
-        {
-            paths.push(entry.path());
-        }
+/// What a killed run was writing.
+fn remove_partial_files(folder: &Path) -> Result<()> {
+    for name in files::names(folder)?.iter().filter(|name| name.starts_with(PARTIAL_PREFIX)) {
+        let path = folder.join(name);
+        let removed =
+            if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        removed.map_err(FileError::io("remove", &path))?;
     }
-    paths.sort();
-    Ok(paths)
-}
-
-fn remove(path: &Path) -> Result<()> {
-    fs::remove_file(path).map_err(FileError::io("remove", path))
+    Ok(())
 }

@@ -16,7 +16,7 @@ use crate::{
     workers::first_difference,
 };
 
-const VERSION_KEY: &str = "tealight_checkpoint";
+pub(super) const VERSION_KEY: &str = "tealight_checkpoint";
 const VERSION: &str = "1";
 pub(super) const STATE_KEY: &str = "state";
 pub(super) const MODEL_PREFIX: &str = "model.";
@@ -86,6 +86,15 @@ pub(super) fn open(path: &Path) -> Result<TensorFile> {
     file.verify_checksum()?;
     file.expect_version(VERSION_KEY, VERSION)?;
     Ok(file)
+}
+
+pub(super) fn is_checkpoint(file: &TensorFile) -> bool {
+    file.metadata(VERSION_KEY).is_some()
+}
+
+pub(super) fn ends_epoch(file: &TensorFile) -> bool {
+    let state = serde_json::from_str::<State>(file.metadata(STATE_KEY).unwrap_or_default());
+    state.is_ok_and(|state| state.position.batch == 0)
 }
 
 pub(super) fn attachment_key(name: &str) -> String {

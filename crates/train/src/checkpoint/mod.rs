@@ -1,8 +1,10 @@
 //! Saving a run so that it can go on exactly.
 
 mod average;
+mod files;
 mod folder;
 mod format;
+mod model_files;
 
 use std::{
     collections::BTreeMap,
@@ -11,20 +13,24 @@ use std::{
     time::Duration,
 };
 
+pub use files::checkpoint_files;
 pub(crate) use folder::Folder;
 pub(crate) use format::{Position, Recipe, Sink, Snapshot};
+pub use model_files::Companions;
+pub(crate) use model_files::ModelFiles;
 use tealight_core::Result;
 
 /// The name of the saved model in a run's folder.
-pub const MODEL_FILE: &str = "model.safetensors";
+pub const MODEL_FILE: &str = tealight_core::WEIGHTS_FILE;
 /// The subfolder of a run's folder that has its checkpoints.
-#[doc(hidden)]
-pub const CHECKPOINTS_FOLDER: &str = "checkpoints";
+const CHECKPOINTS_FOLDER: &str = "checkpoints";
+const LOCK_FILE: &str = ".lock";
 
 /// A run's folder, and how it is used. A path alone converts to the defaults.
 ///
 /// A checkpoint goes to `checkpoints/` in the folder after each epoch, every ten minutes, on Ctrl-C
-/// or SIGTERM, and at the end. The finished model is [`MODEL_FILE`].
+/// or SIGTERM, and at the end. The finished model is [`MODEL_FILE`]. A run that would replace a
+/// file that tealight did not write is refused before it trains.
 ///
 /// ```
 /// # use tealight_data::{Dataset, Field};
@@ -79,14 +85,16 @@ impl Checkpoints {
         Self { every_steps: steps.into(), ..self }
     }
 
-    /// How many of the newest checkpoints stay. Default: 3.
+    /// How many checkpoints stay: the newest, and before it first those that
+    /// [`average`](Self::average) would take. Default: 3.
     pub fn keep(self, keep: usize) -> Self {
         Self { keep, ..self }
     }
 
-    /// Ends the run with the mean of the weights in so many of the newest checkpoints, and keeps at
-    /// least that many. The mean is validated and saved; a resumed run goes on from the last
-    /// checkpoint. It is read a piece at a time, and takes no memory. Default: 1.
+    /// Ends the run with the mean of the weights in so many checkpoints, and keeps at least that
+    /// many: the last, and the newest that were written after an epoch or [`every`](Self::every) so
+    /// many steps. The mean is validated and saved; a resumed run goes on from the last checkpoint.
+    /// It is read a piece at a time, and takes no memory. Default: 1.
     pub fn average(self, checkpoints: usize) -> Self {
         Self { averaged: checkpoints, ..self }
     }
@@ -103,13 +111,19 @@ impl Checkpoints {
         self.resumed_metadata(&format::attachment_key(name))
     }
 
+    /// Whether there is a checkpoint that a run would resume from.
+    pub fn will_resume(&self) -> Result<bool> {
+        Ok(self.resumed_metadata(format::VERSION_KEY)?.is_some())
+    }
+
     /// Whether to go on from the newest good checkpoint. With none yet, the run starts from the
     /// beginning. Default: `false`.
     pub fn resume(self, resumes: bool) -> Self {
         Self { resumes, ..self }
     }
 
-    /// Whether a run that starts from the beginning may replace an earlier run's results.
+    /// Whether a run that starts from the beginning may replace an earlier run's results. One that
+    /// makes no step leaves them.
     /// Default: `false`, which refuses such a folder.
     pub fn overwrite(self, overwrites: bool) -> Self {
         Self { overwrites, ..self }
@@ -120,6 +134,14 @@ impl Checkpoints {
     /// its own. Default: `true`.
     pub fn handle_signals(self, handles_signals: bool) -> Self {
         Self { handles_signals, ..self }
+    }
+
+    fn kept(&self) -> usize {
+        self.keep.max(self.averaged)
+    }
+
+    fn is_due_after(&self, steps: usize) -> bool {
+        self.every_steps.is_some_and(|every| steps.is_multiple_of(every))
     }
 
     pub(crate) fn resumed_state(&self) -> Result<Option<format::State>> {

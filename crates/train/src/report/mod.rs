@@ -15,10 +15,10 @@ use std::{
 use page::Page;
 use probe::Probe;
 use stack::Stack;
-use tealight_core::{Device, Error, Footprint, Profile, Timeline};
+use tealight_core::{Device, Error, Footprint, Profile, Result, Timeline};
 use tealight_nn::{FileError, Summary, replace_file};
 
-use crate::{History, Plan};
+use crate::{History, Plan, expect_replaceable};
 
 /// How often a running run's page is written again.
 const INTERVAL: Duration = Duration::from_secs(30);
@@ -68,6 +68,15 @@ impl Report {
         }
     }
 
+    /// Refuses a file that is no such page.
+    pub fn check(&self) -> Result<()> {
+        expect_replaceable(&self.path, page::is_page)
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
     /// Whether the next step should be profiled.
     pub fn wants_profile(&self, steps_left: Option<usize>) -> bool {
         self.probe.is_wanted(self.steps, steps_left.unwrap_or(usize::MAX))
@@ -99,12 +108,13 @@ impl Report {
         if self.steps == 0 && self.has_better_page(&page) {
             return None;
         }
-        let written = replace_file(&self.path, |file| {
+        let write = |file: &mut File| {
             let mut out = BufWriter::new(file);
             write!(out, "{page}")
                 .and_then(|()| out.flush())
                 .map_err(FileError::io("write", &self.path))
-        });
+        };
+        let written = self.check().and_then(|()| replace_file(&self.path, write));
         self.last_attempt = Some(Instant::now());
         let had_failed = std::mem::replace(&mut self.has_failed, written.is_err());
         written.err().filter(|_| !had_failed)

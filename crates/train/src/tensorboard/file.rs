@@ -13,7 +13,7 @@ use tealight_core::Result;
 use tealight_nn::{FileError, replace_file};
 
 use super::{STEP_LOSS, TRAINING, VALIDATION, records};
-use crate::History;
+use crate::{History, expect_replaceable};
 
 const PREFIX: &str = "events.out.tfevents.";
 /// Where others put the host's name. Their files are left alone.
@@ -35,11 +35,12 @@ pub(super) struct EventFile {
 impl EventFile {
     /// Keeps what an earlier file in `folder` has of this history.
     pub fn open(folder: &Path, history: &History) -> Result<Self> {
-        let earlier = own_files(folder);
+        let mut earlier = named_files(folder);
         // TensorBoard reads files in the order of their names.
         let soonest = earlier.last().map_or(0, |(seconds, _)| seconds.saturating_add(1));
         let seconds = soonest.max(records::seconds_since_1970() as u64);
         let path = folder.join(format!("{PREFIX}{seconds:010}{SUFFIX}"));
+        earlier.retain(|(_, path)| expect_replaceable(path, holds_events).is_ok());
 
         let mut logged = Logged::default();
         replace_file(&path, |file| {
@@ -105,13 +106,22 @@ impl Logged {
     }
 }
 
+fn holds_events(file: File) -> io::Result<bool> {
+    Ok(records::read(&mut BufReader::new(file), &mut Vec::new()).is_some())
+}
+
+pub(crate) fn is_event_file(name: &str) -> bool {
+    seconds_in(name).is_some()
+}
+
+fn seconds_in(name: &str) -> Option<u64> {
+    name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.parse().ok()
+}
+
 /// Each with the time in its name, the oldest first.
-fn own_files(folder: &Path) -> Vec<(u64, PathBuf)> {
-    let timed = |entry: fs::DirEntry| {
-        let name = entry.file_name();
-        let seconds = name.to_str()?.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.parse().ok()?;
-        Some((seconds, entry.path()))
-    };
+fn named_files(folder: &Path) -> Vec<(u64, PathBuf)> {
+    let timed =
+        |entry: fs::DirEntry| Some((seconds_in(entry.file_name().to_str()?)?, entry.path()));
     let entries = fs::read_dir(folder.join(".")).into_iter().flatten().flatten();
     let mut files = Vec::from_iter(entries.filter_map(timed));
     files.sort();

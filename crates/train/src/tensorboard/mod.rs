@@ -10,6 +10,7 @@ use std::{
 };
 
 use file::EventFile;
+pub(crate) use file::is_event_file;
 use tealight_core::{Device, Footprint, MemoryKind, Result};
 
 use crate::{History, Metrics};

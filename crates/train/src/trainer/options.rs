@@ -200,8 +200,8 @@ impl<'a, M> Trainer<'a, M> {
     }
 
     /// Keeps a page about the run at `path`, with its curves, memory, slowest ops, layers and plan.
-    /// It is written every half minute and when `fit` returns, with an error too, over whatever is
-    /// there. A few early steps are profiled for it. A failure to write is a warning. Default: none.
+    /// It is written every half minute and when `fit` returns, with an error too. Any file there
+    /// but such a page is refused. A few early steps are profiled for it. A failure to write is a warning. Default: none.
     ///
     /// ```
     /// # use tealight_data::{Dataset, Field};

@@ -10,6 +10,8 @@ mod tables;
 use std::{
     env,
     fmt::{self, Display, Formatter},
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
     path::{self, Path},
 };
 
@@ -23,6 +25,18 @@ const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 const STYLE: &str = include_str!("style.css");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+const FOOTER_START: &str = "<footer>Written by tealight ";
+const FOOTER_END: &str = "</footer></body></html>\n";
+
+/// Whether a file is a page of this or another version, as it was written.
+pub(super) fn is_page(mut file: File) -> io::Result<bool> {
+    let mut end = Vec::new();
+    file.seek(SeekFrom::End(-100))?;
+    file.read_to_end(&mut end)?;
+    let end = String::from_utf8_lossy(&end);
+    Ok(end.contains(FOOTER_START) && end.ends_with(FOOTER_END))
+}
 
 pub(super) struct Page<'a> {
     pub report: &'a Report,
@@ -145,6 +159,6 @@ impl Display for Page<'_> {
         write!(out, r#"<div class="pair">"#)?;
         self.write_plan(out)?;
         self.write_settings(out)?;
-        writeln!(out, "</div></main><footer>Written by tealight {VERSION}</footer></body></html>")
+        write!(out, "</div></main>{FOOTER_START}{VERSION}{FOOTER_END}")
     }
 }

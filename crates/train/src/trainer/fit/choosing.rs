@@ -19,7 +19,9 @@ impl<M: Module> Fit<'_, '_, M> {
         let Trainer { checkpoints, folder, passes, position, history, best, .. } = &*self.trainer;
         if checkpoints.as_ref().is_some_and(|options| options.averaged > 1) {
             let parameters = passes.model.named_parameters();
-            return folder.as_ref().map_or(Ok(()), |folder| folder.average_into(&parameters));
+            return folder
+                .as_ref()
+                .map_or(Ok(()), |folder| folder.average_into(history.steps(), &parameters));
         }
         let Some(epoch) = best.as_ref().and_then(|best| best.epoch()) else { return Ok(()) };
         let (epochs, is_within_epoch) = (history.epochs.len(), position.batch > 0);

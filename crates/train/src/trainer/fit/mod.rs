@@ -1,6 +1,7 @@
 //! The training loop.
 
 mod choosing;
+mod model;
 mod saving;
 mod validating;
 mod watching;
@@ -13,7 +14,7 @@ use tealight_nn::Module;
 
 use super::{Trainer, Validation, data_fact, passes::Outcome};
 use crate::{
-    Checkpoints, Epoch, History, Metrics, TrainError,
+    Checkpoints, Companions, Epoch, History, Metrics, TrainError,
     callbacks::BestEpoch,
     checkpoint::{Folder, Recipe},
     history::Timing,
@@ -39,6 +40,7 @@ struct Fit<'t, 'a, M> {
     data: &'t Dataset,
     length: Length,
     recipe: Recipe,
+    companions: Option<Companions<'t>>,
     progress: Progress,
     /// Those of this process, with the CPU even if no layer is there.
     devices: Vec<Device>,
@@ -56,6 +58,15 @@ struct Fit<'t, 'a, M> {
 
 impl<M: Module> Trainer<'_, M> {
     pub(super) fn run(&mut self, data: &Dataset, length: Length) -> Result<History> {
+        self.run_with(data, length, None)
+    }
+
+    fn run_with(
+        &mut self,
+        data: &Dataset,
+        length: Length,
+        mut companions: Option<Companions<'_>>,
+    ) -> Result<History> {
         let summary = self.prepare()?;
         self.expect_same_team()?;
         let recipe = self.recipe(data, &summary);
@@ -90,6 +101,7 @@ impl<M: Module> Trainer<'_, M> {
         devices.extend((!devices.contains(&Device::cpu())).then(Device::cpu));
         let mut fit = Fit {
             recipe,
+            companions: companions.as_mut().map(Companions::reborrow),
             progress,
             devices,
             trainer: self,
@@ -102,7 +114,8 @@ impl<M: Module> Trainer<'_, M> {
             is_ending: false,
             validated: None,
         };
-        fit.trainer.call_back(|callback, run| callback.at_start(run))?;
+        let started = fit.trainer.call_back(|callback, run| callback.at_start(run));
+        fit.trainer.team.processes.agree("starting", started.and_then(|()| fit.check_report()))?;
         fit.open_folder()?;
         fit.trainer.aim_best();
         let outcome = fit.train();
@@ -217,8 +230,8 @@ impl<M: Module> Fit<'_, '_, M> {
         self.watch_step();
 
         self.trainer.call_back(|callback, run| callback.after_step(run))?;
-        let Trainer { checkpoints, folder, history, team, .. } = &*self.trainer;
-        let is_due = folder.as_ref().is_some_and(|folder| folder.is_due(history.steps()));
+        let Trainer { checkpoints, folder, history, team, .. } = &mut *self.trainer;
+        let is_due = folder.as_mut().is_some_and(|folder| folder.end_step(history.steps()));
         if checkpoints.is_some() && team.processes.any("ending a step", is_due)? {
             self.save_or_warn();
         }
@@ -246,6 +259,7 @@ impl<M: Module> Fit<'_, '_, M> {
         self.trainer.plan_each_worker(|trainer| trainer.recovering(None, |_| Ok(())))?;
         self.trainer.plan_each_worker(|trainer| trainer.recovering(None, probe))?;
         self.is_probed = true;
+        self.check_model_files()?;
         self.listen()?;
         // Only now is it certain that the new run can start.
         self.trainer.folder.as_mut().map_or(Ok(()), Folder::forget_old_run)?;
@@ -281,6 +295,8 @@ impl<M: Module> Fit<'_, '_, M> {
         self.log(EventLog::catch_up);
 
         self.trainer.call_back(|callback, run| callback.after_epoch(run))?;
+        let Trainer { folder, history, .. } = &mut *self.trainer;
+        folder.iter_mut().for_each(|folder| folder.mark_as_regular(history.steps()));
         self.save_or_warn();
         self.stop_if_interrupted()
     }
@@ -292,6 +308,9 @@ impl<M: Module> Fit<'_, '_, M> {
         let is_due =
             !self.is_saved && folder.as_ref().is_some_and(|folder| !folder.holds_old_run());
         if team.processes.any("finishing", is_due)? {
+            if !self.is_probed {
+                self.check_model_files()?;
+            }
             self.save()?;
         }
         let Trainer { position, history, .. } = &*self.trainer;
@@ -307,8 +326,11 @@ impl<M: Module> Fit<'_, '_, M> {
         self.choose_weights()?;
         self.trainer.call_back(|callback, run| callback.at_end(run))?;
         self.trainer.history.validation = self.validate()?;
-        let Trainer { passes, folder, team, .. } = &*self.trainer;
-        let saved = folder.as_ref().map_or(Ok(()), |folder| passes.model.save(folder.model_path()));
-        team.processes.agree("saving the model", saved).map(drop)
+        if let Some(folder) = self.trainer.folder.as_ref().filter(|folder| folder.holds_old_run()) {
+            let folder = folder.root().display();
+            self.progress
+                .line(&format!("no step was made, so the results in {folder} stay as they are"));
+        }
+        self.save_model()
     }
 }

@@ -12,11 +12,16 @@ use super::{Fit, Outcome, Trainer};
 use crate::{
     History, TrainError,
     checkpoint::Folder,
-    report::{Facts, Status},
+    report::{Facts, Report, Status},
     tensorboard::EventLog,
 };
 
 impl<M: Module> Fit<'_, '_, M> {
+    pub(super) fn check_report(&self) -> Result<()> {
+        let Trainer { report, team, .. } = &*self.trainer;
+        report.as_ref().filter(|_| team.processes.is_first()).map_or(Ok(()), Report::check)
+    }
+
     /// For when it is certain that this run takes the place of any other in its folder.
     pub(super) fn start_watching(&mut self) {
         let Trainer { events, report, team, .. } = &*self.trainer;
@@ -60,13 +65,20 @@ impl<M: Module> Fit<'_, '_, M> {
     }
 
     pub(super) fn end_watching(&mut self, failure: Option<&Error>) {
-        let Trainer { folder, team, .. } = &*self.trainer;
-        if !team.processes.is_first() {
+        let Trainer { folder, report, team, .. } = &*self.trainer;
+        let is_kept_out = matches!(
+            failure.and_then(Error::downcast_ref),
+            Some(TrainError::ForeignFile { .. } | TrainError::OutputIsInput { .. })
+        );
+        if !team.processes.is_first() || (is_kept_out && !self.is_watched) {
             return;
         }
-        // A run without steps leaves the old checkpoints and their events, and replaces the model.
+        // A run without steps leaves the old one's events and page.
         if folder.as_ref().is_some_and(Folder::holds_old_run) {
-            return failure.map_or_else(|| self.write_report(Status::Finished), drop);
+            if failure.is_none() && !report.as_ref().is_some_and(Report::exists) {
+                self.write_report(Status::Finished);
+            }
+            return;
         }
         let status = match failure.map(|error| (error, error.downcast_ref())) {
             None => Status::Finished,

@@ -1,5 +1,8 @@
 //! Reading, replacing and locking files, in ways that hold on every system.
 
+mod manifest;
+mod staging;
+
 use std::{
     fs::{self, File},
     io::{self, Read},
@@ -7,6 +10,8 @@ use std::{
 };
 
 use encoding_rs::{Encoding, UTF_8};
+pub use manifest::{MANIFEST_FILE, Manifest, checksum};
+pub use staging::{Staging, WEIGHTS_FILE, finish_saving};
 use tealight_kernels::platform;
 
 use crate::Bytes;
@@ -18,7 +23,14 @@ pub const PARTIAL_PREFIX: &str = ".tealight-partial-";
 pub const SETTINGS_LIMIT_BYTES: usize = 64 << 20;
 
 /// Opens a file to read, and gives its size. A pipe could wait for ever, and a device never end.
+///
+/// If the file is part of a model whose saving was cut short, that is finished first.
 pub fn open_plain_file(path: &Path) -> io::Result<(File, u64)> {
+    staging::finish_saving_before(path)?;
+    open_as_it_is(path)
+}
+
+fn open_as_it_is(path: &Path) -> io::Result<(File, u64)> {
     let kind = fs::metadata(path)?.file_type();
     if kind.is_dir() {
         return Err(io::Error::other("this is a folder. Name a file in it"));

@@ -1,0 +1,109 @@
+//! What a run's checkpoints record of its flags: the model that it started from, and its split.
+
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
+
+use tealight_core::{checksum, finish_saving};
+
+use super::{Flags, flags::Validation};
+use crate::{
+    Error, Result,
+    train::{Checkpoints, MODEL_FILE},
+};
+
+const MODEL_KEY: &str = "--model";
+const LIMIT_KEY: &str = "--validation limit";
+const NONE: &str = "none";
+/// What is held out without `--validation`, and the most examples that this may be.
+pub(super) const DEFAULT_FRACTION: f64 = 0.2;
+const VALIDATION_LIMIT: usize = 10_000;
+
+/// Each is found once, before the run changes its folder.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Origin(Arc<Facts>);
+
+#[derive(Debug, Default)]
+struct Facts {
+    given_model: OnceLock<String>,
+    recorded_model: OnceLock<Option<String>>,
+    validation_limit: OnceLock<Option<usize>>,
+}
+
+impl Flags {
+    pub(super) fn with_origin(&self, checkpoints: Checkpoints) -> Checkpoints {
+        let limit = match self.validation {
+            // That is the default split without its limit.
+            Some(Validation::Fraction(DEFAULT_FRACTION)) => None,
+            _ => self.validation_limit(),
+        };
+        checkpoints
+            .attach(MODEL_KEY, self.recorded_model().unwrap_or_else(|| self.given_model()))
+            .attach(LIMIT_KEY, limit.map_or(NONE.into(), |limit| limit.to_string()))
+    }
+
+    /// The run that is resumed decides, or else that of `--model`, so that a model is never
+    /// validated on what it was trained on. The first release had no limit, and recorded none.
+    pub(super) fn validation_limit(&self) -> Option<usize> {
+        *self.origin.0.validation_limit.get_or_init(|| {
+            let folders = self.out.iter().filter(|_| self.resume).chain(&self.model);
+            let mut runs = folders.map(|folder| Checkpoints::new(folder).resume(true));
+            let recorded = runs.find_map(|run| match run.attached(LIMIT_KEY).ok()? {
+                Some(limit) => Some(limit.parse().ok()),
+                None => run.will_resume().ok()?.then_some(None),
+            });
+            recorded.unwrap_or(Some(VALIDATION_LIMIT))
+        })
+    }
+
+    /// A resumed run takes its weights from the checkpoint, so another `--model` would be passed over.
+    pub(super) fn expect_same_model(&self) -> Result<()> {
+        let Some((then, folder)) = self.recorded_model().zip(self.out.as_ref()) else {
+            return Ok(());
+        };
+        // By now the run may have replaced the model that it started from.
+        if self.is_own_model() || then == self.given_model() {
+            return Ok(());
+        }
+        Err(Error::other(format!(
+            "cannot resume the run in {}: --model has changed, from {then} to {}. Undo the change, \
+             or start a new run in another folder",
+            folder.display(),
+            self.given_model()
+        )))
+    }
+
+    /// Whether `--model` and `--out` are one folder.
+    pub(super) fn is_own_model(&self) -> bool {
+        let real = |path: &Option<std::path::PathBuf>| path.as_ref()?.canonicalize().ok();
+        real(&self.model).is_some_and(|model| Some(model) == real(&self.out))
+    }
+
+    fn recorded_model(&self) -> Option<&str> {
+        let read = || {
+            let run = Checkpoints::new(self.out.as_ref()?).resume(self.resume);
+            run.attached(MODEL_KEY).ok()?
+        };
+        self.origin.0.recorded_model.get_or_init(read).as_deref()
+    }
+
+    fn given_model(&self) -> &str {
+        self.origin
+            .0
+            .given_model
+            .get_or_init(|| self.model.as_deref().map_or(NONE.into(), identity))
+    }
+}
+
+/// Weights on disk by their content, so that they may move, and a hub's model by its name.
+fn identity(model: &Path) -> String {
+    // A failure shows when the model is read.
+    let _ = finish_saving(model);
+    let files = [model.join(MODEL_FILE), model.join("pytorch_model.bin"), model.into()];
+    let content = files.iter().find_map(|path| checksum(&path.canonicalize().ok()?).ok());
+    content.map_or_else(
+        || model.display().to_string(),
+        |checksum| format!("the weights with checksum {checksum}"),
+    )
+}

@@ -1,0 +1,54 @@
+//! Saving the model that a run ends with, and making sure beforehand that it can be.
+
+use tealight_core::Result;
+use tealight_data::Dataset;
+use tealight_nn::Module;
+
+use super::{Fit, Length};
+use crate::{Companions, History, Trainer, checkpoint::ModelFiles};
+
+impl<M: Module> Trainer<'_, M> {
+    /// [`fit_steps`](Self::fit_steps), or else [`fit`](Self::fit), with more files in the saved model.
+    #[doc(hidden)]
+    pub fn fit_with(
+        &mut self,
+        data: &Dataset,
+        (steps, epochs): (Option<usize>, usize),
+        companions: Companions<'_>,
+    ) -> Result<History> {
+        let length = match steps {
+            Some(steps) => Length::Steps(self.fitted.1.saturating_add(steps)),
+            None => Length::Epochs(self.fitted.0.saturating_add(epochs)),
+        };
+        self.run_with(data, length, Some(companions))
+    }
+}
+
+impl<M: Module> Fit<'_, '_, M> {
+    /// Before this run changes anything in its folder.
+    pub(super) fn check_model_files(&mut self) -> Result<()> {
+        self.with_model_files("checking the folder", |files| files.check())
+    }
+
+    pub(super) fn save_model(&mut self) -> Result<()> {
+        self.with_model_files("saving the model", |files| files.save())
+    }
+
+    fn with_model_files(
+        &mut self,
+        topic: &str,
+        work: impl FnOnce(&mut ModelFiles<'_, '_>) -> Result<()>,
+    ) -> Result<()> {
+        // A run that only evaluates leaves the results of the one that it would have replaced.
+        let is_wanted =
+            self.is_probed || !self.trainer.folder.as_ref().is_some_and(|own| own.holds_old_run());
+        let Trainer { passes, folder, team, .. } = &*self.trainer;
+        let outcome = folder.as_ref().filter(|_| is_wanted).map_or(Ok(()), |folder| {
+            work(
+                &mut folder
+                    .model_files(passes.model.named_parameters(), self.companions.as_mut())?,
+            )
+        });
+        team.processes.agree(topic, outcome).map(drop)
+    }
+}
