@@ -166,6 +166,7 @@ fn write_this_releases_files() -> Result<()> {
     let (folder, run) =
         (Path::new(env!("CARGO_TARGET_TMPDIR")).join("formats"), tempfile::tempdir()?);
     fs::create_dir_all(&folder)?;
+    run_that_keeps_its_best(&folder.join("run"), 20)?;
     losses_of_run(run.path(), SAVED_STEP)?;
     let checkpoint = run.path().join("checkpoints").read_dir()?.next().unwrap()?.path();
     fs::copy(checkpoint, folder.join("checkpoint.safetensors"))?;
@@ -191,4 +192,34 @@ fn write_this_releases_files() -> Result<()> {
     expected["losses"] = losses_of_run(tempfile::tempdir()?.path(), 2 * SAVED_STEP)?.into();
     expected["fingerprints"] = fingerprints()?;
     Ok(fs::write(folder.join("expected.json"), format!("{expected}\n"))?)
+}
+
+/// A run with what 0.2 added: a manifest, its best epoch, and the steps of its regular checkpoints.
+fn run_that_keeps_its_best(folder: &Path, epochs: usize) -> Result<(History, Vec<f32>)> {
+    let (train, validation) = TextCorpus::from_text(TEXT)?.next_word().split(0.2);
+    let model = Sequential::new().add(Embedding::new(24, 2)).add(SoftmaxHead::new(2, 24));
+    let history = Trainer::new(&model, Adam::new(0.1))
+        .validation(&validation)
+        .keep_best(Monitor::default())
+        .checkpoints(Checkpoints::new(folder).keep(1).resume(true).handle_signals(false))
+        .progress(false)
+        .fit(&train, epochs)?;
+    Ok((history, weights(&model)))
+}
+
+#[test]
+fn a_stored_run_folder_resumes_with_its_best_epoch() -> Result<()> {
+    let (stored, run) = (fixtures().join("formats/0.2/run"), tempfile::tempdir()?);
+    fs::create_dir(run.path().join("checkpoints"))?;
+    for name in [".tealight.json", "model.safetensors", "checkpoints/step-0000000020.safetensors"] {
+        fs::copy(stored.join(name), run.path().join(name))?;
+    }
+    let (resumed, kept) = run_that_keeps_its_best(run.path(), 22)?;
+    let (unbroken, expected) = run_that_keeps_its_best(tempfile::tempdir()?.path(), 22)?;
+    assert!(resumed.best_epoch().is_some_and(|epoch| epoch < 20));
+    assert_close("losses", resumed.losses(), unbroken.losses(), 1e-4);
+    assert_close("weights", &kept, &expected, 1e-4);
+    let [saved, stored] = [run.path(), &stored].map(|own| fs::read(own.join("model.safetensors")));
+    assert!(saved? == stored?);
+    Ok(())
 }
