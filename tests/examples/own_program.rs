@@ -121,3 +121,18 @@ fn a_new_run_holds_out_ten_thousand_examples_and_a_stored_one_keeps_its_fifth() 
     assert_eq!(fit("scored", &format!("--model {} --steps 0", old.display()))?.0, 12_000);
     Ok(())
 }
+
+#[test]
+fn a_trial_save_never_changes_what_is_trained() -> Result<()> {
+    let (out, model, data) = (tempfile::tempdir()?, SoftmaxHead::new(1, 2), data(8));
+    fs::write(out.path().join("notes.txt"), "mine")?;
+    let flags = flags(out.path(), "");
+    let job = Job::new(&data).save(|_| {
+        model.parameters()[0].set_frozen(true);
+        Ok(())
+    });
+    let mut trainer = flags.configure(trainer(&model));
+    let outcome = flags.fit(&mut trainer, job);
+    assert_refused_at_once((outcome, trainer.history().steps()), &["changed the model"]);
+    Ok(())
+}

@@ -92,7 +92,7 @@ impl<'a> Job<'a> {
     ///
     /// `save` is given a new folder that holds the weights. All that is then in it replaces the
     /// model in `--out`, as one. If `--out` has files of the user's, `save` is also tried before
-    /// training, to refuse a run that would replace one.
+    /// training, to refuse a run that would replace one. So it must not change the model.
     pub fn save(self, save: impl FnMut(&Path) -> Result<()> + 'a) -> Self {
         Self { save: Some(Box::new(save)), ..self }
     }

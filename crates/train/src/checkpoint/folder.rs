@@ -86,7 +86,13 @@ impl Folder {
     ) -> Result<ModelFiles<'a, 'c>> {
         let folder = self.root();
         let has_checkpoints = checkpoint_files(folder)?.iter().any(|own| files::is_checkpoint(own));
-        Ok(ModelFiles { folder, has_checkpoints, parameters, companions })
+        Ok(ModelFiles {
+            folder,
+            has_checkpoints,
+            holds_old_run: self.holds_old_run,
+            parameters,
+            companions,
+        })
     }
 
     pub fn holds_old_run(&self) -> bool {

@@ -35,6 +35,8 @@ impl Companions<'_> {
 pub(crate) struct ModelFiles<'a, 'c> {
     pub folder: &'a Path,
     pub has_checkpoints: bool,
+    /// Whether the checkpoints are those of a run that this one replaces.
+    pub holds_old_run: bool,
     pub parameters: Vec<(String, Parameter)>,
     /// Without them, any other files are the program's business.
     pub companions: Option<&'a mut Companions<'c>>,
@@ -44,9 +46,13 @@ impl ModelFiles<'_, '_> {
     /// Refuses now what [`save`](Self::save) would refuse after the run.
     pub fn check(&mut self) -> Result<()> {
         let listed = Manifest::read(self.folder)?;
+        // A resumed run's checkpoints will still vouch for its files when it ends.
+        if self.is_finished_run(listed.is_some()) && !self.holds_old_run {
+            return Ok(());
+        }
         let mut names = Manifest { files: [(MODEL_FILE.into(), String::new())].into() };
         // Only saving shows which names a program uses.
-        if self.has_other_files(&listed.clone().unwrap_or_default()) {
+        if self.has_other_files(&listed.clone().unwrap_or_default(), "") {
             let staging = Staging::new(self.folder).map_err(self.failed())?;
             // A program may be unable to save before it has trained. The real save checks again.
             let _ = self.write(&staging.path());
@@ -74,7 +80,7 @@ impl ModelFiles<'_, '_> {
     }
 
     /// Whether a program's file could meet one that it may not replace.
-    fn has_other_files(&self, listed: &Manifest) -> bool {
+    fn has_other_files(&self, listed: &Manifest, prefix: &str) -> bool {
         let Some(companions) = &self.companions else { return false };
         let is_known = |name: &str| {
             [MODEL_FILE, MANIFEST_FILE, LOCK_FILE, CHECKPOINTS_FOLDER].contains(&name)
@@ -82,8 +88,19 @@ impl ModelFiles<'_, '_> {
                 || is_event_file(name)
                 || (listed.holds(self.folder, name) && !self.is_input(name))
         };
-        let mut entries = self.folder.read_dir().into_iter().flatten().flatten();
-        entries.any(|entry| !entry.file_name().to_str().is_some_and(is_known))
+        let is_known_folder = |prefix: &str| {
+            listed.files.keys().any(|name| name.starts_with(prefix))
+                && !self.has_other_files(listed, prefix)
+        };
+        let entries = self.folder.join(prefix).read_dir().into_iter().flatten().flatten();
+        let mut names = entries.map(|entry| format!("{prefix}{}", entry.file_name().display()));
+        names.any(|name| !is_known(&name) && !is_known_folder(&format!("{name}/")))
+    }
+
+    /// Whether only the checkpoints tell whose the files are. The first release wrote no manifest,
+    /// and a copy may lack it.
+    fn is_finished_run(&self, has_manifest: bool) -> bool {
+        !has_manifest && self.has_checkpoints && is_saved_model(&self.folder.join(MODEL_FILE))
     }
 
     /// The folder's manifest, once it is certain that `next` replaces only what that lists.
@@ -109,8 +126,7 @@ impl ModelFiles<'_, '_> {
     /// The files that are tealight's whatever the manifest says, with their checksums.
     fn recognise(&self, has_manifest: bool, next: &Manifest) -> Vec<(String, String)> {
         let has_model = is_saved_model(&self.folder.join(MODEL_FILE));
-        // The first release wrote no manifest, and a copy may lack it.
-        let is_finished_run = !has_manifest && has_model && self.has_checkpoints;
+        let is_finished_run = self.is_finished_run(has_manifest);
         let has_adapter = is_finished_run
             && next.files.contains_key("config.json")
             && is_saved_model(&self.folder.join(ADAPTER_FILES[1]));

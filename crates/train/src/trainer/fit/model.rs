@@ -1,6 +1,6 @@
 //! Saving the model that a run ends with, and making sure beforehand that it can be.
 
-use tealight_core::Result;
+use tealight_core::{Error, Result};
 use tealight_data::Dataset;
 use tealight_nn::Module;
 
@@ -27,7 +27,22 @@ impl<M: Module> Trainer<'_, M> {
 impl<M: Module> Fit<'_, '_, M> {
     /// Before this run changes anything in its folder.
     pub(super) fn check_model_files(&mut self) -> Result<()> {
-        self.with_model_files("checking the folder", |files| files.check())
+        let model = self.trainer.passes.model;
+        let state = || {
+            let parameters = model.parameters().into_iter();
+            Vec::from_iter(parameters.map(|own| (own.version(), own.is_frozen())))
+        };
+        self.with_model_files("checking the folder", |files| {
+            let before = state();
+            files.check()?;
+            (state() == before).then_some(()).ok_or_else(|| {
+                Error::other(format!(
+                    "{} holds other files, so `Job::save` was tried before training, and it has \
+                     changed the model. Save without changing it, or choose an empty folder",
+                    files.folder.display()
+                ))
+            })
+        })
     }
 
     pub(super) fn save_model(&mut self) -> Result<()> {
