@@ -33,16 +33,29 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<
 /// The same for a layout of tealight's own, whose `format` is `name`, a hyphen and its version.
 /// That is read first, since a later version may differ in all else.
 pub(crate) fn read_own_json<T: DeserializeOwned>(path: &Path, what: &str, name: &str) -> Result<T> {
+    parse_own_json(&read_text(path)?, path, what, name, 1)
+}
+
+/// The same for text in hand, of any version up to `newest`.
+pub(crate) fn parse_own_json<T: DeserializeOwned>(
+    text: &str,
+    path: &Path,
+    what: &str,
+    name: &str,
+    newest: u32,
+) -> Result<T> {
     #[derive(Deserialize)]
     struct Heading {
         format: String,
     }
-    let text = read_text(path)?;
-    let Heading { format } = parse(&text, path, what)?;
+    let Heading { format } = parse(text, path, what)?;
+    let is_known = |version: &str| version.parse().is_ok_and(|it| (1..=newest).contains(&it));
     let problem = match format.rsplit_once('-') {
-        Some((found, "1")) if found == name => return parse(&text, path, what),
+        Some((found, version)) if found == name && is_known(version) => {
+            return parse(text, path, what);
+        }
         Some((found, version)) if found == name => format!(
-            "it has format version {version}, and this version of tealight reads up to 1. \
+            "it has format version {version}, and this version of tealight reads up to {newest}. \
              Upgrade tealight"
         ),
         _ => format!("this is not {what}: its format is {}", quoted(&format)),

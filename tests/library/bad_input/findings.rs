@@ -132,8 +132,8 @@ fn files_that_powershell_has_written_in_utf16_are_read() -> Result<()> {
 #[test]
 fn a_later_version_is_named_whatever_else_has_changed() -> Result<()> {
     let folder = Folder::new();
-    let path = folder.write("file.json", r#"{"columns": "new", "format": "tealight-table-2"}"#);
-    assert_refused(Schema::load(&path), &["version 2", "Upgrade"]);
+    let path = folder.write("file.json", r#"{"columns": "new", "format": "tealight-table-3"}"#);
+    assert_refused(Schema::load(&path), &["version 3", "Upgrade"]);
     TextCorpus::from_text("a b")?.tokenizer().save(&path)?;
     edit(&path, |tokenizer| tokenizer["version"] = json!("2.0"));
     assert_refused(WordTokenizer::load(&path), &["version 2.0", "Upgrade"]);

@@ -3,9 +3,11 @@
 use serde::Serialize;
 
 use super::scan::scan;
+use super::schema::Kind;
+use super::version::Version;
 use super::{Schema, Table};
 use crate::fingerprint::Fingerprint;
-use crate::input::Job;
+use crate::input::{Job, quoted};
 use crate::{DataError, Files, Result};
 
 /// All that changes the result of a scan, beside the files.
@@ -16,9 +18,59 @@ pub(super) struct Options {
     pub unlabelled: bool,
     pub ignore: Vec<String>,
     pub categories: Vec<String>,
+    pub numbers: Vec<String>,
     pub header: Option<bool>,
     pub decimal_comma: Option<bool>,
     pub schema: Option<Schema>,
+    schema_version: Option<u32>,
+}
+
+impl Options {
+    pub fn version(&self) -> Version {
+        match (&self.schema, self.schema_version) {
+            (Some(schema), _) => schema.version,
+            (None, Some(1)) => Version::One,
+            (None, _) => Version::Two,
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some(version @ (0 | 3..)) = self.schema_version {
+            let problem = format!("there is no version {version}. Give 1 or 2");
+            return Err(DataError::bad_option("schema_version", problem));
+        }
+        let Some(schema) = &self.schema else { return Ok(()) };
+        if !self.unlabelled && schema.label.is_none() {
+            let problem = "has no label. Read the table as unlabelled";
+            return Err(DataError::bad_option("schema", problem));
+        }
+        if let Some(flaw) = schema.flaw() {
+            return Err(DataError::bad_option("schema", flaw));
+        }
+        // A schema settles the columns, so an option that contradicts it would do nothing.
+        let is_in_table = schema.label.as_ref().is_some_and(|label| label.column.is_some());
+        let label = if is_in_table { self.label_column.as_slice() } else { &[] };
+        for (option, columns, agrees_with) in [
+            ("--label-column", label, None),
+            ("--ignore", &self.ignore, None),
+            ("--categories", &self.categories, Some(Kind::Category)),
+            ("--numbers", &self.numbers, Some(Kind::Number)),
+        ] {
+            let contradicts = |wanted: &&String| {
+                let feature = schema.place_of(wanted).filter(|&at| at < schema.features.len());
+                feature.is_some_and(|place| Some(schema.column(place).kind) != agrees_with)
+            };
+            if let Some(wanted) = columns.iter().find(contradicts) {
+                let problem = format!(
+                    "the saved model or run reads column {} in another way, and keeps to that. \
+                     Leave the option out, or start a new run",
+                    quoted(wanted)
+                );
+                return Err(DataError::bad_option(option, problem));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The options of a [`Table`].
@@ -58,28 +110,36 @@ impl TableBuilder {
         self
     }
 
-    /// Leaves columns out, such as names and row numbers.
+    /// Leaves columns out. Default: those that are empty, or only number or name the rows.
     pub fn ignore(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.ignore.extend(columns.into_iter().map(Into::into));
         self
     }
 
     /// Reads columns as categories, spelt as they are: postal codes, say, or regions of which one
-    /// is `NA`. Default: a column holds categories if most of its cells are words.
+    /// is `NA`. The label's classes can be declared so too; a label in a file of its own is called
+    /// `"label"`. Default: a column holds categories if most of its cells are words.
     pub fn categories(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         self.options.categories.extend(columns.into_iter().map(Into::into));
         self
     }
 
-    /// Whether there is a row of column names. Default: tell from the first rows.
-    pub fn header(mut self, header: bool) -> Self {
-        self.options.header = Some(header);
+    /// Reads columns as numbers, even if they count up as row numbers do: years, say.
+    pub fn numbers(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.options.numbers.extend(columns.into_iter().map(Into::into));
         self
     }
 
-    /// Whether one and a half is `1,5`. Default: tell from the file's numbers.
-    pub fn decimal_comma(mut self, decimal_comma: bool) -> Self {
-        self.options.decimal_comma = Some(decimal_comma);
+    /// Whether there is a row of column names. Default: tell from the first rows, or else fail.
+    pub fn header(mut self, header: impl Into<Option<bool>>) -> Self {
+        self.options.header = header.into();
+        self
+    }
+
+    /// Whether one and a half is `1,5`, and so a thousand may be `1.000`. Default: tell from the
+    /// file's numbers, or else fail.
+    pub fn decimal_comma(mut self, decimal_comma: impl Into<Option<bool>>) -> Self {
+        self.options.decimal_comma = decimal_comma.into();
         self
     }
 
@@ -87,6 +147,13 @@ impl TableBuilder {
     /// columns and the scaling. Default: learn a schema from the file.
     pub fn schema(mut self, schema: &Schema) -> Self {
         self.options.schema = Some(schema.clone());
+        self
+    }
+
+    /// The version of the rules by which a schema is learnt. Give 1 to resume a run that tealight
+    /// 0.1 began, whose checkpoints have no schema. Default: 2.
+    pub fn schema_version(mut self, version: u32) -> Self {
+        self.options.schema_version = Some(version);
         self
     }
 
@@ -99,23 +166,15 @@ impl TableBuilder {
     pub fn open(&self, files: impl Into<Files>) -> Result<Table> {
         let (files, options) = (files.into(), &self.options);
         let labelled = !options.unlabelled;
-        if labelled && options.schema.as_ref().is_some_and(|schema| schema.label.is_none()) {
-            return Err(DataError::bad_option(
-                "schema",
-                "has no label. Read the table as unlabelled",
-            ));
-        }
-        if let Some(flaw) = options.schema.as_ref().and_then(|schema| schema.flaw()) {
-            return Err(DataError::bad_option("schema", flaw));
-        }
+        options.check()?;
         let targets = self.targets.as_ref().filter(|_| labelled);
         targets.map(|targets| files.check_matches(targets)).transpose()?;
         let job = Job {
             files: &Vec::from_iter([&files].into_iter().chain(targets)),
-            recipe: Some(Fingerprint::default().text("table").json(options)),
+            recipe: Some(Fingerprint::default().text("table-2").json(options)),
             skip_bad_rows: self.skip_bad_rows,
         };
-        let (scan, summary) = job.run(|scanner| scan(&files, targets, options, scanner))?;
-        Ok(Table { scan, summary, fixed_schema: options.schema.is_some(), labelled })
+        let (scan, findings) = job.run(|scanner| scan(&files, targets, options, scanner))?;
+        Ok(Table { scan, findings, fixed_schema: options.schema.is_some(), labelled })
     }
 }

@@ -5,9 +5,10 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::scaling::Moments;
-use super::scan::Summary;
+use super::scan::Findings;
 use super::schema::Encoding;
+use super::statistics::{Scale, Statistics};
+use super::summary::summary;
 use super::{PredictionWriter, Schema, TableBuilder};
 use crate::dataset::{Indexed, Selection, blocks, sample};
 use crate::fingerprint::Fingerprint;
@@ -18,7 +19,8 @@ use crate::{DataError, Dataset, Example, Field, Files, HoldOut, IdLimits, Result
 /// Rows of numbers and categories with a label. They stay on disk.
 ///
 /// An example's input is `[schema.input_width()]` floats: each column of numbers scaled to mean 0
-/// and deviation 1, and each column of words one-hot. Its target is a class id, or `[1]` float
+/// and deviation 1, and each column of words one-hot. A missing value is filled in with the mean or
+/// the commonest category, and marked by one more input. The target is a class id, or `[1]` float
 /// for regression.
 ///
 /// ```
@@ -34,7 +36,7 @@ use crate::{DataError, Dataset, Example, Field, Files, HoldOut, IdLimits, Result
 #[derive(Clone)]
 pub struct Table {
     pub(super) scan: Scan,
-    pub(super) summary: Summary,
+    pub(super) findings: Findings,
     /// Whether the schema was given, and so must stay as it is.
     pub(super) fixed_schema: bool,
     pub(super) labelled: bool,
@@ -53,7 +55,7 @@ impl Table {
 
     /// The schema that was given, or else the one learnt from all the rows.
     pub fn schema(&self) -> &Schema {
-        &self.summary.schema
+        &self.findings.schema
     }
 
     /// All the rows, read by [`schema`](Self::schema). To hold some out, use
@@ -63,19 +65,20 @@ impl Table {
     }
 
     /// Rows to train on, a fixed random `held_out` share of each class held out, and the schema of
-    /// both. Unless a schema was given, its scaling is learnt from the training rows alone.
+    /// both. Unless a schema was given, its scaling and what fills its gaps are learnt from the
+    /// training rows alone.
     pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Dataset, Dataset, Schema)> {
         let held_out_share = held_out.into().fraction_of(self.scan.records.len());
         let mut schema = self.schema().clone();
         let [kept, held_out] = sample(&self.rows(&schema), held_out_share, &self.scan.cache)?;
         if !self.fixed_schema && held_out.len() > 0 {
-            let mut moments = Moments::new(schema.features.len() + 1);
+            let mut statistics = Statistics::new(&schema);
             for block in blocks(kept.len()) {
                 for index in kept.range(block)? {
-                    moments.add(&numbers(&self.scan.records, index)?);
+                    statistics.add(&numbers(&self.scan.records, index)?);
                 }
             }
-            schema.rescale(moments.finish());
+            statistics.write_into(&mut schema);
         }
         let parent = Arc::new(self.rows(&schema));
         let part = |indices, name| {
@@ -88,6 +91,13 @@ impl Table {
     /// Starts a CSV of the model's answers for these rows.
     pub fn prediction_writer<W: Write>(&self, output: W) -> Result<PredictionWriter<'_, W>> {
         PredictionWriter::new(self, output)
+    }
+
+    /// A few lines on what was read, for the user to check: the rows, the label, each column's
+    /// kind, and the first row's values.
+    pub fn summary(&self) -> Result<String> {
+        let first_row = numbers(&self.scan.records, 0)?;
+        Ok(summary(&self.findings, self.scan.records.len(), self.skipped_rows(), &first_row))
     }
 
     /// How many bad rows were skipped.
@@ -107,18 +117,28 @@ impl Table {
     }
 
     fn rows(&self, schema: &Schema) -> Rows {
+        let inputs = schema.features.iter().map(|feature| {
+            let input = match &feature.encoding {
+                Encoding::Number(scale) => Input::Scaled(*scale),
+                Encoding::Categories(values) => {
+                    Input::OneHot { width: values.len(), fill: feature.fill }
+                }
+            };
+            (input, feature.marks_gaps)
+        });
         Rows {
             records: self.scan.records.clone(),
-            schema: schema.clone(),
-            class_ids: self.summary.class_ids.clone(),
+            inputs: inputs.collect(),
+            has_classes: schema.classes().is_some(),
+            class_ids: self.findings.class_ids.clone(),
             labelled: self.labelled,
         }
     }
 
     fn dataset(&self, rows: impl Indexed + 'static, schema: &Schema, view: Fingerprint) -> Dataset {
-        let largest = self.summary.class_ids.iter().copied().max();
+        let largest = self.findings.class_ids.iter().copied().max();
         let id_limits = IdLimits::new([None], Vec::from_iter(self.labelled.then_some(largest)));
-        let fingerprint = view.number(self.summary.content).json(schema);
+        let fingerprint = schema.hash_into(view.number(self.findings.content));
         Dataset::indexed(rows, fingerprint).with_cache(&self.scan.cache).with_id_limits(id_limits)
     }
 }
@@ -136,18 +156,27 @@ fn numbers(records: &Records, index: usize) -> Result<Vec<f64>> {
     Ok(records.get(index)?.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
 }
 
+/// What a feature's value becomes.
+#[derive(Clone, Copy)]
+enum Input {
+    Scaled(Scale),
+    OneHot { width: usize, fill: Option<u32> },
+}
+
 struct Rows {
     records: Arc<Records>,
-    schema: Schema,
+    /// With whether gaps are marked.
+    inputs: Vec<(Input, bool)>,
+    has_classes: bool,
     class_ids: Vec<u32>,
     labelled: bool,
 }
 
 impl Rows {
     fn target(&self, label: f64) -> Option<Field> {
-        match self.schema.classes() {
-            Some(_) => self.class_ids.get(label as usize).copied().map(Field::id),
-            None => Some(Field::floats([label as f32])),
+        match self.has_classes {
+            true => self.class_ids.get(label as usize).copied().map(Field::id),
+            false => Some(Field::floats([label as f32])),
         }
     }
 }
@@ -159,14 +188,17 @@ impl Indexed for Rows {
 
     fn get(&self, index: usize) -> Result<Example> {
         let mut numbers = numbers(&self.records, index)?.into_iter();
-        let mut input = Vec::with_capacity(self.schema.features.len());
-        for (feature, number) in self.schema.features.iter().zip(&mut numbers) {
-            match &feature.encoding {
-                Encoding::Number(scale) => input.push(scale.apply(number)),
-                Encoding::Categories(values) => {
-                    input.extend((0..values.len()).map(|id| f32::from(id as f64 == number)));
+        let mut input = Vec::with_capacity(self.inputs.len());
+        for (&(kind, marks_gaps), number) in self.inputs.iter().zip(&mut numbers) {
+            let is_gap = number.is_nan();
+            match kind {
+                Input::Scaled(scale) => input.push(if is_gap { 0.0 } else { scale.apply(number) }),
+                Input::OneHot { width, fill } => {
+                    let chosen = fill.filter(|_| is_gap).map_or(number, f64::from);
+                    input.extend((0..width).map(|id| f32::from(id as f64 == chosen)));
                 }
             }
+            input.extend(marks_gaps.then_some(f32::from(is_gap)));
         }
         if !self.labelled {
             return Ok(Example::unlabelled(Field::floats(input)));

@@ -1,60 +1,67 @@
-//! How one file's cells are separated, and where its data starts.
+//! How one file's cells are separated, where its data starts, and what its columns are called.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::path::Path;
 
-use super::header::Hints;
-use super::rows::RowReader;
+use super::doubt::check_first_row;
+use super::header::{Heading, Hints};
+use super::rows::{Row, RowReader, Source};
 use super::sample::Sample;
-use crate::Result;
-use crate::input::{Input, Scanner, loose_form, normal_form};
+use super::schema::title;
+use super::version::Version;
+use crate::fingerprint::Fingerprint;
+use crate::input::{Scanner, loose_form, normal_form, quoted};
+use crate::{DataError, Result};
 
 pub(super) struct Layout<'a> {
-    pub input: &'a Input,
+    source: Source<'a>,
+    pub version: Version,
     pub delimiter: u8,
     pub width: usize,
+    /// The cells that every row has, with the empty ones at its end that `width` leaves out.
+    pub cells: usize,
     pub names: Option<Vec<String>>,
-    /// Whether the rows end in empty cells, which `width` leaves out.
-    pub padded: bool,
-    /// The columns by their names, and by the loose forms of those.
-    by_name: OnceCell<[HashMap<String, Vec<usize>>; 2]>,
-    limit_bytes: usize,
+    /// The columns, sorted by the hashes of their names' loose forms.
+    by_name: OnceCell<Vec<(u64, usize)>>,
     title_rows: usize,
     /// The data starts after this line.
-    last_heading_line: u64,
-    doubtful_header: Option<u64>,
+    pub last_heading_line: u64,
 }
 
 impl<'a> Layout<'a> {
-    pub fn detect(input: &'a Input, limit_bytes: usize, hints: &Hints) -> Result<Self> {
-        let sample = Sample::choose(input, limit_bytes, hints.delimiters)?;
-        let header = sample.find_header(hints);
-        let title_rows = header.unwrap_or_else(|| sample.count_titles());
-        let headings = &sample.rows[..title_rows + usize::from(header.is_some())];
-        let names = header.map(|place| {
-            (0..sample.width)
-                .map(|column| normal_form(sample.rows[place].cell(column)).into())
-                .collect()
-        });
-        Ok(Self {
-            input,
+    pub fn detect(source: Source<'a>, hints: &Hints) -> Result<Self> {
+        let sample = Sample::choose(source, hints.delimiters)?;
+        let Heading { title_rows, names } = sample.find_heading(hints);
+        let headings = &sample.rows[..title_rows + usize::from(names.is_some())];
+        let layout = Self {
+            source,
+            version: source.version,
             delimiter: sample.delimiter,
             width: sample.width,
+            cells: sample.rows.iter().map(Row::len).min().unwrap_or(0),
             names,
-            padded: sample.rows.iter().all(|row| row.len() > sample.width),
             by_name: OnceCell::new(),
-            limit_bytes,
             title_rows,
             last_heading_line: headings.last().map_or(0, |row| row.line),
-            doubtful_header: sample
-                .doubtful_header()
-                .filter(|_| header.is_none() && hints.header.is_none()),
-        })
+        };
+        let may_have_header = hints.schema.is_none_or(|schema| schema.names().next().is_some());
+        if layout.version == Version::Two
+            && layout.names.is_none()
+            && hints.header.is_none()
+            && may_have_header
+        {
+            check_first_row(&sample, &layout, hints.schema.is_some())?;
+        }
+        Ok(layout)
+    }
+
+    pub fn path(&self) -> &'a Path {
+        &self.source.input.path
     }
 
     /// A reader whose next row is the first row of data.
     pub fn rows(&self) -> Result<RowReader<'a>> {
-        let mut rows = RowReader::open(self.input, self.limit_bytes, self.delimiter)?;
+        let mut rows = RowReader::open(self.source, self.delimiter)?;
         while rows.row.line < self.last_heading_line && rows.advance()? {}
         rows.empty_rows = 0;
         Ok(rows)
@@ -64,33 +71,73 @@ impl<'a> Layout<'a> {
         Some(self.names.as_ref()?.get(column)?.as_str()).filter(|name| !name.is_empty())
     }
 
+    pub fn title(&self, column: usize) -> String {
+        title(self.name(column), column)
+    }
+
+    /// As in files that were joined. In a lone column, a name may well be a value too.
+    pub fn is_repeated_header(&self, row: &Row) -> bool {
+        let is_same = |names: &Vec<String>| names.iter().zip(row.cells()).all(|(a, b)| a == b);
+        self.version == Version::Two && self.width > 1 && self.names.as_ref().is_some_and(is_same)
+    }
+
     /// The columns of this name; if there are none, those that differ in case or spacing.
-    pub fn columns_named(&self, wanted: &str) -> &[usize] {
-        let [exact, loose] = self.by_name.get_or_init(|| {
-            [str::to_owned, loose_form].map(|form| {
-                let mut columns = HashMap::<_, Vec<_>>::new();
-                for (column, name) in self.names.iter().flatten().enumerate() {
-                    columns.entry(form(name)).or_default().push(column);
-                }
-                columns
-            })
+    pub fn columns_named(&self, wanted: &str) -> Vec<usize> {
+        let names = self.names.as_deref().unwrap_or_default();
+        let hash = |name: &str| Fingerprint::default().text(&loose_form(name)).value();
+        let by_name = self.by_name.get_or_init(|| {
+            let mut columns = Vec::from_iter(names.iter().map(|name| hash(name)).zip(0..));
+            columns.sort_unstable();
+            columns
         });
-        let alike = || loose.get(&Some(loose_form(wanted)).filter(|form| !form.is_empty())?);
-        exact.get(&*normal_form(wanted)).or_else(alike).map_or(&[], Vec::as_slice)
+        let (key, wanted) = (hash(wanted), normal_form(wanted));
+        let from_first = &by_name[by_name.partition_point(|entry| entry.0 < key)..];
+        let alike = from_first.iter().take_while(|entry| entry.0 == key).map(|entry| entry.1);
+        let exact = Vec::from_iter(alike.clone().filter(|&column| names[column] == wanted));
+        if exact.is_empty() && key != hash("") { alike.collect() } else { exact }
+    }
+
+    /// A column by its name or, failing that, by its number from 1.
+    pub fn find(&self, wanted: &str) -> Result<usize> {
+        self.find_named(wanted).or_else(|error| match wanted.trim().parse::<usize>() {
+            Ok(number) if (1..=self.width).contains(&number) => Ok(number - 1),
+            Ok(number) => {
+                let problem =
+                    format!("there is no column {number}. They count from 1 to {}", self.width);
+                Err(DataError::bad_file(self.path(), problem))
+            }
+            Err(_) => Err(error),
+        })
+    }
+
+    pub fn find_named(&self, wanted: &str) -> Result<usize> {
+        const SHOWN_NAMES: usize = 30;
+        let names = self.names.as_deref().unwrap_or_default();
+        let found = self.columns_named(wanted);
+        let wanted = quoted(wanted);
+        let problem = match *found {
+            [column] => return Ok(column),
+            [_, ..] => format!("several columns are named {wanted}. Rename them"),
+            [] if names.is_empty() => {
+                format!(
+                    "there is no header in which to find {wanted}. Give the column's number, from 1"
+                )
+            }
+            [] => {
+                let shown: Vec<_> =
+                    names.iter().take(SHOWN_NAMES).map(|name| quoted(name)).collect();
+                let more = if names.len() > SHOWN_NAMES { " and more" } else { "" };
+                format!("no column is named {wanted}. There are {}{more}", shown.join(", "))
+            }
+        };
+        Err(DataError::bad_file(self.path(), problem))
     }
 
     /// Takes note of what was guessed about a file, now read.
     pub fn close(&self, scanner: &mut Scanner) {
         if let count @ 1.. = self.title_rows {
             let warning = format!("has a title above its table; rows passed over: {count}");
-            scanner.warn(&self.input.path, warning);
-        }
-        if let Some(line) = self.doubtful_header {
-            let warning = format!(
-                "may have a header on line {line}, which was read as data for the numbers in it. \
-                 If it is one, start each name with a letter, or set `TableBuilder::header`"
-            );
-            scanner.warn(&self.input.path, warning);
+            scanner.warn(self.path(), warning);
         }
     }
 }

@@ -2,11 +2,23 @@
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
 
+use super::version::Version;
 use crate::input::{Input, LineReader};
 use crate::{DataError, Result};
 
 /// As a delimiter, this stands for any run of spaces and tabs.
 pub(super) const SPACES: u8 = b' ';
+/// A scan takes memory for each column. A higher limit on lines raises this one in step.
+const COLUMN_LIMIT: usize = 1 << 17;
+const LINE_BYTES_PER_COLUMN: usize = 32;
+
+/// A file, with all that decides how its rows are cut but the delimiter.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub input: &'a Input,
+    pub limit_bytes: usize,
+    pub version: Version,
+}
 
 /// A row's cells, without their quotes or the white space around them.
 #[derive(Clone, Default)]
@@ -45,6 +57,17 @@ impl Row {
         self.used_len() <= width && width <= self.len()
     }
 
+    /// A copy with at most `cell_bytes` of each cell.
+    pub fn clipped(&self, cell_bytes: usize) -> Self {
+        let mut copy = Self { line: self.line, ..Self::default() };
+        copy.ends.reserve_exact(self.len());
+        for cell in self.cells() {
+            copy.text.push_str(&cell[..cell.floor_char_boundary(cell_bytes)]);
+            copy.ends.push(copy.text.len());
+        }
+        copy
+    }
+
     fn push(&mut self, cell: &str) {
         let trimmed = cell.trim();
         // The parser takes a quote for a quote only at the very start of a cell.
@@ -64,27 +87,34 @@ pub(super) struct RowReader<'a> {
     pub row: Row,
     /// How many empty rows have been passed over.
     pub empty_rows: u64,
+    /// Whether a row has been refused for its number of cells.
+    pub is_too_wide: bool,
     parser: Reader,
     delimiter: u8,
     limit_bytes: usize,
-    input: Vec<u8>,
+    column_limit: usize,
     output: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl<'a> RowReader<'a> {
-    pub fn open(input: &'a Input, limit_bytes: usize, delimiter: u8) -> Result<Self> {
+    pub fn open(source: Source<'a>, delimiter: u8) -> Result<Self> {
+        let Source { input, limit_bytes, version } = source;
         Ok(Self {
             lines: LineReader::open(input, limit_bytes)?,
             row: Row::default(),
             empty_rows: 0,
+            is_too_wide: false,
             parser: ReaderBuilder::new()
                 .delimiter(delimiter)
                 .terminator(Terminator::Any(b'\n'))
                 .build(),
             delimiter,
             limit_bytes,
-            input: Vec::new(),
+            column_limit: match version {
+                Version::One => usize::MAX,
+                Version::Two => COLUMN_LIMIT.max(limit_bytes / LINE_BYTES_PER_COLUMN),
+            },
             output: Vec::new(),
             ends: Vec::new(),
         })
@@ -108,7 +138,19 @@ impl<'a> RowReader<'a> {
         self.row.line = self.lines.number();
         let (mut written, mut cells) = (0, 0);
         while !self.parse_line(&mut written, &mut cells) {
-            if written + cells > self.limit_bytes || !self.lines.advance()? || self.opens_quote() {
+            let is_full = cells >= self.column_limit;
+            if is_full && self.lines.number() == self.row.line {
+                self.is_too_wide = true;
+                let problem = format!(
+                    "line {} has more than {} columns. Check the file's line ends, or raise \
+                     `Files::line_limit_bytes`, which allows a column for every \
+                     {LINE_BYTES_PER_COLUMN} bytes",
+                    self.row.line, self.column_limit
+                );
+                return Err(DataError::bad_file(self.lines.path(), problem));
+            }
+            let is_too_long = is_full || written + cells > self.limit_bytes;
+            if is_too_long || !self.lines.advance()? || self.opens_quote() {
                 let problem = format!(
                     "line {} opens a quotation mark that is not closed. Close it or remove it",
                     self.row.line
@@ -136,25 +178,35 @@ impl<'a> RowReader<'a> {
         next.is_some_and(|byte| byte != self.delimiter && !byte.is_ascii_whitespace())
     }
 
-    /// Feeds the parser one line; `false` if it ends inside quotes.
+    /// Feeds the parser one line; `false` if it ends inside quotes, or has too many cells.
     fn parse_line(&mut self, written: &mut usize, cells: &mut usize) -> bool {
-        self.input.clear();
-        self.input.extend(self.lines.text().as_bytes());
-        self.input.push(b'\n');
-        if self.delimiter == SPACES {
-            self.input.iter_mut().filter(|byte| **byte == b'\t').for_each(|byte| *byte = SPACES);
-        }
+        let (line, spaces) = (self.lines.text(), self.delimiter == SPACES);
         // With room for all that a line can hold, the parser never stops halfway.
-        self.output.resize(*written + self.input.len() + 1, 0);
-        self.ends.resize(*cells + memchr::memchr_iter(self.delimiter, &self.input).count() + 2, 0);
-        let (result, _, more_bytes, more_cells) = self.parser.read_record(
-            &self.input,
-            &mut self.output[*written..],
-            &mut self.ends[*cells..],
-        );
-        *written += more_bytes;
-        *cells += more_cells;
-        result == ReadRecordResult::Record
+        let tab = if spaces { b'\t' } else { self.delimiter };
+        let delimiters = memchr::memchr2_iter(self.delimiter, tab, line.as_bytes()).count();
+        self.output.resize(*written + line.len() + 2, 0);
+        self.ends.resize((*cells + delimiters + 2).min(self.column_limit), 0);
+        let mut feed = |text: &str| {
+            // To the parser, no input is the end of the file.
+            if text.is_empty() {
+                return false;
+            }
+            let (output, ends) = (&mut self.output[*written..], &mut self.ends[*cells..]);
+            let (result, _, more_bytes, more_cells) =
+                self.parser.read_record(text.as_bytes(), output, ends);
+            *written += more_bytes;
+            *cells += more_cells;
+            result == ReadRecordResult::Record
+        };
+        if spaces {
+            for (place, piece) in line.split('\t').enumerate() {
+                feed(if place > 0 { " " } else { "" });
+                feed(piece);
+            }
+        } else {
+            feed(line);
+        }
+        feed("\n")
     }
 }
 

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::cells::{is_missing, is_numeric, number};
-use super::rows::{Row, RowReader, SPACES};
-use crate::input::Input;
+use super::cells::{is_numeric, plain_number};
+use super::rows::{Row, RowReader, SPACES, Source};
+use super::version::Version;
 use crate::{DataError, Result};
 
 /// In order of preference: the later ones are more often part of a cell.
 pub(super) const DELIMITERS: [u8; 5] = [b'\t', b';', b'|', b',', SPACES];
 const SAMPLE_ROWS: usize = 200;
 const SAMPLE_BYTES: usize = 4 << 20;
+/// So much of a cell tells what it is.
+const CELL_BYTES: usize = 1024;
 
 /// A file's first rows, as one delimiter cuts them.
 pub(super) struct Sample {
+    pub version: Version,
     pub delimiter: u8,
     pub rows: Vec<Row>,
     pub width: usize,
@@ -21,63 +24,103 @@ pub(super) struct Sample {
     pub votes: usize,
 }
 
+/// How well a delimiter suits a file. Its sample is not kept, so that there is one at a time.
+struct Trial {
+    delimiter: u8,
+    width: usize,
+    votes: usize,
+    numbers: usize,
+    /// A spreadsheet may end each row of a lone column with its separator.
+    is_padded: bool,
+}
+
+/// Why a delimiter gave no sample.
+struct Failure {
+    error: DataError,
+    is_too_wide: bool,
+}
+
 impl Sample {
     /// The delimiter that gives rows of one width, and of those the one that gives most numbers.
-    pub fn choose(input: &Input, limit_bytes: usize, delimiters: &[u8]) -> Result<Self> {
-        let read = |&delimiter| Self::read(input, limit_bytes, delimiter);
-        let (mut samples, narrow): (Vec<_>, Vec<_>) = (delimiters.iter().map(read))
-            .partition(|read| read.as_ref().is_ok_and(|it| it.width > 1));
-        if samples.is_empty() {
-            samples = narrow;
-            // A spreadsheet may end each row of a lone column with its separator.
-            let is_padded = |sample: &Self| sample.rows.iter().all(|row| row.len() > 1);
-            samples.sort_by_key(|read| !read.as_ref().is_ok_and(is_padded));
-            samples.truncate(1);
+    pub fn choose(source: Source, delimiters: &[u8]) -> Result<Self> {
+        let attempt = |&delimiter| Self::read(source, delimiter).map(|sample| sample.trial());
+        let (mut trials, narrow): (Vec<_>, Vec<_>) = (delimiters.iter().map(attempt))
+            .partition(|trial| trial.as_ref().is_ok_and(|it| it.width > 1));
+        if trials.is_empty() {
+            trials = narrow;
+            trials.sort_by_key(|trial| match trial {
+                Ok(trial) => !trial.is_padded,
+                Err(failure) => !failure.is_too_wide,
+            });
+            trials.truncate(1);
         }
-        let mut samples = samples.into_iter().collect::<Result<Vec<_>>>()?;
-        let most_votes = samples.iter().map(|sample| sample.votes).max().unwrap_or(0);
-        samples.retain(|sample| 2 * sample.votes > most_votes);
+        let trials = trials.into_iter().map(|trial| trial.map_err(|failure| failure.error));
+        let mut trials = trials.collect::<Result<Vec<_>>>()?;
+        let most_votes = trials.iter().map(|trial| trial.votes).max().unwrap_or(0);
+        trials.retain(|trial| 2 * trial.votes > most_votes);
         // Spaces compete with commas alone, as in `1,5 2,5`: "Class 1" must not split a TSV.
-        if samples.iter().any(|sample| !matches!(sample.delimiter, b',' | SPACES)) {
-            samples.retain(|sample| sample.delimiter != SPACES);
+        if trials.iter().any(|trial| !matches!(trial.delimiter, b',' | SPACES)) {
+            trials.retain(|trial| trial.delimiter != SPACES);
         }
-        let best = samples.into_iter().rev().max_by_key(Self::count_numbers);
-        best.ok_or_else(|| DataError::bad_file(&input.path, "there are no rows of data"))
+        match trials.into_iter().rev().max_by_key(|trial| trial.numbers) {
+            Some(best) => Self::read(source, best.delimiter).map_err(|failure| failure.error),
+            None => Err(DataError::bad_file(&source.input.path, "there are no rows of data")),
+        }
     }
 
-    fn read(input: &Input, limit_bytes: usize, delimiter: u8) -> Result<Self> {
-        let mut reader = RowReader::open(input, limit_bytes, delimiter)?;
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while rows.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || rows.len() < 3) {
+    fn read(source: Source, delimiter: u8) -> Result<Self, Failure> {
+        const FEWEST_ROWS: usize = 3;
+        let mut reader = RowReader::open(source, delimiter)
+            .map_err(|error| Failure { error, is_too_wide: false })?;
+        let (version, mut rows, mut bytes) = (source.version, Vec::new(), 0);
+        while rows.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || rows.len() < FEWEST_ROWS) {
             match reader.advance() {
                 Ok(true) => {}
-                Err(error) if rows.is_empty() => return Err(error),
+                Err(error) if rows.len() < if reader.is_too_wide { FEWEST_ROWS } else { 1 } => {
+                    return Err(Failure { error, is_too_wide: reader.is_too_wide });
+                }
                 // A later fault is met again when the whole file is read, if it is real.
                 Ok(false) | Err(_) => break,
             }
             bytes += reader.row.bytes();
-            rows.push(reader.row.clone());
+            rows.push(match version {
+                Version::One => reader.row.clone(),
+                Version::Two => reader.row.clipped(CELL_BYTES),
+            });
         }
         let len = most_common(rows.iter().map(Row::len));
         let usual = || rows.iter().filter(|row| row.len() == len);
         let (width, votes) = (usual().map(Row::used_len).max().unwrap_or(0), usual().count());
-        Ok(Self { delimiter, rows, width, votes })
+        Ok(Self { version, delimiter, rows, width, votes })
+    }
+
+    fn trial(&self) -> Trial {
+        let weight = |cell: &str| match self.version {
+            Version::One => usize::from(plain_number(cell, cell.contains(',')).is_some()),
+            Version::Two if self.version.any_number(cell).is_none() => 0,
+            Version::Two if self.delimiter == SPACES => 1,
+            // Or the comma would win by cutting `1,234,567` into three numbers.
+            Version::Two => cell.split(',').count(),
+        };
+        Trial {
+            delimiter: self.delimiter,
+            width: self.width,
+            votes: self.votes,
+            numbers: self.full_rows().flat_map(Row::cells).map(weight).sum(),
+            is_padded: self.rows.iter().all(|row| row.len() > 1),
+        }
     }
 
     pub fn full_rows(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.fits(self.width))
     }
 
-    fn count_numbers(&self) -> usize {
-        let cells = self.full_rows().flat_map(Row::cells);
-        cells.filter(|cell| number(cell, cell.contains(',')).is_some()).count()
-    }
-
     pub fn numeric_columns(&self) -> Vec<usize> {
         let is_mostly_numeric = |&column: &usize| {
-            let cells =
-                self.full_rows().map(|row| row.cell(column)).filter(|cell| !is_missing(cell));
-            let (numeric, other): (Vec<_>, Vec<_>) = cells.partition(|cell| is_numeric(cell));
+            let cells = self.full_rows().map(|row| row.cell(column));
+            let (numeric, other): (Vec<_>, Vec<_>) = cells
+                .filter(|cell| !self.version.is_missing(cell))
+                .partition(|cell| is_numeric(cell));
             numeric.len() >= other.len().max(1)
         };
         (0..self.width).filter(is_mostly_numeric).collect()

@@ -1,31 +1,33 @@
-//! Checks every row of a table and writes it as a record.
-//!
-//! A record is little-endian `f64`s: each feature's number or category id, the label's number or
-//! class, and the row's line. The tag is the class. Scaling comes later, when the split is known.
+//! Takes a table's files through the steps of a scan.
 
 use serde::{Deserialize, Serialize};
 
 use super::builder::Options;
-use super::columns::{Binding, draft, find_all, target_column};
+use super::draft::draft;
 use super::header::Hints;
 use super::layout::Layout;
-use super::rows::{Row, SPACES, read_together};
+use super::rows::{SPACES, Source};
 use super::sample::DELIMITERS;
-use super::scaling::Moments;
-use super::schema::{Encoding, LabelKind, Schema};
+use super::schema::Schema;
 use super::survey::Sheet;
-use super::values::{ColumnReader, Kind, VALUE_LIMIT, Value};
-use crate::fingerprint::Fingerprint;
+use super::values::CellReader;
+use super::version::Version;
+use super::writer::RowWriter;
 use crate::input::Scanner;
-use crate::{DataError, Files, Result};
+use crate::{Files, Result};
 
+/// What a scan keeps beside its records.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Summary {
+pub(super) struct Findings {
     pub schema: Schema,
     /// Records number the classes as they first appear. This gives each its id in sorted order.
     pub class_ids: Vec<u32>,
     /// A hash of the rows' values. Unlike the records, it is the same if the schema was given.
     pub content: u64,
+    /// The number of missing values in each feature.
+    pub gaps: Vec<usize>,
+    /// The first file's columns that are not read, as a list for the user.
+    pub left_out: Option<String>,
 }
 
 pub(super) fn scan(
@@ -33,19 +35,25 @@ pub(super) fn scan(
     targets: Option<&Files>,
     options: &Options,
     scanner: &mut Scanner,
-) -> Result<Summary> {
-    let (sheet, labels) = survey(files, targets, 0, options)?;
-    let mut writer = match &options.schema {
-        Some(schema) => RowWriter::new(schema.clone(), options, &[]),
+) -> Result<Findings> {
+    let (sheet, labels) = survey(files, targets, 0, options, options.schema.as_ref())?;
+    let reader = match &options.schema {
+        Some(schema) => {
+            let declared = options.categories.iter().filter_map(|name| schema.place_of(name));
+            CellReader::new(schema.clone(), true, declared.collect())
+        }
         None => {
-            let schema = draft(&sheet, labels.as_ref(), options, scanner)?;
-            RowWriter::new(schema, options, &find_all(&sheet.layout, &options.categories)?)
+            let (schema, declared) = draft(&sheet, labels.as_ref(), options, scanner)?;
+            CellReader::new(schema, false, declared)
         }
     };
-    writer.write_file(&sheet, labels.as_ref(), scanner)?;
+    let mut writer = RowWriter::new(reader, options);
+    writer.write_file(sheet, labels, true, scanner)?;
     for place in 1..files.inputs.len() {
-        let (sheet, labels) = survey(files, targets, place, options)?;
-        writer.write_file(&sheet, labels.as_ref(), scanner)?;
+        let learnt = (options.version() == Version::Two).then_some(writer.schema());
+        let known = options.schema.as_ref().or(learnt);
+        let (sheet, labels) = survey(files, targets, place, options, known)?;
+        writer.write_file(sheet, labels, false, scanner)?;
     }
     writer.finish(files, targets.unwrap_or(files), scanner)
 }
@@ -56,13 +64,14 @@ fn survey<'a>(
     targets: Option<&'a Files>,
     place: usize,
     options: &Options,
+    schema: Option<&Schema>,
 ) -> Result<(Sheet<'a>, Option<Sheet<'a>>)> {
-    let known = options.schema.iter().flat_map(Schema::names);
-    let names: Vec<&str> = known.chain(options.label_column.as_deref()).collect();
+    let (header, label_column) = (options.header, options.label_column.as_deref());
     let survey = |files: &'a Files, delimiters: &[u8], header_likely| {
-        let hints = Hints { delimiters, header: options.header, header_likely, names: &names };
-        let layout = Layout::detect(&files.inputs[place], files.line_limit_bytes, &hints)?;
-        Sheet::survey(layout, options.decimal_comma)
+        let (input, limit_bytes) = (&files.inputs[place], files.line_limit_bytes);
+        let source = Source { input, limit_bytes, version: options.version() };
+        let hints = Hints { delimiters, header, header_likely, schema, label_column };
+        Sheet::survey(Layout::detect(source, &hints)?, options.decimal_comma)
     };
     let sheet = survey(files, &DELIMITERS, true)?;
     // A lone label may hold a space, or a decimal comma if its table does.
@@ -73,156 +82,4 @@ fn survey<'a>(
         .map(|files| survey(files, &delimiters, sheet.layout.names.is_some()))
         .transpose()?;
     Ok((sheet, labels))
-}
-
-/// A row with the file that it is in, and the columns to take from it.
-struct Part<'a> {
-    sheet: &'a Sheet<'a>,
-    row: &'a Row,
-    columns: &'a [usize],
-}
-
-impl<'a> Part<'a> {
-    fn check(&self, readers: &[ColumnReader], values: &mut Vec<Value<'a>>) -> Result<(), String> {
-        let (row, layout) = (self.row, &self.sheet.layout);
-        if !row.fits(layout.width) {
-            let others = if layout.names.is_some() { "the header has" } else { "other rows have" };
-            return Err(format!("found {} columns, but {others} {}", row.len(), layout.width));
-        }
-        for (reader, &column) in readers.iter().zip(self.columns) {
-            values.push(reader.check(row.cell(column), self.sheet.decimal_comma)?);
-        }
-        Ok(())
-    }
-}
-
-struct RowWriter<'a> {
-    schema: Schema,
-    options: &'a Options,
-    /// One for each feature, and then one for the label if it is read.
-    readers: Vec<ColumnReader>,
-    moments: Moments,
-    content: Fingerprint,
-}
-
-impl<'a> RowWriter<'a> {
-    fn new(schema: Schema, options: &'a Options, declared: &[usize]) -> Self {
-        let features = schema.features.iter().map(|feature| {
-            let (kind, words) = match &feature.encoding {
-                Encoding::Number(_) => (Kind::Number, &[][..]),
-                Encoding::Categories(words) => (Kind::Category, &words[..]),
-            };
-            ColumnReader::new(kind, feature.name.as_deref(), feature.column, words)
-        });
-        let label = schema.label.iter().filter(|_| !options.unlabelled).map(|label| {
-            let (kind, words) = match &label.kind {
-                LabelKind::Regression(_) => (Kind::Number, &[][..]),
-                LabelKind::NumberClasses(words) => (Kind::NumberClass, &words[..]),
-                LabelKind::WordClasses(words) => (Kind::WordClass, &words[..]),
-            };
-            ColumnReader::new(kind, label.name.as_deref(), label.column.unwrap_or(0), words)
-        });
-        let mut readers: Vec<ColumnReader> = features.chain(label).collect();
-        let columns = schema.features.iter().map(|feature| feature.column);
-        let label_column = schema.label.as_ref().and_then(|label| label.column);
-        for (reader, column) in readers.iter_mut().zip(columns.chain(label_column)) {
-            reader.declared = declared.contains(&column);
-        }
-        let (moments, content) = (Moments::new(schema.features.len() + 1), Fingerprint::default());
-        Self { schema, options, readers, moments, content }
-    }
-
-    fn write_file(
-        &mut self,
-        sheet: &Sheet,
-        labels: Option<&Sheet>,
-        scanner: &mut Scanner,
-    ) -> Result<()> {
-        let binding = Binding::new(&self.schema, &sheet.layout)?;
-        let mut columns = binding.features.clone();
-        let mut rows = sheet.layout.rows()?;
-        if let Some(labels) = labels {
-            let wanted = self.options.label_column.as_deref().or(self.schema.label_name());
-            let label = [target_column(&labels.layout, wanted)?];
-            let mut label_rows = labels.layout.rows()?;
-            read_together(&mut rows, &mut label_rows, |row, label_row| {
-                let features = Part { sheet, row, columns: &columns };
-                let label = Part { sheet: labels, row: label_row, columns: &label };
-                self.write_row(&[features, label], scanner)
-            })?;
-            labels.layout.close(scanner);
-        } else {
-            if self.readers.len() > columns.len() {
-                columns.push(binding.label(&sheet.layout)?);
-            }
-            while rows.advance()? {
-                self.write_row(&[Part { sheet, row: &rows.row, columns: &columns }], scanner)?;
-            }
-        }
-        sheet.layout.close(scanner);
-        Ok(())
-    }
-
-    fn write_row(&mut self, parts: &[Part], scanner: &mut Scanner) -> Result<()> {
-        let mut values = Vec::with_capacity(self.readers.len());
-        for part in parts {
-            if let Err(problem) = part.check(&self.readers[values.len()..], &mut values) {
-                return scanner.reject(&part.sheet.layout.input.path, part.row.line, problem);
-            }
-        }
-        self.content = values.iter().fold(self.content, |hash, value| match value {
-            Value::Number(number) => hash.number(number.to_bits()),
-            Value::Word(word) => hash.text(word),
-        });
-        let accepted =
-            self.readers.iter_mut().zip(values).map(|(reader, value)| reader.accept(value));
-        let mut numbers: Vec<f64> = accepted.collect();
-        if let Some(reader) = self.readers.iter().find(|reader| reader.is_overfull()) {
-            let (title, advice) = (&reader.title, reader.advice());
-            let problem = format!("{title} has more than {VALUE_LIMIT} different values. {advice}");
-            return Err(DataError::bad_file(&parts[0].sheet.layout.input.path, problem));
-        }
-        self.moments.add(&numbers);
-        let label = numbers.get(self.schema.features.len());
-        let class = self.schema.classes().and(label).map_or(0, |&class| class as usize);
-        numbers.push(parts[0].row.line as f64);
-        let record: Vec<[u8; 8]> = numbers.into_iter().map(f64::to_le_bytes).collect();
-        scanner.records.push(record.as_flattened(), class)
-    }
-
-    fn finish(self, files: &Files, label_files: &Files, scanner: &mut Scanner) -> Result<Summary> {
-        let (mut schema, rows, content) =
-            (self.schema, scanner.records.len(), self.content.value());
-        for (place, reader) in self.readers.iter().enumerate() {
-            let holder = if place < schema.features.len() { files } else { label_files };
-            if let Some(warning) = reader.warning(rows) {
-                scanner.warn(&holder.inputs[0].path, warning);
-            }
-        }
-        if self.options.schema.is_some() {
-            let class_ids = (0..schema.classes().map_or(0, <[_]>::len) as u32).collect();
-            return Ok(Summary { schema, class_ids, content });
-        }
-        schema.rescale(self.moments.finish());
-        let mut readers = self.readers.into_iter();
-        for (feature, reader) in schema.features.iter_mut().zip(&mut readers) {
-            if let Encoding::Categories(words) = &mut feature.encoding {
-                *words = reader.words;
-            }
-        }
-        let (Some(label), Some(reader)) = (&mut schema.label, readers.next()) else {
-            return Ok(Summary { schema, class_ids: Vec::new(), content });
-        };
-        if rows == 1 {
-            return Err(files.unusable("there is only one row, which is too few to learn from"));
-        }
-        if let [only] = &reader.words[..] {
-            let (title, advice) = (&reader.title, reader.advice());
-            return Err(
-                label_files.unusable(format!("{title} has only the class {only:?}. {advice}"))
-            );
-        }
-        let class_ids = label.kind.learn_classes(reader.words);
-        Ok(Summary { schema, class_ids, content })
-    }
 }

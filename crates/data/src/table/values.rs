@@ -1,167 +1,147 @@
-//! Turns the cells of one column into numbers.
+//! Checks the cells of a schema's columns, and turns them into numbers.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use super::cells::{is_missing, is_numeric, number};
-use crate::input::{loose_form, normal_form, quoted};
+use super::cells::is_numeric;
+use super::schema::{Column, Kind, Schema};
+use super::version::Version;
+use super::words::{COLUMN_LIMIT, TABLE_LIMIT, TEXT_LIMIT_BYTES, Words};
+use crate::input::{normal_form, quoted};
 
-/// More categories or classes than this are identifiers or measurements, and would fill memory.
-pub(super) const VALUE_LIMIT: usize = 10_000;
-/// Stands for a category that the schema does not have.
-const UNSEEN: f64 = -1.0;
+/// Stands in a record for a category that the schema does not have.
+pub(super) const UNSEEN: f64 = -1.0;
 
 /// A sound cell.
 pub(super) enum Value<'a> {
     Number(f64),
     Word(Cow<'a, str>),
+    Missing,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Number,
-    Category,
-    NumberClass,
-    WordClass,
+/// Columns go by their place in the schema: the features, and then the label.
+pub(super) struct CellReader {
+    pub schema: Schema,
+    words: Words,
+    /// Whether the schema was given, so that no word may be added.
+    pub is_fixed: bool,
+    /// The columns that the user declared to hold categories, which are taken as they are spelt.
+    pub declared: HashSet<usize>,
 }
 
-/// How messages name a column.
-pub(super) fn title(name: Option<&str>, column: usize) -> String {
-    format!("column {}", name.map_or_else(|| (column + 1).to_string(), quoted))
-}
+impl CellReader {
+    pub fn new(schema: Schema, is_fixed: bool, declared: HashSet<usize>) -> Self {
+        Self { words: Words::of(&schema), schema, is_fixed, declared }
+    }
 
-pub(super) struct ColumnReader {
-    kind: Kind,
-    pub title: String,
-    /// Whether the user declared it to hold categories, so that `NA` is one like any other.
-    pub declared: bool,
-    /// The words, in the order of their ids.
-    pub words: Vec<String>,
-    ids: HashMap<String, usize>,
-    /// Whether the words came from a schema, so that none may be added.
-    fixed: bool,
-    first_unseen: Option<String>,
-}
-
-impl ColumnReader {
-    /// A reader that learns its words, unless it is given some.
-    pub fn new(kind: Kind, name: Option<&str>, column: usize, words: &[String]) -> Self {
-        Self {
-            kind,
-            title: title(name, column),
-            declared: false,
-            words: words.to_vec(),
-            ids: words.iter().cloned().zip(0..).collect(),
-            fixed: !words.is_empty(),
-            first_unseen: None,
-        }
+    pub fn knows(&self, place: usize, word: &str) -> bool {
+        self.words.id(place, word).is_some()
     }
 
     /// Checks a cell. Nothing is learnt yet, since a later cell may spoil the row.
-    pub fn check<'a>(&self, cell: &'a str, decimal_comma: bool) -> Result<Value<'a>, String> {
-        let title = &self.title;
-        let is_word = || !cell.is_empty() && (self.declared || self.ids.contains_key(cell));
-        if is_missing(cell) && !is_word() {
+    pub fn check<'a>(
+        &self,
+        place: usize,
+        cell: &'a str,
+        decimal_comma: bool,
+    ) -> Result<Value<'a>, String> {
+        let (column, version) = (self.schema.column(place), self.schema.version);
+        let learns_any = || !self.is_fixed && self.declared.contains(&place);
+        let is_word = || !cell.is_empty() && (learns_any() || self.knows(place, cell));
+        if version.is_missing(cell) && !is_word() {
+            if self.schema.fills_gaps() && place < self.schema.features.len() {
+                return Ok(Value::Missing);
+            }
             let found = if cell.is_empty() { "an empty cell".to_owned() } else { quoted(cell) };
-            return Err(format!("{title} has no value (found {found})"));
+            return Err(format!("{} has no value (found {found})", column.title()));
         }
-        let number =
-            || number(cell, decimal_comma).ok_or_else(|| self.not_a_number(cell, decimal_comma));
-        let word = match self.kind {
+        let number = || {
+            let number = version.number(cell, decimal_comma);
+            number.ok_or_else(|| not_a_number(column, cell, decimal_comma))
+        };
+        let word = match column.kind {
             Kind::Number => return number().map(Value::Number),
-            Kind::Category => return Ok(Value::Word(normal_form(cell))),
             // Adding zero makes -0 and 0 one class.
             Kind::NumberClass => Cow::Owned((number()? + 0.0).to_string()),
-            Kind::WordClass => normal_form(cell),
+            Kind::Category | Kind::WordClass => normal_form(cell),
         };
-        if self.fixed && !self.ids.contains_key(&*word) {
-            return Err(format!("{title} has the class {}, which training did not", quoted(cell)));
+        if self.is_fixed && !self.knows(place, &word) {
+            if let Some(twin) = self.twin(place, &word) {
+                let (title, word, twin) = (column.title(), quoted(&word), quoted(twin));
+                return Err(format!("{title} has {word}, but training spelt it {twin}"));
+            }
+            if column.kind != Kind::Category {
+                let (title, class) = (column.title(), quoted(cell));
+                return Err(format!("{title} has the class {class}, which training did not"));
+            }
         }
         Ok(Value::Word(word))
     }
 
-    /// The number itself, or the word's id.
-    pub fn accept(&mut self, value: Value) -> f64 {
+    /// The number itself, the word's id, or NaN for a gap. An error is about the whole table.
+    pub fn accept(&mut self, place: usize, value: &Value) -> Result<f64, String> {
         let word = match value {
-            Value::Number(number) => return number,
+            Value::Number(number) => return Ok(*number),
+            Value::Missing => return Ok(f64::NAN),
             Value::Word(word) => word,
         };
-        if let Some(&id) = self.ids.get(&*word) {
-            return id as f64;
-        }
-        if self.fixed {
-            self.first_unseen.get_or_insert_with(|| word.into_owned());
-            return UNSEEN;
-        }
-        self.ids.insert(word.to_string(), self.words.len());
-        self.words.push(word.into_owned());
-        (self.words.len() - 1) as f64
-    }
-
-    pub fn is_overfull(&self) -> bool {
-        self.words.len() > VALUE_LIMIT
-    }
-
-    /// What to do about a column with too many different words.
-    pub fn advice(&self) -> &'static str {
-        match self.kind {
-            Kind::Category => "If it holds names or measurements, leave it out or make it numbers",
-            _ => "Check that it is the label (--label-column); to predict a number, use regression",
+        match self.words.id(place, word) {
+            Some(id) => Ok(id.into()),
+            None if self.is_fixed => Ok(UNSEEN),
+            None => self.learn(place, word).map(f64::from),
         }
     }
 
-    /// What looks like a mistake, after `rows` rows.
-    pub fn warning(&self, rows: usize) -> Option<String> {
-        const FEWEST_TO_JUDGE: usize = 20;
-        let (title, count) = (&self.title, self.words.len());
-        if self.fixed {
-            let word = quoted(self.first_unseen.as_ref()?);
-            return Some(format!(
-                "has categories in {title} that training did not, such as {word}. They count as none"
+    fn learn(&mut self, place: usize, word: &str) -> Result<u32, String> {
+        let column = self.schema.column(place);
+        // This is no bad row to skip, since the slip may as well be the spelling that came first.
+        if let Some(twin) = self.twin(place, word) {
+            return Err(format!(
+                "{} has {}, and before it {}. Spell them alike or, if they do differ, pass {}",
+                column.title(),
+                quoted(word),
+                quoted(twin),
+                column.flag("--categories")
             ));
         }
-        if rows >= FEWEST_TO_JUDGE && 2 * count > rows {
-            return Some(format!(
-                "has {count} different values in {rows} rows of {title}. {}",
-                self.advice()
+        if column.words.len() == COLUMN_LIMIT {
+            let (title, advice) = (column.title(), column.advice());
+            return Err(format!("{title} has more than {COLUMN_LIMIT} different values. {advice}"));
+        }
+        let id = column.words.len() as u32;
+        self.words.insert(place, word, id);
+        self.schema.add_word(place, word);
+        if self.schema.version == Version::Two && self.words.is_overfull() {
+            let size = |it: &Column| it.words.iter().map(|word| word.len()).sum::<usize>();
+            let largest = self.schema.columns().max_by_key(size).unwrap_or(self.schema.column(0));
+            return Err(format!(
+                "the table's categories are over the limit of {TABLE_LIMIT} values or \
+                 {TEXT_LIMIT_BYTES} bytes, and most are in {}. {}",
+                largest.title(),
+                largest.advice()
             ));
         }
-        let is_fraction = |word: &String| word.contains('.');
-        if self.kind == Kind::NumberClass && self.words.iter().any(is_fraction) {
-            return Some(format!("has fractions as classes in {title}. {}", self.advice()));
-        }
-        let starts_as_number =
-            |word: &String| word.trim_start_matches('-').starts_with(char::is_numeric);
-        if self.kind == Kind::Category
-            && !self.declared
-            && count >= FEWEST_TO_JUDGE
-            && self.words.iter().all(starts_as_number)
-        {
-            let word = quoted(&self.words[0]);
-            return Some(format!(
-                "has cells such as {word} in {title}, which were read as {count} categories. \
-                 If they are measurements, remove the units"
-            ));
-        }
-        let mut spellings = HashMap::new();
-        self.words.iter().filter(|word| word.contains(char::is_alphabetic)).find_map(|word| {
-            let (first, second) = (quoted(spellings.insert(loose_form(word), word)?), quoted(word));
-            Some(format!(
-                "has both {first} and {second} in {title}. They count as different values"
-            ))
-        })
+        Ok(id)
     }
 
-    fn not_a_number(&self, cell: &str, decimal_comma: bool) -> String {
-        let expected = match (is_numeric(cell), decimal_comma) {
-            (false, _) => "a number, as in its other rows",
-            (true, false) => "a plain number such as 1234.5, with no unit or thousands separator",
-            (true, true) => "a plain number such as 1234,5, with no unit or thousands separator",
-        };
-        format!(
-            "{} has {}, but needs {expected} (unless it is left out or declared as categories)",
-            self.title,
-            quoted(cell)
-        )
+    fn twin(&self, place: usize, word: &str) -> Option<&str> {
+        if self.schema.version == Version::One || self.declared.contains(&place) {
+            return None;
+        }
+        let id = self.words.twin(place, word)?;
+        self.schema.column(place).words.get(id as usize).map(String::as_str)
     }
+}
+
+fn not_a_number(column: Column, cell: &str, decimal_comma: bool) -> String {
+    let expected = match (is_numeric(cell), decimal_comma) {
+        (false, _) => "a number, as in its other rows",
+        (true, false) => "a plain number such as 1234.5, with no unit",
+        (true, true) => "a plain number such as 1234,5, with no unit",
+    };
+    format!(
+        "{} has {}, but needs {expected} (unless it is named in --ignore or --categories)",
+        column.title(),
+        quoted(cell)
+    )
 }

@@ -71,24 +71,165 @@ fn columns_can_be_left_out_or_declared_as_categories() -> Result<()> {
     Ok(())
 }
 
+fn rows(count: usize, row: impl Fn(usize) -> String) -> String {
+    (0..count).map(|index| row(index) + "\n").collect()
+}
+
 #[test]
-fn likely_mistakes_get_a_warning() -> Result<()> {
-    let measurements: String = (0..30).map(|row| format!("1,{row}.5\n")).collect();
-    let with_units: String = (0..99).map(|row| format!("{} mm,{}\n", row / 3, row % 2)).collect();
+fn what_trains_but_may_be_a_mistake_gets_a_warning() -> Result<()> {
     let cases = [
         (",x,kind\n0,5,a\n1,6,b\n", "row numbers"),
-        ("x,kind\n1,Cat\n2,cat\n", "both \"Cat\" and \"cat\""),
         ("x,y,kind\n1,low,a\n2,low,b\n3,7,a\n", "more words than numbers in column \"y\""),
-        (&measurements, "regression"),
         ("1,0.5\n2,1.5\n", "fractions as classes"),
-        (&with_units, "\"0 mm\""),
         ("1,0,\n2,1,\n", "column with no values"),
     ];
     for (content, warning) in cases {
         assert_warns(Table::open(text(content))?.warnings(), warning);
     }
-    let names: String = (0..10_001).map(|row| format!("n{row},{}\n", row % 2)).collect();
-    assert_fails(Table::open(text(&names)), &["column 1", "more than 10000"]);
+    Ok(())
+}
+
+#[test]
+fn measurements_are_neither_classes_nor_categories_unless_declared() -> Result<()> {
+    let prices = text(&rows(30, |row| format!("1,{row}.5")));
+    assert_fails(Table::open(prices.clone()), &["30 different", "--regression", "--categories 2"]);
+    assert_eq!(
+        Table::builder().categories(["2"]).open(prices)?.schema().classes().unwrap().len(),
+        30
+    );
+
+    for repeats in [1, 3] {
+        let units = text(&rows(99, |row| format!("{} mm,{}", row / repeats, row % 2)));
+        assert_fails(Table::open(units.clone()), &["\"0 mm\"", "remove the units", "--ignore 1"]);
+        let declared = Table::builder().categories(["1"]).open(units)?;
+        assert_eq!(declared.schema().input_width(), 99 / repeats);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_column_that_numbers_or_names_the_rows_is_no_feature() -> Result<()> {
+    let clean = rows(40, |row| format!("{},{}", row * 7 % 9, row / 20));
+    let expected = whole(&Table::open(text(&clean))?.examples());
+    let cases: [(&str, fn(usize) -> String); 8] = [
+        ("n", |row| (row + 1).to_string()),
+        ("n", |row| (row + row / 15).to_string()),
+        ("Unnamed: 0", |row| (row * 11 % 13).to_string()),
+        ("PassengerId", |row| (892 + row).to_string()),
+        ("customer_id", |row| (row * 17 % 41).to_string()),
+        ("序号", |row| format!("{:03}", 5 * row)),
+        ("name", |row| format!("guest {row}")),
+        ("note", |_| "NA".into()),
+    ];
+    for (name, cell) in cases {
+        let lines = clean.lines().enumerate().map(|(row, rest)| format!("{},{rest}\n", cell(row)));
+        let table = Table::open(text(&format!("{name},x,kind\n{}", String::from_iter(lines))))?;
+        assert_eq!(whole(&table.examples()), expected, "{name}");
+        assert_warns(table.warnings(), "is left out");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_measurement_is_not_taken_for_row_numbers() -> Result<()> {
+    let table = |name: &str, cell: fn(usize) -> usize| {
+        let rows = rows(48, |row| format!("{},{},{}", cell(row), row % 5, row % 2));
+        text(&format!("{name},x,kind\n{rows}"))
+    };
+    let cases: [(&str, fn(usize) -> usize); 4] = [
+        ("hour", |row| row % 24),
+        ("acid", |row| row * 5 % 53),
+        ("store_id", |row| row % 30),
+        ("size", |row| row * row),
+    ];
+    for (name, cell) in cases {
+        assert_eq!(Table::open(table(name, cell))?.schema().input_width(), 2, "{name}");
+    }
+    let years = table("year", |row| 1970 + row);
+    assert_fails(Table::open(years.clone()), &["--ignore \"year\"", "--numbers \"year\""]);
+    for (name, file) in [("year", years), ("Id", table("Id", |row| row))] {
+        assert_eq!(Table::builder().numbers([name]).open(file)?.schema().input_width(), 2);
+    }
+    let only_feature = text(&rows(20, |row| format!("{row},{}", row / 10)));
+    assert_eq!(Table::open(only_feature)?.schema().input_width(), 1);
+    Ok(())
+}
+
+#[test]
+fn two_spellings_of_one_word_are_refused_and_signs_make_other_words() -> Result<()> {
+    for (first, second) in
+        [("cat", "Cat"), ("cat", "cat."), ("cat", "ｃａｔ"), ("猫", "猫。"), ("a b", "a_b")]
+    {
+        for content in
+            [format!("1,{first}\n2,dog\n3,{second}"), format!("{first},1\ndog,2\n{second},1")]
+        {
+            let skipping = Table::builder().skip_bad_rows(true);
+            assert_fails(skipping.open(text(&content)), &["line 3", first, second, "--categories"]);
+            assert_eq!(
+                skipping.categories(["1", "2"]).open(text(&content))?.examples().len(),
+                Some(3)
+            );
+        }
+    }
+    for pair in [[">=15min", "<15min"], ["A-", "A"], ["1.5 l", "15 l"], ["C", "C++"]] {
+        let table = Table::open(text(&format!("1,{}\n2,{}", pair[0], pair[1])))?;
+        assert_eq!((table.schema().classes().unwrap().len(), table.warnings()), (2, &[][..]));
+    }
+    let known = Table::builder().schema(fruit()?.schema());
+    assert_fails(known.open(text("fig,Red,20")), &["line 1", "\"Red\"", "spelt it \"red\""]);
+
+    let separate = Table::builder().targets(text("Aa\nAA\naa"));
+    assert_fails(separate.open(text("5\n2\n7")), &["line 2", "--categories label"]);
+    assert_eq!(
+        targets(&separate.categories(["label"]).open(text("5\n2\n7"))?.examples()),
+        [1, 0, 2]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_scan_holds_only_so_many_categories_and_columns() {
+    let names = rows(20_002, |row| format!("n{},{}", row / 2, row % 2));
+    assert_fails(Table::open(text(&names)), &["column 1", "more than 10000", "--ignore 1"]);
+
+    let folder = Folder::new();
+    let essays = rows(12, |row| format!("a,n{}{},{}", row / 2, "x".repeat(1 << 20), row % 2));
+    assert_fails(Table::open(folder.file("essays", essays)), &["4194304 bytes", "--ignore 2"]);
+    let wide = folder.file("wide", rows(2, |row| format!("{}{row}", "1,".repeat(1 << 17))));
+    assert_fails(Table::open(wide), &["line 1", "more than 131072 columns"]);
+}
+
+#[test]
+fn an_option_that_contradicts_a_schema_is_refused() -> Result<()> {
+    let table = fruit()?;
+    let known = || Table::builder().schema(table.schema());
+    for builder in
+        [known().ignore(["size"]), known().categories(["3"]), known().label_column("Size")]
+    {
+        assert_fails(builder.open(text(FRUIT)), &["in another way"]);
+    }
+    let agreeing = known().label_column("1").ignore(["note"]).categories(["colour"]);
+    assert_eq!(whole(&agreeing.open(text(FRUIT))?.examples()), whole(&fruit()?.examples()));
+    Ok(())
+}
+
+#[test]
+fn the_summary_shows_what_was_read_and_stays_short() -> Result<()> {
+    let content = "id;size;colour;kind\n7;1.250,5;;plum\n8;2;red;fig\n9;;green;fig\nbad\n";
+    let table = Table::builder().ignore(["id"]).skip_bad_rows(true).open(text(content))?;
+    let expected = [
+        "rows        3, and 1 skipped",
+        r#"label       "kind", with 2 classes: "fig", "plum""#,
+        r#"numbers     "size" (1 missing)"#,
+        r#"categories  "colour" (2 values, 1 missing)"#,
+        r#"left out    "id""#,
+        r#"line 2      "size" = 1250.5, "colour" = missing; label "plum""#,
+    ];
+    assert_eq!(table.summary()?, expected.join("\n"));
+
+    let wide =
+        Table::open(text(&rows(2, |row| format!("{}{row}", "5,".repeat(1000)))))?.summary()?;
+    assert!(wide.contains("column 12 and 988 more") && wide.len() < 600, "{wide}");
     Ok(())
 }
 
@@ -116,7 +257,7 @@ fn rows_never_shift_against_their_labels() -> Result<()> {
         let builder = Table::builder().skip_bad_rows(true).targets(folder.file("y.csv", labels));
         builder.open(folder.file("x.csv", features))
     };
-    assert_eq!(targets(&open("1,1\n2,?\n3,3\n4,4\n", "5\n6\nNA\n8\n")?.examples()), [0, 1]);
+    assert_eq!(targets(&open("1,1\n2,x\n3,3\n4,4\n", "5\n6\nNA\n8\n")?.examples()), [0, 1]);
     assert_fails(open("1,1\n2,2\n3,3\n", "0\n1\n"), &["x.csv, line 3", "y.csv has ended"]);
     assert_fails(open("1,1\n2,2\n", "0\n1\n0\n"), &["y.csv, line 3", "x.csv has ended"]);
     assert_fails(open("1,1\n\n3,3\n", "0\n1\n\n"), &["x.csv", "y.csv", "line 3", "empty rows"]);
@@ -162,7 +303,7 @@ fn a_saved_schema_reads_a_validation_file_as_training_was_read() -> Result<()> {
     assert_fails(builder.open(text("colour,size\nred,1")), &["label's column is missing"]);
     assert_fails(builder.open(text("fig,red,1,1")), &["found 4 columns", "had 3"]);
 
-    let newer = std::fs::read_to_string(&path).unwrap().replace("table-1", "table-2");
+    let newer = std::fs::read_to_string(&path).unwrap().replace("table-2", "table-3");
     std::fs::write(&path, newer).unwrap();
     assert_fails(Schema::load(&path), &["schema.json", "this version"]);
     Ok(())

@@ -79,13 +79,13 @@ fn a_bad_row_is_named_or_skipped_and_leaves_no_trace() -> Result<()> {
         ("1,2,blue", "found 3 columns, but the header has 4"),
         ("1,2,blue,plum,9", "found 5 columns"),
         ("1,heavy,blue,plum", "column \"weight\" has \"heavy\""),
-        ("1,,blue,plum", "column \"weight\" has no value"),
-        ("1,2,NA,plum", "column \"colour\" has no value"),
+        ("1,2,blue,#DIV/0!", "column \"kind\" has no value"),
+        ("size,weight,colour,kind", "repeats the header"),
         ("1,2,blue,", "column \"kind\" has no value"),
         ("1,inf,blue,plum", "\"inf\""),
         ("1,1e40,blue,plum", "\"1e40\""),
         ("1,12%,blue,plum", "no unit"),
-        ("1,\"1,200\",blue,plum", "thousands"),
+        ("1,\"1,20,0\",blue,plum", "plain number"),
     ];
     for (row, cause) in cases {
         for (before, line) in [("1.5,", 2), ("7,", 4)] {
@@ -103,34 +103,11 @@ fn a_bad_row_is_named_or_skipped_and_leaves_no_trace() -> Result<()> {
 
 #[test]
 fn a_bad_first_row_is_not_taken_for_a_header_or_a_title() {
-    for first in ["1,x,0", "1,,0", "1,2", "1"] {
+    for first in ["1,x,0", "1,2,", "1,2", "1"] {
         let table = Table::open(text(&format!("{first}\n3,4,1\n5,6,0\n7,8,1")));
         assert_fails(table, &["line 1"]);
     }
     assert_fails(Table::open(text("x,kind\nbad,a\n1,a\n2,b\n3,b")), &["line 2", "\"bad\""]);
-}
-
-#[test]
-fn a_comma_that_may_separate_thousands_is_not_guessed() -> Result<()> {
-    let file = text("1,250\ta\n3,750\tb\n");
-    assert_fails(Table::open(file.clone()), &["line 1", "\"1,250\""]);
-
-    let table = Table::builder().decimal_comma(true).open(file)?;
-    assert_eq!(inputs(&table.examples()), [-1.0, 1.0]);
-    Ok(())
-}
-
-#[test]
-fn names_that_are_numbers_are_recognised_or_doubted() -> Result<()> {
-    let rows = "0.5,1,2,a\n1.5,3,4,b\n".repeat(10);
-    assert_eq!(Table::open(text(&format!("0,1,2,3\n{rows}")))?.examples().len(), Some(20));
-
-    let years = text(&format!("2022,2023,2024,grade\n{rows}"));
-    assert_warns(Table::open(years.clone())?.warnings(), "header on line 1");
-    for builder in [Table::builder().header(true), Table::builder().label_column("grade")] {
-        assert_eq!(builder.open(years.clone())?.schema().classes().unwrap(), ["a", "b"]);
-    }
-    Ok(())
 }
 
 #[test]
@@ -169,12 +146,14 @@ fn what_is_no_table_is_refused() {
     let cases = [
         ("\n \n", "no rows"),
         ("size,kind\n", "only one row"),
+        ("size,kind\n3,a\n```\n4,b", "The first is \"```\""),
         ("1\n2\n3\n", "no column to learn from"),
         ("x,y\n1,a\n2,a\n", "only the class \"a\""),
     ];
     for (content, cause) in cases {
         assert_fails(Table::open(text(content)), &["<text>", cause]);
     }
+    assert_fails(Table::builder().label_column("kind").open(text("x,y,kind")), &["no rows"]);
     let wide = text(&format!("1,a\n2,b\n{}", "3,".repeat(99))).line_limit_bytes(50);
     assert_fails(Table::open(wide), &["line 3", "50 bytes"]);
 }
