@@ -1,5 +1,7 @@
 //! A schema goes on reading files as its version did.
 
+use std::path::Path;
+
 use tealight_data::{Result, Schema, Table};
 
 use crate::support::*;
@@ -48,5 +50,20 @@ fn a_cached_scan_is_not_shared_between_versions() -> Result<()> {
     let width = |version| Table::builder().schema_version(version).open(file.clone());
 
     assert_eq!([width(1)?, width(2)?, width(1)?].map(|it| it.schema().input_width()), [2, 1, 2]);
+    Ok(())
+}
+
+/// It was learnt from the hours 4.5, none, 1000 and 60, written with a decimal comma, and from the
+/// waxes bee, soy, none and soy.
+#[test]
+fn a_stored_schema_of_the_second_version_keeps_its_meaning() -> Result<()> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let schema = Schema::load(root.join("tests/fixtures/formats/0.2/table-schema.json"))?;
+    let rows =
+        Table::builder().schema(&schema).open(text("1.500;bee;tea\n#REF!;;pillar"))?.examples();
+    let expected = [2.5071, 0., 1., 0., 0., 0., 1., 0., 1., 1.];
+
+    assert_eq!((inputs(&rows).len(), targets(&rows)), (expected.len(), vec![1, 0]));
+    assert!(inputs(&rows).iter().zip(expected).all(|(found, it)| (found - it).abs() < 1e-4));
     Ok(())
 }
