@@ -26,13 +26,11 @@ fn run(arguments: Arguments) -> Result<()> {
     let saved = tables::saved_schema(&arguments)?;
     let (data, schema) = match (flags.should_fit(predict.is_some())?, saved) {
         (false, Some(schema)) => (None, schema),
-        (_, saved) => {
-            tables::read(&arguments, saved.as_ref()).map(|(data, schema)| (Some(data), schema))?
-        }
+        (_, saved) => tables::read(&arguments, saved).map(|(data, schema)| (Some(data), schema))?,
     };
     let unlabelled =
-        Table::builder().schema(&schema).unlabelled(true).skip_bad_rows(flags.skip_bad_rows());
-    let new_rows = predict.as_ref().map(|path| unlabelled.open(path)).transpose()?;
+        |path| tables::reader(&arguments, Some(&schema)).unlabelled(true).open(flags.input(path));
+    let new_rows = predict.as_ref().map(unlabelled).transpose()?;
 
     let dropout = flags.dropout().unwrap_or(0.1);
     let body = Sequential::new()
@@ -51,9 +49,13 @@ fn run(arguments: Arguments) -> Result<()> {
         trainer = trainer.task(Regression::new()).precision(flags.precision().unwrap_or_default());
     }
 
-    if let Some(Data { train, validation, rows }) = data {
-        trainer = trainer.validation(&validation);
-        let job = cli::Job::new(&train).epochs(30).examples(rows).leave_stdout(predict.is_some());
+    if let Some(Data { train, validation, rows, summary }) = data {
+        trainer = trainer.validation(&validation).keep_best(Monitor::default());
+        if let Some(own) = flags.checkpoints() {
+            trainer = trainer.checkpoints(own.attach(SCHEMA_FILE, schema.to_json()));
+        }
+        let job = cli::Job::new(&train).epochs(30).examples(rows).data_summary(summary);
+        let job = job.leave_stdout(predict.is_some());
         flags.fit(&mut trainer, job.save(|folder| Ok(schema.save(folder.join(SCHEMA_FILE))?)))?;
     }
     let Some(table) = new_rows else { return Ok(()) };

@@ -11,6 +11,7 @@ mod own_program;
 mod seq2seq_lstm;
 mod support;
 mod table_classifier;
+mod table_files;
 mod tensorboard;
 mod text_lstm;
 mod transformer_mt;

@@ -1,4 +1,7 @@
+use serde_json::Value;
+
 use crate::support::{Sandbox, head, utf16};
+use crate::table_files::sandbox_with;
 
 const CANDLES: &str = include_str!("../../examples/data/candles.csv");
 
@@ -57,7 +60,7 @@ fn bad_rows_are_refused_with_their_line_or_skipped() {
     for (row, cause) in [
         ("1,2,3", "3 columns"),
         ("1,2,lots,4,5,6,wood,soy", "lots"),
-        ("1,2,,4,5,6,wood,soy", "density_g_per_cm3"),
+        ("1,2,3,4,5,6,wood,", "\"wax\" has no value"),
     ] {
         sandbox.write("table.csv", format!("{}{row}\n", head(CANDLES, 40)));
         sandbox.assert_refused("--data table.csv", &["table.csv, line 41", cause]);
@@ -100,8 +103,7 @@ fn a_profile_is_printed_and_written_but_never_over_another_file() {
     let sandbox = Sandbox::new("table_classifier");
     let tables = sandbox.run("--steps 3 --profile traces/run.json").stderr;
     assert!(tables.contains("over 2 after the first") && tables.contains("linear"), "{tables}");
-    let trace: serde_json::Value =
-        serde_json::from_slice(&sandbox.read("traces/run.json")).unwrap();
+    let trace: Value = serde_json::from_slice(&sandbox.read("traces/run.json")).unwrap();
     assert!(trace["traceEvents"].as_array().unwrap().iter().any(|event| event["cat"] == "update"));
 
     sandbox.write("table.csv", CANDLES);
@@ -122,7 +124,7 @@ fn the_portable_fallback_trains_saves_and_resumes_to_the_same_bits() {
         assert!(output.status.success(), "{output:?}");
     }
     assert_eq!(sandbox.path("cache").read_dir().unwrap().count(), 1);
-    let report: serde_json::Value = serde_json::from_slice(&sandbox.read("report.json")).unwrap();
+    let report: Value = serde_json::from_slice(&sandbox.read("report.json")).unwrap();
     // The fallback knows no resident size, so this is the ledger's peak, without the program.
     assert!(report["peak_bytes"]["cpu"].as_u64().unwrap() < 4 << 20, "{report}");
 
@@ -145,4 +147,71 @@ fn a_runs_own_files_are_neither_replaced_nor_left_stale() {
     std::fs::remove_file(sandbox.path("run/log.csv")).unwrap();
     std::fs::create_dir(sandbox.path("run/log.csv")).unwrap();
     assert!(sandbox.run("--out run --overwrite --epochs 1").stderr.contains("log.csv"));
+}
+
+#[test]
+fn a_run_ends_with_its_best_epoch_however_it_was_resumed() {
+    // The labels are noise, so the model only gets worse on rows that it does not see.
+    let sandbox = sandbox_with(&["row-numbers.csv"]);
+    let flags = "--data row-numbers.csv --predict row-numbers.csv --learning-rate 0.01";
+    let run = |more: &str| {
+        let predictions = sandbox.run(&format!("{flags} {more} --report report.json")).stdout;
+        let report: Value = serde_json::from_slice(&sandbox.read("report.json")).unwrap();
+        (predictions, report["validation"].clone())
+    };
+    let whole = run("--epochs 8 --out whole");
+
+    let log = String::from_utf8(sandbox.read("whole/log.csv")).unwrap();
+    let rows = Vec::from_iter(log.lines().map(|row| Vec::from_iter(row.split(','))));
+    let column = rows[0].iter().position(|name| *name == "validation_loss").unwrap();
+    let loss = |epoch: &usize| rows[*epoch][column].parse::<f64>().unwrap();
+    let best = (1..=8).min_by(|left, right| loss(left).total_cmp(&loss(right))).unwrap();
+    assert!(best < 7, "{log}");
+
+    assert_eq!(run(&format!("--epochs {best} --out short")), whole);
+    run("--epochs 7 --out parts --resume");
+    assert_eq!(run("--epochs 8 --out parts --resume"), whole);
+    for other in ["short", "parts"] {
+        let model = sandbox.read(&format!("{other}/model.safetensors"));
+        assert!(model == sandbox.read("whole/model.safetensors"), "{other}");
+    }
+}
+
+#[test]
+fn a_resumed_run_reads_its_table_by_the_schema_in_its_checkpoint() {
+    let sandbox = Sandbox::new("table_classifier");
+    let expected = sandbox.losses("--ignore wick --steps 4");
+    sandbox.run("--ignore wick --steps 2 --out run");
+
+    assert_eq!(sandbox.losses("--steps 4 --out run --resume"), expected);
+    sandbox.write("other.csv", "x,kind\n1,a\n2,b\n");
+    sandbox.assert_refused("--data other.csv --out run --resume", &["training data has changed"]);
+    sandbox.assert_refused("--ignore 1 --out run --resume", &["--ignore", "start a new run"]);
+}
+
+/// The fixture is what `table_classifier --data row-numbers.csv --steps 2` wrote in release 0.1,
+/// where `Id` was a feature. The losses and predictions are from that program's `--steps 12`.
+#[test]
+fn a_run_of_the_first_release_goes_on_as_it_would_have() {
+    let sandbox = sandbox_with(&["row-numbers.csv"]);
+    sandbox.write("new.csv", "Id,x,y\n3,0.5,0.5\n140,0.5,0.5\n");
+    std::fs::create_dir_all(sandbox.path("run/checkpoints")).unwrap();
+    sandbox.write(
+        "run/checkpoints/step-0000000002.safetensors",
+        include_bytes!("../fixtures/cases/row-numbers-0.1.safetensors"),
+    );
+    sandbox.run("--data row-numbers.csv --out run --resume --steps 6");
+    let losses = sandbox.losses("--data row-numbers.csv --out run --resume --steps 12");
+
+    let expected = [
+        1.08244, 1.05509, 1.03904, 1.00503, 1.02422, 0.95109, 0.9212, 0.86656, 0.91085, 0.90163,
+        0.89972, 0.76401,
+    ];
+    assert_eq!(losses.len(), expected.len());
+    assert!(losses.iter().zip(expected).all(|(found, it)| (found - it).abs() < 1e-4), "{losses:?}");
+    let predictions = sandbox.run("--model run --predict new.csv").stdout;
+    assert!(
+        predictions.contains("\n2,a,0.532") && predictions.contains("\n3,c,0.613"),
+        "{predictions}"
+    );
 }
