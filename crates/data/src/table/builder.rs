@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use super::scan::scan;
+use super::scan::{Findings, scan};
 use super::schema::Kind;
 use super::version::Version;
 use super::{Schema, Table};
 use crate::fingerprint::Fingerprint;
-use crate::input::{Job, quoted};
+use crate::input::{Job, Scanner, quoted};
 use crate::{DataError, Files, Result};
 
 /// All that changes the result of a scan, beside the files.
@@ -21,7 +21,9 @@ pub(super) struct Options {
     pub numbers: Vec<String>,
     pub header: Option<bool>,
     pub decimal_comma: Option<bool>,
+    #[serde(skip)]
     pub schema: Option<Schema>,
+    #[serde(skip)]
     schema_version: Option<u32>,
 }
 
@@ -169,12 +171,25 @@ impl TableBuilder {
         options.check()?;
         let targets = self.targets.as_ref().filter(|_| labelled);
         targets.map(|targets| files.check_matches(targets)).transpose()?;
-        let job = Job {
-            files: &Vec::from_iter([&files].into_iter().chain(targets)),
-            recipe: Some(Fingerprint::default().text("table-2").json(options)),
+        let all_files = Vec::from_iter([&files].into_iter().chain(targets));
+        let recipe = Fingerprint::default().text("table").json(&options.version()).json(options);
+        let job = |schema: Option<&Schema>| Job {
+            files: &all_files,
+            recipe: Some(recipe.json(&schema)),
             skip_bad_rows: self.skip_bad_rows,
         };
-        let (scan, findings) = job.run(|scanner| scan(&files, targets, options, scanner))?;
+        // A resumed run has its schema, but the scan that learnt it serves if it is in the cache.
+        let learnt = options.schema.as_ref().filter(|_| labelled).and_then(|schema| {
+            let not_cached = |_: &mut Scanner| Err(DataError::changed_cache());
+            let (scan, findings): (_, Findings) = job(None).run(not_cached).ok()?;
+            let is_same = findings.schema.reads_like(schema);
+            is_same.then(|| (scan, Findings { schema: schema.clone(), ..findings }))
+        });
+        let (scan, findings) = match learnt {
+            Some(learnt) => learnt,
+            None => job(options.schema.as_ref())
+                .run(|scanner| scan(&files, targets, options, scanner))?,
+        };
         Ok(Table { scan, findings, fixed_schema: options.schema.is_some(), labelled })
     }
 }

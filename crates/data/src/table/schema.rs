@@ -97,7 +97,7 @@ pub(super) enum Kind {
 }
 
 /// A feature or the label, as far as they are alike.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Column<'a> {
     pub kind: Kind,
     pub name: Option<&'a str>,
@@ -239,6 +239,12 @@ impl Schema {
         } else {
             None
         }
+    }
+
+    /// Whether both make the same records of a file, whatever they scale and fill them with.
+    pub(super) fn reads_like(&self, other: &Self) -> bool {
+        let form = |it: &Self| (it.version, it.columns, it.features.len(), it.decimal_comma);
+        form(self) == form(other) && self.columns().eq(other.columns())
     }
 
     pub(super) fn fills_gaps(&self) -> bool {

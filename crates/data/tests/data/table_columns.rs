@@ -321,5 +321,12 @@ fn a_cached_table_is_the_same_until_a_cell_changes() -> Result<()> {
     assert_eq!(whole(&first.0), whole(&again.0));
     assert_ne!(first.0.fingerprint(), changed.0.fingerprint());
     assert_eq!(std::fs::read_dir(folder.path("cache")).unwrap().count(), 2);
+
+    // A schema that was learnt from the file needs no scan of its own, but another does.
+    let read = |schema| Table::builder().schema(schema).open(folder.files(&["table"]))?.split(0.2);
+    assert_eq!(whole(&read(&changed.2)?.0), whole(&changed.0));
+    assert_eq!(std::fs::read_dir(folder.path("cache")).unwrap().count(), 2);
+    let other = Table::open(text("4,0\n6,1\n5,2\n5,-1"))?;
+    assert_eq!(targets(&read(other.schema())?.1).iter().max(), Some(&3));
     Ok(())
 }
