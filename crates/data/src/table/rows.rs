@@ -93,6 +93,7 @@ pub(super) struct RowReader<'a> {
     delimiter: u8,
     limit_bytes: usize,
     column_limit: usize,
+    version: Version,
     output: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -115,6 +116,7 @@ impl<'a> RowReader<'a> {
                 Version::One => usize::MAX,
                 Version::Two => COLUMN_LIMIT.max(limit_bytes / LINE_BYTES_PER_COLUMN),
             },
+            version,
             output: Vec::new(),
             ends: Vec::new(),
         })
@@ -137,7 +139,7 @@ impl<'a> RowReader<'a> {
     fn parse_row(&mut self) -> Result<()> {
         self.row.line = self.lines.number();
         let (mut written, mut cells) = (0, 0);
-        while !self.parse_line(&mut written, &mut cells) {
+        while !self.parse_line(&mut written, &mut cells)? {
             let is_full = cells >= self.column_limit;
             if is_full && self.lines.number() == self.row.line {
                 self.is_too_wide = true;
@@ -179,7 +181,7 @@ impl<'a> RowReader<'a> {
     }
 
     /// Feeds the parser one line; `false` if it ends inside quotes, or has too many cells.
-    fn parse_line(&mut self, written: &mut usize, cells: &mut usize) -> bool {
+    fn parse_line(&mut self, written: &mut usize, cells: &mut usize) -> Result<bool> {
         let (line, spaces) = (self.lines.text(), self.delimiter == SPACES);
         // With room for all that a line can hold, the parser never stops halfway.
         let tab = if spaces { b'\t' } else { self.delimiter };
@@ -198,15 +200,20 @@ impl<'a> RowReader<'a> {
             *cells += more_cells;
             result == ReadRecordResult::Record
         };
-        if spaces {
-            for (place, piece) in line.split('\t').enumerate() {
-                feed(if place > 0 { " " } else { "" });
-                feed(piece);
-            }
-        } else {
-            feed(line);
+        // Only in a file whose lines end in CR can a line hold an LF, at which the parser stops.
+        let ends_early = match spaces {
+            true => (line.split('\t').enumerate())
+                .any(|(place, piece)| (place > 0 && feed(" ")) || feed(piece)),
+            false => feed(line),
+        };
+        if ends_early && self.version == Version::Two {
+            let problem = format!(
+                "line {} has an LF in it, but the file's lines end in CR. Make the line ends alike",
+                self.lines.number()
+            );
+            return Err(DataError::bad_file(self.lines.path(), problem));
         }
-        feed("\n")
+        Ok(ends_early || feed("\n"))
     }
 }
 

@@ -73,6 +73,12 @@ fn a_quote_that_is_not_closed_swallows_no_rows() {
 }
 
 #[test]
+fn a_stray_line_feed_among_carriage_returns_hides_no_row() {
+    let rows = "1,a\r2,b\r".repeat(9);
+    assert_fails(Table::open(text(&format!("{rows}3,a\n4,b\r"))), &["line 19", "line ends"]);
+}
+
+#[test]
 fn a_bad_row_is_named_or_skipped_and_leaves_no_trace() -> Result<()> {
     let (folder, clean) = (Folder::new(), Table::open(text(CLEAN))?);
     let cases = [
