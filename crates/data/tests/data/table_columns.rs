@@ -71,6 +71,9 @@ fn columns_can_be_left_out_or_declared_as_categories() -> Result<()> {
     Ok(())
 }
 
+/// A name, and the cell in each row.
+type Column<T> = (&'static str, fn(usize) -> T);
+
 fn rows(count: usize, row: impl Fn(usize) -> String) -> String {
     (0..count).map(|index| row(index) + "\n").collect()
 }
@@ -111,7 +114,7 @@ fn measurements_are_neither_classes_nor_categories_unless_declared() -> Result<(
 fn a_column_that_numbers_or_names_the_rows_is_no_feature() -> Result<()> {
     let clean = rows(40, |row| format!("{},{}", row * 7 % 9, row / 20));
     let expected = whole(&Table::open(text(&clean))?.examples());
-    let cases: [(&str, fn(usize) -> String); 8] = [
+    let cases: [Column<String>; 8] = [
         ("n", |row| (row + 1).to_string()),
         ("n", |row| (row + row / 15).to_string()),
         ("Unnamed: 0", |row| (row * 11 % 13).to_string()),
@@ -136,7 +139,7 @@ fn a_measurement_is_not_taken_for_row_numbers() -> Result<()> {
         let rows = rows(48, |row| format!("{},{},{}", cell(row), row % 5, row % 2));
         text(&format!("{name},x,kind\n{rows}"))
     };
-    let cases: [(&str, fn(usize) -> usize); 4] = [
+    let cases: [Column<usize>; 4] = [
         ("hour", |row| row % 24),
         ("acid", |row| row * 5 % 53),
         ("store_id", |row| row % 30),
