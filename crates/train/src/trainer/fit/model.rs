@@ -54,15 +54,12 @@ impl<M: Module> Fit<'_, '_, M> {
         topic: &str,
         work: impl FnOnce(&mut ModelFiles<'_, '_>) -> Result<()>,
     ) -> Result<()> {
-        // A run that only evaluates leaves the results of the one that it would have replaced.
-        let is_wanted =
-            self.is_probed || !self.trainer.folder.as_ref().is_some_and(|own| own.holds_old_run());
         let Trainer { passes, folder, team, .. } = &*self.trainer;
-        let outcome = folder.as_ref().filter(|_| is_wanted).map_or(Ok(()), |folder| {
-            work(
-                &mut folder
-                    .model_files(passes.model.named_parameters(), self.companions.as_mut())?,
-            )
+        // A run that only evaluates leaves the results of the one that it would have replaced.
+        let folder = folder.as_ref().filter(|folder| self.is_probed || !folder.holds_old_run());
+        let outcome = folder.map_or(Ok(()), |folder| {
+            let parameters = passes.model.named_parameters();
+            work(&mut folder.model_files(parameters, self.companions.as_mut())?)
         });
         team.processes.agree(topic, outcome).map(drop)
     }
