@@ -3,7 +3,7 @@
 use tealight::{candle_nn, prelude::*};
 
 use crate::{
-    emulator::{alone, is_alone, output_alone},
+    emulator::alone,
     support::{MIB, peak_resident_bytes, smallest_budget, suggestion},
 };
 
@@ -43,7 +43,7 @@ fn assert_batches_stay_whole(model: &Sequential) -> Result<()> {
     assert!(trainer(&harmless).memory(&tight).plan(&data)?.measures()[0].contains("each pass"));
 
     let refusal = trainer(model).memory(&tight).fit(&data, 1);
-    assert!(format!("{refusal:?}").contains("mixes the examples"), "{refusal:?}");
+    assert!(format!("{refusal:?}").contains("Batches stay whole, because"), "{refusal:?}");
     let budget = suggestion(refusal)?.unwrap_err();
     let mut enough = trainer(model).memory(budget.to_string());
     enough.fit(&data, 3)?;
@@ -61,18 +61,4 @@ fn batches_stay_whole_for_batch_normalisation() -> Result<()> {
 #[test]
 fn batches_stay_whole_for_a_users_own_mixing() -> Result<()> {
     alone(&[], || assert_batches_stay_whole(&around(Centred)))
-}
-
-#[test]
-fn a_user_who_insists_is_obeyed_and_told() -> Result<()> {
-    if !is_alone() {
-        assert!(output_alone(&[]).contains("layer `1` (CandleLayer) mixes the examples"));
-        return Ok(());
-    }
-    let (whole, split) = (
-        trainer(&batch_norm()?).fit(&data()?, 1)?,
-        trainer(&batch_norm()?).micro_batch(64).fit(&data()?, 1)?,
-    );
-    assert_ne!(whole.losses(), split.losses());
-    Ok(())
 }

@@ -168,6 +168,40 @@ pub enum Error {
         layer: LayerName,
     },
 
+    /// Micro-batches, groups or workers were asked for, and would change the result.
+    #[error("{split} would change the result, because {cause}. {way_out}")]
+    #[non_exhaustive]
+    InexactSplit {
+        /// What was asked for.
+        split: String,
+        /// The op and the layer that need the whole batch.
+        cause: String,
+        /// What to do instead.
+        way_out: &'static str,
+    },
+
+    /// A loss depends on a gradient.
+    #[error(
+        "this loss depends on a gradient, and tealight has no second derivatives, so a gradient \
+         penalty would do nothing. If the gradient is meant as a constant, `detach` it"
+    )]
+    NoSecondDerivatives,
+
+    /// A loss that takes logits was given the output of a softmax or a sigmoid.
+    #[error(
+        "{loss} takes logits, but `{operation}` in {layer} has made probabilities of them. Leave \
+         that out: the loss applies it, and so does `predict`"
+    )]
+    #[non_exhaustive]
+    NotLogits {
+        /// The loss.
+        loss: &'static str,
+        /// The layer that made the probabilities.
+        layer: LayerName,
+        /// `softmax` or `sigmoid`.
+        operation: &'static str,
+    },
+
     /// A [`GradientCheck`](crate::GradientCheck) has failed.
     #[error(
         "the gradient of {name} is {computed} at element {index}, but finite differences give \

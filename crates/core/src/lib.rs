@@ -13,6 +13,7 @@ mod gradient_check;
 mod initializer;
 mod layer_name;
 mod memory;
+mod mixing;
 mod notice;
 mod offload;
 mod ops;
@@ -43,15 +44,16 @@ pub use memory::{
     Bytes, Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory,
     RunLimit, take_recent_footprint,
 };
+pub use mixing::{GroupCheck, Mixing, Total, Tracer};
 pub use notice::notice;
 pub use offload::{
     Residence, Tier, arrange_visits, set_spill_folder, spill_folder, spill_room_bytes,
 };
 pub use ops::{
-    Activation, AttentionOptions, CandleAudit, CandleCall, CandleSizes, Cell, Classified,
-    CrossEntropyOptions, IGNORED_LABEL, Recurrence, RecurrentOutput,
+    Activation, AttentionOptions, CandleAudit, CandleCall, CandleMixing, CandleSizes, Cell,
+    Classified, CrossEntropyOptions, IGNORED_LABEL, Recurrence, RecurrentOutput,
 };
-pub use parameter::Parameter;
+pub use parameter::{Ownership, Parameter};
 pub use precision::Precision;
 pub use profile::{
     MemorySample, OpCost, Phase, Profile, Profiler, Span, Timeline, layer_name, profile_briefly,

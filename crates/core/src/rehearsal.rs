@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tealight_kernels::{Work, take_phantom_work};
 
 use crate::{
-    Device, LayerName, Result, Tensor,
+    Device, LayerName, Parameter, Result, Tensor,
     memory::{Footprint, Ledger},
 };
 
@@ -50,8 +50,8 @@ pub struct Effort {
 pub struct Notes {
     /// Each call of a block in a forward pass, inner ones before the one that holds them.
     pub calls: Vec<BlockCall>,
-    /// A layer that is known to mix the examples of a pass.
-    pub mixing_layer: Option<LayerName>,
+    /// A layer that has given a gradient to a parameter that no optimizer holds.
+    pub untrained_layer: Option<LayerName>,
     /// What is in the spill file now.
     spilled_bytes: usize,
     /// The most that was.
@@ -107,6 +107,30 @@ impl Rehearsal {
         let counted = STAGE.take();
         let result = work();
         STAGE.set(counted);
+        result
+    }
+
+    /// Leaves the arithmetic of `work` out of the effort, because only one step will do it. Weights
+    /// that it fetches stay for that step, so their transfers count.
+    pub(crate) fn without_arithmetic<T>(work: impl FnOnce() -> T) -> T {
+        if !is_running() {
+            return work();
+        }
+        let (before, calls) = STAGE.with_borrow_mut(|stage| {
+            stage.collect_work();
+            (stage.effort.work.clone(), stage.notes.calls.len())
+        });
+        let result = work();
+        STAGE.with_borrow_mut(|stage| {
+            stage.collect_work();
+            stage.notes.calls.truncate(calls);
+            for (device, work) in &mut stage.effort.work {
+                *work = Work {
+                    bus_bytes: work.bus_bytes,
+                    ..before.get(device).cloned().unwrap_or_default()
+                };
+            }
+        });
         result
     }
 
@@ -184,9 +208,9 @@ pub(crate) fn ledger_of(device: Device) -> Option<Arc<Mutex<Ledger>>> {
         .then(|| STAGE.with_borrow_mut(|stage| stage.ledgers.entry(device).or_default().clone()))
 }
 
-pub(crate) fn note_mixing() {
-    if is_running() {
-        STAGE.with_borrow_mut(|stage| stage.notes.mixing_layer = Some(LayerName::current()));
+pub(crate) fn note_differentiated(parameter: &Parameter) {
+    if is_running() && !parameter.has_optimizer() {
+        STAGE.with_borrow_mut(|stage| stage.notes.untrained_layer = Some(LayerName::current()));
     }
 }
 

@@ -1,12 +1,12 @@
 //! Running a forward pass again, or in parts. Both rest on it having no side effects, and on
 //! random numbers that can be turned back.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{
     Device, Error,
     MemoryKind::Activations,
-    Parameter, Result, Tensor, Tier,
+    Parameter, Result, Rows, Tensor, Tier,
     array::Array,
     offload::{Departure, Home, Store},
     ops::Head,
@@ -57,7 +57,7 @@ pub fn recompute(
     parking: impl Fn(Device) -> Tier,
     forward: Forward,
 ) -> Result<Vec<Tensor>> {
-    if !Scope::current().records {
+    if !Scope::current().records || Scope::is_traced() {
         return forward(inputs);
     }
     let op = Op::new("recompute", inputs)?.always_recorded();
@@ -104,16 +104,13 @@ pub fn recompute(
         }
         Ok(())
     })?;
-    let rows = outputs.iter().map(|output| output.rows().cloned());
-    put_on_heads(
-        recorded.into_iter().zip(rows).map(|(output, rows)| output.keeping(rows)).collect(),
-        heads,
-    )
+    let like = |(recorded, output): (Tensor, &Tensor)| recorded.like(output);
+    put_on_heads(recorded.into_iter().zip(&outputs).map(like).collect(), heads)
 }
 
 /// Feeds `forward` so many examples at a time, and joins the results.
 ///
-/// An input without [`Rows`](crate::Rows) is passed whole each time.
+/// An input without [`Rows`] is passed whole each time.
 pub fn in_groups(
     examples: usize,
     inputs: &[Tensor],
@@ -139,17 +136,10 @@ pub fn in_groups(
     let moment = Moment::now();
     let (mut groups, mut heads) = (Vec::new(), Vec::new());
     for first in (0..count).step_by(examples) {
-        let end = count.min(first + examples);
-        let part = |input: &Tensor| match input.rows() {
-            Some(rows) => input
-                .slice(0, rows.offset(first)..rows.offset(end))?
-                .with_rows(rows.slice(first..end)?),
-            None => Ok(input.clone()),
-        };
         moment.rewind();
         let outputs;
         (outputs, heads) =
-            take_off_heads(forward(&inputs.iter().map(part).collect::<Result<Vec<_>>>()?)?);
+            take_off_heads(run_on_examples(first..count.min(first + examples), inputs, &forward)?);
         outputs.iter().try_for_each(|output| output.expect_rows(NAME).map(drop))?;
         groups.push(outputs);
     }
@@ -159,8 +149,26 @@ pub fn in_groups(
     put_on_heads((0..heads.len()).map(join).collect::<Result<_>>()?, heads)
 }
 
+/// Runs `forward` on some of the examples in `inputs`, counted from their first.
+pub(crate) fn run_on_examples(
+    examples: Range<usize>,
+    inputs: &[Tensor],
+    forward: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    let part = |input: &Tensor| match input.rows() {
+        Some(rows) => Ok(input
+            .slice(0, rows.offset(examples.start)..rows.offset(examples.end))?
+            .keeping(Some(rows.slice(examples.clone())?))),
+        None => Ok(input.clone()),
+    };
+    let parts: Vec<_> = inputs.iter().map(part).collect::<Result<_>>()?;
+    let first = parts.iter().find_map(Tensor::rows).map_or(0, Rows::first_example);
+    let _group = Scope::change(|scope| scope.examples = Some(first..first + examples.len()));
+    forward(&parts)
+}
+
 /// Replaces logits that are not computed yet by their input, so that they stay that way.
-fn take_off_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
+pub(crate) fn take_off_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
     let split = |output: Tensor| match output
         .as_logits()
         .filter(|logits| logits.head.is_made_of_parameters())

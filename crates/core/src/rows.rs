@@ -1,12 +1,14 @@
 use std::{ops::Range, sync::Arc};
 
-use crate::{Error, Result};
+use crate::{Error, Result, scope::Scope};
 
 /// Which example each index of a tensor's first dimension belongs to.
 ///
 /// Sequences are packed one after another, without padding. Recurrent layers read where they start,
 /// and dropout reads each example's place in the whole batch, so that its mask does not depend on
 /// how the batch was split. Ops that keep the first dimension keep this too.
+///
+/// Rows that are made inside a micro-batch, for as many examples as it has, start where it does.
 ///
 /// ```
 /// # use tealight_core::Rows;
@@ -26,7 +28,9 @@ pub struct Rows {
 impl Rows {
     /// One row for each example.
     pub fn examples(count: usize) -> Self {
-        Self { first_example: 0, example_count: count, offsets: None }
+        let running = Scope::examples().filter(|examples| examples.len() == count);
+        let first_example = running.map_or(0, |examples| examples.start);
+        Self { first_example, example_count: count, offsets: None }
     }
 
     /// One sequence for each example, of these lengths. A length may be zero.
@@ -38,11 +42,8 @@ impl Rows {
                 |_| Error::shape("a batch", "holds more than 4 billion tokens. Split it");
             offsets.push(u32::try_from(end).map_err(too_many)?);
         }
-        Ok(Self {
-            first_example: 0,
-            example_count: offsets.len() - 1,
-            offsets: Some(offsets.into()),
-        })
+        let pooled = Self::examples(offsets.len() - 1);
+        Ok(Self { offsets: Some(offsets.into()), ..pooled })
     }
 
     /// Says that these examples are a part of a batch that starts at its example `index`.
@@ -85,6 +86,11 @@ impl Rows {
     #[must_use]
     pub fn pooled(&self) -> Self {
         Self { offsets: None, ..*self }
+    }
+
+    /// Whether these are the examples of the running pass or group, all of them.
+    pub(crate) fn is_whole_pass(&self) -> bool {
+        Scope::examples() == Some(self.first_example..self.first_example + self.example_count)
     }
 
     pub(crate) fn offset(&self, example: usize) -> usize {

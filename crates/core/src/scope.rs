@@ -1,8 +1,11 @@
 //! What a forward pass knows besides its input, so that `forward` takes nothing else.
 
-use std::{cell::RefCell, collections::HashMap, fmt, marker::PhantomData};
+use std::{cell::RefCell, collections::HashMap, fmt, marker::PhantomData, ops::Range};
 
-use crate::{Device, Error, LayerName, Precision, Result, random::Key};
+use crate::{
+    Device, Error, LayerName, Precision, Result, Tracer, parameter::move_statistics_before,
+    random::Key,
+};
 
 /// One forward pass over a batch or a micro-batch. A `Trainer` makes these; a hand-written loop
 /// makes its own.
@@ -50,6 +53,23 @@ impl Pass {
         self
     }
 
+    /// Says which examples of the batch a micro-batch holds. [`Rows`](crate::Rows) that are made
+    /// for as many examples then start where it does, so that noise is the whole batch's. A `Trainer`
+    /// says it by itself. Default: the pass starts at the batch's first example.
+    #[must_use]
+    pub fn examples(mut self, examples: Range<usize>) -> Self {
+        self.0.examples = Some(examples);
+        self
+    }
+
+    /// Leaves running statistics to the trainer's commit point.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn of_trainer(mut self) -> Self {
+        self.0.is_trainers = true;
+        self
+    }
+
     /// Keeps nothing for a backward pass, even in training.
     #[doc(hidden)]
     #[must_use]
@@ -73,7 +93,14 @@ impl Pass {
 
     /// Runs `forward` on this thread as this pass.
     pub fn run<T>(&self, forward: impl FnOnce() -> Result<T>) -> Result<T> {
-        Moment { scope: self.0.clone(), calls: Calls::new() }.replay(forward)
+        let (mut scope, outer) = (self.0.clone(), Scope::current());
+        if matches!(outer.mode, Mode::Unstated) {
+            move_statistics_before(scope.batch())?;
+        }
+        // A pass inside another, such as a teacher's, is over the same examples.
+        (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
+        scope.is_trainers |= outer.is_trainers;
+        Moment { scope, calls: Calls::new() }.replay(forward)
     }
 
     /// Whether this thread is inside a training pass.
@@ -114,6 +141,10 @@ pub(crate) struct Scope {
     pub checks_for_nan: bool,
     /// Whether new buffers on a card are to have the same addresses in the next step.
     pub keeps_addresses: bool,
+    /// Those of the batch that the pass, or the running group, is over.
+    pub examples: Option<Range<usize>>,
+    pub tracer: Option<Tracer>,
+    pub is_trainers: bool,
     token_limit: Option<usize>,
     mode: Mode,
     pub stream: Key,
@@ -128,6 +159,9 @@ impl Default for Scope {
             records: true,
             checks_for_nan: false,
             keeps_addresses: false,
+            examples: None,
+            tracer: None,
+            is_trainers: false,
             token_limit: None,
             mode: Mode::Unstated,
             stream: Key::new(0),
@@ -152,11 +186,31 @@ impl Scope {
         SCOPE.with_borrow(|scope| scope.owner.clone())
     }
 
+    pub fn is_traced() -> bool {
+        SCOPE.with_borrow(|scope| scope.tracer.is_some())
+    }
+
+    pub fn tracer() -> Option<Tracer> {
+        SCOPE.with_borrow(|scope| scope.tracer.clone())
+    }
+
+    pub fn examples() -> Option<Range<usize>> {
+        SCOPE.with_borrow(|scope| scope.examples.clone())
+    }
+
+    /// What tells one training batch from another.
+    pub fn batch(&self) -> Option<Key> {
+        if let Mode::Training(batch) = self.mode { Some(batch) } else { None }
+    }
+
     pub fn current() -> Self {
         SCOPE.with_borrow(Clone::clone)
     }
 
-    pub fn enter(self) -> Entered {
+    pub fn enter(mut self) -> Entered {
+        if self.tracer.is_some() {
+            self.precision = Precision::F32;
+        }
         Entered { outer: SCOPE.replace(self), same_thread: PhantomData }
     }
 

@@ -15,8 +15,15 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    DType, Device, Error, LayerName, MemoryKind::Scratch, Parameter, Phase, Result, Span, Tensor,
-    array::Array, derived::Recipe, parameter::Groups, scope::Scope,
+    DType, Device, Error, LayerName,
+    MemoryKind::Scratch,
+    Parameter, Phase, Result, Span, Tensor,
+    array::Array,
+    derived::Recipe,
+    mixing::{Origin, Source},
+    parameter::Groups,
+    rehearsal,
+    scope::Scope,
 };
 
 static RECORDED: AtomicU64 = AtomicU64::new(0);
@@ -32,6 +39,21 @@ pub(crate) enum Edge {
     Output(Arc<Node>, usize),
     Parameter(Parameter),
     Tracked(Arc<Mutex<Option<Array>>>),
+}
+
+impl Edge {
+    /// That of a gradient, which no other gradient can pass.
+    pub fn of_gradient() -> Self {
+        let backward: Backward = Box::new(|_, _| Err(Error::NoSecondDerivatives));
+        let node = Node {
+            number: RECORDED.fetch_add(1, Ordering::Relaxed),
+            name: "gradient",
+            owner: LayerName::current(),
+            output_count: 1,
+            step: Mutex::new(Some(Step { inputs: Vec::new(), backward })),
+        };
+        Self::Output(Arc::new(node), 0)
+    }
 }
 
 /// An edge, and the form that a gradient must have to go along it.
@@ -86,6 +108,8 @@ pub(crate) struct Op {
     name: &'static str,
     inputs: Vec<Option<Input>>,
     is_recorded: bool,
+    /// What its results are made from, unless the op says more.
+    source: Option<Source>,
 }
 
 impl Op {
@@ -93,10 +117,15 @@ impl Op {
         name: &'static str,
         inputs: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<Self> {
-        let records = Scope::current().records;
-        let input = |tensor| if records { Input::of(tensor) } else { Ok(None) };
+        let Scope { records, tracer, .. } = Scope::current();
+        let mut sources = Vec::new();
+        let input = |tensor: &Tensor| {
+            sources.extend(tracer.as_ref().map(|_| tensor.provenance(name).source));
+            if records { Input::of(tensor) } else { Ok(None) }
+        };
         let inputs: Vec<_> = inputs.into_iter().map(input).collect::<Result<_>>()?;
-        Ok(Self { name, is_recorded: inputs.iter().any(Option::is_some), inputs })
+        let source = tracer.map(|_| Source::of_unknown_op(sources, &Origin::here(name)));
+        Ok(Self { name, is_recorded: inputs.iter().any(Option::is_some), inputs, source })
     }
 
     /// For an op whose backward pass reaches parameters that are not among its inputs.
@@ -149,7 +178,8 @@ impl Op {
         });
         let tensor = |(index, output): (usize, Array)| {
             let node = node.clone().filter(|_| output.dtype().is_float());
-            Tensor::stored(output, node.map(|node| Edge::Output(node, index)))
+            let tensor = Tensor::stored(output, node.map(|node| Edge::Output(node, index)));
+            self.source.iter().cloned().fold(tensor, Tensor::with_source)
         };
         Ok(outputs.into_iter().enumerate().map(tensor).collect())
     }
@@ -209,6 +239,7 @@ impl<'a> Gradients<'a> {
         for input in inputs.iter().flatten() {
             if let Edge::Parameter(parameter) = &input.edge {
                 parameter.note_scaler();
+                rehearsal::note_differentiated(parameter);
             }
         }
         Self { inputs, waiting }

@@ -8,7 +8,9 @@ use crate::{
     Parameter, Result, Rows,
     array::{Array, element_count},
     derived::Derived,
+    mixing::{Origin, Source},
     ops::Logits,
+    parameter::move_statistics_after_backward,
     tape::{self, Edge, Saved},
 };
 
@@ -26,6 +28,10 @@ pub struct Tensor {
     contents: Contents,
     rows: Option<Rows>,
     derived: Option<Derived>,
+    /// What it is made from, if that was traced.
+    source: Option<Arc<Source>>,
+    /// The softmax or sigmoid whose result this is, perhaps rearranged.
+    probabilities: Option<Origin>,
 }
 
 #[derive(Clone)]
@@ -39,18 +45,21 @@ enum Contents {
 impl Tensor {
     /// Floats on the CPU, in row-major order.
     pub fn new(values: impl AsRef<[f32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Self::from_slice(values.as_ref(), shape.as_ref())
+        let values = values.as_ref();
+        let only = || if let &[only] = values { Some(only) } else { None };
+        Ok(Self::from_slice(values, shape.as_ref())?.made_on_host(only))
     }
 
     /// Ids or labels. They stay on the CPU, where they can be checked without waiting for a GPU.
     pub fn ids(values: impl AsRef<[u32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Self::from_slice(values.as_ref(), shape.as_ref())
+        Ok(Self::from_slice(values.as_ref(), shape.as_ref())?.made_on_host(|| None))
     }
 
     /// One float32 value everywhere.
     pub fn full(value: f32, shape: impl AsRef<[usize]>, device: Device) -> Result<Self> {
         let shape = checked_rank("full", shape.as_ref())?;
-        Ok(Self::constant(Array::new(device, Activations, DType::F32, shape)?.filled(value)?))
+        let values = Array::new(device, Activations, DType::F32, shape)?.filled(value)?;
+        Ok(Self::constant(values).made_on_host(|| Some(value)))
     }
 
     /// A copy of a candle tensor of f32, f16, bf16 or u32. No gradient flows into candle.
@@ -113,7 +122,7 @@ impl Tensor {
             let problem = format!("was given {} rows for {:?}", rows.row_count(), self.shape());
             return Err(Error::shape("with_rows", problem));
         }
-        Ok(self.keeping(Some(rows)))
+        Ok(self.keeping(Some(rows)).claimed_by_its_rows())
     }
 
     /// Takes the examples from `other`: all its rows, or one row for each of its examples.
@@ -141,20 +150,22 @@ impl Tensor {
 
     /// The same values, through which no gradient flows.
     pub fn detach(&self) -> Result<Self> {
-        Ok(Self::constant(self.load()?).keeping(self.rows.clone()))
+        Ok(Self::constant(self.load()?).like(self))
     }
 
     /// The same values as the start of a new computation, whose [`gradient`](Self::gradient) is kept.
     pub fn tracked(&self) -> Result<Self> {
         let edge = Edge::Tracked(Arc::default());
-        Ok(Self::stored(self.floats("tracked")?, Some(edge)).keeping(self.rows.clone()))
+        Ok(Self::stored(self.floats("tracked")?, Some(edge)).like(self))
     }
 
-    /// What has flowed back to a [`tracked`](Self::tracked) tensor.
+    /// What has flowed back to a [`tracked`](Self::tracked) tensor. There are no second derivatives,
+    /// so a loss can use it only after [`detach`](Self::detach).
     pub fn gradient(&self) -> Option<Self> {
         match &self.contents {
             Contents::Stored(_, Some(Edge::Tracked(slot))) => {
-                slot.lock().clone().map(Self::constant)
+                let gradient = Self::of_gradient(slot.lock().clone()?);
+                Some(gradient.traced(|| self.provenance("gradient")))
             }
             _ => None,
         }
@@ -167,7 +178,9 @@ impl Tensor {
 
     /// The same for `scale` times this scalar.
     pub fn backward_scaled(&self, scale: f32) -> Result<()> {
-        self.backward_watched(scale, &mut |_| Ok(()))
+        self.note_differentiated();
+        self.backward_watched(scale, &mut |_| Ok(()))?;
+        move_statistics_after_backward()
     }
 
     pub(crate) fn backward_watched(
@@ -194,15 +207,56 @@ impl Tensor {
     }
 
     pub(crate) fn stored(values: Array, edge: Option<Edge>) -> Self {
-        Self { contents: Contents::Stored(values, edge), rows: None, derived: None }
+        Self::of(Contents::Stored(values, edge))
+    }
+
+    pub(crate) fn of_gradient(values: Array) -> Self {
+        Self::stored(values, Some(Edge::of_gradient()))
     }
 
     pub(crate) fn of_parameter(parameter: Parameter) -> Self {
-        Self { contents: Contents::Parameter(parameter), rows: None, derived: None }
+        Self::of(Contents::Parameter(parameter))
     }
 
     pub(crate) fn of_logits(logits: Logits) -> Self {
-        Self { contents: Contents::Logits(Arc::new(logits)), rows: None, derived: None }
+        Self::of(Contents::Logits(Arc::new(logits)))
+    }
+
+    fn of(contents: Contents) -> Self {
+        Self { contents, rows: None, derived: None, source: None, probabilities: None }
+    }
+
+    /// With all that is known of `other`, whose elements these are.
+    pub(crate) fn like(self, other: &Self) -> Self {
+        self.keeping(other.rows.clone()).rearranging(other).traced(|| other.provenance("detach"))
+    }
+
+    /// Still probabilities, if `other`'s elements were.
+    pub(crate) fn rearranging(self, other: &Self) -> Self {
+        self.made_probabilities_by(other.probabilities.clone())
+    }
+
+    pub(crate) fn made_probabilities_by(self, probabilities: Option<Origin>) -> Self {
+        Self { probabilities, ..self }
+    }
+
+    pub(crate) fn probabilities(&self) -> Option<&Origin> {
+        self.probabilities.as_ref()
+    }
+
+    /// Refuses the result of a softmax or a sigmoid, which `loss` would apply a second time.
+    #[doc(hidden)]
+    pub fn expect_logits(&self, loss: &'static str) -> Result<()> {
+        let refusal = |Origin { layer, operation }| Error::NotLogits { loss, layer, operation };
+        self.probabilities.clone().map(refusal).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.source.as_deref()
+    }
+
+    pub(crate) fn with_source(self, source: Source) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
     }
 
     pub(crate) fn keeping(self, rows: Option<Rows>) -> Self {

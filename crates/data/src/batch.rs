@@ -116,6 +116,13 @@ impl Batch {
         self.slice(Share { worker, workers }.of(self.len))
     }
 
+    /// All examples, so many times over.
+    #[doc(hidden)]
+    pub fn repeated(&self, times: usize) -> Result<Self> {
+        let mut batch = self.clone();
+        (1..times).try_for_each(|_| batch.append(self)).map(|()| batch)
+    }
+
     /// The same examples, as a part of a larger batch.
     pub(crate) fn starting_at(self, first_example: usize) -> Self {
         Self { first_example, ..self }

@@ -24,17 +24,23 @@ impl Batch {
         let field =
             field.ok_or_else(|| DataError::shape(format!("the examples have no {slot}")))?;
         let shape = [&[field.row_count()], field.row_shape()].concat();
-        let rows = match field.offsets() {
-            Some(offsets) => {
-                Rows::sequences(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize))?
-            }
-            None => Rows::examples(field.row_count()),
-        };
+        let rows = field.rows()?.starting_at(self.first_example());
         let tensor = match field.values() {
             Values::Ids(ids) => Tensor::ids(ids, shape)?,
             Values::Floats(floats) => Tensor::new(floats, shape)?,
         };
-        tensor.with_rows(rows.starting_at(self.first_example()))
+        Ok(tensor.with_rows(rows)?.of_batch(matches!(slot, Slot::Input(_))))
+    }
+}
+
+impl Field {
+    /// Which example each of its rows belongs to.
+    #[doc(hidden)]
+    pub fn rows(&self) -> Result<Rows> {
+        match self.offsets() {
+            Some(ends) => Rows::sequences(ends.windows(2).map(|pair| (pair[1] - pair[0]) as usize)),
+            None => Ok(Rows::examples(self.row_count())),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-use std::sync::Arc;
+use std::{any::TypeId, sync::Arc};
 
 use tealight_core::{
-    Device, Forward, Precision, Rehearsal, Result, Site, Tensor, Tier, in_groups, recompute,
+    Device, Forward, GroupCheck, Precision, Rehearsal, Result, Site, Tensor, Tier, in_groups,
+    recompute,
 };
 
 use crate::{
@@ -20,6 +21,7 @@ pub struct Block<M: ?Sized> {
     site: Site,
     options: Options,
     planned: Arc<Planned>,
+    groups: Arc<GroupCheck>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,6 +47,7 @@ impl<M: Module + ?Sized> Block<M> {
             module,
             options: Options::default(),
             planned: Arc::default(),
+            groups: Arc::default(),
         }
     }
 
@@ -75,7 +78,8 @@ impl<M: Module + ?Sized> Block<M> {
     }
 
     /// Feeds the block so many examples at a time. If it is also [recomputed](Self::recomputed),
-    /// only that many have their activations in memory at once.
+    /// only that many have their activations in memory at once. A block that mixes examples, as
+    /// batch normalisation does, refuses it.
     #[must_use]
     pub fn examples_at_a_time(mut self, examples: usize) -> Self {
         self.options.examples_at_a_time = Some(examples);
@@ -125,15 +129,20 @@ impl<M: Module + ?Sized> Block<M> {
         inputs: [&Tensor; INPUTS],
         forward: impl Fn(&M, [&Tensor; INPUTS]) -> Result<[Tensor; OUTPUTS]> + Send + Sync + 'static,
     ) -> Result<[Tensor; OUTPUTS]> {
-        let module = self.module.clone();
+        let (module, computation) = (self.module.clone(), std::any::Any::type_id(&forward));
         let forward = move |inputs: &[Tensor]| {
             Ok(forward(&module, std::array::from_fn(|index| &inputs[index]))?.into())
         };
-        let outputs = self.call_with_options(&inputs, Arc::new(forward))?;
+        let outputs = self.call_with_options(&inputs, computation, Arc::new(forward))?;
         Ok(std::array::from_fn(|index| outputs[index].clone()))
     }
 
-    fn call_with_options(&self, inputs: &[&Tensor], forward: Forward) -> Result<Vec<Tensor>> {
+    fn call_with_options(
+        &self,
+        inputs: &[&Tensor],
+        computation: TypeId,
+        forward: Forward,
+    ) -> Result<Vec<Tensor>> {
         let Options { device, precision, is_recomputed, examples_at_a_time, offload } =
             self.options;
         let planned = *self.planned.lock();
@@ -151,7 +160,20 @@ impl<M: Module + ?Sized> Block<M> {
             true => recompute(inputs, &M::parameters(&self.module), parking, forward.clone()),
             false => forward(inputs),
         };
-        Rehearsal::observe(|| match examples_at_a_time.or(planned.examples_at_a_time) {
+        let mut group_size = examples_at_a_time.or(planned.examples_at_a_time);
+        let mixing =
+            group_size.map(|size| self.groups.mixing(computation, size, &inputs, &*forward));
+        if let Some(mixing) = mixing.transpose()?.flatten() {
+            if examples_at_a_time.is_some() {
+                let split = format!("feeding {} a few examples at a time", self.site.owner());
+                return Err(mixing.refusal(
+                    split,
+                    "Leave `examples_at_a_time` out, or put it on the layers that do not mix",
+                ));
+            }
+            group_size = None;
+        }
+        Rehearsal::observe(|| match group_size {
             Some(examples) => in_groups(examples, &inputs, once),
             None => once(&inputs),
         })
@@ -165,6 +187,7 @@ impl<M: ?Sized> Clone for Block<M> {
             site: self.site.clone(),
             options: self.options,
             planned: self.planned.clone(),
+            groups: self.groups.clone(),
         }
     }
 }

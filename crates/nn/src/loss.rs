@@ -26,6 +26,7 @@ pub fn binary_cross_entropy(
     weights: Option<&Tensor>,
 ) -> Result<Tensor> {
     const NAME: &str = "binary_cross_entropy";
+    logits.expect_logits(NAME)?;
     let (targets, logits) = (matched(NAME, logits, targets)?, logits.to_dtype(DType::F32)?);
     let losses = logits.softplus()?.sub(&logits.mul(&targets)?)?;
     match weights {

@@ -7,6 +7,7 @@ use crate::{
     Result, Span, Tensor,
     array::Array,
     derived::Derived,
+    mixing::Origin,
     tape::{Op, Saved},
 };
 
@@ -42,6 +43,10 @@ impl Activation {
             Self::Softplus => Function::Softplus,
         }
     }
+}
+
+pub(super) fn sigmoid_in(function: Function) -> Option<Origin> {
+    matches!(function, Function::Sigmoid).then(|| Origin::here("sigmoid"))
 }
 
 impl Array {
@@ -137,6 +142,15 @@ impl Tensor {
             });
             output.map(|output| output.saved_as(derived.flatten()))
         };
-        Ok(output?.keeping(self.rows().cloned()))
+        let output =
+            output?.keeping(self.rows().cloned()).made_probabilities_by(sigmoid_in(function));
+        Ok(output.traced(|| match function {
+            Function::Affine { scale, shift }
+                if shift == 0.0 || self.provenance(name).source.is_of_examples() =>
+            {
+                self.provenance(name).scaled(scale.into())
+            }
+            _ => self.provenance(name).mapped(),
+        }))
     }
 }

@@ -17,7 +17,7 @@ fn aligned(shape: &[usize], rank: usize, dimension: usize) -> usize {
     (dimension + shape.len()).checked_sub(rank).map_or(1, |own| shape[own])
 }
 
-pub(super) fn broadcast_shape(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
+pub(crate) fn broadcast_shape(left: &[usize], right: &[usize]) -> Option<Vec<usize>> {
     let rank = left.len().max(right.len());
     (0..rank)
         .map(|dimension| match (aligned(left, rank, dimension), aligned(right, rank, dimension)) {
@@ -163,6 +163,14 @@ impl Tensor {
             }
             Ok(())
         })?;
-        Ok(output.keeping(rows))
+        Ok(output.keeping(rows).traced(|| {
+            let (left, right) = (self.provenance(name), other.provenance(name));
+            match operator {
+                Operator::Add | Operator::Subtract => left.added(right),
+                Operator::Multiply => left.multiplied(right),
+                Operator::Divide => left.divided(right),
+                Operator::Equal => left.merged(right),
+            }
+        }))
     }
 }

@@ -76,7 +76,8 @@ fn sequences_of(tensor: &Tensor) -> Result<Rows> {
         [_, _] => tensor.expect_rows(NAME).cloned(),
         [examples, time, _] if tensor.rows().is_none_or(|rows| !rows.is_sequences()) => {
             let rows = Rows::sequences(std::iter::repeat_n(time, examples))?;
-            Ok(rows.starting_at(tensor.rows().map_or(0, Rows::first_example)))
+            let first = tensor.rows().unwrap_or(&rows).first_example();
+            Ok(rows.starting_at(first))
         }
         _ => {
             let problem = format!(
@@ -148,6 +149,7 @@ impl Tensor {
         let mask = Mask::draw(options.dropout, device, || {
             self.expect_rows("dropout in attention").map(|_| &query_rows)
         })?;
+        let draws = mask.is_some();
         let plan = Plan {
             options,
             head_width: width / heads,
@@ -179,6 +181,12 @@ impl Tensor {
             })?;
             (0..).zip(results).try_for_each(|(input, result)| gradients.add(input, result))
         })?;
-        Ok(output.keeping(self.rows().cloned()))
+        Ok(output.keeping(self.rows().cloned()).traced(|| {
+            let [keys, values] =
+                [keys, values].map(|own| own.provenance(NAME).by_sequence(&key_rows));
+            let seen = keys.merged(values).over_rows(&query_rows, self.shape());
+            let output = self.provenance(NAME).reduced_last().merged(seen);
+            if draws { output.drawn_for(&query_rows) } else { output }
+        }))
     }
 }

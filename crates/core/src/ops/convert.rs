@@ -43,7 +43,7 @@ impl Tensor {
     pub(super) fn passing_gradient(&self, name: &'static str, output: Array) -> Result<Self> {
         let output = Op::new(name, [self])?
             .finish(output, |incoming, gradients| gradients.add(0, incoming))?;
-        Ok(output.keeping(self.rows().cloned()))
+        Ok(output.like(self))
     }
 
     /// This tensor as an operand of a product in `dtype`. A parameter is left as it is and cast

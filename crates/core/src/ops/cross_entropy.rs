@@ -214,6 +214,21 @@ impl Tensor {
             );
             return Err(Error::shape(NAME, problem));
         }
+        self.expect_logits(NAME)?;
+        let rule = || {
+            let of_rows = self.provenance(NAME).reduced_last().reshaped(&[rows]);
+            of_rows.merged(labels.provenance(NAME).reshaped(&[rows])).summed(0)
+        };
+        let Classified { loss, correct } = self.classify_rows(labels, [rows, classes], options)?;
+        Ok(Classified { loss: loss.traced(rule), correct: correct.traced(rule) })
+    }
+
+    fn classify_rows(
+        &self,
+        labels: &Self,
+        [rows, classes]: [usize; 2],
+        options: CrossEntropyOptions<'_>,
+    ) -> Result<Classified> {
         let _head = self.as_logits().map(|logits| logits.enter());
         let _span = Span::forward(NAME);
         let labels = labels.read_ids_below((NAME, "label"), classes, Some(IGNORED_LABEL))?;

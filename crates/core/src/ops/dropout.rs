@@ -79,6 +79,7 @@ impl Tensor {
             mask.apply(None, &mut gradient)?;
             gradients.add(0, gradient)
         })?;
-        Ok(output.keeping(self.rows().cloned()))
+        let rows = self.expect_rows("dropout")?;
+        Ok(output.like(self).traced(|| self.provenance("dropout").drawn_for(rows)))
     }
 }

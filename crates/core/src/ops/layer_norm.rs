@@ -11,6 +11,7 @@ use crate::{
     Result, Span, Tensor,
     array::Array,
     derived::Derived,
+    mixing::Provenance,
     tape::{Op, Saved},
 };
 
@@ -116,6 +117,7 @@ impl Tensor {
             rows.ok_or_else(|| Error::missing_rows("dropout"))
         })?;
 
+        let drawn_for = rows.filter(|_| mask.is_some());
         let norm = Norm { weight: operands[1].save()?, bias: operands[2].save()?, epsilon };
         let input = operands[0].load()?;
         let (normalized, (output, statistics)) = match operands.get(3) {
@@ -164,6 +166,13 @@ impl Tensor {
             gradients.add(0, thinned)?;
             gradients.add(3, gradient)
         })?;
-        Ok(output.keeping(rows.cloned()).saved_as(derived))
+        Ok(output.keeping(rows.cloned()).saved_as(derived).traced(|| {
+            let [input, weight, bias] = [0, 1, 2].map(|index| operands[index].provenance(NAME));
+            let sum = operands[3..]
+                .iter()
+                .fold(input, |sum, residual| sum.merged(residual.provenance(NAME)));
+            let sum = drawn_for.into_iter().fold(sum, Provenance::drawn_for);
+            sum.reduced_last().merged(weight).merged(bias)
+        }))
     }
 }

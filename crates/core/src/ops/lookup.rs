@@ -1,8 +1,8 @@
 //! Picking rows by id, which stands in for every product with a one-hot matrix.
 
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Span, Tensor, parameter::Groups, rehearsal,
-    scope::Scope, tape::Op, tensor::checked_rank,
+    DType, Error, MemoryKind::Activations, Result, Span, Tensor, array::element_count,
+    parameter::Groups, rehearsal, scope::Scope, tape::Op, tensor::checked_rank,
 };
 
 impl Tensor {
@@ -35,9 +35,15 @@ impl Tensor {
             None => self.floats(name)?.gather(Activations, dtype, &indices)?,
         };
         let output = output.reshaped(checked_rank(name, &shape)?);
+        let provenance = Scope::is_traced().then(|| {
+            let picked = self.provenance(name).picked(0, indices.len(), |at| indices[at] as usize);
+            let ids = ids.provenance(name).reshaped(&[indices.len(), 1]);
+            picked.reshaped(&[indices.len(), element_count(row_shape)]).merged(ids)
+        });
         let output = Op::new(name, [self])?.finish(output, move |incoming, gradients| {
             gradients.add_rows(0, &Groups::new(&indices), &incoming)
         })?;
-        Ok(output.keeping(ids.rows().cloned()))
+        let output = output.keeping(ids.rows().cloned()).rearranging(self);
+        Ok(provenance.into_iter().fold(output, |output, own| output.with_source(own.source)))
     }
 }

@@ -20,8 +20,9 @@ mod sequences;
 mod shape;
 
 pub use activation::Activation;
+pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
-pub use candle::{CandleAudit, CandleCall, CandleSizes};
+pub use candle::{CandleAudit, CandleCall, CandleMixing, CandleSizes};
 pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};

@@ -32,5 +32,6 @@ fn noise(rows: &Rows, row_shape: &[usize], device: Device) -> Result<Tensor> {
     let width = element_count(row_shape) as u32;
     let values = call.for_rows(rows).flat_map(|row| (0..width).map(move |at| row.normal(at)));
     let noise = Tensor::new(Vec::from_iter(values), shape)?.to_device(device)?;
-    Ok(noise.keeping(Some(rows.clone())))
+    let noise = noise.with_rows(rows.clone())?;
+    Ok(noise.clone().traced(|| noise.provenance("normal_noise").drawn_for(rows)))
 }

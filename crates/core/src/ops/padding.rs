@@ -67,7 +67,12 @@ impl Tensor {
             return Err(Error::shape(NAME, problem));
         };
         let packed = self.rearranged(NAME, &of_tokens, tokens, &[of_tokens.len(), width])?;
-        Ok(packed.keeping(Some(rows.starting_at(self.rows().map_or(0, Rows::first_example)))))
+        let packed = packed.traced(|| {
+            let places = self.provenance(NAME).reshaped(&[examples * time, width]);
+            places.picked(0, of_tokens.len(), |token| of_tokens[token] as usize)
+        });
+        let first = self.rows().unwrap_or(&rows).first_example();
+        Ok(packed.keeping(Some(rows.starting_at(first))).claimed_by_its_rows())
     }
 
     /// Undoes [`without_padding`](Self::without_padding), with zeros for the padding.
@@ -87,7 +92,11 @@ impl Tensor {
             return Err(Error::shape(NAME, problem));
         };
         let padded = self.rearranged(NAME, &tokens, of_tokens, &[examples, time, width])?;
-        Ok(padded.keeping(Some(self.rows().unwrap_or(&rows).pooled())))
+        let pooled = self.rows().unwrap_or(&rows).pooled();
+        let rule = || {
+            self.provenance(NAME).by_sequence(&rows).over_rows(&pooled, &[examples, time, width])
+        };
+        Ok(padded.traced(rule).keeping(Some(pooled)))
     }
 
     /// Picks runs of the last dimension, none twice, so that the gradient is picked by `inverse`.

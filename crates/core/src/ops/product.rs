@@ -2,10 +2,10 @@
 
 use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, ViewMut};
 
-use super::{Activation, meeting_place, row_count, with_width};
+use super::{Activation, activation::sigmoid_in, meeting_place, row_count, with_width};
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Span, Tensor, array::Array, scope::Scope,
-    tape::Op,
+    DType, Error, MemoryKind::Activations, Result, Span, Tensor, array::Array, mixing::Provenance,
+    scope::Scope, tape::Op,
 };
 
 impl Array {
@@ -68,6 +68,17 @@ pub(super) fn linear_sizes(
     Ok([outputs, inputs])
 }
 
+pub(super) fn linear_provenance(
+    operation: &'static str,
+    input: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+) -> Provenance {
+    let outputs = weight.provenance(operation).reduced(1).reshaped(&weight.shape()[..1]);
+    let product = input.provenance(operation).reduced_last().merged(outputs);
+    bias.iter().fold(product, |product, bias| product.merged(bias.provenance(operation)))
+}
+
 impl Tensor {
     /// The matrix product `[.., m, k] × [k, n]`, or `[.., m, k] × [.., k, n]` with equal leading sizes.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
@@ -108,7 +119,15 @@ impl Tensor {
             }
             Ok(())
         })?;
-        Ok(output.keeping(self.rows().cloned()))
+        Ok(output.keeping(self.rows().cloned()).traced(|| {
+            let left = self.provenance(NAME).reshaped(&[batches, m, k]);
+            let right = other.provenance(NAME).reshaped(&[batches, k, n]);
+            match batches * m * n {
+                // A weighted sum, which may end a loss.
+                1 => left.multiplied(right.reshaped(&[1, 1, k])).summed(2),
+                _ => left.reduced(2).merged(right.reduced(1)),
+            }
+        }))
     }
 
     /// `activation(self × weightᵀ + bias)`: `[.., inputs]` to `[.., outputs]`, with PyTorch's
@@ -166,6 +185,9 @@ impl Tensor {
             })?;
             gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
         })?;
-        Ok(output.keeping(self.rows().cloned()))
+        let output = output
+            .keeping(self.rows().cloned())
+            .made_probabilities_by(function.and_then(sigmoid_in));
+        Ok(output.traced(|| linear_provenance(NAME, self, &operands[1], bias)))
     }
 }

@@ -8,6 +8,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
     array::Array,
+    mixing::Origin,
     tape::Op,
 };
 
@@ -35,13 +36,14 @@ impl Tensor {
                 gradient.assign_strided(&shape, repeated, accumulate)
             })
         })?;
-        self.without(dimension, output)
+        Ok(self.without(dimension, output)?.traced(|| self.provenance("sum").summed(dimension)))
     }
 
     /// The mean over a dimension, which goes away.
     pub fn mean(&self, dimension: usize) -> Result<Self> {
         let [_, size, _] = self.around_some("mean", dimension)?;
-        self.sum(dimension)?.scale(1.0 / size as f32)
+        let mean = self.sum(dimension)?.scale(1.0 / size as f32)?;
+        Ok(mean.traced(|| self.provenance("mean").summed(dimension).scaled(1.0 / size as f64)))
     }
 
     /// The largest value over a dimension, which goes away. Equal values share the gradient.
@@ -56,7 +58,7 @@ impl Tensor {
                 incoming.with(Operator::Divide, &is_largest.fold_middle(Reduction::Sum)?)?;
             gradients.add(0, is_largest.with(Operator::Multiply, &share)?)
         })?;
-        self.without(dimension, output)
+        Ok(self.without(dimension, output)?.traced(|| self.provenance("max").reduced(dimension)))
     }
 
     /// The sum of all elements, as a scalar.
@@ -71,7 +73,8 @@ impl Tensor {
 
     /// Probabilities over a dimension.
     pub fn softmax(&self, dimension: usize) -> Result<Self> {
-        self.normalised("softmax", dimension)?.exp()
+        let probabilities = self.normalised("softmax", dimension)?.exp()?;
+        Ok(probabilities.made_probabilities_by(Some(Origin::here("softmax"))))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its rounding to zero.
@@ -97,7 +100,8 @@ impl Tensor {
                 gradients.add(0, incoming.with(Operator::Subtract, &spread)?)
             },
         )?;
-        Ok(output.keeping(self.rows().cloned()))
+        let rule = || self.provenance(name).reduced(dimension).stretched(self.shape());
+        Ok(output.keeping(self.rows().cloned()).traced(rule))
     }
 
     fn around_some(&self, operation: &'static str, dimension: usize) -> Result<[usize; 3]> {

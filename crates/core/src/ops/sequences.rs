@@ -25,7 +25,9 @@ impl Tensor {
             Op::new("sum_sequences", [self])?.finish(output, move |incoming, gradients| {
                 gradients.add(0, incoming.gather(Scratch, F32, &example_of_row)?)
             })?;
-        Ok(output.keeping(Some(rows.pooled())))
+        let rule =
+            || self.provenance("sum_sequences").by_sequence(rows).over_rows(&rows.pooled(), &shape);
+        Ok(output.keeping(Some(rows.pooled())).traced(rule))
     }
 
     /// The mean of each sequence's rows, and zeros for an empty one: `[tokens, ..]` to `[examples, ..]`.

@@ -14,6 +14,7 @@ use crate::{
     MemoryKind::{self, Activations, Scratch},
     Result, Rows, Span, Tensor,
     array::{Array, element_count, strides_of},
+    mixing::Provenance,
     tape::Op,
     tensor::checked_rank,
 };
@@ -113,7 +114,11 @@ impl Tensor {
         let output = Op::new("transpose", [self])?.finish(output, move |incoming, gradients| {
             gradients.add(0, incoming.transposed(Scratch, incoming.dtype(), swap)?)
         })?;
-        Ok(output.keeping(self.rows().filter(|_| (first == 0) == (second == 0)).cloned()))
+        let rows = self.rows().filter(|_| (first == 0) == (second == 0)).cloned();
+        Ok(output
+            .keeping(rows)
+            .rearranging(self)
+            .traced(|| self.provenance("transpose").transposed(swap)))
     }
 
     /// Repeats dimensions of size 1, and adds leading ones, to fill `shape`.
@@ -134,7 +139,8 @@ impl Tensor {
         let backward = Op::new("broadcast_to", [self])?;
         Ok(backward
             .finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?
-            .keeping(rows))
+            .keeping(rows)
+            .traced(|| self.provenance("broadcast_to").stretched(shape)))
     }
 
     /// A range of one dimension. Ids can be sliced in their first dimension only.
@@ -152,6 +158,7 @@ impl Tensor {
         let input = if whole[0] == 1 { self.load()? } else { self.floats("slice")? };
         let mut shape = self.shape().to_vec();
         shape[dimension] = range.len();
+        let (start, count) = (range.start, range.len());
         let slab = Slab { whole, range };
         let output = slab.read(&input, Activations, &shape)?;
         let output = Op::new("slice", [self])?.finish(output, move |incoming, gradients| {
@@ -162,7 +169,9 @@ impl Tensor {
                 slab.write(gradient, &incoming, true)
             })
         })?;
-        Ok(output.keeping(self.rows().filter(|_| dimension > 0).cloned()))
+        let output =
+            output.keeping(self.rows().filter(|_| dimension > 0).cloned()).rearranging(self);
+        Ok(output.traced(|| self.provenance("slice").picked(dimension, count, |at| start + at)))
     }
 
     /// Joins tensors along a dimension; their other sizes are equal. Two float types give float32.
@@ -187,7 +196,7 @@ impl Tensor {
             shape[dimension] += start;
         }
         let whole = [outer, shape[dimension], inner];
-        let slabs: Vec<_> = ranges.into_iter().map(|range| Slab { whole, range }).collect();
+        let slabs: Vec<_> = ranges.iter().cloned().map(|range| Slab { whole, range }).collect();
 
         let device = meeting_place(parts);
         let moved: Vec<_> =
@@ -219,6 +228,12 @@ impl Tensor {
                 .and_then(|rows| Rows::join(&rows)),
             _ => parts.iter().find_map(|part| part.rows()).cloned(),
         };
-        Ok(output.keeping(rows))
+        let probabilities = first
+            .probabilities()
+            .filter(|_| parts.iter().all(|part| part.probabilities().is_some()));
+        Ok(output.keeping(rows).made_probabilities_by(probabilities.cloned()).traced(|| {
+            let parts = parts.iter().map(|part| part.provenance(NAME)).collect();
+            Provenance::joined(parts, &ranges, dimension, &shape)
+        }))
     }
 }

@@ -6,6 +6,7 @@ mod placement;
 mod replicas;
 mod scaler;
 mod state;
+mod statistics;
 mod swap;
 mod values;
 
@@ -19,6 +20,8 @@ pub(crate) use gradient::{Gradient, SlicedGradient};
 pub(crate) use groups::Groups;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 pub(crate) use state::State;
+pub use statistics::Ownership;
+pub(crate) use statistics::{move_statistics_after_backward, move_statistics_before};
 
 use crate::{
     DType, Device, Entered, Error, Initializer, MemoryKind, PerReplica, Result, Tensor,
@@ -52,6 +55,7 @@ struct Shared {
     state: PerReplica<Mutex<State>>,
     /// What the rehearsal with this number sees in place of `state`.
     understudy: Mutex<(u64, State)>,
+    optimizers: Mutex<Vec<Weak<()>>>,
 }
 
 impl Parameter {
@@ -76,6 +80,7 @@ impl Parameter {
             is_coded,
             state,
             understudy,
+            optimizers: Mutex::default(),
         }))
     }
 
@@ -133,18 +138,10 @@ impl Parameter {
 
     /// Replaces the weights by a copy of `values`, which has the same shape.
     pub fn set(&self, values: &Tensor) -> Result<()> {
+        values.note_kept_by("set");
         let values = self.fit(values)?.cast(MemoryKind::Scratch, DType::F32)?;
         self.make_writable()?;
         self.state().overwrite(&values)
-    }
-
-    /// Sets a running statistic to `values` when the optimizer next commits a step, and not at all
-    /// if that step is thrown away. The last call before the step counts.
-    pub fn set_at_next_step(&self, values: &Tensor) -> Result<()> {
-        let values = self.fit(values)?.to_device(MemoryKind::Scratch, self.device())?;
-        let values = values.copy(MemoryKind::Scratch, DType::F32)?;
-        self.state().proposed = Some(values);
-        Ok(())
     }
 
     /// The gradient that has accumulated since the last step, as a whole tensor.
@@ -152,13 +149,14 @@ impl Parameter {
         let state = self.state();
         let dense =
             state.gradient.as_ref().map(|gradient| gradient.to_dense(self.shape(), state.device));
-        Ok(dense.transpose()?.map(Tensor::constant))
+        Ok(dense.transpose()?.map(Tensor::of_gradient))
     }
 
     /// Throws away all that has accumulated since the last step.
     pub fn clear_gradient(&self) {
         let mut state = self.state();
-        (state.gradient, state.proposed, state.visitor) = (None, None, None);
+        (state.gradient, state.visitor) = (None, None);
+        state.proposed.take_if(|_| self.has_optimizer());
         let stop = state.stop.clone();
         drop(state);
         stop.iter().for_each(Stop::end_tour);

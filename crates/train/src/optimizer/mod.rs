@@ -12,7 +12,7 @@ pub use algorithms::{Adam, AdamW, Algorithm, RmsProp, Sgd};
 use loss_scale::LossScale;
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
-use tealight_core::{Change, Error, Parameter, Precision, Result, Tensor, commit};
+use tealight_core::{Change, Error, Ownership, Parameter, Precision, Result, Tensor, commit};
 
 use crate::{TrainError, metrics::Number};
 
@@ -47,6 +47,7 @@ pub struct Optimizer {
     /// For each parameter. They take no memory until its first update.
     pub(crate) moments: Vec<Vec<Parameter>>,
     pub(crate) counters: Counters,
+    ownership: Ownership,
 }
 
 /// All of an optimizer's state but its moments.
@@ -99,6 +100,7 @@ impl Optimizer {
                 rate_factor: Number(1.0),
                 loss_scale: LossScale::default(),
             },
+            ownership: Ownership::of(&distinct),
             parameters: distinct,
         }
     }
@@ -185,7 +187,8 @@ impl Optimizer {
     /// For another thread's replica of the same parameters and moments.
     pub(crate) fn twin(&self) -> Self {
         let (parameters, moments) = (self.parameters.clone(), self.moments.clone());
-        Self { parameters, moments, counters: self.counters.clone(), ..*self }
+        let (counters, ownership) = (self.counters.clone(), self.ownership.clone());
+        Self { parameters, moments, counters, ownership, ..*self }
     }
 
     /// What shapes an update besides the gradients, by name.

@@ -35,20 +35,6 @@ pub(crate) struct Choices {
     pub is_sharded: bool,
 }
 
-impl Choices {
-    /// Whether examples of one batch are kept from seeing each other.
-    pub fn splits(&self) -> bool {
-        let mut blocks = self.arrangement.blocks.values();
-        self.micro_batch_tokens.is_some() || blocks.any(|block| block.examples_at_a_time.is_some())
-    }
-
-    pub fn without_groups(&self) -> Self {
-        let mut choices = self.clone();
-        choices.arrangement.blocks.values_mut().for_each(|block| block.examples_at_a_time = None);
-        choices
-    }
-}
-
 /// What a rehearsal of some choices has shown.
 #[derive(Clone)]
 pub(crate) struct Rehearsed {

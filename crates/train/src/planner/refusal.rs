@@ -62,8 +62,11 @@ pub(super) fn explain(
             ),
         };
     }
-    if !search.freedom.may_split {
-        explanation += "A layer mixes the examples of a batch, so batches stay whole unless you set --micro-batch.\n";
+    if let Some(mixing) = &search.freedom.mixing {
+        let _ = writeln!(
+            explanation,
+            "Batches stay whole, because {mixing}. A smaller batch size needs less."
+        );
     } else if !search.freedom.may_cut {
         explanation +=
             "Without your own micro-batch size, the planner could cut batches smaller.\n";

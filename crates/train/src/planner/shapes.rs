@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tealight_core::{BlockCall, Tier};
+use tealight_core::{BlockCall, Mixing, Tier};
 use tealight_nn::Handling;
 
 use super::Choices;
@@ -15,8 +15,8 @@ pub(crate) struct Freedom {
     pub most_tokens: usize,
     /// Unless the user has chosen the micro-batches.
     pub may_cut: bool,
-    /// Unless a layer mixes the examples.
-    pub may_split: bool,
+    /// What keeps batches whole.
+    pub mixing: Option<Mixing>,
     pub is_training: bool,
 }
 
@@ -34,7 +34,7 @@ impl Freedom {
     pub(super) fn token_limits(&self) -> Vec<Option<usize>> {
         let (examples, tokens) =
             (self.typical_lengths.len(), self.typical_lengths.iter().sum::<usize>());
-        if !self.may_cut || !self.may_split || examples == 0 {
+        if !self.may_cut || self.mixing.is_some() || examples == 0 {
             return vec![None];
         }
         // A little extra keeps most uneven batches from ending in a tiny pass.
@@ -60,9 +60,7 @@ impl Freedom {
         };
         (1..=3).for_each(|thirds| add((blocks.len() * thirds).div_ceil(3), Tier::Device, None));
         below.iter().for_each(|&tier| add(blocks.len(), tier, None));
-        let groups = [16, 4, 2, 1]
-            .into_iter()
-            .filter(|&size| self.may_split && size < self.typical_lengths.len());
+        let groups = [16, 4, 2, 1].into_iter().filter(|&size| size < self.typical_lengths.len());
         for size in groups {
             [Tier::Device]
                 .iter()

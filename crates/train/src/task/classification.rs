@@ -70,6 +70,7 @@ impl<M: Model + ?Sized> Task<M> for Classification {
 /// One class would have a loss of 0 and a probability of 1, whatever the model does.
 fn class_logits(model: &(impl Model + ?Sized), batch: &Batch) -> Result<Tensor> {
     let logits = model.run(&batch.input_tensors()?)?;
+    logits.expect_logits("classification")?;
     if let [_, .., 1] = logits.shape() {
         return Err(Error::other(
             "classification takes a logit for each of two or more classes, but the model gives \
@@ -131,7 +132,9 @@ impl<M: Model + ?Sized> Task<M> for BinaryClassification {
     }
 
     fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
-        model.run(&batch.input_tensors()?)?.to_dtype(DType::F32)?.sigmoid()
+        let logits = model.run(&batch.input_tensors()?)?;
+        logits.expect_logits("binary classification")?;
+        logits.to_dtype(DType::F32)?.sigmoid()
     }
 }
 

@@ -21,6 +21,10 @@ impl Cuts {
         self.examples.is_none() && self.tokens.is_none()
     }
 
+    pub fn without_plan(self) -> Self {
+        Self { planned_tokens: None, ..self }
+    }
+
     pub fn token_limit(&self) -> Option<usize> {
         self.tokens.or(self.planned_tokens)
     }

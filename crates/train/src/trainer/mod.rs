@@ -9,6 +9,7 @@ mod passes;
 mod planning;
 mod probes;
 mod recovery;
+mod splitting;
 mod team;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use fit::Length;
 use passes::Passes;
 use planning::Planning;
 pub(crate) use planning::Remembered;
+use splitting::{Purpose, Splitting};
 use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
@@ -69,6 +71,7 @@ pub struct Trainer<'a, M> {
     fitted_data: Option<u64>,
     folder: Option<Folder>,
     planning: Planning,
+    splitting: Splitting<'a, M>,
     team: Team<'a, M>,
 }
 
@@ -103,6 +106,7 @@ impl<'a, M: Module> Trainer<'a, M> {
                 seed: 0,
                 cuts: Default::default(),
                 most_tokens: None,
+                mixing: Default::default(),
             },
             optimizer: Optimizer::new(algorithm, model.parameters()),
             batches: BatchOptions::default(),
@@ -120,6 +124,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             fitted_data: None,
             folder: None,
             planning: Planning::default(),
+            splitting: Splitting::default(),
             team: Team::new(),
         }
     }
@@ -160,7 +165,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             .batches(&batching, 0, 0)?
             .next()
             .ok_or(TrainError::NoTargets { which: "training" })??;
-        self.aim_at(data, &first, true)?;
+        self.aim_at(data, &first, Purpose::Training)?;
         self.plan_each_worker(Self::ensure_plan)?;
         let failure = || {
             self.planning
@@ -236,8 +241,8 @@ impl<'a, M: Module> Trainer<'a, M> {
         self.prepare()?;
         data.batches(&self.batches.in_order(), 0, 0)?.try_for_each(|batch| {
             let (batch, mut done) = (batch?, 0);
-            self.aim_at(data, &batch, false)?;
-            self.recovering(Some((&batch, false)), |trainer| {
+            self.aim_at(data, &batch, Purpose::Predicting)?;
+            self.recovering(Some((&batch, Purpose::Predicting)), |trainer| {
                 trainer.passes.predict(&batch.slice(done..batch.len()), |answers, examples| {
                     receive(answers).map(|()| done += examples)
                 })
@@ -298,7 +303,7 @@ impl<'a, M: Module> Trainer<'a, M> {
                 return Ok(None);
             }
             let batch = batch?;
-            self.aim_at(data, &batch, false)?;
+            self.aim_at(data, &batch, Purpose::Evaluating)?;
             let outcome = self.evaluate_on(&batch)?;
             done += outcome.examples;
             metrics.add(&outcome.metrics);

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use tealight_core::{Device, Error, Parameter, Pass, Precision, Result, Tensor, measure};
+use tealight_core::{Device, Error, Mixing, Parameter, Pass, Precision, Result, Tensor, measure};
 use tealight_data::{Batch, IdLimits};
 
-use super::cuts::Cuts;
+use super::{
+    cuts::Cuts,
+    splitting::{Purpose, examples_of, refuse_micro_batches},
+};
 use crate::{Metrics, Optimizer, Score, Step, Task, TrainError};
 
 pub(super) struct Passes<'a, M> {
@@ -17,6 +20,8 @@ pub(super) struct Passes<'a, M> {
     pub cuts: Cuts,
     /// The tokens of the heaviest batch that has been planned for.
     pub most_tokens: Option<usize>,
+    /// For each purpose, what keeps its batches whole.
+    pub mixing: [Option<Mixing>; 3],
 }
 
 /// What came of a whole batch, over all workers.
@@ -38,7 +43,7 @@ impl Outcome {
 
 impl<M> Clone for Passes<'_, M> {
     fn clone(&self) -> Self {
-        Self { task: self.task.clone(), ..*self }
+        Self { task: self.task.clone(), mixing: self.mixing.clone(), ..*self }
     }
 }
 
@@ -53,8 +58,9 @@ impl<M> Passes<'_, M> {
         optimizer.clear_gradients();
         let pass = self.training(number);
         let mut attempt = || {
-            let scores =
-                self.scores(&pass, batch, |score, _| optimizer.backward(score.loss(), targets))?;
+            let scores = self.scores(&pass, batch, Purpose::Training, |score, _| {
+                optimizer.backward(score.loss(), targets)
+            })?;
             let (metrics, squares) = add_up(targets, scores, &optimizer.parameters)?;
             self.expect_finite(&metrics, batch, number, optimizer)?;
             Ok(Outcome::of(batch, metrics, Some(optimizer.step_with(&squares)?)))
@@ -74,17 +80,25 @@ impl<M> Passes<'_, M> {
             return Ok(());
         }
         optimizer.clear_gradients();
-        Err(self.explain_nan(&self.training(number), batch, "loss", optimizer.updates() + 1))
+        Err(self.explain_nan(
+            &self.training(number),
+            batch,
+            Purpose::Training,
+            optimizer.updates() + 1,
+        ))
     }
 
     /// `step` is the run's number of updates, for an error to name.
     pub fn evaluate(&self, batch: &Batch, step: usize) -> Result<Outcome> {
         let pass = self.inference();
-        let (metrics, _) =
-            add_up(self.targets_in(batch)?, self.scores(&pass, batch, |_, _| Ok(()))?, &[])?;
+        let (metrics, _) = add_up(
+            self.targets_in(batch)?,
+            self.scores(&pass, batch, Purpose::Evaluating, |_, _| Ok(()))?,
+            &[],
+        )?;
         match metrics.targets() == 0 || metrics.loss().is_finite() {
             true => Ok(Outcome::of(batch, metrics, None)),
-            false => Err(self.explain_nan(&pass, batch, "evaluation loss", step)),
+            false => Err(self.explain_nan(&pass, batch, Purpose::Evaluating, step)),
         }
     }
 
@@ -95,47 +109,22 @@ impl<M> Passes<'_, M> {
         mut receive: impl FnMut(Tensor, usize) -> Result<()>,
     ) -> Result<()> {
         let pass = self.inference();
-        self.micro_batches(batch).try_for_each(|part| {
-            receive(pass.run(|| self.task.predict(self.model, &part))?, part.len())
-        })
+        let mut parts = self.micro_batches(batch, Purpose::Predicting)?;
+        parts.try_for_each(|part| receive(self.answer(&pass, &part)?, part.len()))
     }
 
-    /// Whether two examples have another loss together than apart.
-    pub fn mixes_examples(&self, batch: &Batch, optimizer: &Optimizer) -> Result<bool> {
-        /// Far above rounding, and far below what a batch's statistics do to two examples.
-        const TOLERANCE: f32 = 1e-4;
-        let lengths = Vec::from_iter(batch.lengths());
-        let mut firsts = Vec::from_iter(0..batch.len().saturating_sub(1));
-        firsts.sort_by_key(|&first| lengths[first] + lengths[first + 1]);
-        let has_targets = |index: usize| {
-            self.task.target_count(&batch.slice(index..index + 1)).is_ok_and(|count| count > 0)
-        };
-        let Some(first) =
-            firsts.into_iter().find(|&first| has_targets(first) && has_targets(first + 1))
-        else {
-            return Ok(false);
-        };
-        let pass = Pass::training(self.seed, 0).device(self.device).unrecorded();
-        let loss = |examples| {
-            pass.run(|| self.task.score(self.model, &batch.slice(examples))?.loss().to_scalar())
-        };
-        let (together, one, other) =
-            (loss(first..first + 2), loss(first..first + 1), loss(first + 1..first + 2));
-        // Running statistics that these passes proposed must not reach the first step.
-        optimizer.clear_gradients();
-        match (together?, one.and_then(|one| Ok(one + other?))) {
-            (_, Err(error @ Error::OutOfMemory(_))) => Err(error),
-            (together, Ok(apart)) if apart.is_finite() => {
-                Ok((together - apart).abs() > TOLERANCE * apart.abs().max(0.1))
-            }
-            (together, _) => Ok(together.is_finite()),
-        }
+    pub fn answer(&self, pass: &Pass, part: &Batch) -> Result<Tensor> {
+        pass.clone().examples(examples_of(part)).run(|| self.task.predict(self.model, part))
+    }
+
+    pub fn score(&self, pass: &Pass, part: &Batch) -> Result<Score> {
+        pass.clone().examples(examples_of(part)).run(|| self.task.score(self.model, part))
     }
 
     /// Tries the model on the largest ids of the data, so that a fault shows now and not hours in.
     pub fn probe(&self, batch: &Batch, limits: &IdLimits) -> Result<()> {
         let sample = batch.slice(0..1).with_largest_ids(limits);
-        self.scores(&self.inference(), &sample, |_, _| Ok(())).map(drop)
+        self.scores(&self.inference(), &sample, Purpose::Evaluating, |_, _| Ok(())).map(drop)
     }
 
     pub fn inference(&self) -> Pass {
@@ -143,7 +132,12 @@ impl<M> Passes<'_, M> {
     }
 
     pub fn training(&self, number: u64) -> Pass {
-        self.configured(Pass::training(self.seed, number))
+        self.configured(Pass::training(self.seed, number)).of_trainer()
+    }
+
+    /// The pass of a first batch.
+    pub fn pass_for(&self, purpose: Purpose) -> Pass {
+        if purpose == Purpose::Training { self.training(0) } else { self.inference() }
     }
 
     fn configured(&self, pass: Pass) -> Pass {
@@ -155,14 +149,17 @@ impl<M> Passes<'_, M> {
         if batch.is_empty() { Ok(0) } else { self.task.target_count(batch) }
     }
 
-    /// The micro-batches that are worth a pass.
-    fn parts_with_targets(&self, batch: &Batch) -> impl Iterator<Item = Result<Batch>> {
-        let if_wanted = |part| self.targets_in(&part).map(|count| (count > 0).then_some(part));
-        self.micro_batches(batch).map(if_wanted).filter_map(Result::transpose)
-    }
-
-    fn micro_batches(&self, batch: &Batch) -> impl Iterator<Item = Batch> {
-        self.cuts.of(batch).into_iter().map(|examples| batch.slice(examples))
+    fn micro_batches(
+        &self,
+        batch: &Batch,
+        purpose: Purpose,
+    ) -> Result<impl Iterator<Item = Batch>> {
+        let mixing = self.mixing[purpose as usize].as_ref();
+        let parts = mixing.map_or(self.cuts, |_| self.cuts.without_plan()).of(batch);
+        match mixing.filter(|_| parts.len() > 1) {
+            Some(mixing) => Err(refuse_micro_batches(mixing)),
+            None => Ok(parts.into_iter().map(|examples| batch.slice(examples))),
+        }
     }
 
     /// Scores each micro-batch that has targets. Before the next, `then` is shown the score and
@@ -171,11 +168,15 @@ impl<M> Passes<'_, M> {
         &self,
         pass: &Pass,
         batch: &Batch,
+        purpose: Purpose,
         mut then: impl FnMut(&Score, bool) -> Result<()>,
     ) -> Result<Vec<Score>> {
-        let (mut scores, mut parts) = (Vec::new(), self.parts_with_targets(batch).peekable());
+        let if_wanted = |part| self.targets_in(&part).map(|count| (count > 0).then_some(part));
+        let parts =
+            self.micro_batches(batch, purpose)?.map(if_wanted).filter_map(Result::transpose);
+        let (mut scores, mut parts) = (Vec::new(), parts.peekable());
         while let Some(part) = parts.next() {
-            let score = part.and_then(|part| pass.run(|| self.task.score(self.model, &part)))?;
+            let score = self.score(pass, &part?)?;
             then(&score, parts.peek().is_none())?;
             scores.push(score.detached()?);
         }
@@ -183,13 +184,14 @@ impl<M> Passes<'_, M> {
     }
 
     /// Runs the batch again, slowly, to find the first op that went wrong.
-    fn explain_nan(&self, pass: &Pass, batch: &Batch, loss: &str, step: usize) -> Error {
+    fn explain_nan(&self, pass: &Pass, batch: &Batch, purpose: Purpose, step: usize) -> Error {
+        let loss = if purpose == Purpose::Training { "loss" } else { "evaluation loss" };
         let mut cause = format!("the {loss} is not a finite number");
         let floats =
             batch.inputs().iter().chain(batch.targets()).filter_map(|field| field.as_floats());
         let has_bad_data = floats.flatten().any(|value| !value.is_finite());
         if let Err(first @ Error::NotFinite { .. }) =
-            self.scores(&pass.clone().checking_for_nan(), batch, |_, _| Ok(()))
+            self.scores(&pass.clone().checking_for_nan(), batch, purpose, |_, _| Ok(()))
         {
             cause += &format!(", starting in {first}");
         }

@@ -7,7 +7,7 @@ use tealight_core::{
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
-use super::{Trainer, probes::Probes};
+use super::{Trainer, probes::Probes, splitting::Purpose};
 use crate::{
     Plan,
     planner::{Budget, Budgets, Choices, Rehearsed, Search},
@@ -24,7 +24,6 @@ pub(super) struct Planning {
     /// Why the model could not be rehearsed.
     pub failure: Option<Error>,
     pub limits: Vec<RunLimit>,
-    mixes_examples: Option<bool>,
 }
 
 impl Planning {
@@ -62,18 +61,14 @@ pub(super) struct InEffect {
 
 impl<M: Module> Trainer<'_, M> {
     /// Sizes the next plan for this data, unless the present one covers it.
-    pub(super) fn aim_at(
-        &mut self,
-        data: &Dataset,
-        batch: &Batch,
-        is_training: bool,
-    ) -> Result<()> {
-        let is_covered = |probes: &Probes| match probes.is_training {
-            true => !is_training || probes.data == data.fingerprint(),
-            false => !is_training && probes.data == data.fingerprint(),
+    pub(super) fn aim_at(&mut self, data: &Dataset, batch: &Batch, purpose: Purpose) -> Result<()> {
+        self.take_sample(data, Some(batch), purpose)?;
+        let is_covered = |probes: &Probes| match probes.purpose == purpose {
+            true => probes.data == data.fingerprint(),
+            false => probes.is_training(),
         };
         if !self.planning.is_off && !self.planning.probes.as_ref().is_some_and(is_covered) {
-            let probes = self.probes_of(data, batch, is_training)?;
+            let probes = self.probes_of(data, batch, purpose)?;
             for planning in self.team.other_plannings().chain([&mut self.planning]) {
                 (planning.probes, planning.in_effect) = (Some(probes.clone()), None);
             }
@@ -84,6 +79,7 @@ impl<M: Module> Trainer<'_, M> {
     /// After the model has been prepared, which undoes any arrangement.
     pub(super) fn restore_plan(&mut self) -> Result<()> {
         let settings = self.settings();
+        self.forget_stale_checks(&settings);
         self.planning.in_effect.take_if(|in_effect| in_effect.settings != settings);
         match self.planning.in_effect.as_ref().map(|in_effect| in_effect.choices.clone()) {
             Some(choices) => self.arrange(&choices),
@@ -93,62 +89,65 @@ impl<M: Module> Trainer<'_, M> {
         Ok(())
     }
 
+    /// Has a plan in effect, if the planner is on, under which no split changes the result.
     pub(super) fn ensure_plan(&mut self) -> Result<()> {
-        let (None, Some(probes)) = (&self.planning.in_effect, &self.planning.probes) else {
-            return Ok(());
-        };
-        let probes = probes.clone();
+        let mut is_new = false;
         loop {
-            let mut budgets = self.measure_budgets(probes.batch_bytes())?;
-            self.expect_room_anywhere(&budgets, probes.is_training)?;
-            let plain = match self.rehearse(&probes, &Choices::default(), 1) {
-                // A user's own code may have stumbled over a rehearsal's zeros. If not, the step fails too.
-                Err(error @ (Error::Other(_) | Error::Candle { .. })) => {
-                    return self.go_without_plan(error);
-                }
-                // Without dropout in between, layers that do not meet are named rightly.
-                Err(error) => {
-                    let probes = Probes { is_training: false, ..probes };
-                    return Err(self
-                        .rehearse(&probes, &Choices::default(), 1)
-                        .err()
-                        .unwrap_or(error));
-                }
-                Ok(plain) => plain,
-            };
-            self.heed_mixing_layer(&plain);
-            let is_squeezed =
-                |budget: &&Budget| !budget.is_stated && plain.needs(budget.device) > budget.room();
-            let squeezed = budgets
-                .iter()
-                .filter(is_squeezed)
-                .map(|budget| (budget.device.to_string(), budget.total_bytes));
-            let (settings, squeezed) = (self.settings(), squeezed.collect());
-            let (chosen, is_new) = self.choose(&probes, &mut budgets, plain)?;
-            self.put_into_effect(&chosen, &budgets)?;
-
-            let is_unchecked =
-                is_new && probes.is_training && self.planning.mixes_examples.is_none();
-            if is_unchecked
-                && chosen.choices.splits()
-                && self.finds_mixing(&probes, &chosen.choices)?
-            {
-                continue;
+            if let (None, Some(probes)) = (&self.planning.in_effect, &self.planning.probes) {
+                self.make_plan(&probes.clone())?;
+                is_new = true;
             }
-            if is_new && probes.is_training {
-                self.planning.remembered =
-                    Some(Remembered { settings, choices: chosen.choices, squeezed });
+            self.trace_samples()?;
+            self.compare_samples()?;
+            if self.planning.in_effect.is_some() || self.planning.probes.is_none() {
+                break;
             }
-            if let Some(measures @ [_, ..]) =
-                self.planning.plan().map(Plan::measures).filter(|_| self.shows_progress)
-            {
-                let (rank, device) = (self.team.rank(), self.passes.device);
-                let whose =
-                    (self.team.count() > 1).then(|| format!(" of worker {rank}, on {device}"));
-                notice(format_args!("plan{}: {}", whose.unwrap_or_default(), measures.join("; ")));
-            }
-            return Ok(());
         }
+        let shown = self.planning.plan().filter(|_| is_new && self.shows_progress);
+        if let Some(measures @ [_, ..]) = shown.map(Plan::measures) {
+            let (rank, device) = (self.team.rank(), self.passes.device);
+            let whose = (self.team.count() > 1).then(|| format!(" of worker {rank}, on {device}"));
+            notice(format_args!("plan{}: {}", whose.unwrap_or_default(), measures.join("; ")));
+        }
+        Ok(())
+    }
+
+    fn make_plan(&mut self, probes: &Probes) -> Result<()> {
+        let mut budgets = self.measure_budgets(probes.batch_bytes())?;
+        self.expect_room_anywhere(&budgets, probes.is_training())?;
+        self.trace_samples()?;
+        let plain = match self.rehearse(probes, &Choices::default(), 1) {
+            // A user's own code may have stumbled over a rehearsal's zeros. If not, the step fails too.
+            Err(error @ (Error::Other(_) | Error::Candle { .. })) => {
+                return self.go_without_plan(error);
+            }
+            // Without dropout in between, layers that do not meet are named rightly.
+            Err(error) if probes.is_training() && !matches!(error, Error::InexactSplit { .. }) => {
+                let probes = Probes { purpose: Purpose::Evaluating, ..probes.clone() };
+                return Err(self.rehearse(&probes, &Choices::default(), 1).err().unwrap_or(error));
+            }
+            plain => plain?,
+        };
+        if let Some(layer) = &plain.notes.untrained_layer {
+            return Err(Error::other(format!(
+                "{layer} uses a trainable parameter that the model did not have when the trainer was \
+                 made, so it would be neither trained nor saved. Make it a field of the model, or freeze it"
+            )));
+        }
+        let is_squeezed =
+            |budget: &&Budget| !budget.is_stated && plain.needs(budget.device) > budget.room();
+        let squeezed = budgets
+            .iter()
+            .filter(is_squeezed)
+            .map(|budget| (budget.device.to_string(), budget.total_bytes));
+        let (settings, squeezed) = (self.settings(), squeezed.collect());
+        let (chosen, is_new) = self.choose(probes, &mut budgets, plain)?;
+        self.put_into_effect(&chosen, &budgets)?;
+        if is_new && probes.is_training() {
+            self.planning.remembered =
+                Some(Remembered { settings, choices: chosen.choices, squeezed });
+        }
+        Ok(())
     }
 
     /// The plan, and whether it is another than the remembered one.
@@ -159,11 +158,15 @@ impl<M: Module> Trainer<'_, M> {
         plain: Rehearsed,
     ) -> Result<(Rehearsed, bool)> {
         let settings = self.settings();
+        let freedom = self.freedom(probes);
+        let is_exact = |plan: &Remembered| {
+            freedom.mixing.is_none() || plan.choices.micro_batch_tokens.is_none()
+        };
         let remembered = self
             .planning
             .remembered
             .clone()
-            .filter(|plan| probes.is_training && plan.settings == settings);
+            .filter(|plan| probes.is_training() && plan.settings == settings && is_exact(plan));
         let again = remembered.and_then(|plan| self.rehearse(probes, &plan.choices, 2).ok());
         if let Some(again) = again {
             let earlier = Vec::from_iter(budgets.iter().map(Budget::as_earlier));
@@ -179,34 +182,9 @@ impl<M: Module> Trainer<'_, M> {
                 );
             }
         }
-        let freedom =
-            self.freedom(probes, !probes.is_training || self.planning.mixes_examples != Some(true));
         let rehearse = &mut |choices: &Choices| self.rehearse(probes, choices, 1);
         let chosen = Search { rehearse, freedom, budgets: budgets.clone() }.run(plain)?;
         Ok((self.rehearse(probes, &chosen.choices, 2)?, true))
-    }
-
-    fn heed_mixing_layer(&mut self, plain: &Rehearsed) {
-        let Some(layer) = &plain.notes.mixing_layer else { return };
-        let splits = match self.team.count() {
-            1 if self.passes.cuts.is_free() => None,
-            1 => Some("your micro-batches change"),
-            _ => Some("the number of workers changes").filter(|_| self.team.rank() == 0),
-        };
-        if let (None, Some(splits)) = (self.planning.mixes_examples.replace(true), splits) {
-            notice(format_args!("{layer} mixes the examples of a pass, so {splits} the result"));
-        }
-    }
-
-    fn finds_mixing(&mut self, probes: &Probes, choices: &Choices) -> Result<bool> {
-        self.arrange(&choices.without_groups());
-        let mixes = self
-            .settle_weights()
-            .and_then(|()| self.passes.mixes_examples(probes.with_several(), &self.optimizer));
-        self.arrange(choices);
-        self.planning.in_effect.take_if(|_| !matches!(mixes, Ok(false)));
-        self.planning.mixes_examples = mixes.as_ref().ok().copied();
-        mixes
     }
 
     fn go_without_plan(&mut self, failure: Error) -> Result<()> {

@@ -4,30 +4,28 @@ use tealight_core::{Parameter, Rehearsal, Result};
 use tealight_data::{Batch, Batching, Dataset};
 use tealight_nn::Module;
 
-use super::{Trainer, Validation};
+use super::{Trainer, Validation, splitting::Purpose};
 use crate::planner::{Choices, Freedom, Holding, Rehearsed, seconds_for};
 
 #[derive(Clone)]
 pub(super) struct Probes {
-    pub is_training: bool,
+    pub purpose: Purpose,
     /// The fingerprint of the data.
     pub data: u64,
     /// A real batch, by which plans are timed.
     pub typical: Batch,
-    /// The longest examples together, and batches that have proved heavier still.
-    pub heavy: Vec<Batch>,
-    /// Heavy batches that are only evaluated.
-    pub evaluated: Vec<Batch>,
+    /// The longest examples together, of the validation data too, and batches that have proved
+    /// heavier still.
+    pub heavy: Vec<(Batch, Purpose)>,
 }
 
 impl Probes {
     fn all(&self) -> impl Iterator<Item = &Batch> {
-        [&self.typical].into_iter().chain(&self.heavy).chain(&self.evaluated)
+        [&self.typical].into_iter().chain(self.heavy.iter().map(|(batch, _)| batch))
     }
 
-    /// A batch of two examples or more, if there is one.
-    pub fn with_several(&self) -> &Batch {
-        self.all().find(|batch| batch.len() > 1).unwrap_or(&self.typical)
+    pub fn is_training(&self) -> bool {
+        self.purpose == Purpose::Training
     }
 
     pub fn most_tokens(&self) -> usize {
@@ -50,8 +48,9 @@ impl<M: Module> Trainer<'_, M> {
         &self,
         data: &Dataset,
         at_hand: &Batch,
-        is_training: bool,
+        purpose: Purpose,
     ) -> Result<Probes> {
+        let is_training = purpose == Purpose::Training;
         // The first worker's share is the largest, and never empty.
         let largest = |batching: Batching| batching.share(0, self.team.count()).prefetch(0);
         let batching = largest(if is_training {
@@ -72,17 +71,18 @@ impl<M: Module> Trainer<'_, M> {
             _ => None,
         };
         let heavy = longest(data)?.filter(|longest| longest.lengths().ne(typical.lengths()));
-        let (heavy, evaluated) = (Vec::from_iter(heavy), Vec::from_iter(evaluated));
-        Ok(Probes { is_training, data: data.fingerprint(), typical, heavy, evaluated })
+        let heavy = [heavy.zip(Some(purpose)), evaluated.zip(Some(Purpose::Evaluating))];
+        let heavy = heavy.into_iter().flatten().collect();
+        Ok(Probes { purpose, data: data.fingerprint(), typical, heavy })
     }
 
-    pub(super) fn freedom(&self, probes: &Probes, may_split: bool) -> Freedom {
+    pub(super) fn freedom(&self, probes: &Probes) -> Freedom {
         Freedom {
             typical_lengths: probes.typical.lengths().collect(),
             most_tokens: probes.most_tokens(),
             may_cut: self.passes.cuts.is_free(),
-            may_split,
-            is_training: probes.is_training,
+            mixing: self.passes.mixing[probes.purpose as usize].clone(),
+            is_training: probes.is_training(),
         }
     }
 
@@ -106,9 +106,9 @@ impl<M: Module> Trainer<'_, M> {
         choices: &Choices,
         rounds: usize,
     ) -> Result<Rehearsed> {
-        self.arrange(&choices.without_groups());
+        self.arrange(choices);
         let is_trained = |parameter: &Parameter| {
-            !parameter.is_frozen() && (probes.is_training || self.optimizer.updates() > 0)
+            !parameter.is_frozen() && (probes.is_training() || self.optimizer.updates() > 0)
         };
         let (is_sharded, rank) = (choices.is_sharded || self.team.is_sharded, self.team.rank());
         let [shards, possible_shards] = [is_sharded, true]
@@ -134,24 +134,21 @@ impl<M: Module> Trainer<'_, M> {
         };
         let all = Vec::from_iter(all().filter(|own| !own.is_borrowed()).cloned());
         all.iter().try_for_each(Parameter::settle)?;
-        if choices.splits() && probes.is_training {
-            self.passes.mixes_examples(probes.with_several(), &self.optimizer)?;
-        }
-        self.arrange(choices);
+        self.rehearse_comparison(probes.purpose)?;
 
-        let rehearse = |trainer: &mut Self, batch| match probes.is_training {
-            true => trainer.rehearse_training(batch, is_sharded),
-            false => trainer.rehearse_evaluation(batch),
+        let rehearse = |trainer: &mut Self, batch, purpose| match purpose {
+            Purpose::Training => trainer.rehearse_training(batch, is_sharded),
+            Purpose::Evaluating => trainer.passes.evaluate(batch, 0).map(drop),
+            Purpose::Predicting => trainer.passes.predict(batch, |_, _| Ok(())),
         };
         let mut seconds = 0.0;
         for _ in 0..rounds {
             rehearsal.take_effort();
             self.passes.cuts.overfills = false;
-            rehearse(self, &probes.typical)?;
+            rehearse(self, &probes.typical, probes.purpose)?;
             seconds = seconds_for(&rehearsal.take_effort());
             self.passes.cuts.overfills = true;
-            probes.heavy.iter().try_for_each(|batch| rehearse(self, batch))?;
-            probes.evaluated.iter().try_for_each(|batch| self.rehearse_evaluation(batch))?;
+            probes.heavy.iter().try_for_each(|(batch, purpose)| rehearse(self, batch, *purpose))?;
         }
         // As saving does.
         all.iter().try_for_each(|parameter| parameter.read_pieces(|_| Ok(())))?;
@@ -163,19 +160,12 @@ impl<M: Module> Trainer<'_, M> {
         };
         Ok(Rehearsed {
             choices: Choices { is_sharded: is_sharded && self.team.count() > 1, ..choices.clone() },
-            may_shard: probes.is_training && self.team.count() > 1 && !is_sharded,
+            may_shard: probes.is_training() && self.team.count() > 1 && !is_sharded,
             footprints: rehearsal.footprints(),
             seconds,
             notes: rehearsal.notes(),
             holdings: parameters.into_iter().enumerate().map(holding).collect(),
             copy_bytes: copies.iter().map(Parameter::bytes).sum(),
         })
-    }
-
-    fn rehearse_evaluation(&self, batch: &Batch) -> Result<()> {
-        match batch.targets() {
-            [] => self.passes.predict(batch, |_, _| Ok(())),
-            _ => self.passes.evaluate(batch, 0).map(drop),
-        }
     }
 }

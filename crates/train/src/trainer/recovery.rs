@@ -4,7 +4,7 @@ use tealight_core::{Device, Error, OutOfMemory, Result, notice};
 use tealight_data::Batch;
 use tealight_nn::Module;
 
-use super::Trainer;
+use super::{Trainer, splitting::Purpose};
 use crate::TrainError;
 
 /// A plan that has failed twice gives way to one that needs at most this share of what was refused.
@@ -25,10 +25,10 @@ pub(super) struct Setbacks {
 
 impl<M: Module> Trainer<'_, M> {
     /// Does `work` under the plan, and again under a leaner one for as long as memory runs out.
-    /// Work that fails must have changed nothing. `batch` is its batch, and whether it is trained on.
+    /// Work that fails must have changed nothing. `batch` is its batch, and what for.
     pub(super) fn recovering<T>(
         &mut self,
-        batch: Option<(&Batch, bool)>,
+        batch: Option<(&Batch, Purpose)>,
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let (mut setbacks, mut failure) = (Setbacks::default(), None);
@@ -57,7 +57,7 @@ impl<M: Module> Trainer<'_, M> {
     pub(super) fn plan_after(
         &mut self,
         mut failure: Option<Error>,
-        batch: Option<(&Batch, bool)>,
+        batch: Option<(&Batch, Purpose)>,
         Setbacks { failures, over_limit }: &mut Setbacks,
     ) -> Result<()> {
         loop {
@@ -95,7 +95,7 @@ impl<M: Module> Trainer<'_, M> {
     fn shrink(
         &mut self,
         refusal: &OutOfMemory,
-        batch: Option<(&Batch, bool)>,
+        batch: Option<(&Batch, Purpose)>,
         is_repeated: bool,
     ) -> Result<()> {
         let device = refusal.device;
@@ -111,10 +111,10 @@ impl<M: Module> Trainer<'_, M> {
             let refused = refusal.usage.used_bytes.saturating_add(refusal.request.bytes);
             *ceiling = (refused.min(*ceiling) as f64 * SHRINKING) as usize;
         }
-        if let Some((probes, (batch, is_training))) =
+        if let Some((probes, (batch, purpose))) =
             self.planning.probes.as_mut().zip(batch.filter(|_| refusal.hit_limit))
         {
-            if is_training { &mut probes.heavy } else { &mut probes.evaluated }.push(batch.clone());
+            probes.heavy.push((batch.clone(), purpose));
         }
         self.history.recoveries += 1;
         self.planning.in_effect = None;

@@ -1,10 +1,12 @@
 //! A candle computation as one op, differentiated by candle.
 
 mod audit;
+mod mixing;
 mod sizes;
 
 pub use audit::CandleAudit;
 use candle_core::Var;
+pub use mixing::CandleMixing;
 pub use sizes::CandleSizes;
 
 use crate::{
@@ -38,11 +40,19 @@ pub struct CandleCall<'a> {
     pub computation: Computation<'a>,
     /// What is known of the computation's memory.
     pub sizes: &'a CandleSizes,
+    /// What is known of how it treats examples.
+    pub mixing: &'a CandleMixing,
 }
 
 impl CandleCall<'_> {
     /// Returns the result, and the statistics as the computation left them.
     pub fn run(&self) -> Result<(Tensor, Vec<Tensor>)> {
+        let (output, statistics) = self.compute()?;
+        let shape = output.shape().to_vec();
+        Ok((output.traced(|| self.provenance(&shape)), statistics))
+    }
+
+    fn compute(&self) -> Result<(Tensor, Vec<Tensor>)> {
         let _span = Span::forward(OP);
         let size = self.size()?;
         let graph = Storage::reserve(self.device, Activations, size.graph_bytes)?;
@@ -95,9 +105,6 @@ impl CandleCall<'_> {
         output_shape: &[usize],
         backward: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<(Tensor, Vec<Tensor>)> {
-        if self.statistics > 0 {
-            rehearsal::note_mixing();
-        }
         let copy = |(_, operand): &(String, Tensor)| {
             Array::new(self.device, Activations, F32, operand.load()?.shape())
         };

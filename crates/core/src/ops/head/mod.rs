@@ -13,7 +13,7 @@ use super::{
     Classified,
     cross_entropy::{Area, Softmax},
     meeting_place,
-    product::linear_sizes,
+    product::{linear_provenance, linear_sizes},
     row_count, with_width,
 };
 use crate::{
@@ -86,10 +86,11 @@ impl Head {
             shape: with_width(input.shape(), self.weight.shape()[0]),
             input: input.clone(),
             weight_then: self.weight.save()?,
-            head: self,
+            head: self.clone(),
             computed: OnceLock::new(),
         };
-        Ok(Tensor::of_logits(logits).keeping(input.rows().cloned()))
+        let rule = || linear_provenance(NAME, input, &self.weight, self.bias.as_ref());
+        Ok(Tensor::of_logits(logits).keeping(input.rows().cloned()).traced(rule))
     }
 
     /// Whether the head can be applied outside the computation that it came from.

@@ -14,6 +14,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
     array::Array,
+    mixing::Provenance,
     scope::Scope,
     tape::{Op, Saved},
 };
@@ -150,11 +151,24 @@ impl Recurrence<'_> {
             )
         })?;
 
+        let of_sequences = || {
+            let states =
+                self.initial.iter().map(|part| part.provenance(OP).by_sequence(&rows.pooled()));
+            let weights = self
+                .weights
+                .iter()
+                .map(|own| own.provenance(OP).reshaped(&[own.element_count()]).reduced(0));
+            states.chain(weights).fold(input.provenance(OP).by_sequence(rows), Provenance::merged)
+        };
+        let over = |output: Tensor, rows: Rows| {
+            let shape = output.shape().to_vec();
+            output.traced(|| of_sequences().over_rows(&rows, &shape)).keeping(Some(rows))
+        };
         let mut outputs = outputs.into_iter();
         let sequence = wants_sequence.then(|| outputs.next()).flatten();
         Ok(RecurrentOutput {
-            sequence: sequence.map(|sequence| sequence.keeping(Some(rows.clone()))),
-            state: outputs.map(|part| part.keeping(Some(rows.pooled()))).collect(),
+            sequence: sequence.map(|sequence| over(sequence, rows.clone())),
+            state: outputs.map(|part| over(part, rows.pooled())).collect(),
         })
     }
 

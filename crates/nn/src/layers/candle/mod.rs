@@ -7,7 +7,8 @@ use candle_core::{DType, ModuleT};
 use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
 use tealight_core::{
-    CandleAudit, CandleCall, CandleSizes, Parameter, Pass, Precision, Result, Site, Tensor,
+    CandleAudit, CandleCall, CandleMixing, CandleSizes, Parameter, Pass, Precision, Result, Site,
+    Tensor,
 };
 
 use crate::{Layer, Module, Parts};
@@ -46,6 +47,7 @@ pub struct CandleLayer {
     statistics: Vec<(String, Parameter)>,
     computation: Computation,
     sizes: CandleSizes,
+    mixing: CandleMixing,
     audited: CandleAudit,
     is_trusted: bool,
     is_repeatable: AtomicBool,
@@ -96,6 +98,7 @@ impl CandleLayer {
             statistics: Vec::new(),
             computation,
             sizes: CandleSizes::default(),
+            mixing: CandleMixing::default(),
             audited: CandleAudit::default(),
             is_trusted: false,
             is_repeatable: false.into(),
@@ -137,6 +140,7 @@ impl Layer for CandleLayer {
             statistics: self.statistics.len(),
             computation: &computation,
             sizes: &self.sizes,
+            mixing: &self.mixing,
         };
 
         if is_training && !self.is_repeatable.load(Ordering::Relaxed) && call.check_repeatable()? {

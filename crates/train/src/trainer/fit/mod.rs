@@ -12,7 +12,7 @@ use tealight_core::{Device, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
-use super::{Trainer, Validation, data_fact, passes::Outcome};
+use super::{Trainer, Validation, data_fact, passes::Outcome, splitting::Purpose};
 use crate::{
     Checkpoints, Companions, Epoch, History, Metrics, TrainError,
     callbacks::BestEpoch,
@@ -240,7 +240,7 @@ impl<M: Module> Fit<'_, '_, M> {
 
     fn probe(&mut self, batch: &Batch) -> Result<()> {
         let data = self.data;
-        self.trainer.aim_at(data, batch, true)?;
+        self.trainer.aim_at(data, batch, Purpose::Training)?;
         let probe = |trainer: &mut Trainer<'_, M>| {
             let Trainer { passes, validation, batches, team, .. } = &*trainer;
             trainer.settle_weights()?;
@@ -272,9 +272,9 @@ impl<M: Module> Fit<'_, '_, M> {
         if self.trainer.planning.probes.is_none() && !self.trainer.planning.is_off {
             let batching = self.trainer.team.reading(self.trainer.batches.in_order());
             let first = self.data.batches(&batching.prefetch(0), 0, 0)?.next();
-            first
-                .transpose()?
-                .map_or(Ok(()), |first| self.trainer.aim_at(self.data, &first, false))?;
+            first.transpose()?.map_or(Ok(()), |first| {
+                self.trainer.aim_at(self.data, &first, Purpose::Evaluating)
+            })?;
         }
         self.trainer.ensure_plan()
     }

@@ -12,7 +12,10 @@ use super::together::Assignment;
 use crate::{
     Metrics, Score, Step,
     metrics::Number,
-    trainer::passes::{Outcome, add_up},
+    trainer::{
+        passes::{Outcome, add_up},
+        splitting::Purpose,
+    },
     workers::agree,
 };
 
@@ -168,7 +171,7 @@ impl<M> Assignment<'_, '_, M> {
     ) -> Result<Vec<Score>> {
         let (pass, scale) = (self.passes.training(number), self.optimizer.gradient_seed(targets));
         exchange.begin_pass();
-        self.passes.scores(&pass, self.share, |score, is_last| match is_last {
+        self.passes.scores(&pass, self.share, Purpose::Training, |score, is_last| match is_last {
             true => exchange.backward(score.loss(), scale),
             false => score.loss().backward_scaled(scale).map(|()| exchange.begin_pass()),
         })

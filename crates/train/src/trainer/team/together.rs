@@ -12,6 +12,7 @@ use crate::{
         Trainer,
         passes::{Outcome, Passes},
         recovery::Setbacks,
+        splitting::Purpose,
     },
     workers::asks_for_retry,
 };
@@ -29,12 +30,12 @@ impl<'a, M: Module> Trainer<'a, M> {
     pub(in crate::trainer) fn train_on(&mut self, batch: &Batch) -> Result<Outcome> {
         let number = self.position.batches_seen;
         if self.team.count() == 1 {
-            return self.recovering(Some((batch, true)), |trainer| {
+            return self.recovering(Some((batch, Purpose::Training)), |trainer| {
                 trainer.passes.train(batch, number, &mut trainer.optimizer)
             });
         }
-        let outcome =
-            self.together(batch, true, |own, is_sharded| own.train(number, is_sharded))?;
+        let outcome = self
+            .together(batch, Purpose::Training, |own, is_sharded| own.train(number, is_sharded))?;
         if outcome.is_sharded && !self.team.holds_only_own_moments {
             (self.team.is_sharded, self.team.holds_only_own_moments) = (true, true);
             self.as_each_worker(|trainer| {
@@ -49,9 +50,10 @@ impl<'a, M: Module> Trainer<'a, M> {
     pub(in crate::trainer) fn evaluate_on(&mut self, batch: &Batch) -> Result<Outcome> {
         let step = self.history.steps();
         match self.team.count() {
-            1 => self
-                .recovering(Some((batch, false)), |trainer| trainer.passes.evaluate(batch, step)),
-            _ => self.together(batch, false, |own, _| own.evaluate(step)),
+            1 => self.recovering(Some((batch, Purpose::Evaluating)), |trainer| {
+                trainer.passes.evaluate(batch, step)
+            }),
+            _ => self.together(batch, Purpose::Evaluating, |own, _| own.evaluate(step)),
         }
     }
 
@@ -60,7 +62,7 @@ impl<'a, M: Module> Trainer<'a, M> {
     fn together(
         &mut self,
         batch: &Batch,
-        is_training: bool,
+        purpose: Purpose,
         work: impl Fn(Assignment<'_, 'a, M>, bool) -> Result<Outcome> + Sync,
     ) -> Result<Outcome> {
         let threads = self.team.threads();
@@ -70,7 +72,7 @@ impl<'a, M: Module> Trainer<'a, M> {
         loop {
             self.plan_each_worker(|trainer| {
                 let index = Replica::current();
-                let batch = Some((&shares[index], is_training));
+                let batch = Some((&shares[index], purpose));
                 trainer.plan_after(failures[index].take(), batch, &mut setbacks[index])
             })?;
 

@@ -1,0 +1,69 @@
+//! Finding the ops that mix the examples of a batch, so that it is never split inexactly.
+//!
+//! While a [`Tracer`] runs, every op works out which example each element of its result belongs to.
+//! That depends on shapes and indices and not on values, so a branch whose gate starts at zero, or
+//! a term that is zero at first, is seen like any other.
+
+mod groups;
+mod owners;
+mod provenance;
+mod total;
+mod tracer;
+
+use std::fmt;
+
+pub use groups::GroupCheck;
+pub(crate) use provenance::{Provenance, Source};
+pub use total::Total;
+pub use tracer::Tracer;
+
+use crate::{Error, LayerName};
+
+/// An op, and the layer that ran it.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub layer: LayerName,
+    pub operation: &'static str,
+}
+
+impl Origin {
+    pub fn here(operation: &'static str) -> Self {
+        Self { layer: LayerName::current(), operation }
+    }
+
+    pub fn mixing(&self, effect: &'static str) -> Mixing {
+        Mixing { origin: Some(self.clone()), effect }
+    }
+
+    pub fn combining(&self) -> Mixing {
+        self.mixing("mixes the examples of a batch")
+    }
+}
+
+/// Why the parts of a batch would not give the whole batch's result.
+#[derive(Clone, Debug)]
+pub struct Mixing {
+    origin: Option<Origin>,
+    effect: &'static str,
+}
+
+impl Mixing {
+    /// One that no op can be named for. `effect` is a whole clause.
+    pub fn unnamed(effect: &'static str) -> Self {
+        Self { origin: None, effect }
+    }
+
+    /// Refuses a `split`, such as "micro-batches".
+    pub fn refusal(&self, split: impl Into<String>, way_out: &'static str) -> Error {
+        Error::InexactSplit { split: split.into(), cause: self.to_string(), way_out }
+    }
+}
+
+impl fmt::Display for Mixing {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Origin { layer, operation }) = &self.origin {
+            write!(formatter, "`{operation}` in {layer} ")?;
+        }
+        formatter.write_str(self.effect)
+    }
+}

@@ -1,0 +1,94 @@
+//! Following a batch's examples, and those of its two parts, through a rehearsal's ops.
+
+use std::collections::BTreeMap;
+
+use tealight_core::{Mixing, Result, Total, Tracer};
+use tealight_data::{Batch, Field};
+
+use super::{Purpose, examples_of};
+use crate::trainer::passes::Passes;
+
+/// The loss and each metric by name, or the answers.
+type Totals = BTreeMap<&'static str, Total>;
+
+impl<M> Passes<'_, M> {
+    /// What keeps `whole` from being split. Code that fails on all of it shows nothing: the step will
+    /// fail too, or it has only stumbled over a rehearsal's zeros.
+    pub(super) fn trace(&self, whole: &Batch, purpose: Purpose, is_shared: bool) -> Option<Mixing> {
+        // Uneven, so that a size which happens to equal one part's does not equal the other's.
+        let middle = ((whole.len() - 1) / 2).max(2);
+        let parts = [whole.slice(0..middle), whole.slice(middle..whole.len())];
+        let tracer = Tracer::default();
+        let found = match self.totals(&tracer, whole, purpose).ok()? {
+            Ok(totals) => self.expect_additive(&totals, &parts, purpose).err(),
+            Err(mixing) => Some(mixing),
+        };
+        // Code that makes its own tensors of the inputs hides which examples they are of.
+        let guess = |batch: &Batch| {
+            let fields = batch.inputs().iter().chain(batch.targets());
+            let rows = fields.map(Field::rows).collect::<Result<Vec<_>>>().ok()?;
+            let rows = rows.into_iter().map(|rows| rows.starting_at(batch.first_example()));
+            self.totals(&Tracer::guessing(rows.collect()), batch, purpose).ok()?.err()
+        };
+        let guessed = || guess(whole).filter(|_| parts.iter().all(|part| guess(part).is_some()));
+        let miscounted = || {
+            let count = |batch| self.targets_in(batch).ok();
+            (count(whole)? != count(&parts[0])? + count(&parts[1])?)
+                .then(|| Mixing::unnamed("the task's `target_count` is not a sum over examples"))
+        };
+        found
+            .or_else(|| (!tracer.has_read_input()).then(guessed)?)
+            .or_else(|| (is_shared && purpose != Purpose::Predicting).then(miscounted)?)
+    }
+
+    fn expect_additive(
+        &self,
+        whole: &Totals,
+        parts: &[Batch],
+        purpose: Purpose,
+    ) -> Result<(), Mixing> {
+        let mut traced = Vec::new();
+        for part in parts {
+            // A real pass would leave it out, and the comparison shows whether that matters.
+            if purpose != Purpose::Predicting && self.targets_in(part).is_ok_and(|count| count == 0)
+            {
+                return Ok(());
+            }
+            let failed = |_| Mixing::unnamed("the model or the task fails on a part of a batch");
+            traced.push((
+                examples_of(part),
+                self.totals(&Tracer::default(), part, purpose).map_err(failed)??,
+            ));
+        }
+        whole.iter().try_for_each(|(name, total)| {
+            let own = |(examples, totals): &(_, Totals)| {
+                (Clone::clone(examples), totals.get(name).cloned().unwrap_or_default())
+            };
+            total.expect_sum_of(&Vec::from_iter(traced.iter().map(own)))
+        })
+    }
+
+    fn totals(
+        &self,
+        tracer: &Tracer,
+        batch: &Batch,
+        purpose: Purpose,
+    ) -> Result<Result<Totals, Mixing>> {
+        let pass = self.pass_for(purpose);
+        tracer.run(|| {
+            if purpose == Purpose::Predicting {
+                let answers = tracer.answers(&self.answer(&pass, batch)?);
+                return Ok(answers.map(|total| [("answers", total)].into()));
+            }
+            if self.targets_in(batch)? == 0 {
+                return Ok(Ok(Totals::new()));
+            }
+            let sums = self.score(&pass, batch)?.sums;
+            let total = |&(name, _): &(&'static str, _)| {
+                let alike = sums.iter().filter(|(other, _)| *other == name);
+                Ok((name, tracer.total(alike.map(|(_, sum)| sum))?))
+            };
+            Ok(sums.iter().map(total).collect())
+        })
+    }
+}

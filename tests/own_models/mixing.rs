@@ -1,0 +1,214 @@
+//! Splits that would change the result are never planned, and are refused by name.
+
+use tealight::{candle_nn, prelude::*};
+
+use crate::{
+    emulator::alone,
+    losses::{self, LossOf},
+    stages::{self, Gated, WIDTH},
+    support::{CLASSES, FEATURES, Loss, assert_close, assert_fails, rows_of_features, with_room},
+};
+
+const BATCH: usize = 24;
+
+fn around(middle: impl Layer) -> Sequential {
+    Sequential::new().add(Dense::new(FEATURES, WIDTH)).add(middle).add(Dense::new(WIDTH, CLASSES))
+}
+
+fn plain() -> Sequential {
+    around(Lambda::new(Tensor::tanh))
+}
+
+fn trainer(model: &Sequential, loss: LossOf) -> Trainer<'_, Sequential> {
+    let task = Loss(move |model: &Sequential, batch: &Batch| {
+        loss(&model.forward(&batch.input(0)?)?, &model.parameters()[1].tensor(), batch)
+    });
+    Trainer::with_task(model, Adam::new(1e-2), task).batch_size(BATCH).progress(false)
+}
+
+#[test]
+fn a_refusal_names_the_op_and_the_layer() -> Result<()> {
+    let (data, cross_entropy) = (rows_of_features(BATCH)?, losses::SEPARATE[0]);
+    let gated = around(Gated::new(stages::mixing(0)?));
+    let named = ["`mean` in layer `1.branch.0` (Lambda) mixes the examples"];
+    assert_fails(trainer(&gated, cross_entropy).micro_batch(4).fit(&data, 1), &named);
+    assert_fails(trainer(&gated, cross_entropy).devices([Device::cpu(); 2]).fit(&data, 1), &named);
+    assert_fails(trainer(&gated, cross_entropy).micro_batch(4).evaluate(&data), &named);
+    assert_fails(trainer(&gated, cross_entropy).micro_batch(4).predict(&data), &named);
+
+    for (loss, words) in [
+        (losses::MIXING[0], "`matmul` in code outside any layer mixes"),
+        (losses::MIXING[1], "`matmul`"),
+        (losses::MIXING[2], "`mean` in code outside any layer scales a sum"),
+        (losses::MIXING[4], "divides by `batch.len()`"),
+        (
+            losses::MIXING[6],
+            "`add` in code outside any layer gives a term that belongs to no example",
+        ),
+        (losses::MIXING[8], "`slice` in code outside any layer picks examples"),
+    ] {
+        assert_fails(
+            trainer(&plain(), loss).micro_batch(4).fit(&data, 1),
+            &["micro-batches", words],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_micro_batch_that_holds_the_batch_is_no_split() -> Result<()> {
+    let data = rows_of_features(BATCH)?;
+    let whole = trainer(&plain(), losses::triplets).micro_batch(BATCH).fit(&data, 2)?;
+    assert_eq!(whole.losses(), trainer(&plain(), losses::triplets).fit(&data, 2)?.losses());
+    Ok(())
+}
+
+#[test]
+fn batch_norm_is_refused_in_groups_and_without_a_planner_but_splits_outside_training() -> Result<()>
+{
+    let norm = || CandleLayer::new(|weights| candle_nn::batch_norm(WIDTH, 1e-5, weights));
+    let (data, loss) = (rows_of_features(BATCH)?, losses::SEPARATE[0]);
+    let (model, grouped) = (around(norm()?), around(norm()?.examples_at_a_time(4)));
+    let named = "`candle code` in layer `1` (CandleLayer) keeps statistics";
+    assert_fails(trainer(&model, loss).planned(false).micro_batch(8).fit(&data, 1), &[named]);
+    assert_fails(trainer(&grouped, loss).fit(&data, 1), &[named, "examples_at_a_time"]);
+    let input = data.batches(&Batching::examples(8), 0, 0)?.next().unwrap()?.input(0)?;
+    assert_fails(Pass::training(0, 0).run(|| grouped.forward(&input)), &[named]);
+
+    let whole = trainer(&model, loss).predict(&data)?.to_vec()?;
+    assert_close(&trainer(&model, loss).micro_batch(5).predict(&data)?.to_vec()?, &whole);
+    Ok(())
+}
+
+#[test]
+fn a_metric_that_mixes_is_refused_before_training_starts() -> Result<()> {
+    struct SpreadInValidation;
+    impl Task<Sequential> for SpreadInValidation {
+        fn target_count(&self, batch: &Batch) -> Result<usize> {
+            Ok(batch.len())
+        }
+
+        fn score(&self, model: &Sequential, batch: &Batch) -> Result<Score> {
+            let output = model.forward(&batch.input(0)?)?;
+            let score = Score::new(output.cross_entropy(&batch.target(0)?)?);
+            Ok(if Pass::is_training() { score } else { score.metric("spread", output.max(0)?) })
+        }
+    }
+    let (model, data) = (plain(), rows_of_features(BATCH)?);
+    let mut trainer = trainer(&model, losses::SEPARATE[0]).task(SpreadInValidation).micro_batch(4);
+    trainer.fit(&data, 1)?;
+    let mut trainer = trainer.validation(&data);
+    assert_fails(trainer.fit(&data, 1), &["`max`"]);
+    assert_eq!(trainer.history().steps(), 1);
+    Ok(())
+}
+
+#[test]
+fn inputs_that_the_task_builds_itself_are_followed_too() -> Result<()> {
+    let task = || {
+        Loss(|model: &Sequential, batch: &Batch| {
+            let doubled = batch.inputs()[0].as_floats().unwrap().iter().map(|value| 2.0 * value);
+            let input = Tensor::new(Vec::from_iter(doubled), [batch.len(), FEATURES])?;
+            model.forward(&input)?.powf(2.0)?.sum_all()
+        })
+    };
+    let data = rows_of_features(BATCH)?;
+    let fit = |model: Sequential, examples| {
+        trainer(&model, losses::SEPARATE[0]).task(task()).micro_batch(examples).fit(&data, 2)
+    };
+    assert_close(fit(plain(), 5)?.losses(), fit(plain(), BATCH)?.losses());
+    assert_fails(fit(around(Gated::new(stages::mixing(0)?)), 5), &["`mean`"]);
+    Ok(())
+}
+
+#[test]
+fn examples_without_targets_that_still_have_a_loss_keep_the_batch_whole() -> Result<()> {
+    struct PartlyLabelled;
+    impl Task<Sequential> for PartlyLabelled {
+        fn target_count(&self, batch: &Batch) -> Result<usize> {
+            Ok(crate::support::labels(batch).iter().filter(|&&label| label > 0).count())
+        }
+
+        fn score(&self, model: &Sequential, batch: &Batch) -> Result<Score> {
+            Ok(Score::new(model.forward(&batch.input(0)?)?.powf(2.0)?.sum_all()?))
+        }
+    }
+    let model = plain();
+    let trainer = trainer(&model, losses::SEPARATE[0]).task(PartlyLabelled);
+    assert_fails(
+        trainer.micro_batch(8).fit(&rows_of_features(BATCH)?, 1),
+        &["would change the result"],
+    );
+    Ok(())
+}
+
+fn wide() -> Sequential {
+    let tower = Sequential::new().add(Dense::new(FEATURES, 4096).activation(Activation::Gelu));
+    Sequential::new().add(tower.add(Dense::new(4096, CLASSES)))
+}
+
+#[test]
+fn under_a_tight_budget_a_loss_that_mixes_gets_the_whole_batch_result() -> Result<()> {
+    alone(&[], || {
+        let (data, loss) = (rows_of_features(256)?, losses::in_batch_negatives as LossOf);
+        let layered = || {
+            let block = || FeedForward::new(FEATURES, 2048);
+            Sequential::new().add(block()).add(block()).add(Dense::new(FEATURES, CLASSES))
+        };
+        let expected = trainer(&layered(), loss).batch_size(256).micro_batch(256).fit(&data, 3)?;
+        let model = layered();
+        let mut tight = trainer(&model, loss).batch_size(256);
+        assert_close(with_room(2 << 20, || tight.fit(&data, 3))?.losses(), expected.losses());
+        let plan = tight.current_plan().unwrap().measures().join("; ");
+        assert!(plan.contains("at a time") && !plan.contains("each pass"), "{plan}");
+        Ok(())
+    })
+}
+
+#[test]
+fn evaluation_under_a_budget_keeps_a_mixing_loss_whole_or_is_refused() -> Result<()> {
+    alone(&[], || {
+        let (data, model) = (rows_of_features(256)?, wide());
+        let evaluate = |loss| trainer(&model, loss).batch_size(256).evaluate(&data);
+        let expected = trainer(&model, losses::in_batch_negatives)
+            .batch_size(256)
+            .micro_batch(256)
+            .evaluate(&data)?;
+        assert_eq!(evaluate(losses::in_batch_negatives)?.loss(), expected.loss());
+        with_room(2 << 20, || evaluate(losses::SEPARATE[0]))?;
+        assert_fails(
+            with_room(2 << 20, || evaluate(losses::in_batch_negatives)),
+            &["stay whole", "`matmul`"],
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn validation_data_without_targets_is_planned_for() -> Result<()> {
+    alone(&[], || {
+        let example = |at: usize| Example::unlabelled(Field::floats([at as f32 / 256.0; FEATURES]));
+        let (data, model) = (Dataset::from_examples((0..256).map(example))?, wide());
+        let task = Loss(|model: &Sequential, batch: &Batch| {
+            loss::squared_error(
+                &model.forward(&batch.input(0)?)?,
+                &batch.input(0)?.slice(1, 0..CLASSES)?,
+            )
+        });
+        let trainer = Trainer::with_task(&model, Adam::new(1e-3), task).batch_size(256);
+        let mut trainer = trainer.validation(&data.take(8)).progress(false);
+        with_room(3 << 20, || trainer.fit(&data, 2))?;
+        assert!(trainer.current_plan().is_some_and(|plan| !plan.measures().is_empty()));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_hand_written_loop_can_say_where_its_micro_batch_starts() -> Result<()> {
+    let noise = |examples: std::ops::Range<usize>| {
+        let pass = Pass::training(3, 0).examples(examples.clone());
+        pass.run(|| Tensor::normal_noise(&Rows::examples(examples.len()), [2])?.to_vec())
+    };
+    assert_eq!([noise(0..3)?, noise(3..5)?].concat(), noise(0..5)?);
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Layers as people write them, from `[rows, WIDTH]` to the same.
+
+use tealight::{AttentionOptions, candle_nn, prelude::*};
+
+pub const WIDTH: usize = 6;
+
+type Function = fn(&Tensor) -> Result<Tensor>;
+
+/// Adds a branch through a gate that starts at zero, so that the first loss shows nothing of it.
+#[derive(Module)]
+pub struct Gated {
+    branch: Sequential,
+    gate: Parameter,
+}
+
+impl Gated {
+    pub fn new(branch: Sequential) -> Self {
+        Self { branch, gate: Parameter::new([WIDTH], Initializer::ZEROS) }
+    }
+}
+
+impl Layer for Gated {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.add(&self.branch.forward(input)?.mul(&self.gate.tensor())?)
+    }
+}
+
+fn count(input: &Tensor) -> usize {
+    input.shape()[0]
+}
+
+fn ids(places: impl IntoIterator<Item = usize>) -> Result<Tensor> {
+    let places = Vec::from_iter(places.into_iter().map(|place| place as u32));
+    Tensor::ids(&places, [places.len()])
+}
+
+/// Sends each row through one of two functions, as a mixture of experts does.
+fn routed(input: &Tensor) -> Result<Tensor> {
+    let is_first = Vec::from_iter(input.to_vec()?.chunks(WIDTH).map(|row| row[0] > row[1]));
+    let (first, second): (Vec<_>, Vec<_>) = (0..count(input)).partition(|&row| is_first[row]);
+    let parts = [
+        input.select_rows(&ids(first.clone())?)?.tanh()?,
+        input.select_rows(&ids(second.clone())?)?.scale(0.5)?,
+    ];
+    let order = [first, second].concat();
+    let back = (0..order.len()).map(|row| order.iter().position(|&other| other == row).unwrap());
+    Tensor::concatenate(&[&parts[0], &parts[1]], 0)?.select_rows(&ids(back)?)?.with_rows_of(input)
+}
+
+fn example_by_example(input: &Tensor) -> Result<Tensor> {
+    let rows = input.rows().unwrap();
+    let centred = |example| {
+        let own = input.slice(0, rows.rows_of(example))?;
+        own.sub(&own.mean(0)?.scale(0.5)?)
+    };
+    let parts: Vec<_> = (0..rows.example_count()).map(centred).collect::<Result<_>>()?;
+    Tensor::concatenate(&Vec::from_iter(&parts), 0)?.with_rows_of(input)
+}
+
+const SEPARATE: [Function; 14] = [
+    |x| x.gelu()?.dropout(0.3),
+    |x| x.sub(&x.mean(1)?.unsqueeze(1)?),
+    |x| x.mul(&x.softmax(1)?)?.add(&x.max(1)?.unsqueeze(1)?),
+    |x| x.transpose(0, 1)?.log_softmax(0)?.transpose(0, 1)?.with_rows_of(x),
+    |x| x.reshape([count(x) * WIDTH])?.tanh()?.reshape(x.shape())?.with_rows_of(x),
+    |x| Tensor::concatenate(&[&x.slice(1, 2..WIDTH)?, &x.slice(1, 0..2)?.neg()?], 1),
+    |x| {
+        let heads = x.reshape([count(x), 2, 3])?;
+        heads.matmul(&heads.transpose(1, 2)?)?.softmax(2)?.matmul(&heads)?.reshape(x.shape())
+    },
+    |x| {
+        let time_first =
+            x.reshape([count(x), 3, 2])?.transpose(0, 1)?.reshape([3 * count(x), 2])?;
+        let back = time_first.softmax(1)?.reshape([3, count(x), 2])?.transpose(0, 1)?;
+        back.reshape(x.shape())?.with_rows_of(x)
+    },
+    |x| {
+        let both = Tensor::concatenate(&[x, &x.tanh()?], 0)?.silu()?;
+        both.slice(0, 0..count(x))?.add(&both.slice(0, count(x)..2 * count(x))?)?.with_rows_of(x)
+    },
+    |x| {
+        let ones = Tensor::full(1.0, [count(x), 1], x.device())?;
+        Tensor::concatenate(&[&ones, x], 1)?.softmax(1)?.slice(1, 1..WIDTH + 1)
+    },
+    |x| x.add(&x.normal_noise_like()?.scale(0.1)?),
+    |x| x.attention(x, x, AttentionOptions::new(2).dropout(0.2)),
+    routed,
+    example_by_example,
+];
+
+const MIXING: [Function; 11] = [
+    |x| x.sub(&x.mean(0)?),
+    |x| x.sub(&x.max(0)?),
+    |x| x.softmax(0),
+    |x| x.div(&x.mul(x)?.sum_all()?.affine(1.0, 1.0)?.sqrt()?),
+    |x| x.matmul(&x.transpose(0, 1)?)?.softmax(1)?.matmul(x),
+    |x| x.matmul(&x.transpose(0, 1)?.matmul(x)?.tanh()?),
+    |x| x.add(&x.slice(0, 0..1)?),
+    |x| x.mul(&x.select_rows(&ids((0..count(x)).rev())?)?),
+    |x| x.reshape([WIDTH, count(x)])?.transpose(0, 1)?.softmax(1)?.with_rows_of(x),
+    |x| {
+        let as_one = x.clone().with_rows(Rows::sequences([count(x)])?)?;
+        as_one.attention(&as_one, &as_one, AttentionOptions::new(1))?.with_rows_of(x)
+    },
+    |x| {
+        x.reshape([2 * count(x), 3])?
+            .with_rows(Rows::examples(2 * count(x)))?
+            .dropout(0.5)?
+            .reshape(x.shape())?
+            .with_rows_of(x)
+    },
+];
+
+fn one(layer: impl Layer) -> Sequential {
+    Sequential::new().add(layer)
+}
+
+pub const SEPARATE_KINDS: usize = SEPARATE.len() + 4;
+pub const MIXING_KINDS: usize = MIXING.len() + 2;
+
+/// A layer that keeps examples apart.
+pub fn separate(kind: usize) -> Result<Sequential> {
+    Ok(match kind.checked_sub(SEPARATE.len()) {
+        None => one(Lambda::new(SEPARATE[kind])),
+        Some(0) => one(Dense::new(WIDTH, WIDTH).activation(Activation::Tanh)),
+        Some(1) => one(LayerNorm::new(WIDTH)),
+        Some(2) => one(Gru::new(WIDTH, WIDTH)),
+        Some(_) => one(CandleLayer::new(|weights| candle_nn::linear(WIDTH, WIDTH, weights))?),
+    })
+}
+
+/// A layer that mixes them.
+pub fn mixing(kind: usize) -> Result<Sequential> {
+    Ok(match kind.checked_sub(MIXING.len()) {
+        None => one(Lambda::new(MIXING[kind])),
+        Some(0) => one(CandleLayer::new(|weights| candle_nn::batch_norm(WIDTH, 1e-2, weights))?),
+        Some(_) => one(CandleLayer::function(|x| x.broadcast_sub(&x.mean_keepdim(0)?))),
+    })
+}
