@@ -212,3 +212,30 @@ fn a_hand_written_loop_can_say_where_its_micro_batch_starts() -> Result<()> {
     assert_eq!([noise(0..3)?, noise(3..5)?].concat(), noise(0..5)?);
     Ok(())
 }
+
+#[test]
+fn mixing_that_starts_late_is_found_in_its_first_step() -> Result<()> {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    let data = rows_of_features(256)?;
+    let fit = |micro_batch: Option<usize>| {
+        let (model, has_begun) = (wide(), AtomicBool::new(false));
+        let task = Loss(|model: &Sequential, batch: &Batch| {
+            let output = model.forward(&batch.input(0)?)?;
+            let output =
+                if has_begun.load(Relaxed) { output.sub(&output.mean(0)?)? } else { output };
+            output.cross_entropy(&batch.target(0)?)
+        });
+        let trainer = Trainer::with_task(&model, Sgd::new(0.1), task).batch_size(256);
+        let mut trainer = trainer.micro_batch(micro_batch).progress(false);
+        trainer.fit(&data, 1)?;
+        let was_cut = trainer.current_plan().unwrap().measures().concat().contains("each pass");
+        has_begun.store(true, Relaxed);
+        Ok((trainer.fit(&data, 2)?, was_cut))
+    };
+    let ((whole, _), (planned, was_cut)) = (fit(Some(256))?, fit(None)?);
+    assert!(was_cut);
+    assert_close(planned.losses(), whole.losses());
+    assert_fails(fit(Some(8)), &["micro-batches", "`mean`"]);
+    Ok(())
+}

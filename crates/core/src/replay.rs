@@ -57,7 +57,7 @@ pub fn recompute(
     parking: impl Fn(Device) -> Tier,
     forward: Forward,
 ) -> Result<Vec<Tensor>> {
-    if !Scope::current().records || Scope::is_traced() {
+    if !Scope::current().records {
         return forward(inputs);
     }
     let op = Op::new("recompute", inputs)?.always_recorded();
@@ -90,6 +90,7 @@ pub fn recompute(
             inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
         }
         moment.replay(|| {
+            let _untraced = Scope::change(|scope| scope.tracer = None);
             let (outputs, _) = take_off_heads(forward(&inputs)?);
             let roots = outputs
                 .into_iter()

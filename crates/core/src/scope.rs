@@ -208,7 +208,7 @@ impl Scope {
     }
 
     pub fn enter(mut self) -> Entered {
-        if self.tracer.is_some() {
+        if self.tracer.as_ref().is_some_and(|tracer| !tracer.keeps_precision) {
             self.precision = Precision::F32;
         }
         Entered { outer: SCOPE.replace(self), same_thread: PhantomData }

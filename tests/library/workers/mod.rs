@@ -192,8 +192,26 @@ fn weights_that_are_set_or_frozen_between_steps_reach_every_worker() -> Result<(
 
 #[test]
 fn all_workers_evaluate_with_the_same_running_statistics() -> Result<()> {
-    let norm = CandleLayer::new(|weights| candle_nn::batch_norm(4, 1e-5, weights))?;
-    let model = Sequential::new().add(Dense::new(3, 4)).add(norm).add(SoftmaxHead::new(4, 2));
+    /// Keeps a mean of its weight, and scales by that outside training.
+    #[derive(Module)]
+    struct Averaged {
+        weight: Parameter,
+        mean: Parameter,
+    }
+    impl Layer for Averaged {
+        fn forward(&self, input: &Tensor) -> Result<Tensor> {
+            if !Pass::is_training() {
+                return input.mul(&self.mean.tensor());
+            }
+            self.mean
+                .set_at_next_step(&self.mean.tensor().add(&self.weight.tensor())?.scale(0.5)?)?;
+            input.mul(&self.weight.tensor())
+        }
+    }
+    let [weight, mean] = [1.0, 0.0].map(|value| Parameter::new([4], Initializer::Constant(value)));
+    mean.set_frozen(true);
+    let averaged = Averaged { weight, mean };
+    let model = Sequential::new().add(Dense::new(3, 4)).add(averaged).add(SoftmaxHead::new(4, 2));
     let features = Field::float_rows(random(&[24, 3], 0).to_vec()?, &[3])?;
     let data = Dataset::from_arrays([features], [Field::id_rows([0, 1].repeat(12))])?;
 

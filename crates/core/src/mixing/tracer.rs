@@ -5,12 +5,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Mixing, Origin, Provenance, Source};
-use crate::{Rows, Tensor, scope::Scope};
+use crate::{Rows, Tensor, rehearsal, scope::Scope};
 
-/// Follows examples through the ops of the passes that it [runs](Self::run). They compute in
-/// float32, so that their results can be compared too.
+/// Follows examples through the ops of the passes that it [runs](Self::run). By default they
+/// compute in float32, so that their results can be compared too.
 #[derive(Clone, Default)]
-pub struct Tracer(Arc<Mutex<Notes>>);
+pub struct Tracer {
+    notes: Arc<Mutex<Notes>>,
+    pub(crate) keeps_precision: bool,
+}
 
 #[derive(Default)]
 struct Notes {
@@ -25,7 +28,13 @@ impl Tracer {
     /// For code that makes its own tensors of a batch's values. One with as many rows as one of
     /// `fields` is taken to be of the same examples.
     pub fn guessing(fields: Vec<Rows>) -> Self {
-        Self(Arc::new(Mutex::new(Notes { guesses: fields, ..Notes::default() })))
+        let notes = Notes { guesses: fields, ..Notes::default() };
+        Self { notes: Arc::new(Mutex::new(notes)), keeps_precision: false }
+    }
+
+    /// One that changes nothing about a pass, for a real step. A rehearsal needs none.
+    pub fn of_step() -> Option<Self> {
+        (!rehearsal::is_running()).then(|| Self { keeps_precision: true, ..Self::default() })
     }
 
     /// Traces `work` on this thread.
@@ -36,20 +45,20 @@ impl Tracer {
 
     /// Whether the traced code has taken one of the batch's inputs as a tensor.
     pub fn has_read_input(&self) -> bool {
-        self.0.lock().has_read_input
+        self.notes.lock().has_read_input
     }
 
     pub(super) fn side_effect(&self) -> Option<Mixing> {
-        self.0.lock().side_effect.clone()
+        self.notes.lock().side_effect.clone()
     }
 
     pub(super) fn selection(&self) -> Option<Origin> {
-        self.0.lock().selected_by.clone()
+        self.notes.lock().selected_by.clone()
     }
 }
 
 fn note<T>(change: impl FnOnce(&mut Notes) -> T) -> Option<T> {
-    Scope::tracer().map(|tracer| change(&mut tracer.0.lock()))
+    Scope::tracer().map(|tracer| change(&mut tracer.notes.lock()))
 }
 
 pub(super) fn note_selection(origin: &Origin) {

@@ -22,8 +22,8 @@ pub struct Lambda {
 }
 
 impl Lambda {
-    /// A parameter that `function` captures is neither trained nor saved: for that, derive
-    /// [`Module`](trait@Module) on a struct.
+    /// A trainer refuses a trainable parameter that `function` captures, as it would be neither
+    /// trained nor saved. For weights, derive [`Module`](trait@Module) on a struct.
     pub fn new(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
         Self { function: Box::new(function), site: Site::new("Lambda") }
     }

@@ -107,6 +107,7 @@ impl<'a, M: Module> Trainer<'a, M> {
                 cuts: Default::default(),
                 most_tokens: None,
                 mixing: Default::default(),
+                workers: 1,
             },
             optimizer: Optimizer::new(algorithm, model.parameters()),
             batches: BatchOptions::default(),

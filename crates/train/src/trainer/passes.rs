@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tealight_core::{Device, Error, Mixing, Parameter, Pass, Precision, Result, Tensor, measure};
+use tealight_core::{
+    Device, Error, Mixing, Parameter, Pass, Precision, Result, Tensor, Tracer, measure,
+};
 use tealight_data::{Batch, IdLimits};
 
 use super::{
@@ -22,6 +24,8 @@ pub(super) struct Passes<'a, M> {
     pub most_tokens: Option<usize>,
     /// For each purpose, what keeps its batches whole.
     pub mixing: [Option<Mixing>; 3],
+    /// How many share each batch.
+    pub workers: usize,
 }
 
 /// What came of a whole batch, over all workers.
@@ -109,8 +113,11 @@ impl<M> Passes<'_, M> {
         mut receive: impl FnMut(Tensor, usize) -> Result<()>,
     ) -> Result<()> {
         let pass = self.inference();
-        let mut parts = self.micro_batches(batch, Purpose::Predicting)?;
-        parts.try_for_each(|part| receive(self.answer(&pass, &part)?, part.len()))
+        self.micro_batches(batch, Purpose::Predicting)?.try_for_each(|part| {
+            let is_split = part.len() < batch.len();
+            let check = |tracer: &Tracer, answers: &Tensor| tracer.answers(answers).map(drop);
+            receive(self.watching(is_split, || self.answer(&pass, &part), check)?, part.len())
+        })
     }
 
     pub fn answer(&self, pass: &Pass, part: &Batch) -> Result<Tensor> {
@@ -176,7 +183,12 @@ impl<M> Passes<'_, M> {
             self.micro_batches(batch, purpose)?.map(if_wanted).filter_map(Result::transpose);
         let (mut scores, mut parts) = (Vec::new(), parts.peekable());
         while let Some(part) = parts.next() {
-            let score = self.score(pass, &part?)?;
+            let part = part?;
+            let check = |tracer: &Tracer, score: &Score| {
+                tracer.total(score.sums.iter().map(|(_, sum)| sum)).map(drop)
+            };
+            let is_split = part.len() < batch.len() || (self.workers > 1 && batch.len() > 1);
+            let score = self.watching(is_split, || self.score(pass, &part), check)?;
             then(&score, parts.peek().is_none())?;
             scores.push(score.detached()?);
         }

@@ -4,7 +4,10 @@ use tealight_core::{Device, Error, OutOfMemory, Result, notice};
 use tealight_data::Batch;
 use tealight_nn::Module;
 
-use super::{Trainer, splitting::Purpose};
+use super::{
+    Trainer,
+    splitting::{PlanMixes, Purpose},
+};
 use crate::TrainError;
 
 /// A plan that has failed twice gives way to one that needs at most this share of what was refused.
@@ -60,6 +63,11 @@ impl<M: Module> Trainer<'_, M> {
         batch: Option<(&Batch, Purpose)>,
         Setbacks { failures, over_limit }: &mut Setbacks,
     ) -> Result<()> {
+        let found = failure.as_ref().and_then(Error::downcast_ref).zip(batch);
+        if let Some((PlanMixes(mixing), (_, purpose))) = found {
+            self.heed(purpose, Some(mixing.clone()));
+            failure = None;
+        }
         loop {
             match failure.take().map_or_else(|| self.ensure_plan(), Err) {
                 Err(Error::OutOfMemory(refusal)) if self.can_shrink(*failures) => {

@@ -2,16 +2,20 @@
 //!
 //! A rehearsal first [traces](tracing) the examples through the ops. What ops cannot show, such as a
 //! number that the task works out on the host, is then left to a [comparison](comparison) of real
-//! passes, which is made only if batches are in fact split.
+//! passes, which is made only if batches are in fact split. The passes of split batches are
+//! [watched](watching) for the rest of the run.
 
 mod comparison;
 mod tracing;
+mod watching;
 
 use std::{ops::Range, sync::Arc};
 
 use tealight_core::{Error, Mixing, Rehearsal, Replica, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
+
+pub(super) use watching::PlanMixes;
 
 use super::{Trainer, Validation, batches::BatchSize};
 use crate::Task;
@@ -169,7 +173,7 @@ impl<M: Module> Trainer<'_, M> {
         Ok(())
     }
 
-    fn heed(&mut self, purpose: Purpose, found: Option<Mixing>) {
+    pub(super) fn heed(&mut self, purpose: Purpose, found: Option<Mixing>) {
         if found.is_some() && self.passes.cuts.planned_tokens.is_some() {
             self.planning.in_effect = None;
         }
@@ -180,10 +184,9 @@ impl<M: Module> Trainer<'_, M> {
         let is_cut =
             self.splitting.checks[purpose as usize].as_ref().is_some_and(|check| check.is_cut);
         match &self.passes.mixing[purpose as usize] {
-            Some(mixing) if self.is_shared(purpose) => Err(mixing.refusal(
-                format!("sharing batches among {} workers", self.team.count()),
-                "Train on one device, or pin layers to several",
-            )),
+            Some(mixing) if self.is_shared(purpose) => {
+                Err(refuse_workers(mixing, self.team.count()))
+            }
             Some(mixing) if is_cut => Err(refuse_micro_batches(mixing)),
             _ => Ok(()),
         }
@@ -221,6 +224,11 @@ pub(super) fn refuse_micro_batches(mixing: &Mixing) -> Error {
         "micro-batches",
         "Leave the micro-batch size out, and the planner saves memory in ways that keep batches whole",
     )
+}
+
+fn refuse_workers(mixing: &Mixing, workers: usize) -> Error {
+    let split = format!("sharing batches among {workers} workers");
+    mixing.refusal(split, "Train on one device, or pin layers to several")
 }
 
 /// The places of a part's examples in the whole batch.

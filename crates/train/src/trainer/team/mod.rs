@@ -174,6 +174,7 @@ impl<M: Module> Trainer<'_, M> {
     /// Gives each further card a seat, with the options as they are now.
     pub(super) fn seat_workers(&mut self) -> Result<()> {
         self.team.check()?;
+        self.passes.workers = self.team.count();
         let others = self.team.devices()[1..].to_vec();
         let budgets = &mut self.planning.budgets;
         (budgets.threads, budgets.processes) =
@@ -251,7 +252,7 @@ impl<M: Module> Trainer<'_, M> {
     #[doc(hidden)]
     pub fn go_on_alone(&mut self) {
         if self.team.processes.count() > 1 {
-            self.team.named = vec![self.passes.device];
+            (self.team.named, self.passes.workers) = (vec![self.passes.device], 1);
             (self.team.processes, self.team.crew) = (Workers::default(), None);
         }
     }
