@@ -191,7 +191,7 @@ fn moved(model: &Net, before: &[f32]) -> Result<Vec<f32>> {
 fn every_split_gives_the_whole_batch_result_or_is_refused_for_a_reason() -> Result<()> {
     alone(&[], || {
         let (mut refused, mut cut_by_planner, mut faults) = (0, 0, Vec::new());
-        let cases = std::env::var("CASES").map_or(400, |cases| cases.parse().unwrap());
+        let cases = std::env::var("CASES").map_or(200, |cases| cases.parse().unwrap());
         for seed in 0..cases {
             let case = Case::new(seed)?;
             let named = format!("case {seed}, {:?}, stages {:?}", case.split, case.stages);

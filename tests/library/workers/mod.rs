@@ -4,7 +4,6 @@ mod faults;
 mod traffic;
 
 use tealight::{
-    candle_nn,
     models::{Transformer, TransformerConfig},
     prelude::*,
 };

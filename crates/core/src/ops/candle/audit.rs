@@ -23,6 +23,9 @@ const TOLERANCE: f64 = 0.01;
 const ROUNDING: f64 = 4e-6;
 /// Two runs may differ by this share, because some of candle's sums on a card have no fixed order.
 const REORDERING: f64 = 2e-5;
+/// How much of an input is enough to check.
+const FEWEST_ROWS: usize = 8;
+const FEWEST_ELEMENTS: usize = 4096;
 /// Bounds the cost for inputs whose shape keeps changing.
 const MOST_SHAPES: usize = 16;
 
@@ -72,7 +75,7 @@ impl CandleCall<'_> {
             return Ok(());
         }
 
-        let (_, operands) = self.prepare()?;
+        let operands = self.on_first_rows(self.prepare()?.1)?;
         let mut failures = vec![0; operands.len()];
         for trial in 0..TRIALS {
             let Some(failed) = self.trial(Key::new(trial), &operands, &wanted, &due)? else {
@@ -85,6 +88,18 @@ impl CandleCall<'_> {
         audited.operands.lock().extend(due);
         audited.shapes.lock().extend(is_new_shape.then(|| shape.to_vec()));
         Ok(())
+    }
+
+    /// A few rows show as much as a whole batch, unless the computation takes no fewer.
+    fn on_first_rows(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let (input, mut fewer) = (&operands[0], operands.clone());
+        let Some(&rows) = input.dims().first() else { return Ok(operands) };
+        let enough = FEWEST_ROWS.max(FEWEST_ELEMENTS * rows / input.elem_count().max(1));
+        if rows <= enough {
+            return Ok(operands);
+        }
+        fewer[0] = input.detach().narrow(0, 0, enough)?;
+        Ok(if (self.computation)(&fewer).is_ok() { fewer } else { operands })
     }
 
     /// Those of `due` whose gradient mispredicts a small move, if the result has any floats.
