@@ -142,6 +142,11 @@ fn examples_without_targets_that_still_have_a_loss_keep_the_batch_whole() -> Res
     Ok(())
 }
 
+fn layered() -> Sequential {
+    let block = || FeedForward::new(FEATURES, 2048);
+    Sequential::new().add(block()).add(block()).add(Dense::new(FEATURES, CLASSES))
+}
+
 fn wide() -> Sequential {
     let tower = Sequential::new().add(Dense::new(FEATURES, 4096).activation(Activation::Gelu));
     Sequential::new().add(tower.add(Dense::new(4096, CLASSES)))
@@ -151,10 +156,6 @@ fn wide() -> Sequential {
 fn under_a_tight_budget_a_loss_that_mixes_gets_the_whole_batch_result() -> Result<()> {
     alone(&[], || {
         let (data, loss) = (rows_of_features(256)?, losses::in_batch_negatives as LossOf);
-        let layered = || {
-            let block = || FeedForward::new(FEATURES, 2048);
-            Sequential::new().add(block()).add(block()).add(Dense::new(FEATURES, CLASSES))
-        };
         let expected = trainer(&layered(), loss).batch_size(256).micro_batch(256).fit(&data, 3)?;
         let model = layered();
         let mut tight = trainer(&model, loss).batch_size(256);
@@ -219,7 +220,7 @@ fn mixing_that_starts_late_is_found_in_its_first_step() -> Result<()> {
 
     let data = rows_of_features(256)?;
     let fit = |micro_batch: Option<usize>| {
-        let (model, has_begun) = (wide(), AtomicBool::new(false));
+        let (model, has_begun) = (layered(), AtomicBool::new(false));
         let task = Loss(|model: &Sequential, batch: &Batch| {
             let output = model.forward(&batch.input(0)?)?;
             let output =
@@ -233,9 +234,11 @@ fn mixing_that_starts_late_is_found_in_its_first_step() -> Result<()> {
         has_begun.store(true, Relaxed);
         Ok((trainer.fit(&data, 2)?, was_cut))
     };
-    let ((whole, _), (planned, was_cut)) = (fit(Some(256))?, fit(None)?);
-    assert!(was_cut);
-    assert_close(planned.losses(), whole.losses());
-    assert_fails(fit(Some(8)), &["micro-batches", "`mean`"]);
-    Ok(())
+    alone(&[], || {
+        let (planned, was_cut) = with_room(2 << 20, || fit(None))?;
+        assert!(was_cut);
+        assert_close(planned.losses(), fit(Some(256))?.0.losses());
+        assert_fails(fit(Some(8)), &["micro-batches", "`mean`"]);
+        Ok(())
+    })
 }
