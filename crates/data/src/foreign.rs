@@ -12,6 +12,11 @@ const MOST_UNUSED_IDS: u64 = 1_000_000;
 
 /// The tokenizer that the content of a `tokenizer.json` defines.
 pub(crate) fn tokenizer(definition: &Value) -> Result<Tokenizer> {
+    from_text(checked_text(definition)?)
+}
+
+/// The definition as text, unless it would take memory without bound.
+pub(crate) fn checked_text(definition: &Value) -> Result<String> {
     if let Some(ids) = definition["model"]["vocab"].as_object() {
         let (count, largest) = (ids.len(), ids.values().filter_map(Value::as_u64).max());
         if let Some(id) = largest.filter(|&id| id >= count as u64 + MOST_UNUSED_IDS) {
@@ -21,8 +26,12 @@ pub(crate) fn tokenizer(definition: &Value) -> Result<Tokenizer> {
             return Err(problem.into());
         }
     }
+    Ok(definition.to_string())
+}
+
+pub(crate) fn from_text(text: String) -> Result<Tokenizer> {
     // The place that it names is in this text, and not in the user's file.
-    guarded(|| Tokenizer::from_bytes(definition.to_string())).map_err(|cause| {
+    guarded(|| Tokenizer::from_bytes(text)).map_err(|cause| {
         let cause = cause.to_string();
         cause.rsplit_once(" at line 1 column ").map_or(&*cause, |(cause, _)| cause).into()
     })

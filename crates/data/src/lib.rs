@@ -10,6 +10,7 @@ mod fingerprint;
 mod foreign;
 mod input;
 mod lines;
+mod memory;
 mod pairs;
 mod saved;
 mod squad;
@@ -18,6 +19,7 @@ mod subwords;
 mod table;
 mod tensors;
 mod text;
+mod unknown;
 
 pub use batch::{Batch, IdLimits};
 pub use batching::{Batches, Batching};
@@ -28,8 +30,10 @@ pub use field::Field;
 use field::Values;
 pub use input::Files;
 pub use lines::{LineResult, Lines, LinesBuilder};
+pub use memory::counted_process_bytes;
 pub use pairs::{
-    CharacterVocabulary, MaxLength, PairVocabularies, SentencePairs, SentencePairsBuilder,
+    CharacterVocabulary, MaxLength, PairColumns, PairVocabularies, SentencePairs,
+    SentencePairsBuilder,
 };
 pub use squad::{PretrainedTokenizer, Question, SlidingWindows, Squad, SquadBuilder, Window};
 pub use subwords::{SubwordPairs, SubwordPairsBuilder, SubwordTokenizer};

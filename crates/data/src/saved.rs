@@ -1,6 +1,6 @@
 //! The JSON files that go with a saved model.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -16,9 +16,12 @@ const LIMIT_BYTES: usize = 1 << 30;
 /// Replaces the file at `path` in one step, so that a crash leaves the old one or the new one.
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let failed = |cause| DataError::io("write", path, cause);
-    let mut json = serde_json::to_vec_pretty(value).map_err(|cause| failed(cause.into()))?;
-    json.push(b'\n');
-    write_in_one_step(path, failed, |file| file.write_all(&json).map_err(failed))
+    write_in_one_step(path, failed, |file| {
+        // The text of a large vocabulary would not fit beside a model that fills the budget.
+        let mut output = BufWriter::new(file);
+        serde_json::to_writer_pretty(&mut output, value).map_err(|cause| failed(cause.into()))?;
+        output.write_all(b"\n").and_then(|()| output.flush()).map_err(failed)
+    })
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {

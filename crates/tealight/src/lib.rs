@@ -81,11 +81,11 @@ pub mod layers {
 pub mod data {
     pub use tealight_data::{
         Batch, Batches, Batching, CharacterVocabulary, DataError, Dataset, Example, Field, Files,
-        HoldOut, Indexable, LineResult, Lines, LinesBuilder, MaxLength, PairVocabularies,
-        PredictionWriter, PretrainedTokenizer, Question, Result, Schema, SentencePairs,
-        SentencePairsBuilder, SlidingWindows, Slot, Squad, SquadBuilder, SubwordPairs,
-        SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder, TextCorpus, TextCorpusBuilder,
-        Vocabulary, Window, WordTokenizer,
+        HoldOut, Indexable, LineResult, Lines, LinesBuilder, MaxLength, PairColumns,
+        PairVocabularies, PredictionWriter, PretrainedTokenizer, Question, Result, Schema,
+        SentencePairs, SentencePairsBuilder, SlidingWindows, Slot, Squad, SquadBuilder,
+        SubwordPairs, SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder, TextCorpus,
+        TextCorpusBuilder, Vocabulary, Window, WordTokenizer,
     };
 }
 

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tealight_core::platform;
 
 use super::Files;
 use crate::dataset::Indexed;
 use crate::fingerprint::Fingerprint;
+use crate::memory::note_start;
 use crate::storage::{Cache, RecordWriter, Records};
 use crate::{DataError, Dataset, Result};
 
@@ -117,6 +119,9 @@ impl Job<'_> {
         let paths: Vec<&Path> = inputs.map(|input| &*input.path).collect();
         let (hash, size) = self.hash()?;
         let key = (self.recipe.is_some() && size >= SMALLEST_CACHED_BYTES).then_some(hash);
+        if key.is_some() {
+            note_start();
+        }
         let (files, skip_bad_rows) = (self.files[0], self.skip_bad_rows);
         let build = |records: &mut RecordWriter| {
             let mut scanner =
@@ -132,6 +137,7 @@ impl Job<'_> {
             Ok((summary, scanner.notes))
         };
         let (records, (summary, notes)) = files.cache.load_or_build(key, build)?;
+        platform().release_freed_memory();
         let warnings = notes.messages(&paths);
         for warning in &warnings {
             // A closed standard error is no reason to stop.

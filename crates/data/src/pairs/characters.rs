@@ -1,12 +1,14 @@
 //! Characters and their ids.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::input::normal_form;
+use crate::input::{normal_form, quoted};
 use crate::saved::{read_own_json, write_json};
+use crate::unknown::check_known;
+use crate::{DataError, Result};
 
 /// The id of the first character, after the four marks.
 const FIRST_CHARACTER: u32 = 4;
@@ -37,6 +39,15 @@ impl CharacterVocabulary {
     /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
     pub fn encode(&self, text: &str) -> Vec<u32> {
         self.ids(&normal_form(text)).collect()
+    }
+
+    /// Refuses a sentence of which more than half the characters are unknown.
+    pub fn check_known(&self, text: &str) -> Result<()> {
+        let ids = self.encode(text);
+        let unknown = ids.iter().filter(|&&id| id == Self::UNKNOWN).count();
+        check_known(unknown as u64, ids.len() as u64, "characters").map_err(|problem| {
+            DataError::bad_option("text", format!("{}: {problem}", quoted(text)))
+        })
     }
 
     /// The text up to the first stop mark. Other marks are left out, and an unknown id is `�`.
@@ -78,25 +89,49 @@ impl From<CharacterVocabulary> for String {
     }
 }
 
-/// Notes which characters occur.
+/// Counts characters.
 #[derive(Default)]
-pub(super) struct CharacterSet {
-    seen: Vec<bool>,
+pub(super) struct CharacterCounter {
+    /// By their codes, for Unicode's first plane.
+    common: Vec<u64>,
+    rare: BTreeMap<char, u64>,
 }
 
-impl CharacterSet {
+impl CharacterCounter {
     pub fn add(&mut self, text: &str) {
-        for code in text.chars().map(|character| character as usize) {
-            if code >= self.seen.len() {
-                self.seen.resize(code + 1, false);
+        for character in text.chars() {
+            let Ok(code) = u16::try_from(character).map(usize::from) else {
+                *self.rare.entry(character).or_default() += 1;
+                continue;
+            };
+            if code >= self.common.len() {
+                self.common.resize(code + 1, 0);
             }
-            self.seen[code] = true;
+            self.common[code] += 1;
         }
     }
 
-    pub fn finish(self) -> CharacterVocabulary {
-        let codes = (0..).zip(self.seen).filter_map(|(code, seen)| seen.then_some(code));
-        CharacterVocabulary { characters: codes.filter_map(char::from_u32).collect() }
+    pub fn finish(self) -> CharacterCounts {
+        let seen = (0..).zip(self.common).filter(|&(_, count)| count > 0);
+        let common = seen.filter_map(|(code, count)| Some((char::from_u32(code)?, count)));
+        CharacterCounts(common.chain(self.rare).collect())
+    }
+}
+
+/// How often each character occurs, in Unicode's order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct CharacterCounts(Vec<(char, u64)>);
+
+impl CharacterCounts {
+    pub fn vocabulary(&self) -> CharacterVocabulary {
+        CharacterVocabulary { characters: self.0.iter().map(|&(character, _)| character).collect() }
+    }
+
+    pub fn check_known(&self, vocabulary: &CharacterVocabulary, units: &str) -> Result<(), String> {
+        let is_unknown = |character| vocabulary.characters.binary_search(character).is_err();
+        let unknown = self.0.iter().filter(|(character, _)| is_unknown(character));
+        let all = self.0.iter().map(|(_, count)| count).sum();
+        check_known(unknown.map(|(_, count)| count).sum(), all, units)
     }
 }
 

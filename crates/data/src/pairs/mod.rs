@@ -1,12 +1,16 @@
 //! Sentence pairs, character by character, for sequence-to-sequence models.
 
 mod characters;
+mod columns;
 mod max_length;
+mod quoting;
 mod reader;
+mod rows;
 mod scan;
 mod sentence_pairs;
 
 pub use characters::{CharacterVocabulary, PairVocabularies};
+pub use columns::PairColumns;
 pub use max_length::MaxLength;
-pub(crate) use reader::PairReader;
+pub(crate) use reader::{PairOptions, PairReader, Reading};
 pub use sentence_pairs::{SentencePairs, SentencePairsBuilder};

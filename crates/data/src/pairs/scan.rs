@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::characters::CharacterSet;
+use super::characters::{CharacterCounter, CharacterCounts};
 use super::max_length::percentile;
-use super::reader::PairReader;
+use super::reader::{PairReader, Reading};
 use super::{CharacterVocabulary, MaxLength, PairVocabularies};
 use crate::dataset::Indexed;
 use crate::input::Scanner;
@@ -21,7 +21,9 @@ use crate::{DataError, Example, Field, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Summary {
-    pub vocabularies: PairVocabularies,
+    pub reading: Reading,
+    /// Of the sources, and of the targets.
+    pub characters: [CharacterCounts; 2],
     /// The characters on the longer side of the longest pair kept.
     pub longest: usize,
     pub too_long: usize,
@@ -37,9 +39,9 @@ pub(super) fn scan(
         Some(MaxLength::Characters(limit)) => limit,
         Some(MaxLength::Percentile(percent)) => measure(reader, percent, scanner)?,
     };
-    let (mut sources, mut targets) = (CharacterSet::default(), CharacterSet::default());
+    let (mut sources, mut targets) = (CharacterCounter::default(), CharacterCounter::default());
     let (mut record, mut longest, mut too_long) = (String::new(), 0, 0);
-    reader.read(scanner, &mut |source, target, scanner| {
+    let reading = reader.read(scanner, &mut |source, target, scanner| {
         let (source_length, target_length) = (source.chars().count(), target.chars().count());
         if source_length.max(target_length) > limit {
             too_long += 1;
@@ -53,8 +55,7 @@ pub(super) fn scan(
         scanner.records.push(record.as_bytes(), source_length.max(target_length + 1))
     })?;
     reader.report_too_long(too_long, &format!("{limit} characters"), scanner)?;
-    let vocabularies = PairVocabularies::new(sources.finish(), targets.finish());
-    Ok(Summary { vocabularies, longest, too_long })
+    Ok(Summary { reading, characters: [sources.finish(), targets.finish()], longest, too_long })
 }
 
 /// A pass of its own to find the length at a percentile.

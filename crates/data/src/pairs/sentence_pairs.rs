@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::reader::PairReader;
+use super::reader::{PairOptions, PairReader};
 use super::scan::{PairExamples, Summary, scan};
-use super::{CharacterVocabulary, MaxLength, PairVocabularies};
+use super::{CharacterVocabulary, MaxLength, PairColumns, PairVocabularies};
 use crate::fingerprint::Fingerprint;
 use crate::input::{Job, Scan};
 use crate::{Dataset, Files, IdLimits, Result};
@@ -23,6 +23,7 @@ use crate::{Dataset, Files, IdLimits, Result};
 pub struct SentencePairs {
     scan: Scan,
     summary: Summary,
+    vocabularies: PairVocabularies,
 }
 
 impl SentencePairs {
@@ -51,7 +52,7 @@ impl SentencePairs {
 
     /// The characters of both sides.
     pub fn vocabularies(&self) -> &PairVocabularies {
-        &self.summary.vocabularies
+        &self.vocabularies
     }
 
     /// The characters in the longest sentence kept, on either side.
@@ -67,6 +68,15 @@ impl SentencePairs {
     /// How many bad lines were skipped.
     pub fn skipped_rows(&self) -> usize {
         self.scan.skipped_rows
+    }
+
+    /// A few lines on what was read, to show before training.
+    pub fn summary(&self) -> String {
+        let (sources, targets) =
+            (self.vocabularies.source().len(), self.vocabularies.target().len());
+        let vocabulary =
+            format!("{sources} ids for source characters, {targets} for target characters");
+        self.summary.reading.describe(self.scan.records.len(), &vocabulary)
     }
 
     /// The warnings that the scan printed to standard error.
@@ -86,7 +96,7 @@ impl fmt::Debug for SentencePairs {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SentencePairsBuilder {
-    samples: Option<usize>,
+    options: PairOptions,
     max_length: Option<MaxLength>,
     vocabularies: Option<PairVocabularies>,
     skip_bad_rows: bool,
@@ -94,8 +104,9 @@ pub struct SentencePairsBuilder {
 
 impl SentencePairsBuilder {
     /// Reads only the first `count` pairs, before any is dropped for its length. Default: all.
-    pub fn samples(self, count: impl Into<Option<usize>>) -> Self {
-        Self { samples: count.into(), ..self }
+    pub fn samples(mut self, count: impl Into<Option<usize>>) -> Self {
+        self.options.samples = count.into();
+        self
     }
 
     /// Drops pairs with a longer side, and says how many. Default: keep all.
@@ -103,10 +114,24 @@ impl SentencePairsBuilder {
         Self { max_length: max_length.into(), ..self }
     }
 
-    /// Uses these vocabularies, as a validation file or a saved model needs. Default: learn them
-    /// from the pairs that are kept.
+    /// Uses these vocabularies, as a validation file or a saved model needs. Pairs of which they
+    /// lack most characters on a side are refused. Default: learn them from the pairs that are kept.
     pub fn vocabularies(self, vocabularies: &PairVocabularies) -> Self {
         Self { vocabularies: Some(vocabularies.clone()), ..self }
+    }
+
+    /// The columns of the source and the target. Default: the first two, and a file is refused if
+    /// it has more and one of the two holds ids.
+    pub fn columns(mut self, columns: impl Into<Option<PairColumns>>) -> Self {
+        self.options.columns = columns.into();
+        self
+    }
+
+    /// Whether cells are quoted as a spreadsheet saves them, or quotation marks are text. Default:
+    /// each file shows which.
+    pub fn quoted(mut self, quoted: impl Into<Option<bool>>) -> Self {
+        self.options.quoted = quoted.into();
+        self
     }
 
     /// Whether to skip and count bad lines, and not stop at the first. Default: `false`.
@@ -114,8 +139,7 @@ impl SentencePairsBuilder {
         Self { skip_bad_rows, ..self }
     }
 
-    /// Scans lines of source, tab, target. Further columns and blank lines are ignored, and a
-    /// quotation mark is a character like any other.
+    /// Scans lines of source, tab, target. Further columns and blank lines are ignored.
     pub fn open(&self, files: impl Into<Files>) -> Result<SentencePairs> {
         self.scan(&[&files.into()])
     }
@@ -132,13 +156,17 @@ impl SentencePairsBuilder {
 
     fn scan(&self, files: &[&Files]) -> Result<SentencePairs> {
         let max_length = self.max_length.map(MaxLength::checked).transpose()?;
-        let reader = PairReader::new(files, self.samples)?;
-        let recipe = Fingerprint::default().text("pairs").json(&(self.samples, max_length));
+        let reader = PairReader::new(files, self.options)?;
+        let recipe = Fingerprint::default().text("pairs").json(&(self.options, max_length));
         let job = Job { files, recipe: Some(recipe), skip_bad_rows: self.skip_bad_rows };
-        let (scan, mut summary) = job.run(|scanner| scan(&reader, max_length, scanner))?;
-        if let Some(vocabularies) = &self.vocabularies {
-            summary.vocabularies = vocabularies.clone();
-        }
-        Ok(SentencePairs { scan, summary })
+        let (scan, summary) = job.run(|scanner| scan(&reader, max_length, scanner))?;
+        let [sources, targets] = &summary.characters;
+        let learnt = || PairVocabularies::new(sources.vocabulary(), targets.vocabulary());
+        let vocabularies = self.vocabularies.clone().unwrap_or_else(learnt);
+        reader.check_sides(|side, name| {
+            let vocabulary = [vocabularies.source(), vocabularies.target()][side];
+            summary.characters[side].check_known(vocabulary, &format!("{name} characters"))
+        })?;
+        Ok(SentencePairs { scan, summary, vocabularies })
     }
 }

@@ -7,21 +7,24 @@ use std::ops::Range;
 use tealight_core::platform;
 
 use super::Cache;
+use crate::memory::Held;
 use crate::{DataError, Result};
 
-/// The most bytes that a spool holds in memory, and the size of a piece in a sequential read.
+/// The most bytes that a spool holds in memory.
 const BUFFER_BYTES: usize = 1 << 20;
+/// The size of a piece in a sequential read.
+const PIECE_BYTES: usize = 128 << 10;
 
 /// Finished bytes, readable from many threads.
 pub(crate) enum Blob {
-    Memory(Vec<u8>),
+    Memory { bytes: Vec<u8>, _held: Held },
     File { file: File, len: u64 },
 }
 
 impl Blob {
     pub fn len(&self) -> u64 {
         match self {
-            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Memory { bytes, .. } => bytes.len() as u64,
             Self::File { len, .. } => *len,
         }
     }
@@ -36,7 +39,7 @@ impl Blob {
 
     pub fn read_into(&self, start: u64, bytes: &mut [u8]) -> Result<()> {
         match self {
-            Self::Memory(all) => {
+            Self::Memory { bytes: all, .. } => {
                 let found = all.get(start as usize..start as usize + bytes.len());
                 found.map(|found| bytes.copy_from_slice(found)).ok_or_else(DataError::changed_cache)
             }
@@ -48,8 +51,8 @@ impl Blob {
 
     /// The bytes before `end`, in pieces of bounded size.
     pub fn pieces(&self, end: u64) -> impl Iterator<Item = Result<Vec<u8>>> {
-        let starts = (0..end).step_by(BUFFER_BYTES);
-        starts.map(move |start| self.read(start..end.min(start + BUFFER_BYTES as u64)))
+        let starts = (0..end).step_by(PIECE_BYTES);
+        starts.map(move |start| self.read(start..end.min(start + PIECE_BYTES as u64)))
     }
 }
 
@@ -85,7 +88,9 @@ impl Spool {
     }
 
     pub fn finish(self) -> Result<Blob> {
-        let Some(mut file) = self.file else { return Ok(Blob::Memory(self.buffer)) };
+        let Some(mut file) = self.file else {
+            return Ok(Blob::Memory { _held: Held::new(self.buffer.len()), bytes: self.buffer });
+        };
         file.write_all(&self.buffer).map_err(DataError::storage)?;
         Ok(Blob::File { file, len: self.len })
     }

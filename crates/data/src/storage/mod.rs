@@ -4,8 +4,10 @@ mod blob;
 mod cache;
 mod numbers;
 mod records;
+mod tally;
 
-pub(crate) use blob::Spool;
+pub(crate) use blob::{Blob, Spool};
 pub(crate) use cache::Cache;
 pub(crate) use numbers::{NumberWriter, Numbers};
 pub(crate) use records::{RecordWriter, Records};
+pub(crate) use tally::{Tallied, Tally};

@@ -1,11 +1,12 @@
 //! The options of a scan into subwords.
 
-use super::learn::{SMALLEST_VOCABULARY, Sample};
+use super::learn::{SMALLEST_VOCABULARY, learn};
+use super::sample::Sample;
 use super::scan::scan;
 use super::{SubwordPairs, SubwordTokenizer};
 use crate::fingerprint::Fingerprint;
 use crate::input::Job;
-use crate::pairs::PairReader;
+use crate::pairs::{PairColumns, PairOptions, PairReader};
 use crate::{DataError, Files, Result};
 
 /// A sample has too few words to fill more.
@@ -17,7 +18,7 @@ const LARGEST_VOCABULARY: usize = 1 << 20;
 pub struct SubwordPairsBuilder {
     vocabulary_limit: usize,
     tokenizer: Option<SubwordTokenizer>,
-    samples: Option<usize>,
+    options: PairOptions,
     max_length: usize,
     skip_bad_rows: bool,
 }
@@ -27,7 +28,7 @@ impl Default for SubwordPairsBuilder {
         Self {
             vocabulary_limit: 32_000,
             tokenizer: None,
-            samples: None,
+            options: PairOptions::default(),
             max_length: 256,
             skip_bad_rows: false,
         }
@@ -40,20 +41,35 @@ impl SubwordPairsBuilder {
         Self { vocabulary_limit, ..self }
     }
 
-    /// Uses this tokenizer, as a validation file or a saved model needs. Default: learn one from a
-    /// fixed sample of both sides.
+    /// Uses this tokenizer, as a validation file or a saved model needs. Pairs of which it lacks
+    /// most are refused. Default: learn one from a fixed sample of both sides.
     pub fn tokenizer<'a>(self, tokenizer: impl Into<Option<&'a SubwordTokenizer>>) -> Self {
         Self { tokenizer: tokenizer.into().cloned(), ..self }
     }
 
     /// Reads only the first `count` pairs, before any is dropped for its length. Default: all.
-    pub fn samples(self, count: impl Into<Option<usize>>) -> Self {
-        Self { samples: count.into(), ..self }
+    pub fn samples(mut self, count: impl Into<Option<usize>>) -> Self {
+        self.options.samples = count.into();
+        self
     }
 
     /// Drops pairs with more subwords than this on either side, and says how many. Default: 256.
     pub fn max_length(self, max_length: usize) -> Self {
         Self { max_length, ..self }
+    }
+
+    /// The columns of the source and the target. Default: the first two, and a file is refused if
+    /// it has more and one of the two holds ids.
+    pub fn columns(mut self, columns: impl Into<Option<PairColumns>>) -> Self {
+        self.options.columns = columns.into();
+        self
+    }
+
+    /// Whether cells are quoted as a spreadsheet saves them, or quotation marks are text. Default:
+    /// each file shows which.
+    pub fn quoted(mut self, quoted: impl Into<Option<bool>>) -> Self {
+        self.options.quoted = quoted.into();
+        self
     }
 
     /// Whether to skip and count bad lines, and not stop at the first. Default: `false`.
@@ -80,13 +96,13 @@ impl SubwordPairsBuilder {
         if self.max_length == 0 {
             return Err(DataError::bad_option("max length", "is 0, but must be at least 1"));
         }
-        let reader = PairReader::new(files, self.samples)?;
+        let reader = PairReader::new(files, self.options)?;
         let tokenizer = self.tokenizer.clone().map_or_else(|| self.learn(files, &reader), Ok)?;
         let recipe = tokenizer.fingerprint().text("subword pairs").number(self.max_length as u64);
         let job = self.job(files, recipe);
-        let (scan, too_long) =
+        let (scan, summary) =
             job.run(|scanner| scan(&reader, &tokenizer, self.max_length, scanner))?;
-        Ok(SubwordPairs::new(scan, tokenizer, too_long))
+        Ok(SubwordPairs::new(scan, tokenizer, summary))
     }
 
     /// A scan of its own, so that the one of the pairs also serves once the tokenizer is loaded.
@@ -101,21 +117,18 @@ impl SubwordPairsBuilder {
         }
         let recipe = Fingerprint::default().text("subwords").number(limit as u64);
         let (learnt, ()) = self.job(files, recipe).run(|scanner| {
-            let mut sample = Sample::default();
-            reader.read(scanner, &mut |source, target, _| {
-                sample.add(source, target);
-                Ok(())
-            })?;
+            let mut sample = Sample::new(&files[0].cache);
+            reader.read(scanner, &mut |source, target, _| sample.add(source, target))?;
             if sample.is_empty() {
                 return Ok(());
             }
             scanner.keep_quiet();
-            scanner.records.push(sample.learn(limit)?.as_json().as_bytes(), 0)
+            scanner.records.push(learn(sample, limit)?.as_json().as_bytes(), 0)
         })?;
         SubwordTokenizer::from_json(&String::from_utf8_lossy(&learnt.records.get(0)?))
     }
 
     fn job<'a>(&self, files: &'a [&'a Files], recipe: Fingerprint) -> Job<'a> {
-        Job { files, recipe: Some(recipe.json(&self.samples)), skip_bad_rows: self.skip_bad_rows }
+        Job { files, recipe: Some(recipe.json(&self.options)), skip_bad_rows: self.skip_bad_rows }
     }
 }

@@ -19,11 +19,15 @@ pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
 
 /// A run with one printable character for each of its bytes.
 pub(super) fn spelt(run: &str) -> String {
+    run.bytes().map(character_of).collect()
+}
+
+pub(super) fn character_of(byte: u8) -> char {
     // A printable byte stands for itself, and the others take the characters from U+0100 on.
     static CHARACTERS: LazyLock<Vec<char>> = LazyLock::new(|| {
         let (alphabet, mut spare) = (ByteLevel::alphabet(), '\u{100}'..);
         let stand_in = |own| if alphabet.contains(&own) { Some(own) } else { spare.next() };
         ('\0'..='\u{ff}').filter_map(stand_in).collect()
     });
-    run.bytes().map(|byte| CHARACTERS[usize::from(byte)]).collect()
+    CHARACTERS[usize::from(byte)]
 }

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
-use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::SubwordTokenizer;
 use crate::Result;
 
-/// This many fill a table of 2²⁰ slots, which takes 25 MiB.
-const MOST_WORDS: usize = 900_000;
-const MOST_IDS: usize = 4 << 20;
+/// With their ids, this many words take about 5 MiB.
+pub(super) const WORDS_FOR_A_SCAN: usize = 110_000;
+/// Beside a model that fills the budget there is room for this many.
+pub(super) const WORDS_BESIDE_A_MODEL: usize = 3000;
+const IDS_PER_WORD: usize = 3;
 
 /// A word's 128-bit hash. The table holds no text, so a look-up follows no pointer to compare it.
 #[derive(PartialEq, Eq, Hash)]
@@ -31,18 +32,30 @@ impl Hasher for LastNumber {
     }
 }
 
+/// Where a word's ids are in `known_ids`.
+struct Known {
+    start: u32,
+    len: u16,
+    has_come_again: bool,
+}
+
+impl Known {
+    fn ids<'a>(&self, known_ids: &'a [u32]) -> &'a [u32] {
+        &known_ids[self.start as usize..][..self.len.into()]
+    }
+}
+
 pub(super) struct Encoder<'a> {
     tokenizer: &'a SubwordTokenizer,
-    /// Where each word's ids are in `known_ids`.
-    known_words: HashMap<Key, Range<u32>, BuildHasherDefault<LastNumber>>,
+    known_words: HashMap<Key, Known, BuildHasherDefault<LastNumber>>,
     known_ids: Vec<u32>,
-    sentences_with_unknown: usize,
+    most_words: usize,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(tokenizer: &'a SubwordTokenizer) -> Self {
+    pub fn new(tokenizer: &'a SubwordTokenizer, most_words: usize) -> Self {
         let (known_words, known_ids) = Default::default();
-        Self { tokenizer, known_words, known_ids, sentences_with_unknown: 0 }
+        Self { tokenizer, known_words, known_ids, most_words }
     }
 
     /// Replaces `ids` by those of text in its normal form.
@@ -57,37 +70,47 @@ impl<'a> Encoder<'a> {
         } else {
             *ids = self.tokenizer.ids(text)?;
         }
-        let has_unknown = self.tokenizer.unknown().is_some_and(|unknown| ids.contains(&unknown));
-        self.sentences_with_unknown += usize::from(has_unknown);
         Ok(())
-    }
-
-    /// What the user should know about the text so far, to follow its file's name.
-    pub fn warning(&self) -> Option<String> {
-        let count = self.sentences_with_unknown;
-        (count > 0).then(|| {
-            format!(
-                "has characters that the tokenizer lacks; sentences with its unknown mark: {count}"
-            )
-        })
     }
 
     fn add_word(&mut self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
         let hash = xxh3_128(word.as_bytes());
         let key = Key((hash >> 64) as u64, hash as u64);
-        if let Some(known) = self.known_words.get(&key) {
-            ids.extend(&self.known_ids[known.start as usize..known.end as usize]);
+        if let Some(known) = self.known_words.get_mut(&key) {
+            known.has_come_again = true;
+            ids.extend(known.ids(&self.known_ids));
             return Ok(());
         }
-        // Starting afresh follows a corpus from one subject to the next, and common words are soon back.
-        if self.known_words.len() >= MOST_WORDS || self.known_ids.len() >= MOST_IDS {
-            self.known_words.clear();
-            self.known_ids.clear();
+        let first = ids.len();
+        self.tokenizer.add_word(word, ids)?;
+        if self.is_filled_to(self.most_words) {
+            self.forget_rare_words();
         }
-        let start = self.known_ids.len();
-        self.tokenizer.add_word(word, &mut self.known_ids)?;
-        ids.extend(&self.known_ids[start..]);
-        self.known_words.insert(key, start as u32..self.known_ids.len() as u32);
+        self.remember(key, &ids[first..]);
         Ok(())
+    }
+
+    fn remember(&mut self, key: Key, ids: &[u32]) {
+        if let Ok(len) = ids.len().try_into() {
+            let start = self.known_ids.len() as u32;
+            self.known_words.insert(key, Known { start, len, has_come_again: false });
+            self.known_ids.extend(ids);
+        }
+    }
+
+    fn is_filled_to(&self, words: usize) -> bool {
+        self.known_words.len() >= words || self.known_ids.len() >= IDS_PER_WORD * words
+    }
+
+    /// Keeps the words that have come again since the last time, in up to half of the room.
+    fn forget_rare_words(&mut self) {
+        let common = self.known_words.drain().filter(|(_, known)| known.has_come_again);
+        let common = Vec::from_iter(common.take(self.most_words / 2));
+        let ids = std::mem::take(&mut self.known_ids);
+        for (key, known) in common {
+            if !self.is_filled_to(self.most_words / 2) {
+                self.remember(key, known.ids(&ids));
+            }
+        }
     }
 }

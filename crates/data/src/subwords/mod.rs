@@ -5,9 +5,12 @@ mod bytes;
 mod definition;
 mod encoder;
 mod learn;
+mod merges;
 mod pairs;
+mod sample;
 mod scan;
 mod tokenizer;
+mod unknown;
 
 pub use builder::SubwordPairsBuilder;
 pub use pairs::SubwordPairs;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::scan::SubwordExamples;
+use super::scan::{SubwordExamples, Summary};
 use super::{SubwordPairsBuilder, SubwordTokenizer};
 use crate::dataset::{Indexed, Source};
 use crate::input::Scan;
@@ -23,7 +23,7 @@ use crate::{DataError, Dataset, Files, IdLimits, Result};
 pub struct SubwordPairs {
     scan: Scan,
     all: SubwordExamples,
-    too_long: usize,
+    summary: Summary,
 }
 
 impl SubwordPairs {
@@ -37,8 +37,8 @@ impl SubwordPairs {
         SubwordPairsBuilder::default()
     }
 
-    pub(super) fn new(scan: Scan, tokenizer: SubwordTokenizer, too_long: usize) -> Self {
-        Self { all: SubwordExamples { records: scan.records.clone(), tokenizer }, scan, too_long }
+    pub(super) fn new(scan: Scan, tokenizer: SubwordTokenizer, summary: Summary) -> Self {
+        Self { all: SubwordExamples { records: scan.records.clone(), tokenizer }, scan, summary }
     }
 
     /// One example for each pair, for teacher forcing. The inputs are the source's ids followed by
@@ -76,12 +76,19 @@ impl SubwordPairs {
 
     /// How many pairs were dropped for passing [`max_length`](SubwordPairsBuilder::max_length).
     pub fn too_long(&self) -> usize {
-        self.too_long
+        self.summary.too_long
     }
 
     /// How many bad lines were skipped.
     pub fn skipped_rows(&self) -> usize {
         self.scan.skipped_rows
+    }
+
+    /// A few lines on what was read, to show before training.
+    pub fn summary(&self) -> String {
+        self.summary
+            .reading
+            .describe(self.all.len(), &format!("{} subwords", self.tokenizer().len()))
     }
 
     /// The warnings that the scan printed to standard error.

@@ -7,27 +7,38 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::SubwordTokenizer;
-use super::encoder::Encoder;
+use super::encoder::{Encoder, WORDS_FOR_A_SCAN};
+use super::unknown::Unknown;
 use crate::dataset::Indexed;
 use crate::input::Scanner;
-use crate::pairs::PairReader;
+use crate::pairs::{PairReader, Reading};
 use crate::storage::Records;
 use crate::{DataError, Example, Field, Result};
 
-/// Returns how many pairs were too long.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub reading: Reading,
+    pub too_long: usize,
+}
+
 pub(super) fn scan(
     reader: &PairReader,
     tokenizer: &SubwordTokenizer,
     max_length: usize,
     scanner: &mut Scanner,
-) -> Result<usize> {
-    let (mut encoder, is_narrow) = (Encoder::new(tokenizer), is_narrow(tokenizer));
+) -> Result<Summary> {
+    let (mut encoder, is_narrow) =
+        (Encoder::new(tokenizer, WORDS_FOR_A_SCAN), is_narrow(tokenizer));
     let (mut source, mut target, mut record) = (Vec::new(), Vec::new(), Vec::new());
-    let mut too_long = 0;
-    reader.read(scanner, &mut |source_text, target_text, scanner| {
+    let (mut too_long, mut unknown) = (0, <[Unknown; 2]>::default());
+    let reading = reader.read(scanner, &mut |source_text, target_text, scanner| {
         encoder.encode(source_text, &mut source)?;
         encoder.encode(target_text, &mut target)?;
+        unknown[0].add(&source, tokenizer);
+        unknown[1].add(&target, tokenizer);
         let longer = source.len().max(target.len());
         if longer > max_length {
             too_long += 1;
@@ -48,10 +59,11 @@ pub(super) fn scan(
         scanner.records.push(&record, longer + 1)
     })?;
     reader.report_too_long(too_long, &format!("{max_length} subwords"), scanner)?;
-    if let Some(warning) = encoder.warning() {
+    reader.check_sides(|side, name| unknown[side].check(&format!("{name} subwords")))?;
+    if let Some(warning) = Unknown::warning(&unknown) {
         scanner.warn(reader.path(), warning);
     }
-    Ok(too_long)
+    Ok(Summary { reading, too_long })
 }
 
 fn is_narrow(tokenizer: &SubwordTokenizer) -> bool {

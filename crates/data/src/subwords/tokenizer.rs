@@ -5,16 +5,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokenizers::{AddedToken, Model, Tokenizer};
+use tokenizers::{AddedToken, Model, ModelWrapper, Tokenizer};
 
 use super::bytes::{runs, spelt};
 use super::definition::{self, START, STOP, WordByWord};
-use super::encoder::Encoder;
+use super::encoder::{Encoder, WORDS_BESIDE_A_MODEL};
+use super::unknown::Unknown;
 use crate::fingerprint::Fingerprint;
 use crate::foreign::{self, guarded, unencodable};
 use crate::input::{LineReader, normal_form};
+use crate::memory::Held;
 use crate::saved::{read_json, write_json};
 use crate::{DataError, Files, Result};
+
+/// What the library's code and patterns take, with the sentences that BLEU is measured on.
+const LIBRARY_BYTES: usize = 4 << 20;
+/// What an id takes in the library's tables and in the JSON.
+const ID_BYTES: usize = 320;
 
 /// One vocabulary of subwords for both languages, in the format of the `tokenizers` library.
 /// [`SubwordPairs`](crate::SubwordPairs) learns one. Cloning is cheap.
@@ -33,6 +40,7 @@ struct Loaded {
     unknown: Option<u32>,
     word_by_word: WordByWord,
     is_like_learnt: bool,
+    _held: Held,
 }
 
 #[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
@@ -53,17 +61,27 @@ impl SubwordTokenizer {
 
     pub(super) fn new(mut definition: Value) -> tokenizers::Result<Self> {
         definition::make_dependable(&mut definition);
-        let mut tokenizer = foreign::tokenizer(&definition)?;
+        let text = foreign::checked_text(&definition)?;
+        // Reading the text takes as much memory again.
+        drop(definition);
+        let mut tokenizer = foreign::from_text(text)?;
+        // Its cache of words would grow outside any budget, and never shrink. `Encoder` has one.
+        if let ModelWrapper::BPE(model) = tokenizer.get_model() {
+            let mut model = model.clone();
+            model.resize_cache(0);
+            tokenizer.with_model(model);
+        }
         tokenizer.add_special_tokens([START, STOP].map(|mark| AddedToken::from(mark, true)))?;
         tokenizer.set_encode_special_tokens(true);
         let json = tokenizer.to_string(false)?;
         // Old files leave out what the library fills in.
-        definition = serde_json::from_str(&json)?;
+        let definition: Value = serde_json::from_str(&json)?;
 
         let id = |mark: &str| tokenizer.token_to_id(mark);
         let model = &definition["model"];
         let unknown = model["unk_token"].as_str().and_then(id);
         Ok(Self(Arc::new(Loaded {
+            _held: Held::new(LIBRARY_BYTES + tokenizer.get_model().get_vocab_size() * ID_BYTES),
             len: tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1),
             start: id(START).ok_or("it takes no start mark")?,
             stop: id(STOP).ok_or("it takes no stop mark")?,
@@ -106,7 +124,8 @@ impl SubwordTokenizer {
     }
 
     /// Shows `receive` what [`encode`](Self::encode) gives for each line of some files, blank ones
-    /// too. A line of more than `max_length` subwords is an error. Returns the warnings for the user.
+    /// too. A line of more than `max_length` subwords is an error, and so is a file that is mostly
+    /// unknown. Returns the warnings for the user.
     pub fn encode_lines<E: From<DataError>>(
         &self,
         files: &Files,
@@ -116,7 +135,8 @@ impl SubwordTokenizer {
         let mut warnings = Vec::new();
         for input in &files.inputs {
             let mut lines = LineReader::open(input, files.line_limit_bytes)?;
-            let mut encoder = Encoder::new(self);
+            let mut encoder = Encoder::new(self, WORDS_BESIDE_A_MODEL);
+            let mut unknown = Unknown::default();
             while lines.advance()? {
                 let mut ids = Vec::new();
                 encoder.encode(&normal_form(lines.text()), &mut ids)?;
@@ -128,9 +148,13 @@ impl SubwordTokenizer {
                     );
                     return Err(DataError::bad_file(lines.path(), problem).into());
                 }
+                unknown.add(&ids, self);
                 receive(ids)?;
             }
-            let found = encoder.warning();
+            unknown
+                .check("subwords")
+                .map_err(|problem| DataError::bad_file(lines.path(), problem))?;
+            let found = Unknown::warning(&[unknown]);
             warnings.extend(found.map(|warning| format!("{} {warning}", lines.path().display())));
         }
         Ok(warnings)

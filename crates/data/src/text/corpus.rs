@@ -2,11 +2,13 @@
 
 use std::fmt;
 
-use super::examples::{NextWord, Prefixes};
+use super::examples::{NextWord, Prefixes, window};
+use super::scan::{Learnt, Summary};
 use super::{Vocabulary, WordTokenizer, scan};
 use crate::dataset::{Indexed, SplitRule};
 use crate::fingerprint::Fingerprint;
-use crate::input::{Job, Scan};
+use crate::input::{Job, Scan, quoted};
+use crate::unknown::check_known;
 use crate::{DataError, Dataset, Files, IdLimits, Result};
 
 /// Padding, the unknown word and one real word.
@@ -29,6 +31,8 @@ pub struct TextCorpus {
     tokenizer: WordTokenizer,
     counts: Vec<u64>,
     targets: usize,
+    /// The words of the first example.
+    opening: String,
 }
 
 impl TextCorpus {
@@ -60,6 +64,21 @@ impl TextCorpus {
     /// How often each id occurs in the whole text, by id.
     pub fn word_counts(&self) -> &[u64] {
         &self.counts
+    }
+
+    /// A few lines on what was read, to show before training.
+    pub fn summary(&self) -> String {
+        let (words, unknown) =
+            (self.counts.iter().sum::<u64>(), self.counts[Vocabulary::UNKNOWN as usize]);
+        format!(
+            "data: {words} words, in {} lines or parts of long lines\n\
+             vocabulary: {} ids; unknown words: {unknown} ({:.1}%)\n\
+             first example: {}",
+            self.scan.records.len(),
+            self.vocabulary().len(),
+            100.0 * unknown as f64 / words as f64,
+            quoted(&self.opening)
+        )
     }
 
     /// The warnings that the scan printed to standard error.
@@ -122,7 +141,7 @@ impl TextCorpusBuilder {
     }
 
     /// Uses this tokenizer as it is, whatever the limit, as a validation file or a saved model
-    /// needs. Default: learn one from the text.
+    /// needs. A text of which it lacks most words is refused. Default: learn one from the text.
     pub fn tokenizer(self, tokenizer: &WordTokenizer) -> Self {
         Self { tokenizer: Some(tokenizer.clone()), ..self }
     }
@@ -132,17 +151,24 @@ impl TextCorpusBuilder {
         self.check()?;
         let files = files.into();
         let job = Job { files: &[&files], recipe: Some(self.recipe()), skip_bad_rows: false };
-        let (scan, summary) = job.run(|scanner| {
-            let tokenizer = match &self.tokenizer {
-                Some(tokenizer) => tokenizer.clone(),
-                None => scan::learn(&files, self.vocabulary_limit)?,
-            };
-            scan::encode(&files, &tokenizer, self.window, scanner)
+        let (scan, Summary { learnt, counts, targets }) = job.run(|scanner| {
+            if let Some(tokenizer) = &self.tokenizer {
+                return scan::encode(&files, tokenizer, self.window, scanner);
+            }
+            let tokenizer = scan::learn(&files, self.vocabulary_limit)?;
+            let summary = scan::encode(&files, &tokenizer, self.window, scanner)?;
+            Ok(Summary { learnt: Some(Learnt(tokenizer)), ..summary })
         })?;
-        let vocabulary =
-            Vocabulary::from_words(summary.words).ok_or_else(DataError::changed_cache)?;
-        let tokenizer = WordTokenizer::new(vocabulary);
-        Ok(TextCorpus { scan, tokenizer, counts: summary.counts, targets: summary.targets })
+        let tokenizer = match &self.tokenizer {
+            Some(tokenizer) => {
+                check_known(counts[Vocabulary::UNKNOWN as usize], counts.iter().sum(), "words")
+                    .map_err(|problem| files.unusable(problem))?;
+                tokenizer.clone()
+            }
+            None => learnt.ok_or_else(DataError::changed_cache)?.0,
+        };
+        let opening = tokenizer.decode(&window(&scan.records, 0)?);
+        Ok(TextCorpus { scan, tokenizer, counts, targets, opening })
     }
 
     fn check(&self) -> Result<()> {

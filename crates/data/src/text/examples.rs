@@ -9,7 +9,7 @@ use crate::{Example, Field, Result};
 
 const ID_BYTES: u64 = 4;
 
-fn window(records: &Records, index: usize) -> Result<Vec<u32>> {
+pub(super) fn window(records: &Records, index: usize) -> Result<Vec<u32>> {
     Ok(records.get(index)?.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
 }
 

@@ -1,30 +1,48 @@
 //! Reads a text into windows of word ids: once to count the words, once to write the ids.
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::WordTokenizer;
-use super::vocabulary::WordCounter;
-use super::words::for_each_word;
+use super::tokenizer::count_words;
+use super::{Vocabulary, WordTokenizer};
 use crate::input::{LineReader, Scanner};
+use crate::storage::Tally;
 use crate::{Files, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Summary {
-    pub words: Vec<String>,
+    /// `None` if a tokenizer was given.
+    pub learnt: Option<Learnt>,
     /// How often each id occurs.
     pub counts: Vec<u64>,
     pub targets: usize,
 }
 
+/// A tokenizer that is stored as its list of words, without a copy of them.
+pub(super) struct Learnt(pub WordTokenizer);
+
+impl Serialize for Learnt {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.vocabulary().words().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Learnt {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let vocabulary = Vocabulary::from_words(Vec::deserialize(deserializer)?);
+        Ok(Self(WordTokenizer::new(vocabulary.ok_or_else(|| Error::custom("no marks"))?)))
+    }
+}
+
 pub(super) fn learn(files: &Files, limit: Option<usize>) -> Result<WordTokenizer> {
-    let mut counter = WordCounter::default();
+    let mut counts = Tally::new(&files.cache);
     for input in &files.inputs {
         let mut lines = LineReader::open(input, files.line_limit_bytes)?;
         while lines.advance_in_pieces()? {
-            for_each_word(lines.text(), |word| counter.add(word));
+            count_words(lines.text(), &mut counts)?;
         }
     }
-    Ok(WordTokenizer::new(counter.finish(limit)))
+    Vocabulary::of_most_frequent(&counts.finish()?, limit).map(WordTokenizer::new)
 }
 
 /// Writes a record of up to `window + 1` ids for each window, tagged with its number of targets.
@@ -34,8 +52,8 @@ pub(super) fn encode(
     window: usize,
     scanner: &mut Scanner,
 ) -> Result<Summary> {
-    let words = tokenizer.vocabulary().words().to_vec();
-    let mut summary = Summary { counts: vec![0; words.len()], words, targets: 0 };
+    let counts = vec![0; tokenizer.vocabulary().len()];
+    let mut summary = Summary { learnt: None, counts, targets: 0 };
     for input in &files.inputs {
         let mut lines = LineReader::open(input, files.line_limit_bytes)?;
         let mut open_window: Vec<[u8; 4]> = Vec::new();

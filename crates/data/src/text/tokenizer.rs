@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::vocabulary::WordCounter;
-use super::words::{for_each_word, is_unspaced};
+use super::words::{for_each_word, needs_space};
 use super::{Vocabulary, tokenizer_json};
-use crate::Result;
+use crate::input::quoted;
+use crate::storage::Tally;
+use crate::unknown::check_known;
+use crate::{DataError, Result};
 
 /// Turns text into word ids, with the defaults of Keras. Cloning is cheap.
 ///
@@ -33,7 +35,8 @@ impl WordTokenizer {
     }
 
     /// Knows the most frequent words of `texts`, which it reads once. `vocabulary_limit` counts
-    /// padding and the unknown word, which are always there.
+    /// padding and the unknown word, which are always there. It counts in memory, whereas a
+    /// [`TextCorpus`](crate::TextCorpus) counts a file of any size on disk.
     ///
     /// ```
     /// # use tealight_data::WordTokenizer;
@@ -44,9 +47,12 @@ impl WordTokenizer {
         texts: impl IntoIterator<Item = impl AsRef<str>>,
         vocabulary_limit: impl Into<Option<usize>>,
     ) -> Self {
-        let mut counter = WordCounter::default();
-        texts.into_iter().for_each(|text| for_each_word(text.as_ref(), |word| counter.add(word)));
-        Self::new(counter.finish(vocabulary_limit.into()))
+        let learn = || {
+            let mut counts = Tally::default();
+            texts.into_iter().try_for_each(|text| count_words(text.as_ref(), &mut counts))?;
+            Vocabulary::of_most_frequent(&counts.finish()?, vocabulary_limit.into())
+        };
+        Self::new(learn().expect("only a disk can fail, and none is used"))
     }
 
     /// Reads a file that [`save`](Self::save) wrote.
@@ -74,20 +80,45 @@ impl WordTokenizer {
         ids
     }
 
+    /// Refuses a text of which more than half the words are unknown.
+    pub fn check_known(&self, text: &str) -> Result<()> {
+        let ids = self.encode(text);
+        let unknown = ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN).count();
+        check_known(unknown as u64, ids.len() as u64, "words").map_err(|problem| {
+            DataError::bad_option("text", format!("{}: {problem}", quoted(text)))
+        })
+    }
+
     /// The words, with spaces where their script has them. Padding is left out, and an id past
     /// the vocabulary reads as the unknown word.
     pub fn decode(&self, ids: &[u32]) -> String {
-        let words = self.vocabulary.words();
-        let (mut text, mut after_unspaced) = (String::new(), false);
+        let (words, mut text) = (self.vocabulary.words(), String::new());
         for &id in ids.iter().filter(|&&id| id != Vocabulary::PADDING) {
             let word = words.get(id as usize).unwrap_or(&words[Vocabulary::UNKNOWN as usize]);
-            let unspaced = is_unspaced(word);
-            if !(text.is_empty() || (unspaced && after_unspaced)) {
-                text.push(' ');
-            }
+            text.extend(needs_space(&text, word).then_some(' '));
             text.push_str(word);
-            after_unspaced = unspaced;
         }
         text
     }
+
+    /// A text and its continuation, with a space between them if their script has spaces.
+    ///
+    /// ```
+    /// # use tealight_data::WordTokenizer;
+    /// assert_eq!(WordTokenizer::join("Good,", "thanks"), "Good, thanks");
+    /// assert_eq!(WordTokenizer::join("很好，", "谢谢"), "很好，谢谢");
+    /// ```
+    pub fn join(text: &str, continuation: &str) -> String {
+        [text, if needs_space(text, continuation) { " " } else { "" }, continuation].concat()
+    }
+}
+
+pub(super) fn count_words(text: &str, counts: &mut Tally) -> Result<()> {
+    let mut outcome = Ok(());
+    for_each_word(text, |word| {
+        if outcome.is_ok() {
+            outcome = counts.add(word.as_bytes());
+        }
+    });
+    outcome
 }

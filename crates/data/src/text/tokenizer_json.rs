@@ -1,9 +1,10 @@
 //! The word tokenizer in the file format of the `tokenizers` library.
 
-use std::collections::HashMap;
+use std::fmt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::Vocabulary;
@@ -37,6 +38,30 @@ impl Serialize for InIdOrder<'_> {
     }
 }
 
+/// The words and their ids as a list, which takes half the memory of a map.
+struct Entries(Vec<(String, usize)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a map from words to ids")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
 // Keys stand in alphabetical order, so the bytes are the same whether or not some other crate
 // turns on serde_json's `preserve_order`.
 fn normalizer() -> Value {
@@ -66,7 +91,7 @@ pub(super) fn save(vocabulary: &Vocabulary, path: &Path) -> Result<()> {
 }
 
 pub(super) fn load(path: &Path) -> Result<Vocabulary> {
-    let file: TokenizerFile<HashMap<String, usize>> = read_json(path, "a word tokenizer")?;
+    let file: TokenizerFile<Entries> = read_json(path, "a word tokenizer")?;
     let refuse = |cause: &str| {
         DataError::bad_file(path, format!("{cause}. Give the file that was saved with the model"))
     };
@@ -83,11 +108,15 @@ pub(super) fn load(path: &Path) -> Result<Vocabulary> {
     {
         return Err(refuse("this tokenizer splits text by other rules than tealight's"));
     }
-    let mut entries: Vec<_> = file.model.vocab.into_iter().collect();
+    let Entries(mut entries) = file.model.vocab;
     entries.sort_unstable_by_key(|(_, id)| *id);
     if entries.iter().enumerate().any(|(place, (_, id))| place != *id) {
         return Err(refuse("its ids have gaps or repeats"));
     }
-    Vocabulary::from_words(entries.into_iter().map(|(word, _)| word).collect())
-        .ok_or_else(|| refuse("its ids 0 and 1 are not <pad> and <unk>"))
+    let vocabulary = Vocabulary::from_words(entries.into_iter().map(|(word, _)| word).collect())
+        .ok_or_else(|| refuse("its ids 0 and 1 are not <pad> and <unk>"))?;
+    if (0..).zip(vocabulary.words()).any(|(id, word)| vocabulary.id(word) != Some(id)) {
+        return Err(refuse("it has a word twice"));
+    }
+    Ok(vocabulary)
 }

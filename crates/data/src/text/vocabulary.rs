@@ -1,17 +1,37 @@
 //! Words and their ids.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::BinaryHeap;
 
+use hashbrown::HashTable;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Result;
+use crate::memory::Held;
+use crate::storage::Tallied;
+
+/// What a word takes beside its letters: its `String`, the allocator's part, its slot, and its
+/// counts in a corpus and in a head.
+const WORD_BYTES: usize = 72;
 /// No text gives these as words, since angle brackets are filtered out.
 const MARKS: [&str; 2] = ["<pad>", "<unk>"];
 
 /// The words that a model knows: padding, the unknown word, and then the most frequent first.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Vocabulary {
     words: Vec<String>,
-    ids: HashMap<String, u32>,
+    /// By the hashes of their words, which so exist only once.
+    ids: HashTable<u32>,
+    _held: Held,
 }
+
+impl PartialEq for Vocabulary {
+    fn eq(&self, other: &Self) -> bool {
+        self.words == other.words
+    }
+}
+
+impl Eq for Vocabulary {}
 
 #[expect(clippy::len_without_is_empty, reason = "padding and the unknown word are always there")]
 impl Vocabulary {
@@ -27,7 +47,7 @@ impl Vocabulary {
 
     /// The id of a word in its normal form (lower case).
     pub fn id(&self, word: &str) -> Option<u32> {
-        self.ids.get(word).copied()
+        self.ids.find(xxh3_64(word.as_bytes()), |&id| self.words[id as usize] == word).copied()
     }
 
     /// The word that has this id.
@@ -45,32 +65,35 @@ impl Vocabulary {
         words.get(..MARKS.len()).is_some_and(|marks| marks == MARKS).then(|| Self::new(words))
     }
 
-    fn new(words: Vec<String>) -> Self {
-        Self { ids: words.iter().cloned().zip(0..).collect(), words }
+    /// The most frequent words, and of equals those that came first, as in Keras. `limit` counts
+    /// the marks.
+    pub(super) fn of_most_frequent(counts: &Tallied, limit: Option<usize>) -> Result<Self> {
+        let room = limit.unwrap_or(usize::MAX).saturating_sub(MARKS.len());
+        let mut kept = BinaryHeap::new();
+        counts.for_each(|word, count| {
+            let rank = (Reverse(count.times), count.first);
+            if kept.len() == room && kept.peek().is_some_and(|(last, _)| rank < *last) {
+                kept.pop();
+            }
+            if kept.len() < room {
+                kept.push((rank, String::from_utf8_lossy(word).into_owned()));
+            }
+            Ok(())
+        })?;
+        // Collecting in place keeps a second list out of the peak.
+        let mut words: Vec<_> = kept.into_sorted_vec().into_iter().map(|(_, word)| word).collect();
+        words.splice(..0, MARKS.map(str::to_owned));
+        Ok(Self::new(words))
     }
-}
 
-/// Counts words to learn a [`Vocabulary`].
-#[derive(Default)]
-pub(super) struct WordCounter {
-    /// Sorts by falling count and then by first appearance, as Keras does.
-    ranks: HashMap<String, (Reverse<u64>, usize)>,
-}
-
-impl WordCounter {
-    pub fn add(&mut self, word: &str) {
-        if let Some((Reverse(count), _)) = self.ranks.get_mut(word) {
-            *count += 1;
-        } else {
-            self.ranks.insert(word.to_owned(), (Reverse(1), self.ranks.len()));
+    fn new(mut words: Vec<String>) -> Self {
+        words.shrink_to_fit();
+        let hash = |&id: &u32| xxh3_64(words[id as usize].as_bytes());
+        let mut ids = HashTable::with_capacity(words.len());
+        for id in 0..words.len() as u32 {
+            ids.insert_unique(hash(&id), id, hash);
         }
-    }
-
-    pub fn finish(self, limit: Option<usize>) -> Vocabulary {
-        let mut ranked: Vec<_> = self.ranks.into_iter().collect();
-        ranked.sort_unstable_by_key(|(_, rank)| *rank);
-        let words =
-            MARKS.map(str::to_owned).into_iter().chain(ranked.into_iter().map(|(word, _)| word));
-        Vocabulary::new(words.take(limit.unwrap_or(usize::MAX).max(MARKS.len())).collect())
+        let _held = Held::new(words.iter().map(|word| word.len() + WORD_BYTES).sum());
+        Self { words, ids, _held }
     }
 }

@@ -55,10 +55,19 @@ pub(super) fn for_each_word(text: &str, visit: impl FnMut(&str)) {
     }
 }
 
-/// Whether no space belongs between this word and a like neighbour.
-pub(super) fn is_unspaced(word: &str) -> bool {
-    static START: LazyLock<Regex> = LazyLock::new(|| compile(concat!("^[", unspaced!(), "]")));
-    START.is_match(word)
+/// Whether a space belongs between two texts: not if a script without spaces is on either side.
+pub(super) fn needs_space(before: &str, after: &str) -> bool {
+    // With the punctuation of Chinese and Japanese, which has its own margins.
+    static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
+        compile(concat!("[", unspaced!(), r"\x{3000}-\x{303F}\x{FF01}-\x{FF65}]"))
+    });
+    let is_spaced = |side: Option<char>| {
+        side.is_some_and(|side| {
+            !side.is_whitespace()
+                && (side.is_ascii() || !UNSPACED.is_match(side.encode_utf8(&mut [0; 4])))
+        })
+    };
+    is_spaced(before.chars().next_back()) && is_spaced(after.chars().next())
 }
 
 fn normalize(text: &str) -> String {

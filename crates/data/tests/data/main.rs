@@ -6,6 +6,7 @@ mod datasets;
 mod files;
 mod hold_out;
 mod lines;
+mod pair_layouts;
 mod pairs;
 mod predictions;
 mod squad;

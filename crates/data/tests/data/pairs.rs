@@ -212,3 +212,17 @@ fn a_file_sorted_by_length_is_mixed_and_resumes_at_any_batch() -> Result<()> {
     assert_eq!(train.batches(&batching, 2, 7)?.collect::<Result<Vec<_>>>()?, all[7..]);
     Ok(())
 }
+
+#[test]
+fn pairs_that_are_mostly_unknown_on_either_side_are_refused() -> Result<()> {
+    let (folder, learnt) = (Folder::new(), SentencePairs::open(text("tea.\tté."))?);
+    let reader = SentencePairs::builder().vocabularies(learnt.vocabularies());
+
+    assert_fails(reader.open(text("tea.\t喝茶.")), &["2 of its 3 target characters"]);
+    let parallel = reader.open_parallel(folder.file("zh", "喝茶"), folder.file("es", "té"));
+    assert_fails(parallel, &["zh: 2 of its 2 source characters"]);
+    let some = reader.open(text("tea.\té茶"))?.examples();
+    assert_eq!(whole(&some).slice(0..1).unknown_target(), Some(CharacterVocabulary::UNKNOWN));
+    assert_eq!(whole(&some.map(|example| example)).unknown_target(), None);
+    Ok(())
+}

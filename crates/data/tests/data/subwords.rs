@@ -118,6 +118,10 @@ fn a_loaded_tokenizer_loses_no_character_unseen() -> Result<()> {
         [2, 1]
     );
     assert_warns(pairs.warnings(), "sentences with its unknown mark: 1");
+    let reader = SubwordPairs::builder().tokenizer(&tokenizer);
+    assert_fails(reader.open(text("a\t喝 茶 b")), &["2 of its 3 target subwords"]);
+    let lines = tokenizer.encode_lines(&text("喝 茶 b"), 9, |_| Ok::<_, DataError>(()));
+    assert_fails(lines, &["2 of its 3 subwords"]);
     Ok(())
 }
 

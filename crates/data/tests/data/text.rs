@@ -1,4 +1,4 @@
-use tealight_data::{Batching, Files, Result, Slot, TextCorpus, Vocabulary};
+use tealight_data::{Batching, Files, Result, Slot, TextCorpus, Vocabulary, WordTokenizer};
 
 use crate::support::*;
 
@@ -84,4 +84,24 @@ fn a_text_without_a_line_of_two_words_is_refused() {
     for text in ["one\ntwo\n", "\n\n", "?! ..."] {
         assert_fails(TextCorpus::from_text(text), &["no line has two words"]);
     }
+}
+
+#[test]
+fn a_text_that_a_given_tokenizer_mostly_lacks_is_refused() -> Result<()> {
+    let builder = TextCorpus::builder().tokenizer(TextCorpus::from_text("a b c")?.tokenizer());
+    assert_fails(builder.open(text("a 天地")), &["2 of its 3 words", "vocabulary"]);
+    Ok(())
+}
+
+#[test]
+fn words_that_are_counted_on_disk_rank_as_those_counted_in_memory() -> Result<()> {
+    let content = distinct_words(150_000) + "w149999 w70000 w149999 w3 w80000";
+    let files = Folder::new();
+    let corpus = TextCorpus::builder().vocabulary_limit(8).open(files.file("words", &content))?;
+
+    let expected = ["w149999", "w3", "w70000", "w80000", "w0", "w1"];
+    assert_eq!(corpus.vocabulary().words()[2..], expected);
+    assert_eq!(corpus.word_counts()[2..], [3, 2, 2, 2, 1, 1]);
+    assert_eq!(corpus.tokenizer(), &WordTokenizer::learn([content], 8));
+    Ok(())
 }

@@ -71,6 +71,6 @@ fn a_saved_tokenizer_loads_and_saves_to_the_same_bytes() -> Result<()> {
 #[test]
 fn decoding_puts_spaces_only_where_the_script_has_them() -> Result<()> {
     let corpus = TextCorpus::from_text("我爱 Rust too")?;
-    assert_eq!(corpus.tokenizer().decode(&[2, 3, 0, 4, 5, 99]), "我爱 rust too <unk>");
+    assert_eq!(corpus.tokenizer().decode(&[2, 3, 0, 4, 5, 99]), "我爱rust too <unk>");
     Ok(())
 }
