@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::{Device, MemoryLimit, Replica, Result, threads};
+use tealight_core::{Bytes, Device, MemoryLimit, Replica, Result, platform, threads};
+use tealight_data::counted_process_bytes;
+
+use crate::TrainError;
 
 pub(super) const MIB: usize = 1 << 20;
 /// Two runs of one command should see the same overhead, and so make the same plan.
@@ -21,12 +24,15 @@ pub(crate) struct Budget {
     pub is_stated: bool,
     /// What counts against the total and is no part of the plan.
     pub overhead_bytes: usize,
-    /// The same, had the process been a little smaller, as it may have been in an earlier run.
+    /// The same, had the process been a little smaller than it is measured, as in an earlier run.
     pub earlier_overhead_bytes: usize,
     /// What other models of this process hold on the device's ledger.
     pub other_bytes: usize,
     /// A room that has proved too large.
     pub ceiling_bytes: usize,
+    /// The process's peak before the run, if that was over the stated budget, and otherwise 0. No
+    /// smaller total has any room.
+    pub passed_bytes: usize,
     pub sharing: Sharing,
 }
 
@@ -51,6 +57,9 @@ impl Sharing {
 
 impl Budget {
     pub fn room(&self) -> usize {
+        if self.total_bytes < self.passed_bytes {
+            return 0;
+        }
         let (all, sharing) = (self.total_bytes.saturating_sub(self.overhead_bytes), self.sharing);
         let part = all.saturating_sub(sharing.common_bytes) / sharing.workers;
         (part + sharing.own_common_bytes()).min(all).min(self.ceiling_bytes)
@@ -59,7 +68,29 @@ impl Budget {
     /// The total that gives so much room.
     pub fn total_for(&self, room: usize) -> usize {
         let part = room.saturating_sub(self.sharing.own_common_bytes());
-        self.overhead_bytes + self.sharing.common_bytes + part * self.sharing.workers
+        let total = self.overhead_bytes + self.sharing.common_bytes + part * self.sharing.workers;
+        total.max(self.passed_bytes)
+    }
+
+    /// Why the budget cannot hold whatever the plan, if so.
+    pub fn passed(&self) -> Option<String> {
+        (self.total_bytes < self.passed_bytes).then(|| {
+            format!(
+                "A budget holds from the process's start, and it had taken {} before the run. \
+                 If that was for a vocabulary, a smaller --vocab takes less.",
+                Bytes(self.passed_bytes)
+            )
+        })
+    }
+
+    /// Refuses a budget that has been passed, where no plan is made that would.
+    pub fn expect_not_passed(&self) -> Result<()> {
+        let Some(cause) = self.passed() else { return Ok(()) };
+        let (total, device) = (Bytes(self.total_bytes), self.device);
+        let explanation =
+            format!("a budget of {total} on {device} is too small. {cause} Raise --memory");
+        Err(TrainError::DoesNotFit { memory_bytes: None, gpu_memory_bytes: None, explanation }
+            .into())
     }
 
     pub fn as_earlier(&self) -> Self {
@@ -84,7 +115,33 @@ pub(crate) struct Budgets {
     pub threads: usize,
     pub processes: usize,
     /// The process without the model, measured once: later it holds what the margin was for.
-    bare_process_bytes: Option<usize>,
+    process: Option<Process>,
+}
+
+/// The size of the process without the model.
+#[derive(Clone, Copy)]
+struct Process {
+    measured_bytes: usize,
+    /// The same, or else the larger count that no scan changes.
+    planned_bytes: usize,
+    /// The most that it has had so far, with everything.
+    peak_bytes: usize,
+}
+
+impl Process {
+    fn now(ledger_bytes: usize) -> Self {
+        /// The code that trains is paged in later, and only once.
+        const CODE_BYTES: usize = 4 * MIB;
+        static BEFORE_ANY_RUN: OnceLock<usize> = OnceLock::new();
+        platform().release_freed_memory();
+        let bare = Host::now().resident_bytes.saturating_sub(ledger_bytes);
+        let measured_bytes = bare.max(BEFORE_ANY_RUN.get_or_init(|| bare) + CODE_BYTES);
+        Self {
+            measured_bytes,
+            planned_bytes: measured_bytes.max(counted_process_bytes() + CODE_BYTES),
+            peak_bytes: platform().peak_resident_bytes().unwrap_or(0),
+        }
+    }
 }
 
 impl Budgets {
@@ -113,12 +170,17 @@ impl Budgets {
             let (usage, own_bytes) = (device.memory(), own_bytes(device));
             let other_bytes = usage.used_bytes.saturating_sub(own_bytes);
             let free_bytes = self.free_bytes(device)?;
+            let mut passed_bytes = 0;
             let [overhead_bytes, earlier_overhead_bytes] = if device.is_cpu() {
-                let bare = Host::now().resident_bytes.saturating_sub(own_bytes + usage.idle_bytes);
-                let bare = *self.bare_process_bytes.get_or_insert(with_all_code(bare));
-                let exact = bare.max(other_bytes)
-                    + host_margin(workers * cards.len(), workers * batch_bytes);
-                [exact, exact - JITTER].map(|bytes| bytes.next_multiple_of(OVERHEAD_STEP))
+                let process =
+                    *self.process.get_or_insert_with(|| Process::now(own_bytes + usage.idle_bytes));
+                if self.stated_on(device)?.is_some_and(|stated| stated < process.peak_bytes) {
+                    passed_bytes = process.peak_bytes;
+                }
+                let margin = host_margin(workers * cards.len(), workers * batch_bytes);
+                let [planned, measured] = [process.planned_bytes, process.measured_bytes]
+                    .map(|bare| bare.max(other_bytes) + margin);
+                [planned, measured - JITTER].map(|bytes| bytes.next_multiple_of(OVERHEAD_STEP))
             } else {
                 [other_bytes; 2]
             };
@@ -133,6 +195,7 @@ impl Budgets {
                 earlier_overhead_bytes,
                 other_bytes,
                 ceiling_bytes: self.ceilings.get(&device).copied().unwrap_or(usize::MAX),
+                passed_bytes,
                 sharing: if device.is_cpu() { on_host } else { Sharing::NONE },
             });
         }
@@ -148,12 +211,6 @@ impl Budgets {
             resident_bytes + obtainable_bytes.saturating_sub(resident_bytes) / self.processes.max(1)
         }))
     }
-}
-
-/// The size of the process once the code that trains has been paged in, which happens only once.
-fn with_all_code(bare_bytes: usize) -> usize {
-    static BEFORE_ANY_RUN: OnceLock<usize> = OnceLock::new();
-    bare_bytes.max(BEFORE_ANY_RUN.get_or_init(|| bare_bytes) + 4 * MIB)
 }
 
 /// What a run takes outside the ledger: the tape's small allocations, each thread's packing space,

@@ -61,6 +61,8 @@ pub(super) fn explain(
                 "{device} has {had} free for this run, and the leanest plan needs {smallest}."
             ),
         };
+        let is_by_peak = enough.total_bytes <= rounded_up(asked.passed_bytes + OVERHEAD_STEP);
+        explanation.extend(asked.passed().filter(|_| is_by_peak).map(|cause| cause + "\n"));
     }
     if let Some(mixing) = &search.freedom.mixing {
         let _ = writeln!(

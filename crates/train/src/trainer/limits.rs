@@ -38,7 +38,7 @@ impl<M: Module> Trainer<'_, M> {
         let host =
             is_stated.then(|| self.measure_budgets(0)).transpose()?.and_then(|mut all| all.pop());
         self.limit_without_plan()?;
-        host.map_or(Ok(()), |host| self.limit(&host))
+        host.map_or(Ok(()), |host| host.expect_not_passed().and_then(|()| self.limit(&host)))
     }
 
     pub(super) fn measure_budgets(&mut self, batch_bytes: usize) -> Result<Vec<Budget>> {

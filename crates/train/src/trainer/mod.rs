@@ -1,5 +1,6 @@
 //! The trainer: its options, and `fit`, `evaluate` and `predict`.
 
+mod answering;
 mod batches;
 mod cuts;
 mod fit;
@@ -252,10 +253,11 @@ impl<'a, M: Module> Trainer<'a, M> {
     }
 
     /// An inference pass on this trainer's device and in its precision, to call the model in. It
-    /// makes no plan. It keeps to the current one, or else takes the budgets as mere limits.
+    /// keeps to the current plan. Without one, weights are streamed if a budget has no room for them.
     pub fn inference(&mut self) -> Result<Pass> {
         self.prepare()?;
         if self.planning.plan().is_none() {
+            self.stream_what_does_not_fit()?;
             self.limit_host_without_plan()?;
         }
         Ok(self.passes.inference())
