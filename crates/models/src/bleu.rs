@@ -1,4 +1,4 @@
-//! Corpus BLEU, as `sacrebleu` computes it by default.
+//! Corpus BLEU, as `sacrebleu` computes it.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -9,8 +9,9 @@ const ORDER: usize = 4;
 
 /// How close translations are to one reference each, from 0 to 100.
 ///
-/// It is `sacrebleu`'s `case:mixed|eff:no|tok:13a|smooth:exp`. Give it natural text, and not tokens.
-/// That tokenizer does not cut scripts without spaces, so its score says little about them.
+/// It is `sacrebleu`'s `case:mixed|eff:no|smooth:exp`. Give it natural text, and not tokens. The
+/// references choose the tokenizer: `zh` if they are mostly Chinese, `char` if they are mostly in
+/// another script without spaces, such as Japanese or Thai, and otherwise `13a`.
 ///
 /// ```
 /// # use tealight_models::Bleu;
@@ -20,6 +21,52 @@ const ORDER: usize = 4;
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bleu {
+    by_words: Counts,
+    as_chinese: Counts,
+    by_characters: Counts,
+    /// The references' Chinese characters, their characters of other scripts without spaces, and
+    /// their words that have neither.
+    han: usize,
+    other_unspaced: usize,
+    spaced_words: usize,
+}
+
+impl Bleu {
+    /// Counts one sentence.
+    pub fn add(&mut self, translation: &str, reference: &str) {
+        static HAN: LazyLock<Regex> = LazyLock::new(|| compile(r"\p{Han}"));
+        static OTHER: LazyLock<Regex> = LazyLock::new(|| {
+            compile(r"[\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+        });
+        let texts = [translation, reference];
+        self.by_words.add(texts.map(as_13a));
+        self.as_chinese.add(texts.map(as_zh));
+        self.by_characters.add(texts.map(|text| text.chars().flat_map(|own| [own, ' ']).collect()));
+        for word in words(reference) {
+            let [han, other] = [&HAN, &OTHER].map(|script| script.find_iter(word).count());
+            self.han += han;
+            self.other_unspaced += other;
+            self.spaced_words += usize::from(han + other == 0);
+        }
+    }
+
+    /// The score of all sentences together, which is not the mean of their own.
+    pub fn score(&self) -> f64 {
+        let unspaced = self.han + self.other_unspaced;
+        if unspaced <= self.spaced_words {
+            self.by_words.score()
+        } else if self.other_unspaced <= unspaced / 10 {
+            // Chinese may quote a few kana. About half of Japanese is written in them.
+            self.as_chinese.score()
+        } else {
+            self.by_characters.score()
+        }
+    }
+}
+
+/// What BLEU is computed from, under one tokenizer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Counts {
     /// The translations' runs of 1 to 4 words.
     runs: [usize; ORDER],
     /// Those that the references have too.
@@ -27,10 +74,9 @@ pub struct Bleu {
     reference_words: usize,
 }
 
-impl Bleu {
-    /// Counts one sentence.
-    pub fn add(&mut self, translation: &str, reference: &str) {
-        let texts = [translation, reference].map(spaced_out);
+impl Counts {
+    /// Takes a translation and its reference, with spaces between their tokens.
+    fn add(&mut self, texts: [String; 2]) {
         let [translation, reference] = texts.each_ref().map(|text| words(text));
         self.reference_words += reference.len();
         for (length, (runs, matches)) in (1..).zip(self.runs.iter_mut().zip(&mut self.matches)) {
@@ -46,8 +92,7 @@ impl Bleu {
         }
     }
 
-    /// The score of all sentences together, which is not the mean of their own.
-    pub fn score(&self) -> f64 {
+    fn score(&self) -> f64 {
         if self.matches[0] == 0 || self.runs.contains(&0) {
             return 0.0;
         }
@@ -63,7 +108,7 @@ impl Bleu {
 }
 
 /// The text with spaces around its punctuation, by the rules of WMT's `mteval-v13a`.
-fn spaced_out(text: &str) -> String {
+fn as_13a(text: &str) -> String {
     const MARKUP: [(&str, &str); 6] = [
         ("<skipped>", ""),
         ("-\n", ""),
@@ -72,6 +117,24 @@ fn spaced_out(text: &str) -> String {
         ("&lt;", "<"),
         ("&gt;", ">"),
     ];
+    let text = format!(" {} ", text.trim_end());
+    spaced_out(MARKUP.iter().fold(text, |text, (markup, plain)| text.replace(markup, plain)))
+}
+
+/// The same with spaces around each Chinese character and sign, and without reading markup.
+fn as_zh(text: &str) -> String {
+    // Just what `sacrebleu` cuts, which takes in general punctuation and no character past U+FFFF.
+    static CHINESE: LazyLock<Regex> = LazyLock::new(|| {
+        compile(concat!(
+            r"[\u2001-\u2A6D\u2E80-\u2FDF\u2FF0-\u303F\u3100-\u312F\u31A0-\u31EF\u3200-\u4DB5",
+            r"\u4E00-\u9FBB\uF900-\uFA2D\uFA30-\uFA6A\uFA70-\uFAD9\uFE10-\uFE1F\uFE30-\uFE4F",
+            r"\uFF00-\uFFEF]",
+        ))
+    });
+    spaced_out(CHINESE.replace_all(text.trim(), " $0 ").into())
+}
+
+fn spaced_out(text: String) -> String {
     static RULES: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
         [
             (r"[[:punct:]&&[^'.,-]]", " $0 "),
@@ -80,11 +143,13 @@ fn spaced_out(text: &str) -> String {
             (r"([.,])([^0-9])", " $1 $2"),
             (r"([0-9])-", "$1 - "),
         ]
-        .map(|(pattern, spaced)| (Regex::new(pattern).expect("a constant"), spaced))
+        .map(|(pattern, spaced)| (compile(pattern), spaced))
     });
-    let text = format!(" {} ", text.trim_end());
-    let text = MARKUP.iter().fold(text, |text, (markup, plain)| text.replace(markup, plain));
     RULES.iter().fold(text, |text, (pattern, spaced)| pattern.replace_all(&text, *spaced).into())
+}
+
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a constant")
 }
 
 fn words(text: &str) -> Vec<&str> {
@@ -97,8 +162,25 @@ fn words(text: &str) -> Vec<&str> {
 mod tests {
     use super::Bleu;
 
-    /// Translations with their references, and what sacrebleu 2.6.0 makes of them.
-    const SCORED: [(&[(&str, &str)], f64); 7] = [
+    /// Translations with their references, and what sacrebleu 2.6.0 makes of them: the first with
+    /// `zh`, the next two with `char`, and the rest with `13a`.
+    const SCORED: [(&[(&str, &str)], f64); 11] = [
+        (
+            &[
+                ("他说：“GPU 有 3.5 GB，够用”…", "他说：“这个GPU有3.5GB，不够用”。"),
+                ("水壶在炉子上&amp;の.", "水壶不在炉子上 & の 1."),
+            ],
+            35.493981,
+        ),
+        (&[("今日は雨が降っています。", "今日は雪が降っていますね。")], 59.74178),
+        (&[("วันนี้ฝนตก หนักมาก", "วันนี้ฝนไม่ตกหนัก")], 70.858764),
+        (
+            &[(
+                "The sign 北京 means the northern capital.",
+                "The sign 北京 means a northern capital.",
+            )],
+            50.0,
+        ),
         (
             &[
                 (

@@ -48,6 +48,7 @@ impl Sampling {
 
     /// The `count` words that follow `prompt`, never padding or the unknown word. Call it inside an
     /// inference pass. The model turns a sequence of ids into logits, at each position or the last.
+    /// A prompt that is mostly unknown is refused.
     pub fn continue_text(
         &self,
         model: &impl Layer,
@@ -61,6 +62,7 @@ impl Sampling {
         if prompt_len == 0 {
             return Err(Error::setting("the prompt", format!("{prompt:?}"), "at least one word"));
         }
+        tokenizer.check_known(prompt)?;
         if let unknown @ 1.. =
             ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN && count > 0).count()
         {
@@ -87,24 +89,27 @@ impl Sampling {
 
     /// `draw` is uniform from 0 to 1.
     fn choose(&self, logits: &[f32], draw: f64) -> Option<u32> {
-        let is_word = |&(id, logit): &(u32, f64)| {
-            ![Vocabulary::PADDING, Vocabulary::UNKNOWN].contains(&id) && logit.is_finite()
+        let is_word = |&id: &u32| {
+            ![Vocabulary::PADDING, Vocabulary::UNKNOWN].contains(&id)
+                && logits[id as usize].is_finite()
         };
-        let mut ranked =
-            Vec::from_iter((0..).zip(logits.iter().copied().map(f64::from)).filter(is_word));
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        // Ids alone, sorted in place: this memory is outside the ledger.
+        let mut ranked = Vec::from_iter((0..logits.len() as u32).filter(is_word));
+        ranked.sort_unstable_by(|&a, &b| {
+            logits[b as usize].total_cmp(&logits[a as usize]).then(a.cmp(&b))
+        });
         ranked.truncate(self.top_k.unwrap_or(usize::MAX));
-        let &(likeliest, largest) = ranked.first()?;
+        let (likeliest, logit) = (*ranked.first()?, |id: u32| f64::from(logits[id as usize]));
         if self.temperature == 0.0 {
             return Some(likeliest);
         }
-        let weight = |&(_, logit): &(u32, f64)| ((logit - largest) / self.temperature).exp();
+        let weight = |&id: &u32| ((logit(id) - logit(likeliest)) / self.temperature).exp();
         let mut left = draw * ranked.iter().map(weight).sum::<f64>();
         let chosen = ranked.iter().find(|word| {
             left -= weight(word);
             left < 0.0
         });
-        Some(chosen.map_or(likeliest, |word| word.0))
+        Some(chosen.copied().unwrap_or(likeliest))
     }
 }
 

@@ -54,7 +54,7 @@ impl Seq2Seq {
         Self { dropout: (probability != 0.0).then(|| Dropout::new(probability)), ..self }
     }
 
-    /// Translates one sentence. Call it inside an inference pass.
+    /// Translates one sentence, or refuses one that is mostly unknown. Call it inside an inference pass.
     pub fn translate(
         &self,
         vocabularies: &PairVocabularies,
@@ -66,6 +66,7 @@ impl Seq2Seq {
         if source.is_empty() {
             return Ok(String::new());
         }
+        vocabularies.source().check_known(text)?;
         if let unknown @ 1.. = source.iter().filter(|&&id| id == Marks::UNKNOWN).count() {
             notice(format_args!(
                 "characters that the model does not know: {unknown} of {}",

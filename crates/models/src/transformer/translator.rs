@@ -6,8 +6,27 @@ use tealight_data::{Files, SubwordTokenizer};
 use super::Transformer;
 use crate::{BeamSearch, Bleu};
 
-/// A file is read this many lines at a time: enough to find sentences of like length among them.
-const LINES_AT_ONCE: usize = 2048;
+/// Sentences are translated about so many subwords at a time: enough to find some of like length among
+/// them, and few enough that their ids and text fit in a budget's margin.
+const SUBWORDS_AT_ONCE: usize = 32 << 10;
+/// What the lists that hold a sentence take, in subwords.
+const SUBWORDS_PER_SENTENCE: usize = 8;
+
+/// Sentences that wait to be translated together.
+#[derive(Default)]
+struct Waiting {
+    sentences: Vec<Vec<u32>>,
+    subwords: usize,
+}
+
+impl Waiting {
+    /// Adds one, and gives all of them once they are enough.
+    fn push(&mut self, ids: Vec<u32>) -> Option<Vec<Vec<u32>>> {
+        self.subwords += ids.len() + SUBWORDS_PER_SENTENCE;
+        self.sentences.push(ids);
+        (self.subwords >= SUBWORDS_AT_ONCE).then(|| std::mem::take(self).sentences)
+    }
+}
 
 /// Translates text with a [`Transformer`] that was trained on the examples of `SubwordPairs`.
 /// Call it in an inference pass.
@@ -36,18 +55,14 @@ impl Translator {
         files: &Files,
         mut receive: impl FnMut(String) -> Result<()>,
     ) -> Result<()> {
-        let mut waiting = Vec::new();
-        let mut flush = |waiting: &mut Vec<Vec<u32>>| {
-            let translations = self.translate(model, waiting.iter())?;
-            waiting.clear();
-            translations.into_iter().try_for_each(&mut receive)
-        };
+        let mut waiting = Waiting::default();
+        let mut flush =
+            |sentences| self.translate(model, sentences)?.into_iter().try_for_each(&mut receive);
         let warnings = self.tokenizer.encode_lines(files, Self::LONGEST_SENTENCE, |ids| {
-            waiting.push(ids);
-            if waiting.len() == LINES_AT_ONCE { flush(&mut waiting) } else { Ok(()) }
+            waiting.push(ids).map_or(Ok(()), &mut flush)
         })?;
         warnings.iter().for_each(|warning| notice(format_args!("warning: {warning}")));
-        flush(&mut waiting)
+        flush(waiting.sentences)
     }
 
     /// Finds out, before any training or translating, whether every line can be translated.
@@ -57,22 +72,24 @@ impl Translator {
 
     /// The [`Bleu`] score on what `SubwordPairs::references` gives.
     pub fn bleu(&self, model: &Transformer, references: &[(Vec<u32>, String)]) -> Result<f64> {
-        let translations = self.translate(model, references.iter().map(|(source, _)| source))?;
-        let mut bleu = Bleu::default();
-        for (translation, (_, reference)) in translations.iter().zip(references) {
-            bleu.add(translation, reference);
-        }
+        let (mut bleu, mut waiting) = (Bleu::default(), Waiting::default());
+        let mut expected = references.iter().map(|(_, reference)| reference);
+        let mut score = |sentences| {
+            let pairs = self.translate(model, sentences)?.into_iter().zip(&mut expected);
+            pairs.for_each(|(translation, reference)| bleu.add(&translation, reference));
+            Result::<_>::Ok(())
+        };
+        references
+            .iter()
+            .filter_map(|(source, _)| waiting.push(source.clone()))
+            .try_for_each(&mut score)?;
+        score(waiting.sentences)?;
         Ok(bleu.score())
     }
 
-    fn translate<'a>(
-        &self,
-        model: &Transformer,
-        sentences: impl Iterator<Item = &'a Vec<u32>>,
-    ) -> Result<Vec<String>> {
+    fn translate(&self, model: &Transformer, mut sources: Vec<Vec<u32>>) -> Result<Vec<String>> {
         let (start, stop) = (self.tokenizer.start_id(), self.tokenizer.stop_id());
-        let ended = |ids: &Vec<u32>| [ids, (!ids.is_empty()).then_some(stop).as_slice()].concat();
-        let sources = Vec::from_iter(sentences.map(ended));
+        sources.iter_mut().filter(|ids| !ids.is_empty()).for_each(|ids| ids.push(stop));
         let translations = model.translate(&sources, [start, stop], &self.search)?;
         translations.iter().map(|ids| Ok(self.tokenizer.decode(ids)?)).collect()
     }
