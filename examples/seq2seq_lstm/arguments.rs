@@ -1,8 +1,17 @@
-use tealight::{cli, data::MaxLength};
+use tealight::{
+    cli,
+    data::{MaxLength, PairColumns},
+};
 
 /// Trains a character-level translator on tab-separated pairs or parallel files, and translates.
 #[derive(clap::Parser)]
 pub struct Arguments {
+    /// The columns of the source and the target, counted from 1. Default: 1,2
+    #[arg(long, value_name = "SOURCE,TARGET", conflicts_with_all = ["synthetic", "targets"])]
+    pub columns: Option<PairColumns>,
+    /// Whether cells are quoted as a spreadsheet saves them. Default: each file shows which
+    #[arg(long, value_name = "true|false", conflicts_with = "synthetic")]
+    pub quoted: Option<bool>,
     /// Read only the first so many pairs
     #[arg(long, value_name = "N")]
     pub samples: Option<usize>,

@@ -1,14 +1,16 @@
 //! Character-level translation with an LSTM encoder and decoder, on sentence pairs of any number.
 
 mod arguments;
+mod data;
 mod synthetic;
 
 use std::io::{Write, stdout};
 
 use arguments::Arguments;
+use data::{Data, read_data};
 use tealight::{
     cli,
-    data::{PairVocabularies, SentencePairsBuilder},
+    data::PairVocabularies,
     models::{BeamSearch, Seq2Seq},
     prelude::*,
     train::MODEL_FILE,
@@ -37,43 +39,29 @@ fn build_trainer<'a>(flags: &cli::Flags, model: &'a Seq2Seq) -> Trainer<'a, Seq2
     flags.configure(Trainer::new(model, RmsProp::new(1e-3)).batch_size(64))
 }
 
-fn read(
-    reader: &SentencePairsBuilder,
-    files: Files,
-    targets: Option<Files>,
-) -> Result<SentencePairs> {
-    Ok(match targets {
-        Some(targets) => reader.open_parallel(files, targets)?,
-        None => reader.open(files)?,
-    })
-}
-
 fn learn_pairs(arguments: &Arguments) -> Result<()> {
     let Arguments { flags, translate, .. } = arguments;
     if flags.vocabulary_size().is_some() {
         return Err(Error::other("every character gets an id: --vocab is for --synthetic"));
     }
-    let mut reader = SentencePairs::builder().skip_bad_rows(flags.skip_bad_rows());
-    if let Some(path) = flags.model_file(VOCABULARY_FILE)? {
-        reader = reader.vocabularies(&PairVocabularies::load(path)?);
-    }
-    let files =
-        flags.files().unwrap_or_else(|| Files::from_text(include_str!("../data/pairs.tsv")));
-    let limited = reader.clone().samples(arguments.samples).max_length(arguments.max_length);
-    let pairs = read(&limited, files, flags.target_files())?;
-    let vocabularies = pairs.vocabularies();
-    let (train, mut validation) = pairs.examples().split(flags.validation_fraction());
-    if let Some(path) = flags.validation_file() {
-        let targets = flags.validation_target_files();
-        validation = read(&reader.vocabularies(vocabularies), path.into(), targets)?.examples();
-    }
+    let saved = flags.model_file(VOCABULARY_FILE)?.map(PairVocabularies::load).transpose()?;
+    let should_fit = flags.should_fit(!translate.is_empty())?;
+    let data = should_fit.then(|| read_data(arguments, saved.as_ref())).transpose()?;
+    let vocabularies = data.as_ref().map(|data| data.pairs.vocabularies()).or(saved.as_ref());
+    let vocabularies = vocabularies.ok_or_else(|| Error::other("--model has no vocabulary"))?;
+    // A text that cannot be translated is refused now, and not after training.
+    translate.iter().try_for_each(|text| vocabularies.source().check_known(text))?;
 
     let sizes = [vocabularies.source().len(), vocabularies.target().len()];
     let model = build_model(arguments, sizes)?;
-    let mut trainer = build_trainer(flags, &model).validation(&validation);
-    if flags.should_fit(!translate.is_empty())? {
-        let read = if flags.only_evaluates() { validation.len() } else { pairs.examples().len() };
-        let job = cli::Job::new(&train).epochs(30).examples(read).vocabulary_size(sizes[1]);
+    let mut trainer = build_trainer(flags, &model);
+    if let Some(Data { pairs, train, validation }) = &data {
+        trainer = trainer.validation(validation);
+        let job = cli::Job::new(train)
+            .epochs(30)
+            .examples(pairs.examples().len())
+            .vocabulary_size(sizes[1])
+            .data_summary(pairs.summary());
         flags.fit(
             &mut trainer,
             job.save(|folder| Ok(vocabularies.save(folder.join(VOCABULARY_FILE))?)),
@@ -81,11 +69,9 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
     }
     let search = BeamSearch::new(arguments.beam.into());
     for text in translate {
-        writeln!(
-            stdout(),
-            "{}",
-            trainer.inference()?.run(|| model.translate(vocabularies, text, &search))?
-        )?;
+        let translation =
+            trainer.inference()?.run(|| model.translate(vocabularies, text, &search))?;
+        writeln!(stdout(), "{translation}")?;
     }
     Ok(())
 }

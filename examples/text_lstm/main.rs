@@ -1,11 +1,13 @@
 //! A word-level LSTM language model, with its embedding on the CPU.
 
 mod arguments;
+mod data;
 mod synthetic;
 
 use std::io::{Write, stdout};
 
 use arguments::Arguments;
+use data::read_data;
 use tealight::{cli, models::Sampling, prelude::*};
 
 const TOKENIZER_FILE: &str = "tokenizer.json";
@@ -51,46 +53,29 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
     let temperature = arguments.temperature.unwrap_or(if top_k.is_some() { 1.0 } else { 0.0 });
     let sampling = Sampling::temperature(temperature).top_k(*top_k).seed(flags.seed());
 
-    let mut reader = TextCorpus::builder().vocabulary_limit(flags.vocabulary_size());
-    if let Some(path) = flags.model_file(TOKENIZER_FILE)? {
-        let saved = WordTokenizer::load(path)?;
-        if flags.vocabulary_size().is_some_and(|limit| limit < saved.vocabulary().len()) {
-            return Err(Error::other("a saved model keeps its vocabulary: leave --vocab out"));
-        }
-        reader = reader.tokenizer(&saved);
-    }
-    let files = flags
-        .files()
-        .or(flags.validation_file().filter(|_| flags.only_evaluates()).map(Files::from));
-    let corpus = reader
-        .open(files.unwrap_or_else(|| Files::from_text(include_str!("../data/story.txt"))))?;
+    let saved = flags.model_file(TOKENIZER_FILE)?.map(WordTokenizer::load).transpose()?;
     let should_fit = flags.should_fit(prompt.is_some())?;
-    let unknown = corpus.word_counts()[1] * 100 / corpus.word_counts().iter().sum::<u64>();
-    if should_fit && unknown >= 10 {
-        eprintln!("warning: {unknown}% of the words are outside the vocabulary, and count as one");
-    }
-    let (tokenizer, words) = (corpus.tokenizer(), corpus.vocabulary().len());
-    let examples = |corpus: &TextCorpus| {
-        if arguments.prefixes { corpus.prefixes() } else { corpus.next_word() }
-    };
-    let (train, mut validation) = examples(&corpus).split(flags.validation_fraction());
-    if let Some(path) = flags.validation_file() {
-        validation = examples(&reader.tokenizer(tokenizer).open(path)?);
+    let data = should_fit.then(|| read_data(arguments, saved.as_ref())).transpose()?;
+    let tokenizer = data.as_ref().map(|data| data.corpus.tokenizer()).or(saved.as_ref());
+    let tokenizer = tokenizer.ok_or_else(|| Error::other("--model has no tokenizer"))?;
+    let words = tokenizer.vocabulary().len();
+    if saved.is_some() && flags.vocabulary_size().is_some_and(|limit| limit < words) {
+        return Err(Error::other("a saved model keeps its vocabulary: leave --vocab out"));
     }
 
-    // Whole lines have the same targets as their prefixes, and are faster to read.
-    let (train_lines, _) = corpus.next_word().split(flags.validation_fraction());
-    let model = build_model(arguments, words, Some(&train_lines))?;
+    let model = build_model(arguments, words, data.as_ref().map(|data| &data.train_lines))?;
     if let Some(prompt) = prompt {
         // A prompt that cannot work is refused now, and not after training.
         sampling.continue_text(&model, tokenizer, prompt, 0)?;
     }
-    let mut trainer = build_trainer(flags, &model).validation(&validation);
-    if should_fit {
-        let job = cli::Job::new(&train)
+    let mut trainer = build_trainer(flags, &model);
+    if let Some(data) = &data {
+        trainer = trainer.validation(&data.validation);
+        let job = cli::Job::new(&data.train)
             .epochs(10)
-            .examples(examples(&corpus).len())
+            .examples(data.examples)
             .vocabulary_size(words)
+            .data_summary(data.corpus.summary())
             .perplexity();
         flags.fit(
             &mut trainer,
@@ -101,7 +86,7 @@ fn learn_text(arguments: &Arguments) -> Result<()> {
         let rest = trainer
             .inference()?
             .run(|| sampling.continue_text(&model, tokenizer, prompt, arguments.words))?;
-        writeln!(stdout(), "{prompt} {rest}")?;
+        writeln!(stdout(), "{}", WordTokenizer::join(prompt, &rest))?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
 
 use tealight::{
     cli::{Flags, Job},
-    data::{SubwordPairs, SubwordPairsBuilder, SubwordTokenizer},
+    data::{PairColumns, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer},
     models::Translator,
     prelude::*,
 };
@@ -20,6 +20,12 @@ pub struct SubwordFlags {
     /// Use this tokenizer.json, and learn no vocabulary
     #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "synthetic", "vocab"], help_heading = "Data")]
     tokenizer: Option<PathBuf>,
+    /// The columns of the source and the target, counted from 1. Default: 1,2
+    #[arg(long, value_name = "SOURCE,TARGET", conflicts_with_all = ["synthetic", "targets"], help_heading = "Data")]
+    columns: Option<PairColumns>,
+    /// Whether cells are quoted as a spreadsheet saves them. Default: each file shows which
+    #[arg(long, value_name = "true|false", conflicts_with = "synthetic", help_heading = "Data")]
+    quoted: Option<bool>,
     /// Read only the first so many pairs
     #[arg(long, value_name = "N", conflicts_with = "synthetic", help_heading = "Data")]
     samples: Option<usize>,
@@ -39,6 +45,7 @@ pub struct SubwordCorpus {
     /// The validation pairs to measure BLEU on.
     pub references: Vec<(Vec<u32>, String)>,
     examples: Option<usize>,
+    summary: String,
 }
 
 impl SubwordFlags {
@@ -66,23 +73,25 @@ impl SubwordFlags {
         let reader = SubwordPairs::builder()
             .vocabulary_limit(flags.vocabulary_size().unwrap_or(vocabulary))
             .tokenizer(known.as_ref())
+            .columns(self.columns)
+            .quoted(self.quoted)
             .max_length(self.max_length)
             .skip_bad_rows(flags.skip_bad_rows());
-        let open_validation =
-            |reader, path: &Path| open(reader, path.into(), flags.validation_target_files());
-        let only_evaluated = flags.validation_file().filter(|_| flags.only_evaluates());
-        let mut pairs = match only_evaluated {
-            Some(path) => open_validation(reader.clone(), path)?,
+        let open_validation = |reader, files| open(reader, files, flags.validation_target_files());
+        let only_evaluated = flags.validation_files().filter(|_| flags.only_evaluates());
+        let mut pairs = match &only_evaluated {
+            Some(files) => open_validation(reader.clone(), files.clone())?,
             None => {
                 let files = flags.files().unwrap_or_else(|| Files::from_text(built_in));
                 open(reader.clone().samples(self.samples), files, flags.target_files())?
             }
         };
-        let (tokenizer, all) = (pairs.tokenizer().clone(), pairs.examples());
+        let (tokenizer, all, summary) =
+            (pairs.tokenizer().clone(), pairs.examples(), pairs.summary());
         let (train, mut validation) = all.split(flags.validation_fraction());
-        if let Some(path) = flags.validation_file() {
+        if let Some(files) = flags.validation_files() {
             if only_evaluated.is_none() {
-                pairs = open_validation(reader.tokenizer(&tokenizer), path)?;
+                pairs = open_validation(reader.tokenizer(&tokenizer), files)?;
             }
             validation = pairs.examples();
         }
@@ -94,7 +103,7 @@ impl SubwordFlags {
                 "BLEU is on {some} of the {len} validation pairs (--bleu-pairs)"
             );
         }
-        Ok(SubwordCorpus { tokenizer, train, validation, references, examples: all.len() })
+        Ok(SubwordCorpus { tokenizer, train, validation, references, examples: all.len(), summary })
     }
 }
 
@@ -123,7 +132,7 @@ impl SubwordCorpus {
     pub fn job<'a>(&'a self, save: impl Fn(&Path) -> Result<()> + 'a) -> Job<'a> {
         let job =
             Job::new(&self.train).examples(self.examples).vocabulary_size(self.tokenizer.len());
-        job.perplexity().save(move |folder| {
+        job.data_summary(&self.summary).perplexity().save(move |folder| {
             self.tokenizer.save(folder.join(TOKENIZER_FILE))?;
             save(folder)
         })

@@ -53,6 +53,8 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
     let should_fit = flags.should_fit(!translate.is_empty())?;
     let preset = choose_preset(arguments, TransformerPreset::TINY)?;
     let search = BeamSearch::new(arguments.beam).length_penalty(arguments.length_penalty);
+    let texts =
+        translate.iter().map(|given| file_or_text(flags, given)).collect::<Result<Vec<_>>>()?;
     let built_in = include_str!("../data/pairs.tsv");
     let corpus =
         should_fit.then(|| subwords.read(flags, preset.vocabulary_size(), built_in)).transpose()?;
@@ -63,7 +65,6 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
         }
     };
     let translator = Translator::new(&tokenizer, search)?;
-    let texts = Vec::from_iter(translate.iter().map(|given| file_or_text(given)));
     texts.iter().try_for_each(|text| translator.check_lines(text))?;
 
     // The few built-in pairs need small batches, and are soon learnt.
@@ -95,13 +96,22 @@ fn learn_pairs(arguments: &Arguments) -> Result<()> {
     })
 }
 
-fn file_or_text(given: &str) -> Files {
+fn file_or_text(flags: &cli::Flags, given: &str) -> Result<Files> {
     let path = Path::new(given);
     if path.exists() {
-        return path.into();
+        return Ok(flags.input(path));
     }
-    if !given.contains(' ') && path.extension().is_some_and(|ending| !ending.is_empty()) {
-        eprintln!("warning: there is no file {given}, so that is the text to translate");
+    // Sentences have full stops and slashes too, but seldom an ending such as `.txt`.
+    let is_ending = |ending: &str| {
+        ending.starts_with(|first: char| first.is_ascii_alphabetic())
+            && ending.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
+    let has_ending = path.extension().and_then(|ending| ending.to_str()).is_some_and(is_ending);
+    let is_in_folder = path.parent().is_some_and(|folder| folder.is_dir());
+    if (has_ending || is_in_folder) && !given.ends_with(' ') {
+        return Err(Error::other(format!(
+            "--translate: there is no file {given}. If that is the text to translate, end it with a space"
+        )));
     }
-    Files::from_text(&format!("{}\n", given.trim_end()))
+    Ok(Files::from_text(&format!("{}\n", given.trim_end())))
 }

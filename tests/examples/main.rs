@@ -1,5 +1,7 @@
 //! The examples as a user runs them: real processes, flags, files and signals.
 
+#[cfg(target_os = "linux")]
+mod budgets;
 mod distilbert_qa;
 #[cfg(unix)]
 mod interruptions;

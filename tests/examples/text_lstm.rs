@@ -49,14 +49,12 @@ fn a_saved_model_continues_a_prompt_as_the_trained_one_did() {
     assert_eq!(sandbox.run("--model run --prompt one --words 2").stdout, "one two three\n");
 
     assert!(sandbox.run("--model run --prompt one_zzz").stderr.contains("does not know: 1 of 2"));
-    assert_eq!(sandbox.report("--model run --validation story.txt --steps 0")["examples"], 20);
-    assert!(
-        sandbox
-            .run("--model run --data story.txt --steps 0")
-            .stderr
-            .contains("outside the vocabulary")
-    );
-    sandbox.assert_refused("--model run --prompt one --memory 10MiB", &["out of memory"]);
+    assert_eq!(sandbox.report("--model run --validation rhyme.txt --steps 0")["examples"], 10);
+    let unknown = "not in the model's vocabulary";
+    sandbox.assert_refused("--model run --validation story.txt --steps 0", &["story.txt", unknown]);
+    sandbox.assert_refused("--model run --data story.txt", &["story.txt", unknown]);
+    sandbox.assert_refused("--model run --prompt zzz", &["zzz", unknown]);
+    sandbox.assert_refused("--model run --prompt one --memory 2MiB", &["too small", "--memory"]);
     sandbox.assert_refused("--model run --prompt one --report unused.json", &["--report"]);
     std::fs::remove_file(sandbox.path("run/model.safetensors")).unwrap();
     sandbox.assert_refused("--model run --prompt one", &["unfinished", "--resume"]);
@@ -181,4 +179,41 @@ fn a_flag_that_the_program_never_reads_is_refused() {
     let sandbox = Sandbox::new("text_lstm");
     sandbox.write("text.txt", STORY);
     sandbox.assert_refused("--data text.txt --targets text.txt", &["no use for --targets"]);
+}
+
+#[test]
+fn a_file_is_read_in_the_encoding_that_is_named_and_shown() {
+    let sandbox = sandbox();
+    sandbox.write("gbk.txt", include_bytes!("../fixtures/cases/gbk-text.txt"));
+    sandbox.write("czech.txt", include_bytes!("../fixtures/cases/windows-1250.txt"));
+    for (file, encoding, shown) in
+        [("gbk.txt", "gbk", "清晨渡口"), ("czech.txt", "windows-1250", "zażółć gęślą")]
+    {
+        sandbox.assert_refused(&format!("--data {file}"), &[file, "line 1 ", "--encoding"]);
+        let flags = format!("--data {file} --validation {file} --encoding {encoding} --steps 0");
+        let said = sandbox.run(&flags).stdout;
+        assert!(said.contains(&format!("first example: \"{shown}")), "{said}");
+    }
+}
+
+#[test]
+fn chinese_is_continued_without_spaces() {
+    let sandbox = sandbox();
+    sandbox.write("verse.txt", include_str!("../fixtures/cases/chinese-verse.txt"));
+    sandbox.run("--data verse.txt --validation 0 --steps 1 --out run");
+    for prompt in ["晓雾笼江", "晓雾笼江树，"] {
+        let said = sandbox.run(&format!("--model run --prompt {prompt} --words 6")).stdout;
+        let rest = said.strip_prefix(prompt).unwrap().trim_end();
+        assert!(rest.chars().count() == 6 && !rest.contains(' '), "{said}");
+    }
+}
+
+#[test]
+fn to_predict_the_unknown_word_is_no_right_answer() {
+    let sandbox = sandbox();
+    sandbox
+        .write("text.txt", String::from_iter((0..9).map(|line| format!("a a x{line} y{line}\n"))));
+    // The head's first bias makes the unknown word, which is two targets of three, the likeliest.
+    let report = sandbox.report("--data text.txt --vocab 3 --steps 0");
+    assert_eq!(report["validation"]["accuracy"], 0.0);
 }

@@ -44,6 +44,16 @@ fn a_saved_model_translates_line_for_line_and_is_scored() {
 }
 
 #[test]
+fn perfect_chinese_scores_100() {
+    let (sandbox, pairs) = (sandbox(), head(include_str!("../fixtures/cases/chinese-bleu.tsv"), 2));
+    sandbox.write("chinese.tsv", &pairs);
+    sandbox.write("many.tsv", pairs.repeat(60));
+    let recipe = "--steps 60 --batch-size 2 --warm-up 10 --dropout 0";
+    let report = sandbox.report(&format!("--data many.tsv --validation chinese.tsv {recipe}"));
+    assert_eq!(report["validation"]["bleu"].as_f64().map(f64::round), Some(100.0));
+}
+
+#[test]
 fn a_resumed_run_keeps_its_vocabulary_and_its_losses() {
     let sandbox = sandbox();
     let flags = "--data pairs.tsv --batch-tokens 128 --beam 1 --bleu-pairs 2";
@@ -69,11 +79,11 @@ fn a_resumed_run_keeps_its_vocabulary_and_its_losses() {
 #[test]
 fn while_translating_standard_output_has_only_the_translations() {
     let flags =
-        format!("{PARALLEL} --validation 0 --steps 1 --beam 1 --translate a --translate lost.txt");
+        format!("{PARALLEL} --validation 0 --steps 1 --beam 1 --translate a --translate Go.");
     let finished = sandbox().run(&flags);
 
     assert_eq!(finished.stdout.lines().count(), 2, "{}", finished.stdout);
-    assert!(finished.stderr.contains("no file lost.txt"), "{}", finished.stderr);
+    assert!(finished.stderr.contains("2 pairs from parallel files"), "{}", finished.stderr);
 }
 
 #[test]
@@ -83,6 +93,8 @@ fn bad_input_is_refused_before_training() {
     for (flags, parts) in [
         ("--targets sources", &["pairs.tsv, line 3", "sources has ended"][..]),
         ("--translate long.txt", &["long.txt", "line 2", "1023"]),
+        ("--translate lost.txt", &["no file lost.txt"]),
+        ("--columns 1,3", &["line 1", "column 3"]),
         ("--tokenizer sources", &["sources", "not a tokenizer"]),
         ("--max-length 1", &["every pair is longer"]),
         ("--max-length 5000", &["--max-length", "1023"]),
