@@ -112,7 +112,9 @@ impl LinesBuilder {
         files: impl Into<Files>,
         mut convert: impl FnMut(Row) -> LineResult,
     ) -> Result<Lines> {
-        self.open(files, |line| convert(serde_json::from_str(line).map_err(json_problem)?))
+        self.open(files, |line| {
+            convert(serde_json::from_str(line).map_err(|error| json_problem(&error, line))?)
+        })
     }
 }
 
@@ -158,10 +160,13 @@ fn check(example: Example, first: &mut Option<Batch>) -> LineResult {
 }
 
 /// The parser sees one line at a time, so its "line 1" would mislead.
-fn json_problem(error: serde_json::Error) -> String {
+fn json_problem(error: &serde_json::Error, line: &str) -> String {
     let message = error.to_string().replace(" at line 1 column ", " at column ");
-    if error.is_data() {
-        return message;
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    // Python writes these two without being asked.
+    match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
+        _ if error.is_data() => message,
+        Some(word) => format!("found {word} at column {}, which is no number", error.column()),
+        None => format!("{message}; JSON Lines has one whole JSON value on each line"),
     }
-    format!("{message}; JSON Lines has one whole JSON value on each line")
 }

@@ -117,8 +117,12 @@ pub(super) fn check_first_two(mut rows: Rows) -> Result<()> {
     let sentences =
         filled.iter().filter(|(_, column)| !column.holds_ids() && !column.is_constant());
     let better = Vec::from_iter(sentences.map(|(number, _)| number).take(2));
-    for (number, column) in filled.iter().filter(|(number, _)| *number <= 2 && filled.len() > 2) {
+    if filled.len() < 2 || filled.iter().all(|(number, _)| *number <= 2) {
+        return Ok(());
+    }
+    for (number, column) in (1..=2).zip(&columns) {
         let found = match quoted(&column.latest) {
+            _ if column.cells <= 1 && most >= FEWEST_CONSTANT_ROWS => "empty cells".to_owned(),
             cell if column.holds_ids() => format!("numbers or ids, such as {cell}"),
             cell if column.is_constant() && better.len() == 2 => format!("{cell} in every row"),
             _ => continue,

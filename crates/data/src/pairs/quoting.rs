@@ -1,7 +1,7 @@
 //! Tells a spreadsheet's quoting from a raw file's own quotation marks.
 //!
-//! A spreadsheet puts marks around each cell that has one, and doubles those inside. Some also quote
-//! every cell with a comma, or every cell. No other mark is left anywhere in the file.
+//! A spreadsheet puts marks around each cell that has one, a tab or a line break, and doubles those
+//! inside. Some also quote every cell with a comma, or every cell. No other mark is left anywhere in the file.
 
 use crate::input::{Input, LineReader};
 use crate::{DataError, Result};
@@ -23,11 +23,25 @@ struct Cells {
     /// Those with a mark that no spreadsheet would leave, and the line of the first.
     raw: u64,
     first_raw_line: Option<u64>,
+    /// Those that may be a part of a quoted cell, and those of them whose other end has been found.
+    parts: u64,
+    joined_parts: u64,
+    /// The line of a part that opens a cell, until something else follows.
+    opening: Option<Line>,
+}
+
+#[derive(Clone, Copy)]
+struct Line {
+    number: u64,
+    /// 0 in a file that has no columns.
+    cells: usize,
 }
 
 impl Cells {
-    fn add(&mut self, cell: &str, line: u64) {
+    fn add(&mut self, cell: &str, line: Line) {
+        let opening = self.opening.take();
         if !cell.contains('"') {
+            self.opening = opening.filter(|_| line.cells == 1);
             self.plain += u64::from(cell.contains(char::is_alphabetic));
             self.against_commas += u64::from(cell.contains(','));
             return;
@@ -42,11 +56,20 @@ impl Cells {
             }
             // A part of a cell that has a tab or a line break in it, or else raw text.
             _ if [opened, closed, Some(cell)].into_iter().flatten().any(are_doubled) => {
-                self.against_commas += 1;
+                self.parts += 1;
+                self.opening = opened.map(|_| line);
+                // Read raw, the two ends would leave a row with too many cells or too few.
+                let is_one_cell = |first: Line| match first.number == line.number {
+                    true => line.cells > 2,
+                    false => first.cells == 1 || line.cells == 1,
+                };
+                if closed.is_some() && opening.is_some_and(is_one_cell) {
+                    self.joined_parts += 2;
+                }
             }
             _ => {
                 self.raw += 1;
-                self.first_raw_line.get_or_insert(line);
+                self.first_raw_line.get_or_insert(line.number);
             }
         }
     }
@@ -54,7 +77,9 @@ impl Cells {
     fn look_quoted(&self) -> bool {
         self.doubled > self.raw
             || (self.enclosed > 1 && self.enclosed > 9 * (self.plain + self.raw))
-            || (self.enclosed >= FEWEST_WITH_COMMAS && self.against_commas + self.raw == 0)
+            || (self.enclosed >= FEWEST_WITH_COMMAS
+                && self.against_commas + self.raw + self.parts == 0)
+            || (self.parts > 0 && self.joined_parts == self.parts && self.raw == 0)
     }
 }
 
@@ -64,7 +89,11 @@ pub(super) fn is_quoted(input: &Input, limit_bytes: usize, has_columns: bool) ->
     // A fault is for the scan to report, if it reads so far.
     while cells.raw < ENOUGH_RAW_CELLS + cells.doubled && lines.advance().unwrap_or(false) {
         let row = lines.text().splitn(if has_columns { usize::MAX } else { 1 }, '\t');
-        row.for_each(|cell| cells.add(cell.trim(), lines.number()));
+        let line = Line {
+            number: lines.number(),
+            cells: if has_columns { row.clone().count() } else { 0 },
+        };
+        row.for_each(|cell| cells.add(cell.trim(), line));
     }
     match cells.first_raw_line {
         Some(line) if cells.look_quoted() => Err(DataError::bad_file(

@@ -110,3 +110,10 @@ fn a_file_that_changes_during_its_scan_is_refused() {
     });
     assert_fails(scanned, &["growing", "changed during the scan"]);
 }
+
+#[test]
+fn a_number_that_json_lacks_is_named() {
+    let read = |line| Lines::builder().open_json(text(line), |_: Vec<f32>| Ok(numbered_example(0)));
+    assert_fails(read("[1, NaN]"), &["line 1", "found NaN at column 5"]);
+    assert_fails(read("[-Infinity]"), &["found Infinity"]);
+}

@@ -19,6 +19,7 @@ fn rows(row: impl Fn(usize) -> String) -> String {
 fn a_column_of_ids_is_named_and_others_can_be_chosen() -> Result<()> {
     let plain = rows(|n| format!("Take {n}.\tToma {n}."));
     for (content, cause, choice) in [
+        (rows(|n| format!("\tTake {n}.\tToma {n}.")), "column 1 holds empty cells", "2,3"),
         (rows(|n| format!("{n}\tTake {n}.\t9{n}\tToma {n}.")), "column 1 holds numbers", "2,4"),
         (
             rows(|n| format!("Take {n}.\tdoc_{n}\tToma {n}.")),
@@ -70,6 +71,8 @@ fn a_spreadsheets_quoting_is_taken_off() -> Result<()> {
     for (saved, raw) in [
         (early.clone() + "\"Say \"\"no\"\".\"\tDi no.", early + "Say \"no\".\tDi no."),
         ("\"Go.\"\t\"Ve.\"\t7\n\"No.\"\t\"No.\"\t8".into(), "Go.\tVe.\nNo.\tNo.".into()),
+        ("\"a\tb\"\tc\nd\te".into(), "a b\tc\nd\te".into()),
+        ("a\t\"b\nc\nd\"\n\"e\nf\"\tg".into(), "a\tb c d\ne f\tg".into()),
         ("\"A, b\"\t\"C, d\"\n\"E, f\"\tG".into(), "A, b\tC, d\nE, f\tG".into()),
         ("\"\"\"A\"\"\"\t\"b\tc\"\r\n\"d\ne\"\tf".into(), "\"A\"\tb c\nd e\tf".into()),
     ] {
@@ -87,6 +90,7 @@ fn a_raw_files_quotation_marks_stay_text() -> Result<()> {
         "\"Go.\"\t\"Ve.\"\nStop.\tPara.",
         "\"Yes, sir.\"\t\"Sí, señor.\"\nStop.\tPara.",
         "\"Go,\" he said.\t\"Ve\", dijo.\n\"A \"\"b\"\"\"\tc",
+        "a\t\"It begins\nand ends.\"\tb",
         "\"It begins\ta\nand ends.\"\tb",
     ] {
         assert_eq!(fingerprint(raw)?, as_raw(raw)?, "{raw}");
