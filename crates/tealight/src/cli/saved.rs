@@ -16,6 +16,11 @@ impl Flags {
         self.has_only_model() && self.validation_path().is_some() && self.steps == Some(0)
     }
 
+    /// Whether the run may update the model, which it does not with `--steps 0` or `--epochs 0`.
+    pub fn takes_steps(&self) -> bool {
+        self.steps.or(self.epochs) != Some(0)
+    }
+
     /// Whether there is anything to train or evaluate. With `--model` and no data there is not, so
     /// that a user's model is never trained on the built-in data; it must then have a question to answer.
     pub fn should_fit(&self, has_question: bool) -> Result<bool> {
