@@ -10,11 +10,6 @@ use crate::input::quoted;
 /// The library, and then an embedding, take memory for every id up to the largest.
 const MOST_UNUSED_IDS: u64 = 1_000_000;
 
-/// The tokenizer that the content of a `tokenizer.json` defines.
-pub(crate) fn tokenizer(definition: &Value) -> Result<Tokenizer> {
-    from_text(checked_text(definition)?)
-}
-
 /// The definition as text, unless it would take memory without bound.
 pub(crate) fn checked_text(definition: &Value) -> Result<String> {
     if let Some(ids) = definition["model"]["vocab"].as_object() {
@@ -29,6 +24,7 @@ pub(crate) fn checked_text(definition: &Value) -> Result<String> {
     Ok(definition.to_string())
 }
 
+/// The tokenizer that such a text defines.
 pub(crate) fn from_text(text: String) -> Result<Tokenizer> {
     // The place that it names is in this text, and not in the user's file.
     guarded(|| Tokenizer::from_bytes(text)).map_err(|cause| {

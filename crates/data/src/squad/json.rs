@@ -6,6 +6,7 @@ use std::io::{self, Read};
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::error::Category;
 
 use super::rows::{KEYS, Object};
 use crate::input::LineReader;
@@ -37,9 +38,13 @@ pub(super) fn walk(
             return Err(error);
         }
         walked.map_err(|cause| {
-            let advice = match cause.is_eof() {
-                true => "The file is cut short: get a whole copy",
-                false => "Give SQuAD's JSON, or JSON Lines with a question on each line",
+            let advice = match cause.classify() {
+                Category::Eof => "The file is cut short: get a whole copy",
+                Category::Syntax => {
+                    "That is not valid JSON, which has no NaN, comments or single quotes. Give \
+                     SQuAD's JSON, or JSON Lines with a question on each line"
+                }
+                _ => "Give SQuAD's JSON, or JSON Lines with a question on each line",
             };
             DataError::bad_file(path, format!("{cause}. {advice}"))
         })?;

@@ -13,12 +13,16 @@ use super::rows::Object;
 use super::tokens::Tokens;
 use crate::fingerprint::Fingerprint;
 use crate::foreign::{self, guarded};
+use crate::memory::Held;
 use crate::saved::{read_json, read_text, write_json};
 use crate::{DataError, Field, Result};
 
 const DEFINITION: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
 const VOCABULARY: &str = "vocab.txt";
+/// What the library's code and a part of a text take, and what an id takes in its tables.
+const LIBRARY_BYTES: usize = 4 << 20;
+const ID_BYTES: usize = 200;
 /// Each option of BERT's normaliser: its name in the settings, and in the definition.
 const NORMALISER_OPTIONS: [(&str, &str); 3] = [
     ("do_lower_case", "lowercase"),
@@ -39,6 +43,7 @@ struct Loaded {
     template: Template,
     vocabulary_size: usize,
     fingerprint: Fingerprint,
+    _held: Held,
 }
 
 /// The special tokens around a pair of texts.
@@ -105,7 +110,11 @@ impl PretrainedTokenizer {
         let unusable = |cause: &dyn fmt::Display| {
             DataError::bad_file(&path, format!("{cause}. Give the tokenizer of a BERT-like model"))
         };
-        let mut tokenizer = foreign::tokenizer(&definition).map_err(|cause| unusable(&cause))?;
+        // The library builds a tree of its own, and two would be the peak of a small run.
+        let text = foreign::checked_text(&definition).map_err(|cause| unusable(&cause))?;
+        drop(definition);
+        let fingerprint = Fingerprint::default().text(&text);
+        let mut tokenizer = foreign::from_text(text).map_err(|cause| unusable(&cause))?;
         tokenizer.with_padding(None).with_truncation(None).map_err(|cause| unusable(&cause))?;
         let template = Template::of(&tokenizer).ok_or_else(|| {
             unusable(&"it does not start a pair of texts with a token like [CLS]")
@@ -118,11 +127,11 @@ impl PretrainedTokenizer {
                 "it puts the id {id} around texts, but has no such token"
             )));
         }
-        let fingerprint = Fingerprint::default().text(&definition.to_string());
-        drop(definition);
         let ids = tokenizer.get_vocab(true).into_values();
         let vocabulary_size = ids.max().map_or(0, |id| id as usize + 1);
-        Ok(Self(Arc::new(Loaded { tokenizer, settings, template, vocabulary_size, fingerprint })))
+        let _held = Held::new(LIBRARY_BYTES + tokenizer.get_vocab_size(false) * ID_BYTES);
+        let loaded = Loaded { tokenizer, settings, template, vocabulary_size, fingerprint, _held };
+        Ok(Self(loaded.into()))
     }
 
     /// Writes the files that `AutoTokenizer` reads, into a folder that exists.

@@ -129,10 +129,12 @@ impl SlidingWindows {
         squad: &'a Squad,
     ) -> impl Iterator<Item = Result<(Question, Vec<Window>)>> + 'a {
         // Questions about one context follow each other.
-        let (mut context, mut tokens) = (String::new(), Arc::default());
+        let (mut context, mut tokens) = (String::new(), Arc::<Tokens>::default());
         squad.questions().map(move |question| {
             let question = question?;
             if question.context != context {
+                // Or two long contexts would be held at once.
+                (context, tokens) = Default::default();
                 tokens = self.tokenizer.tokens(&question.context)?.into();
                 context.clone_from(&question.context);
             }

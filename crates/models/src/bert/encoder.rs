@@ -73,7 +73,10 @@ impl Bert {
             Some((parameter, _)) => {
                 Err(PretrainedError::NotLoaded { name: name.clone(), parameter }.into())
             }
-            None => Ok(*self.is_loaded.get_or_init(|| ())),
+            None => {
+                self.is_loaded.get_or_init(|| ());
+                Ok(())
+            }
         }
     }
 }
