@@ -1,14 +1,15 @@
 //! Fine-tunes DistilBERT, or BERT, to find a question's answer in a text.
 
 mod arguments;
+mod questions;
 mod synthetic;
 
 use std::io::{Write, stderr, stdout};
 
 use arguments::Arguments;
+use questions::Questions;
 use tealight::{
     cli,
-    data::Squad,
     models::{Answerer, Bert, BertConfig, BertForQuestionAnswering, Pretrained},
     prelude::*,
 };
@@ -38,25 +39,35 @@ fn build_model(arguments: &Arguments, config: &BertConfig) -> Result<BertForQues
 fn learn_answers(arguments: &Arguments) -> Result<()> {
     let Arguments { flags, question, context, lora, .. } = arguments;
     let should_fit = flags.should_fit(question.is_some())?;
-    let squad = Squad::builder().skip_bad_rows(flags.skip_bad_rows());
-    let built_in = || Files::from_text(include_str!("../data/questions.json"));
-    let all = squad.open(flags.files().unwrap_or_else(built_in))?;
-    let (train, held_out) = all.split(flags.validation_fraction())?;
-    let validation = flags.validation_file().map_or(Ok(held_out), |path| squad.open(path))?;
+    let questions = Questions::open(flags)?;
+    let Questions { all, train, validation, .. } = &questions;
 
     let pretrained = Pretrained::open(flags.model().unwrap_or(DEFAULT_MODEL.as_ref()))?;
+    let windows = pretrained.windows(arguments.max_length, arguments.stride)?;
     let threshold = arguments.no_answer_threshold.or(pretrained.config().no_answer_threshold());
     let threshold = threshold.or(all.has_unanswerable().then_some(0.0));
-    let model =
-        build_model(arguments, &pretrained.config().clone().with_no_answer_threshold(threshold))?;
-    let windows = pretrained.windows(arguments.max_length, arguments.stride)?;
-    let answerer = Answerer::new(&windows)
+    let mut config = pretrained.config().clone().with_no_answer_threshold(threshold);
+    let mut answerer = Answerer::new(&windows)
         .batch_size(flags.micro_batch().or(flags.batch_size()).unwrap_or(BATCH_SIZE))
         .no_answer_threshold(threshold);
     answerer.check()?;
+    let limit = questions.answer_limit(&answerer, should_fit && flags.takes_steps())?;
+    if let Some(tokens) = limit {
+        (config, answerer) =
+            (config.with_max_answer_tokens(tokens), answerer.max_answer_tokens(tokens));
+    }
     let asked = question.as_deref().zip(context.as_deref());
-    asked.map(|(question, context)| windows.cut(question, context)).transpose()?;
-    let _ = writeln!(stderr(), "{}", pretrained.load(&model)?);
+    let cut = asked.map(|(question, context)| windows.cut(question, context)).transpose()?;
+
+    let model = build_model(arguments, &config)?;
+    let report = pretrained.load(&model)?;
+    let _ = writeln!(stderr(), "{report}");
+    if !should_fit && !report.newly_initialised().is_empty() {
+        return Err(Error::other(
+            "this model has not learnt to answer questions. Train it with --data, or choose one \
+             that has, such as distilbert/distilbert-base-cased-distilled-squad",
+        ));
+    }
 
     // The few built-in questions need more and larger steps, and so does an adapter.
     let (batch_size, epochs, rate) =
@@ -69,21 +80,30 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
         .batch_size(batch_size);
     if !validation.is_empty() {
         trainer = trainer.validator(|model, pass| {
-            let scores = pass.run(|| answerer.evaluate(model, &validation))?;
+            let scores = pass.run(|| answerer.evaluate(model, validation))?;
             Ok(Metrics::from_means(scores.questions(), scores.means()))
         });
     }
     let mut trainer = flags.configure(trainer);
+    if let Some(checkpoints) = questions.checkpoints(flags, limit) {
+        trainer = trainer.checkpoints(checkpoints);
+    }
     if should_fit {
-        windows.check(&validation)?;
+        windows.check(validation)?;
+        let read = if flags.only_evaluates() { validation } else { all };
         let examples = train.examples(&windows)?;
         let job = cli::Job::new(&examples)
             .epochs(epochs)
-            .examples(if flags.only_evaluates() { &validation } else { &all }.len())
+            .examples(read.len())
+            .data_summary(read.summary()?)
             .vocabulary_size(pretrained.config().vocabulary_size());
         flags.fit(&mut trainer, job.save(|folder| pretrained.save(&model, folder)))?;
     }
-    if let Some((question, context)) = asked {
+    if let Some(((question, context), cut)) = asked.zip(cut) {
+        if trainer.current_plan().is_none() {
+            // This makes a plan, which fits the model and the longest window into the budget.
+            trainer.predict(&Dataset::from_examples([cut[0].example()])?)?;
+        }
         let answer = trainer.inference()?.run(|| answerer.answer(&model, question, context))?;
         writeln!(
             stdout(),

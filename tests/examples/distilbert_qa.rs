@@ -1,5 +1,11 @@
 use std::{fs, path::Path};
 
+use serde_json::json;
+use tealight::{
+    Module,
+    models::{Bert, BertConfig},
+};
+
 use crate::support::{Finished, Sandbox};
 
 const TINY: &str = "--model tiny --max-length 30 --stride 10";
@@ -57,6 +63,35 @@ fn a_finished_lora_run_resumes_to_the_same_files() {
 }
 
 #[test]
+fn the_longest_answer_follows_the_training_answers_into_the_saved_model() {
+    let sandbox = sandbox_with("tiny");
+    let answer = format!("was {}is", "the ".repeat(33));
+    let answers = json!({"text": [answer], "answer_start": [3]});
+    let row = json!({"question": "who", "context": format!("in {answer} in"), "answers": answers});
+    sandbox.write("long.jsonl", row.to_string());
+    // The same sizes with more positions, and random weights.
+    let config = String::from_utf8(sandbox.read("tiny/config.json")).unwrap();
+    sandbox.write("tiny/config.json", config.replace("embeddings\": 30", "embeddings\": 48"));
+    let bert = Bert::new(&BertConfig::load(sandbox.path("tiny/config.json")).unwrap());
+    bert.save(sandbox.path("tiny/model.safetensors")).unwrap();
+
+    let data = "--max-length 48 --stride 4 --validation long.jsonl";
+    let learn = "--data long.jsonl --steps 40 --learning-rate 3e-2 --dropout 0 --out run";
+    let Finished { stdout, .. } = sandbox.run(&format!("--model tiny {data} {learn}"));
+    assert!(stdout.starts_with("questions: 1, of which 0 have no answer\nfor example"), "{stdout}");
+    let exact_match = |flags: &str| {
+        let report = sandbox.report(&format!("--model run {data} --steps 0 {flags}"));
+        report["validation"]["exact_match"].as_f64().unwrap()
+    };
+    assert_eq!(exact_match(""), 100.0);
+
+    // As version 0.1 saved it.
+    let config = String::from_utf8(sandbox.read("run/config.json")).unwrap();
+    sandbox.write("run/config.json", config.replace("\"max_answer_tokens\": 35,", ""));
+    assert_eq!(exact_match("--data long.jsonl"), 0.0);
+}
+
+#[test]
 fn the_default_model_comes_from_the_usual_cache() {
     const REPOSITORY: &str = "home/hub/models--distilbert--distilbert-base-uncased";
     let sandbox = sandbox_with(&format!("{REPOSITORY}/snapshots/c0ffee"));
@@ -101,9 +136,10 @@ fn bad_input_is_refused_before_training() {
     refused("--max-length 30 --stride 10 --validation long.jsonl", &["long.jsonl", "question q7"]);
     let question = format!("--question {} --context it", "who_".repeat(30));
     refused(&format!("--max-length 30 --stride 10 {question}"), &["the question has 30 tokens"]);
-    refused("--lora 0", &["LoRA rank"]);
+    refused("--max-length 30 --stride 10 --lora 0", &["LoRA rank"]);
     refused("--vocab 9", &["--vocab"]);
     refused("--question Why?", &["--context"]);
+    sandbox.assert_refused(&format!("{TINY} {QUESTION}"), &["has not learnt to answer", "--data"]);
     sandbox.assert_refused("--synthetic --max-length 0", &["from 1 to 512"]);
 }
 
