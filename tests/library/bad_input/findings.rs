@@ -196,10 +196,14 @@ fn a_separator_after_each_lone_label_is_no_part_of_it() -> Result<()> {
 }
 
 #[test]
-fn pairs_that_an_export_has_quoted_get_a_warning_and_dialogue_gets_none() -> Result<()> {
+fn an_exports_quoting_is_taken_off_and_that_of_dialogue_stays() -> Result<()> {
+    let keeps_marks = |text: &str| {
+        let pairs = SentencePairs::open(Files::from_text(text))?;
+        let source = pairs.vocabularies().source();
+        Result::<_>::Ok(source.decode(&source.encode("\"")) == "\"")
+    };
     let quoted = "\"Go.\"\t\"Geh.\"\n\"Wait!\"\t\"Warte!\"\n";
-    assert!(SentencePairs::open(Files::from_text(quoted))?.warnings()[0].contains("quotation"));
-    let dialogue = format!("{quoted}She went.\tSie ging.\n");
-    assert!(SentencePairs::open(Files::from_text(&dialogue))?.warnings().is_empty());
+    assert!(!keeps_marks(quoted)?);
+    assert!(keeps_marks(&format!("{quoted}She went.\tSie ging.\n"))?);
     Ok(())
 }

@@ -85,10 +85,15 @@ fn a_changed_checkpoint_is_never_resumed_from() -> Result<()> {
         let checkpoint = folder.path("checkpoints/step-0000000001.safetensors");
         let sound = fs::read(&checkpoint)?;
         fuzz("checkpoint.safetensors", &[&sound], |path| {
+            // What the case before has set aside.
+            let _ = fs::remove_file(checkpoint.with_added_extension("damaged"));
             fs::copy(path, &checkpoint).unwrap();
             let resumed = fit(&folder);
             assert_eq!(resumed.is_ok(), fs::read(path).unwrap() == sound, "{resumed:?}");
-            resumed.inspect_err(|error| assert!(error.to_string().contains("damaged"), "{error}"))
+            // A file that no longer shows what it was may be the user's, and is left alone.
+            let is_named =
+                |message: &str| message.contains("damaged") || message.contains("been changed");
+            resumed.inspect_err(|error| assert!(is_named(&error.to_string()), "{error}"))
         });
         Ok(())
     })
