@@ -82,3 +82,17 @@ fn a_trainable_parameter_outside_the_model_is_refused() -> Result<()> {
     assert_eq!(fit()?.steps(), 1);
     Ok(())
 }
+
+#[test]
+fn a_gradient_of_candles_that_is_right_only_for_one_example_is_refused_for_several() -> Result<()> {
+    let layer = CandleLayer::new(|weights| {
+        tealight::candle_nn::conv1d(4, 8, 3, Default::default(), weights)
+    })?;
+    let run = |examples: usize| {
+        let values = Vec::from_iter((0..examples * 40).map(|at| (at as f32).sin()));
+        Pass::training(0, 0).run(|| layer.forward(&Tensor::new(values, [examples, 4, 10])?))
+    };
+    run(1)?;
+    assert_fails(run(2), &["`weight`", "conv1d"]);
+    Ok(())
+}

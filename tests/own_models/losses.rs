@@ -1,6 +1,6 @@
 //! Losses as people write them, of outputs `[examples, CLASSES]`, a weight and the batch.
 
-use tealight::{loss::squared_error, prelude::*};
+use tealight::{CrossEntropyOptions, loss::squared_error, prelude::*};
 
 use crate::support::{CLASSES, labels};
 
@@ -72,7 +72,7 @@ pub const SEPARATE: [LossOf; 10] = [
     },
 ];
 
-pub const MIXING: [LossOf; 11] = [
+pub const MIXING: [LossOf; 14] = [
     in_batch_negatives,
     triplets,
     |output, _, _| output.mul(output)?.mean_all(),
@@ -89,5 +89,20 @@ pub const MIXING: [LossOf; 11] = [
     |output, _, batch| {
         let mean = output.to_vec()?.iter().sum::<f32>() / output.element_count() as f32;
         plain(&output.scale(1.0 + mean.abs())?, batch)
+    },
+    |output, _, batch| {
+        let count = |class| labels(batch).iter().filter(|&&label| label == class).count().max(1);
+        let weights = [0, 1, 2].map(|class| batch.len() as f32 / (CLASSES * count(class)) as f32);
+        let options = CrossEntropyOptions::new().class_weights(&weights[..]);
+        Ok(output.classify(&batch.target(0)?, options)?.loss)
+    },
+    // Its value is twice the first loss in every split, and only its gradient differs.
+    |output, _, batch| {
+        let (first, second) = (plain(output, batch)?, squares(output)?);
+        first.add(&second.scale(first.to_scalar()? / second.to_scalar()?.max(1e-9))?)
+    },
+    |output, _, batch| {
+        let mean = labels(batch).iter().sum::<u32>() as f32 / batch.len() as f32;
+        squares(&output.affine(1.0, -mean)?)
     },
 ];

@@ -242,3 +242,78 @@ fn mixing_that_starts_late_is_found_in_its_first_step() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn every_loss_that_mixes_is_refused_even_one_example_at_a_time() -> Result<()> {
+    let data = rows_of_features(BATCH)?;
+    for loss in losses::MIXING {
+        assert_fails(
+            trainer(&plain(), loss).micro_batch(1).fit(&data, 1),
+            &["would change the result"],
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn large_targets_hide_no_mixing_and_cause_no_refusal() -> Result<()> {
+    let inputs = Vec::from_iter((0..BATCH * FEATURES).map(|at| (at as f32).sin()));
+    let prices = Vec::from_iter((0..BATCH * CLASSES).map(|at| 2e6 + 1e6 * (at as f32).cos()));
+    let data = Dataset::from_arrays(
+        [Field::float_rows(inputs, &[FEATURES])?],
+        [Field::float_rows(prices, &[CLASSES])?],
+    )?;
+    let centred: LossOf = |output, _, batch| {
+        let prices = batch.targets()[0].as_floats().unwrap();
+        let mean = prices.iter().sum::<f32>() / prices.len() as f32;
+        loss::squared_error(output, &batch.target(0)?.affine(1e-6, -1e-6 * mean)?)
+    };
+    assert_fails(trainer(&plain(), centred).micro_batch(3).fit(&data, 1), &["on the host"]);
+    let plain_error: LossOf =
+        |output, _, batch| loss::squared_error(&output.affine(1e6, 2e6)?, &batch.target(0)?);
+    assert_eq!(trainer(&plain(), plain_error).micro_batch(3).fit(&data, 1)?.steps(), 1);
+    Ok(())
+}
+
+#[test]
+fn side_effects_that_depend_on_the_split_are_refused() -> Result<()> {
+    let data = rows_of_features(BATCH)?;
+    let fit = |effect: fn(&Parameter, &Tensor) -> Result<()>| {
+        let model = plain();
+        let task = Loss(move |model: &Sequential, batch: &Batch| {
+            let output = model.forward(&batch.input(0)?)?;
+            effect(&model.parameters()[3], &output)?;
+            output.cross_entropy(&batch.target(0)?)
+        });
+        Trainer::with_task(&model, Sgd::new(0.1), task).micro_batch(4).progress(false).fit(&data, 1)
+    };
+    let keeps_first_row = |bias: &Parameter, output: &Tensor| {
+        bias.set_at_next_step(&Tensor::new(&output.to_vec()?[..CLASSES], [CLASSES])?)
+    };
+    assert_fails(fit(keeps_first_row), &["`set_at_next_step`", "keeps statistics"]);
+    let clears = |bias: &Parameter, _: &Tensor| {
+        bias.clear_gradient();
+        Ok(())
+    };
+    assert_fails(fit(clears), &["`clear_gradient`"]);
+    Ok(())
+}
+
+#[test]
+fn workers_refuse_a_count_of_targets_that_does_not_add_up() -> Result<()> {
+    struct AtLeastOne;
+    impl Task<Sequential> for AtLeastOne {
+        fn target_count(&self, batch: &Batch) -> Result<usize> {
+            Ok(crate::support::labels(batch).iter().filter(|&&label| label > 0).count().max(1))
+        }
+
+        fn score(&self, model: &Sequential, batch: &Batch) -> Result<Score> {
+            Ok(Score::new(model.forward(&batch.input(0)?)?.cross_entropy(&batch.target(0)?)?))
+        }
+    }
+    let (model, data) = (plain(), rows_of_features(BATCH)?);
+    let trainer = || trainer(&model, losses::SEPARATE[0]).task(AtLeastOne);
+    assert_fails(trainer().devices([Device::cpu(); 2]).fit(&data, 1), &["`target_count`"]);
+    assert_eq!(trainer().micro_batch(4).fit(&data, 1)?.steps(), 1);
+    Ok(())
+}

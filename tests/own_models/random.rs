@@ -7,7 +7,7 @@ use crate::{
     emulator::alone,
     losses::{self, LossOf},
     stages::{self, Gated, WIDTH},
-    support::{CLASSES, Loss, is_close, with_room},
+    support::{CLASSES, Loss, difference, with_room},
 };
 
 const WORDS: usize = 20;
@@ -49,7 +49,7 @@ struct Case {
     split: Split,
     /// Each stage's kind, whether it mixes, and whether it is behind a gate.
     stages: Vec<(usize, bool, bool)>,
-    loss: LossOf,
+    loss: usize,
     loss_mixes: bool,
 }
 
@@ -86,8 +86,7 @@ impl Case {
         if model_mixes {
             stages.insert(random.random_range(0..=stages.len()), stage(&mut random, true));
         }
-        let losses = if loss_mixes { &losses::MIXING[..] } else { &losses::SEPARATE };
-        let loss = losses[random.random_range(0..losses.len())];
+        let loss = random.random_range(0..losses_that(loss_mixes).len());
         Ok(Self { seed, data: Dataset::from_examples(examples)?, split, stages, loss, loss_mixes })
     }
 
@@ -113,7 +112,11 @@ impl Case {
     }
 
     fn score(&self, model: &Net, batch: &Batch) -> Result<Tensor> {
-        (self.loss)(&model.forward(&batch.input(0)?)?, &model.offset.tensor(), batch)
+        losses_that(self.loss_mixes)[self.loss](
+            &model.forward(&batch.input(0)?)?,
+            &model.offset.tensor(),
+            batch,
+        )
     }
 
     /// By a loop of one's own, which never splits.
@@ -177,6 +180,10 @@ impl Case {
     }
 }
 
+fn losses_that(mix: bool) -> &'static [LossOf] {
+    if mix { &losses::MIXING } else { &losses::SEPARATE }
+}
+
 fn weights(model: &Net) -> Result<Vec<f32>> {
     let all: Vec<_> =
         model.parameters().iter().map(|own| own.tensor().to_vec()).collect::<Result<_>>()?;
@@ -191,10 +198,14 @@ fn moved(model: &Net, before: &[f32]) -> Result<Vec<f32>> {
 fn every_split_gives_the_whole_batch_result_or_is_refused_for_a_reason() -> Result<()> {
     alone(&[], || {
         let (mut refused, mut cut_by_planner, mut faults) = (0, 0, Vec::new());
-        let cases = std::env::var("CASES").map_or(200, |cases| cases.parse().unwrap());
+        let cases =
+            std::env::var("TEALIGHT_FUZZ_CASES").map_or(200, |cases| cases.parse().unwrap());
         for seed in 0..cases {
             let case = Case::new(seed)?;
-            let named = format!("case {seed}, {:?}, stages {:?}", case.split, case.stages);
+            let named = format!(
+                "case {seed}, {:?}, stages {:?}, loss {}",
+                case.split, case.stages, case.loss
+            );
             let is_too_small = |error: &Error| {
                 matches!(case.split, Split::Budget(_))
                     && matches!(error.downcast_ref(), Some(TrainError::DoesNotFit { .. }))
@@ -203,11 +214,14 @@ fn every_split_gives_the_whole_batch_result_or_is_refused_for_a_reason() -> Resu
             match (case.whole()?, case.split()) {
                 (whole, Ok((split, plan))) => {
                     cut_by_planner += usize::from(plan.contains("each pass"));
-                    let differing =
-                        split.iter().zip(&whole).position(|(split, whole)| !is_close(split, whole));
-                    faults.extend(
-                        differing.map(|part| format!("{named}, {plan}: result {part} differs")),
-                    );
+                    for (part, (split, whole)) in split.iter().zip(&whole).enumerate() {
+                        let share = difference(split, whole);
+                        faults.extend(
+                            (share > 1e-4).then(|| {
+                                format!("{named}, {plan}: result {part} is off by {share}")
+                            }),
+                        );
+                    }
                 }
                 (_, Err(Error::InexactSplit { .. })) if case.may_be_refused() => refused += 1,
                 (_, Err(error)) if is_too_small(&error) => {}

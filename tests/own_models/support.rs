@@ -47,16 +47,17 @@ pub fn assert_fails<T: Debug>(outcome: Result<T>, words: &[&str]) {
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} not in: {message}");
 }
 
-pub fn is_close(found: &[f32], expected: &[f32]) -> bool {
-    let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
-    found.len() == expected.len()
-        && found
-            .iter()
-            .zip(expected)
-            .all(|(found, expected)| (found - expected).abs() <= 1e-4 * largest)
+/// As a share of the largest expected value. It is infinite for another length, or for NaN.
+pub fn difference(found: &[f32], expected: &[f32]) -> f32 {
+    let largest =
+        expected.iter().fold(f32::MIN_POSITIVE, |largest, value| value.abs().max(largest));
+    let shares =
+        found.iter().zip(expected).map(|(found, expected)| (found - expected).abs() / largest);
+    let start = if found.len() == expected.len() { 0.0 } else { f32::INFINITY };
+    shares.map(|share| if share.is_nan() { f32::INFINITY } else { share }).fold(start, f32::max)
 }
 
 #[track_caller]
 pub fn assert_close(found: &[f32], expected: &[f32]) {
-    assert!(is_close(found, expected), "{found:?} is not {expected:?}");
+    assert!(difference(found, expected) <= 1e-4, "{found:?} is not {expected:?}");
 }

@@ -134,6 +134,7 @@ impl Tensor {
 
     /// The floats in row-major order. On a GPU this waits for them.
     pub fn to_vec(&self) -> Result<Vec<f32>> {
+        self.note_read();
         self.floats("to_vec")?.to_floats()
     }
 

@@ -7,15 +7,18 @@
 mod groups;
 mod owners;
 mod provenance;
+mod source;
 mod total;
 mod tracer;
 
 use std::fmt;
 
 pub use groups::GroupCheck;
-pub(crate) use provenance::{Provenance, Source};
+pub(crate) use provenance::Provenance;
+pub(crate) use source::Source;
 pub use total::Total;
 pub use tracer::Tracer;
+pub(crate) use tracer::note_cleared_gradient;
 
 use crate::{Error, LayerName};
 

@@ -1,135 +1,13 @@
-//! What a tensor's elements were made from, and how each kind of op carries that on.
+//! How each kind of op carries on what its operands are made from.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use super::{
-    Mixing, Origin,
+    Origin,
     owners::{NOBODY, Owners, common},
+    source::{Source, Sum, Term},
 };
 use crate::{Rows, array::element_count, ops::broadcast_shape};
-
-#[derive(Clone, Debug)]
-pub(crate) enum Source {
-    /// Made on the host. A single number is known.
-    Constant(Option<f64>),
-    /// Each element is made from one example, or from none.
-    Examples(Owners),
-    /// Each element adds up terms. Parts of a batch can share that out, as long as nothing but
-    /// adding and scaling follows. Weights alone are a sum without any example's term.
-    Sum(Sum),
-    Mixed(Mixing),
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Sum {
-    pub(super) terms: Vec<Term>,
-    /// How many terms of no example it has, each counted by its factor, and the last op on them.
-    pub(super) unowned: Option<(f64, Origin)>,
-}
-
-/// A sum of values that each belong to one example.
-#[derive(Clone, Debug)]
-pub(super) struct Term {
-    pub examples: Arc<[u32]>,
-    pub summed_by: Origin,
-    /// What the sum has been multiplied by. NaN if that is not known.
-    pub factor: f64,
-    pub scaled_by: Origin,
-}
-
-impl Term {
-    pub fn new(examples: Arc<[u32]>, origin: &Origin) -> Self {
-        // One example's values may have been scaled before they counted as a sum.
-        let factor = if examples.len() > 1 { 1.0 } else { f64::NAN };
-        Self { examples, summed_by: origin.clone(), factor, scaled_by: origin.clone() }
-    }
-}
-
-impl Sum {
-    fn scaled(mut self, factor: f64, origin: &Origin) -> Self {
-        for term in self.terms.iter_mut().filter(|_| factor != 1.0) {
-            (term.factor, term.scaled_by) = (term.factor * factor.abs(), origin.clone());
-        }
-        self.with_unowned_times(if factor.is_nan() { 1.0 } else { factor.abs() }, origin)
-    }
-
-    fn with_unowned_times(self, times: f64, origin: &Origin) -> Self {
-        Self { unowned: self.unowned.map(|(count, _)| (count * times, origin.clone())), ..self }
-    }
-
-    pub(super) fn plus(mut self, other: Self, origin: &Origin) -> Self {
-        self.terms.extend(other.terms);
-        self.unowned = match (self.unowned, other.unowned) {
-            (Some((one, _)), Some((other, _))) => Some((one + other, origin.clone())),
-            (one, other) => one.or(other).map(|(count, _)| (count, origin.clone())),
-        };
-        self
-    }
-}
-
-impl Source {
-    pub fn weights(origin: &Origin) -> Self {
-        Self::Sum(Sum { terms: Vec::new(), unowned: Some((1.0, origin.clone())) })
-    }
-
-    /// As an op sees it that is not linear. Only then does a sum over examples mix them.
-    pub(super) fn settled(self) -> Self {
-        let Self::Sum(Sum { terms, unowned }) = self else { return self };
-        let Some(first) = terms.first() else {
-            return unowned.map_or(Self::Constant(None), |(_, origin)| Self::weights(&origin));
-        };
-        match terms.iter().find(|term| *term.examples != first.examples[..1]) {
-            Some(term) => Self::Mixed(term.summed_by.combining()),
-            None => Self::Examples(Owners::uniform(first.examples[0])),
-        }
-    }
-
-    pub fn is_of_examples(&self) -> bool {
-        match self {
-            Self::Constant(_) => false,
-            Self::Sum(sum) => !sum.terms.is_empty(),
-            Self::Examples(_) | Self::Mixed(_) => true,
-        }
-    }
-
-    /// What is known of an op that has no rule of its own.
-    pub fn of_unknown_op(inputs: impl IntoIterator<Item = Self>, origin: &Origin) -> Self {
-        let unknown = |input: Self| match input.settled() {
-            Self::Examples(_) => Self::Mixed(origin.combining()),
-            other => other,
-        };
-        inputs.into_iter().map(unknown).fold(Self::Constant(None), Self::or_weaker)
-    }
-
-    /// Of two settled sources, that which says more about the examples.
-    fn or_weaker(self, other: Self) -> Self {
-        let rank = |source: &Self| match source {
-            Self::Constant(_) => 0,
-            Self::Sum(_) => 1,
-            Self::Examples(_) => 2,
-            Self::Mixed(_) => 3,
-        };
-        match if rank(&other) > rank(&self) { other } else { self } {
-            Self::Constant(_) => Self::Constant(None),
-            stronger => stronger,
-        }
-    }
-
-    fn as_sum(&self, origin: &Origin) -> Option<Sum> {
-        match self {
-            Self::Constant(_) => Some(Sum::default()),
-            Self::Sum(sum) => Some(sum.clone()),
-            Self::Examples(owners) => owners
-                .only()
-                .map(|only| Sum { terms: vec![Term::new([only].into(), origin)], unowned: None }),
-            Self::Mixed(_) => None,
-        }
-    }
-
-    fn owners(&self) -> Option<&Owners> {
-        if let Self::Examples(owners) = self { Some(owners) } else { None }
-    }
-}
 
 /// An operand of the op that `origin` names, or a step on the way to its result.
 #[derive(Clone)]
@@ -170,7 +48,7 @@ impl Provenance {
 
     /// After any function of each element.
     pub fn mapped(self) -> Self {
-        Self { source: self.source.settled().or_weaker(Source::Constant(None)), ..self }
+        Self { source: self.source.settled().or_stronger(Source::Constant(None)), ..self }
     }
 
     pub fn scaled(self, factor: f64) -> Self {
@@ -212,7 +90,7 @@ impl Provenance {
         let (one, other) = (self.mapped(), other.mapped());
         let (Some(left), Some(right)) = (one.source.owners(), other.source.owners()) else {
             let (one, other) = (one.stretched(&shape), other.stretched(&shape));
-            return Self { source: one.source.or_weaker(other.source), ..one };
+            return Self { source: one.source.or_stronger(other.source), ..one };
         };
         if left == right && one.shape == other.shape {
             return one;
@@ -396,7 +274,7 @@ impl Provenance {
 
         let parts = Vec::from_iter(parts.iter().cloned().map(Self::mapped));
         let sources = parts.iter().map(|part| part.source.clone());
-        let strongest = sources.fold(Source::Constant(None), Source::or_weaker);
+        let strongest = sources.fold(Source::Constant(None), Source::or_stronger);
         if strongest.owners().is_none() {
             return first.with(strongest, shape);
         }

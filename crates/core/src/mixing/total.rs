@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     Mixing, Origin, Source, Tracer,
-    provenance::{Sum, Term},
+    source::{Sum, Term},
 };
 use crate::Tensor;
 

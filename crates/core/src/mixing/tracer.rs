@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Mixing, Origin, Provenance, Source};
-use crate::{Rows, Tensor, rehearsal, scope::Scope};
+use crate::{Rows, Tensor, array::element_count, rehearsal, scope::Scope};
 
 /// Follows examples through the ops of the passes that it [runs](Self::run). By default they
 /// compute in float32, so that their results can be compared too.
@@ -20,6 +20,10 @@ struct Notes {
     /// What a tensor from the host is taken for, if it has as many rows as one of these.
     guesses: Vec<Rows>,
     has_read_input: bool,
+    /// Whether values that are made from examples have gone to the host.
+    has_read_values: bool,
+    /// The factors that examples have been scaled by since then.
+    host_factors: Vec<(f32, Origin)>,
     side_effect: Option<Mixing>,
     selected_by: Option<Origin>,
 }
@@ -48,6 +52,19 @@ impl Tracer {
         self.notes.lock().has_read_input
     }
 
+    /// A factor that was worked out from results on the host, and that the `whole` batch has not used.
+    pub fn factor_unlike(&self, whole: &Self) -> Option<Mixing> {
+        let (own, others) = (self.notes.lock(), whole.notes.lock());
+        let is_used = |factor: f32| {
+            others
+                .host_factors
+                .iter()
+                .any(|(other, _)| (factor - other).abs() <= 1e-4 * factor.abs())
+        };
+        let (_, origin) = own.host_factors.iter().find(|(factor, _)| !is_used(*factor))?;
+        Some(origin.mixing("takes a factor that depends on the results of the whole batch"))
+    }
+
     pub(super) fn side_effect(&self) -> Option<Mixing> {
         self.notes.lock().side_effect.clone()
     }
@@ -69,10 +86,31 @@ fn note_side_effect(mixing: Mixing) {
     note(|notes| notes.side_effect = notes.side_effect.take().or(Some(mixing)));
 }
 
+/// Clearing gradients inside a pass would throw away those of the passes before it.
+pub(crate) fn note_cleared_gradient() {
+    if Scope::is_traced() {
+        note_side_effect(
+            Origin::here("clear_gradient").mixing("throws away the earlier passes' gradients"),
+        );
+    }
+}
+
 impl Provenance {
+    /// A single number is left out, as it may be a mean that is scaled back into a sum.
+    pub fn note_factor(&self, factor: f32) {
+        let is_of_rows =
+            matches!(self.source, Source::Examples(_)) && element_count(&self.shape) > 1;
+        if is_of_rows && factor != 1.0 && factor.is_finite() {
+            let origin = self.origin.clone();
+            note(|notes| {
+                notes.host_factors.extend(notes.has_read_values.then_some((factor, origin)))
+            });
+        }
+    }
+
     /// Values that outlast the pass, such as running statistics, would be its examples' alone.
     pub fn note_kept(&self) {
-        if self.source.is_of_examples() {
+        if self.source.is_of_examples() || note(|notes| notes.has_read_values) == Some(true) {
             note_side_effect(self.origin.mixing("keeps statistics of a batch's examples"));
         }
     }
@@ -137,6 +175,12 @@ impl Tensor {
     pub(crate) fn note_kept_by(&self, operation: &'static str) {
         if Scope::is_traced() {
             self.provenance(operation).note_kept();
+        }
+    }
+
+    pub(crate) fn note_read(&self) {
+        if self.source().is_some_and(Source::is_of_examples) {
+            note(|notes| notes.has_read_values = true);
         }
     }
 

@@ -148,7 +148,9 @@ impl Tensor {
             Function::Affine { scale, shift }
                 if shift == 0.0 || self.provenance(name).source.is_of_examples() =>
             {
-                self.provenance(name).scaled(scale.into())
+                let input = self.provenance(name);
+                input.note_factor(scale);
+                input.scaled(scale.into())
             }
             _ => self.provenance(name).mapped(),
         }))

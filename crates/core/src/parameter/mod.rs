@@ -27,6 +27,7 @@ use crate::{
     DType, Device, Entered, Error, Initializer, MemoryKind, PerReplica, Result, Tensor,
     array::{Array, element_count},
     layer_name::unnamed_key,
+    mixing::note_cleared_gradient,
     offload::Stop,
     rehearsal,
 };
@@ -154,6 +155,7 @@ impl Parameter {
 
     /// Throws away all that has accumulated since the last step.
     pub fn clear_gradient(&self) {
+        note_cleared_gradient();
         let mut state = self.state();
         (state.gradient, state.visitor) = (None, None);
         state.proposed.take_if(|_| self.has_optimizer());

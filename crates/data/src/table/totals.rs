@@ -21,7 +21,8 @@ const SUMS: [&str; 17] = [
     "總計",
     "小計",
 ];
-const MEANS: [&str; 4] = ["average", "mean", "平均", "平均值"];
+const MEANS: [&str; 7] =
+    ["average", "mean", "mittelwert", "durchschnitt", "moyenne", "平均", "平均值"];
 /// In a shorter table, any word may come only once.
 const FEWEST_ROWS: usize = 5;
 /// The last rows, among which a total, a mean and a note may stand in any order.
@@ -101,7 +102,7 @@ impl Totals {
     }
 
     /// Whether the row's numbers are sums of those above: one of them if the row says so, and
-    /// otherwise half of the last row's. If not, they are added to the sums.
+    /// otherwise half of them, at the table's foot. If not, they are added to the sums.
     pub fn adds_up(
         &mut self,
         row: &Row,
@@ -114,10 +115,10 @@ impl Totals {
             };
             numbers.clone().filter(is_sum).count()
         };
-        let is_last = index + 1 == self.headings.rows && index >= FEWEST_ROWS;
+        let is_foot = index + FOOT_ROWS >= self.headings.rows && index >= FEWEST_ROWS;
         let adds_up = matches(1.0) > 0
             && (row.cells().any(speaks_of_sum)
-                || (is_last && 2 * matches(2.0) >= numbers.clone().count()));
+                || (is_foot && 2 * matches(2.0) >= numbers.clone().count()));
         for (place, value) in numbers {
             match adds_up {
                 true => self.sums[place][1] = Sum::default(),

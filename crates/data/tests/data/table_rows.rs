@@ -39,6 +39,8 @@ fn a_row_of_totals_is_named_or_skipped() -> Result<()> {
         let rest = reader.clone().skip_bad_rows(true).open(file)?;
         assert_eq!(whole(&rest.examples()), expected, "{row}");
     }
+    let above_a_note = text(&format!("{}\n,120,1200\nSource: the office,,", clean.join("\n")));
+    assert_eq!(whole(&reader.skip_bad_rows(true).open(above_a_note)?.examples()), expected);
     Ok(())
 }
 

@@ -33,7 +33,8 @@ const MOST_SHAPES: usize = 16;
 #[derive(Default)]
 pub struct CandleAudit {
     /// By position. One that is frozen at first has its turn when it thaws.
-    operands: Mutex<HashSet<usize>>,
+    /// It has another for several rows, since `conv1d` is right only for one.
+    operands: Mutex<HashSet<(usize, bool)>>,
     /// Of the input's rows. candle's pooling, for one, is right only where the windows fit exactly.
     shapes: Mutex<HashSet<Vec<usize>>>,
 }
@@ -63,12 +64,14 @@ impl CandleCall<'_> {
         let op = self.op()?;
         let wanted = Vec::from_iter((0..self.operands.len()).filter(|&index| op.wants(index)));
         let shape = self.operands[0].1.shape().get(1..).unwrap_or_default();
+        let has_several = self.operands[0].1.shape().first().is_some_and(|&rows| rows > 1);
         let is_new_shape = {
             let shapes = audited.shapes.lock();
             shapes.len() < MOST_SHAPES && !shapes.contains(shape)
         };
         let is_due = |index: &usize| {
-            (is_new_shape && *index == wanted[0]) || !audited.operands.lock().contains(index)
+            (is_new_shape && *index == wanted[0])
+                || !audited.operands.lock().contains(&(*index, has_several))
         };
         let due = Vec::from_iter(wanted.iter().copied().filter(is_due));
         if due.is_empty() {
@@ -85,7 +88,7 @@ impl CandleCall<'_> {
         }
         let wrong = due.iter().filter(|&&index| failures[index] >= FAILURES);
         expect_none_dropped(wrong.map(|&index| &self.operands[index].0))?;
-        audited.operands.lock().extend(due);
+        audited.operands.lock().extend(due.into_iter().map(|index| (index, has_several)));
         audited.shapes.lock().extend(is_new_shape.then(|| shape.to_vec()));
         Ok(())
     }

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use tealight_core::{Error, Mixing, Pass, Result, Tensor, Tracer};
+use tealight_core::{Error, Mixing, Parameter, Pass, Result, Tensor, Tracer, measure};
 use tealight_data::Batch;
 
 use super::Purpose;
 use crate::trainer::passes::Passes;
 
-const MOST_EXAMPLES: usize = 8;
+/// Enough for examples that differ in label, in length and in having a target.
+const MOST_EXAMPLES: usize = 32;
 
 const OTHER_LOSS: &str = "examples have another loss or metric together than one by one, as when \
-    the task divides by `batch.len()` or works out something of the whole batch on the host";
+    the task divides by `batch.len()`, works out something of the whole batch on the host, or pads \
+    to the batch's longest example before dropout or an unmasked sum";
+const OTHER_GRADIENT: &str = "examples have another gradient together than one by one, as when a \
+    number that is read from the whole batch's results weighs the loss";
 const OTHER_ANSWER: &str = "an example has another answer alone than beside others";
 
 /// The loss and each metric by name.
@@ -23,41 +27,85 @@ impl<M> Passes<'_, M> {
         self.lightest(batch, MOST_EXAMPLES.min(batch.len()), purpose)
     }
 
-    /// Runs as many of `sample` together as one pass of at most `most` examples has room for, and at
-    /// least two. Then it runs up to `singles` of them alone.
+    /// The least that is compared, for which every plan has room.
+    pub(super) fn lightest_pair(&self, sample: &Batch, purpose: Purpose) -> Batch {
+        self.lightest(sample, 2, purpose)
+    }
+
+    /// Runs the examples together, and then up to `singles` of them alone.
     pub(super) fn compare(
         &self,
-        sample: &Batch,
-        most: usize,
+        together: &Batch,
         purpose: Purpose,
         singles: usize,
     ) -> Result<Option<Mixing>> {
-        let candidates = (2..=sample.len().min(most).max(2))
-            .rev()
-            .map(|count| self.lightest(sample, count, purpose));
-        let fitting = candidates
-            .into_iter()
-            .find(|examples| examples.len() <= 2 || self.cuts.of(examples).len() == 1);
-        let Some(together) = fitting.filter(|examples| self.has_result(examples, purpose)) else {
+        if !self.has_result(together, purpose) {
             return Ok(None);
-        };
-        let alone = (0..together.len()).map(|index| together.slice(index..index + 1));
-        let alone = alone.filter(|example| self.has_result(example, purpose)).take(singles);
-        let alone = Vec::from_iter(alone);
+        }
+        let alone = self.singles(together, purpose, singles);
         let compare = |pass: Pass| match purpose {
-            Purpose::Predicting => self.compare_answers(&pass, &together, &alone),
-            _ => self.compare_sums(&pass, &together, &alone),
+            Purpose::Predicting => self.compare_answers(&pass, together, &alone),
+            _ => self.compare_sums(&pass, together, &alone),
         };
         let found = match compare(self.pass_for(purpose).unrecorded()) {
             // The task takes gradients of its own.
             Err(Error::NothingToDifferentiate) => compare(self.pass_for(purpose)),
             found => found,
         };
-        match found {
-            Err(error @ (Error::OutOfMemory(_) | Error::InexactSplit { .. })) => Err(error),
-            // The step will meet the same fault, and can say more about it.
-            found => Ok(found.unwrap_or(None)),
+        unless_step_fails_too(found)
+    }
+
+    /// The same for the size of each parameter's gradient. It leaves gradients to be cleared.
+    pub(super) fn compare_gradients(
+        &self,
+        together: &Batch,
+        parameters: &[Parameter],
+        singles: usize,
+    ) -> Result<Option<Mixing>> {
+        /// Far above rounding, also where a gradient is what is left of terms that cancel.
+        const OF_ITSELF: f64 = 3e-3;
+        const OF_ALL: f64 = 2e-4;
+        let pass = self.pass_for(Purpose::Training);
+        let norms = |parts: &[Batch]| -> Result<(Vec<f64>, f64)> {
+            parameters.iter().for_each(Parameter::clear_gradient);
+            let mut size = 0.0;
+            for part in parts {
+                let score = Tracer::default().run(|| self.score(&pass, part))?;
+                score.loss().backward()?;
+                size += f64::from(score.loss().to_scalar()?).abs();
+            }
+            Ok((measure(parameters, &[])?.squares.into_iter().map(f64::sqrt).collect(), size))
+        };
+        let compare = || {
+            let (whole, size) = norms(std::slice::from_ref(together))?;
+            let (apart, _) = norms(&self.singles(together, Purpose::Training, singles))?;
+            let all = whole.iter().map(|norm| norm * norm).sum::<f64>().sqrt();
+            let differs = |(whole, apart): (&f64, f64)| {
+                (whole - apart).abs() > OF_ITSELF * whole + OF_ALL * all
+            };
+            // The gradient of a loss that is all but zero is mostly rounding.
+            let is_reliable = rounding(size, together) < OF_ALL * size;
+            Ok((is_reliable && whole.iter().zip(apart).any(differs))
+                .then(|| Mixing::unnamed(OTHER_GRADIENT)))
+        };
+        match self.has_result(together, Purpose::Training) {
+            true => unless_step_fails_too(compare()),
+            false => Ok(None),
         }
+    }
+
+    /// Workers divide by the sum of their own counts.
+    pub(super) fn compare_counts(&self, together: &Batch) -> Option<Mixing> {
+        let single = |index| self.targets_in(&together.slice(index..index + 1)).ok();
+        let apart: usize = (0..together.len()).map(single).sum::<Option<_>>()?;
+        (self.targets_in(together).ok()? != apart).then(|| {
+            Mixing::unnamed("the task's `target_count` is not a sum over examples. It may be 0")
+        })
+    }
+
+    fn singles(&self, together: &Batch, purpose: Purpose, most: usize) -> Vec<Batch> {
+        let alone = (0..together.len()).map(|index| together.slice(index..index + 1));
+        alone.filter(|example| self.has_result(example, purpose)).take(most).collect()
     }
 
     fn has_result(&self, examples: &Batch, purpose: Purpose) -> bool {
@@ -111,14 +159,19 @@ impl<M> Passes<'_, M> {
         together: &Batch,
         alone: &[Batch],
     ) -> Result<Option<Mixing>> {
-        let whole = match self.sums(pass, together)? {
+        let of_whole = Tracer::default();
+        let whole = match self.sums(&of_whole, pass, together)? {
             Ok(whole) => whole,
             Err(mixing) => return Ok(Some(mixing)),
         };
         let mut parts = Vec::new();
         for example in alone {
-            match unless_out_of_memory(self.sums(pass, example))? {
-                Some(Ok(sums)) => parts.push(sums),
+            let tracer = Tracer::default();
+            match unless_out_of_memory(self.sums(&tracer, pass, example))? {
+                Some(Ok(sums)) => match tracer.factor_unlike(&of_whole) {
+                    None => parts.push(sums),
+                    found => return Ok(found),
+                },
                 Some(Err(mixing)) => return Ok(Some(mixing)),
                 None => {
                     return Ok(Some(Mixing::unnamed(
@@ -137,8 +190,8 @@ impl<M> Passes<'_, M> {
     }
 
     /// Real values may lead the code along other paths than a rehearsal's, so these are traced too.
-    fn sums(&self, pass: &Pass, examples: &Batch) -> Result<Result<Sums, Mixing>> {
-        let (tracer, mut sums) = (Tracer::default(), Sums::new());
+    fn sums(&self, tracer: &Tracer, pass: &Pass, examples: &Batch) -> Result<Result<Sums, Mixing>> {
+        let mut sums = Sums::new();
         tracer.run(|| {
             for (name, sum) in self.score(pass, examples)?.sums {
                 if let Err(mixing) = tracer.total([&sum]) {
@@ -158,7 +211,17 @@ fn rounding(size: f64, examples: &Batch) -> f64 {
     let (count, largest) = targets.fold((0.0, 0.0), |(count, largest), &target| {
         (count + 1.0, f64::from(target).abs().max(largest))
     });
-    1e-4 * size.max(0.1) + 1e-6 * largest * (count + 2.0 * (count * size).sqrt())
+    let of_targets = 1e-6 * largest * (count + 2.0 * (count * size).sqrt());
+    // The loss may have rescaled the targets, or may not read them.
+    (3e-5 * size).max(1e-5) + of_targets.min(0.02 * size)
+}
+
+/// The step will meet the same fault, and can say more about it.
+fn unless_step_fails_too(found: Result<Option<Mixing>>) -> Result<Option<Mixing>> {
+    match found {
+        Err(error @ (Error::OutOfMemory(_) | Error::InexactSplit { .. })) => Err(error),
+        found => Ok(found.unwrap_or(None)),
+    }
 }
 
 fn unless_out_of_memory<T>(outcome: Result<T>) -> Result<Option<T>> {

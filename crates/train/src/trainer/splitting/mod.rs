@@ -6,6 +6,7 @@
 //! [watched](watching) for the rest of the run.
 
 mod comparison;
+mod room;
 mod tracing;
 mod watching;
 
@@ -130,7 +131,10 @@ impl<M: Module> Trainer<'_, M> {
                 let whole = check.sample.repeated(FEWEST_TRACED.div_ceil(check.sample.len()))?;
                 let found = {
                     let _rehearsal = Rehearsal::begin();
-                    self.passes.trace(&whole, purpose, self.team.count() > 1)
+                    let is_counted_apart = self.team.count() > 1 && purpose != Purpose::Predicting;
+                    let miscounted =
+                        || is_counted_apart.then(|| self.passes.compare_counts(&whole))?;
+                    self.passes.trace(&whole, purpose).or_else(miscounted)
                 };
                 let least = if check.sample.len() == 1 { &whole } else { &check.sample };
                 check.sample = self.passes.examples_to_compare(least, purpose);
@@ -150,8 +154,7 @@ impl<M: Module> Trainer<'_, M> {
                 continue;
             };
             self.settle_weights()?;
-            let found =
-                self.passes.compare(&check.sample, self.examples_in_share(), purpose, usize::MAX);
+            let found = self.compare_as_far_as_fits(&check.sample, purpose);
             // Running statistics that these passes proposed must not reach the first step.
             self.optimizer.clear_gradients();
             self.heed(purpose, found?);
@@ -167,7 +170,7 @@ impl<M: Module> Trainer<'_, M> {
     pub(super) fn rehearse_comparison(&self, purpose: Purpose) -> Result<()> {
         let check = self.splitting.checks[purpose as usize].as_ref();
         if let Some(check) = check.filter(|_| Replica::current() == 0 && self.is_split(purpose)) {
-            self.passes.compare(&check.sample, self.examples_in_share(), purpose, 1)?;
+            self.passes.compare(&self.passes.lightest_pair(&check.sample, purpose), purpose, 1)?;
             self.optimizer.clear_gradients();
         }
         Ok(())
@@ -209,13 +212,6 @@ impl<M: Module> Trainer<'_, M> {
         let is_planned = self.passes.cuts.planned_tokens.is_some();
         self.passes.mixing[purpose as usize].is_none()
             && (is_planned || self.is_asked_to_split(purpose))
-    }
-
-    fn examples_in_share(&self) -> usize {
-        match self.batches.size {
-            BatchSize::Examples(size) => size.div_ceil(self.team.count()),
-            BatchSize::Tokens(_) => usize::MAX,
-        }
     }
 }
 

@@ -14,7 +14,7 @@ type Totals = BTreeMap<&'static str, Total>;
 impl<M> Passes<'_, M> {
     /// What keeps `whole` from being split. Code that fails on all of it shows nothing: the step will
     /// fail too, or it has only stumbled over a rehearsal's zeros.
-    pub(super) fn trace(&self, whole: &Batch, purpose: Purpose, is_shared: bool) -> Option<Mixing> {
+    pub(super) fn trace(&self, whole: &Batch, purpose: Purpose) -> Option<Mixing> {
         // Uneven, so that a size which happens to equal one part's does not equal the other's.
         let middle = ((whole.len() - 1) / 2).max(2);
         let parts = [whole.slice(0..middle), whole.slice(middle..whole.len())];
@@ -31,14 +31,7 @@ impl<M> Passes<'_, M> {
             self.totals(&Tracer::guessing(rows.collect()), batch, purpose).ok()?.err()
         };
         let guessed = || guess(whole).filter(|_| parts.iter().all(|part| guess(part).is_some()));
-        let miscounted = || {
-            let count = |batch| self.targets_in(batch).ok();
-            (count(whole)? != count(&parts[0])? + count(&parts[1])?)
-                .then(|| Mixing::unnamed("the task's `target_count` is not a sum over examples"))
-        };
-        found
-            .or_else(|| (!tracer.has_read_input()).then(guessed)?)
-            .or_else(|| (is_shared && purpose != Purpose::Predicting).then(miscounted)?)
+        found.or_else(|| (!tracer.has_read_input()).then(guessed)?)
     }
 
     fn expect_additive(

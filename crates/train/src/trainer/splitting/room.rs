@@ -1,0 +1,93 @@
+//! Comparing as many examples together as the plan has room for.
+
+use tealight_core::{Device, Error, Mixing, Parameter, Rehearsal, Result};
+use tealight_data::Batch;
+use tealight_nn::Module;
+
+use super::Purpose;
+use crate::Trainer;
+
+/// A small model's whole batch takes less, so it is compared whole however finely it is cut.
+const BEYOND_PLAN_BYTES: usize = 1 << 20;
+const WITHOUT_PLAN_BYTES: usize = 64 << 20;
+
+/// Compares some examples together with so many of them alone.
+type Comparison<'a> = &'a dyn Fn(&Batch, usize) -> Result<Option<Mixing>>;
+
+impl<M: Module> Trainer<'_, M> {
+    /// Compares the results of all of `sample`, in parts if need be, and the gradients of one part.
+    pub(super) fn compare_as_far_as_fits(
+        &self,
+        sample: &Batch,
+        purpose: Purpose,
+    ) -> Result<Option<Mixing>> {
+        let results = |examples: &Batch, singles| self.passes.compare(examples, purpose, singles);
+        let (mut waiting, mut has_compared) = (vec![sample.clone()], false);
+        while let Some(examples) = waiting.pop() {
+            match self.compare_if_room(&examples, &results)? {
+                Some(None) => has_compared = true,
+                Some(found) => return Ok(found),
+                None => waiting.extend(halves(&examples)),
+            }
+        }
+        if !has_compared {
+            return results(&self.passes.lightest_pair(sample, purpose), usize::MAX);
+        }
+        let parameters = &self.optimizer.parameters;
+        let gradients = |examples: &Batch, singles| {
+            self.passes.compare_gradients(examples, parameters, singles)
+        };
+        let ever_fewer =
+            std::iter::successors(Some(sample.clone()), |examples| halves(examples).next());
+        for examples in ever_fewer.filter(|_| purpose == Purpose::Training) {
+            if let Some(found) = self.compare_if_room(&examples, &gradients)? {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` if there is no room.
+    fn compare_if_room(
+        &self,
+        examples: &Batch,
+        compare: Comparison<'_>,
+    ) -> Result<Option<Option<Mixing>>> {
+        if !self.has_room_for(|| compare(examples, 1).map(drop)) {
+            return Ok(None);
+        }
+        let found = compare(examples, usize::MAX);
+        self.optimizer.clear_gradients();
+        match found {
+            Err(Error::OutOfMemory(refusal)) if refusal.hit_limit => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    fn has_room_for(&self, work: impl FnOnce() -> Result<()>) -> bool {
+        let mut held = self.lasting();
+        held.retain(|own| own.has_values() && !own.is_borrowed());
+        let rehearsal = Rehearsal::begin();
+        let settled = held.iter().try_for_each(Parameter::settle);
+        let before = rehearsal.footprints();
+        let room = |device: &Device| match self.planning.plan() {
+            Some(plan) => {
+                let planned = plan.allowances().iter().find(|(budget, _)| budget.device == *device);
+                planned.map_or(0, |(budget, own)| {
+                    (own.needed_bytes + BEYOND_PLAN_BYTES).min(budget.room())
+                })
+            }
+            None => before.get(device).map_or(0, |own| own.needed_bytes) + WITHOUT_PLAN_BYTES,
+        };
+        settled.and_then(|()| work()).is_ok()
+            && rehearsal.footprints().iter().all(|(device, own)| own.needed_bytes <= room(device))
+    }
+}
+
+/// Those halves that still have examples to compare.
+fn halves(examples: &Batch) -> impl Iterator<Item = Batch> + use<> {
+    let middle = examples.len().div_ceil(2);
+    [examples.slice(0..middle), examples.slice(middle..examples.len())]
+        .into_iter()
+        .filter(|half| half.len() > 1)
+}
