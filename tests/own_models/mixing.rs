@@ -167,20 +167,18 @@ fn under_a_tight_budget_a_loss_that_mixes_gets_the_whole_batch_result() -> Resul
 }
 
 #[test]
-fn evaluation_under_a_budget_keeps_a_mixing_loss_whole_or_is_refused() -> Result<()> {
+fn evaluation_under_a_budget_gives_a_mixing_loss_of_the_whole_batch_or_says_why_not() -> Result<()>
+{
     alone(&[], || {
-        let (data, model) = (rows_of_features(256)?, wide());
-        let evaluate = |loss| trainer(&model, loss).batch_size(256).evaluate(&data);
-        let expected = trainer(&model, losses::in_batch_negatives)
-            .batch_size(256)
-            .micro_batch(256)
-            .evaluate(&data)?;
-        assert_eq!(evaluate(losses::in_batch_negatives)?.loss(), expected.loss());
-        with_room(2 << 20, || evaluate(losses::SEPARATE[0]))?;
-        assert_fails(
-            with_room(2 << 20, || evaluate(losses::in_batch_negatives)),
-            &["stay whole", "`matmul`"],
-        );
+        let data = rows_of_features(256)?;
+        let first = Dense::new(FEATURES, 4096).activation(Activation::Gelu);
+        let model = Sequential::new().add(first).add(Dense::new(4096, CLASSES));
+        let trainer = || trainer(&model, losses::in_batch_negatives).batch_size(256);
+        let evaluate = || Ok([trainer().evaluate(&data)?.loss() as f32]);
+        let expected = [trainer().micro_batch(256).evaluate(&data)?.loss() as f32];
+        assert_eq!(evaluate()?, expected);
+        assert_close(&with_room(2 << 20, evaluate)?, &expected);
+        assert_fails(with_room(200 << 10, evaluate), &["stay whole", "`matmul`"]);
         Ok(())
     })
 }

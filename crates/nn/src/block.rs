@@ -7,7 +7,7 @@ use tealight_core::{
 
 use crate::{
     Layer, Module, Parts,
-    arrangement::{Offload, Planned},
+    arrangement::{Handling, Offload, Planned},
     parts::Outline,
 };
 
@@ -102,6 +102,10 @@ impl<M: Module + ?Sized> Block<M> {
         self
     }
 
+    pub(crate) fn planned(&self) -> Handling {
+        *self.planned.lock()
+    }
+
     /// The module inside. Calling it directly passes the block's options by.
     pub fn module(&self) -> &M {
         &self.module
@@ -145,7 +149,7 @@ impl<M: Module + ?Sized> Block<M> {
     ) -> Result<Vec<Tensor>> {
         let Options { device, precision, is_recomputed, examples_at_a_time, offload } =
             self.options;
-        let planned = *self.planned.lock();
+        let planned = self.planned();
         let _block = self.site.enter_with(device, precision);
         let arrive = |input: &&Tensor| match device.filter(|_| input.dtype().is_float()) {
             Some(device) => input.to_device(device),

@@ -1,6 +1,6 @@
-use std::sync::Arc;
+use std::{any::TypeId, slice, sync::Arc};
 
-use tealight_core::{Result, Tensor};
+use tealight_core::{GroupCheck, Result, Tensor, in_groups};
 
 use crate::{Block, Layer, Module, Parts};
 
@@ -16,6 +16,7 @@ use crate::{Block, Layer, Module, Parts};
 #[derive(Default)]
 pub struct Sequential {
     layers: Vec<Block<dyn Layer>>,
+    groups: GroupCheck,
 }
 
 impl Sequential {
@@ -36,6 +37,14 @@ impl Sequential {
     pub fn layers(&self) -> &[Block<dyn Layer>] {
         &self.layers
     }
+
+    /// If a plan feeds every layer in groups and keeps nothing of them, a group can pass through all
+    /// before the next, and no layer's output is ever whole.
+    fn planned_group_size(&self) -> Option<usize> {
+        let first = self.layers.first()?.planned();
+        let examples = first.examples_at_a_time.filter(|_| !first.is_recomputed)?;
+        self.layers.iter().all(|layer| layer.planned() == first).then_some(examples)
+    }
 }
 
 impl Module for Sequential {
@@ -48,6 +57,17 @@ impl Module for Sequential {
 
 impl Layer for Sequential {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.layers.iter().try_fold(input.clone(), |input, layer| layer.forward(&input))
+        let chain = |input: &Tensor| {
+            self.layers.iter().try_fold(input.clone(), |input, layer| layer.forward(&input))
+        };
+        let Some(examples) = self.planned_group_size() else { return chain(input) };
+        let (inputs, chain) =
+            (slice::from_ref(input), |inputs: &[Tensor]| Ok(vec![chain(&inputs[0])?]));
+        let mut outputs =
+            match self.groups.mixing(TypeId::of::<Self>(), examples, inputs, &chain)? {
+                Some(_) => chain(inputs)?,
+                None => in_groups(examples, inputs, chain)?,
+            };
+        Ok(outputs.swap_remove(0))
     }
 }

@@ -135,7 +135,8 @@ fn measures(Rehearsed { choices, holdings, .. }: &Rehearsed) -> Vec<String> {
         let count =
             if blocks.len() == 1 { "1 block".into() } else { format!("{} blocks", blocks.len()) };
         measures.push(format!(
-            "{count} recomputed{}{}",
+            "{count}{}{}{}",
+            if block.is_recomputed { " recomputed" } else { "" },
             groups.unwrap_or_default(),
             parking.unwrap_or_default()
         ));

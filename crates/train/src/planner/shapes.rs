@@ -53,14 +53,24 @@ impl Freedom {
     /// From no recomputation to the most. `calls` are those of one plain step.
     pub(super) fn families(&self, calls: &[BlockCall], below: &[Tier]) -> Vec<Family> {
         let mut families = vec![Family::new()];
-        let blocks = if self.is_training { worth_recomputing(calls) } else { Vec::new() };
+        let groups = [16, 4, 2, 1].into_iter().filter(|&size| size < self.typical_lengths.len());
+        if !self.is_training {
+            // Micro-batches save as much, where they are allowed.
+            for size in groups.filter(|_| self.mixing.is_some()) {
+                let handling = Handling { examples_at_a_time: Some(size), ..Handling::default() };
+                let outermost = calls.iter().filter(|call| call.depth == 0);
+                families.push(outermost.map(|call| (call.block.path().into(), handling)).collect());
+            }
+            families.dedup();
+            return families;
+        }
+        let blocks = worth_recomputing(calls);
         let mut add = |count: usize, parking, examples_at_a_time| {
             let handling = Handling { is_recomputed: true, parking, examples_at_a_time };
             families.push(blocks[..count].iter().map(|path| (path.clone(), handling)).collect());
         };
         (1..=3).for_each(|thirds| add((blocks.len() * thirds).div_ceil(3), Tier::Device, None));
         below.iter().for_each(|&tier| add(blocks.len(), tier, None));
-        let groups = [16, 4, 2, 1].into_iter().filter(|&size| size < self.typical_lengths.len());
         for size in groups {
             [Tier::Device]
                 .iter()
