@@ -50,6 +50,7 @@ fn statistics_move_whichever_parameters_the_optimizer_holds() -> Result<()> {
 #[test]
 fn statistics_move_under_an_update_that_is_written_by_hand() -> Result<()> {
     let norm = Norm::new(false)?;
+    let _unused = Optimizer::new(Sgd::new(0.1), norm.0.parameters());
     for number in 0..2 {
         let loss = norm.loss(number)?;
         norm.0.parameters().iter().for_each(Parameter::clear_gradient);

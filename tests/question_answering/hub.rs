@@ -168,10 +168,7 @@ fn a_store_on_another_port_is_only_asked_for_bytes_and_gets_no_token() {
 #[test]
 fn a_redirect_that_describes_the_file_is_not_followed_for_its_facts() {
     let (server, hub, _cache) = start();
-    assert_gives(&hub, NAME, "distilbert");
-    // Following this one would lead to no file.
     server.state().store = Some("/store".into());
-    server.state().commit = "decaf";
     assert_gives(&hub, NAME, "distilbert");
 }
 

@@ -104,6 +104,9 @@ impl State {
         if let Some(rest) = path.strip_prefix("/renamed/") {
             return reply("307 Temporary Redirect", format!("location: /{NAME}/{rest}\r\n"));
         }
+        // A store gives files, and says nothing about them.
+        let stored = path.strip_prefix("/store").filter(|_| is_download);
+        let path = stored.unwrap_or(path);
         let revisions =
             ["main", self.commit].map(|revision| format!("/{NAME}/resolve/{revision}/"));
         let file = revisions.iter().find_map(|start| path.strip_prefix(start));
@@ -114,7 +117,9 @@ impl State {
             return reply("403 Forbidden", "x-error-code: GatedRepo\r\n".into());
         }
         let mut content = fs::read(fixture(self.family).join(file))?;
-        if let Some(store) = self.store.as_ref().filter(|_| file == "model.safetensors") {
+        if let Some(store) =
+            self.store.as_ref().filter(|_| file == "model.safetensors" && stored.is_none())
+        {
             let headers = format!(
                 "location: {store}{path}\r\nx-repo-commit: {}\r\nx-linked-etag: \"{:x}\"\r\n\
                  x-linked-size: {}\r\n",

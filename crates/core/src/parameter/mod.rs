@@ -140,6 +140,7 @@ impl Parameter {
     /// Replaces the weights by a copy of `values`, which has the same shape.
     pub fn set(&self, values: &Tensor) -> Result<()> {
         values.note_kept_by("set");
+        statistics::move_statistics_with_update()?;
         let values = self.fit(values)?.cast(MemoryKind::Scratch, DType::F32)?;
         self.make_writable()?;
         self.state().overwrite(&values)
@@ -153,12 +154,11 @@ impl Parameter {
         Ok(dense.transpose()?.map(Tensor::of_gradient))
     }
 
-    /// Throws away all that has accumulated since the last step.
+    /// Throws away the gradient that has accumulated since the last step.
     pub fn clear_gradient(&self) {
         note_cleared_gradient();
         let mut state = self.state();
         (state.gradient, state.visitor) = (None, None);
-        state.proposed.take_if(|_| self.has_optimizer());
         let stop = state.stop.clone();
         drop(state);
         stop.iter().for_each(Stop::end_tour);

@@ -52,6 +52,13 @@ impl Parameter {
         Ok(())
     }
 
+    /// Throws away the gradient, and the values that were proposed.
+    #[doc(hidden)]
+    pub fn discard_step(&self) {
+        self.clear_gradient();
+        self.state().proposed = None;
+    }
+
     pub(crate) fn has_optimizer(&self) -> bool {
         self.0.optimizers.lock().iter().any(|owner: &Weak<()>| owner.strong_count() > 0)
     }
@@ -69,6 +76,11 @@ impl Parameter {
 /// After a backward pass, moves the statistics that no optimizer will.
 pub(crate) fn move_statistics_after_backward() -> Result<()> {
     move_statistics(|statistic, _| !statistic.has_optimizer())
+}
+
+/// An update that is written by hand is a step too, whatever optimizer there is.
+pub(super) fn move_statistics_with_update() -> Result<()> {
+    move_statistics(|_, _| true)
 }
 
 /// Before a pass over `batch`, or an inference pass, moves those that earlier batches have left.

@@ -151,7 +151,7 @@ impl Optimizer {
 
     /// Throws away what has accumulated since the last step.
     pub fn clear_gradients(&self) {
-        self.parameters.iter().for_each(Parameter::clear_gradient);
+        self.parameters.iter().for_each(Parameter::discard_step);
     }
 
     /// The number of updates that have been applied.
