@@ -26,7 +26,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benches/budgets", description=__doc__)
     parser.add_argument("--rounds", type=positive, default=1, metavar="N")
     parser.add_argument("--steps", type=positive, default=4, metavar="N")
-    parser.add_argument("--chart", type=Path, default=programs.ROOT / "docs/budgets.svg")
+    parser.add_argument("--chart", type=Path, default=programs.ROOT / "docs/reference/budgets.svg")
     parser.add_argument("--out", type=Path, metavar="FILE", help="also write the figures as JSON")
     return parser.parse_args()
 

@@ -21,7 +21,7 @@ from race import TEALIGHT
 from sides import PEERS, WORKLOADS, Workload
 
 PARTS = ["speed", "scaling", "text"]
-MANUAL = ROOT / "docs/performance.md"
+MANUAL = ROOT / "docs/reference/performance.md"
 TINY_TEXT_WORDS = 1_500
 
 Work = dict[str, Callable[[Programs], None]]
@@ -58,7 +58,7 @@ def parse() -> argparse.Namespace:
         help="forget what is saved of the chosen parts and workloads: for these sides, or for all",
     )  # fmt: skip
     add("--results", type=Path, metavar="FILE", help="the saved runs. Default: runs/compare.json")
-    add("--page", type=Path, metavar="FILE", help="Default: docs/performance.md")
+    add("--page", type=Path, metavar="FILE", help="Default: docs/reference/performance.md")
     add(
         "--tiny", action="store_true",
         help="one step on one example, to see that all runs. Writes only into runs/",

@@ -23,7 +23,7 @@
 //! | Train it | [`Trainer`](train::Trainer), or [`Optimizer`](train::Optimizer) and [`Pass`] by hand |
 //! | Place layers, and see their memory | [`Device`], [`Block`] |
 //!
-//! The manual is in the `docs` folder of the source, and starts at `first-model.md`.
+//! The manual is in the `docs` folder of the source, and starts at `README.md`.
 
 #[cfg(feature = "cli")]
 pub mod cli;
@@ -40,20 +40,8 @@ pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,
 };
 
-/// Compiles the manual's programs, and runs those that need no file.
 #[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../../../README.md")]
-    struct Readme;
-    #[doc = include_str!("../../../docs/first-model.md")]
-    struct FirstModel;
-    #[doc = include_str!("../../../docs/training.md")]
-    struct Training;
-    #[doc = include_str!("../../../docs/placement.md")]
-    struct Placement;
-    #[doc = include_str!("../../../docs/runs.md")]
-    struct Runs;
-}
+mod manual;
 
 /// The built-in layers.
 pub mod layers {

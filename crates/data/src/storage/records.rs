@@ -1,6 +1,6 @@
 //! The format of a scan: records, their index, a summary in JSON, and a trailer.
 //!
-//! `docs/data.md` gives the layout. Readers choose what a record's bytes and its tag mean.
+//! `docs/reference/formats.md` gives the layout. Readers define what a record and its tag mean.
 
 use std::io;
 use std::ops::Range;

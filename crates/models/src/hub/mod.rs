@@ -72,7 +72,7 @@ impl Hub {
     }
 
     /// The hub and the cache that Python's tools use: `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`,
-    /// `HF_TOKEN`, `HF_HUB_OFFLINE` and the others that `docs/fine-tuning.md` lists.
+    /// `HF_TOKEN`, `HF_HUB_OFFLINE` and the others that `docs/reference/hub.md` lists.
     pub fn from_environment() -> Self {
         let text = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
         let user = || dirs::home_dir().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! What a checkpoint holds. `docs/checkpoints.md` describes the file.
+//! What a checkpoint holds. `docs/reference/formats.md` describes the file.
 //!
 //! There is no random state to save: every random number follows from the seed and the position.
 

@@ -1,4 +1,4 @@
-//! An optimizer's state in a file of its own. `docs/checkpoints.md` describes it.
+//! An optimizer's state in a file of its own. `docs/reference/formats.md` describes it.
 
 use std::{collections::BTreeMap, path::Path};
 
