@@ -181,7 +181,7 @@ fn main() -> std::result::Result<(), Box<dyn Error>> {
         "version": locked_version(),
         "losses": losses,
         "seconds_per_step": settled[(settled.len() - 1) / 2].midpoint(settled[settled.len() / 2]),
-        "peak_bytes": {"cpu": tealight_kernels::platform().peak_resident_bytes()},
+        "peak_bytes": {"cpu": tealight_sys::platform().peak_resident_bytes()},
     });
     Ok(fs::write(&job.report, format!("{report}\n"))?)
 }

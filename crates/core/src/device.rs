@@ -12,7 +12,8 @@ use std::{
 use parking_lot::Mutex;
 use tealight_kernels::{Backend, Card, Location};
 
-use crate::{Error, Result, memory::Ledger, notice, profile, rehearsal};
+use crate::{Error, Result, memory::Ledger, profile, rehearsal};
+use tealight_sys::notice;
 
 /// The CPU, or one GPU. Naming a GPU takes nothing from it: it is opened by its first tensor.
 ///

@@ -4,17 +4,14 @@
 //! tealight's other crates need.
 
 mod array;
-mod columns;
 mod derived;
 mod device;
 mod error;
-mod files;
 mod gradient_check;
 mod initializer;
 mod layer_name;
 mod memory;
 mod mixing;
-mod notice;
 mod offload;
 mod ops;
 mod parameter;
@@ -30,22 +27,16 @@ mod team;
 mod tensor;
 mod update;
 
-pub use columns::write_columns;
 pub use device::Device;
 pub use error::{Error, Result};
-pub use files::{
-    MANIFEST_FILE, Manifest, PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, Staging, WEIGHTS_FILE, checksum,
-    finish_saving, open_lock_file, open_plain_file, read_text, write_in_one_step,
-};
 pub use gradient_check::GradientCheck;
 pub use initializer::Initializer;
 pub use layer_name::{LayerName, Site};
 pub use memory::{
-    Bytes, Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory,
-    RunLimit, take_recent_footprint,
+    Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory, RunLimit,
+    take_recent_footprint,
 };
 pub use mixing::{GroupCheck, Mixing, Total, Tracer};
-pub use notice::notice;
 pub use offload::{
     Residence, Tier, arrange_visits, set_spill_folder, spill_folder, spill_room_bytes,
 };
@@ -63,7 +54,7 @@ pub use replay::{Forward, in_groups, recompute};
 pub use rows::Rows;
 pub use scope::{Entered, Pass};
 pub use tealight_kernels::{
-    Card, Collective, DType, Rule, Work, instruction_set, platform, set_threads, threads,
+    Card, Collective, DType, Rule, Work, instruction_set, set_threads, threads,
 };
 pub use team::{
     Bucket, Crew, Exchange, Holdings, Link, Pending, PerReplica, Replica, Worker, keepers,

@@ -11,8 +11,9 @@ use std::{
 };
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_core::{Bytes, Result, platform};
+use tealight_core::Result;
 use tealight_data::{Batching, Files, SubwordPairs};
+use tealight_sys::{Bytes, platform};
 
 const WORDS: f64 = 1e6;
 const BATCH_TOKENS: usize = 4096;

@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tealight_core::platform;
+use tealight_sys::platform;
 
 /// Room for the code that reads and plans, and for what a scan leaves behind.
 const READING_BYTES: usize = 2 << 20;

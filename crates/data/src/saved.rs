@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tealight_core::write_in_one_step;
+use tealight_sys::write_in_one_step;
 
 use crate::input::quoted;
 use crate::{DataError, Result};
@@ -25,7 +25,7 @@ pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    tealight_core::read_text(path, LIMIT_BYTES).map_err(|cause| DataError::io("read", path, cause))
+    tealight_sys::read_text(path, LIMIT_BYTES).map_err(|cause| DataError::io("read", path, cause))
 }
 
 /// Reads a file that should hold `what`, such as "a tokenizer".

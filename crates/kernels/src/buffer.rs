@@ -92,6 +92,6 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        crate::platform().discard_pages(self.view_mut().host_bytes().unwrap_or_default());
+        tealight_sys::platform().discard_pages(self.view_mut().host_bytes().unwrap_or_default());
     }
 }

@@ -1,7 +1,8 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_core::{Error, Result, Rows, Tensor, notice};
+use tealight_core::{Error, Result, Rows, Tensor};
 use tealight_data::{Vocabulary, WordTokenizer};
 use tealight_nn::Layer;
+use tealight_sys::notice;
 
 /// How a language model's next word is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]

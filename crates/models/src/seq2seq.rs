@@ -1,10 +1,11 @@
 use std::path::Path;
 
-use tealight_core::{Result, Rows, Tensor, notice};
+use tealight_core::{Result, Rows, Tensor};
 use tealight_data::{CharacterVocabulary, PairVocabularies};
 use tealight_nn::{
     Dropout, Embedding, Layer, Lstm, LstmState, Model, Module, SoftmaxHead, TensorFile,
 };
+use tealight_sys::notice;
 
 use crate::{BeamSearch, packed};
 

@@ -1,6 +1,7 @@
 use std::fmt;
 
-use tealight_core::{Bytes, Device, Parameter, Precision, write_columns};
+use tealight_core::{Device, Parameter, Precision};
+use tealight_sys::{Bytes, write_columns};
 
 use crate::{Module, parts::Outline};
 

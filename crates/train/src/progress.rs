@@ -6,7 +6,8 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tealight_core::{Bytes, Device};
+use tealight_core::Device;
+use tealight_sys::Bytes;
 
 use crate::{History, Metrics};
 

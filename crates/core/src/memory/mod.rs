@@ -9,7 +9,7 @@ mod usage;
 
 pub(crate) use ledger::{Account, Ledger};
 pub use ledger::{Footprint, take_recent_footprint};
-pub use size::{Bytes, MemoryLimit};
+pub use size::MemoryLimit;
 pub(crate) use storage::Storage;
 pub use terms::{Expectation, RunLimit};
 pub use usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};

@@ -1,22 +1,8 @@
-//! Amounts of memory as people read and write them.
+//! Memory limits as people write them.
 
 use std::{fmt, str::FromStr};
 
 use crate::{Device, Error, Result};
-
-/// Displays a number of bytes in binary units, such as `1.5 GiB`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bytes(pub usize);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
-        let power = (self.0.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
-        let amount = self.0 as f64 / 1024f64.powi(power as i32);
-        let decimals = usize::from(power > 0);
-        formatter.pad(&format!("{amount:.decimals$} {}", UNITS[power]))
-    }
-}
 
 /// A limit on memory: `512MiB`, `1.5GiB`, `2GB`, a number of bytes, or a share of a card, `30%`.
 ///

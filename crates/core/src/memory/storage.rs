@@ -24,7 +24,7 @@ pub(crate) struct Storage {
 impl Storage {
     /// At least `len` elements, charged to the running layer.
     pub fn allocate(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
-        crate::notice::warn_if_unoptimised();
+        warn_if_unoptimised();
         let is_pooled = !kind.is_lasting() && (device.is_cpu() || Scope::keeps_addresses());
         let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, is_pooled));
         let (buffer, needed_bytes) = storage.book(|ledger| {
@@ -116,5 +116,19 @@ impl Drop for Storage {
             // A device that fails here fails its next call too, which can report it.
             let _ = self.device.release();
         }
+    }
+}
+
+/// At run time, because cargo hides the build warnings of crates from git or a registry.
+fn warn_if_unoptimised() {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    if !tealight_kernels::IS_OPTIMISED {
+        WARNED.call_once(|| {
+            tealight_sys::notice(
+                "warning: tealight is built unoptimised, and trains many times slower. \
+                 Use --release, or add these lines to your Cargo.toml:\n\n\
+                 [profile.dev.package.\"*\"]\nopt-level = 3\n",
+            );
+        });
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::Ledger;
-use crate::{Bytes, Device, LayerName, MemoryLimit, Result};
+use crate::{Device, LayerName, MemoryLimit, Result};
+use tealight_sys::Bytes;
 
 /// What a piece of memory is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

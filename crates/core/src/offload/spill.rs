@@ -9,9 +9,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tealight_kernels::{View, ViewMut, platform};
+use tealight_kernels::{View, ViewMut};
+use tealight_sys::platform;
 
-use crate::{DType, Error, Result, notice, rehearsal};
+use crate::{DType, Error, Result, rehearsal};
+use tealight_sys::notice;
 
 const PAGE_BYTES: u64 = 4096;
 

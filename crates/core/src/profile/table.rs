@@ -3,7 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
 use super::{OpCost, Phase, Profile};
-use crate::{Bytes, Device, LayerName, MemoryKind, write_columns};
+use crate::{Device, LayerName, MemoryKind};
+use tealight_sys::{Bytes, write_columns};
 
 /// Of each table, unless the alternate form `{:#}` asks for all.
 const SHOWN_ROWS: usize = 16;

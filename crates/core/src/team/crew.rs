@@ -5,7 +5,8 @@ use std::{collections::HashSet, sync::Arc};
 use tealight_kernels::{Collective, Communicator};
 
 use super::{Bucket, Link, Pending, threads::ThreadLink};
-use crate::{Device, Error, Result, notice};
+use crate::{Device, Error, Result};
+use tealight_sys::notice;
 
 /// This process's workers, and their connection to each other or to other processes.
 pub struct Crew {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use tealight_core::open_plain_file;
+use tealight_sys::open_plain_file;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::fingerprint::Fingerprint;

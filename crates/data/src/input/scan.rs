@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tealight_core::platform;
+use tealight_sys::platform;
 
 use super::Files;
 use crate::dataset::Indexed;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tealight_core::write_in_one_step;
+use tealight_sys::write_in_one_step;
 use tokenizers::Tokenizer;
 
 use super::rows::Object;

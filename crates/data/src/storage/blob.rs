@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use tealight_core::platform;
+use tealight_sys::platform;
 
 use super::Cache;
 use crate::memory::Held;

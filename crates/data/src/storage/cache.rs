@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tealight_core::{notice, open_lock_file};
+use tealight_sys::{notice, open_lock_file};
 use tempfile::NamedTempFile;
 
 use super::blob::Blob;

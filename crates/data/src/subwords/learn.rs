@@ -1,7 +1,7 @@
 //! Learns a byte-level BPE tokenizer from a sample.
 
 use serde_json::{Map, Value, json};
-use tealight_core::platform;
+use tealight_sys::platform;
 use tokenizers::AddedToken;
 
 use super::SubwordTokenizer;

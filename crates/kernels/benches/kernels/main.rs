@@ -12,9 +12,8 @@ mod transformer;
 use std::time::{Duration, Instant};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
-use tealight_kernels::{
-    Backend, Buffer, DType, Result, instruction_set, platform, set_threads, threads,
-};
+use tealight_kernels::{Backend, Buffer, DType, Result, instruction_set, set_threads, threads};
+use tealight_sys::platform;
 
 /// How long each case is repeated for.
 const PATIENCE: Duration = Duration::from_millis(200);

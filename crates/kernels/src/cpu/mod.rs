@@ -30,9 +30,9 @@ use crate::{
     Buffer, DType, Location, Result, View, ViewMut,
     args::*,
     backend::{Kernels, Memory},
-    platform,
     transfer::{FinishDownload, FinishUpload},
 };
+use tealight_sys::platform;
 
 pub(crate) struct Cpu;
 

@@ -3,8 +3,9 @@
 use std::{io::Write, path::Path};
 
 use serde_json::{Value, json};
-use tealight_core::{Activation, Error, Parameter, Result, SETTINGS_LIMIT_BYTES, read_text};
+use tealight_core::{Activation, Error, Parameter, Result};
 use tealight_nn::{FileError, Module, replace_file};
+use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
 use super::{
     Bert,

@@ -8,8 +8,9 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
-use tealight_core::{Bytes, Result, notice};
+use tealight_core::Result;
 use tealight_nn::FileError;
+use tealight_sys::{Bytes, notice};
 
 use super::{
     client::{Client, Remote},

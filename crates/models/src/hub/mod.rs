@@ -19,7 +19,8 @@ mod update;
 use std::{env, fmt, fs, path::PathBuf, time::Duration};
 
 use repository::Repository;
-use tealight_core::{Result, notice};
+use tealight_core::Result;
+use tealight_sys::notice;
 #[cfg(feature = "hub")]
 use update::update;
 

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tealight_core::platform;
+use tealight_sys::platform;
 use tempfile::NamedTempFile;
 
 const SUFFIX: &str = ".incomplete";

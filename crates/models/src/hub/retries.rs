@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use tealight_core::notice;
+use tealight_sys::notice;
 
 use super::Hub;
 

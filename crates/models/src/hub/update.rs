@@ -7,8 +7,9 @@ use std::{
 };
 
 use indicatif::ProgressBar;
-use tealight_core::{Result, notice, open_lock_file, platform};
+use tealight_core::Result;
 use tealight_nn::{FileError, PARTIAL_PREFIX, replace_file};
+use tealight_sys::{notice, open_lock_file, platform};
 
 use super::{
     Hub, Repository, Update,

@@ -69,7 +69,7 @@ impl Pretrained {
             }
             false => (text.to_string(), hub.snapshot(&text)?),
         };
-        tealight_core::finish_saving(&folder)?;
+        tealight_sys::finish_saving(&folder)?;
         let missing =
             |file, advice| PretrainedError::MissingFile { model: text.to_string(), file, advice };
         if !folder.join(CONFIG_FILE).is_file() {

@@ -2,8 +2,9 @@
 
 use std::{fs, path::Path};
 
-use tealight_core::{Error, PARTIAL_PREFIX, Result, notice};
+use tealight_core::{Error, Result};
 use tealight_nn::{AdapterBase, Adapters, FileError};
+use tealight_sys::{PARTIAL_PREFIX, notice};
 
 use super::{CONFIG_FILE, Pretrained, PretrainedModel, WEIGHTS_FILE, full_path, names::Encoder};
 

@@ -3,8 +3,9 @@
 use std::{io::Write, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Result, SETTINGS_LIMIT_BYTES, read_text};
+use tealight_core::{Error, Result};
 use tealight_nn::{FileError, replace_file};
+use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
 use crate::{LARGEST_SIZE, MOST_LAYERS, PretrainedError};
 

@@ -1,7 +1,8 @@
 //! From text to text, through a tokenizer and a beam search.
 
-use tealight_core::{Result, notice};
+use tealight_core::Result;
 use tealight_data::{Files, SubwordTokenizer};
+use tealight_sys::notice;
 
 use super::Transformer;
 use crate::{BeamSearch, Bleu};

@@ -6,7 +6,8 @@ use std::{
 };
 
 use safetensors::{Dtype, tensor::Metadata};
-use tealight_core::{Error, Parameter, Result, open_plain_file};
+use tealight_core::{Error, Parameter, Result};
+use tealight_sys::open_plain_file;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{

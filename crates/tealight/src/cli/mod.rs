@@ -37,7 +37,7 @@ use std::{io, process::ExitCode};
 pub use clap;
 pub use flags::Flags;
 pub use job::Job;
-use tealight_core::notice;
+use tealight_sys::notice;
 
 use crate::{
     Error, Result,

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use tealight_core::{checksum, finish_saving};
+use tealight_sys::{checksum, finish_saving};
 
 use super::{Flags, flags::Validation};
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     io::{Write, stderr},
 };
 
-use tealight_core::notice;
+use tealight_sys::notice;
 
 use super::{Flags, outputs::Output};
 use crate::{FileError, Profiler, Result};

@@ -55,6 +55,6 @@ pub(super) fn write(
 
 /// For the host, the process's peak resident memory where the system tells it.
 fn peak_bytes(device: Device) -> usize {
-    let resident = || tealight_core::platform().peak_resident_bytes();
+    let resident = || tealight_sys::platform().peak_resident_bytes();
     device.is_cpu().then(resident).flatten().unwrap_or_else(|| device.memory().peak_bytes)
 }

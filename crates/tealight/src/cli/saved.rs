@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tealight_core::{finish_saving, notice};
+use tealight_sys::{finish_saving, notice};
 use tealight_train::checkpoint_files;
 
 use super::{Flags, job::Done, joined};

@@ -4,8 +4,9 @@ use std::{
     path::PathBuf,
 };
 
-use tealight_core::{Result, notice};
+use tealight_core::Result;
 use tealight_nn::{FileError, replace_file};
+use tealight_sys::notice;
 
 use super::{Callback, Run};
 use crate::{Epoch, Metrics, expect_replaceable};

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use tealight_core::{Parameter, Result, notice};
+use tealight_core::{Parameter, Result};
 use tealight_nn::TensorFile;
+use tealight_sys::notice;
 
 use super::format::{self, MODEL_PREFIX};
 

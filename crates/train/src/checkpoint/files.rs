@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tealight_core::{Result, notice};
+use tealight_core::Result;
 use tealight_nn::{FileError, TensorFile};
+use tealight_sys::notice;
 
 use super::{CHECKPOINTS_FOLDER, format};
 use crate::TrainError;

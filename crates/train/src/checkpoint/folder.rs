@@ -7,8 +7,9 @@ use std::{
     time::Instant,
 };
 
-use tealight_core::{Error, Manifest, Parameter, Result, finish_saving, notice, open_lock_file};
+use tealight_core::{Error, Parameter, Result};
 use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
+use tealight_sys::{Manifest, finish_saving, notice, open_lock_file};
 
 use super::{
     CHECKPOINTS_FOLDER, Checkpoints, Companions, LOCK_FILE, MODEL_FILE, ModelFiles,

@@ -5,8 +5,9 @@
 use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Parameter, Replica, Result, notice};
+use tealight_core::{Error, Parameter, Replica, Result};
 use tealight_nn::{Entry, FileError, TensorFile};
+use tealight_sys::notice;
 
 use crate::{
     Callback, Epoch, History, Metrics, Optimizer, TrainError,

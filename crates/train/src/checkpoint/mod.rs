@@ -21,7 +21,7 @@ pub(crate) use model_files::ModelFiles;
 use tealight_core::Result;
 
 /// The name of the saved model in a run's folder.
-pub const MODEL_FILE: &str = tealight_core::WEIGHTS_FILE;
+pub const MODEL_FILE: &str = tealight_sys::WEIGHTS_FILE;
 /// The subfolder of a run's folder that has its checkpoints.
 const CHECKPOINTS_FOLDER: &str = "checkpoints";
 const LOCK_FILE: &str = ".lock";

@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tealight_core::{Error, MANIFEST_FILE, Manifest, Parameter, Result, Staging, checksum};
+use tealight_core::{Error, Parameter, Result};
 use tealight_nn::{FileError, save_weights};
+use tealight_sys::{MANIFEST_FILE, Manifest, Staging, checksum};
 
 use super::{CHECKPOINTS_FOLDER, LOCK_FILE, MODEL_FILE};
 use crate::{TrainError, ownership::is_saved_model, tensorboard::is_event_file};

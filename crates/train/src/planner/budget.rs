@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::{Bytes, Device, MemoryLimit, Replica, Result, platform, threads};
+use tealight_core::{Device, MemoryLimit, Replica, Result, threads};
 use tealight_data::counted_process_bytes;
+use tealight_sys::{Bytes, platform};
 
 use crate::TrainError;
 

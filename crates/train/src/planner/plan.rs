@@ -2,7 +2,8 @@
 
 use std::{fmt, path::PathBuf};
 
-use tealight_core::{Bytes, Device, Footprint, MemoryKind, Result, Tier, spill_folder};
+use tealight_core::{Device, Footprint, MemoryKind, Result, Tier, spill_folder};
+use tealight_sys::Bytes;
 
 use super::{Budget, Holding, Rehearsed};
 

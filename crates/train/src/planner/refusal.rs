@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use tealight_core::{Bytes, Device, Error, MemoryKind, Result};
+use tealight_core::{Device, Error, MemoryKind, Result};
+use tealight_sys::Bytes;
 
 use super::{
     Choices, Rehearsed, Search,

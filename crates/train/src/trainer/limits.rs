@@ -1,10 +1,10 @@
 //! The room that a run has, and holding it to that.
 
 use tealight_core::{
-    Bytes, Device, MemoryLimit, Parameter, Replica, Result, RunLimit, spill_folder,
-    spill_room_bytes,
+    Device, MemoryLimit, Parameter, Replica, Result, RunLimit, spill_folder, spill_room_bytes,
 };
 use tealight_nn::{Module, Summary};
+use tealight_sys::Bytes;
 
 use super::Trainer;
 use crate::{TrainError, planner::Budget};

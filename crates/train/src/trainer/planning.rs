@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{
-    Device, Error, Expectation, Parameter, Replica, Residence, Result, RunLimit, Tier, notice,
+    Device, Error, Expectation, Parameter, Replica, Residence, Result, RunLimit, Tier,
 };
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
+use tealight_sys::notice;
 
 use super::{Trainer, probes::Probes, splitting::Purpose};
 use crate::{

@@ -1,8 +1,9 @@
 //! A plan that shrinks when memory runs out, and grows back when it returns.
 
-use tealight_core::{Device, Error, OutOfMemory, Result, notice};
+use tealight_core::{Device, Error, OutOfMemory, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
+use tealight_sys::notice;
 
 use super::{
     Trainer,

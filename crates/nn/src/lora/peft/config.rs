@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use tealight_core::{Error, Result, SETTINGS_LIMIT_BYTES, read_text};
+use tealight_core::{Error, Result};
+use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
 use crate::{FileError, Lora};
 

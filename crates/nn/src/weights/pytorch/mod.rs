@@ -14,7 +14,8 @@ use std::{
 
 use pickle::{Pickle, Value, View, invalid, malformed, number};
 use safetensors::Dtype;
-use tealight_core::{Result, open_plain_file};
+use tealight_core::Result;
+use tealight_sys::open_plain_file;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::{

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter, Write};
 
 use indicatif::HumanCount;
-use tealight_core::Bytes;
+use tealight_sys::Bytes;
 
 pub(super) const NOTHING: &str = "–";
 

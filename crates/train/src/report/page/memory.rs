@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Formatter};
 
-use tealight_core::{Bytes, Device};
+use tealight_core::Device;
+use tealight_sys::Bytes;
 
 use super::{
     Page,

@@ -16,7 +16,7 @@ use std::{
 };
 
 use html::{Text, count, counted, number};
-use tealight_core::Bytes;
+use tealight_sys::Bytes;
 
 use super::{Facts, Report, Status};
 use crate::Metrics;

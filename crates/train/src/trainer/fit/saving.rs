@@ -5,9 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tealight_core::{Error, Result, notice};
+use tealight_core::{Error, Result};
 use tealight_data::Dataset;
 use tealight_nn::{Module, Summary, TensorFile};
+use tealight_sys::notice;
 
 use super::{Fit, Trainer, data_fact};
 use crate::{

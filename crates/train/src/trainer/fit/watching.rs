@@ -4,9 +4,10 @@
 
 use std::time::Instant;
 
-use tealight_core::{Error, Result, notice, profile_briefly, take_recent_footprint};
+use tealight_core::{Error, Result, profile_briefly, take_recent_footprint};
 use tealight_data::Batch;
 use tealight_nn::{Module, Summary};
+use tealight_sys::notice;
 
 use super::{Fit, Outcome, Trainer};
 use crate::{

@@ -10,9 +10,8 @@ use std::{
 };
 
 use courier::{Courier, Errand};
-use tealight_core::{
-    Bucket, Collective, Error, Link, Pending, Result, notice, platform, set_threads, threads,
-};
+use tealight_core::{Bucket, Collective, Error, Link, Pending, Result, set_threads, threads};
+use tealight_sys::{notice, platform};
 
 use super::{Processes, agree, launch::ALONE};
 use crate::TrainError;

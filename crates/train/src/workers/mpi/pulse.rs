@@ -10,7 +10,7 @@ use mpi::{
     topology::SimpleCommunicator,
     traits::*,
 };
-use tealight_core::notice;
+use tealight_sys::notice;
 
 use crate::signals;
 

@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tealight_kernels::platform;
+use crate::platform;
 
 use super::{
     manifest::{MANIFEST_FILE, Manifest, checksum, exists, has_blocked_way},

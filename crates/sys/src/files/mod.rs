@@ -9,10 +9,10 @@ use std::{
     path::Path,
 };
 
+use crate::platform;
 use encoding_rs::{Encoding, UTF_8};
 pub use manifest::{MANIFEST_FILE, Manifest, checksum};
 pub use staging::{Staging, WEIGHTS_FILE, finish_saving};
-use tealight_kernels::platform;
 
 use crate::Bytes;
 

@@ -1,0 +1,17 @@
+//! What tealight asks of the operating system: files that survive a crash, memory figures, notices.
+
+mod bytes;
+mod columns;
+mod files;
+mod notice;
+#[allow(unsafe_code)]
+mod platform;
+
+pub use bytes::Bytes;
+pub use columns::write_columns;
+pub use files::{
+    MANIFEST_FILE, Manifest, PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, Staging, WEIGHTS_FILE, checksum,
+    finish_saving, open_lock_file, open_plain_file, read_text, write_in_one_step,
+};
+pub use notice::notice;
+pub use platform::{Platform, platform};
