@@ -2,22 +2,21 @@
 
 mod callbacks;
 mod checkpoint;
+mod distributed;
 mod error;
 mod history;
 mod metrics;
 mod optimizer;
 mod ownership;
 mod planner;
-mod progress;
 mod report;
 mod signals;
 mod task;
-mod tensorboard;
 mod trainer;
-mod workers;
 
 pub use callbacks::{Callback, CsvLog, EarlyStopping, KeepBest, Monitor, ReduceOnPlateau, Run};
 pub use checkpoint::{Checkpoints, Companions, MODEL_FILE, checkpoint_files};
+pub use distributed::Workers;
 pub use error::TrainError;
 pub use history::{Epoch, History};
 pub use metrics::Metrics;
@@ -26,4 +25,3 @@ pub use ownership::expect_replaceable;
 pub use planner::Plan;
 pub use task::{BinaryClassification, Classification, Regression, Score, SpanExtraction, Task};
 pub use trainer::Trainer;
-pub use workers::Workers;

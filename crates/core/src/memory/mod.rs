@@ -1,5 +1,7 @@
 //! Every byte that tealight holds: who has it, what for, and how it is reused.
 
+pub(crate) mod array;
+pub(crate) mod device;
 mod ledger;
 mod pool;
 mod size;

@@ -4,7 +4,9 @@ use parking_lot::Mutex;
 use tealight_kernels::{Backend, Buffer};
 
 use super::ledger::{Account, Ledger};
-use crate::{DType, Device, LayerName, MemoryKind, Result, profile, rehearsal, scope::Scope};
+use crate::{
+    DType, Device, LayerName, MemoryKind, Result, context::dry_run, context::scope::Scope, profile,
+};
 
 /// A buffer that is on a ledger for as long as it lives.
 pub(crate) struct Storage {
@@ -54,7 +56,7 @@ impl Storage {
     }
 
     fn empty(device: Device, kind: MemoryKind, is_pooled: bool) -> Self {
-        let (account, rehearsed) = ((LayerName::current(), kind), rehearsal::ledger_of(device));
+        let (account, rehearsed) = ((LayerName::current(), kind), dry_run::ledger_of(device));
         Self {
             buffer: None,
             stand_in: None,
@@ -90,7 +92,7 @@ impl Storage {
 
     pub fn backend(&self) -> &'static Backend {
         profile::note_use(self.device);
-        let real = self.device.opened_backend().filter(|_| !rehearsal::is_running());
+        let real = self.device.opened_backend().filter(|_| !dry_run::is_running());
         real.unwrap_or_else(|| self.device.phantom_backend())
     }
 

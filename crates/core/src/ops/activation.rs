@@ -5,10 +5,10 @@ use tealight_kernels::{Function, Unary, UnaryBackward};
 use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
-    array::Array,
-    derived::Derived,
-    mixing::Origin,
-    tape::{Op, Saved},
+    autograd::derived::Derived,
+    autograd::mixing::Origin,
+    autograd::tape::{Op, Saved},
+    memory::array::Array,
 };
 
 /// A layer's non-linearity.

@@ -6,8 +6,8 @@ use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
     Result, Span, Tensor,
-    array::{Array, strides_of},
-    tape::{Op, Saved},
+    autograd::tape::{Op, Saved},
+    memory::array::{Array, strides_of},
 };
 
 pub(super) const NEGATE: Function = Function::Affine { scale: -1.0, shift: 0.0 };

@@ -7,9 +7,9 @@ use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
-    array::Array,
-    scope::Scope,
-    tape::Op,
+    autograd::tape::Op,
+    context::scope::Scope,
+    memory::array::Array,
 };
 
 const NAME: &str = "attention";

@@ -2,8 +2,8 @@
 
 use super::meeting_place;
 use crate::{
-    DType, Device, Error, LayerName, MemoryKind::Activations, Result, Span, Tensor, array::Array,
-    tape::Op,
+    DType, Device, Error, LayerName, MemoryKind::Activations, Result, Span, Tensor,
+    autograd::tape::Op, memory::array::Array,
 };
 
 impl Tensor {

@@ -12,8 +12,8 @@ use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
-    array::Array,
-    tape::{Gradients, Op},
+    autograd::tape::{Gradients, Op},
+    memory::array::Array,
 };
 
 const NAME: &str = "cross_entropy";

@@ -4,10 +4,10 @@ use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
-    array::Array,
-    random::Key,
-    scope::Scope,
-    tape::Op,
+    autograd::tape::Op,
+    context::random::Key,
+    context::scope::Scope,
+    memory::array::Array,
 };
 
 /// All that is kept of a mask: eight bytes for each row.

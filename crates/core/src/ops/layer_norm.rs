@@ -9,10 +9,10 @@ use crate::{
     DType, Error, LayerName,
     MemoryKind::{self, Activations, Scratch},
     Result, Span, Tensor,
-    array::Array,
-    derived::Derived,
-    mixing::Provenance,
-    tape::{Op, Saved},
+    autograd::derived::Derived,
+    autograd::mixing::Provenance,
+    autograd::tape::{Op, Saved},
+    memory::array::Array,
 };
 
 const NAME: &str = "layer_norm";

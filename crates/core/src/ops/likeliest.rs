@@ -7,7 +7,9 @@ use super::{
     cross_entropy::{Area, Softmax},
     row_count,
 };
-use crate::{DType::F32, Error, LayerName, MemoryKind::Scratch, Result, Tensor, array::Array};
+use crate::{
+    DType::F32, Error, LayerName, MemoryKind::Scratch, Result, Tensor, memory::array::Array,
+};
 
 const NAME: &str = "likeliest";
 

@@ -1,8 +1,9 @@
 //! Picking rows by id, which stands in for every product with a one-hot matrix.
 
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Span, Tensor, array::element_count,
-    parameter::Groups, rehearsal, scope::Scope, tape::Op, tensor::checked_rank,
+    DType, Error, MemoryKind::Activations, Result, Span, Tensor, autograd::tape::Op,
+    autograd::tensor::checked_rank, context::dry_run, context::scope::Scope,
+    memory::array::element_count, parameter::Groups,
 };
 
 impl Tensor {
@@ -27,7 +28,7 @@ impl Tensor {
         };
         let shape = [ids.shape(), row_shape].concat();
         let mut indices = ids.read_ids_below((name, "id"), count, None)?;
-        if let Some(table) = self.as_parameter().filter(|_| rehearsal::is_running()) {
+        if let Some(table) = self.as_parameter().filter(|_| dry_run::is_running()) {
             table.spread(&mut indices);
         }
         let output = match self.as_parameter() {

@@ -27,7 +27,7 @@ pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 
-use crate::{Device, Error, Result, Tensor, scope::Scope};
+use crate::{Device, Error, Result, Tensor, context::scope::Scope};
 
 /// Where an op runs: with its parameter, or else where its operands are, or else where it was asked to.
 fn meeting_place(operands: &[&Tensor]) -> Device {

@@ -6,7 +6,7 @@ use crate::{
     Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
-    tape::Op,
+    autograd::tape::Op,
 };
 
 /// Where the tokens are among the places `[examples, time]`.

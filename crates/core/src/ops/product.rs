@@ -4,8 +4,8 @@ use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, View
 
 use super::{Activation, activation::sigmoid_in, meeting_place, row_count, with_width};
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Span, Tensor, array::Array, mixing::Provenance,
-    scope::Scope, tape::Op,
+    DType, Error, MemoryKind::Activations, Result, Span, Tensor, autograd::mixing::Provenance,
+    autograd::tape::Op, context::scope::Scope, memory::array::Array,
 };
 
 impl Array {

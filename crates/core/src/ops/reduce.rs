@@ -7,9 +7,9 @@ use crate::{
     Error,
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
-    array::Array,
-    mixing::Origin,
-    tape::Op,
+    autograd::mixing::Origin,
+    autograd::tape::Op,
+    memory::array::Array,
 };
 
 impl Array {

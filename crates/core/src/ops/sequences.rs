@@ -7,8 +7,8 @@ use crate::{
     Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
+    autograd::tape::Op,
     parameter::Groups,
-    tape::Op,
 };
 
 impl Tensor {

@@ -13,10 +13,10 @@ use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
     Result, Rows, Span, Tensor,
-    array::{Array, element_count, strides_of},
-    mixing::Provenance,
-    tape::Op,
-    tensor::checked_rank,
+    autograd::mixing::Provenance,
+    autograd::tape::Op,
+    autograd::tensor::checked_rank,
+    memory::array::{Array, element_count, strides_of},
 };
 
 /// A range of the middle dimension of `[outer, size, inner]`.

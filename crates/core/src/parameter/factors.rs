@@ -10,7 +10,7 @@ use crate::{
     DType::F32,
     MemoryKind::{Gradients, Scratch},
     Result,
-    array::Array,
+    memory::array::Array,
 };
 
 /// A smaller gradient stays in the cache anyway.

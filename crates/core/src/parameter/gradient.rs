@@ -10,8 +10,8 @@ use crate::{
     Device,
     MemoryKind::{Gradients, Scratch},
     Result,
-    array::Array,
-    offload::{Departure, Home, Store, runs_of},
+    memory::array::Array,
+    parameter::store::{Departure, Home, Store, runs_of},
 };
 
 pub(crate) enum Gradient {

@@ -1,6 +1,6 @@
 use tealight_kernels::SumRows;
 
-use crate::{DType::F32, MemoryKind, Result, array::Array};
+use crate::{DType::F32, MemoryKind, Result, memory::array::Array};
 
 /// Rows grouped by their id. Sorting on the host fixes the order of the sums on every device.
 pub(crate) struct Groups {

@@ -1,13 +1,16 @@
 mod factors;
 mod gradient;
 mod groups;
+pub(crate) mod initializer;
 mod origin;
 mod placement;
 mod replicas;
 mod scaler;
 mod state;
 mod statistics;
+pub(crate) mod store;
 mod swap;
+pub(crate) mod update;
 mod values;
 
 use std::{
@@ -25,11 +28,11 @@ pub(crate) use statistics::{move_statistics_after_backward, move_statistics_befo
 
 use crate::{
     DType, Device, Entered, Error, Initializer, MemoryKind, PerReplica, Result, Tensor,
-    array::{Array, element_count},
-    layer_name::unnamed_key,
-    mixing::note_cleared_gradient,
-    offload::Stop,
-    rehearsal,
+    autograd::mixing::note_cleared_gradient,
+    context::dry_run,
+    context::layer_name::unnamed_key,
+    memory::array::{Array, element_count},
+    parameter::store::Stop,
 };
 
 /// A shared handle to float32 weights. Clones are the same parameter, which is how weights are tied.
@@ -181,7 +184,7 @@ impl Parameter {
     }
 
     pub(crate) fn state(&self) -> MappedMutexGuard<'_, State> {
-        let number = rehearsal::number();
+        let number = dry_run::number();
         if number == 0 {
             return MutexGuard::map(self.real_state().lock(), |state| state);
         }

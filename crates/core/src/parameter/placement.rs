@@ -3,7 +3,7 @@
 use tealight_kernels::coded_len;
 
 use super::{Parameter, gradient::Gradient};
-use crate::{Device, Initializer, LayerName, MemoryKind, Residence, random::Key};
+use crate::{Device, Initializer, LayerName, MemoryKind, Residence, context::random::Key};
 
 #[doc(hidden)]
 impl Parameter {

@@ -4,8 +4,8 @@ use parking_lot::Mutex;
 
 use super::{Gradient, Parameter, State, gradient::places_in};
 use crate::{
-    DType::F32, MemoryKind::Gradients, Rehearsal, Replica, Result, array::Array, offload::Store,
-    rehearsal,
+    DType::F32, MemoryKind::Gradients, Rehearsal, Replica, Result, context::dry_run,
+    memory::array::Array, parameter::store::Store,
 };
 
 #[doc(hidden)]
@@ -60,7 +60,7 @@ impl Parameter {
     ) -> Result<T> {
         let owner = state.enter();
         let mut first =
-            (state.is_borrowed() && !rehearsal::is_running()).then(|| self.0.state.first().lock());
+            (state.is_borrowed() && !dry_run::is_running()).then(|| self.0.state.first().lock());
         let values = match &mut first {
             Some(first) => self.settled(first)?,
             None if state.is_borrowed() => Rehearsal::off_the_books(|| self.settled(state))?,

@@ -4,10 +4,10 @@ use super::{
 };
 use crate::{
     Device, Entered, LayerName, Replica, Residence,
-    array::Array,
-    offload::{Stop, Store},
-    random::Key,
-    tape,
+    autograd::tape,
+    context::random::Key,
+    memory::array::Array,
+    parameter::store::{Stop, Store},
 };
 
 /// All of a parameter that can change.

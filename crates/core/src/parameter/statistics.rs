@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::WeakParameter;
-use crate::{DType, MemoryKind, Parameter, Result, Tensor, random::Key, rehearsal, scope::Scope};
+use crate::{
+    DType, MemoryKind, Parameter, Result, Tensor, context::dry_run, context::random::Key,
+    context::scope::Scope,
+};
 
 thread_local! {
     /// The proposals of a hand-written loop, each with the training pass that made it.
@@ -42,7 +45,7 @@ impl Parameter {
         let values = values.copy(MemoryKind::Scratch, DType::F32)?;
         self.state().proposed = Some(values);
         let scope = Scope::current();
-        if !scope.is_trainers && scope.tracer.is_none() && !rehearsal::is_running() {
+        if !scope.is_trainers && scope.tracer.is_none() && !dry_run::is_running() {
             PENDING.with_borrow_mut(|pending| {
                 pending
                     .retain(|(other, _)| other.upgrade().is_some_and(|other| !other.is_same(self)));
@@ -89,7 +92,7 @@ pub(crate) fn move_statistics_before(batch: Option<Key>) -> Result<()> {
 }
 
 fn move_statistics(is_due: impl Fn(&Parameter, Option<Key>) -> bool) -> Result<()> {
-    if rehearsal::is_running() {
+    if dry_run::is_running() {
         return Ok(());
     }
     let mut due = Vec::new();

@@ -1,7 +1,7 @@
 //! Exchanging two parameters' values, without room for a third.
 
 use super::Parameter;
-use crate::{Device, Result, array::cuts};
+use crate::{Device, Result, memory::array::cuts};
 
 /// Small enough that no plan has to count the two buffers.
 const PIECE_ELEMENTS: usize = 1 << 14;

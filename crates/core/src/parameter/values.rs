@@ -10,10 +10,10 @@ use crate::{
     Device, Initializer,
     MemoryKind::{Activations, Scratch},
     Result,
-    array::Array,
+    context::dry_run,
     memory::Storage,
-    offload::{Home, Store},
-    rehearsal,
+    memory::array::Array,
+    parameter::store::{Home, Store},
 };
 
 /// The largest array that travels beside the arithmetic, through pinned memory of its own.
@@ -202,7 +202,7 @@ impl Parameter {
                     initializer.scratch_bytes(self.shape()),
                 )?;
                 let mut fill =
-                    (!rehearsal::is_running()).then(|| initializer.pieces(state.key, self.shape()));
+                    (!dry_run::is_running()).then(|| initializer.pieces(state.key, self.shape()));
                 values.write_pieces(|_, piece| {
                     fill.iter_mut().for_each(|fill| fill(piece));
                     Ok(())
@@ -268,15 +268,17 @@ impl Parameter {
             |_, piece: tealight_kernels::View<'_>| piece.on_host().map_or(Ok(()), &mut read);
         match (&state.values, &state.source) {
             (Some(values), _) => values.read_pieces(show),
-            (None, Some(source)) => {
-                crate::offload::through_host(F32, self.element_count(), |range, mut piece| {
+            (None, Some(source)) => crate::parameter::store::through_host(
+                F32,
+                self.element_count(),
+                |range, mut piece| {
                     piece
                         .reborrow()
                         .on_host()
                         .map_or(Ok(()), |floats| source(range.start, floats))?;
                     show(range.start, piece.view())
-                })
-            }
+                },
+            ),
             (None, None) => self.settled(&mut state)?.read_pieces(show),
         }
     }

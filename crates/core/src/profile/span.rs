@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Phase, RECORDERS, is_on, recorder::Call};
-use crate::{Device, LayerName, Pass, rehearsal, scope::Scope};
+use crate::{Device, LayerName, Pass, context::dry_run, context::scope::Scope};
 
 thread_local! {
     /// The running ops, the innermost last.
@@ -34,7 +34,7 @@ impl Span {
     /// Whether a profiler is recording this thread's work.
     #[inline]
     pub(crate) fn is_wanted() -> bool {
-        is_on() && !rehearsal::is_running()
+        is_on() && !dry_run::is_running()
     }
 
     /// An op's forward pass. One that runs again inside the backward pass counts as part of that.

@@ -12,9 +12,9 @@ use tealight_sys::notice;
 use crate::{
     Callback, Epoch, History, Metrics, Optimizer, TrainError,
     callbacks::{BestEpoch, BestState},
+    distributed::first_difference,
     optimizer::{Counters, stored_moments},
     trainer::Remembered,
-    workers::first_difference,
 };
 
 pub(super) const VERSION_KEY: &str = "tealight_checkpoint";

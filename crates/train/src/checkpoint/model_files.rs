@@ -10,7 +10,7 @@ use tealight_nn::{FileError, save_weights};
 use tealight_sys::{MANIFEST_FILE, Manifest, Staging, checksum};
 
 use super::{CHECKPOINTS_FOLDER, LOCK_FILE, MODEL_FILE};
-use crate::{TrainError, ownership::is_saved_model, tensorboard::is_event_file};
+use crate::{TrainError, ownership::is_saved_model, report::tensorboard::is_event_file};
 
 /// What the first release saved with a `config.json`, and removed with the next model.
 const ADAPTER_FILES: [&str; 2] =

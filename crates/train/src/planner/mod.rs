@@ -4,22 +4,22 @@
 //! exactly and take neither. `trainer::planning` provides them, and puts the plan into effect.
 
 mod budget;
-mod ladder;
-mod pace;
+mod offload_order;
 mod plan;
 mod refusal;
 mod search;
 mod shapes;
+mod speed;
 
 use std::collections::BTreeMap;
 
 pub(crate) use budget::{Budget, Budgets};
-pub(crate) use ladder::Holding;
-pub(crate) use pace::seconds_for;
+pub(crate) use offload_order::Holding;
 pub use plan::Plan;
 pub(crate) use search::Search;
 use serde::{Deserialize, Serialize};
 pub(crate) use shapes::Freedom;
+pub(crate) use speed::seconds_for;
 use tealight_core::{Device, Footprint, Notes};
 use tealight_nn::Arrangement;
 

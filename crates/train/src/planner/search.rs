@@ -6,7 +6,7 @@
 use tealight_core::{Device, Result, Tier};
 
 use super::{
-    Budget, Choices, Freedom, Rehearsed, ladder, refusal,
+    Budget, Choices, Freedom, Rehearsed, offload_order, refusal,
     shapes::{Family, choices},
 };
 
@@ -102,7 +102,7 @@ impl Search<'_> {
     fn fit(&mut self, mut plan: Rehearsed, patience: f64) -> Result<Result<Rehearsed, Shortfall>> {
         for budget in self.budgets.clone() {
             let (device, start) = (budget.device, plan.clone());
-            let rungs = ladder::rungs(device, &start);
+            let rungs = offload_order::rungs(device, &start);
             let (mut rest, mut stride) = (rungs.iter(), 1);
             while let missing @ 1.. = plan.needs(device).saturating_sub(budget.room()) {
                 let is_hopeless = patience.is_finite()

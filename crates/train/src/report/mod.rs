@@ -2,7 +2,9 @@
 
 mod page;
 mod probe;
+pub(crate) mod progress;
 mod stack;
+pub(crate) mod tensorboard;
 
 use std::{
     collections::BTreeMap,

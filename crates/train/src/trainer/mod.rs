@@ -31,7 +31,7 @@ use crate::{
     TrainError,
     checkpoint::{Folder, Position},
     report::Report,
-    tensorboard::EventLog,
+    report::tensorboard::EventLog,
 };
 
 /// Trains, evaluates and runs a model. It stays on the thread that made it.

@@ -6,7 +6,7 @@ use tealight_data::Dataset;
 use super::{Trainer, Validation, batches::BatchSize};
 use crate::{
     Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers, callbacks::BestEpoch,
-    report::Report, tensorboard::EventLog,
+    report::Report, report::tensorboard::EventLog,
 };
 
 /// Options. One that cannot work is an error when the trainer is first used.

@@ -9,7 +9,7 @@ use candle_core::{DType, Tensor, Var};
 use parking_lot::Mutex;
 
 use super::{CandleCall, expect_none_dropped};
-use crate::{Error, LayerName, Result, random::Key, rehearsal};
+use crate::{Error, LayerName, Result, context::dry_run, context::random::Key};
 
 /// Comparisons for each operand, each at another point and in another direction.
 const TRIALS: u64 = 8;
@@ -42,7 +42,7 @@ pub struct CandleAudit {
 impl CandleCall<'_> {
     /// Refuses a computation that gives another result each time. Returns whether it could tell.
     pub fn check_repeatable(&self) -> Result<bool> {
-        if rehearsal::is_running() {
+        if dry_run::is_running() {
             return Ok(false);
         }
         let (_, operands) = self.prepare()?;
@@ -58,7 +58,7 @@ impl CandleCall<'_> {
     /// Checks the gradients that have not been checked yet, at the cost of sixteen calls for each.
     /// For a new shape it checks the first again, which has passed through the most ops.
     pub fn audit(&self, audited: &CandleAudit) -> Result<()> {
-        if rehearsal::is_running() {
+        if dry_run::is_running() {
             return Ok(());
         }
         let op = self.op()?;

@@ -7,7 +7,9 @@ use candle_core::Tensor;
 use parking_lot::Mutex;
 
 use super::CandleCall;
-use crate::{Pass, Result, array::element_count, mixing::Provenance, random::Key};
+use crate::{
+    Pass, Result, autograd::mixing::Provenance, context::random::Key, memory::array::element_count,
+};
 
 const NAME: &str = "candle code";
 /// The examples of the two parts.

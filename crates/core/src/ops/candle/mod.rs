@@ -14,11 +14,11 @@ use crate::{
     Device, Error, LayerName,
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
-    array::Array,
+    autograd::tape::Op,
+    autograd::tensor::checked_rank,
+    context::dry_run,
     memory::Storage,
-    rehearsal,
-    tape::Op,
-    tensor::checked_rank,
+    memory::array::Array,
 };
 
 const NAME: &str = "the candle computation";
@@ -62,7 +62,7 @@ impl CandleCall<'_> {
             (self.device, 2 * size.graph_bytes + 3 * operand_bytes.sum::<usize>());
         let make_room = move || Storage::reserve(device, Scratch, passing_bytes);
         let _room = make_room()?;
-        if rehearsal::is_running() {
+        if dry_run::is_running() {
             return self.rehearse(&size.output_shape, move || make_room().map(|_| drop(graph)));
         }
 

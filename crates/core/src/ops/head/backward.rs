@@ -6,9 +6,9 @@ use super::{Area, Operands, Softmax, compute};
 use crate::{
     MemoryKind::{self, Scratch},
     Parameter, Result,
-    array::Array,
+    autograd::tape::{Gradients, Opened, Saved},
+    memory::array::Array,
     parameter::{Factors, SlicedGradient},
-    tape::{Gradients, Opened, Saved},
 };
 
 const INPUT: usize = 0;

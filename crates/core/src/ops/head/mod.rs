@@ -21,9 +21,9 @@ use crate::{
     Device, Entered,
     MemoryKind::{self, Activations, Scratch},
     Precision, Result, Tensor,
-    array::{Array, cuts},
-    scope::Scope,
-    tape::{Op, Saved},
+    autograd::tape::{Op, Saved},
+    context::scope::Scope,
+    memory::array::{Array, cuts},
 };
 
 const NAME: &str = "logits";

@@ -5,8 +5,8 @@ use super::{
     INPUT_WEIGHT, Recorded, Source, StepWeights, forward::History,
 };
 use crate::{
-    DType::F32, MemoryKind::Scratch, Result, array::Array, parameter::Groups, scope::Scope,
-    tape::Gradients,
+    DType::F32, MemoryKind::Scratch, Result, autograd::tape::Gradients, context::scope::Scope,
+    memory::array::Array, parameter::Groups,
 };
 
 impl Recorded {

@@ -9,8 +9,8 @@ use crate::{
     DType::{self, F32},
     MemoryKind::{Activations, Scratch},
     Result, Tensor,
-    array::Array,
-    scope::Scope,
+    context::scope::Scope,
+    memory::array::Array,
 };
 
 /// What every step left behind.

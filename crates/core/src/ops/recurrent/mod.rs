@@ -13,10 +13,10 @@ use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
-    array::Array,
-    mixing::Provenance,
-    scope::Scope,
-    tape::{Op, Saved},
+    autograd::mixing::Provenance,
+    autograd::tape::{Op, Saved},
+    context::scope::Scope,
+    memory::array::Array,
 };
 
 const NAME: &str = "a recurrent layer";

@@ -19,9 +19,9 @@ use crate::{
     checkpoint::{Folder, Recipe},
     history::Timing,
     metrics::Number,
-    progress::{Extent, Progress},
+    report::progress::{Extent, Progress},
+    report::tensorboard::EventLog,
     signals::Listener,
-    tensorboard::EventLog,
 };
 
 /// How often a run that is short of memory looks whether there is more.

@@ -13,8 +13,8 @@ use super::{Fit, Outcome, Trainer};
 use crate::{
     History, TrainError,
     checkpoint::Folder,
+    report::tensorboard::EventLog,
     report::{Facts, Report, Status},
-    tensorboard::EventLog,
 };
 
 impl<M: Module> Fit<'_, '_, M> {

@@ -12,7 +12,7 @@ use tealight_data::Batching;
 use tealight_nn::Module;
 
 use super::{Trainer, passes::Passes, planning::Planning};
-use crate::{Workers, workers::gravest};
+use crate::{Workers, distributed::gravest};
 
 pub(super) struct Team<'a, M> {
     pub processes: Workers,

@@ -11,12 +11,12 @@ use tealight_core::{Error, Exchange, Parameter, Result, commit};
 use super::together::Assignment;
 use crate::{
     Metrics, Score, Step,
+    distributed::agree,
     metrics::Number,
     trainer::{
         passes::{Outcome, add_up},
         splitting::Purpose,
     },
-    workers::agree,
 };
 
 /// What a worker says before the first pass.

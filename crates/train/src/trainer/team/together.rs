@@ -8,13 +8,13 @@ use tealight_nn::Module;
 
 use crate::{
     Optimizer, TrainError,
+    distributed::asks_for_retry,
     trainer::{
         Trainer,
         passes::{Outcome, Passes},
         recovery::Setbacks,
         splitting::Purpose,
     },
-    workers::asks_for_retry,
 };
 
 /// What one worker needs for a batch.

@@ -1,0 +1,63 @@
+//! Results that are cheap to make again from what the tape keeps anyway, and so are not kept.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use crate::{LayerName, Result, autograd::tape::Saved, memory::array::Array};
+
+/// A tensor's note that whichever op saves it should keep a [`Recipe`] in place of its values.
+#[derive(Clone)]
+pub(crate) struct Derived {
+    /// Lets the recipe reach the values for as long as the tensor lives.
+    _values: Arc<Array>,
+    recipe: Arc<Recipe>,
+}
+
+pub(crate) struct Recipe {
+    original: Weak<Array>,
+    source: Saved,
+    make: Box<dyn Fn(Array) -> Result<Array> + Send + Sync>,
+    owner: LayerName,
+    /// Made for the first op that asks, and freed with the last that saved it.
+    made: Mutex<Option<Array>>,
+}
+
+impl Derived {
+    /// `make` must turn `source` into the same bits as `values`.
+    ///
+    /// A source that is derived itself gives `None`, so that no chain of recipes can grow.
+    pub fn new(
+        values: &Array,
+        source: &Saved,
+        make: impl Fn(Array) -> Result<Array> + Send + Sync + 'static,
+    ) -> Option<Self> {
+        if matches!(source, Saved::Derived(_)) {
+            return None;
+        }
+        let values = Arc::new(values.clone());
+        let recipe = Recipe {
+            original: Arc::downgrade(&values),
+            source: source.clone(),
+            make: Box::new(make),
+            owner: LayerName::current(),
+            made: Mutex::default(),
+        };
+        Some(Self { _values: values, recipe: Arc::new(recipe) })
+    }
+
+    pub fn save(&self) -> Saved {
+        Saved::Derived(self.recipe.clone())
+    }
+}
+
+impl Recipe {
+    pub fn load(&self) -> Result<Array> {
+        let mut made = self.made.lock();
+        if let Some(values) = self.original.upgrade().as_deref().or(made.as_ref()) {
+            return Ok(values.clone());
+        }
+        let _owner = self.owner.enter();
+        Ok(made.insert((self.make)(self.source.load()?)?).clone())
+    }
+}

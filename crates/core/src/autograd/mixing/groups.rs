@@ -1,0 +1,110 @@
+//! Whether a block may be fed a few examples at a time.
+
+use std::{any::TypeId, collections::HashMap, ops::Range};
+
+use parking_lot::Mutex;
+
+use super::{Mixing, Origin, Provenance, Source, Tracer};
+use crate::{
+    Error, Pass, Rehearsal, Result, Rows, Tensor,
+    autograd::recompute::{run_on_examples, take_off_heads},
+    context::dry_run,
+    context::scope::{Moment, Scope},
+};
+
+/// What is known of a block's computations, each in training and outside it.
+#[derive(Default)]
+pub struct GroupCheck(Mutex<HashMap<(TypeId, bool), Option<Mixing>>>);
+
+impl GroupCheck {
+    /// What would make groups of `examples` give another result than all of `inputs` together. The
+    /// first time, `forward` is traced on two examples, and compared with its results for each.
+    pub fn mixing(
+        &self,
+        computation: TypeId,
+        examples: usize,
+        inputs: &[Tensor],
+        forward: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<Option<Mixing>> {
+        let all_rows = Vec::from_iter(inputs.iter().filter_map(Tensor::rows));
+        let count = all_rows.first().map_or(0, |rows| rows.example_count());
+        let is_split = (1..count).contains(&examples)
+            && all_rows.iter().all(|rows| rows.example_count() == count);
+        if !is_split {
+            return Ok(None);
+        }
+        let key = (computation, Pass::is_training());
+        let known = self.0.lock().get(&key).cloned();
+        // A rehearsal always counts the memory, so that a plan does not depend on what ran before.
+        if let Some(known) = known.filter(|known| known.is_some() || !dry_run::is_running()) {
+            return Ok(known);
+        }
+        let has_rows =
+            |example: usize| all_rows.iter().any(|rows| !rows.rows_of(example).is_empty());
+        let Some(first) = (0..count - 1).find(|&first| has_rows(first) && has_rows(first + 1))
+        else {
+            return Ok(None);
+        };
+        let found = Rehearsal::without_arithmetic(|| compare(first, inputs, forward))?;
+        // A rehearsal's values are all zeros, so only the ops have been checked.
+        if found.is_some() || !dry_run::is_running() {
+            self.0.lock().insert(key, found.clone());
+        }
+        Ok(found)
+    }
+}
+
+fn compare(
+    first: usize,
+    inputs: &[Tensor],
+    forward: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Option<Mixing>> {
+    let (tracer, moment) = (Tracer::default(), Moment::now());
+    let traced = |inputs: &[Tensor]| {
+        // Whatever came before the block, it is given the same rows in every split.
+        let afresh = |input: &Tensor| match input.rows() {
+            Some(_) => input.clone().of_its_rows(),
+            None => input.clone().with_source(Source::Constant(None)),
+        };
+        Ok(take_off_heads(forward(&Vec::from_iter(inputs.iter().map(afresh)))?).0)
+    };
+    let run = |examples: Range<usize>| {
+        moment.clone().replay(|| {
+            let _unrecorded = Scope::change(|scope| scope.records = false);
+            tracer.run(|| run_on_examples(examples, inputs, traced))
+        })
+    };
+    let together = run(first..first + 2)?;
+    if let Some(mixing) = tracer.side_effect().or_else(|| together.iter().find_map(mixing_in)) {
+        return Ok(Some(mixing));
+    }
+    for example in 0..2 {
+        let differs = |alone: Vec<Tensor>| {
+            for (both, alone) in together.iter().zip(alone) {
+                let Some(rows) = both.rows().map(|rows| rows.rows_of(example)) else { continue };
+                if both.slice(0, rows)?.differs_from(&alone)? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        match run(first + example..first + example + 1).and_then(differs) {
+            Ok(false) => {}
+            Err(error @ Error::OutOfMemory(_)) => return Err(error),
+            Ok(true) | Err(_) => {
+                let effect = "gives an example another result alone than beside another";
+                return Ok(Some(Origin::here("forward").mixing(effect)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn mixing_in(output: &Tensor) -> Option<Mixing> {
+    let own = output.provenance("forward").mapped();
+    let claim = |rows: &Rows| Provenance::of_rows(rows, output.shape(), own.origin.clone());
+    match output.rows().map(claim).into_iter().fold(own, Provenance::merged).source {
+        Source::Mixed(mixing) => Some(mixing),
+        _ => None,
+    }
+}

@@ -1,0 +1,209 @@
+//! Turning the tracing of examples on, and where it starts.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Mixing, Origin, Provenance, Source};
+use crate::{Rows, Tensor, context::dry_run, context::scope::Scope, memory::array::element_count};
+
+/// Follows examples through the ops of the passes that it [runs](Self::run). By default they
+/// compute in float32, so that their results can be compared too.
+#[derive(Clone, Default)]
+pub struct Tracer {
+    notes: Arc<Mutex<Notes>>,
+    pub(crate) keeps_precision: bool,
+}
+
+#[derive(Default)]
+struct Notes {
+    /// What a tensor from the host is taken for, if it has as many rows as one of these.
+    guesses: Vec<Rows>,
+    has_read_input: bool,
+    /// Whether values that are made from examples have gone to the host.
+    has_read_values: bool,
+    /// The factors that examples have been scaled by since then.
+    host_factors: Vec<(f32, Origin)>,
+    side_effect: Option<Mixing>,
+    selected_by: Option<Origin>,
+}
+
+impl Tracer {
+    /// For code that makes its own tensors of a batch's values. One with as many rows as one of
+    /// `fields` is taken to be of the same examples.
+    pub fn guessing(fields: Vec<Rows>) -> Self {
+        let notes = Notes { guesses: fields, ..Notes::default() };
+        Self { notes: Arc::new(Mutex::new(notes)), keeps_precision: false }
+    }
+
+    /// One that changes nothing about a pass, for a real step. A rehearsal needs none.
+    pub fn of_step() -> Option<Self> {
+        (!dry_run::is_running()).then(|| Self { keeps_precision: true, ..Self::default() })
+    }
+
+    /// Traces `work` on this thread.
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _traced = Scope::change(|scope| scope.tracer = Some(self.clone()));
+        work()
+    }
+
+    /// Whether the traced code has taken one of the batch's inputs as a tensor.
+    pub fn has_read_input(&self) -> bool {
+        self.notes.lock().has_read_input
+    }
+
+    /// A factor that was worked out from results on the host, and that the `whole` batch has not used.
+    pub fn factor_unlike(&self, whole: &Self) -> Option<Mixing> {
+        let (own, others) = (self.notes.lock(), whole.notes.lock());
+        let is_used = |factor: f32| {
+            others
+                .host_factors
+                .iter()
+                .any(|(other, _)| (factor - other).abs() <= 1e-4 * factor.abs())
+        };
+        let (_, origin) = own.host_factors.iter().find(|(factor, _)| !is_used(*factor))?;
+        Some(origin.mixing("takes a factor that depends on the results of the whole batch"))
+    }
+
+    pub(super) fn side_effect(&self) -> Option<Mixing> {
+        self.notes.lock().side_effect.clone()
+    }
+
+    pub(super) fn selection(&self) -> Option<Origin> {
+        self.notes.lock().selected_by.clone()
+    }
+}
+
+fn note<T>(change: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+    Scope::tracer().map(|tracer| change(&mut tracer.notes.lock()))
+}
+
+pub(super) fn note_selection(origin: &Origin) {
+    note(|notes| notes.selected_by = Some(origin.clone()));
+}
+
+fn note_side_effect(mixing: Mixing) {
+    note(|notes| notes.side_effect = notes.side_effect.take().or(Some(mixing)));
+}
+
+/// Clearing gradients inside a pass would throw away those of the passes before it.
+pub(crate) fn note_cleared_gradient() {
+    if Scope::is_traced() {
+        note_side_effect(
+            Origin::here("clear_gradient").mixing("throws away the earlier passes' gradients"),
+        );
+    }
+}
+
+impl Provenance {
+    /// A single number is left out, as it may be a mean that is scaled back into a sum.
+    pub fn note_factor(&self, factor: f32) {
+        let is_of_rows =
+            matches!(self.source, Source::Examples(_)) && element_count(&self.shape) > 1;
+        if is_of_rows && factor != 1.0 && factor.is_finite() {
+            let origin = self.origin.clone();
+            note(|notes| {
+                notes.host_factors.extend(notes.has_read_values.then_some((factor, origin)))
+            });
+        }
+    }
+
+    /// Values that outlast the pass, such as running statistics, would be its examples' alone.
+    pub fn note_kept(&self) {
+        if self.source.is_of_examples() || note(|notes| notes.has_read_values) == Some(true) {
+            note_side_effect(self.origin.mixing("keeps statistics of a batch's examples"));
+        }
+    }
+}
+
+impl Tensor {
+    /// Takes a batch's field for the source of its examples.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn of_batch(self, is_input: bool) -> Self {
+        note(|notes| notes.has_read_input |= is_input);
+        self.of_its_rows()
+    }
+
+    /// This tensor as an operand of `operation`.
+    pub(crate) fn provenance(&self, operation: &'static str) -> Provenance {
+        let origin = Origin::here(operation);
+        let source = match (self.source(), self.as_parameter()) {
+            (Some(source), _) => source.clone(),
+            (None, Some(_)) => Source::weights(&origin),
+            (None, None) => Source::Constant(None),
+        };
+        Provenance::new(source, self.shape(), origin)
+    }
+
+    /// Has the op's `rule` say what its result is made from, if examples are being traced.
+    pub(crate) fn traced(self, rule: impl FnOnce() -> Provenance) -> Self {
+        match Scope::is_traced() {
+            true => self.with_source(rule().source),
+            false => self,
+        }
+    }
+
+    pub(crate) fn of_its_rows(self) -> Self {
+        let Some(rows) = self.rows().filter(|_| Scope::is_traced()) else { return self };
+        let source = Provenance::of_rows(rows, self.shape(), Origin::here("with_rows")).source;
+        self.with_source(source)
+    }
+
+    /// What belongs to no example yet becomes that of its rows, if they are the pass's examples.
+    pub(crate) fn claimed_by_its_rows(self) -> Self {
+        let is_claimed = Scope::is_traced()
+            && self.rows().is_some_and(Rows::is_whole_pass)
+            && !self.provenance("with_rows").source.is_of_examples();
+        if is_claimed { self.of_its_rows() } else { self }
+    }
+
+    /// For a tensor that has just been made on the host, all of one `value` if that is given.
+    pub(crate) fn made_on_host(self, value: impl FnOnce() -> Option<f32>) -> Self {
+        let is_like = |rows: &&Rows| self.shape().first() == Some(&rows.row_count());
+        let source = match note(|notes| notes.guesses.iter().find(is_like).cloned()) {
+            None => return self,
+            Some(Some(rows)) => {
+                Provenance::of_rows(&rows, self.shape(), Origin::here("new")).source
+            }
+            Some(None) => Source::Constant(value().map(f64::from)),
+        };
+        self.with_source(source)
+    }
+
+    /// As [`Provenance::note_kept`].
+    pub(crate) fn note_kept_by(&self, operation: &'static str) {
+        if Scope::is_traced() {
+            self.provenance(operation).note_kept();
+        }
+    }
+
+    pub(crate) fn note_read(&self) {
+        if self.source().is_some_and(Source::is_of_examples) {
+            note(|notes| notes.has_read_values = true);
+        }
+    }
+
+    /// A gradient that is taken inside a pass is each example's own only if the loss is a sum.
+    pub(crate) fn note_differentiated(&self) {
+        if let Some(Source::Mixed(mixing)) = self.source() {
+            note_side_effect(mixing.clone());
+        }
+    }
+
+    /// Whether two results of the same examples differ by more than rounding.
+    #[doc(hidden)]
+    pub fn differs_from(&self, other: &Self) -> crate::Result<bool> {
+        /// Of the largest value.
+        const TOLERANCE: f32 = 1e-3;
+        if self.shape() != other.shape() || self.element_count() == 0 {
+            return Ok(self.shape() != other.shape());
+        }
+        if !self.dtype().is_float() {
+            return Ok(self.to_ids()? != other.to_ids()?);
+        }
+        let flat = |own: &Self| own.detach()?.keeping(None).reshape([own.element_count()]);
+        let largest = |values: Self| values.abs()?.max(0)?.to_scalar();
+        Ok(largest(flat(self)?.sub(&flat(other)?)?)? > TOLERANCE * largest(flat(self)?)?)
+    }
+}

@@ -1,0 +1,189 @@
+//! Running a forward pass again, or in parts. Both rest on it having no side effects, and on
+//! random numbers that can be turned back.
+
+use std::{ops::Range, sync::Arc};
+
+use crate::{
+    Device, Error,
+    MemoryKind::Activations,
+    Parameter, Result, Rows, Tensor, Tier,
+    autograd::tape::{self, Op, Saved},
+    context::scope::{Moment, Scope},
+    memory::array::Array,
+    ops::Head,
+    parameter::store::{Departure, Home, Store},
+};
+
+/// A computation that the library may call when and as often as it likes.
+pub type Forward = Arc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
+
+/// An input that waits for the backward pass.
+enum Kept {
+    Saved(Saved),
+    /// With its shape and its device.
+    Parked(Store, Vec<usize>, Device),
+}
+
+impl Kept {
+    /// Starts an input on its way, if it is to be parked. It travels while its block runs.
+    fn send(input: &Tensor, tier: Tier) -> Result<Option<(Departure, Home)>> {
+        let home = tier.home(input.device());
+        let stays = home == Home::Memory(input.device())
+            || !input.dtype().is_float()
+            || input.as_parameter().is_some();
+        (!stays).then(|| Ok((Departure::begin(input.load()?, home)?, home))).transpose()
+    }
+
+    fn new(input: &Tensor, sent: Option<(Departure, Home)>) -> Result<Self> {
+        let Some((departure, home)) = sent else { return input.save().map(Self::Saved) };
+        let mut store = Store::new(home, Activations, input.dtype(), input.shape())?;
+        departure.arrive(&mut store, 0)?;
+        Ok(Self::Parked(store, input.shape().into(), input.device()))
+    }
+
+    fn into_array(self) -> Result<Array> {
+        match self {
+            Self::Saved(saved) => saved.load(),
+            Self::Parked(store, shape, device) => store.fetch(0, &shape, device, Activations),
+        }
+    }
+}
+
+/// Runs `forward` and keeps only its inputs, where `parking` says for their device. The backward
+/// pass runs it again.
+pub fn recompute(
+    inputs: &[Tensor],
+    parameters: &[Parameter],
+    parking: impl Fn(Device) -> Tier,
+    forward: Forward,
+) -> Result<Vec<Tensor>> {
+    if !Scope::current().records {
+        return forward(inputs);
+    }
+    let op = Op::new("recompute", inputs)?.always_recorded();
+    let sent = inputs.iter().map(|input| Kept::send(input, parking(input.device())));
+    let sent: Vec<_> = sent.collect::<Result<_>>()?;
+    let moment = Moment::now();
+    let (outputs, heads) = {
+        let _unrecorded = Scope::change(|scope| scope.records = false);
+        take_off_heads(forward(inputs)?)
+    };
+
+    let saved: Vec<_> = inputs
+        .iter()
+        .zip(sent)
+        .map(|(input, sent)| Ok((Kept::new(input, sent)?, input.rows().cloned())))
+        .collect::<Result<_>>()?;
+    let parameters = parameters.iter().chain(inputs.iter().filter_map(Tensor::as_parameter));
+    let parameters: Vec<_> = parameters.map(Saved::parameter).collect();
+    let values = outputs.iter().map(Tensor::load).collect::<Result<_>>()?;
+    let recorded = op.finish_all(values, move |incoming, gradients| {
+        parameters.iter().try_for_each(Saved::expect_unchanged)?;
+        let mut inputs = Vec::new();
+        for (index, (saved, rows)) in saved.into_iter().enumerate() {
+            // Its gradient goes straight to it, and so stays a few rows if that is what it is.
+            if let Kept::Saved(Saved::Parameter(parameter, _)) = &saved {
+                inputs.push(parameter.tensor().keeping(rows));
+                continue;
+            }
+            let input = Tensor::constant(saved.into_array()?).keeping(rows);
+            inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
+        }
+        moment.replay(|| {
+            let _untraced = Scope::change(|scope| scope.tracer = None);
+            let (outputs, _) = take_off_heads(forward(&inputs)?);
+            let roots = outputs
+                .into_iter()
+                .zip(incoming)
+                .filter_map(|(output, gradient)| Some((output, gradient?)));
+            tape::backward(roots.collect())
+        })?;
+        for (index, input) in inputs.into_iter().enumerate() {
+            let gradient = input.gradient().map(|gradient| gradient.load()).transpose()?;
+            drop(input);
+            gradient.map_or(Ok(()), |gradient| gradients.add(index, gradient))?;
+        }
+        Ok(())
+    })?;
+    let like = |(recorded, output): (Tensor, &Tensor)| recorded.like(output);
+    put_on_heads(recorded.into_iter().zip(&outputs).map(like).collect(), heads)
+}
+
+/// Feeds `forward` so many examples at a time, and joins the results.
+///
+/// An input without [`Rows`] is passed whole each time.
+pub fn in_groups(
+    examples: usize,
+    inputs: &[Tensor],
+    forward: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    const NAME: &str = "feeding a few examples at a time";
+    if examples == 0 {
+        return Err(Error::setting("the number of examples at a time", 0, "at least 1"));
+    }
+    let counts: Vec<usize> =
+        inputs.iter().filter_map(Tensor::rows).map(|rows| rows.example_count()).collect();
+    let &count = counts.first().ok_or_else(|| Error::missing_rows(NAME))?;
+    if counts.iter().any(|&other| other != count) {
+        return Err(Error::shape(
+            NAME,
+            format!("was given inputs with {counts:?} examples; they must agree"),
+        ));
+    }
+    if count <= examples {
+        return forward(inputs);
+    }
+
+    let moment = Moment::now();
+    let (mut groups, mut heads) = (Vec::new(), Vec::new());
+    for first in (0..count).step_by(examples) {
+        moment.rewind();
+        let outputs;
+        (outputs, heads) =
+            take_off_heads(run_on_examples(first..count.min(first + examples), inputs, &forward)?);
+        outputs.iter().try_for_each(|output| output.expect_rows(NAME).map(drop))?;
+        groups.push(outputs);
+    }
+    let join = |index: usize| {
+        Tensor::concatenate(&Vec::from_iter(groups.iter().map(|outputs| &outputs[index])), 0)
+    };
+    put_on_heads((0..heads.len()).map(join).collect::<Result<_>>()?, heads)
+}
+
+/// Runs `forward` on some of the examples in `inputs`, counted from their first.
+pub(crate) fn run_on_examples(
+    examples: Range<usize>,
+    inputs: &[Tensor],
+    forward: impl Fn(&[Tensor]) -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    let part = |input: &Tensor| match input.rows() {
+        Some(rows) => Ok(input
+            .slice(0, rows.offset(examples.start)..rows.offset(examples.end))?
+            .keeping(Some(rows.slice(examples.clone())?))),
+        None => Ok(input.clone()),
+    };
+    let parts: Vec<_> = inputs.iter().map(part).collect::<Result<_>>()?;
+    let first = parts.iter().find_map(Tensor::rows).map_or(0, Rows::first_example);
+    let _group = Scope::change(|scope| scope.examples = Some(first..first + examples.len()));
+    forward(&parts)
+}
+
+/// Replaces logits that are not computed yet by their input, so that they stay that way.
+pub(crate) fn take_off_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
+    let split = |output: Tensor| match output
+        .as_logits()
+        .filter(|logits| logits.head.is_made_of_parameters())
+    {
+        Some(logits) => (logits.input.clone(), Some(logits.head.clone())),
+        None => (output, None),
+    };
+    outputs.into_iter().map(split).unzip()
+}
+
+fn put_on_heads(outputs: Vec<Tensor>, heads: Vec<Option<Head>>) -> Result<Vec<Tensor>> {
+    let join = |(output, head): (Tensor, Option<Head>)| match head {
+        Some(head) => head.recording_as_now().apply(&output),
+        None => Ok(output),
+    };
+    outputs.into_iter().zip(heads).map(join).collect()
+}

@@ -1,0 +1,388 @@
+//! The tape: each op leaves a closure that holds what its backward pass needs, and nothing else.
+//!
+//! Ops are numbered as they run, so falling numbers are a valid order for the backward pass. A
+//! closure is dropped, with all that it saved, as soon as it has run.
+
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+
+use crate::{
+    DType, Device, Error, LayerName,
+    MemoryKind::Scratch,
+    Parameter, Phase, Result, Span, Tensor,
+    autograd::derived::Recipe,
+    autograd::mixing::{Origin, Source},
+    context::dry_run,
+    context::scope::Scope,
+    memory::array::Array,
+    parameter::Groups,
+};
+
+static RECORDED: AtomicU64 = AtomicU64::new(0);
+
+/// No op that is recorded from now on has a lower number.
+pub(crate) fn next_number() -> u64 {
+    RECORDED.load(Ordering::Relaxed)
+}
+
+/// Where a tensor's gradient goes.
+#[derive(Clone)]
+pub(crate) enum Edge {
+    Output(Arc<Node>, usize),
+    Parameter(Parameter),
+    Tracked(Arc<Mutex<Option<Array>>>),
+}
+
+impl Edge {
+    /// That of a gradient, which no other gradient can pass.
+    pub fn of_gradient() -> Self {
+        let backward: Backward = Box::new(|_, _| Err(Error::NoSecondDerivatives));
+        let node = Node {
+            number: RECORDED.fetch_add(1, Ordering::Relaxed),
+            name: "gradient",
+            owner: LayerName::current(),
+            output_count: 1,
+            step: Mutex::new(Some(Step { inputs: Vec::new(), backward })),
+        };
+        Self::Output(Arc::new(node), 0)
+    }
+}
+
+/// An edge, and the form that a gradient must have to go along it.
+struct Input {
+    edge: Edge,
+    shape: Vec<usize>,
+    dtype: DType,
+    device: Device,
+}
+
+impl Input {
+    fn of(tensor: &Tensor) -> Result<Option<Self>> {
+        let (shape, dtype, device) = (tensor.shape().to_vec(), tensor.dtype(), tensor.device());
+        Ok(tensor.edge()?.map(|edge| Self { edge, shape, dtype, device }))
+    }
+}
+
+/// Takes the gradient of each output that got one.
+type Backward = Box<dyn FnOnce(Vec<Option<Array>>, &mut Gradients<'_>) -> Result<()> + Send>;
+
+struct Step {
+    inputs: Vec<Option<Input>>,
+    backward: Backward,
+}
+
+pub(crate) struct Node {
+    number: u64,
+    name: &'static str,
+    owner: LayerName,
+    output_count: usize,
+    step: Mutex<Option<Step>>,
+}
+
+/// Unlinks a chain of nodes in a loop, because a long one would overflow the stack.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut steps = Vec::from_iter(self.step.get_mut().take());
+        while let Some(step) = steps.pop() {
+            for input in step.inputs.into_iter().flatten() {
+                if let Edge::Output(node, _) = input.edge {
+                    steps.extend(
+                        Arc::into_inner(node).and_then(|mut node| node.step.get_mut().take()),
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// An op that is about to put its results on the tape.
+pub(crate) struct Op {
+    name: &'static str,
+    inputs: Vec<Option<Input>>,
+    is_recorded: bool,
+    /// What its results are made from, unless the op says more.
+    source: Option<Source>,
+}
+
+impl Op {
+    pub fn new<'a>(
+        name: &'static str,
+        inputs: impl IntoIterator<Item = &'a Tensor>,
+    ) -> Result<Self> {
+        let Scope { records, tracer, .. } = Scope::current();
+        let mut sources = Vec::new();
+        let input = |tensor: &Tensor| {
+            sources.extend(tracer.as_ref().map(|_| tensor.provenance(name).source));
+            if records { Input::of(tensor) } else { Ok(None) }
+        };
+        let inputs: Vec<_> = inputs.into_iter().map(input).collect::<Result<_>>()?;
+        let source = tracer.map(|_| Source::of_unknown_op(sources, &Origin::here(name)));
+        Ok(Self { name, is_recorded: inputs.iter().any(Option::is_some), inputs, source })
+    }
+
+    /// For an op whose backward pass reaches parameters that are not among its inputs.
+    pub fn always_recorded(self) -> Self {
+        Self { is_recorded: Scope::current().records, ..self }
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.is_recorded
+    }
+
+    /// Whether this input needs a gradient.
+    pub fn wants(&self, input: usize) -> bool {
+        self.inputs.get(input).is_some_and(Option::is_some)
+    }
+
+    pub fn finish(
+        self,
+        output: Array,
+        backward: impl FnOnce(Array, &mut Gradients<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<Tensor> {
+        let mut outputs = self.finish_all(vec![output], |mut incoming, gradients| {
+            incoming.remove(0).map_or(Ok(()), |incoming| backward(incoming, gradients))
+        })?;
+        Ok(outputs.remove(0))
+    }
+
+    pub fn finish_all(
+        self,
+        outputs: Vec<Array>,
+        backward: impl FnOnce(Vec<Option<Array>>, &mut Gradients<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<Vec<Tensor>> {
+        let scope = Scope::current();
+        for output in
+            outputs.iter().filter(|output| scope.checks_for_nan && output.dtype().is_float())
+        {
+            // Minus infinity is how masks are written.
+            if output.to_floats()?.iter().any(|value| value.is_nan() || *value == f32::INFINITY) {
+                return Err(Error::NotFinite { layer: scope.owner, operation: self.name });
+            }
+        }
+        let node = self.is_recorded.then(|| {
+            Arc::new(Node {
+                number: RECORDED.fetch_add(1, Ordering::Relaxed),
+                name: self.name,
+                owner: scope.owner,
+                output_count: outputs.len(),
+                step: Mutex::new(Some(Step { inputs: self.inputs, backward: Box::new(backward) })),
+            })
+        });
+        let tensor = |(index, output): (usize, Array)| {
+            let node = node.clone().filter(|_| output.dtype().is_float());
+            let tensor = Tensor::stored(output, node.map(|node| Edge::Output(node, index)));
+            self.source.iter().cloned().fold(tensor, Tensor::with_source)
+        };
+        Ok(outputs.into_iter().enumerate().map(tensor).collect())
+    }
+}
+
+/// The nodes that have a gradient and have not run yet, by number.
+type Waiting = BTreeMap<u64, (Arc<Node>, Vec<Option<Array>>)>;
+
+/// Passes a gradient back from each of `roots`.
+pub(crate) fn backward(roots: Vec<(Tensor, Array)>) -> Result<()> {
+    backward_watched(roots, &mut |_| Ok(()))
+}
+
+/// The same, and tells `watch` the number of each op before it runs.
+pub(crate) fn backward_watched(
+    roots: Vec<(Tensor, Array)>,
+    watch: &mut dyn FnMut(u64) -> Result<()>,
+) -> Result<()> {
+    let mut waiting = Waiting::new();
+    for (root, gradient) in roots {
+        Gradients::new(&[Input::of(&root)?], &mut waiting).add(0, gradient)?;
+    }
+    while let Some((number, (node, incoming))) = waiting.pop_last() {
+        watch(number)?;
+        let step = node.step.lock().take();
+        let Step { inputs, backward } =
+            step.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
+        let _owner = node.owner.enter();
+        let _span = Span::of(Phase::Backward, node.name);
+        backward(incoming, &mut Gradients::new(&inputs, &mut waiting))?;
+    }
+    Ok(())
+}
+
+/// Where an op's backward pass leaves the gradients of its inputs, which it names by position.
+pub(crate) struct Gradients<'a> {
+    inputs: &'a [Option<Input>],
+    waiting: &'a mut Waiting,
+}
+
+/// An input's gradient, taken out so that a kernel can add to it in place.
+pub(crate) struct Opened {
+    input: usize,
+    pub array: Array,
+    /// Whether the array holds a gradient already, and not unspecified values.
+    pub accumulate: bool,
+}
+
+impl Opened {
+    pub fn reshaped(self, shape: &[usize]) -> Self {
+        Self { array: self.array.reshaped(shape), ..self }
+    }
+}
+
+impl<'a> Gradients<'a> {
+    fn new(inputs: &'a [Option<Input>], waiting: &'a mut Waiting) -> Self {
+        for input in inputs.iter().flatten() {
+            if let Edge::Parameter(parameter) = &input.edge {
+                parameter.note_scaler();
+                dry_run::note_differentiated(parameter);
+            }
+        }
+        Self { inputs, waiting }
+    }
+
+    fn input(&self, input: usize) -> Option<&Input> {
+        self.inputs.get(input)?.as_ref()
+    }
+
+    pub fn wants(&self, input: usize) -> bool {
+        self.input(input).is_some()
+    }
+
+    /// Adds a gradient with as many elements as the input, of any float type and on any device.
+    pub fn add(&mut self, input: usize, gradient: Array) -> Result<()> {
+        let Some(Some(input)) = self.inputs.get(input) else { return Ok(()) };
+        if let Edge::Parameter(parameter) = &input.edge {
+            return parameter.add_gradient(gradient);
+        }
+        let gradient = gradient.to_device(Scratch, input.device)?;
+        let total = match swap(self.waiting, &input.edge, None) {
+            None => gradient.cast(Scratch, input.dtype)?.reshaped(&input.shape),
+            Some(earlier) => {
+                let mut total = earlier.writable(Scratch)?;
+                total.assign(&gradient, true)?;
+                total
+            }
+        };
+        swap(self.waiting, &input.edge, Some(total));
+        Ok(())
+    }
+
+    /// Adds each row of `source` to the gradient's row that its id names.
+    pub fn add_rows(&mut self, input: usize, groups: &Groups, source: &Array) -> Result<()> {
+        match self.input(input) {
+            None => Ok(()),
+            Some(Input { edge: Edge::Parameter(table), .. }) => {
+                table.add_gradient_rows(groups, source)
+            }
+            Some(Input { shape, .. }) => {
+                let mut table = source.sibling(Scratch, DType::F32, shape)?.filled(0.0)?;
+                groups.add_to(source, &mut table)?;
+                self.add(input, table)
+            }
+        }
+    }
+
+    /// Takes out the gradient of an input that wants one. It has the input's shape and type.
+    pub fn open(&mut self, index: usize) -> Result<Option<Opened>> {
+        let Some(Some(input)) = self.inputs.get(index) else { return Ok(None) };
+        let (array, accumulate) = match (&input.edge, swap(self.waiting, &input.edge, None)) {
+            (Edge::Parameter(parameter), _) => parameter.open_gradient()?,
+            (_, Some(earlier)) => (earlier.writable(Scratch)?, true),
+            (_, None) => (Array::new(input.device, Scratch, input.dtype, &input.shape)?, false),
+        };
+        Ok(Some(Opened { input: index, array, accumulate }))
+    }
+
+    pub fn close(&mut self, opened: Option<Opened>) -> Result<()> {
+        opened.map_or(Ok(()), |opened| self.add(opened.input, opened.array))
+    }
+
+    /// Has `write` set or add to the gradient of an input, if that wants one.
+    pub fn write(
+        &mut self,
+        input: usize,
+        write: impl FnOnce(&mut Array, bool) -> Result<()>,
+    ) -> Result<()> {
+        let mut opened = self.open(input)?;
+        if let Some(Opened { array, accumulate, .. }) = &mut opened {
+            write(array, *accumulate)?;
+        }
+        self.close(opened)
+    }
+}
+
+/// Exchanges the gradient that waits at an edge. A parameter keeps its own.
+fn swap(waiting: &mut Waiting, edge: &Edge, gradient: Option<Array>) -> Option<Array> {
+    match edge {
+        Edge::Parameter(_) => None,
+        Edge::Tracked(slot) => std::mem::replace(&mut slot.lock(), gradient),
+        Edge::Output(node, output) => {
+            let empty = || (node.clone(), vec![None; node.output_count]);
+            std::mem::replace(
+                &mut waiting.entry(node.number).or_insert_with(empty).1[*output],
+                gradient,
+            )
+        }
+    }
+}
+
+/// A tensor as the tape keeps it. Of a parameter that is the handle, never the values.
+#[derive(Clone)]
+pub(crate) enum Saved {
+    Values(Array),
+    Derived(Arc<Recipe>),
+    Parameter(Parameter, u64),
+}
+
+impl Saved {
+    pub fn parameter(parameter: &Parameter) -> Self {
+        let mut state = parameter.state();
+        state.note_use();
+        Self::Parameter(parameter.clone(), state.version)
+    }
+
+    pub fn expect_unchanged(&self) -> Result<()> {
+        match self {
+            Self::Parameter(parameter, version) if parameter.state().version != *version => {
+                Err(Error::WeightsChanged { parameter: parameter.name() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn load(&self) -> Result<Array> {
+        self.expect_unchanged()?;
+        match self {
+            Self::Values(values) => Ok(values.clone()),
+            Self::Derived(recipe) => recipe.load(),
+            Self::Parameter(parameter, _) => parameter.load(),
+        }
+    }
+
+    /// A range of the first dimension.
+    pub fn load_rows(&self, rows: Range<usize>) -> Result<Array> {
+        if let Self::Parameter(parameter, _) = self {
+            return self.expect_unchanged().and_then(|()| parameter.load_rows(rows));
+        }
+        let whole = self.load()?;
+        Ok(whole
+            .window(rows.start * whole.row_len(), &[&[rows.len()], &whole.shape()[1..]].concat()))
+    }
+
+    /// The parameter, if its weights rest away from their device.
+    pub fn streamed(&self) -> Option<&Parameter> {
+        match self {
+            Self::Parameter(parameter, _) if parameter.is_streamed() => Some(parameter),
+            _ => None,
+        }
+    }
+
+    pub fn load_as(&self, dtype: DType) -> Result<Array> {
+        self.load()?.cast(Scratch, dtype)
+    }
+}

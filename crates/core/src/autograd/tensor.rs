@@ -1,0 +1,398 @@
+use std::{fmt, sync::Arc};
+
+use tealight_kernels::{Element, MAX_RANK};
+
+use crate::{
+    DType, Device, Error, LayerName,
+    MemoryKind::{Activations, Scratch},
+    Parameter, Result, Rows,
+    autograd::derived::Derived,
+    autograd::mixing::{Origin, Source},
+    autograd::tape::{self, Edge, Saved},
+    memory::array::{Array, element_count},
+    ops::Logits,
+    parameter::move_statistics_after_backward,
+};
+
+/// Floats or ids with a shape, on one device. No op changes a tensor, and clones share their memory.
+///
+/// ```
+/// # use tealight_core::Tensor;
+/// let x = Tensor::new(vec![1.0, 2.0, 3.0], [3])?.tracked()?;
+/// x.mul(&x)?.sum_all()?.backward()?;
+/// assert_eq!(x.gradient().unwrap().to_vec()?, [2.0, 4.0, 6.0]);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    contents: Contents,
+    rows: Option<Rows>,
+    derived: Option<Derived>,
+    /// What it is made from, if that was traced.
+    source: Option<Arc<Source>>,
+    /// The softmax or sigmoid whose result this is, perhaps rearranged.
+    probabilities: Option<Origin>,
+}
+
+#[derive(Clone)]
+enum Contents {
+    Stored(Array, Option<Edge>),
+    Parameter(Parameter),
+    /// Not computed unless something other than the cross-entropy reads them.
+    Logits(Arc<Logits>),
+}
+
+impl Tensor {
+    /// Floats on the CPU, in row-major order.
+    pub fn new(values: impl AsRef<[f32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let values = values.as_ref();
+        let only = || if let &[only] = values { Some(only) } else { None };
+        Ok(Self::from_slice(values, shape.as_ref())?.made_on_host(only))
+    }
+
+    /// Ids or labels. They stay on the CPU, where they can be checked without waiting for a GPU.
+    pub fn ids(values: impl AsRef<[u32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Ok(Self::from_slice(values.as_ref(), shape.as_ref())?.made_on_host(|| None))
+    }
+
+    /// One float32 value everywhere.
+    pub fn full(value: f32, shape: impl AsRef<[usize]>, device: Device) -> Result<Self> {
+        let shape = checked_rank("full", shape.as_ref())?;
+        let values = Array::new(device, Activations, DType::F32, shape)?.filled(value)?;
+        Ok(Self::constant(values).made_on_host(|| Some(value)))
+    }
+
+    /// A copy of a candle tensor of f32, f16, bf16 or u32. No gradient flows into candle.
+    pub fn from_candle(tensor: &candle_core::Tensor) -> Result<Self> {
+        checked_rank("from_candle", tensor.dims())?;
+        Ok(Self::constant(Array::from_candle(Activations, tensor)?))
+    }
+
+    /// A copy for candle, which no memory budget counts.
+    ///
+    /// No gradient can flow back from it, so a tensor that needs one is refused, except in
+    /// [`Pass::inference`](crate::Pass::inference). Call [`detach`](Self::detach) first, or put the
+    /// candle code into a `CandleLayer`.
+    pub fn to_candle(&self) -> Result<candle_core::Tensor> {
+        if tape::Op::new("to_candle", [self])?.is_recorded() {
+            return Err(Error::NeedsGradient { layer: LayerName::current() });
+        }
+        self.load()?.to_candle()
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        match &self.contents {
+            Contents::Stored(values, _) => values.shape(),
+            Contents::Parameter(parameter) => parameter.shape(),
+            Contents::Logits(logits) => logits.shape(),
+        }
+    }
+
+    /// The number of elements.
+    pub fn element_count(&self) -> usize {
+        element_count(self.shape())
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        match &self.contents {
+            Contents::Stored(values, _) => values.dtype(),
+            Contents::Parameter(_) | Contents::Logits(_) => DType::F32,
+        }
+    }
+
+    /// Where the elements are.
+    pub fn device(&self) -> Device {
+        match &self.contents {
+            Contents::Stored(values, _) => values.device(),
+            Contents::Parameter(parameter) => parameter.device(),
+            Contents::Logits(logits) => logits.device(),
+        }
+    }
+
+    /// Which example each index of the first dimension belongs to, if that is known.
+    pub fn rows(&self) -> Option<&Rows> {
+        self.rows.as_ref()
+    }
+
+    /// Says which example each index of the first dimension belongs to.
+    pub fn with_rows(self, rows: Rows) -> Result<Self> {
+        if self.shape().first() != Some(&rows.row_count()) {
+            let problem = format!("was given {} rows for {:?}", rows.row_count(), self.shape());
+            return Err(Error::shape("with_rows", problem));
+        }
+        Ok(self.keeping(Some(rows)).claimed_by_its_rows())
+    }
+
+    /// Takes the examples from `other`: all its rows, or one row for each of its examples.
+    pub fn with_rows_of(self, other: &Self) -> Result<Self> {
+        let rows = other.expect_rows("with_rows_of")?;
+        let is_pooled = self.shape().first().is_some_and(|&count| count != rows.row_count());
+        self.with_rows(if is_pooled { rows.pooled() } else { rows.clone() })
+    }
+
+    /// The floats in row-major order. On a GPU this waits for them.
+    pub fn to_vec(&self) -> Result<Vec<f32>> {
+        self.note_read();
+        self.floats("to_vec")?.to_floats()
+    }
+
+    /// The ids in row-major order.
+    pub fn to_ids(&self) -> Result<Vec<u32>> {
+        self.read_ids("to_ids")
+    }
+
+    /// The only element.
+    pub fn to_scalar(&self) -> Result<f32> {
+        self.expect_scalar("to_scalar")?;
+        Ok(self.to_vec()?[0])
+    }
+
+    /// The same values, through which no gradient flows.
+    pub fn detach(&self) -> Result<Self> {
+        Ok(Self::constant(self.load()?).like(self))
+    }
+
+    /// The same values as the start of a new computation, whose [`gradient`](Self::gradient) is kept.
+    pub fn tracked(&self) -> Result<Self> {
+        let edge = Edge::Tracked(Arc::default());
+        Ok(Self::stored(self.floats("tracked")?, Some(edge)).like(self))
+    }
+
+    /// What has flowed back to a [`tracked`](Self::tracked) tensor. There are no second derivatives,
+    /// so a loss can use it only after [`detach`](Self::detach).
+    pub fn gradient(&self) -> Option<Self> {
+        match &self.contents {
+            Contents::Stored(_, Some(Edge::Tracked(slot))) => {
+                let gradient = Self::of_gradient(slot.lock().clone()?);
+                Some(gradient.traced(|| self.provenance("gradient")))
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds this scalar's gradient to that of every parameter and tracked tensor that it depends on.
+    pub fn backward(&self) -> Result<()> {
+        self.backward_scaled(1.0)
+    }
+
+    /// The same for `scale` times this scalar.
+    pub fn backward_scaled(&self, scale: f32) -> Result<()> {
+        self.note_differentiated();
+        self.backward_watched(scale, &mut |_| Ok(()))?;
+        move_statistics_after_backward()
+    }
+
+    pub(crate) fn backward_watched(
+        &self,
+        scale: f32,
+        watch: &mut dyn FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
+        self.expect_scalar("backward")?;
+        self.edge()?.ok_or(Error::NothingToDifferentiate)?;
+        let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
+        tape::backward_watched(vec![(self.clone(), seed)], watch)
+    }
+
+    fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
+        if element_count(checked_rank("a tensor", shape)?) != values.len() {
+            let problem = format!("of {shape:?} cannot be made of {} values", values.len());
+            return Err(Error::shape("a tensor", problem));
+        }
+        Ok(Self::constant(Array::from_slice(Device::cpu(), Activations, values)?.reshaped(shape)))
+    }
+
+    pub(crate) fn constant(values: Array) -> Self {
+        Self::stored(values, None)
+    }
+
+    pub(crate) fn stored(values: Array, edge: Option<Edge>) -> Self {
+        Self::of(Contents::Stored(values, edge))
+    }
+
+    pub(crate) fn of_gradient(values: Array) -> Self {
+        Self::stored(values, Some(Edge::of_gradient()))
+    }
+
+    pub(crate) fn of_parameter(parameter: Parameter) -> Self {
+        Self::of(Contents::Parameter(parameter))
+    }
+
+    pub(crate) fn of_logits(logits: Logits) -> Self {
+        Self::of(Contents::Logits(Arc::new(logits)))
+    }
+
+    fn of(contents: Contents) -> Self {
+        Self { contents, rows: None, derived: None, source: None, probabilities: None }
+    }
+
+    /// With all that is known of `other`, whose elements these are.
+    pub(crate) fn like(self, other: &Self) -> Self {
+        self.keeping(other.rows.clone()).rearranging(other).traced(|| other.provenance("detach"))
+    }
+
+    /// Still probabilities, if `other`'s elements were.
+    pub(crate) fn rearranging(self, other: &Self) -> Self {
+        self.made_probabilities_by(other.probabilities.clone())
+    }
+
+    pub(crate) fn made_probabilities_by(self, probabilities: Option<Origin>) -> Self {
+        Self { probabilities, ..self }
+    }
+
+    pub(crate) fn probabilities(&self) -> Option<&Origin> {
+        self.probabilities.as_ref()
+    }
+
+    /// Refuses the result of a softmax or a sigmoid, which `loss` would apply a second time.
+    #[doc(hidden)]
+    pub fn expect_logits(&self, loss: &'static str) -> Result<()> {
+        let refusal = |Origin { layer, operation }| Error::NotLogits { loss, layer, operation };
+        self.probabilities.clone().map(refusal).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.source.as_deref()
+    }
+
+    pub(crate) fn with_source(self, source: Source) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
+    }
+
+    pub(crate) fn keeping(self, rows: Option<Rows>) -> Self {
+        Self { rows, ..self }
+    }
+
+    pub(crate) fn saved_as(self, derived: Option<Derived>) -> Self {
+        Self { derived, ..self }
+    }
+
+    pub(crate) fn as_parameter(&self) -> Option<&Parameter> {
+        match &self.contents {
+            Contents::Parameter(parameter) => Some(parameter),
+            _ => None,
+        }
+    }
+
+    /// The memory of the elements, if they are the tensor's own.
+    pub(crate) fn stored_bytes(&self) -> usize {
+        match &self.contents {
+            Contents::Stored(values, ..) => values.view().byte_len(),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn as_logits(&self) -> Option<&Logits> {
+        match &self.contents {
+            Contents::Logits(logits) => Some(logits),
+            _ => None,
+        }
+    }
+
+    /// The elements, to be held only while an op runs.
+    pub(crate) fn load(&self) -> Result<Array> {
+        match &self.contents {
+            Contents::Stored(values, _) => Ok(values.clone()),
+            Contents::Parameter(parameter) => parameter.load(),
+            Contents::Logits(logits) => logits.computed()?.load(),
+        }
+    }
+
+    pub(crate) fn save(&self) -> Result<Saved> {
+        match (self.as_parameter(), &self.derived) {
+            (Some(parameter), _) => Ok(Saved::parameter(parameter)),
+            (None, Some(derived)) => Ok(derived.save()),
+            (None, None) => self.load().map(Saved::Values),
+        }
+    }
+
+    pub(crate) fn edge(&self) -> Result<Option<Edge>> {
+        match &self.contents {
+            Contents::Stored(_, edge) => Ok(edge.clone()),
+            Contents::Parameter(parameter) if parameter.is_frozen() => Ok(None),
+            Contents::Parameter(parameter) => {
+                parameter.state().note_use();
+                Ok(Some(Edge::Parameter(parameter.clone())))
+            }
+            Contents::Logits(logits) => logits.computed()?.edge(),
+        }
+    }
+
+    pub(crate) fn floats(&self, operation: &'static str) -> Result<Array> {
+        self.expect_floats(operation)?;
+        self.load()
+    }
+
+    pub(crate) fn read_ids(&self, operation: &'static str) -> Result<Vec<u32>> {
+        self.expect_type(operation, !self.dtype().is_float(), "integer ids")?;
+        self.load()?.to_vec()
+    }
+
+    /// The ids, which must be below `limit` or be `exempt`.
+    pub(crate) fn read_ids_below(
+        &self,
+        (operation, what): (&'static str, &'static str),
+        limit: usize,
+        exempt: Option<u32>,
+    ) -> Result<Vec<u32>> {
+        let ids = self.read_ids(operation)?;
+        match ids.iter().copied().filter(|&id| Some(id) != exempt).max() {
+            Some(id) if id as usize >= limit => {
+                Err(Error::IdOutOfRange { layer: LayerName::current(), what, id, limit })
+            }
+            _ => Ok(ids),
+        }
+    }
+
+    pub(crate) fn expect_floats(&self, operation: &'static str) -> Result<()> {
+        self.expect_type(
+            operation,
+            self.dtype().is_float(),
+            "floats (an Embedding makes them of ids)",
+        )
+    }
+
+    pub(crate) fn expect_rows(&self, operation: &'static str) -> Result<&Rows> {
+        self.rows().ok_or_else(|| Error::missing_rows(operation))
+    }
+
+    fn expect_type(
+        &self,
+        operation: &'static str,
+        holds: bool,
+        expected: &'static str,
+    ) -> Result<()> {
+        let refusal = || Error::Type {
+            layer: LayerName::current(),
+            operation,
+            found: self.dtype(),
+            expected,
+        };
+        holds.then_some(()).ok_or_else(refusal)
+    }
+
+    fn expect_scalar(&self, operation: &'static str) -> Result<()> {
+        self.expect_floats(operation)?;
+        if self.element_count() != 1 {
+            let problem =
+                format!("takes one number, but was given {:?}. Sum it first", self.shape());
+            return Err(Error::shape(operation, problem));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn checked_rank<'a>(operation: &'static str, shape: &'a [usize]) -> Result<&'a [usize]> {
+    if shape.len() > MAX_RANK {
+        let problem = format!("cannot make {shape:?}: the limit is {MAX_RANK} dimensions");
+        return Err(Error::shape(operation, problem));
+    }
+    Ok(shape)
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Tensor({:?}, {}, {})", self.shape(), self.dtype(), self.device())
+    }
+}

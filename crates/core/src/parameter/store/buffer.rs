@@ -1,0 +1,239 @@
+//! A run of elements at rest, in some device's memory or on disk, that is read and written in parts.
+
+use std::ops::Range;
+
+use tealight_kernels::{Strided, StridedCopy, View, ViewMut};
+
+use super::spill::Extent;
+use crate::{
+    DType, Device,
+    MemoryKind::{self, Scratch},
+    Result,
+    memory::array::{Array, cuts, element_count},
+    parameter::initializer::PIECE,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Home {
+    Memory(Device),
+    Disk,
+}
+
+pub(crate) enum Store {
+    Memory(Array),
+    Disk(Extent),
+}
+
+impl Store {
+    /// Unspecified values.
+    pub fn new(home: Home, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
+        match home {
+            Home::Memory(device) => Array::new(device, kind, dtype, shape).map(Self::Memory),
+            Home::Disk => Extent::new(dtype, element_count(shape)).map(Self::Disk),
+        }
+    }
+
+    pub fn zeros(home: Home, kind: MemoryKind, shape: &[usize]) -> Result<Self> {
+        let mut store = Self::new(home, kind, DType::F32, shape)?;
+        let zero = |_, piece: &mut [f32]| {
+            piece.fill(0.0);
+            Ok(())
+        };
+        store.write_pieces(zero).map(|()| store)
+    }
+
+    /// A copy of an array.
+    pub fn of(array: &Array, home: Home, kind: MemoryKind) -> Result<Self> {
+        let mut store = Self::new(home, kind, array.dtype(), array.shape())?;
+        store.write(0, array.view(), array.device()).map(|()| store)
+    }
+
+    pub fn home(&self) -> Home {
+        match self {
+            Self::Memory(array) => Home::Memory(array.device()),
+            Self::Disk(_) => Home::Disk,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Memory(array) => array.len(),
+            Self::Disk(extent) => extent.len,
+        }
+    }
+
+    fn dtype(&self) -> DType {
+        match self {
+            Self::Memory(array) => array.dtype(),
+            Self::Disk(extent) => extent.dtype,
+        }
+    }
+
+    /// The array, if the elements are in this device's memory.
+    pub fn on(&self, device: Device) -> Option<&Array> {
+        match self {
+            Self::Memory(array) if array.device() == device => Some(array),
+            _ => None,
+        }
+    }
+
+    pub fn on_mut(&mut self, device: Device) -> Option<&mut Array> {
+        match self {
+            Self::Memory(array) if array.device() == device => Some(array),
+            _ => None,
+        }
+    }
+
+    /// The elements from `start` on, as an array on `device`: a view if they are there already.
+    pub fn fetch(
+        &self,
+        start: usize,
+        shape: &[usize],
+        device: Device,
+        kind: MemoryKind,
+    ) -> Result<Array> {
+        if let Some(array) = self.on(device) {
+            return Ok(array.window(start, shape));
+        }
+        let mut array = Array::new(device, kind, self.dtype(), shape)?;
+        self.read(start, array.view_mut(), device).map(|()| array)
+    }
+
+    /// Fills `out`, which is on the device `to`.
+    pub fn read(&self, start: usize, mut out: ViewMut<'_>, to: Device) -> Result<()> {
+        let len = out.view().len();
+        match self {
+            Self::Memory(array) => {
+                transfer(array.view().slice(start..start + len), array.device(), out, to)
+            }
+            Self::Disk(extent) if to.is_cpu() => extent.read(start, out),
+            Self::Disk(extent) => through_host(extent.dtype, len, |range, mut piece| {
+                extent.read(start + range.start, piece.reborrow())?;
+                transfer(piece.view(), Device::cpu(), out.reborrow().slice(range), to)
+            }),
+        }
+    }
+
+    /// Takes in `source`, which is on the device `from`. An array must be writable.
+    pub fn write(&mut self, start: usize, source: View<'_>, from: Device) -> Result<()> {
+        match self {
+            Self::Memory(array) => {
+                let to = array.device();
+                transfer(source, from, array.view_mut().slice(start..start + source.len()), to)
+            }
+            Self::Disk(extent) if from.is_cpu() => extent.write(start, source),
+            Self::Disk(extent) => through_host(source.dtype(), source.len(), |range, mut piece| {
+                transfer(source.slice(range.clone()), from, piece.reborrow(), Device::cpu())?;
+                extent.write(start + range.start, piece.view())
+            }),
+        }
+    }
+
+    /// Fills `out` with these runs of elements, one after another.
+    pub fn read_runs(&self, runs: &[Range<usize>], mut out: ViewMut<'_>, to: Device) -> Result<()> {
+        let mut done = 0;
+        runs.iter().try_for_each(|run| {
+            done += run.len();
+            self.read(run.start, out.reborrow().slice(done - run.len()..done), to)
+        })
+    }
+
+    pub fn write_runs(
+        &mut self,
+        runs: &[Range<usize>],
+        source: View<'_>,
+        from: Device,
+    ) -> Result<()> {
+        let mut done = 0;
+        runs.iter().try_for_each(|run| {
+            done += run.len();
+            self.write(run.start, source.slice(done - run.len()..done), from)
+        })
+    }
+
+    /// The rows that `ids` name, `[ids, width]`, on the host.
+    pub fn gather(&self, ids: &[u32], width: usize) -> Result<Array> {
+        if let Some(array) = self.on(Device::cpu()) {
+            return array.window(0, &[self.len() / width, width]).gather(
+                Scratch,
+                self.dtype(),
+                ids,
+            );
+        }
+        let mut rows = Array::new(Device::cpu(), Scratch, self.dtype(), &[ids.len(), width])?;
+        self.read_runs(&runs_of(ids, width), rows.view_mut(), Device::cpu()).map(|()| rows)
+    }
+
+    /// Shows each [`PIECE`] to `read`, on the host, with the index of its first element.
+    pub fn read_pieces(&self, mut read: impl FnMut(usize, View<'_>) -> Result<()>) -> Result<()> {
+        if let Some(array) = self.on(Device::cpu()) {
+            return cuts(array.len(), PIECE)
+                .try_for_each(|range| read(range.start, array.view().slice(range)));
+        }
+        through_host(self.dtype(), self.len(), |range, mut piece| {
+            self.read(range.start, piece.reborrow(), Device::cpu())?;
+            read(range.start, piece.view())
+        })
+    }
+
+    /// Has `write` fill in each [`PIECE`] of floats. A rehearsal has none to fill in.
+    pub fn write_pieces(
+        &mut self,
+        mut write: impl FnMut(usize, &mut [f32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut fill = |start, piece: ViewMut<'_>| {
+            piece.on_host().map_or(Ok(()), |floats| write(start, floats))
+        };
+        if let Some(array) = self.on_mut(Device::cpu()) {
+            return cuts(array.len(), PIECE)
+                .try_for_each(|range| fill(range.start, array.view_mut().slice(range)));
+        }
+        through_host(DType::F32, self.len(), |range, mut piece| {
+            fill(range.start, piece.reborrow())?;
+            self.write(range.start, piece.view(), Device::cpu())
+        })
+    }
+
+    pub fn copy_from(&mut self, source: &Self) -> Result<()> {
+        source.read_pieces(|start, piece| self.write(start, piece, Device::cpu()))
+    }
+}
+
+/// The elements of the rows that `ids` name, with neighbours joined.
+pub(crate) fn runs_of(ids: &[u32], width: usize) -> Vec<Range<usize>> {
+    let run = |ids: &[u32]| ids[0] as usize * width..(ids[0] as usize + ids.len()) * width;
+    ids.chunk_by(|&id, &next| id + 1 == next).map(run).collect()
+}
+
+/// Lends `visit` host memory for each piece of `len` elements.
+pub(crate) fn through_host(
+    dtype: DType,
+    len: usize,
+    mut visit: impl FnMut(Range<usize>, ViewMut<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut piece = Array::new(Device::cpu(), Scratch, dtype, &[len.min(PIECE)])?;
+    cuts(len, PIECE)
+        .try_for_each(|range| visit(range.clone(), piece.view_mut().slice(0..range.len())))
+}
+
+fn transfer(source: View<'_>, from: Device, mut out: ViewMut<'_>, to: Device) -> Result<()> {
+    if from.is_cpu() {
+        Ok(to.backend()?.upload(source, out)?)
+    } else if to.is_cpu() {
+        Ok(from.backend()?.download(&mut [(source, out)])?)
+    } else if from == to {
+        let (shape, source) = (&[source.len()], Strided { data: source, strides: &[1] });
+        Ok(to.backend()?.copy(StridedCopy {
+            shape,
+            source,
+            out,
+            out_strides: &[1],
+            accumulate: false,
+        })?)
+    } else {
+        through_host(source.dtype(), source.len(), |range, mut piece| {
+            transfer(source.slice(range.clone()), from, piece.reborrow(), Device::cpu())?;
+            transfer(piece.view(), Device::cpu(), out.reborrow().slice(range), to)
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! Several workers that train one model, each on its share of a batch.
+//!
+//! Workers are threads of one process, each with a [`Replica`](crate::Replica) of the model's state, or processes.
+//! All make the same collective calls in the same order, whatever has gone wrong for one of them.
+
+mod bucket_queue;
+mod gradient_sync;
+mod process_group;
+mod shards;
+mod threads;
+mod transport;
+
+pub use gradient_sync::{Exchange, Holdings};
+pub use process_group::{Crew, Worker};
+pub use shards::keepers;
+pub use transport::{Bucket, Link, Pending};
