@@ -17,7 +17,7 @@ pub use autograd::mixing::{GroupCheck, Mixing, Total, Tracer};
 pub use autograd::recompute::{Forward, in_groups, recompute};
 pub use autograd::rows::Rows;
 pub use autograd::tensor::Tensor;
-pub use context::dry_run::{BlockCall, Effort, Notes, Rehearsal};
+pub use context::dry_run::{BlockCall, Cost, DryRun, Notes};
 pub use context::layer_name::{LayerName, Site};
 pub use context::precision::Precision;
 pub use context::replica::{PerReplica, Replica};
@@ -34,14 +34,16 @@ pub use ops::{
 };
 pub use parameter::initializer::Initializer;
 pub use parameter::store::{
-    Residence, Tier, arrange_visits, set_spill_folder, spill_folder, spill_room_bytes,
+    Residence, Tier, set_prefetch_order, set_spill_folder, spill_folder, spill_room_bytes,
 };
 pub use parameter::update::{Change, Measured, commit, measure};
 pub use parameter::{Ownership, Parameter};
 pub use profile::{
     MemorySample, OpCost, Phase, Profile, Profiler, Span, Timeline, layer_name, profile_briefly,
 };
-pub use sync::{Bucket, Crew, Exchange, Holdings, Link, Pending, Worker, keepers};
+pub use sync::{
+    Bucket, GradientManifest, GradientSync, Pending, ProcessGroup, Transport, Worker, shard_owners,
+};
 pub use tealight_kernels::{
     Card, Collective, DType, Rule, Work, instruction_set, set_threads, threads,
 };

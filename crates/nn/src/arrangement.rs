@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tealight_core::{Device, Parameter, PerReplica, Residence, Tier, arrange_visits};
+use tealight_core::{Device, Parameter, PerReplica, Residence, Tier, set_prefetch_order};
 
 use crate::{Module, parts::Outline};
 
@@ -94,7 +94,7 @@ impl Arrangement {
                 }
             }
         }
-        arrange_visits(&Vec::from_iter(stops.into_iter().map(|(_, stop)| stop)));
+        set_prefetch_order(&Vec::from_iter(stops.into_iter().map(|(_, stop)| stop)));
     }
 }
 

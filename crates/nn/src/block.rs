@@ -1,7 +1,7 @@
 use std::{any::TypeId, sync::Arc};
 
 use tealight_core::{
-    Device, Forward, GroupCheck, Precision, Rehearsal, Result, Site, Tensor, Tier, in_groups,
+    Device, DryRun, Forward, GroupCheck, Precision, Result, Site, Tensor, Tier, in_groups,
     recompute,
 };
 
@@ -177,7 +177,7 @@ impl<M: Module + ?Sized> Block<M> {
             }
             group_size = None;
         }
-        Rehearsal::observe(|| match group_size {
+        DryRun::observe(|| match group_size {
             Some(examples) => in_groups(examples, &inputs, once),
             None => once(&inputs),
         })

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tealight::prelude::*;
-use tealight_core::{Bucket, Collective, Crew, Exchange, Link, Pending};
+use tealight_core::{Bucket, Collective, GradientSync, Pending, ProcessGroup, Transport};
 
 struct Listener {
     watched: Parameter,
@@ -11,7 +11,7 @@ struct Listener {
     heard: Mutex<Vec<(usize, bool)>>,
 }
 
-impl Link for Listener {
+impl Transport for Listener {
     fn rank(&self) -> usize {
         0
     }
@@ -40,8 +40,8 @@ fn dense_gradients_leave_during_the_backward_pass_and_a_table_sends_only_its_row
     model.prepare(Device::cpu(), 0);
     let parameters = model.parameters();
     let link = Arc::new(Listener { watched: parameters[0].clone(), heard: Mutex::default() });
-    let worker = Crew::of_processes(link.clone(), Device::cpu())?.workers().remove(0);
-    let mut exchange = Exchange::open(&worker, &parameters, false)?;
+    let worker = ProcessGroup::of_processes(link.clone(), Device::cpu())?.workers().remove(0);
+    let mut exchange = GradientSync::open(&worker, &parameters, false)?;
 
     exchange.begin_pass();
     let ids = Tensor::ids([7, 300, 7, 41], [4])?;

@@ -8,10 +8,10 @@ use crate::{
     MemoryKind::Activations,
     Parameter, Result, Rows, Tensor, Tier,
     autograd::tape::{self, Op, Saved},
-    context::scope::{Moment, Scope},
+    context::scope::{Scope, ScopeSnapshot},
     memory::array::Array,
     ops::Head,
-    parameter::store::{Departure, Home, Store},
+    parameter::store::{Home, PendingDownload, Store},
 };
 
 /// A computation that the library may call when and as often as it likes.
@@ -26,15 +26,15 @@ enum Kept {
 
 impl Kept {
     /// Starts an input on its way, if it is to be parked. It travels while its block runs.
-    fn send(input: &Tensor, tier: Tier) -> Result<Option<(Departure, Home)>> {
+    fn send(input: &Tensor, tier: Tier) -> Result<Option<(PendingDownload, Home)>> {
         let home = tier.home(input.device());
         let stays = home == Home::Memory(input.device())
             || !input.dtype().is_float()
             || input.as_parameter().is_some();
-        (!stays).then(|| Ok((Departure::begin(input.load()?, home)?, home))).transpose()
+        (!stays).then(|| Ok((PendingDownload::begin(input.load()?, home)?, home))).transpose()
     }
 
-    fn new(input: &Tensor, sent: Option<(Departure, Home)>) -> Result<Self> {
+    fn new(input: &Tensor, sent: Option<(PendingDownload, Home)>) -> Result<Self> {
         let Some((departure, home)) = sent else { return input.save().map(Self::Saved) };
         let mut store = Store::new(home, Activations, input.dtype(), input.shape())?;
         departure.arrive(&mut store, 0)?;
@@ -63,7 +63,7 @@ pub fn recompute(
     let op = Op::new("recompute", inputs)?.always_recorded();
     let sent = inputs.iter().map(|input| Kept::send(input, parking(input.device())));
     let sent: Vec<_> = sent.collect::<Result<_>>()?;
-    let moment = Moment::now();
+    let moment = ScopeSnapshot::now();
     let (outputs, heads) = {
         let _unrecorded = Scope::change(|scope| scope.records = false);
         take_off_heads(forward(inputs)?)
@@ -134,7 +134,7 @@ pub fn in_groups(
         return forward(inputs);
     }
 
-    let moment = Moment::now();
+    let moment = ScopeSnapshot::now();
     let (mut groups, mut heads) = (Vec::new(), Vec::new());
     for first in (0..count).step_by(examples) {
         moment.rewind();

@@ -25,20 +25,20 @@ use crate::{
 thread_local! {
     /// Zero outside a rehearsal.
     static NUMBER: Cell<u64> = const { Cell::new(0) };
-    static STAGE: RefCell<Stage> = RefCell::default();
+    static STAGE: RefCell<DryRunState> = RefCell::default();
 }
 
 #[derive(Default)]
-struct Stage {
+struct DryRunState {
     ledgers: BTreeMap<Device, Arc<Mutex<Ledger>>>,
-    effort: Effort,
+    effort: Cost,
     notes: Notes,
     depth: usize,
 }
 
 /// What a stretch of a rehearsal would have had the machine do.
 #[derive(Clone, Debug, Default)]
-pub struct Effort {
+pub struct Cost {
     /// On each device.
     pub work: BTreeMap<Device, Work>,
     /// Read from and written to the spill file.
@@ -72,9 +72,9 @@ pub struct BlockCall {
 }
 
 /// Makes this thread rehearse until it is dropped.
-pub struct Rehearsal(PhantomData<*const ()>);
+pub struct DryRun(PhantomData<*const ()>);
 
-impl Rehearsal {
+impl DryRun {
     /// Starts with empty devices.
     pub fn begin() -> Self {
         static BEGUN: AtomicU64 = AtomicU64::new(0);
@@ -83,7 +83,7 @@ impl Rehearsal {
     }
 
     /// The effort since the last call.
-    pub fn take_effort(&self) -> Effort {
+    pub fn take_cost(&self) -> Cost {
         STAGE.with_borrow_mut(|stage| {
             stage.collect_work();
             std::mem::take(&mut stage.effort)
@@ -160,7 +160,7 @@ impl Rehearsal {
     }
 }
 
-impl Drop for Rehearsal {
+impl Drop for DryRun {
     fn drop(&mut self) {
         NUMBER.set(0);
         STAGE.take();
@@ -168,7 +168,7 @@ impl Drop for Rehearsal {
     }
 }
 
-impl Stage {
+impl DryRunState {
     fn collect_work(&mut self) {
         for (location, more) in take_phantom_work() {
             let Some(&device) = self.ledgers.keys().find(|device| device.location() == location)
@@ -221,7 +221,7 @@ pub(crate) fn note_disk_traffic(bytes: usize) {
 /// `rehearsal` is the one in which the bytes were first spilled.
 pub(crate) fn note_spilled(rehearsal: u64, change: isize) {
     if rehearsal == number() {
-        STAGE.with_borrow_mut(|Stage { notes, .. }| {
+        STAGE.with_borrow_mut(|DryRunState { notes, .. }| {
             notes.spilled_bytes = notes.spilled_bytes.saturating_add_signed(change);
             notes.peak_spilled_bytes = notes.peak_spilled_bytes.max(notes.spilled_bytes);
         });

@@ -100,7 +100,7 @@ impl Pass {
         // A pass inside another, such as a teacher's, is over the same examples.
         (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
         scope.is_trainers |= outer.is_trainers;
-        Moment { scope, calls: Calls::new() }.replay(forward)
+        ScopeSnapshot { scope, calls: Calls::new() }.replay(forward)
     }
 
     /// Whether this thread is inside a training pass.
@@ -258,12 +258,12 @@ impl Drop for Entered {
 
 /// A point in a pass, from which code can be run again with the same random numbers.
 #[derive(Clone)]
-pub(crate) struct Moment {
+pub(crate) struct ScopeSnapshot {
     scope: Scope,
     calls: Calls,
 }
 
-impl Moment {
+impl ScopeSnapshot {
     pub fn now() -> Self {
         Self { scope: Scope::current(), calls: CALLS.with_borrow(Clone::clone) }
     }

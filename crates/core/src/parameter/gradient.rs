@@ -11,7 +11,7 @@ use crate::{
     MemoryKind::{Gradients, Scratch},
     Result,
     memory::array::Array,
-    parameter::store::{Departure, Home, Store, runs_of},
+    parameter::store::{Home, PendingDownload, Store, runs_of},
 };
 
 pub(crate) enum Gradient {
@@ -201,7 +201,7 @@ pub(crate) struct SlicedGradient {
     /// Whether it holds a gradient already, and not unspecified values.
     pub accumulate: bool,
     /// The last slice, which travels while the next is computed, and its first element.
-    leaving: Option<(Departure, usize)>,
+    leaving: Option<(PendingDownload, usize)>,
 }
 
 impl SlicedGradient {
@@ -215,7 +215,7 @@ impl SlicedGradient {
 
     pub fn close(&mut self, first_row: usize, rows: Array) -> Result<()> {
         let start = first_row * rows.row_len();
-        let departure = Departure::begin(rows, self.store.home())?;
+        let departure = PendingDownload::begin(rows, self.store.home())?;
         if !departure.has_left() {
             return departure.arrive(&mut self.store, start);
         }

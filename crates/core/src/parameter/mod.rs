@@ -32,7 +32,7 @@ use crate::{
     context::dry_run,
     context::layer_name::unnamed_key,
     memory::array::{Array, element_count},
-    parameter::store::Stop,
+    parameter::store::PrefetchGroup,
 };
 
 /// A shared handle to float32 weights. Clones are the same parameter, which is how weights are tied.
@@ -164,7 +164,7 @@ impl Parameter {
         (state.gradient, state.visitor) = (None, None);
         let stop = state.stop.clone();
         drop(state);
-        stop.iter().for_each(Stop::end_tour);
+        stop.iter().for_each(PrefetchGroup::end_tour);
     }
 
     fn fit(&self, values: &Tensor) -> Result<Array> {

@@ -75,14 +75,14 @@ impl Parameter {
 
     /// Zeros for an optimizer to keep beside this parameter, in 8 bits if that is asked for and
     /// safe. A table's rare rows would be lost beside its common ones, and small tensors gain nothing.
-    pub fn companion(&self, wants_8_bits: bool) -> Self {
+    pub fn new_optimizer_state(&self, wants_8_bits: bool) -> Self {
         const FEWEST_CODED: usize = 4096;
         let is_table = self.is_row_wise() || self.state().is_table;
         let is_coded = wants_8_bits && !is_table && self.element_count() >= FEWEST_CODED;
         let shape =
             if is_coded { vec![coded_len(self.element_count())] } else { self.shape().to_vec() };
         let companion = Self::of_kind(&shape, Initializer::ZEROS, MemoryKind::Optimizer, is_coded);
-        companion.follow(self);
+        companion.colocate_with(self);
         companion
     }
 
@@ -92,7 +92,7 @@ impl Parameter {
     }
 
     /// Takes on another parameter's device and layer, and rests where that one's moments do.
-    pub fn follow(&self, leader: &Self) {
+    pub fn colocate_with(&self, leader: &Self) {
         let (device, owner, tier) = {
             let leader = leader.state();
             (leader.device, leader.owner.clone(), leader.residence.moments)

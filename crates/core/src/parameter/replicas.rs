@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 use super::{Gradient, Parameter, State, gradient::places_in};
 use crate::{
-    DType::F32, MemoryKind::Gradients, Rehearsal, Replica, Result, context::dry_run,
+    DType::F32, DryRun, MemoryKind::Gradients, Replica, Result, context::dry_run,
     memory::array::Array, parameter::store::Store,
 };
 
@@ -63,7 +63,7 @@ impl Parameter {
             (state.is_borrowed() && !dry_run::is_running()).then(|| self.0.state.first().lock());
         let values = match &mut first {
             Some(first) => self.settled(first)?,
-            None if state.is_borrowed() => Rehearsal::off_the_books(|| self.settled(state))?,
+            None if state.is_borrowed() => DryRun::off_the_books(|| self.settled(state))?,
             None => self.settled(state)?,
         };
         drop(owner);

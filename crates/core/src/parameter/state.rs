@@ -1,13 +1,13 @@
 use super::{
     Gradient,
-    values::{Source, Visitor},
+    values::{DeviceCopy, Source},
 };
 use crate::{
     Device, Entered, LayerName, Replica, Residence,
     autograd::tape,
     context::random::Key,
     memory::array::Array,
-    parameter::store::{Stop, Store},
+    parameter::store::{PrefetchGroup, Store},
 };
 
 /// All of a parameter that can change.
@@ -17,7 +17,7 @@ pub(crate) struct State {
     pub(super) scaler: Option<u64>,
     /// A running statistic's next values, which the next update takes over.
     pub proposed: Option<Array>,
-    pub(super) visitor: Option<Visitor>,
+    pub(super) visitor: Option<DeviceCopy>,
     pub values: Option<Store>,
     /// Where the values will come from, if not from the initializer.
     pub(super) source: Option<Source>,
@@ -31,7 +31,7 @@ pub(crate) struct State {
     pub is_row_wise: bool,
     pub device: Device,
     pub(super) residence: Residence,
-    pub stop: Option<Stop>,
+    pub stop: Option<PrefetchGroup>,
     pub(super) name: String,
     pub(super) owner: LayerName,
     pub(super) key: Key,

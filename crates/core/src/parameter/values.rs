@@ -23,13 +23,13 @@ pub(super) const OVERLAPPED_ELEMENTS: usize = 4 << 20;
 pub type Source = Arc<dyn Fn(usize, &mut [f32]) -> Result<()> + Send + Sync>;
 
 /// A copy of streamed weights on their device, or of some of their rows.
-pub(super) struct Visitor {
+pub(super) struct DeviceCopy {
     arriving: Option<Transfer>,
     values: Array,
     rows: Option<Range<usize>>,
 }
 
-impl Visitor {
+impl DeviceCopy {
     /// Starts the transfer of some rows of weights that rest on the host, or of all.
     fn send(resting: &Array, rows: Option<Range<usize>>, device: Device) -> Result<Self> {
         let (mut shape, mut source) = (resting.shape().to_vec(), resting.view());
@@ -67,7 +67,7 @@ impl State {
 
     fn arrived(&mut self) -> Result<Option<&Array>> {
         let whole = self.visitor.as_mut().filter(|visitor| visitor.rows.is_none());
-        whole.map(Visitor::arrived).transpose()
+        whole.map(DeviceCopy::arrived).transpose()
     }
 }
 
@@ -84,7 +84,7 @@ impl Parameter {
         let device = state.device;
         let values =
             self.with_values(&mut state, |values| values.fetch(0, self.shape(), device, Scratch))?;
-        state.visitor = state.is_streamed().then(|| Visitor {
+        state.visitor = state.is_streamed().then(|| DeviceCopy {
             arriving: None,
             values: values.clone(),
             rows: None,
@@ -115,7 +115,7 @@ impl Parameter {
                 None => resting.fetch(start, &shape, device, Scratch)?,
             };
             let on_host = resting.on(Device::cpu()).filter(|_| is_followed);
-            Ok((values, on_host.map(|all| Visitor::send(all, Some(next), device)).transpose()?))
+            Ok((values, on_host.map(|all| DeviceCopy::send(all, Some(next), device)).transpose()?))
         })?;
         Ok(values)
     }
@@ -168,7 +168,7 @@ impl Parameter {
         match state.values.as_ref().filter(|values| is_wanted && values.home() == state.home()) {
             Some(Store::Disk(extent)) => extent.read_ahead(),
             Some(Store::Memory(resting)) if resting.len() <= OVERLAPPED_ELEMENTS => {
-                state.visitor = Some(Visitor::send(resting, None, state.device)?);
+                state.visitor = Some(DeviceCopy::send(resting, None, state.device)?);
             }
             _ => {}
         }
@@ -216,7 +216,7 @@ impl Parameter {
 #[doc(hidden)]
 impl Parameter {
     /// Makes the values, or moves them to where they belong, now and not on their next use.
-    pub fn settle(&self) -> Result<()> {
+    pub fn materialize(&self) -> Result<()> {
         self.with_values(&mut self.state(), |_| Ok(()))
     }
 

@@ -14,7 +14,7 @@ use crate::{Device, Error, MemoryKind::Scratch, Result, memory::Storage, paramet
 const BUCKETS: usize = 2;
 
 /// The tensors that a convoy reads and writes, by number.
-pub(super) trait Cargo {
+pub(super) trait TensorSource {
     /// Calls `visit` on a tensor, unless it is missing after a failure.
     fn visit(&mut self, item: usize, visit: &mut dyn FnMut(&mut Store) -> Result<()>)
     -> Result<()>;
@@ -23,35 +23,35 @@ pub(super) trait Cargo {
     fn release(&mut self, _item: usize) {}
 }
 
-struct Parcel {
+struct Segment {
     item: usize,
     run: Range<usize>,
     in_bucket: Range<usize>,
 }
 
-struct Load {
+struct BucketContents {
     collective: Collective,
-    parcels: Vec<Parcel>,
+    parcels: Vec<Segment>,
 }
 
-impl Load {
+impl BucketContents {
     fn len(&self) -> usize {
         self.parcels.last().map_or(0, |parcel| parcel.in_bucket.end)
     }
 }
 
 /// Its methods fail only if the link does. Other failures wait in `failure`.
-pub(super) struct Convoy<'a> {
+pub(super) struct BucketQueue<'a> {
     worker: &'a Worker,
     capacity: usize,
     idle: Vec<Bucket>,
-    loading: Option<Load>,
-    travelling: VecDeque<(Load, Pending)>,
+    loading: Option<BucketContents>,
+    travelling: VecDeque<(BucketContents, Pending)>,
     pub failure: Option<Error>,
     _links_own_buffers: Storage,
 }
 
-impl<'a> Convoy<'a> {
+impl<'a> BucketQueue<'a> {
     pub fn new(worker: &'a Worker, capacity: usize) -> Result<Self> {
         let device = worker.bucket_device;
         let idle = (0..BUCKETS).map(|_| Bucket::new(device, capacity)).collect::<Result<_>>()?;
@@ -70,7 +70,7 @@ impl<'a> Convoy<'a> {
     /// Every worker must add the same runs in the same order.
     pub fn add(
         &mut self,
-        cargo: &mut dyn Cargo,
+        cargo: &mut dyn TensorSource,
         collective: Collective,
         item: usize,
         mut run: Range<usize>,
@@ -79,9 +79,10 @@ impl<'a> Convoy<'a> {
             self.dispatch(cargo)?;
         }
         while !run.is_empty() {
-            let load = self.loading.get_or_insert(Load { collective, parcels: Vec::new() });
+            let load =
+                self.loading.get_or_insert(BucketContents { collective, parcels: Vec::new() });
             let (start, len) = (load.len(), run.len().min(self.capacity - load.len()));
-            load.parcels.push(Parcel {
+            load.parcels.push(Segment {
                 item,
                 run: run.start..run.start + len,
                 in_bucket: start..start + len,
@@ -95,7 +96,7 @@ impl<'a> Convoy<'a> {
     }
 
     /// Sees all that has been added to its destination.
-    pub fn finish(&mut self, cargo: &mut dyn Cargo) -> Result<()> {
+    pub fn finish(&mut self, cargo: &mut dyn TensorSource) -> Result<()> {
         self.dispatch(cargo)?;
         while let Some(bucket) = self.receive(cargo)? {
             self.idle.push(bucket);
@@ -103,7 +104,7 @@ impl<'a> Convoy<'a> {
         Ok(())
     }
 
-    fn dispatch(&mut self, cargo: &mut dyn Cargo) -> Result<()> {
+    fn dispatch(&mut self, cargo: &mut dyn TensorSource) -> Result<()> {
         let Some(load) = self.loading.take() else { return Ok(()) };
         let mut bucket = match self.idle.pop() {
             Some(bucket) => bucket,
@@ -111,7 +112,7 @@ impl<'a> Convoy<'a> {
         };
         bucket.len = load.len();
         let (rank, device) = (self.worker.link().rank(), self.worker.bucket_device);
-        for Parcel { item, run, in_bucket } in
+        for Segment { item, run, in_bucket } in
             load.parcels.iter().filter(|_| load.collective.takes_from(rank))
         {
             let mut is_last = false;
@@ -130,12 +131,12 @@ impl<'a> Convoy<'a> {
     }
 
     /// Unpacks the bucket that left first.
-    fn receive(&mut self, cargo: &mut dyn Cargo) -> Result<Option<Bucket>> {
+    fn receive(&mut self, cargo: &mut dyn TensorSource) -> Result<Option<Bucket>> {
         let Some((load, pending)) = self.travelling.pop_front() else { return Ok(None) };
         let mut bucket = pending()?;
         bucket.call = None;
         let (rank, device) = (self.worker.link().rank(), self.worker.bucket_device);
-        for Parcel { item, run, in_bucket } in
+        for Segment { item, run, in_bucket } in
             load.parcels.iter().filter(|_| load.collective.gives_to(rank))
         {
             let source = bucket.view().slice(in_bucket.clone());

@@ -7,8 +7,8 @@ use tealight_kernels::Collective;
 
 use super::{
     Worker,
-    bucket_queue::{Cargo, Convoy},
-    shards::{bucket_len, keepers},
+    bucket_queue::{BucketQueue, TensorSource},
+    shards::{bucket_len, shard_owners},
 };
 use crate::{
     Error, Parameter, Result, Tensor,
@@ -20,20 +20,20 @@ use crate::{
 ///
 /// A method that returns an error has lost the other workers. What goes wrong for this worker alone
 /// waits in [`failure`](Self::failure), and it keeps making calls, so that nobody hangs.
-pub struct Exchange<'a> {
+pub struct GradientSync<'a> {
     worker: &'a Worker,
     parameters: &'a [Parameter],
-    convoy: Convoy<'a>,
-    keepers: Vec<Option<usize>>,
+    convoy: BucketQueue<'a>,
+    shard_owners: Vec<Option<usize>>,
     /// The dense gradients that are still to be sent. The last of a model is the first to be whole.
     unsent: Vec<usize>,
     sent: Gradients,
-    holdings: Holdings,
+    holdings: GradientManifest,
 }
 
 /// What a worker's share of the batch, or the whole batch, has left on the parameters.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Holdings {
+pub struct GradientManifest {
     /// Those with a gradient, and for one of a few rows their ids.
     gradients: BTreeMap<usize, Option<Vec<u32>>>,
     /// The running statistics that have new values. The first worker's count.
@@ -43,7 +43,7 @@ pub struct Holdings {
 /// Gradients, taken out of their parameters while they travel.
 struct Gradients(Vec<Option<Store>>);
 
-impl Cargo for Gradients {
+impl TensorSource for Gradients {
     fn visit(
         &mut self,
         item: usize,
@@ -59,7 +59,7 @@ impl Cargo for Gradients {
 
 struct Weights<'a>(&'a [Parameter]);
 
-impl Cargo for Weights<'_> {
+impl TensorSource for Weights<'_> {
     fn visit(
         &mut self,
         item: usize,
@@ -69,7 +69,7 @@ impl Cargo for Weights<'_> {
     }
 }
 
-impl<'a> Exchange<'a> {
+impl<'a> GradientSync<'a> {
     /// Takes the memory that the traffic needs. The other workers take no part in this.
     pub fn open(worker: &'a Worker, parameters: &'a [Parameter], is_sharded: bool) -> Result<Self> {
         parameters.iter().for_each(Parameter::follow_first_replica);
@@ -78,11 +78,16 @@ impl<'a> Exchange<'a> {
         Ok(Self {
             worker,
             parameters,
-            convoy: Convoy::new(worker, bucket_len(parameters))?,
-            keepers: keepers(parameters, worker.link().count(), worker.is_thread, is_sharded),
+            convoy: BucketQueue::new(worker, bucket_len(parameters))?,
+            shard_owners: shard_owners(
+                parameters,
+                worker.link().count(),
+                worker.is_thread,
+                is_sharded,
+            ),
             unsent: (0..parameters.len()).filter(is_dense).collect(),
             sent: Gradients(parameters.iter().map(|_| None).collect()),
-            holdings: Holdings::default(),
+            holdings: GradientManifest::default(),
         })
     }
 
@@ -93,18 +98,18 @@ impl<'a> Exchange<'a> {
 
     /// Gives each parameter to one worker, if it was not opened that way.
     pub fn shard(&mut self) {
-        self.keepers =
-            keepers(self.parameters, self.worker.link().count(), self.worker.is_thread, true);
+        self.shard_owners =
+            shard_owners(self.parameters, self.worker.link().count(), self.worker.is_thread, true);
     }
 
     /// Whether this worker updates a parameter.
     pub fn updates(&self, index: usize) -> bool {
-        self.keepers[index].is_none_or(|keeper| keeper == self.worker.link().rank())
+        self.shard_owners[index].is_none_or(|keeper| keeper == self.worker.link().rank())
     }
 
     /// The one worker whose word counts on a parameter's gradient.
-    pub fn judge(&self, index: usize) -> usize {
-        self.keepers[index].unwrap_or(0)
+    pub fn owner_rank(&self, index: usize) -> usize {
+        self.shard_owners[index].unwrap_or(0)
     }
 
     /// The weights that have changed, or first appeared, outside the workers' common steps.
@@ -147,7 +152,7 @@ impl<'a> Exchange<'a> {
 
     /// Sends the other dense gradients: with `false`, as after a failure, whatever is in the buckets.
     /// Returns what [`finish_gradients`](Self::finish_gradients) must know of each worker.
-    pub fn send_rest(&mut self, is_sound: bool) -> Result<Holdings> {
+    pub fn send_rest(&mut self, is_sound: bool) -> Result<GradientManifest> {
         if !is_sound {
             self.parameters.iter().for_each(Parameter::clear_gradient);
             self.sent.0.fill_with(|| None);
@@ -176,7 +181,7 @@ impl<'a> Exchange<'a> {
 
     /// Sums the tables' gradients over the rows that any worker touched, and gives each sum to the
     /// workers that update its parameter. Returns the parameters that have one.
-    pub fn finish_gradients(&mut self, all: Vec<Holdings>) -> Result<Vec<usize>> {
+    pub fn finish_gradients(&mut self, all: Vec<GradientManifest>) -> Result<Vec<usize>> {
         let mut joint = self.join(all);
         for (&index, ids) in
             joint.gradients.iter().filter(|(index, _)| self.parameters[**index].is_table())
@@ -226,13 +231,15 @@ impl<'a> Exchange<'a> {
     }
 
     fn load(&mut self, index: usize, len: usize) -> Result<()> {
-        let collective = self.keepers[index].map_or(Collective::Sum, Collective::SumAt);
+        let collective = self.shard_owners[index].map_or(Collective::Sum, Collective::SumAt);
         self.convoy.add(&mut self.sent, collective, index, 0..len)
     }
 
-    fn join(&self, mut all: Vec<Holdings>) -> Holdings {
-        let mut joint =
-            Holdings { statistics: std::mem::take(&mut all[0].statistics), ..Holdings::default() };
+    fn join(&self, mut all: Vec<GradientManifest>) -> GradientManifest {
+        let mut joint = GradientManifest {
+            statistics: std::mem::take(&mut all[0].statistics),
+            ..GradientManifest::default()
+        };
         for (index, ids) in all.into_iter().flat_map(|own| own.gradients) {
             let known = joint.gradients.entry(index).or_insert(Some(Vec::new()));
             *known = known.take().zip(ids).map(|(known, ids)| [known, ids].concat());
@@ -260,7 +267,7 @@ impl<'a> Exchange<'a> {
         };
         let learnt = self.holdings.gradients.iter().filter(|(index, _)| !self.exists_once(**index));
         let learnt = learnt.filter_map(|(&index, ids)| {
-            Some((index, self.keepers[index]?, runs(index, ids.as_ref())))
+            Some((index, self.shard_owners[index]?, runs(index, ids.as_ref())))
         });
         learnt
             .chain(self.holdings.statistics.iter().map(|&index| (index, 0, runs(index, None))))

@@ -10,7 +10,7 @@ mod shards;
 mod threads;
 mod transport;
 
-pub use gradient_sync::{Exchange, Holdings};
-pub use process_group::{Crew, Worker};
-pub use shards::keepers;
-pub use transport::{Bucket, Link, Pending};
+pub use gradient_sync::{GradientManifest, GradientSync};
+pub use process_group::{ProcessGroup, Worker};
+pub use shards::shard_owners;
+pub use transport::{Bucket, Pending, Transport};

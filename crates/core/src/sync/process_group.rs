@@ -4,28 +4,28 @@ use std::{collections::HashSet, sync::Arc};
 
 use tealight_kernels::{Collective, Communicator};
 
-use super::{Bucket, Link, Pending, threads::ThreadLink};
+use super::{Bucket, Pending, Transport, threads::ThreadTransport};
 use crate::{Device, Error, Result};
 use tealight_sys::notice;
 
 /// This process's workers, and their connection to each other or to other processes.
-pub struct Crew {
+pub struct ProcessGroup {
     devices: Vec<Device>,
     /// One for each device, or none.
     nccl: Vec<Arc<Communicator>>,
-    processes: Option<Arc<dyn Link>>,
+    processes: Option<Arc<dyn Transport>>,
 }
 
 /// One worker, for the length of a step.
 pub struct Worker {
-    link: Arc<dyn Link>,
+    link: Arc<dyn Transport>,
     nccl: Option<Arc<Communicator>>,
     pub(super) bucket_device: Device,
     /// Whether the others are threads of this process.
     pub(super) is_thread: bool,
 }
 
-impl Crew {
+impl ProcessGroup {
     /// A thread for each device. It opens the cards.
     pub fn of_threads(devices: &[Device]) -> Result<Self> {
         let backends: Vec<_> =
@@ -44,7 +44,7 @@ impl Crew {
     }
 
     /// One worker in each of several processes, which all call this.
-    pub fn of_processes(link: Arc<dyn Link>, device: Device) -> Result<Self> {
+    pub fn of_processes(link: Arc<dyn Transport>, device: Device) -> Result<Self> {
         let nccl = Vec::from_iter(join(&*link, device)?.map(Arc::new));
         Ok(Self { devices: vec![device], nccl, processes: Some(link) })
     }
@@ -56,9 +56,11 @@ impl Crew {
 
     /// One for each device.
     pub fn workers(&self) -> Vec<Worker> {
-        let links: Vec<Arc<dyn Link>> = match &self.processes {
+        let links: Vec<Arc<dyn Transport>> = match &self.processes {
             Some(link) => vec![link.clone()],
-            None => ThreadLink::among(self.devices.len()).map(|link| Arc::new(link) as _).collect(),
+            None => {
+                ThreadTransport::among(self.devices.len()).map(|link| Arc::new(link) as _).collect()
+            }
         };
         let worker = |(index, link)| Worker {
             link,
@@ -73,7 +75,7 @@ impl Crew {
         let place = self.processes.as_ref().map(|link| (link.rank(), link.count()));
         let (rank, count) = place.unwrap_or((index, self.devices.len()));
         Worker {
-            link: Arc::new(Echo { rank, count }),
+            link: Arc::new(DryRunTransport { rank, count }),
             nccl: None,
             bucket_device: if self.uses_nccl() { self.devices[index] } else { Device::cpu() },
             is_thread: self.processes.is_none(),
@@ -83,7 +85,7 @@ impl Crew {
 
 impl Worker {
     /// For messages.
-    pub fn link(&self) -> &dyn Link {
+    pub fn link(&self) -> &dyn Transport {
         &*self.link
     }
 
@@ -102,7 +104,7 @@ impl Worker {
 }
 
 /// Starts NCCL in all processes, or in none.
-fn join(link: &dyn Link, device: Device) -> Result<Option<Communicator>> {
+fn join(link: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
     let cards =
         link.gather(device.card().map(|card| card.uuid.clone().into()).unwrap_or_default())?;
     if cards.iter().any(Vec::is_empty) {
@@ -142,12 +144,12 @@ fn go_through_host(reason: impl std::fmt::Display) {
     notice(format_args!("gradients go through the host, which is slower than NCCL: {reason}"));
 }
 
-struct Echo {
+struct DryRunTransport {
     rank: usize,
     count: usize,
 }
 
-impl Link for Echo {
+impl Transport for DryRunTransport {
     fn rank(&self) -> usize {
         self.rank
     }

@@ -8,20 +8,20 @@ use crate::Parameter;
 /// all do. Among threads, a pinned parameter exists once and is always the first worker's.
 ///
 /// Shards follow from the shapes alone, so they stay put while plans change and layers thaw.
-pub fn keepers(
+pub fn shard_owners(
     parameters: &[Parameter],
     workers: usize,
     are_threads: bool,
     is_sharded: bool,
 ) -> Vec<Option<usize>> {
     let pinned = |parameter: &Parameter| (are_threads && parameter.is_pinned()).then_some(0);
-    let mut keepers = Vec::from_iter(parameters.iter().map(pinned));
+    let mut shard_owners = Vec::from_iter(parameters.iter().map(pinned));
     if !is_sharded {
-        return keepers;
+        return shard_owners;
     }
     // Neighbours go together, so that a bucket has one destination and is still well filled.
     let (least, mut groups) = (bucket_len(parameters) / 2, Vec::<(usize, Vec<usize>)>::new());
-    for index in (0..parameters.len()).filter(|&index| keepers[index].is_none()) {
+    for index in (0..parameters.len()).filter(|&index| shard_owners[index].is_none()) {
         let len = parameters[index].element_count();
         match groups.last_mut().filter(|(total, _)| *total < least) {
             Some((total, members)) => {
@@ -36,9 +36,9 @@ pub fn keepers(
     for (total, members) in groups {
         let lightest = (0..workers).min_by_key(|&worker| loads[worker]).unwrap_or(0);
         loads[lightest] = loads[lightest].saturating_add(total);
-        members.into_iter().for_each(|index| keepers[index] = Some(lightest));
+        members.into_iter().for_each(|index| shard_owners[index] = Some(lightest));
     }
-    keepers
+    shard_owners
 }
 
 /// The floats in a bucket: up to 8 MiB, which is enough for a bus's full speed, and few enough

@@ -8,20 +8,20 @@ use std::{
 use parking_lot::Mutex;
 use tealight_kernels::Collective;
 
-use super::{Bucket, Link, Pending};
+use super::{Bucket, Pending, Transport};
 use crate::{Error, Result};
 
 /// One thread's end. Dropping it, in a panic too, frees the threads that wait for this one.
-pub(super) struct ThreadLink {
+pub(super) struct ThreadTransport {
     rank: usize,
     count: usize,
-    messages: Arc<Meetings<Vec<Vec<u8>>>>,
-    buckets: Arc<Meetings<Bucket>>,
+    messages: Arc<Rendezvous<Vec<Vec<u8>>>>,
+    buckets: Arc<Rendezvous<Bucket>>,
 }
 
-impl ThreadLink {
+impl ThreadTransport {
     pub fn among(count: usize) -> impl Iterator<Item = Self> {
-        let (messages, buckets) = (Meetings::of(count), Meetings::of(count));
+        let (messages, buckets) = (Rendezvous::of(count), Rendezvous::of(count));
         (0..count).map(move |rank| Self {
             rank,
             count,
@@ -31,7 +31,7 @@ impl ThreadLink {
     }
 }
 
-impl Link for ThreadLink {
+impl Transport for ThreadTransport {
     fn rank(&self) -> usize {
         self.rank
     }
@@ -56,7 +56,7 @@ impl Link for ThreadLink {
     }
 }
 
-impl Drop for ThreadLink {
+impl Drop for ThreadTransport {
     fn drop(&mut self) {
         self.messages.leave(self.rank);
         self.buckets.leave(self.rank);
@@ -64,21 +64,21 @@ impl Drop for ThreadLink {
 }
 
 /// A series of meetings. Each thread leaves its part, and the last to come does the work for all.
-struct Meetings<T>(Mutex<Book<T>>);
+struct Rendezvous<T>(Mutex<RendezvousState<T>>);
 
-type Guest<T> = (T, mpsc::Sender<Result<T>>);
+type Participant<T> = (T, mpsc::Sender<Result<T>>);
 
-struct Book<T> {
+struct RendezvousState<T> {
     /// How many meetings each thread has come to.
     attended: Vec<u64>,
-    open: BTreeMap<u64, BTreeMap<usize, Guest<T>>>,
+    open: BTreeMap<u64, BTreeMap<usize, Participant<T>>>,
     /// The first meeting that a thread which has left will miss.
     end: u64,
 }
 
-impl<T: Send> Meetings<T> {
+impl<T: Send> Rendezvous<T> {
     fn of(count: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Book {
+        Arc::new(Self(Mutex::new(RendezvousState {
             attended: vec![0; count],
             open: BTreeMap::new(),
             end: u64::MAX,

@@ -8,7 +8,7 @@ use crate::{DType::F32, Device, Error, MemoryKind::Scratch, Result, memory::arra
 pub type Pending = Box<dyn FnOnce() -> Result<Bucket> + Send>;
 
 /// One worker's end of a connection among several. An error means that the connection is over.
-pub trait Link: Send + Sync {
+pub trait Transport: Send + Sync {
     /// This worker's number, from 0.
     fn rank(&self) -> usize;
 
@@ -37,7 +37,7 @@ impl Bucket {
         Ok(Self { call: None, values: Array::new(device, Scratch, F32, &[capacity])?, len: 0 })
     }
 
-    /// The floats. A bucket that a [`Link`] between processes is given is on the host.
+    /// The floats. A bucket that a [`Transport`] between processes is given is on the host.
     pub fn floats(&mut self) -> &mut [f32] {
         self.view_mut().on_host().unwrap_or_default()
     }

@@ -46,8 +46,8 @@ impl Slot {
         let bound = (inputs as f32).sqrt().recip();
         let down = Parameter::new([settings.rank, inputs], Initializer::Uniform(-bound, bound));
         let up = Parameter::new([outputs, settings.rank], Initializer::ZEROS);
-        down.follow(&self.weight);
-        up.follow(&self.weight);
+        down.colocate_with(&self.weight);
+        up.colocate_with(&self.weight);
         *self.adapter.lock() = Some(Adapter { down, up, settings, frozen });
     }
 

@@ -14,7 +14,7 @@ use crate::{
     callbacks::{BestEpoch, BestState},
     distributed::first_difference,
     optimizer::{Counters, stored_moments},
-    trainer::Remembered,
+    trainer::SavedPlan,
 };
 
 pub(super) const VERSION_KEY: &str = "tealight_checkpoint";
@@ -49,7 +49,7 @@ pub(crate) struct State {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub best: Option<BestState>,
     /// One for each worker.
-    pub plans: Vec<Option<Remembered>>,
+    pub plans: Vec<Option<SavedPlan>>,
 }
 
 /// The losses are a tensor. Times are left out, so that a checkpoint's bytes repeat.
@@ -71,7 +71,7 @@ pub(crate) struct Snapshot<'a, 'b> {
     pub history: &'a mut History,
     pub callbacks: &'a mut [Box<dyn Callback + 'b>],
     pub best: &'a mut Option<BestEpoch>,
-    pub plans: Vec<Option<Remembered>>,
+    pub plans: Vec<Option<SavedPlan>>,
 }
 
 /// Takes a tensor's values, a piece at a time.
@@ -143,7 +143,7 @@ impl Snapshot<'_, '_> {
         path: &Path,
         file: TensorFile,
         replicas: usize,
-    ) -> Result<Vec<Option<Remembered>>> {
+    ) -> Result<Vec<Option<SavedPlan>>> {
         let state: State = serde_json::from_str(file.metadata(STATE_KEY).unwrap_or_default())
             .map_err(|error| FileError::damaged(path, error))?;
         if let Some([what, then, now]) = first_difference(&state.recipe, self.recipe) {

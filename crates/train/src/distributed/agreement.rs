@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, Link, Result};
+use tealight_core::{Error, Result, Transport};
 
 use crate::TrainError;
 
@@ -60,7 +60,7 @@ impl Failure {
 }
 
 /// The first of the errors that weigh most.
-pub(crate) fn gravest(errors: impl Iterator<Item = Error>) -> Option<Error> {
+pub(crate) fn most_severe(errors: impl Iterator<Item = Error>) -> Option<Error> {
     errors.min_by_key(|error| Reverse(Failure::of(error).weight()))
 }
 
@@ -72,7 +72,7 @@ pub(crate) fn asks_for_retry(error: &Error) -> bool {
 /// Every worker's value, or an error in all of them if one has failed. `topic` says what they are
 /// doing, so that workers which have gone different ways get an error and do not hang.
 pub(crate) fn agree<T: Serialize + DeserializeOwned>(
-    link: &dyn Link,
+    link: &dyn Transport,
     topic: &str,
     own: Result<T>,
 ) -> Result<Vec<T>> {

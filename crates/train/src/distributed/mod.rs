@@ -10,9 +10,9 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-pub(crate) use agreement::{agree, asks_for_retry, gravest};
+pub(crate) use agreement::{agree, asks_for_retry, most_severe};
 use serde::{Serialize, de::DeserializeOwned};
-use tealight_core::{Link, Result};
+use tealight_core::{Result, Transport};
 
 use crate::TrainError;
 
@@ -34,7 +34,7 @@ use crate::TrainError;
 pub struct Workers(Option<Arc<dyn Processes>>);
 
 /// A link that also knows the machine.
-trait Processes: Link {
+trait Processes: Transport {
     /// This worker's number among those on its machine, and their count.
     fn on_this_machine(&self) -> (usize, usize);
 
@@ -105,7 +105,7 @@ impl Workers {
         self.0.as_ref().is_none_or(|link| link.leave(complaint))
     }
 
-    pub(crate) fn link(&self) -> Option<Arc<dyn Link>> {
+    pub(crate) fn link(&self) -> Option<Arc<dyn Transport>> {
         self.0.clone().map(|link| link as _)
     }
 

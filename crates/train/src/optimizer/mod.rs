@@ -304,7 +304,7 @@ pub(crate) fn stored_moments<'a>(
     updates: u64,
 ) -> &'a [Parameter] {
     let stored = if updates > 0 { moments } else { &[] };
-    stored.iter().for_each(|moment| moment.follow(parameter));
+    stored.iter().for_each(|moment| moment.colocate_with(parameter));
     stored
 }
 
@@ -314,7 +314,7 @@ fn moments_of(
     has_8_bits: bool,
 ) -> Vec<Vec<Parameter>> {
     let own = |parameter: &Parameter| {
-        (0..algorithm.states()).map(|_| parameter.companion(has_8_bits)).collect()
+        (0..algorithm.states()).map(|_| parameter.new_optimizer_state(has_8_bits)).collect()
     };
     parameters.iter().map(own).collect()
 }

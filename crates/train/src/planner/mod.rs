@@ -14,11 +14,11 @@ mod speed;
 use std::collections::BTreeMap;
 
 pub(crate) use budget::{Budget, Budgets};
-pub(crate) use offload_order::Holding;
+pub(crate) use offload_order::ParameterFootprint;
 pub use plan::Plan;
 pub(crate) use search::Search;
 use serde::{Deserialize, Serialize};
-pub(crate) use shapes::Freedom;
+pub(crate) use shapes::SearchSpace;
 pub(crate) use speed::seconds_for;
 use tealight_core::{Device, Footprint, Notes};
 use tealight_nn::Arrangement;
@@ -43,7 +43,7 @@ pub(crate) struct Rehearsed {
     /// For a typical batch.
     pub seconds: f64,
     pub notes: Notes,
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<ParameterFootprint>,
     /// The size of callbacks' copies of the weights.
     pub copy_bytes: usize,
     /// Whether there are other workers, who could keep shards, and do not yet.

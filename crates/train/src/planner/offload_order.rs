@@ -8,7 +8,7 @@ use super::{Choices, Rehearsed};
 
 /// What one parameter keeps, and where.
 #[derive(Clone)]
-pub(crate) struct Holding {
+pub(crate) struct ParameterFootprint {
     pub name: String,
     pub device: Device,
     pub residence: Residence,
@@ -24,7 +24,7 @@ pub(crate) struct Holding {
     is_worth_streaming: bool,
 }
 
-impl Holding {
+impl ParameterFootprint {
     /// After a rehearsal. `moments` is `None` for a parameter that is not trained.
     pub fn of(name: String, parameter: &Parameter, moments: Option<&[Parameter]>) -> Self {
         let is_only_looked_up = parameter.is_only_looked_up();
@@ -75,7 +75,7 @@ enum Move {
     Weights,
 }
 
-pub(super) struct Rung {
+pub(super) struct OffloadMove {
     kind: Move,
     name: String,
     below: Tier,
@@ -83,7 +83,7 @@ pub(super) struct Rung {
     pub bytes: usize,
 }
 
-impl Rung {
+impl OffloadMove {
     pub fn take(&self, choices: &mut Choices) {
         let Choices { arrangement, spills_copies, is_sharded, .. } = choices;
         let residence = || self.name.clone();
@@ -101,15 +101,16 @@ impl Rung {
     }
 }
 
-pub(super) fn rungs(device: Device, start: &Rehearsed) -> Vec<Rung> {
+pub(super) fn rungs(device: Device, start: &Rehearsed) -> Vec<OffloadMove> {
     let (below, mut rungs) = (Tier::below(device), Vec::new());
     let mut add =
-        |kind, name: &str, bytes| rungs.push(Rung { kind, name: name.into(), below, bytes });
+        |kind, name: &str, bytes| rungs.push(OffloadMove { kind, name: name.into(), below, bytes });
     if device.is_cpu() {
         add(Move::Copies, "", start.copy_bytes);
     }
     // A pin to a card is a choice of memory. A pin to the CPU is a choice against the cards.
-    let is_free = |held: &&Holding| !held.is_borrowed && (device.is_cpu() || !held.is_pinned);
+    let is_free =
+        |held: &&ParameterFootprint| !held.is_borrowed && (device.is_cpu() || !held.is_pinned);
     let mut sharded_bytes = 0;
     for held in start.holdings.iter().filter(is_free) {
         let here = |tier, bytes| if held.takes_memory_of(device, tier) { bytes } else { 0 };

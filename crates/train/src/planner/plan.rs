@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use tealight_core::{Device, Footprint, MemoryKind, Result, Tier, spill_folder};
 use tealight_sys::Bytes;
 
-use super::{Budget, Holding, Rehearsed};
+use super::{Budget, ParameterFootprint, Rehearsed};
 
 /// How a trainer will run its steps in the memory there is. It displays as a table.
 #[derive(Clone, Debug)]
@@ -144,7 +144,7 @@ fn measures(Rehearsed { choices, holdings, .. }: &Rehearsed) -> Vec<String> {
     }
     measures.extend(choices.arrangement.on_host.iter().map(|name| format!("`{name}` on the CPU")));
     for tier in [Tier::Host, Tier::Disk] {
-        let total = |bytes: fn(&Holding) -> (Tier, usize)| {
+        let total = |bytes: fn(&ParameterFootprint) -> (Tier, usize)| {
             holdings
                 .iter()
                 .map(bytes)

@@ -6,8 +6,8 @@
 use tealight_core::{Device, Result, Tier};
 
 use super::{
-    Budget, Choices, Freedom, Rehearsed, offload_order, refusal,
-    shapes::{Family, choices},
+    Budget, Choices, Rehearsed, SearchSpace, offload_order, refusal,
+    shapes::{RecomputePolicy, choices},
 };
 
 /// Plans that are this near to the fastest count as equally fast.
@@ -15,7 +15,7 @@ const NEARLY: f64 = 1.03;
 
 pub(crate) struct Search<'a> {
     pub rehearse: &'a mut dyn FnMut(&Choices) -> Result<Rehearsed>,
-    pub freedom: Freedom,
+    pub freedom: SearchSpace,
     /// The host's is the last, since what leaves a card goes there.
     pub budgets: Vec<Budget>,
 }
@@ -66,10 +66,11 @@ impl Search<'_> {
     }
 
     /// The ways of which one needs least memory. Recomputation does not always pay.
-    fn leanest(&self, families: &[Family]) -> Vec<Choices> {
+    fn leanest(&self, families: &[RecomputePolicy]) -> Vec<Choices> {
         let limit = self.freedom.token_limits().pop().flatten();
-        let is_grouped =
-            |family: &&Family| family.values().any(|block| block.examples_at_a_time.is_some());
+        let is_grouped = |family: &&RecomputePolicy| {
+            family.values().any(|block| block.examples_at_a_time.is_some())
+        };
         let ungrouped = families.iter().rfind(|family| !is_grouped(family));
         let grouped = families.last().filter(|_| limit.is_none());
         let mut ways = Vec::from_iter([families.first(), ungrouped, grouped].into_iter().flatten());

@@ -8,7 +8,7 @@ use tealight_nn::Handling;
 use super::Choices;
 
 /// What the planner may do with the batches.
-pub(crate) struct Freedom {
+pub(crate) struct SearchSpace {
     /// The length of each example of a typical batch.
     pub typical_lengths: Vec<usize>,
     /// The tokens of the heaviest batch.
@@ -21,15 +21,15 @@ pub(crate) struct Freedom {
 }
 
 /// Blocks by their path. All plans of a family handle them alike.
-pub(super) type Family = BTreeMap<String, Handling>;
+pub(super) type RecomputePolicy = BTreeMap<String, Handling>;
 
-pub(super) fn choices(family: &Family, micro_batch_tokens: Option<usize>) -> Choices {
+pub(super) fn choices(family: &RecomputePolicy, micro_batch_tokens: Option<usize>) -> Choices {
     let mut choices = Choices { micro_batch_tokens, ..Choices::default() };
     choices.arrangement.blocks = family.clone();
     choices
 }
 
-impl Freedom {
+impl SearchSpace {
     /// From whole batches down to one example at a time.
     pub(super) fn token_limits(&self) -> Vec<Option<usize>> {
         let (examples, tokens) =
@@ -51,8 +51,8 @@ impl Freedom {
     }
 
     /// From no recomputation to the most. `calls` are those of one plain step.
-    pub(super) fn families(&self, calls: &[BlockCall], below: &[Tier]) -> Vec<Family> {
-        let mut families = vec![Family::new()];
+    pub(super) fn families(&self, calls: &[BlockCall], below: &[Tier]) -> Vec<RecomputePolicy> {
+        let mut families = vec![RecomputePolicy::new()];
         let groups = [16, 4, 2, 1].into_iter().filter(|&size| size < self.typical_lengths.len());
         if !self.is_training {
             // Micro-batches save as much, where they are allowed.

@@ -1,19 +1,19 @@
 //! The time that a step should take. Speeds are nominal and never measured, so that one command
 //! always gives one plan.
 
-use tealight_core::{Device, Effort, Work, instruction_set, threads};
+use tealight_core::{Cost, Device, Work, instruction_set, threads};
 
 const BUS_BYTES_PER_SECOND: f64 = 10e9;
 const DISK_BYTES_PER_SECOND: f64 = 1.5e9;
 
-struct Pace {
+struct DeviceSpeed {
     flop_per_second: f64,
     narrow_flop_per_second: f64,
     bytes_per_second: f64,
     seconds_per_call: f64,
 }
 
-impl Pace {
+impl DeviceSpeed {
     /// Near an RTX 3060.
     const CARD: Self = Self {
         flop_per_second: 10e12,
@@ -50,7 +50,8 @@ impl Pace {
     }
 }
 
-pub(crate) fn seconds_for(effort: &Effort) -> f64 {
-    let on_devices = effort.work.iter().map(|(device, work)| Pace::of(*device).seconds_for(work));
+pub(crate) fn seconds_for(effort: &Cost) -> f64 {
+    let on_devices =
+        effort.work.iter().map(|(device, work)| DeviceSpeed::of(*device).seconds_for(work));
     on_devices.sum::<f64>() + effort.disk_bytes as f64 / DISK_BYTES_PER_SECOND
 }

@@ -39,6 +39,6 @@ impl<M: Module> Trainer<'_, M> {
             }
         }
         let lasting = self.lasting();
-        lasting.iter().filter(|own| own.is_due_to_descend()).try_for_each(Parameter::settle)
+        lasting.iter().filter(|own| own.is_due_to_descend()).try_for_each(Parameter::materialize)
     }
 }

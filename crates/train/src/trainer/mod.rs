@@ -19,12 +19,12 @@ use batches::BatchOptions;
 use fit::Length;
 use passes::Passes;
 use planning::Planning;
-pub(crate) use planning::Remembered;
+pub(crate) use planning::SavedPlan;
 use splitting::{Purpose, Splitting};
 use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
-use team::Team;
+use team::DataParallel;
 
 use crate::{
     Algorithm, Callback, Checkpoints, Classification, History, Metrics, Optimizer, Plan, Run, Task,
@@ -73,7 +73,7 @@ pub struct Trainer<'a, M> {
     folder: Option<Folder>,
     planning: Planning,
     splitting: Splitting<'a, M>,
-    team: Team<'a, M>,
+    team: DataParallel<'a, M>,
 }
 
 type Validator<'a, M> = std::rc::Rc<dyn Fn(&M, &Pass) -> Result<Metrics> + 'a>;
@@ -127,7 +127,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             folder: None,
             planning: Planning::default(),
             splitting: Splitting::default(),
-            team: Team::new(),
+            team: DataParallel::new(),
         }
     }
 

@@ -19,7 +19,7 @@ pub(super) struct Planning {
     pub is_off: bool,
     pub budgets: Budgets,
     pub probes: Option<Probes>,
-    pub remembered: Option<Remembered>,
+    pub remembered: Option<SavedPlan>,
     /// `None` until it is made, and again once it no longer holds.
     pub in_effect: Option<InEffect>,
     /// Why the model could not be rehearsed.
@@ -45,7 +45,7 @@ impl Planning {
 
 /// What a checkpoint keeps of a plan, since another plan would round differently.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Remembered {
+pub(crate) struct SavedPlan {
     /// The options that it was made for.
     settings: String,
     choices: Choices,
@@ -146,7 +146,7 @@ impl<M: Module> Trainer<'_, M> {
         self.put_into_effect(&chosen, &budgets)?;
         if is_new && probes.is_training() {
             self.planning.remembered =
-                Some(Remembered { settings, choices: chosen.choices, squeezed });
+                Some(SavedPlan { settings, choices: chosen.choices, squeezed });
         }
         Ok(())
     }
@@ -160,7 +160,7 @@ impl<M: Module> Trainer<'_, M> {
     ) -> Result<(Rehearsed, bool)> {
         let settings = self.settings();
         let freedom = self.freedom(probes);
-        let is_exact = |plan: &Remembered| {
+        let is_exact = |plan: &SavedPlan| {
             freedom.mixing.is_none() || plan.choices.micro_batch_tokens.is_none()
         };
         let remembered = self
@@ -209,7 +209,7 @@ impl<M: Module> Trainer<'_, M> {
             .into_iter()
             .filter(Parameter::is_due_to_descend)
             .partition(|own| own.occupied_device() == Some(Device::cpu()));
-        from_host.iter().chain(&from_cards).try_for_each(Parameter::settle)?;
+        from_host.iter().chain(&from_cards).try_for_each(Parameter::materialize)?;
         // A card refuses what it cannot give. A host may kill the process instead.
         let is_limited = |budget: &&Budget| budget.is_stated || budget.device.is_cpu();
         budgets.iter().filter(is_limited).try_for_each(|budget| self.limit(budget))?;
@@ -228,7 +228,7 @@ impl<M: Module> Trainer<'_, M> {
         self.passes.cuts.planned_tokens = choices.micro_batch_tokens;
         self.passes.most_tokens = self.planning.probes.as_ref().map(Probes::most_tokens);
         for (parameter, moments) in self.optimizer.parameters.iter().zip(&self.optimizer.moments) {
-            moments.iter().for_each(|moment| moment.follow(parameter));
+            moments.iter().for_each(|moment| moment.colocate_with(parameter));
         }
         let tier = if choices.spills_copies { Tier::Disk } else { Tier::Device };
         self.copies()
@@ -238,7 +238,7 @@ impl<M: Module> Trainer<'_, M> {
 
     /// Makes the weights while no activations are in the way.
     pub(super) fn settle_weights(&self) -> Result<()> {
-        self.optimizer.parameters.iter().try_for_each(Parameter::settle)
+        self.optimizer.parameters.iter().try_for_each(Parameter::materialize)
     }
 
     /// Callbacks run once in a process, beside its first worker.

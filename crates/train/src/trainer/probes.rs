@@ -1,11 +1,11 @@
 //! The batches that a plan is sized for, and their rehearsal.
 
-use tealight_core::{Parameter, Rehearsal, Result};
+use tealight_core::{DryRun, Parameter, Result};
 use tealight_data::{Batch, Batching, Dataset};
 use tealight_nn::Module;
 
 use super::{Trainer, Validation, splitting::Purpose};
-use crate::planner::{Choices, Freedom, Holding, Rehearsed, seconds_for};
+use crate::planner::{Choices, ParameterFootprint, Rehearsed, SearchSpace, seconds_for};
 
 #[derive(Clone)]
 pub(super) struct Probes {
@@ -76,8 +76,8 @@ impl<M: Module> Trainer<'_, M> {
         Ok(Probes { purpose, data: data.fingerprint(), typical, heavy })
     }
 
-    pub(super) fn freedom(&self, probes: &Probes) -> Freedom {
-        Freedom {
+    pub(super) fn freedom(&self, probes: &Probes) -> SearchSpace {
+        SearchSpace {
             typical_lengths: probes.typical.lengths().collect(),
             most_tokens: probes.most_tokens(),
             may_cut: self.passes.cuts.is_free(),
@@ -93,7 +93,7 @@ impl<M: Module> Trainer<'_, M> {
         choices: &Choices,
         rounds: usize,
     ) -> Result<Rehearsed> {
-        let (rehearsal, counters) = (Rehearsal::begin(), self.optimizer.counters.clone());
+        let (rehearsal, counters) = (DryRun::begin(), self.optimizer.counters.clone());
         let rehearsed = self.go_through(&rehearsal, probes, choices, rounds);
         (self.optimizer.counters, self.passes.cuts.overfills) = (counters, false);
         rehearsed
@@ -101,7 +101,7 @@ impl<M: Module> Trainer<'_, M> {
 
     fn go_through(
         &mut self,
-        rehearsal: &Rehearsal,
+        rehearsal: &DryRun,
         probes: &Probes,
         choices: &Choices,
         rounds: usize,
@@ -133,7 +133,7 @@ impl<M: Module> Trainer<'_, M> {
                 .chain(&copies)
         };
         let all = Vec::from_iter(all().filter(|own| !own.is_borrowed()).cloned());
-        all.iter().try_for_each(Parameter::settle)?;
+        all.iter().try_for_each(Parameter::materialize)?;
         self.rehearse_comparison(probes.purpose)?;
 
         let rehearse = |trainer: &mut Self, batch, purpose| match purpose {
@@ -143,10 +143,10 @@ impl<M: Module> Trainer<'_, M> {
         };
         let mut seconds = 0.0;
         for _ in 0..rounds {
-            rehearsal.take_effort();
+            rehearsal.take_cost();
             self.passes.cuts.overfills = false;
             rehearse(self, &probes.typical, probes.purpose)?;
-            seconds = seconds_for(&rehearsal.take_effort());
+            seconds = seconds_for(&rehearsal.take_cost());
             self.passes.cuts.overfills = true;
             probes.heavy.iter().try_for_each(|(batch, purpose)| rehearse(self, batch, *purpose))?;
         }
@@ -154,7 +154,7 @@ impl<M: Module> Trainer<'_, M> {
         all.iter().try_for_each(|parameter| parameter.read_pieces(|_| Ok(())))?;
 
         let holding = |(index, (name, own)): (usize, (String, Parameter))| {
-            let mut held = Holding::of(name, &own, moments[index].as_deref());
+            let mut held = ParameterFootprint::of(name, &own, moments[index].as_deref());
             held.is_for_another = !possible_shards.is_kept_by(index, rank);
             held
         };

@@ -21,7 +21,7 @@ const CEILING_STEPS: u64 = 200;
 
 /// How often one piece of work has run out of memory.
 #[derive(Default)]
-pub(super) struct Setbacks {
+pub(super) struct RetryState {
     failures: usize,
     /// The last refusal, if it was a limit's.
     over_limit: Option<Box<OutOfMemory>>,
@@ -35,7 +35,7 @@ impl<M: Module> Trainer<'_, M> {
         batch: Option<(&Batch, Purpose)>,
         mut work: impl FnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (mut setbacks, mut failure) = (Setbacks::default(), None);
+        let (mut setbacks, mut failure) = (RetryState::default(), None);
         loop {
             self.plan_after(failure, batch, &mut setbacks)?;
             match work(self) {
@@ -62,7 +62,7 @@ impl<M: Module> Trainer<'_, M> {
         &mut self,
         mut failure: Option<Error>,
         batch: Option<(&Batch, Purpose)>,
-        Setbacks { failures, over_limit }: &mut Setbacks,
+        RetryState { failures, over_limit }: &mut RetryState,
     ) -> Result<()> {
         let found = failure.as_ref().and_then(Error::downcast_ref).zip(batch);
         if let Some((PlanMixes(mixing), (_, purpose))) = found {

@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 
 use super::{Mixing, Origin, Provenance, Source, Tracer};
 use crate::{
-    Error, Pass, Rehearsal, Result, Rows, Tensor,
+    DryRun, Error, Pass, Result, Rows, Tensor,
     autograd::recompute::{run_on_examples, take_off_heads},
     context::dry_run,
-    context::scope::{Moment, Scope},
+    context::scope::{Scope, ScopeSnapshot},
 };
 
 /// What is known of a block's computations, each in training and outside it.
@@ -45,7 +45,7 @@ impl GroupCheck {
         else {
             return Ok(None);
         };
-        let found = Rehearsal::without_arithmetic(|| compare(first, inputs, forward))?;
+        let found = DryRun::without_arithmetic(|| compare(first, inputs, forward))?;
         // A rehearsal's values are all zeros, so only the ops have been checked.
         if found.is_some() || !dry_run::is_running() {
             self.0.lock().insert(key, found.clone());
@@ -59,7 +59,7 @@ fn compare(
     inputs: &[Tensor],
     forward: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Option<Mixing>> {
-    let (tracer, moment) = (Tracer::default(), Moment::now());
+    let (tracer, moment) = (Tracer::default(), ScopeSnapshot::now());
     let traced = |inputs: &[Tensor]| {
         // Whatever came before the block, it is given the same rows in every split.
         let afresh = |input: &Tensor| match input.rows() {

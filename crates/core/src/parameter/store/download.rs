@@ -5,12 +5,12 @@ use tealight_kernels::Transfer;
 use super::{Home, Store};
 use crate::{Device, Result, memory::array::Array};
 
-pub(crate) struct Departure {
+pub(crate) struct PendingDownload {
     transfer: Option<Transfer>,
     values: Array,
 }
 
-impl Departure {
+impl PendingDownload {
     /// On any other way than from a card to the host, the whole copy is left to the arrival.
     pub fn begin(values: Array, home: Home) -> Result<Self> {
         let goes_by_bus = !values.device().is_cpu() && home == Home::Memory(Device::cpu());

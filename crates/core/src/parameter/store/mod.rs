@@ -6,9 +6,9 @@ mod prefetch;
 mod spill;
 
 pub(crate) use buffer::{Home, Store, runs_of, through_host};
-pub(crate) use download::Departure;
-pub(crate) use prefetch::Stop;
-pub use prefetch::arrange_visits;
+pub(crate) use download::PendingDownload;
+pub(crate) use prefetch::PrefetchGroup;
+pub use prefetch::set_prefetch_order;
 pub use spill::{set_spill_folder, spill_folder, spill_room_bytes};
 
 use serde::{Deserialize, Serialize};

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::{Parameter, Result, parameter::WeakParameter};
 
-struct Tour {
+struct PrefetchOrder {
     stops: Vec<Vec<WeakParameter>>,
     progress: Mutex<Progress>,
 }
@@ -24,19 +24,23 @@ struct Progress {
 
 /// A parameter's place on a tour.
 #[derive(Clone)]
-pub(crate) struct Stop(Arc<Tour>, usize);
+pub(crate) struct PrefetchGroup(Arc<PrefetchOrder>, usize);
 
 /// Says which streamed parameters visit together, in the order of the forward pass.
-pub fn arrange_visits(stops: &[Vec<Parameter>]) {
+pub fn set_prefetch_order(stops: &[Vec<Parameter>]) {
     let weak = |stop: &Vec<Parameter>| stop.iter().map(Parameter::downgrade).collect();
-    let tour =
-        Arc::new(Tour { stops: stops.iter().map(weak).collect(), progress: Mutex::default() });
+    let tour = Arc::new(PrefetchOrder {
+        stops: stops.iter().map(weak).collect(),
+        progress: Mutex::default(),
+    });
     for (index, stop) in stops.iter().enumerate() {
-        stop.iter().for_each(|parameter| parameter.state().stop = Some(Stop(tour.clone(), index)));
+        stop.iter().for_each(|parameter| {
+            parameter.state().stop = Some(PrefetchGroup(tour.clone(), index))
+        });
     }
 }
 
-impl Stop {
+impl PrefetchGroup {
     /// No parameter's state may be locked.
     pub fn arrive(&self) -> Result<()> {
         let Self(tour, here) = self;
@@ -65,7 +69,7 @@ impl Stop {
     }
 }
 
-impl Tour {
+impl PrefetchOrder {
     fn members(&self, stop: usize) -> impl Iterator<Item = Parameter> {
         self.stops.get(stop).into_iter().flatten().filter_map(WeakParameter::upgrade)
     }

@@ -123,7 +123,7 @@ pub(crate) struct Extent {
 
 enum Place {
     File(Arc<SpillFile>, u64),
-    Rehearsal(u64),
+    DryRun(u64),
 }
 
 impl Extent {
@@ -135,7 +135,7 @@ impl Extent {
                 .and_then(|file| Ok(Place::File(file.clone(), file.claim(bytes)?)))?,
             number => {
                 dry_run::note_spilled(number, bytes as isize);
-                Place::Rehearsal(number)
+                Place::DryRun(number)
             }
         };
         Ok(Self { dtype, len, place })
@@ -172,7 +172,7 @@ impl Extent {
             Place::File(file, position) => {
                 file.at(position + (start * self.dtype.bytes()) as u64, access)
             }
-            Place::Rehearsal(_) => {
+            Place::DryRun(_) => {
                 dry_run::note_disk_traffic(bytes);
                 Ok(())
             }
@@ -192,7 +192,7 @@ impl Drop for Extent {
         let bytes = Self::padded_bytes(self.dtype, self.len);
         match &self.place {
             Place::File(file, position) => file.give_back(*position, position + bytes),
-            Place::Rehearsal(number) => dry_run::note_spilled(*number, -(bytes as isize)),
+            Place::DryRun(number) => dry_run::note_spilled(*number, -(bytes as isize)),
         }
     }
 }

@@ -45,13 +45,13 @@ struct Piece {
 /// A download that has begun, and its card.
 type Coming = Option<(Transfer, &'static Backend)>;
 
-pub(super) struct Lanes {
+pub(super) struct StagingBuffers {
     /// For the weights, the gradient and two moments.
     floats: [Lane; 4],
     codes: Lane,
 }
 
-impl Lanes {
+impl StagingBuffers {
     /// The length that lanes must have for this change.
     pub fn len_for(change: &Change<'_>) -> usize {
         let parameter = change.parameter;

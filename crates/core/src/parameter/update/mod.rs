@@ -5,7 +5,7 @@ mod measure;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use in_pieces::{Lanes, Operands};
+use in_pieces::{Operands, StagingBuffers};
 pub use measure::{Measured, measure};
 use parking_lot::MappedMutexGuard;
 use tealight_kernels::{FactoredUpdate, GradientRows, Rule, Update, Updates, View, ViewMut};
@@ -24,7 +24,7 @@ use crate::{
 #[allow(missing_docs, reason = "the formula names them")]
 pub struct Change<'a> {
     pub parameter: &'a Parameter,
-    /// As many [companions](Parameter::companion) as the rule keeps states.
+    /// As many [companions](Parameter::new_optimizer_state) as the rule keeps states.
     pub moments: &'a [Parameter],
     pub rule: Rule,
     pub step_size: f32,
@@ -53,10 +53,10 @@ struct Prepared<'a> {
     change: &'a Change<'a>,
     state: MappedMutexGuard<'a, State>,
     moments: Vec<MappedMutexGuard<'a, State>>,
-    way: Way,
+    way: UpdatePath,
 }
 
-enum Way {
+enum UpdatePath {
     /// With all others on its device in one call. Holds the ids of the gradient's rows.
     Together(Option<Array>),
     /// From the gradient's factors. Holds the kernel's scratch.
@@ -66,13 +66,13 @@ enum Way {
 }
 
 /// Applies the changes, each to a different parameter, and the proposed running statistics among
-/// `parameters`; then clears all their gradients. If memory runs out, or `last_word` refuses once all
+/// `parameters`; then clears all their gradients. If memory runs out, or `before_commit` refuses once all
 /// is in place, nothing has changed.
 pub fn commit(
     changes: &[Change<'_>],
     gradient_scale: f32,
     parameters: &[Parameter],
-    last_word: impl FnOnce() -> Result<()>,
+    before_commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let _span = Span::commit();
     let statistics =
@@ -80,7 +80,7 @@ pub fn commit(
     statistics.iter().try_for_each(|statistic| statistic.make_writable())?;
     let mut prepared: Vec<_> = changes.iter().map(Prepared::new).collect::<Result<_>>()?;
     let mut lanes = lanes_for(&prepared)?;
-    last_word()?;
+    before_commit()?;
 
     // The commit point. The cards go first, so that they work while the host updates its part.
     prepared.sort_by_key(|prepared| Reverse(prepared.state.device));
@@ -94,7 +94,7 @@ pub fn commit(
         }
     }
     for prepared in &mut prepared {
-        let _span = matches!(prepared.way, Way::InPieces(_)).then(|| prepared.span());
+        let _span = matches!(prepared.way, UpdatePath::InPieces(_)).then(|| prepared.span());
         prepared.update_in_pieces(&mut lanes, gradient_scale)?;
     }
     drop(prepared);
@@ -116,18 +116,18 @@ fn update_together(group: &mut [Prepared<'_>], device: Device, gradient_scale: f
     Ok(())
 }
 
-fn lanes_for(prepared: &[Prepared<'_>]) -> Result<BTreeMap<Device, Lanes>> {
+fn lanes_for(prepared: &[Prepared<'_>]) -> Result<BTreeMap<Device, StagingBuffers>> {
     let (mut longest, mut lanes) = (BTreeMap::new(), BTreeMap::new());
     for prepared in prepared {
-        let Way::InPieces(device) = prepared.way else { continue };
-        let len = Lanes::len_for(prepared.change);
+        let UpdatePath::InPieces(device) = prepared.way else { continue };
+        let len = StagingBuffers::len_for(prepared.change);
         let known = longest.entry((device, prepared.state.device)).or_insert((len, prepared));
         *known = if len > known.0 { (len, prepared) } else { *known };
     }
     let mut longest = Vec::from_iter(longest);
     longest.sort_by_key(|(_, (len, _))| Reverse(*len));
     for ((device, _), (len, prepared)) in longest {
-        let own = lanes.remove(&device).map_or_else(|| Lanes::new(device, len), Ok)?;
+        let own = lanes.remove(&device).map_or_else(|| StagingBuffers::new(device, len), Ok)?;
         let own = lanes.entry(device).or_insert(own);
         prepared.state.values.iter().try_for_each(|weights| own.warm_up(weights))?;
     }
@@ -139,7 +139,7 @@ impl<'a> Prepared<'a> {
         let Change { parameter, moments, .. } = change;
         parameter.make_writable()?;
         for moment in *moments {
-            moment.follow(parameter);
+            moment.colocate_with(parameter);
             moment.make_writable()?;
         }
         let _owner = parameter.enter();
@@ -152,21 +152,21 @@ impl<'a> Prepared<'a> {
 
         let way = match (&state.gradient, home) {
             (Some(Gradient::Rows { ids, .. }), Home::Memory(own)) if own == device && !is_coded => {
-                Way::Together(Some(Array::indices(device, ids)?))
+                UpdatePath::Together(Some(Array::indices(device, ids)?))
             }
             (Some(Gradient::Factors(factors)), Home::Memory(own)) if own == device && !is_coded => {
                 let (tokens, width) = (factors.input.shape()[0], factors.input.row_len());
                 let len = device.backend()?.packed_len(tokens, width).unwrap_or(0);
-                Way::Factored(Array::new(device, Scratch, F32, &[len])?)
+                UpdatePath::Factored(Array::new(device, Scratch, F32, &[len])?)
             }
-            (_, Home::Memory(own)) if own == device && !is_coded => Way::Together(None),
-            (_, Home::Memory(own)) => Way::InPieces(own),
-            (_, Home::Disk) => Way::InPieces(Device::cpu()),
+            (_, Home::Memory(own)) if own == device && !is_coded => UpdatePath::Together(None),
+            (_, Home::Memory(own)) => UpdatePath::InPieces(own),
+            (_, Home::Disk) => UpdatePath::InPieces(Device::cpu()),
         };
         let must_be_dense = |gradient: &&Gradient| match gradient {
             // A block of codes spans several rows, so they cannot be updated apart.
             Gradient::Rows { .. } => is_coded,
-            Gradient::Factors(_) => matches!(way, Way::InPieces(_)),
+            Gradient::Factors(_) => matches!(way, UpdatePath::InPieces(_)),
             _ => false,
         };
         if let Some(gradient) = state.gradient.as_ref().filter(must_be_dense) {
@@ -181,7 +181,7 @@ impl<'a> Prepared<'a> {
     }
 
     fn whole_update(&mut self, gradient_scale: f32) -> Option<Update<'_>> {
-        let Way::Together(ids) = &self.way else { return None };
+        let UpdatePath::Together(ids) = &self.way else { return None };
         let State { values, gradient, version, is_row_wise, device, .. } = &mut *self.state;
         let (weights, gradient) =
             (values.as_mut()?.on_mut(*device)?, gradient.as_ref()?.on_device()?);
@@ -196,7 +196,7 @@ impl<'a> Prepared<'a> {
     fn update_from_factors(&mut self, gradient_scale: f32) -> Result<()> {
         let State { values, gradient, version, .. } = &mut *self.state;
         let (
-            Way::Factored(scratch),
+            UpdatePath::Factored(scratch),
             Some(Store::Memory(weights)),
             Some(Gradient::Factors(factors)),
         ) = (&mut self.way, values, gradient)
@@ -216,10 +216,10 @@ impl<'a> Prepared<'a> {
 
     fn update_in_pieces(
         &mut self,
-        lanes: &mut BTreeMap<Device, Lanes>,
+        lanes: &mut BTreeMap<Device, StagingBuffers>,
         gradient_scale: f32,
     ) -> Result<()> {
-        let Way::InPieces(device) = self.way else { return Ok(()) };
+        let UpdatePath::InPieces(device) = self.way else { return Ok(()) };
         let State { values, gradient, version, is_row_wise, .. } = &mut *self.state;
         let (Some(weights), Some(gradient), Some(lanes)) =
             (values, gradient.take(), lanes.get_mut(&device))

@@ -22,7 +22,7 @@ const PATIENCE_SETTING: &str = "TEALIGHT_WORKER_PATIENCE";
 static ALIVE: u8 = 0;
 static GOODBYE: u8 = 1;
 
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     world: SimpleCommunicator,
     others: Vec<Other>,
     last_beat: Instant,
@@ -44,7 +44,7 @@ impl Other {
     }
 }
 
-impl Pulse {
+impl Heartbeat {
     pub fn new(world: SimpleCommunicator) -> Self {
         let other = |rank| Other { rank, silent_beats: 0, has_said_goodbye: false, unsent: None };
         let others = (0..world.size()).filter(|&rank| rank != world.rank()).map(other).collect();

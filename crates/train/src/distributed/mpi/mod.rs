@@ -9,8 +9,8 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use requests::{Courier, Errand};
-use tealight_core::{Bucket, Collective, Error, Link, Pending, Result, set_threads, threads};
+use requests::{MpiThread, Request};
+use tealight_core::{Bucket, Collective, Error, Pending, Result, Transport, set_threads, threads};
 use tealight_sys::{notice, platform};
 
 use super::{Processes, agree, launch::ALONE};
@@ -21,24 +21,24 @@ const WORKING: u8 = 0;
 const LEAVING: u8 = 1;
 
 /// For each worker that has left, its complaint, which may be empty.
-type Farewells = Vec<Option<String>>;
+type ExitReasons = Vec<Option<String>>;
 
 pub(super) struct MpiLink {
     rank: usize,
     count: usize,
     on_this_machine: (usize, usize),
     /// `None` only while it is dropped.
-    courier: Option<(mpsc::Sender<Errand>, JoinHandle<()>)>,
+    courier: Option<(mpsc::Sender<Request>, JoinHandle<()>)>,
     /// `None` until a worker has left.
-    farewells: Mutex<Option<Farewells>>,
+    farewells: Mutex<Option<ExitReasons>>,
 }
 
 impl MpiLink {
     pub fn connect(started: usize) -> Result<Self> {
         let ((errands, inbox), (report, outcome)) = (mpsc::channel(), mpsc::channel());
         let thread = thread::Builder::new().name("tealight-mpi".into()).spawn(move || {
-            let courier = Courier::start();
-            let _ = report.send(courier.as_ref().map(Courier::place));
+            let courier = MpiThread::start();
+            let _ = report.send(courier.as_ref().map(MpiThread::place));
             courier.into_iter().for_each(|courier| courier.serve(&inbox));
         })?;
         let (rank, count, machine) = outcome.recv().ok().flatten().ok_or_else(|| {
@@ -69,21 +69,25 @@ impl MpiLink {
     }
 
     /// If the courier is gone, the errand's reply goes with it, which its receiver notices.
-    fn send(&self, errand: Errand) {
+    fn send(&self, errand: Request) {
         if let Some((errands, _)) = &self.courier {
             let _ = errands.send(errand);
         }
     }
 
     /// Every worker's message, or else the farewells of those that have left.
-    fn exchange(&self, mut message: Vec<u8>, kind: u8) -> Result<Result<Vec<Vec<u8>>, Farewells>> {
+    fn exchange(
+        &self,
+        mut message: Vec<u8>,
+        kind: u8,
+    ) -> Result<Result<Vec<Vec<u8>>, ExitReasons>> {
         let mut farewells = self.farewells.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(farewells) = &*farewells {
             return Ok(Err(farewells.clone()));
         }
         message.push(kind);
         let (reply, outcome) = mpsc::channel();
-        self.send(Errand::Gather(message, reply));
+        self.send(Request::Gather(message, reply));
         let mut all = outcome.recv().map_err(|_| Error::WorkerLeft)?;
         let farewell = |message: &mut Vec<u8>| {
             (message.pop() == Some(LEAVING)).then(|| String::from_utf8_lossy(message).into_owned())
@@ -96,7 +100,7 @@ impl MpiLink {
     }
 }
 
-impl Link for MpiLink {
+impl Transport for MpiLink {
     fn rank(&self) -> usize {
         self.rank
     }
@@ -120,13 +124,13 @@ impl Link for MpiLink {
 
     fn begin(&self, collective: Collective, bucket: Bucket) -> Pending {
         let (reply, outcome) = mpsc::channel();
-        self.send(Errand::Carry(collective, bucket, reply));
+        self.send(Request::Carry(collective, bucket, reply));
         Box::new(move || outcome.recv().map_err(|_| Error::WorkerLeft))
     }
 
     fn abandon(&self, cause: &Error) {
         notice(format_args!("error: worker {}: {cause}", self.rank));
-        self.send(Errand::Abort);
+        self.send(Request::Abort);
     }
 }
 

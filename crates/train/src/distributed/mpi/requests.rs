@@ -17,7 +17,7 @@ use mpi::{
 };
 use tealight_core::{Bucket, Collective};
 
-use super::heartbeat::Pulse;
+use super::heartbeat::Heartbeat;
 
 /// How often an idle courier attends to the pulse.
 const IDLE: Duration = Duration::from_millis(100);
@@ -25,25 +25,25 @@ const IDLE: Duration = Duration::from_millis(100);
 const EAGER: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
 
-pub(super) enum Errand {
+pub(super) enum Request {
     Gather(Vec<u8>, Sender<Vec<Vec<u8>>>),
     Carry(Collective, Bucket, Sender<Bucket>),
     Abort,
 }
 
-pub(super) struct Courier {
-    pulse: Pulse,
+pub(super) struct MpiThread {
+    pulse: Heartbeat,
     world: SimpleCommunicator,
     /// Dropping it ends MPI.
     _universe: Universe,
 }
 
-impl Courier {
+impl MpiThread {
     /// `None` if MPI has been started before.
     pub fn start() -> Option<Self> {
         let (universe, _) = environment::initialize_with_threading(Threading::Funneled)?;
         Some(Self {
-            pulse: Pulse::new(universe.world()),
+            pulse: Heartbeat::new(universe.world()),
             world: universe.world(),
             _universe: universe,
         })
@@ -59,16 +59,16 @@ impl Courier {
     }
 
     /// Runs errands in their order until the sender is dropped.
-    pub fn serve(mut self, inbox: &Receiver<Errand>) {
+    pub fn serve(mut self, inbox: &Receiver<Request>) {
         let mut sums = Vec::new();
         loop {
             match inbox.recv_timeout(IDLE) {
-                Ok(Errand::Gather(message, reply)) => drop(reply.send(self.gather(&message))),
-                Ok(Errand::Carry(collective, mut bucket, reply)) => {
+                Ok(Request::Gather(message, reply)) => drop(reply.send(self.gather(&message))),
+                Ok(Request::Carry(collective, mut bucket, reply)) => {
                     self.carry(collective, bucket.floats(), &mut sums);
                     drop(reply.send(bucket));
                 }
-                Ok(Errand::Abort) => self.world.abort(1),
+                Ok(Request::Abort) => self.world.abort(1),
                 Err(RecvTimeoutError::Timeout) => self.pulse.keep(),
                 Err(RecvTimeoutError::Disconnected) => return self.pulse.stop(),
             }
@@ -125,7 +125,7 @@ impl Courier {
 }
 
 /// MPI's own waits spin, which would take a core from the arithmetic, and never give up.
-fn finish<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, pulse: &mut Pulse) {
+fn finish<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, pulse: &mut Heartbeat) {
     let start = Instant::now();
     while let Err(unfinished) = request.test() {
         request = unfinished;

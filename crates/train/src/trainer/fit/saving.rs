@@ -15,7 +15,7 @@ use crate::{
     Checkpoints, TrainError,
     checkpoint::{Folder, Recipe, Snapshot},
     signals::Listener,
-    trainer::Remembered,
+    trainer::SavedPlan,
 };
 
 impl<M: Module> Trainer<'_, M> {
@@ -53,7 +53,7 @@ impl<M: Module> Trainer<'_, M> {
         Ok(())
     }
 
-    fn remember(&mut self, mut plans: Vec<Option<Remembered>>) -> Result<()> {
+    fn remember(&mut self, mut plans: Vec<Option<SavedPlan>>) -> Result<()> {
         // A plan is for one worker's share of a batch.
         if plans.len() != self.team.count() {
             plans.clear();
@@ -170,7 +170,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
 
     fn snapshot(
         &mut self,
-        plans: Vec<Option<Remembered>>,
+        plans: Vec<Option<SavedPlan>>,
     ) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
         let Trainer {
             passes,

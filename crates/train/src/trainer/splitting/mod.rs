@@ -12,7 +12,7 @@ mod watching;
 
 use std::{ops::Range, sync::Arc};
 
-use tealight_core::{Error, Mixing, Rehearsal, Replica, Result};
+use tealight_core::{DryRun, Error, Mixing, Replica, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
@@ -130,7 +130,7 @@ impl<M: Module> Trainer<'_, M> {
             if !std::mem::replace(&mut check.is_traced, true) {
                 let whole = check.sample.repeated(FEWEST_TRACED.div_ceil(check.sample.len()))?;
                 let found = {
-                    let _rehearsal = Rehearsal::begin();
+                    let _rehearsal = DryRun::begin();
                     let is_counted_apart = self.team.count() > 1 && purpose != Purpose::Predicting;
                     let miscounted =
                         || is_counted_apart.then(|| self.passes.compare_counts(&whole))?;

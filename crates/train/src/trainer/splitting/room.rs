@@ -1,6 +1,6 @@
 //! Comparing as many examples together as the plan has room for.
 
-use tealight_core::{Device, Error, Mixing, Parameter, Rehearsal, Result};
+use tealight_core::{Device, DryRun, Error, Mixing, Parameter, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
 
@@ -67,8 +67,8 @@ impl<M: Module> Trainer<'_, M> {
     fn has_room_for(&self, work: impl FnOnce() -> Result<()>) -> bool {
         let mut held = self.lasting();
         held.retain(|own| own.has_values() && !own.is_borrowed());
-        let rehearsal = Rehearsal::begin();
-        let settled = held.iter().try_for_each(Parameter::settle);
+        let rehearsal = DryRun::begin();
+        let settled = held.iter().try_for_each(Parameter::materialize);
         let before = rehearsal.footprints();
         let room = |device: &Device| match self.planning.plan() {
             Some(plan) => {

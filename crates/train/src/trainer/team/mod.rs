@@ -7,14 +7,14 @@ mod shards;
 mod step;
 mod together;
 
-use tealight_core::{Crew, Device, Error, Parameter, Replica, Result, instruction_set};
+use tealight_core::{Device, Error, Parameter, ProcessGroup, Replica, Result, instruction_set};
 use tealight_data::Batching;
 use tealight_nn::Module;
 
 use super::{Trainer, passes::Passes, planning::Planning};
-use crate::{Workers, distributed::gravest};
+use crate::{Workers, distributed::most_severe};
 
-pub(super) struct Team<'a, M> {
+pub(super) struct DataParallel<'a, M> {
     pub processes: Workers,
     /// As the user has named them.
     pub named: Vec<Device>,
@@ -22,14 +22,14 @@ pub(super) struct Team<'a, M> {
     pub is_sharded: bool,
     /// Whether all of this process's workers have dropped it. Sharded steps never bring it back.
     holds_only_own_moments: bool,
-    pub crew: Option<Crew>,
+    pub crew: Option<ProcessGroup>,
     /// The numbers of processes and of devices that the optimizer's state is spread over.
     trained_on: Option<(usize, usize)>,
-    seats: Vec<Seat<'a, M>>,
+    seats: Vec<WorkerState<'a, M>>,
     _replicas: Option<Replicas>,
 }
 
-struct Seat<'a, M> {
+struct WorkerState<'a, M> {
     passes: Passes<'a, M>,
     planning: Planning,
 }
@@ -43,7 +43,7 @@ impl Drop for Replicas {
     }
 }
 
-impl<M> Team<'_, M> {
+impl<M> DataParallel<'_, M> {
     pub fn new() -> Self {
         Self {
             processes: Workers::default(),
@@ -161,7 +161,7 @@ impl<'a, M> Trainer<'a, M> {
     ) -> Result<()> {
         let failures =
             (0..=self.team.seats.len()).filter_map(|index| self.as_worker(index, &mut plan).err());
-        let own = gravest(failures).map_or(Ok(()), Err);
+        let own = most_severe(failures).map_or(Ok(()), Err);
         self.team.processes.agree("planning", own).map(drop)
     }
 
@@ -202,12 +202,12 @@ impl<M: Module> Trainer<'_, M> {
                 planning = self.team.seats.remove(index).planning;
             }
             planning.follow(&self.planning);
-            self.team.seats.insert(index, Seat { passes, planning });
+            self.team.seats.insert(index, WorkerState { passes, planning });
             let _replica = Replica::enter(index + 1);
             for (parameter, moments) in parameters.iter().zip(&self.optimizer.moments) {
                 parameter.follow_first_replica();
                 // Making a replica locks the first, which in an update would wait for this worker's vote.
-                moments.iter().for_each(|moment| moment.follow(parameter));
+                moments.iter().for_each(|moment| moment.colocate_with(parameter));
             }
         }
         Ok(())
@@ -224,8 +224,8 @@ impl<M: Module> Trainer<'_, M> {
             processes.agree("connecting", Ok((device.is_cpu(), instruction_set().to_owned())))?;
         self.team.is_sharded |= kinds.iter().any(|kind| *kind != kinds[0]);
         self.team.crew = Some(match processes.link() {
-            Some(link) => Crew::of_processes(link, device)?,
-            None => Crew::of_threads(self.team.devices())?,
+            Some(link) => ProcessGroup::of_processes(link, device)?,
+            None => ProcessGroup::of_threads(self.team.devices())?,
         });
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! Optimizer state that only one worker keeps, and how a checkpoint gets at it.
 
-use tealight_core::{Error, Link, Parameter, Replica, Result, keepers};
+use tealight_core::{Error, Parameter, Replica, Result, Transport, shard_owners};
 use tealight_nn::Module;
 
-use super::Team;
+use super::DataParallel;
 use crate::{Optimizer, Workers, checkpoint::Sink, trainer::Trainer};
 
 /// Small, because each worker holds a few copies outside its plan.
@@ -12,25 +12,25 @@ const TOPIC: &str = "collecting the optimizer's state";
 
 /// Who keeps each parameter's moments.
 pub(in crate::trainer) struct Shards {
-    keepers: Vec<Option<usize>>,
+    shard_owners: Vec<Option<usize>>,
     processes: Workers,
 }
 
-impl<M> Team<'_, M> {
+impl<M> DataParallel<'_, M> {
     pub fn shards(&self, parameters: &[Parameter], is_sharded: bool) -> Shards {
-        let keepers = keepers(parameters, self.count(), self.threads() > 1, is_sharded);
-        Shards { keepers, processes: self.processes.clone() }
+        let shard_owners = shard_owners(parameters, self.count(), self.threads() > 1, is_sharded);
+        Shards { shard_owners, processes: self.processes.clone() }
     }
 }
 
 impl Shards {
     pub fn is_kept_by(&self, parameter: usize, worker: usize) -> bool {
-        self.keepers[parameter].is_none_or(|keeper| keeper == worker)
+        self.shard_owners[parameter].is_none_or(|keeper| keeper == worker)
     }
 
     /// In the first process, shows a moment to `sink`. `place` is its parameter's index and its own.
     pub fn read(&self, place: [usize; 2], moment: &Parameter, sink: &mut Sink<'_>) -> Result<()> {
-        let keeper = self.keepers[place[0]].unwrap_or(0);
+        let keeper = self.shard_owners[place[0]].unwrap_or(0);
         match self.processes.link().filter(|_| keeper > 0) {
             Some(link) => {
                 self.processes.agree(TOPIC, Ok(Some(place)))?;
@@ -50,7 +50,7 @@ impl Shards {
             self.processes.first_of::<[usize; 2]>(TOPIC, Ok(None))?
         {
             // The first process hears of a failure too, and reports it.
-            let keeper = self.keepers[parameter].unwrap_or(0);
+            let keeper = self.shard_owners[parameter].unwrap_or(0);
             let _ = pass_on(&*link, keeper, &optimizer.moments[parameter][moment], &mut |_| Ok(()));
         }
         Ok(())
@@ -58,7 +58,12 @@ impl Shards {
 }
 
 /// All processes call this. If `sink` fails, the rest is still received.
-fn pass_on(link: &dyn Link, keeper: usize, moment: &Parameter, sink: &mut Sink<'_>) -> Result<()> {
+fn pass_on(
+    link: &dyn Transport,
+    keeper: usize,
+    moment: &Parameter,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
     if link.rank() == keeper {
         let send = |part: &[f32]| {
             link.gather(part.iter().flat_map(|value| value.to_le_bytes()).collect()).map(drop)

@@ -6,9 +6,9 @@
 use std::cell::Cell;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, Exchange, Parameter, Result, commit};
+use tealight_core::{Error, GradientSync, Parameter, Result, commit};
 
-use super::together::Assignment;
+use super::together::WorkerStep;
 use crate::{
     Metrics, Score, Step,
     distributed::agree,
@@ -30,7 +30,7 @@ struct Opening {
     frozen: Vec<usize>,
 }
 
-impl<M> Assignment<'_, '_, M> {
+impl<M> WorkerStep<'_, '_, M> {
     pub fn train(mut self, number: u64, is_sharded: bool) -> Result<Outcome> {
         self.optimizer.clear_gradients();
         self.try_to_train(number, is_sharded).inspect_err(|_| self.optimizer.clear_gradients())
@@ -68,7 +68,7 @@ impl<M> Assignment<'_, '_, M> {
         let (metrics, squares): (Vec<_>, Vec<_>) =
             self.agree("measuring gradients", measured)?.into_iter().unzip();
         let squares = Vec::from_iter(
-            (0..parameters.len()).map(|index| squares[exchange.judge(index)][index].0),
+            (0..parameters.len()).map(|index| squares[exchange.owner_rank(index)][index].0),
         );
 
         let step = self.update(&mut exchange, &parameters, &squares, &learning)?;
@@ -78,7 +78,7 @@ impl<M> Assignment<'_, '_, M> {
     /// Passes the commit point with all workers, or with none.
     fn update(
         &mut self,
-        exchange: &mut Exchange<'_>,
+        exchange: &mut GradientSync<'_>,
         parameters: &[Parameter],
         squares: &[f64],
         learning: &[usize],
@@ -113,18 +113,18 @@ impl<M> Assignment<'_, '_, M> {
         topic: &str,
         parameters: &'p [Parameter],
         is_sharded: bool,
-    ) -> Result<(Exchange<'p>, Outcome, usize)>
+    ) -> Result<(GradientSync<'p>, Outcome, usize)>
     where
         Self: 'p,
     {
-        let (exchange, opened) = keep(Exchange::open(self.worker, parameters, is_sharded));
+        let (exchange, opened) = keep(GradientSync::open(self.worker, parameters, is_sharded));
         let own = opened.and_then(|()| {
             Ok(Opening {
                 examples: self.share.len(),
                 tokens: self.share.tokens(),
                 targets: self.passes.targets_in(self.share)?,
                 is_sharded,
-                stale: exchange.iter().flat_map(Exchange::stale).collect(),
+                stale: exchange.iter().flat_map(GradientSync::stale).collect(),
                 frozen: (0..parameters.len())
                     .filter(|&index| parameters[index].is_frozen())
                     .collect(),
@@ -165,7 +165,7 @@ impl<M> Assignment<'_, '_, M> {
     /// The passes over this share. Gradients leave during the last.
     fn backward(
         &self,
-        exchange: &mut Exchange<'_>,
+        exchange: &mut GradientSync<'_>,
         number: u64,
         targets: usize,
     ) -> Result<Vec<Score>> {

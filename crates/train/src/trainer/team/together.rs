@@ -12,13 +12,13 @@ use crate::{
     trainer::{
         Trainer,
         passes::{Outcome, Passes},
-        recovery::Setbacks,
+        recovery::RetryState,
         splitting::Purpose,
     },
 };
 
 /// What one worker needs for a batch.
-pub(super) struct Assignment<'t, 'a, M> {
+pub(super) struct WorkerStep<'t, 'a, M> {
     pub passes: &'t Passes<'a, M>,
     pub worker: &'t Worker,
     pub share: &'t Batch,
@@ -63,11 +63,11 @@ impl<'a, M: Module> Trainer<'a, M> {
         &mut self,
         batch: &Batch,
         purpose: Purpose,
-        work: impl Fn(Assignment<'_, 'a, M>, bool) -> Result<Outcome> + Sync,
+        work: impl Fn(WorkerStep<'_, 'a, M>, bool) -> Result<Outcome> + Sync,
     ) -> Result<Outcome> {
         let threads = self.team.threads();
         let shares = Vec::from_iter((0..threads).map(|index| batch.share(index, threads)));
-        let mut setbacks = Vec::from_iter(shares.iter().map(|_| Setbacks::default()));
+        let mut setbacks = Vec::from_iter(shares.iter().map(|_| RetryState::default()));
         let mut failures = Vec::from_iter(shares.iter().map(|_| None));
         loop {
             self.plan_each_worker(|trainer| {
@@ -105,7 +105,7 @@ impl<'a, M: Module> Trainer<'a, M> {
     fn on_all_threads(
         &mut self,
         shares: &[Batch],
-        work: &(impl Fn(Assignment<'_, 'a, M>, bool) -> Result<Outcome> + Sync),
+        work: &(impl Fn(WorkerStep<'_, 'a, M>, bool) -> Result<Outcome> + Sync),
     ) -> Result<Vec<Result<Outcome>>> {
         let Self { passes, optimizer, team, .. } = self;
         let mut workers = team.crew.as_ref().ok_or(Error::WorkerLeft)?.workers().into_iter();
@@ -120,7 +120,7 @@ impl<'a, M: Module> Trainer<'a, M> {
                 others.push(thread.spawn_scoped(scope, move || {
                     let _replica = Replica::enter(index);
                     work(
-                        Assignment {
+                        WorkerStep {
                             passes,
                             worker: &worker,
                             share: &shares[index],
@@ -131,7 +131,7 @@ impl<'a, M: Module> Trainer<'a, M> {
                 })?);
             }
             let own = work(
-                Assignment { passes, worker: &first, share: &shares[0], optimizer },
+                WorkerStep { passes, worker: &first, share: &shares[0], optimizer },
                 is_sharded,
             );
             drop(first);
@@ -151,7 +151,7 @@ impl<'a, M: Module> Trainer<'a, M> {
         let Self { passes, optimizer, team, .. } = self;
         match team.crew.as_ref().map(|crew| crew.understudy(Replica::current())) {
             Some(worker) => {
-                Assignment { passes, worker: &worker, share, optimizer }.train(0, is_sharded)
+                WorkerStep { passes, worker: &worker, share, optimizer }.train(0, is_sharded)
             }
             None => passes.train(share, 0, optimizer),
         }
