@@ -13,7 +13,7 @@ use crate::{
 /// What a device does besides arithmetic. [`Backend`] documents each method.
 pub(crate) trait Memory: Send + Sync {
     fn location(&self) -> Location;
-    fn is_phantom(&self) -> bool {
+    fn is_meta(&self) -> bool {
         false
     }
     #[cfg(feature = "candle")]
@@ -61,12 +61,12 @@ impl Backend {
 
     /// A stand-in for a device, whose buffers take no memory and whose kernels only count their
     /// [`Work`](crate::Work). It also takes the real device's buffers, and leaves them as they are.
-    pub fn phantom(location: Location) -> Self {
-        Self(Arc::new(crate::phantom::Phantom(location)))
+    pub fn meta(location: Location) -> Self {
+        Self(Arc::new(crate::meta::Meta(location)))
     }
 
     pub(crate) fn check(&self, kernel: &'static str, location: Location) -> Check {
-        Check::new(kernel, location, self.0.is_phantom())
+        Check::new(kernel, location, self.0.is_meta())
     }
 
     /// Where this device's buffers are.

@@ -16,7 +16,7 @@ pub(crate) type Allocation = Arc<dyn Any + Send + Sync>;
 /// A run of elements on one device. They can be reached only through its views.
 #[derive(Debug)]
 pub struct Buffer {
-    /// A phantom has none.
+    /// A meta has none.
     allocation: Option<Allocation>,
     len: usize,
     address: usize,
@@ -58,7 +58,7 @@ impl Buffer {
     }
 
     /// A buffer with a size and no memory.
-    pub fn phantom(location: Location, dtype: DType, len: usize) -> Result<Self> {
+    pub fn meta(location: Location, dtype: DType, len: usize) -> Result<Self> {
         /// More than any machine has, and little enough that sums of sizes do not overflow.
         const MOST_BYTES: usize = usize::MAX >> 12;
         match len.saturating_mul(dtype.bytes()) {
@@ -68,7 +68,7 @@ impl Buffer {
     }
 
     /// Whether a [`Transfer`](crate::Transfer), a [`Recording`](crate::Recording) or a
-    /// [`Call`](crate::Call) still uses the memory, so that it must not be put to another use.
+    /// [`CollectiveCall`](crate::CollectiveCall) still uses the memory, so that it must not be put to another use.
     pub fn is_busy(&self) -> bool {
         self.allocation.as_ref().is_some_and(|allocation| Arc::strong_count(allocation) > 1)
     }
@@ -76,7 +76,7 @@ impl Buffer {
     /// The elements, for reading.
     pub fn view(&self) -> View<'_> {
         if self.allocation.is_none() {
-            return View::phantom(self.len, self.dtype, self.location);
+            return View::meta(self.len, self.dtype, self.location);
         }
         let allocation = self.allocation.as_ref();
         // SAFETY: the allocation keeps the elements alive, and writing takes `&mut self`.

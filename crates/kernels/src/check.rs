@@ -1,6 +1,6 @@
 //! The checks that make kernels safe to call.
 
-use crate::{DType, Error, Location, Result, View, ViewMut, phantom};
+use crate::{DType, Error, Location, Result, View, ViewMut, meta};
 
 /// Lets a check take both kinds of view.
 pub(crate) trait AsView {
@@ -24,12 +24,12 @@ impl AsView for &ViewMut<'_> {
 pub(crate) struct Check {
     kernel: &'static str,
     location: Location,
-    is_phantom: bool,
+    is_meta: bool,
 }
 
 impl Check {
-    pub fn new(kernel: &'static str, location: Location, is_phantom: bool) -> Self {
-        Self { kernel, location, is_phantom }
+    pub fn new(kernel: &'static str, location: Location, is_meta: bool) -> Self {
+        Self { kernel, location, is_meta }
     }
 
     pub fn that(self, holds: bool, problem: &str) -> Result<()> {
@@ -104,10 +104,10 @@ impl Check {
         holds: bool,
         expected: impl FnOnce() -> String,
     ) -> Result<()> {
-        if self.is_phantom {
-            phantom::note_checked(view);
-        } else if view.is_phantom() {
-            return Err(Error::Phantom);
+        if self.is_meta {
+            meta::note_checked(view);
+        } else if view.is_meta() {
+            return Err(Error::Meta);
         }
         if holds && view.location() == self.location {
             return Ok(());

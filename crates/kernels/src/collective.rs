@@ -1,33 +1,33 @@
 //! Sums and copies between cards, by NCCL.
 
 #[cfg(feature = "cuda")]
-pub use crate::cuda::nccl::{Call, Communicator};
+pub use crate::cuda::nccl::{CollectiveCall, Communicator};
 #[cfg(not(feature = "cuda"))]
-pub use without_cuda::{Call, Communicator};
+pub use without_cuda::{CollectiveCall, Communicator};
 
 /// What several workers do, in place, with one run of floats each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collective {
     /// All get the sum.
-    Sum,
+    AllReduce,
     /// This worker gets the sum.
-    SumAt(usize),
+    Reduce(usize),
     /// All get this worker's values.
-    From(usize),
+    Broadcast(usize),
 }
 
 impl Collective {
     /// Whether this worker's values count.
-    pub fn takes_from(self, worker: usize) -> bool {
-        !matches!(self, Self::From(source) if source != worker)
+    pub fn reads_from(self, worker: usize) -> bool {
+        !matches!(self, Self::Broadcast(source) if source != worker)
     }
 
     /// Whether this worker's values are replaced.
-    pub fn gives_to(self, worker: usize) -> bool {
+    pub fn writes_to(self, worker: usize) -> bool {
         match self {
-            Self::Sum => true,
-            Self::SumAt(target) => target == worker,
-            Self::From(source) => source != worker,
+            Self::AllReduce => true,
+            Self::Reduce(target) => target == worker,
+            Self::Broadcast(source) => source != worker,
         }
     }
 }
@@ -41,7 +41,7 @@ mod without_cuda {
     use crate::{Backend, Result, ViewMut, cards::built_without_cuda};
 
     pub enum Communicator {}
-    pub enum Call {}
+    pub enum CollectiveCall {}
 
     impl Communicator {
         pub fn check() -> Result<()> {
@@ -60,12 +60,12 @@ mod without_cuda {
             Err(built_without_cuda())
         }
 
-        pub fn book(self: &Arc<Self>, _: ViewMut<'_>) -> Result<Call> {
+        pub fn prepare(self: &Arc<Self>, _: ViewMut<'_>) -> Result<CollectiveCall> {
             match **self {}
         }
     }
 
-    impl Call {
+    impl CollectiveCall {
         pub fn launch(_: Collective, _: &[&Self]) -> Result<()> {
             Err(built_without_cuda())
         }

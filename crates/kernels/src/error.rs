@@ -21,10 +21,10 @@ pub enum Error {
     },
     /// A buffer without memory was used for real.
     #[error(
-        "this tensor was computed while the planner rehearsed a step, and has no values. `forward` \
+        "this tensor was computed during the planner's dry run of a step, and has no values. `forward` \
          must keep nothing from one call to the next: make the tensor beforehand"
     )]
-    Phantom,
+    Meta,
     /// No card, or not this one, can be used.
     #[error("{reason}")]
     Unavailable {

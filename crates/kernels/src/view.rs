@@ -83,7 +83,7 @@ pub struct View<'a> {
     dtype: DType,
     location: Location,
     /// Whether there is no memory behind the address.
-    is_phantom: bool,
+    is_meta: bool,
     /// That of the buffer, unless the elements are a slice's. Memory on a card always has one.
     #[cfg_attr(
         not(feature = "cuda"),
@@ -103,24 +103,24 @@ impl<'a> View<'a> {
         dtype: DType,
         location: Location,
     ) -> Self {
-        Self { address, len, dtype, location, is_phantom: false, allocation, borrow: PhantomData }
+        Self { address, len, dtype, location, is_meta: false, allocation, borrow: PhantomData }
     }
 
     /// Elements that do not exist. No real kernel accepts them, and the host cannot read them.
-    pub(crate) fn phantom(len: usize, dtype: DType, location: Location) -> Self {
+    pub(crate) fn meta(len: usize, dtype: DType, location: Location) -> Self {
         Self {
             address: 0,
             len,
             dtype,
             location,
-            is_phantom: true,
+            is_meta: true,
             allocation: None,
             borrow: PhantomData,
         }
     }
 
-    pub(crate) fn is_phantom(&self) -> bool {
-        self.is_phantom
+    pub(crate) fn is_meta(&self) -> bool {
+        self.is_meta
     }
 
     /// What to hold for as long as a card is to use the elements after the borrow has ended.
@@ -142,7 +142,7 @@ impl<'a> View<'a> {
     }
 
     fn is_on_host(&self) -> bool {
-        self.location == Location::Cpu && !self.is_phantom
+        self.location == Location::Cpu && !self.is_meta
     }
 
     /// The address of the first element, on the view's device.

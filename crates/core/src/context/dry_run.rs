@@ -1,6 +1,6 @@
 //! Running a step without memory or arithmetic, to learn what it would take.
 //!
-//! On a rehearsing thread every device is a phantom with a ledger of its own, and every parameter
+//! On a rehearsing thread every device is a meta device with a ledger of its own, and every parameter
 //! shows an empty understudy of its state. The ops are the real ones, so the bytes are exact, and
 //! weights, gradients and the real ledgers stay untouched.
 
@@ -15,7 +15,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tealight_kernels::{Work, take_phantom_work};
+use tealight_kernels::{Work, take_meta_work};
 
 use crate::{
     Device, LayerName, Parameter, Result, Tensor,
@@ -164,20 +164,20 @@ impl Drop for DryRun {
     fn drop(&mut self) {
         NUMBER.set(0);
         STAGE.take();
-        take_phantom_work();
+        take_meta_work();
     }
 }
 
 impl DryRunState {
     fn collect_work(&mut self) {
-        for (location, more) in take_phantom_work() {
+        for (location, more) in take_meta_work() {
             let Some(&device) = self.ledgers.keys().find(|device| device.location() == location)
             else {
                 continue;
             };
             let work = self.effort.work.entry(device).or_default();
             work.flop += more.flop;
-            work.narrow_flop += more.narrow_flop;
+            work.half_flop += more.half_flop;
             work.bytes += more.bytes;
             work.bus_bytes += more.bus_bytes;
             work.calls += more.calls;
@@ -186,7 +186,7 @@ impl DryRunState {
 
     fn flop(&mut self) -> f64 {
         self.collect_work();
-        self.effort.work.values().map(|work| work.flop + work.narrow_flop).sum()
+        self.effort.work.values().map(|work| work.flop + work.half_flop).sum()
     }
 
     fn activation_bytes(&self) -> usize {

@@ -30,13 +30,13 @@ pub struct Device(&'static State);
 struct State {
     card: Option<Card>,
     backend: OnceLock<Backend>,
-    phantom: OnceLock<Backend>,
+    meta: OnceLock<Backend>,
     ledger: Mutex<Ledger>,
 }
 
 impl State {
     fn new(card: Option<Card>) -> Self {
-        Self { card, backend: OnceLock::new(), phantom: OnceLock::new(), ledger: Mutex::default() }
+        Self { card, backend: OnceLock::new(), meta: OnceLock::new(), ledger: Mutex::default() }
     }
 }
 
@@ -151,12 +151,12 @@ impl Device {
         self.0.backend.get()
     }
 
-    pub(crate) fn phantom_backend(self) -> &'static Backend {
-        self.0.phantom.get_or_init(|| Backend::phantom(self.location()))
+    pub(crate) fn meta_backend(self) -> &'static Backend {
+        self.0.meta.get_or_init(|| Backend::meta(self.location()))
     }
 
     pub(crate) fn backend(self) -> Result<&'static Backend> {
-        if dry_run::is_running() { Ok(self.phantom_backend()) } else { self.real_backend() }
+        if dry_run::is_running() { Ok(self.meta_backend()) } else { self.real_backend() }
     }
 
     pub(crate) fn real_backend(self) -> Result<&'static Backend> {

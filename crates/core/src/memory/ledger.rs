@@ -97,7 +97,7 @@ impl Ledger {
         Ok((buffer, bytes))
     }
 
-    /// Counts a phantom, which stands for memory that is allocated elsewhere.
+    /// Counts a meta buffer, which stands for memory that is allocated elsewhere.
     pub(super) fn reserve(
         &mut self,
         device: Device,

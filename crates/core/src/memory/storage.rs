@@ -12,7 +12,7 @@ use crate::{
 pub(crate) struct Storage {
     /// `None` only while it is dropped.
     buffer: Option<Buffer>,
-    /// Real elements that are used in place of a phantom's.
+    /// Real elements that are used in place of a meta buffer's.
     stand_in: Option<Buffer>,
     device: Device,
     account: Account,
@@ -48,7 +48,7 @@ impl Storage {
 
     /// Makes room for memory that other code allocates, for as long as the result lives.
     pub fn reserve(device: Device, kind: MemoryKind, bytes: usize) -> Result<Self> {
-        let buffer = Buffer::phantom(device.location(), DType::F32, bytes.div_ceil(4))?;
+        let buffer = Buffer::meta(device.location(), DType::F32, bytes.div_ceil(4))?;
         let mut storage = Self::empty(device, kind, false);
         storage.book(|ledger| ledger.reserve(device, &storage.account, &buffer))?;
         (storage.needed_bytes, storage.buffer) = (buffer.view().byte_len(), Some(buffer));
@@ -93,7 +93,7 @@ impl Storage {
     pub fn backend(&self) -> &'static Backend {
         profile::note_use(self.device);
         let real = self.device.opened_backend().filter(|_| !dry_run::is_running());
-        real.unwrap_or_else(|| self.device.phantom_backend())
+        real.unwrap_or_else(|| self.device.meta_backend())
     }
 
     pub fn owner(&self) -> &LayerName {

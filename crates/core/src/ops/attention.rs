@@ -1,6 +1,6 @@
 //! Attention. The tape keeps its three inputs, and the backward pass computes the rest again.
 
-use tealight_kernels::{self as kernels, Attended, AttentionBackward, Heads};
+use tealight_kernels::{self as kernels, AttentionBackward, AttentionInputs, Heads};
 
 use super::{dropout::Mask, meeting_place};
 use crate::{
@@ -54,7 +54,7 @@ struct Plan {
 
 impl Plan {
     /// The kernel's inputs, and scratch space for it.
-    fn prepare<'a>(&'a self, inputs: &'a [Array; 3]) -> Result<(Attended<'a>, Array)> {
+    fn prepare<'a>(&'a self, inputs: &'a [Array; 3]) -> Result<(AttentionInputs<'a>, Array)> {
         let heads = Heads {
             count: self.options.heads,
             width: self.head_width,
@@ -66,7 +66,7 @@ impl Plan {
         let scratch_len = *heads.scratch_lens(queries.location()).end();
         let scratch = inputs[0].sibling(Scratch, DType::F32, &[scratch_len])?;
         let dropout = self.mask.as_ref().map(Mask::arguments);
-        Ok((Attended { heads, queries, keys, values, dropout }, scratch))
+        Ok((AttentionInputs { heads, queries, keys, values, dropout }, scratch))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tealight_kernels::{
-    NONE, RUNNING_WIDTH, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile,
+    LogitTile, NONE, RUNNING_WIDTH, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,
 };
 
 use super::row_count;
@@ -180,8 +180,8 @@ fn tile<'a>(
     bias: Option<&'a Array>,
     labels: &'a Array,
     smoothing: Smoothing,
-) -> Tile<'a> {
-    Tile {
+) -> LogitTile<'a> {
+    LogitTile {
         logits: logits.view_mut(),
         classes: area.classes.len(),
         first_class: area.classes.start as u32,

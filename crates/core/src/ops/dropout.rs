@@ -46,13 +46,10 @@ impl Mask {
     }
 
     pub fn apply(&self, input: Option<&Array>, out: &mut Array) -> Result<()> {
-        let DropoutMask { keys, threshold, scale } = self.arguments();
         let (backend, width, input) = (out.backend(), out.row_len(), input.map(Array::view));
         Ok(backend.dropout(Dropout {
             width,
-            keys,
-            threshold,
-            scale,
+            mask: self.arguments(),
             input,
             out: out.view_mut(),
         })?)

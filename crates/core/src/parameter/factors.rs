@@ -74,7 +74,7 @@ impl Parameter {
         let (tokens, weights) = (input.shape()[0], self.element_count());
         let state = self.state();
         (state.gradient.is_none() && !state.is_streamed() && !state.is_looked_up)
-            && (input.dtype() == F32 && tokens <= FactoredUpdate::DEEPEST)
+            && (input.dtype() == F32 && tokens <= FactoredUpdate::MAX_DEPTH)
             && weights >= FEWEST_WEIGHTS.max(SAVING * tokens * (self.shape()[0] + self.row_len()))
     }
 

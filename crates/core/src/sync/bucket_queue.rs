@@ -113,7 +113,7 @@ impl<'a> BucketQueue<'a> {
         bucket.len = load.len();
         let (rank, device) = (self.worker.link().rank(), self.worker.bucket_device);
         for Segment { item, run, in_bucket } in
-            load.parcels.iter().filter(|_| load.collective.takes_from(rank))
+            load.parcels.iter().filter(|_| load.collective.reads_from(rank))
         {
             let mut is_last = false;
             let packed = cargo.visit(*item, &mut |store| {
@@ -121,7 +121,7 @@ impl<'a> BucketQueue<'a> {
                 store.read(run.start, bucket.view_mut().slice(in_bucket.clone()), device)
             });
             self.note(packed);
-            if is_last && !load.collective.gives_to(rank) {
+            if is_last && !load.collective.writes_to(rank) {
                 cargo.release(*item);
             }
         }
@@ -137,7 +137,7 @@ impl<'a> BucketQueue<'a> {
         bucket.call = None;
         let (rank, device) = (self.worker.link().rank(), self.worker.bucket_device);
         for Segment { item, run, in_bucket } in
-            load.parcels.iter().filter(|_| load.collective.gives_to(rank))
+            load.parcels.iter().filter(|_| load.collective.writes_to(rank))
         {
             let source = bucket.view().slice(in_bucket.clone());
             let unpacked = cargo.visit(*item, &mut |store| store.write(run.start, source, device));

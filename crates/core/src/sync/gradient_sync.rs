@@ -231,7 +231,7 @@ impl<'a> GradientSync<'a> {
     }
 
     fn load(&mut self, index: usize, len: usize) -> Result<()> {
-        let collective = self.shard_owners[index].map_or(Collective::Sum, Collective::SumAt);
+        let collective = self.shard_owners[index].map_or(Collective::AllReduce, Collective::Reduce);
         self.convoy.add(&mut self.sent, collective, index, 0..len)
     }
 
@@ -278,7 +278,12 @@ impl<'a> GradientSync<'a> {
         let mut weights = Weights(self.parameters);
         for (index, source, runs) in &changes {
             for run in runs {
-                self.convoy.add(&mut weights, Collective::From(*source), *index, run.clone())?;
+                self.convoy.add(
+                    &mut weights,
+                    Collective::Broadcast(*source),
+                    *index,
+                    run.clone(),
+                )?;
             }
         }
         self.convoy.finish(&mut weights)?;

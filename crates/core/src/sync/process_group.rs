@@ -91,8 +91,10 @@ impl Worker {
 
     pub(super) fn send(&self, collective: Collective, mut bucket: Bucket) -> Result<Pending> {
         let Some(nccl) = &self.nccl else { return Ok(self.link.begin(collective, bucket)) };
-        let booked =
-            nccl.book(bucket.view_mut()).map(|call| bucket.call = Some(call)).map_err(Error::from);
+        let booked = nccl
+            .prepare(bucket.view_mut())
+            .map(|call| bucket.call = Some(call))
+            .map_err(Error::from);
         if self.is_thread {
             return booked.map(|()| self.link.begin(collective, bucket));
         }

@@ -1,6 +1,6 @@
 //! What carries messages and floats between workers.
 
-use tealight_kernels::{Call, Collective, Strided, StridedCopy, View, ViewMut};
+use tealight_kernels::{Collective, CollectiveCall, Strided, StridedCopy, View, ViewMut};
 
 use crate::{DType::F32, Device, Error, MemoryKind::Scratch, Result, memory::array::Array};
 
@@ -27,7 +27,7 @@ pub trait Transport: Send + Sync {
 
 /// Floats on their way between workers.
 pub struct Bucket {
-    pub(super) call: Option<Call>,
+    pub(super) call: Option<CollectiveCall>,
     values: Array,
     pub(super) len: usize,
 }
@@ -54,12 +54,12 @@ impl Bucket {
     pub(super) fn combine(collective: Collective, buckets: &mut [Self]) -> Result<()> {
         let calls = Vec::from_iter(buckets.iter().filter_map(|bucket| bucket.call.as_ref()));
         if !calls.is_empty() {
-            return Ok(Call::launch(collective, &calls)?);
+            return Ok(CollectiveCall::launch(collective, &calls)?);
         }
         let (root, sums, spreads) = match collective {
-            Collective::Sum => (0, true, true),
-            Collective::SumAt(root) => (root, true, false),
-            Collective::From(root) => (root, false, true),
+            Collective::AllReduce => (0, true, true),
+            Collective::Reduce(root) => (root, true, false),
+            Collective::Broadcast(root) => (root, false, true),
         };
         let (before, rest) = buckets.split_at_mut(root);
         let Some((root, after)) = rest.split_first_mut() else { return Ok(()) };

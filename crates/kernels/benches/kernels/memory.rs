@@ -87,7 +87,7 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
     let (keys, labels, scale) = (numbers[..].into(), numbers[..rows].into(), [1f32][..].into());
 
     time("softmax", len, &mut || {
-        let tile = Tile {
+        let tile = LogitTile {
             logits: logits.view_mut(),
             classes,
             first_class: 0,
@@ -98,7 +98,7 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
         backend.softmax_tile(SoftmaxTile { tile, running: running.view_mut() })
     })?;
     time("softmax gradient", 2 * len, &mut || {
-        let tile = Tile {
+        let tile = LogitTile {
             logits: logits.view_mut(),
             classes,
             first_class: 0,
@@ -129,14 +129,8 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
     })?;
     time("dropout", 2 * len, &mut || {
         let (input, out) = (Some(input), out.view_mut());
-        backend.dropout(Dropout {
-            width: classes,
-            keys,
-            threshold: 1 << 30,
-            scale: 1.25,
-            input,
-            out,
-        })
+        let mask = DropoutMask { keys, threshold: 1 << 30, scale: 1.25 };
+        backend.dropout(Dropout { width: classes, mask, input, out })
     })?;
     for (name, function) in [("tanh", Function::Tanh), ("GELU", Function::Gelu)] {
         time(name, 2 * len, &mut || {

@@ -31,7 +31,7 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
     let offsets = &Vec::from_iter((0..=sequences).map(|sequence| (sequence * time) as u32));
     let mask_keys = Vec::from_iter(0..(2 * sequences * time) as u32);
     let (queries, keys, values) = (bench.random(len)?, bench.random(len)?, bench.random(len)?);
-    let inputs = Attended {
+    let inputs = AttentionInputs {
         heads: Heads {
             count,
             width: HEAD_WIDTH,

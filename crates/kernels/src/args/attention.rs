@@ -75,7 +75,7 @@ fn total(offsets: &[u32]) -> usize {
 
 /// What both passes read. All floats but the scratch space are of one type.
 #[derive(Clone, Copy)]
-pub struct Attended<'a> {
+pub struct AttentionInputs<'a> {
     pub heads: Heads<'a>,
     /// `[queries, heads.count × heads.width]`.
     pub queries: View<'a>,
@@ -88,7 +88,7 @@ pub struct Attended<'a> {
     pub dropout: Option<DropoutMask<'a>>,
 }
 
-impl Attended<'_> {
+impl AttentionInputs<'_> {
     fn check(&self, check: Check, scratch: &ViewMut<'_>) -> Result<()> {
         let Heads { count, width, query_offsets, key_offsets, .. } = self.heads;
         let features = check.count(&[count, width])?;
@@ -113,7 +113,7 @@ impl Attended<'_> {
 ///
 /// Scores and their softmax are float32. A query that sees no keys gives zeros.
 pub struct Attention<'a> {
-    pub inputs: Attended<'a>,
+    pub inputs: AttentionInputs<'a>,
     /// Float32, of [`Heads::scratch_lens`].
     pub scratch: ViewMut<'a>,
     /// As the queries.
@@ -129,7 +129,7 @@ impl Attention<'_> {
 
 /// The gradients of [`Attention`], from its inputs alone: the probabilities are computed again.
 pub struct AttentionBackward<'a> {
-    pub inputs: Attended<'a>,
+    pub inputs: AttentionInputs<'a>,
     /// Float32, of [`Heads::scratch_lens`].
     pub scratch: ViewMut<'a>,
     /// Holds the output's gradient, and receives the queries'.
@@ -140,7 +140,7 @@ pub struct AttentionBackward<'a> {
 
 impl AttentionBackward<'_> {
     pub(crate) fn check(&self, check: Check) -> Result<()> {
-        let Attended { queries, keys, .. } = self.inputs;
+        let AttentionInputs { queries, keys, .. } = self.inputs;
         self.inputs.check(check, &self.scratch)?;
         check.typed("gradient", &self.gradient, queries.dtype(), queries.len())?;
         check.typed("key_gradient", &self.key_gradient, keys.dtype(), keys.len())?;

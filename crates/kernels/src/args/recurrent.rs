@@ -82,7 +82,7 @@ impl LstmStepBackward<'_> {
 
 /// `hidden = (1 − z)·n + z·previous_hidden`, with gates `r, z, n`.
 ///
-/// `n = tanh(input's product + input_bias + r·recalled)`, where `recalled` is the third part of
+/// `n = tanh(input's product + input_bias + r·hidden_term)`, where `hidden_term` is the third part of
 /// `recurrent + hidden_bias`.
 pub struct GruStep<'a> {
     pub width: usize,
@@ -90,7 +90,7 @@ pub struct GruStep<'a> {
     /// `[rows, width]` of `T`.
     pub previous_hidden: Option<View<'a>>,
     /// `[rows, width]` of float32.
-    pub recalled: ViewMut<'a>,
+    pub hidden_term: ViewMut<'a>,
     /// `[rows, width]` of `T`.
     pub hidden: ViewMut<'a>,
 }
@@ -100,7 +100,7 @@ impl GruStep<'_> {
         let len = self.inputs.check(check, 3, self.width)?;
         let dtype = self.inputs.gates.view().dtype();
         check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
-        check.typed("recalled", &self.recalled, F32, len)?;
+        check.typed("hidden_term", &self.hidden_term, F32, len)?;
         check.typed("hidden", &self.hidden, dtype, len)
     }
 }
@@ -115,7 +115,7 @@ pub struct GruStepBackward<'a> {
     /// Of `T`.
     pub previous_hidden: Option<View<'a>>,
     /// Float32.
-    pub recalled: View<'a>,
+    pub hidden_term: View<'a>,
     /// The part of the hidden state's gradient that comes from the layer above, of `T`.
     pub output_gradient: Option<View<'a>>,
     /// Float32. Holds the part that comes from the next step, and receives the part of
@@ -129,7 +129,7 @@ impl GruStepBackward<'_> {
         let dtype = self.gates.view().dtype();
         check.typed("recurrent_gradient", &self.recurrent_gradient, dtype, 3 * len)?;
         check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
-        check.typed("recalled", self.recalled, F32, len)?;
+        check.typed("hidden_term", self.hidden_term, F32, len)?;
         check.optional("output_gradient", self.output_gradient, dtype, len)?;
         check.typed("hidden_gradient", &self.hidden_gradient, F32, len)
     }

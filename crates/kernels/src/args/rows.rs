@@ -1,4 +1,4 @@
-use crate::{DType, Result, View, ViewMut, check::Check};
+use crate::{DType, DropoutMask, Result, View, ViewMut, check::Check};
 
 /// An index that names no row, and a label that names no class.
 pub const NONE: u32 = u32::MAX;
@@ -60,10 +60,7 @@ impl SumRows<'_> {
 /// `threshold`. No mask is stored: the same call is the backward pass.
 pub struct Dropout<'a> {
     pub width: usize,
-    /// `[rows, 2]`.
-    pub keys: View<'a>,
-    pub threshold: u32,
-    pub scale: f32,
+    pub mask: DropoutMask<'a>,
     /// `None` reads `out` itself.
     pub input: Option<View<'a>>,
     pub out: ViewMut<'a>,
@@ -74,7 +71,7 @@ impl Dropout<'_> {
         let rows = check.rows("out", &self.out, self.width)?;
         check.floats("out", &self.out, rows * self.width)?;
         check.optional("input", self.input, self.out.view().dtype(), rows * self.width)?;
-        check.typed("keys", self.keys, DType::U32, 2 * rows)
+        self.mask.check(check, rows)
     }
 }
 

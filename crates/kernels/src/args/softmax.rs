@@ -28,7 +28,7 @@ impl Smoothing {
 }
 
 /// The logits of some rows for the classes from `first_class` on.
-pub struct Tile<'a> {
+pub struct LogitTile<'a> {
     /// `[rows, classes]`.
     pub logits: ViewMut<'a>,
     pub classes: usize,
@@ -41,7 +41,7 @@ pub struct Tile<'a> {
     pub smoothing: Smoothing,
 }
 
-impl Tile<'_> {
+impl LogitTile<'_> {
     fn check(&self, check: Check) -> Result<usize> {
         let rows = check.rows("logits", &self.logits, self.classes)?;
         check.typed("logits", &self.logits, F32, rows * self.classes)?;
@@ -56,7 +56,7 @@ impl Tile<'_> {
 /// Tiles come in the order of their classes, and one whose `first_class` is zero starts afresh.
 /// A logit of minus infinity is a class that cannot occur. A NaN logit makes the row's loss NaN.
 pub struct SoftmaxTile<'a> {
-    pub tile: Tile<'a>,
+    pub tile: LogitTile<'a>,
     /// `[rows, RUNNING_WIDTH]`.
     pub running: ViewMut<'a>,
 }
@@ -92,7 +92,7 @@ impl SoftmaxTotals<'_> {
 
 /// Replaces a tile by its gradient: `(softmax − target) × weight × scale`.
 pub struct SoftmaxGradient<'a> {
-    pub tile: Tile<'a>,
+    pub tile: LogitTile<'a>,
     /// `[rows, RUNNING_WIDTH]`, with all tiles in.
     pub running: View<'a>,
     /// `[rows]`; `None` is all ones.

@@ -116,7 +116,7 @@ impl Update<'_> {
 pub struct FactoredUpdate<'a> {
     /// Its `gradient` is `left`, `[depth, rows]`, and it names no `rows`.
     pub update: Update<'a>,
-    /// `[depth, width]`, from one to [`DEEPEST`](Self::DEEPEST) deep.
+    /// `[depth, width]`, from one to [`MAX_DEPTH`](Self::MAX_DEPTH) deep.
     pub right: View<'a>,
     pub width: usize,
     /// Of the [packed length](crate::Backend::packed_len) of `right`, where the backend has one.
@@ -124,7 +124,7 @@ pub struct FactoredUpdate<'a> {
 }
 
 impl<'a> FactoredUpdate<'a> {
-    pub const DEEPEST: usize = 256;
+    pub const MAX_DEPTH: usize = 256;
 
     /// `leftᵀ` and `right`.
     pub(crate) fn factors(&self) -> [Matrix<'a>; 2] {
@@ -139,7 +139,7 @@ impl<'a> FactoredUpdate<'a> {
         let depth = self.right.len() / self.width;
         check.typed("right", self.right, F32, depth * self.width)?;
         check.typed("scratch", &self.scratch, F32, self.scratch.view().len())?;
-        check.that((1..=Self::DEEPEST).contains(&depth), "the factors are empty or too deep")?;
+        check.that((1..=Self::MAX_DEPTH).contains(&depth), "the factors are empty or too deep")?;
         check.that(self.update.rows.is_none(), "factors give every row")?;
         self.update.check(check, check.count(&[depth, rows])?)
     }

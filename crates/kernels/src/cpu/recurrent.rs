@@ -162,33 +162,40 @@ pub(super) fn lstm_step_backward(args: LstmStepBackward<'_>) {
     });
 }
 
-pub(super) fn gru_step(GruStep { width, inputs, previous_hidden, recalled, hidden }: GruStep<'_>) {
+pub(super) fn gru_step(
+    GruStep { width, inputs, previous_hidden, hidden_term, hidden }: GruStep<'_>,
+) {
     let (gates, addends) = Addends::split(inputs);
-    for_blocks(width, 3, [gates, recalled, hidden], |block, [gates, recalled, hidden], stages| {
-        let [gate_stages @ .., previous_stage, stage]: &mut [Stage; 5] = stages;
-        let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
-        addends.sigmoid(&block, 0, reset);
-        addends.sigmoid(&block, 1, keep);
-        let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
-        let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
-        let recalled = floats(recalled, &block);
-        let hidden = &mut stage.write(hidden, block.columns.clone());
+    for_blocks(
+        width,
+        3,
+        [gates, hidden_term, hidden],
+        |block, [gates, hidden_term, hidden], stages| {
+            let [gate_stages @ .., previous_stage, stage]: &mut [Stage; 5] = stages;
+            let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
+            addends.sigmoid(&block, 0, reset);
+            addends.sigmoid(&block, 1, keep);
+            let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
+            let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
+            let hidden_term = floats(hidden_term, &block);
+            let hidden = &mut stage.write(hidden, block.columns.clone());
 
-        side_by_side!(|_, at| mut recalled; recurrent, hidden_bias => {
-            recalled[at] = recurrent[at] + hidden_bias[at];
-        });
-        side_by_side!(|math, at|
-            mut candidate, mut hidden; bias, reset, recalled, keep, previous
-        => {
-            candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * recalled[at]);
-            hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
-        });
-    });
+            side_by_side!(|_, at| mut hidden_term; recurrent, hidden_bias => {
+                hidden_term[at] = recurrent[at] + hidden_bias[at];
+            });
+            side_by_side!(|math, at|
+                mut candidate, mut hidden; bias, reset, hidden_term, keep, previous
+            => {
+                candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * hidden_term[at]);
+                hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
+            });
+        },
+    );
 }
 
 pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {
     let GruStepBackward { previous_hidden, output_gradient, .. } = args;
-    let recalled = slice::<f32>(args.recalled);
+    let hidden_term = slice::<f32>(args.hidden_term);
     let outputs = [args.gates, args.recurrent_gradient, args.hidden_gradient];
     for_blocks(args.width, 3, outputs, |block, [gates, for_product, hidden_gradient], stages| {
         let [gate_stages @ .., above_stage, previous_stage]: &mut [Stage; 8] = stages;
@@ -198,18 +205,19 @@ pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {
             &mut block.open(for_product, product_stages, false);
         let from_above = above_stage.read_or_zeros(output_gradient, block.in_state());
         let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
-        let (gradient, recalled) = (floats(hidden_gradient, &block), &recalled[block.in_state()]);
+        let (gradient, hidden_term) =
+            (floats(hidden_gradient, &block), &hidden_term[block.in_state()]);
 
         side_by_side!(|_, at|
             mut reset, mut keep, mut candidate, mut past_reset, mut past_keep, mut past_recalled,
-            mut gradient; from_above, previous, recalled
+            mut gradient; from_above, previous, hidden_term
         => {
             let (total, kept, proposed) = (gradient[at] + from_above[at], keep[at], candidate[at]);
             gradient[at] = flush(total * kept);
             keep[at] = flush(total * (previous[at] - proposed) * kept * (1.0 - kept));
             candidate[at] = flush(total * (1.0 - kept) * (1.0 - proposed * proposed));
             past_recalled[at] = flush(candidate[at] * reset[at]);
-            reset[at] = flush(past_recalled[at] * recalled[at] * (1.0 - reset[at]));
+            reset[at] = flush(past_recalled[at] * hidden_term[at] * (1.0 - reset[at]));
             (past_reset[at], past_keep[at]) = (reset[at], keep[at]);
         });
     });

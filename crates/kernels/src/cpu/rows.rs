@@ -9,7 +9,7 @@ use super::{
     parallel::{elements, for_each, for_rows, row_tasks, run},
     stage::{Stage, blocks, row_blocks},
 };
-use crate::{Dropout, GatherRows, SumRows, random_bits};
+use crate::{Dropout, DropoutMask, GatherRows, SumRows, random_bits};
 
 pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {
     let (indices, table_rows) = (slice::<u32>(indices), table.len() / width);
@@ -71,7 +71,8 @@ pub(super) fn sum_rows(args: SumRows<'_>) {
     });
 }
 
-pub(super) fn dropout(Dropout { width, keys, threshold, scale, input, mut out }: Dropout<'_>) {
+pub(super) fn dropout(Dropout { width, mask, input, mut out }: Dropout<'_>) {
+    let DropoutMask { keys, threshold, scale } = mask;
     let (keys, _) = slice::<u32>(keys).as_chunks::<2>();
     for_rows(
         keys.len(),

@@ -13,7 +13,7 @@ use super::{
     parallel::for_rows,
     stage::{blocks, or_zeros},
 };
-use crate::{NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile, View};
+use crate::{LogitTile, NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, View};
 
 /// What a row carries from tile to tile.
 #[derive(Clone, Copy)]
@@ -79,7 +79,7 @@ fn weight_of(weights: Option<View<'_>>, row: usize) -> f32 {
 }
 
 pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
-    let Tile { classes, first_class, bias, smoothing, .. } = tile;
+    let LogitTile { classes, first_class, bias, smoothing, .. } = tile;
     let (logits, labels) = (slice::<f32>(tile.logits.view()), slice::<u32>(tile.labels));
     let cut = |rows: &Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
     for_rows(labels.len(), classes, cut, |rows, running| {
@@ -125,7 +125,7 @@ pub(super) fn softmax_totals(
 
 pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
     let SoftmaxGradient { tile, running, weights, scale } = args;
-    let Tile { mut logits, classes, first_class, bias, labels, smoothing } = tile;
+    let LogitTile { mut logits, classes, first_class, bias, labels, smoothing } = tile;
     let (running, labels) = (Running::of_rows(running), slice::<u32>(labels));
     let cut = |rows: &Range<usize>| logits.take_front(rows.len() * classes);
     for_rows(labels.len(), classes, cut, |rows, logits| {

@@ -92,7 +92,7 @@ pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Resul
 }
 
 pub(super) fn gru_step(gpu: &Gpu, args: GruStep<'_>) -> Result<()> {
-    let states = [args.recalled.view(), args.hidden.view()];
+    let states = [args.hidden_term.view(), args.hidden.view()];
     let arrays = forward(args.inputs, args.previous_hidden, states);
     let step = Step::Forward(Kernel::GruStep, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStep` on the device.
@@ -104,7 +104,7 @@ pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<
         Some(args.gates.view()),
         Some(args.recurrent_gradient.view()),
         args.previous_hidden,
-        Some(args.recalled),
+        Some(args.hidden_term),
         args.output_gradient,
         Some(args.hidden_gradient.view()),
     ];

@@ -82,9 +82,9 @@ pub(super) fn dropout(gpu: &Gpu, args: Dropout<'_>) -> Result<()> {
         width,
         input: args.input.unwrap_or(out).into(),
         out: out.into(),
-        keys: args.keys.into(),
-        threshold: args.threshold,
-        scale: args.scale,
+        keys: args.mask.keys.into(),
+        threshold: args.mask.threshold,
+        scale: args.mask.scale,
     };
     // SAFETY: by the check, the input and output hold `rows × width` floats, and each row has a key.
     unsafe { gpu.launch(Kernel::Dropout, Grid::over_quads(rows, width), &parameters) }

@@ -6,7 +6,9 @@ use super::{
     launch::{Grid, Pointer, quads_in},
     module::Kernel,
 };
-use crate::{RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, Tile};
+use crate::{
+    LogitTile, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,
+};
 
 const _: () = assert!(RUNNING_WIDTH == 4, "the kernels hold a row's figures in one quad");
 
@@ -21,8 +23,8 @@ struct DeviceTile {
     smoothing: Smoothing,
 }
 
-impl From<Tile<'_>> for DeviceTile {
-    fn from(tile: Tile<'_>) -> Self {
+impl From<LogitTile<'_>> for DeviceTile {
+    fn from(tile: LogitTile<'_>) -> Self {
         Self {
             rows: tile.labels.len(),
             classes: tile.classes,

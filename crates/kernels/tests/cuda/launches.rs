@@ -91,7 +91,7 @@ fn sequences_of_many_lengths_share_the_launches_of_attention() -> Result<()> {
         let mut scratch = gpu.allocate(DType::F32, *heads.scratch_lens(gpu.location()).end())?;
 
         let [queries, keys, values] = [ones.view(); 3];
-        let inputs = Attended { heads, queries, keys, values, dropout: None };
+        let inputs = AttentionInputs { heads, queries, keys, values, dropout: None };
         let attention = Attention { inputs, scratch: scratch.view_mut(), out: result.view_mut() };
         assert_launches(5, 2, || gpu.attention(attention))
     })

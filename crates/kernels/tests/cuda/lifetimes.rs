@@ -101,10 +101,10 @@ fn a_collective_keeps_its_buffer() -> Result<()> {
         let ends =
             Vec::from_iter(Communicator::among(&cards.each_ref())?.into_iter().map(Arc::new));
         let (mut dropped, mut kept) = (put(&cards[0], &[1.0f32])?, put(&cards[1], &[2.0f32])?);
-        let calls = [ends[0].book(dropped.view_mut())?, ends[1].book(kept.view_mut())?];
+        let calls = [ends[0].prepare(dropped.view_mut())?, ends[1].prepare(kept.view_mut())?];
         drop(dropped);
 
-        Call::launch(Collective::Sum, &calls.each_ref())?;
+        CollectiveCall::launch(Collective::AllReduce, &calls.each_ref())?;
         drop(calls);
 
         assert_eq!(get(&cards[1], &kept)?, [3.0]);

@@ -27,7 +27,7 @@ fn softmax_totals(gpu: &Backend, logits: &[f32], labels: &[u32]) -> Result<Vec<f
     let mut totals = gpu.allocate(DType::F32, 2)?;
     let (mut logits, labels) = (put(gpu, logits)?, put(gpu, labels)?);
     let labels = labels.view();
-    let tile = Tile {
+    let tile = LogitTile {
         logits: logits.view_mut(),
         classes,
         first_class: 0,

@@ -1,7 +1,7 @@
 use std::iter::{repeat, zip};
 
 use tealight_kernels::{
-    Attended, Attention, AttentionBackward,
+    Attention, AttentionBackward, AttentionInputs,
     DType::{self, *},
     DropoutMask, Heads, Result, random_bits,
 };
@@ -119,7 +119,8 @@ fn check(device: &Device, case: Case<'_>) -> Result<()> {
     let mask = device.indices(&mask);
     let dropout = DropoutMask { keys: mask.view(), threshold: THRESHOLD, scale: SCALE };
     let [queries, keys, values] = [&queries, &keys, &values].map(Array::view);
-    let inputs = Attended { heads, queries, keys, values, dropout: case.drops.then_some(dropout) };
+    let inputs =
+        AttentionInputs { heads, queries, keys, values, dropout: case.drops.then_some(dropout) };
     let (least, most) = heads.scratch_lens(device.backend.location()).into_inner();
     let mut scratch = device.blank(F32, if case.has_least_scratch { least } else { most });
     let [mut out, mut for_keys, mut for_values] =
@@ -216,7 +217,7 @@ fn offsets_that_do_not_describe_the_rows_are_refused() -> Result<()> {
             let key_offsets = &[0, 1, 3];
             let heads = Heads { count: 1, width: 2, query_offsets, key_offsets, is_causal: false };
             let [queries, keys, values] = [rows.view(); 3];
-            let inputs = Attended { heads, queries, keys, values, dropout: None };
+            let inputs = AttentionInputs { heads, queries, keys, values, dropout: None };
             let args = Attention { inputs, scratch: scratch.view_mut(), out: out.view_mut() };
             assert_refused(device.backend.attention(args), reason);
         }

@@ -115,9 +115,11 @@ fn lstm([input, forget, candidate, output, previous]: [f64; 5]) -> [f64; 6] {
 }
 
 /// From the sums of both sides and the previous state, to the activated gates and the hidden state.
-fn gru([reset, keep, candidate, past_reset, past_keep, recalled, previous]: [f64; 7]) -> [f64; 4] {
+fn gru(
+    [reset, keep, candidate, past_reset, past_keep, hidden_term, previous]: [f64; 7],
+) -> [f64; 4] {
     let (reset, keep) = (sigmoid(reset + past_reset), sigmoid(keep + past_keep));
-    let candidate = (candidate + reset * recalled).tanh();
+    let candidate = (candidate + reset * hidden_term).tanh();
     [reset, keep, candidate, (1.0 - keep) * candidate + keep * previous]
 }
 
@@ -181,13 +183,13 @@ fn a_gru_step_matches_its_formulas_and_their_finite_differences() -> Result<()> 
             let len = case.len();
             let (mut inputs, previous) =
                 (Inputs::new(device, case, 3), case.optional(device, dtype, len));
-            let (mut recalled, mut hidden) = (device.blank(F32, len), device.blank(dtype, len));
+            let (mut hidden_term, mut hidden) = (device.blank(F32, len), device.blank(dtype, len));
             let previous_hidden = view_of(&previous);
             device.backend.gru_step(GruStep {
                 width,
                 inputs: inputs.borrow(),
                 previous_hidden,
-                recalled: recalled.view_mut(),
+                hidden_term: hidden_term.view_mut(),
                 hidden: hidden.view_mut(),
             })?;
 
@@ -197,7 +199,7 @@ fn a_gru_step_matches_its_formulas_and_their_finite_differences() -> Result<()> 
                 [own[0], own[1], own[2], past[0], past[1], past[2], previous[at]]
             };
             inputs.gates.assert_close(&case.gates(3, &|at, gate| gru(unit(at))[gate]), 1.0, &case);
-            recalled.assert_close(&case.states(&|at| unit(at)[5]), 1.0, &case);
+            hidden_term.assert_close(&case.states(&|at| unit(at)[5]), 1.0, &case);
             hidden.assert_close(&case.states(&|at| gru(unit(at))[3]), 1.0, &case);
 
             let (from_above, mut from_next) =
@@ -209,7 +211,7 @@ fn a_gru_step_matches_its_formulas_and_their_finite_differences() -> Result<()> 
                 gates: inputs.gates.view_mut(),
                 recurrent_gradient: recurrent_gradient.view_mut(),
                 previous_hidden,
-                recalled: recalled.view(),
+                hidden_term: hidden_term.view(),
                 output_gradient: view_of(&from_above),
                 hidden_gradient: from_next.view_mut(),
             })?;

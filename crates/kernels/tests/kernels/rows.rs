@@ -1,6 +1,8 @@
 use std::iter::zip;
 
-use tealight_kernels::{DType::*, Dropout, GatherRows, NONE, Result, SumRows, random_bits};
+use tealight_kernels::{
+    DType::*, Dropout, DropoutMask, GatherRows, NONE, Result, SumRows, random_bits,
+};
 
 use crate::support::*;
 
@@ -96,9 +98,7 @@ fn dropout_follows_each_rows_random_bits() -> Result<()> {
                 };
                 device.backend.dropout(Dropout {
                     width,
-                    keys: device.indices(&keys).view(),
-                    threshold,
-                    scale,
+                    mask: DropoutMask { keys: device.indices(&keys).view(), threshold, scale },
                     input: (!is_in_place).then(|| input.view()),
                     out: out.view_mut(),
                 })?;

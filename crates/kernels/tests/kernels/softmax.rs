@@ -1,6 +1,6 @@
 use tealight_kernels::{
-    DType::F32, NONE, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile,
-    SoftmaxTotals, Tile, View,
+    DType::F32, LogitTile, NONE, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile,
+    SoftmaxTotals, View,
 };
 
 use crate::support::*;
@@ -73,11 +73,11 @@ impl Problem<'_> {
         first: usize,
         width: usize,
         labels: View<'a>,
-    ) -> Tile<'a> {
+    ) -> LogitTile<'a> {
         let classes = width.min(self.classes - first);
         let bias = view_of(&self.bias).map(|bias| bias.slice(first..first + classes));
         let smoothing = Smoothing::new(self.smoothing as f32, self.classes);
-        Tile {
+        LogitTile {
             logits: logits.view_mut(),
             classes,
             first_class: first as u32,

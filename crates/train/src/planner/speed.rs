@@ -8,7 +8,7 @@ const DISK_BYTES_PER_SECOND: f64 = 1.5e9;
 
 struct DeviceSpeed {
     flop_per_second: f64,
-    narrow_flop_per_second: f64,
+    half_flop_per_second: f64,
     bytes_per_second: f64,
     seconds_per_call: f64,
 }
@@ -17,7 +17,7 @@ impl DeviceSpeed {
     /// Near an RTX 3060.
     const CARD: Self = Self {
         flop_per_second: 10e12,
-        narrow_flop_per_second: 25e12,
+        half_flop_per_second: 25e12,
         bytes_per_second: 300e9,
         seconds_per_call: 8e-6,
     };
@@ -35,7 +35,7 @@ impl DeviceSpeed {
         let bytes_per_second = 15e9 * threads().min(4) as f64;
         Self {
             flop_per_second,
-            narrow_flop_per_second: flop_per_second,
+            half_flop_per_second: flop_per_second,
             bytes_per_second,
             seconds_per_call: 3e-6,
         }
@@ -43,7 +43,7 @@ impl DeviceSpeed {
 
     fn seconds_for(&self, work: &Work) -> f64 {
         work.flop / self.flop_per_second
-            + work.narrow_flop / self.narrow_flop_per_second
+            + work.half_flop / self.half_flop_per_second
             + work.bytes / self.bytes_per_second
             + work.bus_bytes / BUS_BYTES_PER_SECOND
             + work.calls * self.seconds_per_call

@@ -28,7 +28,7 @@ use crate::{
 
 const NAME: &str = "logits";
 const TILE_ROWS: usize = 512;
-const _: () = assert!(TILE_ROWS >= tealight_kernels::FactoredUpdate::DEEPEST);
+const _: () = assert!(TILE_ROWS >= tealight_kernels::FactoredUpdate::MAX_DEPTH);
 /// A tile stays in the CPU's last cache between its product and its softmax.
 const CPU_TILE_ELEMENTS: usize = 1 << 20;
 /// A GPU wants few launches more than it wants small tiles.

@@ -132,7 +132,7 @@ impl Recorded {
                         gates: gates.rows_mut(step.slots.clone()),
                         recurrent_gradient: own.rows_mut(step.slots.clone()),
                         previous_hidden: step.previous.clone().map(|states| hidden.rows(states)),
-                        recalled: memory.rows(step.states.clone()),
+                        hidden_term: memory.rows(step.states.clone()),
                         output_gradient,
                         hidden_gradient: for_hidden.rows_mut(running.clone()),
                     })?;

@@ -77,7 +77,7 @@ impl History {
                     width,
                     inputs,
                     previous_hidden,
-                    recalled: memory,
+                    hidden_term: memory,
                     hidden,
                 }),
             }?;

@@ -4,7 +4,7 @@ use std::{iter::zip, ops::Range};
 
 use super::probabilities::{LANES, Query, Thinning};
 use crate::{
-    Attended, DType, Matrix, View, ViewMut,
+    AttentionInputs, DType, Matrix, View, ViewMut,
     cpu::{
         block,
         convert::{copy, slice, slice_mut},
@@ -19,14 +19,14 @@ use crate::{
 const TILE: usize = 96;
 
 pub(super) struct Head<'a> {
-    inputs: Attended<'a>,
+    inputs: AttentionInputs<'a>,
     number: usize,
     queries: Range<usize>,
     keys: Range<usize>,
 }
 
 impl<'a> Head<'a> {
-    pub fn new(inputs: Attended<'a>, sequence: usize, number: usize) -> Self {
+    pub fn new(inputs: AttentionInputs<'a>, sequence: usize, number: usize) -> Self {
         let [queries, keys] = inputs.heads.rows(sequence);
         Self { inputs, number, queries, keys }
     }
@@ -58,7 +58,7 @@ impl<'a> Head<'a> {
     }
 
     pub fn query(&self, position: usize) -> Query {
-        let Attended { heads, dropout, .. } = self.inputs;
+        let AttentionInputs { heads, dropout, .. } = self.inputs;
         let dropout = dropout.map(|mask| Thinning {
             key: slice(mask.keys).as_chunks().0[self.queries.start + position],
             head: self.number as u32,

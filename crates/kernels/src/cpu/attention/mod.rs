@@ -19,7 +19,7 @@ use super::{
     prefetch::Lookahead,
     product::{Extent, Panels, workspace},
 };
-use crate::{Attended, Attention, AttentionBackward, Matrix, Result, View};
+use crate::{Attention, AttentionBackward, AttentionInputs, Matrix, Result, View};
 
 /// The fewest scores that are worth handing to another thread.
 const GRAIN: usize = 4 * 1024;
@@ -29,7 +29,7 @@ const GRAIN: usize = 4 * 1024;
 /// A head's rows are short and far apart, so the hardware does not foresee them. `work` also gets
 /// the next head's part of the matrices that are like the queries and like the keys, to fetch.
 fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
-    inputs: Attended<'a>,
+    inputs: AttentionInputs<'a>,
     (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
     matrices: [usize; 3],
     work: impl Fn(&Head<'_>, &mut [f32], &mut [Lookahead]) + Sync,

@@ -18,7 +18,7 @@ use crate::{
 
 /// The rows of the left operand that are fetched at one time, and the room for each.
 const STRIP: usize = 8 * ROWS;
-const STRIP_STRIDE: usize = FactoredUpdate::DEEPEST + 16;
+const STRIP_STRIDE: usize = FactoredUpdate::MAX_DEPTH + 16;
 /// The longest run, a multiple of every panel's width.
 const RUN: usize = 512;
 /// The weights, and the most states that a rule keeps.
@@ -27,7 +27,7 @@ const COMPANIONS: usize = 3;
 #[repr(align(64))]
 struct Aligned<T>(T);
 
-/// `left × right` in float32, from one to [`FactoredUpdate::DEEPEST`] deep.
+/// `left × right` in float32, from one to [`FactoredUpdate::MAX_DEPTH`] deep.
 pub(in crate::cpu) struct Strips<'a> {
     left: Matrix<'a>,
     panels: &'a [f32],

@@ -11,7 +11,7 @@ use super::{
     product::product,
 };
 use crate::{
-    Attended, Attention, AttentionBackward, DType, Matrix, Product, Result, View, ViewMut,
+    Attention, AttentionBackward, AttentionInputs, DType, Matrix, Product, Result, View, ViewMut,
 };
 
 /// One matrix for each head of a group, in scratch space.
@@ -112,7 +112,7 @@ impl Launcher<'_> {
 
     fn softmax(
         &self,
-        inputs: &Attended<'_>,
+        inputs: &AttentionInputs<'_>,
         scores: &mut Scores<'_>,
         slopes: Option<&mut Scores<'_>>,
     ) -> Result<()> {

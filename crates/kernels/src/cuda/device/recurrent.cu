@@ -146,7 +146,7 @@ struct GruStep {
     Step step;
     GateInputs inputs;
     const void* previous_hidden;
-    float* recalled;
+    float* hidden_term;
     void* hidden;
 };
 
@@ -155,12 +155,12 @@ KERNEL gru_step(GruStep args) {
         float previous_hidden = unit.read(args.previous_hidden);
         float sums[] = {args.inputs.sum(unit, 0), args.inputs.sum(unit, 1)};
         float offered = args.inputs.from_input(unit, 2);
-        float recalled = args.inputs.from_hidden(unit, 2);
+        float hidden_term = args.inputs.from_hidden(unit, 2);
 
         float reset = sigmoid(sums[0]), keep = sigmoid(sums[1]);
-        float candidate = tanhf(offered + reset * recalled);
+        float candidate = tanhf(offered + reset * hidden_term);
         unit.write(args.inputs.gates, {reset, keep, candidate});
-        unit.write(args.recalled, recalled);
+        unit.write(args.hidden_term, hidden_term);
         unit.write(args.hidden, (1 - keep) * candidate + keep * previous_hidden);
     });
 }
@@ -169,7 +169,7 @@ struct GruStepBackward {
     Step step;
     void *gates, *recurrent_gradient;
     const void* previous_hidden;
-    const float* recalled;
+    const float* hidden_term;
     const void* output_gradient;
     float* hidden_gradient;
 };
@@ -177,13 +177,13 @@ struct GruStepBackward {
 KERNEL gru_step_backward(GruStepBackward args) {
     for_each_unit<3>(args.step, [&](auto unit) {
         float reset = unit.read(args.gates, 0), keep = unit.read(args.gates, 1);
-        float candidate = unit.read(args.gates, 2), recalled = unit.read(args.recalled);
+        float candidate = unit.read(args.gates, 2), hidden_term = unit.read(args.hidden_term);
         float previous_hidden = unit.read(args.previous_hidden);
         float hidden_gradient = unit.read(args.hidden_gradient) + unit.read(args.output_gradient);
 
         float of_candidate = hidden_gradient * (1 - keep) * tanh_slope(candidate);
         float of_keep = hidden_gradient * (previous_hidden - candidate) * sigmoid_slope(keep);
-        float of_reset = of_candidate * recalled * sigmoid_slope(reset);
+        float of_reset = of_candidate * hidden_term * sigmoid_slope(reset);
         unit.write(args.gates, {of_reset, of_keep, of_candidate});
         unit.write(args.recurrent_gradient, {of_reset, of_keep, of_candidate * reset});
         unit.write(args.hidden_gradient, hidden_gradient * keep);

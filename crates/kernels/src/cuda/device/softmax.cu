@@ -8,7 +8,7 @@ struct Smoothing {
     float taken, given;
 };
 
-struct Tile {
+struct LogitTile {
     u64 rows, classes;
     float* logits;
     const float* bias;
@@ -43,12 +43,12 @@ __device__ inline Quad merge_figures(Quad left, Quad right) {
 
 struct SoftmaxTile {
     FoldPlan plan;
-    Tile tile;
+    LogitTile tile;
     float* running;
 };
 
 KERNEL softmax_tile(SoftmaxTile args) {
-    Tile tile = args.tile;
+    LogitTile tile = args.tile;
     auto no_classes = [](u32 best) { return Quad{{-INFINITY, 0, 0, __uint_as_float(best)}}; };
 
     auto read = [&](u64 row, u64 index, u64) {
@@ -108,12 +108,12 @@ KERNEL softmax_totals(SoftmaxTotals args) {
 }
 
 struct SoftmaxGradient {
-    Tile tile;
+    LogitTile tile;
     const float *running, *weights, *scale;
 };
 
 KERNEL softmax_gradient(SoftmaxGradient args) {
-    Tile tile = args.tile;
+    LogitTile tile = args.tile;
     for_each_quad(tile.rows, tile.classes, [&](u64 row, u64 column, int count) {
         u32 label = tile.labels[row];
         Quad gradient = {};

@@ -32,7 +32,7 @@ unsafe impl Sync for Communicator {}
 ///
 /// It keeps its buffer allocated. Values that other work touches before it is dropped are
 /// unspecified. Dropping it orders the card's later work behind the collective, and does not wait.
-pub struct Call {
+pub struct CollectiveCall {
     communicator: Arc<Communicator>,
     address: usize,
     len: usize,
@@ -95,10 +95,10 @@ impl Communicator {
         Ok(all)
     }
 
-    /// Offers `values`, as the work that is queued so far will leave them, to a [`Call::launch`].
-    pub fn book(self: &Arc<Self>, values: ViewMut<'_>) -> Result<Call> {
+    /// Offers `values`, as the work that is queued so far will leave them, to a [`CollectiveCall::launch`].
+    pub fn prepare(self: &Arc<Self>, values: ViewMut<'_>) -> Result<CollectiveCall> {
         let len = values.view().len();
-        self.backend.check("book", self.backend.location()).typed(
+        self.backend.check("prepare", self.backend.location()).typed(
             "values",
             &values,
             DType::F32,
@@ -107,7 +107,7 @@ impl Communicator {
         let (ready, done) = (Event::on(&self.main)?, Event::on(&self.side)?);
         ready.record()?;
         let (address, _allocation) = (values.view().address(), values.view().allocation().cloned());
-        Ok(Call { communicator: self.clone(), address, len, ready, done, _allocation })
+        Ok(CollectiveCall { communicator: self.clone(), address, len, ready, done, _allocation })
     }
 
     fn unconnected(backend: &Backend) -> Result<Self> {
@@ -130,7 +130,7 @@ impl Drop for Communicator {
     }
 }
 
-impl Call {
+impl CollectiveCall {
     /// Queues a collective for all of this process's cards at once, from any thread. So none of
     /// them ever waits, inside a kernel, for a thread that is itself waiting for the driver.
     pub fn launch(collective: Collective, calls: &[&Self]) -> Result<()> {
@@ -162,14 +162,14 @@ impl Call {
         // SAFETY: the call keeps `len` floats alive at that address, and the handle is locked.
         let (name, status) = unsafe {
             match collective {
-                Collective::Sum => {
+                Collective::AllReduce => {
                     ("ncclAllReduce", (nccl.all_reduce)(at, at, len, FLOAT32, SUM, handle, stream))
                 }
-                Collective::SumAt(root) => (
+                Collective::Reduce(root) => (
                     "ncclReduce",
                     (nccl.reduce)(at, at, len, FLOAT32, SUM, root as c_int, handle, stream),
                 ),
-                Collective::From(root) => (
+                Collective::Broadcast(root) => (
                     "ncclBroadcast",
                     (nccl.broadcast)(at, at, len, FLOAT32, root as c_int, handle, stream),
                 ),
@@ -179,7 +179,7 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for CollectiveCall {
     fn drop(&mut self) {
         // Only a broken context makes this fail, and its next call reports that.
         let _ = self.done.hold_back(&self.communicator.main);

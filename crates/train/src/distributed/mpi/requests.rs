@@ -99,7 +99,7 @@ impl MpiThread {
         let Self { pulse, world, .. } = self;
         let (rank, sum) = (world.rank() as usize, SystemOperation::sum());
         let at = |root: usize| world.process_at_rank(root as i32);
-        if let Collective::From(root) = collective {
+        if let Collective::Broadcast(root) = collective {
             return request::scope(|scope| {
                 finish(at(root).immediate_broadcast_into(scope, floats), pulse)
             });
@@ -107,18 +107,18 @@ impl MpiThread {
         sums.resize(sums.len().max(floats.len()), 0.0);
         let sums = &mut sums[..floats.len()];
         request::scope(|scope| match collective {
-            Collective::SumAt(root) if root == rank => {
+            Collective::Reduce(root) if root == rank => {
                 finish(
                     at(root).immediate_reduce_into_root(scope, &*floats, &mut *sums, sum),
                     pulse,
                 );
             }
-            Collective::SumAt(root) => {
+            Collective::Reduce(root) => {
                 finish(at(root).immediate_reduce_into(scope, &*floats, sum), pulse)
             }
             _ => finish(world.immediate_all_reduce_into(scope, &*floats, &mut *sums, sum), pulse),
         });
-        if collective.gives_to(rank) {
+        if collective.writes_to(rank) {
             floats.copy_from_slice(sums);
         }
     }

@@ -14,13 +14,13 @@ use crate::{
     transfer::{FinishDownload, FinishUpload},
 };
 
-/// What a phantom device was asked to do.
+/// What a meta device was asked to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
     /// Floating-point operations in products of float32.
     pub flop: f64,
     /// The same for products of 16-bit floats.
-    pub narrow_flop: f64,
+    pub half_flop: f64,
     /// Bytes read and written in the device's memory.
     pub bytes: f64,
     /// Bytes to and from the host.
@@ -35,8 +35,8 @@ thread_local! {
     static CHECKED_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The work of this thread's phantom devices since the last call.
-pub fn take_phantom_work() -> BTreeMap<Location, Work> {
+/// The work of this thread's meta devices since the last call.
+pub fn take_meta_work() -> BTreeMap<Location, Work> {
     WORK.take()
 }
 
@@ -44,9 +44,9 @@ pub(crate) fn note_checked(view: View<'_>) {
     CHECKED_BYTES.set(CHECKED_BYTES.get().saturating_add(view.byte_len()));
 }
 
-pub(crate) struct Phantom(pub Location);
+pub(crate) struct Meta(pub Location);
 
-impl Phantom {
+impl Meta {
     /// `bytes` is for a kernel that touches only a part of its views.
     fn count(&self, bytes: Option<usize>, add: impl FnOnce(&mut Work)) -> Result<()> {
         let checked = CHECKED_BYTES.take();
@@ -62,12 +62,16 @@ impl Phantom {
     fn multiply(&self, dtype: DType, flop: f64) -> Result<()> {
         self.count(None, |work| match dtype {
             DType::F32 => work.flop += flop,
-            _ => work.narrow_flop += flop,
+            _ => work.half_flop += flop,
         })
     }
 
     /// A pass of attention is so many products of each head's queries with its keys.
-    fn attend(&self, Attended { heads, queries, .. }: Attended<'_>, products: usize) -> Result<()> {
+    fn attend(
+        &self,
+        AttentionInputs { heads, queries, .. }: AttentionInputs<'_>,
+        products: usize,
+    ) -> Result<()> {
         let pairs = (0..heads.sequences()).map(|sequence| {
             let [queries, keys] = heads.rows(sequence);
             queries.len() as f64 * keys.len() as f64
@@ -79,7 +83,7 @@ impl Phantom {
     }
 
     /// Real elements are still copied on the host, so that ids can steer a rehearsal. Whatever is
-    /// read out of phantom memory is zero.
+    /// read out of meta memory is zero.
     fn transfer(&self, source: View<'_>, mut out: ViewMut<'_>) -> Result<()> {
         match (source.host_bytes(), out.reborrow().host_bytes()) {
             (Some(source), Some(out)) => out.copy_from_slice(source),
@@ -91,17 +95,17 @@ impl Phantom {
     }
 }
 
-impl Memory for Phantom {
+impl Memory for Meta {
     fn location(&self) -> Location {
         self.0
     }
 
-    fn is_phantom(&self) -> bool {
+    fn is_meta(&self) -> bool {
         true
     }
 
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
-        Buffer::phantom(self.0, dtype, len)
+        Buffer::meta(self.0, dtype, len)
     }
 
     fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
@@ -118,8 +122,8 @@ impl Memory for Phantom {
     }
 
     fn begin_download(&self, source: View<'_>) -> Result<FinishDownload> {
-        let (phantom, source) = (Self(self.0), View::phantom(source.len(), source.dtype(), self.0));
-        Ok(Box::new(move |out| phantom.transfer(source, out)))
+        let (meta, source) = (Self(self.0), View::meta(source.len(), source.dtype(), self.0));
+        Ok(Box::new(move |out| meta.transfer(source, out)))
     }
 
     fn obtainable_bytes(&self) -> Result<Option<usize>> {
@@ -155,7 +159,7 @@ macro_rules! touching_all {
     )*};
 }
 
-impl Kernels for Phantom {
+impl Kernels for Meta {
     fn product(
         &self,
         Product { left, right, packed_right, batches, .. }: Product<'_>,
