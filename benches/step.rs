@@ -1,6 +1,6 @@
 //! Times the parts of a whole training step on the CPU: `cargo bench --bench step`.
 //!
-//! The shapes are those of the examples' `--synthetic`. `benches/compare` sets them beside peers.
+//! The shapes are those of the examples' `--synthetic`. `benches/compare` also times the peers.
 
 use std::time::{Duration, Instant};
 

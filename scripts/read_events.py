@@ -13,7 +13,7 @@ import urllib.request
 
 Scalars = dict[str, list[list[float]]]
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 def serve(folder: str, loads_fast: bool) -> str:
@@ -54,7 +54,7 @@ def main(folder: str) -> None:
     sys.modules["tensorboard.compat.notf"] = types.ModuleType("notf")
     servers = [serve(folder, loads_fast) for loads_fast in (True, False)]
     for _ in sys.stdin:
-        found, deadline = found_in(folder), time.monotonic() + PATIENCE_SECONDS
+        found, deadline = found_in(folder), time.monotonic() + TIMEOUT_SECONDS
         for server in servers:
             while (shown := shown_by(server)) != found:
                 if time.monotonic() > deadline:

@@ -3,7 +3,7 @@
     fixtures                              remakes the tiny models in tests/fixtures/transformers
     reference MODEL HEAD QUESTIONS OUT    logits, every gradient and the losses of 10 updates
     answers FOLDER QUESTIONS              a saved model's answers, or an adapter's, as JSON
-    logits FOLDER HEAD QUESTIONS          the first batch's, from a saved model and from its adapter
+    logits FOLDER HEAD QUESTIONS          the first batch's logits, for the model and its adapter
 
 Needs PyTorch, transformers and PEFT. HEAD is `span` or `class`; QUESTIONS is SQuAD's JSON.
 """
@@ -82,7 +82,7 @@ def cut(
 
 
 def forward(model: Model, windows: list[Window]) -> tuple[Any, Tensor]:
-    """The model's output on a padded batch, and where the tokens are."""
+    """The model's output on a padded batch, and the mask of real tokens."""
     ids = pad_sequence([torch.tensor(window.ids) for window in windows], batch_first=True)
     places = torch.arange(ids.shape[1])
     is_token = torch.stack([places < len(window.ids) for window in windows])
@@ -172,7 +172,7 @@ def saved_logits(folder: str, head: str, questions: str) -> None:
 def answer(
     model: Model, tokenizer: Tokenizer, context: str, question: dict[str, Any]
 ) -> tuple[float, str]:
-    """The best span over all windows, after its score."""
+    """The score and the text of the best span in any window."""
     spans = []
     for window in cut(model, tokenizer, context, question):
         logits = score(model, "span", [window])[0][window.context_start : -1]
@@ -199,7 +199,7 @@ def answers(folder: str, questions: str) -> None:
     print(json.dumps(found))
 
 
-def shake(model: nn.Module) -> None:
+def perturb(model: nn.Module) -> None:
     """Moves the trained weights, so that no bias is zero and no norm's scale is one."""
     with torch.no_grad():
         for parameter in model.parameters():
@@ -213,8 +213,8 @@ def peft_fixture(folder: Path, questions: Path) -> None:
         r=2, lora_alpha=6, target_modules=["q_lin", "lin1"], task_type="QUESTION_ANS"
     )
     model: Any = get_peft_model(HEADS["span"].from_pretrained(folder), options)
-    shake(model)
-    # Or PEFT would store the full path.
+    perturb(model)
+    # Otherwise PEFT stores the full path.
     model.peft_config["default"].base_model_name_or_path = None
     model.base_model.model.name_or_path = folder.name
     model.save_pretrained(folder / "peft", save_embedding_layers=False)
@@ -263,7 +263,7 @@ def fixtures() -> None:
         config = transformers.AutoConfig.for_model(family, **shared, **own)
         auto: Any = transformers.AutoModelForMaskedLM
         model, folder = auto.from_config(config), root / family
-        shake(model)
+        perturb(model)
         model.save_pretrained(folder)
         (folder / "vocab.txt").write_text("\n".join(words) + "\n", encoding="utf-8")
         for head in HEADS:

@@ -9,7 +9,7 @@ import machine
 import programs
 from chart import Point, Series, scatter
 from options import positive, prepare_output
-from race import TEALIGHT, Record, Runner, race, summaries
+from runner import TEALIGHT, Record, Runner, run_rounds, summaries
 from sides import WORKLOADS, peer_runner
 
 BUDGETS = ["96MiB", "192MiB", "384MiB", "768MiB", "1.25GiB"]
@@ -54,7 +54,7 @@ def main() -> int:
         peer.with_flags(f"PyTorch: {way}", *flags) for way, flags in PYTORCH_SETTINGS.items()
     ]
 
-    results = summaries(race(runners, options.rounds))
+    results = summaries(run_rounds(runners, options.rounds))
     if options.out:
         options.out.write_text(json.dumps(results, indent=2) + "\n")
     print(f"{machine.processor()}\n{'':36}{'s/step':>8}{'peak MiB':>10}{'predicted':>11}")

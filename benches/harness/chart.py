@@ -43,7 +43,7 @@ def rule(start: tuple[float, float], end: tuple[float, float]) -> str:
 
 
 def label(words: str, index: int, places: Sequence[tuple[float, float]], colour: str) -> str:
-    """On the side of its point that the line leaves free."""
+    """Places a label on the side of its point that the line does not cross."""
     x, y = places[index]
     rises = [y - other for _, other in places[max(index - 1, 0) : index + 2]]
     if max(rises) > HEIGHT / 6:

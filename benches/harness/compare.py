@@ -1,5 +1,5 @@
 """Times the examples on the CPU beside PyTorch, Keras and stock candle, and writes the results
-into the manual. Every run is saved at once: after a stop, the same command goes on from there."""
+into the manual. Each run is saved when it finishes, so after a stop the same command resumes."""
 
 import argparse
 import shutil
@@ -12,12 +12,12 @@ from pathlib import Path
 import programs
 import scaling
 import speed
-import text_race
+import time_to_loss
 from journal import Journal
-from options import add_race_options, chosen, positive
+from options import add_workload_options, chosen, positive
 from page import Page
 from programs import CANDLE_PROGRAM, ROOT, Programs
-from race import TEALIGHT
+from runner import TEALIGHT
 from sides import PEERS, WORKLOADS, Workload
 
 PARTS = ["speed", "scaling", "text"]
@@ -25,7 +25,7 @@ MANUAL = ROOT / "docs/reference/performance.md"
 TINY_TEXT_WORDS = 1_500
 
 Work = dict[str, Callable[[Programs], None]]
-"""The races in their order, by their key in the journal."""
+"""The comparisons in the order in which they run, by their key in the journal."""
 
 
 def parse() -> argparse.Namespace:
@@ -35,7 +35,7 @@ def parse() -> argparse.Namespace:
         "--parts", nargs="*", choices=PARTS, metavar="NAME",
         help="any of %(choices)s; with none, only the page is written. Default: all that can run",
     )  # fmt: skip
-    add_race_options(parser)
+    add_workload_options(parser)
     add(
         "--peers", nargs="*", choices=list(PEERS), default=list(PEERS), metavar="NAME",
         help="any of %(choices)s, or none. Default: all",
@@ -44,7 +44,7 @@ def parse() -> argparse.Namespace:
         "--precision", choices=["f32", "bf16"], default="f32",
         help="bf16 runs only the speed part, against PyTorch's autocast",
     )  # fmt: skip
-    add("--text", type=Path, metavar="FILE", help="a text for the race to Keras's validation loss")
+    add("--text", type=Path, metavar="FILE", help="a text, for the time to Keras's validation loss")
     add(
         "--text-words", type=positive, default=40_000, metavar="N",
         help="how much of its start is used. Default: %(default)s",
@@ -76,7 +76,7 @@ def parse() -> argparse.Namespace:
     ):
         if find_spec(package) is None:
             parser.error(
-                f"this Python has no {package}. Install benches/peers/requirements.txt, name "
+                f"this Python has no {package}. Put scripts/with-python before the command, name "
                 "another Python in $PYTHON, or choose other --peers and --parts"
             )
     return options
@@ -106,9 +106,9 @@ def list_work(journal: Journal, options: argparse.Namespace) -> Work:
             work[check] = partial(scaling.measure, journal, check, workloads[scaling.CHECKS[check]])
     if "text" in options.parts:
         words, budget = options.text_words, options.text_seconds
-        lines = text_race.read_lines(options.text, TINY_TEXT_WORDS if options.tiny else words)
-        work[text_race.KEY] = partial(
-            text_race.measure, journal, options.text.name, lines, 1 if options.tiny else budget
+        lines = time_to_loss.read_lines(options.text, TINY_TEXT_WORDS if options.tiny else words)
+        work[time_to_loss.KEY] = partial(
+            time_to_loss.measure, journal, options.text.name, lines, 1 if options.tiny else budget
         )
     return work
 
@@ -135,7 +135,7 @@ def main() -> int:
         "speed": lambda: speed.blocks(journal, "f32", chart=path.with_suffix(".svg")),
         "bf16": lambda: speed.blocks(journal, "bf16"),
         "scaling": lambda: scaling.blocks(journal),
-        "text": lambda: text_race.blocks(journal),
+        "text": lambda: time_to_loss.blocks(journal),
     }
     page, work = Page(path, sections), list_work(journal, options)
     built = build(options)
@@ -144,10 +144,10 @@ def main() -> int:
 
     print(journal.machine, flush=True)
     try:
-        for race in work.values():
-            race(built)
+        for comparison in work.values():
+            comparison(built)
     except KeyboardInterrupt:
-        print("\nStopped. The same command, without --again, goes on from here")
+        print("\nStopped. The same command, without --again, resumes from here")
         return 130
     finally:
         for name, blocks in sections.items():

@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,20 +15,21 @@ from pathlib import Path
 import machine
 import pack
 import programs
-from options import add_race_options, chosen, prepare_output
+from options import add_workload_options, chosen, prepare_output
 from programs import Programs
-from race import TEALIGHT, Record, Runner, race, summaries, table
+from runner import TEALIGHT, Record, Runner, run_rounds, summaries, table
 from sides import WORKLOADS, Workload, peer_runner
 
 TESTS = ("kernels", "cuda", "gpu", "library", "transformer", "question_answering")
 DEVICE = "cuda:0"
 STEPS = 40
+OUTCOME = re.compile(r"^test (\S+) \.\.\. (ok|FAILED|ignored)(?:, (.*))?$", re.MULTILINE)
 
 
 def parse() -> argparse.Namespace:
     epilog = "It uses the first card that CUDA_VISIBLE_DEVICES leaves visible."
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__, epilog=epilog)
-    add_race_options(parser)
+    add_workload_options(parser)
     parser.add_argument(
         "--precisions", nargs="+", choices=["f32", "f16", "bf16"], default=["f32", "f16"],
         metavar="NAME", help="any of %(choices)s. Default: f32 f16",
@@ -82,19 +84,47 @@ def list_cards(gpus: Path) -> list[str]:
     return listing.stdout.splitlines()
 
 
-def run_tests(program: Path) -> Record:
-    # Many tests start a process, and each process's context takes hundreds of MiB of the card.
-    finished = run(program, "--show-output", "--test-threads=4")
-    outcomes = re.findall(r"^test (\S+) \.\.\. (ok|FAILED)$", finished.stdout, re.MULTILINE)
-    notes = re.findall(r"^---- (\S+) stdout ----\n((?:.+\n)*)", finished.stdout, re.MULTILINE)
-    record: Record = {
-        "passed": sum(outcome == "ok" for _, outcome in outcomes),
-        "failed": [name for name, outcome in outcomes if outcome == "FAILED"],
-        "wholly_or_partly_skipped": sorted(name for name, note in notes if "skipping" in note),
+def needs_met() -> dict[str, bool]:
+    """Maps the reasons that CUDA tests give in `#[ignore]` to whether they can run here."""
+    cards, is_emulated = machine.cards(), machine.is_emulated()
+    return {
+        "needs the emulator": is_emulated,
+        # Under the emulator, these tests create the cards that they need.
+        "needs 2 cards": is_emulated or len(cards) >= 2,
+        "needs compute capability 7.0": cards[0].capability >= (7, 0),
+        "needs compute capability 8.0": cards[0].capability >= (8, 0),
+        "needs 9 GiB on the card": cards[0].total_bytes >= 9 * 2**30,
     }
-    if finished.returncode != 0:
-        record["error"] = f"exit status {finished.returncode}\n{finished.stdout[-20_000:]}"
+
+
+def run_tests(program: Path) -> Record:
+    """Runs the plain tests, and then each ignored test whose needs this machine meets."""
+    # Many tests start a process, and each process's context takes hundreds of MiB of the card.
+    runs = [run(program, "--test-threads=4")]
+    is_met = needs_met()
+    if names := [name for name, _, reason in OUTCOME.findall(runs[0].stdout) if is_met.get(reason)]:
+        runs.append(run(program, "--test-threads=4", "--ignored", "--exact", *names))
+    found = (match for finished in runs for match in OUTCOME.findall(finished.stdout))
+    outcomes = {name: (outcome, reason) for name, outcome, reason in found}
+    record: Record = {
+        "passed": sum(outcome == "ok" for outcome, _ in outcomes.values()),
+        "failed": [name for name, (outcome, _) in outcomes.items() if outcome == "FAILED"],
+        "skipped": {name: why for name, (outcome, why) in outcomes.items() if outcome == "ignored"},
+    }
+    for finished in runs:
+        if finished.returncode != 0:
+            error = f"exit status {finished.returncode}\n{finished.stdout[-20_000:]}"
+            record["error"] = record.get("error", "") + error
     return record
+
+
+def summary(*tests: Record) -> str:
+    """Counts the outcomes of these test programs, with a line for each reason to skip."""
+    reasons = Counter(reason for record in tests for reason in record["skipped"].values())
+    passed = sum(record["passed"] for record in tests)
+    failed = sum(len(record["failed"]) for record in tests)
+    lines = [f"  {count} skipped: {reason}" for reason, count in reasons.most_common()]
+    return "\n".join([f"{passed} passed, {failed} failed, {reasons.total()} skipped", *lines])
 
 
 def runners(program: Path, workload: Workload, precision: str) -> Iterator[Runner]:
@@ -120,7 +150,9 @@ def time_workload(
     # An emulator can show that every part runs, but not how fast.
     if machine.is_emulated():
         workload, rounds = workload.tiny(), 1
-    results = summaries(race(list(runners(built[workload.example], workload, precision)), rounds))
+    results = summaries(
+        run_rounds(list(runners(built[workload.example], workload, precision)), rounds)
+    )
     if machine.is_emulated():
         for result in results.values():
             for timing in ("seconds", "seconds_per_step", "seconds_by_round"):
@@ -157,7 +189,7 @@ def check(built: Programs, build: Record, options: argparse.Namespace) -> bool:
     save()
     for name in TESTS if options.only != "workloads" else ():
         tests = report["tests"][name] = run_tests(built[name])
-        print(f"tests `{name}`: {tests['passed']} passed", tests.get("error", ""), flush=True)
+        print(f"tests `{name}`: {summary(tests)}", tests.get("error", ""), flush=True)
         save()
     for name in options.workloads if options.only != "tests" else ():
         for precision in options.precisions:
@@ -168,6 +200,8 @@ def check(built: Programs, build: Record, options: argparse.Namespace) -> bool:
     has_passed = not any("error" in part for part in [*report["tests"].values(), *results])
     report |= {"finished": True, "passed": has_passed}
     save()
+    if report["tests"]:
+        print(f"all tests: {summary(*report['tests'].values())}", flush=True)
     print(f"{'passed' if has_passed else 'FAILED'}: see {options.out}", file=sys.stderr)
     return has_passed
 

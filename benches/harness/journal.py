@@ -1,4 +1,4 @@
-"""Every finished run, saved at once, so that a stopped benchmark goes on where it was."""
+"""Saves each run when it finishes, so that a stopped benchmark can resume."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -6,13 +6,13 @@ from pathlib import Path
 
 import machine
 from options import prepare_output
-from race import TEALIGHT, Record, Reports, Runner, race, summaries
+from runner import TEALIGHT, Record, Reports, Runner, run_rounds, summaries
 
 FORMAT = 1
 
 
 class Journal:
-    """An entry is one race: its `settings`, and its `reports` by runner and round."""
+    """An entry is one comparison: its `settings`, and its `reports` by runner and round."""
 
     def __init__(self, path: Path) -> None:
         prepare_output(path)
@@ -27,11 +27,11 @@ class Journal:
             entries: dict[str, Record] = saved["entries"]
         except (ValueError, LookupError, TypeError):
             is_known = False
-        way_out = "Remove it, or name another file with --results"
+        advice = "Remove it, or name another file with --results"
         if not is_known:
-            raise SystemExit(f"{self.path} is no file of results of this version. {way_out}")
+            raise SystemExit(f"{self.path} is not a results file of this version. {advice}")
         if place != self.machine:
-            raise SystemExit(f"{self.path} is from {place}, but this is {self.machine}. {way_out}")
+            raise SystemExit(f"{self.path} is from {place}, but this is {self.machine}. {advice}")
         return entries
 
     def save(self) -> None:
@@ -63,7 +63,7 @@ class Journal:
                     own[-1].setdefault("version", machine.commit())
             self.save()
 
-        race(runners, rounds, reports, save)
+        run_rounds(runners, rounds, reports, save)
         for runner in runners:
             if error := reports[runner.name][-1].get("error"):
                 print(f"  {runner.name} failed: " + error.replace("\n", "\n    "), flush=True)
@@ -74,7 +74,7 @@ class Journal:
         return settings
 
     def reports(self, key: str) -> Reports:
-        """Of the runners that have finished a round, and have not failed."""
+        """The reports of the runners that have finished a round and have not failed."""
         reports: Reports = self.entries.get(key, {}).get("reports", {})
         return {name: own for name, own in reports.items() if own and "error" not in own[-1]}
 
@@ -82,7 +82,7 @@ class Journal:
         return summaries(self.reports(key))
 
     def commits(self, keys: Collection[str]) -> str:
-        """Those at which tealight's side of these entries was measured."""
+        """The commits at which tealight was measured for these entries."""
         runs = (run for key in keys for run in self.reports(key).items())
         reports = (report for name, own in runs if name.startswith(TEALIGHT) for report in own)
         commits = sorted({f"`{report['version']}`" for report in reports if report["version"]})

@@ -1,4 +1,4 @@
-"""What a figure was measured on."""
+"""Describes the machine that a figure is measured on."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from programs import ROOT
 
@@ -22,7 +23,7 @@ def output_of(*command: str | Path, environment: dict[str, str] | None = None) -
 
 @cache
 def commit() -> str | None:
-    """Changes to the manual, which the benchmarks make themselves, do not count as changes."""
+    """The commit, with `-dirty` after changes outside docs/, where the benchmarks write."""
     name = output_of("git", "describe", "--always")
     changes = output_of("git", "status", "--porcelain", "--untracked-files=no", "--", ":!docs")
     return name and name + "-dirty" * bool(changes)
@@ -50,8 +51,30 @@ def is_emulated() -> bool:
         return False
 
 
+class Card(NamedTuple):
+    capability: tuple[int, int]
+    total_bytes: int
+
+
+def cards() -> list[Card]:
+    """Asks the driver for the visible cards. This creates no context, so it takes no memory."""
+    major_attribute, minor_attribute = 75, 76
+    driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    driver.cuInit(0)
+    driver.cuDeviceGetCount(ctypes.byref(count))
+
+    def card(ordinal: int) -> Card:
+        major, minor, total_bytes = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+        driver.cuDeviceGetAttribute(ctypes.byref(major), major_attribute, ordinal)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), minor_attribute, ordinal)
+        driver.cuDeviceTotalMem_v2(ctypes.byref(total_bytes), ordinal)
+        return Card((major.value, minor.value), total_bytes.value)
+
+    return [card(ordinal) for ordinal in range(count.value)]
+
+
 def with_cuda_libraries() -> dict[str, str]:
-    """An environment that finds cuBLAS and its kin in a toolkit, or else in PyTorch's packages."""
+    """An environment that finds CUDA's libraries in a toolkit, or else in PyTorch's packages."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "lib64"
     wheels = [folder for site in sys.path for folder in sorted(Path(site).glob("nvidia/*/lib"))]
     folders = [os.environ.get("LD_LIBRARY_PATH"), *map(str, [toolkit, *wheels])]
@@ -66,5 +89,5 @@ def for_peers(device: str) -> dict[str, str]:
     if is_emulated():
         # PyTorch needs more of CUDA's libraries than the emulator has.
         environment.pop("LD_LIBRARY_PATH", None)
-    # TensorFlow would take a card unasked.
+    # TensorFlow takes any card that it can see.
     return environment | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})

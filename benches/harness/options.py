@@ -28,7 +28,7 @@ def chosen(counts: Sequence[Count], workload: str, default: int) -> int:
     return by_name.get(workload, by_name.get("", default))
 
 
-def add_race_options(parser: argparse.ArgumentParser) -> None:
+def add_workload_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS), metavar="NAME",
         help="any of %(choices)s. Default: all",
@@ -42,7 +42,7 @@ def add_race_options(parser: argparse.ArgumentParser) -> None:
 
 
 def prepare_output(path: Path) -> None:
-    """Finds out before the work, and not after it, that its result has nowhere to go."""
+    """Exits if `path` cannot be written. Call it before the measurements, which take long."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.open("a").close()

@@ -1,4 +1,4 @@
-"""A pack: the GPU check with prebuilt programs, for a machine without Rust or a network."""
+"""Packs the GPU check with prebuilt programs, for a machine without Rust or a network."""
 
 import json
 import shutil
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from programs import ROOT, Programs
-from race import Record
+from runner import Record
 
 MAX_BYTES = 50 * 2**20
 SOURCES = (

@@ -11,13 +11,13 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 class Page:
     def __init__(self, path: Path, sections: Iterable[str]) -> None:
-        """Finds out before the work that a section has no place."""
+        """Exits if the page lacks a section's markers, before any time is spent on measuring."""
         self.path = path
         for name in sections:
             self.around(name)
 
     def around(self, name: str) -> tuple[str, str]:
-        """The text up to the first marker's end, and from the second's start."""
+        """The text before and after a section. Each part includes its marker."""
         try:
             text = self.path.read_text(encoding="utf-8")
         except (OSError, UnicodeError) as error:
@@ -48,7 +48,7 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def literal(text: str) -> str:
-    """A user's text, such as a file's name, so that Markdown finds no markup in it."""
+    """Escapes a user's text, such as a file's name, for Markdown."""
     return re.sub(r"[^\w.]|_", lambda found: f"&#{ord(found[0])};", text)
 
 

@@ -1,4 +1,4 @@
-"""Times each matrix product of the built-in models beside MKL, oneDNN and OpenBLAS, in turns.
+"""Times each matrix product of the built-in models beside MKL, oneDNN and OpenBLAS, interleaved.
 
 The shapes are those of the kernels' benchmark. Prints the median turn of each in GFLOP/s, and the
 median ratio within a round to the library against which tealight does worst.
@@ -50,7 +50,7 @@ class Benchmark:
 
     @contextmanager
     def turns(self, name: str) -> Iterator[Callable[[], float]]:
-        """Lends a function that times the product for one turn."""
+        """Yields a function that times the product for one turn."""
         command, pipe = [str(self.path), "--take-turns", name], subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as program:
 
@@ -71,7 +71,7 @@ def libraries(name: str, shape: Shape) -> dict[str, Callable[[], object]]:
     arrays = [np.array(operand.numpy(), order="K") for operand in (left, right)]
     out = np.zeros((rows, columns), np.float32)
     left, right, tensor = map(torch.from_numpy, [*arrays, out])
-    # PyTorch reaches oneDNN as a linear layer, so it gets that layout for nothing.
+    # PyTorch calls oneDNN as a linear layer. The change to that layout is not timed.
     inputs, weight = left.contiguous(), right.T.contiguous()
     if "step" in name:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)

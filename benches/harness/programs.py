@@ -32,8 +32,8 @@ def build(
     try:
         built = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
     except FileNotFoundError:
-        way_out = ", or bring a pack made by `scripts/gpu-check --pack`" * cuda
-        raise SystemExit(f"cargo is not on PATH. Install Rust{way_out}") from None
+        advice = ", or bring a pack made by `scripts/gpu-check --pack`" * cuda
+        raise SystemExit(f"cargo is not on PATH. Install Rust{advice}") from None
     except subprocess.CalledProcessError:
         raise SystemExit("the build failed, for the reason that cargo gives above") from None
     messages = [json.loads(line) for line in built.stdout.splitlines()]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from journal import Journal
 from page import TIMES, grid, mebibytes, paragraph, seconds
 from programs import Programs
-from race import TEALIGHT, Runner
+from runner import TEALIGHT, Runner
 from sides import WORKLOADS, Workload, cpu_runner
 
 BEFORE, AFTER = f"{TEALIGHT}, before", f"{TEALIGHT}, after"

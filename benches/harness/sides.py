@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import machine
 from programs import CANDLE_PROGRAM, ROOT, Programs
-from race import TEALIGHT, Runner
+from runner import TEALIGHT, Runner
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Workload:
         return self.example.endswith("lstm")
 
     def tiny(self) -> "Workload":
-        """Enough to show that it runs."""
+        """The smallest version of the workload, which only shows that it runs."""
         return replace(self, vocabulary=100, batch_size=1, steps=1, rounds=1)
 
     def flags(self, device: str, precision: str) -> list[str]:
@@ -35,7 +35,7 @@ class Workload:
         return [f"--{name}={value}" for name, value in flags.items()]
 
     def flop(self, context_words: int = 20) -> int:
-        """A step's matrix products: each once forward and twice backward, and none recomputed."""
+        """The FLOP of a step's matrix products, each once forward and twice backward."""
 
         def lstm(inputs: int, width: int) -> int:
             return 4 * width * (inputs + width)
@@ -46,7 +46,7 @@ class Workload:
         def feed_forward(width: int) -> int:
             return 2 * width * 4 * width
 
-        # For one example. A one-hot input is a look-up, and no product.
+        # For one example. A one-hot input is a look-up, not a product.
         multiplications = {
             "text_lstm": context_words * (lstm(256, 256) + lstm(256, 512)) + 512 * self.vocabulary,
             "seq2seq_lstm": (60 + 70) * lstm(0, 256) + 70 * 256 * self.vocabulary,
@@ -77,7 +77,7 @@ class Peer:
     def suits(self, workload: Workload, precision: str) -> bool:
         if self.library != "torch":
             return workload.is_recurrent and precision == "f32"
-        # Cutting an LSTM's batch only makes its skinny products skinnier.
+        # Splitting an LSTM's batch only makes its small matrix products less efficient.
         return self.passes == 1 or not workload.is_recurrent
 
 
@@ -97,7 +97,7 @@ def script_runner(name: str, script: str, *arguments: str, device: str = "cpu") 
 
 
 def peer_runner(name: str, workload: Workload, device: str, precision: str) -> Runner:
-    """For the peers in Python."""
+    """The runner of a peer that is written in Python."""
     peer = PEERS[name]
     flags = workload.flags(device, precision) + ["--compile"] * peer.is_compiled
     if peer.passes > 1:
@@ -106,12 +106,12 @@ def peer_runner(name: str, workload: Workload, device: str, precision: str) -> R
 
 
 def cpu_runner(side: str, workload: Workload, precision: str, built: Programs) -> Runner:
-    """For tealight, which plans its own step as it does for a user, or for any peer."""
+    """The runner of any side. tealight plans its own step, as it does for a user."""
     if side == TEALIGHT:
         flags = workload.flags("cpu", precision)
         return Runner(side, [built[workload.example], "--synthetic", *flags])
     if side == "candle":
-        # Its steps take several times as long as the others', so that fewer give as steady a time.
+        # candle's steps take several times as long, so fewer of them give a stable time.
         flags = replace(workload, steps=min(workload.steps, 4)).flags("cpu", precision)
         return Runner(side, [built[CANDLE_PROGRAM], workload.example, *flags])
     return peer_runner(side, workload, "cpu", precision)

@@ -8,7 +8,7 @@ from chart import Bar, Row, bars
 from journal import Journal
 from page import TIMES, grid, mebibytes, paragraph, seconds
 from programs import Programs
-from race import TEALIGHT, Record, table
+from runner import TEALIGHT, Record, table
 from sides import PEERS, WORKLOADS, Workload, cpu_runner, script_runner
 
 PEAK = "peak"
@@ -53,13 +53,13 @@ def span(numbers: Iterable[int]) -> str:
 
 
 class Figures:
-    """What the journal has for one precision."""
+    """The journal's results for one precision."""
 
     def __init__(self, journal: Journal, precision: str) -> None:
         self.journal, self.precision = journal, precision
         found = {name: journal.results(key(name, precision)) for name in WORKLOADS}
         self.results: Results = {name: own for name, own in found.items() if TEALIGHT in own}
-        # The peak is float32's, and says nothing about other arithmetic.
+        # The peak was measured in float32, so it does not apply to other precisions.
         peaks = journal.reports(PEAK).get(PEAK, []) if precision == "f32" else []
         self.rates: dict[str, float] = peaks[-1]["flop_per_second"] if peaks else {}
 
@@ -76,7 +76,7 @@ class Figures:
         return ", ".join(parts)
 
     def ratios(self, name: str) -> list[str]:
-        """The fastest peer, and tealight's speed and memory against that one's."""
+        """The fastest peer, and tealight's speed and memory as ratios to that peer's."""
         results = self.results[name]
         peers = [peer for peer in PEERS if peer in results]
         if not peers:

@@ -23,7 +23,7 @@ def prefixes(lines: list[list[int]], width: int) -> Batch:
 
 
 def stretches(examples: Batch) -> Iterator[Batch]:
-    """The batches from each validation to the next. All are whole, so that XLA compiles once."""
+    """The batches from each validation to the next. All are full, so that XLA compiles once."""
     random, steps = np.random.default_rng(0), len(examples) // BATCH_SIZE
     while True:
         batches = random.permutation(examples)[: steps * BATCH_SIZE].reshape(steps, BATCH_SIZE, -1)
@@ -56,7 +56,7 @@ def main() -> None:
         loss = model.evaluate(
             validation[:, :-1], validation[:, -1], batch_size=VALIDATION_BATCH_SIZE, verbose=0
         )
-        # The first step traces and compiles, which a longer run would not notice.
+        # The first step traces and compiles, which is negligible in a longer run.
         epochs, seconds = (number + 1) / CHECKS_PER_EPOCH, sum(steps[1:])
         checks.append({"epochs": epochs, "seconds": seconds, "loss": float(loss)})
         best = min(checks, key=lambda check: check["loss"])

@@ -146,5 +146,5 @@ def build_step(job: Job) -> Step:
 
 
 def peak_gpu_bytes(job: Job) -> dict[str, int]:
-    """What the tensors took, without the allocator's cache: tealight's ledger counts the same."""
+    """The peak bytes of tensors, without the allocator's cache, as tealight's ledger counts."""
     return {} if job.device == "cpu" else {job.device: torch.cuda.max_memory_allocated()}

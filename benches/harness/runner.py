@@ -1,4 +1,4 @@
-"""Runs tealight and its peers on one workload, in turns, so that all meet the same noise."""
+"""Runs tealight and its peers on one workload, interleaved, so that noise affects all alike."""
 
 import json
 import os
@@ -53,15 +53,15 @@ class Runner:
             return record | {"seconds": seconds}
 
 
-def race(
+def run_rounds(
     runners: Sequence[Runner],
     rounds: int,
     earlier: Reports | None = None,
     save: Callable[[], None] = lambda: None,
 ) -> Reports:
-    """Each runner's report of each round. One that fails drops out with its error.
+    """Each runner's report of each round. A runner that fails is not run again.
 
-    The rounds in `earlier` are not run again. New ones are added to it, each followed by `save`.
+    The rounds in `earlier` are not run again. `save` is called after each new round is added.
     """
     reports = {} if earlier is None else earlier
     for turn in range(rounds):

@@ -13,12 +13,12 @@ import speed
 from journal import Journal
 from page import TIMES, grid, literal, paragraph, seconds
 from programs import Programs
-from race import TEALIGHT, Record, Runner
+from runner import TEALIGHT, Record, Runner
 from sides import script_runner
 
 KEY, KERAS = "text", "keras"
 BATCH_SIZE, HELD_OUT = 64, 0.2
-# The lengths at which tealight's loss is looked at.
+# The lengths of training after which tealight's loss is evaluated.
 EPOCHS = (0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 3, 4)
 # Keras pads every prefix to the longest, so that one long line would slow down all its steps.
 LONGEST_LINE = 21
@@ -45,7 +45,7 @@ def decoded(path: Path) -> str:
 
 
 def read_lines(path: Path, most_words: int) -> Lines:
-    """The text's start as ids. Both sides are given these, and so have one vocabulary."""
+    """The start of the text as ids. Both sides train on these ids, so they share a vocabulary."""
     ids: dict[str, int] = {}
     lines: Lines = []
     for line in decoded(path).splitlines():
@@ -64,11 +64,11 @@ def read_lines(path: Path, most_words: int) -> Lines:
     return lines
 
 
-def ladder(steps_per_epoch: int) -> list[int]:
+def step_counts(steps_per_epoch: int) -> list[int]:
     return sorted({math.ceil(steps_per_epoch * epochs) for epochs in EPOCHS})
 
 
-def after(steps: int, flags: list[str]) -> str:
+def runner_name(steps: int, flags: list[str]) -> str:
     return " ".join([f"{TEALIGHT}, {steps} steps", *flags])
 
 
@@ -76,11 +76,11 @@ def has_reached(report: Record, target: Record) -> bool:
     return bool(report["validation"]["loss"] <= target["loss"])
 
 
-def climb(journal: Journal, own: Runner, flags: list[str], target: Record) -> None:
+def train_to_target(journal: Journal, own: Runner, flags: list[str], target: Record) -> None:
     """Trains for longer and longer, until the target is reached."""
     settings = journal.settings(KEY)
-    for steps in ladder(settings["steps_per_epoch"]):
-        runner = own.with_flags(after(steps, flags), f"--steps={steps}", *flags)
+    for steps in step_counts(settings["steps_per_epoch"]):
+        runner = own.with_flags(runner_name(steps, flags), f"--steps={steps}", *flags)
         journal.run(KEY, settings, [runner], rounds=1)
         if runner.name not in journal.reports(KEY):
             return
@@ -127,7 +127,7 @@ def measure(
             flags = [f"--data={words}", f"--validation={HELD_OUT}", "--device=cpu"]
             own = Runner(TEALIGHT, [built["text_lstm"], *flags])
             for recipe in RECIPES.values():
-                climb(journal, own, recipe, target)
+                train_to_target(journal, own, recipe, target)
     print(*blocks(journal), sep="\n", flush=True)
 
 
@@ -142,7 +142,7 @@ def blocks(journal: Journal) -> list[str]:
 
     rows = [row("Keras, at its best", target["epochs"], target["loss"], target["seconds"])]
     for title, flags in RECIPES.items():
-        names = (after(steps, flags) for steps in ladder(settings["steps_per_epoch"]))
+        names = (runner_name(steps, flags) for steps in step_counts(settings["steps_per_epoch"]))
         if runs := [reports[name][-1] for name in names if name in reports]:
             run = next((run for run in runs if has_reached(run, target)), runs[-1])
             gain = f"{target['seconds'] / run['seconds']:.1f}{TIMES}"
