@@ -1,12 +1,41 @@
-//! Compiles the manual's programs, and runs those that need no file.
+//! Compiles the manual's programs, and runs those that need no file or network.
 
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 #[doc = include_str!("../../../docs/getting-started/first-model.md")]
 struct FirstModel;
-#[doc = include_str!("../../../docs/how-to/training.md")]
-struct Training;
+#[doc = include_str!("../../../docs/how-to/checkpoints.md")]
+struct Checkpoints;
+#[doc = include_str!("../../../docs/how-to/data.md")]
+struct Data;
+#[doc = include_str!("../../../docs/how-to/fine-tuning.md")]
+struct FineTuning;
+#[doc = include_str!("../../../docs/how-to/lora.md")]
+struct Lora;
+#[doc = include_str!("../../../docs/how-to/memory.md")]
+struct Memory;
+#[doc = include_str!("../../../docs/how-to/own-layer.md")]
+struct OwnLayer;
+#[doc = include_str!("../../../docs/how-to/own-loop.md")]
+struct OwnLoop;
+#[doc = include_str!("../../../docs/how-to/own-loss.md")]
+struct OwnLoss;
 #[doc = include_str!("../../../docs/how-to/placement.md")]
 struct Placement;
+#[doc = include_str!("../../../docs/how-to/question-answering.md")]
+struct QuestionAnswering;
 #[doc = include_str!("../../../docs/how-to/runs.md")]
 struct Runs;
+#[doc = include_str!("../../../docs/how-to/several-gpus.md")]
+struct SeveralGpus;
+#[doc = include_str!("../../../docs/how-to/tables.md")]
+struct Tables;
+#[doc = include_str!("../../../docs/how-to/training.md")]
+struct Training;
+#[doc = include_str!("../../../docs/how-to/translation.md")]
+struct Translation;
+#[doc = include_str!("../../../docs/reference/attention.md")]
+struct Attention;
+#[cfg(feature = "cli")]
+#[doc = include_str!("../../../docs/reference/flags.md")]
+struct Flags;
