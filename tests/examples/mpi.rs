@@ -178,10 +178,8 @@ fn when_a_worker_dies_or_falls_silent_the_others_say_so_and_the_run_resumes_exac
 
 #[cfg(feature = "cuda")]
 #[test]
+#[ignore = "needs the emulator"]
 fn processes_on_a_card_each_start_nccl_and_on_one_card_go_through_the_host() {
-    if std::env::var_os("CUDA_EMU_HOME").is_none() {
-        return eprintln!("skipping a check that needs the emulator");
-    }
     let (sandbox, flags) = (Sandbox::new("table_classifier"), "--steps 4 --precision f32");
     let expected = sandbox.report(flags);
     for (devices, uses_host) in

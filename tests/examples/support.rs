@@ -1,17 +1,28 @@
 use std::{
+    collections::BTreeSet,
     env, fs,
     path::PathBuf,
     process::{Command, Output},
-    sync::LazyLock,
+    sync::Mutex,
 };
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// The folder of the built examples. `cargo test --test examples` alone does not build them.
-static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
+/// The example's executable. `cargo test --test examples` does not build it, so the first call does.
+fn executable(example: &'static str) -> PathBuf {
+    static BUILT: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    // A failed build poisons the lock, which fails the other tests too.
+    let mut built = BUILT.lock().unwrap();
+    if built.insert(example) {
+        build(example);
+    }
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(example)
+}
+
+fn build(example: &str) {
     let mut build = Command::new(env!("CARGO"));
-    build.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--examples"]);
+    build.current_dir(env!("CARGO_MANIFEST_DIR")).args(["build", "--quiet", "--example", example]);
     build.args(cfg!(feature = "cuda").then_some("--features=cuda"));
     build.args(cfg!(feature = "mpi").then_some("--features=mpi"));
     build.args(cfg!(feature = "parquet").then_some("--features=parquet"));
@@ -24,8 +35,7 @@ static EXAMPLES: LazyLock<PathBuf> = LazyLock::new(|| {
         build.env_remove(name);
     }
     assert!(build.status().unwrap().success());
-    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples")
-});
+}
 
 /// An example, and an empty folder to run it in.
 pub struct Sandbox {
@@ -61,7 +71,7 @@ impl Sandbox {
 
     /// `flags` are split at spaces, and an underscore stands for a space within one.
     pub fn command(&self, flags: &str) -> Command {
-        let mut command = Command::new(EXAMPLES.join(self.example));
+        let mut command = Command::new(executable(self.example));
         command.current_dir(self.folder.path()).env("TEALIGHT_CACHE", self.path("cache"));
         command.args((!flags.contains("--device")).then_some("--device=cpu"));
         command.args(flags.split_whitespace().map(|flag| flag.replace('_', " ")));

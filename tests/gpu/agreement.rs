@@ -3,8 +3,8 @@
 use tealight::{candle_core, candle_nn, models::Seq2Seq, prelude::*};
 
 use crate::{
-    emulator::{is_alone, output_alone},
-    support::{Words, assert_close, card, precisions, weights},
+    process::{is_alone, output_alone},
+    support::{Words, assert_close, card, in_16_bits, weights},
 };
 
 const WORDS: Words = Words::SMALL;
@@ -54,7 +54,7 @@ fn graphs_change_no_bit_and_give_the_losses_of_the_cpu() -> Result<()> {
 }
 
 #[test]
-fn a_head_that_visits_in_slices_trains_as_on_the_cpu() -> Result<()> {
+fn a_head_that_is_streamed_in_slices_trains_as_on_the_cpu() -> Result<()> {
     let words = Words { vocabulary: 33_001, line_lengths: [1, 2], ..WORDS };
     let trained = |device, head: Block<SoftmaxHead>| -> Result<_> {
         let model = Sequential::new().add(Embedding::new(words.vocabulary, 33).on(Device::cpu()));
@@ -167,19 +167,22 @@ fn a_checkpoint_resumes_on_other_devices() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn every_order_of_execution_gives_the_same_bits_in_f32() -> Result<()> {
+    every_order_of_execution_gives_the_same_bits(Precision::F32)
+}
+
+in_16_bits!(every_order_of_execution_gives_the_same_bits);
 /// The emulator's other order runs streams at once, and blocks and threads in reverse. On a real
 /// card this compares two processes.
-#[test]
-fn every_order_of_execution_gives_the_same_bits() -> Result<()> {
+fn every_order_of_execution_gives_the_same_bits(precision: Precision) -> Result<()> {
     let mut results = Vec::new();
     let card = card()?;
-    for precision in precisions(card) {
-        for embedding_device in [Device::cpu(), card] {
-            let model = WORDS.model(embedding_device);
-            let mut trainer = WORDS.trainer(&model, card).precision(precision).clip_norm(0.1);
-            results.extend(trainer.fit_steps(&WORDS.data(), 3)?.losses());
-            results.extend(weights(&model)?);
-        }
+    for embedding_device in [Device::cpu(), card] {
+        let model = WORDS.model(embedding_device);
+        let mut trainer = WORDS.trainer(&model, card).precision(precision).clip_norm(0.1);
+        results.extend(trainer.fit_steps(&WORDS.data(), 3)?.losses());
+        results.extend(weights(&model)?);
     }
     let bits = format!("{:x?}", Vec::from_iter(results.into_iter().map(f32::to_bits)));
     if is_alone() {

@@ -9,20 +9,22 @@ use std::thread;
 use tealight::prelude::*;
 
 use crate::{
-    emulator::{Counters, alone, emulated, is_alone, output_alone, set_busy},
+    emulator::{Counters, emulated, set_busy},
+    process::{alone, is_alone, output_alone},
     support::{MIB, TWO_CARDS, Words, assert_says},
 };
 
 /// CUDA's card 0 is the one that `nvidia-smi` calls 1.
 const SWAPPED: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "1,0");
 
-/// In the order of `nvidia-smi`.
+/// The number of contexts on each card, in the order of `nvidia-smi`.
 fn contexts() -> [usize; 2] {
-    let counters = Counters::now().unwrap();
+    let counters = Counters::now();
     [0, 1].map(|card| counters.get(card, "contexts"))
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn auto_opens_the_card_that_it_measured_when_nvml_numbers_them_differently() -> Result<()> {
     emulated(&[TWO_CARDS, SWAPPED], || {
         assert_eq!(Device::auto()?, Device::cuda(1)?);
@@ -38,6 +40,7 @@ fn auto_opens_the_card_that_it_measured_when_nvml_numbers_them_differently() -> 
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn gpus_shows_both_numbers_of_each_card_and_opens_none() -> Result<()> {
     emulated(&[TWO_CARDS, SWAPPED, ("CUDA_EMU_BUSY", "900,0")], || {
         let table = gpus::table()?;
@@ -52,6 +55,7 @@ fn gpus_shows_both_numbers_of_each_card_and_opens_none() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn training_and_releasing_on_the_second_card_never_touches_the_first() -> Result<()> {
     emulated(&[TWO_CARDS], || {
         let (card, words, folder) = (Device::cuda(1)?, Words::SMALL, tempfile::tempdir()?);
@@ -65,12 +69,13 @@ fn training_and_releasing_on_the_second_card_never_touches_the_first() -> Result
         thread::spawn(move || card.release().map(|()| drop(model))).join().unwrap()?;
 
         assert_eq!(contexts(), [0, 1]);
-        assert_eq!(Counters::now().unwrap().get(1, "reserved_bytes"), 0);
+        assert_eq!(Counters::now().get(1, "reserved_bytes"), 0);
         Ok(())
     })
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn lists_of_cards_are_read_in_their_order_and_checked() -> Result<()> {
     emulated(&[TWO_CARDS], || {
         assert_eq!(Device::parse_list("cuda:1,0")?, [Device::cuda(1)?, Device::cuda(0)?]);
@@ -116,6 +121,7 @@ fn asking_for_a_hidden_card_blames_the_variable() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn asking_for_a_card_by_its_number_in_nvidia_smi_explains_the_numbering() -> Result<()> {
     emulated(&[TWO_CARDS, ("CUDA_VISIBLE_DEVICES", "1")], || {
         assert_says(Device::cuda(1).unwrap_err(), &["cuda:0", "from 0", "CUDA_VISIBLE_DEVICES=1"]);
@@ -124,6 +130,7 @@ fn asking_for_a_card_by_its_number_in_nvidia_smi_explains_the_numbering() -> Res
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn asking_for_a_card_on_a_machine_without_one_says_why() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "")], || {
         assert_says(Device::cuda(0).unwrap_err(), &["cannot use cuda:0", "found no NVIDIA card"]);

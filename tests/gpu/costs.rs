@@ -1,4 +1,4 @@
-//! What a step asks of the driver once training has settled.
+//! The driver calls, waits and transfers of one step after warm-up.
 
 use tealight::{
     models::{Bert, BertConfig, BertForQuestionAnswering, Seq2Seq, Transformer, TransformerConfig},
@@ -7,7 +7,7 @@ use tealight::{
 
 use crate::{
     emulator::{Counters, emulated},
-    support::{Words, card, precisions},
+    support::{Words, card},
 };
 
 const WARM_UP: usize = 2;
@@ -19,7 +19,7 @@ struct Meter(Vec<Counters>);
 
 impl Callback for Meter {
     fn after_step(&mut self, _: &mut Run<'_>) -> Result<()> {
-        self.0.extend(Counters::now());
+        self.0.push(Counters::now());
         Ok(())
     }
 }
@@ -38,16 +38,16 @@ impl Meter {
         Ok(meter)
     }
 
-    /// The most that a settled step added to these counters together.
+    /// The most that one step after warm-up added to the sum of these counters.
     fn per_step(&self, names: &[&str]) -> usize {
         let total = |counters: &Counters| names.iter().map(|name| counters.get(0, name)).sum();
         let totals: Vec<usize> = self.0[WARM_UP - 1..].iter().map(total).collect();
         totals.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
     }
 
-    /// Prints the step's costs, and holds them to these waits and at most these [`CALLS`].
+    /// Prints the step's costs, and asserts the number of waits and a limit on each of [`CALLS`].
     #[track_caller]
-    fn assert_lean(&self, what: &str, waits: usize, most_calls: [usize; 3]) {
+    fn assert_costs(&self, what: &str, waits: usize, most_calls: [usize; 3]) {
         let shown = [&CALLS[..], &["waits", "bytes_to_device", "bytes_to_host"]].concat();
         let costs = Vec::from_iter(shown.into_iter().map(|name| (name, self.per_step(&[name]))));
         eprintln!("{what}: {costs:?}");
@@ -58,7 +58,7 @@ impl Meter {
     }
 }
 
-/// The same example without end. Each field is so many ids, and the last is the target.
+/// Repeats one example forever. Its fields have these lengths, and the last field is the target.
 fn repeated(lengths: &'static [u32]) -> Dataset {
     Dataset::from_iterator(|_| {
         let (target, inputs) = lengths.split_last().expect("there is a target");
@@ -72,12 +72,13 @@ fn repeated(lengths: &'static [u32]) -> Dataset {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn text_lstm_waits_once_and_once_more_with_its_embedding_on_the_cpu() -> Result<()> {
     emulated(&[], || {
-        for precision in precisions(card()?) {
+        for precision in [Precision::F32, Precision::MixedF16, Precision::MixedBf16] {
             for (device, waits) in [(card()?, 1), (Device::cpu(), 2)] {
                 let what = format!("text_lstm, {precision}, embedding on {device}");
-                Meter::of(Words::SYNTHETIC, device, precision)?.assert_lean(
+                Meter::of(Words::SYNTHETIC, device, precision)?.assert_costs(
                     &what,
                     waits,
                     [37, 11, 4],
@@ -89,19 +90,21 @@ fn text_lstm_waits_once_and_once_more_with_its_embedding_on_the_cpu() -> Result<
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn seq2seq_lstm_launches_a_graph_for_each_time_loop() -> Result<()> {
     emulated(&[], || {
         for precision in [Precision::F32, Precision::MixedF16] {
             let model = Seq2Seq::new(9, 9, 4, None);
             let trainer = Trainer::new(&model, RmsProp::new(1e-3)).batch_size(64);
             let meter = Meter::watch(trainer.precision(precision), &repeated(&[60, 70, 70]))?;
-            meter.assert_lean(&format!("seq2seq_lstm, {precision}"), 1, [41, 5, 4]);
+            meter.assert_costs(&format!("seq2seq_lstm, {precision}"), 1, [41, 5, 4]);
         }
         Ok(())
     })
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn distilbert_qa_waits_once() -> Result<()> {
     emulated(&[], || {
         let file = tempfile::NamedTempFile::new()?;
@@ -112,13 +115,14 @@ fn distilbert_qa_waits_once() -> Result<()> {
             let trainer = Trainer::with_task(&model, AdamW::new(5e-5), SpanExtraction::new());
             let meter =
                 Meter::watch(trainer.batch_size(2).precision(precision), &repeated(&[8, 2]))?;
-            meter.assert_lean(&format!("distilbert_qa, {precision}"), 1, [336, 153, 0]);
+            meter.assert_costs(&format!("distilbert_qa, {precision}"), 1, [336, 153, 0]);
         }
         Ok(())
     })
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn transformer_mt_waits_once() -> Result<()> {
     emulated(&[], || {
         for precision in [Precision::F32, Precision::MixedF16] {
@@ -126,13 +130,14 @@ fn transformer_mt_waits_once() -> Result<()> {
             let task = Classification::new().label_smoothing(0.1);
             let trainer = Trainer::with_task(&model, Adam::new(1e-4), task).batch_size(2);
             let meter = Meter::watch(trainer.precision(precision), &repeated(&[8, 8, 8]))?;
-            meter.assert_lean(&format!("transformer_mt, {precision}"), 1, [1006, 417, 0]);
+            meter.assert_costs(&format!("transformer_mt, {precision}"), 1, [1006, 417, 0]);
         }
         Ok(())
     })
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_wide_heads_factors_cost_three_calls_and_no_wait() -> Result<()> {
     emulated(&[], || {
         let costs = |vocabulary| {
@@ -153,6 +158,7 @@ fn a_wide_heads_factors_cost_three_calls_and_no_wait() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn the_hosts_update_waits_once_for_each_piece() -> Result<()> {
     emulated(&[], || {
         let waits = |pieces: usize| {
@@ -169,6 +175,7 @@ fn the_hosts_update_waits_once_for_each_piece() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn micro_batches_clipping_and_a_limit_add_no_wait_and_no_slow_allocation() -> Result<()> {
     emulated(&[], || {
         let model = Words::SMALL.model(card()?);
@@ -184,6 +191,7 @@ fn micro_batches_clipping_and_a_limit_add_no_wait_and_no_slow_allocation() -> Re
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn events_and_a_report_add_waits_to_the_few_profiled_steps_only() -> Result<()> {
     emulated(&[], || {
         let (model, folder) = (Words::SMALL.model(card()?), tempfile::tempdir()?);
@@ -201,7 +209,8 @@ fn events_and_a_report_add_waits_to_the_few_profiled_steps_only() -> Result<()> 
 }
 
 #[test]
-fn only_the_rows_of_the_batch_cross_the_bus_whatever_the_vocabulary() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn only_the_rows_of_the_batch_are_transferred_whatever_the_vocabulary() -> Result<()> {
     emulated(&[], || {
         let Words { batch_size, embedding_width, .. } = Words::SYNTHETIC;
         let tokens = batch_size * TIME_STEPS;

@@ -4,7 +4,7 @@ use tealight::prelude::*;
 
 use crate::{
     emulator::{Counters, assert_counters, emulated, fail_allocation},
-    support::{Words, assert_at_rest, card, out_of_memory, weights},
+    support::{Words, assert_only_state_is_held, card, out_of_memory, weights},
 };
 
 const WORDS: Words = Words { batch_size: 4, line_lengths: [1, 3], ..Words::SMALL };
@@ -18,7 +18,7 @@ fn trainer(model: &Sequential) -> Result<Trainer<'_, Sequential>> {
 fn undisturbed(embedding_device: Device) -> Result<[(u64, Vec<f32>); 3]> {
     let model = WORDS.model(embedding_device);
     let mut trainer = trainer(&model)?;
-    let allocations = || Counters::now().unwrap().get(0, "allocations") as u64;
+    let allocations = || Counters::now().get(0, "allocations") as u64;
     let mut step = || -> Result<_> {
         let before = allocations();
         trainer.fit_steps(&WORDS.data(), 1)?;
@@ -32,13 +32,14 @@ fn fail_and_leak_nothing(trainer: &mut Trainer<'_, Sequential>, allocation: u64)
     let refusal = out_of_memory(trainer.fit_steps(&WORDS.data(), 1));
 
     assert_eq!(refusal.device, card()?);
-    assert_at_rest(card()?);
-    assert_at_rest(Device::cpu());
+    assert_only_state_is_held(card()?);
+    assert_only_state_is_held(Device::cpu());
     assert_counters(&[("bytes", card()?.memory().used_bytes)]);
     Ok(())
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn no_failure_in_a_later_step_changes_the_run() -> Result<()> {
     emulated(&[], || {
         for embedding_device in [Device::cpu(), card()?] {
@@ -53,7 +54,7 @@ fn no_failure_in_a_later_step_changes_the_run() -> Result<()> {
                 assert!(weights(&model)? == first, "allocation {allocation} changed the weights");
             }
 
-            // Optimizer state that a failure had touched would show in the steps after it.
+            // If a failure had changed the optimizer state, these steps would give other weights.
             trainer.fit_steps(&WORDS.data(), 2)?;
             assert_eq!(weights(&model)?, third);
         }
@@ -61,8 +62,9 @@ fn no_failure_in_a_later_step_changes_the_run() -> Result<()> {
     })
 }
 
-/// The first step also makes the weights and the optimizer's state, so each failure gets a new model.
+/// The first step also allocates the weights and optimizer state, so each failure gets a new model.
 #[test]
+#[ignore = "needs the emulator"]
 fn no_failure_in_the_first_step_changes_the_run() -> Result<()> {
     emulated(&[], || {
         let [(allocations, first), ..] = undisturbed(Device::cpu())?;

@@ -3,13 +3,15 @@
 use tealight::{Bytes, MemoryKind, MemoryLimit, prelude::*};
 
 use crate::{
-    emulator::{Counters, alone, emulated, set_busy},
+    emulator::{check_counters, emulated, set_busy, with_and_without_counters},
+    process::alone,
     support::{
-        MIB, Words, assert_at_rest, assert_close, assert_says, card, out_of_memory, weights,
+        MIB, Words, assert_close, assert_only_state_is_held, assert_says, card, out_of_memory,
+        weights,
     },
 };
 
-/// Its activations outweigh its weights.
+/// A model whose activations are larger than its weights.
 const WORDS: Words = Words { vocabulary: 50, embedding_width: 32, ..Words::SYNTHETIC };
 
 #[test]
@@ -30,7 +32,8 @@ fn a_cap_in_bytes_admits_the_last_byte_and_no_more() -> Result<()> {
 }
 
 #[test]
-fn the_buffers_that_graphs_hold_give_way_on_a_full_card() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn buffers_held_by_graphs_are_freed_on_a_full_card() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "8")], || {
         let (card, model) = (card()?, WORDS.model(Device::cpu()));
         let mut trainer = WORDS.trainer(&model, card).planned(false);
@@ -64,7 +67,7 @@ fn a_fraction_is_of_the_whole_card_and_lasts_as_long_as_its_trainer() -> Result<
 }
 
 #[test]
-fn running_out_names_the_layer_the_request_the_holders_and_the_ways_out() -> Result<()> {
+fn running_out_names_the_layer_the_request_the_holders_and_the_remedies() -> Result<()> {
     alone(&[], || {
         let (card, model) = (card()?, WORDS.model(Device::cpu()));
 
@@ -88,18 +91,18 @@ fn running_out_names_the_layer_the_request_the_holders_and_the_ways_out() -> Res
     })
 }
 
-#[test]
+with_and_without_counters!(the_advised_micro_batch_fits_in_the_same_process_with_the_same_result);
 fn the_advised_micro_batch_fits_in_the_same_process_with_the_same_result() -> Result<()> {
     alone(&[], || {
         let (card, model) = (card()?, WORDS.model(Device::cpu()));
         let mut trainer = WORDS.trainer(&model, card).planned(false).gpu_memory("1MiB");
         out_of_memory(trainer.fit_steps(&WORDS.data(), 3));
-        assert_at_rest(card);
+        assert_only_state_is_held(card);
 
         let history = trainer.micro_batch(8).fit_steps(&WORDS.data(), 3)?;
 
         assert!(card.memory().peak_bytes <= MIB);
-        assert!(Counters::now().is_none_or(|counters| counters.get(0, "peak_bytes") <= MIB));
+        check_counters(|counters| assert!(counters.get(0, "peak_bytes") <= MIB));
         assert_close(history.losses(), &WORDS.losses([Device::cpu(); 2], Precision::F32, 3)?, 1e-4);
         Ok(())
     })
@@ -139,7 +142,8 @@ fn a_request_beyond_the_card_is_an_error_without_any_cap() -> Result<()> {
 }
 
 #[test]
-fn training_goes_on_exactly_once_other_people_have_left_the_card() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn training_continues_exactly_after_other_processes_free_the_card() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64")], || {
         let (card, words) = (card()?, Words::SMALL);
         let model = words.model(Device::cpu());

@@ -8,7 +8,7 @@ const FIRST_SCALE: f64 = 32_768.0;
 
 /// Each example's loss is multiplied by its factor, so a large one overflows that example alone.
 type Factors = [f32; 4];
-const CALM: Factors = [0.1; 4];
+const NO_OVERFLOW: Factors = [0.1; 4];
 const OVERFLOW_IN_THE_LAST: Factors = [0.1, 0.1, 0.1, 1e3];
 
 /// A hand-written loop over a model with one layer on the CPU and one on the card.
@@ -67,20 +67,20 @@ fn an_overflow_in_one_micro_batch_skips_the_whole_update_and_halves_the_scale() 
 #[test]
 fn a_skipped_update_in_warm_up_moves_neither_the_schedule_nor_the_count_of_adam() -> Result<()> {
     for micro_batch in [4, 2, 1] {
-        let (mut calm, mut disturbed) = (Training::warming_up()?, Training::warming_up()?);
+        let (mut undisturbed, mut disturbed) = (Training::warming_up()?, Training::warming_up()?);
         let mut rates = Vec::new();
-        for factors in [CALM, OVERFLOW_IN_THE_LAST, CALM, CALM] {
+        for factors in [NO_OVERFLOW, OVERFLOW_IN_THE_LAST, NO_OVERFLOW, NO_OVERFLOW] {
             let step = disturbed.step(factors, micro_batch)?;
             if step.is_applied {
                 rates.push(step.learning_rate);
-                calm.step(factors, micro_batch)?;
+                undisturbed.step(factors, micro_batch)?;
             }
         }
 
         assert_eq!(rates, [0.25, 0.5, 0.75].map(|share| 0.1 * share));
         assert_eq!(disturbed.optimizer.updates(), 3);
         // Scaling by a power of two is exact.
-        assert_eq!(weights(&disturbed.model)?, weights(&calm.model)?);
+        assert_eq!(weights(&disturbed.model)?, weights(&undisturbed.model)?);
     }
     Ok(())
 }
@@ -92,7 +92,7 @@ fn clipping_sees_unscaled_gradients() -> Result<()> {
             Optimizer::new(Sgd::new(1.0), parameters).clip_norm(limit)
         })?;
         let before = weights(&training.model)?;
-        let norm = training.step(CALM, 2)?.gradient_norm as f32;
+        let norm = training.step(NO_OVERFLOW, 2)?.gradient_norm as f32;
         let moves = weights(&training.model)?.into_iter().zip(before).map(|(new, old)| new - old);
         Ok([norm, moves.map(|step| step * step).sum::<f32>().sqrt()])
     };
@@ -107,6 +107,7 @@ fn clipping_sees_unscaled_gradients() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs compute capability 7.0"]
 fn the_trainer_counts_skipped_updates_apart_from_its_steps() -> Result<()> {
     struct LastScale(f64);
     impl Callback for LastScale {
@@ -116,10 +117,6 @@ fn the_trainer_counts_skipped_updates_apart_from_its_steps() -> Result<()> {
         }
     }
     let card = card()?;
-    if let Err(reason) = Precision::MixedF16.check(card) {
-        eprintln!("skipping: {reason}");
-        return Ok(());
-    }
     // The output's gradient is 2 × 100 × scale, which fits in f16 from a scale of 256 down.
     let example = Example::new(Field::floats([0.0]), Field::floats([100.0]));
     let data = Dataset::from_examples(vec![example; 4])?;

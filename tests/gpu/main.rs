@@ -1,8 +1,8 @@
-//! Training on a GPU: the same result as on the CPU, the cost of a step, and manners on a shared card.
+//! Training on a GPU: the same result as on the CPU, the cost of a step, and sharing a card.
 //!
-//! These run on a card and under the emulator. Those that need its counters, its faults or cards of
-//! their own making say so and pass on a real one. A ledger covers its whole process, so a test
-//! that reads one runs `alone`.
+//! A test that cannot run on every card is ignored, with its need as the reason. `scripts/gpu-check`
+//! runs those whose needs the machine meets. Under the emulator, pass `--include-ignored`.
+//! The ledger counts a whole process, so a test that reads it runs in a child process.
 
 mod agreement;
 mod cards;
@@ -19,5 +19,7 @@ mod memory;
 mod placement;
 mod planner;
 mod precision;
+#[path = "../../crates/kernels/tests/support/process.rs"]
+mod process;
 mod several_cards;
 mod support;

@@ -1,17 +1,20 @@
-//! The ledger against the driver, and giving memory back.
+//! The ledger compared with the driver's counters, and freeing memory.
 
 use tealight::{MemoryKind, prelude::*};
 
 use crate::{
-    emulator::{Counters, alone, assert_counters, emulated},
-    support::{MIB, Words, assert_at_rest, card},
+    emulator::{Counters, assert_counters, emulated, with_and_without_counters},
+    process::alone,
+    support::{MIB, Words, assert_only_state_is_held, card},
 };
 
-/// Large beside the 2 MiB by which the driver's pool grows.
+/// Much larger than the 2 MiB by which the driver's pool grows.
 const LARGE: Words = Words { vocabulary: 8_000, batch_size: 16, ..Words::SYNTHETIC };
 
-#[test]
-fn an_embedding_on_the_cpu_spares_the_card_its_weights_and_optimizer_state() -> Result<()> {
+with_and_without_counters!(
+    an_embedding_on_the_cpu_keeps_its_weights_and_optimizer_state_off_the_card
+);
+fn an_embedding_on_the_cpu_keeps_its_weights_and_optimizer_state_off_the_card() -> Result<()> {
     alone(&[], || {
         let card = card()?;
         let held_and_peak = |embedding_device| -> Result<[usize; 2]> {
@@ -34,11 +37,12 @@ fn an_embedding_on_the_cpu_spares_the_card_its_weights_and_optimizer_state() -> 
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn the_peak_of_the_ledger_is_within_a_tenth_of_that_of_the_driver() -> Result<()> {
     emulated(&[], || {
         LARGE.losses([card()?; 2], Precision::MixedF16, 3)?;
 
-        let (ledger, counters) = (card()?.memory().peak_bytes, Counters::now().unwrap());
+        let (ledger, counters) = (card()?.memory().peak_bytes, Counters::now());
         for name in ["peak_bytes", "peak_reserved_bytes"] {
             let driver = counters.get(0, name);
             assert!(ledger.abs_diff(driver) <= driver / 10, "{ledger} against {name} {driver}");
@@ -66,7 +70,7 @@ fn loops_of_ever_new_lengths_leave_few_buffers_behind() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(twenty_rounds_of_building_training_and_dropping_leave_nothing);
 fn twenty_rounds_of_building_training_and_dropping_leave_nothing() -> Result<()> {
     alone(&[], || {
         let card = card()?;
@@ -83,7 +87,7 @@ fn twenty_rounds_of_building_training_and_dropping_leave_nothing() -> Result<()>
     })
 }
 
-#[test]
+with_and_without_counters!(release_returns_idle_memory_and_training_goes_on);
 fn release_returns_idle_memory_and_training_goes_on() -> Result<()> {
     alone(&[], || {
         let (card, words) = (card()?, Words::SMALL);
@@ -110,14 +114,14 @@ fn dropping_the_trainer_keeps_only_the_weights() -> Result<()> {
 
         words.trainer(&model, card).fit_steps(&words.data(), 2)?;
 
-        assert_at_rest(card);
+        assert_only_state_is_held(card);
         assert_eq!(card.memory().bytes_of(MemoryKind::Optimizer), 0);
         assert_eq!(card.memory().used_bytes, model.parameter_count() * size_of::<f32>());
         Ok(())
     })
 }
 
-#[test]
+with_and_without_counters!(building_a_model_and_its_summary_opens_no_card);
 fn building_a_model_and_its_summary_opens_no_card() -> Result<()> {
     alone(&[], || {
         let (card, model) = (card()?, LARGE.model(card()?));

@@ -3,7 +3,8 @@
 use tealight::{MemoryKind, prelude::*};
 
 use crate::{
-    emulator::{Counters, alone, emulated},
+    emulator::{Counters, emulated},
+    process::alone,
     support::{TWO_CARDS, Words, assert_close, card},
 };
 
@@ -13,22 +14,22 @@ fn holders(device: Device, kind: MemoryKind) -> Vec<(String, usize)> {
     holders.map(|holder| (holder.layer.path().into(), holder.bytes)).collect()
 }
 
-fn assert_pin_holds(pin: Device, home: Device) -> Result<()> {
+fn assert_pin_holds(pin: Device, default: Device) -> Result<()> {
     let model = Sequential::new().add(Dense::new(16, 16).on(pin)).add(Dense::new(16, 32));
-    model.prepare(home, 0);
+    model.prepare(default, 0);
     let mut optimizer = Optimizer::new(Adam::new(0.1), model.parameters());
     let input = Tensor::new([0.5; 32], [2, 16])?;
-    let pass = Pass::training(0, 0).device(home);
+    let pass = Pass::training(0, 0).device(default);
     let assert_each_holds = |kind, copies: usize| {
         let bytes = |outputs: usize| copies * outputs * (16 + 1) * size_of::<f32>();
         assert_eq!(holders(pin, kind), [("0".into(), bytes(16))], "{kind} on {pin}");
-        assert_eq!(holders(home, kind), [("1".into(), bytes(32))], "{kind} on {home}");
+        assert_eq!(holders(default, kind), [("1".into(), bytes(32))], "{kind} on {default}");
     };
 
     assert_eq!(pass.run(|| model.layers()[0].forward(&input))?.device(), pin);
     let output = pass.run(|| model.forward(&input))?;
-    assert_eq!(output.device(), home);
-    // Or a gradient might be given an idle buffer that is larger than it needs.
+    assert_eq!(output.device(), default);
+    // Otherwise a gradient might reuse an idle buffer that is larger than the gradient.
     Device::cpu().release()?;
     optimizer.backward(&output.sum_all()?, 2)?;
     assert_each_holds(MemoryKind::Gradients, 1);
@@ -47,6 +48,7 @@ fn a_pinned_layer_has_its_weights_compute_gradient_and_optimizer_state_there() -
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_pin_holds_between_two_cards() -> Result<()> {
     emulated(&[TWO_CARDS], || assert_pin_holds(Device::cuda(1)?, Device::cuda(0)?))
 }
@@ -73,6 +75,7 @@ fn the_summary_shows_where_each_layer_really_runs() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_model_across_the_cpu_and_two_cards_trains_as_on_the_cpu() -> Result<()> {
     emulated(&[TWO_CARDS], || {
         let words = Words::SMALL;
@@ -94,7 +97,7 @@ fn a_model_across_the_cpu_and_two_cards_trains_as_on_the_cpu() -> Result<()> {
         let spread = losses(Device::cuda(0)?, Device::cuda(1)?)?;
 
         assert_close(&spread, &losses(Device::cpu(), Device::cpu())?, 1e-4);
-        let counters = Counters::now().unwrap();
+        let counters = Counters::now();
         for card in 0..2 {
             assert!(counters.get(card, "blas_calls") > 0);
             assert_eq!(counters.get(card, "reserved_bytes"), 0);

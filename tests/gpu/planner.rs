@@ -1,11 +1,14 @@
-//! Budgets on a card, and neighbours who come and go.
+//! Budgets on a card, and other processes that take and free its memory.
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use tealight::{prelude::*, train::TrainError};
 
 use crate::{
     cases::{Case, STEPS},
-    emulator::{Counters, alone, emulated, fail_allocation, set_busy},
+    emulator::{
+        Counters, check_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
+    },
+    process::alone,
     support::{MIB, Words, assert_close, assert_says, card},
 };
 
@@ -56,7 +59,7 @@ fn random_models_stay_inside_random_budgets_or_suggest_one_that_works() -> Resul
     })
 }
 
-#[test]
+with_and_without_counters!(neither_embedding_nor_head_has_to_fit_and_the_peak_is_as_predicted);
 fn neither_embedding_nor_head_has_to_fit_and_the_peak_is_as_predicted() -> Result<()> {
     alone(&[], || {
         let words = Words {
@@ -80,17 +83,15 @@ fn neither_embedding_nor_head_has_to_fit_and_the_peak_is_as_predicted() -> Resul
             predicted <= budget
                 && (predicted * 100 / 115..=predicted).contains(&card.memory().peak_bytes)
         );
-        assert!(
-            Counters::now().is_none_or(|counters| counters.get(0, "peak_reserved_bytes") <= budget)
-        );
+        check_counters(|counters| assert!(counters.get(0, "peak_reserved_bytes") <= budget));
         Ok(())
     })
 }
 
-/// Takes so many bytes of the card after each of these steps.
-struct Neighbour(Vec<(usize, usize)>);
+/// Pairs of a step and the bytes that another process holds after that step.
+struct OtherProcess(Vec<(usize, usize)>);
 
-impl Callback for Neighbour {
+impl Callback for OtherProcess {
     fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
         let now = self.0.iter().filter(|(step, _)| *step == run.history().steps());
         now.for_each(|&(_, bytes)| set_busy(0, bytes));
@@ -98,21 +99,22 @@ impl Callback for Neighbour {
     }
 }
 
-/// It needs more than half of a card of 4 MiB.
-const CROWDED: Words = Words { vocabulary: 50, embedding_width: 64, ..Words::SYNTHETIC };
+/// A model that needs more than half of [`SMALL_CARD`].
+const LARGE: Words = Words { vocabulary: 50, embedding_width: 64, ..Words::SYNTHETIC };
 const SMALL_CARD: (&str, &str) = ("CUDA_EMU_DEVICES", "4");
 
 #[test]
-fn a_neighbour_shrinks_the_plan_and_it_grows_back_with_the_same_losses() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn another_process_shrinks_the_plan_and_it_grows_back_with_the_same_losses() -> Result<()> {
     emulated(&[SMALL_CARD], || {
-        let expected = CROWDED.losses([Device::cpu(); 2], Precision::F32, 11)?;
+        let expected = LARGE.losses([Device::cpu(); 2], Precision::F32, 11)?;
         for arrival in [1, StdRng::seed_from_u64(0).random_range(2..7)] {
-            let model = CROWDED.model(Device::cpu());
-            let mut trainer = CROWDED
+            let model = LARGE.model(Device::cpu());
+            let mut trainer = LARGE
                 .trainer(&model, card()?)
-                .callback(Neighbour(vec![(arrival, 2 * MIB), (8, 0)]));
+                .callback(OtherProcess(vec![(arrival, 2 * MIB), (8, 0)]));
             let mut peak_after = |steps| {
-                trainer.fit_steps(&CROWDED.data(), steps)?;
+                trainer.fit_steps(&LARGE.data(), steps)?;
                 Result::<_>::Ok((
                     trainer.current_plan().unwrap().peak_bytes(card()?).unwrap(),
                     trainer.history().recoveries(),
@@ -132,40 +134,42 @@ fn a_neighbour_shrinks_the_plan_and_it_grows_back_with_the_same_losses() -> Resu
 }
 
 #[test]
-fn a_run_that_is_crowded_out_saves_says_so_and_resumes() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn a_run_left_without_memory_saves_says_so_and_resumes() -> Result<()> {
     emulated(&[SMALL_CARD], || {
         let folder = tempfile::tempdir()?;
-        let train = |neighbour| {
+        let train = |other_process| {
             let (model, checkpoints) =
-                (CROWDED.model(Device::cpu()), Checkpoints::new(folder.path()).resume(true));
-            CROWDED
+                (LARGE.model(Device::cpu()), Checkpoints::new(folder.path()).resume(true));
+            LARGE
                 .trainer(&model, card()?)
-                .callback(neighbour)
+                .callback(other_process)
                 .checkpoints(checkpoints)
-                .fit_steps(&CROWDED.data(), 4)
+                .fit_steps(&LARGE.data(), 4)
         };
 
-        let refusal = train(Neighbour(vec![(2, 4 * MIB - 4096)])).unwrap_err();
+        let refusal = train(OtherProcess(vec![(2, 4 * MIB - 4096)])).unwrap_err();
         set_busy(0, 0);
 
         assert_says(
             refusal,
             &["stopped after step 2", "step-0000000002.safetensors", "--resume", "cuda:0 has"],
         );
-        let expected = CROWDED.losses([Device::cpu(), card()?], Precision::F32, 4)?;
-        assert_eq!(train(Neighbour(Vec::new()))?.losses(), expected);
+        let expected = LARGE.losses([Device::cpu(), card()?], Precision::F32, 4)?;
+        assert_eq!(train(OtherProcess(Vec::new()))?.losses(), expected);
         Ok(())
     })
 }
 
 #[test]
-fn a_passing_failure_anywhere_in_a_streamed_step_changes_no_bit() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn a_transient_failure_anywhere_in_a_streamed_step_changes_no_bit() -> Result<()> {
     emulated(&[], || {
         let words = Words { batch_size: 2, line_lengths: [1, 2], ..Words::SMALL };
         let train = |fails: bool| {
             let model = words.model(card()?).streamed().recomputed();
             let mut trainer = words.trainer(&model, card()?).micro_batch(1);
-            let allocations = || Counters::now().unwrap().get(0, "allocations") as u64;
+            let allocations = || Counters::now().get(0, "allocations") as u64;
             trainer.fit_steps(&words.data(), 1)?;
             let before = allocations();
             trainer.fit_steps(&words.data(), 1)?;

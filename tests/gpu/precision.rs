@@ -4,23 +4,21 @@ use tealight::{DType, prelude::*};
 
 use crate::{
     emulator::{assert_counters, emulated},
-    support::{Words, assert_close, assert_says, card, precisions},
+    support::{Words, assert_close, assert_says, card, in_16_bits},
 };
 
-#[test]
-fn a_hundred_updates_in_16_bits_end_within_two_percent_of_float32() -> Result<()> {
+in_16_bits!(a_hundred_updates_end_within_two_percent_of_float32);
+fn a_hundred_updates_end_within_two_percent_of_float32(precision: Precision) -> Result<()> {
     let card = card()?;
     let words = Words { vocabulary: 12, batch_size: 16, ..Words::SMALL };
     let losses = |precision| words.losses([Device::cpu(), card], precision, 100);
     let exact = losses(Precision::F32)?;
     assert!(exact[99] < 0.8 * exact[0], "the model has not learnt: {exact:?}");
 
-    for precision in precisions(card).skip(1) {
-        let mixed = losses(precision)?;
+    let mixed = losses(precision)?;
 
-        assert_ne!(mixed, exact);
-        assert_close(&mixed[99..], &exact[99..], 0.02);
-    }
+    assert_ne!(mixed, exact);
+    assert_close(&mixed[99..], &exact[99..], 0.02);
     Ok(())
 }
 
@@ -43,8 +41,8 @@ fn a_layer_can_opt_out_to_float32() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_head_and_the_gradients_are_float32_under_every_precision() -> Result<()> {
+in_16_bits!(the_head_and_the_gradients_are_float32);
+fn the_head_and_the_gradients_are_float32(precision: Precision) -> Result<()> {
     let card = card()?;
     let input = Tensor::new([1.000_1, -2.000_3, 0.300_07, 4.000_9], [2, 2])?;
     let loss_and_gradient = |precision| -> Result<_> {
@@ -57,13 +55,12 @@ fn the_head_and_the_gradients_are_float32_under_every_precision() -> Result<()> 
         Ok((loss.to_scalar()?, head.weight().gradient()?.unwrap().to_vec()?))
     };
 
-    for precision in precisions(card).skip(1) {
-        assert_eq!(loss_and_gradient(precision)?, loss_and_gradient(Precision::F32)?);
-    }
+    assert_eq!(loss_and_gradient(precision)?, loss_and_gradient(Precision::F32)?);
     Ok(())
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_card_without_f16_defaults_to_float32_and_refuses_16_bits() -> Result<()> {
     emulated(&[("CUDA_EMU_CAPABILITY", "61")], || {
         assert_eq!(Precision::fastest_on(card()?), Precision::F32);
@@ -78,6 +75,7 @@ fn a_card_without_f16_defaults_to_float32_and_refuses_16_bits() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_card_without_bf16_is_pointed_to_f16() -> Result<()> {
     emulated(&[("CUDA_EMU_CAPABILITY", "75")], || {
         let refusal = Words::SMALL.losses([card()?; 2], Precision::MixedBf16, 1).unwrap_err();

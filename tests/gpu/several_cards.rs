@@ -5,7 +5,10 @@ use tealight::{MemoryKind, prelude::*, train::TrainError};
 
 use crate::{
     cases::{Case, STEPS},
-    emulator::{Counters, alone, emulated, fail_allocation, is_alone, output_alone, set_busy},
+    emulator::{
+        Counters, check_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
+    },
+    process::{alone, is_alone, output_alone},
     support::{MIB, Words, assert_close, assert_says},
 };
 
@@ -15,9 +18,10 @@ fn cards(names: &str) -> Result<Vec<Device>> {
     Device::parse_list(&format!("cuda:{names}"))
 }
 
-/// On a real machine, as many cards as it has, up to three.
+/// Uses card 0 only on a machine with fewer than four cards.
 fn assert_same_losses_on_one_two_and_three_cards() -> Result<()> {
     let all = Vec::from_iter((1..=3).chain([0]).filter_map(|ordinal| Device::cuda(ordinal).ok()));
+    assert!(all.len() >= 2, "this test needs 2 cards");
     for seed in 0..6 {
         for count in 1..=all.len().min(3) {
             let case = Case::new(seed, 3)?;
@@ -26,28 +30,33 @@ fn assert_same_losses_on_one_two_and_three_cards() -> Result<()> {
             Case::assert_same_result(seed, 3, &trainer.fit_steps(&case.data, STEPS)?)?;
         }
     }
-    assert!(Counters::now().is_none_or(|counters| counters.get(0, "contexts") == 0));
+    check_counters(|counters| assert_eq!(counters.get(0, "contexts"), 0));
     Ok(())
 }
 
-#[test]
+with_and_without_counters!(
+    cards_1_2_and_3_give_the_losses_of_one_and_leave_card_0_alone,
+    "needs 2 cards"
+);
 fn cards_1_2_and_3_give_the_losses_of_one_and_leave_card_0_alone() -> Result<()> {
     alone(&[FOUR_CARDS], assert_same_losses_on_one_two_and_three_cards)
 }
 
-#[test]
+with_and_without_counters!(
+    without_nccl_gradients_go_through_the_host_and_the_run_says_so,
+    "needs 2 cards"
+);
 fn without_nccl_gradients_go_through_the_host_and_the_run_says_so() -> Result<()> {
     if is_alone() {
         return assert_same_losses_on_one_two_and_three_cards();
     }
     let said = output_alone(&[FOUR_CARDS, ("TEALIGHT_NCCL", "/nowhere/libnccl.so")]);
-    if Counters::now().is_some() {
-        assert_says(said, &["through the host", "/nowhere/libnccl.so"]);
-    }
+    assert_says(said, &["through the host", "/nowhere/libnccl.so"]);
     Ok(())
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn with_nccl_no_gradient_comes_to_the_host_and_each_card_waits_once() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (words, cards) = (Words { hidden: 96, ..Words::SMALL }, cards("1,2")?);
@@ -57,11 +66,11 @@ fn with_nccl_no_gradient_comes_to_the_host_and_each_card_waits_once() -> Result<
             .add(SoftmaxHead::new(96, 37));
         let mut trainer = words.trainer(&model, cards[0]).devices(cards).sharded_optimizer();
         let mut counters_after =
-            |steps| trainer.fit_steps(&words.data(), steps).map(|_| Counters::now().unwrap());
+            |steps| trainer.fit_steps(&words.data(), steps).map(|_| Counters::now());
 
         let [first, second, third] = [counters_after(2)?, counters_after(1)?, counters_after(3)?];
 
-        // What a call of `fit` costs besides its steps cancels out.
+        // The fixed cost of a call to `fit` cancels out.
         let each_step = |card, name| {
             (third.get(card, name) + first.get(card, name) - 2 * second.get(card, name)) / 2
         };
@@ -74,6 +83,7 @@ fn with_nccl_no_gradient_comes_to_the_host_and_each_card_waits_once() -> Result<
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_layer_pinned_to_the_cpu_exists_once_and_the_cards_memory_comes_back() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (words, cards) = (Words::SMALL, cards("1,2,3")?);
@@ -103,6 +113,7 @@ fn deep_model() -> Sequential {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn the_planner_shards_the_optimizer_before_it_offloads() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (model, cards, words) = (deep_model(), cards("1,2,3")?, Words::SMALL);
@@ -128,9 +139,9 @@ fn the_planner_shards_the_optimizer_before_it_offloads() -> Result<()> {
 }
 
 /// Leaves card 2 only 1.5 MiB, after the second step.
-struct Neighbour;
+struct OtherProcess;
 
-impl Callback for Neighbour {
+impl Callback for OtherProcess {
     fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
         if run.history().steps() == 2 {
             set_busy(2, 256 * MIB - 3 * MIB / 2);
@@ -140,15 +151,17 @@ impl Callback for Neighbour {
 }
 
 #[test]
-fn a_card_that_a_neighbour_fills_gets_a_plan_of_its_own_and_the_run_resumes_exactly() -> Result<()>
-{
+#[ignore = "needs the emulator"]
+fn a_card_that_another_process_fills_gets_a_plan_of_its_own_and_the_run_resumes_exactly()
+-> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (cards, words, folder) = (cards("1,2")?, Words::SMALL, tempfile::tempdir().unwrap());
         let expected = words.trainer(&deep_model(), Device::cpu()).fit_steps(&words.data(), 6)?;
         let run = |steps| {
             let (model, checkpoints) =
                 (deep_model(), Checkpoints::new(folder.path()).resume(true).every(1));
-            let trainer = words.trainer(&model, cards[0]).devices(&cards[..]).callback(Neighbour);
+            let trainer =
+                words.trainer(&model, cards[0]).devices(&cards[..]).callback(OtherProcess);
             let mut trainer = trainer.checkpoints(checkpoints);
             Result::<_>::Ok((
                 trainer.fit_steps(&words.data(), steps)?,
@@ -173,6 +186,7 @@ fn a_card_that_a_neighbour_fills_gets_a_plan_of_its_own_and_the_run_resumes_exac
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn an_allocation_that_fails_anywhere_in_a_step_changes_no_loss() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (words, cards) = (Words::SMALL, cards("1,2")?);
@@ -184,7 +198,7 @@ fn an_allocation_that_fails_anywhere_in_a_step_changes_no_loss() -> Result<()> {
                 .add(SoftmaxHead::new(20, 37))
         };
         let allocations =
-            || (1..=2).map(|card| Counters::now().unwrap().get(card, "allocations")).sum::<usize>();
+            || (1..=2).map(|card| Counters::now().get(card, "allocations")).sum::<usize>();
         let run = |failing: Option<usize>| {
             let (model, before) = (build(), allocations());
             let mut trainer =
@@ -208,6 +222,7 @@ fn an_allocation_that_fails_anywhere_in_a_step_changes_no_loss() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn random_models_stay_inside_random_budgets_on_two_cards() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (cards, mut random) = (cards("1,2")?, StdRng::seed_from_u64(0));
@@ -238,7 +253,8 @@ fn random_models_stay_inside_random_budgets_on_two_cards() -> Result<()> {
 }
 
 #[test]
-fn the_host_budget_that_a_refusal_suggests_does_for_all_cards() -> Result<()> {
+#[ignore = "needs the emulator"]
+fn the_host_budget_that_a_refusal_suggests_is_enough_for_all_cards() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (words, cards) = (Words { vocabulary: 20_000, ..Words::SYNTHETIC }, cards("1,2,3")?);
         let model = words.model(Device::cpu());
@@ -256,6 +272,7 @@ fn the_host_budget_that_a_refusal_suggests_does_for_all_cards() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_card_named_twice_a_mix_with_the_cpu_and_a_pin_to_one_card_are_refused() -> Result<()> {
     emulated(&[FOUR_CARDS], || {
         let (words, [one, two]) = (Words::SMALL, [Device::cuda(1)?, Device::cuda(2)?]);

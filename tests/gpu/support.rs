@@ -22,7 +22,7 @@ pub struct Words {
 }
 
 impl Words {
-    /// Lines of uneven lengths, and widths that are no multiple of a vector's.
+    /// Lines of uneven lengths, and widths that are not multiples of a vector load.
     pub const SMALL: Self = Self {
         vocabulary: 37,
         embedding_width: 10,
@@ -83,7 +83,7 @@ impl Words {
             .progress(false)
     }
 
-    /// Trains a new model, and drops it.
+    /// Trains a new model, drops it, and returns the loss of each step.
     pub fn losses(
         self,
         [embedding_device, device]: [Device; 2],
@@ -96,22 +96,34 @@ impl Words {
     }
 }
 
-/// Those that the card has the arithmetic for.
-pub fn precisions(card: Device) -> impl Iterator<Item = Precision> {
-    let all = [Precision::F32, Precision::MixedF16, Precision::MixedBf16];
-    all.into_iter().filter(move |precision| {
-        precision.check(card).inspect_err(|reason| eprintln!("skipping: {reason}")).is_ok()
-    })
+/// Makes a test for f16 and one for bf16 of a function that takes the precision.
+macro_rules! in_16_bits {
+    ($test:ident) => {
+        mod $test {
+            #[test]
+            #[ignore = "needs compute capability 7.0"]
+            fn in_f16() -> tealight::Result<()> {
+                super::$test(tealight::Precision::MixedF16)
+            }
+
+            #[test]
+            #[ignore = "needs compute capability 8.0"]
+            fn in_bf16() -> tealight::Result<()> {
+                super::$test(tealight::Precision::MixedBf16)
+            }
+        }
+    };
 }
+pub(crate) use in_16_bits;
 
 pub fn weights(model: &impl Module) -> Result<Vec<f32>> {
     let parts = model.parameters().into_iter().map(|parameter| parameter.tensor().to_vec());
     Ok(parts.collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// Asserts that nothing is left of a step but what outlasts it.
+/// Asserts that the device holds only weights and optimizer state.
 #[track_caller]
-pub fn assert_at_rest(device: Device) {
+pub fn assert_only_state_is_held(device: Device) {
     let usage = device.memory();
     let lasting = usage.bytes_of(MemoryKind::Weights) + usage.bytes_of(MemoryKind::Optimizer);
     assert_eq!(usage.used_bytes, lasting, "{usage:?}");

@@ -10,9 +10,6 @@ mod callbacks;
 mod candle_layers;
 mod candle_tensors;
 mod checkpoints;
-#[expect(dead_code, reason = "only its way to give a test a process is used here")]
-#[path = "../../crates/kernels/tests/cuda/emulator.rs"]
-mod emulator;
 mod factors;
 mod formats;
 mod layers;
@@ -20,6 +17,8 @@ mod memory;
 mod offload;
 mod ops;
 mod own_loop;
+#[path = "../../crates/kernels/tests/support/process.rs"]
+mod process;
 mod profiler;
 mod pytorch;
 mod refusals;

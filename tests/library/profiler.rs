@@ -6,7 +6,7 @@ use serde_json::Value;
 use tealight::{MemoryKind, Parts, Phase, Profile, Profiler, prelude::*};
 
 use crate::{
-    emulator::alone,
+    process::alone,
     support::{assert_refused, devices, language_model, lines, random, weights},
 };
 

@@ -4,9 +4,10 @@ use tealight::prelude::*;
 /// The vocabulary of [`language_model`].
 pub const WORDS: usize = 13;
 
-/// The CPU, and the first GPU if there is one.
+/// The CPU, and with the `cuda` feature the first GPU.
 pub fn devices() -> Vec<Device> {
-    [Device::cpu()].into_iter().chain(Device::cuda(0)).collect()
+    let card = cfg!(feature = "cuda").then(|| Device::cuda(0).unwrap());
+    [Device::cpu()].into_iter().chain(card).collect()
 }
 
 /// Values from −1 to 1 that keep away from zero, where several functions have a kink.

@@ -3,8 +3,8 @@
 use tealight::{candle_nn, prelude::*};
 
 use crate::{
-    emulator::alone,
     losses::{self, LossOf},
+    process::alone,
     stages::{self, Gated, WIDTH},
     support::{CLASSES, FEATURES, Loss, assert_close, assert_fails, rows_of_features, with_room},
 };

@@ -4,8 +4,8 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use tealight::{prelude::*, train::TrainError};
 
 use crate::{
-    emulator::alone,
     losses::{self, LossOf},
+    process::alone,
     stages::{self, Gated, WIDTH},
     support::{CLASSES, Loss, difference, with_room},
 };

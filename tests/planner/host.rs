@@ -3,7 +3,7 @@ use std::fs;
 use tealight::{prelude::*, set_spill_folder};
 
 use crate::{
-    emulator::{alone, is_alone, output_alone},
+    process::{alone, is_alone, output_alone},
     support::{MIB, peak_resident_bytes, smallest_budget},
 };
 

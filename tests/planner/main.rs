@@ -3,11 +3,10 @@
 #![cfg(target_os = "linux")]
 
 mod cases;
-#[expect(dead_code, reason = "only its way to give a test a process is used here")]
-#[path = "../../crates/kernels/tests/cuda/emulator.rs"]
-mod emulator;
 mod host;
 mod mixing;
+#[path = "../../crates/kernels/tests/support/process.rs"]
+mod process;
 mod random;
 mod support;
 mod translation;

@@ -3,7 +3,7 @@
 use tealight::{candle_nn, prelude::*};
 
 use crate::{
-    emulator::alone,
+    process::alone,
     support::{MIB, peak_resident_bytes, smallest_budget, suggestion},
 };
 

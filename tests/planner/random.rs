@@ -5,7 +5,7 @@ use tealight::prelude::*;
 
 use crate::{
     cases::{Case, STEPS},
-    emulator::{is_alone, output_alone},
+    process::{is_alone, output_alone},
     support::{MIB, peak_resident_bytes, suggestion},
 };
 

@@ -4,7 +4,7 @@ use tealight::{
 };
 
 use crate::{
-    emulator::alone,
+    process::alone,
     support::{MIB, peak_resident_bytes, smallest_budget},
 };
 

@@ -32,10 +32,15 @@ fn micro_batches_and_recomputation_change_no_loss() -> Result<()> {
     Ok(())
 }
 
+/// With the `cuda` feature, a missing card fails the test.
+fn card() -> Option<Device> {
+    cfg!(feature = "cuda").then(|| Device::cuda(0).unwrap())
+}
+
 #[test]
 fn a_pinned_word_embedding_stays_on_the_cpu_and_changes_no_loss() -> Result<()> {
     fn last_device() -> Device {
-        Device::cuda(0).unwrap_or(Device::cpu())
+        card().unwrap_or(Device::cpu())
     }
     let pin = |bert: Bert| bert.word_embedding_on(Device::cpu());
     let pinned = losses("bert", pin, |trainer| trainer.device(last_device()))?;
@@ -54,7 +59,7 @@ fn a_pinned_word_embedding_stays_on_the_cpu_and_changes_no_loss() -> Result<()> 
 fn float16_follows_float32() -> Result<()> {
     let pretrained = open(fixture("distilbert"))?;
     let data = examples(&pretrained)?.take(8);
-    for device in [Device::cpu()].into_iter().chain(Device::cuda(0)) {
+    for device in [Device::cpu()].into_iter().chain(card()) {
         let model = answerer(&pretrained)?;
         let mut trainer = span_trainer(&model, 2e-2).device(device).precision(Precision::MixedF16);
         let before = trainer.evaluate(&data)?.loss();

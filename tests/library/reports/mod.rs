@@ -7,7 +7,7 @@ use std::{cell::Cell, fs, path::Path};
 use tealight::{MemoryKind, Phase, Profiler, prelude::*};
 
 use crate::{
-    emulator::alone,
+    process::alone,
     support::{assert_refused, devices, language_model, lines, weights},
 };
 

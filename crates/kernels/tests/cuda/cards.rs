@@ -5,7 +5,8 @@ use std::thread;
 use tealight_kernels::{Backend, DType, Location, Matrix, Product, Result, cards};
 
 use crate::{
-    emulator::{Counters, alone, assert_counters, emulated, is_alone, output_alone},
+    emulator::{Counters, assert_counters, emulated, with_and_without_counters},
+    process::{alone, is_alone, output_alone},
     support::{MIB, assert_says, get, put},
 };
 
@@ -17,7 +18,7 @@ fn square(gpu: &Backend, dtype: DType) -> Result<()> {
     gpu.product(Product::new(matrix, matrix, result.view_mut()))
 }
 
-#[test]
+with_and_without_counters!(listing_cards_makes_no_context);
 fn listing_cards_makes_no_context() -> Result<()> {
     alone(&[], || {
         let card = &cards()?[0];
@@ -30,6 +31,7 @@ fn listing_cards_makes_no_context() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_card_has_its_own_figures_when_nvml_numbers_it_differently() -> Result<()> {
     emulated(&[TWO_CARDS, ("CUDA_VISIBLE_DEVICES", "1,0"), ("CUDA_EMU_BUSY", "1000,0")], || {
         let [small, busy] = &cards()?[..] else { panic!("two cards are visible") };
@@ -67,6 +69,7 @@ fn hidden_cards_are_blamed_on_the_variable() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_machine_without_cards_says_so() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "")], || {
         assert_says(cards(), &["found no NVIDIA card", "nvidia-smi"]);
@@ -83,6 +86,7 @@ fn opening_a_missing_card_lists_those_there_are() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_card_older_than_the_build_is_told_how_to_build() -> Result<()> {
     emulated(&[("CUDA_EMU_CAPABILITY", "50")], || {
         assert_says(Backend::cuda(0), &["capability 5.0", "CUDA_COMPUTE_CAP=50", "CUDA 12"]);
@@ -102,6 +106,7 @@ fn bf16_products_run_or_name_the_way_out() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn work_from_any_thread_stays_on_the_open_card() -> Result<()> {
     fn on_a_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         thread::scope(|scope| scope.spawn(work).join().unwrap())
@@ -116,7 +121,7 @@ fn work_from_any_thread_stays_on_the_open_card() -> Result<()> {
         on_a_new_thread(move || drop(gpu));
         on_a_new_thread(move || drop(buffer));
 
-        let counters = Counters::now().unwrap();
+        let counters = Counters::now();
         assert_eq!([counters.get(0, "contexts"), counters.get(1, "contexts")], [0, 1]);
         assert_eq!(counters.get(1, "bytes"), 0);
         Ok(())
@@ -124,6 +129,7 @@ fn work_from_any_thread_stays_on_the_open_card() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn one_thread_can_alternate_between_cards() -> Result<()> {
     emulated(&[TWO_CARDS], || {
         let [first, second] = [Backend::cuda(0)?, Backend::cuda(1)?];

@@ -1,23 +1,56 @@
-//! The emulator's counters and faults, and a process for each test that needs one.
+//! The counters and the fault injection of `tools/cuda-emu`.
+//!
+//! A test that uses them is marked `#[ignore = "needs the emulator"]`, and fails on a real card.
+//! If its other checks are worth running on a card, define it with [`with_and_without_counters`].
 
 #![allow(unsafe_code)]
 
-use std::{env, ffi::CStr, process::Command, sync::LazyLock, thread};
+use std::{cell::Cell, ffi::CStr, sync::LazyLock};
 
 use libloading::Library;
 use serde_json::Value;
 
-const IS_ALONE: &str = "TEALIGHT_TEST_IS_ALONE";
+use crate::process::alone;
 
 // SAFETY: the program is linked to the driver, so opening it again runs no code.
-static DRIVER: LazyLock<Option<Library>> =
-    LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+static DRIVER: LazyLock<Library> =
+    LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.unwrap());
 
+thread_local! {
+    /// False only in a test that is named `without_counters`.
+    pub static CHECKS_COUNTERS: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Makes two tests of a function: `with_counters` needs the emulator, and `without_counters` leaves
+/// out [`check_counters`], [`assert_counters`] and [`assert_costs`]. So a run on a real card shows
+/// which checks were skipped. A second argument says what else `without_counters` needs.
+macro_rules! with_and_without_counters {
+    ($test:ident $(, $needs:literal)?) => {
+        mod $test {
+            #[test]
+            #[ignore = "needs the emulator"]
+            fn with_counters() -> super::Result<()> {
+                super::$test()
+            }
+
+            #[test]
+            $(#[ignore = $needs])?
+            fn without_counters() -> super::Result<()> {
+                crate::emulator::CHECKS_COUNTERS.set(false);
+                super::$test()
+            }
+        }
+    };
+}
+pub(crate) use with_and_without_counters;
+
+/// Looks up a function that only the emulated driver has.
+///
 /// # Safety
 /// `Function` must be the type of the function with this name.
-unsafe fn hook<Function: Copy>(name: &str) -> Option<Function> {
-    // SAFETY: as the caller promises. The library is never closed.
-    unsafe { DRIVER.as_ref()?.get(name) }.ok().map(|symbol| *symbol)
+unsafe fn hook<Function: Copy>(name: &str) -> Function {
+    // SAFETY: the caller gives the right type, and the library is never closed.
+    *unsafe { DRIVER.get(name) }.expect("this test needs the emulator, tools/cuda-emu/run")
 }
 
 /// What the emulator has counted on each card, in NVML's order.
@@ -25,20 +58,15 @@ unsafe fn hook<Function: Copy>(name: &str) -> Option<Function> {
 pub struct Counters(Value);
 
 impl Counters {
-    /// `None` on a real card.
-    pub fn now() -> Option<Self> {
+    pub fn now() -> Self {
         // SAFETY: this is the function's signature.
         let write =
             unsafe { hook::<unsafe extern "C" fn(*mut u8, usize) -> i32>("cuda_emu_stats") };
-        let Some(write) = write else {
-            eprintln!("skipping a check that needs the emulator");
-            return None;
-        };
         let mut json = [0; 4096];
-        // SAFETY: it writes no more than the length that it is given.
+        // SAFETY: the function writes no more than the length that it is given.
         unsafe { write(json.as_mut_ptr(), json.len()) };
         let json = CStr::from_bytes_until_nul(&json).unwrap();
-        Some(Self(serde_json::from_slice(json.to_bytes()).unwrap()))
+        Self(serde_json::from_slice(json.to_bytes()).unwrap())
     }
 
     pub fn get(&self, card: usize, name: &str) -> usize {
@@ -46,12 +74,22 @@ impl Counters {
     }
 }
 
+fn counters_to_check() -> Option<Counters> {
+    CHECKS_COUNTERS.get().then(Counters::now)
+}
+
+/// Runs assertions on the current counters.
+pub fn check_counters(check: impl FnOnce(Counters)) {
+    counters_to_check().map_or((), check);
+}
+
 /// Asserts the first card's counters.
 #[track_caller]
 pub fn assert_counters(expected: &[(&str, usize)]) {
-    let Some(counters) = Counters::now() else { return };
-    for &(name, value) in expected {
-        assert_eq!(counters.get(0, name), value, "{name}");
+    if let Some(counters) = counters_to_check() {
+        for &(name, value) in expected {
+            assert_eq!(counters.get(0, name), value, "{name}");
+        }
     }
 }
 
@@ -61,7 +99,7 @@ pub fn assert_costs(
     expected: &[(&str, usize)],
     work: impl FnOnce() -> tealight_kernels::Result<()>,
 ) -> tealight_kernels::Result<()> {
-    let before = Counters::now();
+    let before = counters_to_check();
     work()?;
     if let Some(before) = before {
         let total = |&(name, cost)| (name, before.get(0, name) + cost);
@@ -70,51 +108,25 @@ pub fn assert_costs(
     Ok(())
 }
 
-/// Has other people hold this much of an emulated card.
+/// Makes other processes hold this many bytes of an emulated card.
 pub fn set_busy(card: i32, bytes: usize) {
     // SAFETY: this is the function's signature, and it takes any values.
     let set = unsafe { hook::<extern "C" fn(i32, u64)>("cuda_emu_set_busy") };
-    set.expect("the emulator is running")(card, bytes as u64);
+    set(card, bytes as u64);
 }
 
-/// Has the `nth` allocation on a card from now fail, counting from one.
+/// Makes the `nth` device allocation from now fail, counting from one.
 pub fn fail_allocation(nth: u64) {
     // SAFETY: this is the function's signature, and it takes any value.
     let fail = unsafe { hook::<extern "C" fn(u64)>("cuda_emu_fail_alloc") };
-    fail.expect("the emulator is running")(nth);
+    fail(nth);
 }
 
-/// Runs the calling test again in a process of its own, and there runs `body`.
-pub fn alone<E>(settings: &[(&str, &str)], body: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
-    if is_alone() {
-        return body();
-    }
-    output_alone(settings);
-    Ok(())
-}
-
-/// Like [`alone`], for a test that needs cards of its own making.
+/// Like [`alone`], but fails on a real card, which would ignore the emulator's settings.
 pub fn emulated<E>(
     settings: &[(&str, &str)],
     body: impl FnOnce() -> Result<(), E>,
 ) -> Result<(), E> {
-    if Counters::now().is_some() { alone(settings, body) } else { Ok(()) }
-}
-
-pub fn is_alone() -> bool {
-    env::var_os(IS_ALONE).is_some()
-}
-
-/// What the calling test prints, on both streams, when it runs in a process of its own.
-pub fn output_alone(settings: &[(&str, &str)]) -> String {
-    let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", "--nocapture", thread::current().name().unwrap()])
-        .env(IS_ALONE, "1")
-        .envs(settings.iter().copied())
-        .output()
-        .unwrap();
-    let [printed, notices] = [&output.stdout, &output.stderr].map(|s| String::from_utf8_lossy(s));
-    eprint!("{notices}");
-    assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
-    format!("{printed}{notices}")
+    Counters::now();
+    alone(settings, body)
 }

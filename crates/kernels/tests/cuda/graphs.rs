@@ -5,7 +5,8 @@ use std::thread;
 use tealight_kernels::*;
 
 use crate::{
-    emulator::{alone, assert_costs, assert_counters, emulated},
+    emulator::{assert_costs, assert_counters, emulated, with_and_without_counters},
+    process::alone,
     support::{assert_says, get, put},
 };
 
@@ -27,7 +28,7 @@ fn costs(calls: usize, graphs: usize) -> [(&'static str, usize); 4] {
     [("blas_calls", calls), ("graph_launches", graphs), ("waits", 0), ("allocations", 0)]
 }
 
-#[test]
+with_and_without_counters!(the_same_calls_become_one_launch_and_other_addresses_do_not);
 fn the_same_calls_become_one_launch_and_other_addresses_do_not() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -45,7 +46,7 @@ fn the_same_calls_become_one_launch_and_other_addresses_do_not() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(old_graphs_are_forgotten_and_captures_that_do_not_pay_become_rare);
 fn old_graphs_are_forgotten_and_captures_that_do_not_pay_become_rare() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -62,6 +63,7 @@ fn old_graphs_are_forgotten_and_captures_that_do_not_pay_become_rare() -> Result
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn the_environment_turns_graphs_off() -> Result<()> {
     emulated(&[("TEALIGHT_CUDA_GRAPHS", "0")], || {
         let gpu = Backend::cuda(0)?;
@@ -90,6 +92,7 @@ fn a_recording_refuses_other_work_and_runs_nothing_if_dropped() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn threads_record_side_by_side_on_one_card_and_on_two() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64,64")], || {
         let cards = [Backend::cuda(0)?, Backend::cuda(1)?];

@@ -43,6 +43,7 @@ fn descend<'a>(weights: &'a mut Buffer, gradient: View<'a>) -> Updates<'a> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn strides_and_shared_sums_need_no_upload_and_no_second_launch() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -67,6 +68,7 @@ fn strides_and_shared_sums_need_no_upload_and_no_second_launch() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn hundreds_of_tensors_share_a_launch() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -80,6 +82,7 @@ fn hundreds_of_tensors_share_a_launch() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn sequences_of_many_lengths_share_the_launches_of_attention() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -98,6 +101,7 @@ fn sequences_of_many_lengths_share_the_launches_of_attention() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn the_first_update_runs_on_a_full_card() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64")], || {
         let gpu = Backend::cuda(0)?;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use tealight_kernels::*;
 
 use crate::{
-    emulator::{alone, assert_counters, emulated},
+    emulator::{assert_counters, emulated, with_and_without_counters},
+    process::alone,
     support::{MIB, get, put},
 };
 
-#[test]
+with_and_without_counters!(a_download_keeps_its_source_with_and_without_pinned_memory);
 fn a_download_keeps_its_source_with_and_without_pinned_memory() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -33,7 +34,7 @@ fn a_download_keeps_its_source_with_and_without_pinned_memory() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(an_upload_never_writes_into_the_next_buffer);
 fn an_upload_never_writes_into_the_next_buffer() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -56,7 +57,7 @@ fn an_upload_never_writes_into_the_next_buffer() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(a_recording_keeps_the_buffers_of_its_calls_until_they_are_queued);
 fn a_recording_keeps_the_buffers_of_its_calls_until_they_are_queued() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -95,6 +96,7 @@ fn a_recording_keeps_the_buffers_of_its_calls_until_they_are_queued() -> Result<
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_collective_keeps_its_buffer() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64,64")], || {
         let cards = [Backend::cuda(0)?, Backend::cuda(1)?];

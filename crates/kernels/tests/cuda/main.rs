@@ -1,7 +1,7 @@
-//! What is particular to CUDA: manners on a shared card, the cost of a call, and the ways in which
-//! kernels share out large arrays. The contracts themselves are tested for every backend elsewhere.
+//! What is particular to CUDA: sharing a card, the cost of a call, and how kernels divide large
+//! arrays among threads. `tests/kernels` checks the kernels' results on every backend.
 //!
-//! These run on a card and under the emulator, which alone has counters and settings to look at.
+//! A test that cannot run on every card is ignored, with its need as the reason.
 
 #![cfg(feature = "cuda")]
 
@@ -12,6 +12,8 @@ mod launches;
 mod lifetimes;
 mod memory;
 mod overlap;
+#[path = "../support/process.rs"]
+mod process;
 mod sharing;
 mod support;
 mod transfers;

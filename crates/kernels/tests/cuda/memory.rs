@@ -3,7 +3,11 @@
 use tealight_kernels::{Backend, DType, Error, Fill, Result, cards};
 
 use crate::{
-    emulator::{alone, assert_costs, assert_counters, emulated, fail_allocation, set_busy},
+    emulator::{
+        assert_costs, assert_counters, emulated, fail_allocation, set_busy,
+        with_and_without_counters,
+    },
+    process::alone,
     support::{MIB, get, put},
 };
 
@@ -31,6 +35,7 @@ fn running_out_is_an_error_and_work_goes_on() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_failure_at_any_allocation_leaks_nothing_and_leaves_no_trace() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -50,6 +55,7 @@ fn a_failure_at_any_allocation_leaks_nothing_and_leaves_no_trace() -> Result<()>
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn memory_that_others_give_back_can_be_taken() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64")], || {
         let gpu = Backend::cuda(0)?;
@@ -63,6 +69,7 @@ fn memory_that_others_give_back_can_be_taken() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn freed_memory_is_reused_across_waits() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -73,6 +80,7 @@ fn freed_memory_is_reused_across_waits() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_limit_bounds_idle_memory_until_it_is_lifted() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -88,7 +96,7 @@ fn a_limit_bounds_idle_memory_until_it_is_lifted() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(release_gives_everything_back_and_work_goes_on);
 fn release_gives_everything_back_and_work_goes_on() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -105,6 +113,7 @@ fn release_gives_everything_back_and_work_goes_on() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn dropping_the_backend_gives_everything_back() -> Result<()> {
     emulated(&[], || {
         hold_and_drop(&Backend::cuda(0)?, 8 * MIB)?;
@@ -115,6 +124,7 @@ fn dropping_the_backend_gives_everything_back() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn the_context_is_not_charged_for_buffers() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -138,7 +148,7 @@ fn an_empty_buffer_works_like_any_other() -> Result<()> {
     Ok(())
 }
 
-#[test]
+with_and_without_counters!(candle_works_in_the_same_queue_without_a_wait);
 fn candle_works_in_the_same_queue_without_a_wait() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;

@@ -7,7 +7,11 @@ use std::thread;
 use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Result, Transfer};
 
 use crate::{
-    emulator::{alone, assert_costs, assert_counters, emulated, fail_allocation, set_busy},
+    emulator::{
+        assert_costs, assert_counters, emulated, fail_allocation, set_busy,
+        with_and_without_counters,
+    },
+    process::alone,
     support::{MIB, get, put, random},
 };
 
@@ -34,7 +38,7 @@ fn round_trip(gpu: &Backend, seed: u64, len: usize) -> Result<()> {
     Ok(())
 }
 
-#[test]
+with_and_without_counters!(an_upload_follows_earlier_work_and_the_host_never_waits);
 fn an_upload_follows_earlier_work_and_the_host_never_waits() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -57,6 +61,7 @@ fn an_upload_follows_earlier_work_and_the_host_never_waits() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn kernels_do_not_wait_for_an_upload_until_it_is_finished() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -74,7 +79,7 @@ fn kernels_do_not_wait_for_an_upload_until_it_is_finished() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(a_download_waits_for_earlier_work_and_for_none_that_is_later);
 fn a_download_waits_for_earlier_work_and_for_none_that_is_later() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -92,7 +97,7 @@ fn a_download_waits_for_earlier_work_and_for_none_that_is_later() -> Result<()> 
     })
 }
 
-#[test]
+with_and_without_counters!(a_steady_step_asks_the_driver_for_nothing);
 fn a_steady_step_asks_the_driver_for_nothing() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -124,7 +129,7 @@ fn later_work_cannot_overtake_a_dropped_transfer() -> Result<()> {
     round_trip(&gpu, 0, 5)
 }
 
-#[test]
+with_and_without_counters!(without_room_transfers_take_the_ordinary_way);
 fn without_room_transfers_take_the_ordinary_way() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -144,7 +149,7 @@ fn without_room_transfers_take_the_ordinary_way() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(release_frees_all_but_what_is_in_flight);
 fn release_frees_all_but_what_is_in_flight() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -165,6 +170,7 @@ fn release_frees_all_but_what_is_in_flight() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_failed_allocation_with_transfers_in_flight_leaks_nothing() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -184,6 +190,7 @@ fn a_failed_allocation_with_transfers_in_flight_leaks_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn a_transfer_may_outlive_its_backend_on_another_thread() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64,64")], || {
         let in_flight = begin_put(&Backend::cuda(1)?, &[1.0])?;
@@ -207,6 +214,7 @@ fn threads_do_not_see_each_others_transfers() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs the emulator"]
 fn all_but_what_others_hold_is_obtainable() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "64")], || {
         let gpu = Backend::cuda(0)?;

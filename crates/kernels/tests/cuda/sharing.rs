@@ -3,7 +3,7 @@
 use tealight_kernels::*;
 
 use crate::{
-    emulator::{is_alone, output_alone},
+    process::{is_alone, output_alone},
     support::{get, put, random, random_whole},
 };
 
@@ -101,10 +101,10 @@ fn the_order_in_which_blocks_finish_changes_no_bit() -> Result<()> {
         return Ok(());
     }
     // A real card ignores the setting, and varies the order by itself.
-    let [late, eager] = ["late", "eager"].map(|order| output_alone(&[("CUDA_EMU_ORDER", order)]));
+    let [lazy, eager] = ["lazy", "eager"].map(|order| output_alone(&[("CUDA_EMU_ORDER", order)]));
 
-    let [late, eager] = [&late, &eager].map(|output| output.split(['<', '>']).nth(1).unwrap());
-    assert_eq!(late, eager);
+    let [lazy, eager] = [&lazy, &eager].map(|output| output.split(['<', '>']).nth(1).unwrap());
+    assert_eq!(lazy, eager);
     Ok(())
 }
 
@@ -159,7 +159,7 @@ fn a_long_sum_of_squares_counts_each_element_once() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs more than 8 GiB on the card, which the emulator takes from the host"]
+#[ignore = "needs 9 GiB on the card"]
 fn offsets_reach_past_four_billion_elements() -> Result<()> {
     const WIDTH: usize = 4;
     const LAST_ROW: usize = 1 << 30;

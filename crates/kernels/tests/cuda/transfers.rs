@@ -5,11 +5,12 @@ use std::thread;
 use tealight_kernels::{Backend, DType, Result};
 
 use crate::{
-    emulator::{alone, assert_costs},
+    emulator::{assert_costs, with_and_without_counters},
+    process::alone,
     support::{MIB, get, put, random},
 };
 
-#[test]
+with_and_without_counters!(an_upload_does_not_wait_yet_its_source_may_change);
 fn an_upload_does_not_wait_yet_its_source_may_change() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -29,7 +30,7 @@ fn an_upload_does_not_wait_yet_its_source_may_change() -> Result<()> {
     })
 }
 
-#[test]
+with_and_without_counters!(a_steady_step_waits_once_and_asks_the_driver_for_nothing);
 fn a_steady_step_waits_once_and_asks_the_driver_for_nothing() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;

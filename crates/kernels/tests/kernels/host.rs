@@ -145,9 +145,6 @@ fn threads_follow_the_cores_that_the_process_may_use() {
     if env::var_os(CONFINED).is_some() {
         return assert_eq!(threads(), 1);
     }
-    if env::var_os("TEALIGHT_ISA").is_some() {
-        return;
-    }
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
     let core = cores.trim().split([',', '-']).next().unwrap();

@@ -7,6 +7,8 @@ mod contracts;
 mod elementwise;
 mod host;
 mod layer_norm;
+#[path = "../support/process.rs"]
+mod process;
 mod product;
 mod recurrent;
 mod reduce;

@@ -5,7 +5,7 @@ use tealight_kernels::{
     Matrix, Pack, Product, Result, instruction_set, set_threads,
 };
 
-use crate::support::*;
+use crate::{process::alone, support::*};
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -181,11 +181,18 @@ fn bfloat16_is_right_at_odd_and_even_depths_in_every_layout() -> Result<()> {
     })
 }
 
-/// The real instruction's order is its maker's business, and the other tests bound its error.
+/// The real instruction's order of additions is not specified. The other tests bound its error.
 #[test]
 fn the_emulated_bfloat16_instruction_adds_the_later_of_each_pair_first() -> Result<()> {
+    match instruction_set() {
+        "avx512-bf16" => alone(&[("TEALIGHT_ISA", "emulated-bf16")], check_order_of_bfloat16_sums),
+        _ => check_order_of_bfloat16_sums(),
+    }
+}
+
+fn check_order_of_bfloat16_sums() -> Result<()> {
     on_every_device(|device| {
-        if !device.is_cpu() || instruction_set() == "avx512-bf16" {
+        if !device.is_cpu() {
             return Ok(());
         }
         let (rows, columns, depth) = (7, 70, 200);
