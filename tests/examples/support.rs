@@ -27,6 +27,10 @@ fn build(example: &str) {
     build.args(cfg!(feature = "mpi").then_some("--features=mpi"));
     build.args(cfg!(feature = "parquet").then_some("--features=parquet"));
     build.args((!cfg!(debug_assertions)).then_some("--release"));
+    // If this test was built with `--config FILE`, the same file lets the example reuse that build.
+    if let Some(config) = env::var_os("TEALIGHT_TEST_CARGO_CONFIG") {
+        build.arg("--config").arg(config);
+    }
     // Build scripts watch the variables that cargo sets for a test, and would run again each time.
     let is_for_this_test = |name: &str| {
         ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
