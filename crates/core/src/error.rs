@@ -288,15 +288,82 @@ pub enum Error {
         source: Box<candle_core::Error>,
     },
 
-    /// A fault in data, files, training, a driver or your own code. See [`Error::downcast_ref`].
+    /// Any other error that has a kind, such as a fault in data or in a checkpoint. See
+    /// [`Error::downcast_ref`].
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Wrapped {
+        /// What [`Error::kind`] returns.
+        kind: ErrorKind,
+        /// The error or the message.
+        cause: Cause,
+    },
+
+    /// An error from your own code. See [`Error::other`].
     #[error(transparent)]
-    Other(Box<dyn std::error::Error + Send + Sync>),
+    Other(Cause),
+}
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// The sorts of [`Error`] that a program may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A data file's content, an example or a label cannot be used.
+    Data,
+    /// A file cannot be read or written, or a saved model, checkpoint or run folder cannot be used.
+    File,
+    /// A pretrained model cannot be found or downloaded.
+    Hub,
+    /// An option cannot work, or differs from the checkpoint's.
+    Setting,
+    /// Shapes or types do not fit, or a model, loss or tape is used wrongly.
+    Model,
+    /// A GPU is missing or too old, or its driver has failed.
+    Device,
+    /// Memory ran out, or a budget is too small for any plan.
+    OutOfMemory,
+    /// A loss, a gradient or an output is NaN or infinite.
+    NotFinite,
+    /// Another worker has failed, or workers disagree or cannot connect.
+    Workers,
+    /// A stop flag or a signal has stopped the run.
+    Stopped,
+    /// A fault in tealight itself.
+    Bug,
+    /// An error from your own code, such as one made by [`Error::other`].
+    User,
+}
+
+impl ErrorKind {
+    /// Wraps any error, or a message, as an error of this kind.
+    pub fn error(self, cause: impl Into<Cause>) -> Error {
+        Error::Wrapped { kind: self, cause: cause.into() }
+    }
 }
 
 impl Error {
-    /// Wraps any error, or a message.
-    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+    /// Wraps an error or a message of your own. Its kind is [`ErrorKind::User`].
+    pub fn other(error: impl Into<Cause>) -> Self {
         Self::Other(error.into())
+    }
+
+    /// What sort of error this is, for a program to match on.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Wrapped { kind, .. } => *kind,
+            Self::Other(_) => ErrorKind::User,
+            Self::OutOfMemory(_) => ErrorKind::OutOfMemory,
+            Self::IdOutOfRange { .. } => ErrorKind::Data,
+            Self::InvalidSetting { .. } | Self::InexactSplit { .. } => ErrorKind::Setting,
+            Self::NotFinite { .. } => ErrorKind::NotFinite,
+            Self::NoDevice { .. } | Self::UnsupportedPrecision { .. } => ErrorKind::Device,
+            Self::Candle { source, .. } if is_from_cuda(source) => ErrorKind::Device,
+            Self::WorkerLeft => ErrorKind::Workers,
+            // All others are about shapes, types, layers and the tape.
+            _ => ErrorKind::Model,
+        }
     }
 
     /// Refuses a setting: "`setting` is `value`, but must be `expected`".
@@ -327,12 +394,19 @@ impl Error {
         Self::LayersDoNotMeet { producer, gives, consumer, takes }
     }
 
-    /// The error inside [`Error::Other`], if it is an `E`.
+    /// The error inside [`Error::Wrapped`] or [`Error::Other`], if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self {
-            Self::Other(error) => error.downcast_ref(),
+            Self::Wrapped { cause, .. } | Self::Other(cause) => cause.downcast_ref(),
             _ => None,
         }
+    }
+}
+
+fn is_from_cuda(error: &candle_core::Error) -> bool {
+    match error {
+        candle_core::Error::WithBacktrace { inner, .. } => is_from_cuda(inner),
+        other => matches!(other, candle_core::Error::Cuda(_)),
     }
 }
 
@@ -351,16 +425,22 @@ impl From<candle_core::Error> for Error {
 #[doc(hidden)]
 impl From<tealight_kernels::Error> for Error {
     fn from(error: tealight_kernels::Error) -> Self {
-        match error {
-            tealight_kernels::Error::Candle(error) => error.into(),
-            other => Self::other(other),
-        }
+        use tealight_kernels::Error as Kernel;
+        let kind = match error {
+            Kernel::Candle(error) => return error.into(),
+            Kernel::OutOfMemory { .. } => ErrorKind::OutOfMemory,
+            Kernel::Unavailable { .. } | Kernel::Driver { .. } => ErrorKind::Device,
+            Kernel::Contract { .. } => ErrorKind::Bug,
+            // A `forward` has kept a tensor from a dry run.
+            _ => ErrorKind::Model,
+        };
+        kind.error(error)
     }
 }
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::other(error)
+        ErrorKind::File.error(error)
     }
 }
 
@@ -377,8 +457,8 @@ impl From<String> for Error {
     }
 }
 
-impl From<Box<dyn std::error::Error + Send + Sync>> for Error {
-    fn from(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
+impl From<Cause> for Error {
+    fn from(error: Cause) -> Self {
         Self::Other(error)
     }
 }

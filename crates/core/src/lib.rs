@@ -22,7 +22,7 @@ pub use context::layer_name::{LayerName, Site};
 pub use context::precision::Precision;
 pub use context::replica::{PerReplica, Replica};
 pub use context::scope::{Entered, Pass};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use memory::device::Device;
 pub use memory::{
     Expectation, Footprint, Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory, RunLimit,

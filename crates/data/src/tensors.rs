@@ -1,6 +1,6 @@
 //! Where a batch becomes tensors.
 
-use tealight_core::{Error, Result, Rows, Tensor};
+use tealight_core::{Error, ErrorKind, Result, Rows, Tensor};
 
 use crate::{Batch, DataError, Field, Slot, Values};
 
@@ -46,6 +46,13 @@ impl Field {
 
 impl From<DataError> for Error {
     fn from(error: DataError) -> Self {
-        Self::other(error)
+        let kind = match &error {
+            DataError::Io { .. } | DataError::Storage { .. } => ErrorKind::File,
+            DataError::InvalidSetting { .. } => ErrorKind::Setting,
+            DataError::Panicked { .. } => ErrorKind::User,
+            DataError::Custom(own) => own.downcast_ref().map_or(ErrorKind::User, Self::kind),
+            _ => ErrorKind::Data,
+        };
+        kind.error(error)
     }
 }

@@ -1,8 +1,8 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_core::{Error, Result, Rows, Tensor};
+use tealight_core::{Error, ErrorKind, Result, Rows, Tensor};
 use tealight_data::{Vocabulary, WordTokenizer};
 use tealight_nn::Layer;
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 /// How a language model's next word is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +67,7 @@ impl Sampling {
         if let unknown @ 1.. =
             ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN && count > 0).count()
         {
-            notice(format_args!(
+            warn(format_args!(
                 "words of the prompt that the model does not know: {unknown} of {prompt_len}"
             ));
         }
@@ -81,8 +81,9 @@ impl Sampling {
             let positions = logits.shape().first().copied().unwrap_or(0);
             let logits = logits.slice(0, positions.saturating_sub(1)..positions)?.to_vec()?;
             ids.push(
-                self.choose(&logits, random.random())
-                    .ok_or_else(|| Error::other("the model's logits are not numbers"))?,
+                self.choose(&logits, random.random()).ok_or_else(|| {
+                    ErrorKind::NotFinite.error("the model's logits are not numbers")
+                })?,
             );
         }
         Ok(tokenizer.decode(&ids[prompt_len..]))

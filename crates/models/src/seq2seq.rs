@@ -5,7 +5,7 @@ use tealight_data::{CharacterVocabulary, PairVocabularies};
 use tealight_nn::{
     Dropout, Embedding, Layer, Lstm, LstmState, Model, Module, SoftmaxHead, TensorFile,
 };
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use crate::{BeamSearch, packed};
 
@@ -69,7 +69,7 @@ impl Seq2Seq {
         }
         vocabularies.source().check_known(text)?;
         if let unknown @ 1.. = source.iter().filter(|&&id| id == Marks::UNKNOWN).count() {
-            notice(format_args!(
+            warn(format_args!(
                 "characters that the model does not know: {unknown} of {}",
                 source.len()
             ));

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use tealight_core::{Device, Error, Parameter, Precision, Result, Tensor};
+use tealight_core::{Device, ErrorKind, Parameter, Precision, Result, Tensor};
 
 use crate::{Block, Parts, Summary, parts::Outline, weights};
 
@@ -196,7 +196,7 @@ impl<L: Layer + ?Sized> Model for L {
     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
         match inputs {
             [input] => self.forward(input),
-            _ => Err(Error::other(format!(
+            _ => Err(ErrorKind::Model.error(format!(
                 "{} takes one input, but the examples have {}. For several, implement `Model` on a \
                  struct of your own",
                 self.kind(),

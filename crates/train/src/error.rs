@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use tealight_core::{Error, ErrorKind};
+
 /// Why a run stopped or could not start. [`Error::downcast_ref`](tealight_core::Error::downcast_ref)
 /// finds it.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +49,16 @@ pub enum TrainError {
         signal: i32,
         /// The checkpoint's file.
         checkpoint: PathBuf,
+    },
+
+    /// The trainer's [stop flag](crate::Trainer::stop_flag) was set. Nothing is lost.
+    #[error("stopped after step {step}, as the program asked")]
+    #[non_exhaustive]
+    Stopped {
+        /// The steps that are done.
+        step: usize,
+        /// The checkpoint's file. `None` without a folder, or if this call had nothing to save.
+        checkpoint: Option<PathBuf>,
     },
 
     /// Another process holds the folder's lock.
@@ -171,15 +183,23 @@ pub enum TrainError {
     },
 }
 
-impl TrainError {
-    #[doc(hidden)]
-    pub fn output_is_input(path: &std::path::Path) -> tealight_core::Error {
-        Self::OutputIsInput { path: path.into() }.into()
-    }
-}
-
-impl From<TrainError> for tealight_core::Error {
+impl From<TrainError> for Error {
     fn from(error: TrainError) -> Self {
-        Self::other(error)
+        use TrainError::*;
+        let kind = match error {
+            NotFinite { .. } => ErrorKind::NotFinite,
+            NoTargets { .. } => ErrorKind::Data,
+            DoesNotFit { .. } => ErrorKind::OutOfMemory,
+            Interrupted { .. } | Stopped { .. } => ErrorKind::Stopped,
+            FolderInUse { .. } | FolderHasResults { .. } | NothingToResume { .. } => {
+                ErrorKind::File
+            }
+            ForeignFile { .. } | OutputIsInput { .. } => ErrorKind::File,
+            Changed { .. } | UnknownMetric { .. } => ErrorKind::Setting,
+            WorkerFailed { .. } | WorkersDiffer { .. } | WorkersOutOfStep { .. } => {
+                ErrorKind::Workers
+            }
+        };
+        kind.error(error)
     }
 }

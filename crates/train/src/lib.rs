@@ -10,7 +10,6 @@ mod optimizer;
 mod ownership;
 mod planner;
 mod report;
-mod signals;
 mod task;
 mod trainer;
 
@@ -21,7 +20,7 @@ pub use error::TrainError;
 pub use history::{Epoch, History};
 pub use metrics::Metrics;
 pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, Step};
-pub use ownership::expect_replaceable;
+pub use ownership::{expect_replaceable, output_is_input};
 pub use planner::Plan;
 pub use task::{BinaryClassification, Classification, Regression, Score, SpanExtraction, Task};
 pub use trainer::Trainer;

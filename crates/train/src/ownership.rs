@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, path::Path};
 
-use tealight_core::Result;
+use tealight_core::{Error, Result};
 use tealight_nn::TensorFile;
 
 use crate::TrainError;
@@ -18,6 +18,11 @@ pub fn expect_replaceable(
         true => Err(TrainError::ForeignFile { path: path.into() }.into()),
         false => Ok(()),
     }
+}
+
+/// The error for a run that would replace one of its inputs.
+pub fn output_is_input(path: &Path) -> Error {
+    TrainError::OutputIsInput { path: path.into() }.into()
 }
 
 /// Whether these are weights that tealight saved.

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tealight_kernels::{Backend, Card, Location};
 
 use crate::{Error, Result, context::dry_run, memory::Ledger, profile};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 /// The CPU, or one GPU. Naming a GPU takes nothing from it: it is opened by its first tensor.
 ///
@@ -77,7 +77,7 @@ impl Device {
             Err(reason) => {
                 static NOTICE: Once = Once::new();
                 if cfg!(feature = "cuda") {
-                    NOTICE.call_once(|| notice(format_args!("using the CPU: {reason}")));
+                    NOTICE.call_once(|| warn(format_args!("using the CPU: {reason}")));
                 }
                 Ok(Self::cpu())
             }

@@ -126,8 +126,8 @@ fn warn_if_unoptimised() {
     static WARNED: std::sync::Once = std::sync::Once::new();
     if !tealight_kernels::IS_OPTIMISED {
         WARNED.call_once(|| {
-            tealight_sys::notice(
-                "warning: tealight is built unoptimised, and trains many times slower. \
+            tealight_sys::warn(
+                "tealight is built unoptimised, and trains many times slower. \
                  Use --release, or add these lines to your Cargo.toml:\n\n\
                  [profile.dev.package.\"*\"]\nopt-level = 3\n",
             );

@@ -24,7 +24,7 @@ pub use table::layer_name;
 pub use timeline::Timeline;
 
 use crate::{
-    Device, Error, Result,
+    Device, ErrorKind, Result,
     memory::{Account, Ledger},
 };
 
@@ -89,7 +89,7 @@ pub fn profile_briefly<T>(work: impl FnOnce() -> T) -> (T, Option<Profile>) {
 fn start(sight: Sight) -> Result<()> {
     let mut recorders = RECORDERS.lock();
     if recorders.iter().any(|running| running.sight == sight) {
-        return Err(Error::other(
+        return Err(ErrorKind::Setting.error(
             "a profiler is running already, and sees all threads. Finish or drop it first",
         ));
     }

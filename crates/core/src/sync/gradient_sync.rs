@@ -171,7 +171,7 @@ impl<'a> GradientSync<'a> {
                     "`{}` got a gradient from a pass that had not used it",
                     parameter.name()
                 );
-                self.convoy.note::<()>(Err(Error::other(problem)));
+                self.convoy.note::<()>(Err(crate::ErrorKind::Model.error(problem)));
             } else if parameter.has_gradient() {
                 self.holdings.gradients.insert(index, parameter.gradient_rows());
             }

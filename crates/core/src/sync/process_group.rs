@@ -5,8 +5,8 @@ use std::{collections::HashSet, sync::Arc};
 use tealight_kernels::{Collective, Communicator};
 
 use super::{Bucket, Pending, Transport, threads::ThreadTransport};
-use crate::{Device, Error, Result};
-use tealight_sys::notice;
+use crate::{Device, Error, ErrorKind, Result};
+use tealight_sys::warn;
 
 /// This process's workers, and their connection to each other or to other processes.
 pub struct ProcessGroup {
@@ -123,7 +123,7 @@ fn join(link: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
     };
     let prepare = || {
         if HashSet::<_>::from_iter(&cards).len() < cards.len() {
-            return Err(Error::other("NCCL wants a card for each worker"));
+            return Err(ErrorKind::Setting.error("NCCL wants a card for each worker"));
         }
         let backend = device.real_backend()?;
         let id = if link.rank() == 0 {
@@ -143,7 +143,7 @@ fn join(link: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
 }
 
 fn go_through_host(reason: impl std::fmt::Display) {
-    notice(format_args!("gradients go through the host, which is slower than NCCL: {reason}"));
+    warn(format_args!("gradients go through the host, which is slower than NCCL: {reason}"));
 }
 
 struct DryRunTransport {

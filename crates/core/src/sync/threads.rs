@@ -103,10 +103,10 @@ impl<T: Send> Rendezvous<T> {
             if guests.len() == count {
                 let guests = book.open.remove(&number).unwrap_or_default();
                 let (mut parts, replies): (Vec<_>, Vec<_>) = guests.into_values().unzip();
-                let failure = work(&mut parts).err().map(|error| error.to_string());
+                let failure = work(&mut parts).err().map(|error| (error.kind(), error.to_string()));
                 for (part, reply) in parts.into_iter().zip(replies) {
-                    let _ = reply
-                        .send(failure.clone().map_or(Ok(part), |text| Err(Error::other(text))));
+                    let error = failure.clone().map(|(kind, text)| kind.error(text));
+                    let _ = reply.send(error.map_or(Ok(part), Err));
                 }
             }
         }

@@ -1,6 +1,5 @@
 //! Runs a reader's scan, or finds it in the cache.
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -139,10 +138,7 @@ impl Job<'_> {
         let (records, (summary, notes)) = files.cache.load_or_build(key, build)?;
         platform().release_freed_memory();
         let warnings = notes.messages(&paths);
-        for warning in &warnings {
-            // A closed standard error is no reason to stop.
-            let _ = writeln!(std::io::stderr(), "warning: {warning}");
-        }
+        warnings.iter().for_each(tealight_sys::warn);
         let (records, cache) = (Arc::new(records), files.cache.clone());
         Ok((Scan { records, warnings, skipped_rows: notes.skipped_rows, cache }, summary))
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 pub use scores::SquadScores;
 use span::{Span, best_span, loss};
-use tealight_core::{Error, Pass, Result};
+use tealight_core::{Error, ErrorKind, Pass, Result};
 use tealight_data::{Batch, Question, SlidingWindows, Squad, Window};
 use tealight_nn::Model;
 
@@ -167,7 +167,7 @@ impl Answerer {
             }
             let logits = output.to_vec()?;
             if logits.iter().any(|logit| !logit.is_finite()) {
-                return Err(Error::other(
+                return Err(ErrorKind::NotFinite.error(
                     "the model's logits are NaN or infinite. Use --precision f32, or sound weights",
                 ));
             }

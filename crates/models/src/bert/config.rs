@@ -3,7 +3,7 @@
 use std::{io::Write, path::Path};
 
 use serde_json::{Value, json};
-use tealight_core::{Activation, Error, Parameter, Result};
+use tealight_core::{Activation, ErrorKind, Parameter, Result};
 use tealight_nn::{FileError, Module, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
@@ -179,7 +179,7 @@ impl BertConfig {
         };
         let described = Bert::new(self).named_parameters();
         match described.iter().find(|(name, own)| shape(name) != Some(own.shape())) {
-            Some((name, own)) => Err(Error::other(format!(
+            Some((name, own)) => Err(ErrorKind::Model.error(format!(
                 "the model's `config` describes `{encoder}{name}` of {:?}, which the model lacks. \
                  Return the configuration of its `Bert` there",
                 own.shape()

@@ -20,7 +20,7 @@ use std::{env, fmt, fs, path::PathBuf, time::Duration};
 
 use repository::Repository;
 use tealight_core::Result;
-use tealight_sys::notice;
+use tealight_sys::warn;
 #[cfg(feature = "hub")]
 use update::update;
 
@@ -157,7 +157,7 @@ impl Hub {
             (Update::Done(folder), _) => Ok(folder),
             (Update::Unreachable(reason), Some(folder)) => {
                 if !self.is_offline {
-                    notice(format_args!("using {name} from the cache, as {reason}"));
+                    warn(format_args!("using {name} from the cache, as {reason}"));
                 }
                 Ok(folder)
             }

@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::Hub;
 
@@ -44,10 +44,7 @@ impl<'a> Retries<'a> {
         let pause =
             self.hub.retry_pause.saturating_mul(1 << self.made).max(asked).min(LONGEST_PAUSE);
         if self.hub.shows_progress {
-            notice(format_args!(
-                "{}: {}. Trying again in {pause:?}",
-                self.hub.endpoint, fault.cause
-            ));
+            warn(format_args!("{}: {}. Trying again in {pause:?}", self.hub.endpoint, fault.cause));
         }
         thread::sleep(pause);
         self.made += 1;

@@ -146,6 +146,13 @@ pub enum PretrainedError {
 
 impl From<PretrainedError> for tealight_core::Error {
     fn from(error: PretrainedError) -> Self {
-        Self::other(error)
+        use {PretrainedError::*, tealight_core::ErrorKind};
+        let kind = match error {
+            BadName { .. } | NotOnHub { .. } | Denied { .. } => ErrorKind::Hub,
+            Unreachable { .. } | Download { .. } => ErrorKind::Hub,
+            NotLoaded { .. } => ErrorKind::Model,
+            _ => ErrorKind::File,
+        };
+        kind.error(error)
     }
 }

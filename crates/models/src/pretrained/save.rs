@@ -2,9 +2,9 @@
 
 use std::{fs, path::Path};
 
-use tealight_core::{Error, Result};
+use tealight_core::{ErrorKind, Result};
 use tealight_nn::{AdapterBase, Adapters, FileError};
-use tealight_sys::{PARTIAL_PREFIX, notice};
+use tealight_sys::{PARTIAL_PREFIX, warn};
 
 use super::{CONFIG_FILE, Pretrained, PretrainedModel, WEIGHTS_FILE, full_path, names::Encoder};
 
@@ -25,7 +25,7 @@ impl Pretrained {
         let (parameters, family) = (model.named_parameters(), config.model_type());
         let ours =
             Encoder::among(parameters.iter().map(|(name, _)| name), family).ok_or_else(|| {
-                Error::other("the model to save holds no `Bert`. Build it around one")
+                ErrorKind::Model.error("the model to save holds no `Bert`. Build it around one")
             })?;
         let theirs = match M::CLASS_SUFFIX {
             BARE_CLASS_SUFFIX => Encoder(String::new()),
@@ -42,12 +42,12 @@ impl Pretrained {
         let (replaces_base, inner) = (self.is_replaced_by(folder)?, folder.join(ADAPTER_FOLDER));
         if adapters.is_empty() || replaces_base {
             if !adapters.is_empty() {
-                notice("only the merged model is saved, as it replaces the one that was adapted");
+                warn("only the merged model is saved, as it replaces the one that was adapted");
             }
             return Adapters::remove_from_beside_model(&inner);
         }
         if Adapters::are_foreign(&inner) {
-            return Err(Error::other(format!(
+            return Err(ErrorKind::File.error(format!(
                 "the merged model is saved, but not its adapter: {} holds one that tealight did \
                  not write. Move that away, or save to another folder",
                 inner.display()

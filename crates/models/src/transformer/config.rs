@@ -3,7 +3,7 @@
 use std::{io::Write, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Result};
+use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{FileError, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
@@ -109,8 +109,10 @@ impl TransformerConfig {
 
     /// Writes it as JSON. An existing file is replaced in one step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, json) =
-            (path.as_ref(), serde_json::to_string_pretty(self).map_err(Error::other)?);
+        let (path, json) = (
+            path.as_ref(),
+            serde_json::to_string_pretty(self).map_err(|error| ErrorKind::Bug.error(error))?,
+        );
         replace_file(path, |file| writeln!(file, "{json}").map_err(FileError::io("write", path)))
     }
 

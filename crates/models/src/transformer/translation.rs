@@ -1,6 +1,6 @@
 //! Beam search over many sentences at once, with the keys and values of earlier tokens kept.
 
-use tealight_core::{Error, Pass, Result, Rows, Tensor};
+use tealight_core::{Error, ErrorKind, Pass, Result, Rows, Tensor};
 
 use super::Transformer;
 use crate::{BeamSearch, Beams};
@@ -47,7 +47,7 @@ impl Transformer {
             return Err(Error::setting("the stop mark", stop, expected));
         }
         if let Some(at) = sources.iter().position(|source| source.len() > Self::LONGEST_SOURCE) {
-            return Err(Error::other(format!(
+            return Err(ErrorKind::Data.error(format!(
                 "sentence {} has {} tokens, and the most that can be translated is {}. Split it",
                 at + 1,
                 sources[at].len(),

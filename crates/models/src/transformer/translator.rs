@@ -2,7 +2,7 @@
 
 use tealight_core::Result;
 use tealight_data::{Files, SubwordTokenizer};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::Transformer;
 use crate::{BeamSearch, Bleu};
@@ -62,7 +62,7 @@ impl Translator {
         let warnings = self.tokenizer.encode_lines(files, Self::LONGEST_SENTENCE, |ids| {
             waiting.push(ids).map_or(Ok(()), &mut flush)
         })?;
-        warnings.iter().for_each(|warning| notice(format_args!("warning: {warning}")));
+        warnings.iter().for_each(|warning| warn(warning));
         flush(waiting.sentences)
     }
 

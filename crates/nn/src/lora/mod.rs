@@ -10,7 +10,7 @@ pub(crate) use adapter::Slot;
 use adapter::{Adapter, Settings};
 use new_layers::FrozenByLora;
 pub use peft::AdapterBase;
-use tealight_core::{Error, Parameter, Result};
+use tealight_core::{Error, ErrorKind, Parameter, Result};
 
 use crate::{
     Module,
@@ -115,7 +115,8 @@ impl Lora {
         }
         let widest = slots.iter().flat_map(|(_, slot)| slot.weight().shape()).max();
         match widest.copied() {
-            None => Err(Error::other("LoRA adapts Dense layers, and this model has none to adapt")),
+            None => Err(ErrorKind::Setting
+                .error("LoRA adapts Dense layers, and this model has none to adapt")),
             Some(width) if self.settings.rank > width => Err(Error::setting(
                 "the LoRA rank",
                 self.settings.rank,
@@ -229,7 +230,8 @@ impl Adapters {
 
     fn expect_none(&self) -> Result<()> {
         self.is_empty().then_some(()).ok_or_else(|| {
-            Error::other("the model has LoRA adapters already. Merge them before adding others")
+            ErrorKind::Setting
+                .error("the model has LoRA adapters already. Merge them before adding others")
         })
     }
 }

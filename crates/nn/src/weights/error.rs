@@ -112,6 +112,6 @@ impl FileError {
 
 impl From<FileError> for tealight_core::Error {
     fn from(error: FileError) -> Self {
-        Self::other(error)
+        tealight_core::ErrorKind::File.error(error)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde_json::json;
-use tealight_core::{Error, Parameter, Result};
+use tealight_core::{ErrorKind, Parameter, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
@@ -96,9 +96,8 @@ fn header(
     let (mut end, mut names) = (0usize, HashSet::new());
     for (name, entry) in entries {
         if !names.insert(name) {
-            return Err(Error::other(format!(
-                "two parameters are named `{name}`. Give each part its own name"
-            )));
+            return Err(ErrorKind::Model
+                .error(format!("two parameters are named `{name}`. Give each part its own name")));
         }
         let shape = match entry {
             Entry::Parameter(parameter) | Entry::Pieces(parameter, _) => parameter.shape().to_vec(),

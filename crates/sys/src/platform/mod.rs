@@ -2,6 +2,7 @@
 //!
 //! No other module of any crate names a system. Each method's default is the portable fallback.
 
+mod signals;
 #[cfg(unix)]
 mod unix;
 
@@ -15,6 +16,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+pub use signals::SignalListener;
 
 /// What differs between operating systems. Advice may be ignored, and a fact may be unknown.
 pub trait Platform: Sync {

@@ -10,9 +10,9 @@ use super::{
     report,
 };
 use crate::{
-    Error, Module, Result,
+    ErrorKind, Module, Result,
     data::Dataset,
-    train::{Companions, History, TrainError, Trainer},
+    train::{Companions, History, Trainer},
 };
 
 type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
@@ -128,12 +128,14 @@ impl Flags {
         mut job: Job<'_>,
     ) -> Result<History> {
         if self.validation_targets.is_some() && self.validation_path().is_none() {
-            return Err(Error::other(
+            return Err(ErrorKind::Setting.error(
                 "--validation-targets goes with a --validation file, and not with a fraction",
             ));
         }
         if self.synthetic && self.validation_path().is_some() {
-            return Err(Error::other("--synthetic does not validate: leave --validation out"));
+            return Err(
+                ErrorKind::Setting.error("--synthetic does not validate: leave --validation out")
+            );
         }
         self.expect_all_asked_for()?;
         let is_first = joined().is_first();
@@ -149,7 +151,7 @@ impl Flags {
         if self.plan {
             let plan = trainer.plan(job.data)?;
             job.say(format_args!("{}\n\n{plan}", trainer.summary()));
-            return Err(Error::other(Done));
+            return Err(ErrorKind::Stopped.error(Done));
         }
         job.say(trainer.summary());
         let epochs = self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs });
@@ -159,13 +161,11 @@ impl Flags {
         let outcome =
             self.profiled(|| trainer.fit_with(job.data, (self.steps, epochs), companions))?;
         if !is_first {
-            return outcome.and(Err(Error::other(Done)));
+            return outcome.and(Err(ErrorKind::Stopped.error(Done)));
         }
         trainer.go_on_alone();
         let (history, devices) = (trainer.history(), trainer.used_devices());
-        let is_interrupted =
-            |error: &Error| matches!(error.downcast_ref(), Some(TrainError::Interrupted { .. }));
-        if outcome.as_ref().is_err_and(|error| !is_interrupted(error)) {
+        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Stopped) {
             return outcome;
         }
         if let Some(metrics) = history.validation() {

@@ -37,7 +37,7 @@ use std::{io, process::ExitCode};
 pub use clap;
 pub use flags::Flags;
 pub use job::Job;
-use tealight_sys::notice;
+use tealight_sys::{NoticeLevel, notice_at};
 
 use crate::{
     Error, Result,
@@ -79,13 +79,13 @@ fn end(outcome: Result<()>, workers: &Workers) -> ExitCode {
     let is_failure =
         |error: &Error| !is_closed_pipe(error) && error.downcast_ref::<job::Done>().is_none();
     let Some(error) = outcome.err().filter(is_failure) else { return ExitCode::SUCCESS };
-    let (prefix, status) = match error.downcast_ref() {
-        Some(TrainError::Interrupted { signal, .. }) => ("", 128 + *signal as u8),
-        _ => ("error: ", 1),
+    let (level, status) = match error.downcast_ref() {
+        Some(TrainError::Interrupted { signal, .. }) => (NoticeLevel::Info, 128 + *signal as u8),
+        _ => (NoticeLevel::Error, 1),
     };
     if workers.leave(&error.to_string()) {
         let place = (!workers.is_first()).then(|| format!("worker {}: ", workers.index()));
-        notice(format_args!("{prefix}{}{error}", place.unwrap_or_default()));
+        notice_at(level, format_args!("{}{error}", place.unwrap_or_default()));
     }
     ExitCode::from(status)
 }

@@ -9,7 +9,7 @@ use tealight_sys::{checksum, finish_saving};
 
 use super::{Flags, flags::Validation};
 use crate::{
-    Error, Result,
+    ErrorKind, Result,
     train::{Checkpoints, MODEL_FILE},
 };
 
@@ -66,7 +66,7 @@ impl Flags {
         if self.is_own_model() || then == self.given_model() {
             return Ok(());
         }
-        Err(Error::other(format!(
+        Err(ErrorKind::Setting.error(format!(
             "cannot resume the run in {}: --model has changed, from {then} to {}. Undo the change, \
              or start a new run in another folder",
             folder.display(),

@@ -7,10 +7,10 @@ use std::{
     sync::OnceLock,
 };
 
-use tealight_train::{checkpoint_files, expect_replaceable};
+use tealight_train::{checkpoint_files, expect_replaceable, output_is_input};
 
 use super::Flags;
-use crate::{Error, FileError, Result};
+use crate::{Error, ErrorKind, FileError, Result};
 
 pub(super) const LOG_FILE: &str = "log.csv";
 pub(super) const PAGE_FILE: &str = "report.html";
@@ -56,7 +56,7 @@ impl Output {
     /// Refuses a file that neither flag wrote.
     pub fn expect_replaceable(self, path: &Path) -> Result<()> {
         expect_replaceable(path, |file| Ok(is_trace(&file)? || is_report(File::open(path)?)))
-            .map_err(|error| Error::other(format!("{}: {error}", self.flag())))
+            .map_err(|error| ErrorKind::File.error(format!("{}: {error}", self.flag())))
     }
 }
 
@@ -95,7 +95,7 @@ impl Flags {
             if let Some(path) =
                 checkpoint_files(folder)?.iter().chain(&logs).find(|own| is_input(own))
             {
-                return Err(tealight_train::TrainError::output_is_input(path));
+                return Err(output_is_input(path));
             }
         }
         let is_shared =

@@ -5,7 +5,7 @@ use std::{
     io::{Write, stderr},
 };
 
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::{Flags, outputs::Output};
 use crate::{FileError, Profiler, Result};
@@ -28,7 +28,7 @@ impl Flags {
             written.map_err(FileError::io("write", path))
         };
         if let Err(error) = Output::Profile.expect_replaceable(path).and_then(write) {
-            notice(format_args!("warning: {error}"));
+            warn(error);
         }
         Ok(outcome)
     }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use tealight_sys::{finish_saving, notice};
+use tealight_sys::{finish_saving, warn};
 use tealight_train::checkpoint_files;
 
 use super::{Flags, job::Done, joined};
-use crate::{Error, Module, Result, train::MODEL_FILE};
+use crate::{Error, ErrorKind, Module, Result, train::MODEL_FILE};
 
 const UNFINISHED: &str = "Finish it by repeating its command with --resume. With --steps 0 too, that only writes the model so far";
 
@@ -36,8 +36,8 @@ impl Flags {
                 .any(Option::is_some);
         match has_question && !wants_run {
             true if joined().is_first() => Ok(false),
-            true => Err(Error::other(Done)),
-            false => Err(Error::other(
+            true => Err(ErrorKind::Stopped.error(Done)),
+            false => Err(ErrorKind::Setting.error(
                 "--model needs --data to train on, or --validation FILE --steps 0 to evaluate on. \
                  Without either it only answers (see --help), and takes no --out, --report, --profile or --plan",
             )),
@@ -77,11 +77,10 @@ impl Flags {
         let (model, folder) = (written(&folder.join(MODEL_FILE)), folder.display());
         match model {
             None => {
-                return Err(Error::other(format!(
-                    "the run in {folder} is unfinished. {UNFINISHED}"
-                )));
+                return Err(ErrorKind::File
+                    .error(format!("the run in {folder} is unfinished. {UNFINISHED}")));
             }
-            Some(model) if model < saved && !self.resume => notice(format_args!(
+            Some(model) if model < saved && !self.resume => warn(format_args!(
                 "the model in {folder} is older than the checkpoints there, whose run may be unfinished. {UNFINISHED}"
             )),
             Some(_) => {}

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use super::{Flags, flags::Validation, origin::DEFAULT_FRACTION};
 use crate::{
-    Device, Error, Precision, Result,
+    Device, ErrorKind, Precision, Result,
     data::{Dataset, Example, Files, HoldOut},
 };
 
@@ -184,14 +184,12 @@ impl Flags {
         ];
         let asked = &self.asked.lock().flags;
         if !asked.contains(CONFIGURE) {
-            return Err(Error::other(
-                "`Flags::fit` takes a trainer that `Flags::configure` has given",
-            ));
+            return Err(ErrorKind::Setting
+                .error("`Flags::fit` takes a trainer that `Flags::configure` has given"));
         }
         match given.into_iter().find(|(flag, is_given)| *is_given && !asked.contains(flag)) {
-            Some((flag, _)) => {
-                Err(Error::other(format!("this program has no use for {flag}: leave it out")))
-            }
+            Some((flag, _)) => Err(ErrorKind::Setting
+                .error(format!("this program has no use for {flag}: leave it out"))),
             None => Ok(()),
         }
     }

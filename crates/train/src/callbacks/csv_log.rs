@@ -6,7 +6,7 @@ use std::{
 
 use tealight_core::Result;
 use tealight_nn::{FileError, replace_file};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::{Callback, Run};
 use crate::{Epoch, Metrics, expect_replaceable};
@@ -38,7 +38,7 @@ impl CsvLog {
             && let Err(error) = expect_replaceable(&self.path, is_log)
                 .and_then(|()| replace_file(&self.path, write))
         {
-            notice(format_args!("{error}. The run is not affected"));
+            warn(format_args!("{error}. The run is not affected"));
         }
     }
 }

@@ -50,7 +50,7 @@ use crate::{History, Optimizer};
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 #[allow(unused_variables)]
-pub trait Callback {
+pub trait Callback: Send {
     /// Once for each `fit`, before a checkpoint is read.
     fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
         Ok(())

@@ -1,7 +1,7 @@
 //! Telling whether an epoch was the best so far.
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Result};
+use tealight_core::{ErrorKind, Result};
 
 use crate::{
     History, Metrics, TrainError,
@@ -98,7 +98,7 @@ impl Record {
 
     pub fn restore(&mut self, state: &str) -> Result<()> {
         let foreign = |_| {
-            Error::other(
+            ErrorKind::Setting.error(
                 "the checkpoint has another callback in this one's place. Give the same callbacks in the same order",
             )
         };

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tealight_core::{Parameter, Result};
 use tealight_nn::TensorFile;
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::format::{self, MODEL_PREFIX};
 
@@ -17,14 +17,11 @@ pub(super) fn average(
     let sound = paths.filter_map(|path| {
         let file = format::open(&path)
             .and_then(|file| file.expect_exactly(MODEL_PREFIX, parameters).map(|()| file));
-        file.inspect_err(|error| notice(format_args!("{error}. It is left out of the mean"))).ok()
+        file.inspect_err(|error| warn(format_args!("{error}. It is left out of the mean"))).ok()
     });
     let files = Vec::from_iter(sound.take(count));
     if files.len() < count {
-        notice(format_args!(
-            "there are only {} of the {count} checkpoints to average",
-            files.len()
-        ));
+        warn(format_args!("there are only {} of the {count} checkpoints to average", files.len()));
     }
     if files.len() < 2 {
         return Ok(());

@@ -7,7 +7,7 @@ use std::{
 
 use tealight_core::Result;
 use tealight_nn::{FileError, TensorFile};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::{CHECKPOINTS_FOLDER, format};
 use crate::TrainError;
@@ -90,7 +90,7 @@ pub(super) fn discard(path: &Path) -> Result<()> {
     if is_checkpoint(path) {
         return remove(path);
     }
-    notice(format_args!("{} is no sound checkpoint. It is renamed to .{DAMAGED}", path.display()));
+    warn(format_args!("{} is no sound checkpoint. It is renamed to .{DAMAGED}", path.display()));
     set_aside(path)
 }
 

@@ -7,9 +7,9 @@ use std::{
     time::Instant,
 };
 
-use tealight_core::{Error, Parameter, Result};
+use tealight_core::{Error, ErrorKind, Parameter, Result};
 use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
-use tealight_sys::{Manifest, finish_saving, notice, open_lock_file};
+use tealight_sys::{Manifest, finish_saving, open_lock_file, warn};
 
 use super::{
     CHECKPOINTS_FOLDER, Checkpoints, Companions, LOCK_FILE, MODEL_FILE, ModelFiles,
@@ -148,7 +148,7 @@ impl Folder {
                 Some(last) => format!("The last good checkpoint is still {}", last.display()),
                 None => "There is no checkpoint yet".into(),
             };
-            return Err(Error::other(format!("{error}. {fallback}")));
+            return Err(ErrorKind::File.error(format!("{error}. {fallback}")));
         }
         self.remove_older(steps).map(|()| path)
     }
@@ -185,7 +185,7 @@ impl Folder {
         for path in checkpoint_files(self.root())?.into_iter().rev() {
             match format::open(&path) {
                 Err(error) if matches!(error.downcast_ref(), Some(FileError::Damaged { .. })) => {
-                    notice(format_args!("{error}. Trying the checkpoint before it"));
+                    warn(format_args!("{error}. Trying the checkpoint before it"));
                     files::set_aside(&path)?;
                 }
                 opened => return Ok(Some((path, opened?))),
@@ -241,7 +241,7 @@ fn lock(folder: &Path) -> Result<File> {
         }
         // Some cluster file systems have no locks, and their users have no other place to write.
         Err(TryLockError::Error(error)) => {
-            notice(format_args!(
+            warn(format_args!(
                 "cannot lock {}: {error}. Take care that no other run uses it",
                 folder.display()
             ));

@@ -5,9 +5,9 @@
 use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Parameter, Replica, Result};
+use tealight_core::{ErrorKind, Parameter, Replica, Result};
 use tealight_nn::{Entry, FileError, TensorFile};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use crate::{
     Callback, Epoch, History, Metrics, Optimizer, TrainError,
@@ -123,7 +123,7 @@ impl Snapshot<'_, '_> {
             best: self.best.as_ref().map(BestEpoch::state),
             plans: self.plans.clone(),
         };
-        let state = serde_json::to_string(&state).map_err(Error::other)?;
+        let state = serde_json::to_string(&state).map_err(|error| ErrorKind::Bug.error(error))?;
         let tensors = self.tensors();
         let mut entries = Vec::from_iter(tensors.iter().map(|(name, tensor, place)| {
             let entry = place.map_or(Entry::Parameter(tensor), |place| {
@@ -156,7 +156,7 @@ impl Snapshot<'_, '_> {
         for ((what, then), (_, now)) in
             state.settings.iter().zip(&self.settings).filter(|(then, now)| then != now)
         {
-            notice(format_args!("{what} was {then}, and is {now} from here on"));
+            warn(format_args!("{what} was {then}, and is {now} from here on"));
         }
 
         let with_state = self.callbacks.iter_mut().filter(|callback| callback.state().is_some());

@@ -10,7 +10,11 @@ use tealight_nn::{FileError, save_weights};
 use tealight_sys::{MANIFEST_FILE, Manifest, Staging, checksum};
 
 use super::{CHECKPOINTS_FOLDER, LOCK_FILE, MODEL_FILE};
-use crate::{TrainError, ownership::is_saved_model, report::tensorboard::is_event_file};
+use crate::{
+    TrainError,
+    ownership::{is_saved_model, output_is_input},
+    report::tensorboard::is_event_file,
+};
 
 /// What the first release saved with a `config.json`, and removed with the next model.
 const ADAPTER_FILES: [&str; 2] =
@@ -111,7 +115,7 @@ impl ModelFiles<'_, '_> {
         for (name, checksum) in &next.files {
             let path = self.folder.join(name);
             if self.is_input(name) && old.files.get(name) != Some(checksum) {
-                return Err(TrainError::OutputIsInput { path }.into());
+                return Err(output_is_input(&path));
             }
             if !old.has_room_for(self.folder, name) {
                 let found = path.ancestors().find(|own| own.symlink_metadata().is_ok());

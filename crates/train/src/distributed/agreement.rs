@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, Result, Transport};
+use tealight_core::{Error, ErrorKind, Result, Transport};
 
 use crate::TrainError;
 
@@ -49,7 +49,7 @@ impl Failure {
 
     fn heard_from(self, worker: usize) -> Error {
         match self {
-            Self::OutOfMemory => Error::other(AnotherRanOut(worker)),
+            Self::OutOfMemory => ErrorKind::OutOfMemory.error(AnotherRanOut(worker)),
             Self::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation } => {
                 let explanation = format!("worker {worker}: {explanation}");
                 TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }.into()
@@ -78,7 +78,7 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
 ) -> Result<Vec<T>> {
     let mut message = format!("{topic}\n").into_bytes();
     serde_json::to_writer(&mut message, &own.as_ref().map_err(Failure::of))
-        .map_err(Error::other)?;
+        .map_err(|error| ErrorKind::Bug.error(error))?;
     let (mut values, mut failures) = (Vec::new(), Vec::new());
     for (worker, message) in link.gather(message)?.iter().enumerate() {
         let message = String::from_utf8_lossy(message);

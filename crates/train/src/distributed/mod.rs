@@ -166,7 +166,7 @@ fn connect(started: usize) -> Result<Arc<dyn Processes>> {
 
 #[cfg(not(feature = "mpi"))]
 fn connect(started: usize) -> Result<Arc<dyn Processes>> {
-    Err(tealight_core::Error::other(format!(
+    Err(tealight_core::ErrorKind::Workers.error(format!(
         "{started} copies of this program were started together, but it was built without MPI. Build \
          it with `--features mpi`, or set {}=1 to have each train by itself",
         launch::ALONE

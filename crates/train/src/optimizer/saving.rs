@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Error, Parameter, Result};
+use tealight_core::{ErrorKind, Parameter, Result};
 use tealight_nn::{Entry, FileError, TensorFile};
 
 use super::{Counters, Optimizer, moments_of, stored_moments};
@@ -24,7 +24,8 @@ impl Optimizer {
     /// Writes the moments, update counts and loss scale, so that a hand-written loop can go on
     /// exactly. Save the model beside it. An existing file is replaced in one step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let state = serde_json::to_string(&self.state()).map_err(Error::other)?;
+        let state =
+            serde_json::to_string(&self.state()).map_err(|error| ErrorKind::Bug.error(error))?;
         let moments = self.used_moments(&self.moments, &self.counters);
         let entries = moments.iter().map(|(name, own)| (name.clone(), Entry::Parameter(own)));
         let metadata = BTreeMap::from([(VERSION_KEY, VERSION), (STATE_KEY, &state)]);

@@ -1,6 +1,6 @@
 //! One step of the optimizers that share a loss.
 
-use tealight_core::{Error, Result, measure};
+use tealight_core::{ErrorKind, Result, measure};
 
 use super::{Optimizer, Step};
 
@@ -27,7 +27,7 @@ impl Optimizer {
     ) -> Result<[Step; COUNT]> {
         let scaler = optimizers.first().and_then(|first| first.scaler());
         if scaler.is_none() && optimizers.iter().any(|optimizer| optimizer.scales_loss) {
-            return Err(Error::other(
+            return Err(ErrorKind::Setting.error(
                 "`step_together` takes the first optimizer's loss scale, so give the first one \
                  `precision(Precision::MixedF16)`",
             ));
@@ -67,7 +67,7 @@ impl Optimizer {
         let foreign =
             self.parameters.iter().find(|own| own.has_gradient() && own.scaler() != scaler);
         foreign.map_or(Ok(()), |parameter| {
-            Err(Error::other(format!(
+            Err(ErrorKind::Model.error(format!(
                 "the gradient of `{}` does not have this optimizer's loss scale. In float16, call \
                  `optimizer.backward` and not the tensor's own; for several optimizers on one loss, \
                  call the first one's and then `Optimizer::step_together`",

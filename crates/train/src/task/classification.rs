@@ -1,4 +1,6 @@
-use tealight_core::{CrossEntropyOptions, DType, Error, IGNORED_LABEL, Pass, Result, Tensor};
+use tealight_core::{
+    CrossEntropyOptions, DType, Error, ErrorKind, IGNORED_LABEL, Pass, Result, Tensor,
+};
 use tealight_data::Batch;
 use tealight_nn::{Model, loss::binary_cross_entropy};
 
@@ -44,7 +46,7 @@ impl Classification {
 impl<M: Model + ?Sized> Task<M> for Classification {
     fn target_count(&self, batch: &Batch) -> Result<usize> {
         let labels = only_target(batch)?.as_ids().ok_or_else(|| {
-            Error::other(
+            ErrorKind::Data.error(
                 "classification takes integer labels, but the targets are floats. Give each class \
                  an id (`Field::id`) and no one-hot row, or use `.task(Regression::new())`",
             )
@@ -72,7 +74,7 @@ fn class_logits(model: &(impl Model + ?Sized), batch: &Batch) -> Result<Tensor> 
     let logits = model.run(&batch.input_tensors()?)?;
     logits.expect_logits("classification")?;
     if let [_, .., 1] = logits.shape() {
-        return Err(Error::other(
+        return Err(ErrorKind::Model.error(
             "classification takes a logit for each of two or more classes, but the model gives \
              one number. Use `.task(BinaryClassification::new())` or `.task(Regression::new())`",
         ));

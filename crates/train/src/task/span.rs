@@ -1,4 +1,4 @@
-use tealight_core::{DType, Error, Result, Tensor};
+use tealight_core::{DType, Error, ErrorKind, Result, Tensor};
 use tealight_data::Batch;
 use tealight_nn::Model;
 
@@ -65,7 +65,7 @@ fn spans(batch: &Batch) -> Result<&[[u32; 2]]> {
     let are_pairs = |offsets: &[u32]| offsets.windows(2).all(|ends| ends[1] - ends[0] == 2);
     match target.as_ids() {
         Some(ids) if target.offsets().is_some_and(are_pairs) => Ok(ids.as_chunks().0),
-        _ => Err(Error::other(
+        _ => Err(ErrorKind::Data.error(
             "span extraction takes two positions for each example. Make the target \
              `Field::id_sequence([first, last])`",
         )),

@@ -13,7 +13,10 @@ mod recovery;
 mod splitting;
 mod team;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use batches::BatchOptions;
 use fit::Length;
@@ -21,7 +24,7 @@ use passes::Passes;
 use planning::Planning;
 pub(crate) use planning::SavedPlan;
 use splitting::{Purpose, Splitting};
-use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
+use tealight_core::{Device, Error, ErrorKind, Pass, Precision, Result, Tensor};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
 use team::DataParallel;
@@ -63,6 +66,7 @@ pub struct Trainer<'a, M> {
     events: Option<EventLog>,
     report: Option<Report>,
     shows_progress: bool,
+    stop_flag: Option<Arc<AtomicBool>>,
 
     position: Position,
     history: History,
@@ -120,6 +124,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             events: None,
             report: None,
             shows_progress: true,
+            stop_flag: None,
             position: Position::default(),
             history: History::default(),
             fitted: (0, 0),
@@ -175,7 +180,8 @@ impl<'a, M: Module> Trainer<'a, M> {
                 .as_ref()
                 .map_or("the planner is turned off".into(), Error::to_string)
         };
-        self.current_plan().ok_or_else(|| Error::other(format!("there is no plan: {}", failure())))
+        self.current_plan()
+            .ok_or_else(|| ErrorKind::Setting.error(format!("there is no plan: {}", failure())))
     }
 
     /// The plan that the latest step ran under.
@@ -229,7 +235,7 @@ impl<'a, M: Module> Trainer<'a, M> {
             Ok(())
         })?;
         if parts.is_empty() {
-            return Err(Error::other("there are no examples to make predictions for"));
+            return Err(ErrorKind::Data.error("there are no examples to make predictions for"));
         }
         Tensor::concatenate(&Vec::from_iter(&parts), 0)
     }

@@ -1,4 +1,7 @@
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use tealight_core::{Device, Pass, Precision, Result};
 use tealight_data::Dataset;
@@ -219,6 +222,13 @@ impl<'a, M> Trainer<'a, M> {
     /// ```
     pub fn html_report(self, path: impl Into<PathBuf>) -> Self {
         Self { report: Some(Report::new(path.into())), ..self }
+    }
+
+    /// Lets another thread stop `fit`. Once `flag` is `true`, the run finishes its step, saves a
+    /// checkpoint if it has a folder, and returns [`Stopped`](crate::TrainError::Stopped). Clear
+    /// the flag and repeat the call, or resume from the checkpoint, to continue exactly.
+    pub fn stop_flag(self, flag: Arc<AtomicBool>) -> Self {
+        Self { stop_flag: Some(flag), ..self }
     }
 
     /// Whether to show progress on standard error. Default: `true`.

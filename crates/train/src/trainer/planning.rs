@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{
-    Device, Error, Expectation, Parameter, Replica, Residence, Result, RunLimit, Tier,
+    Device, Error, ErrorKind, Expectation, Parameter, Replica, Residence, Result, RunLimit, Tier,
 };
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
-use tealight_sys::notice;
+use tealight_sys::{notice, warn};
 
 use super::{Trainer, probes::Probes, splitting::Purpose};
 use crate::{
@@ -119,7 +119,9 @@ impl<M: Module> Trainer<'_, M> {
         self.trace_samples()?;
         let plain = match self.rehearse(probes, &Choices::default(), 1) {
             // A user's own code may have stumbled over a rehearsal's zeros. If not, the step fails too.
-            Err(error @ (Error::Other(_) | Error::Candle { .. })) => {
+            Err(error @ (Error::Other(_) | Error::Wrapped { .. } | Error::Candle { .. }))
+                if error.kind() != ErrorKind::Bug =>
+            {
                 return self.go_without_plan(error);
             }
             // Without dropout in between, layers that do not meet are named rightly.
@@ -130,7 +132,7 @@ impl<M: Module> Trainer<'_, M> {
             plain => plain?,
         };
         if let Some(layer) = &plain.notes.untrained_layer {
-            return Err(Error::other(format!(
+            return Err(ErrorKind::Model.error(format!(
                 "{layer} uses a trainable parameter that the model did not have when the trainer was \
                  made, so it would be neither trained nor saved. Make it a field of the model, or freeze it"
             )));
@@ -178,9 +180,7 @@ impl<M: Module> Trainer<'_, M> {
                 return Ok((again, false));
             }
             if self.shows_progress {
-                notice(
-                    "the plan so far no longer fits. Another changes the result only by rounding",
-                );
+                warn("the plan so far no longer fits. Another changes the result only by rounding");
             }
         }
         let rehearse = &mut |choices: &Choices| self.rehearse(probes, choices, 1);

@@ -3,7 +3,7 @@
 use tealight_core::{Device, Error, OutOfMemory, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::{
     Trainer,
@@ -51,7 +51,7 @@ impl<M: Module> Trainer<'_, M> {
     /// Only work that has succeeded shows that it was the rehearsal that went wrong.
     pub(super) fn report_missing_plan(&mut self) {
         if let Some(failure) = self.planning.failure.take() {
-            notice(format_args!(
+            warn(format_args!(
                 "there is no memory plan, because rehearsing a step failed: {failure}"
             ));
         }
@@ -109,7 +109,7 @@ impl<M: Module> Trainer<'_, M> {
     ) -> Result<()> {
         let device = refusal.device;
         if self.shows_progress {
-            notice(format_args!(
+            warn(format_args!(
                 "{device} ran out of memory in {}. Planning again",
                 refusal.request.layer
             ));

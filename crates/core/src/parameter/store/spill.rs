@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tealight_kernels::{View, ViewMut};
 use tealight_sys::platform;
 
-use crate::{DType, Error, Result, context::dry_run};
-use tealight_sys::notice;
+use crate::{DType, Error, ErrorKind, Result, context::dry_run};
+use tealight_sys::warn;
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -29,7 +29,7 @@ pub fn set_spill_folder(folder: impl AsRef<Path>) -> Result<()> {
     let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
     if platform().is_in_ram(&file.map_err(failure(folder))?) {
         let folder = folder.display();
-        notice(format_args!(
+        warn(format_args!(
             "{folder} is held in RAM, so spilling to it frees none of the machine's"
         ));
     }
@@ -46,7 +46,7 @@ pub fn spill_folder() -> Result<PathBuf> {
     let usual = [Some(std::env::temp_dir()), dirs::cache_dir(), std::env::current_dir().ok()];
     let chosen = CHOSEN_FOLDER.lock().clone();
     chosen.or_else(|| usual.into_iter().flatten().find(is_fit)).ok_or_else(|| {
-        Error::other(
+        ErrorKind::File.error(
             "there is nowhere to spill to: the temporary, cache and working folders are read-only or \
              held in RAM. Name a folder on a disk with --spill-folder (`set_spill_folder`)",
         )
@@ -61,7 +61,7 @@ pub fn spill_room_bytes() -> Option<usize> {
 fn failure(folder: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| {
         let folder = folder.display();
-        Error::other(format!(
+        ErrorKind::File.error(format!(
             "cannot spill to {folder}: {cause}. Make room, or name another --spill-folder"
         ))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use tealight_core::{Error, Result};
+use tealight_core::{ErrorKind, Result};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
 use crate::{FileError, Lora};
@@ -39,7 +39,7 @@ const KNOWN_OPTIONS: [&str; 23] = [
 const PLAIN_INITIALISATIONS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
 
 pub(super) fn read(path: &Path) -> Result<Lora> {
-    let refuse = |problem: String| Error::other(format!("{}: {problem}", path.display()));
+    let refuse = |problem: String| ErrorKind::File.error(format!("{}: {problem}", path.display()));
     let text = read_text(path, SETTINGS_LIMIT_BYTES).map_err(FileError::io("read", path))?;
     let config: Map<String, Value> = serde_json::from_str(&text)
         .map_err(|cause| refuse(format!("{cause}. Save the adapter again")))?;

@@ -6,7 +6,7 @@ mod save;
 use std::path::Path;
 
 pub use save::AdapterBase;
-use tealight_core::{Error, Result};
+use tealight_core::{ErrorKind, Result};
 
 use super::{Adapter, Adapters};
 use crate::{Module, TensorFile, parts::Outline};
@@ -36,7 +36,7 @@ impl Adapters {
             loaded.parameters.iter().filter(|(name, _)| Self::is_adapter(name) || is_stored(name));
         let stored = Vec::from_iter(stored.cloned());
         let fits = file.expect_exactly(PREFIX, &stored).and_then(|()| match slots.is_empty() {
-            true => Err(Error::other(format!(
+            true => Err(ErrorKind::File.error(format!(
                 "{} holds no LoRA adapter for a Dense layer. Save it with PEFT's `save_pretrained`",
                 folder.as_ref().join(WEIGHTS_FILE).display()
             ))),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, io::Write, path::Path};
 
 use serde_json::json;
-use tealight_core::{Error, Result};
+use tealight_core::{ErrorKind, Result};
 
 use super::{CONFIG_FILE, PREFIX, WEIGHTS_FILE};
 use crate::{
@@ -44,12 +44,11 @@ impl Adapters {
     pub fn save_for(&self, folder: &Path, base: &AdapterBase<'_>) -> Result<()> {
         let mut settings = self.slots.iter().filter_map(|(_, slot)| Some(slot.adapter()?.settings));
         let Some(first) = settings.next() else {
-            return Err(Error::other(
-                "the model has no LoRA adapters to save. Add them with `Lora`",
-            ));
+            return Err(ErrorKind::Setting
+                .error("the model has no LoRA adapters to save. Add them with `Lora`"));
         };
         if settings.any(|own| own != first) {
-            return Err(Error::other(
+            return Err(ErrorKind::Setting.error(
                 "the model's adapters differ in rank, alpha or dropout, and a folder holds one \
                  kind. Save those of each part by themselves",
             ));

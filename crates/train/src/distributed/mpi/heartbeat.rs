@@ -10,9 +10,7 @@ use mpi::{
     topology::SimpleCommunicator,
     traits::*,
 };
-use tealight_sys::notice;
-
-use crate::signals;
+use tealight_sys::{NoticeLevel, notice_at, warn};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Silence is counted in beats and not by the clock, so a job that was suspended whole goes on.
@@ -56,8 +54,10 @@ impl Heartbeat {
     /// To be called several times a second. It ends the process if another worker is silent.
     pub fn keep(&mut self) {
         // A launcher that has lost one worker signals the rest, and kills them a second later.
-        if signals::received().is_some() && !std::mem::replace(&mut self.has_seen_signal, true) {
-            notice(format_args!(
+        if tealight_sys::SignalListener::any_received()
+            && !std::mem::replace(&mut self.has_seen_signal, true)
+        {
+            warn(format_args!(
                 "worker {} was told to stop, by you or because another worker has died. Go on with --resume",
                 self.world.rank()
             ));
@@ -107,13 +107,16 @@ impl Heartbeat {
                     (0, message.matched_receive::<u8>().0 == GOODBYE);
             }
             if other.silent_beats > self.patience_beats {
-                notice(format_args!(
-                    "error: worker {} has been silent for {} s, so worker {} stops. A run with \
+                notice_at(
+                    NoticeLevel::Error,
+                    format_args!(
+                        "worker {} has been silent for {} s, so worker {} stops. A run with \
                      checkpoints goes on with --resume. {PATIENCE_SETTING} sets the seconds",
-                    other.rank,
-                    self.patience_beats,
-                    self.world.rank()
-                ));
+                        other.rank,
+                        self.patience_beats,
+                        self.world.rank()
+                    ),
+                );
                 // The training thread may be waiting inside the CUDA driver, where no error reaches it.
                 self.world.abort(1);
             }

@@ -10,8 +10,10 @@ use std::{
 };
 
 use requests::{MpiThread, Request};
-use tealight_core::{Bucket, Collective, Error, Pending, Result, Transport, set_threads, threads};
-use tealight_sys::{notice, platform};
+use tealight_core::{
+    Bucket, Collective, Error, ErrorKind, Pending, Result, Transport, set_threads, threads,
+};
+use tealight_sys::{NoticeLevel, notice_at, platform};
 
 use super::{Processes, agree, launch::ALONE};
 use crate::TrainError;
@@ -42,14 +44,14 @@ impl MpiLink {
             courier.into_iter().for_each(|courier| courier.serve(&inbox));
         })?;
         let (rank, count, machine) = outcome.recv().ok().flatten().ok_or_else(|| {
-            Error::other(
+            ErrorKind::Workers.error(
                 "MPI has been started before. Call `Workers::join` first, and keep its result",
             )
         })?;
         let (courier, farewells) = (Some((errands, thread)), Mutex::default());
         let mut link = Self { rank, count, on_this_machine: (0, 1), courier, farewells };
         if count != started {
-            return Err(Error::other(format!(
+            return Err(ErrorKind::Workers.error(format!(
                 "{started} copies of this program were started, but MPI has connected {count}. Use the \
                  mpirun of the MPI that it was built with, or srun --mpi=pmix, or set {ALONE}=1"
             )));
@@ -129,7 +131,7 @@ impl Transport for MpiLink {
     }
 
     fn abandon(&self, cause: &Error) {
-        notice(format_args!("error: worker {}: {cause}", self.rank));
+        notice_at(NoticeLevel::Error, format_args!("worker {}: {cause}", self.rank));
         self.send(Request::Abort);
     }
 }

@@ -3,14 +3,17 @@
 mod choosing;
 mod model;
 mod saving;
+mod stopping;
 mod validating;
 mod watching;
 
-use std::time::Instant;
+use std::{path::PathBuf, time::Instant};
 
+use stopping::StopRequests;
 use tealight_core::{Device, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
+use tealight_sys::SignalListener;
 
 use super::{Trainer, Validation, data_fact, passes::Outcome, splitting::Purpose};
 use crate::{
@@ -21,7 +24,6 @@ use crate::{
     metrics::Number,
     report::progress::{Extent, Progress},
     report::tensorboard::EventLog,
-    signals::Listener,
 };
 
 /// How often a run that is short of memory looks whether there is more.
@@ -44,12 +46,12 @@ struct Fit<'t, 'a, M> {
     progress: Progress,
     /// Those of this process, with the CPU even if no layer is there.
     devices: Vec<Device>,
-    listener: Option<Listener>,
+    stop_requests: StopRequests,
     /// Whether this process has begun to write events or a report.
     is_watched: bool,
     is_probed: bool,
-    /// Whether the newest checkpoint holds all that has happened.
-    is_saved: bool,
+    /// The newest checkpoint, if nothing has happened since it was written.
+    saved_to: Option<PathBuf>,
     /// Whether the last checkpoint is written. Another could hold a mean, or an earlier epoch's weights.
     is_ending: bool,
     /// The latest validation, and the versions of the weights that it was of.
@@ -104,13 +106,13 @@ impl<M: Module> Trainer<'_, M> {
             companions: companions.as_mut().map(Companions::reborrow),
             progress,
             devices,
+            stop_requests: StopRequests::new(self.stop_flag.clone()),
             trainer: self,
             data,
             length,
-            listener: None,
             is_watched: false,
             is_probed: false,
-            is_saved: false,
+            saved_to: None,
             is_ending: false,
             validated: None,
         };
@@ -163,6 +165,7 @@ impl<M: Module> Trainer<'_, M> {
 
 impl<M: Module> Fit<'_, '_, M> {
     fn train(&mut self) -> Result<()> {
+        self.stop_if_asked()?;
         while !self.is_over() && self.train_to_end_of_epoch()? {
             self.close_epoch()?;
         }
@@ -198,7 +201,7 @@ impl<M: Module> Fit<'_, '_, M> {
                 return Ok(false);
             }
             self.step(&batch?, asked).map_err(|error| self.save_if_crowded_out(error))?;
-            self.stop_if_interrupted()?;
+            self.stop_if_asked()?;
         }
     }
 
@@ -217,7 +220,7 @@ impl<M: Module> Fit<'_, '_, M> {
         position.batch += 1;
         position.batches_seen += 1;
         history.examples += examples;
-        self.is_saved = false;
+        self.saved_to = None;
         let Some(step) = step else { return Ok(()) };
         position.epoch_metrics.add(&metrics);
         if !step.is_applied {
@@ -260,7 +263,9 @@ impl<M: Module> Fit<'_, '_, M> {
         self.trainer.plan_each_worker(|trainer| trainer.recovering(None, probe))?;
         self.is_probed = true;
         self.check_model_files()?;
-        self.listen()?;
+        // From now on a signal waits for a checkpoint. Until now there was nothing to lose.
+        let listens = self.trainer.checkpoints.as_ref().is_some_and(|own| own.handles_signals);
+        self.stop_requests.signals = listens.then(SignalListener::start);
         // Only now is it certain that the new run can start.
         self.trainer.folder.as_mut().map_or(Ok(()), Folder::forget_old_run)?;
         self.start_watching();
@@ -289,7 +294,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let learning_rate = Number(optimizer.latest_learning_rate()?);
         let training = std::mem::take(&mut position.epoch_metrics);
         history.epochs.push(Epoch { steps: history.steps(), learning_rate, training, validation });
-        (position.batch, self.is_saved) = (0, false);
+        (position.batch, self.saved_to) = (0, None);
         self.progress.epoch(history);
         best.as_mut().map_or(Ok(()), |best| best.observe(&optimizer.parameters, history))?;
         self.log(EventLog::catch_up);
@@ -298,15 +303,15 @@ impl<M: Module> Fit<'_, '_, M> {
         let Trainer { folder, history, .. } = &mut *self.trainer;
         folder.iter_mut().for_each(|folder| folder.mark_as_regular(history.steps()));
         self.save_or_warn();
-        self.stop_if_interrupted()
+        self.stop_if_asked()
     }
 
     fn finish(&mut self) -> Result<()> {
         self.plan_without_steps()?;
         // A run that made no step leaves the checkpoints of the one that it would have replaced.
         let Trainer { folder, team, .. } = &*self.trainer;
-        let is_due =
-            !self.is_saved && folder.as_ref().is_some_and(|folder| !folder.holds_old_run());
+        let is_due = self.saved_to.is_none()
+            && folder.as_ref().is_some_and(|folder| !folder.holds_old_run());
         if team.processes.any("finishing", is_due)? {
             if !self.is_probed {
                 self.check_model_files()?;
@@ -321,10 +326,14 @@ impl<M: Module> Fit<'_, '_, M> {
             self.progress
                 .line(&format!("updates skipped because float16 gradients overflowed: {skipped}"));
         }
-        self.listener = None;
-        self.is_ending = true;
+        (self.stop_requests.signals, self.is_ending) = (None, true);
+        let last_steps_versions = self.weight_versions();
         self.choose_weights()?;
         self.trainer.call_back(|callback, run| callback.at_end(run))?;
+        // Another `fit` could not continue exactly from other weights, so such a run finishes.
+        if self.weight_versions() != last_steps_versions {
+            self.stop_requests = StopRequests::default();
+        }
         self.trainer.history.validation = self.validate()?;
         if let Some(folder) = self.trainer.folder.as_ref().filter(|folder| folder.holds_old_run()) {
             let folder = folder.root().display();

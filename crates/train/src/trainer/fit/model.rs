@@ -1,6 +1,6 @@
 //! Saving the model that a run ends with, and making sure beforehand that it can be.
 
-use tealight_core::{Error, Result};
+use tealight_core::{ErrorKind, Result};
 use tealight_data::Dataset;
 use tealight_nn::Module;
 
@@ -36,7 +36,7 @@ impl<M: Module> Fit<'_, '_, M> {
             let before = state();
             files.check()?;
             (state() == before).then_some(()).ok_or_else(|| {
-                Error::other(format!(
+                ErrorKind::Setting.error(format!(
                     "{} holds other files, so `Job::save` was tried before training, and it has \
                      changed the model. Save without changing it, or choose an empty folder",
                     files.folder.display()

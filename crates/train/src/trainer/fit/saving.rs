@@ -5,16 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tealight_core::{Error, Result};
+use tealight_core::{Error, ErrorKind, Result};
 use tealight_data::Dataset;
 use tealight_nn::{Module, Summary, TensorFile};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::{Fit, Trainer, data_fact};
 use crate::{
     Checkpoints, TrainError,
     checkpoint::{Folder, Recipe, Snapshot},
-    signals::Listener,
     trainer::SavedPlan,
 };
 
@@ -97,7 +96,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let threads = self.trainer.team.threads();
         let plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
         self.trainer.remember(plans)?;
-        self.is_saved = true;
+        self.saved_to = Some(path.into());
         let news = if self.is_over() || self.has_all_steps() {
             "the run is already finished"
         } else {
@@ -111,31 +110,15 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         Ok(())
     }
 
-    /// From now on a signal waits for a checkpoint. Before, it ends the process, and nothing is lost.
-    pub(super) fn listen(&mut self) -> Result<()> {
-        let is_wanted =
-            self.trainer.checkpoints.as_ref().is_some_and(|options| options.handles_signals);
-        self.listener = is_wanted.then(Listener::new).transpose()?;
-        Ok(())
-    }
-
-    /// Saves, and lets a signal end the process while `work` runs, since that cannot be cut short.
-    pub(super) fn without_listening<T>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        if self.listener.is_none() || !(self.is_saved || self.save().is_ok()) {
-            return work(self);
-        }
-        self.stop_if_interrupted()?;
-        self.listener = None;
-        work(self).and_then(|result| self.listen().map(|()| result))
+    /// Before the first step a checkpoint could replace an earlier run's for nothing.
+    pub(super) fn may_save(&self) -> bool {
+        self.is_probed && !self.is_ending
     }
 
     /// Keeps the work so far when a run that did fit no longer does.
     pub(super) fn save_if_crowded_out(&mut self, error: Error) -> Error {
         let Some(TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }) =
-            error.downcast_ref().filter(|_| self.is_probed && !self.is_ending)
+            error.downcast_ref().filter(|_| self.may_save())
         else {
             return error;
         };
@@ -154,18 +137,6 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             explanation,
         }
         .into()
-    }
-
-    /// Also tells all workers of a callback that has stopped the run in one.
-    pub(super) fn stop_if_interrupted(&mut self) -> Result<()> {
-        let Trainer { position, team, .. } = &mut *self.trainer;
-        let own = (self.listener.as_ref().and_then(Listener::received), position.is_stopped);
-        let all = team.processes.agree("going on", Ok(own))?;
-        position.is_stopped = all.iter().any(|&(_, is_stopped)| is_stopped);
-        let Some(signal) = all.iter().find_map(|&(signal, _)| signal) else { return Ok(()) };
-        let checkpoint = self.save()?.unwrap_or_default();
-        Err(TrainError::Interrupted { step: self.trainer.history.steps(), signal, checkpoint }
-            .into())
     }
 
     fn snapshot(
@@ -223,14 +194,14 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         shards.serve(snapshot.optimizer)?;
         let name = processes
             .first_of("saving", written.map(|path| path?.file_name().map(OsString::from)))?;
-        self.is_saved = true;
-        Ok(name.map(|name| options.checkpoint_path(&name)))
+        self.saved_to = name.map(|name| options.checkpoint_path(&name));
+        Ok(self.saved_to.clone())
     }
 
     /// Stopping for a full disk would save nothing either, and there may be room by the next time.
     pub(super) fn save_or_warn(&mut self) {
         if let (Err(error), true) = (self.save(), self.trainer.team.processes.is_first()) {
-            self.progress.aside(|| notice(format_args!("{error}. Training goes on")));
+            self.progress.aside(|| warn(format_args!("{error}. Training goes on")));
         }
     }
 }
@@ -238,7 +209,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
 /// The first worker has verified the file.
 fn open_beside_first(path: &Path) -> Result<TensorFile> {
     TensorFile::open(path).map_err(|error| {
-        Error::other(format!(
+        ErrorKind::File.error(format!(
             "{error}. To resume, the folder must be on a file system that all workers see"
         ))
     })

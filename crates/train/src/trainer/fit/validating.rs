@@ -6,7 +6,6 @@ use tealight_nn::Module;
 use super::Fit;
 use crate::{
     Metrics, Trainer,
-    signals::Listener,
     trainer::{Validation, Validator},
 };
 
@@ -15,8 +14,7 @@ impl<M: Module> Fit<'_, '_, M> {
         if self.trainer.validation.is_none() {
             return Ok(None);
         }
-        let versions =
-            Vec::from_iter(self.trainer.optimizer.parameters.iter().map(Parameter::version));
+        let versions = self.weight_versions();
         let is_new = self.validated.as_ref().is_none_or(|(_, then)| *then != versions);
         if self.trainer.team.processes.any("starting to validate", is_new)? {
             let metrics = self
@@ -25,8 +23,12 @@ impl<M: Module> Fit<'_, '_, M> {
                 .map_err(|error| self.save_if_crowded_out(error))?;
             self.validated = metrics.map(|metrics| (metrics, versions));
         }
-        self.stop_if_interrupted()?;
+        self.stop_if_asked()?;
         Ok(self.validated.as_ref().map(|(metrics, _)| metrics.clone()))
+    }
+
+    pub(super) fn weight_versions(&self) -> Vec<u64> {
+        self.trainer.optimizer.parameters.iter().map(Parameter::version).collect()
     }
 
     /// `None` if a signal cut it short.
@@ -37,7 +39,7 @@ impl<M: Module> Fit<'_, '_, M> {
                 let data = data.clone();
                 self.trainer.evaluate_until(&data, |done| {
                     self.progress.validating(done, data.len());
-                    self.listener.as_ref().and_then(Listener::received).is_some()
+                    self.stop_requests.pending().is_some()
                 })
             }
             Some(Validation::Own(validate)) => self.run_validator(validate.clone()).map(Some),
@@ -54,7 +56,7 @@ impl<M: Module> Fit<'_, '_, M> {
             validate(trainer.passes.model, &trainer.passes.inference())
         };
         // The first worker does it all, so that each example counts once.
-        self.without_listening(|fit| {
+        self.with_signals_released(|fit| {
             let is_first = fit.trainer.team.processes.is_first();
             let own = is_first.then(|| fit.trainer.recovering(None, validate)).transpose();
             Ok(fit.trainer.team.processes.first_of("validating", own)?.unwrap_or_default())

@@ -4,10 +4,10 @@
 
 use std::time::Instant;
 
-use tealight_core::{Error, Result, profile_briefly, take_recent_footprint};
+use tealight_core::{Error, ErrorKind, Result, profile_briefly, take_recent_footprint};
 use tealight_data::Batch;
 use tealight_nn::{Module, Summary};
-use tealight_sys::notice;
+use tealight_sys::warn;
 
 use super::{Fit, Outcome, Trainer};
 use crate::{
@@ -81,10 +81,10 @@ impl<M: Module> Fit<'_, '_, M> {
             }
             return;
         }
-        let status = match failure.map(|error| (error, error.downcast_ref())) {
+        let status = match failure {
             None => Status::Finished,
-            Some((_, Some(TrainError::Interrupted { .. }))) => Status::Interrupted,
-            Some((error, _)) => Status::Failed(error.to_string()),
+            Some(error) if error.kind() == ErrorKind::Stopped => Status::Interrupted,
+            Some(error) => Status::Failed(error.to_string()),
         };
         if failure.is_none() {
             self.log(EventLog::open);
@@ -100,7 +100,7 @@ impl<M: Module> Fit<'_, '_, M> {
         if let Some(Err(error)) = events.as_mut().map(|events| write(events, history)) {
             *events = None;
             self.progress
-                .aside(|| notice(format_args!("{error}. TensorBoard gets no more of this run")));
+                .aside(|| warn(format_args!("{error}. TensorBoard gets no more of this run")));
         }
     }
 
@@ -120,7 +120,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let summary = Summary::new(passes.model, passes.device, passes.precision);
         let plan = self.trainer.current_plan();
         if let Some(error) = report.write(&Facts { status, history, summary, plan, settings }) {
-            self.progress.aside(|| notice(format_args!("{error}. The run is not affected")));
+            self.progress.aside(|| warn(format_args!("{error}. The run is not affected")));
         }
         self.trainer.report = Some(report);
     }

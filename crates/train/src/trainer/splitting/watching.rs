@@ -1,6 +1,6 @@
 //! Tracing the real passes of split batches, because code may start to mix examples at any step.
 
-use tealight_core::{Error, Mixing, Result, Tracer};
+use tealight_core::{ErrorKind, Mixing, Result, Tracer};
 
 use super::{refuse_micro_batches, refuse_workers};
 use crate::trainer::passes::Passes;
@@ -23,7 +23,7 @@ impl<M> Passes<'_, M> {
         match check(&tracer, &result) {
             Ok(()) => Ok(result),
             Err(mixing) if self.workers > 1 => Err(refuse_workers(&mixing, self.workers)),
-            Err(mixing) if self.cuts.is_free() => Err(Error::other(PlanMixes(mixing))),
+            Err(mixing) if self.cuts.is_free() => Err(ErrorKind::Model.error(PlanMixes(mixing))),
             Err(mixing) => Err(refuse_micro_batches(&mixing)),
         }
     }

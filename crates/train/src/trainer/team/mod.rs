@@ -7,7 +7,9 @@ mod shards;
 mod step;
 mod together;
 
-use tealight_core::{Device, Error, Parameter, ProcessGroup, Replica, Result, instruction_set};
+use tealight_core::{
+    Device, Error, ErrorKind, Parameter, ProcessGroup, Replica, Result, instruction_set,
+};
 use tealight_data::Batching;
 use tealight_nn::Module;
 
@@ -187,7 +189,7 @@ impl<M: Module> Trainer<'_, M> {
         if let Some(pinned) =
             parameters.iter().find(|own| own.is_pinned() && !own.device().is_cpu())
         {
-            return Err(Error::other(format!(
+            return Err(ErrorKind::Setting.error(format!(
                 "`{}` is pinned to {}, but each of several cards runs the whole model. Pin it to the CPU, \
                  where it exists once, or not at all",
                 pinned.name(),
@@ -239,7 +241,7 @@ impl<M: Module> Trainer<'_, M> {
                 || (self.team.is_sharded && now != *before && *before != (1, 1))
         };
         if self.optimizer.updates() > 0 && self.team.trained_on.as_ref().is_some_and(lacks_state) {
-            return Err(Error::other(
+            return Err(ErrorKind::Setting.error(
                 "this trainer has made updates on other workers, which keep its optimizer's state. To go \
                  on with these, make a new trainer and resume from a checkpoint",
             ));

@@ -1,6 +1,6 @@
 //! Optimizer state that only one worker keeps, and how a checkpoint gets at it.
 
-use tealight_core::{Error, Parameter, Replica, Result, Transport, shard_owners};
+use tealight_core::{ErrorKind, Parameter, Replica, Result, Transport, shard_owners};
 use tealight_nn::Module;
 
 use super::DataParallel;
@@ -79,9 +79,8 @@ fn pass_on(
     }
     match received == moment.element_count() {
         true => outcome,
-        false => Err(Error::other(format!(
-            "worker {keeper} cannot read its part of the optimizer's state"
-        ))),
+        false => Err(ErrorKind::Workers
+            .error(format!("worker {keeper} cannot read its part of the optimizer's state"))),
     }
 }
 

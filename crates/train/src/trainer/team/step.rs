@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, GradientSync, Parameter, Result, commit};
+use tealight_core::{Error, ErrorKind, GradientSync, Parameter, Result, commit};
 
 use super::together::WorkerStep;
 use crate::{
@@ -102,7 +102,9 @@ impl<M> WorkerStep<'_, '_, M> {
         exchange.spread_updates()?;
         step.and_then(|step| exchange.failure().map(|()| step)).map_err(|error| match error {
             // As it is, it would have the step made a second time.
-            Error::OutOfMemory(_) => Error::other(format!("the update broke off: {error}")),
+            Error::OutOfMemory(_) => {
+                ErrorKind::OutOfMemory.error(format!("the update broke off: {error}"))
+            }
             other => other,
         })
     }
@@ -133,9 +135,8 @@ impl<M> WorkerStep<'_, '_, M> {
         let all = self.agree(topic, own)?;
         let mut exchange = exchange.ok_or(Error::WorkerLeft)?;
         if all.iter().any(|other| other.frozen != all[0].frozen) {
-            return Err(Error::other(
-                "the workers have frozen different parameters. Freeze the same in all",
-            ));
+            return Err(ErrorKind::Workers
+                .error("the workers have frozen different parameters. Freeze the same in all"));
         }
 
         let mut stale = Vec::from_iter(all.iter().flat_map(|other| other.stale.iter().copied()));
