@@ -101,7 +101,7 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
     }
     if let Some(((question, context), cut)) = asked.zip(cut) {
         if trainer.current_plan().is_none() {
-            // This makes a plan, which fits the model and the longest window into the budget.
+            // Predicting makes a plan, which fits the model and the longest window into the budget.
             trainer.predict(&Dataset::from_examples([cut[0].example()])?)?;
         }
         let answer = trainer.inference()?.run(|| answerer.answer(&model, question, context))?;

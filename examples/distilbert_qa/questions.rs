@@ -1,8 +1,8 @@
-//! The questions to train and validate on, and the longest answer that they teach.
+//! The training and validation questions, and the limit on an answer's length.
 
 use tealight::{cli::Flags, data::Squad, models::Answerer, prelude::*};
 
-/// The name under which a checkpoint keeps the longest answer.
+/// The checkpoint attachment that stores the limit on an answer's tokens.
 const ANSWER_LIMIT: &str = "max_answer_tokens";
 
 pub struct Questions {
@@ -10,7 +10,7 @@ pub struct Questions {
     pub train: Squad,
     pub validation: Squad,
     resumed_limit: Option<usize>,
-    /// Version 0.1 kept no limit, and took fewer answers. Its runs go on as they began.
+    /// Version 0.1 stored no limit and accepted fewer answers. Its runs resume with those rules.
     is_old_run: bool,
 }
 
@@ -32,7 +32,7 @@ impl Questions {
         Ok(Self { all, train, validation, resumed_limit, is_old_run })
     }
 
-    /// The longest answer that this run teaches, or `None` if the model keeps its own.
+    /// The limit on an answer's tokens from this run's data, or `None` to keep the model's.
     pub fn answer_limit(&self, answerer: &Answerer, trains: bool) -> Result<Option<usize>> {
         match self.resumed_limit {
             None if trains && !self.is_old_run => {
@@ -42,7 +42,7 @@ impl Questions {
         }
     }
 
-    /// The run's checkpoints, which keep that limit.
+    /// The checkpoint options, with `limit` attached.
     pub fn checkpoints(&self, flags: &Flags, limit: Option<usize>) -> Option<Checkpoints> {
         let limit = limit.map_or(String::new(), |tokens| tokens.to_string());
         flags.checkpoints().filter(|_| !self.is_old_run).map(|run| run.attach(ANSWER_LIMIT, limit))

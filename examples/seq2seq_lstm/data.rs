@@ -1,4 +1,4 @@
-//! What the flags mean for the pairs.
+//! Reads the sentence pairs that the flags name.
 
 use tealight::{
     data::{PairVocabularies, SentencePairsBuilder},

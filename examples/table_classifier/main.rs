@@ -45,7 +45,7 @@ fn run(arguments: Arguments) -> Result<()> {
     flags.load(&model)?;
     let mut trainer = flags.configure(Trainer::new(&model, Adam::new(1e-3)));
     if schema.classes().is_none() {
-        // The squares of prices and the like are beyond float16.
+        // Squared errors of large targets, such as prices, overflow float16.
         trainer = trainer.task(Regression::new()).precision(flags.precision().unwrap_or_default());
     }
 
@@ -66,7 +66,7 @@ fn run(arguments: Arguments) -> Result<()> {
     Ok(writer.finish()?)
 }
 
-/// Turns an output near zero into the target's own units.
+/// Converts a standardised output to the target's own units.
 #[derive(Module)]
 struct Units {
     mean: f32,

@@ -37,7 +37,7 @@ pub fn read(arguments: &Arguments, saved: Option<Schema>) -> Result<(Data, Schem
         flags.validation_files().map(|files| (files, flags.validation_target_files()));
     let files = match flags.files() {
         Some(files) => (files, flags.target_files()),
-        // A saved model that is only evaluated knows nothing of the built-in table.
+        // To only evaluate a saved model, read the validation file and not the built-in table.
         None => validation_files
             .clone()
             .filter(|_| flags.model().is_some())

@@ -1,4 +1,4 @@
-//! What the flags mean for the text.
+//! Reads the text that the flags name.
 
 use tealight::prelude::*;
 
@@ -7,10 +7,10 @@ use crate::Arguments;
 pub struct Data {
     /// The training data, or the validation file if that is all there is.
     pub corpus: TextCorpus,
-    /// How many there are before any are held out.
+    /// The number of examples before any are held out.
     pub examples: Option<usize>,
     pub train: Dataset,
-    /// The same as whole lines, which have the targets of their prefixes and are faster to read.
+    /// The training data as whole lines: the same targets as the prefixes, but faster to read.
     pub train_lines: Dataset,
     pub validation: Dataset,
 }

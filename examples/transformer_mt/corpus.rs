@@ -1,4 +1,4 @@
-//! What the flags mean for a corpus of subword pairs.
+//! Reads the subword pairs that the flags name.
 
 use std::{
     io::{Write, stderr},

@@ -1,10 +1,10 @@
-//! A budget holds from the process's start, and a scan has no say in the plan.
+//! A budget holds from the process's start, and scanning the data does not affect the plan.
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use crate::support::Sandbox;
 
-/// Lines of eight words that hardly ever come again, with a tab after the fourth.
+/// Lines of eight words that hardly ever repeat, with a tab after the fourth.
 fn random_words(lines: usize) -> String {
     let mut random = StdRng::seed_from_u64(1);
     let word = |place: usize| {
@@ -14,7 +14,7 @@ fn random_words(lines: usize) -> String {
     (0..8 * lines).map(word).collect()
 }
 
-/// Trains in a budget twice, first with the scan to make and then with it cached.
+/// Trains in a budget twice: first scanning the data, and then with the scan cached.
 fn assert_fits_and_repeats(example: &'static str, lines: usize, flags: &str, budget_mib: u64) {
     let sandbox = Sandbox::new(example);
     sandbox.write("data", random_words(lines));

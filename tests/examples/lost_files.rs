@@ -33,7 +33,7 @@ fn a_users_file_in_the_place_of_any_output_is_refused_and_kept() {
         sandbox.assert_refused(&format!("--out {run} --overwrite"), &[&path, FOREIGN]);
         assert_eq!(sandbox.read(&path), MINE.as_bytes());
 
-        // The same once it stands where an earlier run's file stood.
+        // The user's file is also refused where it has replaced an earlier run's file.
         fs::remove_file(sandbox.path(&path)).unwrap();
         sandbox.run(&format!("--out {run} --steps 1"));
         let changed = [sandbox.read(&path), MINE.into()].concat();

@@ -136,7 +136,7 @@ fn workers_with_other_flags_other_data_or_no_data_are_refused_in_one_message() {
 }
 
 /// Starts a run that would never end, and signals its last worker once there is a checkpoint.
-fn disturb(sandbox: &Sandbox, flags: &str, signal: &str) -> Finished {
+fn signal_last_worker(sandbox: &Sandbox, flags: &str, signal: &str) -> Finished {
     let mut command = mpirun(sandbox, &[(2, &format!("{flags} --steps 1000000000"))]);
     command.env("TEALIGHT_WORKER_PATIENCE", "3").stdout(Stdio::null()).stderr(Stdio::piped());
     let mut launcher: Child = command.spawn().unwrap();
@@ -155,7 +155,7 @@ fn disturb(sandbox: &Sandbox, flags: &str, signal: &str) -> Finished {
 }
 
 #[test]
-fn when_a_worker_dies_or_falls_silent_the_others_say_so_and_the_run_resumes_exactly() {
+fn a_dead_or_silent_worker_is_reported_and_the_run_resumes_exactly() {
     for (signal, message) in [
         ("-KILL", "another worker has died"),
         ("-STOP", "worker 1 has been silent"),
@@ -163,7 +163,7 @@ fn when_a_worker_dies_or_falls_silent_the_others_say_so_and_the_run_resumes_exac
     ] {
         let (sandbox, flags) =
             (Sandbox::new("table_classifier"), "--out run --resume --checkpoint-every 3");
-        let said = disturb(&sandbox, flags, signal);
+        let said = signal_last_worker(&sandbox, flags, signal);
         assert!(said.status != Some(0) && said.stderr.contains(message), "{}", said.stderr);
 
         let saved = run(&sandbox, 2, &format!("{flags} --steps 0"))["steps"].as_u64().unwrap();

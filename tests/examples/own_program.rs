@@ -29,7 +29,7 @@ fn trainer(model: &SoftmaxHead) -> Trainer<'_, SoftmaxHead> {
     Trainer::new(model, Adam::new(0.1)).progress(false)
 }
 
-/// Also gives the number of steps that were made.
+/// Runs the program. Returns its outcome and the number of steps that it made.
 fn run(flags: &Flags, save: impl FnMut(&Path) -> Result<()>) -> (Result<History>, usize) {
     let (model, data) = (SoftmaxHead::new(1, 2), data(8));
     flags.model();
@@ -112,7 +112,7 @@ fn a_new_run_holds_out_ten_thousand_examples_and_a_stored_one_keeps_its_fifth() 
         assert_eq!(fit("new", &format!("--resume --steps {steps}"))?.0, 10_000);
     }
 
-    // As the first release's, this checkpoint records no split.
+    // Like those of version 0.1, this checkpoint records no split.
     let old = folder.path().join("old");
     trainer(&SoftmaxHead::new(1, 2)).checkpoints(&old).fit_steps(&all.split(0.2).0, 2)?;
     let unbroken = fit("unbroken", "--validation 0.2 --steps 6")?;

@@ -1,4 +1,4 @@
-//! Tables as people bring them: each gives the clean file's result, or a refusal with the way out.
+//! Messy tables: each gives the clean file's result, or an error that says how to mend it.
 
 use std::{fs, path::Path};
 
@@ -79,8 +79,8 @@ fn signs_make_different_classes_and_a_full_stop_does_not() {
     let sandbox = sandbox_with(&["signs-a.csv", "signs-b.csv"]);
     assert!(!sandbox.run("--steps 1 --data signs-a.csv").stderr.contains("warning"));
     for second in ["signs-b.csv", "--validation signs-b.csv"] {
-        let twins = ["signs-b.csv", "line 2", "\"<15min.\"", "\"<15min\""];
-        sandbox.assert_refused(&format!("--data signs-a.csv {second}"), &twins);
+        let message = ["signs-b.csv", "line 2", "\"<15min.\"", "\"<15min\""];
+        sandbox.assert_refused(&format!("--data signs-a.csv {second}"), &message);
     }
 }
 

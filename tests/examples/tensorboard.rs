@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::Sandbox;
 
-/// The oldest first.
+/// The event files in a folder, the oldest first.
 pub fn event_files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut files =
@@ -83,7 +83,7 @@ fn tensorboard_shows_each_step_once_through_a_crash_and_an_overwrite() {
     };
     assert_shown(&report);
 
-    // As a kill leaves it: events past the last checkpoint, and the last of them torn.
+    // Simulate a kill: there are events past the last checkpoint, and the last is incomplete.
     fs::remove_file(folder.join("checkpoints/step-0000000045.safetensors")).unwrap();
     let file = fs::File::options().write(true).open(event_files(&folder).pop().unwrap()).unwrap();
     file.set_len(file.metadata().unwrap().len() - 7).unwrap();

@@ -193,7 +193,7 @@ fn right_gradients_pass_whatever_their_kinks_and_jumps() -> Result<()> {
         |input| max_pool2d(&input.relu()?, 2),
         |input| input * input.gt(0.3)?.to_dtype(input.dtype())?,
         |input| (input * 50.0)?.sin(),
-        // Each fold doubles the kinks.
+        // Each fold doubles the number of points that have no derivative.
         |input| (0..6).try_fold(input.clone(), |folded, _| (folded.abs()? * 2.0)? - 1.0),
     ];
     for seed in 0..20 {

@@ -1,4 +1,4 @@
-//! Tensors that cross to and from candle, whose holders can overwrite or free them in safe code.
+//! Converting tensors to and from candle, where safe code can overwrite or free their storage.
 
 use std::sync::{Arc, Mutex};
 
@@ -14,7 +14,7 @@ use crate::support::{assert_refused, devices, random};
 
 const HOST: &candle_core::Device = &candle_core::Device::Cpu;
 
-/// Frees a tensor's elements, and puts these in their place.
+/// A candle op that frees a tensor's storage and puts this in its place.
 struct Replace(CpuStorage);
 
 impl InplaceOp1 for Replace {
@@ -28,7 +28,7 @@ impl InplaceOp1 for Replace {
     }
 }
 
-/// Claims its input's shape for one element.
+/// A candle op that returns its input's shape but only one element.
 struct TooShort;
 
 impl CustomOp1 for TooShort {
@@ -76,10 +76,10 @@ fn candle_cannot_overwrite_a_tensor_of_any_type() -> Result<()> {
 fn a_layer_that_keeps_its_tensors_cannot_change_its_input_or_result() -> Result<()> {
     for device in devices() {
         let kept = Arc::new(Mutex::new(Vec::new()));
-        let keeper = kept.clone();
+        let shared = kept.clone();
         let layer = CandleLayer::function(move |input| {
             let result = (input * 2.0)?;
-            keeper.lock().unwrap().extend([input.clone(), result.clone()]);
+            shared.lock().unwrap().extend([input.clone(), result.clone()]);
             Ok(result)
         });
         let input = Tensor::new([1.0, 2.0], [1, 2])?.to_device(device)?;

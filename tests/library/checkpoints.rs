@@ -16,14 +16,14 @@ fn data() -> Dataset {
     lines(&[3, 8, 1, 5, 2, 6, 4, 7, 2, 5])
 }
 
-/// Writes down what it sees, and can fail before a step's checkpoint as a crash would.
+/// Records each step and epoch, and can fail before a step's checkpoint to simulate a crash.
 #[derive(Default)]
-struct Diary {
+struct Recorder {
     seen: String,
     crash_at: Option<usize>,
 }
 
-impl Callback for Diary {
+impl Callback for Recorder {
     fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
         self.seen.push('.');
         let crashes = self.crash_at == Some(run.history().steps());
@@ -45,11 +45,11 @@ impl Callback for Diary {
     }
 }
 
-/// Uses everything that has state.
+/// A trainer with every feature that has state in a checkpoint.
 fn trainer<'a>(
     model: &'a Sequential,
     folder: &Path,
-    diary: &'a mut Diary,
+    recorder: &'a mut Recorder,
 ) -> Trainer<'a, Sequential> {
     Trainer::new(model, Adam::new(0.05))
         .batch_size(3)
@@ -58,7 +58,7 @@ fn trainer<'a>(
             let (inputs, targets) = line.into_fields();
             Example::from_fields(targets, inputs)
         }))
-        .callback(diary)
+        .callback(recorder)
         .callback(EarlyStopping::new(9))
         .callback(ReduceOnPlateau::new(1))
         .checkpoints(resuming(folder))
@@ -70,19 +70,19 @@ fn resuming(folder: &Path) -> Checkpoints {
 }
 
 fn crash(folder: &Path, step: usize, precision: Precision) {
-    let (model, mut diary) =
-        (language_model(0.3), Diary { crash_at: Some(step), ..Diary::default() });
+    let (model, mut recorder) =
+        (language_model(0.3), Recorder { crash_at: Some(step), ..Recorder::default() });
     assert_refused(
-        trainer(&model, folder, &mut diary).precision(precision).fit(&data(), EPOCHS),
+        trainer(&model, folder, &mut recorder).precision(precision).fit(&data(), EPOCHS),
         &["crash"],
     );
 }
 
-/// The losses, the final weights and the diary.
+/// Finishes the run. Returns the losses, the final weights and the recorded events.
 fn finish(folder: &Path, precision: Precision) -> Result<(Vec<f32>, Vec<f32>, String)> {
-    let (model, mut diary) = (language_model(0.3), Diary::default());
-    let history = trainer(&model, folder, &mut diary).precision(precision).fit(&data(), EPOCHS)?;
-    Ok((history.losses().to_vec(), weights(&model), diary.seen))
+    let (model, mut recorder) = (language_model(0.3), Recorder::default());
+    let history = trainer(&model, folder, &mut recorder).precision(precision).fit(&data(), EPOCHS)?;
+    Ok((history.losses().to_vec(), weights(&model), recorder.seen))
 }
 
 fn checkpoint(folder: &Path, step: usize) -> PathBuf {
@@ -111,9 +111,9 @@ fn a_crash_at_any_step_changes_no_bit() -> Result<()> {
 
 #[test]
 fn a_crash_between_an_epochs_last_step_and_its_validation_closes_the_epoch_once() -> Result<()> {
-    let (folder, model, mut diary) = (tempfile::tempdir()?, language_model(0.3), Diary::default());
+    let (folder, model, mut recorder) = (tempfile::tempdir()?, language_model(0.3), Recorder::default());
     let mut failing =
-        trainer(&model, folder.path(), &mut diary).validator(|_, _| Err(Error::other("crash")));
+        trainer(&model, folder.path(), &mut recorder).validator(|_, _| Err(Error::other("crash")));
     assert_refused(failing.fit(&data(), EPOCHS), &["crash"]);
     drop(failing);
     assert!(checkpoint(folder.path(), STEPS_PER_EPOCH).exists());
@@ -128,17 +128,17 @@ fn a_crash_between_an_epochs_last_step_and_its_validation_closes_the_epoch_once(
 fn a_run_goes_on_with_another_device_and_micro_batch() -> Result<()> {
     let (expected, ..) = finish(tempfile::tempdir()?.path(), Precision::F32)?;
     for device in devices() {
-        let (folder, model, mut diary) =
-            (tempfile::tempdir()?, language_model(0.3), Diary::default());
+        let (folder, model, mut recorder) =
+            (tempfile::tempdir()?, language_model(0.3), Recorder::default());
         crash(folder.path(), 7, Precision::F32);
-        let mut trainer = trainer(&model, folder.path(), &mut diary).device(device).micro_batch(2);
+        let mut trainer = trainer(&model, folder.path(), &mut recorder).device(device).micro_batch(2);
         assert_close("losses", trainer.fit(&data(), EPOCHS)?.losses(), &expected, 1e-5);
     }
     Ok(())
 }
 
 #[test]
-fn a_damaged_checkpoint_gives_way_to_the_one_before() -> Result<()> {
+fn a_damaged_checkpoint_falls_back_to_the_previous_checkpoint() -> Result<()> {
     let expected = finish(tempfile::tempdir()?.path(), Precision::F32)?;
     let damages: [fn(&mut Vec<u8>); 5] = [
         |bytes| bytes.clear(),
@@ -172,21 +172,21 @@ fn only_the_last_few_are_kept_and_with_none_good_the_run_does_not_restart_unaske
 
 #[test]
 fn a_resume_with_anything_essential_changed_says_what() -> Result<()> {
-    let (folder, model, mut diary) = (tempfile::tempdir()?, language_model(0.3), Diary::default());
+    let (folder, model, mut recorder) = (tempfile::tempdir()?, language_model(0.3), Recorder::default());
     let folder = folder.path();
     crash(folder, 3, Precision::F32);
     let other_data = lines(&[3, 8, 1, 5, 2, 6, 4, 7, 2, 6]);
     assert_refused(
-        trainer(&model, folder, &mut diary).fit(&other_data, EPOCHS),
+        trainer(&model, folder, &mut recorder).fit(&other_data, EPOCHS),
         &["training data has changed"],
     );
     assert_refused(
-        trainer(&model, folder, &mut diary).batch_size(4).fit(&data(), EPOCHS),
+        trainer(&model, folder, &mut recorder).batch_size(4).fit(&data(), EPOCHS),
         &["3 examples", "4 examples"],
     );
-    assert_refused(trainer(&model, folder, &mut diary).seed(1).fit(&data(), EPOCHS), &["seed"]);
+    assert_refused(trainer(&model, folder, &mut recorder).seed(1).fit(&data(), EPOCHS), &["seed"]);
     assert_refused(
-        trainer(&language_model(0.1), folder, &mut diary).fit(&data(), EPOCHS),
+        trainer(&language_model(0.1), folder, &mut recorder).fit(&data(), EPOCHS),
         &["layer `2`"],
     );
     Ok(())
@@ -260,7 +260,7 @@ fn an_attachment_is_there_for_the_run_that_resumes() -> Result<()> {
 }
 
 #[test]
-fn a_damaged_attachment_gives_way_to_the_one_before() -> Result<()> {
+fn a_damaged_attachment_falls_back_to_the_previous_checkpoint() -> Result<()> {
     let (folder, model) = (tempfile::tempdir().unwrap(), language_model(0.0));
     let checkpoints = resuming(folder.path()).attach("words", "wick");
     let trainer = Trainer::new(&model, Adam::new(0.05)).checkpoints(checkpoints.clone());

@@ -5,7 +5,7 @@ use tealight::{IGNORED_LABEL, Initializer, prelude::*};
 use crate::support::{assert_close, assert_refused, devices, random};
 
 const WIDTH: usize = 131;
-/// Just enough for factors.
+/// Just enough classes for the gradient to be kept as factors.
 const CLASSES: usize = 8009;
 
 /// `Tensor::logits`, or a product that builds the logits and the whole gradient.

@@ -1,4 +1,5 @@
-//! What is never built. Tests share the process's ledger, so each reads its own layers' entries.
+//! Large tensors that must never be allocated. Tests share the process's ledger, so each reads only
+//! its own layers' entries.
 
 use tealight::{MemoryKind, prelude::*};
 

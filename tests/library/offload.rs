@@ -1,4 +1,4 @@
-//! Each rung by hand, and 8-bit state.
+//! Each level of offloading, chosen by hand, and 8-bit optimizer state.
 
 use std::fs;
 
@@ -19,9 +19,9 @@ impl Layer for Tied {
     }
 }
 
-type Rung = fn(Block<Tied>) -> Block<Tied>;
+type Offload = fn(Block<Tied>) -> Block<Tied>;
 
-const RUNGS: [(&str, Rung); 4] = [
+const OFFLOADS: [(&str, Offload); 4] = [
     ("optimizer offloaded", |model| model.optimizer_offloaded()),
     ("streamed", |model| model.streamed()),
     ("streamed and parked", |model| model.streamed().recomputed()),
@@ -48,14 +48,14 @@ fn data() -> Dataset {
 }
 
 #[test]
-fn every_rung_keeps_tied_weights_clipping_and_row_wise_updates_right() -> Result<()> {
+fn every_offload_level_keeps_tied_weights_clipping_and_row_wise_updates_right() -> Result<()> {
     for (is_tied, is_row_wise) in [(true, false), (false, true), (false, false)] {
         let plain = model(is_tied, is_row_wise);
         trainer(&plain, Device::cpu()).fit(&data(), 2)?;
-        for (device, (name, rung)) in
-            devices().into_iter().flat_map(|device| RUNGS.map(|rung| (device, rung)))
+        for (device, (name, offload)) in
+            devices().into_iter().flat_map(|device| OFFLOADS.map(|offload| (device, offload)))
         {
-            let offloaded = rung(model(is_tied, is_row_wise));
+            let offloaded = offload(model(is_tied, is_row_wise));
             trainer(&offloaded, device).micro_batch_tokens(6).fit(&data(), 2)?;
             let what = format!("{name} on {device}, tied {is_tied}, row-wise {is_row_wise}");
             assert_close(&what, &weights(&offloaded), &weights(&plain), 1e-4);
@@ -87,13 +87,13 @@ fn an_overflow_in_a_streamed_gradient_skips_the_whole_update() -> Result<()> {
 }
 
 #[test]
-fn a_checkpoint_from_one_rung_resumes_on_any_other() -> Result<()> {
+fn a_checkpoint_from_one_offload_level_resumes_on_any_other() -> Result<()> {
     let expected = trainer(&model(true, false), Device::cpu()).fit(&data(), 3)?;
     for device in devices() {
         let (folder, mut losses) = (tempfile::tempdir()?, Vec::new());
-        for (steps, (_, rung)) in (2..).zip(RUNGS).chain([(6, RUNGS[0])]) {
+        for (steps, (_, offload)) in (2..).zip(OFFLOADS).chain([(6, OFFLOADS[0])]) {
             let (model, checkpoints) =
-                (rung(model(true, false)), Checkpoints::new(folder.path()).resume(true));
+                (offload(model(true, false)), Checkpoints::new(folder.path()).resume(true));
             losses = trainer(&model, device)
                 .checkpoints(checkpoints.handle_signals(false))
                 .fit_steps(&data(), steps)?

@@ -35,7 +35,7 @@ fn a_saved_model_and_optimizer_go_on_to_the_same_bits() -> Result<()> {
         train(&model, &mut optimizer, 3..6)?;
         let unbroken = weights(&model);
 
-        // One that is new, and one that has state to forget.
+        // Load into a new optimizer, and into one whose state must be replaced.
         for (model, mut optimizer) in [start(), (model, optimizer)] {
             model.load(&model_file)?;
             optimizer.load(&optimizer_file)?;
@@ -107,7 +107,7 @@ fn optimizers_on_one_float16_loss_skip_and_step_together() -> Result<()> {
 }
 
 #[test]
-fn habits_that_would_silently_train_something_else_are_refused() -> Result<()> {
+fn mistakes_that_would_silently_change_the_training_are_refused() -> Result<()> {
     let rows = |shape: &[usize]| random(shape, 0).with_rows(Rows::examples(3));
     assert_refused(rows(&[3, 1])?.sub(&rows(&[3])?), &["[3, 1]", "[3]", "unsqueeze"]);
     assert_refused(rows(&[3, 4, 2])?.mean_sequences(), &["Rows::sequences", "mean(1)"]);

@@ -52,7 +52,7 @@ fn a_profile_counts_real_steps_after_the_first_and_changes_no_result() -> Result
                 assert_eq!(calls(&profile, layer, op, Phase::Forward), 3, "{op}");
                 assert_eq!(calls(&profile, layer, op, Phase::Backward), 3, "{op}");
             }
-            // The trace has the first step too, and none of the planner's rehearsals.
+            // The trace has the first step too, and none of the planner's dry runs.
             let name = "recurrence backward, 1 (Lstm)";
             assert_eq!(events(&profile, "X").iter().filter(|op| op["name"] == name).count(), 4);
             assert_eq!(profile.to_string().contains("waited for its GPU"), !device.is_cpu());

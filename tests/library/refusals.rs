@@ -1,4 +1,4 @@
-//! Mistakes get an error that names the layer, the cause and the way out.
+//! Mistakes get an error that names the layer, the cause and the remedy.
 
 use tealight::prelude::*;
 
@@ -9,7 +9,7 @@ fn fit(model: &Sequential, data: &Dataset) -> Result<History> {
 }
 
 #[test]
-fn layers_that_do_not_meet_are_both_named() {
+fn layers_with_mismatched_widths_are_both_named() {
     let model = Sequential::new()
         .add(Embedding::new(WORDS, 5))
         .add(Lstm::new(5, 7))

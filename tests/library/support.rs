@@ -10,7 +10,7 @@ pub fn devices() -> Vec<Device> {
     [Device::cpu()].into_iter().chain(card).collect()
 }
 
-/// Values from −1 to 1 that keep away from zero, where several functions have a kink.
+/// Values from −1 to 1 that avoid zero, where several functions have no derivative.
 pub fn random(shape: &[usize], seed: u64) -> Tensor {
     let mut random = StdRng::seed_from_u64(seed);
     let mut value = || random.random_range(0.1..1.0) * if random.random() { 1.0 } else { -1.0 };
@@ -23,7 +23,7 @@ pub fn sequences(lengths: &[usize], width: usize, seed: u64) -> Tensor {
     random(&[rows.row_count(), width], seed).with_rows(rows).unwrap()
 }
 
-/// Random lines with so many targets each: the word after each word.
+/// Random lines for next-word prediction, with these numbers of targets.
 pub fn lines(targets: &[usize]) -> Dataset {
     let mut random = StdRng::seed_from_u64(1);
     let line = |&count: &usize| {
@@ -46,7 +46,7 @@ pub fn weights(model: &impl Module) -> Vec<f32> {
     model.parameters().iter().flat_map(|parameter| parameter.tensor().to_vec().unwrap()).collect()
 }
 
-/// Takes out all gradients, one parameter after another.
+/// Returns and clears all gradients, one parameter after another.
 pub fn take_gradients(model: &impl Module) -> Vec<f32> {
     let take = |parameter: &Parameter| {
         let gradient = parameter.gradient().unwrap();

@@ -1,4 +1,4 @@
-//! What tealight asks of the operating system: files that survive a crash, memory figures, notices.
+//! tealight's use of the operating system: crash-safe files, memory figures, signals and notices.
 
 mod bytes;
 mod columns;

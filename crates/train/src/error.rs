@@ -27,19 +27,19 @@ pub enum TrainError {
         which: &'static str,
     },
 
-    /// No plan fits. The sizes are the smallest budgets that work, for those that were too small.
+    /// No plan fits in the memory budgets.
     #[error("{explanation}")]
     #[non_exhaustive]
     DoesNotFit {
-        /// For the host's budget.
+        /// The smallest host budget that works, if the given one is too small.
         memory_bytes: Option<usize>,
-        /// For each card's budget.
+        /// The smallest GPU budget that works, if the given one is too small.
         gpu_memory_bytes: Option<usize>,
-        /// The whole refusal, with what else would help.
+        /// The whole message, with what else would help.
         explanation: String,
     },
 
-    /// Ctrl-C or SIGTERM. Nothing is lost.
+    /// The run received Ctrl-C or SIGTERM, and has saved a checkpoint.
     #[error("interrupted after step {step}, and saved to {checkpoint}. Go on with --resume")]
     #[non_exhaustive]
     Interrupted {
@@ -111,11 +111,11 @@ pub enum TrainError {
     NothingToResume {
         /// The run's folder.
         folder: PathBuf,
-        /// What is in it.
+        /// `a saved model` or `damaged checkpoints`.
         found: &'static str,
     },
 
-    /// The run is not the one that the checkpoint is of.
+    /// The data, the model or a setting differs from the checkpoint's.
     #[error(
         "cannot resume from {checkpoint}: {what} has changed, from {then} to {now}. Undo the \
          change, or start a new run in another folder"
@@ -126,9 +126,9 @@ pub enum TrainError {
         checkpoint: PathBuf,
         /// The fact that differs, such as `the seed`.
         what: String,
-        /// Its value in the checkpoint.
+        /// The value in the checkpoint.
         then: String,
-        /// Its value in this run.
+        /// The value in this run.
         now: String,
     },
 
@@ -136,9 +136,9 @@ pub enum TrainError {
     #[error("worker {worker} has stopped: {cause}")]
     #[non_exhaustive]
     WorkerFailed {
-        /// Its index, from 0.
+        /// The worker's index, from 0.
         worker: usize,
-        /// Its error.
+        /// The worker's error message.
         cause: String,
     },
 
@@ -153,9 +153,9 @@ pub enum TrainError {
         what: String,
         /// The first worker's value.
         first: String,
-        /// The index of one that differs.
+        /// The index of a worker that differs.
         worker: usize,
-        /// That one's value.
+        /// That worker's value.
         other: String,
     },
 
@@ -166,7 +166,7 @@ pub enum TrainError {
     )]
     #[non_exhaustive]
     WorkersOutOfStep {
-        /// The indices of two of them.
+        /// The indices of two workers that disagree.
         workers: [usize; 2],
         /// What each is doing.
         doing: [String; 2],
@@ -178,7 +178,7 @@ pub enum TrainError {
     UnknownMetric {
         /// The name that was asked for.
         name: String,
-        /// The names that there are.
+        /// The task's metrics, separated by commas.
         known: String,
     },
 }

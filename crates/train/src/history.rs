@@ -52,7 +52,7 @@ impl History {
         self.skipped_updates
     }
 
-    /// How often this process ran out of memory, planned again and did its step once more.
+    /// How often this process ran out of memory, made a new plan and repeated the step.
     pub fn recoveries(&self) -> usize {
         self.recoveries
     }
@@ -71,16 +71,16 @@ impl History {
     /// The median time of this process's recent steps, after the first few.
     pub fn seconds_per_step(&self) -> Option<f64> {
         let mut seconds =
-            Vec::from_iter(self.timings.settled().map(|timing| timing.whole.as_secs_f64()));
+            Vec::from_iter(self.timings.after_warm_up().map(|timing| timing.whole.as_secs_f64()));
         seconds.sort_by(f64::total_cmp);
         let middle = seconds.get(seconds.len().checked_sub(1)? / 2)?;
         Some(middle.midpoint(seconds[seconds.len() / 2]))
     }
 
-    /// The share of those steps' time that went to waiting for the next batch, 0 to 1.
+    /// The share of the recent steps' time that was spent waiting for the next batch, 0 to 1.
     pub fn data_wait_share(&self) -> Option<f64> {
-        let whole: Duration = self.timings.settled().map(|timing| timing.whole).sum();
-        let waiting: Duration = self.timings.settled().map(|timing| timing.waiting).sum();
+        let whole: Duration = self.timings.after_warm_up().map(|timing| timing.whole).sum();
+        let waiting: Duration = self.timings.after_warm_up().map(|timing| timing.waiting).sum();
         (!whole.is_zero()).then(|| waiting.div_duration_f64(whole))
     }
 }
@@ -118,10 +118,10 @@ pub(crate) struct Timings(VecDeque<Timing>);
 
 impl Timings {
     const KEPT: usize = 1000;
-    /// The first steps make the weights and the optimizer's state, and fill the pools.
+    /// The first steps are slow: they allocate the weights, the optimizer's state and the pools.
     pub const WARM_UP: usize = 2;
 
-    /// A step that a profiler has slowed counts only if there is no other.
+    /// A profiled step is slower, so it is recorded only if there is no other timing.
     pub fn push(&mut self, timing: Timing, was_profiled: bool) {
         if was_profiled && !self.0.is_empty() {
             return;
@@ -132,7 +132,7 @@ impl Timings {
         self.0.push_back(timing);
     }
 
-    fn settled(&self) -> impl Iterator<Item = &Timing> {
+    fn after_warm_up(&self) -> impl Iterator<Item = &Timing> {
         self.0.iter().skip(Self::WARM_UP.min(self.0.len().saturating_sub(1)))
     }
 }

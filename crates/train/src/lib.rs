@@ -14,7 +14,7 @@ mod task;
 mod trainer;
 
 pub use callbacks::{Callback, CsvLog, EarlyStopping, KeepBest, Monitor, ReduceOnPlateau, Run};
-pub use checkpoint::{Checkpoints, Companions, MODEL_FILE, checkpoint_files};
+pub use checkpoint::{Checkpoints, ExtraFiles, MODEL_FILE, checkpoint_files};
 pub use distributed::Workers;
 pub use error::TrainError;
 pub use history::{Epoch, History};

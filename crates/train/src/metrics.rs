@@ -34,7 +34,8 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// The means that a [`validator`](crate::Trainer::validator) has found over so many targets.
+    /// Metrics from means over `targets` targets, for a [`validator`](crate::Trainer::validator) to
+    /// return.
     pub fn from_means<'a>(targets: usize, means: impl IntoIterator<Item = (&'a str, f64)>) -> Self {
         Self::of(targets, means.into_iter().map(|(name, mean)| (name, mean * targets as f64)))
     }
@@ -80,8 +81,8 @@ impl Metrics {
         other.sums.iter().for_each(|(name, sum)| self.add_sum(name, sum.0));
     }
 
-    /// These metrics and then others, whose means may be over other targets.
-    pub(crate) fn beside(mut self, others: &Self) -> Self {
+    /// Appends other metrics, whose means may be over another number of targets.
+    pub(crate) fn extended_with(mut self, others: &Self) -> Self {
         let targets = self.targets as f64;
         self.sums.extend(others.iter().map(|(name, mean)| (name.into(), Number(mean * targets))));
         self
@@ -95,7 +96,7 @@ impl Metrics {
     }
 }
 
-/// As `loss 2.3026, accuracy 0.1000`.
+/// Prints as `loss 2.3026, accuracy 0.1000`.
 impl fmt::Display for Metrics {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let show = |(name, mean): (&str, f64)| match mean != 0.0 && mean.abs() < 1e-3 {

@@ -1,4 +1,4 @@
-//! What fuzzing, and reading the parsers with it in mind, have found.
+//! Regression tests for bugs that fuzzing and reading the parsers have found.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The readers of data, and the parsers of flags.
+//! Fuzzes the data readers and the parsers of flags.
 
 use std::fs;
 

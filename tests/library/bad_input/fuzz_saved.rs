@@ -1,4 +1,4 @@
-//! The files of a saved model, and checkpoints.
+//! Fuzzes the files of a saved model, and checkpoints.
 
 use std::{fs, path::Path};
 
@@ -85,12 +85,13 @@ fn a_changed_checkpoint_is_never_resumed_from() -> Result<()> {
         let checkpoint = folder.path("checkpoints/step-0000000001.safetensors");
         let sound = fs::read(&checkpoint)?;
         fuzz("checkpoint.safetensors", &[&sound], |path| {
-            // What the case before has set aside.
+            // Remove the damaged checkpoint that the previous case has renamed.
             let _ = fs::remove_file(checkpoint.with_added_extension("damaged"));
             fs::copy(path, &checkpoint).unwrap();
             let resumed = fit(&folder);
             assert_eq!(resumed.is_ok(), fs::read(path).unwrap() == sound, "{resumed:?}");
-            // A file that no longer shows what it was may be the user's, and is left alone.
+            // A file that is no longer recognisable as a checkpoint may be the user's, and must
+            // stay.
             let is_named =
                 |message: &str| message.contains("damaged") || message.contains("been changed");
             resumed.inspect_err(|error| assert!(is_named(&error.to_string()), "{error}"))

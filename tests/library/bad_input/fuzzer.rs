@@ -1,7 +1,7 @@
-//! A seeded fuzzer that changes sound inputs a little: as bytes or, if they are JSON, as values.
+//! A seeded fuzzer that mutates valid inputs: as bytes or, if they are JSON, as values.
 //!
-//! `TEALIGHT_FUZZ_CASES` and `TEALIGHT_FUZZ_SEED` choose the cases. The one that fails, by a panic
-//! or by passing a cap, stays in the file that the test names.
+//! `TEALIGHT_FUZZ_CASES` and `TEALIGHT_FUZZ_SEED` choose the cases. A case that panics or exceeds a
+//! resource limit stays in the file that the test prints.
 
 use std::{
     env, fs,
@@ -32,8 +32,8 @@ pub fn random() -> StdRng {
     StdRng::seed_from_u64(setting("TEALIGHT_FUZZ_SEED").unwrap_or(0) as u64)
 }
 
-/// Shows `read` each seed, which it must accept, and then changed ones, in a file of this name.
-/// It asserts what holds for any input that is accepted.
+/// Calls `read` on a file called `name`: first with each seed, which it must accept, and then with
+/// mutations. `read` asserts what must hold for any input that it accepts.
 pub fn fuzz(name: &str, seeds: &[impl AsRef<[u8]>], mut read: impl FnMut(&Path) -> Result<()>) {
     let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("fuzz").join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -55,7 +55,7 @@ pub fn fuzz(name: &str, seeds: &[impl AsRef<[u8]>], mut read: impl FnMut(&Path) 
 }
 
 fn change(case: &mut Vec<u8>, random: &mut StdRng) {
-    // A safetensors file has its JSON after that JSON's length.
+    // A safetensors file starts with the length of its JSON header.
     let length = case.first_chunk().map(|length| u64::from_le_bytes(*length) as usize);
     let header = length.and_then(|length| case[8..].get(..length));
     let (is_header, text) = (header.is_some(), header.unwrap_or(case));

@@ -1,4 +1,4 @@
-//! Input past a limit is refused by a process that could not hold it.
+//! Oversized input is refused, in a process whose memory is too small to hold it.
 
 use std::{
     fs::{self, File},
@@ -26,7 +26,7 @@ fn bomb(folder: &Folder, start: &str, filler: &str) -> Files {
     folder.files("bomb.gz", [gzip(start), mebibyte.repeat(1024)].concat())
 }
 
-/// `start`, and then zeros that take no room on most disks.
+/// A sparse file of `start` and then zeros, which take no room on most disks.
 fn sparse(folder: &Folder, name: &str, start: &[u8], bytes: u64) -> Result<PathBuf> {
     let path = folder.write(name, start);
     File::options().write(true).open(&path)?.set_len(bytes)?;

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 const IS_CAPPED: &str = "TEALIGHT_TEST_CAPPED";
 const MEMORY_CAP_KIB: usize = 128 << 10;
-/// Of the processor, so that a busy machine does not matter. Only a hang comes near it.
+/// CPU time, so that a busy machine does not matter. Only a hang comes near it.
 const SECONDS_CAP: usize = 60;
 
 /// Runs the calling test in a process that Linux ends if it takes too much memory or never ends.
@@ -64,7 +64,7 @@ fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "fixtures", "transformers", name].iter().collect()
 }
 
-/// All examples, in order. Whatever a reader has accepted must come back.
+/// All examples as one batch. Any file that a reader has accepted must be readable.
 fn whole(data: &Dataset) -> Batch {
     let batching = Batching::examples(usize::MAX).shuffle(false).prefetch(0);
     data.batches(&batching, 0, 0).unwrap().next().unwrap().unwrap()

@@ -12,7 +12,7 @@ use tealight::{
 
 use crate::support::{assert_close, assert_refused, devices, random};
 
-/// With the error that each may have: a few roundings of its type.
+/// Each precision with its tolerance: a few roundings of its type.
 const PRECISIONS: [(Precision, f32); 3] =
     [(Precision::F32, 2e-6), (Precision::MixedF16, 4e-3), (Precision::MixedBf16, 3e-2)];
 
@@ -45,7 +45,7 @@ fn gradients_of(row: &Row, inputs: &[Tensor], precision: Precision) -> Result<Ve
     inputs.iter().filter_map(Tensor::gradient).map(|gradient| gradient.to_vec()).collect()
 }
 
-/// Each op's each sample on each device.
+/// Calls `check` for every sample of every op, on every device.
 fn for_each_sample(check: impl Fn(&Row, &[Input], Device, &str) -> Result<()>) {
     for row in table::rows() {
         for (sample, inputs) in row.samples.iter().enumerate() {

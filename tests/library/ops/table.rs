@@ -30,7 +30,7 @@ pub struct Row {
     pub run: Run,
     pub reference: Reference,
     pub samples: Vec<Vec<Input>>,
-    /// Inputs, and a part of the error that they get.
+    /// Invalid inputs, each with a part of the expected error message.
     pub refusals: Vec<(Vec<Input>, &'static str)>,
 }
 

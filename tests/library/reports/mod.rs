@@ -132,7 +132,7 @@ fn the_page_does_not_grow_with_the_run() -> Result<()> {
 }
 
 #[test]
-fn files_that_cannot_be_written_cost_no_run() -> Result<()> {
+fn a_report_that_cannot_be_written_does_not_stop_the_run() -> Result<()> {
     let (model, file) = (language_model(0.0), tempfile::NamedTempFile::new()?);
     assert_eq!(watched(&model, file.path()).fit(&lines(&[3; 8]), 2)?.steps(), 8);
     Ok(())

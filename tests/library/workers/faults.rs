@@ -1,4 +1,4 @@
-//! What goes wrong for one worker ends the step for all, and never hangs.
+//! A failure in one worker ends the step for all, and never hangs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -7,7 +7,7 @@ use tealight::prelude::*;
 use super::{LENGTHS, cpus, trainer};
 use crate::support::{assert_refused, language_model, lines, weights};
 
-/// Classification that meets a fault in the last worker's share of the second batch.
+/// Classification that fails in the last worker's share of the second batch.
 struct Faulty(fn(Score) -> Result<Score>);
 
 impl Task<Sequential> for Faulty {

@@ -36,7 +36,7 @@ fn losses(history: &History) -> Vec<f32> {
         .collect()
 }
 
-/// Has 2 and 3 workers, with and without shards and micro-batches, train as one does.
+/// Asserts that 2 and 3 workers, with and without sharding and micro-batches, train as one does.
 fn assert_same_as_one_worker<M: Model>(build: impl Fn() -> M, data: &Dataset) -> Result<()> {
     let expected = trainer(&build(), 1).validation(data).fit(data, 3)?;
     for (workers, is_sharded, micro_batch) in
@@ -94,7 +94,7 @@ fn a_transformer_with_tied_weights_trains_as_on_one_worker() -> Result<()> {
     assert_same_as_one_worker(|| Transformer::new(&config).unwrap(), &data)
 }
 
-/// Uses one layer for a pass that holds a long line, and another never.
+/// Uses one layer only in passes that hold a long line, and never uses the other.
 #[derive(Module)]
 struct Branching {
     body: Sequential,

@@ -1,17 +1,17 @@
-//! What travels between workers, and when, as seen by a link that only listens.
+//! What workers send each other, and when, as seen by a transport that records it.
 
 use std::sync::{Arc, Mutex};
 
 use tealight::prelude::*;
 use tealight_core::{Bucket, Collective, GradientSync, Pending, ProcessGroup, Transport};
 
-struct Listener {
+struct RecordingTransport {
     watched: Parameter,
     /// Each bucket's floats, and whether the backward pass had got to the watched parameter.
-    heard: Mutex<Vec<(usize, bool)>>,
+    sent: Mutex<Vec<(usize, bool)>>,
 }
 
-impl Transport for Listener {
+impl Transport for RecordingTransport {
     fn rank(&self) -> usize {
         0
     }
@@ -25,7 +25,7 @@ impl Transport for Listener {
     }
 
     fn begin(&self, _: Collective, mut bucket: Bucket) -> Pending {
-        self.heard.lock().unwrap().push((bucket.floats().len(), self.watched.has_gradient()));
+        self.sent.lock().unwrap().push((bucket.floats().len(), self.watched.has_gradient()));
         Box::new(move || Ok(bucket))
     }
 }
@@ -39,7 +39,7 @@ fn dense_gradients_leave_during_the_backward_pass_and_a_table_sends_only_its_row
     }
     model.prepare(Device::cpu(), 0);
     let parameters = model.parameters();
-    let link = Arc::new(Listener { watched: parameters[0].clone(), heard: Mutex::default() });
+    let link = Arc::new(RecordingTransport { watched: parameters[0].clone(), sent: Mutex::default() });
     let worker = ProcessGroup::of_processes(link.clone(), Device::cpu())?.workers().remove(0);
     let mut exchange = GradientSync::open(&worker, &parameters, false)?;
 
@@ -49,9 +49,9 @@ fn dense_gradients_leave_during_the_backward_pass_and_a_table_sends_only_its_row
     let own = exchange.send_rest(true)?;
     exchange.finish_gradients(vec![own])?;
 
-    let (heard, dense) = (link.heard.lock().unwrap(), model.parameter_count() - rows * width);
-    let early: usize = heard.iter().filter(|(_, is_late)| !is_late).map(|(len, _)| len).sum();
-    assert!(early > dense * 4 / 5, "{heard:?}");
-    assert_eq!(heard.iter().map(|(len, _)| len).sum::<usize>(), dense + 3 * width);
+    let (sent, dense) = (link.sent.lock().unwrap(), model.parameter_count() - rows * width);
+    let early: usize = sent.iter().filter(|(_, is_late)| !is_late).map(|(len, _)| len).sum();
+    assert!(early > dense * 4 / 5, "{sent:?}");
+    assert_eq!(sent.iter().map(|(len, _)| len).sum::<usize>(), dense + 3 * width);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The list of the files that a run has saved in its folder, by which a later one knows them.
+//! The list of files that a run has saved, which tells a later run which files it may replace.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::{SETTINGS_LIMIT_BYTES, open_as_it_is, write_in_one_step};
+use super::{SETTINGS_LIMIT_BYTES, open_regular_file, write_in_one_step};
 
 /// The manifest's name in a run's folder.
 pub const MANIFEST_FILE: &str = ".tealight.json";
@@ -19,7 +19,7 @@ const FORMAT: &str = "tealight-folder-1";
 /// The files of a saved model.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Manifest {
-    /// Each one's checksum, by its path in the folder with `/` between the parts.
+    /// Each file's checksum, by its path in the folder with `/` as the separator.
     pub files: BTreeMap<String, String>,
 }
 
@@ -31,12 +31,12 @@ struct Stored {
 }
 
 impl Manifest {
-    /// That of `folder`, if it has one.
+    /// Reads the manifest of `folder`, if it has one.
     pub fn read(folder: &Path) -> io::Result<Option<Self>> {
         let path = folder.join(MANIFEST_FILE);
         let refusal = |problem: String| io::Error::other(format!("{}: {problem}", path.display()));
         let damaged = |cause: String| refusal(format!("{cause}. It is damaged: delete it"));
-        let file = match open_as_it_is(&path) {
+        let file = match open_regular_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(|cause| refusal(cause.to_string()))?.0,
         };
@@ -58,7 +58,7 @@ impl Manifest {
         }
     }
 
-    /// Replaces that of `folder` in one step.
+    /// Replaces the manifest of `folder` atomically.
     pub fn write(&self, folder: &Path) -> io::Result<()> {
         let stored = Stored { format: FORMAT.into(), files: self.files.clone() };
         let json = serde_json::to_string_pretty(&stored)?;
@@ -73,32 +73,32 @@ impl Manifest {
     pub fn holds(&self, folder: &Path, name: &str) -> bool {
         let is_same =
             |listed: &String| checksum(&folder.join(name)).is_ok_and(|found| found == *listed);
-        !has_blocked_way(folder, name) && self.files.get(name).is_some_and(is_same)
+        !has_blocked_parent(folder, name) && self.files.get(name).is_some_and(is_same)
     }
 
-    /// Whether a file of this name would take the place of nothing but what was saved.
+    /// Whether writing `name` would replace nothing, or only an unchanged file of this manifest.
     pub fn has_room_for(&self, folder: &Path, name: &str) -> bool {
-        let is_free = !has_blocked_way(folder, name) && !exists(&folder.join(name));
+        let is_free = !has_blocked_parent(folder, name) && !exists(&folder.join(name));
         is_free || self.holds(folder, name)
     }
 }
 
-/// Also of a link that leads nowhere.
+/// Unlike `Path::exists`, this is true of a dangling link.
 pub(super) fn exists(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 
 /// Whether a file, or a link that may lead out of `folder`, is where a subfolder should be.
-pub(super) fn has_blocked_way(folder: &Path, name: &str) -> bool {
+pub(super) fn has_blocked_parent(folder: &Path, name: &str) -> bool {
     let subfolders = name.match_indices('/').map(|(end, _)| folder.join(&name[..end]));
     subfolders.filter_map(|path| fs::symlink_metadata(path).ok()).any(|found| !found.is_dir())
 }
 
-/// XXH3-64 of a file's content, or of where a link leads.
+/// XXH3-64 of a file's content, or of a link's target path.
 pub fn checksum(path: &Path) -> io::Result<String> {
     let digest = match fs::read_link(path) {
         Ok(target) => xxh3_64(target.as_os_str().as_encoded_bytes()),
-        Err(_) => digest(open_as_it_is(path)?.0)?,
+        Err(_) => digest(open_regular_file(path)?.0)?,
     };
     Ok(format!("{digest:016x}"))
 }

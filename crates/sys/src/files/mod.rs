@@ -1,4 +1,4 @@
-//! Reading, replacing and locking files, in ways that hold on every system.
+//! Reading, replacing and locking files, portably.
 
 mod manifest;
 mod staging;
@@ -16,21 +16,22 @@ pub use staging::{Staging, WEIGHTS_FILE, finish_saving};
 
 use crate::Bytes;
 
-/// How the name of a file starts while it is being written.
+/// The prefix of a file's name while it is being written.
 pub const PARTIAL_PREFIX: &str = ".tealight-partial-";
 
 /// The largest file of settings, such as a `config.json`.
 pub const SETTINGS_LIMIT_BYTES: usize = 64 << 20;
 
-/// Opens a file to read, and gives its size. A pipe could wait for ever, and a device never end.
+/// Opens a regular file and returns its size. Pipes and devices are refused, because reading them
+/// might never end.
 ///
-/// If the file is part of a model whose saving was cut short, that is finished first.
+/// If the file belongs to a model whose saving was interrupted, the saving is finished first.
 pub fn open_plain_file(path: &Path) -> io::Result<(File, u64)> {
     staging::finish_saving_before(path)?;
-    open_as_it_is(path)
+    open_regular_file(path)
 }
 
-fn open_as_it_is(path: &Path) -> io::Result<(File, u64)> {
+fn open_regular_file(path: &Path) -> io::Result<(File, u64)> {
     let kind = fs::metadata(path)?.file_type();
     if kind.is_dir() {
         return Err(io::Error::other("this is a folder. Name a file in it"));
@@ -43,7 +44,7 @@ fn open_as_it_is(path: &Path) -> io::Result<(File, u64)> {
     Ok((file, bytes))
 }
 
-/// All of a file in UTF-8 or, after its byte-order mark, UTF-16. One over the limit is not read.
+/// Reads a file as UTF-8, or as UTF-16 if it has that byte-order mark. Refuses one over the limit.
 pub fn read_text(path: &Path, limit_bytes: usize) -> io::Result<String> {
     let invalid = |problem: String| io::Error::new(io::ErrorKind::InvalidData, problem);
     let (file, size) = open_plain_file(path)?;
@@ -62,8 +63,8 @@ pub fn read_text(path: &Path, limit_bytes: usize) -> io::Result<String> {
         .ok_or_else(|| invalid(format!("this is no text in {}. Save it as UTF-8", encoding.name())))
 }
 
-/// Has `write` fill a new file, syncs it, and only then gives it its name, so that a crash leaves
-/// the old one or the new one. `failed` words the system's errors.
+/// Calls `write` on a temporary file, syncs it and renames it to `path`, so that a crash leaves
+/// either the old file or the new one. `failed` converts I/O errors.
 pub fn write_in_one_step<E>(
     path: &Path,
     failed: impl Fn(io::Error) -> E,
@@ -72,7 +73,7 @@ pub fn write_in_one_step<E>(
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder).map_err(&failed)?;
-    // Created as any other file is: a temporary file would be readable by its owner alone.
+    // Use the default permissions: `tempfile`'s would make the file readable by its owner alone.
     let partial = tempfile::Builder::new()
         .prefix(PARTIAL_PREFIX)
         .make_in(folder, |path| File::create_new(path));
@@ -85,8 +86,8 @@ pub fn write_in_one_step<E>(
     platform().sync_folder(folder).map_err(failed)
 }
 
-/// Opens or makes a file that exists only to be locked. It is not truncated, because on Windows
-/// another's lock forbids changes.
+/// Opens or creates a lock file. It is not truncated, because Windows forbids that while another
+/// process holds the lock.
 pub fn open_lock_file(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).open(path)
 }

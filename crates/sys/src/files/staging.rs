@@ -1,8 +1,8 @@
-//! Replacing all the files of a saved model as one.
+//! Replacing all the files of a saved model atomically.
 //!
-//! They are written to a hidden subfolder, and renaming that is the commit point. Then they move to
-//! their places, which the next reader completes if the process dies. The weights leave first and
-//! arrive last, so other programs find a whole model or none.
+//! The files are written to a hidden subfolder, and renaming that is the commit point. Then they
+//! are moved into place. If the process dies, the next reader finishes the moves. The old weights
+//! are removed first and the new ones arrive last, so other programs find a whole model or none.
 
 use std::{
     fs::{self, File},
@@ -13,24 +13,25 @@ use std::{
 use crate::platform;
 
 use super::{
-    manifest::{MANIFEST_FILE, Manifest, checksum, exists, has_blocked_way},
+    manifest::{MANIFEST_FILE, Manifest, checksum, exists, has_blocked_parent},
     open_lock_file,
 };
 
 /// The name of a saved model's weights.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
-/// It starts with [`PARTIAL_PREFIX`](super::PARTIAL_PREFIX), as all does that a later run clears away.
+/// It starts with [`PARTIAL_PREFIX`](super::PARTIAL_PREFIX), so a later run removes it after a
+/// crash.
 const UNCOMMITTED: &str = ".tealight-partial-model";
 const COMMITTED: &str = ".tealight-next-model";
 
-/// A folder in which a model's files gather. It is removed unless it is committed.
+/// A temporary folder for a model's files. It is removed unless it is committed.
 #[derive(Debug)]
 pub struct Staging {
     folder: PathBuf,
 }
 
 impl Staging {
-    /// An empty one in `folder`, whose lock the caller holds.
+    /// Creates an empty staging folder in `folder`. The caller must hold that folder's lock.
     pub fn new(folder: &Path) -> io::Result<Self> {
         finish_saving(folder)?;
         let staging = Self { folder: folder.into() };
@@ -43,7 +44,7 @@ impl Staging {
         self.folder.join(UNCOMMITTED)
     }
 
-    /// What has been written.
+    /// Lists the files that have been written, with their checksums.
     pub fn manifest(&self) -> io::Result<Manifest> {
         let (mut manifest, mut prefixes) = (Manifest::default(), vec![String::new()]);
         while let Some(prefix) = prefixes.pop() {
@@ -64,11 +65,11 @@ impl Staging {
 
     /// Makes `next` the folder's model. Files of the folder's manifest that it does not list are removed.
     pub fn commit(self, next: &Manifest) -> io::Result<()> {
-        self.seal(next)?;
+        self.commit_staged(next)?;
         finish_saving(&self.folder)
     }
 
-    fn seal(&self, next: &Manifest) -> io::Result<()> {
+    fn commit_staged(&self, next: &Manifest) -> io::Result<()> {
         // A program's own files may have been written without a sync.
         for path in next.files.keys().map(|name| self.path().join(name)) {
             if let Ok(file) = File::options().write(true).open(&path) {
@@ -88,7 +89,7 @@ impl Drop for Staging {
     }
 }
 
-/// Puts in place a model that was committed in `folder`, if there is one.
+/// Moves into place the files of a model that was committed in `folder`, if there is one.
 pub fn finish_saving(folder: &Path) -> io::Result<()> {
     let committed = folder.join(COMMITTED);
     if !fs::symlink_metadata(&committed).is_ok_and(|found| found.is_dir()) {
@@ -99,7 +100,8 @@ pub fn finish_saving(folder: &Path) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             lock => lock?,
         };
-        // Another process may be at it. Some file systems have no locks.
+        // Another process may be doing the same. Errors are ignored: some file systems have no
+        // locks.
         let _ = lock.lock();
         changes(folder)?.iter().try_for_each(|change| change.apply(folder))?;
         drop(lock);
@@ -114,7 +116,7 @@ pub fn finish_saving(folder: &Path) -> io::Result<()> {
     })
 }
 
-/// The same before a file is read, if it belongs to the old model or to the new.
+/// Calls [`finish_saving`] if `path` belongs to the old or the new model of an interrupted save.
 pub(super) fn finish_saving_before(path: &Path) -> io::Result<()> {
     for folder in path.ancestors().skip(1).take(2).filter(|own| exists(&own.join(COMMITTED))) {
         let lists_it = |holder: &Path| {
@@ -134,14 +136,14 @@ enum Change {
     MoveIn(String),
 }
 
-/// What is still to do, in order.
+/// The remaining removals and moves, in order.
 fn changes(folder: &Path) -> io::Result<Vec<Change>> {
     let committed = folder.join(COMMITTED);
     let Some(next) = Manifest::read(&committed)? else { return Ok(Vec::new()) };
     let old = Manifest::read(folder)?.unwrap_or_default();
     let waiting = Vec::from_iter(next.files.keys().filter(|name| exists(&committed.join(name))));
     let is_movable =
-        |name: &str| !has_blocked_way(&committed, name) && old.has_room_for(folder, name);
+        |name: &str| !has_blocked_parent(&committed, name) && old.has_room_for(folder, name);
     if let Some(name) = waiting.iter().find(|name| !is_movable(name)) {
         let path = folder.join(name);
         return Err(io::Error::other(format!("{} is in the way. Move it", path.display())));
@@ -174,7 +176,7 @@ impl Change {
             }
         }
         platform().sync_folder(parent)?;
-        // Only an empty subfolder goes.
+        // This removes a subfolder only if it is empty.
         for (end, _) in name.rmatch_indices('/') {
             let _ = fs::remove_dir(folder.join(&name[..end]));
         }
@@ -210,8 +212,7 @@ mod tests {
         Ok(staging)
     }
 
-    /// A folder whose process died after so many of the changes from the old model to the new,
-    /// and whether any were left.
+    /// A folder as a kill would leave it after `count` changes, and whether any changes remain.
     fn killed_after(count: usize) -> io::Result<(tempfile::TempDir, bool)> {
         let folder = tempfile::tempdir()?;
         let old = stage(folder.path(), OLD)?;
@@ -219,13 +220,13 @@ mod tests {
         old.commit(&manifest)?;
         let new = stage(folder.path(), NEW)?;
         assert!(is(folder.path(), OLD));
-        new.seal(&new.manifest()?)?;
+        new.commit_staged(&new.manifest()?)?;
         let changes = changes(folder.path())?;
         changes.iter().take(count).try_for_each(|change| change.apply(folder.path()))?;
         Ok((folder, count < changes.len()))
     }
 
-    /// As another program sees it.
+    /// Whether the folder holds `model`, for a reader that does not finish an interrupted save.
     fn is(folder: &Path, model: Model) -> bool {
         NAMES.iter().all(|name| {
             let expected = model.iter().find(|(own, _)| own == name).map(|&(_, content)| content);

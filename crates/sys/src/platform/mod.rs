@@ -28,15 +28,15 @@ pub trait Platform: Sync {
         file.read_exact(buffer)
     }
 
-    /// Advises that so many bytes from `offset` will soon be read.
+    /// Advises that `bytes` bytes from `offset` will soon be read.
     fn read_ahead(&self, _file: &File, _offset: u64, _bytes: u64) {}
 
-    /// Makes a file's content last through a power cut.
+    /// Flushes a file's content to disk, so that it survives a power cut.
     fn sync_file(&self, file: &File) -> io::Result<()> {
         file.sync_all()
     }
 
-    /// Makes a folder's new names last through a power cut, where a folder can be synced.
+    /// Flushes a folder's entries to disk, on systems that can.
     fn sync_folder(&self, _folder: &Path) -> io::Result<()> {
         Ok(())
     }
@@ -51,7 +51,7 @@ pub trait Platform: Sync {
         None
     }
 
-    /// Whether a file is known to take RAM in place of disk.
+    /// Whether a file is known to be on a RAM-backed file system, such as tmpfs.
     fn is_in_ram(&self, _file: &File) -> bool {
         false
     }
@@ -59,11 +59,11 @@ pub trait Platform: Sync {
     /// Advises huge pages, which spare a large buffer most page faults and address translations.
     fn prefer_huge_pages(&self, _buffer: &[u8]) {}
 
-    /// Gives a dying buffer's pages back now, and may zero it. The allocator would often keep them
-    /// resident, where they count against a memory budget.
+    /// Returns the pages of a buffer that is about to be freed, and may zero it. The allocator
+    /// would often keep them resident, where they count against a memory budget.
     fn discard_pages(&self, _buffer: &mut [u8]) {}
 
-    /// Has the allocator give back the pages of all that has been freed.
+    /// Asks the allocator to return freed memory to the system.
     fn release_freed_memory(&self) {}
 
     /// The resident memory that the process has now.
@@ -76,12 +76,12 @@ pub trait Platform: Sync {
         None
     }
 
-    /// A text that is the same for processes that may use the same cores.
+    /// The process's CPU affinity, as a text to compare with another process's.
     fn allowed_cores(&self) -> Option<String> {
         None
     }
 
-    /// This thread's own clock, which stands still while other programs have the core.
+    /// This thread's CPU time, which leaves out the time that other programs had the core.
     fn thread_time(&self) -> Option<Duration> {
         None
     }

@@ -1,4 +1,4 @@
-//! Linux, macOS and their relatives. What Linux alone offers is marked.
+//! The platform for Linux, macOS and other Unix systems.
 
 use std::{
     fs::File,
@@ -73,7 +73,8 @@ impl Platform for Unix {
             // most become zeros.
             unsafe {
                 let page_bytes = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-                // Or a small allocation in their place would bring a whole huge page back.
+                // Otherwise a later small allocation here would make a whole huge page resident
+                // again.
                 advise(buffer, HUGE_PAGE_BYTES, libc::MADV_NOHUGEPAGE);
                 advise(buffer, page_bytes, libc::MADV_DONTNEED);
             }
@@ -131,7 +132,7 @@ unsafe fn advise(buffer: *mut [u8], page_bytes: usize, advice: libc::c_int) {
     }
 }
 
-/// One field of what the kernel says about this process.
+/// One field of `/proc/self/status`.
 #[cfg(target_os = "linux")]
 fn status(field: &str) -> Option<String> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;

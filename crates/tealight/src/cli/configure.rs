@@ -18,7 +18,7 @@ impl Flags {
     /// Applies the flags to a trainer that has the program's defaults. With `--synthetic`, an epoch
     /// is 20 batches.
     pub fn configure<'a, M: Module>(&self, trainer: Trainer<'a, M>) -> Trainer<'a, M> {
-        self.answer(CONFIGURE, ());
+        self.mark_read(CONFIGURE, ());
         if let Some(threads) = self.threads {
             set_threads(threads.get());
         }
@@ -65,15 +65,15 @@ impl Flags {
             .html_report(folder.join(PAGE_FILE))
     }
 
-    /// What the flags say about checkpoints, if there is an `--out`. [`configure`](Self::configure)
-    /// applies it.
+    /// The checkpoint options from the flags, if there is an `--out`.
+    /// [`configure`](Self::configure) applies them.
     pub fn checkpoints(&self) -> Option<Checkpoints> {
         let folder = self.out.as_ref()?;
         let checkpoints = Checkpoints::new(folder)
             .every(self.checkpoint_every)
             .average(self.average.map_or(1, NonZeroUsize::get))
             .resume(self.resume)
-            // Naming one folder twice asks for its model to be replaced.
+            // Giving the same folder as `--model` and `--out` asks for its model to be replaced.
             .overwrite(self.overwrite || self.is_own_model());
         Some(self.with_origin(checkpoints))
     }

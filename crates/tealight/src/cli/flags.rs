@@ -2,14 +2,14 @@
 
 use std::{convert::Infallible, num::NonZeroUsize, path::PathBuf};
 
-use super::{origin::Origin, values::Asked};
+use super::{origin::Origin, values::SharedUsage};
 use crate::{Device, MemoryLimit, Precision, Result, train::Workers};
 
 /// The flags of a training program. Add them to yours with `#[command(flatten)]`.
 ///
-/// [`configure`](Self::configure) and [`fit`](Self::fit) apply most. Those about the data and the
-/// model are the program's to apply. `fit` refuses a file, `--encoding`, `--vocab`, `--dropout`, `--model` or
-/// `--synthetic` that was given and never asked for.
+/// [`configure`](Self::configure) and [`fit`](Self::fit) apply most flags. The program applies
+/// those about the data and the model. `fit` refuses a file, `--encoding`, `--vocab`, `--dropout`,
+/// `--model` or `--synthetic` that the user gave and the program never read.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Flags {
@@ -117,7 +117,7 @@ pub struct Flags {
     pub(super) profile: Option<PathBuf>,
 
     #[arg(skip)]
-    pub(super) asked: Asked,
+    pub(super) usage: SharedUsage,
     #[arg(skip)]
     pub(super) origin: Origin,
 }
@@ -140,7 +140,7 @@ pub(super) struct Devices(pub Vec<Device>);
 impl Devices {
     fn parse(text: &str) -> Result<Self> {
         let workers = Workers::join()?;
-        // Processes that each took the emptiest card would all take the same.
+        // If each process chose the GPU with most free memory, all would choose the same.
         let is_auto = workers.count_on_machine() > 1 && text.trim().eq_ignore_ascii_case("auto");
         match Device::list().ok().filter(|_| is_auto) {
             Some(cards) => Ok(Self(vec![Device::cuda(

@@ -12,22 +12,22 @@ use super::{
 use crate::{
     ErrorKind, Module, Result,
     data::Dataset,
-    train::{Companions, History, Trainer},
+    train::{ExtraFiles, History, Trainer},
 };
 
 type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
 
-/// Ends a program early, and with success.
+/// An error that ends the program early with exit status 0.
 #[derive(Debug)]
-pub(super) struct Done;
+pub(super) struct EarlyExit;
 
-impl fmt::Display for Done {
+impl fmt::Display for EarlyExit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("stopped after --plan, or because the rest is the first worker's")
     }
 }
 
-impl std::error::Error for Done {}
+impl std::error::Error for EarlyExit {}
 
 /// What [`Flags::fit`] needs to know from the program.
 #[must_use]
@@ -90,15 +90,15 @@ impl<'a> Job<'a> {
 
     /// Saves what the model needs beside its weights, such as a tokenizer.
     ///
-    /// `save` is given a new folder that holds the weights. All that is then in it replaces the
-    /// model in `--out`, as one. If `--out` has files of the user's, `save` is also tried before
-    /// training, to refuse a run that would replace one. So it must not change the model.
+    /// `save` is given a new folder that holds the weights. The folder's files then replace the
+    /// model in `--out` atomically. If `--out` holds the user's own files, `save` is also called
+    /// before training, to refuse a run that would replace one. So it must not change the model.
     pub fn save(self, save: impl FnMut(&Path) -> Result<()> + 'a) -> Self {
         Self { save: Some(Box::new(save)), ..self }
     }
 
-    /// A closed pipe is no reason to lose a run.
-    fn say(&self, text: impl fmt::Display) {
+    /// Prints in the first process. Errors are ignored, so that a closed pipe does not end the run.
+    fn print(&self, text: impl fmt::Display) {
         let _ = if !joined().is_first() {
             Ok(())
         } else if self.leaves_stdout {
@@ -120,8 +120,9 @@ impl Flags {
     /// metrics and writes the report. With `--plan` it prints the plan and returns an error, which
     /// ends the program and which [`main`](super::main) takes for success.
     ///
-    /// Of several processes, only the first goes on after training, with a trainer that is alone. The
-    /// others end in the same way, so that nothing is printed or written twice.
+    /// Of several processes, only the first continues after training, with a single-process
+    /// trainer. The others return the same kind of error as `--plan`, so that nothing is printed or
+    /// written twice.
     pub fn fit<M: Module>(
         &self,
         trainer: &mut Trainer<'_, M>,
@@ -137,7 +138,7 @@ impl Flags {
                 ErrorKind::Setting.error("--synthetic does not validate: leave --validation out")
             );
         }
-        self.expect_all_asked_for()?;
+        self.expect_all_read()?;
         let is_first = joined().is_first();
         let inputs = self.input_files();
         if is_first {
@@ -146,22 +147,22 @@ impl Flags {
         }
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if let Some(summary) = &job.data_summary {
-            job.say(format_args!("{}\n", summary.trim_end()));
+            job.print(format_args!("{}\n", summary.trim_end()));
         }
         if self.plan {
             let plan = trainer.plan(job.data)?;
-            job.say(format_args!("{}\n\n{plan}", trainer.summary()));
-            return Err(ErrorKind::Stopped.error(Done));
+            job.print(format_args!("{}\n\n{plan}", trainer.summary()));
+            return Err(ErrorKind::Stopped.error(EarlyExit));
         }
-        job.say(trainer.summary());
+        job.print(trainer.summary());
         let epochs = self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs });
         let mut save = job.save.take().unwrap_or_else(|| Box::new(|_| Ok(())));
-        let companions =
-            Companions { save: &mut save, inputs: &inputs, logs: &[LOG_FILE, PAGE_FILE] };
+        let extra_files =
+            ExtraFiles { save: &mut save, inputs: &inputs, logs: &[LOG_FILE, PAGE_FILE] };
         let outcome =
-            self.profiled(|| trainer.fit_with(job.data, (self.steps, epochs), companions))?;
+            self.profiled(|| trainer.fit_with(job.data, (self.steps, epochs), extra_files))?;
         if !is_first {
-            return outcome.and(Err(ErrorKind::Stopped.error(Done)));
+            return outcome.and(Err(ErrorKind::Stopped.error(EarlyExit)));
         }
         trainer.go_on_alone();
         let (history, devices) = (trainer.history(), trainer.used_devices());
@@ -171,14 +172,14 @@ impl Flags {
         if let Some(metrics) = history.validation() {
             let perplexity =
                 job.shows_perplexity.then(|| format!(", perplexity {:.1}", metrics.perplexity()));
-            job.say(format_args!("validation: {metrics}{}", perplexity.unwrap_or_default()));
+            job.print(format_args!("validation: {metrics}{}", perplexity.unwrap_or_default()));
         }
         for card in devices.iter().filter(|device| !device.is_cpu()) {
             let context = card
                 .context_bytes()
                 .map(|bytes| format!(", beside the driver's {}", crate::Bytes(bytes)));
             let peak = crate::Bytes(card.memory().peak_bytes);
-            job.say(format_args!("peak memory on {card}: {peak}{}", context.unwrap_or_default()));
+            job.print(format_args!("peak memory on {card}: {peak}{}", context.unwrap_or_default()));
         }
         self.report.as_deref().map_or(Ok(()), |path| {
             report::write(path, &job, history, &devices, trainer.current_plan().as_ref())

@@ -47,8 +47,8 @@ use crate::{
 
 /// Parses the command line, runs `program`, and turns the outcome into an exit status.
 ///
-/// A failure is a message and status 1. A run that saved and stopped on a signal gives 128 plus the
-/// signal's number, as shells expect. A reader that closes the output early is no failure.
+/// A failure prints a message and gives status 1. A run that saved and stopped on a signal gives
+/// 128 plus the signal's number, as shells expect. A closed output pipe gives status 0.
 ///
 /// Under `mpirun` or `srun` it joins the other [`Workers`], and refuses flags on which they differ.
 pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<()>) -> ExitCode {
@@ -61,7 +61,7 @@ pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<(
         .and_then(|matches| Ok((Arguments::from_arg_matches(&matches)?, matches)));
     match parsed {
         Ok((arguments, matches)) => {
-            outputs::note_arguments(&matches);
+            outputs::record_arguments(&matches);
             let outcome =
                 workers.expect_same(&common_flags(&matches)).and_then(|()| program(arguments));
             end(outcome, &workers)
@@ -77,7 +77,7 @@ pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<(
 
 fn end(outcome: Result<()>, workers: &Workers) -> ExitCode {
     let is_failure =
-        |error: &Error| !is_closed_pipe(error) && error.downcast_ref::<job::Done>().is_none();
+        |error: &Error| !is_closed_pipe(error) && error.downcast_ref::<job::EarlyExit>().is_none();
     let Some(error) = outcome.err().filter(is_failure) else { return ExitCode::SUCCESS };
     let (level, status) = match error.downcast_ref() {
         Some(TrainError::Interrupted { signal, .. }) => (NoticeLevel::Info, 128 + *signal as u8),
@@ -90,7 +90,8 @@ fn end(outcome: Result<()>, workers: &Workers) -> ExitCode {
     ExitCode::from(status)
 }
 
-/// The workers that [`main`] has joined. Without it, a failure to join shows when `--device` is read.
+/// The workers that [`main`] has joined. A program that does not use `main` gets any error from
+/// joining when `--device` is parsed.
 fn joined() -> Workers {
     Workers::join().unwrap_or_default()
 }

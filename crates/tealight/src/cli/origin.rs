@@ -16,16 +16,16 @@ use crate::{
 const MODEL_KEY: &str = "--model";
 const LIMIT_KEY: &str = "--validation limit";
 const NONE: &str = "none";
-/// What is held out without `--validation`, and the most examples that this may be.
+/// The share that is held out without `--validation`, and the limit on its examples.
 pub(super) const DEFAULT_FRACTION: f64 = 0.2;
 const VALIDATION_LIMIT: usize = 10_000;
 
-/// Each is found once, before the run changes its folder.
+/// Each value is computed once, before the run changes its folder.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Origin(Arc<Facts>);
+pub(super) struct Origin(Arc<Cached>);
 
 #[derive(Debug, Default)]
-struct Facts {
+struct Cached {
     given_model: OnceLock<String>,
     recorded_model: OnceLock<Option<String>>,
     validation_limit: OnceLock<Option<usize>>,
@@ -34,7 +34,7 @@ struct Facts {
 impl Flags {
     pub(super) fn with_origin(&self, checkpoints: Checkpoints) -> Checkpoints {
         let limit = match self.validation {
-            // That is the default split without its limit.
+            // An explicit `--validation 0.2` is the default split without its limit.
             Some(Validation::Fraction(DEFAULT_FRACTION)) => None,
             _ => self.validation_limit(),
         };
@@ -43,8 +43,8 @@ impl Flags {
             .attach(LIMIT_KEY, limit.map_or(NONE.into(), |limit| limit.to_string()))
     }
 
-    /// The run that is resumed decides, or else that of `--model`, so that a model is never
-    /// validated on what it was trained on. The first release had no limit, and recorded none.
+    /// The limit that the resumed run used, or else the run of `--model`, so that a model is never
+    /// validated on its training data. Version 0.1 had no limit, and recorded none.
     pub(super) fn validation_limit(&self) -> Option<usize> {
         *self.origin.0.validation_limit.get_or_init(|| {
             let folders = self.out.iter().filter(|_| self.resume).chain(&self.model);
@@ -57,7 +57,8 @@ impl Flags {
         })
     }
 
-    /// A resumed run takes its weights from the checkpoint, so another `--model` would be passed over.
+    /// A resumed run takes its weights from the checkpoint, so a different `--model` would be
+    /// ignored.
     pub(super) fn expect_same_model(&self) -> Result<()> {
         let Some((then, folder)) = self.recorded_model().zip(self.out.as_ref()) else {
             return Ok(());
@@ -76,8 +77,8 @@ impl Flags {
 
     /// Whether `--model` and `--out` are one folder.
     pub(super) fn is_own_model(&self) -> bool {
-        let real = |path: &Option<std::path::PathBuf>| path.as_ref()?.canonicalize().ok();
-        real(&self.model).is_some_and(|model| Some(model) == real(&self.out))
+        let canonical = |path: &Option<std::path::PathBuf>| path.as_ref()?.canonicalize().ok();
+        canonical(&self.model).is_some_and(|model| Some(model) == canonical(&self.out))
     }
 
     fn recorded_model(&self) -> Option<&str> {
@@ -96,9 +97,9 @@ impl Flags {
     }
 }
 
-/// Weights on disk by their content, so that they may move, and a hub's model by its name.
+/// Identifies local weights by their checksum, so that they may move, and a hub model by its name.
 fn identity(model: &Path) -> String {
-    // A failure shows when the model is read.
+    // Any error is reported later, when the model is read.
     let _ = finish_saving(model);
     let files = [model.join(MODEL_FILE), model.join("pytorch_model.bin"), model.into()];
     let content = files.iter().find_map(|path| checksum(&path.canonicalize().ok()?).ok());

@@ -1,4 +1,4 @@
-//! Keeping a run's outputs off its inputs, and off other files that tealight did not write.
+//! Checks that a run's outputs replace neither its inputs nor files that tealight did not write.
 
 use std::{
     fs::{self, File},
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, FileError, Result};
 
 pub(super) const LOG_FILE: &str = "log.csv";
 pub(super) const PAGE_FILE: &str = "report.html";
-/// What the examples keep beside their weights.
+/// The files that the examples save beside their weights.
 const MODEL_FILES: [&str; 6] = [
     "characters.json",
     "config.json",
@@ -27,7 +27,7 @@ const MODEL_FILES: [&str; 6] = [
 /// The values of all flags but the outputs. Any may name a file that the program reads.
 static ARGUMENTS: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
-pub(super) fn note_arguments(matches: &clap::ArgMatches) {
+pub(super) fn record_arguments(matches: &clap::ArgMatches) {
     // clap also lists each struct's flags under its name.
     let may_be_input = |id: &&str| {
         !["out", "report", "profile"].contains(id) && !id.starts_with(char::is_uppercase)
@@ -38,7 +38,7 @@ pub(super) fn note_arguments(matches: &clap::ArgMatches) {
     });
 }
 
-/// A file that a flag of its own names.
+/// An output file that has its own flag.
 #[derive(Clone, Copy)]
 pub(super) enum Output {
     Report,
@@ -79,15 +79,15 @@ impl Flags {
     /// The canonical paths of all files that the command line or the program names as inputs.
     pub(super) fn input_files(&self) -> Vec<PathBuf> {
         let shared = self.data.iter().chain(&self.targets).chain(&self.validation_targets);
-        let own = self.asked.inputs();
+        let own = self.usage.inputs();
         let named =
             shared.chain(&self.model).chain(&own).chain(ARGUMENTS.get().into_iter().flatten());
         let named = named.map(PathBuf::as_path).chain(self.validation_path());
         named.filter(|path| path.is_file()).filter_map(|path| path.canonicalize().ok()).collect()
     }
 
-    /// Finds out before the run, and not after it, that a file has nowhere to go or would destroy
-    /// something. The trainer does the same for the model.
+    /// Checks before training that each output can be written and destroys nothing. The trainer
+    /// does the same for the model.
     pub(super) fn check_outputs(&self, inputs: &[PathBuf]) -> Result<()> {
         let is_input = |path: &Path| path.canonicalize().is_ok_and(|path| inputs.contains(&path));
         if let Some(folder) = &self.out {
@@ -99,10 +99,10 @@ impl Flags {
             }
         }
         let is_shared =
-            self.report.as_deref().and_then(real) == self.profile.as_deref().and_then(real);
+            self.report.as_deref().and_then(canonical) == self.profile.as_deref().and_then(canonical);
         for (output, path) in [(Output::Report, &self.report), (Output::Profile, &self.profile)] {
             let Some(path) = path else { continue };
-            if is_input(path) || is_shared || self.is_a_runs_own(path) {
+            if is_input(path) || is_shared || self.belongs_to_run(path) {
                 let expected = "a file of its own, and no data, weights or other file of a run";
                 return Err(Error::setting(output.flag(), path.display(), expected));
             }
@@ -112,9 +112,9 @@ impl Flags {
         Ok(())
     }
 
-    fn is_a_runs_own(&self, path: &Path) -> bool {
-        let parent = std::path::absolute(path).ok().and_then(|path| real(path.parent()?));
-        let is_in_folder = self.out.iter().chain(&self.model).any(|folder| real(folder) == parent);
+    fn belongs_to_run(&self, path: &Path) -> bool {
+        let parent = std::path::absolute(path).ok().and_then(|path| canonical(path.parent()?));
+        let is_in_folder = self.out.iter().chain(&self.model).any(|folder| canonical(folder) == parent);
         path.extension().is_some_and(|kind| kind == "safetensors")
             || (is_in_folder
                 && MODEL_FILES
@@ -124,7 +124,7 @@ impl Flags {
     }
 }
 
-fn real(path: &Path) -> Option<PathBuf> {
+fn canonical(path: &Path) -> Option<PathBuf> {
     path.canonicalize().or_else(|_| std::path::absolute(path)).ok()
 }
 

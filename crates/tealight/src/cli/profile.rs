@@ -1,4 +1,4 @@
-//! What `--profile` means.
+//! The `--profile` flag.
 
 use std::{
     fs::File,
@@ -13,8 +13,8 @@ use crate::{FileError, Profiler, Result};
 impl Flags {
     /// Runs `work`, and with `--profile` prints its tables and writes its trace, also if it fails.
     ///
-    /// The outer error comes before any work. A trace that cannot be written afterwards is only a
-    /// warning, so that the run still saves what it has.
+    /// An error means that `work` has not run. A failure to write the trace is only a warning, so
+    /// that the run still saves its results.
     pub(super) fn profiled<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         let Some(path) = self.profile.as_ref().filter(|_| super::joined().is_first()) else {
             return Ok(work());

@@ -1,11 +1,11 @@
-//! What `--model` means.
+//! The `--model` flag.
 
 use std::path::{Path, PathBuf};
 
 use tealight_sys::{finish_saving, warn};
 use tealight_train::checkpoint_files;
 
-use super::{Flags, job::Done, joined};
+use super::{Flags, job::EarlyExit, joined};
 use crate::{Error, ErrorKind, Module, Result, train::MODEL_FILE};
 
 const UNFINISHED: &str = "Finish it by repeating its command with --resume. With --steps 0 too, that only writes the model so far";
@@ -21,8 +21,9 @@ impl Flags {
         self.steps.or(self.epochs) != Some(0)
     }
 
-    /// Whether there is anything to train or evaluate. With `--model` and no data there is not, so
-    /// that a user's model is never trained on the built-in data; it must then have a question to answer.
+    /// Whether there is anything to train or evaluate. It is `false` for `--model` without data, so
+    /// that a user's model is never trained on the built-in data. That is an error unless
+    /// `has_question` says that the program has a prompt or other input to answer.
     pub fn should_fit(&self, has_question: bool) -> Result<bool> {
         self.expect_finished()?;
         if !self.has_only_model() || self.only_evaluates() {
@@ -36,7 +37,7 @@ impl Flags {
                 .any(Option::is_some);
         match has_question && !wants_run {
             true if joined().is_first() => Ok(false),
-            true => Err(ErrorKind::Stopped.error(Done)),
+            true => Err(ErrorKind::Stopped.error(EarlyExit)),
             false => Err(ErrorKind::Setting.error(
                 "--model needs --data to train on, or --validation FILE --steps 0 to evaluate on. \
                  Without either it only answers (see --help), and takes no --out, --report, --profile or --plan",
@@ -65,7 +66,7 @@ impl Flags {
         self.model.is_some() && self.data.is_empty() && !self.synthetic
     }
 
-    /// A run writes its model after its last checkpoint.
+    /// Checks that the run in `--model` has finished: its model is newer than its checkpoints.
     fn expect_finished(&self) -> Result<()> {
         let Some(folder) = &self.model else { return Ok(()) };
         let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();

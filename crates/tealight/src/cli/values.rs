@@ -1,4 +1,4 @@
-//! What a program can ask of its flags.
+//! The flags' values, and a record of which ones the program has read.
 
 use std::{
     collections::BTreeSet,
@@ -14,19 +14,19 @@ use crate::{
     data::{Dataset, Example, Files, HoldOut},
 };
 
-/// The flags that the program has asked for.
+/// The flags that the program has read.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Asked(Arc<Mutex<Questions>>);
+pub(super) struct SharedUsage(Arc<Mutex<Usage>>);
 
 #[derive(Debug, Default)]
-struct Questions {
+struct Usage {
     flags: BTreeSet<&'static str>,
     /// The files of [`Flags::input`].
     inputs: BTreeSet<PathBuf>,
 }
 
-impl Asked {
-    fn lock(&self) -> MutexGuard<'_, Questions> {
+impl SharedUsage {
+    fn lock(&self) -> MutexGuard<'_, Usage> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -35,26 +35,26 @@ impl Asked {
     }
 }
 
-/// Stands in [`Asked`] for all the flags that `Flags::configure` applies.
+/// The entry in [`SharedUsage`] for all the flags that `Flags::configure` applies.
 pub(super) const CONFIGURE: &str = "configure";
 
 impl Flags {
     /// The files of `--data`.
     pub fn files(&self) -> Option<Files> {
-        self.answer("--data", (!self.data.is_empty()).then(|| self.inputs(&self.data)))
+        self.mark_read("--data", (!self.data.is_empty()).then(|| self.inputs(&self.data)))
     }
 
     /// The files of `--targets`.
     pub fn target_files(&self) -> Option<Files> {
-        self.answer("--targets", (!self.targets.is_empty()).then(|| self.inputs(&self.targets)))
+        self.mark_read("--targets", (!self.targets.is_empty()).then(|| self.inputs(&self.targets)))
     }
 
     /// The file of `--validation`, if it names one.
     pub fn validation_file(&self) -> Option<&Path> {
-        self.answer("--validation FILE", self.validation_path())
+        self.mark_read("--validation FILE", self.validation_path())
     }
 
-    /// The same, to be read with `--encoding`.
+    /// As [`validation_file`](Self::validation_file), to be read with `--encoding`.
     pub fn validation_files(&self) -> Option<Files> {
         self.validation_file().map(|path| self.input(path))
     }
@@ -62,17 +62,17 @@ impl Flags {
     /// A file that one of the program's own flags names, to be read with `--encoding`. No output
     /// of a later [`fit`](Self::fit) may replace it.
     pub fn input(&self, path: impl AsRef<Path>) -> Files {
-        self.asked.lock().inputs.insert(path.as_ref().into());
+        self.usage.lock().inputs.insert(path.as_ref().into());
         self.inputs([path])
     }
 
     fn inputs(&self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Files {
-        Files::new(paths).encoding(self.answer("--encoding", self.encoding.as_deref()))
+        Files::new(paths).encoding(self.mark_read("--encoding", self.encoding.as_deref()))
     }
 
     /// The file of `--validation-targets`.
     pub fn validation_target_files(&self) -> Option<Files> {
-        self.answer(
+        self.mark_read(
             "--validation-targets",
             self.validation_targets.as_ref().map(|path| self.input(path)),
         )
@@ -80,7 +80,7 @@ impl Flags {
 
     /// The share of the data to hold out: none if there is a validation file. Without
     /// `--validation` it is a fifth, and at most 10,000 examples. A stored run that had no such
-    /// limit keeps its split, when it is resumed and when it is `--model`.
+    /// limit keeps its split, both when it is resumed and when it is given as `--model`.
     pub fn validation_fraction(&self) -> HoldOut {
         match self.validation {
             None => HoldOut::new(DEFAULT_FRACTION).at_most(self.validation_limit()),
@@ -96,26 +96,26 @@ impl Flags {
 
     /// The size of `--vocab`.
     pub fn vocabulary_size(&self) -> Option<usize> {
-        self.answer("--vocab", self.vocab.map(|size| size as usize))
+        self.mark_read("--vocab", self.vocab.map(|size| size as usize))
     }
 
     /// The probability of `--dropout`.
     pub fn dropout(&self) -> Option<f32> {
-        self.answer("--dropout", self.dropout)
+        self.mark_read("--dropout", self.dropout)
     }
 
     /// The name or folder of `--model`. For a folder of this program's, use [`load`](Self::load).
     pub fn model(&self) -> Option<&Path> {
-        self.answer("--model", self.model.as_deref())
+        self.mark_read("--model", self.model.as_deref())
     }
 
     /// Whether `--synthetic` is given.
     pub fn is_synthetic(&self) -> bool {
-        self.answer("--synthetic", self.synthetic)
+        self.mark_read("--synthetic", self.synthetic)
     }
 
-    /// Endless random examples for `--synthetic`. `example` is given a function that draws so many
-    /// ids below `vocabulary`.
+    /// Endless random examples for `--synthetic`. `example` is given a function that draws a number
+    /// of random ids below `vocabulary`.
     pub fn synthetic_data(
         &self,
         vocabulary: usize,
@@ -137,22 +137,22 @@ impl Flags {
         &self.device.0
     }
 
-    /// That of `--precision`.
+    /// The value of `--precision`.
     pub fn precision(&self) -> Option<Precision> {
         self.precision
     }
 
-    /// That of `--batch-size`.
+    /// The value of `--batch-size`.
     pub fn batch_size(&self) -> Option<usize> {
         self.batch_size
     }
 
-    /// That of `--micro-batch`.
+    /// The value of `--micro-batch`.
     pub fn micro_batch(&self) -> Option<usize> {
         self.micro_batch
     }
 
-    /// That of `--seed`, or 0.
+    /// The value of `--seed`. Default: 0.
     pub fn seed(&self) -> u64 {
         self.seed
     }
@@ -169,8 +169,8 @@ impl Flags {
         }
     }
 
-    /// A flag that the program passes over would silently give another run than was asked for.
-    pub(super) fn expect_all_asked_for(&self) -> Result<()> {
+    /// Refuses a flag that was given but never read, since it would silently have no effect.
+    pub(super) fn expect_all_read(&self) -> Result<()> {
         let given = [
             ("--data", !self.data.is_empty()),
             ("--targets", !self.targets.is_empty()),
@@ -182,20 +182,20 @@ impl Flags {
             ("--model", self.model.is_some()),
             ("--synthetic", self.synthetic),
         ];
-        let asked = &self.asked.lock().flags;
-        if !asked.contains(CONFIGURE) {
+        let read = &self.usage.lock().flags;
+        if !read.contains(CONFIGURE) {
             return Err(ErrorKind::Setting
                 .error("`Flags::fit` takes a trainer that `Flags::configure` has given"));
         }
-        match given.into_iter().find(|(flag, is_given)| *is_given && !asked.contains(flag)) {
+        match given.into_iter().find(|(flag, is_given)| *is_given && !read.contains(flag)) {
             Some((flag, _)) => Err(ErrorKind::Setting
                 .error(format!("this program has no use for {flag}: leave it out"))),
             None => Ok(()),
         }
     }
 
-    pub(super) fn answer<T>(&self, flag: &'static str, value: T) -> T {
-        self.asked.lock().flags.insert(flag);
+    pub(super) fn mark_read<T>(&self, flag: &'static str, value: T) -> T {
+        self.usage.lock().flags.insert(flag);
         value
     }
 }

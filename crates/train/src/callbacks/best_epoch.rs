@@ -1,27 +1,28 @@
-//! What [`Trainer::keep_best`](crate::Trainer::keep_best) knows of a run.
+//! The state behind [`Trainer::keep_best`](crate::Trainer::keep_best).
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{Parameter, Result};
 
-use super::{BestWeights, Monitor, monitor::Record};
+use super::{BestWeights, Monitor, monitor::BestScore};
 use crate::{History, Metrics};
 
-/// It is no callback, because a checkpoint refuses other callbacks with state than its own.
+/// Not a callback, because a resumed run must have the same callbacks with state as its checkpoint,
+/// and `keep_best` may be added or removed.
 pub(crate) struct BestEpoch {
     monitor: Monitor,
     weights: BestWeights,
     state: BestState,
     is_validated: bool,
-    /// The versions of the model's weights while those are the best epoch's, and `weights` the
-    /// last step's.
+    /// Set while the model holds the best epoch's weights and `weights` holds the last step's: the
+    /// model's versions right after that swap.
     swapped: Option<Vec<u64>>,
 }
 
 /// What a checkpoint keeps beside the weights.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct BestState {
-    record: Record,
-    /// The metric and the data that the record's score is of.
+    record: BestScore,
+    /// Names the metric and the validation data of the best score.
     measure: String,
 }
 
@@ -31,8 +32,9 @@ impl BestEpoch {
         Self { monitor, weights, state, is_validated: false, swapped: None }
     }
 
-    /// Before each `fit`. On the same data a run goes on from its last step, as an unbroken one
-    /// would. With other data, or weights that were changed since, it starts from what it finds.
+    /// Call this before each `fit`. On the same data, it puts the last step's weights back, so that
+    /// the run continues exactly. If the data or the weights have changed, it forgets the best
+    /// epoch.
     pub fn start(&mut self, model: &[Parameter], is_same_data: bool) -> Result<()> {
         let swapped = self.swapped.take();
         if !is_same_data || swapped.as_ref().is_some_and(|then| *then != versions(model)) {
@@ -42,7 +44,8 @@ impl BestEpoch {
         swapped.map_or(Ok(()), |_| self.weights.swap_with(model))
     }
 
-    /// Scores on other data do not compare, so then the best epoch only stays until the next one.
+    /// Scores on different data cannot be compared, so after a change the next epoch becomes the
+    /// best.
     pub fn measure_on(&mut self, validation: Option<String>) {
         self.is_validated = validation.is_some();
         let Some(validation) = validation else { return };
@@ -54,7 +57,7 @@ impl BestEpoch {
 
     pub fn observe(&mut self, model: &[Parameter], history: &History) -> Result<()> {
         if !self.is_validated {
-            self.state.record = Record::default();
+            self.state.record = BestScore::default();
         } else if self.state.record.observe(&self.monitor, history)? {
             self.weights.take_from(model)?;
         }
@@ -70,19 +73,19 @@ impl BestEpoch {
         self.state.record.is_beaten_by(&self.monitor, metrics)
     }
 
-    /// Gives the model the best weights, and keeps its own for the next [`start`](Self::start).
+    /// Swaps the best weights into the model, and keeps the last step's for [`start`](Self::start).
     pub fn swap_into(&mut self, model: &[Parameter]) -> Result<()> {
         self.weights.swap_with(model)?;
         self.swapped = Some(versions(model));
         Ok(())
     }
 
-    /// What a plan counts.
+    /// The copies of the weights that a plan must count.
     pub fn copies(&self) -> &[Parameter] {
         if self.is_validated { self.weights.tensors() } else { self.stored() }
     }
 
-    /// What a checkpoint holds.
+    /// The copies of the weights that a checkpoint must hold.
     pub fn stored(&self) -> &[Parameter] {
         self.epoch().map_or(&[], |_| self.weights.tensors())
     }

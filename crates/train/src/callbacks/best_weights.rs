@@ -2,7 +2,7 @@
 
 use tealight_core::{Initializer, Parameter, Result};
 
-/// It rests in host memory, or on disk if the plan says so, and takes none until it is first used.
+/// Stored in host memory, or on disk if the plan says so. Nothing is allocated until the first use.
 #[derive(Debug, Default)]
 pub(crate) struct BestWeights(Vec<Parameter>);
 

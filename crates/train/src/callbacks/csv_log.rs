@@ -15,7 +15,7 @@ const HEADINGS: [&str; 3] = ["epoch", "steps", "learning_rate"];
 
 /// Keeps a CSV file with one row for each epoch: its steps, learning rate and metrics.
 ///
-/// The file is written anew from the run's history, so a resumed run neither repeats nor misses a row.
+/// The file is rewritten from the run's history, so a resumed run neither repeats nor misses a row.
 /// A failure to write is a warning.
 #[derive(Debug)]
 #[must_use]
@@ -24,7 +24,7 @@ pub struct CsvLog {
 }
 
 impl CsvLog {
-    /// Writes to `path`. Any file there but such a log is refused.
+    /// Writes to `path`. An existing file is refused unless it is such a log.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into() }
     }
@@ -53,7 +53,7 @@ impl Callback for CsvLog {
         Ok(())
     }
 
-    /// A run that is shorter than an epoch must not leave an earlier run's rows, unless it only evaluates.
+    /// Clears an earlier run's rows if this run made steps but finished no epoch.
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
         if run.history().epochs().is_empty() && (run.history().steps() > 0 || !self.path.exists()) {
             self.write(run);

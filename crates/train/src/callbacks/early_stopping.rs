@@ -1,6 +1,6 @@
 use tealight_core::{Parameter, Result};
 
-use super::{BestWeights, Callback, Monitor, Run, monitor::Record};
+use super::{BestWeights, Callback, Monitor, Run, monitor::BestScore};
 
 /// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
 /// its best epoch however the run ends.
@@ -13,7 +13,7 @@ pub struct EarlyStopping {
     patience: usize,
     monitor: Monitor,
     restores_best: bool,
-    record: Record,
+    record: BestScore,
     best_weights: BestWeights,
 }
 

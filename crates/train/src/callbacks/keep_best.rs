@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use tealight_core::Result;
 
-use super::{Callback, Monitor, Run, monitor::Record};
+use super::{Callback, Monitor, Run, monitor::BestScore};
 use crate::{expect_replaceable, ownership::is_saved_model};
 
 /// Saves the model's weights after each epoch that is the best so far.
@@ -11,14 +11,14 @@ use crate::{expect_replaceable, ownership::is_saved_model};
 pub struct KeepBest {
     path: PathBuf,
     monitor: Monitor,
-    record: Record,
+    record: BestScore,
 }
 
 impl KeepBest {
-    /// Writes to `path`, such as `runs/book/best.safetensors`. Any file there but weights that
-    /// tealight saved is refused.
+    /// Writes to `path`, such as `runs/book/best.safetensors`. An existing file is refused unless
+    /// it holds weights that tealight saved.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), monitor: Monitor::default(), record: Record::default() }
+        Self { path: path.into(), monitor: Monitor::default(), record: BestScore::default() }
     }
 
     /// Default: the lowest loss.

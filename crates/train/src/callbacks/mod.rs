@@ -22,7 +22,8 @@ use tealight_nn::{Module, save_weights};
 
 use crate::{History, Optimizer};
 
-/// Watches and steers a run. Every method does nothing by default.
+/// Observes and controls a run. Every method does nothing by default. A callback must be `Send`, so
+/// that its trainer can move to another thread.
 ///
 /// A checkpoint holds a callback's [`state`](Self::state) and [`tensors`](Self::tensors), so in a
 /// resumed run it has seen each step and each epoch exactly once.
@@ -66,24 +67,25 @@ pub trait Callback: Send {
         Ok(())
     }
 
-    /// After the last checkpoint, and before the model is saved. Not after an error or a signal.
+    /// After the last checkpoint, and before the model is saved. Not called after an error, a
+    /// signal or a stop flag.
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// What a checkpoint should remember: always `Some`, or always `None`. A callback that has no
+    /// The state to save in checkpoints: always `Some`, or always `None`. A callback that has no
     /// state or tensors may be added or left out when a run is resumed.
     fn state(&self) -> Option<String> {
         None
     }
 
-    /// Takes back what [`state`](Self::state) gave.
+    /// Restores a state that [`state`](Self::state) returned.
     fn restore(&mut self, state: &str) -> Result<()> {
         Ok(())
     }
 
-    /// Weights of the callback's own that a checkpoint should save and restore, and a plan should
-    /// count. They are the same ones from [`at_start`](Self::at_start) on.
+    /// The callback's own tensors, which checkpoints save and plans count. Return the same ones
+    /// every time from [`at_start`](Self::at_start) on.
     fn tensors(&self) -> Vec<Parameter> {
         Vec::new()
     }
@@ -99,12 +101,13 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// All that has happened, the latest step or epoch included.
+    /// The history so far, including the latest step or epoch.
     pub fn history(&self) -> &History {
         self.history
     }
 
-    /// The model's parameters and summary. A callback that calls the model holds a reference to it.
+    /// The model, for its parameters and summary. To call it, keep your own reference in the
+    /// callback.
     pub fn model(&self) -> &dyn Module {
         self.model
     }
@@ -132,7 +135,7 @@ impl Run<'_> {
         }
     }
 
-    /// Ends the run before its next step. A resumed run stays ended.
+    /// Ends the run successfully before its next step. Resuming it makes no further steps.
     pub fn stop(&mut self) {
         *self.is_stopped = true;
     }
@@ -144,7 +147,7 @@ impl std::fmt::Debug for Run<'_> {
     }
 }
 
-macro_rules! pass_calls_on {
+macro_rules! forward_callback {
     ($($pointer:ty),+) => {$(
         impl<C: Callback + ?Sized> Callback for $pointer {
             fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
@@ -178,5 +181,5 @@ macro_rules! pass_calls_on {
     )+};
 }
 
-// A borrowed callback can be looked at after the run.
-pass_calls_on!(&mut C, Box<C>);
+// Passing `&mut callback` lets the program read the callback after the run.
+forward_callback!(&mut C, Box<C>);

@@ -8,13 +8,13 @@ use crate::{
     metrics::{LOSS, Number},
 };
 
-/// The metric that a callback goes by: on the validation data, or on the training data if there is
-/// none. Default: the lowest loss.
+/// The metric that a callback compares epochs by. It is measured on the validation data, or on the
+/// training data if there is none. Default: the lowest loss.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Monitor {
     metric: String,
-    /// Turns the metric into something to lower.
+    /// 1 or -1, so that a lower `sign * metric` is always better.
     sign: f64,
     margin: f64,
 }
@@ -41,7 +41,7 @@ impl Monitor {
         Self { margin, ..self }
     }
 
-    /// Such as `the lowest loss`. Checkpoints hold it.
+    /// A text such as `the lowest loss`. Checkpoints store it, so it must not change.
     pub(super) fn describe(&self) -> String {
         format!("the {} {}", if self.sign > 0.0 { "lowest" } else { "highest" }, self.metric)
     }
@@ -56,17 +56,17 @@ impl Monitor {
     }
 }
 
-/// The best that a monitor has seen.
+/// The best score so far, and its epoch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct BestScore {
     best: Option<Number>,
     /// Counted from 1.
     pub best_epoch: Option<usize>,
     pub epochs_without_gain: usize,
 }
 
-impl Record {
-    /// Takes in the latest epoch, and returns whether it is the best.
+impl BestScore {
+    /// Records the latest epoch, and returns whether it is the best.
     pub fn observe(&mut self, monitor: &Monitor, history: &History) -> Result<bool> {
         let Some(epoch) = history.epochs().last() else { return Ok(false) };
         let metrics = epoch.validation().unwrap_or(epoch.training());

@@ -1,6 +1,6 @@
 use tealight_core::{Error, Result};
 
-use super::{Callback, Monitor, Run, monitor::Record};
+use super::{Callback, Monitor, Run, monitor::BestScore};
 
 /// Lowers the learning rate whenever a metric has not improved for some epochs.
 #[derive(Debug)]
@@ -10,7 +10,7 @@ pub struct ReduceOnPlateau {
     factor: f64,
     lowest_rate: f64,
     monitor: Monitor,
-    record: Record,
+    record: BestScore,
 }
 
 impl ReduceOnPlateau {
@@ -21,7 +21,7 @@ impl ReduceOnPlateau {
             factor: 0.1,
             lowest_rate: 0.0,
             monitor: Monitor::default(),
-            record: Record::default(),
+            record: BestScore::default(),
         }
     }
 
@@ -30,7 +30,7 @@ impl ReduceOnPlateau {
         Self { factor, ..self }
     }
 
-    /// It lowers the rate no further than this. Default: 0.
+    /// The rate is never lowered below this. Default: 0.
     pub fn lowest_rate(self, lowest_rate: f64) -> Self {
         Self { lowest_rate, ..self }
     }

@@ -1,4 +1,4 @@
-//! The files in a run's `checkpoints`: their names, and which of them are tealight's to remove.
+//! The files in a run's `checkpoints` folder: naming, listing and removing them.
 
 use std::{
     fs,
@@ -22,7 +22,7 @@ fn name(step: usize) -> String {
     format!("step-{step:010}.safetensors")
 }
 
-/// Files that the user has named otherwise are none of a run's business.
+/// `None` unless the name is exactly a checkpoint's, so that a user's renamed copies are ignored.
 fn step_of(name: &str) -> Option<usize> {
     let step = name.strip_prefix("step-")?.strip_suffix(".safetensors")?.parse().ok()?;
     (self::name(step) == name).then_some(step)
@@ -42,7 +42,7 @@ pub fn checkpoint_files(root: &Path) -> Result<Vec<PathBuf>> {
     Ok(steps(root)?.into_iter().map(|step| path(root, step)).collect())
 }
 
-/// Those that have been [set aside](set_aside).
+/// The damaged checkpoints that [`set_aside`] has renamed.
 pub(super) fn damaged(root: &Path) -> Result<Vec<PathBuf>> {
     let inner = root.join(CHECKPOINTS_FOLDER);
     let is_damaged = |name: &String| {
@@ -63,7 +63,7 @@ pub(super) fn names(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Refuses sound weights that have only the name of a checkpoint.
+/// Refuses a valid weights file that is named like a checkpoint but is not one.
 pub(super) fn expect_no_other_weights(path: &Path) -> Result<()> {
     let is_other = |file| !format::is_checkpoint(&file) && file.metadata("checksum").is_none();
     match TensorFile::open(path).is_ok_and(is_other) {
@@ -85,12 +85,13 @@ pub(super) fn set_aside(path: &Path) -> Result<()> {
     fs::rename(path, aside).map_err(FileError::io("rename", path))
 }
 
-/// Removes a checkpoint. What is too damaged to tell may be the user's, and is only renamed.
+/// Removes a checkpoint. A file that cannot be recognised as one may be the user's, so it is only
+/// renamed.
 pub(super) fn discard(path: &Path) -> Result<()> {
     if is_checkpoint(path) {
         return remove(path);
     }
-    warn(format_args!("{} is no sound checkpoint. It is renamed to .{DAMAGED}", path.display()));
+    warn(format_args!("{} is not a valid checkpoint. It is renamed to .{DAMAGED}", path.display()));
     set_aside(path)
 }
 

@@ -1,4 +1,4 @@
-//! A run's folder: its lock, and which checkpoints come, stay and go.
+//! A run's folder: its lock, and which checkpoints are written, kept and removed.
 
 use std::{
     collections::BTreeMap,
@@ -12,7 +12,7 @@ use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
 use tealight_sys::{Manifest, finish_saving, open_lock_file, warn};
 
 use super::{
-    CHECKPOINTS_FOLDER, Checkpoints, Companions, LOCK_FILE, MODEL_FILE, ModelFiles,
+    CHECKPOINTS_FOLDER, Checkpoints, ExtraFiles, LOCK_FILE, MODEL_FILE, ModelFiles,
     average::average,
     files::{self, checkpoint_files},
     format,
@@ -23,18 +23,18 @@ const REGULAR_KEY: &str = "regular_steps";
 
 pub(crate) struct Folder {
     options: Checkpoints,
-    /// The system lets go of it when the process ends, however it ends.
+    /// The system releases the lock when the process ends, even after a crash.
     lock: File,
     /// Whether the results here are still those of a run that this one replaces.
     holds_old_run: bool,
-    /// The steps of the latest checkpoints that any run with these options writes, after an epoch or
-    /// `every` so many steps. Only they are averaged, and not those of a signal or the clock.
+    /// The steps of the latest regular checkpoints: those after an epoch or `every` so many steps.
+    /// Only these are averaged, because a signal's or the timer's depend on chance.
     regular_steps: Vec<usize>,
     last_attempt: Instant,
 }
 
 impl Folder {
-    /// Takes the folder for this run, and opens the checkpoint to go on from, if there is one.
+    /// Locks the folder, and opens the checkpoint to resume from, if there is one.
     pub fn open(options: &Checkpoints) -> Result<(Self, Option<(PathBuf, TensorFile)>)> {
         let counts = [
             ("the number of checkpoints kept", Some(options.keep)),
@@ -58,7 +58,7 @@ impl Folder {
         checkpoint_files(root)?.iter().try_for_each(|path| files::expect_no_other_weights(path))?;
 
         if let Some(newest) = options.resumes.then(|| folder.newest_good()).transpose()?.flatten() {
-            folder.recall_regular_steps(&newest.1)?;
+            folder.restore_regular_steps(&newest.1)?;
             return Ok((folder, Some(newest)));
         }
         let has_checkpoints = !(files::steps(root)?.is_empty() && files::damaged(root)?.is_empty());
@@ -83,7 +83,7 @@ impl Folder {
     pub fn model_files<'a, 'c>(
         &'a self,
         parameters: Vec<(String, Parameter)>,
-        companions: Option<&'a mut Companions<'c>>,
+        extra_files: Option<&'a mut ExtraFiles<'c>>,
     ) -> Result<ModelFiles<'a, 'c>> {
         let folder = self.root();
         let has_checkpoints = checkpoint_files(folder)?.iter().any(|own| files::is_checkpoint(own));
@@ -92,7 +92,7 @@ impl Folder {
             has_checkpoints,
             holds_old_run: self.holds_old_run,
             parameters,
-            companions,
+            extra_files,
         })
     }
 
@@ -119,7 +119,7 @@ impl Folder {
             self.mark_as_regular(steps);
             return true;
         }
-        self.last_attempt.elapsed() > Checkpoints::LONGEST_GAP
+        self.last_attempt.elapsed() > Checkpoints::MAX_INTERVAL
     }
 
     pub fn mark_as_regular(&mut self, steps: usize) {
@@ -128,7 +128,7 @@ impl Folder {
         self.regular_steps.drain(..self.regular_steps.len().saturating_sub(self.options.kept()));
     }
 
-    /// Has `write` make the checkpoint for `steps`. Older ones go only once it is safe on disk.
+    /// Calls `write` to write the checkpoint for `steps`, and only then removes older ones.
     pub fn save(
         &mut self,
         steps: usize,
@@ -153,11 +153,11 @@ impl Folder {
         self.remove_older(steps).map(|()| path)
     }
 
-    /// Those that a mean would take stay first, and then the newest.
+    /// Keeps regular checkpoints in preference to others, and newer ones in preference to older.
     fn remove_older(&self, steps: usize) -> Result<()> {
         let mut older = files::steps(self.root())?;
         older.retain(|&step| step < steps);
-        // Within a long epoch, damage to the newest should not cost the whole epoch.
+        // Keep the previous checkpoint too, or damage to the newest would lose the whole epoch.
         let has_spare = self.options.keep > 1 && !self.regular_steps.contains(&steps);
         let spare = older.last().copied().filter(|_| has_spare);
         older.sort_by_key(|step| (self.regular_steps.contains(step), *step));
@@ -167,7 +167,7 @@ impl Folder {
             .try_for_each(|step| files::discard(&files::path(self.root(), step)))
     }
 
-    /// Gives `parameters` the mean of the checkpoint of `steps` and the regular ones before it.
+    /// Sets `parameters` to the mean of the checkpoint for `steps` and the regular ones before it.
     pub fn average_into(&self, steps: usize, parameters: &[(String, Parameter)]) -> Result<()> {
         if self.holds_old_run {
             return Ok(());
@@ -194,12 +194,12 @@ impl Folder {
         Ok(None)
     }
 
-    fn recall_regular_steps(&mut self, newest: &TensorFile) -> Result<()> {
+    fn restore_regular_steps(&mut self, newest: &TensorFile) -> Result<()> {
         if let Some(text) = newest.metadata(REGULAR_KEY) {
             self.regular_steps = serde_json::from_str(text).unwrap_or_default();
             return Ok(());
         }
-        // The first release averaged all. A signal's checkpoint is the one that is resumed from.
+        // Version 0.1 stored no list. Only the newest checkpoint can have come from a signal.
         self.regular_steps = files::steps(self.root())?;
         let is_irregular =
             |step: &mut usize| !format::ends_epoch(newest) && !self.options.is_due_after(*step);
@@ -209,7 +209,7 @@ impl Folder {
 }
 
 impl Drop for Folder {
-    /// Closing would not be enough while another thread starts a process, which shares the file.
+    /// Closing is not enough: a child process that another thread is starting shares the open file.
     fn drop(&mut self) {
         let _ = self.lock.unlock();
     }
@@ -221,7 +221,7 @@ pub(super) fn resumed_metadata(root: &Path, key: &str) -> Result<Option<String>>
     let paths = checkpoint_files(root)?;
     let entry = |file: TensorFile| file.metadata(key).map(String::from);
     let mut unchecked = paths.iter().filter_map(|path| TensorFile::open(path).ok()).map(entry);
-    // Where all agree it does not matter which is sound, and only the run reads one whole.
+    // If all checkpoints agree, skip the checksum, which would read a whole file.
     if let (Some(first), Some(second)) = (unchecked.next(), unchecked.next())
         && first == second
         && unchecked.all(|other| other == first)
@@ -250,7 +250,7 @@ fn lock(folder: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// What a killed run was writing.
+/// Removes the temporary files that a killed run has left.
 fn remove_partial_files(folder: &Path) -> Result<()> {
     for name in files::names(folder)?.iter().filter(|name| name.starts_with(PARTIAL_PREFIX)) {
         let path = folder.join(name);

@@ -23,18 +23,19 @@ pub(super) const STATE_KEY: &str = "state";
 pub(super) const MODEL_PREFIX: &str = "model.";
 const LOSSES: &str = "history.losses";
 
-/// Where a run stands in its data.
+/// A run's position in its data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Position {
-    /// The next batch of the open epoch. After the last one, the epoch has yet to be closed.
+    /// The next batch of the current epoch. It may be past the last, if the epoch is not yet
+    /// closed.
     pub batch: usize,
-    /// The batches of all epochs so far, which number the dropout masks.
+    /// The number of batches in all epochs so far. It selects the dropout masks.
     pub batches_seen: u64,
     pub epoch_metrics: Metrics,
     pub is_stopped: bool,
 }
 
-/// Named facts that must stay as they are for a run to be the same run.
+/// Settings as `(name, value)` texts, to compare with a checkpoint's or another worker's.
 pub(crate) type Recipe = Vec<(String, String)>;
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +53,7 @@ pub(crate) struct State {
     pub plans: Vec<Option<SavedPlan>>,
 }
 
-/// The losses are a tensor. Times are left out, so that a checkpoint's bytes repeat.
+/// The losses are stored as a tensor. Timings are left out, so that equal runs give equal files.
 #[derive(Serialize, Deserialize)]
 struct SavedHistory {
     epochs: Vec<Epoch>,
@@ -60,10 +61,10 @@ struct SavedHistory {
     skipped_updates: usize,
 }
 
-/// A whole run, to be written or to be overwritten.
+/// References to all of a run's state, for writing a checkpoint or restoring one.
 pub(crate) struct Snapshot<'a, 'b> {
     pub recipe: &'a Recipe,
-    /// Facts that may change, with a notice.
+    /// Settings that may change on resuming, with a warning. Those in `recipe` may not.
     pub settings: Recipe,
     pub parameters: Vec<(String, Parameter)>,
     pub optimizer: &'a mut Optimizer,
@@ -74,14 +75,14 @@ pub(crate) struct Snapshot<'a, 'b> {
     pub plans: Vec<Option<SavedPlan>>,
 }
 
-/// Takes a tensor's values, a piece at a time.
+/// Receives a tensor's values in chunks.
 pub(crate) type Sink<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
 
-/// Shows a sink the moment at this place: its parameter's index, and its own.
+/// Streams an optimizer moment into a sink. The indices are the parameter's and the moment's.
 type ReadMoment<'a> = dyn Fn([usize; 2], &Parameter, &mut Sink<'_>) -> Result<()> + 'a;
 
-/// Opens a checkpoint whose every byte is as it was written. The checksum comes first, and so must
-/// stay as it is in every version, or damage could pass for a newer one.
+/// Opens a checkpoint and verifies it. The checksum is checked before the version, so that damage
+/// is not mistaken for a newer format. So the checksum's format must never change.
 pub(super) fn open(path: &Path) -> Result<TensorFile> {
     let file = TensorFile::open(path)?;
     file.verify_checksum()?;
@@ -137,7 +138,8 @@ impl Snapshot<'_, '_> {
         TensorFile::write(path, &metadata, &entries, true)
     }
 
-    /// Returns the plans. Each of the `replicas` reads the moments that it keeps on their first use.
+    /// Restores the run, and returns the saved plans. Each of the `replicas` reads the moments that
+    /// it owns lazily, at their first use.
     pub fn restore(
         &mut self,
         path: &Path,
@@ -165,7 +167,7 @@ impl Snapshot<'_, '_> {
         }
         match (self.best.as_mut(), state.best) {
             (Some(best), Some(state)) => best.restore(state),
-            // The weights of its earlier epochs are gone.
+            // The run began without `keep_best`, so the weights of its earlier epochs are gone.
             _ => *self.best = None,
         }
         self.optimizer.counters = state.optimizer;
@@ -182,7 +184,7 @@ impl Snapshot<'_, '_> {
         Ok(state.plans)
     }
 
-    /// Each with its name, and a moment with its place.
+    /// All tensors with their stored names. Optimizer moments also have their indices.
     fn tensors(&self) -> Vec<(String, Parameter, Option<[usize; 2]>)> {
         let mut tensors = Vec::new();
         for (index, (name, parameter)) in self.parameters.iter().enumerate() {

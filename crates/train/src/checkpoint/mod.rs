@@ -1,4 +1,4 @@
-//! Saving a run so that it can go on exactly.
+//! Saving a run so that it can resume exactly.
 
 mod average;
 mod files;
@@ -16,7 +16,7 @@ use std::{
 pub use files::checkpoint_files;
 pub(crate) use folder::Folder;
 pub(crate) use format::{Position, Recipe, Sink, Snapshot};
-pub use model_files::Companions;
+pub use model_files::ExtraFiles;
 pub(crate) use model_files::ModelFiles;
 use tealight_core::Result;
 
@@ -64,7 +64,7 @@ pub struct Checkpoints {
 
 impl Checkpoints {
     /// The most work that a crash can cost, however long an epoch is.
-    const LONGEST_GAP: Duration = Duration::from_secs(600);
+    const MAX_INTERVAL: Duration = Duration::from_secs(600);
 
     /// A folder that is made if it is missing. Only one run at a time can use it.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
@@ -85,22 +85,22 @@ impl Checkpoints {
         Self { every_steps: steps.into(), ..self }
     }
 
-    /// How many checkpoints stay: the newest, and before it first those that
-    /// [`average`](Self::average) would take. Default: 3.
+    /// How many checkpoints to keep. The newest always stays, and after it those that
+    /// [`average`](Self::average) would use come first. Default: 3.
     pub fn keep(self, keep: usize) -> Self {
         Self { keep, ..self }
     }
 
-    /// Ends the run with the mean of the weights in so many checkpoints, and keeps at least that
-    /// many: the last, and the newest that were written after an epoch or [`every`](Self::every) so
-    /// many steps. The mean is validated and saved; a resumed run goes on from the last checkpoint.
-    /// It is read a piece at a time, and takes no memory. Default: 1.
+    /// Ends the run with the mean of the weights in this many checkpoints: the last, and the newest
+    /// that were written after an epoch or [`every`](Self::every) so many steps. At least that many
+    /// are kept. The mean is validated and saved, but a resumed run continues from the last
+    /// checkpoint. The files are read in chunks, so averaging needs no extra memory. Default: 1.
     pub fn average(self, checkpoints: usize) -> Self {
         Self { averaged: checkpoints, ..self }
     }
 
-    /// Puts a text into every checkpoint, for what a resumed run needs before it has a trainer,
-    /// such as a learnt vocabulary.
+    /// Stores a text in every checkpoint. Use it for what a resumed run needs before it can build
+    /// its trainer, such as a learnt vocabulary.
     pub fn attach(mut self, name: &str, text: impl Into<String>) -> Self {
         self.attachments.insert(format::attachment_key(name), text.into());
         self
@@ -122,16 +122,15 @@ impl Checkpoints {
         Self { resumes, ..self }
     }
 
-    /// Whether a run that starts from the beginning may replace an earlier run's results. One that
-    /// makes no step leaves them.
-    /// Default: `false`, which refuses such a folder.
+    /// Whether a run that starts from the beginning may replace an earlier run's results. A run
+    /// that makes no step leaves them. Default: `false`, which refuses such a folder.
     pub fn overwrite(self, overwrites: bool) -> Self {
         Self { overwrites, ..self }
     }
 
     /// Whether Ctrl-C and SIGTERM finish the step, save, and end `fit` with
-    /// [`Interrupted`](crate::TrainError::Interrupted). Turn it off if your program has handlers of
-    /// its own. Default: `true`.
+    /// [`Interrupted`](crate::TrainError::Interrupted). The program's own handlers are still
+    /// called, and are restored when `fit` returns. Default: `true`.
     pub fn handle_signals(self, handles_signals: bool) -> Self {
         Self { handles_signals, ..self }
     }
@@ -160,7 +159,7 @@ impl Checkpoints {
         self.folder.join(CHECKPOINTS_FOLDER).join(name)
     }
 
-    /// What all workers must share. Each may know the folder by another path.
+    /// The options that all workers must share. The folder's path may differ between machines.
     pub(crate) fn settings(&self) -> String {
         let Self { every_steps, resumes, handles_signals, .. } = self;
         format!("every {every_steps:?}, resume {resumes}, signals {handles_signals}")

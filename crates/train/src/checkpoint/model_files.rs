@@ -16,13 +16,13 @@ use crate::{
     report::tensorboard::is_event_file,
 };
 
-/// What the first release saved with a `config.json`, and removed with the next model.
+/// Version 0.1 wrote these beside a `config.json`, and removed them when it saved the next model.
 const ADAPTER_FILES: [&str; 2] =
     ["adapter/adapter_config.json", "adapter/adapter_model.safetensors"];
 
-/// What a program adds to the run's model.
+/// The files that a program saves beside the run's weights.
 #[doc(hidden)]
-pub struct Companions<'a> {
+pub struct ExtraFiles<'a> {
     /// Writes the other files into a folder.
     pub save: &'a mut dyn FnMut(&Path) -> Result<()>,
     /// The files that the program reads, by their canonical paths.
@@ -31,9 +31,9 @@ pub struct Companions<'a> {
     pub logs: &'a [&'a str],
 }
 
-impl Companions<'_> {
-    pub(crate) fn reborrow(&mut self) -> Companions<'_> {
-        Companions { save: self.save, inputs: self.inputs, logs: self.logs }
+impl ExtraFiles<'_> {
+    pub(crate) fn reborrow(&mut self) -> ExtraFiles<'_> {
+        ExtraFiles { save: self.save, inputs: self.inputs, logs: self.logs }
     }
 }
 
@@ -43,36 +43,36 @@ pub(crate) struct ModelFiles<'a, 'c> {
     /// Whether the checkpoints are those of a run that this one replaces.
     pub holds_old_run: bool,
     pub parameters: Vec<(String, Parameter)>,
-    /// Without them, any other files are the program's business.
-    pub companions: Option<&'a mut Companions<'c>>,
+    /// With `None`, only the weights are replaced, and other files are left alone.
+    pub extra_files: Option<&'a mut ExtraFiles<'c>>,
 }
 
 impl ModelFiles<'_, '_> {
-    /// Refuses now what [`save`](Self::save) would refuse after the run.
+    /// Checks before training for anything that [`save`](Self::save) would refuse afterwards.
     pub fn check(&mut self) -> Result<()> {
         let listed = Manifest::read(self.folder)?;
-        // A resumed run's checkpoints will still vouch for its files when it ends.
+        // A resumed run keeps its checkpoints, which prove that the files are tealight's.
         if self.is_finished_run(listed.is_some()) && !self.holds_old_run {
             return Ok(());
         }
         let mut names = Manifest { files: [(MODEL_FILE.into(), String::new())].into() };
-        // Only saving shows which names a program uses.
+        // A trial save is the only way to learn which files the program writes.
         if self.has_other_files(&listed.clone().unwrap_or_default(), "") {
             let staging = Staging::new(self.folder).map_err(self.failed())?;
             // A program may be unable to save before it has trained. The real save checks again.
             let _ = self.write(&staging.path());
             names.files.extend(staging.manifest().map_err(self.failed())?.files);
         }
-        self.make_room(listed, &names).map(drop)
+        self.check_replaceable(listed, &names).map(drop)
     }
 
     pub fn save(&mut self) -> Result<()> {
         let staging = Staging::new(self.folder).map_err(self.failed())?;
         self.write(&staging.path())?;
         let mut next = staging.manifest().map_err(self.failed())?;
-        let old = self.make_room(Manifest::read(self.folder)?, &next)?;
+        let old = self.check_replaceable(Manifest::read(self.folder)?, &next)?;
         for (name, checksum) in old.files {
-            if self.companions.is_none() || self.is_input(&name) {
+            if self.extra_files.is_none() || self.is_input(&name) {
                 next.files.entry(name).or_insert(checksum);
             }
         }
@@ -81,15 +81,16 @@ impl ModelFiles<'_, '_> {
 
     fn write(&mut self, folder: &Path) -> Result<()> {
         save_weights(&self.parameters, &folder.join(MODEL_FILE))?;
-        self.companions.as_mut().map_or(Ok(()), |companions| (companions.save)(folder))
+        self.extra_files.as_mut().map_or(Ok(()), |extra_files| (extra_files.save)(folder))
     }
 
-    /// Whether a program's file could meet one that it may not replace.
+    /// Whether the folder has a file that must not be replaced, and that the program's might clash
+    /// with.
     fn has_other_files(&self, listed: &Manifest, prefix: &str) -> bool {
-        let Some(companions) = &self.companions else { return false };
+        let Some(extra_files) = &self.extra_files else { return false };
         let is_known = |name: &str| {
             [MODEL_FILE, MANIFEST_FILE, LOCK_FILE, CHECKPOINTS_FOLDER].contains(&name)
-                || companions.logs.contains(&name)
+                || extra_files.logs.contains(&name)
                 || is_event_file(name)
                 || (listed.holds(self.folder, name) && !self.is_input(name))
         };
@@ -102,14 +103,14 @@ impl ModelFiles<'_, '_> {
         names.any(|name| !is_known(&name) && !is_known_folder(&format!("{name}/")))
     }
 
-    /// Whether only the checkpoints tell whose the files are. The first release wrote no manifest,
-    /// and a copy may lack it.
+    /// Whether this is a finished run's folder without a manifest. Version 0.1 wrote none, and a
+    /// copied folder may lack it.
     fn is_finished_run(&self, has_manifest: bool) -> bool {
         !has_manifest && self.has_checkpoints && is_saved_model(&self.folder.join(MODEL_FILE))
     }
 
-    /// The folder's manifest, once it is certain that `next` replaces only what that lists.
-    fn make_room(&self, listed: Option<Manifest>, next: &Manifest) -> Result<Manifest> {
+    /// Checks that `next` replaces only tealight's own files, and returns a manifest of those.
+    fn check_replaceable(&self, listed: Option<Manifest>, next: &Manifest) -> Result<Manifest> {
         let mut old = listed.clone().unwrap_or_default();
         old.files.extend(self.recognise(listed.is_some(), next));
         for (name, checksum) in &next.files {
@@ -128,7 +129,7 @@ impl ModelFiles<'_, '_> {
         Ok(old)
     }
 
-    /// The files that are tealight's whatever the manifest says, with their checksums.
+    /// The files that tealight wrote although the manifest may not list them, with their checksums.
     fn recognise(&self, has_manifest: bool, next: &Manifest) -> Vec<(String, String)> {
         let has_model = is_saved_model(&self.folder.join(MODEL_FILE));
         let is_finished_run = self.is_finished_run(has_manifest);
@@ -139,8 +140,8 @@ impl ModelFiles<'_, '_> {
             let path = self.folder.join(name);
             let found = || checksum(&path).ok().filter(|_| !path.is_symlink());
             let found = match name {
-                // A program without companions may save over the run's model itself.
-                MODEL_FILE if has_model && (!has_manifest || self.companions.is_none()) => found(),
+                // A program that saves no extra files may have overwritten the run's model itself.
+                MODEL_FILE if has_model && (!has_manifest || self.extra_files.is_none()) => found(),
                 MODEL_FILE => None,
                 _ if is_finished_run => found(),
                 _ if has_model || self.has_checkpoints => {
@@ -155,7 +156,7 @@ impl ModelFiles<'_, '_> {
     }
 
     fn is_input(&self, name: &str) -> bool {
-        let inputs = self.companions.as_ref().map_or(&[][..], |companions| companions.inputs);
+        let inputs = self.extra_files.as_ref().map_or(&[][..], |extra_files| extra_files.inputs);
         self.folder.join(name).canonicalize().is_ok_and(|path| inputs.contains(&path))
     }
 

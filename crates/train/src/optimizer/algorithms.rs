@@ -33,7 +33,7 @@ impl Adam {
         Self { learning_rate, betas: [0.9, 0.999], epsilon: 1e-7 }
     }
 
-    /// How much of the mean gradient, and of the mean square, each step keeps. Default: 0.9, 0.999.
+    /// The decay rates of the gradient's running mean and mean square. Default: 0.9, 0.999.
     pub fn betas(self, first: f64, second: f64) -> Self {
         Self { betas: [first, second], ..self }
     }
@@ -44,7 +44,7 @@ impl Adam {
     }
 }
 
-/// Adam with weight decay beside the gradient, with PyTorch's constants.
+/// Adam with decoupled weight decay, with PyTorch's constants.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct AdamW {
@@ -73,7 +73,7 @@ impl AdamW {
         Self { adam: self.adam.epsilon(epsilon), ..self }
     }
 
-    /// Each step takes this share of the learning rate off the weights. Default: 0.01.
+    /// Each step multiplies the weights by `1 - learning_rate * weight_decay`. Default: 0.01.
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
@@ -119,8 +119,8 @@ impl RmsProp {
         Self { learning_rate, smoothing: 0.9, epsilon: 1e-7 }
     }
 
-    /// How much of the mean square each step keeps. Default: 0.9, Keras's `rho`. PyTorch's `alpha`
-    /// is 0.99.
+    /// The decay rate of the gradient's running mean square. Default: 0.9, Keras's `rho`. PyTorch's
+    /// `alpha` is 0.99.
     pub fn smoothing(self, smoothing: f64) -> Self {
         Self { smoothing, ..self }
     }
@@ -160,7 +160,7 @@ impl Algorithm {
         Self { learning_rate, weight_decay: 0.0, decays_vectors: true, kind }
     }
 
-    /// Names what the state means. Checkpoints hold these names.
+    /// Checkpoints store these names, so they must not change.
     pub(crate) fn name(&self) -> &'static str {
         match self.kind {
             Kind::Sgd { momentum: 0.0 } => "SGD",
@@ -200,7 +200,7 @@ impl Algorithm {
         self.rule(1, false).0.states()
     }
 
-    /// The rule for a parameter's update number `count`, from 1, and what multiplies the learning rate.
+    /// The rule for a parameter's `count`-th update, from 1, and a factor for the learning rate.
     pub(super) fn rule(&self, count: u64, is_row_wise: bool) -> (Rule, f64) {
         match self.kind {
             Kind::Sgd { momentum: 0.0 } => (Rule::Plain, 1.0),

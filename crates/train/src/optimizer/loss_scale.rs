@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-/// Keeps float16 gradients above underflow: as large a power of two as does not overflow them.
+/// Keeps float16 gradients from underflowing: the largest power of two that does not overflow them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct LossScale {
     power: i32,
@@ -16,7 +16,7 @@ impl Default for LossScale {
 
 impl LossScale {
     const STEPS_BEFORE_GROWTH: u32 = 2000;
-    /// A gradient that is not finite even at the lowest scale did not merely overflow.
+    /// If a gradient is not finite even at the lowest scale, the cause is not overflow.
     const POWERS: std::ops::RangeInclusive<i32> = -8..=32;
 
     pub fn value(self) -> f64 {

@@ -34,17 +34,17 @@ use crate::{TrainError, metrics::Number};
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub struct Optimizer {
-    /// Marks the gradients that carry its loss scale.
+    /// Identifies this optimizer, to tag the gradients that carry its loss scale.
     number: u64,
     pub(crate) algorithm: Algorithm,
     schedule: Schedule,
-    /// What a schedule without a length of its own goes by.
+    /// The length for a schedule that has none of its own.
     pub(crate) run_steps: Option<usize>,
     clip_norm: Option<f64>,
     scales_loss: bool,
     pub(crate) has_8_bit_state: bool,
     pub(crate) parameters: Vec<Parameter>,
-    /// For each parameter. They take no memory until its first update.
+    /// Each parameter's moments. They are allocated at its first update.
     pub(crate) moments: Vec<Vec<Parameter>>,
     pub(crate) counters: Counters,
     ownership: Ownership,
@@ -54,7 +54,7 @@ pub struct Optimizer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Counters {
     updates: usize,
-    /// A parameter that had no gradient missed that update.
+    /// These differ, because a parameter without a gradient skips the update.
     pub updates_by_parameter: Vec<u64>,
     rate_factor: Number,
     loss_scale: LossScale,
@@ -149,7 +149,7 @@ impl Optimizer {
         Self::step_together([self]).map(|[step]| step)
     }
 
-    /// Throws away what has accumulated since the last step.
+    /// Discards the gradients that have accumulated since the last step.
     pub fn clear_gradients(&self) {
         self.parameters.iter().for_each(Parameter::discard_step);
     }
@@ -179,19 +179,19 @@ impl Optimizer {
         self.counters.rate_factor.0 *= factor;
     }
 
-    /// What a backward pass starts from.
+    /// The gradient of the loss sum, from which the backward pass starts.
     pub(crate) fn gradient_seed(&self, batch_targets: usize) -> f32 {
         (self.loss_scale() / batch_targets.max(1) as f64) as f32
     }
 
-    /// For another thread's replica of the same parameters and moments.
+    /// A copy that shares the parameters and moments, for another replica's thread.
     pub(crate) fn twin(&self) -> Self {
         let (parameters, moments) = (self.parameters.clone(), self.moments.clone());
         let (counters, ownership) = (self.counters.clone(), self.ownership.clone());
         Self { parameters, moments, counters, ownership, ..*self }
     }
 
-    /// What shapes an update besides the gradients, by name.
+    /// The settings that affect an update, as `(name, value)` texts for checkpoints.
     pub(crate) fn settings(&self) -> Vec<(String, String)> {
         let clipping = self.clip_norm.map_or("off".into(), |norm| norm.to_string());
         let settings = [
@@ -226,7 +226,7 @@ impl Optimizer {
         }
     }
 
-    /// Decides on a step from each gradient's sum of squares, and takes it.
+    /// Updates the weights, or skips the update, given each gradient's sum of squares.
     pub(crate) fn step_with(&mut self, squares: &[f64]) -> Result<Step> {
         let parameters = self.parameters.clone();
         let learning =
@@ -236,8 +236,9 @@ impl Optimizer {
         })
     }
 
-    /// The same among workers. Of the `learning` parameters, `commit` is given those whose gradient
-    /// is here, and the gradients' scale.
+    /// As [`step_with`](Self::step_with), with the caller's own `commit`. `learning` lists the
+    /// parameters that have a gradient on any worker. `commit` receives the changes for those whose
+    /// gradient is on this worker, and the factor for the gradients.
     pub(crate) fn step_by(
         &mut self,
         squares: &[f64],
@@ -253,10 +254,11 @@ impl Optimizer {
         if self.scales_loss && self.counters.loss_scale.halve() {
             return Ok(step);
         }
-        // The backward pass starts at the model's end, so the last is the nearest to the cause.
-        let culprit = squares.iter().rposition(|square| !square.is_finite()).unwrap_or(0);
+        // The backward pass starts at the model's end, so the last bad gradient is nearest to the
+        // cause.
+        let first_bad = squares.iter().rposition(|square| !square.is_finite()).unwrap_or(0);
         let cause =
-            format!("the gradient of `{}` is NaN or infinite", self.parameters[culprit].name());
+            format!("the gradient of `{}` is NaN or infinite", self.parameters[first_bad].name());
         let advice =
             "Lower the learning rate, or look for a square root, logarithm or division at zero";
         Err(TrainError::NotFinite { step: self.counters.updates + 1, cause, advice }.into())
@@ -282,7 +284,7 @@ impl Optimizer {
             let (step_size, decay) = ((learning_rate * factor) as f32, decay as f32);
             Change { parameter, moments: &self.moments[index], rule, step_size, decay, count }
         };
-        // The small term is PyTorch's.
+        // PyTorch's `clip_grad_norm_` adds the same 1e-6.
         let clipping =
             self.clip_norm.map_or(1.0, |limit| (limit / (gradient_norm + 1e-6)).min(1.0));
         let here = learning.iter().filter(|&&index| self.parameters[index].has_gradient());
@@ -297,7 +299,8 @@ impl Optimizer {
     }
 }
 
-/// The moments that a file holds of a parameter, placed as it is: none before its first update.
+/// The moments of `parameter` that a file holds, which is none before its first update. It also
+/// places them where the parameter is stored.
 pub(crate) fn stored_moments<'a>(
     parameter: &Parameter,
     moments: &'a [Parameter],

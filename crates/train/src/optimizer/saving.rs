@@ -32,9 +32,9 @@ impl Optimizer {
         TensorFile::write(path.as_ref(), &metadata, &Vec::from_iter(entries), true)
     }
 
-    /// Takes the state that [`save`](Self::save) wrote for the same algorithm and the same
-    /// parameters, in the same order. If the file does not match, nothing changes. The learning
-    /// rate and the other options stay this optimizer's own.
+    /// Loads a file that [`save`](Self::save) wrote for the same algorithm and the same parameters,
+    /// in the same order. If the file does not match, nothing changes. The learning rate and the
+    /// other options are not loaded.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let file = TensorFile::open(path)?;
@@ -50,7 +50,7 @@ impl Optimizer {
             return Err(mismatch(problem));
         }
 
-        // New ones, or those that the file lacks would keep their values.
+        // Start from new moments, so that those missing from the file are reset.
         let moments = moments_of(&self.parameters, self.algorithm, self.has_8_bit_state);
         let used = self.used_moments(&moments, &saved.counters);
         used.iter().try_for_each(|(name, moment)| file.read_into(name, moment))?;
@@ -67,7 +67,8 @@ impl Optimizer {
         }
     }
 
-    /// The moments of the parameters that have had an update, named `PARAMETER.MOMENT` by place.
+    /// The moments of the parameters that have been updated, named `PARAMETER.MOMENT` by their
+    /// indices.
     fn used_moments(
         &self,
         moments: &[Vec<Parameter>],

@@ -36,7 +36,7 @@ enum WarmUp {
 }
 
 impl Schedule {
-    /// The learning rate as it is.
+    /// Keeps the learning rate constant.
     pub fn constant() -> Self {
         Self::default()
     }
@@ -56,13 +56,13 @@ impl Schedule {
         Self { shape: Shape::InverseSquareRoot, ..Self::default() }.warm_up(warm_up)
     }
 
-    /// First rises in a straight line for so many updates. The first one's rate is not zero.
-    /// Default: none.
+    /// Starts with a linear rise over this many updates. The first update's rate is above zero.
+    /// Default: no warm-up.
     pub fn warm_up(self, steps: usize) -> Self {
         Self { warm_up: WarmUp::Steps(steps), ..self }
     }
 
-    /// The same, for a share of all the updates, 0 to 1.
+    /// As [`warm_up`](Self::warm_up), for a share of all the updates, 0 to 1.
     pub fn warm_up_share(self, share: f64) -> Self {
         Self { warm_up: WarmUp::Share(share), ..self }
     }
@@ -72,7 +72,7 @@ impl Schedule {
         Self { steps: Some(steps), ..self }
     }
 
-    /// The factor for the update that has `update` others before it.
+    /// The factor for an update, counted from 0.
     pub fn factor(&self, update: usize) -> Result<f64> {
         let unknown =
             || Error::setting("the schedule's length", "unknown", "given with `.over(steps)`");

@@ -1,4 +1,4 @@
-//! A run as one HTML page: what is gathered for it, and when it is written.
+//! Reporting on a run: progress, TensorBoard events, and the HTML report that this file collects.
 
 mod page;
 mod probe;
@@ -15,18 +15,18 @@ use std::{
 };
 
 use page::Page;
-use probe::Probe;
-use stack::Stack;
+use probe::ProfiledSteps;
+use stack::MemoryBands;
 use tealight_core::{Device, Error, Footprint, Profile, Result, Timeline};
 use tealight_nn::{FileError, Summary, replace_file};
 
 use crate::{History, Plan, expect_replaceable};
 
-/// How often a running run's page is written again.
+/// How often the page is rewritten during a run.
 const INTERVAL: Duration = Duration::from_secs(30);
-const MOST_RATES: usize = 192;
+const MAX_RATES: usize = 192;
 /// Few enough that a short last batch in each epoch does not cut the chart into stripes.
-const MOST_PEAKS: usize = 96;
+const MAX_PEAKS: usize = 96;
 
 pub(crate) enum Status {
     Running,
@@ -35,8 +35,8 @@ pub(crate) enum Status {
     Failed(String),
 }
 
-/// What the trainer knows when a page is written.
-pub(crate) struct Facts<'a> {
+/// The trainer's state at the time that a page is written.
+pub(crate) struct RunState<'a> {
     pub status: Status,
     pub history: &'a History,
     pub summary: Summary,
@@ -44,15 +44,15 @@ pub(crate) struct Facts<'a> {
     pub settings: Vec<(&'static str, String)>,
 }
 
-/// Nothing here grows with the length of the run.
+/// The data for the HTML report. Its size does not grow with the length of the run.
 pub(crate) struct Report {
     path: PathBuf,
     /// The steps that this process has made.
     steps: usize,
     learning_rates: Timeline<f64>,
     /// Each device's peak in the whole run, and in each step.
-    memory: BTreeMap<Device, (Footprint, Timeline<Stack>)>,
-    probe: Probe,
+    memory: BTreeMap<Device, (Footprint, Timeline<MemoryBands>)>,
+    profiled: ProfiledSteps,
     last_attempt: Option<Instant>,
     has_failed: bool,
 }
@@ -62,15 +62,15 @@ impl Report {
         Self {
             path,
             steps: 0,
-            learning_rates: Timeline::new(MOST_RATES),
+            learning_rates: Timeline::new(MAX_RATES),
             memory: BTreeMap::new(),
-            probe: Probe::default(),
+            profiled: ProfiledSteps::default(),
             last_attempt: None,
             has_failed: false,
         }
     }
 
-    /// Refuses a file that is no such page.
+    /// Refuses an existing file that is not such a report.
     pub fn check(&self) -> Result<()> {
         expect_replaceable(&self.path, page::is_page)
     }
@@ -81,32 +81,33 @@ impl Report {
 
     /// Whether the next step should be profiled.
     pub fn wants_profile(&self, steps_left: Option<usize>) -> bool {
-        self.probe.is_wanted(self.steps, steps_left.unwrap_or(usize::MAX))
+        self.profiled.is_wanted(self.steps, steps_left.unwrap_or(usize::MAX))
     }
 
     pub fn add_profile(&mut self, profile: &Profile, took: Duration, devices: &[Device]) {
-        self.probe.add(profile, took, devices);
+        self.profiled.add(profile, took, devices);
     }
 
     pub fn add_step(&mut self, step: usize, learning_rate: f64, memory: &[(Device, Footprint)]) {
         self.steps += 1;
         self.learning_rates.add(step as u64, 0, learning_rate);
         for (device, peak) in memory {
-            let empty = || (Footprint::default(), Timeline::new(MOST_PEAKS));
+            let empty = || (Footprint::default(), Timeline::new(MAX_PEAKS));
             let (highest, timeline) = self.memory.entry(*device).or_insert_with(empty);
             highest.raise(peak);
-            timeline.add(step as u64, peak.pooled_bytes + peak.needed_bytes, Stack::from(peak));
+            timeline.add(step as u64, peak.pooled_bytes + peak.needed_bytes, MemoryBands::from(peak));
         }
     }
 
-    /// The first page waits until it has ops to show.
+    /// The first page is written once a step has been profiled.
     pub fn is_due(&self) -> bool {
-        self.last_attempt.map_or(self.probe.steps > 0, |then| then.elapsed() >= INTERVAL)
+        self.last_attempt.map_or(self.profiled.steps > 0, |then| then.elapsed() >= INTERVAL)
     }
 
-    /// Returns a failure only if the attempt before it went well, so that a full disk is told once.
-    pub fn write(&mut self, facts: &Facts<'_>) -> Option<Error> {
-        let page = Page { report: self, facts };
+    /// Returns an error only if the previous attempt succeeded, so that a full disk is reported
+    /// once.
+    pub fn write(&mut self, run: &RunState<'_>) -> Option<Error> {
+        let page = Page { report: self, run };
         if self.steps == 0 && self.has_better_page(&page) {
             return None;
         }
@@ -122,13 +123,14 @@ impl Report {
         written.err().filter(|_| !had_failed)
     }
 
-    /// A process that made no step has seen no memory or ops, and the one that made the steps has.
+    /// Whether the existing page should stay. A process that made no step has no memory or op
+    /// figures, so its page would be poorer.
     fn has_better_page(&self, page: &Page<'_>) -> bool {
         let Ok(file) = File::open(&self.path) else { return false };
         let (opening, mut found) = (page.opening(), String::new());
         let is_same_result =
             file.take(opening.len() as u64).read_to_string(&mut found).is_ok() && found == opening;
-        let Facts { status, history, .. } = page.facts;
+        let RunState { status, history, .. } = page.run;
         history.steps() > 0 && (is_same_result || !matches!(status, Status::Finished))
     }
 }

@@ -1,35 +1,35 @@
-//! What a few profiled steps near a run's start show.
+//! Op times and memory from a few profiled steps near the start of a run.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use tealight_core::{Device, LayerName, MemoryKind, Phase, Profile};
 
-use super::Stack;
+use super::MemoryBands;
 use crate::history::Timings;
 
-const MOST_STEPS: usize = 7;
-const MOST_TIME: Duration = Duration::from_secs(2);
-/// Of a short run, one step in so many is profiled, and the others tell its speed.
-const SPARSENESS: usize = 4;
+const MAX_STEPS: usize = 7;
+const MAX_TIME: Duration = Duration::from_secs(2);
+/// A short run profiles at most one step in this many, so that the others measure its speed.
+const STEPS_PER_PROFILE: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Probe {
+pub(super) struct ProfiledSteps {
     pub steps: usize,
     spent: Duration,
     /// Each op's time in each step that it ran in.
     times: BTreeMap<(LayerName, &'static str, Phase), Vec<Duration>>,
-    /// The most that the layer at each path has held on a device, by kind.
+    /// The peak bytes of each memory kind, by layer path and device.
     pub held: BTreeMap<(String, Device), [usize; MemoryKind::ALL.len()]>,
-    /// The quickest of the steps: its length, and each device's memory at times within it.
+    /// The duration of the fastest profiled step, and each device's memory during it.
     pub length: Duration,
-    pub memory: BTreeMap<Device, Vec<(Duration, Stack)>>,
+    pub memory: BTreeMap<Device, Vec<(Duration, MemoryBands)>>,
 }
 
-impl Probe {
+impl ProfiledSteps {
     pub fn is_wanted(&self, steps_made: usize, steps_left: usize) -> bool {
         let is_warm = steps_made >= Timings::WARM_UP || steps_left <= 1;
-        let share = steps_made.saturating_add(steps_left) / SPARSENESS;
-        is_warm && self.steps < share.clamp(1, MOST_STEPS) && self.spent < MOST_TIME
+        let share = steps_made.saturating_add(steps_left) / STEPS_PER_PROFILE;
+        is_warm && self.steps < share.clamp(1, MAX_STEPS) && self.spent < MAX_TIME
     }
 
     pub fn add(&mut self, profile: &Profile, took: Duration, devices: &[Device]) {
@@ -57,7 +57,7 @@ impl Probe {
         (self.steps, self.spent) = (self.steps + 1, self.spent + took);
     }
 
-    /// Each op's median time in a step, which another process's turn on the core hardly moves.
+    /// Each op's median time in a step. The median ignores delays from other processes.
     pub fn ops(&self) -> impl Iterator<Item = (&(LayerName, &'static str, Phase), Duration)> {
         self.times.iter().map(|(label, times)| {
             let mut times = times.clone();

@@ -1,4 +1,4 @@
-//! Progress on standard error: a bar on a terminal, and plain lines in a log.
+//! Progress as a bar on a terminal, as lines in a log, or as notices if those are redirected.
 
 use std::{
     io::{IsTerminal, Write, stderr},
@@ -16,7 +16,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How long a run is, as far as that is known.
 #[derive(Clone, Copy)]
-pub(crate) struct Extent {
+pub(crate) struct RunLength {
     pub epochs: Option<usize>,
     pub steps: Option<usize>,
 }
@@ -29,18 +29,18 @@ enum Output {
 
 pub(crate) struct Progress {
     output: Output,
-    extent: Extent,
+    run_length: RunLength,
     devices: Vec<Device>,
     last_shown: Instant,
-    /// What this epoch's steps have got through, and in how long.
+    /// The tokens that this epoch's steps have processed, and the time that they took.
     tokens: usize,
     busy: Duration,
     has_sequences: bool,
 }
 
 impl Progress {
-    pub fn new(is_shown: bool, extent: Extent, devices: Vec<Device>) -> Self {
-        let bar = extent
+    pub fn new(is_shown: bool, run_length: RunLength, devices: Vec<Device>) -> Self {
+        let bar = run_length
             .steps
             .map_or_else(ProgressBar::no_length, |steps| ProgressBar::new(steps as u64));
         let output = match (is_shown, stderr().is_terminal() && !bar.is_hidden()) {
@@ -52,7 +52,7 @@ impl Progress {
             }
         };
         let (last_shown, busy) = (Instant::now(), Duration::ZERO);
-        Self { output, extent, devices, last_shown, tokens: 0, busy, has_sequences: false }
+        Self { output, run_length, devices, last_shown, tokens: 0, busy, has_sequences: false }
     }
 
     pub fn step(
@@ -69,7 +69,7 @@ impl Progress {
             return;
         }
         let place = self.place(history.epochs().len() + 1, history.steps());
-        let status = format!("{place}: {so_far}, {}{}", self.pace(), self.time_left(history));
+        let status = format!("{place}: {so_far}, {}{}", self.throughput(), self.time_left(history));
         if let Output::Bar(bar) = &self.output {
             bar.set_position(history.steps() as u64);
         }
@@ -108,9 +108,9 @@ impl Progress {
         let Some(epoch) = history.epochs().last() else { return };
         let place = self.place(history.epochs().len(), history.steps());
         let validation = epoch.validation().map(|metrics| format!("; validation {metrics}"));
-        let pace = if self.busy.is_zero() { String::new() } else { format!("; {}", self.pace()) };
+        let throughput = if self.busy.is_zero() { String::new() } else { format!("; {}", self.throughput()) };
         self.line(&format!(
-            "{place}: {}{}{pace}",
+            "{place}: {}{}{throughput}",
             epoch.training(),
             validation.unwrap_or_default()
         ));
@@ -120,11 +120,11 @@ impl Progress {
     pub fn line(&self, text: &str) {
         if !matches!(self.output, Output::Silent) {
             // A closed pipe is no reason to stop training.
-            self.aside(|| drop(writeln!(stderr(), "{text}")));
+            self.suspend(|| drop(writeln!(stderr(), "{text}")));
         }
     }
 
-    /// Takes the bar away while something else may print.
+    /// Hides the bar while `work` runs, so that it can print.
     pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
         match &self.output {
             Output::Bar(bar) => bar.suspend(work),
@@ -134,10 +134,10 @@ impl Progress {
 
     fn place(&self, epoch: usize, step: usize) -> String {
         let of = |total: Option<usize>| total.map(|total| format!("/{total}")).unwrap_or_default();
-        format!("epoch {epoch}{}, step {step}{}", of(self.extent.epochs), of(self.extent.steps))
+        format!("epoch {epoch}{}, step {step}{}", of(self.run_length.epochs), of(self.run_length.steps))
     }
 
-    fn pace(&self) -> String {
+    fn throughput(&self) -> String {
         let unit = if self.has_sequences { "tokens" } else { "examples" };
         let memory = self
             .devices
@@ -151,7 +151,7 @@ impl Progress {
     }
 
     fn time_left(&self, history: &History) -> String {
-        let Some((steps, each)) = self.extent.steps.zip(history.seconds_per_step()) else {
+        let Some((steps, each)) = self.run_length.steps.zip(history.seconds_per_step()) else {
             return String::new();
         };
         match (steps.saturating_sub(history.steps()) as f64 * each).ceil() as u64 {

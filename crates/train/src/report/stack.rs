@@ -1,8 +1,8 @@
-//! A device's memory at one moment, in the bands in which it is drawn.
+//! A device's memory at one moment, split into the bands of a stacked chart.
 
 use tealight_core::{Footprint, MemoryKind, MemorySample};
 
-/// From the bottom. What lasts comes first, so that it lies level.
+/// The bands from the bottom up. Long-lived kinds come first, so that their bands are flat.
 pub(super) const KINDS: [MemoryKind; MemoryKind::ALL.len()] = [
     MemoryKind::Weights,
     MemoryKind::Optimizer,
@@ -13,9 +13,9 @@ pub(super) const KINDS: [MemoryKind; MemoryKind::ALL.len()] = [
 
 /// The bytes of each of the [`KINDS`], and then those that are kept for reuse.
 #[derive(Clone, Copy)]
-pub(super) struct Stack(pub [usize; KINDS.len() + 1]);
+pub(super) struct MemoryBands(pub [usize; KINDS.len() + 1]);
 
-impl Stack {
+impl MemoryBands {
     fn new(bytes_of: impl Fn(MemoryKind) -> usize, idle_bytes: usize) -> Self {
         Self(std::array::from_fn(|band| KINDS.get(band).map_or(idle_bytes, |&kind| bytes_of(kind))))
     }
@@ -34,13 +34,13 @@ impl Stack {
     }
 }
 
-impl From<&Footprint> for Stack {
+impl From<&Footprint> for MemoryBands {
     fn from(peak: &Footprint) -> Self {
         Self::new(|kind| peak.bytes_by_kind[kind as usize], peak.pooled_bytes - peak.needed_bytes)
     }
 }
 
-impl From<&MemorySample> for Stack {
+impl From<&MemorySample> for MemoryBands {
     fn from(sample: &MemorySample) -> Self {
         Self::new(|kind| sample.bytes_of(kind), sample.idle_bytes())
     }

@@ -69,7 +69,7 @@ impl<M: Model + ?Sized> Task<M> for Classification {
     }
 }
 
-/// One class would have a loss of 0 and a probability of 1, whatever the model does.
+/// Refuses a single logit, which would always give a loss of 0 and a probability of 1.
 fn class_logits(model: &(impl Model + ?Sized), batch: &Batch) -> Result<Tensor> {
     let logits = model.run(&batch.input_tensors()?)?;
     logits.expect_logits("classification")?;
@@ -126,7 +126,8 @@ impl<M: Model + ?Sized> Task<M> for BinaryClassification {
             .map(|[no, yes]| checked(&[no, yes]).and_then(|_| targets.affine(yes - no, no)));
         let loss = binary_cross_entropy(&logits, &targets, weights.transpose()?.as_ref())?;
 
-        // A step made of ops that need no wait: positive where the logit's sign is the target's.
+        // 1 where the logit's sign matches the target, and otherwise 0. Computed with ops, so that
+        // the host need not wait for the device.
         let margins =
             logits.detach()?.mul(&targets.reshape(logits.shape())?.affine(1.0, -0.5)?)?.relu()?;
         let correct = margins.div(&margins.affine(1.0, f32::MIN_POSITIVE)?)?;

@@ -82,14 +82,14 @@ impl Score {
         &self.sums[0].1
     }
 
-    /// Lets go of whatever the tape still holds for the metrics.
+    /// Frees the activations that the tape still holds for the metrics.
     pub(crate) fn detached(self) -> Result<Self> {
         let sums = self.sums.into_iter().map(|(name, sum)| Ok((name, sum.detach()?)));
         Ok(Self { sums: sums.collect::<Result<_>>()? })
     }
 }
 
-/// The one target that the built-in tasks take.
+/// The batch's target. The built-in tasks take exactly one.
 fn only_target(batch: &Batch) -> Result<&Field> {
     match batch.targets() {
         [target] => Ok(target),
@@ -111,7 +111,7 @@ fn target_numbers(batch: &Batch) -> Result<Vec<f32>> {
     Ok(ids.chain(target.as_floats().into_iter().flatten().copied()).collect())
 }
 
-/// Numbers in the shape of the one target.
+/// A tensor of `numbers` in the target's shape.
 fn shaped_as_target(numbers: &[f32], batch: &Batch) -> Result<Tensor> {
     let target = only_target(batch)?;
     Tensor::new(numbers, [&[target.row_count()], target.row_shape()].concat())

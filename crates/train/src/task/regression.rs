@@ -11,7 +11,7 @@ use super::{Score, Task, shaped_as_target, target_numbers};
 pub struct Regression;
 
 impl Regression {
-    /// The task.
+    /// The task has no options.
     pub fn new() -> Self {
         Self
     }

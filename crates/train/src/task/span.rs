@@ -5,10 +5,10 @@ use tealight_nn::Model;
 use super::{Score, Task, only_target};
 
 const NAME: &str = "SpanExtraction";
-/// The logit of a place past a sequence's end. It is finite, so that no difference of two is NaN.
-const NEVER: f32 = -1e30;
+/// The logit of a padding position. It is finite, so that the difference of two is not NaN.
+const PADDING_LOGIT: f32 = -1e30;
 
-/// Points at the first and the last token of a span, such as a question's answer.
+/// Predicts the first and the last token of a span, such as a question's answer.
 ///
 /// The model gives `[tokens, 2]`: each token's logit for being the first and for being the last.
 /// An example's target is the two positions, as `Field::id_sequence([first, last])`, and its loss is the
@@ -48,8 +48,8 @@ impl<M: Model + ?Sized> Task<M> for SpanExtraction {
             let padded = tokens.chain(std::iter::repeat(past_the_end)).take(longest);
             places.extend(padded.map(|place| place as u32));
         }
-        let never = Tensor::full(NEVER, [1, 2], logits.device())?;
-        let padded = Tensor::concatenate(&[&logits.to_dtype(DType::F32)?, &never], 0)?
+        let padding = Tensor::full(PADDING_LOGIT, [1, 2], logits.device())?;
+        let padded = Tensor::concatenate(&[&logits.to_dtype(DType::F32)?, &padding], 0)?
             .select_rows(&Tensor::ids(places, [spans.len(), longest])?)?;
         let labels = Tensor::ids(spans.as_flattened(), [spans.len(), 2])?;
         Ok(Score::new(padded.transpose(1, 2)?.cross_entropy(&labels)?.scale(0.5)?))

@@ -1,4 +1,4 @@
-//! Round ticks, and where a value lies between an axis's ends.
+//! A chart's axis: round ticks, and the position of a value.
 
 use std::ops::RangeInclusive;
 
@@ -18,7 +18,7 @@ pub(super) struct Axis {
 }
 
 impl Axis {
-    /// Round ends around these values, which are all [drawable](is_drawable).
+    /// An axis with round ends that covers `values`, which must all be [drawable](is_drawable).
     pub fn around(values: impl Iterator<Item = f64>) -> Self {
         let ends = values.map(|value| (value, value));
         let (low, high) = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0.0, 1.0));
@@ -40,7 +40,7 @@ impl Axis {
         })
     }
 
-    /// From 0 to at least so many.
+    /// An axis from 0 to at least `most` bytes.
     pub fn bytes(most: usize) -> Self {
         const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
         let most = most.max(4);
@@ -74,7 +74,7 @@ impl Axis {
         Self::even(0.0, high, step, |value| decimal(value, step))
     }
 
-    /// 0 at the low end, and 1 at the high one.
+    /// The position of `value`: 0 at the low end, and 1 at the high end.
     pub fn place(&self, value: f64) -> f64 {
         let scaled = |value: f64| if self.is_logarithmic { value.ln() } else { value };
         let value = value.clamp(self.low, self.high);
@@ -106,7 +106,7 @@ fn round_step(length: f64) -> f64 {
     [1.0, 2.0, 5.0].into_iter().find(|factor| factor * power >= least).unwrap_or(10.0) * power
 }
 
-/// With as many decimals as multiples of `step` need.
+/// Formats `value` with as many decimals as multiples of `step` need.
 fn decimal(value: f64, step: f64) -> String {
     format!("{value:.*}", (-step.log10() - 1e-6).ceil().max(0.0) as usize)
 }

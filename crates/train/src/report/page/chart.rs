@@ -15,7 +15,7 @@ pub(super) type Point = (f64, f64);
 
 pub(super) struct Chart {
     title: String,
-    /// What it shows, for those who cannot see it.
+    /// The text for screen readers.
     pub description: String,
     is_wide: bool,
     x_name: &'static str,
@@ -34,8 +34,8 @@ impl Chart {
         Self { title, description, is_wide: false, x_name, x, y, legend, shapes, marks }
     }
 
-    /// Names what is drawn in this class.
-    pub fn explain(&mut self, class: &str, name: &str) {
+    /// Adds a legend entry for a CSS class.
+    pub fn add_legend(&mut self, class: &str, name: &str) {
         self.legend.push((class.into(), name.into()));
     }
 
@@ -56,7 +56,7 @@ impl Chart {
         }
     }
 
-    /// A point that tells its value when it is pointed at.
+    /// Draws a point with a tooltip.
     pub fn dot(&mut self, class: &str, point: Point, hint: &str) {
         let ((x, y), hint) = (self.percent(point), Text(hint));
         self.marks += &format!(
@@ -73,7 +73,7 @@ impl Chart {
         }
     }
 
-    /// Two abreast where there is room. Of an odd number, the first takes a whole row.
+    /// Writes the charts in two columns. If their number is odd, the first takes a whole row.
     pub fn write_all(out: &mut Formatter<'_>, mut charts: Vec<Self>) -> fmt::Result {
         if charts.len() % 2 == 1 {
             charts[0].is_wide = true;

@@ -6,15 +6,15 @@ use super::{
     Page,
     axis::{Axis, is_drawable},
     chart::{Chart, Point},
-    html::{NOTHING, Table, count, counted, number, section},
+    html::{EMPTY_CELL, Table, count, counted, number, section},
 };
 use crate::{Epoch, History, Metrics, metrics::LOSS};
 
-const MOST_POINTS: usize = 240;
-const MOST_DOTS: usize = 40;
-const MOST_ROWS: usize = 200;
+const MAX_POINTS: usize = 240;
+const MAX_DOTS: usize = 40;
+const MAX_ROWS: usize = 200;
 
-/// Neighbouring points as one.
+/// The range and mean of neighbouring points.
 struct Bucket {
     step: f64,
     low: f64,
@@ -22,7 +22,7 @@ struct Bucket {
     high: f64,
 }
 
-/// A curve in at most [`MOST_POINTS`] buckets. One with nothing to draw is a gap.
+/// A curve in at most [`MAX_POINTS`] buckets. A bucket without finite values is a gap.
 struct Curve {
     class: &'static str,
     name: String,
@@ -37,7 +37,7 @@ impl Curve {
         name: &str,
         mut points: impl ExactSizeIterator<Item = Point>,
     ) -> Self {
-        let (bucket_size, mut left_out) = (points.len().div_ceil(MOST_POINTS), 0);
+        let (bucket_size, mut left_out) = (points.len().div_ceil(MAX_POINTS), 0);
         let mut buckets = Vec::new();
         while points.len() > 0 {
             let (mut low, mut high) = (f64::INFINITY, f64::NEG_INFINITY);
@@ -68,7 +68,7 @@ impl Curve {
         };
         let left_out =
             (self.left_out > 0).then(|| format!(" ({} not finite)", count(self.left_out)));
-        chart.explain(self.class, &(name + &left_out.unwrap_or_default()));
+        chart.add_legend(self.class, &(name + &left_out.unwrap_or_default()));
         for stretch in self.buckets.split(Option::is_none) {
             let stretch = stretch.iter().flatten();
             if self.bucket_size > 1 {
@@ -89,13 +89,13 @@ impl Curve {
     }
 
     fn has_dots(&self) -> bool {
-        self.buckets.len() <= if self.class == "validation" { MOST_DOTS } else { 1 }
+        self.buckets.len() <= if self.class == "validation" { MAX_DOTS } else { 1 }
     }
 }
 
 impl Page<'_> {
     pub(super) fn write_curves(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let history = self.facts.history;
+        let history = self.run.history;
         if history.steps() == 0 {
             return Ok(());
         }
@@ -122,7 +122,7 @@ impl Page<'_> {
 
     /// A run that ends within an epoch has a last validation of its own.
     fn validation_curve(&self, name: &str) -> Curve {
-        let history = self.facts.history;
+        let history = self.run.history;
         let mut points = by_epoch(history, |epoch| epoch.validation()?.get(name));
         let end = history.steps() as f64;
         if points.last().is_none_or(|(step, _)| *step < end) {
@@ -135,13 +135,13 @@ impl Page<'_> {
     fn learning_rates(&self) -> Vec<Point> {
         let samples = self.report.learning_rates.samples();
         let own = Vec::from_iter(samples.map(|(step, rate)| (step as f64, *rate)));
-        let mut rates = by_epoch(self.facts.history, |epoch| Some(epoch.learning_rate()));
+        let mut rates = by_epoch(self.run.history, |epoch| Some(epoch.learning_rate()));
         rates.retain(|(step, _)| *step <= self.earlier_steps() as f64);
         [rates, own].concat()
     }
 
     fn metric_names(&self) -> Vec<&str> {
-        let epoch = self.facts.history.epochs.last();
+        let epoch = self.run.history.epochs.last();
         let parts = [epoch.map(Epoch::training), epoch.and_then(Epoch::validation)];
         let all = parts.into_iter().chain([self.final_validation()]).flatten();
         all.flat_map(Metrics::iter).fold(Vec::new(), |mut names, (name, _)| {
@@ -152,7 +152,7 @@ impl Page<'_> {
 
     fn write_epochs(&self, out: &mut Formatter<'_>) -> fmt::Result {
         type Part = fn(&Epoch) -> Option<&Metrics>;
-        let epochs = &self.facts.history.epochs;
+        let epochs = &self.run.history.epochs;
         let Some(last) = epochs.last() else { return Ok(()) };
         let parts: [(_, Part); 2] =
             [("training", |epoch| Some(epoch.training())), ("validation", Epoch::validation)];
@@ -161,7 +161,7 @@ impl Page<'_> {
             metrics.map(move |(name, _)| (format!("{prefix} {name}"), part, name))
         }));
 
-        let stride = epochs.len().div_ceil(MOST_ROWS);
+        let stride = epochs.len().div_ceil(MAX_ROWS);
         let title = match stride {
             1 => "The figures of each epoch".into(),
             _ => format!("The figures of one in {}", counted(stride, "epoch")),
@@ -171,11 +171,11 @@ impl Page<'_> {
         for (index, epoch) in epochs.iter().enumerate().rev().step_by(stride).rev() {
             let mut row = vec![count(index + 1), count(epoch.steps), number(epoch.learning_rate())];
             row.extend(columns.iter().map(|(_, part, name)| {
-                part(epoch).and_then(|metrics| metrics.get(name)).map_or(NOTHING.into(), number)
+                part(epoch).and_then(|metrics| metrics.get(name)).map_or(EMPTY_CELL.into(), number)
             }));
             table.rows.push(row);
         }
-        table.write_folded(out)
+        table.write_collapsed(out)
     }
 }
 
@@ -183,7 +183,8 @@ fn by_epoch(history: &History, value: impl Fn(&Epoch) -> Option<f64>) -> Vec<Poi
     history.epochs.iter().filter_map(|epoch| Some((epoch.steps as f64, value(epoch)?))).collect()
 }
 
-/// The axis follows the means, so that one wild batch does not flatten the curve. It takes in `floor` too.
+/// The axis covers the means and `floor`, but not the ranges, so that an outlier does not flatten
+/// the curve.
 fn chart(title: &str, curves: &[Curve], floor: Option<f64>, history: &History) -> Chart {
     let values =
         Axis::around(curves.iter().flat_map(Curve::drawn).map(|bucket| bucket.mean).chain(floor));

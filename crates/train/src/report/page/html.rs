@@ -1,13 +1,13 @@
-//! Text, numbers and tables as HTML. All that users have named goes through [`Text`].
+//! Text, numbers and tables as HTML. Every text that comes from the user must go through [`Text`].
 
 use std::fmt::{self, Display, Formatter, Write};
 
 use indicatif::HumanCount;
 use tealight_sys::Bytes;
 
-pub(super) const NOTHING: &str = "–";
+pub(super) const EMPTY_CELL: &str = "–";
 
-/// Displays as text, inside an element or a quoted attribute.
+/// Escapes a value for use inside an element or a quoted attribute.
 pub(super) struct Text<T>(pub T);
 
 impl<T: Display> Display for Text<T> {
@@ -20,7 +20,7 @@ impl<T: Display> Display for Text<T> {
     }
 }
 
-/// With four significant digits.
+/// Formats with four significant digits.
 pub(super) fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".into(),
@@ -33,13 +33,13 @@ pub(super) fn count(number: usize) -> String {
     HumanCount(number as u64).to_string()
 }
 
-/// As `1 step` or `2,000 steps`.
+/// Formats as `1 step` or `2,000 steps`.
 pub(super) fn counted(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 pub(super) fn size(bytes: usize) -> String {
-    if bytes == 0 { NOTHING.into() } else { Bytes(bytes).to_string() }
+    if bytes == 0 { EMPTY_CELL.into() } else { Bytes(bytes).to_string() }
 }
 
 pub(super) fn section(
@@ -69,8 +69,8 @@ impl<'a> Table<'a> {
         Self { name, rows, first_number, bars: Vec::new() }
     }
 
-    /// Closed until it is asked for.
-    pub fn write_folded(&self, out: &mut Formatter<'_>) -> fmt::Result {
+    /// Writes the table inside a collapsed `<details>` element.
+    pub fn write_collapsed(&self, out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "<details><summary>{}</summary>{self}</details>", Text(self.name))
     }
 }

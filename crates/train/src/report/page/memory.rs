@@ -11,10 +11,10 @@ use super::{
     chart::Chart,
     html::{Table, count, section, size},
 };
-use crate::report::{Stack, stack::KINDS};
+use crate::report::{MemoryBands, stack::KINDS};
 
 impl Page<'_> {
-    pub(super) fn peaks(&self) -> impl Iterator<Item = (Device, Stack)> {
+    pub(super) fn peaks(&self) -> impl Iterator<Item = (Device, MemoryBands)> {
         self.report.memory.iter().map(|(device, (peak, _))| (*device, peak.into()))
     }
 
@@ -30,7 +30,7 @@ impl Page<'_> {
         }
         section(out, "Memory", &note, |out| {
             let mut table = Table::new("The figures at each device's peak", &["device"], 1);
-            table.rows[0].extend(Stack::band_names().into_iter().chain(["all".into()]));
+            table.rows[0].extend(MemoryBands::band_names().into_iter().chain(["all".into()]));
             for (device, peak) in self.peaks() {
                 let bytes = peak.0.into_iter().chain([peak.total()]);
                 table.rows.push([device.to_string()].into_iter().chain(bytes.map(size)).collect());
@@ -42,12 +42,12 @@ impl Page<'_> {
                     )?;
                 }
             }
-            table.write_folded(out)
+            table.write_collapsed(out)
         })
     }
 
     fn run_chart(&self, device: Device, most_bytes: usize) -> Chart {
-        let (first, last) = (self.earlier_steps() as f64, self.facts.history.steps() as f64);
+        let (first, last) = (self.earlier_steps() as f64, self.run.history.steps() as f64);
         // A step's peak holds from the end of the step before it.
         let samples = self.report.memory[&device].1.samples();
         let mut samples = Vec::from_iter(samples.map(|(step, own)| (step as f64 - 1.0, *own)));
@@ -55,11 +55,11 @@ impl Page<'_> {
         let mut chart = Chart::new(title, ("step", steps), Axis::bytes(most_bytes));
         draw_stacks(&mut chart, &samples, [first, last]);
 
-        // The labels stand at the right, beside what is typical there.
+        // The labels are at the right edge, so they show the median of the last third of the run.
         let mut latest = samples.split_off(samples.len() * 2 / 3);
         latest.sort_by_key(|(_, stack)| stack.below(KINDS.len()));
         let (_, typical) = latest[latest.len() / 2];
-        for (band, name) in Stack::band_names().iter().enumerate() {
+        for (band, name) in MemoryBands::band_names().iter().enumerate() {
             let text = format!("{name} {}", Bytes(typical.0[band]));
             chart.label_band(typical.below(band) as f64, typical.below(band + 1) as f64, &text);
         }
@@ -67,11 +67,11 @@ impl Page<'_> {
     }
 
     fn step_chart(&self, device: Device, most_bytes: usize) -> Option<Chart> {
-        let probe = &self.report.probe;
-        let samples = probe.memory.get(&device)?.iter();
+        let profiled = &self.report.profiled;
+        let samples = profiled.memory.get(&device)?.iter();
         let samples = Vec::from_iter(samples.map(|(time, own)| (time.as_secs_f64() * 1e3, *own)));
         let (title, length) =
-            (format!("{device}, within one step"), probe.length.as_secs_f64() * 1e3);
+            (format!("{device}, within one step"), profiled.length.as_secs_f64() * 1e3);
         let mut chart =
             Chart::new(title, ("milliseconds", Axis::up_to(length)), Axis::bytes(most_bytes));
         draw_stacks(&mut chart, &samples, [0.0, length]);
@@ -79,13 +79,14 @@ impl Page<'_> {
     }
 }
 
-/// Each sample holds until the next. The highest band is drawn first, and the others cover its foot.
-fn draw_stacks(chart: &mut Chart, samples: &[(f64, Stack)], [start, end]: [f64; 2]) {
+/// Each sample holds until the next. The top band is drawn first, and lower bands are drawn over
+/// it.
+fn draw_stacks(chart: &mut Chart, samples: &[(f64, MemoryBands)], [start, end]: [f64; 2]) {
     let stacks = samples.iter().map(|(_, stack)| stack);
     let most_in = |band: usize| stacks.clone().map(|stack| stack.0[band]).fold(0, usize::max);
     let changes = samples.iter().skip(1).map(|(time, _)| *time);
     let times = Vec::from_iter([start].into_iter().chain(changes).chain([end]));
-    let mut bands = Vec::from_iter(Stack::band_names().into_iter().enumerate());
+    let mut bands = Vec::from_iter(MemoryBands::band_names().into_iter().enumerate());
     bands.retain(|(band, _)| most_in(*band) > 0);
     for (band, _) in bands.iter().rev() {
         let top = stacks.clone().zip(times.windows(2)).flat_map(|(stack, times)| {
@@ -96,7 +97,7 @@ fn draw_stacks(chart: &mut Chart, samples: &[(f64, Stack)], [start, end]: [f64; 
     }
     chart.description = "From the bottom:".into();
     for (band, name) in bands {
-        chart.explain(&format!("kind k{band}"), &name);
+        chart.add_legend(&format!("kind k{band}"), &name);
         chart.description += &format!(" {name}, up to {}.", Bytes(most_in(band)));
     }
 }

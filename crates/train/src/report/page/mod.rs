@@ -18,7 +18,7 @@ use std::{
 use html::{Text, count, counted, number};
 use tealight_sys::Bytes;
 
-use super::{Facts, Report, Status};
+use super::{RunState, Report, Status};
 use crate::Metrics;
 
 const POLICY: &str =
@@ -29,7 +29,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const FOOTER_START: &str = "<footer>Written by tealight ";
 const FOOTER_END: &str = "</footer></body></html>\n";
 
-/// Whether a file is a page of this or another version, as it was written.
+/// Whether a file is a report that any version of tealight wrote, judged by its footer.
 pub(super) fn is_page(mut file: File) -> io::Result<bool> {
     let mut end = Vec::new();
     file.seek(SeekFrom::End(-100))?;
@@ -40,13 +40,13 @@ pub(super) fn is_page(mut file: File) -> io::Result<bool> {
 
 pub(super) struct Page<'a> {
     pub report: &'a Report,
-    pub facts: &'a Facts<'a>,
+    pub run: &'a RunState<'a>,
 }
 
 impl Page<'_> {
-    /// How the file starts. Two pages with the same opening tell of the same result.
+    /// The start of the file. Two pages with the same start describe the same result.
     pub fn opening(&self) -> String {
-        let history = self.facts.history;
+        let history = self.run.history;
         let loss = history.losses.last().map(|loss| format!(" The last loss is {loss}."));
         let validation = self.final_validation().map(|metrics| format!(" Validation: {metrics}."));
         let result = format!(
@@ -64,8 +64,8 @@ impl Page<'_> {
     }
 
     fn status(&self) -> String {
-        let steps = self.facts.history.steps();
-        match self.facts.status {
+        let steps = self.run.history.steps();
+        match self.run.status {
             Status::Running => format!("In progress at step {}", count(steps)),
             Status::Finished => format!("Finished after {}", counted(steps, "step")),
             Status::Interrupted => format!("Interrupted after {}", counted(steps, "step")),
@@ -73,17 +73,17 @@ impl Page<'_> {
         }
     }
 
-    /// Before a run is finished, its history may hold that of an earlier call of `fit`.
+    /// `None` until the run has finished: the history may hold the validation of an earlier `fit`.
     fn final_validation(&self) -> Option<&Metrics> {
-        self.facts.history.validation().filter(|_| matches!(self.facts.status, Status::Finished))
+        self.run.history.validation().filter(|_| matches!(self.run.status, Status::Finished))
     }
 
     /// The steps that were made before the run was resumed.
     fn earlier_steps(&self) -> usize {
-        self.facts.history.steps().saturating_sub(self.report.steps)
+        self.run.history.steps().saturating_sub(self.report.steps)
     }
 
-    /// The file's name, or its folder's if that says more.
+    /// The file's name, or its folder's if the file is called `report`.
     fn title(&self) -> String {
         let path = path::absolute(&self.report.path).unwrap_or_default();
         let own = path.file_stem().filter(|&stem| stem != "report");
@@ -92,14 +92,14 @@ impl Page<'_> {
     }
 
     fn write_header(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let (class, message) = match &self.facts.status {
+        let (class, message) = match &self.run.status {
             Status::Running | Status::Interrupted => ("open", None),
             Status::Finished => ("finished", None),
             Status::Failed(message) => ("failed", Some(message)),
         };
         let program = env::args_os().next().unwrap_or_default();
         let program = Path::new(&program).file_stem().unwrap_or_default().to_string_lossy();
-        let (history, layers) = (self.facts.history, self.facts.summary.rows());
+        let (history, layers) = (self.run.history, self.run.summary.rows());
         let parameters = layers.iter().map(|layer| layer.parameters).fold(0, usize::saturating_add);
         let facts = [
             (parameters, "parameter"),
@@ -124,7 +124,7 @@ impl Page<'_> {
     }
 
     fn headline_figures(&self) -> Vec<(String, String)> {
-        let (history, mut figures) = (self.facts.history, Vec::new());
+        let (history, mut figures) = (self.run.history, Vec::new());
         let epoch = history.epochs.last();
         figures.extend(match (epoch, history.losses.last()) {
             (Some(epoch), _) => Some(("training loss".into(), number(epoch.training.loss()))),

@@ -9,7 +9,7 @@ use tealight_core::{Device, LayerName, MemoryKind, Phase, layer_name};
 
 use super::{
     Page,
-    html::{NOTHING, Table, Text, count, counted, section, size},
+    html::{EMPTY_CELL, Table, Text, count, counted, section, size},
 };
 
 const SHOWN_OPS: usize = 12;
@@ -17,14 +17,14 @@ const PHASES: [Phase; 3] = [Phase::Forward, Phase::Backward, Phase::Update];
 
 impl Page<'_> {
     pub(super) fn write_ops(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let probe = &self.report.probe;
-        if probe.steps == 0 {
+        let profiled = &self.report.profiled;
+        if profiled.steps == 0 {
             return Ok(());
         }
         let has_card = self.report.memory.keys().any(|device| !device.is_cpu());
         let note = format!(
             "Milliseconds in a step of the first worker: the median of {} near the start.{}",
-            counted(probe.steps, "profiled step"),
+            counted(profiled.steps, "profiled step"),
             if has_card { " Each op waited for its GPU, so other steps are faster." } else { "" }
         );
         section(out, "Slowest ops", &note, |out| {
@@ -33,7 +33,7 @@ impl Page<'_> {
             });
             write!(out, "{by_layer}")?;
             self.op_table("Each op over all layers", &["op"], |_, op| vec![op.into()])
-                .write_folded(out)
+                .write_collapsed(out)
         })
     }
 
@@ -46,7 +46,7 @@ impl Page<'_> {
     ) -> Table<'a> {
         type Times = [f64; PHASES.len()];
         let mut groups = BTreeMap::<_, Times>::new();
-        for ((layer, op, phase), time) in self.report.probe.ops() {
+        for ((layer, op, phase), time) in self.report.profiled.ops() {
             let place = PHASES.iter().position(|own| own == phase).unwrap_or(0);
             groups.entry(names(layer, op)).or_default()[place] += time.as_secs_f64() * 1e3;
         }
@@ -67,7 +67,7 @@ impl Page<'_> {
         let decimals = if all < 10.0 { 3 } else { 2 };
         for (mut cells, times) in groups {
             let shown =
-                |time| if time > 0.0 { format!("{time:.decimals$}") } else { NOTHING.into() };
+                |time| if time > 0.0 { format!("{time:.decimals$}") } else { EMPTY_CELL.into() };
             cells.extend(times.map(shown));
             cells.push(format!("{:.1}%", 100.0 * total(&times) / all));
             table.rows.push(cells);
@@ -79,26 +79,26 @@ impl Page<'_> {
     pub(super) fn write_layers(&self, out: &mut Formatter<'_>) -> fmt::Result {
         const MEASURED: [MemoryKind; 3] =
             [MemoryKind::Optimizer, MemoryKind::Gradients, MemoryKind::Activations];
-        let (layers, probe) = (self.facts.summary.rows(), &self.report.probe);
-        let measured = if probe.steps > 0 { &MEASURED[..] } else { &[] };
+        let (layers, profiled) = (self.run.summary.rows(), &self.report.profiled);
+        let measured = if profiled.steps > 0 { &MEASURED[..] } else { &[] };
         let headings = ["layer", "type", "device", "precision", "shape", "parameters"];
         let mut table = Table::new("The layers", &headings, headings.len() - 1);
         table.rows[0].extend([MemoryKind::Weights].iter().chain(measured).map(ToString::to_string));
 
         // Other cards hold other workers' copies.
-        let mut devices = self.facts.summary.devices();
+        let mut devices = self.run.summary.devices();
         devices.extend((!devices.contains(&Device::cpu())).then(Device::cpu));
         for layer in layers {
-            let name = if layer.name.is_empty() { NOTHING } else { &layer.name };
+            let name = if layer.name.is_empty() { EMPTY_CELL } else { &layer.name };
             let cells: [&dyn ToString; 5] =
                 [&name, &layer.kind, &layer.device, &layer.precision, &layer.shape];
             let mut row = Vec::from(cells.map(ToString::to_string));
             row.push(match (layer.parameters, layer.frozen) {
-                (0, _) => NOTHING.into(),
+                (0, _) => EMPTY_CELL.into(),
                 (all, 0) => count(all),
                 (all, frozen) => format!("{} ({} frozen)", count(all), count(frozen)),
             });
-            let held = devices.iter().filter_map(|&on| probe.held.get(&(layer.name.clone(), on)));
+            let held = devices.iter().filter_map(|&on| profiled.held.get(&(layer.name.clone(), on)));
             let most = |&kind: &MemoryKind| held.clone().map(|bytes| bytes[kind as usize]).sum();
             row.extend([layer.bytes].into_iter().chain(measured.iter().map(most)).map(size));
             table.rows.push(row);
@@ -111,7 +111,7 @@ impl Page<'_> {
     }
 
     pub(super) fn write_plan(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Some(plan) = &self.facts.plan else {
+        let Some(plan) = &self.run.plan else {
             return section(out, "Plan", "The run had no memory plan.", |_| Ok(()));
         };
         let note = match plan.measures() {
@@ -132,7 +132,7 @@ impl Page<'_> {
     pub(super) fn write_settings(&self, out: &mut Formatter<'_>) -> fmt::Result {
         section(out, "Settings", "As they were when this page was written.", |out| {
             let mut table = Table::new("The settings", &["setting", "value"], 2);
-            let settings = self.facts.settings.iter();
+            let settings = self.run.settings.iter();
             table.rows.extend(settings.map(|(name, value)| vec![name.to_string(), value.clone()]));
             write!(out, "{table}")
         })

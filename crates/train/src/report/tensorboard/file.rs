@@ -1,7 +1,7 @@
-//! A run's event file, and how it takes the place of an earlier one.
+//! A run's event file, which replaces that of an earlier run.
 //!
-//! A killed run has logged steps that its checkpoint lacks. TensorBoard's readers differ in how they
-//! drop those, so a resumed run starts a new file with just the records that still hold.
+//! A killed run has logged steps past its last checkpoint. TensorBoard's readers differ in how they
+//! drop those, so a resumed run copies the valid records to a new file.
 
 use std::{
     fs::{self, File},
@@ -16,7 +16,7 @@ use super::{STEP_LOSS, TRAINING, VALIDATION, records};
 use crate::{History, expect_replaceable};
 
 const PREFIX: &str = "events.out.tfevents.";
-/// Where others put the host's name. Their files are left alone.
+/// Other writers put the host's name here, so their files are recognised and left alone.
 const SUFFIX: &str = ".tealight";
 
 /// How much of a run's history is in its file.
@@ -33,7 +33,7 @@ pub(super) struct EventFile {
 }
 
 impl EventFile {
-    /// Keeps what an earlier file in `folder` has of this history.
+    /// Starts a new file with the records of `history` from the earlier file in `folder`.
     pub fn open(folder: &Path, history: &History) -> Result<Self> {
         let mut earlier = named_files(folder);
         // TensorBoard reads files in the order of their names.
@@ -48,7 +48,8 @@ impl EventFile {
             logged = begin(file, source, history).map_err(FileError::io("write", &path))?;
             Ok(())
         })?;
-        // TensorBoard's Python reader never gets past a file that has vanished under it.
+        // TensorBoard's Python reader stalls if its current file vanishes, so that one is only
+        // emptied.
         for (age, (_, old)) in earlier.iter().rev().filter(|(then, _)| *then < seconds).enumerate()
         {
             let cleared = if age == 0 { fs::write(old, []) } else { fs::remove_file(old) };
@@ -80,7 +81,7 @@ fn begin(file: &mut File, earlier: Option<&Path>, history: &History) -> io::Resu
     if let Some(mut earlier) = earlier.map(BufReader::new) {
         let mut record = Vec::new();
         while records::read(&mut earlier, &mut record).is_some() {
-            if records::label(&record).is_some_and(|label| logged.admit(label, history)) {
+            if records::label(&record).is_some_and(|label| logged.count_if_valid(label, history)) {
                 out.write_all(&record)?;
             }
         }
@@ -90,13 +91,13 @@ fn begin(file: &mut File, earlier: Option<&Path>, history: &History) -> io::Resu
 
 impl Logged {
     /// Whether a record is part of `history`, in which case it is counted.
-    fn admit(&mut self, (step, first_tag): (usize, &str), history: &History) -> bool {
+    fn count_if_valid(&mut self, (step, first_tag): (usize, &str), history: &History) -> bool {
         if first_tag.starts_with(TRAINING) {
             let is_known = history.epochs.get(self.epochs).is_some_and(|next| next.steps == step);
             self.epochs += usize::from(is_known);
             return is_known;
         }
-        // The validation with which a run ends is made again at that step, if it ends there again.
+        // Drop a final validation at the current step: the run logs it again if it ends here again.
         let is_known = step < history.steps()
             || (step == history.steps() && !first_tag.starts_with(VALIDATION));
         if is_known && first_tag == STEP_LOSS {
@@ -118,7 +119,7 @@ fn seconds_in(name: &str) -> Option<u64> {
     name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.parse().ok()
 }
 
-/// Each with the time in its name, the oldest first.
+/// The event files in `folder` with the times in their names, the oldest first.
 fn named_files(folder: &Path) -> Vec<(u64, PathBuf)> {
     let timed =
         |entry: fs::DirEntry| Some((seconds_in(entry.file_name().to_str()?)?, entry.path()));

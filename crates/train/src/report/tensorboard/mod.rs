@@ -19,15 +19,15 @@ const STEP_LOSS: &str = "step/loss";
 const STEP_LEARNING_RATE: &str = "step/learning_rate";
 const TRAINING: &str = "training/";
 const VALIDATION: &str = "validation/";
-/// How often memory is logged, and what is buffered goes to the file.
+/// How often memory is logged and the buffer is flushed.
 const INTERVAL: Duration = Duration::from_secs(1);
 const MIB: f64 = (1 << 20) as f64;
 
-/// It writes nothing until it is [opened](Self::open).
+/// A run's TensorBoard log. It writes nothing until [`open`](Self::open) is called.
 pub(crate) struct EventLog {
     folder: PathBuf,
     file: Option<EventFile>,
-    /// The most that each device has held since memory was last logged, and when that was.
+    /// Each device's peak since memory was last logged, and the time of that entry.
     peaks: BTreeMap<Device, Footprint>,
     last_memory: Option<Instant>,
     /// The latest step with a validation outside an epoch's end.
@@ -70,7 +70,7 @@ impl EventLog {
         Ok(())
     }
 
-    /// Logs the epochs that the file lacks, and the losses that a crash has cost it.
+    /// Logs the losses and epochs of `history` that the file lacks, as after a crash.
     pub fn catch_up(&mut self, history: &History) -> Result<()> {
         let Some(file) = &mut self.file else { return Ok(()) };
         for (index, &loss) in history.losses.iter().enumerate().skip(file.logged.steps) {
@@ -84,7 +84,7 @@ impl EventLog {
         Ok(())
     }
 
-    /// Logs what a run leaves when it ends. It may go on afterwards.
+    /// Logs the final validation and memory. The run may still continue afterwards.
     pub fn end(&mut self, history: &History, validation: Option<&Metrics>) -> Result<()> {
         let step = history.steps();
         let is_logged = history.epochs.last().is_some_and(|epoch| epoch.steps == step)

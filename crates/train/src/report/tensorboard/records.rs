@@ -38,7 +38,7 @@ pub(super) fn seconds_since_1970() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-/// What a file starts with. The start of a session at step 0 has a TensorBoard that is open forget
+/// A file's first records. A session start at step 0 makes a running TensorBoard drop the data of
 /// the file that this one replaces.
 pub(super) fn opening() -> Vec<u8> {
     let version = event(0, key::FILE_VERSION, b"brain.Event:2");
@@ -66,10 +66,10 @@ pub(super) fn read(file: &mut impl Read, record: &mut Vec<u8>) -> Option<()> {
     record.resize(HEADER_BYTES, 0);
     file.read_exact(record).ok()?;
     let length = u64::from_le_bytes(*record.first_chunk()?);
-    (is_sound(record) && length <= LONGEST_EVENT).then_some(())?;
+    (has_valid_checksum(record) && length <= LONGEST_EVENT).then_some(())?;
     record.resize(HEADER_BYTES + length as usize + CHECKSUM_BYTES, 0);
     file.read_exact(&mut record[HEADER_BYTES..]).ok()?;
-    is_sound(&record[HEADER_BYTES..]).then_some(())
+    has_valid_checksum(&record[HEADER_BYTES..]).then_some(())
 }
 
 /// The step and the first tag of a record that [`scalars`] made.
@@ -97,13 +97,13 @@ fn event(step: usize, key: u8, contents: &[u8]) -> Vec<u8> {
     record
 }
 
-/// CRC-32C, masked as TFRecord has it.
+/// CRC-32C, masked as the TFRecord format requires.
 fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     static CASTAGNOLI: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
     CASTAGNOLI.checksum(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }
 
-fn is_sound(bytes_and_checksum: &[u8]) -> bool {
+fn has_valid_checksum(bytes_and_checksum: &[u8]) -> bool {
     bytes_and_checksum.split_last_chunk().is_some_and(|(bytes, sum)| checksum(bytes) == *sum)
 }
 

@@ -7,9 +7,9 @@ use super::Fit;
 use crate::Trainer;
 
 impl<M: Module> Trainer<'_, M> {
-    /// Tells [`keep_best`](Self::keep_best) what the epochs are compared on.
+    /// Tells [`keep_best`](Self::keep_best) which validation data the epochs are compared on.
     pub(in crate::trainer) fn aim_best(&mut self) {
-        let validation = self.validation_fact();
+        let validation = self.describe_validation();
         self.best.iter_mut().for_each(|best| best.measure_on(validation.clone()));
     }
 }

@@ -17,17 +17,17 @@ use tealight_sys::SignalListener;
 
 use super::{Trainer, Validation, data_fact, passes::Outcome, splitting::Purpose};
 use crate::{
-    Checkpoints, Companions, Epoch, History, Metrics, TrainError,
+    Checkpoints, ExtraFiles, Epoch, History, Metrics, TrainError,
     callbacks::BestEpoch,
     checkpoint::{Folder, Recipe},
     history::Timing,
     metrics::Number,
-    report::progress::{Extent, Progress},
+    report::progress::{RunLength, Progress},
     report::tensorboard::EventLog,
 };
 
-/// How often a run that is short of memory looks whether there is more.
-const STEPS_BETWEEN_LOOKS: u64 = 10;
+/// How often a run that was short of memory checks whether more has become free.
+const STEPS_BETWEEN_MEMORY_CHECKS: u64 = 10;
 
 /// When a run ends, counted from its start.
 #[derive(Clone, Copy, Debug)]
@@ -42,19 +42,20 @@ struct Fit<'t, 'a, M> {
     data: &'t Dataset,
     length: Length,
     recipe: Recipe,
-    companions: Option<Companions<'t>>,
+    extra_files: Option<ExtraFiles<'t>>,
     progress: Progress,
-    /// Those of this process, with the CPU even if no layer is there.
+    /// This process's devices. The CPU is always among them.
     devices: Vec<Device>,
     stop_requests: StopRequests,
-    /// Whether this process has begun to write events or a report.
-    is_watched: bool,
+    /// Whether this process has started its TensorBoard events or its HTML report.
+    is_logging: bool,
     is_probed: bool,
     /// The newest checkpoint, if nothing has happened since it was written.
     saved_to: Option<PathBuf>,
-    /// Whether the last checkpoint is written. Another could hold a mean, or an earlier epoch's weights.
+    /// Whether the last checkpoint is written. No other may follow, because the model may now hold
+    /// averaged weights or an earlier epoch's.
     is_ending: bool,
-    /// The latest validation, and the versions of the weights that it was of.
+    /// The latest validation metrics, and the versions of the weights that they were measured on.
     validated: Option<(Metrics, Vec<u64>)>,
 }
 
@@ -67,24 +68,24 @@ impl<M: Module> Trainer<'_, M> {
         &mut self,
         data: &Dataset,
         length: Length,
-        mut companions: Option<Companions<'_>>,
+        mut extra_files: Option<ExtraFiles<'_>>,
     ) -> Result<History> {
         let summary = self.prepare()?;
         self.expect_same_team()?;
         let recipe = self.recipe(data, &summary);
         self.team.processes.expect_same(
-            &[recipe.clone(), self.optimizer.settings(), self.common_facts(length)].concat(),
+            &[recipe.clone(), self.optimizer.settings(), self.shared_settings(length)].concat(),
         )?;
         self.connect()?;
         let batches = data.batch_count(&self.batches.for_training(self.passes.seed))?;
-        let extent = match length {
-            Length::Epochs(epochs) => Extent {
+        let run_length = match length {
+            Length::Epochs(epochs) => RunLength {
                 epochs: Some(epochs),
                 steps: batches.map(|batches| batches.saturating_mul(epochs)),
             },
-            Length::Steps(steps) => Extent { epochs: None, steps: Some(steps) },
+            Length::Steps(steps) => RunLength { epochs: None, steps: Some(steps) },
         };
-        self.optimizer.run_steps = extent.steps;
+        self.optimizer.run_steps = run_length.steps;
         self.optimizer.check()?;
         self.optimizer.clear_gradients();
         let earlier_data = self.fitted_data.replace(data.fingerprint());
@@ -99,18 +100,18 @@ impl<M: Module> Trainer<'_, M> {
 
         let mut devices = self.used_devices();
         let is_shown = self.shows_progress && self.team.processes.is_first();
-        let progress = Progress::new(is_shown, extent, devices.clone());
+        let progress = Progress::new(is_shown, run_length, devices.clone());
         devices.extend((!devices.contains(&Device::cpu())).then(Device::cpu));
         let mut fit = Fit {
             recipe,
-            companions: companions.as_mut().map(Companions::reborrow),
+            extra_files: extra_files.as_mut().map(ExtraFiles::reborrow),
             progress,
             devices,
             stop_requests: StopRequests::new(self.stop_flag.clone()),
             trainer: self,
             data,
             length,
-            is_watched: false,
+            is_logging: false,
             is_probed: false,
             saved_to: None,
             is_ending: false,
@@ -121,7 +122,7 @@ impl<M: Module> Trainer<'_, M> {
         fit.open_folder()?;
         fit.trainer.aim_best();
         let outcome = fit.train();
-        fit.end_watching(outcome.as_ref().err());
+        fit.end_logging(outcome.as_ref().err());
         drop(fit);
         outcome?;
 
@@ -135,13 +136,13 @@ impl<M: Module> Trainer<'_, M> {
         Ok(self.history.clone())
     }
 
-    /// What a resumed run may change, but the workers of one run must share.
-    fn common_facts(&self, length: Length) -> Recipe {
+    /// The settings that all workers must share, but that a resumed run may change.
+    fn shared_settings(&self, length: Length) -> Recipe {
         let facts = [
             ("the run's length", format!("{length:?}")),
             ("the precision", self.passes.precision.to_string()),
             ("the optimizer's constants", format!("{:?}", self.optimizer.algorithm)),
-            ("the validation data", self.validation_fact().unwrap_or("none".into())),
+            ("the validation data", self.describe_validation().unwrap_or("none".into())),
             (
                 "the epoch to keep",
                 self.best.as_ref().map_or("the last".into(), BestEpoch::describe),
@@ -155,7 +156,7 @@ impl<M: Module> Trainer<'_, M> {
         facts.map(|(what, value)| (what.into(), value)).into()
     }
 
-    fn validation_fact(&self) -> Option<String> {
+    fn describe_validation(&self) -> Option<String> {
         self.validation.as_ref().map(|validation| match validation {
             Validation::Data(data) => data_fact(data),
             Validation::Own(_) => "a validator".into(),
@@ -174,7 +175,7 @@ impl<M: Module> Fit<'_, '_, M> {
 
     fn is_over(&self) -> bool {
         let Trainer { position, history, .. } = &*self.trainer;
-        // An epoch whose last step was the run's last is still closed.
+        // If the run's last step was also its epoch's last, the epoch must still be closed.
         let has_all_epochs =
             matches!(self.length, Length::Epochs(epochs) if history.epochs.len() >= epochs);
         has_all_epochs || (self.has_all_steps() && position.batch == 0)
@@ -200,14 +201,14 @@ impl<M: Module> Fit<'_, '_, M> {
             if self.has_all_steps() {
                 return Ok(false);
             }
-            self.step(&batch?, asked).map_err(|error| self.save_if_crowded_out(error))?;
+            self.step(&batch?, asked).map_err(|error| self.save_if_out_of_memory(error))?;
             self.stop_if_asked()?;
         }
     }
 
     fn step(&mut self, batch: &Batch, asked: Instant) -> Result<()> {
         let waiting = asked.elapsed();
-        if !self.is_probed || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_LOOKS)
+        if !self.is_probed || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_MEMORY_CHECKS)
         {
             self.trainer.as_each_worker(Trainer::grow_back)?;
         }
@@ -215,7 +216,7 @@ impl<M: Module> Fit<'_, '_, M> {
             self.probe(batch)?;
         }
         let (Outcome { examples, tokens, metrics, step, .. }, was_profiled) =
-            self.train_watched(batch)?;
+            self.train_and_profile(batch)?;
         let Trainer { position, history, .. } = &mut *self.trainer;
         position.batch += 1;
         position.batches_seen += 1;
@@ -230,7 +231,7 @@ impl<M: Module> Fit<'_, '_, M> {
         history.losses.push(metrics.loss() as f32);
         history.timings.push(Timing { whole: asked.elapsed(), waiting }, was_profiled);
         self.progress.step([examples, tokens], asked.elapsed(), &position.epoch_metrics, history);
-        self.watch_step();
+        self.log_step();
 
         self.trainer.call_back(|callback, run| callback.after_step(run))?;
         let Trainer { checkpoints, folder, history, team, .. } = &mut *self.trainer;
@@ -258,7 +259,7 @@ impl<M: Module> Fit<'_, '_, M> {
                 data.id_limits(),
             )
         };
-        // Plans come first, while none of the workers' weights takes the host's memory.
+        // Plan first, before any worker's weights take host memory.
         self.trainer.plan_each_worker(|trainer| trainer.recovering(None, |_| Ok(())))?;
         self.trainer.plan_each_worker(|trainer| trainer.recovering(None, probe))?;
         self.is_probed = true;
@@ -268,11 +269,11 @@ impl<M: Module> Fit<'_, '_, M> {
         self.stop_requests.signals = listens.then(SignalListener::start);
         // Only now is it certain that the new run can start.
         self.trainer.folder.as_mut().map_or(Ok(()), Folder::forget_old_run)?;
-        self.start_watching();
+        self.start_logging();
         Ok(())
     }
 
-    /// A run that has made no step in this process has no plan yet, and validating needs one too.
+    /// Makes a plan for validation, if this process has made no step and so has none.
     fn plan_without_steps(&mut self) -> Result<()> {
         if self.trainer.planning.probes.is_none() && !self.trainer.planning.is_off {
             let batching = self.trainer.team.reading(self.trainer.batches.in_order());

@@ -1,11 +1,11 @@
-//! Saving the model that a run ends with, and making sure beforehand that it can be.
+//! Saving the final model, and checking before training that it can be saved.
 
 use tealight_core::{ErrorKind, Result};
 use tealight_data::Dataset;
 use tealight_nn::Module;
 
 use super::{Fit, Length};
-use crate::{Companions, History, Trainer, checkpoint::ModelFiles};
+use crate::{ExtraFiles, History, Trainer, checkpoint::ModelFiles};
 
 impl<M: Module> Trainer<'_, M> {
     /// [`fit_steps`](Self::fit_steps), or else [`fit`](Self::fit), with more files in the saved model.
@@ -14,18 +14,18 @@ impl<M: Module> Trainer<'_, M> {
         &mut self,
         data: &Dataset,
         (steps, epochs): (Option<usize>, usize),
-        companions: Companions<'_>,
+        extra_files: ExtraFiles<'_>,
     ) -> Result<History> {
         let length = match steps {
             Some(steps) => Length::Steps(self.fitted.1.saturating_add(steps)),
             None => Length::Epochs(self.fitted.0.saturating_add(epochs)),
         };
-        self.run_with(data, length, Some(companions))
+        self.run_with(data, length, Some(extra_files))
     }
 }
 
 impl<M: Module> Fit<'_, '_, M> {
-    /// Before this run changes anything in its folder.
+    /// Call this before the run changes anything in its folder.
     pub(super) fn check_model_files(&mut self) -> Result<()> {
         let model = self.trainer.passes.model;
         let state = || {
@@ -59,7 +59,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let folder = folder.as_ref().filter(|folder| self.is_probed || !folder.holds_old_run());
         let outcome = folder.map_or(Ok(()), |folder| {
             let parameters = passes.model.named_parameters();
-            work(&mut folder.model_files(parameters, self.companions.as_mut())?)
+            work(&mut folder.model_files(parameters, self.extra_files.as_mut())?)
         });
         team.processes.agree(topic, outcome).map(drop)
     }

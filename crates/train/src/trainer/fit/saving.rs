@@ -1,4 +1,4 @@
-//! A run's checkpoints: what goes into them, when they are written, and going on from one.
+//! Writing a run's checkpoints, and resuming from one.
 
 use std::{
     ffi::OsString,
@@ -18,7 +18,8 @@ use crate::{
 };
 
 impl<M: Module> Trainer<'_, M> {
-    /// Devices, workers, precision, micro-batches and the run's length are free to change, so they are not here.
+    /// The settings that must not change when a run resumes. Devices, workers, precision,
+    /// micro-batches and the run's length may change.
     pub(super) fn recipe(&self, data: &Dataset, summary: &Summary) -> Recipe {
         let states = self.callbacks.iter().filter_map(|callback| callback.state());
         let mut recipe = vec![
@@ -41,7 +42,7 @@ impl<M: Module> Trainer<'_, M> {
         recipe
     }
 
-    /// Takes from the checkpoint that `fit` would resume from what bears on the plan, and no more.
+    /// Reads only what affects the plan from the checkpoint that `fit` would resume from.
     pub(in crate::trainer) fn recall_checkpoint(&mut self) -> Result<()> {
         let options = self.checkpoints.as_ref().filter(|_| self.fitted_data.is_none());
         if let Some(state) = options.map(Checkpoints::resumed_state).transpose()?.flatten() {
@@ -84,7 +85,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             let path = options.checkpoint_path(&name);
             let restored = file
                 .flatten()
-                .map_or_else(|| open_beside_first(&path), Ok)
+                .map_or_else(|| open_unverified(&path), Ok)
                 .and_then(|file| self.restore(&path, file));
             processes.agree("resuming", restored)?;
         }
@@ -97,26 +98,27 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
         self.trainer.remember(plans)?;
         self.saved_to = Some(path.into());
-        let news = if self.is_over() || self.has_all_steps() {
+        let status = if self.is_over() || self.has_all_steps() {
             "the run is already finished"
         } else {
             "resuming"
         };
         self.progress.line(&format!(
-            "{news} at step {}, from {}",
+            "{status} at step {}, from {}",
             self.trainer.history.steps(),
             path.display()
         ));
         Ok(())
     }
 
-    /// Before the first step a checkpoint could replace an earlier run's for nothing.
+    /// Before the first step, saving would delete an earlier run's checkpoints for no gain.
     pub(super) fn may_save(&self) -> bool {
         self.is_probed && !self.is_ending
     }
 
-    /// Keeps the work so far when a run that did fit no longer does.
-    pub(super) fn save_if_crowded_out(&mut self, error: Error) -> Error {
+    /// Saves a checkpoint if `error` says that the run no longer fits in memory, and adds the
+    /// checkpoint's path to the message.
+    pub(super) fn save_if_out_of_memory(&mut self, error: Error) -> Error {
         let Some(TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }) =
             error.downcast_ref().filter(|_| self.may_save())
         else {
@@ -174,10 +176,10 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         )
     }
 
-    /// All processes call this, and the first writes.
+    /// Saves a checkpoint. All processes must call this, and the first writes the file.
     pub(super) fn save(&mut self) -> Result<Option<PathBuf>> {
         let Some(options) = self.trainer.checkpoints.clone() else { return Ok(None) };
-        // A run that resumes from here finds all its events.
+        // Flush first, so that a run that resumes from this checkpoint finds all its events.
         self.log(|events, _| events.flush());
         let (team, processes) = (&self.trainer.team, self.trainer.team.processes.clone());
         let plans =
@@ -198,16 +200,16 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         Ok(self.saved_to.clone())
     }
 
-    /// Stopping for a full disk would save nothing either, and there may be room by the next time.
+    /// Training goes on after a failure, because the disk may have room for the next checkpoint.
     pub(super) fn save_or_warn(&mut self) {
         if let (Err(error), true) = (self.save(), self.trainer.team.processes.is_first()) {
-            self.progress.aside(|| warn(format_args!("{error}. Training goes on")));
+            self.progress.suspend(|| warn(format_args!("{error}. Training goes on")));
         }
     }
 }
 
-/// The first worker has verified the file.
-fn open_beside_first(path: &Path) -> Result<TensorFile> {
+/// Opens a checkpoint without checking its checksum, which the first worker has done.
+fn open_unverified(path: &Path) -> Result<TensorFile> {
     TensorFile::open(path).map_err(|error| {
         ErrorKind::File.error(format!(
             "{error}. To resume, the folder must be on a file system that all workers see"

@@ -62,7 +62,8 @@ impl<M: Module> Fit<'_, '_, M> {
         .into())
     }
 
-    /// For `work` that cannot be cut short: saves first, and lets a signal end the process meanwhile.
+    /// For `work` that cannot be interrupted: saves first, and lets a signal end the process
+    /// meanwhile.
     pub(super) fn with_signals_released<T>(
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T>,

@@ -19,8 +19,8 @@ impl<M: Module> Fit<'_, '_, M> {
         if self.trainer.team.processes.any("starting to validate", is_new)? {
             let metrics = self
                 .measure_validation()
-                .and_then(|metrics| metrics.map(|metrics| self.with_further(metrics)).transpose())
-                .map_err(|error| self.save_if_crowded_out(error))?;
+                .and_then(|metrics| metrics.map(|metrics| self.add_further_metrics(metrics)).transpose())
+                .map_err(|error| self.save_if_out_of_memory(error))?;
             self.validated = metrics.map(|metrics| (metrics, versions));
         }
         self.stop_if_asked()?;
@@ -31,7 +31,7 @@ impl<M: Module> Fit<'_, '_, M> {
         self.trainer.optimizer.parameters.iter().map(Parameter::version).collect()
     }
 
-    /// `None` if a signal cut it short.
+    /// Returns `None` if a request to stop interrupted the validation.
     fn measure_validation(&mut self) -> Result<Option<Metrics>> {
         match &self.trainer.validation {
             None => Ok(None),
@@ -46,16 +46,16 @@ impl<M: Module> Fit<'_, '_, M> {
         }
     }
 
-    fn with_further(&mut self, metrics: Metrics) -> Result<Metrics> {
+    fn add_further_metrics(&mut self, metrics: Metrics) -> Result<Metrics> {
         let Some(measure) = self.trainer.further_metrics.clone() else { return Ok(metrics) };
-        Ok(metrics.beside(&self.run_validator(measure)?))
+        Ok(metrics.extended_with(&self.run_validator(measure)?))
     }
 
     fn run_validator(&mut self, validate: Validator<'_, M>) -> Result<Metrics> {
         let validate = |trainer: &mut Trainer<'_, M>| {
             validate(trainer.passes.model, &trainer.passes.inference())
         };
-        // The first worker does it all, so that each example counts once.
+        // Only the first worker validates, so that each example counts once.
         self.with_signals_released(|fit| {
             let is_first = fit.trainer.team.processes.is_first();
             let own = is_first.then(|| fit.trainer.recovering(None, validate)).transpose();

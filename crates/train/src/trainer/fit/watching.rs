@@ -1,6 +1,6 @@
-//! Keeping a run's event file and its report up to date.
+//! Updating a run's TensorBoard events and its HTML report.
 //!
-//! Only the first worker does, and neither is worth a run: a failure to write is a warning.
+//! Only the first worker writes them. A failure to write is a warning, and training goes on.
 
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ use crate::{
     History, TrainError,
     checkpoint::Folder,
     report::tensorboard::EventLog,
-    report::{Facts, Report, Status},
+    report::{RunState, Report, Status},
 };
 
 impl<M: Module> Fit<'_, '_, M> {
@@ -23,21 +23,23 @@ impl<M: Module> Fit<'_, '_, M> {
         report.as_ref().filter(|_| team.processes.is_first()).map_or(Ok(()), Report::check)
     }
 
-    /// For when it is certain that this run takes the place of any other in its folder.
-    pub(super) fn start_watching(&mut self) {
+    /// Call this only once the run is certain to start, because it replaces an earlier run's
+    /// events.
+    pub(super) fn start_logging(&mut self) {
         let Trainer { events, report, team, .. } = &*self.trainer;
-        self.is_watched = team.processes.is_first() && (events.is_some() || report.is_some());
-        if self.is_watched {
+        self.is_logging = team.processes.is_first() && (events.is_some() || report.is_some());
+        if self.is_logging {
             self.devices.iter().for_each(|&device| _ = take_recent_footprint(device));
             self.log(EventLog::open);
         }
     }
 
-    /// Trains on a batch, and also tells whether a profiler for the report has slowed that.
-    pub(super) fn train_watched(&mut self, batch: &Batch) -> Result<(Outcome, bool)> {
+    /// Trains on a batch. Also returns whether the step was profiled for the report, which slows
+    /// it.
+    pub(super) fn train_and_profile(&mut self, batch: &Batch) -> Result<(Outcome, bool)> {
         let Trainer { report, optimizer, history, .. } = &*self.trainer;
         let steps_left = optimizer.run_steps.map(|all| all.saturating_sub(history.steps()));
-        if !(self.is_watched && report.as_ref().is_some_and(|own| own.wants_profile(steps_left))) {
+        if !(self.is_logging && report.as_ref().is_some_and(|own| own.wants_profile(steps_left))) {
             return Ok((self.trainer.train_on(batch)?, false));
         }
         let began = Instant::now();
@@ -50,8 +52,8 @@ impl<M: Module> Fit<'_, '_, M> {
         Ok((outcome, true))
     }
 
-    pub(super) fn watch_step(&mut self) {
-        if !self.is_watched {
+    pub(super) fn log_step(&mut self) {
+        if !self.is_logging {
             return;
         }
         let rate = self.trainer.optimizer.latest_learning_rate().unwrap_or(f64::NAN);
@@ -65,16 +67,16 @@ impl<M: Module> Fit<'_, '_, M> {
         }
     }
 
-    pub(super) fn end_watching(&mut self, failure: Option<&Error>) {
+    pub(super) fn end_logging(&mut self, failure: Option<&Error>) {
         let Trainer { folder, report, team, .. } = &*self.trainer;
-        let is_kept_out = matches!(
+        let is_folder_refused = matches!(
             failure.and_then(Error::downcast_ref),
             Some(TrainError::ForeignFile { .. } | TrainError::OutputIsInput { .. })
         );
-        if !team.processes.is_first() || (is_kept_out && !self.is_watched) {
+        if !team.processes.is_first() || (is_folder_refused && !self.is_logging) {
             return;
         }
-        // A run without steps leaves the old one's events and page.
+        // A run that made no step leaves the earlier run's events and report.
         if folder.as_ref().is_some_and(Folder::holds_old_run) {
             if failure.is_none() && !report.as_ref().is_some_and(Report::exists) {
                 self.write_report(Status::Finished);
@@ -100,7 +102,7 @@ impl<M: Module> Fit<'_, '_, M> {
         if let Some(Err(error)) = events.as_mut().map(|events| write(events, history)) {
             *events = None;
             self.progress
-                .aside(|| warn(format_args!("{error}. TensorBoard gets no more of this run")));
+                .suspend(|| warn(format_args!("{error}. TensorBoard gets no more of this run")));
         }
     }
 
@@ -119,8 +121,8 @@ impl<M: Module> Fit<'_, '_, M> {
         ];
         let summary = Summary::new(passes.model, passes.device, passes.precision);
         let plan = self.trainer.current_plan();
-        if let Some(error) = report.write(&Facts { status, history, summary, plan, settings }) {
-            self.progress.aside(|| warn(format_args!("{error}. The run is not affected")));
+        if let Some(error) = report.write(&RunState { status, history, summary, plan, settings }) {
+            self.progress.suspend(|| warn(format_args!("{error}. The run is not affected")));
         }
         self.trainer.report = Some(report);
     }
