@@ -4,7 +4,7 @@ mod algorithms;
 mod loss_scale;
 mod saving;
 mod schedule;
-mod together;
+mod joint_step;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -1,9 +1,9 @@
 //! Reporting on a run: progress, TensorBoard events, and the HTML report that this file collects.
 
 mod page;
-mod probe;
+mod profiled_steps;
 pub(crate) mod progress;
-mod stack;
+mod memory_bands;
 pub(crate) mod tensorboard;
 
 use std::{
@@ -15,8 +15,8 @@ use std::{
 };
 
 use page::Page;
-use probe::ProfiledSteps;
-use stack::MemoryBands;
+use profiled_steps::ProfiledSteps;
+use memory_bands::MemoryBands;
 use tealight_core::{Device, Error, Footprint, Profile, Result, Timeline};
 use tealight_nn::{FileError, Summary, replace_file};
 

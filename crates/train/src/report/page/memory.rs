@@ -11,7 +11,7 @@ use super::{
     chart::Chart,
     html::{Table, count, section, size},
 };
-use crate::report::{MemoryBands, stack::KINDS};
+use crate::report::{MemoryBands, memory_bands::KINDS};
 
 impl Page<'_> {
     pub(super) fn peaks(&self) -> impl Iterator<Item = (Device, MemoryBands)> {

@@ -1,11 +1,11 @@
 //! The training loop.
 
-mod choosing;
-mod model;
-mod saving;
+mod final_weights;
+mod saved_model;
+mod checkpointing;
 mod stopping;
-mod validating;
-mod watching;
+mod validation;
+mod logging;
 
 use std::{path::PathBuf, time::Instant};
 
