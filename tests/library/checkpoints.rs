@@ -81,7 +81,8 @@ fn crash(folder: &Path, step: usize, precision: Precision) {
 /// Finishes the run. Returns the losses, the final weights and the recorded events.
 fn finish(folder: &Path, precision: Precision) -> Result<(Vec<f32>, Vec<f32>, String)> {
     let (model, mut recorder) = (language_model(0.3), Recorder::default());
-    let history = trainer(&model, folder, &mut recorder).precision(precision).fit(&data(), EPOCHS)?;
+    let history =
+        trainer(&model, folder, &mut recorder).precision(precision).fit(&data(), EPOCHS)?;
     Ok((history.losses().to_vec(), weights(&model), recorder.seen))
 }
 
@@ -111,7 +112,8 @@ fn a_crash_at_any_step_changes_no_bit() -> Result<()> {
 
 #[test]
 fn a_crash_between_an_epochs_last_step_and_its_validation_closes_the_epoch_once() -> Result<()> {
-    let (folder, model, mut recorder) = (tempfile::tempdir()?, language_model(0.3), Recorder::default());
+    let (folder, model, mut recorder) =
+        (tempfile::tempdir()?, language_model(0.3), Recorder::default());
     let mut failing =
         trainer(&model, folder.path(), &mut recorder).validator(|_, _| Err(Error::other("crash")));
     assert_refused(failing.fit(&data(), EPOCHS), &["crash"]);
@@ -131,7 +133,8 @@ fn a_run_goes_on_with_another_device_and_micro_batch() -> Result<()> {
         let (folder, model, mut recorder) =
             (tempfile::tempdir()?, language_model(0.3), Recorder::default());
         crash(folder.path(), 7, Precision::F32);
-        let mut trainer = trainer(&model, folder.path(), &mut recorder).device(device).micro_batch(2);
+        let mut trainer =
+            trainer(&model, folder.path(), &mut recorder).device(device).micro_batch(2);
         assert_close("losses", trainer.fit(&data(), EPOCHS)?.losses(), &expected, 1e-5);
     }
     Ok(())
@@ -172,7 +175,8 @@ fn only_the_last_few_are_kept_and_with_none_good_the_run_does_not_restart_unaske
 
 #[test]
 fn a_resume_with_anything_essential_changed_says_what() -> Result<()> {
-    let (folder, model, mut recorder) = (tempfile::tempdir()?, language_model(0.3), Recorder::default());
+    let (folder, model, mut recorder) =
+        (tempfile::tempdir()?, language_model(0.3), Recorder::default());
     let folder = folder.path();
     crash(folder, 3, Precision::F32);
     let other_data = lines(&[3, 8, 1, 5, 2, 6, 4, 7, 2, 6]);

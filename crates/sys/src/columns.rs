@@ -14,14 +14,11 @@ pub fn write_columns(
     };
     let widths = Vec::from_iter((0..rows.first().map_or(0, |row| row.as_ref().len())).map(width));
     for cells in rows {
-        let padded =
-            cells.as_ref().iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
-                if column < first_number {
-                    format!("{cell:width$}")
-                } else {
-                    format!("{cell:>width$}")
-                }
-            });
+        let cells = cells.as_ref().iter().zip(&widths).enumerate();
+        let padded = cells.map(|(column, (cell, width))| match column < first_number {
+            true => format!("{cell:width$}"),
+            false => format!("{cell:>width$}"),
+        });
         writeln!(out, "{}", Vec::from_iter(padded).join("  "))?;
     }
     Ok(())

@@ -13,5 +13,7 @@ pub use files::{
     MANIFEST_FILE, Manifest, PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, Staging, WEIGHTS_FILE, checksum,
     finish_saving, open_lock_file, open_plain_file, read_text, write_in_one_step,
 };
-pub use notice::{NoticeLevel, Notices, notice, notice_at, send_notices_to, warn};
+pub use notice::{
+    NoticeLevel, Notices, notice, notice_at, notices_go_to_stderr, send_notices_to, warn,
+};
 pub use platform::{Platform, SignalListener, platform};

@@ -39,9 +39,15 @@ impl Notices {
     }
 }
 
-/// Chooses where the notices of the whole process go from now on.
+/// Chooses where the notices of the whole process go from now on. With any destination but
+/// standard error, progress bars are not drawn, and a run's progress is sent as notices.
 pub fn send_notices_to(destination: Notices) {
     let _old_sink_drops_unlocked = std::mem::replace(&mut *DESTINATION.lock(), destination);
+}
+
+/// Whether notices go to standard error. If they do not, no progress bar may be drawn there.
+pub fn notices_go_to_stderr() -> bool {
+    matches!(*DESTINATION.lock(), Notices::Stderr)
 }
 
 /// Sends a notice at the level [`Info`](NoticeLevel::Info).

@@ -22,6 +22,7 @@
 //! | Build a model | [`layers`], [`Module`](trait@Module), [`Tensor`], [`models`] |
 //! | Train it | [`Trainer`](train::Trainer), or [`Optimizer`](train::Optimizer) and [`Pass`] by hand |
 //! | Place layers, and see their memory | [`Device`], [`Block`] |
+//! | Handle errors and messages in a larger program | [`ErrorKind`], [`send_notices_to`] |
 //!
 //! The manual is in the `docs` folder of the source, and starts at `README.md`.
 
@@ -86,7 +87,12 @@ pub mod models {
 
 /// The trainer, with its tasks, optimizers, callbacks and checkpoints.
 pub mod train {
-    pub use tealight_train::*;
+    pub use tealight_train::{
+        Adam, AdamW, Algorithm, BinaryClassification, Callback, Checkpoints, Classification,
+        CsvLog, EarlyStopping, Epoch, History, KeepBest, MODEL_FILE, Metrics, Monitor, Optimizer,
+        Plan, ReduceOnPlateau, Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction,
+        Step, Task, TrainError, Trainer, Workers,
+    };
 }
 
 /// What most programs need: `use tealight::prelude::*`.

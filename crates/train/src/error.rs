@@ -2,8 +2,7 @@ use std::path::PathBuf;
 
 use tealight_core::{Error, ErrorKind};
 
-/// Why a run stopped or could not start. [`Error::downcast_ref`](tealight_core::Error::downcast_ref)
-/// finds it.
+/// Why a run stopped or could not start. Get it from an [`Error`] with [`Error::downcast_ref`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TrainError {
@@ -191,10 +190,8 @@ impl From<TrainError> for Error {
             NoTargets { .. } => ErrorKind::Data,
             DoesNotFit { .. } => ErrorKind::OutOfMemory,
             Interrupted { .. } | Stopped { .. } => ErrorKind::Stopped,
-            FolderInUse { .. } | FolderHasResults { .. } | NothingToResume { .. } => {
-                ErrorKind::File
-            }
-            ForeignFile { .. } | OutputIsInput { .. } => ErrorKind::File,
+            FolderInUse { .. } | FolderHasResults { .. } => ErrorKind::File,
+            NothingToResume { .. } | ForeignFile { .. } | OutputIsInput { .. } => ErrorKind::File,
             Changed { .. } | UnknownMetric { .. } => ErrorKind::Setting,
             WorkerFailed { .. } | WorkersDiffer { .. } | WorkersOutOfStep { .. } => {
                 ErrorKind::Workers

@@ -8,7 +8,6 @@ use tealight_nn::TensorFile;
 use crate::TrainError;
 
 /// Refuses a file at `path` unless it is empty or `is_ours`. A folder or a device is never replaced.
-#[doc(hidden)]
 pub fn expect_replaceable(
     path: &Path,
     is_ours: impl FnOnce(File) -> io::Result<bool>,

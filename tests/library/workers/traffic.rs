@@ -39,7 +39,8 @@ fn dense_gradients_leave_during_the_backward_pass_and_a_table_sends_only_its_row
     }
     model.prepare(Device::cpu(), 0);
     let parameters = model.parameters();
-    let link = Arc::new(RecordingTransport { watched: parameters[0].clone(), sent: Mutex::default() });
+    let link =
+        Arc::new(RecordingTransport { watched: parameters[0].clone(), sent: Mutex::default() });
     let worker = ProcessGroup::of_processes(link.clone(), Device::cpu())?.workers().remove(0);
     let mut exchange = GradientSync::open(&worker, &parameters, false)?;
 

@@ -62,7 +62,7 @@ impl Translator {
         let warnings = self.tokenizer.encode_lines(files, Self::LONGEST_SENTENCE, |ids| {
             waiting.push(ids).map_or(Ok(()), &mut flush)
         })?;
-        warnings.iter().for_each(|warning| warn(warning));
+        warnings.iter().for_each(warn);
         flush(waiting.sentences)
     }
 

@@ -62,11 +62,8 @@ impl Manifest {
     pub fn write(&self, folder: &Path) -> io::Result<()> {
         let stored = Stored { format: FORMAT.into(), files: self.files.clone() };
         let json = serde_json::to_string_pretty(&stored)?;
-        write_in_one_step(
-            &folder.join(MANIFEST_FILE),
-            |cause| cause,
-            |file| writeln!(file, "{json}"),
-        )
+        let path = folder.join(MANIFEST_FILE);
+        write_in_one_step(&path, |cause| cause, |file| writeln!(file, "{json}"))
     }
 
     /// Whether the file of this name is still as it was saved.

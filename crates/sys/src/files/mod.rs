@@ -9,12 +9,11 @@ use std::{
     path::Path,
 };
 
-use crate::platform;
 use encoding_rs::{Encoding, UTF_8};
 pub use manifest::{MANIFEST_FILE, Manifest, checksum};
 pub use staging::{Staging, WEIGHTS_FILE, finish_saving};
 
-use crate::Bytes;
+use crate::{Bytes, platform};
 
 /// The prefix of a file's name while it is being written.
 pub const PARTIAL_PREFIX: &str = ".tealight-partial-";

@@ -4,15 +4,18 @@ use std::{
     path::Path,
 };
 
+use tealight_train::ExtraFiles;
+
 use super::{
     Flags, joined,
     outputs::{LOG_FILE, PAGE_FILE},
     report,
 };
 use crate::{
-    ErrorKind, Module, Result,
+    ErrorKind::{Setting, Stopped},
+    Module, Result,
     data::Dataset,
-    train::{ExtraFiles, History, Trainer},
+    train::{History, Trainer},
 };
 
 type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
@@ -129,14 +132,12 @@ impl Flags {
         mut job: Job<'_>,
     ) -> Result<History> {
         if self.validation_targets.is_some() && self.validation_path().is_none() {
-            return Err(ErrorKind::Setting.error(
+            return Err(Setting.error(
                 "--validation-targets goes with a --validation file, and not with a fraction",
             ));
         }
         if self.synthetic && self.validation_path().is_some() {
-            return Err(
-                ErrorKind::Setting.error("--synthetic does not validate: leave --validation out")
-            );
+            return Err(Setting.error("--synthetic does not validate: leave --validation out"));
         }
         self.expect_all_read()?;
         let is_first = joined().is_first();
@@ -152,7 +153,7 @@ impl Flags {
         if self.plan {
             let plan = trainer.plan(job.data)?;
             job.print(format_args!("{}\n\n{plan}", trainer.summary()));
-            return Err(ErrorKind::Stopped.error(EarlyExit));
+            return Err(Stopped.error(EarlyExit));
         }
         job.print(trainer.summary());
         let epochs = self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs });
@@ -162,11 +163,11 @@ impl Flags {
         let outcome =
             self.profiled(|| trainer.fit_with(job.data, (self.steps, epochs), extra_files))?;
         if !is_first {
-            return outcome.and(Err(ErrorKind::Stopped.error(EarlyExit)));
+            return outcome.and(Err(Stopped.error(EarlyExit)));
         }
         trainer.go_on_alone();
         let (history, devices) = (trainer.history(), trainer.used_devices());
-        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Stopped) {
+        if outcome.as_ref().is_err_and(|error| error.kind() != Stopped) {
             return outcome;
         }
         if let Some(metrics) = history.validation() {

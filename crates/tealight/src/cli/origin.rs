@@ -90,10 +90,8 @@ impl Flags {
     }
 
     fn given_model(&self) -> &str {
-        self.origin
-            .0
-            .given_model
-            .get_or_init(|| self.model.as_deref().map_or(NONE.into(), identity))
+        let identify = || self.model.as_deref().map_or(NONE.into(), identity);
+        self.origin.0.given_model.get_or_init(identify)
     }
 }
 

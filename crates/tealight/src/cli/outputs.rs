@@ -98,8 +98,8 @@ impl Flags {
                 return Err(output_is_input(path));
             }
         }
-        let is_shared =
-            self.report.as_deref().and_then(canonical) == self.profile.as_deref().and_then(canonical);
+        let is_shared = self.report.as_deref().and_then(canonical)
+            == self.profile.as_deref().and_then(canonical);
         for (output, path) in [(Output::Report, &self.report), (Output::Profile, &self.profile)] {
             let Some(path) = path else { continue };
             if is_input(path) || is_shared || self.belongs_to_run(path) {
@@ -114,13 +114,11 @@ impl Flags {
 
     fn belongs_to_run(&self, path: &Path) -> bool {
         let parent = std::path::absolute(path).ok().and_then(|path| canonical(path.parent()?));
-        let is_in_folder = self.out.iter().chain(&self.model).any(|folder| canonical(folder) == parent);
+        let is_in_folder =
+            self.out.iter().chain(&self.model).any(|folder| canonical(folder) == parent);
+        let mut names = MODEL_FILES.iter().chain(&[LOG_FILE, PAGE_FILE]);
         path.extension().is_some_and(|kind| kind == "safetensors")
-            || (is_in_folder
-                && MODEL_FILES
-                    .iter()
-                    .chain(&[LOG_FILE, PAGE_FILE])
-                    .any(|name| path.ends_with(name)))
+            || (is_in_folder && names.any(|name| path.ends_with(name)))
     }
 }
 

@@ -76,15 +76,11 @@ impl Flags {
             return Ok(());
         };
         let (model, folder) = (written(&folder.join(MODEL_FILE)), folder.display());
-        match model {
-            None => {
-                return Err(ErrorKind::File
-                    .error(format!("the run in {folder} is unfinished. {UNFINISHED}")));
-            }
-            Some(model) if model < saved && !self.resume => warn(format_args!(
+        let unfinished = || format!("the run in {folder} is unfinished. {UNFINISHED}");
+        if model.ok_or_else(|| ErrorKind::File.error(unfinished()))? < saved && !self.resume {
+            warn(format_args!(
                 "the model in {folder} is older than the checkpoints there, whose run may be unfinished. {UNFINISHED}"
-            )),
-            Some(_) => {}
+            ));
         }
         Ok(())
     }

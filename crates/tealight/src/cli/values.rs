@@ -72,10 +72,8 @@ impl Flags {
 
     /// The file of `--validation-targets`.
     pub fn validation_target_files(&self) -> Option<Files> {
-        self.mark_read(
-            "--validation-targets",
-            self.validation_targets.as_ref().map(|path| self.input(path)),
-        )
+        let files = self.validation_targets.as_ref().map(|path| self.input(path));
+        self.mark_read("--validation-targets", files)
     }
 
     /// The share of the data to hold out: none if there is a validation file. Without

@@ -79,15 +79,8 @@ fn is_log(mut file: File) -> io::Result<bool> {
 
 fn write_rows(epochs: &[Epoch], out: impl Write) -> csv::Result<()> {
     let names = |part: fn(&Epoch) -> Option<&Metrics>| {
-        Vec::from_iter(
-            epochs
-                .iter()
-                .rev()
-                .find_map(part)
-                .into_iter()
-                .flat_map(Metrics::iter)
-                .map(|(name, _)| name),
-        )
+        let latest = epochs.iter().rev().find_map(part);
+        Vec::from_iter(latest.into_iter().flat_map(Metrics::iter).map(|(name, _)| name))
     };
     let (training, validation) = (names(|epoch| Some(epoch.training())), names(Epoch::validation));
     let mut out = csv::Writer::from_writer(out);
@@ -101,9 +94,8 @@ fn write_rows(epochs: &[Epoch], out: impl Write) -> csv::Result<()> {
             [f64::from(number), epoch.steps() as f64, epoch.learning_rate()].map(Some).to_vec();
         values.extend(training.iter().map(|name| epoch.training().get(name)));
         values.extend(validation.iter().map(|name| epoch.validation()?.get(name)));
-        out.write_record(
-            values.iter().map(|value| value.map(|value| value.to_string()).unwrap_or_default()),
-        )?;
+        let cell = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
+        out.write_record(values.into_iter().map(cell))?;
     }
     Ok(out.flush()?)
 }

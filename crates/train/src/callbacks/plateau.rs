@@ -16,13 +16,8 @@ pub struct ReduceOnPlateau {
 impl ReduceOnPlateau {
     /// Acts after `patience` epochs in a row without a gain, as Keras does; PyTorch waits one more.
     pub fn new(patience: usize) -> Self {
-        Self {
-            patience,
-            factor: 0.1,
-            lowest_rate: 0.0,
-            monitor: Monitor::default(),
-            record: BestScore::default(),
-        }
+        let (monitor, record) = Default::default();
+        Self { patience, factor: 0.1, lowest_rate: 0.0, monitor, record }
     }
 
     /// What the rate is multiplied by: above 0 and below 1. Default: 0.1.

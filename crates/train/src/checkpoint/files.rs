@@ -37,7 +37,6 @@ pub(super) fn steps(root: &Path) -> Result<Vec<usize>> {
 }
 
 /// The checkpoints in a run's folder, the oldest first.
-#[doc(hidden)]
 pub fn checkpoint_files(root: &Path) -> Result<Vec<PathBuf>> {
     Ok(steps(root)?.into_iter().map(|step| path(root, step)).collect())
 }

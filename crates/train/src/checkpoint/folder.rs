@@ -85,15 +85,9 @@ impl Folder {
         parameters: Vec<(String, Parameter)>,
         extra_files: Option<&'a mut ExtraFiles<'c>>,
     ) -> Result<ModelFiles<'a, 'c>> {
-        let folder = self.root();
+        let (folder, holds_old_run) = (self.root(), self.holds_old_run);
         let has_checkpoints = checkpoint_files(folder)?.iter().any(|own| files::is_checkpoint(own));
-        Ok(ModelFiles {
-            folder,
-            has_checkpoints,
-            holds_old_run: self.holds_old_run,
-            parameters,
-            extra_files,
-        })
+        Ok(ModelFiles { folder, has_checkpoints, holds_old_run, parameters, extra_files })
     }
 
     pub fn holds_old_run(&self) -> bool {
@@ -174,11 +168,8 @@ impl Folder {
         }
         let is_wanted = |step: &usize| *step == steps || self.regular_steps.contains(step);
         let wanted = files::steps(self.root())?.into_iter().filter(is_wanted).rev();
-        average(
-            wanted.map(|step| files::path(self.root(), step)),
-            self.options.averaged,
-            parameters,
-        )
+        let paths = wanted.map(|step| files::path(self.root(), step));
+        average(paths, self.options.averaged, parameters)
     }
 
     fn newest_good(&self) -> Result<Option<(PathBuf, TensorFile)>> {
@@ -235,19 +226,19 @@ fn lock(folder: &Path) -> Result<File> {
     let path = folder.join(LOCK_FILE);
     let file = open_lock_file(&path).map_err(FileError::io("create", &path))?;
     match file.try_lock() {
-        Ok(()) => {}
+        Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => {
-            return Err(TrainError::FolderInUse { folder: folder.into() }.into());
+            Err(TrainError::FolderInUse { folder: folder.into() }.into())
         }
         // Some cluster file systems have no locks, and their users have no other place to write.
         Err(TryLockError::Error(error)) => {
+            let folder = folder.display();
             warn(format_args!(
-                "cannot lock {}: {error}. Take care that no other run uses it",
-                folder.display()
+                "cannot lock {folder}: {error}. Take care that no other run uses it"
             ));
+            Ok(file)
         }
     }
-    Ok(file)
 }
 
 /// Removes the temporary files that a killed run has left.

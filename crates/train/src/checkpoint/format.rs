@@ -155,9 +155,8 @@ impl Snapshot<'_, '_> {
         if state.optimizer.updates_by_parameter.len() != self.parameters.len() {
             return Err(FileError::damaged(path, "its optimizer and its model do not agree"));
         }
-        for ((what, then), (_, now)) in
-            state.settings.iter().zip(&self.settings).filter(|(then, now)| then != now)
-        {
+        let changed = state.settings.iter().zip(&self.settings).filter(|(then, now)| then != now);
+        for ((what, then), (_, now)) in changed {
             warn(format_args!("{what} was {then}, and is {now} from here on"));
         }
 
@@ -192,11 +191,8 @@ impl Snapshot<'_, '_> {
             let updates = self.optimizer.counters.updates_by_parameter[index];
             let moments = stored_moments(parameter, &self.optimizer.moments[index], updates);
             for (number, moment) in moments.iter().enumerate() {
-                tensors.push((
-                    format!("optimizer.{name}.{number}"),
-                    moment.clone(),
-                    Some([index, number]),
-                ));
+                let name = format!("optimizer.{name}.{number}");
+                tensors.push((name, moment.clone(), Some([index, number])));
             }
         }
         let of_callbacks = self.callbacks.iter().map(|callback| callback.tensors());

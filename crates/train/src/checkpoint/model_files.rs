@@ -21,7 +21,6 @@ const ADAPTER_FILES: [&str; 2] =
     ["adapter/adapter_config.json", "adapter/adapter_model.safetensors"];
 
 /// The files that a program saves beside the run's weights.
-#[doc(hidden)]
 pub struct ExtraFiles<'a> {
     /// Writes the other files into a folder.
     pub save: &'a mut dyn FnMut(&Path) -> Result<()>,

@@ -1,10 +1,10 @@
 //! From gradients to new weights: loss scaling, clipping, the schedule and the update.
 
 mod algorithms;
+mod joint_step;
 mod loss_scale;
 mod saving;
 mod schedule;
-mod joint_step;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -77,9 +77,8 @@ impl Optimizer {
         let mut used = Vec::new();
         for (index, parameter) in self.parameters.iter().enumerate() {
             let updates = counters.updates_by_parameter[index];
-            for (number, moment) in
-                stored_moments(parameter, &moments[index], updates).iter().enumerate()
-            {
+            let stored = stored_moments(parameter, &moments[index], updates);
+            for (number, moment) in stored.iter().enumerate() {
                 used.push((format!("{index}.{number}"), moment.clone()));
             }
         }

@@ -1,9 +1,9 @@
 //! Reporting on a run: progress, TensorBoard events, and the HTML report that this file collects.
 
+mod memory_bands;
 mod page;
 mod profiled_steps;
 pub(crate) mod progress;
-mod memory_bands;
 pub(crate) mod tensorboard;
 
 use std::{
@@ -14,9 +14,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use memory_bands::MemoryBands;
 use page::Page;
 use profiled_steps::ProfiledSteps;
-use memory_bands::MemoryBands;
 use tealight_core::{Device, Error, Footprint, Profile, Result, Timeline};
 use tealight_nn::{FileError, Summary, replace_file};
 
@@ -95,7 +95,11 @@ impl Report {
             let empty = || (Footprint::default(), Timeline::new(MAX_PEAKS));
             let (highest, timeline) = self.memory.entry(*device).or_insert_with(empty);
             highest.raise(peak);
-            timeline.add(step as u64, peak.pooled_bytes + peak.needed_bytes, MemoryBands::from(peak));
+            timeline.add(
+                step as u64,
+                peak.pooled_bytes + peak.needed_bytes,
+                MemoryBands::from(peak),
+            );
         }
     }
 

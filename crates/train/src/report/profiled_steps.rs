@@ -34,10 +34,8 @@ impl ProfiledSteps {
 
     pub fn add(&mut self, profile: &Profile, took: Duration, devices: &[Device]) {
         for cost in profile.ops() {
-            self.times
-                .entry((cost.layer.clone(), cost.op, cost.phase))
-                .or_default()
-                .push(cost.time);
+            let key = (cost.layer.clone(), cost.op, cost.phase);
+            self.times.entry(key).or_default().push(cost.time);
         }
         for &device in devices {
             for holder in profile.holders(device) {
@@ -48,10 +46,8 @@ impl ProfiledSteps {
         if self.steps == 0 || took < self.length {
             (self.length, self.memory) = (took, BTreeMap::new());
             for sample in profile.memory() {
-                self.memory
-                    .entry(sample.device())
-                    .or_default()
-                    .push((sample.time(), sample.into()));
+                let samples = self.memory.entry(sample.device()).or_default();
+                samples.push((sample.time(), sample.into()));
             }
         }
         (self.steps, self.spent) = (self.steps + 1, self.spent + took);

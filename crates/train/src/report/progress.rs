@@ -7,7 +7,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tealight_core::Device;
-use tealight_sys::Bytes;
+use tealight_sys::{Bytes, notice, notices_go_to_stderr};
 
 use crate::{History, Metrics};
 
@@ -43,7 +43,8 @@ impl Progress {
         let bar = run_length
             .steps
             .map_or_else(ProgressBar::no_length, |steps| ProgressBar::new(steps as u64));
-        let output = match (is_shown, stderr().is_terminal() && !bar.is_hidden()) {
+        let can_draw = notices_go_to_stderr() && stderr().is_terminal() && !bar.is_hidden();
+        let output = match (is_shown, can_draw) {
             (false, _) => Output::Silent,
             (true, false) => Output::Lines,
             (true, true) => {
@@ -108,19 +109,19 @@ impl Progress {
         let Some(epoch) = history.epochs().last() else { return };
         let place = self.place(history.epochs().len(), history.steps());
         let validation = epoch.validation().map(|metrics| format!("; validation {metrics}"));
-        let throughput = if self.busy.is_zero() { String::new() } else { format!("; {}", self.throughput()) };
-        self.line(&format!(
-            "{place}: {}{}{throughput}",
-            epoch.training(),
-            validation.unwrap_or_default()
-        ));
+        let throughput =
+            if self.busy.is_zero() { String::new() } else { format!("; {}", self.throughput()) };
+        let (training, validation) = (epoch.training(), validation.unwrap_or_default());
+        self.line(&format!("{place}: {training}{validation}{throughput}"));
         (self.tokens, self.busy, self.last_shown) = (0, Duration::ZERO, Instant::now());
     }
 
     pub fn line(&self, text: &str) {
-        if !matches!(self.output, Output::Silent) {
+        match self.output {
+            Output::Silent => {}
+            _ if !notices_go_to_stderr() => notice(text),
             // A closed pipe is no reason to stop training.
-            self.suspend(|| drop(writeln!(stderr(), "{text}")));
+            _ => self.suspend(|| drop(writeln!(stderr(), "{text}"))),
         }
     }
 
@@ -134,20 +135,18 @@ impl Progress {
 
     fn place(&self, epoch: usize, step: usize) -> String {
         let of = |total: Option<usize>| total.map(|total| format!("/{total}")).unwrap_or_default();
-        format!("epoch {epoch}{}, step {step}{}", of(self.run_length.epochs), of(self.run_length.steps))
+        format!(
+            "epoch {epoch}{}, step {step}{}",
+            of(self.run_length.epochs),
+            of(self.run_length.steps)
+        )
     }
 
     fn throughput(&self) -> String {
         let unit = if self.has_sequences { "tokens" } else { "examples" };
-        let memory = self
-            .devices
-            .iter()
-            .map(|device| format!(", {} on {device}", Bytes(device.memory().peak_bytes)));
-        format!(
-            "{:.0} {unit}/s{}",
-            self.tokens as f64 / self.busy.as_secs_f64(),
-            String::from_iter(memory)
-        )
+        let peak = |device: &Device| format!(", {} on {device}", Bytes(device.memory().peak_bytes));
+        let memory = String::from_iter(self.devices.iter().map(peak));
+        format!("{:.0} {unit}/s{memory}", self.tokens as f64 / self.busy.as_secs_f64())
     }
 
     fn time_left(&self, history: &History) -> String {

@@ -7,7 +7,10 @@ mod span;
 pub use classification::{BinaryClassification, Classification};
 pub use regression::Regression;
 pub use span::SpanExtraction;
-use tealight_core::{ErrorKind, Result, Tensor};
+use tealight_core::{
+    ErrorKind::{Data, Model},
+    Result, Tensor,
+};
 use tealight_data::{Batch, Field};
 
 use crate::metrics::LOSS;
@@ -52,8 +55,7 @@ pub trait Task<M: ?Sized>: Send + Sync {
     /// The model's answers, for [`Trainer::predict`](crate::Trainer::predict). Default: an error.
     fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
         let _ = (model, batch);
-        Err(ErrorKind::Model
-            .error("this task makes no predictions. Implement `Task::predict` for it"))
+        Err(Model.error("this task makes no predictions. Implement `Task::predict` for it"))
     }
 }
 
@@ -93,11 +95,8 @@ impl Score {
 fn only_target(batch: &Batch) -> Result<&Field> {
     match batch.targets() {
         [target] => Ok(target),
-        [] => {
-            Err(ErrorKind::Data
-                .error("the examples have no targets. Only `predict` takes such data"))
-        }
-        several => Err(ErrorKind::Data.error(format!(
+        [] => Err(Data.error("the examples have no targets. Only `predict` takes such data")),
+        several => Err(Data.error(format!(
             "the examples have {} targets, and the built-in tasks take one. Implement `Task`",
             several.len()
         ))),

@@ -36,10 +36,8 @@ impl Page<'_> {
                 table.rows.push([device.to_string()].into_iter().chain(bytes.map(size)).collect());
                 if peak.total() > 0 {
                     let run = self.run_chart(device, peak.total());
-                    Chart::write_all(
-                        out,
-                        [run].into_iter().chain(self.step_chart(device, peak.total())).collect(),
-                    )?;
+                    let step = self.step_chart(device, peak.total());
+                    Chart::write_all(out, [run].into_iter().chain(step).collect())?;
                 }
             }
             table.write_collapsed(out)

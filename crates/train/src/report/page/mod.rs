@@ -18,7 +18,7 @@ use std::{
 use html::{Text, count, counted, number};
 use tealight_sys::Bytes;
 
-use super::{RunState, Report, Status};
+use super::{Report, RunState, Status};
 use crate::Metrics;
 
 const POLICY: &str =
@@ -49,12 +49,8 @@ impl Page<'_> {
         let history = self.run.history;
         let loss = history.losses.last().map(|loss| format!(" The last loss is {loss}."));
         let validation = self.final_validation().map(|metrics| format!(" Validation: {metrics}."));
-        let result = format!(
-            "{}.{}{}",
-            self.status(),
-            loss.unwrap_or_default(),
-            validation.unwrap_or_default()
-        );
+        let details = String::from_iter(loss.into_iter().chain(validation));
+        let result = format!("{}.{details}", self.status());
         format!(
             "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\

@@ -98,7 +98,8 @@ impl Page<'_> {
                 (all, 0) => count(all),
                 (all, frozen) => format!("{} ({} frozen)", count(all), count(frozen)),
             });
-            let held = devices.iter().filter_map(|&on| profiled.held.get(&(layer.name.clone(), on)));
+            let held =
+                devices.iter().filter_map(|&on| profiled.held.get(&(layer.name.clone(), on)));
             let most = |&kind: &MemoryKind| held.clone().map(|bytes| bytes[kind as usize]).sum();
             row.extend([layer.bytes].into_iter().chain(measured.iter().map(most)).map(size));
             table.rows.push(row);

@@ -22,23 +22,18 @@ impl<M: Module> Trainer<'_, M> {
     /// micro-batches and the run's length may change.
     pub(super) fn recipe(&self, data: &Dataset, summary: &Summary) -> Recipe {
         let states = self.callbacks.iter().filter_map(|callback| callback.state());
+        let state_size = if self.optimizer.has_8_bit_state { "8 bits" } else { "32 bits" };
         let mut recipe = vec![
             ("the training data".into(), data_fact(data)),
             ("the batching".into(), self.batches.to_string()),
             ("the seed".into(), self.passes.seed.to_string()),
             ("the optimizer".into(), self.optimizer.algorithm.name().into()),
-            (
-                "the optimizer's state".into(),
-                if self.optimizer.has_8_bit_state { "8 bits" } else { "32 bits" }.into(),
-            ),
+            ("the optimizer's state".into(), state_size.into()),
             ("the number of callbacks with state".into(), states.count().to_string()),
         ];
-        recipe.extend(
-            summary
-                .rows()
-                .iter()
-                .map(|layer| (format!("layer `{}`", layer.name), format!("({})", layer.shape))),
-        );
+        for layer in summary.rows() {
+            recipe.push((format!("layer `{}`", layer.name), format!("({})", layer.shape)));
+        }
         recipe
     }
 
@@ -98,16 +93,10 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
         self.trainer.remember(plans)?;
         self.saved_to = Some(path.into());
-        let status = if self.is_over() || self.has_all_steps() {
-            "the run is already finished"
-        } else {
-            "resuming"
-        };
-        self.progress.line(&format!(
-            "{status} at step {}, from {}",
-            self.trainer.history.steps(),
-            path.display()
-        ));
+        let is_finished = self.is_over() || self.has_all_steps();
+        let status = if is_finished { "the run is already finished" } else { "resuming" };
+        let step = self.trainer.history.steps();
+        self.progress.line(&format!("{status} at step {step}, from {}", path.display()));
         Ok(())
     }
 
@@ -119,7 +108,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
     /// Saves a checkpoint if `error` says that the run no longer fits in memory, and adds the
     /// checkpoint's path to the message.
     pub(super) fn save_if_out_of_memory(&mut self, error: Error) -> Error {
-        let Some(TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }) =
+        let Some(&TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, ref explanation }) =
             error.downcast_ref().filter(|_| self.may_save())
         else {
             return error;
@@ -133,12 +122,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         };
         let step = self.trainer.history.steps();
         let explanation = format!("the run stopped after step {step}. {saved}.\n{explanation}");
-        TrainError::DoesNotFit {
-            memory_bytes: *memory_bytes,
-            gpu_memory_bytes: *gpu_memory_bytes,
-            explanation,
-        }
-        .into()
+        TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }.into()
     }
 
     fn snapshot(

@@ -14,7 +14,7 @@ use crate::{
     History, TrainError,
     checkpoint::Folder,
     report::tensorboard::EventLog,
-    report::{RunState, Report, Status},
+    report::{Report, RunState, Status},
 };
 
 impl<M: Module> Fit<'_, '_, M> {

@@ -1,11 +1,11 @@
 //! The training loop.
 
-mod final_weights;
-mod saved_model;
 mod checkpointing;
+mod final_weights;
+mod logging;
+mod saved_model;
 mod stopping;
 mod validation;
-mod logging;
 
 use std::{path::PathBuf, time::Instant};
 
@@ -17,12 +17,12 @@ use tealight_sys::SignalListener;
 
 use super::{Trainer, Validation, data_fact, passes::Outcome, splitting::Purpose};
 use crate::{
-    Checkpoints, ExtraFiles, Epoch, History, Metrics, TrainError,
+    Checkpoints, Epoch, ExtraFiles, History, Metrics, TrainError,
     callbacks::BestEpoch,
     checkpoint::{Folder, Recipe},
     history::Timing,
     metrics::Number,
-    report::progress::{RunLength, Progress},
+    report::progress::{Progress, RunLength},
     report::tensorboard::EventLog,
 };
 
@@ -138,20 +138,16 @@ impl<M: Module> Trainer<'_, M> {
 
     /// The settings that all workers must share, but that a resumed run may change.
     fn shared_settings(&self, length: Length) -> Recipe {
+        let best = self.best.as_ref().map_or("the last".into(), BestEpoch::describe);
+        let checkpoints = self.checkpoints.as_ref().map_or("none".into(), Checkpoints::settings);
         let facts = [
             ("the run's length", format!("{length:?}")),
             ("the precision", self.passes.precision.to_string()),
             ("the optimizer's constants", format!("{:?}", self.optimizer.algorithm)),
             ("the validation data", self.describe_validation().unwrap_or("none".into())),
-            (
-                "the epoch to keep",
-                self.best.as_ref().map_or("the last".into(), BestEpoch::describe),
-            ),
+            ("the epoch to keep", best),
             ("having further metrics", self.further_metrics.is_some().to_string()),
-            (
-                "the checkpoints",
-                self.checkpoints.as_ref().map_or("none".into(), Checkpoints::settings),
-            ),
+            ("the checkpoints", checkpoints),
         ];
         facts.map(|(what, value)| (what.into(), value)).into()
     }
@@ -208,7 +204,8 @@ impl<M: Module> Fit<'_, '_, M> {
 
     fn step(&mut self, batch: &Batch, asked: Instant) -> Result<()> {
         let waiting = asked.elapsed();
-        if !self.is_probed || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_MEMORY_CHECKS)
+        if !self.is_probed
+            || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_MEMORY_CHECKS)
         {
             self.trainer.as_each_worker(Trainer::grow_back)?;
         }
