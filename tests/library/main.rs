@@ -12,6 +12,7 @@ mod candle_tensors;
 mod checkpoints;
 mod factors;
 mod formats;
+mod inside_a_program;
 mod layers;
 mod memory;
 mod offload;
