@@ -10,11 +10,15 @@ use std::{
 };
 
 use tealight::{
-    ErrorKind, NoticeLevel, Notices, models::Hub, prelude::*, send_notices_to, train::TrainError,
+    ErrorKind, NoticeLevel, Notices,
+    models::{Hub, Pretrained},
+    prelude::*,
+    send_notices_to,
+    train::TrainError,
 };
 
 use crate::{
-    emulator::{alone, is_alone, output_alone},
+    process::{alone, is_alone, output_alone},
     support::{language_model, lines, weights},
 };
 
@@ -53,7 +57,8 @@ fn each_failure_has_its_kind() -> Result<()> {
     assert_eq!(kind(trainer(&model).fit(&lines(&[0]), 1)), ErrorKind::Data);
     assert_eq!(kind(model.load(folder.path().join("missing"))), ErrorKind::File);
     assert_eq!(kind(Table::open(folder.path().join("missing"))), ErrorKind::File);
-    assert_eq!(kind(Hub::new().offline(true).open("not a/valid/name")), ErrorKind::Hub);
+    let offline = Hub::new(folder.path()).offline(true);
+    assert_eq!(kind(Pretrained::open_with(&offline, "owner/not-cached")), ErrorKind::Hub);
     assert_eq!(kind(trainer(&model).learning_rate(-1.0).fit(&data(), 1)), ErrorKind::Setting);
     assert_eq!(kind(Tensor::new([1.0; 6], [2, 3])?.reshape([4])), ErrorKind::Model);
     assert_eq!(kind(Device::cuda(99)), ErrorKind::Device);

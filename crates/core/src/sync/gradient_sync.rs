@@ -11,7 +11,7 @@ use super::{
     shards::{bucket_len, shard_owners},
 };
 use crate::{
-    Error, Parameter, Result, Tensor,
+    Parameter, Result, Tensor,
     context::dry_run,
     parameter::store::{Store, runs_of},
 };

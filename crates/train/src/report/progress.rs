@@ -126,7 +126,7 @@ impl Progress {
     }
 
     /// Hides the bar while `work` runs, so that it can print.
-    pub fn aside<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
         match &self.output {
             Output::Bar(bar) => bar.suspend(work),
             _ => work(),
