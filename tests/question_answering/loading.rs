@@ -7,6 +7,7 @@ use tealight::{
     models::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification},
     prelude::*,
 };
+use tealight_core::internal::ParameterExt;
 use tealight_nn::save_weights;
 use tempfile::TempDir;
 

@@ -1,6 +1,6 @@
 //! Where a batch becomes tensors.
 
-use tealight_core::{Error, ErrorKind, Result, Rows, Tensor};
+use tealight_core::{Error, ErrorKind, Result, Rows, Tensor, internal::as_batch_field};
 
 use crate::{Batch, DataError, Field, Slot, Values};
 
@@ -29,7 +29,7 @@ impl Batch {
             Values::Ids(ids) => Tensor::ids(ids, shape)?,
             Values::Floats(floats) => Tensor::new(floats, shape)?,
         };
-        Ok(tensor.with_rows(rows)?.of_batch(matches!(slot, Slot::Input(_))))
+        Ok(as_batch_field(tensor.with_rows(rows)?, matches!(slot, Slot::Input(_))))
     }
 }
 

@@ -7,7 +7,10 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tealight_core::{Device, Parameter, PerReplica, Residence, Tier, set_prefetch_order};
+use tealight_core::{
+    Device, Parameter,
+    internal::{ParameterExt, PerReplica, Residence, Tier, set_prefetch_order},
+};
 
 use crate::{Module, parts::Outline};
 

@@ -1,8 +1,8 @@
 use std::{any::TypeId, sync::Arc};
 
 use tealight_core::{
-    Device, DryRun, Forward, GroupCheck, Precision, Result, Site, Tensor, Tier, in_groups,
-    recompute,
+    Device, Precision, Result, Tensor,
+    internal::{DryRun, Forward, GroupCheck, Site, Tier, in_groups, recompute},
 };
 
 use crate::{

@@ -1,7 +1,7 @@
 //! Losses, each a float32 **sum**: divide it once by the whole batch's number of targets, and
 //! micro-batches cannot change the result. The softmax cross-entropy is [`Tensor::cross_entropy`].
 
-use tealight_core::{DType, Error, Result, Tensor};
+use tealight_core::{DType, Error, Result, Tensor, internal::expect_logits};
 
 /// The sum of `(prediction − target)²`. Its mean is the mean squared error.
 ///
@@ -26,7 +26,7 @@ pub fn binary_cross_entropy(
     weights: Option<&Tensor>,
 ) -> Result<Tensor> {
     const NAME: &str = "binary_cross_entropy";
-    logits.expect_logits(NAME)?;
+    expect_logits(logits, NAME)?;
     let (targets, logits) = (matched(NAME, logits, targets)?, logits.to_dtype(DType::F32)?);
     let losses = logits.softplus()?.sub(&logits.mul(&targets)?)?;
     match weights {

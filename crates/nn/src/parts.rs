@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use tealight_core::{Activation, Device, LayerName, Parameter, Precision, Site};
+use tealight_core::{
+    Activation, Device, LayerName, Parameter, Precision,
+    internal::{ParameterExt, Site, new_layer_name},
+};
 
 use crate::{
     Arrangement, Module,
@@ -49,7 +52,7 @@ impl Parts {
         };
         for FoundLayer { owner, .. } in &mut self.outline.layers[layers..] {
             if let Some(path) = renamed(owner.path()) {
-                *owner = LayerName::new(&path, owner.kind());
+                *owner = new_layer_name(&path, owner.kind());
             }
         }
         for FoundParameter { name, .. } in &mut self.outline.parameters[parameters..] {
@@ -141,7 +144,7 @@ pub(crate) struct Outline {
 
 impl Outline {
     pub fn of(module: &(impl Module + ?Sized)) -> Self {
-        let root = FoundLayer { owner: LayerName::new("", module.kind()), ..FoundLayer::default() };
+        let root = FoundLayer { owner: new_layer_name("", module.kind()), ..FoundLayer::default() };
         let outline = Self { layers: vec![root], ..Self::default() };
         let mut parts = Parts { outline, layer: 0 };
         module.visit(&mut parts);
@@ -154,7 +157,7 @@ impl Outline {
             site.name(&self.layers[*layer].owner);
         }
         for FoundParameter { name, parameter, layer } in &self.parameters {
-            parameter.adopt(name, &self.layers[*layer].owner, seed);
+            parameter.set_name(name, &self.layers[*layer].owner, seed);
         }
         Arrangement::default().apply_to(self, device);
     }
@@ -183,7 +186,7 @@ impl Outline {
 
 impl<M: Module + ?Sized> Part for M {
     fn add_to(&self, parts: &mut Parts, name: &str) {
-        let owner = LayerName::new(&parts.path_to(name), self.kind());
+        let owner = new_layer_name(&parts.path_to(name), self.kind());
         parts.current().has_children = true;
         let FoundLayer { pin, precision, offload, .. } = *parts.current();
         let child = FoundLayer {

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use tealight::prelude::*;
-use tealight_core::{Bucket, Collective, GradientSync, Pending, ProcessGroup, Transport};
+use tealight_core::internal::{
+    Bucket, Collective, GradientSync, ParameterExt, Pending, ProcessGroup, Transport,
+};
 
 struct RecordingTransport {
     watched: Parameter,

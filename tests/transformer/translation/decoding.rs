@@ -1,7 +1,7 @@
 //! Translating with a cache, many sentences at once.
 
 use tealight::models::BeamSearch;
-use tealight_core::RunLimit;
+use tealight_core::internal::RunLimit;
 
 use super::*;
 use crate::support::*;

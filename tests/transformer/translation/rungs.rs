@@ -1,7 +1,7 @@
 //! What a planner may do to the model changes neither gradients nor translations.
 
 use tealight::{GradientCheck, models::BeamSearch};
-use tealight_core::{Residence, Tier};
+use tealight_core::internal::{Residence, Tier};
 use tealight_nn::{Arrangement, Handling};
 
 use super::*;

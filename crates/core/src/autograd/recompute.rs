@@ -11,7 +11,7 @@ use crate::{
     context::scope::{Scope, ScopeSnapshot},
     memory::array::Array,
     ops::Head,
-    parameter::store::{Home, PendingDownload, Store},
+    parameter::store::{PendingDownload, Store, StoreLocation},
 };
 
 /// A computation that the library may call when and as often as it likes.
@@ -26,18 +26,18 @@ enum Kept {
 
 impl Kept {
     /// Starts an input on its way, if it is to be parked. It travels while its block runs.
-    fn send(input: &Tensor, tier: Tier) -> Result<Option<(PendingDownload, Home)>> {
-        let home = tier.home(input.device());
-        let stays = home == Home::Memory(input.device())
+    fn send(input: &Tensor, tier: Tier) -> Result<Option<(PendingDownload, StoreLocation)>> {
+        let home = tier.location(input.device());
+        let stays = home == StoreLocation::Memory(input.device())
             || !input.dtype().is_float()
             || input.as_parameter().is_some();
         (!stays).then(|| Ok((PendingDownload::begin(input.load()?, home)?, home))).transpose()
     }
 
-    fn new(input: &Tensor, sent: Option<(PendingDownload, Home)>) -> Result<Self> {
+    fn new(input: &Tensor, sent: Option<(PendingDownload, StoreLocation)>) -> Result<Self> {
         let Some((departure, home)) = sent else { return input.save().map(Self::Saved) };
         let mut store = Store::new(home, Activations, input.dtype(), input.shape())?;
-        departure.arrive(&mut store, 0)?;
+        departure.finish(&mut store, 0)?;
         Ok(Self::Parked(store, input.shape().into(), input.device()))
     }
 

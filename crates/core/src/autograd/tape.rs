@@ -23,7 +23,7 @@ use crate::{
     context::dry_run,
     context::scope::Scope,
     memory::array::Array,
-    parameter::Groups,
+    parameter::{ParameterExt, RowGroups},
 };
 
 static RECORDED: AtomicU64 = AtomicU64::new(0);
@@ -273,7 +273,7 @@ impl<'a> Gradients<'a> {
     }
 
     /// Adds each row of `source` to the gradient's row that its id names.
-    pub fn add_rows(&mut self, input: usize, groups: &Groups, source: &Array) -> Result<()> {
+    pub fn add_rows(&mut self, input: usize, groups: &RowGroups, source: &Array) -> Result<()> {
         match self.input(input) {
             None => Ok(()),
             Some(Input { edge: Edge::Parameter(table), .. }) => {
@@ -342,13 +342,13 @@ pub(crate) enum Saved {
 impl Saved {
     pub fn parameter(parameter: &Parameter) -> Self {
         let mut state = parameter.state();
-        state.note_use();
-        Self::Parameter(parameter.clone(), state.version)
+        state.usage.note_op();
+        Self::Parameter(parameter.clone(), state.storage.version())
     }
 
     pub fn expect_unchanged(&self) -> Result<()> {
         match self {
-            Self::Parameter(parameter, version) if parameter.state().version != *version => {
+            Self::Parameter(parameter, version) if parameter.version() != *version => {
                 Err(Error::WeightsChanged { parameter: parameter.name() })
             }
             _ => Ok(()),

@@ -245,13 +245,6 @@ impl Tensor {
         self.probabilities.as_ref()
     }
 
-    /// Refuses the result of a softmax or a sigmoid, which `loss` would apply a second time.
-    #[doc(hidden)]
-    pub fn expect_logits(&self, loss: &'static str) -> Result<()> {
-        let refusal = |Origin { layer, operation }| Error::NotLogits { loss, layer, operation };
-        self.probabilities.clone().map(refusal).map_or(Ok(()), Err)
-    }
-
     pub(crate) fn source(&self) -> Option<&Source> {
         self.source.as_deref()
     }
@@ -312,7 +305,7 @@ impl Tensor {
             Contents::Stored(_, edge) => Ok(edge.clone()),
             Contents::Parameter(parameter) if parameter.is_frozen() => Ok(None),
             Contents::Parameter(parameter) => {
-                parameter.state().note_use();
+                parameter.state().usage.note_op();
                 Ok(Some(Edge::Parameter(parameter.clone())))
             }
             Contents::Logits(logits) => logits.computed()?.edge(),

@@ -16,13 +16,12 @@ use crate::{Device, Entered, Precision, context::random::Key, context::scope::Sc
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LayerName(Option<Arc<(String, &'static str)>>);
 
-impl LayerName {
-    /// The layer of type `kind` at `path`.
-    #[doc(hidden)]
-    pub fn new(path: &str, kind: &'static str) -> Self {
-        Self(Some(Arc::new((path.into(), kind))))
-    }
+/// The name of the layer of type `kind` at `path`.
+pub fn new_layer_name(path: &str, kind: &'static str) -> LayerName {
+    LayerName(Some(Arc::new((path.into(), kind))))
+}
 
+impl LayerName {
     /// The path, such as `encoder.0`. It is empty for the model itself and outside any layer.
     pub fn path(&self) -> &str {
         self.0.as_ref().map_or("", |name| &name.0)
@@ -70,7 +69,7 @@ pub(crate) fn unnamed_key() -> Key {
 impl Site {
     /// A layer of this type that is in no model yet.
     pub fn new(kind: &'static str) -> Self {
-        Self(Arc::new(Mutex::new((LayerName::new("", kind), unnamed_key()))))
+        Self(Arc::new(Mutex::new((new_layer_name("", kind), unnamed_key()))))
     }
 
     /// Gives the layer its place in a model.

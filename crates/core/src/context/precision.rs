@@ -39,7 +39,6 @@ impl Precision {
     }
 
     /// Refuses a GPU that lacks this arithmetic. Any CPU can store 16 bits and compute in 32.
-    #[doc(hidden)]
     pub fn check(self, device: Device) -> Result<()> {
         let needed = match self {
             Self::F32 => 0,

@@ -6,7 +6,7 @@ use tealight_kernels::random_bits;
 use crate::Rows;
 
 /// Names one stream of random numbers. Saved runs depend on these formulas staying as they are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Key(u64);
 
 impl Key {

@@ -62,22 +62,6 @@ impl Pass {
         self
     }
 
-    /// Leaves running statistics to the trainer's commit point.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn of_trainer(mut self) -> Self {
-        self.0.is_trainers = true;
-        self
-    }
-
-    /// Keeps nothing for a backward pass, even in training.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn unrecorded(mut self) -> Self {
-        self.0.records = false;
-        self
-    }
-
     /// Tells code that makes its own batches how many tokens a pass has room for. A `Trainer` sets
     /// it from its plan. Default: no limit is known.
     #[must_use]
@@ -112,6 +96,16 @@ impl Pass {
     pub fn current_device() -> Option<Device> {
         SCOPE.with_borrow(|scope| scope.device)
     }
+}
+
+/// The same pass, leaving running statistics to the trainer's commit point.
+pub fn trainer_pass(pass: Pass) -> Pass {
+    Pass(Scope { is_trainers: true, ..pass.0 })
+}
+
+/// The same pass, keeping nothing for a backward pass even in training.
+pub fn unrecorded_pass(pass: Pass) -> Pass {
+    Pass(Scope { records: false, ..pass.0 })
 }
 
 impl fmt::Debug for Pass {

@@ -14,4 +14,4 @@ pub use ledger::{Footprint, take_recent_footprint};
 pub use size::MemoryLimit;
 pub(crate) use storage::Storage;
 pub use terms::{Expectation, RunLimit};
-pub use usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};
+pub use usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory, obtainable_bytes};

@@ -28,7 +28,6 @@ impl MemoryLimit {
     }
 
     /// What the limit comes to on a device.
-    #[doc(hidden)]
     pub fn bytes_on(self, device: Device) -> Result<usize> {
         let refusal = |share: f64, expected| {
             Err(Error::setting("the memory limit", format!("{}%", share * 100.0), expected))

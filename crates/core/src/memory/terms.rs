@@ -1,6 +1,7 @@
 //! What a run holds a device's ledger to, for as long as it lasts. Runs may end in any order.
 
-use crate::{Device, Footprint, Result};
+use super::Footprint;
+use crate::{Device, Result};
 
 /// Keeps a device's idle buffers within what a plan has predicted. Several add up.
 pub struct Expectation(Device, Footprint);

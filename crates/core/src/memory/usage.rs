@@ -24,7 +24,6 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     /// Every kind, in the order of their declaration.
-    #[doc(hidden)]
     pub const ALL: [Self; 5] =
         [Self::Weights, Self::Gradients, Self::Optimizer, Self::Activations, Self::Scratch];
 
@@ -113,18 +112,17 @@ impl Device {
         self.opened_backend()?.context_bytes()
     }
 
-    /// What tealight could hold on a GPU now, its present memory included. Opens the card.
-    #[doc(hidden)]
-    pub fn obtainable_bytes(self) -> Result<Option<usize>> {
-        Ok(self.real_backend()?.obtainable_bytes()?)
-    }
-
     /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
     /// model does the same. Training can go on afterwards.
     pub fn release(self) -> Result<()> {
         self.ledger().lock().forget_idle();
         Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
     }
+}
+
+/// What tealight could hold on a GPU now, its present memory included. Opens the card.
+pub fn obtainable_bytes(device: Device) -> Result<Option<usize>> {
+    Ok(device.real_backend()?.obtainable_bytes()?)
 }
 
 /// A request for memory that could not be met. The process stays usable.

@@ -12,6 +12,7 @@ use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
+    autograd::mixing::Origin,
     autograd::tape::{Gradients, Op},
     memory::array::Array,
 };
@@ -191,6 +192,12 @@ fn tile<'a>(
     }
 }
 
+/// Refuses the result of a softmax or a sigmoid, which `loss` would apply a second time.
+pub fn expect_logits(logits: &Tensor, loss: &'static str) -> Result<()> {
+    let refusal = |Origin { layer, operation }| Error::NotLogits { loss, layer, operation };
+    logits.probabilities().cloned().map(refusal).map_or(Ok(()), Err)
+}
+
 impl Tensor {
     /// The **sum** of the softmax cross-entropies of logits `[.., classes]` with labels `[..]`.
     ///
@@ -214,7 +221,7 @@ impl Tensor {
             );
             return Err(Error::shape(NAME, problem));
         }
-        self.expect_logits(NAME)?;
+        expect_logits(self, NAME)?;
         let rule = || {
             let of_rows = self.provenance(NAME).reduced_last().reshaped(&[rows]);
             of_rows.merged(labels.provenance(NAME).reshaped(&[rows])).summed(0)

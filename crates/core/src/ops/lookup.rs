@@ -3,7 +3,7 @@
 use crate::{
     DType, Error, MemoryKind::Activations, Result, Span, Tensor, autograd::tape::Op,
     autograd::tensor::checked_rank, context::dry_run, context::scope::Scope,
-    memory::array::element_count, parameter::Groups,
+    memory::array::element_count, parameter::RowGroups,
 };
 
 impl Tensor {
@@ -29,7 +29,7 @@ impl Tensor {
         let shape = [ids.shape(), row_shape].concat();
         let mut indices = ids.read_ids_below((name, "id"), count, None)?;
         if let Some(table) = self.as_parameter().filter(|_| dry_run::is_running()) {
-            table.spread(&mut indices);
+            table.state().usage.make_ids_worst_case(&mut indices, count);
         }
         let output = match self.as_parameter() {
             Some(table) => table.gather(&indices, dtype)?,
@@ -42,7 +42,7 @@ impl Tensor {
             picked.reshaped(&[indices.len(), element_count(row_shape)]).merged(ids)
         });
         let output = Op::new(name, [self])?.finish(output, move |incoming, gradients| {
-            gradients.add_rows(0, &Groups::new(&indices), &incoming)
+            gradients.add_rows(0, &RowGroups::new(&indices), &incoming)
         })?;
         let output = output.keeping(ids.rows().cloned()).rearranging(self);
         Ok(provenance.into_iter().fold(output, |output, own| output.with_source(own.source)))

@@ -23,7 +23,7 @@ pub use activation::Activation;
 pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 pub use candle::{CandleAudit, CandleCall, CandleMixing, CandleSizes};
-pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL};
+pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL, expect_logits};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 

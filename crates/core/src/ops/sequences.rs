@@ -8,7 +8,7 @@ use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
     autograd::tape::Op,
-    parameter::Groups,
+    parameter::RowGroups,
 };
 
 impl Tensor {
@@ -20,7 +20,7 @@ impl Tensor {
         let input = self.floats("sum_sequences")?;
         let shape = [&[rows.example_count()], &self.shape()[1..]].concat();
         let mut output = input.sibling(Activations, F32, &shape)?.filled(0.0)?;
-        Groups::new(&example_of_row).add_to(&input, &mut output)?;
+        RowGroups::new(&example_of_row).add_to(&input, &mut output)?;
         let output =
             Op::new("sum_sequences", [self])?.finish(output, move |incoming, gradients| {
                 gradients.add(0, incoming.gather(Scratch, F32, &example_of_row)?)

@@ -1,11 +1,11 @@
-//! A head's gradient as the two factors whose product it is. After a pass of few tokens they are far
-//! smaller than the product, which the update then forms a tile at a time.
+//! A head's gradient, kept as the two factors whose product it is. After a pass of few tokens the
+//! factors are far smaller than the product, which the update then computes a tile at a time.
 
 use std::{iter::zip, ops::Range};
 
 use tealight_kernels::{FactoredUpdate, Product};
 
-use super::{Gradient, Parameter};
+use super::{Gradient, Parameter, State};
 use crate::{
     DType::F32,
     MemoryKind::{Gradients, Scratch},
@@ -13,7 +13,7 @@ use crate::{
     memory::array::Array,
 };
 
-/// A smaller gradient stays in the cache anyway.
+/// A gradient of fewer weights stays in the CPU's cache anyway.
 const FEWEST_WEIGHTS: usize = 1 << 20;
 /// How many times smaller than the gradient its factors must be.
 const SAVING: usize = 4;
@@ -27,7 +27,7 @@ pub(crate) struct Factors {
 }
 
 impl Factors {
-    /// Each block, with the rows of the gradient that it gives.
+    /// Each block of `logits`, with the rows of the gradient that it produces.
     pub fn blocks(&self) -> impl Iterator<Item = (Range<usize>, &Array)> {
         self.logits.iter().scan(0, |end, block| {
             *end += block.row_len();
@@ -68,26 +68,20 @@ impl Factors {
 }
 
 impl Parameter {
-    /// Whether the gradient from this input `[tokens, width]` is to be kept as factors. It is not
-    /// if it joins an earlier one, or if a look-up in the same weights will add to it.
+    /// Whether to keep the gradient from this input `[tokens, width]` as factors. Never if it adds to
+    /// an earlier gradient, or if a lookup in the same weights will add to it.
     pub(crate) fn wants_factors(&self, input: &Array) -> bool {
         let (tokens, weights) = (input.shape()[0], self.element_count());
-        let state = self.state();
-        (state.gradient.is_none() && !state.is_streamed() && !state.is_looked_up)
+        let State { gradient, storage, usage, .. } = &*self.state();
+        (gradient.get().is_none() && !storage.placement.is_streamed() && !usage.has_lookup)
             && (input.dtype() == F32 && tokens <= FactoredUpdate::MAX_DEPTH)
             && weights >= FEWEST_WEIGHTS.max(SAVING * tokens * (self.shape()[0] + self.row_len()))
     }
 
-    pub(crate) fn set_factors(&self, factors: Factors) {
-        self.state().gradient = Some(Gradient::Factors(factors));
-    }
-
-    /// Replaces factors by their product.
+    /// Replaces a factored gradient by the product.
     pub(crate) fn multiply_factors(&self) -> Result<()> {
-        let (_owner, mut state) = (self.enter(), self.state());
-        if let Some(Gradient::Factors(factors)) = &state.gradient {
-            state.gradient = Some(Gradient::Dense(factors.product(self.shape())?));
-        }
-        Ok(())
+        let (_layer, mut state) = self.enter();
+        let device = state.device();
+        state.gradient.densify_if(self.shape(), device, |own| matches!(own, Gradient::Factors(_)))
     }
 }

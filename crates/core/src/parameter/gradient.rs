@@ -1,207 +1,284 @@
-//! A parameter's gradient, which for an embedding is only the rows that a batch touched.
+//! A parameter's gradient, in each of the forms that it takes, and how ops add to it.
 
 use std::ops::Range;
 
-use tealight_kernels::{NONE, Transfer};
+use tealight_kernels::NONE;
 
-use super::{Factors, Groups, Parameter, State, values::OVERLAPPED_ELEMENTS};
+use super::{
+    Factors, Parameter, ParameterExt, RowGroups,
+    storage::Placement,
+    store::{OVERLAPPED_ELEMENTS, PendingDownload, Store, StoreLocation, runs_of},
+};
 use crate::{
     DType::F32,
     Device,
     MemoryKind::{Gradients, Scratch},
     Result,
     memory::array::Array,
-    parameter::store::{Home, PendingDownload, Store, runs_of},
 };
 
 pub(crate) enum Gradient {
     Dense(Array),
+    /// Only the rows that a batch looked up. The ids are strictly increasing.
     Rows {
-        /// Strictly rising.
         ids: Vec<u32>,
         values: Array,
     },
     Factors(Factors),
-    /// A dense one on its way to the host.
-    Leaving(Transfer, Array),
-    /// A dense one beside streamed weights.
-    Resting(Store),
+    /// A dense gradient that is being copied to the host.
+    Downloading(PendingDownload),
+    /// A dense gradient that is stored in the same tier as its streamed weights.
+    Offloaded(Store),
 }
 
 impl Gradient {
-    /// The elements, if they are formed and on the parameter's device.
-    pub fn on_device(&self) -> Option<&Array> {
+    /// The elements, if they are computed and on the parameter's device.
+    pub(super) fn on_device(&self) -> Option<&Array> {
         match self {
-            Self::Dense(values) | Self::Rows { values, .. } | Self::Leaving(_, values) => {
-                Some(values)
-            }
-            Self::Factors(_) | Self::Resting(_) => None,
+            Self::Dense(values) | Self::Rows { values, .. } => Some(values),
+            Self::Downloading(download) => Some(&download.values),
+            Self::Factors(_) | Self::Offloaded(_) => None,
         }
     }
 
-    pub fn to_dense(&self, shape: &[usize], device: Device) -> Result<Array> {
+    pub(super) fn to_dense(&self, shape: &[usize], device: Device) -> Result<Array> {
         match self {
-            Self::Dense(values) | Self::Leaving(_, values) => Ok(values.clone()),
+            Self::Dense(values) => Ok(values.clone()),
             Self::Rows { ids, values } => {
-                values.gather(Gradients, F32, &places_in(ids, 0..shape[0] as u32))
+                values.gather(Gradients, F32, &positions_in(ids, 0..shape[0] as u32))
             }
             Self::Factors(factors) => factors.product(shape),
-            Self::Resting(store) => store.fetch(0, shape, device, Gradients),
+            Self::Downloading(download) => Ok(download.values.clone()),
+            Self::Offloaded(store) => store.fetch(0, shape, device, Gradients),
         }
     }
 
-    pub(super) fn into_store(self, shape: &[usize], home: Home) -> Result<Store> {
+    fn into_store(self, shape: &[usize], location: StoreLocation) -> Result<Store> {
         match self {
-            Self::Resting(store) => Ok(store),
-            Self::Dense(values) => Store::of(&values, home, Gradients),
-            Self::Factors(factors) => Store::of(&factors.product(shape)?, home, Gradients),
-            Self::Leaving(transfer, values) => {
-                let mut resting = Array::new(Device::cpu(), Gradients, F32, shape)?;
-                values.backend().finish_download(transfer, resting.view_mut())?;
-                Ok(Store::Memory(resting))
-            }
+            Self::Dense(values) => Store::of(&values, location, Gradients),
             Self::Rows { ids, values } => {
-                let mut store = Store::zeros(home, Gradients, shape)?;
+                let mut store = Store::zeros(location, Gradients, shape)?;
                 add_rows(&mut store, &ids, &values).map(|()| store)
             }
+            Self::Factors(factors) => Store::of(&factors.product(shape)?, location, Gradients),
+            Self::Downloading(download) => {
+                let mut store = Store::Memory(Array::new(Device::cpu(), Gradients, F32, shape)?);
+                download.finish(&mut store, 0).map(|()| store)
+            }
+            Self::Offloaded(store) => Ok(store),
         }
     }
 }
 
-/// Adds one row of `rows` to each row of a resting table that `ids` name.
+/// Adds each of `rows` to the row of an offloaded `table` that its id names.
 fn add_rows(table: &mut Store, ids: &[u32], rows: &Array) -> Result<()> {
     let mut sums = table.gather(ids, rows.row_len())?;
     sums.assign(&rows.to_device(Scratch, Device::cpu())?, true)?;
     table.write_runs(&runs_of(ids, rows.row_len()), sums.view(), Device::cpu())
 }
 
-/// Where each of `wanted` stands in the sorted `ids`.
-pub(super) fn places_in(ids: &[u32], wanted: impl IntoIterator<Item = u32>) -> Vec<u32> {
-    wanted.into_iter().map(|id| ids.binary_search(&id).map_or(NONE, |place| place as u32)).collect()
+/// The position of each of `wanted` in the sorted `ids`, or [`NONE`].
+fn positions_in(ids: &[u32], wanted: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    wanted.into_iter().map(|id| ids.binary_search(&id).map_or(NONE, |at| at as u32)).collect()
+}
+
+/// The gradient since the last step, with the loss scale that it carries.
+#[derive(Default)]
+pub(super) struct Accumulator {
+    sum: Option<Gradient>,
+    scaler: Option<u64>,
+}
+
+impl Accumulator {
+    /// The scaler of a sum of gradients with different loss scales. No optimizer has this number.
+    const MIXED_SCALERS: u64 = u64::MAX;
+
+    pub fn get(&self) -> Option<&Gradient> {
+        self.sum.as_ref()
+    }
+
+    pub fn take(&mut self) -> Option<Gradient> {
+        self.sum.take()
+    }
+
+    /// The number of the optimizer whose loss scale the gradient carries, if it is scaled.
+    pub fn scaler(&self) -> Option<u64> {
+        self.scaler
+    }
+
+    /// Notes that a backward pass with this scaler is about to add to the gradient.
+    pub fn note_scaler(&mut self, scaler: Option<u64>) {
+        let is_mixed = self.sum.is_some() && self.scaler != scaler;
+        self.scaler = if is_mixed { Some(Self::MIXED_SCALERS) } else { scaler };
+    }
+
+    /// Replaces the gradient by its dense form, if `is_due` says so.
+    pub fn densify_if(
+        &mut self,
+        shape: &[usize],
+        device: Device,
+        is_due: impl Fn(&Gradient) -> bool,
+    ) -> Result<()> {
+        if let Some(gradient) = self.get().filter(|gradient| is_due(gradient)) {
+            self.sum = Some(Gradient::Dense(gradient.to_dense(shape, device)?));
+        }
+        Ok(())
+    }
+
+    /// Moves the gradient of streamed weights to their tier, unless it is only a few rows.
+    pub fn offload(&mut self, shape: &[usize], placement: Placement) -> Result<()> {
+        let is_due =
+            |sum: &mut Gradient| placement.is_streamed() && !matches!(sum, Gradient::Rows { .. });
+        if let Some(gradient) = self.sum.take_if(is_due) {
+            self.sum = Some(Gradient::Offloaded(gradient.into_store(shape, placement.location())?));
+        }
+        Ok(())
+    }
 }
 
 impl Parameter {
-    /// Takes out the whole gradient to be added to, or a new array, and says which.
+    pub(crate) fn set_gradient(&self, gradient: Gradient) {
+        self.state().gradient.sum = Some(gradient);
+    }
+
+    /// Takes out the gradient as a dense array that a kernel can add to. The flag is false if there
+    /// was no gradient, in which case the array's values are unspecified.
     pub(crate) fn open_gradient(&self) -> Result<(Array, bool)> {
-        self.arrive()?;
-        let _owner = self.enter();
-        let gradient = self.state().gradient.take();
-        Ok(match gradient {
-            None => (Array::new(self.device(), Gradients, F32, self.shape())?, false),
-            Some(Gradient::Dense(values)) => (values.writable(Gradients)?, true),
-            Some(other) => {
-                let values = other.to_dense(self.shape(), self.device())?;
-                drop(other);
-                (values.writable(Gradients)?, true)
-            }
-        })
+        self.activate_prefetch_group()?;
+        let (_layer, mut state) = self.enter();
+        let Some(gradient) = state.gradient.take() else {
+            return Ok((Array::new(state.device(), Gradients, F32, self.shape())?, false));
+        };
+        let values = gradient.to_dense(self.shape(), state.device())?;
+        // A dense gradient shares its buffer with `values`, which would force a copy.
+        drop(gradient);
+        Ok((values.writable(Gradients)?, true))
     }
 
     pub(crate) fn add_gradient(&self, gradient: Array) -> Result<()> {
-        self.arrive()?;
+        self.activate_prefetch_group()?;
         let mut total = gradient.reshaped(self.shape());
         if self.has_gradient() || total.kind() != Gradients {
             let (mut opened, accumulate) = self.open_gradient()?;
             opened.assign(&total.to_device(Scratch, self.device())?, accumulate)?;
             total = opened;
         }
-        self.state().gradient = Some(Gradient::Dense(total));
+        self.set_gradient(Gradient::Dense(total));
         Ok(())
     }
 
     /// Adds each row of `source` to the gradient's row that its id names.
-    pub(crate) fn add_gradient_rows(&self, groups: &Groups, source: &Array) -> Result<()> {
+    pub(crate) fn add_gradient_rows(&self, groups: &RowGroups, source: &Array) -> Result<()> {
         self.multiply_factors()?;
-        let _owner = self.enter();
-        let earlier = self.state().gradient.take();
-        let gradient = match earlier {
+        let (_layer, mut state) = self.enter();
+        let sums = |kind| groups.sums(source, kind, &self.shape_of_rows(groups.ids.len()));
+        state.gradient.sum = Some(match state.gradient.take() {
+            None => Gradient::Rows { ids: groups.ids.clone(), values: sums(Gradients)? },
             Some(Gradient::Dense(values)) => {
                 let mut values = values.writable(Gradients)?;
                 groups.add_to(source, &mut values)?;
                 Gradient::Dense(values)
             }
-            Some(Gradient::Rows { ids: earlier_ids, values }) => {
-                let mut ids = [&earlier_ids[..], &groups.ids].concat();
+            Some(Gradient::Rows { ids: old_ids, values }) => {
+                let mut ids = [&old_ids[..], &groups.ids].concat();
                 ids.sort_unstable();
                 ids.dedup();
-                let places = places_in(&earlier_ids, ids.iter().copied());
-                let mut values = values.gather(Gradients, F32, &places)?;
-                groups.sum(
-                    source,
-                    &places_in(&ids, groups.ids.iter().copied()),
-                    &mut values,
-                    true,
-                )?;
+                let old_rows = positions_in(&old_ids, ids.iter().copied());
+                let new_rows = positions_in(&ids, groups.ids.iter().copied());
+                let mut values = values.gather(Gradients, F32, &old_rows)?;
+                groups.sum_into(source, &new_rows, &mut values, true)?;
                 Gradient::Rows { ids, values }
             }
-            Some(resting) => {
-                let home = self.state().home();
-                let mut store = resting.into_store(self.shape(), home)?;
-                add_rows(
-                    &mut store,
-                    &groups.ids,
-                    &groups.sums(source, Scratch, &self.shape()[1..])?,
-                )?;
-                Gradient::Resting(store)
+            Some(other) => {
+                let mut store =
+                    other.into_store(self.shape(), state.storage.placement.location())?;
+                add_rows(&mut store, &groups.ids, &sums(Scratch)?)?;
+                Gradient::Offloaded(store)
             }
-            None => {
-                let values = groups.sums(source, Gradients, &self.shape()[1..])?;
-                Gradient::Rows { ids: groups.ids.clone(), values }
-            }
-        };
-        self.state().gradient = Some(gradient);
+        });
         Ok(())
     }
 
-    /// Sends the visiting weights and gradient away. Returns whether the gradient is still on its
-    /// way, in which case the next call sees it home.
-    pub(crate) fn begin_leaving(&self) -> Result<bool> {
-        let (_owner, mut state) = (self.enter(), self.state());
-        state.visitor = None;
-        let goes_by_bus = state.is_streamed() && state.home() != Home::Disk;
-        match &state.gradient {
-            Some(Gradient::Dense(values)) if goes_by_bus && values.len() <= OVERLAPPED_ELEMENTS => {
-                let transfer = values.backend().begin_download(values.view())?;
-                state.gradient = Some(Gradient::Leaving(transfer, values.clone()));
+    /// Frees the device's copy of streamed weights and starts offloading their gradient. Returns true
+    /// if that copy is in flight; call again to finish it.
+    pub(super) fn evict(&self) -> Result<bool> {
+        let (_layer, mut state) = self.enter();
+        state.storage.device_copy = None;
+        let placement = state.storage.placement;
+        let goes_to_host = placement.is_streamed() && placement.location() != StoreLocation::Disk;
+        match state.gradient.get() {
+            Some(Gradient::Dense(values))
+                if goes_to_host && values.len() <= OVERLAPPED_ELEMENTS =>
+            {
+                let download = PendingDownload::begin(values.clone(), placement.location())?;
+                state.gradient.sum = Some(Gradient::Downloading(download));
                 Ok(true)
             }
-            _ => state.rest_gradient(self.shape()).map(|()| false),
+            _ => state.gradient.offload(self.shape(), placement).map(|()| false),
         }
     }
 
     /// Takes out the gradient of streamed weights, to be added to a few rows at a time.
     pub(crate) fn open_sliced_gradient(&self) -> Result<SlicedGradient> {
-        let (_owner, mut state) = (self.enter(), self.state());
-        let (home, accumulate) = (state.home(), state.gradient.is_some());
-        let store = match state.gradient.take() {
-            Some(gradient) => gradient.into_store(self.shape(), home)?,
-            None => Store::new(home, Gradients, F32, self.shape())?,
+        let (_layer, mut state) = self.enter();
+        let location = state.storage.placement.location();
+        let (store, accumulate) = match state.gradient.take() {
+            Some(gradient) => (gradient.into_store(self.shape(), location)?, true),
+            None => (Store::new(location, Gradients, F32, self.shape())?, false),
         };
-        Ok(SlicedGradient { parameter: self.clone(), store, accumulate, leaving: None })
+        Ok(SlicedGradient { parameter: self.clone(), store, accumulate, in_flight: None })
     }
-}
 
-impl State {
-    /// Brings the whole gradient of streamed weights to rest beside them.
-    pub fn rest_gradient(&mut self, shape: &[usize]) -> Result<()> {
-        let (home, is_streamed) = (self.home(), self.is_streamed());
-        let is_visiting =
-            |gradient: &mut Gradient| is_streamed && !matches!(gradient, Gradient::Rows { .. });
-        if let Some(gradient) = self.gradient.take_if(is_visiting) {
-            self.gradient = Some(Gradient::Resting(gradient.into_store(shape, home)?));
+    /// The ids of the gradient's rows, unless it is dense.
+    pub(crate) fn gradient_rows(&self) -> Option<Vec<u32>> {
+        match self.state().gradient.get() {
+            Some(Gradient::Rows { ids, .. }) => Some(ids.clone()),
+            _ => None,
         }
-        Ok(())
+    }
+
+    /// Takes out the gradient to be summed between workers: the rows that `ids` name, or else all of
+    /// it. What this worker has no gradient for is zero.
+    pub(crate) fn take_gradient(&self, ids: Option<&[u32]>) -> Result<Store> {
+        let (_layer, mut state) = self.enter();
+        let (shape, placement) = (self.shape(), state.storage.placement);
+        let zeros =
+            |shape: &[usize]| Array::new(placement.device, Gradients, F32, shape)?.filled(0.0);
+        let values = match (state.gradient.take(), ids) {
+            (Some(Gradient::Rows { ids: own, values }), Some(ids)) => {
+                values.gather(Gradients, F32, &positions_in(&own, ids.iter().copied()))?
+            }
+            (_, Some(ids)) => zeros(&self.shape_of_rows(ids.len()))?,
+            (Some(gradient), None) if placement.is_streamed() => {
+                return gradient.into_store(shape, placement.location());
+            }
+            (None, None) if placement.is_streamed() => {
+                return Store::zeros(placement.location(), Gradients, shape);
+            }
+            (Some(gradient), None) => gradient.to_dense(shape, placement.device)?,
+            (None, None) => zeros(shape)?,
+        };
+        values.writable(Gradients).map(Store::Memory)
+    }
+
+    /// Puts back what [`take_gradient`](Self::take_gradient) returned for the same ids.
+    pub(crate) fn put_gradient(&self, gradient: Store, ids: Option<Vec<u32>>) {
+        self.set_gradient(match (gradient, ids) {
+            (Store::Memory(values), Some(ids)) => Gradient::Rows { ids, values },
+            (Store::Memory(values), None) if !self.is_streamed() => Gradient::Dense(values),
+            (store, _) => Gradient::Offloaded(store),
+        });
     }
 }
 
-/// A resting gradient whose every row is opened and closed once.
+/// An offloaded gradient, of which every row is opened and closed once, a slice at a time.
 pub(crate) struct SlicedGradient {
     parameter: Parameter,
     store: Store,
-    /// Whether it holds a gradient already, and not unspecified values.
+    /// Whether the store holds a gradient already. Otherwise its values are unspecified.
     pub accumulate: bool,
-    /// The last slice, which travels while the next is computed, and its first element.
-    leaving: Option<(PendingDownload, usize)>,
+    /// The last slice, which is downloaded while the next is computed, and its first element's index.
+    in_flight: Option<(PendingDownload, usize)>,
 }
 
 impl SlicedGradient {
@@ -215,17 +292,17 @@ impl SlicedGradient {
 
     pub fn close(&mut self, first_row: usize, rows: Array) -> Result<()> {
         let start = first_row * rows.row_len();
-        let departure = PendingDownload::begin(rows, self.store.home())?;
-        if !departure.has_left() {
-            return departure.arrive(&mut self.store, start);
-        }
-        let earlier = self.leaving.replace((departure, start));
-        earlier.map_or(Ok(()), |(earlier, start)| earlier.arrive(&mut self.store, start))
+        let download = PendingDownload::begin(rows, self.store.location())?;
+        let due = match download.is_in_flight() {
+            true => self.in_flight.replace((download, start)),
+            false => Some((download, start)),
+        };
+        due.map_or(Ok(()), |(download, start)| download.finish(&mut self.store, start))
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.leaving.map_or(Ok(()), |(last, start)| last.arrive(&mut self.store, start))?;
-        self.parameter.state().gradient = Some(Gradient::Resting(self.store));
+        self.in_flight.map_or(Ok(()), |(last, start)| last.finish(&mut self.store, start))?;
+        self.parameter.set_gradient(Gradient::Offloaded(self.store));
         Ok(())
     }
 }

@@ -1,7 +1,14 @@
-use crate::context::random::Key;
+//! A parameter's initial values.
 
-/// A parameter's first values. They follow from the seed and the parameter's name alone, so they
-/// are the same on every device and in whatever order parameters are first used.
+use super::store::{PIECE, Store};
+use crate::{
+    Device, MemoryKind, Result,
+    context::random::Key,
+    memory::{Storage, array::element_count},
+};
+
+/// A parameter's initial values. They follow from the seed and the parameter's name alone, so they
+/// are the same on every device, in whatever order parameters are first used.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Initializer {
@@ -19,47 +26,47 @@ pub enum Initializer {
     Pattern(fn(usize, usize) -> f32),
 }
 
-/// Elements are made, loaded and saved this many at a time, so no second copy of a weight exists.
-pub(crate) const PIECE: usize = 1 << 20;
-
 impl Initializer {
     /// Zero everywhere.
     pub const ZEROS: Self = Self::Constant(0.0);
 
-    /// What [`pieces`](Self::pieces) holds beside the values.
-    pub(crate) fn scratch_bytes(self, shape: &[usize]) -> usize {
+    /// Writes the initial values of a parameter of this shape to a new `store`.
+    pub(super) fn initialize(self, store: &mut Store, key: Key, shape: &[usize]) -> Result<()> {
+        match (self, &mut *store) {
+            // New host memory is zero. Left untouched, the rows of optimizer state that no batch
+            // looks up never become resident.
+            (Self::Constant(0.0), Store::Memory(array)) if array.device().is_cpu() => return Ok(()),
+            (Self::Constant(value), Store::Memory(array)) => return array.fill(value),
+            _ => {}
+        }
+        let (len, outputs) = (element_count(shape), shape.first().copied().unwrap_or(1).max(1));
         let copies = if matches!(self, Self::Orthogonal) { 2 } else { 0 };
-        shape.iter().fold(copies * size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size))
-    }
-
-    /// A function that fills each [`PIECE`] in turn.
-    pub(crate) fn pieces(self, key: Key, shape: &[usize]) -> impl FnMut(&mut [f32]) {
-        let len: usize = shape.iter().product();
-        let outputs = shape.first().copied().unwrap_or(1).max(1);
-        let matrix =
-            matches!(self, Self::Orthogonal).then(|| orthogonal(key, outputs, len / outputs));
-        let fans = len / outputs + outputs * shape.iter().skip(2).product::<usize>();
-        let glorot = (6.0 / fans as f32).sqrt();
-        let mut start = 0;
-        move |piece| {
-            let key = key.with((start / PIECE) as u64);
+        let scratch_bytes = len.saturating_mul(copies * size_of::<f32>());
+        let _scratch = Storage::reserve(Device::cpu(), MemoryKind::Scratch, scratch_bytes)?;
+        let mut matrix = None;
+        store.write_pieces(|start, piece| {
+            let piece_key = key.with((start / PIECE) as u64);
             let uniform =
-                |low: f32, high: f32| move |index| low + (high - low) * key.uniform(index);
+                |low, high: f32| move |index| low + (high - low) * piece_key.uniform(index);
             match self {
                 Self::Constant(value) => piece.fill(value),
                 Self::Uniform(low, high) => fill(piece, uniform(low, high)),
-                Self::GlorotUniform => fill(piece, uniform(-glorot, glorot)),
                 Self::Normal(mean, spread) => {
-                    fill(piece, |index| mean + spread * key.normal(index))
+                    fill(piece, |at| mean + spread * piece_key.normal(at))
                 }
-                Self::Pattern(pattern) => fill(piece, |index| pattern(start + index as usize, len)),
+                Self::GlorotUniform => {
+                    let fans = len / outputs + outputs * shape.iter().skip(2).product::<usize>();
+                    let bound = (6.0 / fans as f32).sqrt();
+                    fill(piece, uniform(-bound, bound));
+                }
                 Self::Orthogonal => {
-                    let matrix = matrix.as_deref().unwrap_or_default();
-                    piece.copy_from_slice(&matrix[start..start + piece.len()]);
+                    let all = matrix.get_or_insert_with(|| orthogonal(key, outputs, len / outputs));
+                    piece.copy_from_slice(&all[start..start + piece.len()]);
                 }
+                Self::Pattern(pattern) => fill(piece, |at| pattern(start + at as usize, len)),
             }
-            start += piece.len();
-        }
+            Ok(())
+        })
     }
 }
 
@@ -90,7 +97,7 @@ fn orthogonal(key: Key, rows: usize, columns: usize) -> Vec<f32> {
     (0..rows * columns).map(|index| vectors[index % columns * rows + index / columns]).collect()
 }
 
-/// In a fixed number of lanes, so that it vectorises and yet is the same on every CPU.
+/// Sums in a fixed number of SIMD lanes, so that it vectorises and gives the same bits on every CPU.
 fn dot(left: &[f32], right: &[f32]) -> f32 {
     let ((left, left_tail), (right, right_tail)) =
         (left.as_chunks::<16>(), right.as_chunks::<16>());

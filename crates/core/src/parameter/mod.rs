@@ -1,43 +1,48 @@
+//! Parameters: lazy, shared handles to weights.
+//!
+//! A [`Parameter`] is a [`Definition`], which never changes, and a [`State`] for each replica.
+//! `store` keeps elements on a device, on the host or on disk, and `update` is the optimizer's step.
+
+mod extension;
 mod factors;
 mod gradient;
-mod groups;
-pub(crate) mod initializer;
-mod origin;
-mod placement;
-mod replicas;
+mod identity;
+mod initializer;
+mod load;
+mod row_groups;
 mod scaler;
 mod state;
 mod statistics;
+mod storage;
 pub(crate) mod store;
-mod swap;
 pub(crate) mod update;
-mod values;
+mod usage;
 
 use std::{
     fmt,
     sync::{Arc, Weak},
 };
 
+pub use extension::ParameterExt;
 pub(crate) use factors::Factors;
 pub(crate) use gradient::{Gradient, SlicedGradient};
-pub(crate) use groups::Groups;
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-pub(crate) use state::State;
-pub use statistics::Ownership;
+pub use initializer::Initializer;
+use parking_lot::Mutex;
+pub(crate) use row_groups::RowGroups;
+pub use scaler::backward_with_scaler;
+use state::{State, States};
+pub use statistics::OptimizerClaim;
 pub(crate) use statistics::{move_statistics_after_backward, move_statistics_before};
 
 use crate::{
-    DType, Device, Entered, Error, Initializer, MemoryKind, PerReplica, Result, Tensor,
+    DType, Device, Error, MemoryKind, Result, Tensor,
     autograd::mixing::note_cleared_gradient,
-    context::dry_run,
-    context::layer_name::unnamed_key,
     memory::array::{Array, element_count},
-    parameter::store::PrefetchGroup,
 };
 
 /// A shared handle to float32 weights. Clones are the same parameter, which is how weights are tied.
 ///
-/// Making one allocates nothing. Its values appear on first use, or come from a file.
+/// Making one allocates nothing. Its values are initialized on first use, or read from a file.
 ///
 /// ```
 /// # use tealight_core::{Initializer, Parameter};
@@ -49,54 +54,45 @@ use crate::{
 #[derive(Clone)]
 pub struct Parameter(Arc<Shared>);
 
-pub(crate) struct WeakParameter(Weak<Shared>);
+struct WeakParameter(Weak<Shared>);
 
 struct Shared {
-    shape: Vec<usize>,
-    initializer: Initializer,
-    kind: MemoryKind,
-    is_coded: bool,
-    state: PerReplica<Mutex<State>>,
-    /// What the rehearsal with this number sees in place of `state`.
-    understudy: Mutex<(u64, State)>,
+    definition: Definition,
+    states: States,
+    /// The [claims](OptimizerClaim) of the optimizers that hold this parameter.
     optimizers: Mutex<Vec<Weak<()>>>,
 }
 
+/// What is fixed when a parameter is made, and is the same in every replica.
+struct Definition {
+    shape: Vec<usize>,
+    initializer: Initializer,
+    /// What the ledger counts the values as: weights, or optimizer state.
+    kind: MemoryKind,
+    /// Whether the floats hold 8-bit codes of optimizer state. `shape` then counts those floats.
+    is_quantized: bool,
+}
+
 impl Parameter {
-    /// A parameter of this shape, on the CPU until a model or a pin says otherwise.
+    /// A parameter of this shape. It is on the CPU until its model is placed on a device.
     pub fn new(shape: impl AsRef<[usize]>, initializer: Initializer) -> Self {
-        Self::of_kind(shape.as_ref(), initializer, MemoryKind::Weights, false)
+        let (shape, kind) = (shape.as_ref().to_vec(), MemoryKind::Weights);
+        Self::define(Definition { shape, initializer, kind, is_quantized: false })
     }
 
-    fn of_kind(
-        shape: &[usize],
-        initializer: Initializer,
-        kind: MemoryKind,
-        is_coded: bool,
-    ) -> Self {
-        let state = State::new(unnamed_key());
-        let (understudy, state) =
-            (Mutex::new((0, state.understudy())), PerReplica::new(Mutex::new(state)));
-        Self(Arc::new(Shared {
-            shape: shape.to_vec(),
-            initializer,
-            kind,
-            is_coded,
-            state,
-            understudy,
-            optimizers: Mutex::default(),
-        }))
+    fn define(definition: Definition) -> Self {
+        Self(Arc::new(Shared { definition, states: States::new(), optimizers: Mutex::default() }))
     }
 
-    /// The weights, for use in ops. The tensor refers to the parameter, and so follows its updates;
-    /// [`detach`](Tensor::detach) it for the values as they are now.
+    /// The weights, for use in ops. The tensor refers to the parameter and shows its later updates;
+    /// [`detach`](Tensor::detach) the tensor to keep the present values.
     pub fn tensor(&self) -> Tensor {
         Tensor::of_parameter(self.clone())
     }
 
-    /// The shape.
+    /// The size of each dimension.
     pub fn shape(&self) -> &[usize] {
-        &self.0.shape
+        &self.0.definition.shape
     }
 
     /// The number of weights.
@@ -106,107 +102,104 @@ impl Parameter {
 
     /// The path in its model, such as `encoder.weight`, once the model has been prepared.
     pub fn name(&self) -> String {
-        self.state().name.clone()
+        self.state().identity.name().into()
     }
 
-    /// Where the weights, their gradient and their optimizer state are.
+    /// The device on which ops use the weights.
     pub fn device(&self) -> Device {
-        self.state().device
+        self.state().device()
     }
 
     /// Whether the weights get no gradient and no update.
     pub fn is_frozen(&self) -> bool {
-        self.state().is_frozen
+        self.state().identity.options.is_frozen
     }
 
     /// Stops or resumes training this parameter. Default: it is trained.
     pub fn set_frozen(&self, is_frozen: bool) {
-        self.state().is_frozen = is_frozen;
+        self.state().identity.options.is_frozen = is_frozen;
     }
 
     /// Whether an update touches only the rows that a batch looked up.
     pub fn is_row_wise(&self) -> bool {
-        self.state().is_row_wise
+        self.state().identity.options.is_row_wise
     }
 
     /// Makes an update touch only the rows that a batch looked up, as PyTorch's `SparseAdam` does.
-    /// Default: all rows, those with a gradient of zero too.
+    /// Default: all rows are updated, including those whose gradient is zero.
     pub fn set_row_wise(&self, is_row_wise: bool) {
-        self.state().is_row_wise = is_row_wise;
+        self.state().identity.options.is_row_wise = is_row_wise;
     }
 
-    /// Whether both handles are one parameter.
+    /// Whether both handles refer to one parameter.
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Replaces the weights by a copy of `values`, which has the same shape.
+    ///
+    /// This counts as a hand-written step: running statistics first take the values that are
+    /// waiting from [`set_at_next_step`](Self::set_at_next_step).
     pub fn set(&self, values: &Tensor) -> Result<()> {
         values.note_kept_by("set");
         statistics::move_statistics_with_update()?;
-        let values = self.fit(values)?.cast(MemoryKind::Scratch, DType::F32)?;
+        let values = self.checked_values(values)?.cast(MemoryKind::Scratch, DType::F32)?;
         self.make_writable()?;
-        self.state().overwrite(&values)
+        self.state().storage.overwrite(&values)
     }
 
-    /// The gradient that has accumulated since the last step, as a whole tensor.
+    /// The gradient that has accumulated since the last step, as a dense tensor.
     pub fn gradient(&self) -> Result<Option<Tensor>> {
         let state = self.state();
-        let dense =
-            state.gradient.as_ref().map(|gradient| gradient.to_dense(self.shape(), state.device));
+        let dense = state.gradient.get().map(|own| own.to_dense(self.shape(), state.device()));
         Ok(dense.transpose()?.map(Tensor::of_gradient))
     }
 
-    /// Throws away the gradient that has accumulated since the last step.
+    /// Discards the gradient that has accumulated since the last step.
     pub fn clear_gradient(&self) {
         note_cleared_gradient();
         let mut state = self.state();
-        (state.gradient, state.visitor) = (None, None);
-        let stop = state.stop.clone();
+        state.gradient.take();
+        state.storage.device_copy = None;
+        let group = state.storage.prefetch_group.clone();
         drop(state);
-        stop.iter().for_each(PrefetchGroup::end_tour);
+        group.iter().for_each(store::PrefetchGroup::restart_order);
     }
 
-    fn fit(&self, values: &Tensor) -> Result<Array> {
-        let _owner = self.enter();
+    /// The elements of `values`, which must be floats of this parameter's shape.
+    fn checked_values(&self, values: &Tensor) -> Result<Array> {
+        let _layer = self.state().identity.enter();
         if values.shape() != self.shape() {
             let (found, name, shape) = (values.shape(), self.name(), self.shape());
-            return Err(Error::shape(
-                "set",
-                format!("was given {found:?} for `{name}`, which is {shape:?}"),
-            ));
+            let problem = format!("was given {found:?} for `{name}`, which is {shape:?}");
+            return Err(Error::shape("set", problem));
         }
         values.floats("set")
     }
 
+    /// The number of elements for each index of the first dimension.
     pub(crate) fn row_len(&self) -> usize {
         element_count(self.shape().get(1..).unwrap_or_default())
     }
 
-    pub(crate) fn state(&self) -> MappedMutexGuard<'_, State> {
-        let number = dry_run::number();
-        if number == 0 {
-            return MutexGuard::map(self.real_state().lock(), |state| state);
-        }
-        MutexGuard::map(self.0.understudy.lock(), |(rehearsal, state)| {
-            if std::mem::replace(rehearsal, number) != number {
-                *state = self.real_state().lock().understudy();
-            }
-            state
-        })
+    /// The shape of `count` rows.
+    fn shape_of_rows(&self, count: usize) -> Vec<usize> {
+        [&[count], &self.shape()[1..]].concat()
     }
 
-    pub(crate) fn enter(&self) -> Option<Entered> {
-        self.state().enter()
+    /// Whether the gradient is expected to be a few rows, as an embedding's is.
+    pub(crate) fn is_table(&self) -> bool {
+        let options = self.state().identity.options;
+        options.is_table || options.is_row_wise
     }
 
-    pub(crate) fn downgrade(&self) -> WeakParameter {
+    fn downgrade(&self) -> WeakParameter {
         WeakParameter(Arc::downgrade(&self.0))
     }
 }
 
 impl WeakParameter {
-    pub fn upgrade(&self) -> Option<Parameter> {
+    fn upgrade(&self) -> Option<Parameter> {
         self.0.upgrade().map(Parameter)
     }
 }

@@ -1,49 +1,47 @@
-//! When a running statistic takes the values that a forward pass has proposed for it.
+//! Running statistics: a forward pass proposes new values, and a later event applies them.
 
-use std::{
-    cell::RefCell,
-    sync::{Arc, Weak},
-};
+use std::{cell::RefCell, sync::Arc};
 
 use super::WeakParameter;
 use crate::{
-    DType, MemoryKind, Parameter, Result, Tensor, context::dry_run, context::random::Key,
-    context::scope::Scope,
+    DType, MemoryKind, Parameter, Result, Tensor,
+    context::{dry_run, random::Key, scope::Scope},
 };
 
 thread_local! {
-    /// The proposals of a hand-written loop, each with the training pass that made it.
+    /// The proposals of a hand-written loop, each with the training batch that made it.
     static PENDING: RefCell<Vec<(WeakParameter, Option<Key>)>> = RefCell::default();
 }
 
-/// An optimizer's claim on its parameters, which ends when the last clone is dropped.
+/// Marks parameters as held by an optimizer, until the last clone is dropped.
 #[derive(Clone, Default)]
-pub struct Ownership(Arc<()>);
+pub struct OptimizerClaim(Arc<()>);
 
-impl Ownership {
+impl OptimizerClaim {
     /// A claim on these parameters.
     pub fn of(parameters: &[Parameter]) -> Self {
-        let ownership = Self::default();
+        let claim = Self::default();
         for parameter in parameters {
-            let mut owners = parameter.0.optimizers.lock();
-            owners.retain(|owner| owner.strong_count() > 0);
-            owners.push(Arc::downgrade(&ownership.0));
+            let mut claims = parameter.0.optimizers.lock();
+            claims.retain(|claim| claim.strong_count() > 0);
+            claims.push(Arc::downgrade(&claim.0));
         }
-        ownership
+        claim
     }
 }
 
 impl Parameter {
-    /// Sets a running statistic to `values` once they are no longer needed as they were.
+    /// Sets a running statistic to `values`, once the batch no longer needs the old values.
     ///
-    /// If an optimizer holds it, that is when the optimizer next commits a step, and not at all if
-    /// that step is thrown away; the last call of a batch counts. Otherwise it is after the next
-    /// backward pass. Values that no step or backward pass follows are taken before the next batch.
+    /// If an optimizer holds the statistic, that is when the optimizer next commits a step, and never
+    /// if the step is discarded. The last call in a batch counts. Without an optimizer, it is after
+    /// the next backward pass. In a hand-written loop, values that are still waiting are also applied
+    /// by [`set`](Self::set) on any parameter, and before the next batch.
     pub fn set_at_next_step(&self, values: &Tensor) -> Result<()> {
         values.note_kept_by("set_at_next_step");
-        let values = self.fit(values)?.to_device(MemoryKind::Scratch, self.device())?;
+        let values = self.checked_values(values)?.to_device(MemoryKind::Scratch, self.device())?;
         let values = values.copy(MemoryKind::Scratch, DType::F32)?;
-        self.state().proposed = Some(values);
+        self.state().storage.proposed = Some(values);
         let scope = Scope::current();
         if !scope.is_trainers && scope.tracer.is_none() && !dry_run::is_running() {
             PENDING.with_borrow_mut(|pending| {
@@ -55,38 +53,26 @@ impl Parameter {
         Ok(())
     }
 
-    /// Throws away the gradient, and the values that were proposed.
-    #[doc(hidden)]
-    pub fn discard_step(&self) {
-        self.clear_gradient();
-        self.state().proposed = None;
-    }
-
     pub(crate) fn has_optimizer(&self) -> bool {
-        self.0.optimizers.lock().iter().any(|owner: &Weak<()>| owner.strong_count() > 0)
+        self.0.optimizers.lock().iter().any(|claim| claim.strong_count() > 0)
     }
 
-    fn take_proposal(&self) -> Result<()> {
-        if self.state().proposed.is_none() {
-            return Ok(());
-        }
-        self.make_writable()?;
-        let mut state = self.state();
-        state.proposed.take().map_or(Ok(()), |values| state.overwrite(&values))
+    pub(crate) fn has_proposal(&self) -> bool {
+        self.state().storage.proposed.is_some()
     }
 }
 
-/// After a backward pass, moves the statistics that no optimizer will.
+/// After a backward pass, updates the statistics that no optimizer holds.
 pub(crate) fn move_statistics_after_backward() -> Result<()> {
     move_statistics(|statistic, _| !statistic.has_optimizer())
 }
 
-/// An update that is written by hand is a step too, whatever optimizer there is.
+/// Updates all statistics, because a hand-written update is a step too.
 pub(super) fn move_statistics_with_update() -> Result<()> {
     move_statistics(|_, _| true)
 }
 
-/// Before a pass over `batch`, or an inference pass, moves those that earlier batches have left.
+/// Before a pass over `batch`, or an inference pass, applies what earlier batches proposed.
 pub(crate) fn move_statistics_before(batch: Option<Key>) -> Result<()> {
     move_statistics(|statistic, of| of != batch && (batch.is_some() || !statistic.has_optimizer()))
 }
@@ -95,15 +81,14 @@ fn move_statistics(is_due: impl Fn(&Parameter, Option<Key>) -> bool) -> Result<(
     if dry_run::is_running() {
         return Ok(());
     }
-    let mut due = Vec::new();
-    PENDING.with_borrow_mut(|pending| {
-        pending.retain(|(statistic, batch)| match statistic.upgrade() {
-            Some(statistic) if !is_due(&statistic, *batch) => true,
-            statistic => {
-                due.extend(statistic);
-                false
-            }
+    let due = PENDING.with_borrow_mut(|pending| {
+        let due = pending.extract_if(.., |(statistic, batch)| {
+            statistic.upgrade().is_none_or(|statistic| is_due(&statistic, *batch))
         });
+        Vec::from_iter(due.filter_map(|(statistic, _)| statistic.upgrade()))
     });
-    due.iter().try_for_each(Parameter::take_proposal)
+    due.iter().filter(|statistic| statistic.has_proposal()).try_for_each(|statistic| {
+        statistic.make_writable()?;
+        statistic.state().storage.apply_proposed()
+    })
 }

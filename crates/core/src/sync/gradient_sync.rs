@@ -13,7 +13,10 @@ use super::{
 use crate::{
     Parameter, Result, Tensor,
     context::dry_run,
-    parameter::store::{Store, runs_of},
+    parameter::{
+        ParameterExt,
+        store::{Store, runs_of},
+    },
 };
 
 /// One worker's side of a step. Parameters go by their index.
@@ -65,14 +68,14 @@ impl TensorSource for Weights<'_> {
         item: usize,
         visit: &mut dyn FnMut(&mut Store) -> Result<()>,
     ) -> Result<()> {
-        self.0[item].state().values.as_mut().map_or(Ok(()), visit)
+        self.0[item].state().storage.store_for_sync().map_or(Ok(()), visit)
     }
 }
 
 impl<'a> GradientSync<'a> {
     /// Takes the memory that the traffic needs. The other workers take no part in this.
     pub fn open(worker: &'a Worker, parameters: &'a [Parameter], is_sharded: bool) -> Result<Self> {
-        parameters.iter().for_each(Parameter::follow_first_replica);
+        parameters.iter().for_each(Parameter::sync_with_first_replica);
         let is_dense =
             |&index: &usize| !parameters[index].is_frozen() && !parameters[index].is_table();
         Ok(Self {
@@ -114,8 +117,9 @@ impl<'a> GradientSync<'a> {
 
     /// The weights that have changed, or first appeared, outside the workers' common steps.
     pub fn stale(&self) -> Vec<usize> {
-        let is_stale =
-            |&index: &usize| !self.exists_once(index) && !self.parameters[index].is_agreed();
+        let is_stale = |&index: &usize| {
+            !self.exists_once(index) && !self.parameters[index].state().storage.is_synced()
+        };
         (0..self.parameters.len()).filter(is_stale).filter(|_| !dry_run::is_running()).collect()
     }
 
@@ -133,16 +137,15 @@ impl<'a> GradientSync<'a> {
 
     /// To be called before each forward pass.
     pub fn begin_pass(&self) {
-        self.parameters.iter().for_each(|parameter| parameter.state().first_use = None);
+        self.parameters.iter().for_each(|parameter| parameter.state().usage.begin_pass());
     }
 
     /// The last pass's [`Tensor::backward_scaled`], which sends each gradient as soon as it is whole.
     pub fn backward(&mut self, loss: &Tensor, scale: f32) -> Result<()> {
         loss.backward_watched(scale, &mut |next_op| {
             let parameters = self.parameters;
-            let is_whole = |index: &mut usize| {
-                parameters[*index].state().first_use.is_none_or(|op| op > next_op)
-            };
+            let is_whole =
+                |index: &mut usize| parameters[*index].state().usage.is_gradient_complete(next_op);
             while let Some(index) = self.unsent.pop_if(is_whole) {
                 self.send(index, None)?;
             }
@@ -165,7 +168,7 @@ impl<'a> GradientSync<'a> {
         }
         self.convoy.finish(&mut self.sent)?;
         for (index, parameter) in self.parameters.iter().enumerate() {
-            self.holdings.statistics.extend(parameter.state().proposed.is_some().then_some(index));
+            self.holdings.statistics.extend(parameter.has_proposal().then_some(index));
             if parameter.has_gradient() && !parameter.is_table() {
                 let problem = format!(
                     "`{}` got a gradient from a pass that had not used it",
@@ -194,7 +197,7 @@ impl<'a> GradientSync<'a> {
             if let Some((sum, ids)) = sum.zip(joint.gradients.get(&index)) {
                 parameter.put_gradient(sum, ids.clone());
             }
-            parameter.state().proposed.take_if(|_| self.worker.link().rank() > 0);
+            parameter.state().storage.proposed.take_if(|_| self.worker.link().rank() > 0);
         }
         joint.statistics.retain(|&index| !self.exists_once(index));
         self.holdings = joint;
@@ -210,7 +213,10 @@ impl<'a> GradientSync<'a> {
     /// After it, gives all workers what only one has updated.
     pub fn spread_updates(&mut self) -> Result<()> {
         self.spread(self.updated())?;
-        self.holdings.gradients.keys().for_each(|&index| self.parameters[index].mark_as_agreed());
+        self.holdings
+            .gradients
+            .keys()
+            .for_each(|&index| self.parameters[index].state().storage.mark_synced(false));
         Ok(())
     }
 
@@ -288,9 +294,7 @@ impl<'a> GradientSync<'a> {
         }
         self.convoy.finish(&mut weights)?;
         for (index, source, _) in changes {
-            self.parameters[index].state().version +=
-                u64::from(source != self.worker.link().rank());
-            self.parameters[index].mark_as_agreed();
+            self.parameters[index].state().storage.mark_synced(source != self.worker.link().rank());
         }
         Ok(())
     }

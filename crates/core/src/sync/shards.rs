@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::Parameter;
+use crate::{Parameter, parameter::ParameterExt};
 
 /// For each parameter, the one worker that keeps its optimizer state and updates it, or `None` if
 /// all do. Among threads, a pinned parameter exists once and is always the first worker's.

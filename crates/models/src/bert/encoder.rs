@@ -1,6 +1,6 @@
 use std::sync::OnceLock;
 
-use tealight_core::{Device, Error, Result, Tensor};
+use tealight_core::{Device, Error, Result, Tensor, internal::ParameterExt};
 use tealight_nn::{Adapters, Block, EncoderBlock, Layer, Model, Module, Parts};
 
 use super::{BertConfig, config::Sizes, embeddings::Embeddings};

@@ -1,4 +1,4 @@
-use tealight_core::{AttentionOptions, Result, Site, Tensor};
+use tealight_core::{AttentionOptions, Result, Tensor, internal::Site};
 
 use crate::{Dense, Layer, Module, Parts};
 

@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Site, Tensor};
+use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Tensor, internal::Site};
 
 use crate::{Layer, Module, Parts, lora::Slot};
 

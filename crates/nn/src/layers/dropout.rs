@@ -1,4 +1,4 @@
-use tealight_core::{Pass, Result, Site, Tensor};
+use tealight_core::{Pass, Result, Tensor, internal::Site};
 
 use crate::{Layer, Module, Parts};
 

@@ -1,4 +1,7 @@
-use tealight_core::{Device, Initializer, Parameter, Result, Site, Tensor};
+use tealight_core::{
+    Device, Initializer, Parameter, Result, Tensor,
+    internal::{ParameterExt, Site},
+};
 
 use crate::{Block, Layer, Module, Parts};
 

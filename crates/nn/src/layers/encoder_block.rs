@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Result, Site, Tensor};
+use tealight_core::{Activation, Result, Tensor, internal::Site};
 
 use super::residual::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};

@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Result, Site, Tensor};
+use tealight_core::{Activation, Result, Tensor, internal::Site};
 
 use crate::{Dense, Layer, Module, Parts};
 

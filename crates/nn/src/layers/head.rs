@@ -1,4 +1,4 @@
-use tealight_core::{Error, Initializer, Parameter, Precision, Result, Site, Tensor};
+use tealight_core::{Error, Initializer, Parameter, Precision, Result, Tensor, internal::Site};
 
 use crate::{Embedding, Layer, Module, Parts};
 

@@ -1,4 +1,4 @@
-use tealight_core::{Result, Site, Tensor};
+use tealight_core::{Result, Tensor, internal::Site};
 
 use crate::{Layer, Module, Parts};
 

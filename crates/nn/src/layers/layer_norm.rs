@@ -1,4 +1,4 @@
-use tealight_core::{Initializer, Parameter, Result, Site, Tensor};
+use tealight_core::{Initializer, Parameter, Result, Tensor, internal::Site};
 
 use crate::{Layer, Module, Parts};
 

@@ -1,4 +1,4 @@
-use tealight_core::{Cell, Result, Tensor};
+use tealight_core::{Result, Tensor, internal::Cell};
 
 use super::recurrent::Recurrent;
 use crate::{Layer, Module, Parts};

@@ -1,6 +1,9 @@
 //! What the LSTM and the GRU share.
 
-use tealight_core::{Cell, Error, Initializer, Parameter, Recurrence, Result, Rows, Site, Tensor};
+use tealight_core::{
+    Error, Initializer, Parameter, Result, Rows, Tensor,
+    internal::{Cell, Recurrence, Site},
+};
 
 use crate::Parts;
 

@@ -1,6 +1,9 @@
 use std::{any::TypeId, slice, sync::Arc};
 
-use tealight_core::{GroupCheck, Result, Tensor, in_groups};
+use tealight_core::{
+    Result, Tensor,
+    internal::{GroupCheck, in_groups},
+};
 
 use crate::{Block, Layer, Module, Parts};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tealight_core::{Initializer, Parameter, Pass, Result, Tensor};
+use tealight_core::{Initializer, Parameter, Pass, Result, Tensor, internal::ParameterExt};
 
 use super::FrozenByLora;
 use crate::{Parts, weights::Sink};

@@ -10,7 +10,7 @@ pub(crate) use adapter::Slot;
 use adapter::{Adapter, Settings};
 use new_layers::FrozenByLora;
 pub use peft::AdapterBase;
-use tealight_core::{Error, ErrorKind, Parameter, Result};
+use tealight_core::{Error, ErrorKind, Parameter, Result, internal::ParameterExt};
 
 use crate::{
     Module,

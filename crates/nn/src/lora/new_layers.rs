@@ -1,7 +1,7 @@
 //! Keeps LoRA from freezing random weights beside pretrained ones, such as a new head's.
 
 use parking_lot::Mutex;
-use tealight_core::Parameter;
+use tealight_core::{Parameter, internal::ParameterExt};
 
 /// The parameters that [`Lora::apply`](super::Lora::apply) has frozen, each with whether it has
 /// been let go again. All of its adapters share the list, because the weights may be loaded

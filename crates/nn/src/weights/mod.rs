@@ -15,7 +15,7 @@ pub use names::Rename;
 pub(crate) use names::{OWN_NAMES_KEY, renamed};
 pub use read::TensorFile;
 use stack::Stack;
-use tealight_core::{Parameter, Result};
+use tealight_core::{Parameter, Result, internal::ParameterExt};
 pub use tealight_sys::PARTIAL_PREFIX;
 use tealight_sys::write_in_one_step;
 pub use write::Entry;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use safetensors::{Dtype, tensor::Metadata};
-use tealight_core::{Error, Parameter, Result};
+use tealight_core::{Error, Parameter, Result, internal::ParameterExt};
 use tealight_sys::open_plain_file;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -193,7 +193,7 @@ impl TensorFile {
             return Err(self.mismatch(format!("it has no `{name}` of {:?}", parameter.shape())));
         };
         let (source, first) =
-            (self.source(name, parameter.is_coded())?, index * parameter.element_count());
+            (self.source(name, parameter.is_quantized())?, index * parameter.element_count());
         Ok(move |start, floats: &mut [f32]| source(first + start, floats))
     }
 
@@ -208,14 +208,14 @@ impl TensorFile {
     fn source(
         &self,
         name: &str,
-        is_coded: bool,
+        is_quantized: bool,
     ) -> Result<impl Fn(usize, &mut [f32]) -> Result<()> + use<>> {
         let &Stored { dtype, position, layout, .. } = self.info(name)?;
         if layout == Layout::Strided {
             let problem = format!("{name:?} is not contiguous");
             return Err(FileError::BadPickle { path: self.open.path.clone(), problem }.into());
         }
-        let dtype = match (dtype, is_coded) {
+        let dtype = match (dtype, is_quantized) {
             // Words of 8-bit codes are copied as they are.
             (Dtype::U32, true) => Dtype::F32,
             (dtype, false) if decoder(dtype).is_some() => dtype,

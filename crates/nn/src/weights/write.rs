@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde_json::json;
-use tealight_core::{ErrorKind, Parameter, Result};
+use tealight_core::{ErrorKind, Parameter, Result, internal::ParameterExt};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
@@ -105,9 +105,9 @@ fn header(
             Entry::Floats(floats) => vec![floats.len()],
         };
         let len = shape.iter().copied().fold(1, usize::saturating_mul);
-        let is_coded =
-            matches!(entry, Entry::Parameter(own) | Entry::Pieces(own, _) if own.is_coded());
-        let (dtype, start) = (if is_coded { "U32" } else { "F32" }, end);
+        let is_quantized =
+            matches!(entry, Entry::Parameter(own) | Entry::Pieces(own, _) if own.is_quantized());
+        let (dtype, start) = (if is_quantized { "U32" } else { "F32" }, end);
         end = start.saturating_add(len.saturating_mul(size_of::<f32>()));
         header += &format!(
             r#",{}:{{"dtype":"{dtype}","shape":{},"data_offsets":[{start},{end}]}}"#,

@@ -1,7 +1,7 @@
 //! The state behind [`Trainer::keep_best`](crate::Trainer::keep_best).
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Parameter, Result};
+use tealight_core::{Parameter, Result, internal::ParameterExt};
 
 use super::{BestWeights, Monitor, monitor::BestScore};
 use crate::{History, Metrics};

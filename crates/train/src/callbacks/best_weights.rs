@@ -1,6 +1,6 @@
 //! A copy of the weights as they were after the best epoch.
 
-use tealight_core::{Initializer, Parameter, Result};
+use tealight_core::{Initializer, Parameter, Result, internal::ParameterExt};
 
 /// Stored in host memory, or on disk if the plan says so. Nothing is allocated until the first use.
 #[derive(Debug, Default)]

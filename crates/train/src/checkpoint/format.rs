@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{ErrorKind, Parameter, Replica, Result};
+use tealight_core::{ErrorKind, Parameter, Result, internal::Replica};
 use tealight_nn::{Entry, FileError, TensorFile};
 use tealight_sys::warn;
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, ErrorKind, Result, Transport};
+use tealight_core::{Error, ErrorKind, Result, internal::Transport};
 
 use crate::TrainError;
 

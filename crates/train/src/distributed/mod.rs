@@ -12,7 +12,7 @@ use std::{
 
 pub(crate) use agreement::{agree, asks_for_retry, most_severe};
 use serde::{Serialize, de::DeserializeOwned};
-use tealight_core::{Result, Transport};
+use tealight_core::{Result, internal::Transport};
 
 use crate::TrainError;
 

@@ -1,6 +1,6 @@
 //! The update rules, with PyTorch's formulas.
 
-use tealight_core::{Error, Parameter, Result, Rule};
+use tealight_core::{Error, Parameter, Result, internal::Rule};
 
 /// An update rule and its constants: an [`Adam`], [`AdamW`], [`Sgd`] or [`RmsProp`].
 #[derive(Clone, Copy, Debug, PartialEq)]

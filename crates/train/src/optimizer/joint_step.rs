@@ -1,6 +1,9 @@
 //! One step of the optimizers that share a loss.
 
-use tealight_core::{ErrorKind, Result, measure};
+use tealight_core::{
+    ErrorKind, Result,
+    internal::{ParameterExt, measure},
+};
 
 use super::{Optimizer, Step};
 

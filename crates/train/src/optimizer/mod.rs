@@ -12,7 +12,10 @@ pub use algorithms::{Adam, AdamW, Algorithm, RmsProp, Sgd};
 use loss_scale::LossScale;
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
-use tealight_core::{Change, Error, Ownership, Parameter, Precision, Result, Tensor, commit};
+use tealight_core::{
+    Error, Parameter, Precision, Result, Tensor,
+    internal::{OptimizerClaim, ParameterExt, ParameterUpdate, backward_with_scaler, commit},
+};
 
 use crate::{TrainError, metrics::Number};
 
@@ -47,7 +50,7 @@ pub struct Optimizer {
     /// Each parameter's moments. They are allocated at its first update.
     pub(crate) moments: Vec<Vec<Parameter>>,
     pub(crate) counters: Counters,
-    ownership: Ownership,
+    claim: OptimizerClaim,
 }
 
 /// All of an optimizer's state but its moments.
@@ -100,7 +103,7 @@ impl Optimizer {
                 rate_factor: Number(1.0),
                 loss_scale: LossScale::default(),
             },
-            ownership: Ownership::of(&distinct),
+            claim: OptimizerClaim::of(&distinct),
             parameters: distinct,
         }
     }
@@ -140,7 +143,7 @@ impl Optimizer {
     /// Adds one micro-batch's share of the gradient: that of its **sum** of losses, divided by the
     /// **whole batch's** number of targets.
     pub fn backward(&self, loss_sum: &Tensor, batch_targets: usize) -> Result<()> {
-        loss_sum.backward_for(self.scaler(), self.gradient_seed(batch_targets))
+        backward_with_scaler(loss_sum, self.scaler(), self.gradient_seed(batch_targets))
     }
 
     /// Updates the weights and clears the gradients. After an error no weight has changed, unless
@@ -187,8 +190,8 @@ impl Optimizer {
     /// A copy that shares the parameters and moments, for another replica's thread.
     pub(crate) fn twin(&self) -> Self {
         let (parameters, moments) = (self.parameters.clone(), self.moments.clone());
-        let (counters, ownership) = (self.counters.clone(), self.ownership.clone());
-        Self { parameters, moments, counters, ownership, ..*self }
+        let (counters, claim) = (self.counters.clone(), self.claim.clone());
+        Self { parameters, moments, counters, claim, ..*self }
     }
 
     /// The settings that affect an update, as `(name, value)` texts for checkpoints.
@@ -243,7 +246,7 @@ impl Optimizer {
         &mut self,
         squares: &[f64],
         learning: &[usize],
-        commit: impl FnOnce(&[Change<'_>], f32) -> Result<()>,
+        commit: impl FnOnce(&[ParameterUpdate<'_>], f32) -> Result<()>,
     ) -> Result<Step> {
         self.check()?;
         let step = self.step_for(squares)?;
@@ -274,7 +277,7 @@ impl Optimizer {
         &mut self,
         Step { gradient_norm, learning_rate, .. }: Step,
         learning: &[usize],
-        commit: impl FnOnce(&[Change<'_>], f32) -> Result<()>,
+        commit: impl FnOnce(&[ParameterUpdate<'_>], f32) -> Result<()>,
     ) -> Result<()> {
         let change = |&index: &usize| {
             let (parameter, count) =
@@ -282,7 +285,14 @@ impl Optimizer {
             let (rule, factor) = self.algorithm.rule(count, parameter.updates_row_wise());
             let decay = 1.0 - learning_rate * self.algorithm.weight_decay_of(parameter);
             let (step_size, decay) = ((learning_rate * factor) as f32, decay as f32);
-            Change { parameter, moments: &self.moments[index], rule, step_size, decay, count }
+            ParameterUpdate {
+                parameter,
+                moments: &self.moments[index],
+                rule,
+                step_size,
+                decay,
+                count,
+            }
         };
         // PyTorch's `clip_grad_norm_` adds the same 1e-6.
         let clipping =

@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::{Device, MemoryLimit, Replica, Result, threads};
+use tealight_core::{
+    Device, MemoryLimit, Result,
+    internal::{Replica, obtainable_bytes},
+    threads,
+};
 use tealight_data::counted_process_bytes;
 use tealight_sys::{Bytes, platform};
 
@@ -206,7 +210,7 @@ impl Budgets {
     /// The most that could be held on a device now, with what is held already.
     pub fn free_bytes(&self, device: Device) -> Result<usize> {
         // The driver and cuBLAS allocate for themselves, and the pool grows in steps.
-        let on_card = device.obtainable_bytes()?.map(|bytes| bytes - (bytes / 16).min(256 * MIB));
+        let on_card = obtainable_bytes(device)?.map(|bytes| bytes - (bytes / 16).min(256 * MIB));
         Ok(on_card.unwrap_or_else(|| {
             let Host { resident_bytes, obtainable_bytes } = Host::now();
             resident_bytes + obtainable_bytes.saturating_sub(resident_bytes) / self.processes.max(1)

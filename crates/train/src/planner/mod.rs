@@ -20,7 +20,10 @@ pub(crate) use search::Search;
 use serde::{Deserialize, Serialize};
 pub(crate) use shapes::SearchSpace;
 pub(crate) use speed::seconds_for;
-use tealight_core::{Device, Footprint, Notes};
+use tealight_core::{
+    Device,
+    internal::{Footprint, Notes},
+};
 use tealight_nn::Arrangement;
 
 /// All that a plan decides.

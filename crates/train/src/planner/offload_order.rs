@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use tealight_core::{Device, Parameter, Residence, Tier};
+use tealight_core::{
+    Device, Parameter,
+    internal::{ParameterExt, Residence, Tier},
+};
 
 use super::{Choices, Rehearsed};
 

@@ -2,7 +2,10 @@
 
 use std::{fmt, path::PathBuf};
 
-use tealight_core::{Device, Footprint, MemoryKind, Result, Tier, spill_folder};
+use tealight_core::{
+    Device, MemoryKind, Result,
+    internal::{Footprint, Tier, spill_folder},
+};
 use tealight_sys::Bytes;
 
 use super::{Budget, ParameterFootprint, Rehearsed};

@@ -3,7 +3,7 @@
 //! Each way to run a pass is rehearsed, and then sends as little down each device's ladder as
 //! makes it fit. Ways that are too slow even before that are passed over.
 
-use tealight_core::{Device, Result, Tier};
+use tealight_core::{Device, Result, internal::Tier};
 
 use super::{
     Budget, Choices, Rehearsed, SearchSpace, offload_order, refusal,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tealight_core::{BlockCall, Mixing, Tier};
+use tealight_core::internal::{BlockCall, Mixing, Tier};
 use tealight_nn::Handling;
 
 use super::Choices;

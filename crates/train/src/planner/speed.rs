@@ -1,7 +1,11 @@
 //! The time that a step should take. Speeds are nominal and never measured, so that one command
 //! always gives one plan.
 
-use tealight_core::{Cost, Device, Work, instruction_set, threads};
+use tealight_core::{
+    Device, instruction_set,
+    internal::{Cost, Work},
+    threads,
+};
 
 const BUS_BYTES_PER_SECOND: f64 = 10e9;
 const DISK_BYTES_PER_SECOND: f64 = 1.5e9;

@@ -1,6 +1,6 @@
 //! A device's memory at one moment, split into the bands of a stacked chart.
 
-use tealight_core::{Footprint, MemoryKind, MemorySample};
+use tealight_core::{MemoryKind, MemorySample, internal::Footprint};
 
 /// The bands from the bottom up. Long-lived kinds come first, so that their bands are flat.
 pub(super) const KINDS: [MemoryKind; MemoryKind::ALL.len()] = [

@@ -17,7 +17,10 @@ use std::{
 use memory_bands::MemoryBands;
 use page::Page;
 use profiled_steps::ProfiledSteps;
-use tealight_core::{Device, Error, Footprint, Profile, Result, Timeline};
+use tealight_core::{
+    Device, Error, Profile, Result,
+    internal::{Footprint, Timeline},
+};
 use tealight_nn::{FileError, Summary, replace_file};
 
 use crate::{History, Plan, expect_replaceable};

@@ -1,5 +1,6 @@
 use tealight_core::{
     CrossEntropyOptions, DType, Error, ErrorKind, IGNORED_LABEL, Pass, Result, Tensor,
+    internal::expect_logits,
 };
 use tealight_data::Batch;
 use tealight_nn::{Model, loss::binary_cross_entropy};
@@ -72,7 +73,7 @@ impl<M: Model + ?Sized> Task<M> for Classification {
 /// Refuses a single logit, which would always give a loss of 0 and a probability of 1.
 fn class_logits(model: &(impl Model + ?Sized), batch: &Batch) -> Result<Tensor> {
     let logits = model.run(&batch.input_tensors()?)?;
-    logits.expect_logits("classification")?;
+    expect_logits(&logits, "classification")?;
     if let [_, .., 1] = logits.shape() {
         return Err(ErrorKind::Model.error(
             "classification takes a logit for each of two or more classes, but the model gives \
@@ -136,7 +137,7 @@ impl<M: Model + ?Sized> Task<M> for BinaryClassification {
 
     fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
         let logits = model.run(&batch.input_tensors()?)?;
-        logits.expect_logits("binary classification")?;
+        expect_logits(&logits, "binary classification")?;
         logits.to_dtype(DType::F32)?.sigmoid()
     }
 }

@@ -1,6 +1,9 @@
 //! Room for a model that only answers. There is no data to rehearse on, so one rule stands in for a plan.
 
-use tealight_core::{Parameter, Result, Tier};
+use tealight_core::{
+    Parameter, Result,
+    internal::{ParameterExt, Tier},
+};
 use tealight_nn::Module;
 
 use super::Trainer;
@@ -39,6 +42,6 @@ impl<M: Module> Trainer<'_, M> {
             }
         }
         let lasting = self.lasting();
-        lasting.iter().filter(|own| own.is_due_to_descend()).try_for_each(Parameter::materialize)
+        lasting.iter().filter(|own| own.awaits_offload()).try_for_each(Parameter::materialize)
     }
 }

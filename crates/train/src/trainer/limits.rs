@@ -1,7 +1,8 @@
 //! The room that a run has, and holding it to that.
 
 use tealight_core::{
-    Device, MemoryLimit, Parameter, Replica, Result, RunLimit, spill_folder, spill_room_bytes,
+    Device, MemoryLimit, Parameter, Result,
+    internal::{ParameterExt, Replica, RunLimit, spill_folder, spill_room_bytes},
 };
 use tealight_nn::{Module, Summary};
 use tealight_sys::Bytes;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tealight_core::{
-    Device, Error, Mixing, Parameter, Pass, Precision, Result, Tensor, Tracer, measure,
+    Device, Error, Parameter, Pass, Precision, Result, Tensor,
+    internal::{Mixing, Tracer, measure, trainer_pass},
 };
 use tealight_data::{Batch, IdLimits};
 
@@ -139,7 +140,7 @@ impl<M> Passes<'_, M> {
     }
 
     pub fn training(&self, number: u64) -> Pass {
-        self.configured(Pass::training(self.seed, number)).of_trainer()
+        trainer_pass(self.configured(Pass::training(self.seed, number)))
     }
 
     /// The pass of a first batch.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{
-    Device, Error, ErrorKind, Expectation, Parameter, Replica, Residence, Result, RunLimit, Tier,
+    Device, Error, ErrorKind, Parameter, Result,
+    internal::{Expectation, ParameterExt, Replica, Residence, RunLimit, Tier},
 };
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
@@ -207,7 +208,7 @@ impl<M: Module> Trainer<'_, M> {
         let (from_host, from_cards): (Vec<_>, Vec<_>) = self
             .lasting()
             .into_iter()
-            .filter(Parameter::is_due_to_descend)
+            .filter(Parameter::awaits_offload)
             .partition(|own| own.occupied_device() == Some(Device::cpu()));
         from_host.iter().chain(&from_cards).try_for_each(Parameter::materialize)?;
         // A card refuses what it cannot give. A host may kill the process instead.

@@ -1,6 +1,9 @@
 //! The batches that a plan is sized for, and their rehearsal.
 
-use tealight_core::{DryRun, Parameter, Result};
+use tealight_core::{
+    Parameter, Result,
+    internal::{DryRun, ParameterExt},
+};
 use tealight_data::{Batch, Batching, Dataset};
 use tealight_nn::Module;
 

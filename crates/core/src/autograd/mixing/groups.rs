@@ -82,7 +82,7 @@ fn compare(
         let differs = |alone: Vec<Tensor>| {
             for (both, alone) in together.iter().zip(alone) {
                 let Some(rows) = both.rows().map(|rows| rows.rows_of(example)) else { continue };
-                if both.slice(0, rows)?.differs_from(&alone)? {
+                if super::results_differ(&both.slice(0, rows)?, &alone)? {
                     return Ok(true);
                 }
             }

@@ -17,8 +17,8 @@ pub use groups::GroupCheck;
 pub(crate) use provenance::Provenance;
 pub(crate) use source::Source;
 pub use total::Total;
-pub use tracer::Tracer;
 pub(crate) use tracer::note_cleared_gradient;
+pub use tracer::{Tracer, as_batch_field, results_differ};
 
 use crate::{Error, LayerName};
 

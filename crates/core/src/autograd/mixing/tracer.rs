@@ -116,15 +116,14 @@ impl Provenance {
     }
 }
 
-impl Tensor {
-    /// Takes a batch's field for the source of its examples.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn of_batch(self, is_input: bool) -> Self {
-        note(|notes| notes.has_read_input |= is_input);
-        self.of_its_rows()
-    }
+/// Marks a batch's field as the source of its examples.
+#[must_use]
+pub fn as_batch_field(field: Tensor, is_input: bool) -> Tensor {
+    note(|notes| notes.has_read_input |= is_input);
+    field.of_its_rows()
+}
 
+impl Tensor {
     /// This tensor as an operand of `operation`.
     pub(crate) fn provenance(&self, operation: &'static str) -> Provenance {
         let origin = Origin::here(operation);
@@ -190,20 +189,19 @@ impl Tensor {
             note_side_effect(mixing.clone());
         }
     }
+}
 
-    /// Whether two results of the same examples differ by more than rounding.
-    #[doc(hidden)]
-    pub fn differs_from(&self, other: &Self) -> crate::Result<bool> {
-        /// Of the largest value.
-        const TOLERANCE: f32 = 1e-3;
-        if self.shape() != other.shape() || self.element_count() == 0 {
-            return Ok(self.shape() != other.shape());
-        }
-        if !self.dtype().is_float() {
-            return Ok(self.to_ids()? != other.to_ids()?);
-        }
-        let flat = |own: &Self| own.detach()?.keeping(None).reshape([own.element_count()]);
-        let largest = |values: Self| values.abs()?.max(0)?.to_scalar();
-        Ok(largest(flat(self)?.sub(&flat(other)?)?)? > TOLERANCE * largest(flat(self)?)?)
+/// Whether two results of the same examples differ by more than rounding.
+pub fn results_differ(one: &Tensor, other: &Tensor) -> crate::Result<bool> {
+    /// Relative to the largest value.
+    const TOLERANCE: f32 = 1e-3;
+    if one.shape() != other.shape() || one.element_count() == 0 {
+        return Ok(one.shape() != other.shape());
     }
+    if !one.dtype().is_float() {
+        return Ok(one.to_ids()? != other.to_ids()?);
+    }
+    let flat = |own: &Tensor| own.detach()?.keeping(None).reshape([own.element_count()]);
+    let largest = |values: Tensor| values.abs()?.max(0)?.to_scalar();
+    Ok(largest(flat(one)?.sub(&flat(other)?)?)? > TOLERANCE * largest(flat(one)?)?)
 }

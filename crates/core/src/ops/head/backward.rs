@@ -8,7 +8,7 @@ use crate::{
     Parameter, Result,
     autograd::tape::{Gradients, Opened, Saved},
     memory::array::Array,
-    parameter::{Factors, SlicedGradient},
+    parameter::{Factors, Gradient, ParameterExt, SlicedGradient},
 };
 
 const INPUT: usize = 0;
@@ -84,7 +84,7 @@ pub(super) fn run(
         WeightGradient::Whole(opened) => gradients.close(Some(opened))?,
         WeightGradient::Factored(weight, logits) => {
             let input = input.copy(MemoryKind::Gradients, input.dtype())?;
-            weight.set_factors(Factors { logits, input });
+            weight.set_gradient(Gradient::Factors(Factors { logits, input }));
         }
         WeightGradient::Sliced(gradient, _) => gradient.finish()?,
     }

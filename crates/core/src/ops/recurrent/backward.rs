@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     DType::F32, MemoryKind::Scratch, Result, autograd::tape::Gradients, context::scope::Scope,
-    memory::array::Array, parameter::Groups,
+    memory::array::Array, parameter::RowGroups,
 };
 
 impl Recorded {
@@ -56,7 +56,7 @@ impl Recorded {
                 let inputs = input_weight.load()?.row_len();
                 let mut columns =
                     gates.sibling(Scratch, F32, &[inputs, gates.row_len()])?.filled(0.0)?;
-                Groups::new(&ids).add_to(&gates, &mut columns)?;
+                RowGroups::new(&ids).add_to(&gates, &mut columns)?;
                 // Each row of the gates is in one of these sums, which are often far fewer.
                 add_biases(if inputs < ids.len() { &columns } else { &gates }, gradients)?;
                 gradients.add(INPUT_WEIGHT, columns.transposed(Scratch, F32, [0, 1])?)

@@ -1,53 +1,66 @@
-//! Memory one level down: from a GPU to the host, and from the host to disk.
+//! Offloading: elements that are stored on the host or on disk, and copied to a device for use.
 
-mod buffer;
-mod download;
+mod elements;
 mod prefetch;
 mod spill;
+mod transfer;
 
-pub(crate) use buffer::{Home, Store, runs_of, through_host};
-pub(crate) use download::PendingDownload;
-pub(crate) use prefetch::PrefetchGroup;
+pub(crate) use elements::{PIECE, Store, runs_of, through_host};
+pub(super) use prefetch::PrefetchGroup;
 pub use prefetch::set_prefetch_order;
-pub use spill::{set_spill_folder, spill_folder, spill_room_bytes};
-
 use serde::{Deserialize, Serialize};
+pub use spill::{set_spill_folder, spill_folder, spill_room_bytes};
+pub(crate) use transfer::PendingDownload;
+pub(super) use transfer::{DeviceCopy, OVERLAPPED_ELEMENTS};
 
 use crate::Device;
 
-/// Where something rests between its uses.
+/// Where a tensor is stored between uses, relative to the device that uses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tier {
-    /// On the device that uses it.
+    /// On that device.
     #[default]
     Device,
-    /// In the host's memory, which for the CPU is the same.
+    /// In the host's memory. For the CPU this is the same as `Device`.
     Host,
     /// In the spill file.
     Disk,
 }
 
 impl Tier {
-    /// One level down from a device.
+    /// The first tier that takes none of this device's memory.
     pub fn below(device: Device) -> Self {
         if device.is_cpu() { Self::Disk } else { Self::Host }
     }
 
-    pub(crate) fn home(self, device: Device) -> Home {
+    pub(crate) fn location(self, device: Device) -> StoreLocation {
         match self {
-            Self::Device => Home::Memory(device),
-            Self::Host => Home::Memory(Device::cpu()),
-            Self::Disk => Home::Disk,
+            Self::Device => StoreLocation::Memory(device),
+            Self::Host => StoreLocation::Memory(Device::cpu()),
+            Self::Disk => StoreLocation::Disk,
         }
     }
 }
 
-/// Where a parameter rests.
+/// The tiers in which a parameter is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Residence {
-    /// The weights, and a whole gradient.
+    /// The tier of the weights, and of a dense gradient.
     pub weights: Tier,
-    /// The optimizer's moments, which are never above the weights. The update runs beside them.
+    /// The tier of the optimizer state, which is never above the weights. The update runs there.
     pub moments: Tier,
+}
+
+/// What a [`Tier`] means for a given device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StoreLocation {
+    Memory(Device),
+    Disk,
+}
+
+impl StoreLocation {
+    pub fn device(self) -> Option<Device> {
+        if let Self::Memory(device) = self { Some(device) } else { None }
+    }
 }

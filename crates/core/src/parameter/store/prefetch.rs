@@ -1,8 +1,8 @@
-//! Streamed weights visit their device one stop at a time.
+//! Streamed weights are on their device one group at a time.
 //!
-//! When a pass reaches a stop, those before it leave and the next one is sent for, so that its
-//! transfer overlaps this one's arithmetic. The next is the neighbour in the direction of travel,
-//! which is right for the forward and for the backward pass.
+//! When a pass reaches a group, the earlier groups are evicted and the next one is prefetched, so
+//! that its transfer overlaps with this group's computation. "Next" follows the direction in which
+//! the pass has just moved, which is right for both the forward and the backward pass.
 
 use std::sync::Arc;
 
@@ -11,66 +11,65 @@ use parking_lot::Mutex;
 use crate::{Parameter, Result, parameter::WeakParameter};
 
 struct PrefetchOrder {
-    stops: Vec<Vec<WeakParameter>>,
-    progress: Mutex<Progress>,
+    groups: Vec<Vec<WeakParameter>>,
+    position: Mutex<Position>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct Position {
     current: Option<usize>,
-    /// The stops that may have something on their device.
-    present: Vec<usize>,
+    /// The groups that may have weights or gradients on their device.
+    resident: Vec<usize>,
 }
 
-/// A parameter's place on a tour.
+/// A prefetch order, and the index of one group in it.
 #[derive(Clone)]
 pub(crate) struct PrefetchGroup(Arc<PrefetchOrder>, usize);
 
-/// Says which streamed parameters visit together, in the order of the forward pass.
-pub fn set_prefetch_order(stops: &[Vec<Parameter>]) {
-    let weak = |stop: &Vec<Parameter>| stop.iter().map(Parameter::downgrade).collect();
-    let tour = Arc::new(PrefetchOrder {
-        stops: stops.iter().map(weak).collect(),
-        progress: Mutex::default(),
-    });
-    for (index, stop) in stops.iter().enumerate() {
-        stop.iter().for_each(|parameter| {
-            parameter.state().stop = Some(PrefetchGroup(tour.clone(), index))
-        });
+/// Sets which streamed parameters are fetched together, in the order of the forward pass.
+pub fn set_prefetch_order(groups: &[Vec<Parameter>]) {
+    let weak = groups.iter().map(|group| group.iter().map(Parameter::downgrade).collect());
+    let order = Arc::new(PrefetchOrder { groups: weak.collect(), position: Mutex::default() });
+    for (index, group) in groups.iter().enumerate() {
+        for parameter in group {
+            parameter.state().storage.prefetch_group = Some(PrefetchGroup(order.clone(), index));
+        }
     }
 }
 
 impl PrefetchGroup {
-    /// No parameter's state may be locked.
-    pub fn arrive(&self) -> Result<()> {
-        let Self(tour, here) = self;
-        let mut progress = tour.progress.lock();
-        let before = progress.current.replace(*here);
-        if before == Some(*here) {
+    /// Makes this the current group. No parameter's state may be locked.
+    pub fn activate(&self) -> Result<()> {
+        let Self(order, here) = self;
+        let members = |group| {
+            order
+                .groups
+                .get::<usize>(group)
+                .into_iter()
+                .flatten()
+                .filter_map(WeakParameter::upgrade)
+        };
+        let mut position = order.position.lock();
+        let previous = position.current.replace(*here);
+        if previous == Some(*here) {
             return Ok(());
         }
-        for stop in std::mem::replace(&mut progress.present, vec![*here]) {
-            let mut is_still_leaving = false;
-            for parameter in tour.members(stop).filter(|_| stop != *here) {
-                is_still_leaving |= parameter.begin_leaving()?;
+        for group in std::mem::replace(&mut position.resident, vec![*here]) {
+            let mut is_in_flight = false;
+            for parameter in members(group).filter(|_| group != *here) {
+                is_in_flight |= parameter.evict()?;
             }
-            progress.present.extend(is_still_leaving.then_some(stop));
+            position.resident.extend(is_in_flight.then_some(group));
         }
-        let next = if before < Some(*here) { here + 1 } else { here.wrapping_sub(1) };
-        if !progress.present.contains(&next) {
-            progress.present.push(next);
+        let next = if previous < Some(*here) { here + 1 } else { here.wrapping_sub(1) };
+        if !position.resident.contains(&next) {
+            position.resident.push(next);
         }
-        tour.members(next).try_for_each(|parameter| parameter.send_ahead())
+        members(next).try_for_each(|parameter| parameter.prefetch())
     }
 
     /// Starts the next pass afresh, so that every step has the same transfers and the same peak.
-    pub fn end_tour(&self) {
-        *self.0.progress.lock() = Progress::default();
-    }
-}
-
-impl PrefetchOrder {
-    fn members(&self, stop: usize) -> impl Iterator<Item = Parameter> {
-        self.stops.get(stop).into_iter().flatten().filter_map(WeakParameter::upgrade)
+    pub fn restart_order(&self) {
+        *self.0.position.lock() = Position::default();
     }
 }

@@ -29,9 +29,7 @@ pub fn set_spill_folder(folder: impl AsRef<Path>) -> Result<()> {
     let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
     if platform().is_in_ram(&file.map_err(failure(folder))?) {
         let folder = folder.display();
-        warn(format_args!(
-            "{folder} is held in RAM, so spilling to it frees none of the machine's"
-        ));
+        warn(format_args!("{folder} is held in RAM, so spilling to it frees no memory"));
     }
     *CHOSEN_FOLDER.lock() = Some(folder.into());
     *CURRENT.lock() = Weak::new();
@@ -53,7 +51,7 @@ pub fn spill_folder() -> Result<PathBuf> {
     })
 }
 
-/// The free space in that folder, where the system tells it.
+/// The free space in the [`spill_folder`], if the system reports it.
 pub fn spill_room_bytes() -> Option<usize> {
     platform().free_disk_bytes(&spill_folder().ok()?)?.try_into().ok()
 }
@@ -70,7 +68,7 @@ fn failure(folder: &Path) -> impl Fn(io::Error) -> Error {
 struct SpillFile {
     folder: PathBuf,
     file: Mutex<File>,
-    /// The start and the end of each free stretch. The last one is endless.
+    /// The start and the end of each free range of bytes. The last range is endless.
     free: Mutex<BTreeMap<u64, u64>>,
 }
 
@@ -87,7 +85,7 @@ impl SpillFile {
         Ok(file)
     }
 
-    fn claim(&self, bytes: u64) -> Result<u64> {
+    fn allocate(&self, bytes: u64) -> Result<u64> {
         let mut free = self.free.lock();
         let fitting = free.iter().find(|&(start, end)| end - start >= bytes);
         let (&start, &end) =
@@ -97,19 +95,12 @@ impl SpillFile {
         Ok(start)
     }
 
-    fn give_back(&self, start: u64, end: u64) {
+    fn release(&self, start: u64, end: u64) {
         let mut free = self.free.lock();
         let end = free.remove(&end).unwrap_or(end);
         let joined = free.range(..start).next_back().filter(|&(_, &before)| before == start);
         let start = joined.map_or(start, |(&start, _)| start);
         free.insert(start, end);
-    }
-
-    fn at(&self, position: u64, access: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-        let mut file = self.file.lock();
-        file.seek(SeekFrom::Start(position))
-            .and_then(|_| access(&mut file))
-            .map_err(failure(&self.folder))
     }
 }
 
@@ -118,11 +109,13 @@ impl SpillFile {
 pub(crate) struct Extent {
     pub dtype: DType,
     pub len: usize,
-    place: Place,
+    backing: Backing,
 }
 
-enum Place {
+enum Backing {
+    /// With the extent's offset in bytes.
     File(Arc<SpillFile>, u64),
+    /// With the number of the dry run that counts the extent.
     DryRun(u64),
 }
 
@@ -130,15 +123,15 @@ impl Extent {
     /// Elements that must be written before they are read.
     pub fn new(dtype: DType, len: usize) -> Result<Self> {
         let bytes = Self::padded_bytes(dtype, len);
-        let place = match dry_run::number() {
+        let backing = match dry_run::number() {
             0 => SpillFile::current()
-                .and_then(|file| Ok(Place::File(file.clone(), file.claim(bytes)?)))?,
+                .and_then(|file| Ok(Backing::File(file.clone(), file.allocate(bytes)?)))?,
             number => {
                 dry_run::note_spilled(number, bytes as isize);
-                Place::DryRun(number)
+                Backing::DryRun(number)
             }
         };
-        Ok(Self { dtype, len, place })
+        Ok(Self { dtype, len, backing })
     }
 
     pub fn read(&self, start: usize, out: ViewMut<'_>) -> Result<()> {
@@ -153,10 +146,10 @@ impl Extent {
         })
     }
 
-    /// Has the system start fetching the first elements. It may ignore that.
+    /// Asks the system to start reading the first elements. This is only a hint.
     pub fn read_ahead(&self) {
         const MOST_BYTES: u64 = 64 << 20;
-        if let Place::File(file, position) = &self.place {
+        if let Backing::File(file, position) = &self.backing {
             let bytes = Self::padded_bytes(self.dtype, self.len).min(MOST_BYTES);
             platform().read_ahead(&file.file.lock(), *position, bytes);
         }
@@ -168,11 +161,13 @@ impl Extent {
         bytes: usize,
         access: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<()> {
-        match &self.place {
-            Place::File(file, position) => {
-                file.at(position + (start * self.dtype.bytes()) as u64, access)
+        match &self.backing {
+            Backing::File(file, position) => {
+                let offset = SeekFrom::Start(position + (start * self.dtype.bytes()) as u64);
+                let mut open = file.file.lock();
+                open.seek(offset).and_then(|_| access(&mut open)).map_err(failure(&file.folder))
             }
-            Place::DryRun(_) => {
+            Backing::DryRun(_) => {
                 dry_run::note_disk_traffic(bytes);
                 Ok(())
             }
@@ -190,9 +185,9 @@ impl Extent {
 impl Drop for Extent {
     fn drop(&mut self) {
         let bytes = Self::padded_bytes(self.dtype, self.len);
-        match &self.place {
-            Place::File(file, position) => file.give_back(*position, position + bytes),
-            Place::DryRun(number) => dry_run::note_spilled(*number, -(bytes as isize)),
+        match &self.backing {
+            Backing::File(file, position) => file.release(*position, position + bytes),
+            Backing::DryRun(number) => dry_run::note_spilled(*number, -(bytes as isize)),
         }
     }
 }
@@ -202,15 +197,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn freed_stretches_are_joined_and_used_again() -> Result<()> {
+    fn freed_ranges_are_joined_and_used_again() -> Result<()> {
         let free = BTreeMap::from([(0, u64::MAX)]).into();
         let file = SpillFile { folder: PathBuf::new(), file: tempfile::tempfile()?.into(), free };
-        assert_eq!([10, 10, 10, 10].map(|bytes| file.claim(bytes).unwrap()), [0, 10, 20, 30]);
-        file.give_back(0, 10);
-        file.give_back(20, 30);
-        assert_eq!(file.claim(11)?, 40);
-        file.give_back(10, 20);
-        assert_eq!(file.claim(30)?, 0);
+        assert_eq!([10, 10, 10, 10].map(|bytes| file.allocate(bytes).unwrap()), [0, 10, 20, 30]);
+        file.release(0, 10);
+        file.release(20, 30);
+        assert_eq!(file.allocate(11)?, 40);
+        file.release(10, 20);
+        assert_eq!(file.allocate(30)?, 0);
         Ok(())
     }
 }

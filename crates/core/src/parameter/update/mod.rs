@@ -1,30 +1,27 @@
-//! The end of a step: one wait to learn what happened, then one commit point.
+//! The end of a step: [`measure`] waits once for the gradient norms, then [`commit`] updates.
 
-mod in_pieces;
 mod measure;
+mod staged;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use in_pieces::{Operands, StagingBuffers};
 pub use measure::{Measured, measure};
-use parking_lot::MappedMutexGuard;
+use staged::{StagedUpdate, StagingBuffers};
 use tealight_kernels::{FactoredUpdate, GradientRows, Rule, Update, Updates, View, ViewMut};
 
+use super::{
+    Factors, Gradient, Parameter, ParameterExt, State, state::StateGuard, storage::WeightStorage,
+    store::Store,
+};
 use crate::{
-    DType::F32,
-    Device,
-    MemoryKind::Scratch,
-    Parameter, Phase, Result, Span,
-    memory::array::Array,
-    parameter::store::{Home, Store},
-    parameter::{Gradient, State},
+    DType::F32, Device, MemoryKind::Scratch, Phase, Result, memory::array::Array, profile::Span,
 };
 
 /// One parameter's update: `weights = weights·decay − step_size·direction`.
 #[allow(missing_docs, reason = "the formula names them")]
-pub struct Change<'a> {
+pub struct ParameterUpdate<'a> {
     pub parameter: &'a Parameter,
-    /// As many [companions](Parameter::new_optimizer_state) as the rule keeps states.
+    /// As many [optimizer states](ParameterExt::new_optimizer_state) as the rule keeps.
     pub moments: &'a [Parameter],
     pub rule: Rule,
     pub step_size: f32,
@@ -33,9 +30,9 @@ pub struct Change<'a> {
     pub count: u64,
 }
 
-impl Change<'_> {
+impl ParameterUpdate<'_> {
     /// The kernel's arguments. `values` are the weights, and then the moments.
-    fn applied_to<'a>(
+    fn arguments<'a>(
         &self,
         mut values: impl Iterator<Item = ViewMut<'a>>,
         gradient: View<'a>,
@@ -46,209 +43,195 @@ impl Change<'_> {
         let (first, second, rows) = (values.next(), values.next(), None);
         Update { rule, step_size, decay, gradient_scale, weights, first, second, gradient, rows }
     }
+
+    fn has_quantized_moments(&self) -> bool {
+        self.moments.iter().any(Parameter::is_quantized)
+    }
 }
 
-/// A change for which all memory is in place.
+/// An update whose memory is allocated and whose parameters are locked.
 struct Prepared<'a> {
-    change: &'a Change<'a>,
-    state: MappedMutexGuard<'a, State>,
-    moments: Vec<MappedMutexGuard<'a, State>>,
-    way: UpdatePath,
+    update: &'a ParameterUpdate<'a>,
+    state: StateGuard<'a>,
+    moments: Vec<StateGuard<'a>>,
+    path: UpdatePath,
 }
 
 enum UpdatePath {
-    /// With all others on its device in one call. Holds the ids of the gradient's rows.
-    Together(Option<Array>),
-    /// From the gradient's factors. Holds the kernel's scratch.
+    /// In one kernel call with the others on its device. Holds the ids of the gradient's rows.
+    Batched(Option<Array>),
+    /// From the gradient's factors. Holds the kernel's scratch space.
     Factored(Array),
-    /// On this device, which is where the moments are or else the host.
-    InPieces(Device),
+    /// Through staging buffers on this device: the moments' device, or the host if they are on disk.
+    Staged(Device),
 }
 
-/// Applies the changes, each to a different parameter, and the proposed running statistics among
-/// `parameters`; then clears all their gradients. If memory runs out, or `before_commit` refuses once all
-/// is in place, nothing has changed.
+/// Applies `updates`, each to a different parameter, and the proposed running statistics among
+/// `parameters`; then clears the gradients of `parameters`.
+///
+/// `before_commit` runs once all memory is allocated. If it fails, or if memory runs out, nothing
+/// has changed.
 pub fn commit(
-    changes: &[Change<'_>],
+    updates: &[ParameterUpdate<'_>],
     gradient_scale: f32,
     parameters: &[Parameter],
     before_commit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let _span = Span::commit();
-    let statistics =
-        Vec::from_iter(parameters.iter().filter(|parameter| parameter.state().proposed.is_some()));
+    let statistics = Vec::from_iter(parameters.iter().filter(|own| own.has_proposal()));
     statistics.iter().try_for_each(|statistic| statistic.make_writable())?;
-    let mut prepared: Vec<_> = changes.iter().map(Prepared::new).collect::<Result<_>>()?;
-    let mut lanes = lanes_for(&prepared)?;
+    let mut prepared: Vec<_> = updates.iter().map(Prepared::new).collect::<Result<_>>()?;
+    let mut staging = staging_buffers(&prepared)?;
     before_commit()?;
 
     // The commit point. The cards go first, so that they work while the host updates its part.
-    prepared.sort_by_key(|prepared| Reverse(prepared.state.device));
-    for here in prepared.chunk_by_mut(|one, other| one.state.device == other.state.device) {
-        let device = here[0].state.device;
-        // Apart they give the same numbers, and can be timed by layer. A card needs them together.
+    prepared.sort_by_key(|prepared| Reverse(prepared.state.device()));
+    for on_device in prepared.chunk_by_mut(|one, other| one.state.device() == other.state.device())
+    {
+        let device = on_device[0].state.device();
+        // Separate calls give the same numbers and can be profiled by layer. A card needs one call.
         let is_timed_apart = device.is_cpu() && Span::is_wanted();
-        for group in here.chunks_mut(if is_timed_apart { 1 } else { usize::MAX }) {
+        for group in on_device.chunks_mut(if is_timed_apart { 1 } else { usize::MAX }) {
             let _span = is_timed_apart.then(|| group[0].span());
-            update_together(group, device, gradient_scale)?;
+            group.iter_mut().try_for_each(|prepared| prepared.run_factored(gradient_scale))?;
+            let batch = group.iter_mut().filter_map(|prepared| prepared.batched(gradient_scale));
+            let batch = Vec::from_iter(batch);
+            if !batch.is_empty() {
+                device.backend()?.update(Updates(batch))?;
+            }
         }
     }
     for prepared in &mut prepared {
-        let _span = matches!(prepared.way, UpdatePath::InPieces(_)).then(|| prepared.span());
-        prepared.update_in_pieces(&mut lanes, gradient_scale)?;
+        if let UpdatePath::Staged(device) = prepared.path {
+            prepared.run_staged(staging.get_mut(&device).expect("allocated"), gradient_scale)?;
+        }
     }
     drop(prepared);
-    for statistic in statistics {
-        let mut state = statistic.state();
-        state.proposed.take().map_or(Ok(()), |values| state.overwrite(&values))?;
-    }
+    statistics.iter().try_for_each(|statistic| statistic.state().storage.apply_proposed())?;
     parameters.iter().for_each(Parameter::clear_gradient);
     Ok(())
 }
 
-fn update_together(group: &mut [Prepared<'_>], device: Device, gradient_scale: f32) -> Result<()> {
-    group.iter_mut().try_for_each(|prepared| prepared.update_from_factors(gradient_scale))?;
-    let together = group.iter_mut().filter_map(|prepared| prepared.whole_update(gradient_scale));
-    let together = Vec::from_iter(together);
-    if !together.is_empty() {
-        device.backend()?.update(Updates(together))?;
-    }
-    Ok(())
-}
-
-fn lanes_for(prepared: &[Prepared<'_>]) -> Result<BTreeMap<Device, StagingBuffers>> {
-    let (mut longest, mut lanes) = (BTreeMap::new(), BTreeMap::new());
+/// Allocates each device's buffers for its longest piece, and warms up every route that pieces take.
+fn staging_buffers(prepared: &[Prepared<'_>]) -> Result<BTreeMap<Device, StagingBuffers>> {
+    let (mut longest, mut all) = (BTreeMap::new(), BTreeMap::new());
     for prepared in prepared {
-        let UpdatePath::InPieces(device) = prepared.way else { continue };
-        let len = StagingBuffers::len_for(prepared.change);
-        let known = longest.entry((device, prepared.state.device)).or_insert((len, prepared));
+        let UpdatePath::Staged(device) = prepared.path else { continue };
+        let len = StagingBuffers::len_for(prepared.update.parameter);
+        let known = longest.entry((device, prepared.state.device())).or_insert((len, prepared));
         *known = if len > known.0 { (len, prepared) } else { *known };
     }
     let mut longest = Vec::from_iter(longest);
     longest.sort_by_key(|(_, (len, _))| Reverse(*len));
     for ((device, _), (len, prepared)) in longest {
-        let own = lanes.remove(&device).map_or_else(|| StagingBuffers::new(device, len), Ok)?;
-        let own = lanes.entry(device).or_insert(own);
-        prepared.state.values.iter().try_for_each(|weights| own.warm_up(weights))?;
+        let mut buffers =
+            all.remove(&device).map_or_else(|| StagingBuffers::new(device, len), Ok)?;
+        prepared.state.storage.store().map_or(Ok(()), |weights| buffers.warm_up(weights))?;
+        all.insert(device, buffers);
     }
-    Ok(lanes)
+    Ok(all)
 }
 
 impl<'a> Prepared<'a> {
-    fn new(change: &'a Change<'a>) -> Result<Self> {
-        let Change { parameter, moments, .. } = change;
+    fn new(update: &'a ParameterUpdate<'a>) -> Result<Self> {
+        let ParameterUpdate { parameter, moments, .. } = update;
         parameter.make_writable()?;
         for moment in *moments {
             moment.colocate_with(parameter);
             moment.make_writable()?;
         }
-        let _owner = parameter.enter();
-        let (mut state, moments) =
-            (parameter.state(), Vec::from_iter(moments.iter().map(Parameter::state)));
-        state.rest_gradient(parameter.shape())?;
-        let is_coded = change.moments.iter().any(Parameter::is_coded);
-        let (device, home) =
-            (state.device, moments.first().map_or(state.home(), |moment| moment.home()));
+        let (_layer, mut state) = parameter.enter();
+        let moments = Vec::from_iter(moments.iter().map(Parameter::state));
+        let (placement, device) = (state.storage.placement, state.device());
+        state.gradient.offload(parameter.shape(), placement)?;
 
-        let way = match (&state.gradient, home) {
-            (Some(Gradient::Rows { ids, .. }), Home::Memory(own)) if own == device && !is_coded => {
-                UpdatePath::Together(Some(Array::indices(device, ids)?))
+        let is_quantized = update.has_quantized_moments();
+        let of_moments = moments.first().map_or(placement, |moment| moment.storage.placement);
+        let runs_on = of_moments.location().device();
+        let is_staged = is_quantized || runs_on != Some(device);
+        let path = match state.gradient.get() {
+            _ if is_staged => UpdatePath::Staged(runs_on.unwrap_or(Device::cpu())),
+            Some(Gradient::Rows { ids, .. }) => {
+                UpdatePath::Batched(Some(Array::indices(device, ids)?))
             }
-            (Some(Gradient::Factors(factors)), Home::Memory(own)) if own == device && !is_coded => {
-                let (tokens, width) = (factors.input.shape()[0], factors.input.row_len());
-                let len = device.backend()?.packed_len(tokens, width).unwrap_or(0);
-                UpdatePath::Factored(Array::new(device, Scratch, F32, &[len])?)
+            Some(Gradient::Factors(Factors { input, .. })) => {
+                let len = device.backend()?.packed_len(input.shape()[0], input.row_len());
+                UpdatePath::Factored(Array::new(device, Scratch, F32, &[len.unwrap_or(0)])?)
             }
-            (_, Home::Memory(own)) if own == device && !is_coded => UpdatePath::Together(None),
-            (_, Home::Memory(own)) => UpdatePath::InPieces(own),
-            (_, Home::Disk) => UpdatePath::InPieces(Device::cpu()),
+            _ => UpdatePath::Batched(None),
         };
-        let must_be_dense = |gradient: &&Gradient| match gradient {
-            // A block of codes spans several rows, so they cannot be updated apart.
-            Gradient::Rows { .. } => is_coded,
-            Gradient::Factors(_) => matches!(way, UpdatePath::InPieces(_)),
+        state.gradient.densify_if(parameter.shape(), device, |gradient| match gradient {
+            // A block of 8-bit codes spans several rows, so rows cannot be updated separately.
+            Gradient::Rows { .. } => is_quantized,
+            Gradient::Factors(_) => is_staged,
             _ => false,
-        };
-        if let Some(gradient) = state.gradient.as_ref().filter(must_be_dense) {
-            state.gradient = Some(Gradient::Dense(gradient.to_dense(parameter.shape(), device)?));
-        }
-        Ok(Self { change, state, moments, way })
+        })?;
+        Ok(Self { update, state, moments, path })
     }
 
     fn span(&self) -> Option<Span> {
-        let _owner = self.state.enter();
+        let _layer = self.state.identity.enter();
         Span::of(Phase::Update, Span::OPTIMIZER)
     }
 
-    fn whole_update(&mut self, gradient_scale: f32) -> Option<Update<'_>> {
-        let UpdatePath::Together(ids) = &self.way else { return None };
-        let State { values, gradient, version, is_row_wise, device, .. } = &mut *self.state;
-        let (weights, gradient) =
-            (values.as_mut()?.on_mut(*device)?, gradient.as_ref()?.on_device()?);
-        *version += 1;
-        let (width, update_others) = (weights.row_len(), !*is_row_wise);
+    /// This parameter's part of the batched kernel call, if that is its path.
+    fn batched(&mut self, gradient_scale: f32) -> Option<Update<'_>> {
+        let UpdatePath::Batched(ids) = &self.path else { return None };
+        let State { identity, gradient, storage, .. } = &mut *self.state;
+        let gradient = gradient.get()?.on_device()?.view();
+        let (width, update_others) =
+            (self.update.parameter.row_len(), !identity.options.is_row_wise);
         let rows =
             ids.as_ref().map(|ids| GradientRows { indices: ids.view(), width, update_others });
-        let values = with_moments(weights, &mut self.moments).map(Array::view_mut);
-        Some(Update { rows, ..self.change.applied_to(values, gradient.view(), gradient_scale) })
+        let values = stores(storage, &mut self.moments).filter_map(Store::view_mut);
+        Some(Update { rows, ..self.update.arguments(values, gradient, gradient_scale) })
     }
 
-    fn update_from_factors(&mut self, gradient_scale: f32) -> Result<()> {
-        let State { values, gradient, version, .. } = &mut *self.state;
-        let (
-            UpdatePath::Factored(scratch),
-            Some(Store::Memory(weights)),
-            Some(Gradient::Factors(factors)),
-        ) = (&mut self.way, values, gradient)
+    fn run_factored(&mut self, gradient_scale: f32) -> Result<()> {
+        let State { gradient, storage, .. } = &mut *self.state;
+        let (UpdatePath::Factored(scratch), Some(Gradient::Factors(factors))) =
+            (&mut self.path, gradient.get())
         else {
             return Ok(());
         };
-        *version += 1;
         let (right, width) = (factors.input.view(), factors.input.row_len());
         factors.blocks().try_for_each(|(rows, left)| {
-            let values = with_moments(weights, &mut self.moments);
-            let values = values.map(|values| values.rows_mut(rows.clone()));
-            let update = self.change.applied_to(values, left.view(), gradient_scale);
+            let values = stores(storage, &mut self.moments).filter_map(Store::view_mut);
+            let values = values.map(|all| all.slice(rows.start * width..rows.end * width));
+            let update = self.update.arguments(values, left.view(), gradient_scale);
             let scratch = scratch.view_mut();
             Ok(left.backend().factored_update(FactoredUpdate { update, right, width, scratch })?)
         })
     }
 
-    fn update_in_pieces(
-        &mut self,
-        lanes: &mut BTreeMap<Device, StagingBuffers>,
-        gradient_scale: f32,
-    ) -> Result<()> {
-        let UpdatePath::InPieces(device) = self.way else { return Ok(()) };
-        let State { values, gradient, version, is_row_wise, .. } = &mut *self.state;
-        let (Some(weights), Some(gradient), Some(lanes)) =
-            (values, gradient.take(), lanes.get_mut(&device))
-        else {
-            return Ok(());
+    fn run_staged(&mut self, buffers: &mut StagingBuffers, gradient_scale: f32) -> Result<()> {
+        let _span = self.span();
+        let State { identity, gradient, storage, .. } = &mut *self.state;
+        let (gradient, ids) = match gradient.take() {
+            None => return Ok(()),
+            Some(Gradient::Rows { ids, values }) => (Store::Memory(values), Some(ids)),
+            Some(Gradient::Dense(values)) => (Store::Memory(values), None),
+            Some(Gradient::Downloading(download)) => (Store::Memory(download.values), None),
+            Some(Gradient::Offloaded(store)) => (store, None),
+            Some(Gradient::Factors(_)) => unreachable!("multiplied before the commit point"),
         };
-        *version += 1;
-        let (gradient, ids) = match gradient {
-            Gradient::Rows { ids, values } => (Store::Memory(values), Some(ids)),
-            Gradient::Dense(values) | Gradient::Leaving(_, values) => (Store::Memory(values), None),
-            Gradient::Resting(store) => (store, None),
-            Gradient::Factors(_) => unreachable!("multiplied before the commit point"),
-        };
-        let moments = self.moments.iter_mut().filter_map(|moment| moment.values.as_mut()).collect();
-        let rows = ids.as_deref().map(|ids| (ids, !*is_row_wise));
-        lanes.update(
-            Operands { change: self.change, weights, moments, gradient: &gradient, rows },
+        let mut stores = stores(storage, &mut self.moments);
+        buffers.run(StagedUpdate {
+            update: self.update,
+            weights: stores.next().expect("prepared weights exist"),
+            moments: stores.collect(),
+            gradient: &gradient,
             gradient_scale,
-        )
+            rows: ids.as_deref().map(|ids| (ids, !identity.options.is_row_wise)),
+        })
     }
 }
 
-/// Weights, and then the moments that are beside them.
-fn with_moments<'a>(
-    weights: &'a mut Array,
-    moments: &'a mut [MappedMutexGuard<'_, State>],
-) -> impl Iterator<Item = &'a mut Array> {
-    let device = weights.device();
-    let moments =
-        moments.iter_mut().filter_map(move |moment| moment.values.as_mut()?.on_mut(device));
-    [weights].into_iter().chain(moments)
+/// The weights and then the moments, to be changed.
+fn stores<'a>(
+    weights: &'a mut WeightStorage,
+    moments: &'a mut [StateGuard<'_>],
+) -> impl Iterator<Item = &'a mut Store> {
+    let moments = moments.iter_mut().map(|moment| &mut moment.storage);
+    [weights].into_iter().chain(moments).filter_map(WeightStorage::store_mut)
 }

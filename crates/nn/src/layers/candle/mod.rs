@@ -7,8 +7,8 @@ use candle_core::{DType, ModuleT};
 use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
 use tealight_core::{
-    CandleAudit, CandleCall, CandleMixing, CandleSizes, Parameter, Pass, Precision, Result, Site,
-    Tensor,
+    Parameter, Pass, Precision, Result, Tensor,
+    internal::{CandleAudit, CandleCall, CandleMixing, CandleSizes, Site},
 };
 
 use crate::{Layer, Module, Parts};

@@ -11,7 +11,9 @@ use std::{
 
 use requests::{MpiThread, Request};
 use tealight_core::{
-    Bucket, Collective, Error, ErrorKind, Pending, Result, Transport, set_threads, threads,
+    Error, ErrorKind, Result,
+    internal::{Bucket, Collective, Pending, Transport},
+    set_threads, threads,
 };
 use tealight_sys::{NoticeLevel, notice_at, platform};
 

@@ -15,7 +15,7 @@ use mpi::{
     topology::SimpleCommunicator,
     traits::*,
 };
-use tealight_core::{Bucket, Collective};
+use tealight_core::internal::{Bucket, Collective};
 
 use super::heartbeat::Heartbeat;
 

@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Formatter},
 };
 
-use tealight_core::{Device, LayerName, MemoryKind, Phase, layer_name};
+use tealight_core::{Device, LayerName, MemoryKind, Phase, internal::layer_name};
 
 use super::{
     Page,

@@ -11,7 +11,7 @@ use std::{
 
 use file::EventFile;
 pub(crate) use file::is_event_file;
-use tealight_core::{Device, Footprint, MemoryKind, Result};
+use tealight_core::{Device, MemoryKind, Result, internal::Footprint};
 
 use crate::{History, Metrics};
 

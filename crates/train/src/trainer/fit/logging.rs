@@ -4,7 +4,10 @@
 
 use std::time::Instant;
 
-use tealight_core::{Error, ErrorKind, Result, profile_briefly, take_recent_footprint};
+use tealight_core::{
+    Error, ErrorKind, Result,
+    internal::{profile_briefly, take_recent_footprint},
+};
 use tealight_data::Batch;
 use tealight_nn::{Module, Summary};
 use tealight_sys::warn;

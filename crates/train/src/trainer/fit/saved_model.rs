@@ -1,6 +1,6 @@
 //! Saving the final model, and checking before training that it can be saved.
 
-use tealight_core::{ErrorKind, Result};
+use tealight_core::{ErrorKind, Result, internal::ParameterExt};
 use tealight_data::Dataset;
 use tealight_nn::Module;
 

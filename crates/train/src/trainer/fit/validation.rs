@@ -1,6 +1,6 @@
 //! Validation during a run: on data or by the user's code, and once for each set of weights.
 
-use tealight_core::{Parameter, Result};
+use tealight_core::{Parameter, Result, internal::ParameterExt};
 use tealight_nn::Module;
 
 use super::Fit;

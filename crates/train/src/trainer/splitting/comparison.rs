@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tealight_core::{Error, Mixing, Parameter, Pass, Result, Tensor, Tracer, measure};
+use tealight_core::{
+    Error, Parameter, Pass, Result, Tensor,
+    internal::{Mixing, Tracer, measure, results_differ, unrecorded_pass},
+};
 use tealight_data::Batch;
 
 use super::Purpose;
@@ -47,7 +50,7 @@ impl<M> Passes<'_, M> {
             Purpose::Predicting => self.compare_answers(&pass, together, &alone),
             _ => self.compare_sums(&pass, together, &alone),
         };
-        let found = match compare(self.pass_for(purpose).unrecorded()) {
+        let found = match compare(unrecorded_pass(self.pass_for(purpose))) {
             // The task takes gradients of its own.
             Err(Error::NothingToDifferentiate) => compare(self.pass_for(purpose)),
             found => found,
@@ -141,7 +144,7 @@ impl<M> Passes<'_, M> {
                 let differs = |own: Tensor| {
                     let count = own.shape().first().copied().unwrap_or(0);
                     start += count;
-                    all.slice(0, start - count..start)?.differs_from(&own)
+                    results_differ(&all.slice(0, start - count..start)?, &own)
                 };
                 if unless_out_of_memory(self.answer(pass, example).and_then(differs))?
                     .unwrap_or(true)

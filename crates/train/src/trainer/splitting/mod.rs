@@ -12,7 +12,10 @@ mod watching;
 
 use std::{ops::Range, sync::Arc};
 
-use tealight_core::{DryRun, Error, Mixing, Replica, Result};
+use tealight_core::{
+    Error, Result,
+    internal::{DryRun, Mixing, Replica},
+};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 

@@ -1,6 +1,9 @@
 //! Comparing as many examples together as the plan has room for.
 
-use tealight_core::{Device, DryRun, Error, Mixing, Parameter, Result};
+use tealight_core::{
+    Device, Error, Parameter, Result,
+    internal::{DryRun, Mixing, ParameterExt},
+};
 use tealight_data::Batch;
 use tealight_nn::Module;
 

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tealight_core::{Mixing, Result, Total, Tracer};
+use tealight_core::{
+    Result,
+    internal::{Mixing, Total, Tracer},
+};
 use tealight_data::{Batch, Field};
 
 use super::{Purpose, examples_of};

@@ -1,6 +1,9 @@
 //! Tracing the real passes of split batches, because code may start to mix examples at any step.
 
-use tealight_core::{ErrorKind, Mixing, Result, Tracer};
+use tealight_core::{
+    ErrorKind, Result,
+    internal::{Mixing, Tracer},
+};
 
 use super::{refuse_micro_batches, refuse_workers};
 use crate::trainer::passes::Passes;

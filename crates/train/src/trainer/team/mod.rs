@@ -8,7 +8,8 @@ mod step;
 mod together;
 
 use tealight_core::{
-    Device, Error, ErrorKind, Parameter, ProcessGroup, Replica, Result, instruction_set,
+    Device, Error, ErrorKind, Parameter, Result, instruction_set,
+    internal::{ParameterExt, ProcessGroup, Replica},
 };
 use tealight_data::Batching;
 use tealight_nn::Module;
@@ -207,7 +208,7 @@ impl<M: Module> Trainer<'_, M> {
             self.team.seats.insert(index, WorkerState { passes, planning });
             let _replica = Replica::enter(index + 1);
             for (parameter, moments) in parameters.iter().zip(&self.optimizer.moments) {
-                parameter.follow_first_replica();
+                parameter.sync_with_first_replica();
                 // Making a replica locks the first, which in an update would wait for this worker's vote.
                 moments.iter().for_each(|moment| moment.colocate_with(parameter));
             }

@@ -1,6 +1,9 @@
 //! Optimizer state that only one worker keeps, and how a checkpoint gets at it.
 
-use tealight_core::{ErrorKind, Parameter, Replica, Result, Transport, shard_owners};
+use tealight_core::{
+    ErrorKind, Parameter, Result,
+    internal::{ParameterExt, Replica, Transport, shard_owners},
+};
 use tealight_nn::Module;
 
 use super::DataParallel;

@@ -6,7 +6,10 @@
 use std::cell::Cell;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, ErrorKind, GradientSync, Parameter, Result, commit};
+use tealight_core::{
+    Error, ErrorKind, Parameter, Result,
+    internal::{GradientSync, commit},
+};
 
 use super::together::WorkerStep;
 use crate::{

@@ -2,7 +2,10 @@
 
 use std::{panic::resume_unwind, thread};
 
-use tealight_core::{Error, Replica, Result, Worker};
+use tealight_core::{
+    Error, Result,
+    internal::{Replica, Worker},
+};
 use tealight_data::Batch;
 use tealight_nn::Module;
 

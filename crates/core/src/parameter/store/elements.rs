@@ -1,23 +1,20 @@
-//! A run of elements at rest, in some device's memory or on disk, that is read and written in parts.
+//! A flat run of elements, in a device's memory or on disk, that is read and written in parts.
 
-use std::ops::Range;
+use std::{mem::replace, ops::Range};
 
 use tealight_kernels::{Strided, StridedCopy, View, ViewMut};
 
-use super::spill::Extent;
+use super::{StoreLocation, spill::Extent};
 use crate::{
     DType, Device,
     MemoryKind::{self, Scratch},
     Result,
     memory::array::{Array, cuts, element_count},
-    parameter::initializer::PIECE,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Home {
-    Memory(Device),
-    Disk,
-}
+/// Elements are initialized, loaded and saved this many at a time, so that no second copy of a
+/// weight exists. Initial values depend on this number.
+pub(crate) const PIECE: usize = 1 << 20;
 
 pub(crate) enum Store {
     Memory(Array),
@@ -25,16 +22,18 @@ pub(crate) enum Store {
 }
 
 impl Store {
-    /// Unspecified values.
-    pub fn new(home: Home, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
-        match home {
-            Home::Memory(device) => Array::new(device, kind, dtype, shape).map(Self::Memory),
-            Home::Disk => Extent::new(dtype, element_count(shape)).map(Self::Disk),
+    /// A store of unspecified values.
+    pub fn new(at: StoreLocation, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
+        match at {
+            StoreLocation::Memory(device) => {
+                Array::new(device, kind, dtype, shape).map(Self::Memory)
+            }
+            StoreLocation::Disk => Extent::new(dtype, element_count(shape)).map(Self::Disk),
         }
     }
 
-    pub fn zeros(home: Home, kind: MemoryKind, shape: &[usize]) -> Result<Self> {
-        let mut store = Self::new(home, kind, DType::F32, shape)?;
+    pub fn zeros(at: StoreLocation, kind: MemoryKind, shape: &[usize]) -> Result<Self> {
+        let mut store = Self::new(at, kind, DType::F32, shape)?;
         let zero = |_, piece: &mut [f32]| {
             piece.fill(0.0);
             Ok(())
@@ -43,15 +42,15 @@ impl Store {
     }
 
     /// A copy of an array.
-    pub fn of(array: &Array, home: Home, kind: MemoryKind) -> Result<Self> {
-        let mut store = Self::new(home, kind, array.dtype(), array.shape())?;
+    pub fn of(array: &Array, at: StoreLocation, kind: MemoryKind) -> Result<Self> {
+        let mut store = Self::new(at, kind, array.dtype(), array.shape())?;
         store.write(0, array.view(), array.device()).map(|()| store)
     }
 
-    pub fn home(&self) -> Home {
+    pub fn location(&self) -> StoreLocation {
         match self {
-            Self::Memory(array) => Home::Memory(array.device()),
-            Self::Disk(_) => Home::Disk,
+            Self::Memory(array) => StoreLocation::Memory(array.device()),
+            Self::Disk(_) => StoreLocation::Disk,
         }
     }
 
@@ -77,11 +76,9 @@ impl Store {
         }
     }
 
-    pub fn on_mut(&mut self, device: Device) -> Option<&mut Array> {
-        match self {
-            Self::Memory(array) if array.device() == device => Some(array),
-            _ => None,
-        }
+    /// The elements, if they are in any device's memory. They must be writable.
+    pub fn view_mut(&mut self) -> Option<ViewMut<'_>> {
+        if let Self::Memory(array) = self { Some(array.view_mut()) } else { None }
     }
 
     /// The elements from `start` on, as an array on `device`: a view if they are there already.
@@ -99,7 +96,7 @@ impl Store {
         self.read(start, array.view_mut(), device).map(|()| array)
     }
 
-    /// Fills `out`, which is on the device `to`.
+    /// Copies the elements from `start` on into `out`, which is on the device `to`.
     pub fn read(&self, start: usize, mut out: ViewMut<'_>, to: Device) -> Result<()> {
         let len = out.view().len();
         match self {
@@ -114,7 +111,7 @@ impl Store {
         }
     }
 
-    /// Takes in `source`, which is on the device `from`. An array must be writable.
+    /// Copies `source`, which is on the device `from`, to `start`. An array must be writable.
     pub fn write(&mut self, start: usize, source: View<'_>, from: Device) -> Result<()> {
         match self {
             Self::Memory(array) => {
@@ -131,40 +128,30 @@ impl Store {
 
     /// Fills `out` with these runs of elements, one after another.
     pub fn read_runs(&self, runs: &[Range<usize>], mut out: ViewMut<'_>, to: Device) -> Result<()> {
-        let mut done = 0;
-        runs.iter().try_for_each(|run| {
-            done += run.len();
-            self.read(run.start, out.reborrow().slice(done - run.len()..done), to)
-        })
+        packed(runs).try_for_each(|(start, part)| self.read(start, out.reborrow().slice(part), to))
     }
 
+    /// The reverse of [`read_runs`](Self::read_runs).
     pub fn write_runs(
         &mut self,
         runs: &[Range<usize>],
         source: View<'_>,
         from: Device,
     ) -> Result<()> {
-        let mut done = 0;
-        runs.iter().try_for_each(|run| {
-            done += run.len();
-            self.write(run.start, source.slice(done - run.len()..done), from)
-        })
+        packed(runs).try_for_each(|(start, part)| self.write(start, source.slice(part), from))
     }
 
     /// The rows that `ids` name, `[ids, width]`, on the host.
     pub fn gather(&self, ids: &[u32], width: usize) -> Result<Array> {
         if let Some(array) = self.on(Device::cpu()) {
-            return array.window(0, &[self.len() / width, width]).gather(
-                Scratch,
-                self.dtype(),
-                ids,
-            );
+            let table = array.window(0, &[self.len() / width, width]);
+            return table.gather(Scratch, self.dtype(), ids);
         }
         let mut rows = Array::new(Device::cpu(), Scratch, self.dtype(), &[ids.len(), width])?;
         self.read_runs(&runs_of(ids, width), rows.view_mut(), Device::cpu()).map(|()| rows)
     }
 
-    /// Shows each [`PIECE`] to `read`, on the host, with the index of its first element.
+    /// Passes each [`PIECE`] to `read`, on the host, with the index of its first element.
     pub fn read_pieces(&self, mut read: impl FnMut(usize, View<'_>) -> Result<()>) -> Result<()> {
         if let Some(array) = self.on(Device::cpu()) {
             return cuts(array.len(), PIECE)
@@ -176,7 +163,7 @@ impl Store {
         })
     }
 
-    /// Has `write` fill in each [`PIECE`] of floats. A rehearsal has none to fill in.
+    /// Has `write` fill each [`PIECE`] of floats, on the host. A dry run never calls `write`.
     pub fn write_pieces(
         &mut self,
         mut write: impl FnMut(usize, &mut [f32]) -> Result<()>,
@@ -184,7 +171,9 @@ impl Store {
         let mut fill = |start, piece: ViewMut<'_>| {
             piece.on_host().map_or(Ok(()), |floats| write(start, floats))
         };
-        if let Some(array) = self.on_mut(Device::cpu()) {
+        if let Self::Memory(array) = self
+            && array.device().is_cpu()
+        {
             return cuts(array.len(), PIECE)
                 .try_for_each(|range| fill(range.start, array.view_mut().slice(range)));
         }
@@ -199,21 +188,26 @@ impl Store {
     }
 }
 
-/// The elements of the rows that `ids` name, with neighbours joined.
+/// Each run's first index, with its range when all runs are laid end to end.
+fn packed(runs: &[Range<usize>]) -> impl Iterator<Item = (usize, Range<usize>)> {
+    runs.iter().scan(0, |end, run| Some((run.start, replace(end, *end + run.len())..*end)))
+}
+
+/// The elements of the rows that `ids` name, with adjacent rows joined into one run.
 pub(crate) fn runs_of(ids: &[u32], width: usize) -> Vec<Range<usize>> {
     let run = |ids: &[u32]| ids[0] as usize * width..(ids[0] as usize + ids.len()) * width;
     ids.chunk_by(|&id, &next| id + 1 == next).map(run).collect()
 }
 
-/// Lends `visit` host memory for each piece of `len` elements.
+/// Cuts `len` elements into pieces, and passes each range to `each` with a host buffer of its length.
 pub(crate) fn through_host(
     dtype: DType,
     len: usize,
-    mut visit: impl FnMut(Range<usize>, ViewMut<'_>) -> Result<()>,
+    mut each: impl FnMut(Range<usize>, ViewMut<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut piece = Array::new(Device::cpu(), Scratch, dtype, &[len.min(PIECE)])?;
     cuts(len, PIECE)
-        .try_for_each(|range| visit(range.clone(), piece.view_mut().slice(0..range.len())))
+        .try_for_each(|range| each(range.clone(), piece.view_mut().slice(0..range.len())))
 }
 
 fn transfer(source: View<'_>, from: Device, mut out: ViewMut<'_>, to: Device) -> Result<()> {
@@ -223,13 +217,8 @@ fn transfer(source: View<'_>, from: Device, mut out: ViewMut<'_>, to: Device) ->
         Ok(from.backend()?.download(&mut [(source, out)])?)
     } else if from == to {
         let (shape, source) = (&[source.len()], Strided { data: source, strides: &[1] });
-        Ok(to.backend()?.copy(StridedCopy {
-            shape,
-            source,
-            out,
-            out_strides: &[1],
-            accumulate: false,
-        })?)
+        let copy = StridedCopy { shape, source, out, out_strides: &[1], accumulate: false };
+        Ok(to.backend()?.copy(copy)?)
     } else {
         through_host(source.dtype(), source.len(), |range, mut piece| {
             transfer(source.slice(range.clone()), from, piece.reborrow(), Device::cpu())?;

@@ -1,15 +1,20 @@
+//! Summing the rows that share an id, which is the gradient of a lookup.
+
 use tealight_kernels::SumRows;
 
 use crate::{DType::F32, MemoryKind, Result, memory::array::Array};
 
 /// Rows grouped by their id. Sorting on the host fixes the order of the sums on every device.
-pub(crate) struct Groups {
+pub(crate) struct RowGroups {
+    /// Each group's id, in increasing order.
     pub(super) ids: Vec<u32>,
+    /// The rows, group after group.
     members: Vec<u32>,
+    /// Where each group starts in `members`, and where the last one ends.
     starts: Vec<u32>,
 }
 
-impl Groups {
+impl RowGroups {
     pub fn new(row_ids: &[u32]) -> Self {
         let id_of = |row: &u32| row_ids[*row as usize];
         let mut members: Vec<u32> = (0..row_ids.len() as u32).collect();
@@ -24,21 +29,17 @@ impl Groups {
 
     /// Adds each row of `source` to the row of `table` that its id names.
     pub fn add_to(&self, source: &Array, table: &mut Array) -> Result<()> {
-        self.sum(source, &self.ids, table, true)
+        self.sum_into(source, &self.ids, table, true)
     }
 
-    /// The sum of each group's rows, in the order of the ids.
-    pub(super) fn sums(
-        &self,
-        source: &Array,
-        kind: MemoryKind,
-        row_shape: &[usize],
-    ) -> Result<Array> {
-        let mut sums = source.sibling(kind, F32, &[&[self.ids.len()], row_shape].concat())?;
-        self.sum(source, &Vec::from_iter(0..self.ids.len() as u32), &mut sums, false).map(|()| sums)
+    /// The sum of each group's rows, in a new array whose `shape` has one row for each group.
+    pub(super) fn sums(&self, source: &Array, kind: MemoryKind, shape: &[usize]) -> Result<Array> {
+        let (mut sums, targets) = (source.sibling(kind, F32, shape)?, 0..self.ids.len() as u32);
+        self.sum_into(source, &Vec::from_iter(targets), &mut sums, false).map(|()| sums)
     }
 
-    pub(super) fn sum(
+    /// Writes or adds the sum of each group to the row of `out` that `targets` gives for it.
+    pub(super) fn sum_into(
         &self,
         source: &Array,
         targets: &[u32],

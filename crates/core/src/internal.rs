@@ -1,0 +1,31 @@
+//! What only tealight's other crates use. Any release may change it.
+
+pub use tealight_kernels::{Collective, Rule, Work};
+
+pub use crate::{
+    autograd::{
+        mixing::{GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ},
+        recompute::{Forward, in_groups, recompute},
+    },
+    context::{
+        dry_run::{BlockCall, Cost, DryRun, Notes},
+        layer_name::{Site, new_layer_name},
+        replica::{PerReplica, Replica},
+        scope::{Entered, trainer_pass, unrecorded_pass},
+    },
+    memory::{Expectation, Footprint, RunLimit, obtainable_bytes, take_recent_footprint},
+    ops::{
+        CandleAudit, CandleCall, CandleMixing, CandleSizes, Cell, Recurrence, RecurrentOutput,
+        expect_logits,
+    },
+    parameter::{
+        OptimizerClaim, ParameterExt, backward_with_scaler,
+        store::{Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes},
+        update::{Measured, ParameterUpdate, commit, measure},
+    },
+    profile::{Span, Timeline, layer_name, profile_briefly},
+    sync::{
+        Bucket, GradientManifest, GradientSync, Pending, ProcessGroup, Transport, Worker,
+        shard_owners,
+    },
+};

@@ -1,0 +1,139 @@
+//! Bringing a parameter's values to its device for an op.
+
+use std::ops::Range;
+
+use super::{
+    Parameter, State,
+    state::StateGuard,
+    store::{DeviceCopy, OVERLAPPED_ELEMENTS, Store},
+};
+use crate::{
+    DType, Device,
+    MemoryKind::{Activations, Scratch},
+    Result,
+    context::{
+        dry_run::{self, DryRun},
+        scope::Entered,
+    },
+    memory::array::Array,
+};
+
+impl Parameter {
+    /// The values, on the parameter's device. A copy of streamed weights stays there for the next op.
+    pub(crate) fn load(&self) -> Result<Array> {
+        let (_layer, mut state) = self.begin_dense_read()?;
+        if let Some(copy) = state.storage.device_copy.as_mut().filter(|copy| copy.rows.is_none()) {
+            return copy.finish();
+        }
+        let device = state.device();
+        let values =
+            self.with_store(&mut state, |store| store.fetch(0, self.shape(), device, Scratch))?;
+        state.storage.device_copy =
+            state.storage.placement.is_streamed().then(|| DeviceCopy::finished(values.clone()));
+        Ok(values)
+    }
+
+    /// A range of the first dimension. Of streamed weights only that range is copied, and on a card
+    /// the next range of the same size is prefetched.
+    pub(crate) fn load_rows(&self, rows: Range<usize>) -> Result<Array> {
+        let (_layer, mut state) = self.begin_dense_read()?;
+        let (start, shape) = (rows.start * self.row_len(), self.shape_of_rows(rows.len()));
+        if let Some(copy) = state.storage.device_copy.as_mut().filter(|copy| copy.rows.is_none()) {
+            return Ok(copy.finish()?.window(start, &shape));
+        }
+        let device = state.device();
+        let prefetched =
+            state.storage.device_copy.take().filter(|copy| copy.rows == Some(rows.clone()));
+        let next = rows.end..self.shape()[0].min(rows.end + rows.len());
+        let prefetches = !device.is_cpu() && !next.is_empty();
+        let values;
+        (values, state.storage.device_copy) = self.with_store(&mut state, |store| {
+            let values = match prefetched {
+                Some(mut copy) => copy.finish()?,
+                None => store.fetch(start, &shape, device, Scratch)?,
+            };
+            let on_host = store.on(Device::cpu()).filter(|_| prefetches);
+            Ok((values, on_host.map(|all| DeviceCopy::begin(all, Some(next), device)).transpose()?))
+        })?;
+        Ok(values)
+    }
+
+    /// The rows that `ids` name, as `dtype`. Of streamed weights only those rows are copied.
+    pub(crate) fn gather(&self, ids: &[u32], dtype: DType) -> Result<Array> {
+        let mut state = self.state();
+        state.usage.has_lookup = true;
+        state.usage.note_op();
+        let device = state.device();
+        self.with_store(&mut state, |store| match store.on(device) {
+            Some(table) => table.gather(Activations, dtype, ids),
+            None => {
+                let rows = store.gather(ids, self.row_len())?.cast(Scratch, dtype)?;
+                rows.to_device(Activations, device)
+            }
+        })
+    }
+
+    /// Makes sure that the values exist and can be changed in place without allocating.
+    pub(crate) fn make_writable(&self) -> Result<()> {
+        let (_layer, mut state) = self.enter();
+        let key = state.identity.key();
+        state.storage.make_writable(&self.0.definition, key)
+    }
+
+    /// Makes the values writable, and has `change` write to them.
+    pub(super) fn change_store(&self, change: impl FnOnce(&mut Store) -> Result<()>) -> Result<()> {
+        self.make_writable()?;
+        self.state().storage.store_mut().map_or(Ok(()), change)
+    }
+
+    /// Starts fetching streamed weights that will be used next.
+    pub(super) fn prefetch(&self) -> Result<()> {
+        let (_layer, mut state) = self.enter();
+        let State { identity, storage, .. } = &mut *state;
+        let placement = storage.placement;
+        let is_wanted =
+            storage.device_copy.is_none() && placement.is_streamed() && !identity.options.is_table;
+        match storage.store().filter(|store| is_wanted && store.location() == placement.location())
+        {
+            Some(Store::Disk(extent)) => extent.read_ahead(),
+            Some(Store::Memory(values)) if values.len() <= OVERLAPPED_ELEMENTS => {
+                storage.device_copy = Some(DeviceCopy::begin(values, None, placement.device)?);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tells the prefetch order that the pass has reached this parameter.
+    pub(super) fn activate_prefetch_group(&self) -> Result<()> {
+        let group = self.state().storage.prefetch_group.clone();
+        group.map_or(Ok(()), |group| group.activate())
+    }
+
+    fn begin_dense_read(&self) -> Result<(Option<Entered>, StateGuard<'_>)> {
+        self.activate_prefetch_group()?;
+        let (layer, mut state) = self.enter();
+        state.usage.has_dense_read = true;
+        state.usage.note_op();
+        Ok((layer, state))
+    }
+
+    /// Materializes the values and passes them to `read`. Borrowed values are the first replica's,
+    /// which is also the only replica whose dry run counts them.
+    pub(super) fn with_store<T>(
+        &self,
+        state: &mut State,
+        read: impl FnOnce(&Store) -> Result<T>,
+    ) -> Result<T> {
+        let (layer, is_borrowed) = (state.identity.enter(), state.storage.placement.is_borrowed());
+        let mut first = (is_borrowed && !dry_run::is_running()).then(|| self.0.states.first());
+        let State { identity, storage, .. } = first.as_deref_mut().unwrap_or(state);
+        let (definition, key) = (&self.0.definition, identity.key());
+        let store = match is_borrowed && dry_run::is_running() {
+            true => DryRun::off_the_books(|| storage.materialize(definition, key))?,
+            false => storage.materialize(definition, key)?,
+        };
+        drop(layer);
+        read(store)
+    }
+}

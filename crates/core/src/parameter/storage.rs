@@ -1,0 +1,178 @@
+//! A parameter's values: where they come from, where they are stored, and when they changed.
+
+use std::sync::Arc;
+
+use super::{
+    Definition,
+    store::{DeviceCopy, PrefetchGroup, Residence, Store, StoreLocation},
+};
+use crate::{
+    DType::F32,
+    Device, Result,
+    context::{random::Key, replica::Replica},
+    memory::array::Array,
+};
+
+/// Fills a slice with a parameter's elements, starting at the given index.
+pub(super) type ValueSource = Arc<dyn Fn(usize, &mut [f32]) -> Result<()> + Send + Sync>;
+
+/// Values are lazy. They are created, or moved to where the placement says, by
+/// [`materialize`](Self::materialize). Every change to them raises the version.
+#[derive(Default)]
+pub(crate) struct WeightStorage {
+    /// A running statistic's next values, which the next update applies.
+    pub proposed: Option<Array>,
+    /// Streamed weights on their device. Dropped when the weights or their placement may change.
+    pub(super) device_copy: Option<DeviceCopy>,
+    contents: Contents,
+    pub(super) placement: Placement,
+    pub(super) prefetch_group: Option<PrefetchGroup>,
+    version: u64,
+    /// The version at which all workers last had the same values.
+    synced_version: Option<u64>,
+    /// Whether the values have ever come from a [`ValueSource`].
+    pub(super) was_loaded: bool,
+}
+
+#[derive(Default)]
+pub(super) enum Contents {
+    /// To be made by the initializer.
+    #[default]
+    Uninitialized,
+    /// To be read from this source.
+    Unread(ValueSource),
+    Stored(Store),
+}
+
+/// Where a parameter should be.
+#[derive(Clone, Copy)]
+pub(super) struct Placement {
+    /// The device on which ops use the weights.
+    pub device: Device,
+    pub residence: Residence,
+    /// Whether the user chose the device, so that no plan may change it.
+    pub is_pinned: bool,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self { device: Device::cpu(), residence: Residence::default(), is_pinned: false }
+    }
+}
+
+impl Placement {
+    /// Where the weights and a dense gradient are stored between uses.
+    pub fn location(self) -> StoreLocation {
+        self.residence.weights.location(self.device)
+    }
+
+    pub fn is_streamed(self) -> bool {
+        self.location() != StoreLocation::Memory(self.device)
+    }
+
+    /// A pinned parameter exists once, so the other replicas read the first replica's values.
+    pub fn is_borrowed(self) -> bool {
+        self.is_pinned && Replica::current() > 0
+    }
+}
+
+impl WeightStorage {
+    /// The same placement, without values.
+    pub(super) fn blank(&self) -> Self {
+        Self { placement: self.placement, ..Self::default() }
+    }
+
+    /// Lets the tape, and others, tell whether the values are still the ones that they saw.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(super) fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    /// The values, if they exist. They may not have moved to the placement's location yet.
+    pub(super) fn store(&self) -> Option<&Store> {
+        if let Contents::Stored(store) = &self.contents { Some(store) } else { None }
+    }
+
+    /// The values, to be changed in place after [`make_writable`](Self::make_writable).
+    pub(super) fn store_mut(&mut self) -> Option<&mut Store> {
+        self.version += 1;
+        self.store_for_sync()
+    }
+
+    /// The values, to be sent or received. [`mark_synced`](Self::mark_synced) must follow.
+    pub fn store_for_sync(&mut self) -> Option<&mut Store> {
+        if let Contents::Stored(store) = &mut self.contents { Some(store) } else { None }
+    }
+
+    /// Notes that all workers have these values, which this worker may just have received.
+    pub fn mark_synced(&mut self, was_received: bool) {
+        self.version += u64::from(was_received);
+        self.synced_version = Some(self.version);
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced_version == Some(self.version)
+    }
+
+    /// Creates the values at the placement's location, or moves them there.
+    pub(super) fn materialize(&mut self, definition: &Definition, key: Key) -> Result<&Store> {
+        let (Definition { shape, initializer, kind, .. }, location) =
+            (definition, self.placement.location());
+        if self.store().is_none_or(|store| store.location() != location) {
+            let mut store = Store::new(location, *kind, F32, shape)?;
+            match &self.contents {
+                Contents::Uninitialized => initializer.initialize(&mut store, key, shape),
+                Contents::Unread(source) => store.write_pieces(&**source),
+                Contents::Stored(elsewhere) => store.copy_from(elsewhere),
+            }?;
+            self.contents = Contents::Stored(store);
+        }
+        Ok(self.store().expect("just stored"))
+    }
+
+    /// Allocates all that a change in place needs. A tensor that shares the values keeps the old ones.
+    pub(super) fn make_writable(&mut self, definition: &Definition, key: Key) -> Result<()> {
+        self.device_copy = None;
+        self.materialize(definition, key)?;
+        if let Contents::Stored(Store::Memory(values)) = &mut self.contents
+            && !values.is_writable()
+        {
+            *values = values.copy(definition.kind, F32)?;
+        }
+        Ok(())
+    }
+
+    /// Copies `source` into values that are writable.
+    pub(super) fn overwrite(&mut self, source: &Array) -> Result<()> {
+        self.store_mut().map_or(Ok(()), |store| store.write(0, source.view(), source.device()))
+    }
+
+    /// Copies the proposed values, if there are any, into values that are writable.
+    pub(super) fn apply_proposed(&mut self) -> Result<()> {
+        self.proposed.take().map_or(Ok(()), |values| self.overwrite(&values))
+    }
+
+    /// Reads `source` into values that are writable, or keeps it until there are values.
+    pub(super) fn set_source(&mut self, source: ValueSource) -> Result<()> {
+        self.was_loaded = true;
+        match self.store_mut() {
+            Some(store) => store.write_pieces(&*source)?,
+            None => self.contents = Contents::Unread(source),
+        }
+        Ok(())
+    }
+
+    pub(super) fn free(&mut self) {
+        self.contents = Contents::Uninitialized;
+    }
+
+    /// Frees this replica's values, in favour of those of the pinned `first` replica.
+    pub(super) fn borrow_from(&mut self, first: &Self) {
+        self.placement = Placement { residence: self.placement.residence, ..first.placement };
+        self.version = first.version;
+        self.free();
+    }
+}
