@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use crate::{
     DType, Device, Error, LayerName,
     MemoryKind::Scratch,
-    Parameter, Phase, Result, Span, Tensor,
+    Parameter, Phase, Result, Rows, Span, Tensor,
     autograd::derived::Recipe,
     autograd::mixing::{Origin, Source},
     context::dry_run,
@@ -110,6 +110,7 @@ pub(crate) struct Op {
     is_recorded: bool,
     /// What its results are made from, unless the op says more.
     source: Option<Source>,
+    rows: Option<Rows>,
 }
 
 impl Op {
@@ -125,7 +126,18 @@ impl Op {
         };
         let inputs: Vec<_> = inputs.into_iter().map(input).collect::<Result<_>>()?;
         let source = tracer.map(|_| Source::of_unknown_op(sources, &Origin::here(name)));
-        Ok(Self { name, is_recorded: inputs.iter().any(Option::is_some), inputs, source })
+        Ok(Self {
+            name,
+            is_recorded: inputs.iter().any(Option::is_some),
+            inputs,
+            source,
+            rows: None,
+        })
+    }
+
+    /// Gives these rows to each result whose first dimension is as long.
+    pub fn with_rows(self, rows: Option<Rows>) -> Self {
+        Self { rows, ..self }
     }
 
     /// For an op whose backward pass reaches parameters that are not among its inputs.
@@ -178,7 +190,10 @@ impl Op {
         });
         let tensor = |(index, output): (usize, Array)| {
             let node = node.clone().filter(|_| output.dtype().is_float());
-            let tensor = Tensor::stored(output, node.map(|node| Edge::Output(node, index)));
+            let rows =
+                self.rows.clone().filter(|rows| output.shape().starts_with(&[rows.row_count()]));
+            let tensor =
+                Tensor::stored(output, node.map(|node| Edge::Output(node, index))).keeping(rows);
             self.source.iter().cloned().fold(tensor, Tensor::with_source)
         };
         Ok(outputs.into_iter().enumerate().map(tensor).collect())

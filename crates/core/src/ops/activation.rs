@@ -2,12 +2,13 @@
 
 use tealight_kernels::{Function, Unary, UnaryBackward};
 
+use super::begin_op;
 use crate::{
     MemoryKind::{Activations, Scratch},
-    Result, Span, Tensor,
+    Result, Tensor,
     autograd::derived::Derived,
     autograd::mixing::Origin,
-    autograd::tape::{Op, Saved},
+    autograd::tape::Saved,
     memory::array::Array,
 };
 
@@ -45,7 +46,8 @@ impl Activation {
     }
 }
 
-pub(super) fn sigmoid_in(function: Function) -> Option<Origin> {
+/// Marks a sigmoid's result, so that a loss can refuse it as logits.
+pub(super) fn sigmoid_origin(function: Function) -> Option<Origin> {
     matches!(function, Function::Sigmoid).then(|| Origin::here("sigmoid"))
 }
 
@@ -61,8 +63,8 @@ impl Array {
         Ok(out)
     }
 
-    /// This gradient times the function's derivative.
-    pub(super) fn through(self, function: Function, saved: &Self) -> Result<Self> {
+    /// This gradient times the derivative at `saved`, which is the function's input or output.
+    pub(super) fn times_derivative(self, function: Function, saved: &Self) -> Result<Self> {
         let mut gradient = self.writable(Scratch)?;
         let arguments =
             UnaryBackward { function, saved: saved.view(), gradient: gradient.view_mut() };
@@ -122,9 +124,8 @@ impl Tensor {
     }
 
     pub(super) fn map(&self, name: &'static str, function: Function) -> Result<Self> {
-        let _span = Span::forward(name);
-        let output = self.floats(name)?.map(function)?;
-        let op = Op::new(name, [self])?;
+        let (_span, op, [input]) = begin_op(name, [self])?;
+        let output = input.load()?.map(function)?;
         let output = if let Function::Affine { scale, .. } = function {
             let derivative = Function::Affine { scale, shift: 0.0 };
             op.finish(output, move |incoming, gradients| {
@@ -133,17 +134,16 @@ impl Tensor {
         } else {
             let saved = match function.differentiates_from_output() {
                 true => Saved::Values(output.clone()),
-                false => self.save()?,
+                false => input.save()?,
             };
             let derived = (op.is_recorded() && !function.differentiates_from_output())
                 .then(|| Derived::new(&output, &saved, move |input| input.map(function)));
             let output = op.finish(output, move |incoming, gradients| {
-                gradients.add(0, incoming.through(function, &saved.load()?)?)
+                gradients.add(0, incoming.times_derivative(function, &saved.load()?)?)
             });
             output.map(|output| output.saved_as(derived.flatten()))
         };
-        let output =
-            output?.keeping(self.rows().cloned()).made_probabilities_by(sigmoid_in(function));
+        let output = output?.made_probabilities_by(sigmoid_origin(function));
         Ok(output.traced(|| match function {
             Function::Affine { scale, shift }
                 if shift == 0.0 || self.provenance(name).source.is_of_examples() =>

@@ -1,12 +1,15 @@
 //! Arithmetic on two tensors, with NumPy's broadcasting.
 
+use std::iter::{repeat_n, zip};
+
 use tealight_kernels::{Binary, Function, Operator, Reduction, Strided};
 
+use super::begin_op;
 use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
-    Result, Span, Tensor,
-    autograd::tape::{Op, Saved},
+    Result, Tensor,
+    autograd::tape::Saved,
     memory::array::{Array, strides_of},
 };
 
@@ -28,11 +31,9 @@ pub(crate) fn broadcast_shape(left: &[usize], right: &[usize]) -> Option<Vec<usi
 }
 
 pub(super) fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<usize> {
-    let own = strides_of(shape)
-        .into_iter()
-        .zip(shape)
-        .map(|(stride, &size)| if size == 1 { 0 } else { stride });
-    std::iter::repeat_n(0, rank - shape.len()).chain(own).collect()
+    let own =
+        zip(strides_of(shape), shape).map(|(stride, &size)| if size == 1 { 0 } else { stride });
+    repeat_n(0, rank - shape.len()).chain(own).collect()
 }
 
 impl Array {
@@ -46,19 +47,10 @@ impl Array {
         let shape = &broadcast_shape(self.shape(), right.shape()).expect("checked by the op");
         let dtype = if self.dtype() == right.dtype() { self.dtype() } else { DType::F32 };
         let mut out = self.sibling(kind, dtype, shape)?;
-        self.backend().binary(Binary {
-            operator,
-            shape,
-            left: Strided {
-                data: self.view(),
-                strides: &broadcast_strides(self.shape(), shape.len()),
-            },
-            right: Strided {
-                data: right.view(),
-                strides: &broadcast_strides(right.shape(), shape.len()),
-            },
-            out: out.view_mut(),
-        })?;
+        let strides = [self, right].map(|own| broadcast_strides(own.shape(), shape.len()));
+        let left = Strided { data: self.view(), strides: &strides[0] };
+        let right = Strided { data: right.view(), strides: &strides[1] };
+        self.backend().binary(Binary { operator, shape, left, right, out: out.view_mut() })?;
         Ok(out)
     }
 
@@ -82,7 +74,7 @@ impl Array {
 
 impl Tensor {
     /// `self + other`. Shapes broadcast as in NumPy; two float types give float32. Two tensors that
-    /// both have [rows](Self::rows) must have as many dimensions, so `[n, 1]` never meets `[n]`.
+    /// both have [rows](Self::rows) must have as many dimensions, so `[n, 1]` with `[n]` is refused.
     pub fn add(&self, other: &Self) -> Result<Self> {
         self.combine("add", Operator::Add, other)
     }
@@ -103,29 +95,22 @@ impl Tensor {
     }
 
     fn combine(&self, name: &'static str, operator: Operator, other: &Self) -> Result<Self> {
-        let _span = Span::forward(name);
-        if broadcast_shape(self.shape(), other.shape()).is_none() {
+        let (own, theirs) = (self.shape(), other.shape());
+        if broadcast_shape(own, theirs).is_none() {
             let problem = format!(
-                "cannot broadcast {:?} with {:?}: counted from the end, sizes must be equal or 1",
-                self.shape(),
-                other.shape()
+                "cannot broadcast {own:?} with {theirs:?}: counted from the end, sizes must be equal or 1"
             );
             return Err(Error::shape(name, problem));
         }
-        if self.rows().is_some()
-            && other.rows().is_some()
-            && self.shape().len() != other.shape().len()
-        {
+        if self.rows().is_some() && other.rows().is_some() && own.len() != theirs.len() {
             let problem = format!(
-                "would pair each example of {:?} with the wrong ones of {:?}, as dimensions are \
-                 matched from the end. Give both as many dimensions, with `unsqueeze`",
-                self.shape(),
-                other.shape()
+                "would pair each example of {own:?} with the wrong ones of {theirs:?}, as dimensions \
+                 are matched from the end. Give both as many dimensions, with `unsqueeze`"
             );
             return Err(Error::shape(name, problem));
         }
-        let (left, right) = self.meet(other)?;
-        let output = left.floats(name)?.combine(Activations, operator, &right.floats(name)?)?;
+        let (_span, op, [left, right]) = begin_op(name, [self, other])?;
+        let output = left.load()?.combine(Activations, operator, &right.load()?)?;
         let rows = [&left, &right].into_iter().find_map(|operand| {
             let is_aligned = operand.shape().len() == output.shape().len();
             operand
@@ -134,7 +119,6 @@ impl Tensor {
                 .cloned()
         });
 
-        let op = Op::new(name, [&left, &right])?;
         let save = |tensor: &Self, is_needed: bool| is_needed.then(|| tensor.save()).transpose();
         let (left_factor, right_factor) = match operator {
             Operator::Multiply => (save(&left, op.wants(1))?, save(&right, op.wants(0))?),

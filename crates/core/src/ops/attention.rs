@@ -1,13 +1,12 @@
-//! Attention. The tape keeps its three inputs, and the backward pass computes the rest again.
+//! Attention. The tape keeps its three inputs, and the backward pass recomputes the rest.
 
 use tealight_kernels::{self as kernels, AttentionBackward, AttentionInputs, Heads};
 
-use super::{dropout::Mask, meeting_place};
+use super::{begin_op_on, dropout::Mask, op_device};
 use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Span, Tensor,
-    autograd::tape::Op,
+    Result, Rows, Tensor,
     context::scope::Scope,
     memory::array::Array,
 };
@@ -24,27 +23,27 @@ pub struct AttentionOptions {
 }
 
 impl AttentionOptions {
-    /// Each of `heads` takes an equal run of the features.
+    /// Attention with this many heads, which share the features equally.
     pub fn new(heads: usize) -> Self {
         Self { heads, dropout: 0.0, is_causal: false }
     }
 
-    /// In training, drops each probability with this one. Default: 0.
+    /// The dropout on the attention weights, in training. Default: 0.
     pub fn dropout(self, probability: f32) -> Self {
         Self { dropout: probability, ..self }
     }
 
     /// Hides later keys from each query. Default: a query sees all keys of its example.
     ///
-    /// Where the lengths differ the sequences are aligned at their ends, so that the newest queries
-    /// of a decoder see all the keys that it has kept. PyTorch's `is_causal` aligns their starts.
+    /// Sequences of different lengths are aligned at their ends, so that a decoder's newest queries
+    /// see all its cached keys. PyTorch's `is_causal` aligns their starts.
     pub fn causal(self) -> Self {
         Self { is_causal: true, ..self }
     }
 }
 
 /// What both passes need besides the three inputs.
-struct Plan {
+struct Setup {
     options: AttentionOptions,
     head_width: usize,
     query_offsets: Vec<u32>,
@@ -52,7 +51,7 @@ struct Plan {
     mask: Option<Mask>,
 }
 
-impl Plan {
+impl Setup {
     /// The kernel's inputs, and scratch space for it.
     fn prepare<'a>(&'a self, inputs: &'a [Array; 3]) -> Result<(AttentionInputs<'a>, Array)> {
         let heads = Heads {
@@ -96,7 +95,7 @@ fn offsets(rows: &Rows) -> Vec<u32> {
 
 impl Tensor {
     /// Scaled dot-product attention of these queries, in the pass's precision and with a float32
-    /// softmax. Each example's queries see only that example's keys; with none they give zeros.
+    /// softmax. Each example's queries see only that example's keys; without keys the result is zeros.
     ///
     /// All three are packed `[tokens, width]` with [`Rows`], or `[examples, time, width]`. The
     /// output is shaped as the queries. Memory grows with the tokens, and not with their square.
@@ -111,7 +110,6 @@ impl Tensor {
     /// # Ok::<(), tealight_core::Error>(())
     /// ```
     pub fn attention(&self, keys: &Self, values: &Self, options: AttentionOptions) -> Result<Self> {
-        let _span = Span::forward(NAME);
         let (query_rows, key_rows) = (sequences_of(self)?, sequences_of(keys)?);
         let (width, heads) = (self.shape()[self.shape().len() - 1], options.heads);
         if keys.shape() != values.shape() || keys.shape().last() != Some(&width) {
@@ -142,15 +140,15 @@ impl Tensor {
         }
 
         let (device, dtype) =
-            (meeting_place(&[self, keys, values]), Scope::current().precision.dtype());
-        let operand = |tensor: &Self| tensor.operand(NAME, device, dtype);
-        let operands = [operand(self)?, operand(keys)?, operand(values)?];
+            (op_device(&[self, keys, values]), Scope::current().precision.dtype());
+        let (_span, op, operands) =
+            begin_op_on(NAME, device, [self, keys, values].map(|own| (own, dtype)))?;
         let saved = [operands[0].save()?, operands[1].save()?, operands[2].save()?];
         let mask = Mask::draw(options.dropout, device, || {
             self.expect_rows("dropout in attention").map(|_| &query_rows)
         })?;
         let draws = mask.is_some();
-        let plan = Plan {
+        let setup = Setup {
             options,
             head_width: width / heads,
             query_offsets: offsets(&query_rows),
@@ -161,17 +159,17 @@ impl Tensor {
         let load = |index: usize| operands[index].load()?.cast(Scratch, dtype);
         let arrays = [load(0)?, load(1)?, load(2)?];
         let mut output = Array::new(device, Activations, dtype, self.shape())?;
-        let (inputs, mut scratch) = plan.prepare(&arrays)?;
+        let (inputs, mut scratch) = setup.prepare(&arrays)?;
         let (scratch, out) = (scratch.view_mut(), output.view_mut());
         arrays[0].backend().attention(kernels::Attention { inputs, scratch, out })?;
 
-        let output = Op::new(NAME, &operands)?.finish(output, move |incoming, gradients| {
+        let output = op.finish(output, move |incoming, gradients| {
             let load = |index: usize| saved[index].load_as(dtype);
             let arrays = [load(0)?, load(1)?, load(2)?];
             let like_keys = || arrays[1].sibling(Scratch, dtype, arrays[1].shape());
             let mut results = [incoming.writable(Scratch)?, like_keys()?, like_keys()?];
             let [gradient, key_gradient, value_gradient] = results.each_mut().map(Array::view_mut);
-            let (inputs, mut scratch) = plan.prepare(&arrays)?;
+            let (inputs, mut scratch) = setup.prepare(&arrays)?;
             arrays[0].backend().attention_backward(AttentionBackward {
                 inputs,
                 scratch: scratch.view_mut(),
@@ -181,7 +179,7 @@ impl Tensor {
             })?;
             (0..).zip(results).try_for_each(|(input, result)| gradients.add(input, result))
         })?;
-        Ok(output.keeping(self.rows().cloned()).traced(|| {
+        Ok(output.traced(|| {
             let [keys, values] =
                 [keys, values].map(|own| own.provenance(NAME).by_sequence(&key_rows));
             let seen = keys.merged(values).over_rows(&query_rows, self.shape());

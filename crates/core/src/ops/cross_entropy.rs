@@ -19,7 +19,7 @@ use crate::{
 
 const NAME: &str = "cross_entropy";
 
-/// A label that counts for nothing, in the loss or the accuracy.
+/// A label whose row is left out of both the loss and the accuracy.
 pub const IGNORED_LABEL: u32 = NONE;
 
 /// The options of [`Tensor::classify`].
@@ -42,14 +42,14 @@ impl<'a> CrossEntropyOptions<'a> {
         Self { class_weights: weights.into(), ..self }
     }
 
-    /// Spreads this share of each target, from 0 to 1, evenly over all classes, the label's among
-    /// them, as PyTorch and Keras do. Default: 0.
+    /// Spreads this share of each target, from 0 to 1, evenly over all classes including the
+    /// label's, as PyTorch and Keras do. Default: 0.
     pub fn label_smoothing(self, share: f32) -> Self {
         Self { label_smoothing: share, ..self }
     }
 
-    /// The class that stands for whatever a vocabulary lacks. A row with this label has its loss,
-    /// but is never correct. Default: none.
+    /// The class of words that are not in the vocabulary. A row with this label adds to the loss,
+    /// but never counts as correct. Default: none.
     pub fn unknown_class(self, class: impl Into<Option<u32>>) -> Self {
         Self { unknown_class: class.into(), ..self }
     }
@@ -65,10 +65,10 @@ pub struct Classified {
     pub correct: Tensor,
 }
 
-/// Each row's label and weight, and what it has seen of its logits so far.
+/// Each row's label and weight, and its running statistics over the tiles of logits so far.
 pub(super) struct Softmax {
     labels: Array,
-    /// The labels that can be correct, if that is not all of them.
+    /// The labels with the unknown class ignored, if there is such a class.
     known_labels: Option<Array>,
     weights: Option<Array>,
     smoothing: Smoothing,
@@ -77,7 +77,7 @@ pub(super) struct Softmax {
 
 /// A rectangle of the logits `[rows, classes]`.
 #[derive(Clone)]
-pub(super) struct Area {
+pub(super) struct TileRange {
     pub rows: Range<usize>,
     pub classes: Range<usize>,
 }
@@ -116,32 +116,32 @@ impl Softmax {
 
     pub fn add_tile(
         &mut self,
-        area: &Area,
+        range: &TileRange,
         logits: &mut Array,
         bias: Option<&Array>,
     ) -> Result<()> {
-        let tile = tile(area, logits, bias, &self.labels, self.smoothing);
-        let running = self.running.rows_mut(area.rows.clone());
+        let tile = tile(range, logits, bias, &self.labels, self.smoothing);
+        let running = self.running.rows_mut(range.rows.clone());
         Ok(self.labels.backend().softmax_tile(SoftmaxTile { tile, running })?)
     }
 
     /// Turns a tile of logits into its gradient.
     pub fn differentiate(
         &self,
-        area: &Area,
+        range: &TileRange,
         logits: &mut Array,
         bias: Option<&Array>,
         scale: &Array,
     ) -> Result<()> {
         Ok(scale.backend().softmax_gradient(SoftmaxGradient {
-            tile: tile(area, logits, bias, &self.labels, self.smoothing),
-            running: self.running.rows(area.rows.clone()),
-            weights: self.weights.as_ref().map(|weights| weights.rows(area.rows.clone())),
+            tile: tile(range, logits, bias, &self.labels, self.smoothing),
+            running: self.running.rows(range.rows.clone()),
+            weights: self.weights.as_ref().map(|weights| weights.rows(range.rows.clone())),
             scale: scale.view(),
         })?)
     }
 
-    /// Each row's `ln Σ exp(logit)`, once all tiles are in. On a GPU this waits.
+    /// Each row's `ln Σ exp(logit)`, after all tiles have been added. On a GPU this waits.
     pub fn log_sums(&self) -> Result<Vec<f32>> {
         let running = self.running.to_floats()?;
         let (rows, _) = running.as_chunks::<RUNNING_WIDTH>();
@@ -176,7 +176,7 @@ impl Softmax {
 }
 
 fn tile<'a>(
-    area: &Area,
+    range: &TileRange,
     logits: &'a mut Array,
     bias: Option<&'a Array>,
     labels: &'a Array,
@@ -184,10 +184,10 @@ fn tile<'a>(
 ) -> LogitTile<'a> {
     LogitTile {
         logits: logits.view_mut(),
-        classes: area.classes.len(),
-        first_class: area.classes.start as u32,
-        bias: bias.map(|bias| bias.rows(area.classes.clone())),
-        labels: labels.rows(area.rows.clone()),
+        classes: range.classes.len(),
+        first_class: range.classes.start as u32,
+        bias: bias.map(|bias| bias.rows(range.classes.clone())),
+        labels: labels.rows(range.rows.clone()),
         smoothing,
     }
 }
@@ -201,7 +201,7 @@ pub fn expect_logits(logits: &Tensor, loss: &'static str) -> Result<()> {
 impl Tensor {
     /// The **sum** of the softmax cross-entropies of logits `[.., classes]` with labels `[..]`.
     ///
-    /// Divide it once by the whole batch's number of labels. Logits that come straight from
+    /// Divide the sum once by the whole batch's number of labels. Logits that come straight from
     /// [`logits`](Self::logits) or a `SoftmaxHead` are never built whole.
     pub fn cross_entropy(&self, labels: &Self) -> Result<Self> {
         Ok(self.classify(labels, CrossEntropyOptions::new())?.loss)
@@ -243,11 +243,11 @@ impl Tensor {
         if let Some(logits) = self.as_logits() {
             return logits.classify(softmax);
         }
-        let area = Area { rows: 0..rows, classes: 0..classes };
+        let range = TileRange { rows: 0..rows, classes: 0..classes };
         let mut logits = self.load()?.copy(Scratch, F32)?;
-        softmax.add_tile(&area, &mut logits, None)?;
+        softmax.add_tile(&range, &mut logits, None)?;
         softmax.finish(Op::new(NAME, [self])?, move |softmax, scale, gradients| {
-            softmax.differentiate(&area, &mut logits, None, &scale)?;
+            softmax.differentiate(&range, &mut logits, None, &scale)?;
             gradients.add(0, logits)
         })
     }

@@ -1,16 +1,18 @@
+//! Dropout. Masks are computed from keys, and never stored.
+
 use tealight_kernels::{Dropout, DropoutMask};
 
+use super::begin_op;
 use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Span, Tensor,
-    autograd::tape::Op,
+    Result, Rows, Tensor,
     context::random::Key,
     context::scope::Scope,
     memory::array::Array,
 };
 
-/// All that is kept of a mask: eight bytes for each row.
+/// What a mask is computed from: a key of eight bytes for each row.
 pub(super) struct Mask {
     keys: Array,
     probability: f32,
@@ -45,14 +47,11 @@ impl Mask {
         }
     }
 
+    /// Writes the masked `input` to `out`. Without an input, `out` is masked in place.
     pub fn apply(&self, input: Option<&Array>, out: &mut Array) -> Result<()> {
         let (backend, width, input) = (out.backend(), out.row_len(), input.map(Array::view));
-        Ok(backend.dropout(Dropout {
-            width,
-            mask: self.arguments(),
-            input,
-            out: out.view_mut(),
-        })?)
+        let (mask, out) = (self.arguments(), out.view_mut());
+        Ok(backend.dropout(Dropout { width, mask, input, out })?)
     }
 }
 
@@ -60,23 +59,23 @@ impl Tensor {
     /// In a training [`Pass`](crate::Pass), zeroes each element with this probability and scales
     /// the others up to keep the mean.
     ///
-    /// The mask follows from the seed, the batch number, the running layer, which call of it this
-    /// is, and each element's example, position and feature. So it is the same on every device, in
-    /// every split of the batch and when it is recomputed.
+    /// The mask follows from the seed, the batch number, the running layer, the number of the
+    /// call in that layer, and each element's example, position and feature. So the mask is the same
+    /// on every device, in every split of the batch and in a recomputed pass.
     pub fn dropout(&self, probability: f32) -> Result<Self> {
         self.expect_floats("dropout")?;
         let mask = Mask::draw(probability, self.device(), || self.expect_rows("dropout"))?;
         let Some(mask) = mask.filter(|_| self.element_count() > 0) else { return Ok(self.clone()) };
-        let _span = Span::forward("dropout");
-        let input = self.load()?;
+        let (_span, op, [input]) = begin_op("dropout", [self])?;
+        let input = input.load()?;
         let mut output = input.sibling(Activations, input.dtype(), input.shape())?;
         mask.apply(Some(&input), &mut output)?;
-        let output = Op::new("dropout", [self])?.finish(output, move |incoming, gradients| {
+        let output = op.finish(output, move |incoming, gradients| {
             let mut gradient = incoming.writable(Scratch)?;
             mask.apply(None, &mut gradient)?;
             gradients.add(0, gradient)
         })?;
         let rows = self.expect_rows("dropout")?;
-        Ok(output.like(self).traced(|| self.provenance("dropout").drawn_for(rows)))
+        Ok(output.rearranging(self).traced(|| self.provenance("dropout").drawn_for(rows)))
     }
 }

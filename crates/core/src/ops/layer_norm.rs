@@ -1,17 +1,17 @@
-//! Layer normalisation. The tape keeps the rows before it, and makes the output again from them.
+//! Layer normalisation. The tape keeps the input, and the output is recomputed from it when needed.
 
 use tealight_kernels::{
     LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual,
 };
 
-use super::{dropout::Mask, meeting_place, row_count};
+use super::{begin_op_on, dropout::Mask, op_device, row_count};
 use crate::{
     DType, Error, LayerName,
     MemoryKind::{self, Activations, Scratch},
-    Result, Span, Tensor,
+    Result, Tensor,
     autograd::derived::Derived,
     autograd::mixing::Provenance,
-    autograd::tape::{Op, Saved},
+    autograd::tape::Saved,
     memory::array::Array,
 };
 
@@ -24,7 +24,7 @@ struct Norm {
 }
 
 impl Norm {
-    /// The output and the statistics.
+    /// Returns the output, and the statistics `[rows, 2]`.
     fn run(
         &self,
         kind: MemoryKind,
@@ -48,7 +48,7 @@ impl Norm {
 }
 
 impl Tensor {
-    /// Gives each run of the last dimension a mean of 0 and a variance of 1, then multiplies it by
+    /// Normalises the last dimension to a mean of 0 and a variance of 1, then multiplies by
     /// `weight` and adds `bias`, both `[width]`. The statistics are float32 whatever the input.
     ///
     /// ```
@@ -77,7 +77,7 @@ impl Tensor {
             let problem = format!("cannot add a residual {other:?} to {own:?}: they must be alike");
             return Err(Error::shape(NAME, problem));
         }
-        // The fused mask takes the kernel's rows for the first dimension.
+        // The fused mask has a key for each index of the first dimension, so it needs a matrix.
         let (input, dropout) = match self.shape() {
             [_, _] => (self.clone(), dropout),
             _ => (self.dropout(dropout)?, 0.0),
@@ -91,7 +91,6 @@ impl Tensor {
         [weight, bias]: [&Self; 2],
         epsilon: f32,
     ) -> Result<Self> {
-        let _span = Span::forward(NAME);
         let (&[width @ (1..)], true) = (weight.shape(), weight.shape() == bias.shape()) else {
             let (weight, bias) = (weight.shape(), bias.shape());
             let problem = format!(
@@ -105,13 +104,11 @@ impl Tensor {
             return Err(Error::setting("the epsilon", epsilon, expected));
         }
         self.floats(NAME)?.expect_width(NAME, width)?;
-        let device = meeting_place(&[weight, self]);
-        let mut operands = vec![
-            self.to_device(device)?,
-            weight.operand(NAME, device, DType::F32)?,
-            bias.operand(NAME, device, DType::F32)?,
-        ];
-        operands.extend(residual.map(|(residual, _)| residual.to_device(device)).transpose()?);
+        let device = op_device(&[weight, self]);
+        let typed = [(self, self.dtype()), (weight, DType::F32), (bias, DType::F32)];
+        let typed =
+            typed.into_iter().chain(residual.map(|(residual, _)| (residual, residual.dtype())));
+        let (_span, op, operands) = begin_op_on(NAME, device, typed)?;
         let rows = self.rows().or(residual.and_then(|(residual, _)| residual.rows()));
         let mask = Mask::draw(residual.map_or(0.0, |(_, dropout)| dropout), device, || {
             rows.ok_or_else(|| Error::missing_rows("dropout"))
@@ -123,7 +120,7 @@ impl Tensor {
         let (normalized, (output, statistics)) = match operands.get(3) {
             None => (operands[0].save()?, norm.run(Activations, &input, None)?),
             Some(residual) => {
-                let values = residual.floats(NAME)?;
+                let values = residual.load()?;
                 let dtype =
                     if values.dtype() == input.dtype() { input.dtype() } else { DType::F32 };
                 let mut sum = input.sibling(Activations, dtype, input.shape())?;
@@ -134,10 +131,10 @@ impl Tensor {
             }
         };
 
-        let op = Op::new(NAME, &operands)?;
         let weight = norm.weight.clone();
-        let again = move |rows: Array| Ok(norm.run(Scratch, &rows, None)?.0);
-        let derived = op.is_recorded().then(|| Derived::new(&output, &normalized, again)).flatten();
+        let recompute = move |rows: Array| Ok(norm.run(Scratch, &rows, None)?.0);
+        let derived =
+            op.is_recorded().then(|| Derived::new(&output, &normalized, recompute)).flatten();
         let output = op.finish(output, move |incoming, gradients| {
             let (input, backend) = (normalized.load()?, incoming.backend());
             let rows = Normalized { width, input: input.view(), statistics: statistics.view() };
@@ -158,12 +155,12 @@ impl Tensor {
                 gradient: gradient.view_mut(),
             })?;
             drop((input, normalized));
-            let mut thinned = gradient.clone();
+            let mut masked = gradient.clone();
             if let Some(mask) = mask.filter(|_| gradients.wants(0)) {
-                thinned = gradient.sibling(Scratch, gradient.dtype(), gradient.shape())?;
-                mask.apply(Some(&gradient), &mut thinned)?;
+                masked = gradient.sibling(Scratch, gradient.dtype(), gradient.shape())?;
+                mask.apply(Some(&gradient), &mut masked)?;
             }
-            gradients.add(0, thinned)?;
+            gradients.add(0, masked)?;
             gradients.add(3, gradient)
         })?;
         Ok(output.keeping(rows.cloned()).saved_as(derived).traced(|| {

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use super::{
     CrossEntropyOptions, IGNORED_LABEL,
-    cross_entropy::{Area, Softmax},
+    cross_entropy::{Softmax, TileRange},
     row_count,
 };
 use crate::{
@@ -13,37 +13,37 @@ use crate::{
 
 const NAME: &str = "likeliest";
 
-/// The largest logits that a row has seen, largest first, each after its class.
+/// The classes and values of a row's largest logits so far, largest first.
 #[derive(Clone)]
-struct Leaders {
+struct TopK {
     found: Vec<(u32, f32)>,
     count: usize,
-    /// What a logit must exceed to get in.
-    bar: f32,
+    /// What a logit must exceed to be kept.
+    threshold: f32,
 }
 
-impl Leaders {
+impl TopK {
     fn new(count: usize) -> Self {
-        Self { found: Vec::new(), count, bar: f32::NEG_INFINITY }
+        Self { found: Vec::new(), count, threshold: f32::NEG_INFINITY }
     }
 
-    fn offer(&mut self, logits: &[f32], first_class: usize) {
-        /// Few runs hold a leader, and a test of a whole run vectorises.
+    fn scan(&mut self, logits: &[f32], first_class: usize) {
+        /// Few runs have a logit above the threshold, and testing a whole run vectorises.
         const RUN: usize = 32;
         for (run, first) in zip(logits.chunks(RUN), (first_class..).step_by(RUN)) {
-            if run.iter().fold(false, |any, &logit| any | (logit > self.bar)) {
-                zip(run, first..).for_each(|(&logit, class)| self.admit(class as u32, logit));
+            if run.iter().fold(false, |any, &logit| any | (logit > self.threshold)) {
+                zip(run, first..).for_each(|(&logit, class)| self.insert(class as u32, logit));
             }
         }
     }
 
-    fn admit(&mut self, class: u32, logit: f32) {
-        if logit > self.bar {
+    fn insert(&mut self, class: u32, logit: f32) {
+        if logit > self.threshold {
             let place = self.found.partition_point(|&(_, other)| other >= logit);
             self.found.insert(place, (class, logit));
             self.found.truncate(self.count);
             if self.found.len() == self.count {
-                self.bar = self.found.last().map_or(f32::INFINITY, |&(_, last)| last);
+                self.threshold = self.found.last().map_or(f32::INFINITY, |&(_, last)| last);
             }
         }
     }
@@ -51,11 +51,11 @@ impl Leaders {
 
 impl Tensor {
     /// For each row of logits `[.., classes]`, its `count` likeliest classes with their log
-    /// probabilities, the likeliest first. Of equal ones the lower class comes first, and one whose
-    /// logit is minus infinity never comes.
+    /// probabilities, the likeliest first. Ties go to the lower class. A class whose logit is minus
+    /// infinity is left out.
     ///
     /// Logits that come straight from [`logits`](Self::logits) or a `SoftmaxHead` are never built
-    /// whole. On a GPU this waits for them.
+    /// whole. On a GPU this waits for the result.
     ///
     /// ```
     /// # use tealight_core::Tensor;
@@ -74,31 +74,31 @@ impl Tensor {
         let no_labels = vec![IGNORED_LABEL; rows];
         let mut softmax =
             Softmax::new(self.device(), &no_labels, classes, CrossEntropyOptions::new())?;
-        let mut leaders = vec![Leaders::new(count); rows];
+        let mut top = vec![TopK::new(count); rows];
 
-        let mut read = |area: &Area, tile: &mut Array, bias: Option<&Array>| {
-            softmax.add_tile(area, tile, bias)?;
-            let width = area.classes.len();
-            let bias = bias.map(|bias| bias.window(area.classes.start, &[width]).to_floats());
+        let mut read = |range: &TileRange, tile: &mut Array, bias: Option<&Array>| {
+            softmax.add_tile(range, tile, bias)?;
+            let width = range.classes.len();
+            let bias = bias.map(|bias| bias.window(range.classes.start, &[width]).to_floats());
             let (bias, mut logits) = (bias.transpose()?.unwrap_or_default(), tile.to_floats()?);
-            for (row, leaders) in zip(logits.chunks_mut(width), &mut leaders[area.rows.clone()]) {
+            for (row, top) in zip(logits.chunks_mut(width), &mut top[range.rows.clone()]) {
                 zip(&mut *row, &bias).for_each(|(logit, bias)| *logit += bias);
-                leaders.offer(row, area.classes.start);
+                top.scan(row, range.classes.start);
             }
             Ok(())
         };
         match self.as_logits() {
             Some(logits) => logits.read_tiles(read)?,
             None => {
-                let whole = Area { rows: 0..rows, classes: 0..classes };
+                let whole = TileRange { rows: 0..rows, classes: 0..classes };
                 read(&whole, &mut self.load()?.copy(Scratch, F32)?, None)?;
             }
         }
 
-        let normalized = |(leaders, log_sum): (Leaders, f32)| match log_sum.is_nan() {
+        let normalized = |(top, log_sum): (TopK, f32)| match log_sum.is_nan() {
             true => Err(Error::NotFinite { layer: LayerName::current(), operation: NAME }),
-            false => Ok(leaders.found.iter().map(|&(id, logit)| (id, logit - log_sum)).collect()),
+            false => Ok(top.found.iter().map(|&(id, logit)| (id, logit - log_sum)).collect()),
         };
-        zip(leaders, softmax.log_sums()?).map(normalized).collect()
+        zip(top, softmax.log_sums()?).map(normalized).collect()
     }
 }

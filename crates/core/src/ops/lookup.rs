@@ -1,15 +1,15 @@
-//! Picking rows by id, which stands in for every product with a one-hot matrix.
+//! Picking rows by id, in place of a product with a one-hot matrix.
 
+use super::begin_op;
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Span, Tensor, autograd::tape::Op,
-    autograd::tensor::checked_rank, context::dry_run, context::scope::Scope,
-    memory::array::element_count, parameter::RowGroups,
+    DType, Error, MemoryKind::Activations, Result, Tensor, autograd::tensor::checked_rank,
+    context::dry_run, context::scope::Scope, memory::array::element_count, parameter::RowGroups,
 };
 
 impl Tensor {
     /// The rows of this table `[vocabulary, ..]` that `ids` name, in the pass's precision.
     ///
-    /// It runs where the table is, and a parameter's gradient holds those rows only.
+    /// The lookup runs on the table's device. A parameter's gradient holds only those rows.
     pub fn look_up(&self, ids: &Self) -> Result<Self> {
         self.pick("look_up", ids, Scope::current().precision.dtype())
     }
@@ -20,7 +20,6 @@ impl Tensor {
     }
 
     fn pick(&self, name: &'static str, ids: &Self, dtype: DType) -> Result<Self> {
-        let _span = Span::forward(name);
         let Some((&count, row_shape)) =
             self.shape().split_first().filter(|(_, row)| !row.contains(&0))
         else {
@@ -28,12 +27,13 @@ impl Tensor {
         };
         let shape = [ids.shape(), row_shape].concat();
         let mut indices = ids.read_ids_below((name, "id"), count, None)?;
+        let (_span, op, _) = begin_op(name, [self])?;
         if let Some(table) = self.as_parameter().filter(|_| dry_run::is_running()) {
             table.state().usage.make_ids_worst_case(&mut indices, count);
         }
         let output = match self.as_parameter() {
             Some(table) => table.gather(&indices, dtype)?,
-            None => self.floats(name)?.gather(Activations, dtype, &indices)?,
+            None => self.load()?.gather(Activations, dtype, &indices)?,
         };
         let output = output.reshaped(checked_rank(name, &shape)?);
         let provenance = Scope::is_traced().then(|| {
@@ -41,7 +41,7 @@ impl Tensor {
             let ids = ids.provenance(name).reshaped(&[indices.len(), 1]);
             picked.reshaped(&[indices.len(), element_count(row_shape)]).merged(ids)
         });
-        let output = Op::new(name, [self])?.finish(output, move |incoming, gradients| {
+        let output = op.finish(output, move |incoming, gradients| {
             gradients.add_rows(0, &RowGroups::new(&indices), &incoming)
         })?;
         let output = output.keeping(ids.rows().cloned()).rearranging(self);

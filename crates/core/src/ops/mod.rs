@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod begin;
 mod candle;
 mod convert;
 mod cross_entropy;
@@ -22,6 +23,7 @@ mod shape;
 pub use activation::Activation;
 pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
+use begin::{begin_op, begin_op_on};
 pub use candle::{CandleAudit, CandleCall, CandleMixing, CandleSizes};
 pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL, expect_logits};
 pub(crate) use head::{Head, Logits};
@@ -29,8 +31,9 @@ pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 
 use crate::{Device, Error, Result, Tensor, context::scope::Scope};
 
-/// Where an op runs: with its parameter, or else where its operands are, or else where it was asked to.
-fn meeting_place(operands: &[&Tensor]) -> Device {
+/// The device of an op: that of its first parameter, or else the one that all operands are on, or
+/// else the running layer's, or else the first card among the operands.
+fn op_device(operands: &[&Tensor]) -> Device {
     let first = operands.first().map_or(Device::cpu(), |operand| operand.device());
     if let Some(parameter) = operands.iter().find_map(|operand| operand.as_parameter()) {
         return parameter.device();

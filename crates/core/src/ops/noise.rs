@@ -7,7 +7,7 @@ use crate::{
 impl Tensor {
     /// Standard normal numbers, `row_shape` of them for each of `rows`, on the pass's device.
     ///
-    /// They are drawn as a [dropout](Self::dropout) mask is, so they are the same in every split of
+    /// They are seeded as a [dropout](Self::dropout) mask is, so they are the same in every split of
     /// the batch and after resuming. An inference pass has no seed or batch number, so there they
     /// depend only on the layer, the call and the [example](Rows::starting_at).
     ///

@@ -2,24 +2,25 @@
 
 use tealight_kernels::NONE;
 
+use super::begin_op;
 use crate::{
     Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Span, Tensor,
-    autograd::tape::Op,
+    Result, Rows, Tensor,
 };
 
-/// Where the tokens are among the places `[examples, time]`.
-struct Places {
+/// The mapping between packed tokens and the positions `[examples, time]`.
+struct Packing {
     examples: usize,
     time: usize,
     rows: Rows,
-    of_tokens: Vec<u32>,
-    /// [`NONE`] for padding.
+    /// Each token's position.
+    positions: Vec<u32>,
+    /// Each position's token, or [`NONE`] for padding.
     tokens: Vec<u32>,
 }
 
-impl Places {
+impl Packing {
     fn new(operation: &'static str, padding: &Tensor) -> Result<Self> {
         let &[examples, time] = padding.shape() else {
             let shape = padding.shape();
@@ -32,19 +33,19 @@ impl Places {
         };
         let length = |example| is_token[example * time..][..time].iter().filter(|&&is| is).count();
         let rows = Rows::sequences((0..examples).map(length))?;
-        let (mut of_tokens, mut tokens) = (Vec::new(), vec![NONE; is_token.len()]);
-        for place in (0..is_token.len()).filter(|&place| is_token[place]) {
-            tokens[place] = of_tokens.len() as u32;
-            of_tokens.push(place as u32);
+        let (mut positions, mut tokens) = (Vec::new(), vec![NONE; is_token.len()]);
+        for position in (0..is_token.len()).filter(|&position| is_token[position]) {
+            tokens[position] = positions.len() as u32;
+            positions.push(position as u32);
         }
-        Ok(Self { examples, time, rows, of_tokens, tokens })
+        Ok(Self { examples, time, rows, positions, tokens })
     }
 }
 
 impl Tensor {
     /// Packs floats `[examples, time, width]` into sequences `[tokens, width]`.
     ///
-    /// `padding` is `[examples, time]`, and not zero where a place holds no token, as PyTorch's
+    /// `padding` is `[examples, time]`, and not zero where a position holds no token, as PyTorch's
     /// `key_padding_mask` is. That is the opposite of the `attention_mask` of `transformers`.
     ///
     /// ```
@@ -57,7 +58,7 @@ impl Tensor {
     /// ```
     pub fn without_padding(&self, padding: &Self) -> Result<Self> {
         const NAME: &str = "without_padding";
-        let Places { examples, time, rows, of_tokens, tokens } = Places::new(NAME, padding)?;
+        let Packing { examples, time, rows, positions, tokens } = Packing::new(NAME, padding)?;
         let (&[_, _, width], true) = (self.shape(), self.shape().starts_with(&[examples, time]))
         else {
             let problem = format!(
@@ -66,10 +67,10 @@ impl Tensor {
             );
             return Err(Error::shape(NAME, problem));
         };
-        let packed = self.rearranged(NAME, &of_tokens, tokens, &[of_tokens.len(), width])?;
+        let packed = self.permute_rows(NAME, &positions, tokens, &[positions.len(), width])?;
         let packed = packed.traced(|| {
-            let places = self.provenance(NAME).reshaped(&[examples * time, width]);
-            places.picked(0, of_tokens.len(), |token| of_tokens[token] as usize)
+            let padded = self.provenance(NAME).reshaped(&[examples * time, width]);
+            padded.picked(0, positions.len(), |token| positions[token] as usize)
         });
         let first = self.rows().unwrap_or(&rows).first_example();
         Ok(packed.keeping(Some(rows.starting_at(first))).claimed_by_its_rows())
@@ -78,20 +79,20 @@ impl Tensor {
     /// Undoes [`without_padding`](Self::without_padding), with zeros for the padding.
     pub fn with_padding(&self, padding: &Self) -> Result<Self> {
         const NAME: &str = "with_padding";
-        let Places { examples, time, rows, of_tokens, tokens } = Places::new(NAME, padding)?;
+        let Packing { examples, time, rows, positions, tokens } = Packing::new(NAME, padding)?;
         let is_alike = self.rows().is_none_or(|own| own.lengths().eq(rows.lengths()));
         let (&[_, width], true) =
-            (self.shape(), is_alike && self.shape().starts_with(&[of_tokens.len()]))
+            (self.shape(), is_alike && self.shape().starts_with(&[positions.len()]))
         else {
             let problem = format!(
                 "takes [{}, width] in sequences as long as the padding mask says, but was given \
                  {:?}. Use the mask that packed it",
-                of_tokens.len(),
+                positions.len(),
                 self.shape()
             );
             return Err(Error::shape(NAME, problem));
         };
-        let padded = self.rearranged(NAME, &tokens, of_tokens, &[examples, time, width])?;
+        let padded = self.permute_rows(NAME, &tokens, positions, &[examples, time, width])?;
         let pooled = self.rows().unwrap_or(&rows).pooled();
         let rule = || {
             self.provenance(NAME).by_sequence(&rows).over_rows(&pooled, &[examples, time, width])
@@ -99,19 +100,19 @@ impl Tensor {
         Ok(padded.traced(rule).keeping(Some(pooled)))
     }
 
-    /// Picks runs of the last dimension, none twice, so that the gradient is picked by `inverse`.
-    fn rearranged(
+    /// Gathers rows of the last dimension's width. No index repeats, so the gradient is a gather too.
+    fn permute_rows(
         &self,
         name: &'static str,
         indices: &[u32],
         inverse: Vec<u32>,
         shape: &[usize],
     ) -> Result<Self> {
-        let _span = Span::forward(name);
+        let (_span, op, [input]) = begin_op(name, [self])?;
         let (count, width) = (indices.len(), shape[shape.len() - 1]);
-        let input = self.floats(name)?.reshaped(&[inverse.len(), width]);
+        let input = input.load()?.reshaped(&[inverse.len(), width]);
         let output = input.gather(Activations, input.dtype(), indices)?.reshaped(shape);
-        Op::new(name, [self])?.finish(output, move |incoming, gradients| {
+        op.finish(output, move |incoming, gradients| {
             let incoming = incoming.reshaped(&[count, width]);
             gradients.add(0, incoming.gather(Scratch, incoming.dtype(), &inverse)?)
         })

@@ -2,10 +2,12 @@
 
 use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, ViewMut};
 
-use super::{Activation, activation::sigmoid_in, meeting_place, row_count, with_width};
+use super::{
+    Activation, activation::sigmoid_origin, begin_op_on, op_device, row_count, with_width,
+};
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Span, Tensor, autograd::mixing::Provenance,
-    autograd::tape::Op, context::scope::Scope, memory::array::Array,
+    DType, Error, MemoryKind::Activations, Result, Tensor, autograd::mixing::Provenance,
+    context::scope::Scope, memory::array::Array,
 };
 
 impl Array {
@@ -26,28 +28,19 @@ impl Array {
         right: Matrix<'_>,
         accumulate: bool,
     ) -> Result<()> {
-        let backend = self.backend();
-        Ok(backend.product(Product {
-            batches,
-            accumulate,
-            ..Product::new(left, right, self.view_mut())
-        })?)
+        let (backend, product) = (self.backend(), Product::new(left, right, self.view_mut()));
+        Ok(backend.product(Product { batches, accumulate, ..product })?)
     }
 
     /// Adds up the rows of this matrix, which is a bias's gradient.
     pub(super) fn sum_rows_into(&self, out: ViewMut<'_>, accumulate: bool) -> Result<()> {
         let shape = [1, self.shape()[0], self.row_len()];
-        Ok(self.backend().reduce(Reduce {
-            reduction: Reduction::Sum,
-            shape,
-            input: self.view(),
-            out,
-            accumulate,
-        })?)
+        let (reduction, input) = (Reduction::Sum, self.view());
+        Ok(self.backend().reduce(Reduce { reduction, shape, input, out, accumulate })?)
     }
 }
 
-/// The sizes of a weight `[outputs, inputs]`, once its bias and its input are seen to suit it.
+/// Checks that the input and the bias fit the weight, and returns its shape `[outputs, inputs]`.
 pub(super) fn linear_sizes(
     operation: &'static str,
     input: &Tensor,
@@ -83,7 +76,7 @@ impl Tensor {
     /// The matrix product `[.., m, k] × [k, n]`, or `[.., m, k] × [.., k, n]` with equal leading sizes.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         const NAME: &str = "matmul";
-        let _span = Span::forward(NAME);
+
         let (batches, m, k, n) = match (self.shape(), other.shape()) {
             (left @ [.., _, k], &[depth, n]) if *k == depth => (1, row_count(left), depth, n),
             ([leading @ .., m, k], [same @ .., depth, n]) if k == depth && leading == same => {
@@ -96,8 +89,8 @@ impl Tensor {
                 return Err(Error::shape(NAME, problem));
             }
         };
-        let (device, dtype) = (meeting_place(&[self, other]), Scope::current().precision.dtype());
-        let operands = [self.operand(NAME, device, dtype)?, other.operand(NAME, device, dtype)?];
+        let (device, dtype) = (op_device(&[self, other]), Scope::current().precision.dtype());
+        let (_span, op, operands) = begin_op_on(NAME, device, [(self, dtype), (other, dtype)])?;
         let (left, right) = (operands[0].save()?, operands[1].save()?);
         let mut output = Array::new(device, Activations, dtype, &with_width(self.shape(), n))?;
         let (left_values, right_values) = (left.load_as(dtype)?, right.load_as(dtype)?);
@@ -105,7 +98,6 @@ impl Tensor {
             (Matrix::new(left_values.view(), m, k), Matrix::new(right_values.view(), k, n));
         output.set_products(batches, matrices.0, matrices.1, false)?;
 
-        let op = Op::new(NAME, &operands)?;
         let (left, right) = (op.wants(1).then_some(left), op.wants(0).then_some(right));
         let output = op.finish(output, move |incoming, gradients| {
             let incoming = Matrix::new(incoming.view(), m, n);
@@ -119,11 +111,11 @@ impl Tensor {
             }
             Ok(())
         })?;
-        Ok(output.keeping(self.rows().cloned()).traced(|| {
+        Ok(output.traced(|| {
             let left = self.provenance(NAME).reshaped(&[batches, m, k]);
             let right = other.provenance(NAME).reshaped(&[batches, k, n]);
             match batches * m * n {
-                // A weighted sum, which may end a loss.
+                // A weighted sum, which may be the last op of a loss.
                 1 => left.multiplied(right.reshaped(&[1, 1, k])).summed(2),
                 _ => left.reduced(2).merged(right.reduced(1)),
             }
@@ -139,16 +131,15 @@ impl Tensor {
         activation: Option<Activation>,
     ) -> Result<Self> {
         const NAME: &str = "linear";
-        let _span = Span::forward(NAME);
+
         let [outputs, inputs] = linear_sizes(NAME, self, weight, bias)?;
         let function = activation.map(Activation::function);
         if let Some(function) = function.filter(|function| !function.differentiates_from_output()) {
             return self.linear(weight, bias, None)?.map(NAME, function);
         }
-        let (device, dtype) = (meeting_place(&[weight, self]), Scope::current().precision.dtype());
-        let mut operands =
-            vec![self.operand(NAME, device, dtype)?, weight.operand(NAME, device, dtype)?];
-        operands.extend(bias.map(|bias| bias.operand(NAME, device, DType::F32)).transpose()?);
+        let (device, dtype) = (op_device(&[weight, self]), Scope::current().precision.dtype());
+        let typed = [(self, dtype), (weight, dtype)].into_iter().chain(bias.zip(Some(DType::F32)));
+        let (_span, op, operands) = begin_op_on(NAME, device, typed)?;
         let (input, weight) = (operands[0].save()?, operands[1].save()?);
         let rows = row_count(self.shape());
 
@@ -166,15 +157,14 @@ impl Tensor {
             })?;
         }
 
-        let op = Op::new(NAME, &operands)?;
         let input = op.wants(1).then_some(input);
         let activated = function.map(|function| (function, output.clone()));
         let output = op.finish(output, move |incoming, gradients| {
             let mut incoming = incoming.reshaped(&[rows, outputs]);
             if let Some((function, output)) = activated {
-                incoming = incoming.through(function, &output)?;
+                incoming = incoming.times_derivative(function, &output)?;
             }
-            // The weight's first, so that the input's gradient can take the input's memory.
+            // The weight's gradient comes first, so that the input's can reuse the input's memory.
             if let Some(saved) = input {
                 let input = saved.load_as(dtype)?.reshaped(&[rows, inputs]);
                 let transposed = incoming.matrix().transpose();
@@ -185,9 +175,7 @@ impl Tensor {
             })?;
             gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
         })?;
-        let output = output
-            .keeping(self.rows().cloned())
-            .made_probabilities_by(function.and_then(sigmoid_in));
+        let output = output.made_probabilities_by(function.and_then(sigmoid_origin));
         Ok(output.traced(|| linear_provenance(NAME, self, &operands[1], bias)))
     }
 }

@@ -2,29 +2,28 @@
 
 use std::iter::repeat_n;
 
+use super::begin_op;
 use crate::{
     DType::F32,
     Error,
     MemoryKind::{Activations, Scratch},
-    Result, Rows, Span, Tensor,
-    autograd::tape::Op,
+    Result, Rows, Tensor,
     parameter::RowGroups,
 };
 
 impl Tensor {
     /// The sum of each sequence's rows: `[tokens, ..]` to `[examples, ..]`.
     pub fn sum_sequences(&self) -> Result<Self> {
-        let _span = Span::forward("sum_sequences");
         let rows = self.expect_sequences("sum_sequences")?;
         let example_of_row = example_of_each_row(rows);
-        let input = self.floats("sum_sequences")?;
+        let (_span, op, [input]) = begin_op("sum_sequences", [self])?;
+        let input = input.load()?;
         let shape = [&[rows.example_count()], &self.shape()[1..]].concat();
         let mut output = input.sibling(Activations, F32, &shape)?.filled(0.0)?;
         RowGroups::new(&example_of_row).add_to(&input, &mut output)?;
-        let output =
-            Op::new("sum_sequences", [self])?.finish(output, move |incoming, gradients| {
-                gradients.add(0, incoming.gather(Scratch, F32, &example_of_row)?)
-            })?;
+        let output = op.finish(output, move |incoming, gradients| {
+            gradients.add(0, incoming.gather(Scratch, F32, &example_of_row)?)
+        })?;
         let rule =
             || self.provenance("sum_sequences").by_sequence(rows).over_rows(&rows.pooled(), &shape);
         Ok(output.keeping(Some(rows.pooled())).traced(rule))
@@ -50,17 +49,17 @@ impl Tensor {
             Self::concatenate(&[&self.to_dtype(F32)?, &filler(f32::MIN)?, &filler(0.0)?], 0)?;
 
         let longest = rows.lengths().fold(1, usize::max);
-        let places = (0..rows.example_count()).flat_map(|example| {
+        let indices = (0..rows.example_count()).flat_map(|example| {
             let own = rows.rows_of(example);
             let padding =
                 repeat_n(if own.is_empty() { zeros } else { lowest }, longest - own.len());
             own.chain(padding).map(|row| row as u32)
         });
-        let places = Self::ids(Vec::from_iter(places), [rows.example_count(), longest])?;
-        Ok(table.select_rows(&places)?.max(1)?.keeping(Some(rows.pooled())))
+        let indices = Self::ids(Vec::from_iter(indices), [rows.example_count(), longest])?;
+        Ok(table.select_rows(&indices)?.max(1)?.keeping(Some(rows.pooled())))
     }
 
-    /// Shares that sum to 1 over each sequence's rows, feature by feature: `[tokens, ..]` to the same.
+    /// The softmax over each sequence's rows, feature by feature: `[tokens, ..]` to the same shape.
     /// It makes the same padded copy as [`max_sequences`](Self::max_sequences).
     ///
     /// ```

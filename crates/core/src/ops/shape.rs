@@ -7,7 +7,7 @@ use tealight_kernels::{Strided, StridedCopy};
 
 use super::{
     arithmetic::{broadcast_shape, broadcast_strides},
-    around, meeting_place,
+    around, begin_op, begin_op_on, op_device,
 };
 use crate::{
     DType, Error,
@@ -26,7 +26,7 @@ struct Slab {
 }
 
 impl Slab {
-    /// The slab as a matrix, the strides that reach it, and where it starts.
+    /// The slab's shape as a matrix, its strides in the whole, and the index of its first element.
     fn layout(&self) -> ([usize; 2], [usize; 2], usize) {
         let [outer, size, inner] = self.whole;
         let start = if outer == 0 { 0 } else { self.range.start * inner };
@@ -78,10 +78,9 @@ impl Tensor {
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = checked_rank("reshape", shape.as_ref())?;
         if element_count(shape) != self.element_count() {
-            let problem = format!(
-                "cannot make {shape:?} of {:?}: the numbers of elements differ",
-                self.shape()
-            );
+            let own = self.shape();
+            let problem =
+                format!("cannot make {shape:?} of {own:?}: the numbers of elements differ");
             return Err(Error::shape("reshape", problem));
         }
         if shape == self.shape() {
@@ -107,40 +106,34 @@ impl Tensor {
 
     /// Swaps two dimensions.
     pub fn transpose(&self, first: usize, second: usize) -> Result<Self> {
-        let _span = Span::forward("transpose");
         around("transpose", self.shape(), first.max(second))?;
         let swap = [first, second];
-        let output = self.floats("transpose")?.transposed(Activations, self.dtype(), swap)?;
-        let output = Op::new("transpose", [self])?.finish(output, move |incoming, gradients| {
+        let (_span, op, [input]) = begin_op("transpose", [self])?;
+        let output = input.load()?.transposed(Activations, self.dtype(), swap)?;
+        let output = op.finish(output, move |incoming, gradients| {
             gradients.add(0, incoming.transposed(Scratch, incoming.dtype(), swap)?)
         })?;
         let rows = self.rows().filter(|_| (first == 0) == (second == 0)).cloned();
-        Ok(output
-            .keeping(rows)
-            .rearranging(self)
-            .traced(|| self.provenance("transpose").transposed(swap)))
+        let output = output.keeping(rows).rearranging(self);
+        Ok(output.traced(|| self.provenance("transpose").transposed(swap)))
     }
 
     /// Repeats dimensions of size 1, and adds leading ones, to fill `shape`.
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let _span = Span::forward("broadcast_to");
         let (own, shape) = (self.shape().to_vec(), checked_rank("broadcast_to", shape.as_ref())?);
         if broadcast_shape(&own, shape).as_deref() != Some(shape) {
-            return Err(Error::shape(
-                "broadcast_to",
-                format!("cannot stretch {own:?} to {shape:?}"),
-            ));
+            let problem = format!("cannot stretch {own:?} to {shape:?}");
+            return Err(Error::shape("broadcast_to", problem));
         }
-        let input = self.floats("broadcast_to")?;
+        let (_span, op, [input]) = begin_op("broadcast_to", [self])?;
+        let input = input.load()?;
         let mut output = input.sibling(Activations, input.dtype(), shape)?;
         let strides = &broadcast_strides(&own, shape.len());
         output.assign_strided(shape, Strided { data: input.view(), strides }, false)?;
         let rows = self.rows().filter(|_| own.len() == shape.len() && own[0] == shape[0]).cloned();
-        let backward = Op::new("broadcast_to", [self])?;
-        Ok(backward
-            .finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?
-            .keeping(rows)
-            .traced(|| self.provenance("broadcast_to").stretched(shape)))
+        let output =
+            op.finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?;
+        Ok(output.keeping(rows).traced(|| self.provenance("broadcast_to").stretched(shape)))
     }
 
     /// A range of one dimension. Ids can be sliced in their first dimension only.
@@ -177,7 +170,7 @@ impl Tensor {
     /// Joins tensors along a dimension; their other sizes are equal. Two float types give float32.
     pub fn concatenate(parts: &[&Self], dimension: usize) -> Result<Self> {
         const NAME: &str = "concatenate";
-        let _span = Span::forward(NAME);
+
         let first = parts.first().ok_or_else(|| Error::shape(NAME, "was given no tensors"))?;
         let [outer, _, inner] = around(NAME, first.shape(), dimension)?;
         let mut shape = first.shape().to_vec();
@@ -187,10 +180,9 @@ impl Tensor {
             shape[dimension] = part.shape().get(dimension).copied().unwrap_or(0);
             if part.shape() != shape {
                 let (first, part) = (first.shape(), part.shape());
-                return Err(Error::shape(
-                    NAME,
-                    format!("cannot join {first:?} and {part:?} along dimension {dimension}"),
-                ));
+                let problem =
+                    format!("cannot join {first:?} and {part:?} along dimension {dimension}");
+                return Err(Error::shape(NAME, problem));
             }
             ranges.push(start..start + shape[dimension]);
             shape[dimension] += start;
@@ -198,21 +190,16 @@ impl Tensor {
         let whole = [outer, shape[dimension], inner];
         let slabs: Vec<_> = ranges.iter().cloned().map(|range| Slab { whole, range }).collect();
 
-        let device = meeting_place(parts);
-        let moved: Vec<_> =
-            parts.iter().map(|part| part.to_device(device)).collect::<Result<_>>()?;
-        first.expect_floats(NAME)?;
+        let device = op_device(parts);
+        let (_span, op, moved) =
+            begin_op_on(NAME, device, parts.iter().map(|&part| (part, part.dtype())))?;
         let is_uniform = parts.iter().all(|part| part.dtype() == first.dtype());
-        let mut output = Array::new(
-            device,
-            Activations,
-            if is_uniform { first.dtype() } else { DType::F32 },
-            &shape,
-        )?;
+        let dtype = if is_uniform { first.dtype() } else { DType::F32 };
+        let mut output = Array::new(device, Activations, dtype, &shape)?;
         for (slab, part) in slabs.iter().zip(&moved) {
-            slab.write(&mut output, &part.floats(NAME)?, false)?;
+            slab.write(&mut output, &part.load()?, false)?;
         }
-        let output = Op::new(NAME, &moved)?.finish(output, move |incoming, gradients| {
+        let output = op.finish(output, move |incoming, gradients| {
             for (index, slab) in slabs.iter().enumerate() {
                 if gradients.wants(index) {
                     gradients.add(index, slab.read(&incoming, Scratch, &slab.layout().0)?)?;
@@ -220,13 +207,10 @@ impl Tensor {
             }
             Ok(())
         })?;
+        let mut rows = parts.iter().map(|part| part.rows());
         let rows = match dimension {
-            0 => parts
-                .iter()
-                .map(|part| part.rows())
-                .collect::<Option<Vec<_>>>()
-                .and_then(|rows| Rows::join(&rows)),
-            _ => parts.iter().find_map(|part| part.rows()).cloned(),
+            0 => Option::<Vec<_>>::from_iter(rows).and_then(|rows| Rows::join(&rows)),
+            _ => rows.find_map(|rows| rows.cloned()),
         };
         let probabilities = first
             .probabilities()

@@ -13,11 +13,11 @@ use crate::{Error, LayerName, Result, context::dry_run, context::random::Key};
 
 /// Comparisons for each operand, each at another point and in another direction.
 const TRIALS: u64 = 8;
-/// So many must fail. With a right gradient, fewer than three in a thousand do.
+/// Failed trials that make an error. With a right gradient, fewer than 3 in 1,000 trials fail.
 const FAILURES: usize = 3;
-/// The move, relative to each element: large beside rounding, and past few of ReLU's kinks.
+/// The step, relative to each element: well above rounding, and crossing few of ReLU's kinks.
 const STEP: f32 = 1e-3;
-/// The share of a change by which a prediction may miss where the function is straight.
+/// The share of a change by which a prediction may miss where the function is linear.
 const TOLERANCE: f64 = 0.01;
 /// Changes below this share of the result are rounding.
 const ROUNDING: f64 = 4e-6;
@@ -32,15 +32,16 @@ const MOST_SHAPES: usize = 16;
 /// What has been audited of one computation.
 #[derive(Default)]
 pub struct CandleAudit {
-    /// By position. One that is frozen at first has its turn when it thaws.
-    /// It has another for several rows, since `conv1d` is right only for one.
+    /// Each operand's position, and whether the input had several rows: the gradient of `conv1d` is
+    /// right only for one. A frozen operand is audited when it is unfrozen.
     operands: Mutex<HashSet<(usize, bool)>>,
-    /// Of the input's rows. candle's pooling, for one, is right only where the windows fit exactly.
+    /// The shapes of the input's rows: candle's pooling is right only where the windows fit exactly.
     shapes: Mutex<HashSet<Vec<usize>>>,
 }
 
 impl CandleCall<'_> {
-    /// Refuses a computation that gives another result each time. Returns whether it could tell.
+    /// Refuses a computation that gives another result each time. Returns false if nothing was
+    /// compared, as in a dry run.
     pub fn check_repeatable(&self) -> Result<bool> {
         if dry_run::is_running() {
             return Ok(false);
@@ -56,7 +57,7 @@ impl CandleCall<'_> {
     }
 
     /// Checks the gradients that have not been checked yet, at the cost of sixteen calls for each.
-    /// For a new shape it checks the first again, which has passed through the most ops.
+    /// For a new shape, the first operand is checked again, as its gradient passes through most ops.
     pub fn audit(&self, audited: &CandleAudit) -> Result<()> {
         if dry_run::is_running() {
             return Ok(());
@@ -93,7 +94,7 @@ impl CandleCall<'_> {
         Ok(())
     }
 
-    /// A few rows show as much as a whole batch, unless the computation takes no fewer.
+    /// Cuts the input to a few rows, which are enough to check, unless the computation refuses them.
     fn on_first_rows(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let (input, mut fewer) = (&operands[0], operands.clone());
         let Some(&rows) = input.dims().first() else { return Ok(operands) };
@@ -105,7 +106,7 @@ impl CandleCall<'_> {
         Ok(if (self.computation)(&fewer).is_ok() { fewer } else { operands })
     }
 
-    /// Those of `due` whose gradient mispredicts a small move, if the result has any floats.
+    /// The operands in `due` whose gradient mispredicts a small step. `None` if the result has no floats.
     fn trial(
         &self,
         key: Key,
@@ -153,11 +154,11 @@ impl CandleCall<'_> {
     }
 }
 
-/// Judges the predicted change of a result's sum with `signs`, by the results a step either way.
+/// Compares the predicted change of `result · signs` with the central difference.
 ///
 /// A kink, a jump or rounding inside the step spoils the central difference by as much as it bends
 /// the line through the three results. So the bend is the standard deviation of a right prediction's
-/// error. What is not finite, or does not change at all, says nothing about the gradient.
+/// error. A result that is not finite, or does not change, says nothing about the gradient.
 fn mispredicts(predicted: f64, signs: &[f32], [before, middle, after]: [&[f32]; 3]) -> bool {
     let changes = || zip(before, after).map(|(before, after)| (after - before) / 2.0);
     let bends = zip(middle, zip(before, after))

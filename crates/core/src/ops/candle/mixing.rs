@@ -1,5 +1,5 @@
-//! Whether a candle computation mixes examples. Its ops cannot be traced, so it is tried on random
-//! values, together and apart. Random weights leave no branch behind a gate of zero.
+//! Whether a candle computation mixes examples. Its ops cannot be traced, so it is run on random
+//! examples, together and apart. The weights are random too, so that no gate of zero hides a branch.
 
 use std::collections::HashMap;
 
@@ -12,19 +12,19 @@ use crate::{
 };
 
 const NAME: &str = "candle code";
-/// The examples of the two parts.
+/// The numbers of examples in the two parts that are run apart.
 const PARTS: [usize; 2] = [1, 2];
 const WHOLE: usize = PARTS[0] + PARTS[1];
 
-/// What is known of one computation, by its input's shape with 0 for the examples, and by whether
-/// it trains.
+/// One computation's behaviour, by its input's shape (with 0 for the number of examples) and by
+/// whether the pass trains.
 #[derive(Default)]
 pub struct CandleMixing(Mutex<HashMap<(Vec<usize>, bool), Behaviour>>);
 
 #[derive(Clone, Copy)]
 enum Behaviour {
-    /// Each example has its own places in this dimension of the result.
-    KeepsApart(usize),
+    /// Each example has its own indices in this dimension of the result.
+    PerExample(usize),
     Sums,
     Mixes,
 }
@@ -46,20 +46,20 @@ impl CandleCall<'_> {
             return all_in_one();
         }
         let (dimension, mut shape) = (dimensions.start, operand.shape().to_vec());
-        let places = std::mem::take(&mut shape[dimension]);
+        let count = std::mem::take(&mut shape[dimension]);
         let behaviour = *(self.mixing.0.lock())
             .entry((shape.clone(), Pass::is_training()))
             .or_insert_with(|| self.behaviour(&shape, dimension).unwrap_or(Behaviour::Mixes));
         match behaviour {
-            Behaviour::KeepsApart(at)
-                if output_shape.get(at).is_some_and(|size| size.is_multiple_of(places)) =>
+            Behaviour::PerExample(at)
+                if output_shape.get(at).is_some_and(|size| size.is_multiple_of(count)) =>
             {
                 let around = |shape: &[usize], at: usize, inner: usize| {
-                    [element_count(&shape[..at]), places, inner * element_count(&shape[at + 1..])]
+                    [element_count(&shape[..at]), count, inner * element_count(&shape[at + 1..])]
                 };
-                let of_places =
+                let of_examples =
                     input.reshaped(&around(operand.shape(), dimension, 1)).reduced(2).reduced(0);
-                of_places.stretched(&around(output_shape, at, output_shape[at] / places))
+                of_examples.stretched(&around(output_shape, at, output_shape[at] / count))
             }
             Behaviour::Sums => input.summed_all(),
             _ => all_in_one(),
@@ -81,7 +81,7 @@ impl CandleCall<'_> {
         let growing =
             together.dims().iter().zip(parts[0].dims()).position(|(whole, part)| whole != part);
         let (apart, behaviour) = match growing {
-            Some(at) => (Tensor::cat(&parts, at)?, Behaviour::KeepsApart(at)),
+            Some(at) => (Tensor::cat(&parts, at)?, Behaviour::PerExample(at)),
             None => (parts[0].add(&parts[1])?, Behaviour::Sums),
         };
         let values = |result: &Tensor| {

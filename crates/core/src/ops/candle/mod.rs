@@ -28,19 +28,19 @@ type Computation<'a> =
     &'a dyn Fn(&[candle_core::Tensor]) -> candle_core::Result<candle_core::Tensor>;
 
 /// One call of a candle computation. It gets float32 copies of its operands, and its results are
-/// copied back, so that nothing it keeps or changes can reach tealight's memory.
+/// copied back, so that nothing that candle keeps or changes can reach tealight's memory.
 pub struct CandleCall<'a> {
-    /// Where it runs.
+    /// The device on which candle computes.
     pub device: Device,
-    /// Each operand, with the name that an error would call it by.
+    /// Each operand, with its name for error messages.
     pub operands: Vec<(String, Tensor)>,
     /// How many of the last operands are running statistics, which candle may set.
     pub statistics: usize,
     /// Takes one candle tensor for each operand.
     pub computation: Computation<'a>,
-    /// What is known of the computation's memory.
+    /// The cache of the computation's measured sizes.
     pub sizes: &'a CandleSizes,
-    /// What is known of how it treats examples.
+    /// The cache of whether the computation mixes examples.
     pub mixing: &'a CandleMixing,
 }
 
@@ -58,12 +58,13 @@ impl CandleCall<'_> {
         let graph = Storage::reserve(self.device, Activations, size.graph_bytes)?;
         // candle's backward makes a zero tensor and a sum for each gradient, and convolutions unfold.
         let operand_bytes = self.operands.iter().map(|(_, operand)| 4 * operand.element_count());
-        let (device, passing_bytes) =
+        let (device, scratch_bytes) =
             (self.device, 2 * size.graph_bytes + 3 * operand_bytes.sum::<usize>());
-        let make_room = move || Storage::reserve(device, Scratch, passing_bytes);
-        let _room = make_room()?;
+        let reserve_scratch = move || Storage::reserve(device, Scratch, scratch_bytes);
+        let _scratch = reserve_scratch()?;
         if dry_run::is_running() {
-            return self.rehearse(&size.output_shape, move || make_room().map(|_| drop(graph)));
+            return self
+                .dry_run(&size.output_shape, move || reserve_scratch().map(|_| drop(graph)));
         }
 
         let (op, operands) = self.prepare()?;
@@ -71,17 +72,15 @@ impl CandleCall<'_> {
         checked_rank(NAME, result.dims())?;
         let output = Array::from_candle(Activations, &result)?;
         if output.device() != self.device {
-            return Err(Error::shape(
-                NAME,
-                format!("runs on {}, but left its result on {}", self.device, output.device()),
-            ));
+            let problem = format!("runs on {device}, but left its result on {}", output.device());
+            return Err(Error::shape(NAME, problem));
         }
         let statistics = &operands[operands.len() - self.statistics..];
         let statistics = statistics.iter().map(Tensor::from_candle).collect::<Result<_>>()?;
 
         let names: Vec<String> = self.operands.iter().map(|(name, _)| name.clone()).collect();
         let output = op.finish(output, move |incoming, gradients| {
-            let _held = (graph, make_room()?);
+            let _held = (graph, reserve_scratch()?);
             let incoming = incoming.to_candle()?;
             // candle's backward starts from ones, so this makes it start from `incoming`.
             let found = result.mul(&incoming)?.sum_all()?.backward()?;
@@ -99,8 +98,8 @@ impl CandleCall<'_> {
         Ok((output, statistics))
     }
 
-    /// Takes the memory that [`run`](Self::run) would, and leaves candle out of it.
-    fn rehearse(
+    /// Takes the memory that [`run`](Self::run) would, without calling candle.
+    fn dry_run(
         &self,
         output_shape: &[usize],
         backward: impl FnOnce() -> Result<()> + Send + 'static,
@@ -109,11 +108,8 @@ impl CandleCall<'_> {
             Array::new(self.device, Activations, F32, operand.load()?.shape())
         };
         let copies: Vec<Array> = self.operands.iter().map(copy).collect::<Result<_>>()?;
-        let statistics = copies[copies.len() - self.statistics..]
-            .iter()
-            .cloned()
-            .map(Tensor::constant)
-            .collect();
+        let statistics = &copies[copies.len() - self.statistics..];
+        let statistics = statistics.iter().cloned().map(Tensor::constant).collect();
         let output = Array::new(self.device, Activations, F32, checked_rank(NAME, output_shape)?)?;
         let output = self.op()?.finish(output, move |_, gradients| {
             backward()?;
@@ -135,11 +131,8 @@ impl CandleCall<'_> {
                 return values.to_candle();
             }
             let copy = values.cast(Activations, F32)?.to_candle()?;
-            Ok(if op.wants(index) || index >= learnt {
-                Var::from_tensor(&copy)?.into_inner()
-            } else {
-                copy
-            })
+            let is_variable = op.wants(index) || index >= learnt;
+            Ok(if is_variable { Var::from_tensor(&copy)?.into_inner() } else { copy })
         };
         let operands = self.operands.iter().enumerate().map(copy).collect::<Result<_>>()?;
         Ok((op, operands))

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::CandleCall;
 use crate::{DType, Result};
 
-/// Two sizes give a line, and batch normalisation refuses a single row.
+/// Two sizes allow a linear extrapolation. Batch normalisation would refuse a single row.
 const PROBE_ROWS: [usize; 2] = [2, 3];
 
 /// The measurements of one computation, by the shape of its input's rows.

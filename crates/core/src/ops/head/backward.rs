@@ -1,8 +1,10 @@
+//! The backward pass of the fused head, a tile at a time.
+
 use std::ops::Range;
 
 use tealight_kernels::Product;
 
-use super::{Area, Operands, Softmax, compute};
+use super::{Operands, Softmax, TileRange, compute};
 use crate::{
     MemoryKind::{self, Scratch},
     Parameter, Result,
@@ -19,7 +21,7 @@ const BIAS: usize = 2;
 enum WeightGradient {
     Unwanted,
     Whole(Opened),
-    /// With the gradient of each tile so far. Factors have few rows, so a tile has them all.
+    /// With the gradient of each tile so far. There are few rows, so each tile has all of them.
     Factored(Parameter, Vec<Array>),
     /// With the slice that is open.
     Sliced(SlicedGradient, Option<Array>),
@@ -54,28 +56,22 @@ pub(super) fn run(
     for classes in all_classes {
         let weight = operands.weights_of(&classes)?;
         for rows in all_rows.clone() {
-            let mut tile = kept
-                .next()
-                .flatten()
-                .map_or_else(|| compute(input, &rows, &weight, Scratch), Ok)?;
-            let area = Area { rows: rows.clone(), classes: classes.clone() };
-            softmax.differentiate(&area, &mut tile, bias.as_ref(), scale)?;
+            let saved = kept.next().flatten();
+            let mut tile = saved.map_or_else(|| compute(input, &rows, &weight, Scratch), Ok)?;
+            let range = TileRange { rows: rows.clone(), classes: classes.clone() };
+            softmax.differentiate(&range, &mut tile, bias.as_ref(), scale)?;
             if let Some(out) = &mut for_bias {
-                tile.sum_rows_into(
-                    out.array.rows_mut(classes.clone()),
-                    out.accumulate || rows.start > 0,
-                )?;
+                let accumulate = out.accumulate || rows.start > 0;
+                tile.sum_rows_into(out.array.rows_mut(classes.clone()), accumulate)?;
             }
             let tile = tile.cast(Scratch, input.dtype())?;
             if let Some(out) = &mut for_input {
                 let product =
                     Product::new(tile.matrix(), weight.matrix(), out.array.rows_mut(rows.clone()));
-                input.backend().product(Product {
-                    accumulate: out.accumulate || classes.start > 0,
-                    ..product
-                })?;
+                let accumulate = out.accumulate || classes.start > 0;
+                input.backend().product(Product { accumulate, ..product })?;
             }
-            for_weight.add(&area, &tile, input)?;
+            for_weight.add(&range, &tile, input)?;
         }
         for_weight.close_slice(classes)?;
     }
@@ -92,7 +88,12 @@ pub(super) fn run(
 }
 
 impl WeightGradient {
-    fn add(&mut self, Area { rows, classes }: &Area, tile: &Array, input: &Array) -> Result<()> {
+    fn add(
+        &mut self,
+        TileRange { rows, classes }: &TileRange,
+        tile: &Array,
+        input: &Array,
+    ) -> Result<()> {
         let (out, accumulate) = match self {
             Self::Unwanted => return Ok(()),
             Self::Whole(out) => (out.array.rows_mut(classes.clone()), out.accumulate),
@@ -106,9 +107,8 @@ impl WeightGradient {
             }
         };
         let product = Product::new(tile.matrix().transpose(), input.row_matrix(rows.clone()), out);
-        Ok(input
-            .backend()
-            .product(Product { accumulate: accumulate || rows.start > 0, ..product })?)
+        let accumulate = accumulate || rows.start > 0;
+        Ok(input.backend().product(Product { accumulate, ..product })?)
     }
 
     fn close_slice(&mut self, classes: Range<usize>) -> Result<()> {

@@ -1,9 +1,9 @@
 //! A softmax head's product, fused with the cross-entropy so that `[tokens, vocabulary]` is never built.
 //!
-//! The logits are computed in tiles. The backward pass needs each tile again: as many as take no
-//! more room than the head's own weights are kept, and the others are recomputed. Streamed weights
-//! visit in slices of their rows, so a head need not fit on its device. After a pass of few tokens
-//! the weights' gradient is not built either: the tiles become one of its factors.
+//! The logits are computed in tiles, which the backward pass needs again. Tiles are kept up to the
+//! size of the head's weights, and the others are recomputed. Streamed weights are loaded a slice of
+//! rows at a time, so a head need not fit on its device. After a pass of few tokens the weights'
+//! gradient is not built either: it is kept as `Factors`, of which the tiles are one.
 
 mod backward;
 
@@ -11,8 +11,8 @@ use std::{ops::Range, sync::OnceLock};
 
 use super::{
     Classified,
-    cross_entropy::{Area, Softmax},
-    meeting_place,
+    cross_entropy::{Softmax, TileRange},
+    op_device,
     product::{linear_provenance, linear_sizes},
     row_count, with_width,
 };
@@ -29,12 +29,12 @@ use crate::{
 const NAME: &str = "logits";
 const TILE_ROWS: usize = 512;
 const _: () = assert!(TILE_ROWS >= tealight_kernels::FactoredUpdate::MAX_DEPTH);
-/// A tile stays in the CPU's last cache between its product and its softmax.
+/// A tile stays in the CPU's last-level cache between its product and its softmax.
 const CPU_TILE_ELEMENTS: usize = 1 << 20;
-/// A GPU wants few launches more than it wants small tiles.
+/// On a GPU, fewer launches matter more than small tiles.
 const GPU_TILE_ELEMENTS: usize = 1 << 24;
-/// The most weights of a streamed head that are on its device at once. On a card they are two
-/// slices, of which one is arriving.
+/// The most weights of a streamed head that are on its device at once. On a card this is two
+/// slices: the one in use, and the one being prefetched.
 const SLICE_ELEMENTS: usize = 1 << 20;
 
 /// A head's weights, and the scope in which it was called.
@@ -52,13 +52,14 @@ pub(crate) struct Logits {
     pub head: Head,
     pub input: Tensor,
     shape: Vec<usize>,
-    weight_then: Saved,
+    /// Records the weights' version, so that logits are never computed from later weights.
+    saved_weight: Saved,
     computed: OnceLock<Tensor>,
 }
 
 impl Tensor {
     /// `self × weightᵀ + bias` in float32 under every precision, computed only if it is read.
-    /// [`cross_entropy`](Self::cross_entropy) does not read it: it works through it in tiles.
+    /// [`cross_entropy`](Self::cross_entropy) never builds the whole product: it works in tiles.
     pub fn logits(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
         self.logits_from(F32, weight, bias)
     }
@@ -72,7 +73,7 @@ impl Tensor {
 
     fn logits_from(&self, inputs: DType, weight: &Self, bias: Option<&Self>) -> Result<Self> {
         linear_sizes(NAME, self, weight, bias)?;
-        let device = meeting_place(&[weight, self]);
+        let device = op_device(&[weight, self]);
         let mut scope = Scope::current();
         scope.precision = Precision::F32;
         let bias = bias.map(|bias| bias.operand(NAME, device, F32)).transpose()?;
@@ -85,7 +86,7 @@ impl Head {
         let logits = Logits {
             shape: with_width(input.shape(), self.weight.shape()[0]),
             input: input.clone(),
-            weight_then: self.weight.save()?,
+            saved_weight: self.weight.save()?,
             head: self.clone(),
             computed: OnceLock::new(),
         };
@@ -93,7 +94,7 @@ impl Head {
         Ok(Tensor::of_logits(logits).keeping(input.rows().cloned()).traced(rule))
     }
 
-    /// Whether the head can be applied outside the computation that it came from.
+    /// Whether the weight and bias are parameters, so that the head can leave a recomputed block.
     pub fn is_made_of_parameters(&self) -> bool {
         self.bias.iter().chain([&self.weight]).all(|tensor| tensor.as_parameter().is_some())
     }
@@ -122,9 +123,9 @@ impl Logits {
         if let Some(computed) = self.computed.get() {
             return Ok(computed);
         }
-        self.weight_then.expect_unchanged()?;
+        self.saved_weight.expect_unchanged()?;
         let _head = self.enter();
-        let computed = match self.weight_then.streamed() {
+        let computed = match self.saved_weight.streamed() {
             Some(_) if !self.head.scope.records => self.computed_in_slices()?,
             _ => self.input.linear(&self.head.weight, self.head.bias.as_ref(), None)?,
         };
@@ -135,11 +136,8 @@ impl Logits {
         let (Head { weight, bias, .. }, last) = (&self.head, self.shape.len() - 1);
         let part = |classes: Range<usize>| {
             let bias = bias.as_ref().map(|bias| bias.slice(0, classes.clone())).transpose()?;
-            self.input.linear(
-                &Tensor::constant(self.weight_then.load_rows(classes)?),
-                bias.as_ref(),
-                None,
-            )
+            let weight = Tensor::constant(self.saved_weight.load_rows(classes)?);
+            self.input.linear(&weight, bias.as_ref(), None)
         };
         let slices = cuts(weight.shape()[0], slice_height(self.device(), weight.shape()[1]));
         Tensor::concatenate(&Vec::from_iter(&slices.map(part).collect::<Result<Vec<_>>>()?), last)
@@ -147,13 +145,13 @@ impl Logits {
 
     pub(super) fn classify(&self, mut softmax: Softmax) -> Result<Classified> {
         let Head { weight, bias, .. } = &self.head;
-        // Its gradient adds up over the tiles, and so is float32 whatever the products take.
+        // The input's gradient is summed over the tiles, so it is float32 in every precision.
         let input = self.input.operand(NAME, self.device(), F32)?;
         let op = Op::new("cross_entropy", [&input, weight].into_iter().chain(bias))?;
         let operands = self.operands(&input)?;
         let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
 
-        // This pass will add to the gradient, and its tiles can then have the factors' memory.
+        // This pass will add to the gradient. Multiplying now frees the factors' memory for tiles.
         if let Some(weight) = weight.as_parameter().filter(|_| op.wants(backward::WEIGHT)) {
             weight.multiply_factors()?;
         }
@@ -165,17 +163,10 @@ impl Logits {
             let weight = operands.weights_of(&classes)?;
             for rows in all_rows.clone() {
                 let left = room.checked_sub(rows.len() * classes.len());
-                let mut logits = compute(
-                    &operands.input,
-                    &rows,
-                    &weight,
-                    left.map_or(Scratch, |_| Activations),
-                )?;
-                softmax.add_tile(
-                    &Area { rows, classes: classes.clone() },
-                    &mut logits,
-                    bias.as_ref(),
-                )?;
+                let kind = left.map_or(Scratch, |_| Activations);
+                let mut logits = compute(&operands.input, &rows, &weight, kind)?;
+                let range = TileRange { rows, classes: classes.clone() };
+                softmax.add_tile(&range, &mut logits, bias.as_ref())?;
                 room = left.unwrap_or(room);
                 kept.push(left.map(|_| logits));
             }
@@ -185,10 +176,10 @@ impl Logits {
         })
     }
 
-    /// Shows each tile to `read`, with the bias of all classes, which is not added yet.
+    /// Passes each tile to `read`, with the bias of all classes, which is not added yet.
     pub(super) fn read_tiles(
         &self,
-        mut read: impl FnMut(&Area, &mut Array, Option<&Array>) -> Result<()>,
+        mut read: impl FnMut(&TileRange, &mut Array, Option<&Array>) -> Result<()>,
     ) -> Result<()> {
         let operands = self.operands(&self.input.to_device(self.device())?)?;
         let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
@@ -197,19 +188,19 @@ impl Logits {
             let weight = operands.weights_of(&classes)?;
             for rows in all_rows.clone() {
                 let mut logits = compute(&operands.input, &rows, &weight, Scratch)?;
-                read(&Area { rows, classes: classes.clone() }, &mut logits, bias.as_ref())?;
+                read(&TileRange { rows, classes: classes.clone() }, &mut logits, bias.as_ref())?;
             }
         }
         Ok(())
     }
 
     fn operands(&self, input: &Tensor) -> Result<Operands> {
-        self.weight_then.expect_unchanged()?;
+        self.saved_weight.expect_unchanged()?;
         let Head { weight, bias, inputs, .. } = &self.head;
         let input = input.load()?.cast(Activations, *inputs)?;
         Ok(Operands {
             input: input.reshaped(&[row_count(&self.shape), weight.shape()[1]]),
-            weight: self.weight_then.clone(),
+            weight: self.saved_weight.clone(),
             bias: bias.as_ref().map(Tensor::save).transpose()?,
             classes: weight.shape()[0],
         })
@@ -230,14 +221,11 @@ impl Operands {
     }
 
     /// The classes and the rows of equal tiles that cover the logits. Without rows there are none.
-    fn tiling(&self) -> (impl Cuts + use<>, impl Cuts + use<>) {
+    fn tiling(&self) -> (impl Ranges + use<>, impl Ranges + use<>) {
         let (rows, inputs, classes) = (self.input.shape()[0], self.input.row_len(), self.classes);
         let is_streamed = self.weight.streamed().is_some();
-        let elements = if self.input.device().is_cpu() || is_streamed {
-            CPU_TILE_ELEMENTS
-        } else {
-            GPU_TILE_ELEMENTS
-        };
+        let is_small = self.input.device().is_cpu() || is_streamed;
+        let elements = if is_small { CPU_TILE_ELEMENTS } else { GPU_TILE_ELEMENTS };
         let even =
             |size: usize, most: usize| size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1);
         let height = even(rows, TILE_ROWS.max(elements / classes));
@@ -252,10 +240,10 @@ fn slice_height(device: Device, inputs: usize) -> usize {
     (SLICE_ELEMENTS / if device.is_cpu() { 1 } else { 2 } / inputs).max(1)
 }
 
-trait Cuts: Iterator<Item = Range<usize>> + Clone {}
-impl<T: Iterator<Item = Range<usize>> + Clone> Cuts for T {}
+trait Ranges: Iterator<Item = Range<usize>> + Clone {}
+impl<T: Iterator<Item = Range<usize>> + Clone> Ranges for T {}
 
-/// The logits of some rows, for the classes whose weights these are.
+/// One tile: the logits of `rows`, for the classes in `weight`.
 fn compute(input: &Array, rows: &Range<usize>, weight: &Array, kind: MemoryKind) -> Result<Array> {
     let mut logits = input.sibling(kind, F32, &[rows.len(), weight.shape()[0]])?;
     logits.set_product(input.row_matrix(rows.clone()), weight.matrix().transpose(), false)?;

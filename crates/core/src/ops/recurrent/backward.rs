@@ -1,24 +1,30 @@
+//! Backpropagation through time.
+
 use tealight_kernels::{GruStepBackward, LstmStepBackward, Recording, Reduction};
 
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_CELL, INITIAL_HIDDEN, INPUT, INPUT_BIAS,
-    INPUT_WEIGHT, Recorded, Source, StepWeights, forward::History,
+    INPUT_WEIGHT, OrderedInput, SavedRecurrence, StepWeights, forward::History,
 };
 use crate::{
     DType::F32, MemoryKind::Scratch, Result, autograd::tape::Gradients, context::scope::Scope,
     memory::array::Array, parameter::RowGroups,
 };
 
-impl Recorded {
+impl SavedRecurrence {
     pub fn backward(
         mut self,
         sequence: Option<Array>,
         state: [Option<Array>; 2],
         gradients: &mut Gradients<'_>,
     ) -> Result<()> {
-        let for_hidden_product = self.roll_back(sequence, state, gradients)?;
+        let for_hidden_product = self.backward_through_time(sequence, state, gradients)?;
         let Self {
-            schedule, source, input_weight, history: History { gates, hidden, memory }, ..
+            schedule,
+            ordered,
+            input_weight,
+            history: History { gates, hidden, memory },
+            ..
         } = self;
         drop(memory);
         let dtype = gates.dtype();
@@ -31,7 +37,7 @@ impl Recorded {
             for_hidden_product.as_ref().filter(|_| wants_bias).map(bias).transpose()?;
         gradients.write(HIDDEN_WEIGHT, |out, accumulate| {
             let states = schedule.previous_states();
-            // Where all sequences are equally long, these are the first states as they lie.
+            // If all sequences are equally long, these are the first rows, and need no copy.
             let previous = match (0..).zip(&states).all(|(place, &state)| place == state) {
                 true => hidden.window(0, &[states.len(), hidden.row_len()]),
                 false => hidden.gather(Scratch, dtype, &states)?,
@@ -51,24 +57,24 @@ impl Recorded {
                 .add(HIDDEN_BIAS, for_hidden_bias.unwrap_or_else(|| for_input_bias.clone()))?;
             gradients.add(INPUT_BIAS, for_input_bias)
         };
-        match source {
-            Source::OneHot(ids) if gradients.wants(INPUT_WEIGHT) => {
+        match ordered {
+            OrderedInput::OneHot(ids) if gradients.wants(INPUT_WEIGHT) => {
                 let inputs = input_weight.load()?.row_len();
                 let mut columns =
                     gates.sibling(Scratch, F32, &[inputs, gates.row_len()])?.filled(0.0)?;
                 RowGroups::new(&ids).add_to(&gates, &mut columns)?;
-                // Each row of the gates is in one of these sums, which are often far fewer.
+                // Summing these sums gives the same bias gradient, often from far fewer rows.
                 add_biases(if inputs < ids.len() { &columns } else { &gates }, gradients)?;
                 gradients.add(INPUT_WEIGHT, columns.transposed(Scratch, F32, [0, 1])?)
             }
-            Source::OneHot(_) => add_biases(&gates, gradients),
-            Source::Floats(mut input) => {
+            OrderedInput::OneHot(_) => add_biases(&gates, gradients),
+            OrderedInput::Floats(mut input) => {
                 add_biases(&gates, gradients)?;
                 gradients.write(INPUT_WEIGHT, |out, accumulate| {
                     out.set_product(gates.matrix().transpose(), input.matrix(), accumulate)
                 })?;
                 if gradients.wants(INPUT) {
-                    // The saved input has served, and has the shape of its own gradient.
+                    // The saved input is no longer needed, so its buffer takes its gradient.
                     input.set_product(
                         gates.matrix(),
                         input_weight.load_as(dtype)?.matrix(),
@@ -84,7 +90,7 @@ impl Recorded {
 
     /// Goes back through the steps, turning the gates into the gradient of the input's product.
     /// Returns the gradient of the hidden state's product where that differs, as it does in a GRU.
-    fn roll_back(
+    fn backward_through_time(
         &mut self,
         sequence: Option<Array>,
         [final_hidden, final_cell]: [Option<Array>; 2],
@@ -92,7 +98,7 @@ impl Recorded {
     ) -> Result<Option<Array>> {
         let Self { schedule, history: History { gates, hidden, memory }, .. } = self;
         let (backend, dtype, width) = (gates.backend(), gates.dtype(), hidden.row_len());
-        let buffers = Scope::change(|scope| scope.keeps_addresses = schedule.repeats());
+        let buffers = Scope::change(|scope| scope.keeps_addresses = schedule.is_worth_recording());
         let from_above = sequence
             .map(|rows| rows.gather(Scratch, dtype, &schedule.token_of_slot))
             .transpose()?;
@@ -102,14 +108,15 @@ impl Recorded {
             None => hidden.sibling(Scratch, F32, &[schedule.examples(), width])?.filled(0.0),
         };
         let mut for_hidden = carried(final_hidden)?;
-        let mut own = match self.cell {
+        // The gradient of the LSTM's cell, or of the GRU's hidden product.
+        let mut cell_specific = match self.cell {
             Cell::Lstm => carried(final_cell)?,
             Cell::Gru => gates.sibling(Scratch, dtype, gates.shape())?,
         };
         let weights =
             StepWeights::new(self.hidden_weight.load_as(dtype)?, false, schedule.steps.len())?;
 
-        let recording = schedule.repeats().then(|| backend.record());
+        let recording = schedule.is_worth_recording().then(|| backend.record());
         for step in schedule.steps.iter().rev() {
             let running = 0..step.slots.len();
             let output_gradient = from_above.as_ref().map(|rows| rows.rows(step.slots.clone()));
@@ -122,7 +129,7 @@ impl Recorded {
                         cell: memory.rows(step.states.clone()),
                         output_gradient,
                         hidden_gradient: for_hidden.rows(running.clone()),
-                        cell_gradient: own.rows_mut(running.clone()),
+                        cell_gradient: cell_specific.rows_mut(running.clone()),
                     })?;
                     &*gates
                 }
@@ -130,13 +137,13 @@ impl Recorded {
                     backend.gru_step_backward(GruStepBackward {
                         width,
                         gates: gates.rows_mut(step.slots.clone()),
-                        recurrent_gradient: own.rows_mut(step.slots.clone()),
+                        recurrent_gradient: cell_specific.rows_mut(step.slots.clone()),
                         previous_hidden: step.previous.clone().map(|states| hidden.rows(states)),
                         hidden_term: memory.rows(step.states.clone()),
                         output_gradient,
                         hidden_gradient: for_hidden.rows_mut(running.clone()),
                     })?;
-                    &own
+                    &cell_specific
                 }
             };
             if step.previous.is_some() {
@@ -147,11 +154,11 @@ impl Recorded {
         recording.map_or(Ok(()), Recording::run)?;
         drop(buffers);
 
-        for (input, carried) in [(INITIAL_HIDDEN, &for_hidden), (INITIAL_CELL, &own)] {
+        for (input, carried) in [(INITIAL_HIDDEN, &for_hidden), (INITIAL_CELL, &cell_specific)] {
             if gradients.wants(input) {
                 gradients.add(input, carried.gather(Scratch, F32, &schedule.rank_of_example())?)?;
             }
         }
-        Ok((self.cell == Cell::Gru).then_some(own))
+        Ok((self.cell == Cell::Gru).then_some(cell_specific))
     }
 }

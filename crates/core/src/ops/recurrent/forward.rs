@@ -1,7 +1,11 @@
+//! The forward time loop.
+
+use std::ops::Range;
+
 use tealight_kernels::{GateInputs, GruStep, LstmStep, Recording, View, ViewMut};
 
 use super::{
-    Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_HIDDEN, INPUT_BIAS, INPUT_WEIGHT, Source,
+    Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_HIDDEN, INPUT_BIAS, INPUT_WEIGHT, OrderedInput,
     StepWeights,
     schedule::{Schedule, Step},
 };
@@ -13,12 +17,12 @@ use crate::{
     memory::array::Array,
 };
 
-/// What every step left behind.
+/// The results of all steps, which the backward pass needs.
 pub(super) struct History {
     /// The activated gates of each slot.
     pub gates: Array,
     pub hidden: Array,
-    /// Beside each hidden state, in float32: the LSTM's cell, or what the GRU recalled.
+    /// Beside each hidden state, in float32: the LSTM's cell, or the GRU's candidate hidden product.
     pub memory: Array,
 }
 
@@ -26,12 +30,12 @@ impl History {
     pub fn unroll(
         cell: Cell,
         schedule: &Schedule,
-        source: &Source,
+        ordered: &OrderedInput,
         operands: &[Tensor],
         dtype: DType,
     ) -> Result<Self> {
-        let _buffers = Scope::change(|scope| scope.keeps_addresses = schedule.repeats());
-        let mut gates = source.project(operands[INPUT_WEIGHT].load()?, dtype)?;
+        let _buffers = Scope::change(|scope| scope.keeps_addresses = schedule.is_worth_recording());
+        let mut gates = ordered.project(operands[INPUT_WEIGHT].load()?, dtype)?;
         let (backend, gate_width) = (gates.backend(), gates.row_len());
         let width = gate_width / cell.gates();
         let states = [schedule.initial_states + schedule.tokens(), width];
@@ -47,15 +51,12 @@ impl History {
         let (input_bias, hidden_bias) =
             (operands[INPUT_BIAS].load()?, operands[HIDDEN_BIAS].load()?);
         let mut recurrent = gates.sibling(Scratch, F32, &[schedule.examples(), gate_width])?;
-        let recording = schedule.repeats().then(|| backend.record());
+        let recording = schedule.is_worth_recording().then(|| backend.record());
         for step in &schedule.steps {
             let running = 0..step.slots.len();
             if let Some(previous) = step.previous.clone() {
-                weights.multiply(
-                    hidden.row_matrix(previous),
-                    recurrent.rows_mut(running.clone()),
-                    false,
-                )?;
+                let out = recurrent.rows_mut(running.clone());
+                weights.multiply(hidden.row_matrix(previous), out, false)?;
             }
             let inputs = GateInputs {
                 gates: gates.rows_mut(step.slots.clone()),
@@ -87,7 +88,7 @@ impl History {
     }
 }
 
-impl Source {
+impl OrderedInput {
     /// The product with the input weights, for all steps at once.
     fn project(&self, weight: Array, dtype: DType) -> Result<Array> {
         match self {
@@ -97,11 +98,8 @@ impl Source {
             Self::Floats(input) => {
                 let mut gates =
                     input.sibling(Activations, dtype, &[input.shape()[0], weight.shape()[0]])?;
-                gates.set_product(
-                    input.matrix(),
-                    weight.cast(Scratch, dtype)?.matrix().transpose(),
-                    false,
-                )?;
+                let weight = weight.cast(Scratch, dtype)?;
+                gates.set_product(input.matrix(), weight.matrix().transpose(), false)?;
                 Ok(gates)
             }
         }
@@ -109,15 +107,13 @@ impl Source {
 }
 
 impl Step {
-    /// The states before this step, and the place for those after it.
+    /// The states before this step, and the room for those after it.
     fn split<'a>(&self, states: &'a mut Array) -> (Option<View<'a>>, ViewMut<'a>) {
         let width = states.row_len();
         let (earlier, own) =
             states.rows_mut(0..self.states.end).split_at(self.states.start * width);
-        let previous = self
-            .previous
-            .as_ref()
-            .map(|rows| earlier.into_view().slice(rows.start * width..rows.end * width));
+        let elements = |rows: &Range<usize>| rows.start * width..rows.end * width;
+        let previous = self.previous.as_ref().map(|rows| earlier.into_view().slice(elements(rows)));
         (previous, own)
     }
 }

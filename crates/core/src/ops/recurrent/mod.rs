@@ -8,7 +8,7 @@ mod schedule;
 use tealight_kernels::{Matrix, Pack, Product, ViewMut};
 
 use self::{forward::History, schedule::Schedule};
-use super::meeting_place;
+use super::op_device;
 use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
@@ -59,7 +59,7 @@ impl Cell {
 
 /// One run of a recurrent layer over packed sequences.
 pub struct Recurrence<'a> {
-    /// The formulas.
+    /// LSTM or GRU.
     pub cell: Cell,
     /// PyTorch's `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`.
     pub weights: [Tensor; 4],
@@ -73,7 +73,7 @@ pub struct Recurrence<'a> {
     pub wants_state: bool,
 }
 
-/// What a [`Recurrence`] asked for.
+/// The outputs that a [`Recurrence`] asked for.
 pub struct RecurrentOutput {
     /// `[tokens, width]`.
     pub sequence: Option<Tensor>,
@@ -82,16 +82,16 @@ pub struct RecurrentOutput {
 }
 
 /// The input in step order.
-enum Source {
+enum OrderedInput {
     Floats(Array),
     OneHot(Vec<u32>),
 }
 
 /// All that the backward pass needs.
-struct Recorded {
+struct SavedRecurrence {
     cell: Cell,
     schedule: Schedule,
-    source: Source,
+    ordered: OrderedInput,
     input_weight: Saved,
     hidden_weight: Saved,
     history: History,
@@ -102,7 +102,7 @@ impl Recurrence<'_> {
     pub fn run(&self, input: &Tensor) -> Result<RecurrentOutput> {
         let _span = Span::forward(OP);
         let (rows, inputs) = self.check(input)?;
-        let device = meeting_place(&[&self.weights[0]]);
+        let device = op_device(&[&self.weights[0]]);
         let dtype = Scope::current().precision.dtype();
         let is_one_hot = !input.dtype().is_float();
         let mut operands =
@@ -113,19 +113,15 @@ impl Recurrence<'_> {
         }
 
         let schedule = Schedule::new(rows, self.is_reversed, !self.initial.is_empty());
-        let source = if is_one_hot {
+        let ordered = if is_one_hot {
             let ids = input.read_ids_below((NAME, "id"), inputs, None)?;
-            Source::OneHot(
-                schedule.token_of_slot.iter().map(|&token| ids[token as usize]).collect(),
-            )
+            let id_of = |&token: &u32| ids[token as usize];
+            OrderedInput::OneHot(schedule.token_of_slot.iter().map(id_of).collect())
         } else {
-            Source::Floats(operands[INPUT].load()?.gather(
-                Activations,
-                dtype,
-                &schedule.token_of_slot,
-            )?)
+            let values = operands[INPUT].load()?;
+            OrderedInput::Floats(values.gather(Activations, dtype, &schedule.token_of_slot)?)
         };
-        let history = History::unroll(self.cell, &schedule, &source, &operands, dtype)?;
+        let history = History::unroll(self.cell, &schedule, &ordered, &operands, dtype)?;
 
         let mut outputs = Vec::new();
         if self.wants_sequence {
@@ -138,26 +134,28 @@ impl Recurrence<'_> {
         }
         let (input_weight, hidden_weight) =
             (operands[INPUT_WEIGHT].save()?, operands[HIDDEN_WEIGHT].save()?);
-        let recorded =
-            Recorded { cell: self.cell, schedule, source, input_weight, hidden_weight, history };
+        let saved = SavedRecurrence {
+            cell: self.cell,
+            schedule,
+            ordered,
+            input_weight,
+            hidden_weight,
+            history,
+        };
         let wants_sequence = self.wants_sequence;
         let outputs = Op::new(OP, &operands)?.finish_all(outputs, move |incoming, gradients| {
             let mut incoming = incoming.into_iter();
             let sequence = wants_sequence.then(|| incoming.next().flatten()).flatten();
-            recorded.backward(
-                sequence,
-                [incoming.next().flatten(), incoming.next().flatten()],
-                gradients,
-            )
+            let state = [incoming.next().flatten(), incoming.next().flatten()];
+            saved.backward(sequence, state, gradients)
         })?;
 
         let of_sequences = || {
             let states =
                 self.initial.iter().map(|part| part.provenance(OP).by_sequence(&rows.pooled()));
-            let weights = self
-                .weights
-                .iter()
-                .map(|own| own.provenance(OP).reshaped(&[own.element_count()]).reduced(0));
+            let as_whole =
+                |own: &Tensor| own.provenance(OP).reshaped(&[own.element_count()]).reduced(0);
+            let weights = self.weights.iter().map(as_whole);
             states.chain(weights).fold(input.provenance(OP).by_sequence(rows), Provenance::merged)
         };
         let over = |output: Tensor, rows: Rows| {
@@ -182,10 +180,8 @@ impl Recurrence<'_> {
                 (inputs, width)
             }
             _ => {
-                return Err(Error::shape(
-                    NAME,
-                    format!("cannot have weights of {shapes:?}. No size may be 0"),
-                ));
+                let problem = format!("cannot have weights of {shapes:?}. No size may be 0");
+                return Err(Error::shape(NAME, problem));
             }
         };
         if input.shape().len() != 1 + usize::from(input.dtype().is_float()) {
@@ -208,7 +204,7 @@ impl Recurrence<'_> {
     }
 }
 
-/// The right-hand side of every step's product, packed once where that pays.
+/// The right-hand side of every step's product, packed once if there are enough steps.
 struct StepWeights {
     weight: Array,
     is_transposed: bool,
@@ -217,13 +213,14 @@ struct StepWeights {
 
 impl StepWeights {
     /// With fewer products than this, packing costs as much as it saves.
-    const PAYING_STEPS: usize = 3;
+    const MIN_STEPS_TO_PACK: usize = 3;
 
     fn new(weight: Array, is_transposed: bool, steps: usize) -> Result<Self> {
         let mut weights = Self { weight, is_transposed, packed: None };
         let (matrix, backend) = (weights.matrix(), weights.weight.backend());
-        if let Some(len) =
-            backend.packed_len(matrix.rows, matrix.columns).filter(|_| steps >= Self::PAYING_STEPS)
+        if let Some(len) = backend
+            .packed_len(matrix.rows, matrix.columns)
+            .filter(|_| steps >= Self::MIN_STEPS_TO_PACK)
         {
             let mut packed = weights.weight.sibling(Scratch, DType::F32, &[len])?;
             backend.pack(Pack { matrix, out: packed.view_mut() })?;

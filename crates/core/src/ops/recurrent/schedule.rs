@@ -1,8 +1,8 @@
-//! The order in which a recurrent layer visits packed sequences.
+//! The order in which a recurrent layer processes packed sequences.
 //!
 //! Sequences are ranked from longest to shortest, so those that are still running at a step are
 //! always the first few, and a step works on whole rows without padding. A *slot* is a token's
-//! place when tokens are ordered by step and then by rank. States are stored in the same order,
+//! index when tokens are ordered by step and then by rank. States are stored in the same order,
 //! after the initial ones if there are any.
 
 use std::{cmp::Reverse, ops::Range};
@@ -13,9 +13,9 @@ use crate::Rows;
 
 pub(super) struct Step {
     pub slots: Range<usize>,
-    /// Where the step's states go.
+    /// The rows of the step's states.
     pub states: Range<usize>,
-    /// Where the states before it are, unless they are zeros.
+    /// The rows of the previous states, unless those are zeros.
     pub previous: Option<Range<usize>>,
 }
 
@@ -23,7 +23,7 @@ pub(super) struct Schedule {
     pub steps: Vec<Step>,
     pub example_of_rank: Vec<u32>,
     pub token_of_slot: Vec<u32>,
-    /// For each example; past the end for an empty one without an initial state.
+    /// The row of each example's last state: [`NONE`] if it is empty and has no initial state.
     pub final_state: Vec<u32>,
     pub initial_states: usize,
 }
@@ -47,11 +47,8 @@ impl Schedule {
             {
                 let tokens = tokens_of(example);
                 final_state[*example as usize] = (initial_states + token_of_slot.len()) as u32;
-                token_of_slot.push(if is_reversed {
-                    tokens.end - 1 - step
-                } else {
-                    tokens.start + step
-                } as u32);
+                let token = if is_reversed { tokens.end - 1 - step } else { tokens.start + step };
+                token_of_slot.push(token as u32);
             }
             let slots = first_slot..token_of_slot.len();
             let states = initial_states + slots.start..initial_states + slots.end;
@@ -70,9 +67,9 @@ impl Schedule {
         self.token_of_slot.len()
     }
 
-    /// Whether the time loop is worth a CUDA graph: it has some length, and the next batch is likely
-    /// to have the same shape, as it is when all sequences are equally long.
-    pub fn repeats(&self) -> bool {
+    /// Whether the time loop is worth a CUDA graph: it has several steps, and all sequences are equally
+    /// long, so that the next batch is likely to have the same shape.
+    pub fn is_worth_recording(&self) -> bool {
         self.steps.len() >= 4 && self.tokens() == self.steps.len() * self.examples()
     }
 
@@ -90,12 +87,8 @@ impl Schedule {
 
     /// The state before each slot that has one. Those are the last slots.
     pub fn previous_states(&self) -> Vec<u32> {
-        self.steps
-            .iter()
-            .filter_map(|step| step.previous.clone())
-            .flatten()
-            .map(|state| state as u32)
-            .collect()
+        let states = self.steps.iter().filter_map(|step| step.previous.clone()).flatten();
+        states.map(|state| state as u32).collect()
     }
 }
 
