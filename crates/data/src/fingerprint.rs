@@ -3,8 +3,6 @@
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Field, Values};
-
 /// A running hash of a data set's content and recipe.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Fingerprint(u64);
@@ -29,22 +27,4 @@ impl Fingerprint {
     pub fn json(self, value: &impl Serialize) -> Self {
         self.bytes(&serde_json::to_vec(value).expect("options and schemas are plain data"))
     }
-
-    pub fn fields(self, inputs: &[Field], targets: &[Field]) -> Self {
-        inputs.iter().chain(targets).fold(self.number(inputs.len() as u64), Self::field)
-    }
-
-    fn field(self, field: &Field) -> Self {
-        let shaped = field.row_shape().iter().fold(self, |hash, &size| hash.number(size as u64));
-        let laid_out = shaped.bytes(bytemuck::cast_slice(field.offsets().unwrap_or_default()));
-        match field.values() {
-            Values::Ids(ids) => laid_out.text("ids").bytes(bytemuck::cast_slice(ids)),
-            Values::Floats(floats) => laid_out.text("floats").bytes(bytemuck::cast_slice(floats)),
-        }
-    }
-}
-
-/// A counter-based random number: a function of `key` and `counter` alone.
-pub(crate) fn random(key: u64, counter: u64) -> u64 {
-    xxh3_64_with_seed(&counter.to_le_bytes(), key)
 }

@@ -1,41 +1,29 @@
 //! Readers, tokenizers and streaming data sets of tealight.
+//!
+//! Each module imports only those before it: `io` (files and the cache), `dataset`, `batching`,
+//! `tokenizers`, and `formats` (the readers).
 
-mod batch;
 mod batching;
 mod dataset;
 mod error;
-mod example;
-mod field;
 mod fingerprint;
-mod foreign;
-mod input;
-mod lines;
-mod memory;
-mod pairs;
-mod saved;
-mod squad;
-mod storage;
-mod subwords;
-mod table;
-mod tensors;
-mod text;
-mod unknown;
+mod formats;
+mod io;
+mod random;
+mod tokenizers;
 
-pub use batch::{Batch, IdLimits};
-pub use batching::{Batches, Batching};
-pub use dataset::{Dataset, HoldOut, Indexable};
-pub use error::{DataError, Result};
-pub use example::{Example, Slot};
-pub use field::Field;
-use field::Values;
-pub use input::Files;
-pub use lines::{LineResult, Lines, LinesBuilder};
-pub use memory::counted_process_bytes;
-pub use pairs::{
-    CharacterVocabulary, MaxLength, PairColumns, PairVocabularies, SentencePairs,
-    SentencePairsBuilder,
+pub use crate::batching::{Batches, Batching};
+pub use crate::dataset::{Batch, Dataset, Example, Field, HoldOut, IdLimits, Indexable, Slot};
+pub use crate::error::{DataError, Result};
+pub use crate::formats::lines::{LineResult, Lines, LinesBuilder};
+pub use crate::formats::pairs::{
+    MaxLength, PairColumns, SentencePairs, SentencePairsBuilder, SubwordPairs, SubwordPairsBuilder,
 };
-pub use squad::{PretrainedTokenizer, Question, SlidingWindows, Squad, SquadBuilder, Window};
-pub use subwords::{SubwordPairs, SubwordPairsBuilder, SubwordTokenizer};
-pub use table::{PredictionWriter, Schema, Table, TableBuilder};
-pub use text::{TextCorpus, TextCorpusBuilder, Vocabulary, WordTokenizer};
+pub use crate::formats::squad::{Question, SlidingWindows, Squad, SquadBuilder, Window};
+pub use crate::formats::table::{PredictionWriter, Schema, Table, TableBuilder};
+pub use crate::formats::text::{TextCorpus, TextCorpusBuilder};
+pub use crate::io::{Files, counted_process_bytes};
+pub use crate::tokenizers::{
+    CharacterVocabulary, PairVocabularies, PretrainedTokenizer, SubwordTokenizer, Vocabulary,
+    WordTokenizer,
+};

@@ -1,22 +1,17 @@
 //! How a data set becomes the batches of an epoch.
 
-mod buckets;
 mod counts;
 mod longest;
-mod permutation;
-mod plan;
 mod prefetch;
+mod sampler;
 mod stream;
 
-use std::ops::Range;
-
-pub(crate) use buckets::Buckets;
-use plan::Plan;
 use prefetch::BatchStream;
 pub use prefetch::Batches;
+use sampler::Plan;
 use stream::StreamBatches;
 
-use crate::dataset::Source;
+use crate::dataset::{Share, Source};
 use crate::error::catch_panic;
 use crate::{DataError, Dataset, Result};
 
@@ -27,24 +22,6 @@ const PREFETCH_LIMIT: usize = 1024;
 enum Size {
     Examples(usize),
     Tokens(usize),
-}
-
-/// One worker's part of every batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Share {
-    pub worker: usize,
-    pub workers: usize,
-}
-
-impl Share {
-    /// Its examples, out of so many. The first workers get what is left over.
-    pub fn of(self, examples: usize) -> Range<usize> {
-        let (each, rest) = (examples / self.workers.max(1), examples % self.workers.max(1));
-        let start = |worker: usize| {
-            worker.saturating_mul(each).saturating_add(worker.min(rest)).min(examples)
-        };
-        start(self.worker)..start(self.worker.saturating_add(1))
-    }
 }
 
 /// The size and order of batches. A batch depends on these, the epoch and its index, and on

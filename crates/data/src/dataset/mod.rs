@@ -1,25 +1,35 @@
 //! The data set: how to make one, and what can be asked of it.
 
+mod batch;
+mod buckets;
+mod example;
+mod field;
 mod hold_out;
 mod source;
 mod split;
+mod tensors;
 mod transform;
 mod views;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use batch::Share;
+pub use batch::{Batch, IdLimits};
+pub(crate) use buckets::Buckets;
+pub use example::{Example, Slot};
+pub use field::Field;
+pub(crate) use field::Values;
 pub use hold_out::HoldOut;
 pub use source::Indexable;
 pub(crate) use source::{ExampleStream, Indexed, Source, blocks};
 pub(crate) use split::{SplitRule, partition_point, sample};
 pub(crate) use views::Selection;
 
-use crate::batching::Buckets;
+use crate::Result;
 use crate::error::catch_panic;
 use crate::fingerprint::Fingerprint;
-use crate::storage::Cache;
-use crate::{Batch, Example, Field, IdLimits, Result};
+use crate::io::Cache;
 
 /// Examples to train on, from a file, from memory or from your own code. Cloning is cheap.
 ///

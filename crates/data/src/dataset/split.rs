@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::views::{Selection, Span};
 use super::{ExampleStream, Indexed, Source, blocks};
-use crate::fingerprint::random;
-use crate::storage::{Cache, NumberWriter, Numbers};
+use crate::io::{Cache, NumberWriter, Numbers};
+use crate::random::random;
 use crate::{DataError, HoldOut, Result};
 
 /// Any constant would do, but changing it changes every user's validation set.

@@ -6,7 +6,7 @@ use super::views::{Mapped, Selection, Span};
 use super::{Dataset, Source, split};
 use crate::error::catch_panic;
 use crate::fingerprint::Fingerprint;
-use crate::storage::NumberWriter;
+use crate::io::NumberWriter;
 use crate::{Example, HoldOut, IdLimits, Result, Slot};
 
 impl Dataset {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Indexed;
-use crate::storage::Numbers;
+use crate::io::Numbers;
 use crate::{Example, Result};
 
 /// A run of the parent's examples.

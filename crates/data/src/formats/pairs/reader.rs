@@ -1,0 +1,228 @@
+//! Finds the pairs in a tab-separated file, or in two parallel files.
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::PairColumns;
+use super::columns::check_first_two;
+use super::quoting::is_quoted;
+use super::rows::Rows;
+use crate::formats::Scanner;
+use crate::io::{normal_form, quoted};
+use crate::{DataError, Files, Result};
+
+/// A title ends by this line.
+const TITLE_LINES: u64 = 5;
+
+/// Gets a source and its target, both in their normal form.
+pub(crate) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
+
+/// How to find the pairs. `None` is each option's default.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct PairOptions {
+    /// Only the first so many are read.
+    pub samples: Option<usize>,
+    pub columns: Option<PairColumns>,
+    pub quoted: Option<bool>,
+}
+
+/// How the pairs were read, to show the user.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    /// `None` for parallel files.
+    columns: Option<PairColumns>,
+    is_quoted: bool,
+    first_pair: String,
+}
+
+impl Reading {
+    pub fn describe(&self, pairs: usize, vocabulary: &str) -> String {
+        let place = self.columns.map_or("parallel files".to_owned(), |columns| {
+            format!("columns {} and {}", columns.source, columns.target)
+        });
+        let quoting = if self.is_quoted { ", without their quoting" } else { "" };
+        let first = &self.first_pair;
+        format!(
+            "data: {pairs} pairs from {place}{quoting}\nvocabulary: {vocabulary}\nfirst pair: {first}"
+        )
+    }
+}
+
+pub(crate) struct PairReader<'a> {
+    /// The files of the sources, and then those of the targets unless each row holds both.
+    files: &'a [&'a Files],
+    options: PairOptions,
+    /// For each of the lists of files, which are quoted. It takes a pass, so it is found once.
+    quoted: OnceCell<Vec<Vec<bool>>>,
+}
+
+impl<'a> PairReader<'a> {
+    /// A reader of one list of files, or of two parallel ones.
+    pub fn new(files: &'a [&'a Files], options: PairOptions) -> Result<Self> {
+        if let [sources, targets] = files {
+            sources.check_matches(targets)?;
+            if options.columns.is_some() {
+                let problem = "parallel files have none, since each line is one sentence";
+                return Err(DataError::bad_option("columns", problem));
+            }
+        }
+        options.columns.map(PairColumns::checked).transpose()?;
+        if options.samples == Some(0) {
+            return Err(DataError::bad_option("samples", "is 0, but must be at least 1"));
+        }
+        Ok(Self { files, options, quoted: OnceCell::new() })
+    }
+
+    /// The file that a warning about all the pairs names.
+    pub fn path(&self) -> &'a Path {
+        &self.files[0].inputs[0].path
+    }
+
+    /// Visits the pairs, and warns of lines that have a blank line for a partner.
+    pub fn read(&self, scanner: &mut Scanner, visit: &mut Visitor) -> Result<Reading> {
+        let (quoted, wanted) = (self.quoted()?, self.options.samples.unwrap_or(usize::MAX));
+        let rows = |side: usize, place: usize| {
+            let files = self.files[side];
+            Rows::open(&files.inputs[place], files.line_limit_bytes, quoted[side][place])
+        };
+        let columns =
+            self.has_columns().then(|| self.options.columns.unwrap_or(PairColumns::FIRST_TWO));
+        let mut pass = Pass { scanner, visit, wanted, half_blank: 0, first_pair: None };
+        for place in 0..self.files[0].inputs.len() {
+            let Some(columns) = columns else {
+                pass.read_parallel(rows(0, place)?, rows(1, place)?)?;
+                continue;
+            };
+            if self.options.columns.is_none() {
+                check_first_two(rows(0, place)?)?;
+            }
+            pass.read_tabbed(rows(0, place)?, columns)?;
+        }
+        let Pass { half_blank, first_pair, .. } = pass;
+        if let count @ 1.. = half_blank {
+            scanner.warn(self.path(), format!("has pairs with one side blank; dropped: {count}"));
+        }
+        let is_quoted = quoted.iter().flatten().any(|&is_quoted| is_quoted);
+        Ok(Reading { columns, is_quoted, first_pair: first_pair.unwrap_or_default() })
+    }
+
+    /// Gives `check` the place and the name of each side, and names that side's file if it fails.
+    pub fn check_sides(&self, check: impl Fn(usize, &str) -> Result<(), String>) -> Result<()> {
+        ["source", "target"].into_iter().enumerate().try_for_each(|(side, name)| {
+            let files = self.files.get(side).unwrap_or(&self.files[0]);
+            check(side, name).map_err(|problem| files.unusable(problem))
+        })
+    }
+
+    fn has_columns(&self) -> bool {
+        self.files.len() == 1
+    }
+
+    fn quoted(&self) -> Result<&[Vec<bool>]> {
+        if let Some(quoted) = self.quoted.get() {
+            return Ok(quoted);
+        }
+        let of_list = |files: &&Files| {
+            let find = |input| is_quoted(input, files.line_limit_bytes, self.has_columns());
+            let of_file = |input| self.options.quoted.map_or_else(|| find(input), Ok);
+            files.inputs.iter().map(of_file).collect()
+        };
+        let quoted = self.files.iter().map(of_list).collect::<Result<_>>()?;
+        Ok(self.quoted.get_or_init(|| quoted))
+    }
+
+    /// Tells of the pairs that were dropped for passing a `limit`, such as "60 characters".
+    pub fn report_too_long(&self, count: usize, limit: &str, scanner: &mut Scanner) -> Result<()> {
+        if count > 0 && scanner.records.len() == 0 {
+            let problem = format!("every pair is longer than {limit}. Raise the max length");
+            return Err(self.files[0].unusable(problem));
+        }
+        if count > 0 {
+            scanner.warn(self.path(), format!("has pairs over {limit} long; dropped: {count}"));
+        }
+        Ok(())
+    }
+}
+
+struct Pass<'a, 'b, 'c> {
+    scanner: &'a mut Scanner<'b>,
+    visit: &'a mut Visitor<'c>,
+    wanted: usize,
+    half_blank: usize,
+    first_pair: Option<String>,
+}
+
+impl Pass<'_, '_, '_> {
+    fn read_tabbed(&mut self, mut lines: Rows, columns: PairColumns) -> Result<()> {
+        // Lines that are a title if an empty line follows them, and bad rows if not.
+        let (mut opening, mut started) = (Vec::new(), false);
+        while self.wanted > 0 && lines.advance()? {
+            if lines.text().trim().is_empty() {
+                if let count @ 1.. = std::mem::take(&mut opening).len() {
+                    let warning =
+                        format!("has a title above its pairs; lines passed over: {count}");
+                    self.scanner.warn(lines.path(), warning);
+                    started = true;
+                }
+                continue;
+            }
+            match columns.of(lines.text()) {
+                Err(problem) if !started && lines.number() <= TITLE_LINES => {
+                    opening.push((lines.number(), problem));
+                }
+                pair => {
+                    started = true;
+                    self.reject_all(&lines, &mut opening)?;
+                    match pair {
+                        Ok((source, target)) => self.emit(source, target)?,
+                        Err(problem) => {
+                            self.scanner.reject(lines.path(), lines.number(), problem)?
+                        }
+                    }
+                }
+            }
+        }
+        self.reject_all(&lines, &mut opening)?;
+        Ok(())
+    }
+
+    /// Both files always move together, so that a blank line cannot shift one against the other.
+    /// They are read to the end even for a few samples, since only there does a lost line show.
+    fn read_parallel(&mut self, mut sources: Rows, mut targets: Rows) -> Result<()> {
+        loop {
+            match (sources.advance()?, targets.advance()?) {
+                (false, false) => break,
+                (true, false) => check_blank(&sources, &targets)?,
+                (false, true) => check_blank(&targets, &sources)?,
+                (true, true) if self.wanted == 0 => {}
+                (true, true) => match (sources.text().trim(), targets.text().trim()) {
+                    ("", "") => {}
+                    ("", _) | (_, "") => self.half_blank += 1,
+                    (source, target) => self.emit(source, target)?,
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn reject_all(&mut self, lines: &Rows, bad: &mut Vec<(u64, String)>) -> Result<()> {
+        bad.drain(..)
+            .try_for_each(|(line, problem)| self.scanner.reject(lines.path(), line, problem))
+    }
+
+    fn emit(&mut self, source: &str, target: &str) -> Result<()> {
+        self.first_pair.get_or_insert_with(|| format!("{} -> {}", quoted(source), quoted(target)));
+        self.wanted -= 1;
+        (self.visit)(&normal_form(source), &normal_form(target), self.scanner)
+    }
+}
+
+/// Only blank lines may follow the end of the other file.
+fn check_blank(longer: &Rows, shorter: &Rows) -> Result<()> {
+    if longer.text().trim().is_empty() {
+        return Ok(());
+    }
+    Err(DataError::unequal_files(longer.path(), longer.number(), shorter.path()))
+}

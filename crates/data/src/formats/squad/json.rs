@@ -1,0 +1,180 @@
+//! Walks SQuAD's official JSON, a list of rows or JSON Lines, one paragraph at a time.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::io::{self, Read};
+
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::error::Category;
+
+use super::rows::{KEYS, Object};
+use crate::io::LineReader;
+use crate::{DataError, Result};
+
+/// The keys under which files nest their articles, paragraphs or rows.
+const NESTING_KEYS: [&str; 2] = ["data", "paragraphs"];
+/// A paragraph or a row is held whole. It may be this large, or as long as a line may be.
+const OBJECT_LIMIT_BYTES: usize = 4 << 20;
+const MOST_KEPT_KEYS: usize = 32;
+
+/// Shows `receive` each paragraph or flat row, with the line on which it starts.
+pub(super) fn walk(
+    lines: &mut LineReader,
+    line_limit_bytes: usize,
+    receive: &mut dyn FnMut(u64, &Object) -> Result<()>,
+) -> Result<()> {
+    let (path, shared) = (lines.path(), Shared::default());
+    let limit_bytes = line_limit_bytes.max(OBJECT_LIMIT_BYTES);
+    let text = Text { lines, position: None, limit_bytes, shared: &shared };
+    let mut parser = serde_json::Deserializer::from_reader(text);
+    // `end` fails, and consumes nothing, while another value follows.
+    while parser.end().is_err() {
+        // The walk would count afresh, and go on after a refusal.
+        shared.failure.take().map_or(Ok(()), Err)?;
+        shared.own_bytes.set(0);
+        let walked = Walk { receive: &mut *receive, shared: &shared }.deserialize(&mut parser);
+        if let Some(error) = shared.failure.take() {
+            return Err(error);
+        }
+        walked.map_err(|cause| {
+            let advice = match cause.classify() {
+                Category::Eof => "The file is cut short: get a whole copy",
+                Category::Syntax => {
+                    "That is not valid JSON, which has no NaN, comments or single quotes. Give \
+                     SQuAD's JSON, or JSON Lines with a question on each line"
+                }
+                _ => "Give SQuAD's JSON, or JSON Lines with a question on each line",
+            };
+            DataError::bad_file(path, format!("{cause}. {advice}"))
+        })?;
+    }
+    Ok(())
+}
+
+/// What the parser has no way to pass between the text and the walk.
+#[derive(Default)]
+struct Shared {
+    line: Cell<u64>,
+    /// What has been read of the innermost object or list, without the others that it nests.
+    own_bytes: Cell<usize>,
+    failure: RefCell<Option<DataError>>,
+}
+
+impl Shared {
+    fn keep(&self, error: DataError) -> &'static str {
+        self.failure.borrow_mut().get_or_insert(error);
+        "stopped"
+    }
+}
+
+/// The decoded lines as bytes again. The official files are one line of many megabytes.
+struct Text<'a, 'p> {
+    lines: &'a mut LineReader<'p>,
+    /// How much of the current piece has been read, until all of it has.
+    position: Option<usize>,
+    limit_bytes: usize,
+    shared: &'a Shared,
+}
+
+impl Read for Text<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.read_piece(buffer)?;
+        self.shared.own_bytes.update(|bytes| bytes + count);
+        if self.shared.own_bytes.get() > self.limit_bytes {
+            let problem = format!(
+                "by line {}, one paragraph or row is over the limit of {} bytes. Check that this \
+                 is SQuAD's layout, or raise `Files::line_limit_bytes`",
+                self.lines.number(),
+                self.limit_bytes
+            );
+            let error = DataError::bad_file(self.lines.path(), problem);
+            return Err(io::Error::other(self.shared.keep(error)));
+        }
+        Ok(count)
+    }
+}
+
+impl Text<'_, '_> {
+    fn read_piece(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let Some(position) = self.position else {
+                let advanced = self.lines.advance_in_pieces();
+                if !advanced.map_err(|error| io::Error::other(self.shared.keep(error)))? {
+                    return Ok(0);
+                }
+                self.shared.line.set(self.lines.number());
+                self.position = Some(0);
+                continue;
+            };
+            let mut rest = &self.lines.text().as_bytes()[position..];
+            if !rest.is_empty() {
+                let count = rest.read(buffer)?;
+                self.position = Some(position + count);
+                return Ok(count);
+            }
+            self.position = None;
+            if self.lines.ends_line() {
+                return b"\n".as_slice().read(buffer);
+            }
+        }
+    }
+}
+
+struct Walk<'a> {
+    receive: &'a mut dyn FnMut(u64, &Object) -> Result<()>,
+    shared: &'a Shared,
+}
+
+impl Walk<'_> {
+    fn inner(&mut self) -> Walk<'_> {
+        Walk { receive: self.receive, shared: self.shared }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        let (shared, outer_bytes) = (self.shared, self.shared.own_bytes.take());
+        deserializer.deserialize_any(self).map(|()| shared.own_bytes.set(outer_bytes))
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an article, a paragraph, a question or a list of them")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(self.inner())?.is_some() {
+            self.shared.own_bytes.set(0);
+        }
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<(), A::Error> {
+        let (line, mut object, mut nests) = (self.shared.line.get(), Object::new(), false);
+        while let Some(key) = entries.next_key::<String>()? {
+            if NESTING_KEYS.contains(&key.as_str()) {
+                entries.next_value_seed(self.inner())?;
+                nests = true;
+            } else if KEYS.contains(&key.as_str()) {
+                object.insert(key, entries.next_value()?);
+            } else {
+                // Its value is not kept, and its name only for a message.
+                entries.next_value::<IgnoredAny>()?;
+                if object.len() < MOST_KEPT_KEYS {
+                    object.insert(key, Value::Null);
+                }
+            }
+        }
+        // A row may have a column that happens to be called `data`.
+        if nests && !object.contains_key("context") {
+            return Ok(());
+        }
+        (self.receive)(line, &object).map_err(|error| de::Error::custom(self.shared.keep(error)))
+    }
+}

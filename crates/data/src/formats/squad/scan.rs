@@ -1,0 +1,98 @@
+//! Scans files, in any of the formats, into stored questions.
+
+use std::io::Read;
+
+use super::rows::{Object, questions_in};
+use super::{Squad, json};
+use crate::fingerprint::Fingerprint;
+use crate::formats::{Job, Scanner};
+use crate::io::{Input, LineReader};
+use crate::{DataError, Files, Result};
+
+const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
+
+/// The options of [`Squad`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SquadBuilder {
+    skip_bad_rows: bool,
+    is_strict: bool,
+}
+
+impl SquadBuilder {
+    /// Whether to skip and count bad questions, and not stop at the first. Default: `false`.
+    pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
+        Self { skip_bad_rows, ..self }
+    }
+
+    /// Whether every answer must be at its offset, space for space, as version 0.1 required. A run
+    /// that it started with `skip_bad_rows` needs this to have the same data. Default: `false`.
+    pub fn strict_answers(self, is_strict: bool) -> Self {
+        Self { is_strict, ..self }
+    }
+
+    /// Scans the files, and finds an answer to each question in its context.
+    pub fn open(&self, files: impl Into<Files>) -> Result<Squad> {
+        let files = files.into();
+        let recipe = Some(Fingerprint::default().text("squad 3").number(self.is_strict.into()));
+        let job = Job { files: &[&files], recipe, skip_bad_rows: self.skip_bad_rows };
+        let (scan, has_unanswerable) = job.run(|scanner| {
+            let scan_next =
+                |found, input| Ok(found | scan(input, &files, self.is_strict, scanner)?);
+            files.inputs.iter().try_fold(false, scan_next)
+        })?;
+        Ok(Squad::scanned(scan, files, has_unanswerable))
+    }
+}
+
+/// Returns whether the file has an unanswerable question.
+fn scan(input: &Input, files: &Files, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
+    let (mut seen, mut repaired, mut first_repaired, mut has_unanswerable) = (0, 0, None, false);
+    let mut receive = |line: u64, object: &Object| {
+        for checked in questions_in(object, seen, is_strict) {
+            seen += 1;
+            match checked {
+                Ok((question, is_repaired)) => {
+                    let record = serde_json::to_vec(&question).map_err(DataError::custom)?;
+                    // The tag tells where a paragraph ends.
+                    let context = Fingerprint::default().text(&question.context).value() as u32;
+                    scanner.records.push(&record, context as usize)?;
+                    has_unanswerable |= question.span.is_none();
+                    if is_repaired {
+                        repaired += 1;
+                        first_repaired.get_or_insert(question.id);
+                    }
+                }
+                Err(problem) => scanner.reject(&input.path, line, problem)?,
+            }
+        }
+        Ok(())
+    };
+    let mut magic = [0; PARQUET_MAGIC.len()];
+    if input.open()?.read_exact(&mut magic).is_ok() && magic == *PARQUET_MAGIC {
+        walk_parquet(&input.path, &mut receive)?;
+    } else {
+        let mut lines = LineReader::open(input, files.line_limit_bytes)?;
+        json::walk(&mut lines, files.line_limit_bytes, &mut receive)?;
+    }
+    if let Some(id) = first_repaired {
+        let warning = format!(
+            "has answers that were not at their `answer_start`, and were found nearby. \
+             Questions repaired: {repaired}. The first is {id}"
+        );
+        scanner.warn(&input.path, warning);
+    }
+    Ok(has_unanswerable)
+}
+
+#[cfg(feature = "parquet")]
+use super::parquet::walk as walk_parquet;
+
+#[cfg(not(feature = "parquet"))]
+fn walk_parquet(
+    path: &std::path::Path,
+    _: &mut dyn FnMut(u64, &Object) -> Result<()>,
+) -> Result<()> {
+    let problem = "this is Parquet. Build with `--features parquet`, or export it as JSON Lines";
+    Err(DataError::bad_file(path, problem))
+}

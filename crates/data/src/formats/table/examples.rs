@@ -1,0 +1,219 @@
+//! A scanned table, and its rows as examples.
+
+use std::fmt;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::scan::Findings;
+use super::schema::Encoding;
+use super::statistics::{Scale, Statistics};
+use super::summary::summary;
+use super::{PredictionWriter, Schema, TableBuilder};
+use crate::dataset::{Indexed, Selection, blocks, sample};
+use crate::fingerprint::Fingerprint;
+use crate::formats::Scan;
+use crate::io::Records;
+use crate::{DataError, Dataset, Example, Field, Files, HoldOut, IdLimits, Result};
+
+/// Rows of numbers and categories with a label. They stay on disk.
+///
+/// An example's input is `[schema.input_width()]` floats: each column of numbers scaled to mean 0
+/// and deviation 1, and each column of words one-hot. A missing value is filled in with the mean or
+/// the commonest category, and marked by one more input. The target is a class id, or `[1]` float
+/// for regression.
+///
+/// ```
+/// # use tealight_data::{Files, Table};
+/// let file = "size;colour;kind\n1,5;red;apple\n2;red;apple\n7;green;melon\n8,5;green;melon";
+/// let (train, validation, schema) = Table::open(Files::from_text(file))?.split(0.5)?;
+///
+/// assert_eq!((train.len(), validation.len()), (Some(2), Some(2)));
+/// assert_eq!(schema.input_width(), 1 + 2);
+/// assert_eq!(schema.classes().unwrap(), ["apple", "melon"]);
+/// # Ok::<(), tealight_data::DataError>(())
+/// ```
+#[derive(Clone)]
+pub struct Table {
+    pub(super) scan: Scan,
+    pub(super) findings: Findings,
+    /// Whether the schema was given, and so must stay as it is.
+    pub(super) fixed_schema: bool,
+    pub(super) labelled: bool,
+}
+
+impl Table {
+    /// Scans a file, or several [`Files`], with the default options: classes in the last column.
+    pub fn open(files: impl Into<Files>) -> Result<Self> {
+        Self::builder().open(files)
+    }
+
+    /// Options for the scan.
+    pub fn builder() -> TableBuilder {
+        TableBuilder::default()
+    }
+
+    /// The schema that was given, or else the one learnt from all the rows.
+    pub fn schema(&self) -> &Schema {
+        &self.findings.schema
+    }
+
+    /// All the rows, read by [`schema`](Self::schema). To hold some out, use
+    /// [`split`](Self::split), which keeps them out of the scaling too.
+    pub fn examples(&self) -> Dataset {
+        self.dataset(self.rows(self.schema()), self.schema(), Fingerprint::default())
+    }
+
+    /// Rows to train on, a fixed random `held_out` share of each class held out, and the schema of
+    /// both. Unless a schema was given, its scaling and what fills its gaps are learnt from the
+    /// training rows alone.
+    pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Dataset, Dataset, Schema)> {
+        let held_out_share = held_out.into().fraction_of(self.scan.records.len());
+        let mut schema = self.schema().clone();
+        let [kept, held_out] = sample(&self.rows(&schema), held_out_share, &self.scan.cache)?;
+        if !self.fixed_schema && held_out.len() > 0 {
+            let mut statistics = Statistics::new(&schema);
+            for block in blocks(kept.len()) {
+                for index in kept.range(block)? {
+                    statistics.add(&numbers(&self.scan.records, index)?);
+                }
+            }
+            statistics.write_into(&mut schema);
+        }
+        let parent = Arc::new(self.rows(&schema));
+        let part = |indices, name| {
+            let view = Fingerprint::default().text(name).number(held_out_share.to_bits());
+            self.dataset(Selection { parent: parent.clone(), indices }, &schema, view)
+        };
+        Ok((part(kept, "train"), part(held_out, "validation"), schema))
+    }
+
+    /// Starts a CSV of the model's answers for these rows.
+    pub fn prediction_writer<W: Write>(&self, output: W) -> Result<PredictionWriter<'_, W>> {
+        PredictionWriter::new(self, output)
+    }
+
+    /// A few lines on what was read, for the user to check: the rows, the label, each column's
+    /// kind, and the first row's values.
+    pub fn summary(&self) -> Result<String> {
+        let first_row = numbers(&self.scan.records, 0)?;
+        Ok(summary(&self.findings, self.scan.records.len(), self.skipped_rows(), &first_row))
+    }
+
+    /// How many bad rows were skipped.
+    pub fn skipped_rows(&self) -> usize {
+        self.scan.skipped_rows
+    }
+
+    /// The warnings that the scan printed to standard error.
+    pub fn warnings(&self) -> &[String] {
+        &self.scan.warnings
+    }
+
+    /// The line on which a row starts in its file.
+    pub(super) fn line(&self, index: usize) -> Result<u64> {
+        let line = numbers(&self.scan.records, index)?.pop();
+        line.map(|line| line as u64).ok_or_else(DataError::changed_cache)
+    }
+
+    fn rows(&self, schema: &Schema) -> Rows {
+        let inputs = schema.features.iter().map(|feature| {
+            let input = match &feature.encoding {
+                Encoding::Number(scale) => Input::Scaled(*scale),
+                Encoding::Categories(values) => {
+                    Input::OneHot { width: values.len(), fill: feature.fill }
+                }
+            };
+            (input, feature.marks_gaps)
+        });
+        Rows {
+            records: self.scan.records.clone(),
+            inputs: inputs.collect(),
+            has_classes: schema.classes().is_some(),
+            class_ids: self.findings.class_ids.clone(),
+            labelled: self.labelled,
+        }
+    }
+
+    fn dataset(&self, rows: impl Indexed + 'static, schema: &Schema, view: Fingerprint) -> Dataset {
+        let largest = self.findings.class_ids.iter().copied().max();
+        let id_limits = IdLimits::new([None], Vec::from_iter(self.labelled.then_some(largest)));
+        let fingerprint = schema.hash_into(view.number(self.findings.content));
+        Dataset::indexed(rows, fingerprint).with_cache(&self.scan.cache).with_id_limits(id_limits)
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Table")
+            .field("len", &self.scan.records.len())
+            .finish_non_exhaustive()
+    }
+}
+
+fn numbers(records: &Records, index: usize) -> Result<Vec<f64>> {
+    Ok(records.get(index)?.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
+}
+
+/// What a feature's value becomes.
+#[derive(Clone, Copy)]
+enum Input {
+    Scaled(Scale),
+    OneHot { width: usize, fill: Option<u32> },
+}
+
+struct Rows {
+    records: Arc<Records>,
+    /// With whether gaps are marked.
+    inputs: Vec<(Input, bool)>,
+    has_classes: bool,
+    class_ids: Vec<u32>,
+    labelled: bool,
+}
+
+impl Rows {
+    fn target(&self, label: f64) -> Option<Field> {
+        match self.has_classes {
+            true => self.class_ids.get(label as usize).copied().map(Field::id),
+            false => Some(Field::floats([label as f32])),
+        }
+    }
+}
+
+impl Indexed for Rows {
+    fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Example> {
+        let mut numbers = numbers(&self.records, index)?.into_iter();
+        let mut input = Vec::with_capacity(self.inputs.len());
+        for (&(kind, marks_gaps), number) in self.inputs.iter().zip(&mut numbers) {
+            let is_gap = number.is_nan();
+            match kind {
+                Input::Scaled(scale) => input.push(if is_gap { 0.0 } else { scale.apply(number) }),
+                Input::OneHot { width, fill } => {
+                    let chosen = fill.filter(|_| is_gap).map_or(number, f64::from);
+                    input.extend((0..width).map(|id| f32::from(id as f64 == chosen)));
+                }
+            }
+            input.extend(marks_gaps.then_some(f32::from(is_gap)));
+        }
+        if !self.labelled {
+            return Ok(Example::unlabelled(Field::floats(input)));
+        }
+        let target = numbers.next().and_then(|label| self.target(label));
+        Ok(Example::new(Field::floats(input), target.ok_or_else(DataError::changed_cache)?))
+    }
+
+    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        Ok(vec![1; range.len()])
+    }
+
+    fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        // By sorted id, so that the same rows are held out whether the schema was learnt or given.
+        let id = |tag: usize| self.class_ids.get(tag).map_or(0, |&id| id as usize);
+        Ok(self.records.tags(range)?.into_iter().map(id).collect())
+    }
+}

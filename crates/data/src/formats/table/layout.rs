@@ -1,0 +1,144 @@
+//! How one file's cells are separated, where its data starts, and what its columns are called.
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use super::ambiguous_header::check_first_row;
+use super::header::{Heading, Hints};
+use super::rows::{Row, RowReader, Source};
+use super::schema::title;
+use super::sniffer::Sample;
+use super::version::Version;
+use crate::fingerprint::Fingerprint;
+use crate::formats::Scanner;
+use crate::io::{loose_form, normal_form, quoted};
+use crate::{DataError, Result};
+
+pub(super) struct Layout<'a> {
+    source: Source<'a>,
+    pub version: Version,
+    pub delimiter: u8,
+    pub width: usize,
+    /// The cells that every row has, with the empty ones at its end that `width` leaves out.
+    pub cells: usize,
+    pub names: Option<Vec<String>>,
+    /// The columns, sorted by the hashes of their names' loose forms.
+    by_name: OnceCell<Vec<(u64, usize)>>,
+    title_rows: usize,
+    /// The data starts after this line.
+    pub last_heading_line: u64,
+}
+
+impl<'a> Layout<'a> {
+    pub fn detect(source: Source<'a>, hints: &Hints) -> Result<Self> {
+        let sample = Sample::choose(source, hints.delimiters)?;
+        let Heading { title_rows, names } = sample.find_heading(hints);
+        let headings = &sample.rows[..title_rows + usize::from(names.is_some())];
+        let layout = Self {
+            source,
+            version: source.version,
+            delimiter: sample.delimiter,
+            width: sample.width,
+            cells: sample.rows.iter().map(Row::len).min().unwrap_or(0),
+            names,
+            by_name: OnceCell::new(),
+            title_rows,
+            last_heading_line: headings.last().map_or(0, |row| row.line),
+        };
+        let may_have_header = hints.schema.is_none_or(|schema| schema.names().next().is_some());
+        if layout.version == Version::Two
+            && layout.names.is_none()
+            && hints.header.is_none()
+            && may_have_header
+        {
+            check_first_row(&sample, &layout, hints.schema.is_some())?;
+        }
+        Ok(layout)
+    }
+
+    pub fn path(&self) -> &'a Path {
+        &self.source.input.path
+    }
+
+    /// A reader whose next row is the first row of data.
+    pub fn rows(&self) -> Result<RowReader<'a>> {
+        let mut rows = RowReader::open(self.source, self.delimiter)?;
+        while rows.row.line < self.last_heading_line && rows.advance()? {}
+        rows.empty_rows = 0;
+        Ok(rows)
+    }
+
+    pub fn name(&self, column: usize) -> Option<&str> {
+        Some(self.names.as_ref()?.get(column)?.as_str()).filter(|name| !name.is_empty())
+    }
+
+    pub fn title(&self, column: usize) -> String {
+        title(self.name(column), column)
+    }
+
+    /// As in files that were joined. In a lone column, a name may well be a value too.
+    pub fn is_repeated_header(&self, row: &Row) -> bool {
+        let is_same = |names: &Vec<String>| names.iter().zip(row.cells()).all(|(a, b)| a == b);
+        self.version == Version::Two && self.width > 1 && self.names.as_ref().is_some_and(is_same)
+    }
+
+    /// The columns of this name; if there are none, those that differ in case or spacing.
+    pub fn columns_named(&self, wanted: &str) -> Vec<usize> {
+        let names = self.names.as_deref().unwrap_or_default();
+        let hash = |name: &str| Fingerprint::default().text(&loose_form(name)).value();
+        let by_name = self.by_name.get_or_init(|| {
+            let mut columns = Vec::from_iter(names.iter().map(|name| hash(name)).zip(0..));
+            columns.sort_unstable();
+            columns
+        });
+        let (key, wanted) = (hash(wanted), normal_form(wanted));
+        let from_first = &by_name[by_name.partition_point(|entry| entry.0 < key)..];
+        let alike = from_first.iter().take_while(|entry| entry.0 == key).map(|entry| entry.1);
+        let exact = Vec::from_iter(alike.clone().filter(|&column| names[column] == wanted));
+        if exact.is_empty() && key != hash("") { alike.collect() } else { exact }
+    }
+
+    /// A column by its name or, failing that, by its number from 1.
+    pub fn find(&self, wanted: &str) -> Result<usize> {
+        self.find_named(wanted).or_else(|error| match wanted.trim().parse::<usize>() {
+            Ok(number) if (1..=self.width).contains(&number) => Ok(number - 1),
+            Ok(number) => {
+                let problem =
+                    format!("there is no column {number}. They count from 1 to {}", self.width);
+                Err(DataError::bad_file(self.path(), problem))
+            }
+            Err(_) => Err(error),
+        })
+    }
+
+    pub fn find_named(&self, wanted: &str) -> Result<usize> {
+        const SHOWN_NAMES: usize = 30;
+        let names = self.names.as_deref().unwrap_or_default();
+        let found = self.columns_named(wanted);
+        let wanted = quoted(wanted);
+        let problem = match *found {
+            [column] => return Ok(column),
+            [_, ..] => format!("several columns are named {wanted}. Rename them"),
+            [] if names.is_empty() => {
+                format!(
+                    "there is no header in which to find {wanted}. Give the column's number, from 1"
+                )
+            }
+            [] => {
+                let shown: Vec<_> =
+                    names.iter().take(SHOWN_NAMES).map(|name| quoted(name)).collect();
+                let more = if names.len() > SHOWN_NAMES { " and more" } else { "" };
+                format!("no column is named {wanted}. There are {}{more}", shown.join(", "))
+            }
+        };
+        Err(DataError::bad_file(self.path(), problem))
+    }
+
+    /// Takes note of what was guessed about a file, now read.
+    pub fn close(&self, scanner: &mut Scanner) {
+        if let count @ 1.. = self.title_rows {
+            let warning = format!("has a title above its table; rows passed over: {count}");
+            scanner.warn(self.path(), warning);
+        }
+    }
+}

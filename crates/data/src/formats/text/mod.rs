@@ -1,0 +1,202 @@
+//! A scanned text, and the options of its scan.
+
+mod examples;
+mod scan;
+
+use std::fmt;
+
+use self::examples::{NextWord, Prefixes, window};
+use self::scan::{Learnt, Summary};
+use crate::dataset::{Indexed, SplitRule};
+use crate::fingerprint::Fingerprint;
+use crate::formats::{Job, Scan};
+use crate::io::quoted;
+use crate::tokenizers::check_known;
+use crate::{DataError, Dataset, Files, IdLimits, Result, Vocabulary, WordTokenizer};
+
+/// Padding, the unknown word and one real word.
+const SMALLEST_VOCABULARY: usize = 3;
+
+/// Running text as word ids, for a language model. The ids stay on disk.
+///
+/// ```
+/// # use tealight_data::TextCorpus;
+/// let corpus = TextCorpus::from_text("Call me early.\nCall me late, or never.")?;
+///
+/// assert_eq!(corpus.vocabulary().len(), 2 + 6);
+/// assert_eq!(corpus.next_word().len(), Some(2));
+/// assert_eq!(corpus.prefixes().len(), Some(2 + 4));
+/// # Ok::<(), tealight_data::DataError>(())
+/// ```
+#[derive(Clone)]
+pub struct TextCorpus {
+    scan: Scan,
+    tokenizer: WordTokenizer,
+    counts: Vec<u64>,
+    targets: usize,
+    /// The words of the first example.
+    opening: String,
+}
+
+impl TextCorpus {
+    /// Scans a file, or several [`Files`], with the default options.
+    pub fn open(files: impl Into<Files>) -> Result<Self> {
+        Self::builder().open(files)
+    }
+
+    /// Scans text in memory with the default options.
+    pub fn from_text(text: &str) -> Result<Self> {
+        Self::open(Files::from_text(text))
+    }
+
+    /// Options for the scan.
+    pub fn builder() -> TextCorpusBuilder {
+        TextCorpusBuilder { vocabulary_limit: None, window: 128, tokenizer: None }
+    }
+
+    /// The words and their ids.
+    pub fn vocabulary(&self) -> &Vocabulary {
+        self.tokenizer.vocabulary()
+    }
+
+    /// The tokenizer: to save with a model, to read a validation file, or to encode a prompt.
+    pub fn tokenizer(&self) -> &WordTokenizer {
+        &self.tokenizer
+    }
+
+    /// How often each id occurs in the whole text, by id.
+    pub fn word_counts(&self) -> &[u64] {
+        &self.counts
+    }
+
+    /// A few lines on what was read, to show before training.
+    pub fn summary(&self) -> String {
+        let (words, unknown) =
+            (self.counts.iter().sum::<u64>(), self.counts[Vocabulary::UNKNOWN as usize]);
+        format!(
+            "data: {words} words, in {} lines or parts of long lines\n\
+             vocabulary: {} ids; unknown words: {unknown} ({:.1}%)\n\
+             first example: {}",
+            self.scan.records.len(),
+            self.vocabulary().len(),
+            100.0 * unknown as f64 / words as f64,
+            quoted(&self.opening)
+        )
+    }
+
+    /// The warnings that the scan printed to standard error.
+    pub fn warnings(&self) -> &[String] {
+        &self.scan.warnings
+    }
+
+    /// One example for each line of two words or more. The input is the sequence of its ids but
+    /// the last, and the target is the sequence of the next id at each position.
+    pub fn next_word(&self) -> Dataset {
+        self.dataset(NextWord(self.scan.records.clone()), "next word")
+    }
+
+    /// One example for each prefix of a line: a sequence of ids, and the one id that follows. A
+    /// split holds out the same lines as it does of [`next_word`](Self::next_word).
+    pub fn prefixes(&self) -> Dataset {
+        let records = self.scan.records.clone();
+        self.dataset(Prefixes { records, targets: self.targets }, "prefixes")
+    }
+
+    fn dataset(&self, source: impl Indexed + 'static, view: &str) -> Dataset {
+        let largest = self.counts.iter().rposition(|&count| count > 0).map(|id| id as u32);
+        let view = with_words(Fingerprint::default().text(view), self.vocabulary().words());
+        let dataset = self.scan.dataset(source, view).with_split_rule(SplitRule::End);
+        let dataset = dataset.with_unknown_target(Some(Vocabulary::UNKNOWN));
+        dataset.with_id_limits(IdLimits::new([largest], [largest]))
+    }
+}
+
+impl fmt::Debug for TextCorpus {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("TextCorpus")
+            .field("vocabulary", &self.vocabulary().len())
+            .field("targets", &self.targets)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`TextCorpus`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TextCorpusBuilder {
+    vocabulary_limit: Option<usize>,
+    window: usize,
+    tokenizer: Option<WordTokenizer>,
+}
+
+impl TextCorpusBuilder {
+    /// Keeps every id below `limit`, which so counts padding and the unknown word. Rarer words
+    /// become unknown. Default: no limit.
+    pub fn vocabulary_limit(self, limit: impl Into<Option<usize>>) -> Self {
+        Self { vocabulary_limit: limit.into(), ..self }
+    }
+
+    /// The most positions in one example. A longer line is cut into several, and no target is
+    /// lost. Default: 128.
+    pub fn window(self, window: usize) -> Self {
+        Self { window, ..self }
+    }
+
+    /// Uses this tokenizer as it is, whatever the limit, as a validation file or a saved model
+    /// needs. A text of which it lacks most words is refused. Default: learn one from the text.
+    pub fn tokenizer(self, tokenizer: &WordTokenizer) -> Self {
+        Self { tokenizer: Some(tokenizer.clone()), ..self }
+    }
+
+    /// Scans a file, several [`Files`], or [`Files::from_text`].
+    pub fn open(&self, files: impl Into<Files>) -> Result<TextCorpus> {
+        self.check()?;
+        let files = files.into();
+        let job = Job { files: &[&files], recipe: Some(self.recipe()), skip_bad_rows: false };
+        let (scan, Summary { learnt, counts, targets }) = job.run(|scanner| {
+            if let Some(tokenizer) = &self.tokenizer {
+                return scan::encode(&files, tokenizer, self.window, scanner);
+            }
+            let tokenizer = scan::learn(&files, self.vocabulary_limit)?;
+            let summary = scan::encode(&files, &tokenizer, self.window, scanner)?;
+            Ok(Summary { learnt: Some(Learnt(tokenizer)), ..summary })
+        })?;
+        let tokenizer = match &self.tokenizer {
+            Some(tokenizer) => {
+                check_known(counts[Vocabulary::UNKNOWN as usize], counts.iter().sum(), "words")
+                    .map_err(|problem| files.unusable(problem))?;
+                tokenizer.clone()
+            }
+            None => learnt.ok_or_else(DataError::changed_cache)?.0,
+        };
+        let opening = tokenizer.decode(&window(&scan.records, 0)?);
+        Ok(TextCorpus { scan, tokenizer, counts, targets, opening })
+    }
+
+    fn check(&self) -> Result<()> {
+        if let Some(limit @ ..SMALLEST_VOCABULARY) = self.vocabulary_limit {
+            let problem = format!(
+                "{limit} leaves no room for a word beside padding and the unknown word. \
+                 Give at least {SMALLEST_VOCABULARY}"
+            );
+            return Err(DataError::bad_option("vocabulary limit", problem));
+        }
+        if self.window == 0 {
+            return Err(DataError::bad_option("window", "is 0, but must be at least 1"));
+        }
+        Ok(())
+    }
+
+    fn recipe(&self) -> Fingerprint {
+        let recipe = Fingerprint::default().text("words").number(self.window as u64);
+        match &self.tokenizer {
+            Some(tokenizer) => with_words(recipe, tokenizer.vocabulary().words()),
+            None => recipe.number(self.vocabulary_limit.unwrap_or(0) as u64),
+        }
+    }
+}
+
+fn with_words(fingerprint: Fingerprint, words: &[String]) -> Fingerprint {
+    words.iter().fold(fingerprint, |fingerprint, word| fingerprint.text(word))
+}

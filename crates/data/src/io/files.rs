@@ -1,0 +1,154 @@
+//! The files that a reader reads, and the options that all readers share.
+
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use tealight_sys::open_plain_file;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::Cache;
+use crate::fingerprint::Fingerprint;
+use crate::{DataError, Result};
+
+const DEFAULT_LINE_LIMIT_BYTES: usize = 4 << 20;
+
+/// One or more files read as one. Every reader takes these, or simply a path.
+///
+/// Each may be gzipped. It is UTF-8, unless a byte-order mark or [`encoding`](Self::encoding) says
+/// otherwise.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Files {
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) line_limit_bytes: usize,
+    pub(crate) cache: Cache,
+}
+
+impl Files {
+    /// These files, in this order.
+    pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
+        let input = |path: &Path| Input { path: path.to_owned(), content: None, encoding: None };
+        Self::of(paths.into_iter().map(|path| input(path.as_ref())).collect())
+    }
+
+    /// Text in memory, read as if it were a file. Messages call it `<text>`.
+    pub fn from_text(text: &str) -> Self {
+        Self::of(vec![Input {
+            path: "<text>".into(),
+            content: Some(text.as_bytes().into()),
+            encoding: None,
+        }])
+    }
+
+    /// The encoding of files that have no byte-order mark, by its usual name, such as `gbk`, `big5`,
+    /// `shift_jis` or `windows-1252`. Default: UTF-8.
+    pub fn encoding<'a>(mut self, name: impl Into<Option<&'a str>>) -> Self {
+        let name = name.into();
+        for input in self.inputs.iter_mut().filter(|input| input.content.is_none()) {
+            input.encoding = name.map(String::from);
+        }
+        self
+    }
+
+    /// The longest line that is read; a longer one is refused unread. A running text may have
+    /// longer lines, as long as they can be cut between words. Default: 4 MiB.
+    pub fn line_limit_bytes(self, line_limit_bytes: usize) -> Self {
+        Self { line_limit_bytes, ..self }
+    }
+
+    /// Where scans are saved. Default: `TEALIGHT_CACHE`, else `tealight/scans` in the user's
+    /// cache folder.
+    pub fn cache_folder(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache.folder = Some(folder.into());
+        self
+    }
+
+    /// The size past which the scans used longest ago are removed. The newest always stays.
+    /// Default: 8 GiB.
+    pub fn cache_limit_bytes(mut self, limit_bytes: u64) -> Self {
+        self.cache.limit_bytes = limit_bytes;
+        self
+    }
+
+    /// Checks that each file has one among `partners` to go with it.
+    pub(crate) fn check_matches(&self, partners: &Self) -> Result<()> {
+        let (found, expected) = (partners.inputs.len(), self.inputs.len());
+        if found != expected {
+            let problem = format!(
+                "{found} files are given, but the data is in {expected}. Give one for each"
+            );
+            return Err(DataError::bad_option("targets", problem));
+        }
+        Ok(())
+    }
+
+    /// An error about the files as a whole.
+    pub(crate) fn unusable(&self, problem: impl Into<String>) -> DataError {
+        let path = self.inputs.first().map_or(Path::new(""), |input| &input.path);
+        match self.inputs.len() {
+            0 | 1 => DataError::bad_file(path, problem),
+            _ => DataError::bad_file(path, format!("with the files after it, {}", problem.into())),
+        }
+    }
+
+    fn of(inputs: Vec<Input>) -> Self {
+        Self { inputs, line_limit_bytes: DEFAULT_LINE_LIMIT_BYTES, cache: Cache::default() }
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Files {
+    fn from(path: P) -> Self {
+        Self::new([path])
+    }
+}
+
+/// One file, or text that stands in for one.
+#[derive(Clone, Debug)]
+pub(crate) struct Input {
+    pub path: PathBuf,
+    content: Option<Arc<[u8]>>,
+    encoding: Option<String>,
+}
+
+impl Input {
+    pub fn open(&self) -> Result<Box<dyn Read>> {
+        if let Some(content) = &self.content {
+            return Ok(Box::new(Cursor::new(content.clone())));
+        }
+        let opened = open_plain_file(&self.path);
+        Ok(Box::new(opened.map_err(|cause| DataError::io("open", &self.path, cause))?.0))
+    }
+
+    pub fn named_encoding(&self) -> Result<Option<&'static Encoding>> {
+        let Some(name) = &self.encoding else { return Ok(None) };
+        Encoding::for_label_no_replacement(name.as_bytes()).map(Some).ok_or_else(|| {
+            let problem = format!(
+                "there is none named {name:?}. Give a name that web browsers know, such as gbk, \
+                 big5, shift_jis, euc-kr, windows-1252 or utf-16le"
+            );
+            DataError::bad_option("encoding", problem)
+        })
+    }
+
+    /// Adds the content and its encoding to `fingerprint`, and gives its size in bytes.
+    pub fn hash_into(&self, fingerprint: &mut Fingerprint) -> Result<u64> {
+        let (mut reader, mut hash) = (self.open()?, Xxh3::new());
+        let (mut buffer, mut size) = (vec![0; 1 << 16], 0);
+        loop {
+            match reader.read(&mut buffer) {
+                Ok(0) => break,
+                Ok(count) => {
+                    hash.update(&buffer[..count]);
+                    size += count as u64;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(DataError::io("read", &self.path, cause)),
+            }
+        }
+        let encoding = self.named_encoding()?.unwrap_or(encoding_rs::UTF_8);
+        *fingerprint = fingerprint.number(hash.digest()).text(encoding.name());
+        Ok(size)
+    }
+}

@@ -1,0 +1,74 @@
+//! The JSON files that go with a saved model.
+
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tealight_sys::write_in_one_step;
+
+use super::quoted;
+use crate::{DataError, Result};
+
+/// Room for a vocabulary of tens of millions of words.
+const LIMIT_BYTES: usize = 1 << 30;
+
+/// Replaces the file at `path` in one step, so that a crash leaves the old one or the new one.
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let failed = |cause| DataError::io("write", path, cause);
+    write_in_one_step(path, failed, |file| {
+        // The text of a large vocabulary would not fit beside a model that fills the budget.
+        let mut output = BufWriter::new(file);
+        serde_json::to_writer_pretty(&mut output, value).map_err(|cause| failed(cause.into()))?;
+        output.write_all(b"\n").and_then(|()| output.flush()).map_err(failed)
+    })
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    tealight_sys::read_text(path, LIMIT_BYTES).map_err(|cause| DataError::io("read", path, cause))
+}
+
+/// Reads a file that should hold `what`, such as "a tokenizer".
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
+    parse(&read_text(path)?, path, what)
+}
+
+/// The same for a layout of tealight's own, whose `format` is `name`, a hyphen and its version.
+/// That is read first, since a later version may differ in all else.
+pub(crate) fn read_own_json<T: DeserializeOwned>(path: &Path, what: &str, name: &str) -> Result<T> {
+    parse_own_json(&read_text(path)?, path, what, name, 1)
+}
+
+/// The same for text in hand, of any version up to `newest`.
+pub(crate) fn parse_own_json<T: DeserializeOwned>(
+    text: &str,
+    path: &Path,
+    what: &str,
+    name: &str,
+    newest: u32,
+) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Heading {
+        format: String,
+    }
+    let Heading { format } = parse(text, path, what)?;
+    let is_known = |version: &str| version.parse().is_ok_and(|it| (1..=newest).contains(&it));
+    let problem = match format.rsplit_once('-') {
+        Some((found, version)) if found == name && is_known(version) => {
+            return parse(text, path, what);
+        }
+        Some((found, version)) if found == name => format!(
+            "it has format version {version}, and this version of tealight reads up to {newest}. \
+             Upgrade tealight"
+        ),
+        _ => format!("this is not {what}: its format is {}", quoted(&format)),
+    };
+    Err(DataError::bad_file(path, problem))
+}
+
+fn parse<T: DeserializeOwned>(text: &str, path: &Path, what: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        let problem = format!("this is not {what} that this version of tealight reads: {cause}");
+        DataError::bad_file(path, problem)
+    })
+}

@@ -1,0 +1,176 @@
+//! Characters and their ids.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::io::{normal_form, quoted, read_own_json, write_json};
+use crate::tokenizers::check_known;
+use crate::{DataError, Result};
+
+/// The id of the first character, after the four marks.
+const FIRST_CHARACTER: u32 = 4;
+
+/// The characters of one language: four marks, and then characters in Unicode's order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CharacterVocabulary {
+    characters: Vec<char>,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
+impl CharacterVocabulary {
+    /// The id kept for padding. No text gives it.
+    pub const PADDING: u32 = 0;
+    /// The id of every character that is not in the vocabulary.
+    pub const UNKNOWN: u32 = 1;
+    /// The decoder's first input.
+    pub const START: u32 = 2;
+    /// The decoder's last target.
+    pub const STOP: u32 = 3;
+
+    /// The number of ids, marks included: the size of an embedding or a head.
+    pub fn len(&self) -> usize {
+        FIRST_CHARACTER as usize + self.characters.len()
+    }
+
+    /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
+    pub fn encode(&self, text: &str) -> Vec<u32> {
+        self.ids(&normal_form(text)).collect()
+    }
+
+    /// Refuses a sentence of which more than half the characters are unknown.
+    pub fn check_known(&self, text: &str) -> Result<()> {
+        let ids = self.encode(text);
+        let unknown = ids.iter().filter(|&&id| id == Self::UNKNOWN).count();
+        check_known(unknown as u64, ids.len() as u64, "characters").map_err(|problem| {
+            DataError::bad_option("text", format!("{}: {problem}", quoted(text)))
+        })
+    }
+
+    /// The text up to the first stop mark. Other marks are left out, and an unknown id is `�`.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let character = |id: u32| self.characters.get(id.checked_sub(FIRST_CHARACTER)? as usize);
+        ids.iter()
+            .take_while(|&&id| id != Self::STOP)
+            .filter(|&&id| id != Self::PADDING && id != Self::START)
+            .map(|&id| character(id).copied().unwrap_or(char::REPLACEMENT_CHARACTER))
+            .collect()
+    }
+
+    /// The ids of text that is already in its normal form.
+    pub(crate) fn ids(&self, text: &str) -> impl Iterator<Item = u32> {
+        text.chars().map(|character| {
+            let place = self.characters.binary_search(&character);
+            place.map_or(Self::UNKNOWN, |place| FIRST_CHARACTER + place as u32)
+        })
+    }
+}
+
+/// From its characters, which must be in Unicode's order.
+impl TryFrom<String> for CharacterVocabulary {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let characters: Vec<char> = text.chars().collect();
+        if !characters.is_sorted_by(|left, right| left < right) {
+            return Err("the characters are out of order or repeated");
+        }
+        Ok(Self { characters })
+    }
+}
+
+/// Its characters, in the order of their ids.
+impl From<CharacterVocabulary> for String {
+    fn from(vocabulary: CharacterVocabulary) -> Self {
+        vocabulary.characters.into_iter().collect()
+    }
+}
+
+/// Counts characters.
+#[derive(Default)]
+pub(crate) struct CharacterCounter {
+    /// By their codes, for Unicode's first plane.
+    common: Vec<u64>,
+    rare: BTreeMap<char, u64>,
+}
+
+impl CharacterCounter {
+    pub fn add(&mut self, text: &str) {
+        for character in text.chars() {
+            let Ok(code) = u16::try_from(character).map(usize::from) else {
+                *self.rare.entry(character).or_default() += 1;
+                continue;
+            };
+            if code >= self.common.len() {
+                self.common.resize(code + 1, 0);
+            }
+            self.common[code] += 1;
+        }
+    }
+
+    pub fn finish(self) -> CharacterCounts {
+        let seen = (0..).zip(self.common).filter(|&(_, count)| count > 0);
+        let common = seen.filter_map(|(code, count)| Some((char::from_u32(code)?, count)));
+        CharacterCounts(common.chain(self.rare).collect())
+    }
+}
+
+/// How often each character occurs, in Unicode's order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CharacterCounts(Vec<(char, u64)>);
+
+impl CharacterCounts {
+    pub fn vocabulary(&self) -> CharacterVocabulary {
+        CharacterVocabulary { characters: self.0.iter().map(|&(character, _)| character).collect() }
+    }
+
+    pub fn check_known(&self, vocabulary: &CharacterVocabulary, units: &str) -> Result<(), String> {
+        let is_unknown = |character| vocabulary.characters.binary_search(character).is_err();
+        let unknown = self.0.iter().filter(|(character, _)| is_unknown(character));
+        let all = self.0.iter().map(|(_, count)| count).sum();
+        check_known(unknown.map(|(_, count)| count).sum(), all, units)
+    }
+}
+
+/// The file's name for its own layout. A new layout adds a variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Format {
+    #[serde(rename = "tealight-characters-1")]
+    Version1,
+}
+
+/// The vocabularies of both sides, to save with a model and to read other files with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PairVocabularies {
+    format: Format,
+    source: CharacterVocabulary,
+    target: CharacterVocabulary,
+}
+
+impl PairVocabularies {
+    pub(crate) fn new(source: CharacterVocabulary, target: CharacterVocabulary) -> Self {
+        Self { format: Format::Version1, source, target }
+    }
+
+    /// Reads a file that [`save`](Self::save) wrote.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read_own_json(path.as_ref(), "a pair of character vocabularies", "tealight-characters")
+    }
+
+    /// Writes both vocabularies as JSON.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_json(path.as_ref(), self)
+    }
+
+    /// The characters that the encoder reads.
+    pub fn source(&self) -> &CharacterVocabulary {
+        &self.source
+    }
+
+    /// The characters that the decoder writes.
+    pub fn target(&self) -> &CharacterVocabulary {
+        &self.target
+    }
+}

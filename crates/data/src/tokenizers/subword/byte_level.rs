@@ -1,0 +1,33 @@
+//! The steps before a learnt tokenizer's merges, without the offsets that `tokenizers` keeps track
+//! of, which take most of its time.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+
+use super::definition::RUN;
+
+/// The runs of letters, digits and signs in a text that starts with a space, or is just one.
+pub(crate) fn runs(text: &str) -> impl Iterator<Item = &str> {
+    static RUNS: LazyLock<Regex> = LazyLock::new(|| Regex::new(RUN).expect("a constant"));
+    let is_one_run =
+        !text.is_empty() && text.bytes().skip(1).all(|byte| byte.is_ascii_alphabetic());
+    let found = (!is_one_run).then(|| RUNS.find_iter(text).map(|run| run.as_str()));
+    is_one_run.then_some(text).into_iter().chain(found.into_iter().flatten())
+}
+
+/// A run with one printable character for each of its bytes.
+pub(crate) fn spelt(run: &str) -> String {
+    run.bytes().map(character_of).collect()
+}
+
+pub(crate) fn character_of(byte: u8) -> char {
+    // A printable byte stands for itself, and the others take the characters from U+0100 on.
+    static CHARACTERS: LazyLock<Vec<char>> = LazyLock::new(|| {
+        let (alphabet, mut spare) = (ByteLevel::alphabet(), '\u{100}'..);
+        let stand_in = |own| if alphabet.contains(&own) { Some(own) } else { spare.next() };
+        ('\0'..='\u{ff}').filter_map(stand_in).collect()
+    });
+    CHARACTERS[usize::from(byte)]
+}

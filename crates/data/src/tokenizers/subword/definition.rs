@@ -1,0 +1,115 @@
+//! What a `tokenizer.json` says: the one that is learnt here, and what to expect of any other.
+
+use serde_json::{Value, json};
+
+/// Padding, unknown, start and stop: ids 0 to 3 of a learnt vocabulary, as for characters.
+pub(crate) const MARKS: [&str; 4] = ["<pad>", UNKNOWN, START, STOP];
+pub(crate) const UNKNOWN: &str = "<unk>";
+pub(crate) const START: &str = "<s>";
+pub(crate) const STOP: &str = "</s>";
+
+/// What no subword reaches out of: letters with their accents and vowel signs, digits, or other
+/// signs, each run with the space before it.
+pub(crate) const RUN: &str = r" ?[\p{L}\p{M}]+| ?\p{N}+| ?[^ \p{L}\p{M}\p{N}]+";
+
+/// A byte-level tokenizer around a learnt model.
+pub(crate) fn with_model(model: Value) -> Value {
+    let bytes = json!({
+        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
+    });
+    json!({
+        "version": "1.0",
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+            {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": true},
+            {"type": "Split", "pattern": {"Regex": RUN}, "behavior": "Isolated", "invert": false},
+            bytes,
+        ]},
+        "decoder": {"type": "Sequence", "decoders": [
+            bytes,
+            {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        ]},
+        "model": model,
+    })
+}
+
+/// Turns off whatever would lose text unseen, or give other ids from one run to the next.
+pub(crate) fn make_dependable(definition: &mut Value) {
+    let Some(fields) = definition.as_object_mut() else { return };
+    fields.retain(|name, _| name != "truncation" && name != "padding");
+    let model = fields.get_mut("model").and_then(Value::as_object_mut);
+    let Some(model) = model.filter(|model| model.contains_key("merges")) else { return };
+    model.remove("dropout");
+    // Without an unknown mark, BPE passes over the characters that it lacks.
+    if model.get("unk_token").is_none_or(Value::is_null)
+        && let Some(Value::Object(ids)) = model.get_mut("vocab")
+    {
+        let next =
+            ids.values().filter_map(Value::as_u64).max().map_or(0, |id| id.saturating_add(1));
+        ids.entry(UNKNOWN).or_insert(next.into());
+        model.insert("unk_token".into(), UNKNOWN.into());
+    }
+}
+
+/// Whether it treats text as a learnt tokenizer does, so that decoding gives the text back.
+pub(crate) fn is_like_learnt(definition: &Value) -> bool {
+    let learnt = with_model(Value::Null);
+    ["normalizer", "pre_tokenizer"].iter().all(|part| definition[part] == learnt[part])
+}
+
+/// When a sentence's ids are sure to be those of its words, each with the space before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WordByWord {
+    Always,
+    /// GPT-2's pattern joins white space across words.
+    BetweenSingleSpaces,
+    Never,
+}
+
+impl WordByWord {
+    pub fn of(definition: &Value) -> Self {
+        let normalizes_only_by = |kinds: &[&str]| {
+            let steps = steps(&definition["normalizer"], "normalizers");
+            steps.iter().all(|step| kinds.iter().any(|kind| step["type"] == *kind))
+        };
+        let mut added = definition["added_tokens"].as_array().into_iter().flatten();
+        let by_character =
+            ["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer"];
+        if added.any(|token| token["special"] != true) || !normalizes_only_by(&by_character) {
+            return Self::Never;
+        }
+        // Later steps only cut further what the first has cut.
+        let Some(first) = steps(&definition["pre_tokenizer"], "pretokenizers").first() else {
+            return Self::Never;
+        };
+        match first["type"].as_str() {
+            Some("Whitespace" | "WhitespaceSplit" | "BertPreTokenizer") => Self::Always,
+            Some("Metaspace") if first["split"] == true => Self::Always,
+            Some("ByteLevel")
+                if first["use_regex"] == true && normalizes_only_by(&["NFC", "Lowercase"]) =>
+            {
+                Self::BetweenSingleSpaces
+            }
+            _ => Self::Never,
+        }
+    }
+
+    pub fn holds_for(self, text: &str) -> bool {
+        match self {
+            Self::Always => true,
+            Self::BetweenSingleSpaces => {
+                text.split(' ').all(|word| !word.is_empty() && !word.contains(char::is_whitespace))
+            }
+            Self::Never => false,
+        }
+    }
+}
+
+/// The steps of a part that is absent, one step, or a sequence under the name `list`.
+fn steps<'a>(part: &'a Value, list: &str) -> &'a [Value] {
+    match part[list].as_array() {
+        Some(steps) => steps,
+        None if part.is_null() => &[],
+        None => std::slice::from_ref(part),
+    }
+}

@@ -1,0 +1,225 @@
+//! From text to subword ids, and back.
+
+mod byte_level;
+mod definition;
+pub mod encoder;
+pub mod learn;
+mod merges;
+pub mod sample;
+pub mod unknown;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokenizers::{AddedToken, Model, ModelWrapper, Tokenizer};
+
+use self::byte_level::{runs, spelt};
+use self::definition::{START, STOP, WordByWord};
+use self::encoder::{Encoder, WORDS_BESIDE_A_MODEL};
+use self::unknown::Unknown;
+use crate::fingerprint::Fingerprint;
+use crate::io::{Held, LineReader, normal_form, read_json, write_json};
+use crate::tokenizers::library::{self, guarded, unencodable};
+use crate::{DataError, Files, Result};
+
+/// What the library's code and patterns take, with the sentences that BLEU is measured on.
+const LIBRARY_BYTES: usize = 4 << 20;
+/// What an id takes in the library's tables and in the JSON.
+const ID_BYTES: usize = 320;
+
+/// One vocabulary of subwords for both languages, in the format of the `tokenizers` library.
+/// [`SubwordPairs`](crate::SubwordPairs) learns one. Cloning is cheap.
+///
+/// Text that spells a mark, such as `</s>`, is encoded as any other text is.
+#[derive(Clone)]
+pub struct SubwordTokenizer(Arc<Loaded>);
+
+struct Loaded {
+    tokenizer: Tokenizer,
+    /// The same as JSON, in which the ids stand in their order.
+    json: String,
+    len: usize,
+    start: u32,
+    stop: u32,
+    unknown: Option<u32>,
+    word_by_word: WordByWord,
+    is_like_learnt: bool,
+    _held: Held,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
+impl SubwordTokenizer {
+    /// Reads any `tokenizer.json`. It is given the marks `<s>` and `</s>` if it lacks them, and
+    /// `<unk>` if it would drop unknown characters. Truncation, padding and dropout are turned off.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(read_json(path, "a tokenizer")?).map_err(|cause| {
+            DataError::bad_file(path, format!("{cause}. Give a tokenizer.json of `tokenizers`"))
+        })
+    }
+
+    /// Reads what [`as_json`](Self::as_json) gave.
+    pub fn from_json(json: &str) -> Result<Self> {
+        Self::new(serde_json::from_str(json).map_err(DataError::custom)?).map_err(DataError::custom)
+    }
+
+    pub(crate) fn new(mut definition: Value) -> tokenizers::Result<Self> {
+        definition::make_dependable(&mut definition);
+        let text = library::checked_text(&definition)?;
+        // Reading the text takes as much memory again.
+        drop(definition);
+        let mut tokenizer = library::from_text(text)?;
+        // Its cache of words would grow outside any budget, and never shrink. `Encoder` has one.
+        if let ModelWrapper::BPE(model) = tokenizer.get_model() {
+            let mut model = model.clone();
+            model.resize_cache(0);
+            tokenizer.with_model(model);
+        }
+        tokenizer.add_special_tokens([START, STOP].map(|mark| AddedToken::from(mark, true)))?;
+        tokenizer.set_encode_special_tokens(true);
+        let json = tokenizer.to_string(false)?;
+        // Old files leave out what the library fills in.
+        let definition: Value = serde_json::from_str(&json)?;
+
+        let id = |mark: &str| tokenizer.token_to_id(mark);
+        let model = &definition["model"];
+        let unknown = model["unk_token"].as_str().and_then(id);
+        Ok(Self(Arc::new(Loaded {
+            _held: Held::new(LIBRARY_BYTES + tokenizer.get_model().get_vocab_size() * ID_BYTES),
+            len: tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1),
+            start: id(START).ok_or("it takes no start mark")?,
+            stop: id(STOP).ok_or("it takes no stop mark")?,
+            unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
+            word_by_word: WordByWord::of(&definition),
+            is_like_learnt: definition::is_like_learnt(&definition),
+            tokenizer,
+            json,
+        })))
+    }
+
+    /// Writes a `tokenizer.json`.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_json(path.as_ref(), &self.0.tokenizer)
+    }
+
+    /// The content of a `tokenizer.json`.
+    pub fn as_json(&self) -> &str {
+        &self.0.json
+    }
+
+    /// The number of ids, marks included: the size of an embedding.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// The decoder's first input.
+    pub fn start_id(&self) -> u32 {
+        self.0.start
+    }
+
+    /// The last id of every source and of every target.
+    pub fn stop_id(&self) -> u32 {
+        self.0.stop
+    }
+
+    /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.ids(&normal_form(text))
+    }
+
+    /// Shows `receive` what [`encode`](Self::encode) gives for each line of some files, blank ones
+    /// too. A line of more than `max_length` subwords is an error, and so is a file that is mostly
+    /// unknown. Returns the warnings for the user.
+    pub fn encode_lines<E: From<DataError>>(
+        &self,
+        files: &Files,
+        max_length: usize,
+        mut receive: impl FnMut(Vec<u32>) -> Result<(), E>,
+    ) -> Result<Vec<String>, E> {
+        let mut warnings = Vec::new();
+        for input in &files.inputs {
+            let mut lines = LineReader::open(input, files.line_limit_bytes)?;
+            let mut encoder = Encoder::new(self, WORDS_BESIDE_A_MODEL);
+            let mut unknown = Unknown::default();
+            while lines.advance()? {
+                let mut ids = Vec::new();
+                encoder.encode(&normal_form(lines.text()), &mut ids)?;
+                if ids.len() > max_length {
+                    let (line, found) = (lines.number(), ids.len());
+                    let problem = format!(
+                        "line {line} has {found} subwords, but the limit is {max_length}. \
+                         Put each sentence on a line of its own"
+                    );
+                    return Err(DataError::bad_file(lines.path(), problem).into());
+                }
+                unknown.add(&ids, self);
+                receive(ids)?;
+            }
+            unknown
+                .check("subwords")
+                .map_err(|problem| DataError::bad_file(lines.path(), problem))?;
+            let found = Unknown::warning(&[unknown]);
+            warnings.extend(found.map(|warning| format!("{} {warning}", lines.path().display())));
+        }
+        Ok(warnings)
+    }
+
+    /// The text up to the first stop mark, on one line. Other marks are left out, but for the
+    /// unknown one. Bytes that make no character are `�`.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let Loaded { tokenizer, stop, unknown, .. } = &*self.0;
+        let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        let is_text =
+            |id: &u32| Some(*id) == *unknown || added.get(id).is_none_or(|token| !token.special);
+        let ids = Vec::from_iter(ids.iter().copied().take_while(|id| id != stop).filter(is_text));
+        let text = guarded(|| tokenizer.decode(&ids, false)).map_err(DataError::custom)?;
+        Ok(text.replace(|found: char| found.is_control() && found != '\t', " ").trim().into())
+    }
+
+    /// The ids of text that is already in its normal form.
+    pub(crate) fn ids(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = guarded(|| self.0.tokenizer.encode_fast(text, false));
+        Ok(encoding.map_err(|cause| unencodable(text, &cause))?.get_ids().into())
+    }
+
+    /// The same for one word and the space before it, if a sentence can be encoded word by word.
+    pub(crate) fn add_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+        if !self.is_like_learnt() {
+            ids.extend(self.ids(word)?);
+        } else if !word.is_empty() && !word.starts_with(' ') {
+            self.add_word(&format!(" {word}"), ids)?;
+        } else {
+            for run in runs(word) {
+                let tokens = self.0.tokenizer.get_model().tokenize(&spelt(run));
+                let tokens = tokens.map_err(|cause| unencodable(run, &cause))?;
+                ids.extend(tokens.iter().map(|token| token.id));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn unknown(&self) -> Option<u32> {
+        self.0.unknown
+    }
+
+    pub(crate) fn word_by_word(&self) -> WordByWord {
+        self.0.word_by_word
+    }
+
+    /// If so, a text without the unknown mark is sure to come back from its ids.
+    pub(crate) fn is_like_learnt(&self) -> bool {
+        self.0.is_like_learnt
+    }
+
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::default().text(self.as_json())
+    }
+}
+
+impl fmt::Debug for SubwordTokenizer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("SubwordTokenizer").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
