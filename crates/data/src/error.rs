@@ -166,3 +166,11 @@ impl From<tealight_core::Error> for DataError {
         error.downcast_ref().cloned().unwrap_or_else(|| Self::custom(error))
     }
 }
+
+/// Refuses 0 as the value of `setting`.
+pub(crate) fn check_not_zero(setting: &'static str, value: impl Into<Option<usize>>) -> Result<()> {
+    match value.into() {
+        Some(0) => Err(DataError::bad_option(setting, "is 0, but must be at least 1")),
+        _ => Ok(()),
+    }
+}

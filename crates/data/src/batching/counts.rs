@@ -1,3 +1,5 @@
+//! Counts the labels of a data set.
+
 use crate::{Batching, DataError, Dataset, Field, Result};
 
 impl Dataset {
@@ -14,9 +16,11 @@ impl Dataset {
         let mut counts = vec![0; classes];
         for batch in self.batches(&Batching::examples(256).shuffle(false), 0, 0)? {
             let batch = batch?;
-            let labels = batch.targets().first().and_then(Field::as_ids).ok_or_else(|| {
-                DataError::Shape { problem: "label_counts needs targets that are ids".into() }
-            })?;
+            let labels = batch
+                .targets()
+                .first()
+                .and_then(Field::as_ids)
+                .ok_or_else(|| DataError::shape("label_counts needs targets that are ids"))?;
             for &label in labels.iter().filter(|&&label| (label as usize) < classes) {
                 counts[label as usize] += 1;
             }

@@ -22,15 +22,18 @@ impl Dataset {
         catch_panic(|| {
             let examples = longest(&**source, batching)?.into_iter().map(|index| source.get(index));
             let examples = examples.collect::<Result<Vec<_>>>()?;
-            let batch =
-                (!examples.is_empty()).then(|| Batch::from_examples(examples)).transpose()?;
-            Ok(batch.map(|batch| batch.with_unknown_target(self.unknown_target())))
+            if examples.is_empty() {
+                return Ok(None);
+            }
+            let mut batch = Batch::from_examples(examples)?;
+            batch.unknown_target = self.unknown_target;
+            Ok(Some(batch))
         })
     }
 }
 
 fn longest(source: &dyn Indexed, batching: &Batching) -> Result<Vec<usize>> {
-    let workers = batching.share.workers;
+    let workers = batching.workers;
     let (mut heap, mut tokens) = (BinaryHeap::new(), 0);
     let mut consider = |index: usize, length: usize| {
         let is_over = |examples: usize, tokens: usize| match batching.size {
@@ -53,10 +56,9 @@ fn longest(source: &dyn Indexed, batching: &Batching) -> Result<Vec<usize>> {
     };
     if source.knows_lengths() {
         for block in blocks(source.len()) {
-            block
-                .clone()
-                .zip(source.lengths(block)?)
-                .for_each(|(index, length)| consider(index, length));
+            for (index, length) in block.clone().zip(source.lengths(block)?) {
+                consider(index, length);
+            }
         }
     } else {
         for index in (0..source.len()).step_by(source.len().div_ceil(SAMPLES).max(1)) {

@@ -9,10 +9,9 @@ mod stream;
 use prefetch::BatchStream;
 pub use prefetch::Batches;
 use sampler::Plan;
-use stream::StreamBatches;
 
-use crate::dataset::{Share, Source};
-use crate::error::catch_panic;
+use crate::dataset::Source;
+use crate::error::{catch_panic, check_not_zero};
 use crate::{DataError, Dataset, Result};
 
 /// The queue's slots are allocated at once, and a deeper one hides no more waiting.
@@ -35,7 +34,8 @@ pub struct Batching {
     bucket_by_length: bool,
     steps_per_epoch: Option<usize>,
     prefetch: usize,
-    share: Share,
+    worker: usize,
+    workers: usize,
 }
 
 impl Batching {
@@ -48,7 +48,8 @@ impl Batching {
             bucket_by_length: false,
             steps_per_epoch: None,
             prefetch: 2,
-            share: Share { worker: 0, workers: 1 },
+            worker: 0,
+            workers: 1,
         }
     }
 
@@ -90,7 +91,7 @@ impl Batching {
     /// Reads only one worker's part of each batch, counting from 0. Parts differ by one example at
     /// most. The first is the largest, and a later one may be empty. Default: the whole.
     pub fn share(self, worker: usize, workers: usize) -> Self {
-        Self { share: Share { worker, workers }, ..self }
+        Self { worker, workers, ..self }
     }
 
     fn is_bucketed(&self) -> bool {
@@ -98,18 +99,13 @@ impl Batching {
     }
 
     fn check(&self) -> Result<()> {
-        if self.share.worker >= self.share.workers {
-            return Err(DataError::bad_option(
-                "share",
-                "the worker's number must be below their count",
-            ));
+        if self.worker >= self.workers {
+            let problem = "the worker's number must be below their count";
+            return Err(DataError::bad_option("share", problem));
         }
-        let option = match (self.size, self.steps_per_epoch) {
-            (Size::Examples(0) | Size::Tokens(0), _) => "batch size",
-            (_, Some(0)) => "steps_per_epoch",
-            _ => return Ok(()),
-        };
-        Err(DataError::bad_option(option, "is 0, but must be at least 1"))
+        let (Size::Examples(size) | Size::Tokens(size)) = self.size;
+        check_not_zero("batch size", size)?;
+        check_not_zero("steps_per_epoch", self.steps_per_epoch)
     }
 }
 
@@ -125,26 +121,12 @@ impl Dataset {
         batching.check()?;
         let stream: BatchStream = match self.source()? {
             Source::Indexed(source) => {
-                let plan = catch_panic(|| Plan::new(self, source, batching))?;
-                let steps = steps(&plan, batching)?;
-                let unknown = self.unknown_target();
-                Box::new((first_batch..steps).map(move |index| {
-                    let step = epoch as u128 * steps as u128 + index as u128;
-                    let pass_len = plan.len() as u128;
-                    let batch = plan.batch((step / pass_len) as u64, (step % pass_len) as usize)?;
-                    Ok(batch.with_unknown_target(unknown))
-                }))
+                let sampler = catch_panic(|| Plan::new(self, source, batching))?;
+                Box::new((first_batch..sampler.steps).map(move |index| sampler.batch(epoch, index)))
             }
             Source::Stream(open) => {
                 let examples = catch_panic(|| Ok(open(epoch)))?;
-                let steps = batching.steps_per_epoch;
-                let whole = StreamBatches::new(examples, batching.size, steps, first_batch);
-                match batching.share {
-                    Share { workers: 1, .. } => Box::new(whole),
-                    Share { worker, workers } => {
-                        Box::new(whole.map(move |batch| Ok(batch?.share(worker, workers))))
-                    }
-                }
+                Box::new(stream::batches(examples, batching.clone(), first_batch))
             }
         };
         Batches::new(stream, batching.prefetch)
@@ -156,19 +138,9 @@ impl Dataset {
         batching.check()?;
         match self.source()? {
             Source::Indexed(source) => {
-                steps(&catch_panic(|| Plan::new(self, source, batching))?, batching).map(Some)
+                catch_panic(|| Ok(Some(Plan::new(self, source, batching)?.steps)))
             }
             Source::Stream(_) => Ok(batching.steps_per_epoch),
         }
-    }
-}
-
-fn steps(plan: &Plan, batching: &Batching) -> Result<usize> {
-    match batching.steps_per_epoch {
-        Some(steps) if plan.len() == 0 => {
-            let problem = format!("{steps} batches were asked for, but there are no examples");
-            Err(DataError::bad_option("steps_per_epoch", problem))
-        }
-        steps => Ok(steps.unwrap_or(plan.len())),
     }
 }

@@ -4,14 +4,13 @@
 //! same in every pass over the data; a shuffle changes only which example stands where. So the
 //! number of batches is fixed, and any batch is found without those before it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Batching, Size};
-use crate::dataset::{Buckets, Indexed, Share, blocks};
+use crate::dataset::{Buckets, Indexed, blocks, share_of};
 use crate::io::{Cache, NumberWriter, Numbers};
 use crate::random::{permute, random};
-use crate::{Batch, Dataset, Result};
+use crate::{Batch, DataError, Dataset, Result};
 
 enum Cuts {
     Every(usize),
@@ -23,19 +22,23 @@ pub(super) struct Plan {
     source: Arc<dyn Indexed>,
     buckets: Option<Arc<Buckets>>,
     cuts: Cuts,
-    seed: Option<u64>,
-    share: Share,
+    batching: Batching,
+    unknown_target: Option<u32>,
+    /// The number of batches in one pass over the data.
+    pass_len: usize,
+    /// The number of batches in one epoch.
+    pub steps: usize,
 }
 
 impl Plan {
     pub fn new(dataset: &Dataset, source: &Arc<dyn Indexed>, batching: &Batching) -> Result<Self> {
-        let cache = dataset.cache();
-        let buckets = match (batching.is_bucketed(), dataset.buckets().get()) {
+        let cache = &dataset.cache;
+        let buckets = match (batching.is_bucketed(), dataset.buckets.get()) {
             (false, _) => None,
             (true, Some(buckets)) => Some(buckets.clone()),
             (true, None) => {
                 let sorted = Arc::new(Buckets::sort(&**source, cache)?);
-                Some(dataset.buckets().get_or_init(|| sorted).clone())
+                Some(dataset.buckets.get_or_init(|| sorted).clone())
             }
         };
         let cuts = match (batching.size, &buckets) {
@@ -48,27 +51,35 @@ impl Plan {
                 cut_by_tokens(lengths, budget, cache)?
             }
         };
-        let seed = batching.shuffle.then_some(batching.seed);
-        Ok(Self { source: source.clone(), buckets, cuts, seed, share: batching.share })
-    }
-
-    /// The number of batches in one pass over the data.
-    pub fn len(&self) -> usize {
-        match &self.cuts {
-            Cuts::Every(rows) => self.source.len().div_ceil(*rows),
+        let pass_len = match &cuts {
+            Cuts::Every(rows) => source.len().div_ceil(*rows),
             Cuts::At(starts) => starts.len() - 1,
+        };
+        let steps = batching.steps_per_epoch.unwrap_or(pass_len);
+        if pass_len == 0 && steps > 0 {
+            let problem = format!("{steps} batches were asked for, but there are no examples");
+            return Err(DataError::bad_option("steps_per_epoch", problem));
         }
+        let (source, batching, unknown_target) =
+            (source.clone(), batching.clone(), dataset.unknown_target);
+        Ok(Self { source, buckets, cuts, batching, unknown_target, pass_len, steps })
     }
 
-    pub fn batch(&self, pass: u64, index: usize) -> Result<Batch> {
-        let shuffle = self.seed.map(|seed| random(seed, pass));
+    pub fn batch(&self, epoch: usize, index: usize) -> Result<Batch> {
+        let (step, pass_len) =
+            (epoch as u128 * self.steps as u128 + index as u128, self.pass_len as u128);
+        let (pass, index) = ((step / pass_len) as u64, (step % pass_len) as usize);
+        let shuffle = self.batching.shuffle.then(|| random(self.batching.seed, pass));
         let cut = match (&self.buckets, shuffle) {
             // Sorted positions would give the short batches first.
-            (Some(_), Some(key)) => permute(index, self.len(), key),
+            (Some(_), Some(key)) => permute(index, self.pass_len, key),
             _ => index,
         };
-        let whole = self.positions(cut)?;
-        let own = self.share.of(whole.len());
+        let whole = match &self.cuts {
+            Cuts::Every(rows) => cut * rows..self.source.len().min((cut + 1) * rows),
+            Cuts::At(starts) => starts.get(cut)?..starts.get(cut + 1)?,
+        };
+        let own = share_of(whole.len(), self.batching.worker, self.batching.workers);
         // An empty share takes its fields' shapes from an example that it then drops.
         let read = if own.is_empty() { 0..1 } else { own.clone() };
         let examples = (whole.start + read.start..whole.start + read.end).map(|position| {
@@ -79,14 +90,9 @@ impl Plan {
             })
         });
         let batch = Batch::from_results(examples)?;
-        Ok(if own.is_empty() { batch.slice(0..0) } else { batch }.starting_at(own.start))
-    }
-
-    fn positions(&self, cut: usize) -> Result<Range<usize>> {
-        Ok(match &self.cuts {
-            Cuts::Every(rows) => cut * rows..self.source.len().min((cut + 1) * rows),
-            Cuts::At(starts) => starts.get(cut)?..starts.get(cut + 1)?,
-        })
+        let mut batch = if own.is_empty() { batch.slice(0..0) } else { batch };
+        (batch.first_example, batch.unknown_target) = (own.start, self.unknown_target);
+        Ok(batch)
     }
 }
 

@@ -1,74 +1,53 @@
-//! Batches from a user's iterator, in its order.
+//! Batches from a user's iterator, in the iterator's order.
 
-use std::iter::{Fuse, Peekable};
+use std::iter::{self, Fuse, Peekable};
 
-use super::Size;
+use super::{Batching, Size};
 use crate::dataset::ExampleStream;
 use crate::{Batch, DataError, Example, Result};
 
-pub(super) struct StreamBatches {
-    examples: Peekable<Fuse<ExampleStream>>,
-    size: Size,
-    steps: Option<usize>,
+pub(super) fn batches(
+    examples: ExampleStream,
+    batching: Batching,
     first_batch: usize,
-    next_batch: usize,
-}
-
-impl StreamBatches {
-    pub fn new(
-        examples: ExampleStream,
-        size: Size,
-        steps: Option<usize>,
-        first_batch: usize,
-    ) -> Self {
-        Self { examples: examples.fuse().peekable(), size, steps, first_batch, next_batch: 0 }
-    }
-
-    fn next_batch(&mut self) -> Result<Option<Batch>> {
-        // An iterator cannot jump, so a resumed epoch reads its way to the first batch.
-        while self.steps.is_none_or(|steps| self.next_batch < steps) {
-            let examples = self.next_examples()?;
+) -> impl Iterator<Item = Result<Batch>> {
+    let Batching { size, steps_per_epoch, worker, workers, .. } = batching;
+    let (mut examples, mut count) = (examples.fuse().peekable(), 0);
+    let mut next_batch = move || {
+        // An iterator cannot seek, so a resumed epoch reads and discards the earlier batches.
+        while steps_per_epoch.is_none_or(|steps| count < steps) {
+            let examples = take_batch(&mut examples, size)?;
             if examples.is_empty() {
-                return self.steps.map_or(Ok(None), |steps| Err(self.ended_before(steps)));
+                let Some(steps) = steps_per_epoch else { break };
+                let problem = format!(
+                    "{steps} batches were asked for, but the iterator ended after {count}. \
+                     Lower it, or leave it out to read to the end"
+                );
+                return Err(DataError::bad_option("steps_per_epoch", problem));
             }
-            self.next_batch += 1;
-            if self.next_batch > self.first_batch {
-                return Batch::from_examples(examples).map(Some);
+            count += 1;
+            if count > first_batch {
+                let batch = Batch::from_examples(examples)?;
+                return Ok(Some(if workers == 1 { batch } else { batch.share(worker, workers) }));
             }
         }
         Ok(None)
-    }
-
-    fn next_examples(&mut self) -> Result<Vec<Example>> {
-        let budget = match self.size {
-            Size::Examples(rows) => return self.examples.by_ref().take(rows).collect(),
-            Size::Tokens(budget) => budget,
-        };
-        let (mut examples, mut tokens) = (Vec::new(), 0);
-        while let Some(example) = self.examples.next_if(|next| {
-            tokens == 0 || next.as_ref().is_ok_and(|next| tokens + next.tokens() <= budget)
-        }) {
-            let example = example?;
-            tokens += example.tokens();
-            examples.push(example);
-        }
-        Ok(examples)
-    }
-
-    fn ended_before(&self, steps: usize) -> DataError {
-        let problem = format!(
-            "{steps} batches were asked for, but the iterator ended after {}. \
-             Lower it, or leave it out to read to the end",
-            self.next_batch
-        );
-        DataError::bad_option("steps_per_epoch", problem)
-    }
+    };
+    iter::from_fn(move || next_batch().transpose())
 }
 
-impl Iterator for StreamBatches {
-    type Item = Result<Batch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.next_batch().transpose()
+fn take_batch(stream: &mut Peekable<Fuse<ExampleStream>>, size: Size) -> Result<Vec<Example>> {
+    let budget = match size {
+        Size::Examples(rows) => return stream.take(rows).collect(),
+        Size::Tokens(budget) => budget,
+    };
+    let (mut examples, mut tokens) = (Vec::new(), 0);
+    while let Some(example) = stream.next_if(|next| {
+        tokens == 0 || next.as_ref().is_ok_and(|next| tokens + next.tokens() <= budget)
+    }) {
+        let example = example?;
+        tokens += example.tokens();
+        examples.push(example);
     }
+    Ok(examples)
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Values;
 use crate::{DataError, Example, Field, Result, Slot};
 
 /// Examples packed together: each [`Field`] holds that field of all of them.
@@ -10,8 +11,8 @@ pub struct Batch {
     inputs: Vec<Field>,
     targets: Vec<Field>,
     len: usize,
-    first_example: usize,
-    unknown_target: Option<u32>,
+    pub(crate) first_example: usize,
+    pub(crate) unknown_target: Option<u32>,
 }
 
 impl Batch {
@@ -113,7 +114,7 @@ impl Batch {
     /// What one of `workers` gets, as with [`Batching::share`](crate::Batching::share).
     #[doc(hidden)]
     pub fn share(&self, worker: usize, workers: usize) -> Self {
-        self.slice(Share { worker, workers }.of(self.len))
+        self.slice(share_of(self.len, worker, workers))
     }
 
     /// All examples, so many times over.
@@ -123,15 +124,6 @@ impl Batch {
         (1..times).try_for_each(|_| batch.append(self)).map(|()| batch)
     }
 
-    /// The same examples, as a part of a larger batch.
-    pub(crate) fn starting_at(self, first_example: usize) -> Self {
-        Self { first_example, ..self }
-    }
-
-    pub(crate) fn with_unknown_target(self, unknown_target: Option<u32>) -> Self {
-        Self { unknown_target, ..self }
-    }
-
     /// A copy in which each field starts with the largest id of its data set. A model that accepts
     /// it will not meet an id past its vocabulary later.
     #[doc(hidden)]
@@ -139,7 +131,9 @@ impl Batch {
         let mut batch = self.clone();
         let inputs = batch.inputs.iter_mut().zip(&limits.inputs);
         for (field, largest) in inputs.chain(batch.targets.iter_mut().zip(&limits.targets)) {
-            if let (Some([first, ..]), Some(largest)) = (field.ids_mut(), largest) {
+            if let (Values::Ids(ids), Some(largest)) = (&mut field.values, largest)
+                && let Some(first) = ids.first_mut()
+            {
                 *first = *largest;
             }
         }
@@ -164,12 +158,7 @@ impl Batch {
         Ok(batch)
     }
 
-    /// Checks that `example` could share a batch with these examples.
-    pub(crate) fn check_fits(&self, example: Example) -> Result<()> {
-        self.slice(0..0).append(&Self::from_one(example)?)
-    }
-
-    fn append(&mut self, other: &Self) -> Result<()> {
+    pub(crate) fn append(&mut self, other: &Self) -> Result<()> {
         let counts = |batch: &Self| (batch.inputs.len(), batch.targets.len());
         let (found, expected) = (counts(other), counts(self));
         if found != expected {
@@ -237,20 +226,10 @@ impl IdLimits {
     }
 }
 
-/// One worker's part of every batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Share {
-    pub worker: usize,
-    pub workers: usize,
-}
-
-impl Share {
-    /// Its examples, out of so many. The first workers get what is left over.
-    pub fn of(self, examples: usize) -> Range<usize> {
-        let (each, rest) = (examples / self.workers.max(1), examples % self.workers.max(1));
-        let start = |worker: usize| {
-            worker.saturating_mul(each).saturating_add(worker.min(rest)).min(examples)
-        };
-        start(self.worker)..start(self.worker.saturating_add(1))
-    }
+/// The range of a batch's `examples` that one worker gets. The first workers get the remainder.
+pub(crate) fn share_of(examples: usize, worker: usize, workers: usize) -> Range<usize> {
+    let (each, rest) = (examples / workers.max(1), examples % workers.max(1));
+    let start =
+        |worker: usize| worker.saturating_mul(each).saturating_add(worker.min(rest)).min(examples);
+    start(worker)..start(worker.saturating_add(1))
 }

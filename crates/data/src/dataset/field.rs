@@ -6,16 +6,8 @@ use crate::fingerprint::Fingerprint;
 use crate::{DataError, Result};
 
 /// The numbers of a [`Field`], row after row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Values<'a> {
-    /// Words, characters or classes.
-    Ids(&'a [u32]),
-    /// Measurements.
-    Floats(&'a [f32]),
-}
-
 #[derive(Clone, Debug, PartialEq)]
-enum Buffer {
+pub(crate) enum Values {
     Ids(Vec<u32>),
     Floats(Vec<f32>),
 }
@@ -26,7 +18,7 @@ enum Buffer {
 /// end without padding, and [`offsets`](Self::offsets) says where each one starts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
-    buffer: Buffer,
+    pub(crate) values: Values,
     rows: usize,
     row_shape: Vec<usize>,
     offsets: Option<Vec<u32>>,
@@ -45,14 +37,14 @@ impl Field {
 
     /// One example's number.
     pub fn float(value: f32) -> Self {
-        Self { buffer: Buffer::Floats(vec![value]), rows: 1, row_shape: Vec::new(), offsets: None }
+        Self { values: Values::Floats(vec![value]), rows: 1, row_shape: Vec::new(), offsets: None }
     }
 
     /// One example's vector, such as a table's row: its row shape is `[values.len()]`.
     pub fn floats(values: impl Into<Vec<f32>>) -> Self {
         let values = values.into();
         let row_shape = vec![values.len()];
-        Self { buffer: Buffer::Floats(values), rows: 1, row_shape, offsets: None }
+        Self { values: Values::Floats(values), rows: 1, row_shape, offsets: None }
     }
 
     /// One example's array, such as an image of shape `[1, 8, 8]`.
@@ -76,7 +68,7 @@ impl Field {
     /// One id for each of many examples, for [`Dataset::from_arrays`](crate::Dataset::from_arrays).
     pub fn id_rows(ids: impl Into<Vec<u32>>) -> Self {
         let ids = ids.into();
-        Self { rows: ids.len(), buffer: Buffer::Ids(ids), row_shape: Vec::new(), offsets: None }
+        Self { rows: ids.len(), values: Values::Ids(ids), row_shape: Vec::new(), offsets: None }
     }
 
     /// One array of `row_shape` for each of many examples, for
@@ -91,30 +83,22 @@ impl Field {
             )));
         };
         let (rows, row_shape) = (values.len() / width, row_shape.to_vec());
-        Ok(Self { buffer: Buffer::Floats(values), rows, row_shape, offsets: None })
-    }
-
-    /// The numbers, row after row.
-    pub(crate) fn values(&self) -> Values<'_> {
-        match &self.buffer {
-            Buffer::Ids(ids) => Values::Ids(ids),
-            Buffer::Floats(floats) => Values::Floats(floats),
-        }
+        Ok(Self { values: Values::Floats(values), rows, row_shape, offsets: None })
     }
 
     /// The numbers, if they are ids.
     pub fn as_ids(&self) -> Option<&[u32]> {
-        match &self.buffer {
-            Buffer::Ids(ids) => Some(ids),
-            Buffer::Floats(_) => None,
+        match &self.values {
+            Values::Ids(ids) => Some(ids),
+            Values::Floats(_) => None,
         }
     }
 
     /// The numbers, if they are floats.
     pub fn as_floats(&self) -> Option<&[f32]> {
-        match &self.buffer {
-            Buffer::Ids(_) => None,
-            Buffer::Floats(floats) => Some(floats),
+        match &self.values {
+            Values::Ids(_) => None,
+            Values::Floats(floats) => Some(floats),
         }
     }
 
@@ -146,26 +130,19 @@ impl Field {
         }
     }
 
-    pub(crate) fn ids_mut(&mut self) -> Option<&mut [u32]> {
-        match &mut self.buffer {
-            Buffer::Ids(ids) => Some(ids),
-            Buffer::Floats(_) => None,
-        }
-    }
-
     pub(crate) fn slice(&self, examples: Range<usize>) -> Self {
         let rows = self.rows_of(examples.clone());
         let width: usize = self.row_shape.iter().product();
-        let values = rows.start * width..rows.end * width;
-        let buffer = match &self.buffer {
-            Buffer::Ids(ids) => Buffer::Ids(ids[values].to_vec()),
-            Buffer::Floats(floats) => Buffer::Floats(floats[values].to_vec()),
+        let range = rows.start * width..rows.end * width;
+        let values = match &self.values {
+            Values::Ids(ids) => Values::Ids(ids[range].to_vec()),
+            Values::Floats(floats) => Values::Floats(floats[range].to_vec()),
         };
         let offsets = self.offsets.as_ref().map(|offsets| {
             let kept = &offsets[examples.start..=examples.end];
             kept.iter().map(|offset| offset - kept[0]).collect()
         });
-        Self { buffer, rows: rows.len(), row_shape: self.row_shape.clone(), offsets }
+        Self { values, rows: rows.len(), row_shape: self.row_shape.clone(), offsets }
     }
 
     /// Adds the examples of `other`, or says why they do not fit.
@@ -176,9 +153,9 @@ impl Field {
         }
         let alike =
             self.row_shape == other.row_shape && self.offsets.is_some() == other.offsets.is_some();
-        match (&mut self.buffer, &other.buffer) {
-            (Buffer::Ids(ours), Buffer::Ids(theirs)) if alike => ours.extend(theirs),
-            (Buffer::Floats(ours), Buffer::Floats(theirs)) if alike => ours.extend(theirs),
+        match (&mut self.values, &other.values) {
+            (Values::Ids(ours), Values::Ids(theirs)) if alike => ours.extend(theirs),
+            (Values::Floats(ours), Values::Floats(theirs)) if alike => ours.extend(theirs),
             _ => return Err(format!("is {}, but those before are {}", other.kind(), self.kind())),
         }
         if let (Some(ours), Some(theirs)) = (&mut self.offsets, &other.offsets) {
@@ -208,11 +185,11 @@ impl Field {
     }
 
     fn kind(&self) -> String {
-        match (&self.buffer, self.offsets.is_some()) {
-            (Buffer::Ids(_), false) => "one id".to_owned(),
-            (Buffer::Ids(_), true) => "a sequence of ids".to_owned(),
-            (Buffer::Floats(_), false) => format!("floats of shape {:?}", self.row_shape),
-            (Buffer::Floats(_), true) => {
+        match (&self.values, self.offsets.is_some()) {
+            (Values::Ids(_), false) => "one id".to_owned(),
+            (Values::Ids(_), true) => "a sequence of ids".to_owned(),
+            (Values::Floats(_), false) => format!("floats of shape {:?}", self.row_shape),
+            (Values::Floats(_), true) => {
                 format!("a sequence of floats of shape {:?}", self.row_shape)
             }
         }
@@ -227,7 +204,7 @@ impl Fingerprint {
     fn field(self, field: &Field) -> Self {
         let shaped = field.row_shape().iter().fold(self, |hash, &size| hash.number(size as u64));
         let laid_out = shaped.bytes(bytemuck::cast_slice(field.offsets().unwrap_or_default()));
-        match field.values() {
+        match &field.values {
             Values::Ids(ids) => laid_out.text("ids").bytes(bytemuck::cast_slice(ids)),
             Values::Floats(floats) => laid_out.text("floats").bytes(bytemuck::cast_slice(floats)),
         }

@@ -14,7 +14,7 @@ mod views;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use batch::Share;
+pub(crate) use batch::share_of;
 pub use batch::{Batch, IdLimits};
 pub(crate) use buckets::Buckets;
 pub use example::{Example, Slot};
@@ -24,7 +24,7 @@ pub use hold_out::HoldOut;
 pub use source::Indexable;
 pub(crate) use source::{ExampleStream, Indexed, Source, blocks};
 pub(crate) use split::{SplitRule, partition_point, sample};
-pub(crate) use views::Selection;
+pub(crate) use views::{Selection, Subset};
 
 use crate::Result;
 use crate::error::catch_panic;
@@ -48,14 +48,14 @@ use crate::io::Cache;
 /// ```
 #[derive(Clone)]
 pub struct Dataset {
-    source: Result<Source>,
-    fingerprint: Fingerprint,
-    id_limits: IdLimits,
-    unknown_target: Option<u32>,
-    split_rule: SplitRule,
-    cache: Cache,
+    pub(crate) source: Result<Source>,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) id_limits: IdLimits,
+    pub(crate) unknown_target: Option<u32>,
+    pub(crate) split_rule: SplitRule,
+    pub(crate) cache: Cache,
     /// The examples sorted by length, made on first need and shared by every epoch.
-    buckets: Arc<OnceLock<Arc<Buckets>>>,
+    pub(crate) buckets: Arc<OnceLock<Arc<Buckets>>>,
 }
 
 impl Dataset {
@@ -76,7 +76,7 @@ impl Dataset {
     /// Your own type, read one example at a time. The fingerprint covers its length and a sample
     /// of its examples; [`version`](Self::version) can cover the rest.
     pub fn from_indexable(source: impl Indexable) -> Self {
-        Self::indexed(source::UserSource(source), Fingerprint::default().text("indexable")).probed()
+        Self::indexed(source, Fingerprint::default().text("indexable")).probed()
     }
 
     /// Your own iterator, which `open` makes anew for each epoch, given its number from 0.
@@ -96,7 +96,7 @@ impl Dataset {
     where
         I: IntoIterator<Item = Result<Example>, IntoIter: Send + 'static>,
     {
-        let source = Source::Stream(Arc::new(move |epoch| Box::new(open(epoch).into_iter())));
+        let source = Source::stream(move |epoch| open(epoch).into_iter());
         Self::new(source, Fingerprint::default().text("iterator"))
     }
 
@@ -132,39 +132,11 @@ impl Dataset {
     }
 
     pub(crate) fn indexed(source: impl Indexed + 'static, fingerprint: Fingerprint) -> Self {
-        Self::new(Source::Indexed(Arc::new(source)), fingerprint)
-    }
-
-    pub(crate) fn with_id_limits(self, id_limits: IdLimits) -> Self {
-        Self { id_limits, ..self }
-    }
-
-    pub(crate) fn with_unknown_target(self, unknown_target: Option<u32>) -> Self {
-        Self { unknown_target, ..self }
-    }
-
-    pub(crate) fn unknown_target(&self) -> Option<u32> {
-        self.unknown_target
-    }
-
-    pub(crate) fn with_split_rule(self, split_rule: SplitRule) -> Self {
-        Self { split_rule, ..self }
-    }
-
-    pub(crate) fn with_cache(self, cache: &Cache) -> Self {
-        Self { cache: cache.clone(), ..self }
+        Self::new(Source::indexed(source), fingerprint)
     }
 
     pub(crate) fn source(&self) -> Result<&Source> {
         self.source.as_ref().map_err(Clone::clone)
-    }
-
-    pub(crate) fn cache(&self) -> &Cache {
-        &self.cache
-    }
-
-    pub(crate) fn buckets(&self) -> &OnceLock<Arc<Buckets>> {
-        &self.buckets
     }
 
     fn new(source: Source, fingerprint: Fingerprint) -> Self {
@@ -200,7 +172,7 @@ impl From<Batch> for Dataset {
         let mut id_limits = IdLimits::default();
         id_limits.include(batch.inputs(), batch.targets());
         let fingerprint = Fingerprint::default().fields(batch.inputs(), batch.targets());
-        Self::indexed(batch, fingerprint).with_id_limits(id_limits)
+        Self { id_limits, ..Self::indexed(batch, fingerprint) }
     }
 }
 

@@ -62,15 +62,26 @@ pub(crate) enum Source {
     Stream(Arc<dyn Fn(usize) -> ExampleStream + Send + Sync>),
 }
 
-pub(super) struct UserSource<T>(pub T);
+impl Source {
+    pub fn indexed(source: impl Indexed + 'static) -> Self {
+        Self::Indexed(Arc::new(source))
+    }
 
-impl<T: Indexable> Indexed for UserSource<T> {
+    pub fn stream<I>(open: impl Fn(usize) -> I + Send + Sync + 'static) -> Self
+    where
+        I: Iterator<Item = Result<Example>> + Send + 'static,
+    {
+        Self::Stream(Arc::new(move |epoch| Box::new(open(epoch))))
+    }
+}
+
+impl<T: Indexable> Indexed for T {
     fn len(&self) -> usize {
-        self.0.len()
+        Indexable::len(self)
     }
 
     fn get(&self, index: usize) -> Result<Example> {
-        self.0.get(index)
+        Indexable::get(self, index)
     }
 
     fn knows_lengths(&self) -> bool {

@@ -1,13 +1,12 @@
 //! Chooses the examples to hold out. The choice never depends on the training seed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::Range;
 
-use super::views::{Selection, Span};
-use super::{ExampleStream, Indexed, Source, blocks};
+use super::{ExampleStream, Indexed, Selection, Source, Subset, blocks};
 use crate::io::{Cache, NumberWriter, Numbers};
 use crate::random::random;
-use crate::{DataError, HoldOut, Result};
+use crate::{DataError, Dataset, HoldOut, Result};
 
 /// Any constant would do, but changing it changes every user's validation set.
 const SAMPLE_KEY: u64 = u64::from_le_bytes(*b"held out");
@@ -20,54 +19,65 @@ pub(crate) enum SplitRule {
     Sample,
 }
 
-#[derive(Clone)]
-pub(super) struct Split {
-    /// The part to train on and the part held out.
-    pub parts: [Source; 2],
-    /// The limit on the examples held out, if the parts might differ without it.
-    pub limit: Option<usize>,
-}
+impl Dataset {
+    /// Splits into a training part and a held-out validation part.
+    ///
+    /// Held out are the last lines of a running text, the same share of each class of a table,
+    /// and a random sample of anything else. The sample is the same in every run, whatever the
+    /// seed. An iterator is sampled by position, so it should keep its order between epochs.
+    #[must_use]
+    pub fn split(&self, held_out: impl Into<HoldOut>) -> (Self, Self) {
+        let held_out = held_out.into();
+        let ([train, validation], is_limited) = match self.split_source(held_out) {
+            Ok((parts, is_limited)) => (parts.map(Ok), is_limited),
+            Err(error) => ([Err(error.clone()), Err(error)], false),
+        };
+        let mut fingerprint = self.fingerprint.text("split").number(held_out.fraction.to_bits());
+        if is_limited && let Some(limit) = held_out.most_examples {
+            fingerprint = fingerprint.number(limit as u64);
+        }
+        (self.derive(train, fingerprint.number(0)), self.derive(validation, fingerprint.number(1)))
+    }
 
-pub(super) fn split(
-    source: &Source,
-    rule: SplitRule,
-    held_out: HoldOut,
-    cache: &Cache,
-) -> Result<Split> {
-    let HoldOut { fraction, most_examples } = held_out;
-    check(fraction)?;
-    let (parts, is_limited) = match (source, rule) {
-        (Source::Indexed(parent), _)
-            if fraction == 0.0 || parent.len() == 0 || most_examples == Some(0) =>
-        {
-            (cut(parent, parent.len()), most_examples == Some(0))
-        }
-        (Source::Indexed(parent), SplitRule::End) => {
-            let start = end_start(&**parent, fraction)?;
-            let earliest = most_examples.map_or(Ok(0), |most| start_of_last(&**parent, most))?;
-            (cut(parent, start.max(earliest)), earliest > start)
-        }
-        (Source::Indexed(parent), SplitRule::Sample) => {
-            let lowered = held_out.fraction_of(parent.len());
-            let part =
-                |indices| Source::Indexed(Arc::new(Selection { parent: parent.clone(), indices }));
-            (sample(&**parent, lowered, cache)?.map(part), lowered < fraction)
-        }
-        // Looking for held-out examples in an endless stream would never end.
-        (Source::Stream(_), _) if fraction == 0.0 => {
-            ([source.clone(), Source::Stream(Arc::new(|_| Box::new(std::iter::empty())))], false)
-        }
-        (Source::Stream(open), _) => {
-            let part = |is_held_out| {
-                let open = open.clone();
-                Source::Stream(Arc::new(move |epoch| {
-                    stream_part(open(epoch), held_out, is_held_out)
-                }))
-            };
-            ([false, true].map(part), true)
-        }
-    };
-    Ok(Split { parts, limit: most_examples.filter(|_| is_limited) })
+    /// The two parts, and whether [`HoldOut::at_most`] may have changed them.
+    fn split_source(&self, held_out: HoldOut) -> Result<([Source; 2], bool)> {
+        let (source, HoldOut { fraction, most_examples }) = (self.source()?, held_out);
+        check(fraction)?;
+        let parent = match source {
+            Source::Indexed(parent) => parent,
+            // Looking for held-out examples in an endless stream would never end.
+            Source::Stream(_) if fraction == 0.0 => {
+                return Ok(([source.clone(), Source::stream(|_| std::iter::empty())], false));
+            }
+            Source::Stream(open) => {
+                let part = |is_held_out| {
+                    let open = open.clone();
+                    Source::stream(move |epoch| stream_part(open(epoch), held_out, is_held_out))
+                };
+                return Ok(([false, true].map(part), true));
+            }
+        };
+        let len = parent.len();
+        let split_at = |at| [0..at, at..len].map(Selection::Range);
+        let (selections, is_limited) = match self.split_rule {
+            _ if fraction == 0.0 || len == 0 || most_examples == Some(0) => {
+                (split_at(len), most_examples == Some(0))
+            }
+            SplitRule::End => {
+                let start = end_start(&**parent, fraction)?;
+                let earliest =
+                    most_examples.map_or(Ok(0), |most| start_of_last(&**parent, most))?;
+                (split_at(start.max(earliest)), earliest > start)
+            }
+            SplitRule::Sample => {
+                let lowered = held_out.fraction_of(len);
+                let indices = sample(len, |range| parent.groups(range), lowered, &self.cache)?;
+                (indices.map(Selection::List), lowered < fraction)
+            }
+        };
+        let part = |selection| Source::indexed(Subset { parent: parent.clone(), selection });
+        Ok((selections.map(part), is_limited))
+    }
 }
 
 /// A stream's length is unknown, so it is sampled until the limit is reached, and the rest trains.
@@ -91,11 +101,6 @@ fn check(fraction: f64) -> Result<()> {
         return Err(DataError::bad_option("split", problem));
     }
     Ok(())
-}
-
-fn cut(parent: &Arc<dyn Indexed>, at: usize) -> [Source; 2] {
-    [0..at, at..parent.len()]
-        .map(|range| Source::Indexed(Arc::new(Span { parent: parent.clone(), range })))
 }
 
 /// The share of `count` to hold out: at least one, unless none is asked for.
@@ -138,12 +143,28 @@ struct Quota {
 
 /// The indices to train on and those held out, both rising. Selection sampling gives exact counts
 /// in one pass.
-pub(crate) fn sample(parent: &dyn Indexed, fraction: f64, cache: &Cache) -> Result<[Numbers; 2]> {
+pub(crate) fn sample(
+    len: usize,
+    groups: impl Fn(Range<usize>) -> Result<Vec<usize>>,
+    fraction: f64,
+    cache: &Cache,
+) -> Result<[Numbers; 2]> {
     check(fraction)?;
-    let mut quotas = quotas(parent, fraction)?;
+    let mut quotas = BTreeMap::<usize, Quota>::new();
+    for block in blocks(len) {
+        groups(block)?.into_iter().for_each(|group| quotas.entry(group).or_default().unseen += 1);
+    }
+    // Rounding the running total makes many small groups still add up to the fraction. Every group
+    // keeps an example to train on.
+    let (mut seen, mut granted) = (0, 0);
+    for quota in quotas.values_mut().filter(|quota| quota.unseen > 1) {
+        seen += quota.unseen;
+        quota.wanted = (share(seen, fraction) - granted).min(quota.unseen - 1);
+        granted += quota.wanted;
+    }
     let [mut kept, mut held_out] = [NumberWriter::new(cache), NumberWriter::new(cache)];
-    for block in blocks(parent.len()) {
-        for (index, group) in block.clone().zip(parent.groups(block)?) {
+    for block in blocks(len) {
+        for (index, group) in block.clone().zip(groups(block)?) {
             let quota = quotas.entry(group).or_default();
             let draw = (u128::from(random(SAMPLE_KEY, index as u64)) * quota.unseen as u128) >> 64;
             quota.unseen -= 1;
@@ -156,22 +177,4 @@ pub(crate) fn sample(parent: &dyn Indexed, fraction: f64, cache: &Cache) -> Resu
         }
     }
     Ok([kept.finish()?, held_out.finish()?])
-}
-
-/// Rounds the running total, so that many small groups still add up to the fraction. Every group
-/// keeps an example to train on.
-fn quotas(source: &dyn Indexed, fraction: f64) -> Result<BTreeMap<usize, Quota>> {
-    let mut quotas = BTreeMap::<usize, Quota>::new();
-    for block in blocks(source.len()) {
-        for group in source.groups(block)? {
-            quotas.entry(group).or_default().unseen += 1;
-        }
-    }
-    let (mut seen, mut granted) = (0, 0);
-    for quota in quotas.values_mut().filter(|quota| quota.unseen > 1) {
-        seen += quota.unseen;
-        quota.wanted = (share(seen, fraction) - granted).min(quota.unseen - 1);
-        granted += quota.wanted;
-    }
-    Ok(quotas)
 }

@@ -26,9 +26,9 @@ impl Batch {
             field.ok_or_else(|| DataError::shape(format!("the examples have no {slot}")))?;
         let shape = [&[field.row_count()], field.row_shape()].concat();
         let rows = field.rows()?.starting_at(self.first_example());
-        let tensor = match field.values() {
-            Values::Ids(ids) => Tensor::ids(ids, shape)?,
-            Values::Floats(floats) => Tensor::new(floats, shape)?,
+        let tensor = match &field.values {
+            Values::Ids(ids) => Tensor::ids(&ids[..], shape)?,
+            Values::Floats(floats) => Tensor::new(&floats[..], shape)?,
         };
         Ok(as_batch_field(tensor.with_rows(rows)?, matches!(slot, Slot::Input(_))))
     }

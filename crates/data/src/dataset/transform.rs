@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::views::{Mapped, Selection, Span};
-use super::{Dataset, Source, split};
+use super::views::{Mapped, Selection, Subset};
+use super::{Dataset, Source};
 use crate::error::catch_panic;
 use crate::fingerprint::Fingerprint;
 use crate::io::NumberWriter;
-use crate::{Example, HoldOut, IdLimits, Result, Slot};
+use crate::{Example, IdLimits, Result, Slot};
 
 impl Dataset {
     /// Changes each example as it is read. For runs to repeat and resume, `change` must give the
@@ -24,17 +24,17 @@ impl Dataset {
         change: impl Fn(Example) -> Result<Example> + Send + Sync + 'static,
     ) -> Self {
         let source = self.source.clone().map(|source| match source {
-            Source::Indexed(parent) => Source::Indexed(Arc::new(Mapped { parent, change })),
+            Source::Indexed(parent) => Source::indexed(Mapped { parent, change }),
             Source::Stream(open) => {
                 let change = Arc::new(change);
-                Source::Stream(Arc::new(move |epoch| {
+                Source::stream(move |epoch| {
                     let change = change.clone();
-                    Box::new(open(epoch).map(move |example| change(example?)))
-                }))
+                    open(epoch).map(move |example| change(example?))
+                })
             }
         });
         let mapped = self.derive(source, self.fingerprint.text("map"));
-        mapped.with_id_limits(IdLimits::default()).with_unknown_target(None).probed()
+        Self { id_limits: IdLimits::default(), unknown_target: None, ..mapped }.probed()
     }
 
     /// Turns the ids of one field into rows of `classes` floats with a single 1. Only the batches
@@ -43,9 +43,11 @@ impl Dataset {
     pub fn one_hot(&self, slot: Slot, classes: usize) -> Self {
         let encoded = self.try_map(move |example| example.one_hot(slot, classes));
         let encoded = encoded.version(&format!("{slot} one-hot of {classes}"));
-        encoded
-            .with_id_limits(self.id_limits.without(slot))
-            .with_unknown_target(self.unknown_target)
+        Self {
+            id_limits: self.id_limits.without(slot),
+            unknown_target: self.unknown_target,
+            ..encoded
+        }
     }
 
     /// Keeps the examples for which `keep` is true. Unless the source is an iterator, this reads
@@ -62,14 +64,17 @@ impl Dataset {
                         fingerprint = fingerprint.number(index as u64);
                     }
                 }
-                Ok(Source::Indexed(Arc::new(Selection { parent, indices: indices.finish()? })))
+                Ok(Source::indexed(Subset {
+                    parent,
+                    selection: Selection::List(indices.finish()?),
+                }))
             }
             Source::Stream(open) => {
                 let keep = Arc::new(keep);
-                Ok(Source::Stream(Arc::new(move |epoch| {
+                Ok(Source::stream(move |epoch| {
                     let keep = keep.clone();
-                    Box::new(open(epoch).filter(move |item| item.as_ref().map_or(true, &*keep)))
-                })))
+                    open(epoch).filter(move |item| item.as_ref().map_or(true, &*keep))
+                }))
             }
         });
         self.derive(source, fingerprint)
@@ -80,34 +85,12 @@ impl Dataset {
     pub fn take(&self, count: usize) -> Self {
         let source = self.source.clone().map(|source| match source {
             Source::Indexed(parent) => {
-                Source::Indexed(Arc::new(Span { range: 0..count.min(parent.len()), parent }))
+                let selection = Selection::Range(0..count.min(parent.len()));
+                Source::indexed(Subset { parent, selection })
             }
-            Source::Stream(open) => {
-                Source::Stream(Arc::new(move |epoch| Box::new(open(epoch).take(count))))
-            }
+            Source::Stream(open) => Source::stream(move |epoch| open(epoch).take(count)),
         });
         self.derive(source, self.fingerprint.text("take").number(count as u64))
-    }
-
-    /// A part to train on, and a share that is held out for validation.
-    ///
-    /// Held out are the last lines of a running text, the same share of each class of a table,
-    /// and a random sample of anything else. The sample is the same in every run, whatever the
-    /// seed. An iterator is sampled by position, so it should keep its order between epochs.
-    #[must_use]
-    pub fn split(&self, held_out: impl Into<HoldOut>) -> (Self, Self) {
-        let held_out = held_out.into();
-        let split = self
-            .source()
-            .and_then(|source| split::split(source, self.split_rule, held_out, &self.cache));
-        let fingerprint = self.fingerprint.text("split").number(held_out.fraction.to_bits());
-        let limit = split.as_ref().ok().and_then(|split| split.limit);
-        let fingerprint = limit.map_or(fingerprint, |limit| fingerprint.number(limit as u64));
-        let part = |index: usize| {
-            let source = split.clone().map(|split| split.parts[index].clone());
-            self.derive(source, fingerprint.number(index as u64))
-        };
-        (part(0), part(1))
     }
 
     /// Adds a label of your own to the [`fingerprint`](Self::fingerprint). Change it when your
@@ -117,7 +100,7 @@ impl Dataset {
         Self { fingerprint: self.fingerprint.text(label), ..self.clone() }
     }
 
-    fn derive(&self, source: Result<Source>, fingerprint: Fingerprint) -> Self {
+    pub(super) fn derive(&self, source: Result<Source>, fingerprint: Fingerprint) -> Self {
         Self { source, fingerprint, buckets: Arc::default(), ..self.clone() }
     }
 }

@@ -7,72 +7,55 @@ use super::Indexed;
 use crate::io::Numbers;
 use crate::{Example, Result};
 
-/// A run of the parent's examples.
-pub(super) struct Span {
+/// The indices of a [`Subset`] in its parent, in ascending order.
+pub(crate) enum Selection {
+    Range(Range<usize>),
+    List(Numbers),
+}
+
+/// Some of the parent's examples.
+pub(crate) struct Subset {
     pub parent: Arc<dyn Indexed>,
-    pub range: Range<usize>,
+    pub selection: Selection,
 }
 
-impl Span {
-    fn in_parent(&self, range: Range<usize>) -> Range<usize> {
-        self.range.start + range.start..self.range.start + range.end
-    }
-}
-
-impl Indexed for Span {
-    fn len(&self) -> usize {
-        self.range.len()
+impl Subset {
+    fn in_parent(&self, index: usize) -> Result<usize> {
+        match &self.selection {
+            Selection::Range(range) => Ok(range.start + index),
+            Selection::List(indices) => indices.get(index),
+        }
     }
 
-    fn get(&self, index: usize) -> Result<Example> {
-        self.parent.get(self.range.start + index)
-    }
-
-    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
-        self.parent.lengths(self.in_parent(range))
-    }
-
-    fn knows_lengths(&self) -> bool {
-        self.parent.knows_lengths()
-    }
-
-    fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
-        self.parent.groups(self.in_parent(range))
-    }
-
-    fn origin(&self, index: usize) -> Result<usize> {
-        self.parent.origin(self.range.start + index)
-    }
-}
-
-/// The parent's examples at some rising indices.
-pub(crate) struct Selection {
-    pub parent: Arc<dyn Indexed>,
-    pub indices: Numbers,
-}
-
-impl Selection {
-    /// Asks the parent once for each run of neighbours, and never about an example left out.
+    /// Queries the parent once for each run of consecutive indices, and never for an example that
+    /// is left out.
     fn gather(
         &self,
         range: Range<usize>,
-        ask: impl Fn(Range<usize>) -> Result<Vec<usize>>,
+        query: impl Fn(Range<usize>) -> Result<Vec<usize>>,
     ) -> Result<Vec<usize>> {
-        let mut answers = Vec::with_capacity(range.len());
-        for run in self.indices.range(range)?.chunk_by(|left, right| left + 1 == *right) {
-            answers.extend(ask(run[0]..run[0] + run.len())?);
+        let indices = match &self.selection {
+            Selection::Range(own) => return query(own.start + range.start..own.start + range.end),
+            Selection::List(indices) => indices.range(range)?,
+        };
+        let mut answers = Vec::with_capacity(indices.len());
+        for run in indices.chunk_by(|left, right| left + 1 == *right) {
+            answers.extend(query(run[0]..run[0] + run.len())?);
         }
         Ok(answers)
     }
 }
 
-impl Indexed for Selection {
+impl Indexed for Subset {
     fn len(&self) -> usize {
-        self.indices.len()
+        match &self.selection {
+            Selection::Range(range) => range.len(),
+            Selection::List(indices) => indices.len(),
+        }
     }
 
     fn get(&self, index: usize) -> Result<Example> {
-        self.parent.get(self.indices.get(index)?)
+        self.parent.get(self.in_parent(index)?)
     }
 
     fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
@@ -88,7 +71,7 @@ impl Indexed for Selection {
     }
 
     fn origin(&self, index: usize) -> Result<usize> {
-        self.parent.origin(self.indices.get(index)?)
+        self.parent.origin(self.in_parent(index)?)
     }
 }
 

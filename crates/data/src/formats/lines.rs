@@ -1,15 +1,14 @@
 //! Lines of text or JSON, made into examples by the user's own closure.
 
 use std::error::Error;
-use std::fmt;
 
 use serde::de::DeserializeOwned;
 
-use super::examples as stored;
+use super::examples::{ExampleWriter, read_examples};
+use super::{Job, Scan, impl_reader};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scan, Scanner};
 use crate::io::LineReader;
-use crate::{Batch, Dataset, Example, Field, Files, IdLimits, Result};
+use crate::{Dataset, Example, Files, IdLimits, Result};
 
 /// What your closure makes of a line. Any error will do, and so will `"a message".into()`.
 pub type LineResult = Result<Example, Box<dyn Error + Send + Sync>>;
@@ -41,36 +40,13 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Options for the scan, and the ways to start it.
-    pub fn builder() -> LinesBuilder {
-        LinesBuilder::default()
-    }
-
     /// The examples, in the order of the lines.
     pub fn examples(&self) -> Dataset {
-        let source = stored::StoredExamples(self.scan.records.clone());
-        self.scan.dataset(source, Fingerprint::default()).with_id_limits(self.id_limits.clone())
-    }
-
-    /// How many bad lines were skipped.
-    pub fn skipped_rows(&self) -> usize {
-        self.scan.skipped_rows
-    }
-
-    /// The warnings that the scan printed to standard error.
-    pub fn warnings(&self) -> &[String] {
-        &self.scan.warnings
+        read_examples(&self.scan, &self.id_limits)
     }
 }
 
-impl fmt::Debug for Lines {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Lines")
-            .field("len", &self.scan.records.len())
-            .finish_non_exhaustive()
-    }
-}
+impl_reader!(Lines, LinesBuilder);
 
 /// The options of [`Lines`].
 #[derive(Clone, Debug, Default)]
@@ -81,11 +57,6 @@ pub struct LinesBuilder {
 }
 
 impl LinesBuilder {
-    /// Whether to skip and count bad lines, and not stop at the first. Default: `false`.
-    pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
-        Self { skip_bad_rows, ..self }
-    }
-
     /// Lets the scan be cached under a name for your closure. Code cannot be hashed, so you must
     /// change the name when the closure changes. Default: scan every time.
     pub fn cache_as(self, version: &str) -> Self {
@@ -102,7 +73,18 @@ impl LinesBuilder {
         let recipe =
             self.version.as_ref().map(|name| Fingerprint::default().text("lines").text(name));
         let job = Job { files: &[&files], recipe, skip_bad_rows: self.skip_bad_rows };
-        let (scan, id_limits) = job.run(|scanner| scan(&files, &mut parse, scanner))?;
+        let (scan, id_limits) = job.run(|scanner| {
+            let mut writer = ExampleWriter::default();
+            for input in &files.inputs {
+                let mut lines = LineReader::open(input)?;
+                while lines.advance()? {
+                    if !lines.text().trim().is_empty() {
+                        writer.write(parse(lines.text()), lines.path, lines.number, scanner)?;
+                    }
+                }
+            }
+            Ok(writer.id_limits)
+        })?;
         Ok(Lines { scan, id_limits })
     }
 
@@ -116,47 +98,6 @@ impl LinesBuilder {
             convert(serde_json::from_str(line).map_err(|error| json_problem(&error, line))?)
         })
     }
-}
-
-fn scan(
-    files: &Files,
-    parse: &mut dyn FnMut(&str) -> LineResult,
-    scanner: &mut Scanner,
-) -> Result<IdLimits> {
-    let (mut id_limits, mut first) = (IdLimits::default(), None);
-    for input in &files.inputs {
-        let mut lines = LineReader::open(input, files.line_limit_bytes)?;
-        while lines.advance()? {
-            if lines.text().trim().is_empty() {
-                continue;
-            }
-            match parse(lines.text()).and_then(|example| check(example, &mut first)) {
-                Ok(example) => {
-                    id_limits.include(example.inputs(), example.targets());
-                    scanner.records.push(&stored::encode(&example), example.tokens())?;
-                }
-                Err(problem) => {
-                    scanner.reject(lines.path(), lines.number(), problem.to_string())?
-                }
-            }
-        }
-    }
-    Ok(id_limits)
-}
-
-/// Finds now what would otherwise spoil a batch hours later.
-fn check(example: Example, first: &mut Option<Batch>) -> LineResult {
-    let fields = example.inputs().iter().chain(example.targets());
-    if let Some(value) =
-        fields.filter_map(Field::as_floats).flatten().find(|value| !value.is_finite())
-    {
-        return Err(format!("a value is {value} as a 32-bit float").into());
-    }
-    match first {
-        Some(first) => first.check_fits(example.clone())?,
-        None => *first = Some(Batch::from_one(example.clone())?),
-    }
-    Ok(example)
 }
 
 /// The parser sees one line at a time, so its "line 1" would mislead.

@@ -10,4 +10,46 @@ pub mod squad;
 pub mod table;
 pub mod text;
 
-use scan::{Job, Scan, Scanner};
+use scan::{Job, RecordExamples, Scan, Scanner};
+
+/// Implements the methods that readers have in common. The reader needs a field `scan: Scan`.
+///
+/// A format that can have bad rows also names its builder, which needs `Default` and a field
+/// `skip_bad_rows: bool`.
+macro_rules! impl_reader {
+    ($reader:ident $(, $builder:ident)?) => {
+        impl $reader {
+            /// The warnings that the scan printed to standard error.
+            pub fn warnings(&self) -> &[String] {
+                &self.scan.warnings
+            }
+        }
+
+        impl std::fmt::Debug for $reader {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let mut output = formatter.debug_struct(stringify!($reader));
+                output.field("records", &self.scan.records.len()).finish_non_exhaustive()
+            }
+        }
+
+        $(impl $reader {
+            /// Options for the scan, and the methods that start it.
+            pub fn builder() -> $builder {
+                $builder::default()
+            }
+
+            /// How many bad rows were skipped.
+            pub fn skipped_rows(&self) -> usize {
+                self.scan.skipped_rows
+            }
+        }
+
+        impl $builder {
+            /// Whether to skip and count bad rows instead of failing at the first. Default: `false`.
+            pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
+                Self { skip_bad_rows, ..self }
+            }
+        })?
+    };
+}
+use impl_reader;

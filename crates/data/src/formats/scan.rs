@@ -1,5 +1,6 @@
 //! Runs a reader's scan, or finds it in the cache.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use tealight_sys::platform;
 use crate::dataset::Indexed;
 use crate::fingerprint::Fingerprint;
 use crate::io::{Cache, RecordWriter, Records, note_start};
-use crate::{DataError, Dataset, Files, Result};
+use crate::{DataError, Dataset, Example, Files, Result};
 
 /// Smaller inputs are scanned in a few milliseconds, and are not worth a file in the cache.
 const SMALLEST_CACHED_BYTES: u64 = 256 << 10;
@@ -147,10 +148,10 @@ impl Job<'_> {
         let mut hash = self.recipe.unwrap_or_default().number(self.skip_bad_rows.into());
         let mut size = 0;
         for files in self.files {
-            if files.inputs.is_empty() {
+            let Some(first) = files.inputs.first() else {
                 return Err(DataError::bad_option("files", "the list is empty. Name at least one"));
-            }
-            hash = hash.number(files.inputs.len() as u64).number(files.line_limit_bytes as u64);
+            };
+            hash = hash.number(files.inputs.len() as u64).number(first.line_limit_bytes as u64);
             for input in &files.inputs {
                 match input.hash_into(&mut hash)? {
                     0 => return Err(DataError::bad_file(&input.path, "the file is empty")),
@@ -175,6 +176,36 @@ impl Scan {
     /// A data set over this scan. The `view` must cover all that `source` adds to the records.
     pub fn dataset(&self, source: impl Indexed + 'static, view: Fingerprint) -> Dataset {
         let fingerprint = self.records.fingerprint().number(view.value());
-        Dataset::indexed(source, fingerprint).with_cache(&self.cache)
+        Dataset { cache: self.cache.clone(), ..Dataset::indexed(source, fingerprint) }
+    }
+
+    /// A [`dataset`](Self::dataset) with one example for each record: see [`RecordExamples`].
+    pub fn examples(
+        &self,
+        view: Fingerprint,
+        decode: impl Fn(&[u8]) -> Option<Example> + Send + Sync + 'static,
+    ) -> Dataset {
+        self.dataset(RecordExamples { records: self.records.clone(), decode }, view)
+    }
+}
+
+/// One example for each record. A record's tag must be its example's [`Example::tokens`].
+pub(super) struct RecordExamples<F> {
+    pub records: Arc<Records>,
+    /// Returns `None` for a damaged record.
+    pub decode: F,
+}
+
+impl<F: Fn(&[u8]) -> Option<Example> + Send + Sync> Indexed for RecordExamples<F> {
+    fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    fn get(&self, index: usize) -> Result<Example> {
+        (self.decode)(&self.records.get(index)?).ok_or_else(DataError::changed_cache)
+    }
+
+    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        self.records.tags(range)
     }
 }

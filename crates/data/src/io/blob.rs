@@ -58,7 +58,8 @@ impl Blob {
 /// Writes a [`Blob`], and moves to a nameless temporary file when its buffer is full.
 pub(crate) struct Spool {
     cache: Cache,
-    file: Option<File>,
+    /// If set from the start, all bytes go to this file.
+    pub(super) file: Option<File>,
     buffer: Vec<u8>,
     len: u64,
 }
@@ -66,11 +67,6 @@ pub(crate) struct Spool {
 impl Spool {
     pub fn new(cache: &Cache) -> Self {
         Self { cache: cache.clone(), file: None, buffer: Vec::new(), len: 0 }
-    }
-
-    /// A spool whose bytes all go to `file`.
-    pub fn with_file(self, file: File) -> Self {
-        Self { file: Some(file), ..self }
     }
 
     pub fn len(&self) -> u64 {

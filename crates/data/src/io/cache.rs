@@ -100,7 +100,7 @@ impl Cache {
         let saved = key.and_then(|key| Some((self.partial_file()?, self.path(key)?)));
         let mut output = Spool::new(self);
         if let Some((partial, _)) = &saved {
-            output = output.with_file(partial.as_file().try_clone().map_err(DataError::storage)?);
+            output.file = Some(partial.as_file().try_clone().map_err(DataError::storage)?);
         }
         let mut writer = RecordWriter::new(output, self);
         let summary = scan(&mut writer)?;

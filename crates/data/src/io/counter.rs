@@ -33,16 +33,12 @@ pub(crate) struct Tally {
     places: HashTable<usize>,
     /// Each with its level, the highest first.
     runs: Vec<(usize, File)>,
-    added: u64,
+    pub added: u64,
 }
 
 impl Tally {
     pub fn new(cache: &Cache) -> Self {
         Self { cache: Some(cache.clone()), ..Self::default() }
-    }
-
-    pub fn added(&self) -> u64 {
-        self.added
     }
 
     pub fn add(&mut self, key: &[u8]) -> Result<()> {

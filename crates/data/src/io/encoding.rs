@@ -13,6 +13,12 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 /// UTF-8 never has this byte.
 const INVALID: u8 = 0xff;
 
+const BOM_ADVICE: &str =
+    ", which the file's byte-order mark names. Mend the line, or get a sound copy of the file";
+const NAMED_ADVICE: &str = ". Mend the line, or give another --encoding (`Files::encoding`)";
+const UTF_8_ADVICE: &str = ". Save the file as UTF-8, or name its encoding with --encoding \
+    (`Files::encoding`), such as gbk, big5, shift_jis, windows-1252 or utf-16le";
+
 /// The first bytes of files that are often mistaken for text, and what to do about each.
 const NOT_TEXT: &[(&[u8], &str)] = &[
     (
@@ -30,39 +36,11 @@ const NOT_TEXT: &[(&[u8], &str)] = &[
 
 /// A file's text. It is valid UTF-8 up to the first bytes that are not valid in its encoding.
 pub(super) struct Decoded {
-    pub reader: Box<dyn Read>,
-    pub origin: Origin,
+    pub reader: BufReader<Box<dyn Read>>,
     pub line_end: u8,
-}
-
-/// A file's encoding, and who says so.
-#[derive(Clone, Copy)]
-pub(super) enum Origin {
-    Mark(&'static Encoding),
-    Named(&'static Encoding),
-    Default,
-}
-
-impl Origin {
-    /// What to say of a line that is not valid.
-    pub fn invalid(self, line: u64) -> String {
-        match self {
-            Self::Mark(encoding) => format!(
-                "line {line} is not valid {}, which the file's byte-order mark names. \
-                 Mend the line, or get a sound copy of the file",
-                encoding.name()
-            ),
-            Self::Named(encoding) => format!(
-                "line {line} is not valid {}. Mend the line, or give another --encoding \
-                 (`Files::encoding`)",
-                encoding.name()
-            ),
-            Self::Default => format!(
-                "line {line} is not valid UTF-8. Save the file as UTF-8, or name its encoding with \
-                 --encoding (`Files::encoding`), such as gbk, big5, shift_jis, windows-1252 or utf-16le"
-            ),
-        }
-    }
+    pub encoding: &'static Encoding,
+    /// Ends the message about a line that is not valid in `encoding`.
+    pub advice: &'static str,
 }
 
 pub(super) fn decode(input: &Input) -> Result<Decoded> {
@@ -75,15 +53,16 @@ pub(super) fn decode(input: &Input) -> Result<Decoded> {
     if let Some((_, problem)) = NOT_TEXT.iter().find(|(magic, _)| sample.starts_with(magic)) {
         return Err(DataError::bad_file(&input.path, *problem));
     }
-    let (encoding, origin) = match (Encoding::for_bom(&sample), named) {
-        (Some((marked, _)), _) => (marked, Origin::Mark(marked)),
-        (None, Some(named)) => (named, Origin::Named(named)),
-        (None, None) => (UTF_8, Origin::Default),
+    let (encoding, advice) = match (Encoding::for_bom(&sample), named) {
+        (Some((marked, _)), _) => (marked, BOM_ADVICE),
+        (None, Some(named)) => (named, NAMED_ADVICE),
+        (None, None) => (UTF_8, UTF_8_ADVICE),
     };
     if encoding != UTF_8 {
         (sample, reader) = peek(Box::new(Decoding::new(reader, encoding)))?;
     }
-    Ok(Decoded { reader, origin, line_end: line_end(&sample) })
+    let reader = BufReader::with_capacity(1 << 16, reader);
+    Ok(Decoded { reader, line_end: line_end(&sample), encoding, advice })
 }
 
 /// The first bytes, and a reader that still starts with them.

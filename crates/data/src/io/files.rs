@@ -1,6 +1,6 @@
 //! The files that a reader reads, and the options that all readers share.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,24 +22,26 @@ const DEFAULT_LINE_LIMIT_BYTES: usize = 4 << 20;
 #[must_use]
 pub struct Files {
     pub(crate) inputs: Vec<Input>,
-    pub(crate) line_limit_bytes: usize,
     pub(crate) cache: Cache,
 }
 
 impl Files {
     /// These files, in this order.
     pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        let input = |path: &Path| Input { path: path.to_owned(), content: None, encoding: None };
-        Self::of(paths.into_iter().map(|path| input(path.as_ref())).collect())
+        let inputs = paths.into_iter().map(|path| Input {
+            path: path.as_ref().to_owned(),
+            line_limit_bytes: DEFAULT_LINE_LIMIT_BYTES,
+            content: None,
+            encoding: None,
+        });
+        Self { inputs: inputs.collect(), cache: Cache::default() }
     }
 
     /// Text in memory, read as if it were a file. Messages call it `<text>`.
     pub fn from_text(text: &str) -> Self {
-        Self::of(vec![Input {
-            path: "<text>".into(),
-            content: Some(text.as_bytes().into()),
-            encoding: None,
-        }])
+        let mut files = Self::from("<text>");
+        files.inputs[0].content = Some(text.as_bytes().into());
+        files
     }
 
     /// The encoding of files that have no byte-order mark, by its usual name, such as `gbk`, `big5`,
@@ -54,8 +56,9 @@ impl Files {
 
     /// The longest line that is read; a longer one is refused unread. A running text may have
     /// longer lines, as long as they can be cut between words. Default: 4 MiB.
-    pub fn line_limit_bytes(self, line_limit_bytes: usize) -> Self {
-        Self { line_limit_bytes, ..self }
+    pub fn line_limit_bytes(mut self, limit_bytes: usize) -> Self {
+        self.inputs.iter_mut().for_each(|input| input.line_limit_bytes = limit_bytes);
+        self
     }
 
     /// Where scans are saved. Default: `TEALIGHT_CACHE`, else `tealight/scans` in the user's
@@ -92,10 +95,6 @@ impl Files {
             _ => DataError::bad_file(path, format!("with the files after it, {}", problem.into())),
         }
     }
-
-    fn of(inputs: Vec<Input>) -> Self {
-        Self { inputs, line_limit_bytes: DEFAULT_LINE_LIMIT_BYTES, cache: Cache::default() }
-    }
 }
 
 impl<P: AsRef<Path>> From<P> for Files {
@@ -108,6 +107,7 @@ impl<P: AsRef<Path>> From<P> for Files {
 #[derive(Clone, Debug)]
 pub(crate) struct Input {
     pub path: PathBuf,
+    pub line_limit_bytes: usize,
     content: Option<Arc<[u8]>>,
     encoding: Option<String>,
 }
@@ -134,19 +134,9 @@ impl Input {
 
     /// Adds the content and its encoding to `fingerprint`, and gives its size in bytes.
     pub fn hash_into(&self, fingerprint: &mut Fingerprint) -> Result<u64> {
-        let (mut reader, mut hash) = (self.open()?, Xxh3::new());
-        let (mut buffer, mut size) = (vec![0; 1 << 16], 0);
-        loop {
-            match reader.read(&mut buffer) {
-                Ok(0) => break,
-                Ok(count) => {
-                    hash.update(&buffer[..count]);
-                    size += count as u64;
-                }
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Err(cause) => return Err(DataError::io("read", &self.path, cause)),
-            }
-        }
+        let (mut reader, mut hash) = (BufReader::with_capacity(1 << 16, self.open()?), Xxh3::new());
+        let size = io::copy(&mut reader, &mut hash)
+            .map_err(|cause| DataError::io("read", &self.path, cause))?;
         let encoding = self.named_encoding()?.unwrap_or(encoding_rs::UTF_8);
         *fingerprint = fingerprint.number(hash.digest()).text(encoding.name());
         Ok(size)

@@ -33,13 +33,8 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<
     parse(&read_text(path)?, path, what)
 }
 
-/// The same for a layout of tealight's own, whose `format` is `name`, a hyphen and its version.
-/// That is read first, since a later version may differ in all else.
-pub(crate) fn read_own_json<T: DeserializeOwned>(path: &Path, what: &str, name: &str) -> Result<T> {
-    parse_own_json(&read_text(path)?, path, what, name, 1)
-}
-
-/// The same for text in hand, of any version up to `newest`.
+/// Parses one of tealight's own formats, whose `format` field is `name`, a hyphen and a version up
+/// to `newest`. That field is checked first, because a later version may differ in everything else.
 pub(crate) fn parse_own_json<T: DeserializeOwned>(
     text: &str,
     path: &Path,

@@ -1,10 +1,10 @@
 //! Reads a file line by line, in bounded memory.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use super::encoding::{Origin, decode};
+use super::encoding::{Decoded, decode};
 use super::files::Input;
 use crate::{DataError, Result};
 
@@ -16,34 +16,31 @@ const PIECE_BYTES: usize = 64 << 10;
 
 /// The lines of one file, without their line ends or byte-order marks.
 pub(crate) struct LineReader<'a> {
-    path: &'a Path,
-    reader: BufReader<Box<dyn Read>>,
-    origin: Origin,
-    line_end: u8,
-    limit_bytes: usize,
+    pub path: &'a Path,
+    /// The current line's number, from 1.
+    pub number: u64,
+    /// Whether the current text is the last piece of its line.
+    pub ends_line: bool,
+    pub limit_bytes: usize,
+    file: Decoded,
     /// What has been read but not yet given out: the rest of a line that was cut.
     bytes: Vec<u8>,
     text: String,
     /// The part of `text` that is left without line ends and marks.
     content: Range<usize>,
-    number: u64,
-    ends_line: bool,
 }
 
 impl<'a> LineReader<'a> {
-    pub fn open(input: &'a Input, limit_bytes: usize) -> Result<Self> {
-        let decoded = decode(input)?;
+    pub fn open(input: &'a Input) -> Result<Self> {
         Ok(Self {
             path: &input.path,
-            reader: BufReader::with_capacity(1 << 16, decoded.reader),
-            origin: decoded.origin,
-            line_end: decoded.line_end,
-            limit_bytes,
+            number: 0,
+            ends_line: true,
+            limit_bytes: input.line_limit_bytes,
+            file: decode(input)?,
             bytes: Vec::new(),
             text: String::new(),
             content: 0..0,
-            number: 0,
-            ends_line: true,
         })
     }
 
@@ -60,22 +57,8 @@ impl<'a> LineReader<'a> {
         })
     }
 
-    pub fn path(&self) -> &'a Path {
-        self.path
-    }
-
-    /// The current line's number, from 1.
-    pub fn number(&self) -> u64 {
-        self.number
-    }
-
     pub fn text(&self) -> &str {
         &self.text[self.content.clone()]
-    }
-
-    /// Whether the text is a line's last piece.
-    pub fn ends_line(&self) -> bool {
-        self.ends_line
     }
 
     /// Reads up to a line's end, or for about `piece_bytes` and on to where it can be `cut`.
@@ -86,13 +69,13 @@ impl<'a> LineReader<'a> {
             // Two bytes more than the limit leave room for CR LF.
             let room = self.limit_bytes.saturating_add(2) - self.bytes.len();
             let wanted = room.min(piece_bytes.max(self.bytes.len()));
-            let mut piece = self.reader.by_ref().take(wanted as u64);
-            let read = piece.read_until(self.line_end, &mut self.bytes);
+            let mut piece = self.file.reader.by_ref().take(wanted as u64);
+            let read = piece.read_until(self.file.line_end, &mut self.bytes);
             let count = read.map_err(|cause| DataError::io("read", self.path, cause))?;
             if self.bytes.is_empty() {
                 return Ok(false);
             }
-            self.ends_line = count < wanted || self.bytes.last() == Some(&self.line_end);
+            self.ends_line = count < wanted || self.bytes.last() == Some(&self.file.line_end);
             match if self.ends_line { Some(self.bytes.len()) } else { cut(&self.bytes) } {
                 Some(end) => break end,
                 None if wanted == room => return Err(self.too_long(line)),
@@ -121,7 +104,10 @@ impl<'a> LineReader<'a> {
             );
             return Err(DataError::bad_file(self.path, problem));
         }
-        str::from_utf8(bytes).map_err(|_| DataError::bad_file(self.path, self.origin.invalid(line)))
+        str::from_utf8(bytes).map_err(|_| {
+            let (encoding, advice) = (self.file.encoding.name(), self.file.advice);
+            DataError::bad_file(self.path, format!("line {line} is not valid {encoding}{advice}"))
+        })
     }
 
     /// In the wrong encoding a line may only seem too long, so that cause comes first.

@@ -40,7 +40,8 @@ impl RecordWriter {
     /// Adds a record. Its tag, a length or a class, can be read without reading the record.
     pub fn push(&mut self, record: &[u8], tag: usize) -> Result<()> {
         self.push_entry(u32::try_from(tag).unwrap_or(u32::MAX))?;
-        self.write(record)
+        self.checksum.update(record);
+        self.output.write(record)
     }
 
     pub(super) fn finish(mut self, summary: &impl Serialize) -> Result<Records> {
@@ -68,11 +69,6 @@ impl RecordWriter {
     fn push_entry(&mut self, tag: u32) -> Result<()> {
         self.index.write(&self.output.len().to_le_bytes())?;
         self.index.write(&tag.to_le_bytes())
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.checksum.update(bytes);
-        self.output.write(bytes)
     }
 }
 
@@ -147,4 +143,9 @@ impl Records {
 
 fn parse_entry([start @ .., first, second, third, fourth]: [u8; ENTRY_BYTES]) -> (u64, u32) {
     (u64::from_le_bytes(start), u32::from_le_bytes([first, second, third, fourth]))
+}
+
+/// Reads a record as little-endian 32-bit words.
+pub(crate) fn record_words(record: &[u8]) -> impl Iterator<Item = u32> {
+    record.as_chunks().0.iter().copied().map(u32::from_le_bytes)
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::io::{normal_form, quoted, read_own_json, write_json};
-use crate::tokenizers::check_known;
-use crate::{DataError, Result};
+use super::unknown::{check_known, check_text};
+use crate::Result;
+use crate::io::{normal_form, parse_own_json, read_text, write_json};
 
 /// The id of the first character, after the four marks.
 const FIRST_CHARACTER: u32 = 4;
@@ -42,11 +42,7 @@ impl CharacterVocabulary {
 
     /// Refuses a sentence of which more than half the characters are unknown.
     pub fn check_known(&self, text: &str) -> Result<()> {
-        let ids = self.encode(text);
-        let unknown = ids.iter().filter(|&&id| id == Self::UNKNOWN).count();
-        check_known(unknown as u64, ids.len() as u64, "characters").map_err(|problem| {
-            DataError::bad_option("text", format!("{}: {problem}", quoted(text)))
-        })
+        check_text(text, &self.encode(text), Self::UNKNOWN, "characters")
     }
 
     /// The text up to the first stop mark. Other marks are left out, and an unknown id is `�`.
@@ -156,7 +152,8 @@ impl PairVocabularies {
 
     /// Reads a file that [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        read_own_json(path.as_ref(), "a pair of character vocabularies", "tealight-characters")
+        let (path, what) = (path.as_ref(), "a pair of character vocabularies");
+        parse_own_json(&read_text(path)?, path, what, "tealight-characters", 1)
     }
 
     /// Writes both vocabularies as JSON.

@@ -5,13 +5,17 @@ use tokenizers::{Result, Tokenizer};
 
 use crate::DataError;
 use crate::error::catch_panic;
+use crate::fingerprint::Fingerprint;
 use crate::io::quoted;
 
 /// The library, and then an embedding, take memory for every id up to the largest.
 const MOST_UNUSED_IDS: u64 = 1_000_000;
 
-/// The definition as text, unless it would take memory without bound.
-pub(crate) fn checked_text(definition: &Value) -> Result<String> {
+/// The memory that the library's code, its patterns and the text being encoded take.
+pub(super) const LIBRARY_BYTES: usize = 4 << 20;
+
+/// Builds the tokenizer that a `tokenizer.json` defines, and hashes the definition.
+pub(super) fn build(definition: Value) -> Result<(Tokenizer, Fingerprint)> {
     if let Some(ids) = definition["model"]["vocab"].as_object() {
         let (count, largest) = (ids.len(), ids.values().filter_map(Value::as_u64).max());
         if let Some(id) = largest.filter(|&id| id >= count as u64 + MOST_UNUSED_IDS) {
@@ -21,16 +25,21 @@ pub(crate) fn checked_text(definition: &Value) -> Result<String> {
             return Err(problem.into());
         }
     }
-    Ok(definition.to_string())
+    // The library parses the text into a tree of its own, and two trees would be a small run's peak.
+    let text = definition.to_string();
+    drop(definition);
+    let fingerprint = Fingerprint::default().text(&text);
+    let tokenizer = guarded(|| Tokenizer::from_bytes(text)).map_err(|cause| {
+        // The position in the message is in `text`, not in the user's file.
+        let cause = cause.to_string();
+        cause.rsplit_once(" at line 1 column ").map_or(&*cause, |(cause, _)| cause).to_owned()
+    })?;
+    Ok((tokenizer, fingerprint))
 }
 
-/// The tokenizer that such a text defines.
-pub(crate) fn from_text(text: String) -> Result<Tokenizer> {
-    // The place that it names is in this text, and not in the user's file.
-    guarded(|| Tokenizer::from_bytes(text)).map_err(|cause| {
-        let cause = cause.to_string();
-        cause.rsplit_once(" at line 1 column ").map_or(&*cause, |(cause, _)| cause).into()
-    })
+/// One more than the largest id.
+pub(super) fn id_count(tokenizer: &Tokenizer) -> usize {
+    tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1)
 }
 
 /// Turns a panic into an error. The library panics where a definition's parts do not agree.

@@ -10,5 +10,5 @@ pub mod word;
 pub use character::{CharacterVocabulary, PairVocabularies};
 pub use pretrained::PretrainedTokenizer;
 pub use subword::SubwordTokenizer;
-pub(crate) use unknown::check_known;
+pub(crate) use unknown::{UnknownCounts, check_known};
 pub use word::{Vocabulary, WordTokenizer};

@@ -1,6 +1,5 @@
 //! The length past which a pair is dropped.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::{DataError, Result};
@@ -48,14 +47,4 @@ fn refuse(given: &str) -> DataError {
     let problem =
         format!("cannot be {given:?}. Give a count of characters, as 60, or a percentile, as 99%");
     DataError::bad_option("max length", problem)
-}
-
-/// The smallest length that covers `percent` of the pairs, given how many have each length.
-pub(super) fn percentile(counts: &BTreeMap<usize, usize>, percent: f64) -> Option<usize> {
-    let wanted = counts.values().sum::<usize>() as f64 * percent / 100.0;
-    let mut covered = 0;
-    counts.iter().find_map(|(&length, count)| {
-        covered += count;
-        (covered as f64 >= wanted).then_some(length)
-    })
 }

@@ -84,15 +84,13 @@ impl Cells {
 }
 
 /// Whether a file's cells are quoted. In a file that has no columns, a cell is a whole line.
-pub(super) fn is_quoted(input: &Input, limit_bytes: usize, has_columns: bool) -> Result<bool> {
-    let (mut lines, mut cells) = (LineReader::open(input, limit_bytes)?, Cells::default());
+pub(super) fn is_quoted(input: &Input, has_columns: bool) -> Result<bool> {
+    let (mut lines, mut cells) = (LineReader::open(input)?, Cells::default());
     // A fault is for the scan to report, if it reads so far.
     while cells.raw < ENOUGH_RAW_CELLS + cells.doubled && lines.advance().unwrap_or(false) {
         let row = lines.text().splitn(if has_columns { usize::MAX } else { 1 }, '\t');
-        let line = Line {
-            number: lines.number(),
-            cells: if has_columns { row.clone().count() } else { 0 },
-        };
+        let line =
+            Line { number: lines.number, cells: if has_columns { row.clone().count() } else { 0 } };
         row.for_each(|cell| cells.add(cell.trim(), line));
     }
     match cells.first_raw_line {

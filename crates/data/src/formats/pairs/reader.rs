@@ -9,6 +9,7 @@ use super::PairColumns;
 use super::columns::check_first_two;
 use super::quoting::is_quoted;
 use super::rows::Rows;
+use crate::error::check_not_zero;
 use crate::formats::Scanner;
 use crate::io::{normal_form, quoted};
 use crate::{DataError, Files, Result};
@@ -17,11 +18,11 @@ use crate::{DataError, Files, Result};
 const TITLE_LINES: u64 = 5;
 
 /// Gets a source and its target, both in their normal form.
-pub(crate) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
+pub(super) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
 
 /// How to find the pairs. `None` is each option's default.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub(crate) struct PairOptions {
+pub(super) struct PairOptions {
     /// Only the first so many are read.
     pub samples: Option<usize>,
     pub columns: Option<PairColumns>,
@@ -30,7 +31,7 @@ pub(crate) struct PairOptions {
 
 /// How the pairs were read, to show the user.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Reading {
+pub(super) struct Reading {
     /// `None` for parallel files.
     columns: Option<PairColumns>,
     is_quoted: bool,
@@ -50,7 +51,7 @@ impl Reading {
     }
 }
 
-pub(crate) struct PairReader<'a> {
+pub(super) struct PairReader<'a> {
     /// The files of the sources, and then those of the targets unless each row holds both.
     files: &'a [&'a Files],
     options: PairOptions,
@@ -69,9 +70,7 @@ impl<'a> PairReader<'a> {
             }
         }
         options.columns.map(PairColumns::checked).transpose()?;
-        if options.samples == Some(0) {
-            return Err(DataError::bad_option("samples", "is 0, but must be at least 1"));
-        }
+        check_not_zero("samples", options.samples)?;
         Ok(Self { files, options, quoted: OnceCell::new() })
     }
 
@@ -84,8 +83,7 @@ impl<'a> PairReader<'a> {
     pub fn read(&self, scanner: &mut Scanner, visit: &mut Visitor) -> Result<Reading> {
         let (quoted, wanted) = (self.quoted()?, self.options.samples.unwrap_or(usize::MAX));
         let rows = |side: usize, place: usize| {
-            let files = self.files[side];
-            Rows::open(&files.inputs[place], files.line_limit_bytes, quoted[side][place])
+            Rows::open(&self.files[side].inputs[place], quoted[side][place])
         };
         let columns =
             self.has_columns().then(|| self.options.columns.unwrap_or(PairColumns::FIRST_TWO));
@@ -125,7 +123,7 @@ impl<'a> PairReader<'a> {
             return Ok(quoted);
         }
         let of_list = |files: &&Files| {
-            let find = |input| is_quoted(input, files.line_limit_bytes, self.has_columns());
+            let find = |input| is_quoted(input, self.has_columns());
             let of_file = |input| self.options.quoted.map_or_else(|| find(input), Ok);
             files.inputs.iter().map(of_file).collect()
         };
@@ -169,23 +167,20 @@ impl Pass<'_, '_, '_> {
                 continue;
             }
             match columns.of(lines.text()) {
-                Err(problem) if !started && lines.number() <= TITLE_LINES => {
-                    opening.push((lines.number(), problem));
+                Err(problem) if !started && lines.number <= TITLE_LINES => {
+                    opening.push((lines.number, problem));
                 }
                 pair => {
                     started = true;
                     self.reject_all(&lines, &mut opening)?;
                     match pair {
                         Ok((source, target)) => self.emit(source, target)?,
-                        Err(problem) => {
-                            self.scanner.reject(lines.path(), lines.number(), problem)?
-                        }
+                        Err(problem) => self.scanner.reject(lines.path(), lines.number, problem)?,
                     }
                 }
             }
         }
-        self.reject_all(&lines, &mut opening)?;
-        Ok(())
+        self.reject_all(&lines, &mut opening)
     }
 
     /// Both files always move together, so that a blank line cannot shift one against the other.
@@ -224,5 +219,5 @@ fn check_blank(longer: &Rows, shorter: &Rows) -> Result<()> {
     if longer.text().trim().is_empty() {
         return Ok(());
     }
-    Err(DataError::unequal_files(longer.path(), longer.number(), shorter.path()))
+    Err(DataError::unequal_files(longer.path(), longer.number, shorter.path()))
 }

@@ -17,16 +17,16 @@ enum Place {
 
 pub(super) struct Rows<'a> {
     lines: LineReader<'a>,
-    limit_bytes: usize,
     /// The row without its quoting; `None` in a raw file.
     unquoted: Option<String>,
-    number: u64,
+    /// The line on which the row starts, from 1.
+    pub number: u64,
 }
 
 impl<'a> Rows<'a> {
-    pub fn open(input: &'a Input, limit_bytes: usize, is_quoted: bool) -> Result<Self> {
-        let lines = LineReader::open(input, limit_bytes)?;
-        Ok(Self { lines, limit_bytes, unquoted: is_quoted.then(String::new), number: 0 })
+    pub fn open(input: &'a Input, is_quoted: bool) -> Result<Self> {
+        let lines = LineReader::open(input)?;
+        Ok(Self { lines, unquoted: is_quoted.then(String::new), number: 0 })
     }
 
     /// Moves to the next row; `false` at the end of the file.
@@ -34,12 +34,12 @@ impl<'a> Rows<'a> {
         if !self.lines.advance()? {
             return Ok(false);
         }
-        self.number = self.lines.number();
+        self.number = self.lines.number;
         let Some(row) = &mut self.unquoted else { return Ok(true) };
         row.clear();
         let mut place = unquote(self.lines.text(), Place::CellStart, row);
         while place == Some(Place::Inside)
-            && row.len() <= self.limit_bytes
+            && row.len() <= self.lines.limit_bytes
             && self.lines.advance()?
         {
             row.push(' ');
@@ -57,12 +57,7 @@ impl<'a> Rows<'a> {
     }
 
     pub fn path(&self) -> &'a Path {
-        self.lines.path()
-    }
-
-    /// The line on which the row starts, from 1.
-    pub fn number(&self) -> u64 {
-        self.number
+        self.lines.path
     }
 
     /// The cells with tabs between them. A tab or a line break inside a quoted cell is a space.

@@ -8,8 +8,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 use serde_json::Value;
 use serde_json::error::Category;
 
-use super::rows::{KEYS, Object};
-use crate::io::LineReader;
+use super::rows::{KEYS, Object, RowVisitor};
+use crate::io::{Input, LineReader};
 use crate::{DataError, Result};
 
 /// The keys under which files nest their articles, paragraphs or rows.
@@ -19,14 +19,9 @@ const OBJECT_LIMIT_BYTES: usize = 4 << 20;
 const MOST_KEPT_KEYS: usize = 32;
 
 /// Shows `receive` each paragraph or flat row, with the line on which it starts.
-pub(super) fn walk(
-    lines: &mut LineReader,
-    line_limit_bytes: usize,
-    receive: &mut dyn FnMut(u64, &Object) -> Result<()>,
-) -> Result<()> {
-    let (path, shared) = (lines.path(), Shared::default());
-    let limit_bytes = line_limit_bytes.max(OBJECT_LIMIT_BYTES);
-    let text = Text { lines, position: None, limit_bytes, shared: &shared };
+pub(super) fn walk(input: &Input, receive: &mut RowVisitor) -> Result<()> {
+    let (path, shared) = (&input.path, Shared::default());
+    let text = Text { lines: LineReader::open(input)?, position: None, shared: &shared };
     let mut parser = serde_json::Deserializer::from_reader(text);
     // `end` fails, and consumes nothing, while another value follows.
     while parser.end().is_err() {
@@ -69,33 +64,32 @@ impl Shared {
 }
 
 /// The decoded lines as bytes again. The official files are one line of many megabytes.
-struct Text<'a, 'p> {
-    lines: &'a mut LineReader<'p>,
+struct Text<'a> {
+    lines: LineReader<'a>,
     /// How much of the current piece has been read, until all of it has.
     position: Option<usize>,
-    limit_bytes: usize,
     shared: &'a Shared,
 }
 
-impl Read for Text<'_, '_> {
+impl Read for Text<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.read_piece(buffer)?;
         self.shared.own_bytes.update(|bytes| bytes + count);
-        if self.shared.own_bytes.get() > self.limit_bytes {
+        let limit_bytes = self.lines.limit_bytes.max(OBJECT_LIMIT_BYTES);
+        if self.shared.own_bytes.get() > limit_bytes {
             let problem = format!(
-                "by line {}, one paragraph or row is over the limit of {} bytes. Check that this \
-                 is SQuAD's layout, or raise `Files::line_limit_bytes`",
-                self.lines.number(),
-                self.limit_bytes
+                "by line {}, one paragraph or row is over the limit of {limit_bytes} bytes. Check \
+                 that this is SQuAD's layout, or raise `Files::line_limit_bytes`",
+                self.lines.number
             );
-            let error = DataError::bad_file(self.lines.path(), problem);
+            let error = DataError::bad_file(self.lines.path, problem);
             return Err(io::Error::other(self.shared.keep(error)));
         }
         Ok(count)
     }
 }
 
-impl Text<'_, '_> {
+impl Text<'_> {
     fn read_piece(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let Some(position) = self.position else {
@@ -103,7 +97,7 @@ impl Text<'_, '_> {
                 if !advanced.map_err(|error| io::Error::other(self.shared.keep(error)))? {
                     return Ok(0);
                 }
-                self.shared.line.set(self.lines.number());
+                self.shared.line.set(self.lines.number);
                 self.position = Some(0);
                 continue;
             };
@@ -114,7 +108,7 @@ impl Text<'_, '_> {
                 return Ok(count);
             }
             self.position = None;
-            if self.lines.ends_line() {
+            if self.lines.ends_line {
                 return b"\n".as_slice().read(buffer);
             }
         }

@@ -8,12 +8,12 @@ use parquet::file::reader::SerializedFileReader;
 use parquet::record::{Field, Row};
 use serde_json::Value;
 
-use super::rows::Object;
+use super::rows::{Object, RowVisitor};
 use crate::error::catch_panic;
 use crate::{DataError, Result};
 
 /// Shows `receive` each row, with its number from 1.
-pub(super) fn walk(path: &Path, receive: &mut dyn FnMut(u64, &Object) -> Result<()>) -> Result<()> {
+pub(super) fn walk(path: &Path, receive: &mut RowVisitor) -> Result<()> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         let problem = format!(
             "cannot read this as Parquet: {cause}. Get a whole copy, uncompressed or in Snappy, \

@@ -1,14 +1,14 @@
 //! Stored questions, given back one at a time.
 
-use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Question, SlidingWindows, SquadBuilder};
-use crate::dataset::{Indexed, sample};
+use super::{Question, SlidingWindows};
+use crate::dataset::sample;
 use crate::fingerprint::Fingerprint;
 use crate::formats::Scan;
 use crate::io::{NumberWriter, Numbers, quoted};
-use crate::{DataError, Dataset, Example, Files, HoldOut, Result};
+use crate::{DataError, Dataset, Files, HoldOut, Result};
 
 /// Questions in the form of SQuAD 1.1 or 2.0, kept on disk. Cloning is cheap.
 ///
@@ -27,23 +27,18 @@ use crate::{DataError, Dataset, Example, Files, HoldOut, Result};
 /// ```
 #[derive(Clone)]
 pub struct Squad {
-    scan: Scan,
-    files: Files,
+    pub(super) scan: Scan,
+    pub(super) files: Files,
     /// Which of the scan's questions these are, after a split.
-    selection: Option<Arc<Numbers>>,
-    fingerprint: Fingerprint,
-    has_unanswerable: bool,
+    pub(super) selection: Option<Arc<Numbers>>,
+    pub(super) fingerprint: Fingerprint,
+    pub(super) has_unanswerable: bool,
 }
 
 impl Squad {
     /// Scans with the default options.
     pub fn open(files: impl Into<Files>) -> Result<Self> {
         Self::builder().open(files)
-    }
-
-    /// Options for the scan.
-    pub fn builder() -> SquadBuilder {
-        SquadBuilder::default()
     }
 
     /// The number of questions.
@@ -85,7 +80,8 @@ impl Squad {
             paragraphs = paragraph + 1;
             Ok(())
         })?;
-        let [_, held_out] = sample(&Count(paragraphs), held_out_share, cache)?;
+        let one_group = |range: Range<usize>| Ok(vec![0; range.len()]);
+        let [_, held_out] = sample(paragraphs, one_group, held_out_share, cache)?;
         let (mut sides, mut next) = ([NumberWriter::new(cache), NumberWriter::new(cache)], 0);
         self.each_in_scan(|index, paragraph| {
             let upcoming = |next| (next < held_out.len()).then(|| held_out.get(next)).transpose();
@@ -102,7 +98,7 @@ impl Squad {
 
     /// One [example](super::Window::example) for each window of each question, kept on disk.
     pub fn examples(&self, windows: &SlidingWindows) -> Result<Dataset> {
-        windows.store(self, self.fingerprint, &self.scan.cache)
+        windows.store(self)
     }
 
     /// A few lines on what was read: the counts, and the first question.
@@ -123,25 +119,6 @@ impl Squad {
         Ok(lines)
     }
 
-    /// How many bad questions were skipped.
-    pub fn skipped_rows(&self) -> usize {
-        self.scan.skipped_rows
-    }
-
-    /// The warnings that the scan printed to standard error.
-    pub fn warnings(&self) -> &[String] {
-        &self.scan.warnings
-    }
-
-    pub(super) fn scanned(scan: Scan, files: Files, has_unanswerable: bool) -> Self {
-        let fingerprint = scan.records.fingerprint();
-        Self { scan, files, selection: None, fingerprint, has_unanswerable }
-    }
-
-    pub(super) fn files(&self) -> &Files {
-        &self.files
-    }
-
     /// Shows `receive` each question's index in the scan, and its paragraph's number among these.
     fn each_in_scan(&self, mut receive: impl FnMut(usize, usize) -> Result<()>) -> Result<()> {
         let (mut paragraph, mut last_tag) = (0, None);
@@ -156,24 +133,5 @@ impl Squad {
 
     fn in_scan(&self, index: usize) -> Result<usize> {
         self.selection.as_ref().map_or(Ok(index), |selection| selection.get(index))
-    }
-}
-
-impl fmt::Debug for Squad {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Squad").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
-
-/// All that sampling needs to know of the paragraphs.
-struct Count(usize);
-
-impl Indexed for Count {
-    fn len(&self) -> usize {
-        self.0
-    }
-
-    fn get(&self, _: usize) -> Result<Example> {
-        Err(DataError::shape("a paragraph is no example until it is cut into windows"))
     }
 }

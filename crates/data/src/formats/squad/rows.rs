@@ -9,6 +9,8 @@ use super::locate::{Located, anywhere, near};
 pub(super) const KEYS: [&str; 6] = ["id", "context", "qas", "question", "answers", "is_impossible"];
 
 pub(super) type Object = Map<String, Value>;
+/// Receives a paragraph or a flat row, with the line on which it starts.
+pub(super) type RowVisitor<'a> = dyn FnMut(u64, &Object) -> crate::Result<()> + 'a;
 
 /// A question, and whether an offset in it was repaired.
 pub(super) type Checked = Result<(Question, bool), String>;

@@ -5,8 +5,8 @@ use std::io::Read;
 use super::rows::{Object, questions_in};
 use super::{Squad, json};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scanner};
-use crate::io::{Input, LineReader};
+use crate::formats::{Job, Scanner, impl_reader};
+use crate::io::Input;
 use crate::{DataError, Files, Result};
 
 const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
@@ -19,12 +19,9 @@ pub struct SquadBuilder {
     is_strict: bool,
 }
 
-impl SquadBuilder {
-    /// Whether to skip and count bad questions, and not stop at the first. Default: `false`.
-    pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
-        Self { skip_bad_rows, ..self }
-    }
+impl_reader!(Squad, SquadBuilder);
 
+impl SquadBuilder {
     /// Whether every answer must be at its offset, space for space, as version 0.1 required. A run
     /// that it started with `skip_bad_rows` needs this to have the same data. Default: `false`.
     pub fn strict_answers(self, is_strict: bool) -> Self {
@@ -37,16 +34,16 @@ impl SquadBuilder {
         let recipe = Some(Fingerprint::default().text("squad 3").number(self.is_strict.into()));
         let job = Job { files: &[&files], recipe, skip_bad_rows: self.skip_bad_rows };
         let (scan, has_unanswerable) = job.run(|scanner| {
-            let scan_next =
-                |found, input| Ok(found | scan(input, &files, self.is_strict, scanner)?);
+            let scan_next = |found, input| Ok(found | scan(input, self.is_strict, scanner)?);
             files.inputs.iter().try_fold(false, scan_next)
         })?;
-        Ok(Squad::scanned(scan, files, has_unanswerable))
+        let fingerprint = scan.records.fingerprint();
+        Ok(Squad { scan, files, selection: None, fingerprint, has_unanswerable })
     }
 }
 
 /// Returns whether the file has an unanswerable question.
-fn scan(input: &Input, files: &Files, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
+fn scan(input: &Input, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
     let (mut seen, mut repaired, mut first_repaired, mut has_unanswerable) = (0, 0, None, false);
     let mut receive = |line: u64, object: &Object| {
         for checked in questions_in(object, seen, is_strict) {
@@ -72,8 +69,7 @@ fn scan(input: &Input, files: &Files, is_strict: bool, scanner: &mut Scanner) ->
     if input.open()?.read_exact(&mut magic).is_ok() && magic == *PARQUET_MAGIC {
         walk_parquet(&input.path, &mut receive)?;
     } else {
-        let mut lines = LineReader::open(input, files.line_limit_bytes)?;
-        json::walk(&mut lines, files.line_limit_bytes, &mut receive)?;
+        json::walk(input, &mut receive)?;
     }
     if let Some(id) = first_repaired {
         let warning = format!(
@@ -89,10 +85,7 @@ fn scan(input: &Input, files: &Files, is_strict: bool, scanner: &mut Scanner) ->
 use super::parquet::walk as walk_parquet;
 
 #[cfg(not(feature = "parquet"))]
-fn walk_parquet(
-    path: &std::path::Path,
-    _: &mut dyn FnMut(u64, &Object) -> Result<()>,
-) -> Result<()> {
+fn walk_parquet(path: &std::path::Path, _: &mut super::rows::RowVisitor) -> Result<()> {
     let problem = "this is Parquet. Build with `--features parquet`, or export it as JSON Lines";
     Err(DataError::bad_file(path, problem))
 }

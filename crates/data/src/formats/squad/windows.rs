@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Question, Squad};
-use crate::dataset::Indexed;
-use crate::fingerprint::Fingerprint;
-use crate::io::{Cache, RecordWriter, Records};
+use crate::formats::RecordExamples;
+use crate::io::{RecordWriter, record_words};
 use crate::tokenizers::pretrained::{PretrainedTokenizer, Tokens, inputs};
 use crate::{DataError, Dataset, Example, Field, IdLimits, Result};
 
@@ -137,16 +136,11 @@ impl SlidingWindows {
                 tokens = self.tokenizer.tokens(&question.context)?.into();
                 context.clone_from(&question.context);
             }
-            match self.windows(
-                self.tokenizer.tokens(&question.text)?,
-                &tokens,
-                question.span.as_ref(),
-            ) {
-                Ok(windows) => Ok((question, windows)),
-                Err(problem) => {
-                    Err(squad.files().unusable(format!("question {} {problem}", question.id)))
-                }
-            }
+            let question_tokens = self.tokenizer.tokens(&question.text)?;
+            let windows = self.windows(question_tokens, &tokens, question.span.as_ref());
+            let unusable =
+                |problem| squad.files.unusable(format!("question {} {problem}", question.id));
+            windows.map_err(unusable).map(|windows| (question, windows))
         })
     }
 
@@ -155,8 +149,8 @@ impl SlidingWindows {
         self.cut_all(squad).try_for_each(|question| question.map(drop))
     }
 
-    pub(super) fn store(&self, squad: &Squad, of: Fingerprint, cache: &Cache) -> Result<Dataset> {
-        let key = of.text("windows 1").number(self.tokenizer.fingerprint().value());
+    pub(super) fn store(&self, squad: &Squad) -> Result<Dataset> {
+        let key = squad.fingerprint.text("windows 1").number(self.tokenizer.fingerprint().value());
         let key = key.number(self.max_length as u64).number(self.stride as u64);
         let key = (squad.len() >= FEWEST_CACHED_QUESTIONS).then_some(key);
         let write = |records: &mut RecordWriter| {
@@ -170,10 +164,12 @@ impl SlidingWindows {
             }
             Ok(largest_id)
         };
+        let cache = squad.scan.cache.clone();
         let (records, largest_id) = cache.load_or_build(key, write)?;
-        let (fingerprint, limits) =
+        let (fingerprint, id_limits) =
             (records.fingerprint(), IdLimits::new([largest_id, None], [None]));
-        Ok(Dataset::indexed(Stored(records), fingerprint).with_cache(cache).with_id_limits(limits))
+        let examples = RecordExamples { records: Arc::new(records), decode };
+        Ok(Dataset { cache, id_limits, ..Dataset::indexed(examples, fingerprint) })
     }
 
     fn windows(
@@ -217,24 +213,10 @@ impl SlidingWindows {
     }
 }
 
-/// Records that [`Window::record`] made, each tagged with its length.
-struct Stored(Records);
-
-impl Indexed for Stored {
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn get(&self, index: usize) -> Result<Example> {
-        let record = self.0.get(index)?;
-        let words = Vec::from_iter(record.as_chunks().0.iter().copied().map(u32::from_le_bytes));
-        let (&[first, last, context_start, segment], ids) =
-            words.split_first_chunk().ok_or_else(DataError::changed_cache)?;
-        let inputs = inputs(ids.into(), context_start as usize, segment);
-        Ok(Example::from_fields(inputs, [Field::id_sequence([first, last])]))
-    }
-
-    fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
-        self.0.tags(range)
-    }
+/// Reads a record that [`Window::record`] made.
+fn decode(record: &[u8]) -> Option<Example> {
+    let words = Vec::from_iter(record_words(record));
+    let (&[first, last, context_start, segment], ids) = words.split_first_chunk()?;
+    let inputs = inputs(ids.into(), context_start as usize, segment);
+    Some(Example::from_fields(inputs, [Field::id_sequence([first, last])]))
 }

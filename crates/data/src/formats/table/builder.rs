@@ -7,7 +7,7 @@ use super::schema::Kind;
 use super::version::Version;
 use super::{Schema, Table};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scanner};
+use crate::formats::{Job, Scanner, impl_reader};
 use crate::io::quoted;
 use crate::{DataError, Files, Result};
 
@@ -87,6 +87,8 @@ pub struct TableBuilder {
     skip_bad_rows: bool,
 }
 
+impl_reader!(Table, TableBuilder);
+
 impl TableBuilder {
     /// The column to predict. Default: the last that is not [ignored](Self::ignore).
     pub fn label_column<'a>(mut self, column: impl Into<Option<&'a str>>) -> Self {
@@ -158,11 +160,6 @@ impl TableBuilder {
     pub fn schema_version(mut self, version: u32) -> Self {
         self.options.schema_version = Some(version);
         self
-    }
-
-    /// Whether to skip and count bad rows, and not stop at the first. Default: `false`.
-    pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
-        Self { skip_bad_rows, ..self }
     }
 
     /// Scans a file, or several [`Files`] with the same columns.

@@ -7,55 +7,31 @@ use crate::io::quoted;
 /// Fewer rows or values tell too little.
 const FEWEST_TO_JUDGE: usize = 20;
 
-pub(super) enum Verdict {
-    Sound,
-    /// It trains, but the user may have meant something else.
-    Odd(String),
-    Wrong(String),
-}
-
-/// For a column that the user has not declared to hold categories.
-pub(super) fn review(column: Column, rows: usize) -> Verdict {
+/// Checks a column that the user has not declared to hold categories. Returns a warning if it can
+/// be trained on but the user may have meant something else.
+pub(super) fn review(column: Column, rows: usize) -> Result<Option<String>, String> {
     let (words, count) = (column.words, column.words.len());
+    let (title, advice, declare) = (column.title(), column.advice(), column.flag("--categories"));
     let seldom_recur = rows >= FEWEST_TO_JUDGE && 2 * count > rows;
     if column.kind == Kind::Category {
-        let measurements = || words.iter().filter(|word| starts_as_number(word));
-        return match measurements().next() {
-            Some(first) if measurements().count() >= FEWEST_TO_JUDGE.max(count / 2) => {
-                Verdict::Wrong(format!(
-                    "{} has {count} different values such as {}, beside or with words. If they are \
-                     measurements, remove the units and words. If not, pass {} or {}",
-                    column.title(),
-                    quoted(first),
-                    column.flag("--categories"),
-                    column.flag("--ignore")
-                ))
-            }
-            _ if seldom_recur => Verdict::Odd(format!(
-                "has {count} different values in {rows} rows of {}. {}",
-                column.title(),
-                column.advice()
-            )),
-            _ => Verdict::Sound,
-        };
+        let measurements = Vec::from_iter(words.iter().filter(|word| starts_as_number(word)));
+        if measurements.len() >= FEWEST_TO_JUDGE.max(count / 2) {
+            let (first, ignore) = (quoted(measurements[0]), column.flag("--ignore"));
+            return Err(format!(
+                "{title} has {count} different values such as {first}, beside or with words. If \
+                 they are measurements, remove the units and words. If not, pass {declare} or {ignore}"
+            ));
+        }
+        let warning = format!("has {count} different values in {rows} rows of {title}. {advice}");
+        return Ok(seldom_recur.then_some(warning));
     }
     let has_fractions =
         column.kind == Kind::NumberClass && words.iter().any(|word| word.contains('.'));
     if seldom_recur || (has_fractions && count >= FEWEST_TO_JUDGE) {
-        return Verdict::Wrong(format!(
-            "the label, {}, has {count} different values in {rows} rows. {}. \
-             If they are all classes, pass {}",
-            column.title(),
-            column.advice(),
-            column.flag("--categories")
+        return Err(format!(
+            "the label, {title}, has {count} different values in {rows} rows. {advice}. \
+             If they are all classes, pass {declare}"
         ));
     }
-    match has_fractions {
-        true => Verdict::Odd(format!(
-            "has fractions as classes in {}. {}",
-            column.title(),
-            column.advice()
-        )),
-        false => Verdict::Sound,
-    }
+    Ok(has_fractions.then(|| format!("has fractions as classes in {title}. {advice}")))
 }

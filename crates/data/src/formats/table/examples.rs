@@ -1,6 +1,5 @@
 //! A scanned table, and its rows as examples.
 
-use std::fmt;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +8,8 @@ use super::scan::Findings;
 use super::schema::Encoding;
 use super::statistics::{Scale, Statistics};
 use super::summary::summary;
-use super::{PredictionWriter, Schema, TableBuilder};
-use crate::dataset::{Indexed, Selection, blocks, sample};
+use super::{PredictionWriter, Schema};
+use crate::dataset::{Indexed, Selection, Subset, blocks, sample};
 use crate::fingerprint::Fingerprint;
 use crate::formats::Scan;
 use crate::io::Records;
@@ -48,11 +47,6 @@ impl Table {
         Self::builder().open(files)
     }
 
-    /// Options for the scan.
-    pub fn builder() -> TableBuilder {
-        TableBuilder::default()
-    }
-
     /// The schema that was given, or else the one learnt from all the rows.
     pub fn schema(&self) -> &Schema {
         &self.findings.schema
@@ -69,8 +63,9 @@ impl Table {
     /// training rows alone.
     pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Dataset, Dataset, Schema)> {
         let held_out_share = held_out.into().fraction_of(self.scan.records.len());
-        let mut schema = self.schema().clone();
-        let [kept, held_out] = sample(&self.rows(&schema), held_out_share, &self.scan.cache)?;
+        let (mut schema, rows) = (self.schema().clone(), self.rows(self.schema()));
+        let [kept, held_out] =
+            sample(rows.len(), move |range| rows.groups(range), held_out_share, &self.scan.cache)?;
         if !self.fixed_schema && held_out.len() > 0 {
             let mut statistics = Statistics::new(&schema);
             for block in blocks(kept.len()) {
@@ -83,7 +78,8 @@ impl Table {
         let parent = Arc::new(self.rows(&schema));
         let part = |indices, name| {
             let view = Fingerprint::default().text(name).number(held_out_share.to_bits());
-            self.dataset(Selection { parent: parent.clone(), indices }, &schema, view)
+            let subset = Subset { parent: parent.clone(), selection: Selection::List(indices) };
+            self.dataset(subset, &schema, view)
         };
         Ok((part(kept, "train"), part(held_out, "validation"), schema))
     }
@@ -98,16 +94,6 @@ impl Table {
     pub fn summary(&self) -> Result<String> {
         let first_row = numbers(&self.scan.records, 0)?;
         Ok(summary(&self.findings, self.scan.records.len(), self.skipped_rows(), &first_row))
-    }
-
-    /// How many bad rows were skipped.
-    pub fn skipped_rows(&self) -> usize {
-        self.scan.skipped_rows
-    }
-
-    /// The warnings that the scan printed to standard error.
-    pub fn warnings(&self) -> &[String] {
-        &self.scan.warnings
     }
 
     /// The line on which a row starts in its file.
@@ -139,16 +125,7 @@ impl Table {
         let largest = self.findings.class_ids.iter().copied().max();
         let id_limits = IdLimits::new([None], Vec::from_iter(self.labelled.then_some(largest)));
         let fingerprint = schema.hash_into(view.number(self.findings.content));
-        Dataset::indexed(rows, fingerprint).with_cache(&self.scan.cache).with_id_limits(id_limits)
-    }
-}
-
-impl fmt::Debug for Table {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Table")
-            .field("len", &self.scan.records.len())
-            .finish_non_exhaustive()
+        Dataset { cache: self.scan.cache.clone(), id_limits, ..Dataset::indexed(rows, fingerprint) }
     }
 }
 

@@ -5,17 +5,17 @@ use std::path::Path;
 
 use super::ambiguous_header::check_first_row;
 use super::header::{Heading, Hints};
-use super::rows::{Row, RowReader, Source};
+use super::rows::{Row, RowReader};
 use super::schema::title;
 use super::sniffer::Sample;
 use super::version::Version;
 use crate::fingerprint::Fingerprint;
 use crate::formats::Scanner;
-use crate::io::{loose_form, normal_form, quoted};
+use crate::io::{Input, loose_form, normal_form, quoted};
 use crate::{DataError, Result};
 
 pub(super) struct Layout<'a> {
-    source: Source<'a>,
+    input: &'a Input,
     pub version: Version,
     pub delimiter: u8,
     pub width: usize,
@@ -30,13 +30,13 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn detect(source: Source<'a>, hints: &Hints) -> Result<Self> {
-        let sample = Sample::choose(source, hints.delimiters)?;
+    pub fn detect(input: &'a Input, version: Version, hints: &Hints) -> Result<Self> {
+        let sample = Sample::choose(input, version, hints.delimiters)?;
         let Heading { title_rows, names } = sample.find_heading(hints);
         let headings = &sample.rows[..title_rows + usize::from(names.is_some())];
         let layout = Self {
-            source,
-            version: source.version,
+            input,
+            version,
             delimiter: sample.delimiter,
             width: sample.width,
             cells: sample.rows.iter().map(Row::len).min().unwrap_or(0),
@@ -46,23 +46,20 @@ impl<'a> Layout<'a> {
             last_heading_line: headings.last().map_or(0, |row| row.line),
         };
         let may_have_header = hints.schema.is_none_or(|schema| schema.names().next().is_some());
-        if layout.version == Version::Two
-            && layout.names.is_none()
-            && hints.header.is_none()
-            && may_have_header
-        {
+        let is_guess = layout.names.is_none() && hints.header.is_none();
+        if version == Version::Two && is_guess && may_have_header {
             check_first_row(&sample, &layout, hints.schema.is_some())?;
         }
         Ok(layout)
     }
 
     pub fn path(&self) -> &'a Path {
-        &self.source.input.path
+        &self.input.path
     }
 
     /// A reader whose next row is the first row of data.
     pub fn rows(&self) -> Result<RowReader<'a>> {
-        let mut rows = RowReader::open(self.source, self.delimiter)?;
+        let mut rows = RowReader::open(self.input, self.version, self.delimiter)?;
         while rows.row.line < self.last_heading_line && rows.advance()? {}
         rows.empty_rows = 0;
         Ok(rows)

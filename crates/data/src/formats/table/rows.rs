@@ -12,14 +12,6 @@ pub(super) const SPACES: u8 = b' ';
 const COLUMN_LIMIT: usize = 1 << 17;
 const LINE_BYTES_PER_COLUMN: usize = 32;
 
-/// A file, with all that decides how its rows are cut but the delimiter.
-#[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
-    pub input: &'a Input,
-    pub limit_bytes: usize,
-    pub version: Version,
-}
-
 /// A row's cells, without their quotes or the white space around them.
 #[derive(Clone, Default)]
 pub(super) struct Row {
@@ -91,7 +83,6 @@ pub(super) struct RowReader<'a> {
     pub is_too_wide: bool,
     parser: Reader,
     delimiter: u8,
-    limit_bytes: usize,
     column_limit: usize,
     version: Version,
     output: Vec<u8>,
@@ -99,10 +90,9 @@ pub(super) struct RowReader<'a> {
 }
 
 impl<'a> RowReader<'a> {
-    pub fn open(source: Source<'a>, delimiter: u8) -> Result<Self> {
-        let Source { input, limit_bytes, version } = source;
+    pub fn open(input: &'a Input, version: Version, delimiter: u8) -> Result<Self> {
         Ok(Self {
-            lines: LineReader::open(input, limit_bytes)?,
+            lines: LineReader::open(input)?,
             row: Row::default(),
             empty_rows: 0,
             is_too_wide: false,
@@ -111,10 +101,9 @@ impl<'a> RowReader<'a> {
                 .terminator(Terminator::Any(b'\n'))
                 .build(),
             delimiter,
-            limit_bytes,
             column_limit: match version {
                 Version::One => usize::MAX,
-                Version::Two => COLUMN_LIMIT.max(limit_bytes / LINE_BYTES_PER_COLUMN),
+                Version::Two => COLUMN_LIMIT.max(input.line_limit_bytes / LINE_BYTES_PER_COLUMN),
             },
             version,
             output: Vec::new(),
@@ -137,11 +126,11 @@ impl<'a> RowReader<'a> {
     }
 
     fn parse_row(&mut self) -> Result<()> {
-        self.row.line = self.lines.number();
+        self.row.line = self.lines.number;
         let (mut written, mut cells) = (0, 0);
         while !self.parse_line(&mut written, &mut cells)? {
             let is_full = cells >= self.column_limit;
-            if is_full && self.lines.number() == self.row.line {
+            if is_full && self.lines.number == self.row.line {
                 self.is_too_wide = true;
                 let problem = format!(
                     "line {} has more than {} columns. Check the file's line ends, or raise \
@@ -149,15 +138,15 @@ impl<'a> RowReader<'a> {
                      {LINE_BYTES_PER_COLUMN} bytes",
                     self.row.line, self.column_limit
                 );
-                return Err(DataError::bad_file(self.lines.path(), problem));
+                return Err(DataError::bad_file(self.lines.path, problem));
             }
-            let is_too_long = is_full || written + cells > self.limit_bytes;
+            let is_too_long = is_full || written + cells > self.lines.limit_bytes;
             if is_too_long || !self.lines.advance()? || self.opens_quote() {
                 let problem = format!(
                     "line {} opens a quotation mark that is not closed. Close it or remove it",
                     self.row.line
                 );
-                return Err(DataError::bad_file(self.lines.path(), problem));
+                return Err(DataError::bad_file(self.lines.path, problem));
             }
         }
         self.row.text.clear();
@@ -209,9 +198,9 @@ impl<'a> RowReader<'a> {
         if ends_early && self.version == Version::Two {
             let problem = format!(
                 "line {} has an LF in it, but the file's lines end in CR. Make the line ends alike",
-                self.lines.number()
+                self.lines.number
             );
-            return Err(DataError::bad_file(self.lines.path(), problem));
+            return Err(DataError::bad_file(self.lines.path, problem));
         }
         Ok(ends_early || feed("\n"))
     }
@@ -224,7 +213,7 @@ pub(super) fn read_together(
     mut visit: impl FnMut(&Row, &Row) -> Result<()>,
 ) -> Result<()> {
     let unequal = |longer: &RowReader, shorter: &RowReader| {
-        Err(DataError::unequal_files(longer.lines.path(), longer.row.line, shorter.lines.path()))
+        Err(DataError::unequal_files(longer.lines.path, longer.row.line, shorter.lines.path))
     };
     let mut first_shifted = None;
     loop {
@@ -243,9 +232,9 @@ pub(super) fn read_together(
         let problem = format!(
             "it and {} have empty rows in different places, so from line {line} it is unclear \
              which rows belong together. Remove the empty rows",
-            right.lines.path().display()
+            right.lines.path.display()
         );
-        return Err(DataError::bad_file(left.lines.path(), problem));
+        return Err(DataError::bad_file(left.lines.path, problem));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::header::Hints;
 use super::inference::draft;
 use super::layout::Layout;
 use super::profile::Sheet;
-use super::rows::{SPACES, Source};
+use super::rows::SPACES;
 use super::schema::Schema;
 use super::sniffer::DELIMITERS;
 use super::values::CellReader;
@@ -68,10 +68,9 @@ fn survey<'a>(
 ) -> Result<(Sheet<'a>, Option<Sheet<'a>>)> {
     let (header, label_column) = (options.header, options.label_column.as_deref());
     let survey = |files: &'a Files, delimiters: &[u8], header_likely| {
-        let (input, limit_bytes) = (&files.inputs[place], files.line_limit_bytes);
-        let source = Source { input, limit_bytes, version: options.version() };
         let hints = Hints { delimiters, header, header_likely, schema, label_column };
-        Sheet::survey(Layout::detect(source, &hints)?, options.decimal_comma)
+        let layout = Layout::detect(&files.inputs[place], options.version(), &hints)?;
+        Sheet::survey(layout, options.decimal_comma)
     };
     let sheet = survey(files, &DELIMITERS, true)?;
     // A lone label may hold a space, or a decimal comma if its table does.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::cells::{is_numeric, plain_number};
-use super::rows::{Row, RowReader, SPACES, Source};
+use super::rows::{Row, RowReader, SPACES};
 use super::version::Version;
+use crate::io::Input;
 use crate::{DataError, Result};
 
 /// In order of preference: the later ones are more often part of a cell.
@@ -42,8 +43,9 @@ struct Failure {
 
 impl Sample {
     /// The delimiter that gives rows of one width, and of those the one that gives most numbers.
-    pub fn choose(source: Source, delimiters: &[u8]) -> Result<Self> {
-        let attempt = |&delimiter| Self::read(source, delimiter).map(|sample| sample.trial());
+    pub fn choose(input: &Input, version: Version, delimiters: &[u8]) -> Result<Self> {
+        let attempt =
+            |&delimiter| Self::read(input, version, delimiter).map(|sample| sample.trial());
         let (mut trials, narrow): (Vec<_>, Vec<_>) = (delimiters.iter().map(attempt))
             .partition(|trial| trial.as_ref().is_ok_and(|it| it.width > 1));
         if trials.is_empty() {
@@ -63,16 +65,18 @@ impl Sample {
             trials.retain(|trial| trial.delimiter != SPACES);
         }
         match trials.into_iter().rev().max_by_key(|trial| trial.numbers) {
-            Some(best) => Self::read(source, best.delimiter).map_err(|failure| failure.error),
-            None => Err(DataError::bad_file(&source.input.path, "there are no rows of data")),
+            Some(best) => {
+                Self::read(input, version, best.delimiter).map_err(|failure| failure.error)
+            }
+            None => Err(DataError::bad_file(&input.path, "there are no rows of data")),
         }
     }
 
-    fn read(source: Source, delimiter: u8) -> Result<Self, Failure> {
+    fn read(input: &Input, version: Version, delimiter: u8) -> Result<Self, Failure> {
         const FEWEST_ROWS: usize = 3;
-        let mut reader = RowReader::open(source, delimiter)
+        let mut reader = RowReader::open(input, version, delimiter)
             .map_err(|error| Failure { error, is_too_wide: false })?;
-        let (version, mut rows, mut bytes) = (source.version, Vec::new(), 0);
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         while rows.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || rows.len() < FEWEST_ROWS) {
             match reader.advance() {
                 Ok(true) => {}

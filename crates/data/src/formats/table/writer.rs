@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::builder::Options;
-use super::cardinality::{Verdict, review};
+use super::cardinality::review;
 use super::column_map::{Binding, target_column};
 use super::decimal_mark::agreed;
 use super::layout::Layout;
@@ -278,12 +278,11 @@ impl<'a> RowWriter<'a> {
                 let (title, only, advice) = (column.title(), quoted(only), column.advice());
                 return Err(holder.unusable(format!("{title} has only the class {only}. {advice}")));
             }
-            if schema.version == Version::Two && !self.reader.declared.contains(&place) {
-                match review(column, rows) {
-                    Verdict::Sound => {}
-                    Verdict::Odd(warning) => scanner.warn(&holder.inputs[0].path, warning),
-                    Verdict::Wrong(problem) => return Err(holder.unusable(problem)),
-                }
+            if schema.version == Version::Two
+                && !self.reader.declared.contains(&place)
+                && let Some(warning) = review(column, rows).map_err(|it| holder.unusable(it))?
+            {
+                scanner.warn(&holder.inputs[0].path, warning);
             }
         }
         Ok(())

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::dataset::{Indexed, partition_point};
-use crate::io::Records;
+use crate::io::{Records, record_words};
 use crate::{Example, Field, Result};
 
 const ID_BYTES: u64 = 4;
 
 pub(super) fn window(records: &Records, index: usize) -> Result<Vec<u32>> {
-    Ok(records.get(index)?.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
+    Ok(record_words(&records.get(index)?).collect())
 }
 
 /// One example for each window, with a target at each position.

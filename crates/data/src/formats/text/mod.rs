@@ -3,13 +3,12 @@
 mod examples;
 mod scan;
 
-use std::fmt;
-
 use self::examples::{NextWord, Prefixes, window};
 use self::scan::{Learnt, Summary};
 use crate::dataset::{Indexed, SplitRule};
+use crate::error::check_not_zero;
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scan};
+use crate::formats::{Job, Scan, impl_reader};
 use crate::io::quoted;
 use crate::tokenizers::check_known;
 use crate::{DataError, Dataset, Files, IdLimits, Result, Vocabulary, WordTokenizer};
@@ -84,11 +83,6 @@ impl TextCorpus {
         )
     }
 
-    /// The warnings that the scan printed to standard error.
-    pub fn warnings(&self) -> &[String] {
-        &self.scan.warnings
-    }
-
     /// One example for each line of two words or more. The input is the sequence of its ids but
     /// the last, and the target is the sequence of the next id at each position.
     pub fn next_word(&self) -> Dataset {
@@ -105,21 +99,16 @@ impl TextCorpus {
     fn dataset(&self, source: impl Indexed + 'static, view: &str) -> Dataset {
         let largest = self.counts.iter().rposition(|&count| count > 0).map(|id| id as u32);
         let view = with_words(Fingerprint::default().text(view), self.vocabulary().words());
-        let dataset = self.scan.dataset(source, view).with_split_rule(SplitRule::End);
-        let dataset = dataset.with_unknown_target(Some(Vocabulary::UNKNOWN));
-        dataset.with_id_limits(IdLimits::new([largest], [largest]))
+        Dataset {
+            id_limits: IdLimits::new([largest], [largest]),
+            unknown_target: Some(Vocabulary::UNKNOWN),
+            split_rule: SplitRule::End,
+            ..self.scan.dataset(source, view)
+        }
     }
 }
 
-impl fmt::Debug for TextCorpus {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("TextCorpus")
-            .field("vocabulary", &self.vocabulary().len())
-            .field("targets", &self.targets)
-            .finish_non_exhaustive()
-    }
-}
+impl_reader!(TextCorpus);
 
 /// The options of a [`TextCorpus`].
 #[derive(Clone, Debug)]
@@ -182,10 +171,7 @@ impl TextCorpusBuilder {
             );
             return Err(DataError::bad_option("vocabulary limit", problem));
         }
-        if self.window == 0 {
-            return Err(DataError::bad_option("window", "is 0, but must be at least 1"));
-        }
-        Ok(())
+        check_not_zero("window", self.window)
     }
 
     fn recipe(&self) -> Fingerprint {

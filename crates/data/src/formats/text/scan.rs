@@ -36,7 +36,7 @@ impl<'de> Deserialize<'de> for Learnt {
 pub(super) fn learn(files: &Files, limit: Option<usize>) -> Result<WordTokenizer> {
     let mut counts = Tally::new(&files.cache);
     for input in &files.inputs {
-        let mut lines = LineReader::open(input, files.line_limit_bytes)?;
+        let mut lines = LineReader::open(input)?;
         while lines.advance_in_pieces()? {
             count_words(lines.text(), &mut counts)?;
         }
@@ -54,7 +54,7 @@ pub(super) fn encode(
     let counts = vec![0; tokenizer.vocabulary().len()];
     let mut summary = Summary { learnt: None, counts, targets: 0 };
     for input in &files.inputs {
-        let mut lines = LineReader::open(input, files.line_limit_bytes)?;
+        let mut lines = LineReader::open(input)?;
         let mut open_window: Vec<[u8; 4]> = Vec::new();
         // A window's last word also starts the next, so that no target is lost at a cut.
         let mut close = |ids: &mut Vec<[u8; 4]>| -> Result<()> {
@@ -73,7 +73,7 @@ pub(super) fn encode(
                     close(&mut open_window)?;
                 }
             }
-            if lines.ends_line() {
+            if lines.ends_line {
                 close(&mut open_window)?;
                 open_window.clear();
             }

@@ -3,18 +3,16 @@
 mod tokens;
 
 use std::fmt;
-use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tealight_sys::write_in_one_step;
 use tokenizers::Tokenizer;
 
 pub(crate) use self::tokens::Tokens;
 use crate::fingerprint::Fingerprint;
 use crate::io::{Held, read_json, read_text, write_json};
-use crate::tokenizers::library::{self, guarded};
+use crate::tokenizers::library::{self, LIBRARY_BYTES, guarded};
 use crate::{DataError, Field, Result};
 
 type Object = serde_json::Map<String, Value>;
@@ -22,8 +20,7 @@ type Object = serde_json::Map<String, Value>;
 const DEFINITION: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
 const VOCABULARY: &str = "vocab.txt";
-/// What the library's code and a part of a text take, and what an id takes in its tables.
-const LIBRARY_BYTES: usize = 4 << 20;
+/// The memory that one id takes in the library's tables.
 const ID_BYTES: usize = 200;
 /// Each option of BERT's normaliser: its name in the settings, and in the definition.
 const NORMALISER_OPTIONS: [(&str, &str); 3] = [
@@ -109,28 +106,21 @@ impl PretrainedTokenizer {
                 return Err(DataError::bad_file(folder.as_ref(), problem));
             }
         };
-        let unusable = |cause: &dyn fmt::Display| {
+        Self::new(definition, settings).map_err(|cause| {
             DataError::bad_file(&path, format!("{cause}. Give the tokenizer of a BERT-like model"))
-        };
-        // The library builds a tree of its own, and two would be the peak of a small run.
-        let text = library::checked_text(&definition).map_err(|cause| unusable(&cause))?;
-        drop(definition);
-        let fingerprint = Fingerprint::default().text(&text);
-        let mut tokenizer = library::from_text(text).map_err(|cause| unusable(&cause))?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(|cause| unusable(&cause))?;
-        let template = Template::of(&tokenizer).ok_or_else(|| {
-            unusable(&"it does not start a pair of texts with a token like [CLS]")
-        })?;
-        let special = [&template.before, &template.between, &template.after];
-        if let Some(id) =
-            special.into_iter().flatten().find(|&&id| tokenizer.id_to_token(id).is_none())
-        {
-            return Err(unusable(&format!(
-                "it puts the id {id} around texts, but has no such token"
-            )));
+        })
+    }
+
+    fn new(definition: Value, settings: Object) -> tokenizers::Result<Self> {
+        let (mut tokenizer, fingerprint) = library::build(definition)?;
+        tokenizer.with_padding(None).with_truncation(None)?;
+        let template = Template::of(&tokenizer)
+            .ok_or("it does not start a pair of texts with a token like [CLS]")?;
+        let mut special = template.before.iter().chain(&template.between).chain(&template.after);
+        if let Some(id) = special.find(|&&id| tokenizer.id_to_token(id).is_none()) {
+            return Err(format!("it puts the id {id} around texts, but has no such token").into());
         }
-        let ids = tokenizer.get_vocab(true).into_values();
-        let vocabulary_size = ids.max().map_or(0, |id| id as usize + 1);
+        let vocabulary_size = library::id_count(&tokenizer);
         let _held = Held::new(LIBRARY_BYTES + tokenizer.get_vocab_size(false) * ID_BYTES);
         let loaded = Loaded { tokenizer, settings, template, vocabulary_size, fingerprint, _held };
         Ok(Self(loaded.into()))
@@ -148,15 +138,7 @@ impl PretrainedTokenizer {
                 settings.insert(setting.into(), value.clone());
             }
         }
-        // Streamed, because a run saves when its weights fill the budget.
-        let path = folder.as_ref().join(DEFINITION);
-        let failed = |cause| DataError::io("write", &path, cause);
-        write_in_one_step(&path, failed, |file| {
-            let mut writer = BufWriter::new(file);
-            serde_json::to_writer_pretty(&mut writer, tokenizer)
-                .map_err(|own| failed(own.into()))?;
-            writeln!(writer).and_then(|()| writer.flush()).map_err(failed)
-        })?;
+        write_json(&folder.as_ref().join(DEFINITION), tokenizer)?;
         write_json(&folder.as_ref().join(SETTINGS), &settings)
     }
 
@@ -169,7 +151,7 @@ impl PretrainedTokenizer {
     /// text's end is cut off to leave at most `max_length`.
     pub fn encode(&self, text: &str, max_length: usize) -> Result<[Field; 2]> {
         let Template { before, after, .. } = self.template();
-        let mut ids = self.first_ids(text, max_length)?;
+        let mut ids = Tokens::of(&self.0.tokenizer, text, max_length)?.ids;
         ids.truncate(room(max_length, before.len() + after.len())?);
         Ok(inputs([&before[..], &ids, after].concat(), usize::MAX, 0))
     }
@@ -177,7 +159,8 @@ impl PretrainedTokenizer {
     /// The same for two texts, such as a premise and a hypothesis. The longer is cut first.
     pub fn encode_pair(&self, first: &str, second: &str, max_length: usize) -> Result<[Field; 2]> {
         let (template, room) = (self.template(), room(max_length, self.template().len())?);
-        let (mut first, mut second) = (self.first_ids(first, room)?, self.first_ids(second, room)?);
+        let mut first = Tokens::of(&self.0.tokenizer, first, room)?.ids;
+        let mut second = Tokens::of(&self.0.tokenizer, second, room)?.ids;
         first.truncate(room.saturating_sub(second.len()).max(room / 2));
         second.truncate(room - first.len());
         let (ids, second_start) = template.join(&first, &second);
@@ -186,11 +169,6 @@ impl PretrainedTokenizer {
 
     pub(crate) fn tokens(&self, text: &str) -> Result<Tokens> {
         Tokens::of(&self.0.tokenizer, text, usize::MAX)
-    }
-
-    /// At least so many, if the text has them.
-    fn first_ids(&self, text: &str, count: usize) -> Result<Vec<u32>> {
-        Tokens::of(&self.0.tokenizer, text, count).map(|tokens| tokens.ids)
     }
 
     pub(crate) fn template(&self) -> &Template {

@@ -9,7 +9,7 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use super::definition::RUN;
 
 /// The runs of letters, digits and signs in a text that starts with a space, or is just one.
-pub(crate) fn runs(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
     static RUNS: LazyLock<Regex> = LazyLock::new(|| Regex::new(RUN).expect("a constant"));
     let is_one_run =
         !text.is_empty() && text.bytes().skip(1).all(|byte| byte.is_ascii_alphabetic());
@@ -18,11 +18,11 @@ pub(crate) fn runs(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A run with one printable character for each of its bytes.
-pub(crate) fn spelt(run: &str) -> String {
+pub(super) fn spelt(run: &str) -> String {
     run.bytes().map(character_of).collect()
 }
 
-pub(crate) fn character_of(byte: u8) -> char {
+pub(super) fn character_of(byte: u8) -> char {
     // A printable byte stands for itself, and the others take the characters from U+0100 on.
     static CHARACTERS: LazyLock<Vec<char>> = LazyLock::new(|| {
         let (alphabet, mut spare) = (ByteLevel::alphabet(), '\u{100}'..);

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 
 /// Padding, unknown, start and stop: ids 0 to 3 of a learnt vocabulary, as for characters.
-pub(crate) const MARKS: [&str; 4] = ["<pad>", UNKNOWN, START, STOP];
-pub(crate) const UNKNOWN: &str = "<unk>";
-pub(crate) const START: &str = "<s>";
-pub(crate) const STOP: &str = "</s>";
+pub(super) const MARKS: [&str; 4] = ["<pad>", UNKNOWN, START, STOP];
+pub(super) const UNKNOWN: &str = "<unk>";
+pub(super) const START: &str = "<s>";
+pub(super) const STOP: &str = "</s>";
 
 /// What no subword reaches out of: letters with their accents and vowel signs, digits, or other
 /// signs, each run with the space before it.
-pub(crate) const RUN: &str = r" ?[\p{L}\p{M}]+| ?\p{N}+| ?[^ \p{L}\p{M}\p{N}]+";
+pub(super) const RUN: &str = r" ?[\p{L}\p{M}]+| ?\p{N}+| ?[^ \p{L}\p{M}\p{N}]+";
 
 /// A byte-level tokenizer around a learnt model.
-pub(crate) fn with_model(model: Value) -> Value {
+pub(super) fn with_model(model: Value) -> Value {
     let bytes = json!({
         "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
     });
@@ -34,7 +34,7 @@ pub(crate) fn with_model(model: Value) -> Value {
 }
 
 /// Turns off whatever would lose text unseen, or give other ids from one run to the next.
-pub(crate) fn make_dependable(definition: &mut Value) {
+pub(super) fn make_dependable(definition: &mut Value) {
     let Some(fields) = definition.as_object_mut() else { return };
     fields.retain(|name, _| name != "truncation" && name != "padding");
     let model = fields.get_mut("model").and_then(Value::as_object_mut);
@@ -52,14 +52,14 @@ pub(crate) fn make_dependable(definition: &mut Value) {
 }
 
 /// Whether it treats text as a learnt tokenizer does, so that decoding gives the text back.
-pub(crate) fn is_like_learnt(definition: &Value) -> bool {
+pub(super) fn is_like_learnt(definition: &Value) -> bool {
     let learnt = with_model(Value::Null);
     ["normalizer", "pre_tokenizer"].iter().all(|part| definition[part] == learnt[part])
 }
 
 /// When a sentence's ids are sure to be those of its words, each with the space before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WordByWord {
+pub(super) enum WordByWord {
     Always,
     /// GPT-2's pattern joins white space across words.
     BetweenSingleSpaces,

@@ -1,8 +1,6 @@
 //! Encodes many sentences, and asks the tokenizer only about words that it has not met lately.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
-
+use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::SubwordTokenizer;
@@ -14,26 +12,11 @@ pub(crate) const WORDS_FOR_A_SCAN: usize = 110_000;
 pub(crate) const WORDS_BESIDE_A_MODEL: usize = 3000;
 const IDS_PER_WORD: usize = 3;
 
-/// A word's 128-bit hash. The table holds no text, so a look-up follows no pointer to compare it.
-#[derive(PartialEq, Eq, Hash)]
-struct Key(u64, u64);
-
-/// A key is a hash already.
-#[derive(Default)]
-struct LastNumber(u64);
-
-impl Hasher for LastNumber {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.last_chunk().copied().map_or(self.0, u64::from_ne_bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
-/// Where a word's ids are in `known_ids`.
+/// A cached word.
 struct Known {
+    /// The word's 128-bit hash. No text is stored, so a look-up follows no pointer.
+    key: [u64; 2],
+    /// Where the word's ids are in `known_ids`.
     start: u32,
     len: u16,
     has_come_again: bool,
@@ -47,7 +30,7 @@ impl Known {
 
 pub(crate) struct Encoder<'a> {
     tokenizer: &'a SubwordTokenizer,
-    known_words: HashMap<Key, Known, BuildHasherDefault<LastNumber>>,
+    known_words: HashTable<Known>,
     known_ids: Vec<u32>,
     most_words: usize,
 }
@@ -61,7 +44,7 @@ impl<'a> Encoder<'a> {
     /// Replaces `ids` by those of text in its normal form.
     pub fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         ids.clear();
-        if self.tokenizer.word_by_word().holds_for(text) {
+        if self.tokenizer.0.word_by_word.holds_for(text) {
             let mut start = 0;
             for end in memchr::memchr_iter(b' ', text.as_bytes()).chain([text.len()]) {
                 self.add_word(&text[start..end], ids)?;
@@ -75,8 +58,8 @@ impl<'a> Encoder<'a> {
 
     fn add_word(&mut self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
         let hash = xxh3_128(word.as_bytes());
-        let key = Key((hash >> 64) as u64, hash as u64);
-        if let Some(known) = self.known_words.get_mut(&key) {
+        let key = [hash as u64, (hash >> 64) as u64];
+        if let Some(known) = self.known_words.find_mut(key[0], |known| known.key == key) {
             known.has_come_again = true;
             ids.extend(known.ids(&self.known_ids));
             return Ok(());
@@ -90,10 +73,11 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    fn remember(&mut self, key: Key, ids: &[u32]) {
+    fn remember(&mut self, key: [u64; 2], ids: &[u32]) {
         if let Ok(len) = ids.len().try_into() {
-            let start = self.known_ids.len() as u32;
-            self.known_words.insert(key, Known { start, len, has_come_again: false });
+            let known =
+                Known { key, start: self.known_ids.len() as u32, len, has_come_again: false };
+            self.known_words.insert_unique(key[0], known, |known| known.key[0]);
             self.known_ids.extend(ids);
         }
     }
@@ -104,12 +88,12 @@ impl<'a> Encoder<'a> {
 
     /// Keeps the words that have come again since the last time, in up to half of the room.
     fn forget_rare_words(&mut self) {
-        let common = self.known_words.drain().filter(|(_, known)| known.has_come_again);
+        let common = self.known_words.drain().filter(|known| known.has_come_again);
         let common = Vec::from_iter(common.take(self.most_words / 2));
         let ids = std::mem::take(&mut self.known_ids);
-        for (key, known) in common {
+        for known in common {
             if !self.is_filled_to(self.most_words / 2) {
-                self.remember(key, known.ids(&ids));
+                self.remember(known.key, known.ids(&ids));
             }
         }
     }

@@ -12,7 +12,20 @@ use super::sample::Sample;
 use crate::{DataError, Result};
 
 /// The marks and the bytes.
-pub(crate) const SMALLEST_VOCABULARY: usize = MARKS.len() + 256;
+const SMALLEST_VOCABULARY: usize = MARKS.len() + 256;
+/// A sample has too few words to fill more.
+const LARGEST_VOCABULARY: usize = 1 << 20;
+
+pub(crate) fn check_vocabulary_limit(limit: usize) -> Result<()> {
+    if !(SMALLEST_VOCABULARY..=LARGEST_VOCABULARY).contains(&limit) {
+        let problem = format!(
+            "is {limit}, but must be from {SMALLEST_VOCABULARY}, for the marks and the bytes, \
+             to {LARGEST_VOCABULARY}"
+        );
+        return Err(DataError::bad_option("vocabulary limit", problem));
+    }
+    Ok(())
+}
 
 /// A tokenizer of at most `limit` ids. A merge must occur twice.
 pub(crate) fn learn(sample: Sample, limit: usize) -> Result<SubwordTokenizer> {

@@ -12,7 +12,7 @@ const FEWEST: u64 = 2;
 /// Pairs are counted in so many passes, each for its share of them.
 const PASSES: u32 = 8;
 
-pub(crate) type Pair = [u32; 2];
+pub(super) type Pair = [u32; 2];
 
 /// Symbols from `start`, which become fewer as they are merged.
 struct Word {
@@ -28,7 +28,7 @@ impl Word {
 }
 
 /// Gives one merge after another: the most frequent pair, and of equals that of the lowest symbols.
-pub(crate) struct Merges {
+pub(super) struct Merges {
     symbols: Vec<u32>,
     words: Vec<Word>,
     /// The symbol that the first merge makes. The others follow.

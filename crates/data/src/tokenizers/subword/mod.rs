@@ -2,11 +2,10 @@
 
 mod byte_level;
 mod definition;
-pub mod encoder;
-pub mod learn;
+mod encoder;
+mod learn;
 mod merges;
-pub mod sample;
-pub mod unknown;
+mod sample;
 
 use std::fmt;
 use std::path::Path;
@@ -17,15 +16,16 @@ use tokenizers::{AddedToken, Model, ModelWrapper, Tokenizer};
 
 use self::byte_level::{runs, spelt};
 use self::definition::{START, STOP, WordByWord};
-use self::encoder::{Encoder, WORDS_BESIDE_A_MODEL};
-use self::unknown::Unknown;
+use self::encoder::WORDS_BESIDE_A_MODEL;
+pub(crate) use self::encoder::{Encoder, WORDS_FOR_A_SCAN};
+pub(crate) use self::learn::{check_vocabulary_limit, learn};
+pub(crate) use self::sample::Sample;
+use super::UnknownCounts;
 use crate::fingerprint::Fingerprint;
 use crate::io::{Held, LineReader, normal_form, read_json, write_json};
-use crate::tokenizers::library::{self, guarded, unencodable};
+use crate::tokenizers::library::{self, LIBRARY_BYTES, guarded, unencodable};
 use crate::{DataError, Files, Result};
 
-/// What the library's code and patterns take, with the sentences that BLEU is measured on.
-const LIBRARY_BYTES: usize = 4 << 20;
 /// What an id takes in the library's tables and in the JSON.
 const ID_BYTES: usize = 320;
 
@@ -65,12 +65,9 @@ impl SubwordTokenizer {
         Self::new(serde_json::from_str(json).map_err(DataError::custom)?).map_err(DataError::custom)
     }
 
-    pub(crate) fn new(mut definition: Value) -> tokenizers::Result<Self> {
+    fn new(mut definition: Value) -> tokenizers::Result<Self> {
         definition::make_dependable(&mut definition);
-        let text = library::checked_text(&definition)?;
-        // Reading the text takes as much memory again.
-        drop(definition);
-        let mut tokenizer = library::from_text(text)?;
+        let (mut tokenizer, _) = library::build(definition)?;
         // Its cache of words would grow outside any budget, and never shrink. `Encoder` has one.
         if let ModelWrapper::BPE(model) = tokenizer.get_model() {
             let mut model = model.clone();
@@ -88,7 +85,7 @@ impl SubwordTokenizer {
         let unknown = model["unk_token"].as_str().and_then(id);
         Ok(Self(Arc::new(Loaded {
             _held: Held::new(LIBRARY_BYTES + tokenizer.get_model().get_vocab_size() * ID_BYTES),
-            len: tokenizer.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1),
+            len: library::id_count(&tokenizer),
             start: id(START).ok_or("it takes no start mark")?,
             stop: id(STOP).ok_or("it takes no stop mark")?,
             unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
@@ -140,28 +137,28 @@ impl SubwordTokenizer {
     ) -> Result<Vec<String>, E> {
         let mut warnings = Vec::new();
         for input in &files.inputs {
-            let mut lines = LineReader::open(input, files.line_limit_bytes)?;
+            let mut lines = LineReader::open(input)?;
             let mut encoder = Encoder::new(self, WORDS_BESIDE_A_MODEL);
-            let mut unknown = Unknown::default();
+            let mut unknown = UnknownCounts::default();
             while lines.advance()? {
                 let mut ids = Vec::new();
                 encoder.encode(&normal_form(lines.text()), &mut ids)?;
                 if ids.len() > max_length {
-                    let (line, found) = (lines.number(), ids.len());
+                    let (line, found) = (lines.number, ids.len());
                     let problem = format!(
                         "line {line} has {found} subwords, but the limit is {max_length}. \
                          Put each sentence on a line of its own"
                     );
-                    return Err(DataError::bad_file(lines.path(), problem).into());
+                    return Err(DataError::bad_file(lines.path, problem).into());
                 }
-                unknown.add(&ids, self);
+                unknown.add(&ids, self.unknown());
                 receive(ids)?;
             }
             unknown
                 .check("subwords")
-                .map_err(|problem| DataError::bad_file(lines.path(), problem))?;
-            let found = Unknown::warning(&[unknown]);
-            warnings.extend(found.map(|warning| format!("{} {warning}", lines.path().display())));
+                .map_err(|problem| DataError::bad_file(lines.path, problem))?;
+            let found = UnknownCounts::warning(&[unknown]);
+            warnings.extend(found.map(|warning| format!("{} {warning}", lines.path.display())));
         }
         Ok(warnings)
     }
@@ -179,14 +176,14 @@ impl SubwordTokenizer {
     }
 
     /// The ids of text that is already in its normal form.
-    pub(crate) fn ids(&self, text: &str) -> Result<Vec<u32>> {
+    fn ids(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = guarded(|| self.0.tokenizer.encode_fast(text, false));
         Ok(encoding.map_err(|cause| unencodable(text, &cause))?.get_ids().into())
     }
 
     /// The same for one word and the space before it, if a sentence can be encoded word by word.
-    pub(crate) fn add_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
-        if !self.is_like_learnt() {
+    fn add_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
+        if !self.0.is_like_learnt {
             ids.extend(self.ids(word)?);
         } else if !word.is_empty() && !word.starts_with(' ') {
             self.add_word(&format!(" {word}"), ids)?;
@@ -204,13 +201,9 @@ impl SubwordTokenizer {
         self.0.unknown
     }
 
-    pub(crate) fn word_by_word(&self) -> WordByWord {
-        self.0.word_by_word
-    }
-
-    /// If so, a text without the unknown mark is sure to come back from its ids.
-    pub(crate) fn is_like_learnt(&self) -> bool {
-        self.0.is_like_learnt
+    /// Whether decoding `ids` is sure to give back the text that they were encoded from.
+    pub(crate) fn round_trips(&self, ids: &[u32]) -> bool {
+        self.0.is_like_learnt && self.0.unknown.is_none_or(|id| !ids.contains(&id))
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {

@@ -110,7 +110,7 @@ impl Pairs {
             bytes += end - start + ENTRY_BYTES;
             if bytes <= self.limits.sample_bytes {
                 for word in runs(&String::from_utf8_lossy(&self.texts.read(start..end)?)) {
-                    if word.len() <= LONGEST_WORD_BYTES && counts.added() <= last {
+                    if word.len() <= LONGEST_WORD_BYTES && counts.added <= last {
                         counts.add(word.as_bytes())?;
                     }
                 }

@@ -76,7 +76,7 @@ fn pre_tokenizer() -> Value {
     json!({"behavior": "Removed", "invert": true, "pattern": {"Regex": WORD}, "type": "Split"})
 }
 
-pub(crate) fn save(vocabulary: &Vocabulary, path: &Path) -> Result<()> {
+pub(super) fn save(vocabulary: &Vocabulary, path: &Path) -> Result<()> {
     let words = vocabulary.words();
     let model = Model {
         r#type: "WordLevel".to_owned(),
@@ -90,7 +90,7 @@ pub(crate) fn save(vocabulary: &Vocabulary, path: &Path) -> Result<()> {
     )
 }
 
-pub(crate) fn load(path: &Path) -> Result<Vocabulary> {
+pub(super) fn load(path: &Path) -> Result<Vocabulary> {
     let file: TokenizerFile<Entries> = read_json(path, "a word tokenizer")?;
     let refuse = |cause: &str| {
         DataError::bad_file(path, format!("{cause}. Give the file that was saved with the model"))

@@ -7,12 +7,12 @@ mod vocabulary;
 use std::path::Path;
 use std::sync::Arc;
 
-use patterns::{for_each_word, needs_space};
-pub use vocabulary::Vocabulary;
+use self::patterns::{for_each_word, needs_space};
+use super::unknown::check_text;
+use crate::Result;
+use crate::io::Tally;
 
-use crate::io::{Tally, quoted};
-use crate::tokenizers::check_known;
-use crate::{DataError, Result};
+pub use vocabulary::Vocabulary;
 
 /// Turns text into word ids, with the defaults of Keras. Cloning is cheap.
 ///
@@ -86,11 +86,7 @@ impl WordTokenizer {
 
     /// Refuses a text of which more than half the words are unknown.
     pub fn check_known(&self, text: &str) -> Result<()> {
-        let ids = self.encode(text);
-        let unknown = ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN).count();
-        check_known(unknown as u64, ids.len() as u64, "words").map_err(|problem| {
-            DataError::bad_option("text", format!("{}: {problem}", quoted(text)))
-        })
+        check_text(text, &self.encode(text), Vocabulary::UNKNOWN, "words")
     }
 
     /// The words, with spaces where their script has them. Padding is left out, and an id past

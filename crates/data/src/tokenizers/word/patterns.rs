@@ -10,7 +10,7 @@ use regex::Regex;
 use unicode_normalization_alignments::UnicodeNormalization;
 
 /// Applied in order to text that is in lower case and NFC.
-pub(crate) const REPLACEMENTS: [(&str, &str); 4] = [
+pub(super) const REPLACEMENTS: [(&str, &str); 4] = [
     // Soft hyphens, word joiners and direction marks are invisible, and may stand inside a word.
     (r"[\x{AD}\x{200E}\x{200F}\x{2060}\x{FEFF}]", ""),
     // A curly apostrophe inside a word. Elsewhere it closes a quotation.
@@ -29,7 +29,7 @@ macro_rules! unspaced {
 
 /// An unspaced character, a run of other letters, or a pictograph. On ASCII this is what Keras's
 /// filters leave. The two joiners are part of the spelling of Persian and of Indic scripts.
-pub(crate) const WORD: &str = concat!(
+pub(super) const WORD: &str = concat!(
     concat!(r"[[\p{L}\p{N}]&&[", unspaced!(), r"]]\p{M}*"),
     concat!(r"|[[\p{L}\p{N}']&&[^", unspaced!(), "]]"),
     concat!(r"[[\p{L}\p{N}\p{M}'\x{200C}\x{200D}]&&[^", unspaced!(), "]]*"),
@@ -45,7 +45,7 @@ static REPLACEMENT_REGEXES: LazyLock<[(Regex, &str); 4]> =
     LazyLock::new(|| REPLACEMENTS.map(|(pattern, content)| (compile(pattern), content)));
 
 /// Calls `visit` with each word of `text`, in its normal form.
-pub(crate) fn for_each_word(text: &str, visit: impl FnMut(&str)) {
+pub(super) fn for_each_word(text: &str, visit: impl FnMut(&str)) {
     if text.is_ascii() {
         let lower = text.to_ascii_lowercase();
         let pieces = lower.split(|found: char| !found.is_ascii_alphanumeric() && found != '\'');
@@ -56,7 +56,7 @@ pub(crate) fn for_each_word(text: &str, visit: impl FnMut(&str)) {
 }
 
 /// Whether a space belongs between two texts: not if a script without spaces is on either side.
-pub(crate) fn needs_space(before: &str, after: &str) -> bool {
+pub(super) fn needs_space(before: &str, after: &str) -> bool {
     // With the punctuation of Chinese and Japanese, which has its own margins.
     static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
         compile(concat!("[", unspaced!(), r"\x{3000}-\x{303F}\x{FF01}-\x{FF65}]"))

@@ -1,13 +1,20 @@
-//! Scanned sentence pairs, and the options of their scan.
+//! Sentence pairs as characters.
+//!
+//! A record is the source, a NUL and the target, in UTF-8. That is the most compact form of a
+//! character's id, and it lets one pass both write the pairs and learn their vocabularies.
 
-use std::fmt;
+use std::collections::BTreeMap;
 
-use super::reader::{PairOptions, PairReader};
-use super::scan::{PairExamples, Summary, scan};
-use super::{MaxLength, PairColumns};
+use serde::{Deserialize, Serialize};
+
+use super::reader::{PairOptions, PairReader, Reading};
+use super::{MaxLength, PairColumns, pair_builder_methods, teacher_forcing};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scan};
-use crate::{CharacterVocabulary, Dataset, Files, IdLimits, PairVocabularies, Result};
+use crate::formats::{Job, Scan, Scanner, impl_reader};
+use crate::tokenizers::character::{CharacterCounter, CharacterCounts};
+use crate::{
+    CharacterVocabulary, Dataset, Example, Field, Files, IdLimits, PairVocabularies, Result,
+};
 
 /// Sentences and their translations, for a character-level model. They stay on disk.
 ///
@@ -32,11 +39,6 @@ impl SentencePairs {
         Self::builder().open(files)
     }
 
-    /// Options for the scan, and the way to read parallel files.
-    pub fn builder() -> SentencePairsBuilder {
-        SentencePairsBuilder::default()
-    }
-
     /// One example for each pair, for teacher forcing. The inputs are the source's ids, and the
     /// start mark followed by the target's ids. The target is those ids followed by the stop mark.
     pub fn examples(&self) -> Dataset {
@@ -44,10 +46,11 @@ impl SentencePairs {
         let largest = |side: &CharacterVocabulary| Some(side.len() as u32 - 1);
         let (source, target) = (largest(vocabularies.source()), largest(vocabularies.target()));
         let view = Fingerprint::default().json(&vocabularies);
-        let examples = PairExamples { records: self.scan.records.clone(), vocabularies };
-        let dataset = self.scan.dataset(examples, view);
-        let dataset = dataset.with_unknown_target(Some(CharacterVocabulary::UNKNOWN));
-        dataset.with_id_limits(IdLimits::new([source, target], [target]))
+        Dataset {
+            id_limits: IdLimits::new([source, target], [target]),
+            unknown_target: Some(CharacterVocabulary::UNKNOWN),
+            ..self.scan.examples(view, move |record| decode(record, &vocabularies))
+        }
     }
 
     /// The characters of both sides.
@@ -65,11 +68,6 @@ impl SentencePairs {
         self.summary.too_long
     }
 
-    /// How many bad lines were skipped.
-    pub fn skipped_rows(&self) -> usize {
-        self.scan.skipped_rows
-    }
-
     /// A few lines on what was read, to show before training.
     pub fn summary(&self) -> String {
         let (sources, targets) =
@@ -78,19 +76,9 @@ impl SentencePairs {
             format!("{sources} ids for source characters, {targets} for target characters");
         self.summary.reading.describe(self.scan.records.len(), &vocabulary)
     }
-
-    /// The warnings that the scan printed to standard error.
-    pub fn warnings(&self) -> &[String] {
-        &self.scan.warnings
-    }
 }
 
-impl fmt::Debug for SentencePairs {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let len = self.scan.records.len();
-        formatter.debug_struct("SentencePairs").field("len", &len).finish_non_exhaustive()
-    }
-}
+impl_reader!(SentencePairs, SentencePairsBuilder);
 
 /// The options of [`SentencePairs`].
 #[derive(Clone, Debug, Default)]
@@ -103,11 +91,7 @@ pub struct SentencePairsBuilder {
 }
 
 impl SentencePairsBuilder {
-    /// Reads only the first `count` pairs, before any is dropped for its length. Default: all.
-    pub fn samples(mut self, count: impl Into<Option<usize>>) -> Self {
-        self.options.samples = count.into();
-        self
-    }
+    pair_builder_methods!(SentencePairs);
 
     /// Drops pairs with a longer side, and says how many. Default: keep all.
     pub fn max_length(self, max_length: impl Into<Option<MaxLength>>) -> Self {
@@ -118,40 +102,6 @@ impl SentencePairsBuilder {
     /// lack most characters on a side are refused. Default: learn them from the pairs that are kept.
     pub fn vocabularies(self, vocabularies: &PairVocabularies) -> Self {
         Self { vocabularies: Some(vocabularies.clone()), ..self }
-    }
-
-    /// The columns of the source and the target. Default: the first two, and a file is refused if
-    /// it has more and one of the two holds ids.
-    pub fn columns(mut self, columns: impl Into<Option<PairColumns>>) -> Self {
-        self.options.columns = columns.into();
-        self
-    }
-
-    /// Whether cells are quoted as a spreadsheet saves them, or quotation marks are text. Default:
-    /// each file shows which.
-    pub fn quoted(mut self, quoted: impl Into<Option<bool>>) -> Self {
-        self.options.quoted = quoted.into();
-        self
-    }
-
-    /// Whether to skip and count bad lines, and not stop at the first. Default: `false`.
-    pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
-        Self { skip_bad_rows, ..self }
-    }
-
-    /// Scans lines of source, tab, target. Further columns and blank lines are ignored.
-    pub fn open(&self, files: impl Into<Files>) -> Result<SentencePairs> {
-        self.scan(&[&files.into()])
-    }
-
-    /// Scans files in which line *n* of one translates line *n* of the other. A pair with a blank
-    /// side is dropped. Lists of files are matched one to one.
-    pub fn open_parallel(
-        &self,
-        sources: impl Into<Files>,
-        targets: impl Into<Files>,
-    ) -> Result<SentencePairs> {
-        self.scan(&[&sources.into(), &targets.into()])
     }
 
     fn scan(&self, files: &[&Files]) -> Result<SentencePairs> {
@@ -169,4 +119,66 @@ impl SentencePairsBuilder {
         })?;
         Ok(SentencePairs { scan, summary, vocabularies })
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Summary {
+    reading: Reading,
+    /// Of the sources, and of the targets.
+    characters: [CharacterCounts; 2],
+    /// The characters on the longer side of the longest pair kept.
+    longest: usize,
+    too_long: usize,
+}
+
+fn scan(
+    reader: &PairReader,
+    max_length: Option<MaxLength>,
+    scanner: &mut Scanner,
+) -> Result<Summary> {
+    let limit = match max_length {
+        None => usize::MAX,
+        Some(MaxLength::Characters(limit)) => limit,
+        Some(MaxLength::Percentile(percent)) => measure(reader, percent, scanner)?,
+    };
+    let (mut sources, mut targets) = (CharacterCounter::default(), CharacterCounter::default());
+    let (mut record, mut longest, mut too_long) = (String::new(), 0, 0);
+    let reading = reader.read(scanner, &mut |source, target, scanner| {
+        let (source_length, target_length) = (source.chars().count(), target.chars().count());
+        if source_length.max(target_length) > limit {
+            too_long += 1;
+            return Ok(());
+        }
+        longest = longest.max(source_length).max(target_length);
+        sources.add(source);
+        targets.add(target);
+        record.clear();
+        record.extend([source, "\0", target]);
+        scanner.records.push(record.as_bytes(), source_length.max(target_length + 1))
+    })?;
+    reader.report_too_long(too_long, &format!("{limit} characters"), scanner)?;
+    Ok(Summary { reading, characters: [sources.finish(), targets.finish()], longest, too_long })
+}
+
+/// A pass of its own to find the length at a percentile.
+fn measure(reader: &PairReader, percent: f64, scanner: &mut Scanner) -> Result<usize> {
+    let mut counts = BTreeMap::<usize, usize>::new();
+    reader.read(scanner, &mut |source, target, _| {
+        *counts.entry(source.chars().count().max(target.chars().count())).or_default() += 1;
+        Ok(())
+    })?;
+    scanner.start_again();
+    let (wanted, mut covered) = (counts.values().sum::<usize>() as f64 * percent / 100.0, 0);
+    let found = counts.into_iter().find(|(_, count)| {
+        covered += count;
+        covered as f64 >= wanted
+    });
+    Ok(found.map_or(usize::MAX, |(length, _)| length))
+}
+
+fn decode(record: &[u8], vocabularies: &PairVocabularies) -> Option<Example> {
+    let (source, target) = str::from_utf8(record).ok()?.split_once('\0')?;
+    let source = Field::id_sequence(Vec::from_iter(vocabularies.source().ids(source)));
+    let target = Vec::from_iter(vocabularies.target().ids(target));
+    Some(teacher_forcing(source, &target, CharacterVocabulary::START, CharacterVocabulary::STOP))
 }
