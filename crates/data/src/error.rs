@@ -1,4 +1,4 @@
-//! What can go wrong with data, in words that say where and how to mend it.
+//! The errors of this crate. Each says where the problem is and how to fix it.
 
 use std::fmt;
 use std::io;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// The result of reading or batching data. `?` turns its error into the general one.
 pub type Result<T, E = DataError> = std::result::Result<T, E>;
 
-/// A fault in a file, an example or an option. `Debug` prints the same message as `Display`.
+/// An error in a file, an example or an option. `Debug` prints the same message as `Display`.
 #[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum DataError {
@@ -40,7 +40,7 @@ pub enum DataError {
     BadFile {
         /// The file.
         path: PathBuf,
-        /// What is wrong, and the way out.
+        /// What is wrong, and how to fix it.
         problem: String,
     },
     /// One row is wrong. Readers can skip and count these.
@@ -75,9 +75,9 @@ pub enum DataError {
     )]
     #[non_exhaustive]
     UnequalFiles {
-        /// The file that goes on.
+        /// The file that has more lines.
         longer: PathBuf,
-        /// Its first line without a partner, from 1.
+        /// The first line of `longer` that has no counterpart, from 1.
         line: u64,
         /// The file that ended.
         shorter: PathBuf,

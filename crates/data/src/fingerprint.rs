@@ -3,7 +3,7 @@
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// A running hash of a data set's content and recipe.
+/// A running hash of a data set's content and settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Fingerprint(u64);
 

@@ -1,8 +1,8 @@
-//! A shuffle that needs no memory.
+//! Stateless random numbers and shuffles. Checkpoints rely on their exact values.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// Four rounds mix a large range; the rest are for ranges of a few bits.
+/// Four rounds would mix a large range. The extra rounds are for ranges of a few bits.
 const ROUNDS: u64 = 8;
 
 /// A counter-based random number: a function of `key` and `counter` alone.
@@ -10,10 +10,10 @@ pub(crate) fn random(key: u64, counter: u64) -> u64 {
     xxh3_64_with_seed(&counter.to_le_bytes(), key)
 }
 
-/// Where `index` goes in the shuffle of `0..len` that `key` names.
+/// The position of `index` in the permutation of `0..len` that `key` selects.
 ///
-/// A Feistel network permutes the smallest even number of bits that covers `len`. A result past
-/// the end goes through again, which takes fewer than four turns on average.
+/// A Feistel network permutes the smallest even number of bits that covers `len`. A result past the
+/// end is permuted again (cycle walking), fewer than four times on average.
 pub(crate) fn permute(index: usize, len: usize, key: u64) -> usize {
     debug_assert!(index < len);
     let half_bits = (len.ilog2() + 1).div_ceil(2).max(2);

@@ -4,7 +4,7 @@ use crate::{Batching, DataError, Dataset, Field, Result};
 
 impl Dataset {
     /// How often each of `classes` ids is the first target, for class weights or a head's first
-    /// bias. It reads all the data, and passes over other ids.
+    /// bias. It reads all the data, and ignores other ids.
     ///
     /// ```
     /// # use tealight_data::{Dataset, Field};

@@ -1,20 +1,20 @@
-//! The heaviest batch that a data set could give, for a planner to be sized by.
+//! The largest batch that a data set could give, which the planner must make room for.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{Batching, Size};
+use super::{BatchSize, Batching};
 use crate::dataset::{Indexed, Source, blocks};
 use crate::error::catch_panic;
 use crate::{Batch, Dataset, Result};
 
-/// How many examples are read where their lengths are known no other way.
+/// How many examples are read from a source that does not store their lengths.
 const SAMPLES: usize = 256;
 
 impl Dataset {
-    /// A batch that is at least as heavy as any other: the longest examples, with the very longest
-    /// at both ends, since a pass that follows others has their gradients to hold too.
+    /// A batch that needs at least as much memory as any other: the longest examples. The very
+    /// longest is at both ends, since a later micro-batch also holds the gradients of earlier ones.
     ///
-    /// An iterator has none. Of your own type, or after a `map`, they come from an even sample.
+    /// `None` for an iterator. For an `Indexable`, or after a `map`, only a sample is searched.
     #[doc(hidden)]
     pub fn longest_batch(&self, batching: &Batching) -> Result<Option<Batch>> {
         batching.check()?;
@@ -37,9 +37,9 @@ fn longest(source: &dyn Indexed, batching: &Batching) -> Result<Vec<usize>> {
     let (mut heap, mut tokens) = (BinaryHeap::new(), 0);
     let mut consider = |index: usize, length: usize| {
         let is_over = |examples: usize, tokens: usize| match batching.size {
-            Size::Examples(most) => examples > most.div_ceil(workers),
-            Size::Tokens(most) => {
-                // Shares are cut by examples, so one can pass its part of the tokens by an example.
+            BatchSize::Examples(most) => examples > most.div_ceil(workers),
+            BatchSize::Tokens(most) => {
+                // Shares are cut by examples, so one can exceed its tokens by an example.
                 let spare = if workers > 1 { tokens / examples.max(1) } else { 0 };
                 tokens - spare > most / workers && examples > 1
             }

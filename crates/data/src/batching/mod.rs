@@ -8,17 +8,17 @@ mod stream;
 
 use prefetch::BatchStream;
 pub use prefetch::Batches;
-use sampler::Plan;
+use sampler::BatchSampler;
 
 use crate::dataset::Source;
 use crate::error::{catch_panic, check_not_zero};
 use crate::{DataError, Dataset, Result};
 
-/// The queue's slots are allocated at once, and a deeper one hides no more waiting.
+/// The queue's slots are allocated up front, and a deeper queue would not reduce waiting.
 const PREFETCH_LIMIT: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Size {
+enum BatchSize {
     Examples(usize),
     Tokens(usize),
 }
@@ -28,7 +28,7 @@ enum Size {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Batching {
-    size: Size,
+    size: BatchSize,
     shuffle: bool,
     seed: u64,
     bucket_by_length: bool,
@@ -39,10 +39,10 @@ pub struct Batching {
 }
 
 impl Batching {
-    /// Batches of so many examples; one batch of an epoch may have fewer.
+    /// Batches of this many examples. One batch of an epoch may have fewer.
     pub fn examples(examples: usize) -> Self {
         Self {
-            size: Size::Examples(examples),
+            size: BatchSize::Examples(examples),
             shuffle: true,
             seed: 0,
             bucket_by_length: false,
@@ -57,10 +57,10 @@ impl Batching {
     /// longer example gets a batch to itself. When shuffled, they are always bucketed by length,
     /// which gives every epoch the same number of batches.
     pub fn tokens(tokens: usize) -> Self {
-        Self { size: Size::Tokens(tokens), ..Self::examples(1) }
+        Self { size: BatchSize::Tokens(tokens), ..Self::examples(1) }
     }
 
-    /// Whether to mix the whole data set anew in each epoch. Default: `true`.
+    /// Whether to reshuffle the whole data set in each epoch. Default: `true`.
     pub fn shuffle(self, shuffle: bool) -> Self {
         Self { shuffle, ..self }
     }
@@ -70,14 +70,14 @@ impl Batching {
         Self { seed, ..self }
     }
 
-    /// Whether to batch examples of like length together. A shuffle then mixes the examples of
-    /// each length, and the order of the batches. Default: `false`.
+    /// Whether to batch examples of similar length together. A shuffle then permutes the examples
+    /// of each length, and the order of the batches. Default: `false`.
     pub fn bucket_by_length(self, bucket_by_length: bool) -> Self {
         Self { bucket_by_length, ..self }
     }
 
-    /// Ends each epoch after `steps` batches. The next goes on from there and wraps round, except
-    /// that an iterator is opened anew. Default: an epoch is one pass over the data.
+    /// Ends each epoch after `steps` batches. The next epoch continues from there and wraps around,
+    /// except that an iterator is opened anew. Default: an epoch is one pass over the data.
     pub fn steps_per_epoch(self, steps: impl Into<Option<usize>>) -> Self {
         Self { steps_per_epoch: steps.into(), ..self }
     }
@@ -95,7 +95,7 @@ impl Batching {
     }
 
     fn is_bucketed(&self) -> bool {
-        self.bucket_by_length || (self.shuffle && matches!(self.size, Size::Tokens(_)))
+        self.bucket_by_length || (self.shuffle && matches!(self.size, BatchSize::Tokens(_)))
     }
 
     fn check(&self) -> Result<()> {
@@ -103,7 +103,7 @@ impl Batching {
             let problem = "the worker's number must be below their count";
             return Err(DataError::bad_option("share", problem));
         }
-        let (Size::Examples(size) | Size::Tokens(size)) = self.size;
+        let (BatchSize::Examples(size) | BatchSize::Tokens(size)) = self.size;
         check_not_zero("batch size", size)?;
         check_not_zero("steps_per_epoch", self.steps_per_epoch)
     }
@@ -121,7 +121,7 @@ impl Dataset {
         batching.check()?;
         let stream: BatchStream = match self.source()? {
             Source::Indexed(source) => {
-                let sampler = catch_panic(|| Plan::new(self, source, batching))?;
+                let sampler = catch_panic(|| BatchSampler::new(self, source, batching))?;
                 Box::new((first_batch..sampler.steps).map(move |index| sampler.batch(epoch, index)))
             }
             Source::Stream(open) => {
@@ -138,7 +138,7 @@ impl Dataset {
         batching.check()?;
         match self.source()? {
             Source::Indexed(source) => {
-                catch_panic(|| Ok(Some(Plan::new(self, source, batching)?.steps)))
+                catch_panic(|| Ok(Some(BatchSampler::new(self, source, batching)?.steps)))
             }
             Source::Stream(_) => Ok(batching.steps_per_epoch),
         }

@@ -12,11 +12,11 @@ pub(super) type BatchStream = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 
 /// The batches of one epoch, from [`Dataset::batches`](crate::Dataset::batches).
 ///
-/// An error or a panic in making a batch comes in that batch's place, and nothing follows it.
+/// An error or a panic in making a batch is returned instead of that batch, and nothing follows it.
 /// Dropping this stops the background thread, and waits for the batch that it is making.
-pub struct Batches(Supply);
+pub struct Batches(State);
 
-enum Supply {
+enum State {
     Direct(BatchStream),
     // Fields drop in order: the queue must close first, as that is what ends the thread.
     Prefetched { queue: Receiver<Result<Batch>>, _thread: JoinOnDrop },
@@ -34,7 +34,7 @@ impl Drop for JoinOnDrop {
 
 impl Batches {
     pub(super) fn new(stream: BatchStream, depth: usize) -> Result<Self> {
-        let direct = Self(Supply::Direct(stream));
+        let direct = Self(State::Direct(stream));
         if depth == 0 {
             return Ok(direct);
         }
@@ -47,7 +47,7 @@ impl Batches {
                 let problem = format!("cannot start a thread ({cause}). Set the depth to 0");
                 DataError::bad_option("prefetch", problem)
             })?;
-        Ok(Self(Supply::Prefetched { queue, _thread: JoinOnDrop(Some(thread)) }))
+        Ok(Self(State::Prefetched { queue, _thread: JoinOnDrop(Some(thread)) }))
     }
 }
 
@@ -56,12 +56,12 @@ impl Iterator for Batches {
 
     fn next(&mut self) -> Option<Self::Item> {
         let batch = match &mut self.0 {
-            Supply::Direct(stream) => catch_panic(|| stream.next().transpose()).transpose(),
-            Supply::Prefetched { queue, .. } => queue.recv().ok(),
-            Supply::Finished => None,
+            State::Direct(stream) => catch_panic(|| stream.next().transpose()).transpose(),
+            State::Prefetched { queue, .. } => queue.recv().ok(),
+            State::Finished => None,
         };
         if !matches!(batch, Some(Ok(_))) {
-            self.0 = Supply::Finished;
+            self.0 = State::Finished;
         }
         batch
     }

@@ -1,27 +1,27 @@
 //! Which examples make up each batch of an indexed data set.
 //!
-//! Examples stand in a row of positions, and cuts divide the row into batches. The cuts are the
-//! same in every pass over the data; a shuffle changes only which example stands where. So the
-//! number of batches is fixed, and any batch is found without those before it.
+//! Examples are assigned to positions, and boundaries divide the positions into batches. The
+//! boundaries are the same in every pass over the data: a shuffle changes only the assignment. So
+//! the number of batches is fixed, and any batch can be made without those before it.
 
 use std::sync::Arc;
 
-use super::{Batching, Size};
+use super::{BatchSize, Batching};
 use crate::dataset::{Buckets, Indexed, blocks, share_of};
-use crate::io::{Cache, NumberWriter, Numbers};
+use crate::io::{Cache, IndexWriter, Indices};
 use crate::random::{permute, random};
 use crate::{Batch, DataError, Dataset, Result};
 
-enum Cuts {
+enum Boundaries {
     Every(usize),
     /// The first position of each batch, and then the end.
-    At(Numbers),
+    At(Indices),
 }
 
-pub(super) struct Plan {
+pub(super) struct BatchSampler {
     source: Arc<dyn Indexed>,
     buckets: Option<Arc<Buckets>>,
-    cuts: Cuts,
+    boundaries: Boundaries,
     batching: Batching,
     unknown_target: Option<u32>,
     /// The number of batches in one pass over the data.
@@ -30,7 +30,7 @@ pub(super) struct Plan {
     pub steps: usize,
 }
 
-impl Plan {
+impl BatchSampler {
     pub fn new(dataset: &Dataset, source: &Arc<dyn Indexed>, batching: &Batching) -> Result<Self> {
         let cache = &dataset.cache;
         let buckets = match (batching.is_bucketed(), dataset.buckets.get()) {
@@ -41,19 +41,19 @@ impl Plan {
                 Some(dataset.buckets.get_or_init(|| sorted).clone())
             }
         };
-        let cuts = match (batching.size, &buckets) {
-            (Size::Examples(rows), _) => Cuts::Every(rows),
-            (Size::Tokens(budget), Some(buckets)) => {
+        let boundaries = match (batching.size, &buckets) {
+            (BatchSize::Examples(rows), _) => Boundaries::Every(rows),
+            (BatchSize::Tokens(budget), Some(buckets)) => {
                 cut_by_tokens([Ok(buckets.lengths())], budget, cache)?
             }
-            (Size::Tokens(budget), None) => {
+            (BatchSize::Tokens(budget), None) => {
                 let lengths = blocks(source.len()).map(|block| source.lengths(block));
                 cut_by_tokens(lengths, budget, cache)?
             }
         };
-        let pass_len = match &cuts {
-            Cuts::Every(rows) => source.len().div_ceil(*rows),
-            Cuts::At(starts) => starts.len() - 1,
+        let pass_len = match &boundaries {
+            Boundaries::Every(rows) => source.len().div_ceil(*rows),
+            Boundaries::At(starts) => starts.len() - 1,
         };
         let steps = batching.steps_per_epoch.unwrap_or(pass_len);
         if pass_len == 0 && steps > 0 {
@@ -62,7 +62,7 @@ impl Plan {
         }
         let (source, batching, unknown_target) =
             (source.clone(), batching.clone(), dataset.unknown_target);
-        Ok(Self { source, buckets, cuts, batching, unknown_target, pass_len, steps })
+        Ok(Self { source, buckets, boundaries, batching, unknown_target, pass_len, steps })
     }
 
     pub fn batch(&self, epoch: usize, index: usize) -> Result<Batch> {
@@ -75,12 +75,12 @@ impl Plan {
             (Some(_), Some(key)) => permute(index, self.pass_len, key),
             _ => index,
         };
-        let whole = match &self.cuts {
-            Cuts::Every(rows) => cut * rows..self.source.len().min((cut + 1) * rows),
-            Cuts::At(starts) => starts.get(cut)?..starts.get(cut + 1)?,
+        let whole = match &self.boundaries {
+            Boundaries::Every(rows) => cut * rows..self.source.len().min((cut + 1) * rows),
+            Boundaries::At(starts) => starts.get(cut)?..starts.get(cut + 1)?,
         };
         let own = share_of(whole.len(), self.batching.worker, self.batching.workers);
-        // An empty share takes its fields' shapes from an example that it then drops.
+        // A worker with no examples reads one anyway, to get the fields' shapes.
         let read = if own.is_empty() { 0..1 } else { own.clone() };
         let examples = (whole.start + read.start..whole.start + read.end).map(|position| {
             self.source.get(match (&self.buckets, shuffle) {
@@ -100,8 +100,8 @@ fn cut_by_tokens<Block: IntoIterator<Item = usize>>(
     lengths: impl IntoIterator<Item = Result<Block>>,
     budget: usize,
     cache: &Cache,
-) -> Result<Cuts> {
-    let mut starts = NumberWriter::new(cache);
+) -> Result<Boundaries> {
+    let mut starts = IndexWriter::new(cache);
     let (mut position, mut room) = (0, 0);
     for block in lengths {
         for length in block? {
@@ -114,5 +114,5 @@ fn cut_by_tokens<Block: IntoIterator<Item = usize>>(
         }
     }
     starts.push(position)?;
-    starts.finish().map(Cuts::At)
+    starts.finish().map(Boundaries::At)
 }

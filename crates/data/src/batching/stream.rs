@@ -2,7 +2,7 @@
 
 use std::iter::{self, Fuse, Peekable};
 
-use super::{Batching, Size};
+use super::{BatchSize, Batching};
 use crate::dataset::ExampleStream;
 use crate::{Batch, DataError, Example, Result};
 
@@ -36,10 +36,10 @@ pub(super) fn batches(
     iter::from_fn(move || next_batch().transpose())
 }
 
-fn take_batch(stream: &mut Peekable<Fuse<ExampleStream>>, size: Size) -> Result<Vec<Example>> {
+fn take_batch(stream: &mut Peekable<Fuse<ExampleStream>>, size: BatchSize) -> Result<Vec<Example>> {
     let budget = match size {
-        Size::Examples(rows) => return stream.take(rows).collect(),
-        Size::Tokens(budget) => budget,
+        BatchSize::Examples(rows) => return stream.take(rows).collect(),
+        BatchSize::Tokens(budget) => budget,
     };
     let (mut examples, mut tokens) = (Vec::new(), 0);
     while let Some(example) = stream.next_if(|next| {

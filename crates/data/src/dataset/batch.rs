@@ -21,7 +21,7 @@ impl Batch {
         Self::from_results(examples.into_iter().map(Ok))
     }
 
-    /// Packs each example as it is read, so that the next one takes its memory.
+    /// Packs each example as it is read, so that only one unpacked example is in memory at a time.
     pub(crate) fn from_results(
         mut examples: impl Iterator<Item = Result<Example>>,
     ) -> Result<Self> {
@@ -33,7 +33,7 @@ impl Batch {
         Ok(batch)
     }
 
-    /// Takes fields that each hold all the examples already, such as [`Field::float_rows`].
+    /// Makes a batch from fields that each hold all the examples, such as [`Field::float_rows`].
     pub fn from_fields(
         inputs: impl Into<Vec<Field>>,
         targets: impl Into<Vec<Field>>,
@@ -72,8 +72,8 @@ impl Batch {
         &self.targets
     }
 
-    /// The id that stands for whatever the targets' vocabulary lacks, if a reader of text has one.
-    /// To predict it is no right answer.
+    /// The id of the unknown token in the targets' vocabulary, if there is one. Predicting it never
+    /// counts as correct.
     pub fn unknown_target(&self) -> Option<u32> {
         self.unknown_target
     }
@@ -111,13 +111,13 @@ impl Batch {
         }
     }
 
-    /// What one of `workers` gets, as with [`Batching::share`](crate::Batching::share).
+    /// One worker's part of the batch, as with [`Batching::share`](crate::Batching::share).
     #[doc(hidden)]
     pub fn share(&self, worker: usize, workers: usize) -> Self {
         self.slice(share_of(self.len, worker, workers))
     }
 
-    /// All examples, so many times over.
+    /// A batch of these examples, repeated `times` times.
     #[doc(hidden)]
     pub fn repeated(&self, times: usize) -> Result<Self> {
         let mut batch = self.clone();
@@ -125,7 +125,7 @@ impl Batch {
     }
 
     /// A copy in which each field starts with the largest id of its data set. A model that accepts
-    /// it will not meet an id past its vocabulary later.
+    /// this batch will not meet an id outside its vocabulary later.
     #[doc(hidden)]
     pub fn with_largest_ids(&self, limits: &IdLimits) -> Self {
         let mut batch = self.clone();
@@ -169,8 +169,8 @@ impl Batch {
         }
         let ours = self.inputs.iter_mut().chain(&mut self.targets);
         for (field, (slot, addition)) in ours.zip(other.fields()) {
-            let misfit = |problem| DataError::shape(format!("{slot} of an example {problem}"));
-            field.append(addition).map_err(misfit)?;
+            let mismatch = |problem| DataError::shape(format!("{slot} of an example {problem}"));
+            field.append(addition).map_err(mismatch)?;
         }
         self.len += other.len;
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Indexed, blocks};
 use crate::Result;
-use crate::io::{Cache, NumberWriter, Numbers};
+use crate::io::{Cache, IndexWriter, Indices};
 use crate::random::{permute, random};
 
 /// The indices of one length are written this many at a time, so that one pass sorts them.
@@ -14,7 +14,7 @@ const CHUNK: usize = 512;
 #[derive(Default)]
 struct Bucket {
     length: usize,
-    /// Its first position in the sorted order.
+    /// The bucket's first position in the sorted order.
     start: usize,
     /// Where each full chunk starts on disk.
     chunks: Vec<usize>,
@@ -30,13 +30,13 @@ impl Bucket {
 
 pub(crate) struct Buckets {
     buckets: Vec<Bucket>,
-    indices: Numbers,
+    indices: Indices,
 }
 
 impl Buckets {
     pub fn sort(source: &dyn Indexed, cache: &Cache) -> Result<Self> {
         let mut by_length = BTreeMap::<usize, Bucket>::new();
-        let mut indices = NumberWriter::new(cache);
+        let mut indices = IndexWriter::new(cache);
         for block in blocks(source.len()) {
             for (index, length) in block.clone().zip(source.lengths(block)?) {
                 let bucket = by_length.entry(length).or_default();
@@ -61,7 +61,7 @@ impl Buckets {
         self.buckets.iter().flat_map(|bucket| std::iter::repeat_n(bucket.length, bucket.len()))
     }
 
-    /// The example at a position. A `shuffle` key mixes the examples of each length.
+    /// The example's index at a position. A `shuffle` key permutes the examples of each length.
     pub fn index_at(&self, position: usize, shuffle: Option<u64>) -> Result<usize> {
         let following = self.buckets.partition_point(|bucket| bucket.start <= position);
         let bucket = &self.buckets[following - 1];

@@ -112,8 +112,8 @@ impl Field {
         self.rows
     }
 
-    /// For sequences, the row at which each example starts, from 0, and then [`row_count`](Self::row_count).
-    /// `None` means one row for each example.
+    /// For sequences, the row at which each example starts, from 0, and then
+    /// [`row_count`](Self::row_count). `None` means one row for each example.
     pub fn offsets(&self) -> Option<&[u32]> {
         self.offsets.as_deref()
     }
@@ -122,7 +122,7 @@ impl Field {
         self.offsets.as_ref().map_or(self.rows, |offsets| offsets.len() - 1)
     }
 
-    /// The rows that belong to these examples.
+    /// The range of rows that belongs to a range of examples.
     pub(crate) fn rows_of(&self, examples: Range<usize>) -> Range<usize> {
         match &self.offsets {
             Some(offsets) => offsets[examples.start] as usize..offsets[examples.end] as usize,

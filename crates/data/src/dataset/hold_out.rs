@@ -22,13 +22,13 @@ impl HoldOut {
         Self { fraction, most_examples: None }
     }
 
-    /// Holds out no more examples than this, so less than the fraction of large data. Where whole
-    /// lines or paragraphs are held out, it is about so many. Default: no limit.
+    /// Limits the number of held-out examples, which lowers the fraction for large data. The limit
+    /// is approximate where whole lines or paragraphs are held out. Default: no limit.
     pub fn at_most(self, examples: impl Into<Option<usize>>) -> Self {
         Self { most_examples: examples.into(), ..self }
     }
 
-    /// The fraction that is held out of so many examples.
+    /// The fraction that is held out of a data set with this many examples.
     pub fn fraction_of(self, examples: usize) -> f64 {
         match self.most_examples {
             Some(most) if self.fraction < 1.0 && self.fraction * examples as f64 > most as f64 => {

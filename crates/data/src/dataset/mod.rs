@@ -1,4 +1,4 @@
-//! The data set: how to make one, and what can be asked of it.
+//! Examples and batches, and the data set that holds, transforms and splits them.
 
 mod batch;
 mod buckets;
@@ -76,7 +76,7 @@ impl Dataset {
     /// Your own type, read one example at a time. The fingerprint covers its length and a sample
     /// of its examples; [`version`](Self::version) can cover the rest.
     pub fn from_indexable(source: impl Indexable) -> Self {
-        Self::indexed(source, Fingerprint::default().text("indexable")).probed()
+        Self::indexed(source, Fingerprint::default().text("indexable")).hash_samples()
     }
 
     /// Your own iterator, which `open` makes anew for each epoch, given its number from 0.
@@ -119,7 +119,7 @@ impl Dataset {
         self.fingerprint.value()
     }
 
-    /// The largest id in each field, where a scan or an array has shown it. A part of a data set
+    /// The largest id in each field, if it is known from a scan or an array. A part of a data set
     /// has the limits of the whole; after [`map`](Self::map) none are known.
     #[doc(hidden)]
     pub fn id_limits(&self) -> &IdLimits {
@@ -151,14 +151,14 @@ impl Dataset {
         }
     }
 
-    /// Code cannot be hashed, so the fingerprint takes in some of what the code makes.
-    fn probed(mut self) -> Self {
-        const PROBES: usize = 16;
+    /// Code cannot be hashed, so this adds a sample of the code's examples to the fingerprint.
+    fn hash_samples(mut self) -> Self {
+        const SAMPLES: usize = 16;
         if let Ok(Source::Indexed(source)) = &self.source {
             let len = source.len();
             self.fingerprint = self.fingerprint.number(len as u64);
-            for index in (0..len).step_by(len.div_ceil(PROBES).max(1)) {
-                // A fault is reported when its batch is read; a later step may yet leave it out.
+            for index in (0..len).step_by(len.div_ceil(SAMPLES).max(1)) {
+                // An error is reported when its batch is read, as a later step may drop it.
                 let Ok(example) = catch_panic(|| source.get(index)) else { break };
                 self.fingerprint = self.fingerprint.fields(example.inputs(), example.targets());
             }

@@ -20,7 +20,7 @@ pub trait Indexable: Send + Sync + 'static {
     }
 }
 
-/// Random access to examples, and in bulk to the facts that splitting and bucketing need.
+/// Random access to examples, and bulk access to the metadata that splitting and bucketing need.
 pub(crate) trait Indexed: Send + Sync {
     fn len(&self) -> usize;
 
@@ -36,12 +36,12 @@ pub(crate) trait Indexed: Send + Sync {
         true
     }
 
-    /// What a split goes by: the line of a running text, or the class in a table.
+    /// Each example's group for splitting: the line of a running text, or the class in a table.
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         Ok(vec![0; range.len()])
     }
 
-    /// An example's index in the source that this one is a part of.
+    /// An example's index in the original source, before any subset was taken.
     fn origin(&self, index: usize) -> Result<usize> {
         Ok(index)
     }
@@ -58,7 +58,7 @@ pub(crate) type ExampleStream = Box<dyn Iterator<Item = Result<Example>> + Send>
 #[derive(Clone)]
 pub(crate) enum Source {
     Indexed(Arc<dyn Indexed>),
-    /// Gives the examples of an epoch.
+    /// Opens the examples of the epoch with a given number.
     Stream(Arc<dyn Fn(usize) -> ExampleStream + Send + Sync>),
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{ExampleStream, Indexed, Selection, Source, Subset, blocks};
-use crate::io::{Cache, NumberWriter, Numbers};
+use crate::io::{Cache, IndexWriter, Indices};
 use crate::random::random;
 use crate::{DataError, Dataset, HoldOut, Result};
 
@@ -13,9 +13,9 @@ const SAMPLE_KEY: u64 = u64::from_le_bytes(*b"held out");
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum SplitRule {
-    /// The last groups, whole. Groups rise with the index.
+    /// Holds out the last groups, whole. Group numbers must ascend with the index.
     End,
-    /// The same share of every group, at random.
+    /// Holds out the same share of every group at random: a stratified sample.
     Sample,
 }
 
@@ -80,7 +80,7 @@ impl Dataset {
     }
 }
 
-/// A stream's length is unknown, so it is sampled until the limit is reached, and the rest trains.
+/// A stream's length is unknown, so it is sampled only until the limit is reached.
 fn stream_part(examples: ExampleStream, held_out: HoldOut, is_held_out: bool) -> ExampleStream {
     let threshold = (held_out.fraction * u64::MAX as f64) as u64;
     let mut room = held_out.most_examples.unwrap_or(usize::MAX);
@@ -108,7 +108,7 @@ fn share(count: usize, fraction: f64) -> usize {
     ((count as f64 * fraction).round() as usize).max(usize::from(fraction > 0.0))
 }
 
-/// The first example of the last `fraction` of the groups. The first group always trains.
+/// The first example of the last `fraction` of the groups. The first group is never held out.
 fn end_start(source: &dyn Indexed, fraction: f64) -> Result<usize> {
     let group = |index: usize| source.groups(index..index + 1).map(|groups| groups[0]);
     let (first, last) = (group(0)?, group(source.len() - 1)?);
@@ -117,7 +117,7 @@ fn end_start(source: &dyn Indexed, fraction: f64) -> Result<usize> {
     partition_point(source.len(), |index| Ok(group(index)? < first_held_out))
 }
 
-/// The first example of the whole groups among the last `count` examples, or else of the last group.
+/// Where the whole groups among the last `count` examples start, or else the last group.
 fn start_of_last(source: &dyn Indexed, count: usize) -> Result<usize> {
     let group = |index: usize| source.groups(index..index + 1).map(|groups| groups[0]);
     let Some(too_early) = (source.len() - 1).checked_sub(count) else { return Ok(0) };
@@ -141,14 +141,14 @@ struct Quota {
     wanted: usize,
 }
 
-/// The indices to train on and those held out, both rising. Selection sampling gives exact counts
-/// in one pass.
+/// The indices to train on and those held out, both ascending. Selection sampling gives exact
+/// counts in one pass.
 pub(crate) fn sample(
     len: usize,
     groups: impl Fn(Range<usize>) -> Result<Vec<usize>>,
     fraction: f64,
     cache: &Cache,
-) -> Result<[Numbers; 2]> {
+) -> Result<[Indices; 2]> {
     check(fraction)?;
     let mut quotas = BTreeMap::<usize, Quota>::new();
     for block in blocks(len) {
@@ -162,7 +162,7 @@ pub(crate) fn sample(
         quota.wanted = (share(seen, fraction) - granted).min(quota.unseen - 1);
         granted += quota.wanted;
     }
-    let [mut kept, mut held_out] = [NumberWriter::new(cache), NumberWriter::new(cache)];
+    let [mut kept, mut held_out] = [IndexWriter::new(cache), IndexWriter::new(cache)];
     for block in blocks(len) {
         for (index, group) in block.clone().zip(groups(block)?) {
             let quota = quotas.entry(group).or_default();

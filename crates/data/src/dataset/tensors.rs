@@ -1,4 +1,4 @@
-//! Where a batch becomes tensors.
+//! Converts a batch to tensors.
 
 use tealight_core::{Error, ErrorKind, Result, Rows, Tensor, internal::as_batch_field};
 
@@ -6,12 +6,12 @@ use super::Values;
 use crate::{Batch, DataError, Field, Slot};
 
 impl Batch {
-    /// One input as a tensor on the CPU, whose rows know their examples.
+    /// One input as a tensor on the CPU, which records the example that each row belongs to.
     pub fn input(&self, index: usize) -> Result<Tensor> {
         self.tensor(self.inputs().get(index), Slot::Input(index))
     }
 
-    /// One target as a tensor on the CPU, whose rows know their examples.
+    /// One target as a tensor on the CPU, which records the example that each row belongs to.
     pub fn target(&self, index: usize) -> Result<Tensor> {
         self.tensor(self.targets().get(index), Slot::Target(index))
     }
@@ -35,7 +35,7 @@ impl Batch {
 }
 
 impl Field {
-    /// Which example each of its rows belongs to.
+    /// Which example each of the field's rows belongs to.
     #[doc(hidden)]
     pub fn rows(&self) -> Result<Rows> {
         match self.offsets() {

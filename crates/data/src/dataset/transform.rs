@@ -6,7 +6,7 @@ use super::views::{Mapped, Selection, Subset};
 use super::{Dataset, Source};
 use crate::error::catch_panic;
 use crate::fingerprint::Fingerprint;
-use crate::io::NumberWriter;
+use crate::io::IndexWriter;
 use crate::{Example, IdLimits, Result, Slot};
 
 impl Dataset {
@@ -34,11 +34,11 @@ impl Dataset {
             }
         });
         let mapped = self.derive(source, self.fingerprint.text("map"));
-        Self { id_limits: IdLimits::default(), unknown_target: None, ..mapped }.probed()
+        Self { id_limits: IdLimits::default(), unknown_target: None, ..mapped }.hash_samples()
     }
 
-    /// Turns the ids of one field into rows of `classes` floats with a single 1. Only the batches
-    /// in flight ever exist in that form.
+    /// Turns the ids of one field into rows of `classes` floats with a single 1. Examples are
+    /// expanded only when their batch is made.
     #[must_use]
     pub fn one_hot(&self, slot: Slot, classes: usize) -> Self {
         let encoded = self.try_map(move |example| example.one_hot(slot, classes));
@@ -57,7 +57,7 @@ impl Dataset {
         let mut fingerprint = self.fingerprint.text("filter");
         let source = catch_panic(|| match self.source()?.clone() {
             Source::Indexed(parent) => {
-                let mut indices = NumberWriter::new(&self.cache);
+                let mut indices = IndexWriter::new(&self.cache);
                 for index in 0..parent.len() {
                     if keep(&parent.get(index)?) {
                         indices.push(index)?;

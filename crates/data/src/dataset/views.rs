@@ -1,16 +1,16 @@
-//! Sources that show another source in part, or changed.
+//! Lazy views of a source: a subset of its examples, or its examples after a function.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::Indexed;
-use crate::io::Numbers;
+use crate::io::Indices;
 use crate::{Example, Result};
 
 /// The indices of a [`Subset`] in its parent, in ascending order.
 pub(crate) enum Selection {
     Range(Range<usize>),
-    List(Numbers),
+    List(Indices),
 }
 
 /// Some of the parent's examples.

@@ -1,7 +1,8 @@
-//! Any example as a record of little-endian 32-bit words.
+//! Stores whole examples, for readers that need no record layout of their own.
 //!
-//! The counts of inputs and of targets come first. Each field then has its kind, the rank and the
-//! sizes of its row shape, its count of values, and the values.
+//! A record is little-endian 32-bit words. The counts of inputs and of targets come first. Each
+//! field then has its kind, the rank and the sizes of its row shape, its count of values, and the
+//! values.
 
 use std::fmt::Display;
 use std::path::Path;

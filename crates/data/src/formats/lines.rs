@@ -5,12 +5,12 @@ use std::error::Error;
 use serde::de::DeserializeOwned;
 
 use super::examples::{ExampleWriter, read_examples};
-use super::{Job, Scan, impl_reader};
+use super::{Scan, impl_reader};
 use crate::fingerprint::Fingerprint;
 use crate::io::LineReader;
 use crate::{Dataset, Example, Files, IdLimits, Result};
 
-/// What your closure makes of a line. Any error will do, and so will `"a message".into()`.
+/// The result of your closure for one line. Any error type works, and so does `"a message".into()`.
 pub type LineResult = Result<Example, Box<dyn Error + Send + Sync>>;
 
 /// Files with one example on each line that is not blank: plain text, or JSON Lines.
@@ -63,17 +63,16 @@ impl LinesBuilder {
         Self { version: Some(version.to_owned()), ..self }
     }
 
-    /// Scans lines of text. `parse` gets each without its line end.
+    /// Scans lines of text. `parse` gets each line without its line end.
     pub fn open(
         &self,
         files: impl Into<Files>,
         mut parse: impl FnMut(&str) -> LineResult,
     ) -> Result<Lines> {
         let files = files.into();
-        let recipe =
+        let settings =
             self.version.as_ref().map(|name| Fingerprint::default().text("lines").text(name));
-        let job = Job { files: &[&files], recipe, skip_bad_rows: self.skip_bad_rows };
-        let (scan, id_limits) = job.run(|scanner| {
+        let (scan, id_limits) = Scan::run(&[&files], settings, self.skip_bad_rows, |scanner| {
             let mut writer = ExampleWriter::default();
             for input in &files.inputs {
                 let mut lines = LineReader::open(input)?;
@@ -104,7 +103,7 @@ impl LinesBuilder {
 fn json_problem(error: &serde_json::Error, line: &str) -> String {
     let message = error.to_string().replace(" at line 1 column ", " at column ");
     let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
-    // Python writes these two without being asked.
+    // Python's `json` module writes these two by default.
     match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
         _ if error.is_data() => message,
         Some(word) => format!("found {word} at column {}, which is no number", error.column()),

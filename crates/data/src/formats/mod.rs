@@ -10,7 +10,7 @@ pub mod squad;
 pub mod table;
 pub mod text;
 
-use scan::{Job, RecordExamples, Scan, Scanner};
+use scan::{RecordExamples, Scan, Scanner};
 
 /// Implements the methods that readers have in common. The reader needs a field `scan: Scan`.
 ///
@@ -19,7 +19,7 @@ use scan::{Job, RecordExamples, Scan, Scanner};
 macro_rules! impl_reader {
     ($reader:ident $(, $builder:ident)?) => {
         impl $reader {
-            /// The warnings that the scan printed to standard error.
+            /// The warnings of the scan, which were also reported as notices.
             pub fn warnings(&self) -> &[String] {
                 &self.scan.warnings
             }
@@ -45,7 +45,7 @@ macro_rules! impl_reader {
         }
 
         impl $builder {
-            /// Whether to skip and count bad rows instead of failing at the first. Default: `false`.
+            /// Whether to skip and count bad rows instead of failing. Default: `false`.
             pub fn skip_bad_rows(self, skip_bad_rows: bool) -> Self {
                 Self { skip_bad_rows, ..self }
             }

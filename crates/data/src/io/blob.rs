@@ -1,4 +1,4 @@
-//! Bytes that are written once and then read anywhere: in memory while small, else in a file.
+//! Write-once bytes with random access: in memory while small, else in a file.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,17 +6,17 @@ use std::ops::Range;
 
 use tealight_sys::platform;
 
-use super::{Cache, Held};
+use super::{Cache, MemoryCharge};
 use crate::{DataError, Result};
 
-/// The most bytes that a spool holds in memory.
+/// The most bytes that a [`BlobWriter`] holds in memory.
 const BUFFER_BYTES: usize = 1 << 20;
 /// The size of a piece in a sequential read.
 const PIECE_BYTES: usize = 128 << 10;
 
 /// Finished bytes, readable from many threads.
 pub(crate) enum Blob {
-    Memory { bytes: Vec<u8>, _held: Held },
+    Memory { bytes: Vec<u8>, _charge: MemoryCharge },
     File { file: File, len: u64 },
 }
 
@@ -55,8 +55,8 @@ impl Blob {
     }
 }
 
-/// Writes a [`Blob`], and moves to a nameless temporary file when its buffer is full.
-pub(crate) struct Spool {
+/// Writes a [`Blob`], and spills to an unnamed temporary file when its buffer is full.
+pub(crate) struct BlobWriter {
     cache: Cache,
     /// If set from the start, all bytes go to this file.
     pub(super) file: Option<File>,
@@ -64,7 +64,7 @@ pub(crate) struct Spool {
     len: u64,
 }
 
-impl Spool {
+impl BlobWriter {
     pub fn new(cache: &Cache) -> Self {
         Self { cache: cache.clone(), file: None, buffer: Vec::new(), len: 0 }
     }
@@ -84,7 +84,8 @@ impl Spool {
 
     pub fn finish(self) -> Result<Blob> {
         let Some(mut file) = self.file else {
-            return Ok(Blob::Memory { _held: Held::new(self.buffer.len()), bytes: self.buffer });
+            let _charge = MemoryCharge::new(self.buffer.len());
+            return Ok(Blob::Memory { bytes: self.buffer, _charge });
         };
         file.write_all(&self.buffer).map_err(DataError::storage)?;
         Ok(Blob::File { file, len: self.len })

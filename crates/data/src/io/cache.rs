@@ -1,9 +1,9 @@
-//! The folder of saved scans, each named by a hash of its input and recipe.
+//! The folder of saved scans, each named by a hash of its input and settings.
 //!
-//! A scan is written under a temporary name and renamed when whole. Processes that want the same
-//! one take turns, so that one makes it. Where there are no locks they all write the same bytes, and
-//! it does not matter whose rename comes last. Housekeeping is best effort: a scan stays readable
-//! through its open handle, whatever becomes of its name.
+//! A scan is written under a temporary name and renamed when complete. Processes that want the same
+//! scan take a lock, so that only one runs it. Without file locks they all write the same bytes, so
+//! the order of the renames does not matter. Eviction is best effort: a scan stays readable through
+//! its open handle after its file is removed.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -17,7 +17,7 @@ use tempfile::NamedTempFile;
 
 use super::blob::Blob;
 use super::records::MAGIC;
-use super::{RecordWriter, Records, Spool};
+use super::{BlobWriter, RecordWriter, Records};
 use crate::fingerprint::Fingerprint;
 use crate::{DataError, Result};
 
@@ -41,21 +41,21 @@ impl Default for Cache {
     }
 }
 
-/// The right to make one scan. The system takes it back when the process ends, however it ends.
-struct Turn {
+/// An exclusive lock on building one scan. The system releases it if the process dies.
+struct ScanLock {
     file: File,
     path: PathBuf,
 }
 
-impl Drop for Turn {
+impl Drop for ScanLock {
     fn drop(&mut self) {
-        // Those who wait have the file open, and those who come later find the scan.
+        // Waiting processes already have the lock file open, and later ones find the scan.
         let _ = fs::remove_file(&self.path);
     }
 }
 
 impl Cache {
-    /// The scan saved under `key`, or else the one that `scan` or another process makes now.
+    /// Loads the scan saved under `key`, or else runs `scan` or waits for a process that does.
     pub fn load_or_build<S: Serialize + DeserializeOwned>(
         &self,
         key: Option<Fingerprint>,
@@ -65,27 +65,27 @@ impl Cache {
         if let Some(saved) = load() {
             return Ok(saved);
         }
-        let _turn = key.and_then(|key| self.wait_for_turn(key));
+        let _lock = key.and_then(|key| self.lock(key));
         load().map_or_else(|| self.build(key, scan), Ok)
     }
 
-    fn wait_for_turn(&self, key: Fingerprint) -> Option<Turn> {
+    fn lock(&self, key: Fingerprint) -> Option<ScanLock> {
         self.created_folder()?;
         let path = self.path(key)?.with_extension("lock");
-        let turn = Turn { file: open_lock_file(&path).ok()?, path };
-        if let Err(TryLockError::WouldBlock) = turn.file.try_lock() {
+        let lock = ScanLock { file: open_lock_file(&path).ok()?, path };
+        if let Err(TryLockError::WouldBlock) = lock.file.try_lock() {
             notice("waiting for another process, which is scanning the same data");
-            turn.file.lock().ok()?;
+            lock.file.lock().ok()?;
         }
-        Some(turn)
+        Some(lock)
     }
 
-    /// The scan saved under `key`, if there is a sound one.
+    /// The scan saved under `key`, unless it is missing or damaged.
     fn load<S: DeserializeOwned>(&self, key: Fingerprint) -> Option<(Records, S)> {
         let path = self.path(key)?;
         let file = File::open(&path).ok()?;
         let len = file.metadata().ok()?.len();
-        // The time orders eviction, and nothing else. Windows lets only a writer set it.
+        // The modification time only orders eviction. Windows lets only a writer set it.
         let writable = File::options().write(true).open(path);
         let _ = writable.and_then(|file| file.set_modified(SystemTime::now()));
         Records::open(Blob::File { file, len })
@@ -98,7 +98,7 @@ impl Cache {
         scan: impl FnOnce(&mut RecordWriter) -> Result<S>,
     ) -> Result<(Records, S)> {
         let saved = key.and_then(|key| Some((self.partial_file()?, self.path(key)?)));
-        let mut output = Spool::new(self);
+        let mut output = BlobWriter::new(self);
         if let Some((partial, _)) = &saved {
             output.file = Some(partial.as_file().try_clone().map_err(DataError::storage)?);
         }
@@ -115,7 +115,7 @@ impl Cache {
         Ok((records, summary))
     }
 
-    /// A file that vanishes when closed. The system's folder comes second, as it is often in RAM.
+    /// A file that is deleted when closed. The system's folder is second choice: it may be in RAM.
     pub(super) fn temporary_file(&self) -> io::Result<File> {
         let in_cache = self.created_folder().and_then(|folder| tempfile::tempfile_in(folder).ok());
         in_cache.map_or_else(tempfile::tempfile, Ok)
@@ -130,8 +130,8 @@ impl Cache {
         self.folder.as_deref().filter(|folder| fs::create_dir_all(folder).is_ok())
     }
 
-    /// A new file to scan into. Its lock ends with the process, which is how the remains of a
-    /// killed scan are told from a scan in progress.
+    /// Creates and locks a file to scan into. A partial file that is not locked was left by a
+    /// killed scan, and is removed.
     fn partial_file(&self) -> Option<NamedTempFile> {
         for path in self.files_ending_in(PARTIAL) {
             if File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
@@ -145,7 +145,7 @@ impl Cache {
         Some(file)
     }
 
-    /// Removes the scans that were used longest ago until the rest fit the limit.
+    /// Removes the least recently used scans until the rest fit the limit.
     fn evict(&self, newest: &Path) {
         let mut scans: Vec<_> = self
             .files_ending_in(WHOLE)

@@ -1,11 +1,11 @@
-//! Unpacks a file and decodes it: by its byte-order mark, else as it was named, else as UTF-8.
+//! Decompresses and decodes a file: by its byte-order mark, else the named encoding, else as UTF-8.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
-use super::files::Input;
+use super::files::InputFile;
 use crate::{DataError, Result};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -14,7 +14,7 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const INVALID: u8 = 0xff;
 
 const BOM_ADVICE: &str =
-    ", which the file's byte-order mark names. Mend the line, or get a sound copy of the file";
+    ", which the file's byte-order mark names. Mend the line, or get an undamaged copy of the file";
 const NAMED_ADVICE: &str = ". Mend the line, or give another --encoding (`Files::encoding`)";
 const UTF_8_ADVICE: &str = ". Save the file as UTF-8, or name its encoding with --encoding \
     (`Files::encoding`), such as gbk, big5, shift_jis, windows-1252 or utf-16le";
@@ -43,7 +43,7 @@ pub(super) struct Decoded {
     pub advice: &'static str,
 }
 
-pub(super) fn decode(input: &Input) -> Result<Decoded> {
+pub(super) fn decode(input: &InputFile) -> Result<Decoded> {
     let peek = |reader| peek(reader).map_err(|cause| DataError::io("read", &input.path, cause));
     let named = input.named_encoding()?;
     let (mut sample, mut reader) = peek(input.open()?)?;
@@ -72,8 +72,8 @@ fn peek(mut reader: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     Ok((sample.clone(), Box::new(Cursor::new(sample).chain(reader))))
 }
 
-/// Gives UTF-8. Bytes that are not valid end it with [`INVALID`], so that whoever counts the lines
-/// finds the fault on its line.
+/// Transcodes to UTF-8. Invalid bytes end the output with [`INVALID`], so that the line reader
+/// reports the error with its line number.
 struct Decoding {
     source: BufReader<Box<dyn Read>>,
     /// `None` once the text has ended.
@@ -110,7 +110,7 @@ impl Read for Decoding {
     }
 }
 
-/// CR ends lines only where LF is all but absent. Elsewhere a lone CR is part of its line.
+/// CR ends lines only where LF is almost absent. Elsewhere a lone CR is part of its line.
 fn line_end(sample: &[u8]) -> u8 {
     let count = |byte| memchr::memchr_iter(byte, sample).count();
     if count(b'\r') > 8 * count(b'\n') { b'\r' } else { b'\n' }

@@ -14,21 +14,21 @@ use crate::{DataError, Result};
 
 const DEFAULT_LINE_LIMIT_BYTES: usize = 4 << 20;
 
-/// One or more files read as one. Every reader takes these, or simply a path.
+/// One or more files read as one. Every reader takes `Files`, or simply a path.
 ///
-/// Each may be gzipped. It is UTF-8, unless a byte-order mark or [`encoding`](Self::encoding) says
-/// otherwise.
+/// Each file may be gzipped. Its text is UTF-8, unless a byte-order mark or
+/// [`encoding`](Self::encoding) says otherwise.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Files {
-    pub(crate) inputs: Vec<Input>,
+    pub(crate) inputs: Vec<InputFile>,
     pub(crate) cache: Cache,
 }
 
 impl Files {
     /// These files, in this order.
     pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        let inputs = paths.into_iter().map(|path| Input {
+        let inputs = paths.into_iter().map(|path| InputFile {
             path: path.as_ref().to_owned(),
             line_limit_bytes: DEFAULT_LINE_LIMIT_BYTES,
             content: None,
@@ -68,14 +68,14 @@ impl Files {
         self
     }
 
-    /// The size past which the scans used longest ago are removed. The newest always stays.
-    /// Default: 8 GiB.
+    /// The cache's size, above which the least recently used scans are removed. The newest always
+    /// stays. Default: 8 GiB.
     pub fn cache_limit_bytes(mut self, limit_bytes: u64) -> Self {
         self.cache.limit_bytes = limit_bytes;
         self
     }
 
-    /// Checks that each file has one among `partners` to go with it.
+    /// Checks that `partners` has as many files, since they are matched one to one.
     pub(crate) fn check_matches(&self, partners: &Self) -> Result<()> {
         let (found, expected) = (partners.inputs.len(), self.inputs.len());
         if found != expected {
@@ -103,16 +103,16 @@ impl<P: AsRef<Path>> From<P> for Files {
     }
 }
 
-/// One file, or text that stands in for one.
+/// One file, or text in memory that is read like one.
 #[derive(Clone, Debug)]
-pub(crate) struct Input {
+pub(crate) struct InputFile {
     pub path: PathBuf,
     pub line_limit_bytes: usize,
     content: Option<Arc<[u8]>>,
     encoding: Option<String>,
 }
 
-impl Input {
+impl InputFile {
     pub fn open(&self) -> Result<Box<dyn Read>> {
         if let Some(content) = &self.content {
             return Ok(Box::new(Cursor::new(content.clone())));
@@ -132,7 +132,7 @@ impl Input {
         })
     }
 
-    /// Adds the content and its encoding to `fingerprint`, and gives its size in bytes.
+    /// Adds the content and its encoding to `fingerprint`. Returns the content's size in bytes.
     pub fn hash_into(&self, fingerprint: &mut Fingerprint) -> Result<u64> {
         let (mut reader, mut hash) = (BufReader::with_capacity(1 << 16, self.open()?), Xxh3::new());
         let size = io::copy(&mut reader, &mut hash)

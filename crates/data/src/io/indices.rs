@@ -3,47 +3,47 @@
 use std::ops::Range;
 
 use super::blob::Blob;
-use super::{Cache, Spool};
+use super::{BlobWriter, Cache};
 use crate::Result;
 
-const NUMBER_BYTES: u64 = 8;
+const INDEX_BYTES: u64 = 8;
 
-pub(crate) struct NumberWriter(Spool);
+pub(crate) struct IndexWriter(BlobWriter);
 
-impl NumberWriter {
+impl IndexWriter {
     pub fn new(cache: &Cache) -> Self {
-        Self(Spool::new(cache))
+        Self(BlobWriter::new(cache))
     }
 
     pub fn len(&self) -> usize {
-        (self.0.len() / NUMBER_BYTES) as usize
+        (self.0.len() / INDEX_BYTES) as usize
     }
 
-    pub fn push(&mut self, number: usize) -> Result<()> {
-        self.0.write(&(number as u64).to_le_bytes())
+    pub fn push(&mut self, value: usize) -> Result<()> {
+        self.0.write(&(value as u64).to_le_bytes())
     }
 
-    pub fn finish(self) -> Result<Numbers> {
-        self.0.finish().map(Numbers)
+    pub fn finish(self) -> Result<Indices> {
+        self.0.finish().map(Indices)
     }
 }
 
-pub(crate) struct Numbers(Blob);
+pub(crate) struct Indices(Blob);
 
-impl Numbers {
+impl Indices {
     pub fn len(&self) -> usize {
-        (self.0.len() / NUMBER_BYTES) as usize
+        (self.0.len() / INDEX_BYTES) as usize
     }
 
     pub fn get(&self, index: usize) -> Result<usize> {
-        let mut number = [0; NUMBER_BYTES as usize];
-        self.0.read_into(index as u64 * NUMBER_BYTES, &mut number)?;
-        Ok(u64::from_le_bytes(number) as usize)
+        let mut value = [0; INDEX_BYTES as usize];
+        self.0.read_into(index as u64 * INDEX_BYTES, &mut value)?;
+        Ok(u64::from_le_bytes(value) as usize)
     }
 
     pub fn range(&self, range: Range<usize>) -> Result<Vec<usize>> {
         let bytes =
-            self.0.read(range.start as u64 * NUMBER_BYTES..range.end as u64 * NUMBER_BYTES)?;
-        Ok(bytes.as_chunks().0.iter().map(|&number| u64::from_le_bytes(number) as usize).collect())
+            self.0.read(range.start as u64 * INDEX_BYTES..range.end as u64 * INDEX_BYTES)?;
+        Ok(bytes.as_chunks().0.iter().map(|&value| u64::from_le_bytes(value) as usize).collect())
     }
 }

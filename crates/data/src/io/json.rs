@@ -13,11 +13,11 @@ use crate::{DataError, Result};
 /// Room for a vocabulary of tens of millions of words.
 const LIMIT_BYTES: usize = 1 << 30;
 
-/// Replaces the file at `path` in one step, so that a crash leaves the old one or the new one.
+/// Writes `value` atomically, so that a crash leaves either the old file or the new one.
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let failed = |cause| DataError::io("write", path, cause);
     write_in_one_step(path, failed, |file| {
-        // The text of a large vocabulary would not fit beside a model that fills the budget.
+        // Streamed: a large vocabulary's text would not fit beside a model that fills the budget.
         let mut output = BufWriter::new(file);
         serde_json::to_writer_pretty(&mut output, value).map_err(|cause| failed(cause.into()))?;
         output.write_all(b"\n").and_then(|()| output.flush()).map_err(failed)
@@ -35,7 +35,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<
 
 /// Parses one of tealight's own formats, whose `format` field is `name`, a hyphen and a version up
 /// to `newest`. That field is checked first, because a later version may differ in everything else.
-pub(crate) fn parse_own_json<T: DeserializeOwned>(
+pub(crate) fn parse_versioned_json<T: DeserializeOwned>(
     text: &str,
     path: &Path,
     what: &str,
@@ -43,10 +43,10 @@ pub(crate) fn parse_own_json<T: DeserializeOwned>(
     newest: u32,
 ) -> Result<T> {
     #[derive(Deserialize)]
-    struct Heading {
+    struct Header {
         format: String,
     }
-    let Heading { format } = parse(text, path, what)?;
+    let Header { format } = parse(text, path, what)?;
     let is_known = |version: &str| version.parse().is_ok_and(|it| (1..=newest).contains(&it));
     let problem = match format.rsplit_once('-') {
         Some((found, version)) if found == name && is_known(version) => {

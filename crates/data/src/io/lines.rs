@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::encoding::{Decoded, decode};
-use super::files::Input;
+use super::files::InputFile;
 use crate::{DataError, Result};
 
 /// Where running text can be cut without cutting a word, also in scripts without spaces.
@@ -23,15 +23,15 @@ pub(crate) struct LineReader<'a> {
     pub ends_line: bool,
     pub limit_bytes: usize,
     file: Decoded,
-    /// What has been read but not yet given out: the rest of a line that was cut.
+    /// Bytes that are read but not yet returned: the rest of a line that was cut.
     bytes: Vec<u8>,
     text: String,
-    /// The part of `text` that is left without line ends and marks.
+    /// The range of `text` without line ends and byte-order marks.
     content: Range<usize>,
 }
 
 impl<'a> LineReader<'a> {
-    pub fn open(input: &'a Input) -> Result<Self> {
+    pub fn open(input: &'a InputFile) -> Result<Self> {
         Ok(Self {
             path: &input.path,
             number: 0,
@@ -87,7 +87,7 @@ impl<'a> LineReader<'a> {
         let mut text = std::mem::take(&mut self.text);
         whole.clone_into(&mut text);
         let kept = text.trim_end_matches(['\n', '\r', '\x1a']);
-        // Files that were joined have a mark at each joint.
+        // Concatenated files have a byte-order mark at the start of each part.
         let content = if starts_line { kept.trim_start_matches(['\u{feff}', '\n']) } else { kept };
         self.content = kept.len() - content.len()..kept.len();
         self.text = text;
@@ -95,7 +95,8 @@ impl<'a> LineReader<'a> {
         Ok(true)
     }
 
-    /// This is no bad row to skip: in the wrong encoding, the lines that pass are wrong or few.
+    /// Decodes a line. An invalid one is never skipped as a bad row: in the wrong encoding, the
+    /// remaining lines would be wrong or few.
     fn checked<'b>(&self, bytes: &'b [u8], line: u64) -> Result<&'b str> {
         if memchr::memchr(0, bytes).is_some() {
             let problem = format!(
@@ -110,7 +111,7 @@ impl<'a> LineReader<'a> {
         })
     }
 
-    /// In the wrong encoding a line may only seem too long, so that cause comes first.
+    /// In the wrong encoding a line may only seem too long, so an encoding error is reported first.
     fn too_long(&self, line: u64) -> DataError {
         // The limit may have cut the last character in two.
         let cut = str::from_utf8(&self.bytes).err().filter(|error| error.error_len().is_none());

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::blob::Blob;
-use super::{Cache, Spool};
+use super::{BlobWriter, Cache};
 use crate::fingerprint::Fingerprint;
 use crate::{DataError, Result};
 
@@ -23,14 +23,14 @@ const TRAILER_BYTES: u64 = 40;
 const CHECKSUM_BYTES: u64 = 8;
 
 pub(crate) struct RecordWriter {
-    output: Spool,
-    index: Spool,
+    output: BlobWriter,
+    index: BlobWriter,
     checksum: Xxh3,
 }
 
 impl RecordWriter {
-    pub(super) fn new(output: Spool, cache: &Cache) -> Self {
-        Self { output, index: Spool::new(cache), checksum: Xxh3::new() }
+    pub(super) fn new(output: BlobWriter, cache: &Cache) -> Self {
+        Self { output, index: BlobWriter::new(cache), checksum: Xxh3::new() }
     }
 
     pub fn len(&self) -> usize {
@@ -110,7 +110,7 @@ impl Records {
         self.len
     }
 
-    /// A hash of the records and their tags, however the file that they came from was saved.
+    /// A hash of the records and their tags, independent of the input's compression and encoding.
     pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint::default().number(self.content_hash)
     }

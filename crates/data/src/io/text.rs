@@ -1,4 +1,4 @@
-//! One spelling for text that looks the same.
+//! Unicode normalisation, and quoting of text for messages.
 
 use std::borrow::Cow;
 
@@ -17,9 +17,8 @@ pub(crate) fn normal_form(text: &str) -> Cow<'_, str> {
     Cow::Owned(text.nfc().map(|(character, _)| character).collect())
 }
 
-/// The letters and digits of the text, in lower case and of the usual width: what is left of a
-/// name however it was typed.
-pub(crate) fn loose_form(text: &str) -> String {
+/// The text's letters and digits, in lower case and NFKC, to compare names however they were typed.
+pub(crate) fn folded(text: &str) -> String {
     let characters = text.nfkc().map(|(character, _)| character);
     characters.filter(|found| found.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }

@@ -1,4 +1,4 @@
-//! Characters and their ids.
+//! Character-level vocabularies.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::unknown::{check_known, check_text};
 use crate::Result;
-use crate::io::{normal_form, parse_own_json, read_text, write_json};
+use crate::io::{normal_form, parse_versioned_json, read_text, write_json};
 
-/// The id of the first character, after the four marks.
+/// The id of the first character, after the four special tokens.
 const FIRST_CHARACTER: u32 = 4;
 
-/// The characters of one language: four marks, and then characters in Unicode's order.
+/// The characters of one language: four special tokens, and then characters in Unicode's order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct CharacterVocabulary {
@@ -30,12 +30,12 @@ impl CharacterVocabulary {
     /// The decoder's last target.
     pub const STOP: u32 = 3;
 
-    /// The number of ids, marks included: the size of an embedding or a head.
+    /// The number of ids, special tokens included: the size of an embedding or a head.
     pub fn len(&self) -> usize {
         FIRST_CHARACTER as usize + self.characters.len()
     }
 
-    /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
+    /// A sentence's ids, without special tokens. As in a scan, it is trimmed and put in NFC first.
     pub fn encode(&self, text: &str) -> Vec<u32> {
         self.ids(&normal_form(text)).collect()
     }
@@ -45,7 +45,7 @@ impl CharacterVocabulary {
         check_text(text, &self.encode(text), Self::UNKNOWN, "characters")
     }
 
-    /// The text up to the first stop mark. Other marks are left out, and an unknown id is `�`.
+    /// The text up to the first stop token, without padding or start. An unknown id is `�`.
     pub fn decode(&self, ids: &[u32]) -> String {
         let character = |id: u32| self.characters.get(id.checked_sub(FIRST_CHARACTER)? as usize);
         ids.iter()
@@ -58,13 +58,13 @@ impl CharacterVocabulary {
     /// The ids of text that is already in its normal form.
     pub(crate) fn ids(&self, text: &str) -> impl Iterator<Item = u32> {
         text.chars().map(|character| {
-            let place = self.characters.binary_search(&character);
-            place.map_or(Self::UNKNOWN, |place| FIRST_CHARACTER + place as u32)
+            let index = self.characters.binary_search(&character);
+            index.map_or(Self::UNKNOWN, |index| FIRST_CHARACTER + index as u32)
         })
     }
 }
 
-/// From its characters, which must be in Unicode's order.
+/// Makes a vocabulary from its characters, which must be in Unicode's order.
 impl TryFrom<String> for CharacterVocabulary {
     type Error = &'static str;
 
@@ -77,7 +77,7 @@ impl TryFrom<String> for CharacterVocabulary {
     }
 }
 
-/// Its characters, in the order of their ids.
+/// The vocabulary's characters, in the order of their ids.
 impl From<CharacterVocabulary> for String {
     fn from(vocabulary: CharacterVocabulary) -> Self {
         vocabulary.characters.into_iter().collect()
@@ -87,7 +87,7 @@ impl From<CharacterVocabulary> for String {
 /// Counts characters.
 #[derive(Default)]
 pub(crate) struct CharacterCounter {
-    /// By their codes, for Unicode's first plane.
+    /// Indexed by code point, for the Basic Multilingual Plane.
     common: Vec<u64>,
     rare: BTreeMap<char, u64>,
 }
@@ -130,7 +130,7 @@ impl CharacterCounts {
     }
 }
 
-/// The file's name for its own layout. A new layout adds a variant.
+/// The `format` field of the saved file. A new layout adds a variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Format {
     #[serde(rename = "tealight-characters-1")]
@@ -153,7 +153,7 @@ impl PairVocabularies {
     /// Reads a file that [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let (path, what) = (path.as_ref(), "a pair of character vocabularies");
-        parse_own_json(&read_text(path)?, path, what, "tealight-characters", 1)
+        parse_versioned_json(&read_text(path)?, path, what, "tealight-characters", 1)
     }
 
     /// Writes both vocabularies as JSON.

@@ -1,4 +1,4 @@
-//! Calls into the `tokenizers` library, which trusts a `tokenizer.json` more than it should.
+//! Calls into the `tokenizers` library, with the checks of a `tokenizer.json` that it omits.
 
 use serde_json::Value;
 use tokenizers::{Result, Tokenizer};
@@ -25,7 +25,7 @@ pub(super) fn build(definition: Value) -> Result<(Tokenizer, Fingerprint)> {
             return Err(problem.into());
         }
     }
-    // The library parses the text into a tree of its own, and two trees would be a small run's peak.
+    // The library parses the text into its own tree. Two at once would be a small run's peak.
     let text = definition.to_string();
     drop(definition);
     let fingerprint = Fingerprint::default().text(&text);
@@ -43,7 +43,7 @@ pub(super) fn id_count(tokenizer: &Tokenizer) -> usize {
 }
 
 /// Turns a panic into an error. The library panics where a definition's parts do not agree.
-pub(crate) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_panic(|| Ok(call())).unwrap_or_else(|error| match error {
         DataError::Panicked { message } => {
             Err(format!("its parts do not agree ({message})").into())
@@ -52,6 +52,6 @@ pub(crate) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-pub(crate) fn unencodable(text: &str, cause: &tokenizers::Error) -> DataError {
+pub(super) fn encode_error(text: &str, cause: &tokenizers::Error) -> DataError {
     DataError::bad_option("tokenizer", format!("cannot encode {}: {cause}", quoted(text)))
 }

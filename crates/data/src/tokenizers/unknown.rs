@@ -1,10 +1,10 @@
-//! Text that a vocabulary mostly lacks.
+//! Detects text that is mostly out of vocabulary.
 
 use crate::io::quoted;
 use crate::{DataError, Result};
 
-/// What is wrong if more than half of `all` the `units`, such as "words", are unknown. A model
-/// would be scored on the unknown mark, or answer something that it has not read.
+/// Fails if more than half of `all` the `units`, such as "words", are unknown. A model would
+/// otherwise be scored on the unknown token, or answer a text that it cannot read.
 pub(crate) fn check_known(unknown: u64, all: u64, units: &str) -> Result<(), String> {
     if unknown <= all / 2 {
         return Ok(());
@@ -46,7 +46,7 @@ impl UnknownCounts {
     /// A warning about all of `counts` together, worded to follow a file's name.
     pub fn warning(counts: &[Self]) -> Option<String> {
         let count: usize = counts.iter().map(|counts| counts.sentences).sum();
-        let warning = "has characters that the tokenizer lacks; sentences with its unknown mark";
+        let warning = "has characters that the tokenizer lacks; sentences with its unknown token";
         (count > 0).then(|| format!("{warning}: {count}"))
     }
 }

@@ -19,7 +19,7 @@ fn cached(folder: &Folder) -> Vec<PathBuf> {
 fn a_copy_under_another_name_uses_the_same_scan() -> Result<()> {
     let folder = Folder::new();
     let first = TextCorpus::open(folder.file("first", book("end")))?;
-    // A scan would clear this away; a cache hit does not look.
+    // A new scan would remove this file, and a cache hit leaves it.
     fs::write(folder.path("cache/tealight-old.partial"), "").unwrap();
     let second = TextCorpus::open(folder.file("second", book("end")))?;
 
@@ -50,20 +50,20 @@ fn a_damaged_scan_is_made_again() -> Result<()> {
     let files = folder.file("book", book("end"));
     TextCorpus::open(files.clone())?;
     let path = cached(&folder).remove(0);
-    let sound = fs::read(&path).unwrap();
-    let mut flipped = sound.clone();
+    let intact = fs::read(&path).unwrap();
+    let mut flipped = intact.clone();
     flipped[1000] ^= 1;
 
-    for damaged in [&flipped[..], &sound[..sound.len() / 2], &[]] {
+    for damaged in [&flipped[..], &intact[..intact.len() / 2], &[]] {
         fs::write(&path, damaged).unwrap();
         TextCorpus::open(files.clone())?;
-        assert!(fs::read(&path).unwrap() == sound);
+        assert!(fs::read(&path).unwrap() == intact);
     }
     Ok(())
 }
 
 #[test]
-fn the_remains_of_a_killed_scan_go_and_a_running_scan_stays() -> Result<()> {
+fn a_killed_scans_file_is_removed_and_a_running_scans_is_kept() -> Result<()> {
     let folder = Folder::new();
     fs::create_dir(folder.path("cache")).unwrap();
     let [killed, running] =
@@ -121,7 +121,7 @@ fn eviction_spares_scans_in_use_and_files_of_the_user() -> Result<()> {
 }
 
 #[test]
-fn a_cache_that_cannot_be_written_is_done_without() -> Result<()> {
+fn a_scan_works_without_a_writable_cache() -> Result<()> {
     let folder = Folder::new();
     fs::write(folder.path("cache"), "a file where the folder should be").unwrap();
     let corpus = TextCorpus::open(folder.file("book", book("end\n").repeat(5)))?;

@@ -57,7 +57,7 @@ fn json_lines_come_from_several_files_gzipped_or_not() -> Result<()> {
 
 #[test]
 fn a_bad_line_is_named_or_skipped_and_counted() -> Result<()> {
-    let (folder, sound) = (Folder::new(), r#"{"features": [1, 2], "label": 0}"#);
+    let (folder, valid) = (Folder::new(), r#"{"features": [1, 2], "label": 0}"#);
     let cases = [
         (r#"{"features": [1, 2]"#, "one whole JSON value"),
         (r#"{"features": [1, 2]}"#, "missing field `label`"),
@@ -66,7 +66,7 @@ fn a_bad_line_is_named_or_skipped_and_counted() -> Result<()> {
         (r#"{"features": [1, 1e99], "label": 0}"#, "out of range"),
     ];
     for (line, cause) in cases {
-        let file = folder.file("rows.jsonl", format!("{sound}\n\n{line}\n{sound}"));
+        let file = folder.file("rows.jsonl", format!("{valid}\n\n{line}\n{valid}"));
         let refused = Lines::builder().open_json(file.clone(), from_row);
         assert_fails(refused, &["rows.jsonl, line 3", cause, "--skip-bad-rows"]);
 

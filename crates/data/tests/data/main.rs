@@ -14,7 +14,7 @@ mod subwords;
 mod support;
 mod table_columns;
 mod table_formats;
-mod table_gaps;
+mod table_missing;
 mod table_numbers;
 mod table_rows;
 mod table_versions;

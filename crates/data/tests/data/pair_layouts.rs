@@ -6,7 +6,7 @@ fn fingerprint(content: &str) -> Result<u64> {
     Ok(SentencePairs::open(text(content))?.examples().fingerprint())
 }
 
-/// What the same text gives when all its quotation marks are its own.
+/// The fingerprint of `content` when its quotation marks are read as text.
 fn as_raw(content: &str) -> Result<u64> {
     Ok(SentencePairs::builder().quoted(false).open(text(content))?.examples().fingerprint())
 }

@@ -235,7 +235,7 @@ fn guesses_are_scored_as_the_official_script_scores_them() {
     assert_eq!(question.f1("York York York"), 0.4);
     assert_eq!(question.f1(""), 0.0);
 
-    // Only whole articles go, and only ASCII punctuation.
+    // Only whole articles and ASCII punctuation are removed.
     assert!(!with_answers("theatre", &["theatre"]).is_exact_match("atre"));
     assert!(!with_answers("1990–1995", &["1990–1995"]).is_exact_match("19901995"));
 

@@ -23,7 +23,7 @@ fn learnt() -> SubwordTokenizer {
 }
 
 /// Another tokenizer's definition, with a model of the English letters and a few merges.
-fn foreign(normalizer: Value, pre_tokenizer: Value) -> Value {
+fn third_party(normalizer: Value, pre_tokenizer: Value) -> Value {
     let merges = [["h", "e"], ["T", "he"], ["▁", "The"], ["Ġ", "The"], ["Ġ", "Ġ"], ["s", "▁"]];
     let letters = ('a'..='z').chain("TW.,'▁Ġ".chars()).map(String::from);
     let pieces = letters.chain(merges.map(|pair| pair.concat()));
@@ -73,13 +73,13 @@ fn the_scan_gives_the_ids_that_tokenizers_gives() -> Result<()> {
     });
     let definitions = [
         serde_json::from_str(learnt().as_json()).unwrap(),
-        foreign(json!({"type": "NFKC"}), metaspace("always", true)),
-        foreign(Value::Null, metaspace("first", true)),
-        foreign(Value::Null, metaspace("never", true)),
-        foreign(Value::Null, metaspace("always", false)),
-        foreign(Value::Null, bytes),
-        foreign(bert, json!({"type": "BertPreTokenizer"})),
-        foreign(json!({"type": "Prepend", "prepend": "▁"}), json!({"type": "Whitespace"})),
+        third_party(json!({"type": "NFKC"}), metaspace("always", true)),
+        third_party(Value::Null, metaspace("first", true)),
+        third_party(Value::Null, metaspace("never", true)),
+        third_party(Value::Null, metaspace("always", false)),
+        third_party(Value::Null, bytes),
+        third_party(bert, json!({"type": "BertPreTokenizer"})),
+        third_party(json!({"type": "Prepend", "prepend": "▁"}), json!({"type": "Whitespace"})),
     ];
     let sentences = Vec::from_iter(PAIRS.split(['\t', '\n']).take(60).chain(AWKWARD));
     let lines = String::from_iter(sentences.iter().map(|line| format!("{line}\t{line}\n")));
@@ -107,8 +107,8 @@ fn the_scan_gives_the_ids_that_tokenizers_gives() -> Result<()> {
 }
 
 #[test]
-fn a_loaded_tokenizer_loses_no_character_unseen() -> Result<()> {
-    let definition = foreign(Value::Null, json!({"type": "Whitespace"}));
+fn a_loaded_tokenizer_drops_no_character_silently() -> Result<()> {
+    let definition = third_party(Value::Null, json!({"type": "Whitespace"}));
     let tokenizer = SubwordTokenizer::from_json(&definition.to_string())?;
     let pairs = SubwordPairs::builder().tokenizer(&tokenizer).open(text("a ß\tb\nc\td"))?;
 
@@ -117,7 +117,7 @@ fn a_loaded_tokenizer_loses_no_character_unseen() -> Result<()> {
         [tokenizer.start_id(), tokenizer.stop_id()].map(|id| tokenizer.len() - id as usize),
         [2, 1]
     );
-    assert_warns(pairs.warnings(), "sentences with its unknown mark: 1");
+    assert_warns(pairs.warnings(), "sentences with its unknown token: 1");
     let reader = SubwordPairs::builder().tokenizer(&tokenizer);
     assert_fails(reader.open(text("a\t喝 茶 b")), &["2 of its 3 target subwords"]);
     let lines = tokenizer.encode_lines(&text("喝 茶 b"), 9, |_| Ok::<_, DataError>(()));
@@ -156,7 +156,7 @@ fn every_reader_of_a_corpus_learns_the_same_vocabulary() -> Result<()> {
         assert_eq!(pairs.tokenizer().as_json(), saved.as_json());
         assert_eq!(pairs.examples().fingerprint(), reopened.examples().fingerprint());
     }
-    // The vocabulary and the ids, which the saved tokenizer has found again.
+    // One scan for the vocabulary and one for the ids, which the saved tokenizer reused.
     assert_eq!(fs::read_dir(shared.path("cache")).unwrap().count(), 2);
     Ok(())
 }
@@ -217,7 +217,7 @@ fn references_are_those_of_the_part_held_out() -> Result<()> {
 }
 
 #[test]
-fn lines_to_translate_keep_their_places() -> Result<()> {
+fn lines_to_translate_keep_their_order_and_blanks() -> Result<()> {
     let (tokenizer, mut lengths) = (learnt(), Vec::new());
     let mut read = |content: &str, max_length| {
         tokenizer.encode_lines(&text(content), max_length, |ids| {

@@ -31,7 +31,7 @@ fn thousands_are_read_where_the_file_shows_its_decimal_mark() -> Result<()> {
 }
 
 #[test]
-fn a_column_that_can_be_read_both_ways_is_asked_about() -> Result<()> {
+fn an_ambiguous_column_needs_the_decimal_mark_option() -> Result<()> {
     let cases = [
         ("1;950\n2;1.869", [1.869, 1869.0]),
         ("1;950\n2;1,869", [1869.0, 1.869]),
@@ -53,7 +53,7 @@ fn a_column_that_can_be_read_both_ways_is_asked_about() -> Result<()> {
 }
 
 #[test]
-fn a_file_that_does_not_show_its_mark_has_that_of_training() -> Result<()> {
+fn an_ambiguous_file_uses_the_training_files_decimal_mark() -> Result<()> {
     let trained = |content| Table::builder().regression(true).open(text(content));
     let read =
         |training, content| values(Table::builder().schema(trained(training)?.schema()), content);

@@ -1,4 +1,4 @@
-//! Rows that are no data: headers and totals.
+//! Rows that are not data: headers and totals.
 
 use tealight_data::{Result, Table};
 
@@ -59,7 +59,7 @@ fn a_row_that_only_resembles_totals_is_data() -> Result<()> {
 }
 
 #[test]
-fn a_first_row_that_may_be_a_header_is_asked_about() -> Result<()> {
+fn an_ambiguous_first_row_needs_the_header_option() -> Result<()> {
     let small = rows(20, |row| format!("{},{},{},{}", row % 7, row % 3, row % 5, row % 2));
     let large =
         rows(20, |row| format!("{},{},{},{}", row * 500, 9000 - row * 400, row * 333, row % 2));
@@ -77,7 +77,7 @@ fn a_first_row_that_may_be_a_header_is_asked_about() -> Result<()> {
         let table = Table::builder().header(true).open(file.clone())?;
         assert_eq!(whole(&table.examples()), whole(&Table::open(text(rest))?.examples()));
         assert_eq!(Table::builder().header(false).open(file.clone())?.examples().len(), Some(21));
-        // The names are known from now on.
+        // The schema has the names, so the header is no longer ambiguous.
         assert_eq!(Table::builder().schema(table.schema()).open(file)?.examples().len(), Some(20));
     }
     assert_fails(Table::open(text("2021,2022\n7,0\n3,1")), &["line 1", "--no-header"]);
@@ -86,7 +86,7 @@ fn a_first_row_that_may_be_a_header_is_asked_about() -> Result<()> {
 }
 
 #[test]
-fn a_header_is_found_where_something_gives_it_away() -> Result<()> {
+fn a_header_is_found_by_known_names_or_unique_words() -> Result<()> {
     let graded = "0.5,1,2,a\n1.5,3,4,b\n".repeat(10);
     assert_eq!(Table::open(text(&format!("0,1,2,3\n{graded}")))?.examples().len(), Some(20));
     let named = Table::builder().label_column("grade");

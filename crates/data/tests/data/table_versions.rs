@@ -53,8 +53,8 @@ fn a_cached_scan_is_not_shared_between_versions() -> Result<()> {
     Ok(())
 }
 
-/// It was learnt from the hours 4.5, none, 1000 and 60, written with a decimal comma, and from the
-/// waxes bee, soy, none and soy.
+/// The schema was learnt from the hours 4.5, none, 1000 and 60, written with a decimal comma, and
+/// from the waxes bee, soy, none and soy.
 #[test]
 fn a_stored_schema_of_the_second_version_keeps_its_meaning() -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");

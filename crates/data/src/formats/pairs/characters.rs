@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::reader::{PairOptions, PairReader, Reading};
+use super::reader::{PairLayout, PairOptions, PairReader};
 use super::{MaxLength, PairColumns, pair_builder_methods, teacher_forcing};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scan, Scanner, impl_reader};
+use crate::formats::{Scan, Scanner, impl_reader};
 use crate::tokenizers::character::{CharacterCounter, CharacterCounts};
 use crate::{
     CharacterVocabulary, Dataset, Example, Field, Files, IdLimits, PairVocabularies, Result,
@@ -29,7 +29,7 @@ use crate::{
 #[derive(Clone)]
 pub struct SentencePairs {
     scan: Scan,
-    summary: Summary,
+    summary: CharacterSummary,
     vocabularies: PairVocabularies,
 }
 
@@ -40,7 +40,7 @@ impl SentencePairs {
     }
 
     /// One example for each pair, for teacher forcing. The inputs are the source's ids, and the
-    /// start mark followed by the target's ids. The target is those ids followed by the stop mark.
+    /// start token followed by the target's ids. The target is the target's ids and the stop token.
     pub fn examples(&self) -> Dataset {
         let vocabularies = self.vocabularies().clone();
         let largest = |side: &CharacterVocabulary| Some(side.len() as u32 - 1);
@@ -63,7 +63,7 @@ impl SentencePairs {
         self.summary.longest
     }
 
-    /// How many pairs were dropped for passing [`max_length`](SentencePairsBuilder::max_length).
+    /// How many pairs were dropped for exceeding [`max_length`](SentencePairsBuilder::max_length).
     pub fn too_long(&self) -> usize {
         self.summary.too_long
     }
@@ -93,13 +93,13 @@ pub struct SentencePairsBuilder {
 impl SentencePairsBuilder {
     pair_builder_methods!(SentencePairs);
 
-    /// Drops pairs with a longer side, and says how many. Default: keep all.
+    /// Drops the pairs that have a side longer than this, with a warning. Default: keep all.
     pub fn max_length(self, max_length: impl Into<Option<MaxLength>>) -> Self {
         Self { max_length: max_length.into(), ..self }
     }
 
-    /// Uses these vocabularies, as a validation file or a saved model needs. Pairs of which they
-    /// lack most characters on a side are refused. Default: learn them from the pairs that are kept.
+    /// Uses these vocabularies, as a validation file or a saved model needs. A file is refused if
+    /// most characters on a side are unknown. Default: learn them from the pairs that are kept.
     pub fn vocabularies(self, vocabularies: &PairVocabularies) -> Self {
         Self { vocabularies: Some(vocabularies.clone()), ..self }
     }
@@ -107,9 +107,10 @@ impl SentencePairsBuilder {
     fn scan(&self, files: &[&Files]) -> Result<SentencePairs> {
         let max_length = self.max_length.map(MaxLength::checked).transpose()?;
         let reader = PairReader::new(files, self.options)?;
-        let recipe = Fingerprint::default().text("pairs").json(&(self.options, max_length));
-        let job = Job { files, recipe: Some(recipe), skip_bad_rows: self.skip_bad_rows };
-        let (scan, summary) = job.run(|scanner| scan(&reader, max_length, scanner))?;
+        let settings = Fingerprint::default().text("pairs").json(&(self.options, max_length));
+        let (scan, summary) = Scan::run(files, Some(settings), self.skip_bad_rows, |scanner| {
+            scan(&reader, max_length, scanner)
+        })?;
         let [sources, targets] = &summary.characters;
         let learnt = || PairVocabularies::new(sources.vocabulary(), targets.vocabulary());
         let vocabularies = self.vocabularies.clone().unwrap_or_else(learnt);
@@ -122,9 +123,9 @@ impl SentencePairsBuilder {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Summary {
-    reading: Reading,
-    /// Of the sources, and of the targets.
+struct CharacterSummary {
+    reading: PairLayout,
+    /// The character counts of the sources and of the targets.
     characters: [CharacterCounts; 2],
     /// The characters on the longer side of the longest pair kept.
     longest: usize,
@@ -135,11 +136,11 @@ fn scan(
     reader: &PairReader,
     max_length: Option<MaxLength>,
     scanner: &mut Scanner,
-) -> Result<Summary> {
+) -> Result<CharacterSummary> {
     let limit = match max_length {
         None => usize::MAX,
         Some(MaxLength::Characters(limit)) => limit,
-        Some(MaxLength::Percentile(percent)) => measure(reader, percent, scanner)?,
+        Some(MaxLength::Percentile(percent)) => percentile_length(reader, percent, scanner)?,
     };
     let (mut sources, mut targets) = (CharacterCounter::default(), CharacterCounter::default());
     let (mut record, mut longest, mut too_long) = (String::new(), 0, 0);
@@ -157,17 +158,18 @@ fn scan(
         scanner.records.push(record.as_bytes(), source_length.max(target_length + 1))
     })?;
     reader.report_too_long(too_long, &format!("{limit} characters"), scanner)?;
-    Ok(Summary { reading, characters: [sources.finish(), targets.finish()], longest, too_long })
+    let characters = [sources.finish(), targets.finish()];
+    Ok(CharacterSummary { reading, characters, longest, too_long })
 }
 
-/// A pass of its own to find the length at a percentile.
-fn measure(reader: &PairReader, percent: f64, scanner: &mut Scanner) -> Result<usize> {
+/// Makes an extra pass to find the smallest length that covers `percent` of the pairs.
+fn percentile_length(reader: &PairReader, percent: f64, scanner: &mut Scanner) -> Result<usize> {
     let mut counts = BTreeMap::<usize, usize>::new();
     reader.read(scanner, &mut |source, target, _| {
         *counts.entry(source.chars().count().max(target.chars().count())).or_default() += 1;
         Ok(())
     })?;
-    scanner.start_again();
+    scanner.reset_skipped_rows();
     let (wanted, mut covered) = (counts.values().sum::<usize>() as f64 * percent / 100.0, 0);
     let found = counts.into_iter().find(|(_, count)| {
         covered += count;

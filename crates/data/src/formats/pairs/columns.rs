@@ -2,13 +2,13 @@
 
 use std::str::FromStr;
 
-use super::rows::Rows;
+use super::rows::TsvReader;
 use crate::io::quoted;
 use crate::{DataError, Result};
 
-/// What a column holds is judged by so many rows, and so many columns are judged.
-const JUDGED_ROWS: usize = 1000;
-const JUDGED_COLUMNS: usize = 16;
+/// A file's columns are classified from this many rows and columns.
+const SAMPLED_ROWS: usize = 1000;
+const SAMPLED_COLUMNS: usize = 16;
 /// In fewer rows, one sentence may just have several translations.
 const FEWEST_CONSTANT_ROWS: usize = 10;
 
@@ -35,7 +35,7 @@ impl PairColumns {
         Ok(self)
     }
 
-    /// The source and the target in a row, or what is wrong with it.
+    /// Extracts the source and the target from a row.
     pub(super) fn of(self, row: &str) -> Result<(&str, &str), String> {
         let side = |name: &str, column: usize| match row.split('\t').nth(column - 1).map(str::trim)
         {
@@ -71,18 +71,18 @@ fn refuse(given: &str) -> DataError {
     DataError::bad_option("columns", problem)
 }
 
-/// The cells of a column that are not empty.
+/// Statistics of a column's non-empty cells.
 #[derive(Default)]
-struct Column {
+struct ColumnCounts {
     cells: usize,
-    /// Those such as `17`, `0.93` and `doc_4`.
+    /// The cells that look like ids, such as `17`, `0.93` and `doc_4`.
     ids: usize,
-    /// The latest, which a header is not, and how often it was another than the one before.
+    /// The latest cell (so not a header), and how often a cell differed from the one before.
     latest: String,
     changes: usize,
 }
 
-impl Column {
+impl ColumnCounts {
     fn add(&mut self, cell: &str) {
         let is_one_word = cell.bytes().all(|byte| byte.is_ascii_graphic());
         self.cells += 1;
@@ -102,10 +102,10 @@ impl Column {
 }
 
 /// Refuses a file that has further columns, if one of its first two holds no sentences.
-pub(super) fn check_first_two(mut rows: Rows) -> Result<()> {
-    let mut columns = <[Column; JUDGED_COLUMNS]>::default();
-    // A fault is for the scan to report, if it reads so far.
-    for _ in 0..JUDGED_ROWS {
+pub(super) fn check_first_two(mut rows: TsvReader) -> Result<()> {
+    let mut columns = <[ColumnCounts; SAMPLED_COLUMNS]>::default();
+    // A read error is left for the scan to report, if the scan gets that far.
+    for _ in 0..SAMPLED_ROWS {
         if !rows.advance().unwrap_or(false) {
             break;
         }

@@ -1,4 +1,4 @@
-//! The length past which a pair is dropped.
+//! The length above which a pair is dropped.
 
 use std::str::FromStr;
 

@@ -27,15 +27,15 @@ macro_rules! pair_builder_methods {
             self
         }
 
-        /// The columns of the source and the target. Default: the first two, and a file is refused if
-        /// it has more and one of the two holds ids.
+        /// The columns of the source and the target. Default: the first two. A file with more
+        /// columns is then refused if one of the two holds ids.
         pub fn columns(mut self, columns: impl Into<Option<PairColumns>>) -> Self {
             self.options.columns = columns.into();
             self
         }
 
-        /// Whether cells are quoted as a spreadsheet saves them, or quotation marks are text. Default:
-        /// each file shows which.
+        /// Whether cells are quoted as spreadsheets do it, or quotation marks are text. Default:
+        /// detect it for each file.
         pub fn quoted(mut self, quoted: impl Into<Option<bool>>) -> Self {
             self.options.quoted = quoted.into();
             self
@@ -46,8 +46,8 @@ macro_rules! pair_builder_methods {
             self.scan(&[&files.into()])
         }
 
-        /// Scans files in which line *n* of one translates line *n* of the other. A pair with a blank
-        /// side is dropped. Lists of files are matched one to one.
+        /// Scans files in which line *n* of one translates line *n* of the other. A pair with a
+        /// blank side is dropped. Lists of files are matched one to one.
         pub fn open_parallel(
             &self,
             sources: impl Into<Files>,
@@ -59,8 +59,8 @@ macro_rules! pair_builder_methods {
 }
 use pair_builder_methods;
 
-/// An example for teacher forcing: the decoder reads `start` and the target, and predicts the target
-/// and `stop`.
+/// An example for teacher forcing: the decoder reads `start` and the target, and predicts the
+/// target and `stop`.
 fn teacher_forcing(source: Field, target: &[u32], start: u32, stop: u32) -> Example {
     let decoder_input = Field::id_sequence([&[start], target].concat());
     Example::from_fields([source, decoder_input], [Field::id_sequence([target, &[stop]].concat())])

@@ -1,32 +1,33 @@
-//! Tells a spreadsheet's quoting from a raw file's own quotation marks.
+//! Detects whether a file is quoted by a spreadsheet, or is raw text with quotation marks.
 //!
-//! A spreadsheet puts marks around each cell that has one, a tab or a line break, and doubles those
-//! inside. Some also quote every cell with a comma, or every cell. No other mark is left anywhere in the file.
+//! A spreadsheet quotes each cell that has a quotation mark, a tab or a line break, and doubles the
+//! marks inside. Some also quote every cell with a comma, or every cell. No other quotation mark is
+//! left in the file.
 
-use crate::io::{Input, LineReader};
+use crate::io::{InputFile, LineReader};
 use crate::{DataError, Result};
 
-/// So many marks of its own, and no more doubled ones, settle that a file is raw.
+/// A file is raw once its raw cells outnumber those with doubled quotes by this many.
 const ENOUGH_RAW_CELLS: u64 = 100;
 /// In fewer cells, a comma inside quotation marks may be chance.
 const FEWEST_WITH_COMMAS: u64 = 3;
 
 #[derive(Default)]
-struct Cells {
-    /// Those with letters and no mark.
+struct QuoteCounts {
+    /// Cells with letters and no quotation mark.
     plain: u64,
-    /// Those with marks around them, and those of them with doubled marks inside.
+    /// Cells enclosed in quotes, and how many of them have doubled quotes inside.
     enclosed: u64,
     doubled: u64,
-    /// Those that have a comma and no marks around them, or the other way round.
+    /// Cells that have a comma and are not enclosed, or are enclosed and have no comma.
     against_commas: u64,
-    /// Those with a mark that no spreadsheet would leave, and the line of the first.
+    /// Cells with a quotation mark that no spreadsheet would write, and the line of the first.
     raw: u64,
     first_raw_line: Option<u64>,
-    /// Those that may be a part of a quoted cell, and those of them whose other end has been found.
+    /// Possible fragments of a quoted cell, and how many of them were matched with their other end.
     parts: u64,
     joined_parts: u64,
-    /// The line of a part that opens a cell, until something else follows.
+    /// The line of a fragment that opens a quoted cell, until something else follows.
     opening: Option<Line>,
 }
 
@@ -37,7 +38,7 @@ struct Line {
     cells: usize,
 }
 
-impl Cells {
+impl QuoteCounts {
     fn add(&mut self, cell: &str, line: Line) {
         let opening = self.opening.take();
         if !cell.contains('"') {
@@ -84,9 +85,9 @@ impl Cells {
 }
 
 /// Whether a file's cells are quoted. In a file that has no columns, a cell is a whole line.
-pub(super) fn is_quoted(input: &Input, has_columns: bool) -> Result<bool> {
-    let (mut lines, mut cells) = (LineReader::open(input)?, Cells::default());
-    // A fault is for the scan to report, if it reads so far.
+pub(super) fn is_quoted(input: &InputFile, has_columns: bool) -> Result<bool> {
+    let (mut lines, mut cells) = (LineReader::open(input)?, QuoteCounts::default());
+    // A read error is left for the scan to report, if the scan gets that far.
     while cells.raw < ENOUGH_RAW_CELLS + cells.doubled && lines.advance().unwrap_or(false) {
         let row = lines.text().splitn(if has_columns { usize::MAX } else { 1 }, '\t');
         let line =

@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 use super::PairColumns;
 use super::columns::check_first_two;
 use super::quoting::is_quoted;
-use super::rows::Rows;
+use super::rows::TsvReader;
 use crate::error::check_not_zero;
 use crate::formats::Scanner;
 use crate::io::{normal_form, quoted};
 use crate::{DataError, Files, Result};
 
-/// A title ends by this line.
+/// A title above the pairs has at most this many lines.
 const TITLE_LINES: u64 = 5;
 
-/// Gets a source and its target, both in their normal form.
-pub(super) type Visitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
+/// Receives a source and its target, both in their normal form.
+pub(super) type PairVisitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
 
 /// How to find the pairs. `None` is each option's default.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(super) struct PairOptions {
-    /// Only the first so many are read.
+    /// The number of pairs to read from the start.
     pub samples: Option<usize>,
     pub columns: Option<PairColumns>,
     pub quoted: Option<bool>,
@@ -31,22 +31,22 @@ pub(super) struct PairOptions {
 
 /// How the pairs were read, to show the user.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Reading {
+pub(super) struct PairLayout {
     /// `None` for parallel files.
     columns: Option<PairColumns>,
     is_quoted: bool,
     first_pair: String,
 }
 
-impl Reading {
+impl PairLayout {
     pub fn describe(&self, pairs: usize, vocabulary: &str) -> String {
-        let place = self.columns.map_or("parallel files".to_owned(), |columns| {
+        let origin = self.columns.map_or("parallel files".to_owned(), |columns| {
             format!("columns {} and {}", columns.source, columns.target)
         });
         let quoting = if self.is_quoted { ", without their quoting" } else { "" };
         let first = &self.first_pair;
         format!(
-            "data: {pairs} pairs from {place}{quoting}\nvocabulary: {vocabulary}\nfirst pair: {first}"
+            "data: {pairs} pairs from {origin}{quoting}\nvocabulary: {vocabulary}\nfirst pair: {first}"
         )
     }
 }
@@ -55,7 +55,7 @@ pub(super) struct PairReader<'a> {
     /// The files of the sources, and then those of the targets unless each row holds both.
     files: &'a [&'a Files],
     options: PairOptions,
-    /// For each of the lists of files, which are quoted. It takes a pass, so it is found once.
+    /// Whether each file of each list is quoted. Detecting this takes a pass, so it is done once.
     quoted: OnceCell<Vec<Vec<bool>>>,
 }
 
@@ -79,34 +79,34 @@ impl<'a> PairReader<'a> {
         &self.files[0].inputs[0].path
     }
 
-    /// Visits the pairs, and warns of lines that have a blank line for a partner.
-    pub fn read(&self, scanner: &mut Scanner, visit: &mut Visitor) -> Result<Reading> {
+    /// Visits the pairs, and warns of those with one blank side in parallel files.
+    pub fn read(&self, scanner: &mut Scanner, visit: &mut PairVisitor) -> Result<PairLayout> {
         let (quoted, wanted) = (self.quoted()?, self.options.samples.unwrap_or(usize::MAX));
-        let rows = |side: usize, place: usize| {
-            Rows::open(&self.files[side].inputs[place], quoted[side][place])
+        let rows = |side: usize, index: usize| {
+            TsvReader::open(&self.files[side].inputs[index], quoted[side][index])
         };
         let columns =
             self.has_columns().then(|| self.options.columns.unwrap_or(PairColumns::FIRST_TWO));
-        let mut pass = Pass { scanner, visit, wanted, half_blank: 0, first_pair: None };
-        for place in 0..self.files[0].inputs.len() {
+        let mut pass = PairPass { scanner, visit, wanted, half_blank: 0, first_pair: None };
+        for index in 0..self.files[0].inputs.len() {
             let Some(columns) = columns else {
-                pass.read_parallel(rows(0, place)?, rows(1, place)?)?;
+                pass.read_parallel(rows(0, index)?, rows(1, index)?)?;
                 continue;
             };
             if self.options.columns.is_none() {
-                check_first_two(rows(0, place)?)?;
+                check_first_two(rows(0, index)?)?;
             }
-            pass.read_tabbed(rows(0, place)?, columns)?;
+            pass.read_tabbed(rows(0, index)?, columns)?;
         }
-        let Pass { half_blank, first_pair, .. } = pass;
+        let PairPass { half_blank, first_pair, .. } = pass;
         if let count @ 1.. = half_blank {
             scanner.warn(self.path(), format!("has pairs with one side blank; dropped: {count}"));
         }
         let is_quoted = quoted.iter().flatten().any(|&is_quoted| is_quoted);
-        Ok(Reading { columns, is_quoted, first_pair: first_pair.unwrap_or_default() })
+        Ok(PairLayout { columns, is_quoted, first_pair: first_pair.unwrap_or_default() })
     }
 
-    /// Gives `check` the place and the name of each side, and names that side's file if it fails.
+    /// Calls `check` with each side's index and name. A failure names that side's file.
     pub fn check_sides(&self, check: impl Fn(usize, &str) -> Result<(), String>) -> Result<()> {
         ["source", "target"].into_iter().enumerate().try_for_each(|(side, name)| {
             let files = self.files.get(side).unwrap_or(&self.files[0]);
@@ -131,7 +131,7 @@ impl<'a> PairReader<'a> {
         Ok(self.quoted.get_or_init(|| quoted))
     }
 
-    /// Tells of the pairs that were dropped for passing a `limit`, such as "60 characters".
+    /// Warns of the pairs that were dropped for exceeding a `limit`, such as "60 characters".
     pub fn report_too_long(&self, count: usize, limit: &str, scanner: &mut Scanner) -> Result<()> {
         if count > 0 && scanner.records.len() == 0 {
             let problem = format!("every pair is longer than {limit}. Raise the max length");
@@ -144,21 +144,21 @@ impl<'a> PairReader<'a> {
     }
 }
 
-struct Pass<'a, 'b, 'c> {
+struct PairPass<'a, 'b, 'c> {
     scanner: &'a mut Scanner<'b>,
-    visit: &'a mut Visitor<'c>,
+    visit: &'a mut PairVisitor<'c>,
     wanted: usize,
     half_blank: usize,
     first_pair: Option<String>,
 }
 
-impl Pass<'_, '_, '_> {
-    fn read_tabbed(&mut self, mut lines: Rows, columns: PairColumns) -> Result<()> {
+impl PairPass<'_, '_, '_> {
+    fn read_tabbed(&mut self, mut lines: TsvReader, columns: PairColumns) -> Result<()> {
         // Lines that are a title if an empty line follows them, and bad rows if not.
-        let (mut opening, mut started) = (Vec::new(), false);
+        let (mut title, mut started) = (Vec::new(), false);
         while self.wanted > 0 && lines.advance()? {
             if lines.text().trim().is_empty() {
-                if let count @ 1.. = std::mem::take(&mut opening).len() {
+                if let count @ 1.. = std::mem::take(&mut title).len() {
                     let warning =
                         format!("has a title above its pairs; lines passed over: {count}");
                     self.scanner.warn(lines.path(), warning);
@@ -168,11 +168,11 @@ impl Pass<'_, '_, '_> {
             }
             match columns.of(lines.text()) {
                 Err(problem) if !started && lines.number <= TITLE_LINES => {
-                    opening.push((lines.number, problem));
+                    title.push((lines.number, problem));
                 }
                 pair => {
                     started = true;
-                    self.reject_all(&lines, &mut opening)?;
+                    self.reject_all(&lines, &mut title)?;
                     match pair {
                         Ok((source, target)) => self.emit(source, target)?,
                         Err(problem) => self.scanner.reject(lines.path(), lines.number, problem)?,
@@ -180,12 +180,12 @@ impl Pass<'_, '_, '_> {
                 }
             }
         }
-        self.reject_all(&lines, &mut opening)
+        self.reject_all(&lines, &mut title)
     }
 
-    /// Both files always move together, so that a blank line cannot shift one against the other.
-    /// They are read to the end even for a few samples, since only there does a lost line show.
-    fn read_parallel(&mut self, mut sources: Rows, mut targets: Rows) -> Result<()> {
+    /// Both files always advance together, so that a blank line cannot misalign them. They are read
+    /// to the end even for a few samples, since a lost line shows only in their lengths.
+    fn read_parallel(&mut self, mut sources: TsvReader, mut targets: TsvReader) -> Result<()> {
         loop {
             match (sources.advance()?, targets.advance()?) {
                 (false, false) => break,
@@ -202,7 +202,7 @@ impl Pass<'_, '_, '_> {
         Ok(())
     }
 
-    fn reject_all(&mut self, lines: &Rows, bad: &mut Vec<(u64, String)>) -> Result<()> {
+    fn reject_all(&mut self, lines: &TsvReader, bad: &mut Vec<(u64, String)>) -> Result<()> {
         bad.drain(..)
             .try_for_each(|(line, problem)| self.scanner.reject(lines.path(), line, problem))
     }
@@ -215,7 +215,7 @@ impl Pass<'_, '_, '_> {
 }
 
 /// Only blank lines may follow the end of the other file.
-fn check_blank(longer: &Rows, shorter: &Rows) -> Result<()> {
+fn check_blank(longer: &TsvReader, shorter: &TsvReader) -> Result<()> {
     if longer.text().trim().is_empty() {
         return Ok(());
     }

@@ -1,21 +1,21 @@
-//! The rows of a file of sentences, as a raw file would have them.
+//! Reads the rows of a tab-separated file, and removes a spreadsheet's quoting.
 
 use std::path::Path;
 
-use crate::io::{Input, LineReader};
+use crate::io::{InputFile, LineReader};
 use crate::{DataError, Result};
 
-/// Where in a quoted row a character stands.
+/// The state of the parser within a quoted row.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     CellStart,
     Plain,
-    Inside,
-    /// After a mark inside a cell, which ends it unless another follows.
-    AfterMark,
+    Quoted,
+    /// After a quotation mark in a quoted cell, which ends the cell unless a second one follows.
+    AfterQuote,
 }
 
-pub(super) struct Rows<'a> {
+pub(super) struct TsvReader<'a> {
     lines: LineReader<'a>,
     /// The row without its quoting; `None` in a raw file.
     unquoted: Option<String>,
@@ -23,8 +23,8 @@ pub(super) struct Rows<'a> {
     pub number: u64,
 }
 
-impl<'a> Rows<'a> {
-    pub fn open(input: &'a Input, is_quoted: bool) -> Result<Self> {
+impl<'a> TsvReader<'a> {
+    pub fn open(input: &'a InputFile, is_quoted: bool) -> Result<Self> {
         let lines = LineReader::open(input)?;
         Ok(Self { lines, unquoted: is_quoted.then(String::new), number: 0 })
     }
@@ -37,15 +37,15 @@ impl<'a> Rows<'a> {
         self.number = self.lines.number;
         let Some(row) = &mut self.unquoted else { return Ok(true) };
         row.clear();
-        let mut place = unquote(self.lines.text(), Place::CellStart, row);
-        while place == Some(Place::Inside)
+        let mut state = unquote(self.lines.text(), State::CellStart, row);
+        while state == Some(State::Quoted)
             && row.len() <= self.lines.limit_bytes
             && self.lines.advance()?
         {
             row.push(' ');
-            place = unquote(self.lines.text(), Place::Inside, row);
+            state = unquote(self.lines.text(), State::Quoted, row);
         }
-        if place.is_none_or(|place| place == Place::Inside) {
+        if state.is_none_or(|state| state == State::Quoted) {
             let problem = format!(
                 "line {} opens a quotation mark that is not closed at the end of a cell. \
                  Mend the line, or read all quotation marks as text: --quoted false",
@@ -66,18 +66,18 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// Adds a line to `row`, and gives the place at its end; `None` if text follows a closing mark.
-fn unquote(line: &str, start: Place, row: &mut String) -> Option<Place> {
-    line.chars().try_fold(start, |place, character| {
-        let (next, kept) = match (place, character) {
-            (Place::Inside, '"') => (Place::AfterMark, None),
-            (Place::Inside, '\t') => (Place::Inside, Some(' ')),
-            (Place::Inside, _) | (Place::AfterMark, '"') => (Place::Inside, Some(character)),
-            (Place::CellStart, '"') => (Place::Inside, None),
-            (_, '\t') => (Place::CellStart, Some('\t')),
-            (Place::CellStart | Place::AfterMark, _) if character.is_whitespace() => (place, None),
-            (Place::AfterMark, _) => return None,
-            (Place::CellStart | Place::Plain, _) => (Place::Plain, Some(character)),
+/// Appends a line to `row`. Returns the final state, or `None` if text follows a closing quote.
+fn unquote(line: &str, start: State, row: &mut String) -> Option<State> {
+    line.chars().try_fold(start, |state, character| {
+        let (next, kept) = match (state, character) {
+            (State::Quoted, '"') => (State::AfterQuote, None),
+            (State::Quoted, '\t') => (State::Quoted, Some(' ')),
+            (State::Quoted, _) | (State::AfterQuote, '"') => (State::Quoted, Some(character)),
+            (State::CellStart, '"') => (State::Quoted, None),
+            (_, '\t') => (State::CellStart, Some('\t')),
+            (State::CellStart | State::AfterQuote, _) if character.is_whitespace() => (state, None),
+            (State::AfterQuote, _) => return None,
+            (State::CellStart | State::Plain, _) => (State::Plain, Some(character)),
         };
         row.extend(kept);
         Some(next)

@@ -1,21 +1,21 @@
 //! Sentence pairs as subwords of one vocabulary that both languages share.
 //!
 //! A record is the number of ids on each side (two `u32`), and then the ids without special tokens:
-//! `u16` if the vocabulary allows it, else `u32`. The target's text follows if its ids may not decode
-//! to it, because BLEU must be measured against the text in the file.
+//! `u16` if the vocabulary allows it, else `u32`. The target's text follows if its ids may not
+//! decode to it, because BLEU must be measured against the text in the file.
 
 use serde::{Deserialize, Serialize};
 
-use super::reader::{PairOptions, PairReader, Reading};
+use super::reader::{PairLayout, PairOptions, PairReader};
 use super::{PairColumns, pair_builder_methods, teacher_forcing};
 use crate::dataset::Source;
 use crate::error::check_not_zero;
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scan, Scanner, impl_reader};
+use crate::formats::{Scan, Scanner, impl_reader};
 use crate::io::record_words;
 use crate::tokenizers::UnknownCounts;
 use crate::tokenizers::subword::{
-    Encoder, Sample, WORDS_FOR_A_SCAN, check_vocabulary_limit, learn,
+    CorpusSample, Encoder, SCAN_CACHE_WORDS, check_vocabulary_limit, learn,
 };
 use crate::{DataError, Dataset, Example, Field, Files, IdLimits, Result, SubwordTokenizer};
 
@@ -34,7 +34,7 @@ use crate::{DataError, Dataset, Example, Field, Files, IdLimits, Result, Subword
 pub struct SubwordPairs {
     scan: Scan,
     tokenizer: SubwordTokenizer,
-    summary: Summary,
+    summary: SubwordSummary,
 }
 
 impl SubwordPairs {
@@ -43,9 +43,9 @@ impl SubwordPairs {
         Self::builder().open(files)
     }
 
-    /// One example for each pair, for teacher forcing. The inputs are the source's ids followed by
-    /// the stop mark, and the start mark followed by the target's ids. The target is those ids
-    /// followed by the stop mark.
+    /// One example for each pair, for teacher forcing. The inputs are the source's ids and the stop
+    /// token, and the start token followed by the target's ids. The target is the target's ids and
+    /// the stop token.
     pub fn examples(&self) -> Dataset {
         let largest = Some(self.tokenizer.len() as u32 - 1);
         let tokenizer = self.tokenizer.clone();
@@ -57,30 +57,29 @@ impl SubwordPairs {
         }
     }
 
-    /// What to measure a translator by: each source's ids, without marks, and its translation as
-    /// the file has it. `part` is the [`examples`](Self::examples), or a split of them. If it has
-    /// more than `count`, so many are taken at even steps.
+    /// The references for BLEU: each source's ids, without special tokens, and its translation as
+    /// in the file. `part` is the [`examples`](Self::examples), or a split of them. At most `count`
+    /// pairs are taken, evenly spaced.
     pub fn references(&self, part: &Dataset, count: usize) -> Result<Vec<(Vec<u32>, String)>> {
-        let foreign = || DataError::bad_option("references", "the examples are not of these pairs");
-        let Source::Indexed(part) = part.source()? else { return Err(foreign()) };
+        let mismatch =
+            || DataError::bad_option("references", "the examples are not of these pairs");
+        let Source::Indexed(part) = part.source()? else { return Err(mismatch()) };
         let count = count.min(part.len());
         let reference = |step: usize| {
             let index = (step as u128 * part.len() as u128 / count as u128) as usize;
             let origin = part.origin(index)?;
             if origin >= self.scan.records.len() {
-                return Err(foreign());
+                return Err(mismatch());
             }
             let record = self.scan.records.get(origin)?;
             let (sides, text) =
                 parse(&record, &self.tokenizer).ok_or_else(DataError::changed_cache)?;
             if example(&sides, &self.tokenizer) != part.get(index)? {
-                return Err(foreign());
+                return Err(mismatch());
             }
             let [source, target] = sides;
-            Ok((
-                source,
-                if text.is_empty() { self.tokenizer.decode(&target)? } else { text.into() },
-            ))
+            let text = if text.is_empty() { self.tokenizer.decode(&target)? } else { text.into() };
+            Ok((source, text))
         };
         (0..count).map(reference).collect()
     }
@@ -90,7 +89,7 @@ impl SubwordPairs {
         &self.tokenizer
     }
 
-    /// How many pairs were dropped for passing [`max_length`](SubwordPairsBuilder::max_length).
+    /// How many pairs were dropped for exceeding [`max_length`](SubwordPairsBuilder::max_length).
     pub fn too_long(&self) -> usize {
         self.summary.too_long
     }
@@ -130,18 +129,18 @@ impl Default for SubwordPairsBuilder {
 impl SubwordPairsBuilder {
     pair_builder_methods!(SubwordPairs);
 
-    /// The most ids to learn, the four marks and the 256 bytes included. Default: 32,000.
+    /// The most ids to learn, the four special tokens and the 256 bytes included. Default: 32,000.
     pub fn vocabulary_limit(self, vocabulary_limit: usize) -> Self {
         Self { vocabulary_limit, ..self }
     }
 
-    /// Uses this tokenizer, as a validation file or a saved model needs. Pairs of which it lacks
-    /// most are refused. Default: learn one from a fixed sample of both sides.
+    /// Uses this tokenizer, as a validation file or a saved model needs. A file that is mostly
+    /// unknown to it is refused. Default: learn one from a fixed sample of both sides.
     pub fn tokenizer<'a>(self, tokenizer: impl Into<Option<&'a SubwordTokenizer>>) -> Self {
         Self { tokenizer: tokenizer.into().cloned(), ..self }
     }
 
-    /// Drops pairs with more subwords than this on either side, and says how many. Default: 256.
+    /// Drops pairs with more subwords than this on either side, with a warning. Default: 256.
     pub fn max_length(self, max_length: usize) -> Self {
         Self { max_length, ..self }
     }
@@ -150,38 +149,36 @@ impl SubwordPairsBuilder {
         check_not_zero("max length", self.max_length)?;
         let reader = PairReader::new(files, self.options)?;
         let tokenizer = self.tokenizer.clone().map_or_else(|| self.learn(files, &reader), Ok)?;
-        let recipe = tokenizer.fingerprint().text("subword pairs").number(self.max_length as u64);
-        let job = self.job(files, recipe);
-        let (scan, summary) =
-            job.run(|scanner| scan(&reader, &tokenizer, self.max_length, scanner))?;
+        let settings = tokenizer.fingerprint().text("subword pairs").number(self.max_length as u64);
+        let settings = Some(settings.json(&self.options));
+        let (scan, summary) = Scan::run(files, settings, self.skip_bad_rows, |scanner| {
+            scan(&reader, &tokenizer, self.max_length, scanner)
+        })?;
         Ok(SubwordPairs { scan, tokenizer, summary })
     }
 
-    /// A scan of its own, so that the one of the pairs also serves once the tokenizer is loaded.
+    /// Uses a separate scan, so that a run that loads the tokenizer reuses the pairs' scan.
     fn learn(&self, files: &[&Files], reader: &PairReader) -> Result<SubwordTokenizer> {
         let limit = self.vocabulary_limit;
         check_vocabulary_limit(limit)?;
-        let recipe = Fingerprint::default().text("subwords").number(limit as u64);
-        let (learnt, ()) = self.job(files, recipe).run(|scanner| {
-            let mut sample = Sample::new(&files[0].cache);
+        let settings =
+            Fingerprint::default().text("subwords").number(limit as u64).json(&self.options);
+        let (learnt, ()) = Scan::run(files, Some(settings), self.skip_bad_rows, |scanner| {
+            let mut sample = CorpusSample::new(&files[0].cache);
             reader.read(scanner, &mut |source, target, _| sample.add(source, target))?;
             if sample.is_empty() {
                 return Ok(());
             }
-            scanner.keep_quiet();
+            scanner.clear_warnings();
             scanner.records.push(learn(sample, limit)?.as_json().as_bytes(), 0)
         })?;
         SubwordTokenizer::from_json(&String::from_utf8_lossy(&learnt.records.get(0)?))
     }
-
-    fn job<'a>(&self, files: &'a [&'a Files], recipe: Fingerprint) -> Job<'a> {
-        Job { files, recipe: Some(recipe.json(&self.options)), skip_bad_rows: self.skip_bad_rows }
-    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Summary {
-    reading: Reading,
+struct SubwordSummary {
+    reading: PairLayout,
     too_long: usize,
 }
 
@@ -190,9 +187,9 @@ fn scan(
     tokenizer: &SubwordTokenizer,
     max_length: usize,
     scanner: &mut Scanner,
-) -> Result<Summary> {
+) -> Result<SubwordSummary> {
     let (mut encoder, is_narrow) =
-        (Encoder::new(tokenizer, WORDS_FOR_A_SCAN), is_narrow(tokenizer));
+        (Encoder::new(tokenizer, SCAN_CACHE_WORDS), is_narrow(tokenizer));
     let (mut source, mut target, mut record) = (Vec::new(), Vec::new(), Vec::new());
     let (mut too_long, mut unknown) = (0, <[UnknownCounts; 2]>::default());
     let reading = reader.read(scanner, &mut |source_text, target_text, scanner| {
@@ -223,7 +220,7 @@ fn scan(
     if let Some(warning) = UnknownCounts::warning(&unknown) {
         scanner.warn(reader.path(), warning);
     }
-    Ok(Summary { reading, too_long })
+    Ok(SubwordSummary { reading, too_long })
 }
 
 fn is_narrow(tokenizer: &SubwordTokenizer) -> bool {

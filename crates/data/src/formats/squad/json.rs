@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::error::Category;
 
 use super::rows::{KEYS, Object, RowVisitor};
-use crate::io::{Input, LineReader};
+use crate::io::{InputFile, LineReader};
 use crate::{DataError, Result};
 
 /// The keys under which files nest their articles, paragraphs or rows.
@@ -18,18 +18,18 @@ const NESTING_KEYS: [&str; 2] = ["data", "paragraphs"];
 const OBJECT_LIMIT_BYTES: usize = 4 << 20;
 const MOST_KEPT_KEYS: usize = 32;
 
-/// Shows `receive` each paragraph or flat row, with the line on which it starts.
-pub(super) fn walk(input: &Input, receive: &mut RowVisitor) -> Result<()> {
-    let (path, shared) = (&input.path, Shared::default());
-    let text = Text { lines: LineReader::open(input)?, position: None, shared: &shared };
+/// Calls `receive` with each paragraph or flat row, with the line on which it starts.
+pub(super) fn walk(input: &InputFile, receive: &mut RowVisitor) -> Result<()> {
+    let (path, state) = (&input.path, ParseState::default());
+    let text = TextBytes { lines: LineReader::open(input)?, position: None, state: &state };
     let mut parser = serde_json::Deserializer::from_reader(text);
     // `end` fails, and consumes nothing, while another value follows.
     while parser.end().is_err() {
-        // The walk would count afresh, and go on after a refusal.
-        shared.failure.take().map_or(Ok(()), Err)?;
-        shared.own_bytes.set(0);
-        let walked = Walk { receive: &mut *receive, shared: &shared }.deserialize(&mut parser);
-        if let Some(error) = shared.failure.take() {
+        // Check first, or the walk would reset the byte count and continue after an error.
+        state.failure.take().map_or(Ok(()), Err)?;
+        state.own_bytes.set(0);
+        let walked = Walk { receive: &mut *receive, state: &state }.deserialize(&mut parser);
+        if let Some(error) = state.failure.take() {
             return Err(error);
         }
         walked.map_err(|cause| {
@@ -47,57 +47,57 @@ pub(super) fn walk(input: &Input, receive: &mut RowVisitor) -> Result<()> {
     Ok(())
 }
 
-/// What the parser has no way to pass between the text and the walk.
+/// State that the reader and the visitor share, since serde passes none between them.
 #[derive(Default)]
-struct Shared {
+struct ParseState {
     line: Cell<u64>,
-    /// What has been read of the innermost object or list, without the others that it nests.
+    /// The bytes read of the innermost object or list, without its nested objects and lists.
     own_bytes: Cell<usize>,
     failure: RefCell<Option<DataError>>,
 }
 
-impl Shared {
-    fn keep(&self, error: DataError) -> &'static str {
+impl ParseState {
+    fn fail(&self, error: DataError) -> &'static str {
         self.failure.borrow_mut().get_or_insert(error);
         "stopped"
     }
 }
 
-/// The decoded lines as bytes again. The official files are one line of many megabytes.
-struct Text<'a> {
+/// Adapts the line reader to `Read`. The official files are one line of many megabytes.
+struct TextBytes<'a> {
     lines: LineReader<'a>,
-    /// How much of the current piece has been read, until all of it has.
+    /// The bytes read of the current piece. `None` when the next piece is due.
     position: Option<usize>,
-    shared: &'a Shared,
+    state: &'a ParseState,
 }
 
-impl Read for Text<'_> {
+impl Read for TextBytes<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.read_piece(buffer)?;
-        self.shared.own_bytes.update(|bytes| bytes + count);
+        self.state.own_bytes.update(|bytes| bytes + count);
         let limit_bytes = self.lines.limit_bytes.max(OBJECT_LIMIT_BYTES);
-        if self.shared.own_bytes.get() > limit_bytes {
+        if self.state.own_bytes.get() > limit_bytes {
             let problem = format!(
                 "by line {}, one paragraph or row is over the limit of {limit_bytes} bytes. Check \
                  that this is SQuAD's layout, or raise `Files::line_limit_bytes`",
                 self.lines.number
             );
             let error = DataError::bad_file(self.lines.path, problem);
-            return Err(io::Error::other(self.shared.keep(error)));
+            return Err(io::Error::other(self.state.fail(error)));
         }
         Ok(count)
     }
 }
 
-impl Text<'_> {
+impl TextBytes<'_> {
     fn read_piece(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let Some(position) = self.position else {
                 let advanced = self.lines.advance_in_pieces();
-                if !advanced.map_err(|error| io::Error::other(self.shared.keep(error)))? {
+                if !advanced.map_err(|error| io::Error::other(self.state.fail(error)))? {
                     return Ok(0);
                 }
-                self.shared.line.set(self.lines.number);
+                self.state.line.set(self.lines.number);
                 self.position = Some(0);
                 continue;
             };
@@ -117,12 +117,12 @@ impl Text<'_> {
 
 struct Walk<'a> {
     receive: &'a mut dyn FnMut(u64, &Object) -> Result<()>,
-    shared: &'a Shared,
+    state: &'a ParseState,
 }
 
 impl Walk<'_> {
     fn inner(&mut self) -> Walk<'_> {
-        Walk { receive: self.receive, shared: self.shared }
+        Walk { receive: self.receive, state: self.state }
     }
 }
 
@@ -130,8 +130,8 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        let (shared, outer_bytes) = (self.shared, self.shared.own_bytes.take());
-        deserializer.deserialize_any(self).map(|()| shared.own_bytes.set(outer_bytes))
+        let (state, outer_bytes) = (self.state, self.state.own_bytes.take());
+        deserializer.deserialize_any(self).map(|()| state.own_bytes.set(outer_bytes))
     }
 }
 
@@ -144,13 +144,13 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
         while items.next_element_seed(self.inner())?.is_some() {
-            self.shared.own_bytes.set(0);
+            self.state.own_bytes.set(0);
         }
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<(), A::Error> {
-        let (line, mut object, mut nests) = (self.shared.line.get(), Object::new(), false);
+        let (line, mut object, mut nests) = (self.state.line.get(), Object::new(), false);
         while let Some(key) = entries.next_key::<String>()? {
             if NESTING_KEYS.contains(&key.as_str()) {
                 entries.next_value_seed(self.inner())?;
@@ -158,7 +158,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
             } else if KEYS.contains(&key.as_str()) {
                 object.insert(key, entries.next_value()?);
             } else {
-                // Its value is not kept, and its name only for a message.
+                // The value of an unknown key is skipped. Its name is kept for error messages.
                 entries.next_value::<IgnoredAny>()?;
                 if object.len() < MOST_KEPT_KEYS {
                     object.insert(key, Value::Null);
@@ -169,6 +169,6 @@ impl<'de> Visitor<'de> for Walk<'_> {
         if nests && !object.contains_key("context") {
             return Ok(());
         }
-        (self.receive)(line, &object).map_err(|error| de::Error::custom(self.shared.keep(error)))
+        (self.receive)(line, &object).map_err(|error| de::Error::custom(self.state.fail(error)))
     }
 }

@@ -7,7 +7,7 @@ use crate::io::quoted;
 /// How far from its stated offset an answer's text is looked for.
 const REPAIR_CHARACTERS: usize = 8;
 
-/// An answer's bytes in the context, and whether they are elsewhere than stated.
+/// An answer's byte range in the context, and whether it differs from the stated offset.
 pub(super) type Located = Result<(Range<usize>, bool), String>;
 
 /// Finds `text` at `offset` characters, or else nearby. If `forgives_spaces`, white space may differ.
@@ -31,7 +31,7 @@ pub(super) fn near(context: &str, text: &str, offset: usize, forgives_spaces: bo
     })
 }
 
-/// Finds a text whose offset is not given, if there is only one place for it.
+/// Finds a text whose offset is not given, if it occurs exactly once.
 pub(super) fn anywhere(context: &str, text: &str) -> Located {
     let text = text.trim();
     match (context.find(text), context.rfind(text)) {
@@ -48,7 +48,7 @@ fn absent(text: &str) -> String {
     format!("has the answer {}, which is not in its context", quoted(text))
 }
 
-/// `length_at` gives the answer's length in bytes, if a text starts with it.
+/// The match nearest to `start`. `length_at` gives the answer's bytes, if a text starts with it.
 fn closest(
     context: &str,
     start: usize,

@@ -12,7 +12,7 @@ use super::rows::{Object, RowVisitor};
 use crate::error::catch_panic;
 use crate::{DataError, Result};
 
-/// Shows `receive` each row, with its number from 1.
+/// Calls `receive` with each row, with its number from 1.
 pub(super) fn walk(path: &Path, receive: &mut RowVisitor) -> Result<()> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         let problem = format!(

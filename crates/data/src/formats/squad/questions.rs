@@ -1,4 +1,4 @@
-//! Stored questions, given back one at a time.
+//! The scanned questions, which are read from disk one at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use super::{Question, SlidingWindows};
 use crate::dataset::sample;
 use crate::fingerprint::Fingerprint;
 use crate::formats::Scan;
-use crate::io::{NumberWriter, Numbers, quoted};
+use crate::io::{IndexWriter, Indices, quoted};
 use crate::{DataError, Dataset, Files, HoldOut, Result};
 
 /// Questions in the form of SQuAD 1.1 or 2.0, kept on disk. Cloning is cheap.
@@ -30,7 +30,7 @@ pub struct Squad {
     pub(super) scan: Scan,
     pub(super) files: Files,
     /// Which of the scan's questions these are, after a split.
-    pub(super) selection: Option<Arc<Numbers>>,
+    pub(super) selection: Option<Arc<Indices>>,
     pub(super) fingerprint: Fingerprint,
     pub(super) has_unanswerable: bool,
 }
@@ -71,8 +71,8 @@ impl Squad {
         (0..self.len()).map(|index| self.question(index))
     }
 
-    /// A part to train on, and the questions of a fixed random `held_out` share of the paragraphs, held
-    /// out. A paragraph is a run of questions with one context, and is never on both sides.
+    /// Splits into a training part and a fixed random `held_out` share of the paragraphs. A
+    /// paragraph is a run of questions with one context, and is never in both parts.
     pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Self, Self)> {
         let held_out_share = held_out.into().fraction_of(self.len());
         let (cache, mut paragraphs) = (&self.scan.cache, 0);
@@ -82,13 +82,13 @@ impl Squad {
         })?;
         let one_group = |range: Range<usize>| Ok(vec![0; range.len()]);
         let [_, held_out] = sample(paragraphs, one_group, held_out_share, cache)?;
-        let (mut sides, mut next) = ([NumberWriter::new(cache), NumberWriter::new(cache)], 0);
+        let (mut sides, mut next) = ([IndexWriter::new(cache), IndexWriter::new(cache)], 0);
         self.each_in_scan(|index, paragraph| {
             let upcoming = |next| (next < held_out.len()).then(|| held_out.get(next)).transpose();
             next += usize::from(upcoming(next)?.is_some_and(|chosen| chosen < paragraph));
             sides[usize::from(upcoming(next)? == Some(paragraph))].push(index)
         })?;
-        let part = |indices: NumberWriter, side: u64| -> Result<Self> {
+        let part = |indices: IndexWriter, side: u64| -> Result<Self> {
             let fingerprint = self.fingerprint.number(held_out_share.to_bits()).number(side);
             Ok(Self { selection: Some(Arc::new(indices.finish()?)), fingerprint, ..self.clone() })
         };
@@ -119,7 +119,7 @@ impl Squad {
         Ok(lines)
     }
 
-    /// Shows `receive` each question's index in the scan, and its paragraph's number among these.
+    /// Calls `receive` with each question's index in the scan, and its paragraph's number.
     fn each_in_scan(&self, mut receive: impl FnMut(usize, usize) -> Result<()>) -> Result<()> {
         let (mut paragraph, mut last_tag) = (0, None);
         for index in 0..self.len() {

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::Question;
 use super::locate::{Located, anywhere, near};
 
-/// All that is read of a paragraph or a flat row.
+/// The keys that are read from a paragraph or a flat row.
 pub(super) const KEYS: [&str; 6] = ["id", "context", "qas", "question", "answers", "is_impossible"];
 
 pub(super) type Object = Map<String, Value>;
@@ -16,13 +16,13 @@ pub(super) type RowVisitor<'a> = dyn FnMut(u64, &Object) -> crate::Result<()> + 
 pub(super) type Checked = Result<(Question, bool), String>;
 
 /// The questions of a paragraph (`context` and `qas`), or the one of a flat row. `before` counts
-/// the questions that came earlier. They come one at a time, since each copies the context.
+/// the questions that came earlier. The iterator is lazy, since each copies the context.
 pub(super) fn questions_in(
     object: &Object,
     before: usize,
     is_strict: bool,
 ) -> impl Iterator<Item = Checked> {
-    let (rows, fault) = match object.get("qas") {
+    let (rows, problem) = match object.get("qas") {
         Some(Value::Array(rows)) => (rows.iter().map(Value::as_object).collect(), None),
         Some(_) => (Vec::new(), Some(Err("`qas` is not a list of questions".into()))),
         None => (vec![Some(object)], None),
@@ -36,7 +36,7 @@ pub(super) fn questions_in(
         };
         question(&id, row, object, is_strict).map_err(|problem| format!("question {id} {problem}"))
     };
-    rows.into_iter().zip(before + 1..).map(check).chain(fault)
+    rows.into_iter().zip(before + 1..).map(check).chain(problem)
 }
 
 fn question(id: &str, row: &Object, paragraph: &Object, is_strict: bool) -> Checked {
@@ -47,7 +47,7 @@ fn question(id: &str, row: &Object, paragraph: &Object, is_strict: bool) -> Chec
         Some(other) => return Err(format!("has {other} for `is_impossible`, not true or false")),
     };
     let stated = if is_impossible { Vec::new() } else { stated_answers(row)? };
-    let (mut found, mut first_fault, mut references) = (None, None, Vec::new());
+    let (mut found, mut first_problem, mut references) = (None, None, Vec::new());
     for (stated, offset) in stated {
         let text = match stated {
             Value::String(text) => text.clone(),
@@ -65,13 +65,13 @@ fn question(id: &str, row: &Object, paragraph: &Object, is_strict: bool) -> Chec
                     continue;
                 }
                 Ok(_) => {}
-                Err(fault) => first_fault = first_fault.or(Some(fault)),
+                Err(problem) => first_problem = first_problem.or(Some(problem)),
             }
         }
         references.push(text.trim().into());
     }
-    if let Some(fault) = first_fault.filter(|_| found.is_none() || is_strict) {
-        return Err(fault);
+    if let Some(problem) = first_problem.filter(|_| found.is_none() || is_strict) {
+        return Err(problem);
     }
     let (span, is_repaired) = found.unzip();
     let (id, text, context) = (id.into(), text.into(), context.into());

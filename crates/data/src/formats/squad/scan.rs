@@ -5,8 +5,8 @@ use std::io::Read;
 use super::rows::{Object, questions_in};
 use super::{Squad, json};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scanner, impl_reader};
-use crate::io::Input;
+use crate::formats::{Scan, Scanner, impl_reader};
+use crate::io::InputFile;
 use crate::{DataError, Files, Result};
 
 const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
@@ -22,8 +22,8 @@ pub struct SquadBuilder {
 impl_reader!(Squad, SquadBuilder);
 
 impl SquadBuilder {
-    /// Whether every answer must be at its offset, space for space, as version 0.1 required. A run
-    /// that it started with `skip_bad_rows` needs this to have the same data. Default: `false`.
+    /// Whether every answer must match the context exactly at its offset, as in version 0.1. Needed
+    /// to resume a run that 0.1 started with `skip_bad_rows`. Default: `false`.
     pub fn strict_answers(self, is_strict: bool) -> Self {
         Self { is_strict, ..self }
     }
@@ -31,19 +31,19 @@ impl SquadBuilder {
     /// Scans the files, and finds an answer to each question in its context.
     pub fn open(&self, files: impl Into<Files>) -> Result<Squad> {
         let files = files.into();
-        let recipe = Some(Fingerprint::default().text("squad 3").number(self.is_strict.into()));
-        let job = Job { files: &[&files], recipe, skip_bad_rows: self.skip_bad_rows };
-        let (scan, has_unanswerable) = job.run(|scanner| {
-            let scan_next = |found, input| Ok(found | scan(input, self.is_strict, scanner)?);
-            files.inputs.iter().try_fold(false, scan_next)
-        })?;
+        let settings = Some(Fingerprint::default().text("squad 3").number(self.is_strict.into()));
+        let (scan, has_unanswerable) =
+            Scan::run(&[&files], settings, self.skip_bad_rows, |scanner| {
+                let scan_next = |found, input| Ok(found | scan(input, self.is_strict, scanner)?);
+                files.inputs.iter().try_fold(false, scan_next)
+            })?;
         let fingerprint = scan.records.fingerprint();
         Ok(Squad { scan, files, selection: None, fingerprint, has_unanswerable })
     }
 }
 
 /// Returns whether the file has an unanswerable question.
-fn scan(input: &Input, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
+fn scan(input: &InputFile, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
     let (mut seen, mut repaired, mut first_repaired, mut has_unanswerable) = (0, 0, None, false);
     let mut receive = |line: u64, object: &Object| {
         for checked in questions_in(object, seen, is_strict) {
@@ -51,7 +51,7 @@ fn scan(input: &Input, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
             match checked {
                 Ok((question, is_repaired)) => {
                     let record = serde_json::to_vec(&question).map_err(DataError::custom)?;
-                    // The tag tells where a paragraph ends.
+                    // The tag is the context's hash, so it changes where a paragraph ends.
                     let context = Fingerprint::default().text(&question.context).value() as u32;
                     scanner.records.push(&record, context as usize)?;
                     has_unanswerable |= question.span.is_none();

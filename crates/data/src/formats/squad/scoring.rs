@@ -1,4 +1,4 @@
-//! Cuts answers into the units that exact match and F1 compare.
+//! Splits answers into the units that exact match and F1 compare.
 
 use std::sync::LazyLock;
 
@@ -19,9 +19,9 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a fixed pattern")
 }
 
-/// How the answers from `context` are cut. It goes by most of the context, so that an English
-/// paragraph with a Chinese name in it is scored as the official script does.
-pub(super) fn cutter(context: &str) -> fn(&str) -> Vec<String> {
+/// Chooses how to split the answers from `context`. The majority script decides, so an English
+/// paragraph with a Chinese name in it is scored as the official script scores it.
+pub(super) fn splitter(context: &str) -> fn(&str) -> Vec<String> {
     let unspaced =
         if context.is_ascii() { 0 } else { UNSPACED_CHARACTER.find_iter(context).count() };
     let words = || context.split_whitespace().filter(|word| !UNSPACED_CHARACTER.is_match(word));
@@ -36,11 +36,11 @@ fn characters(text: &str) -> Vec<String> {
 /// The words that SQuAD's official script compares.
 fn official_words(text: &str) -> Vec<String> {
     let bare = text.to_lowercase().replace(|found: char| found.is_ascii_punctuation(), "");
-    // An article ends at any mark that is left, such as a dash or a curly quote.
-    let is_mark = |found: char| !found.is_alphanumeric();
+    // An article ends at any remaining punctuation, such as a dash or a curly quote.
+    let is_boundary = |found: char| !found.is_alphanumeric();
     let mut kept = String::new();
-    for piece in bare.split_inclusive(is_mark) {
-        match piece.trim_end_matches(is_mark) {
+    for piece in bare.split_inclusive(is_boundary) {
+        match piece.trim_end_matches(is_boundary) {
             article @ ("a" | "an" | "the") => kept.extend([" ", &piece[article.len()..]]),
             _ => kept.push_str(piece),
         }
@@ -48,16 +48,16 @@ fn official_words(text: &str) -> Vec<String> {
     kept.split_whitespace().map(String::from).collect()
 }
 
-/// The F1 of two lists.
-pub(super) fn overlap(guess: &[String], mut truth: Vec<String>) -> f64 {
+/// The F1 score of two multisets of words.
+pub(super) fn f1_score(guess: &[String], mut truth: Vec<String>) -> f64 {
     let total = guess.len() + truth.len();
     if total == 0 {
         return 1.0;
     }
     let mut common = 0;
     for word in guess {
-        if let Some(place) = truth.iter().position(|own| own == word) {
-            truth.swap_remove(place);
+        if let Some(index) = truth.iter().position(|own| own == word) {
+            truth.swap_remove(index);
             common += 1;
         }
     }

@@ -30,7 +30,7 @@ pub struct Window {
     // Shared, so that the many windows of a long context take little memory.
     question: Arc<Tokens>,
     context: Arc<Tokens>,
-    /// The tokens of the context that it holds.
+    /// The range of the context's tokens that is in this window.
     part: Range<usize>,
     context_start: usize,
     labels: [usize; 2],
@@ -80,7 +80,7 @@ impl SlidingWindows {
     /// Windows of at most `max_length` tokens, where neighbours share `stride` tokens of the
     /// context. As in `transformers`, the stride is the overlap; the usual sizes are 384 and 128.
     pub fn new(tokenizer: &PretrainedTokenizer, max_length: usize, stride: usize) -> Result<Self> {
-        // The shortest question has one token, and a window must bring one that is new.
+        // The shortest question has one token, and a window must add at least one new token.
         let needed = stride.saturating_add(tokenizer.template().len() + 2);
         if max_length < needed {
             let problem = format!(
@@ -92,7 +92,7 @@ impl SlidingWindows {
         Ok(Self { tokenizer: tokenizer.clone(), max_length, stride, saved_answer_limit: None })
     }
 
-    /// Carries a saved model's longest answer to its answerer.
+    /// Passes a saved model's limit on the length of answers on to its answerer.
     #[doc(hidden)]
     pub fn with_saved_answer_limit(self, saved_answer_limit: Option<usize>) -> Self {
         Self { saved_answer_limit, ..self }
@@ -103,12 +103,12 @@ impl SlidingWindows {
         self.saved_answer_limit
     }
 
-    /// The tokens of the longest answer that training points at, or `least` if that is more.
+    /// The length in tokens of the longest training answer, or `least` if that is more.
     #[doc(hidden)]
     pub fn longest_answer(&self, squad: &Squad, least: usize) -> Result<usize> {
         squad.questions().try_fold(least, |longest, question| {
             let Question { context, span, .. } = question?;
-            // A token stands for at least a byte, so few contexts need be cut.
+            // A token covers at least one byte, so few contexts need to be tokenized.
             let Some(span) = span.filter(|span| span.len() > longest) else { return Ok(longest) };
             Ok(longest.max(self.tokenizer.tokens(&context)?.covering(&span).len()))
         })
@@ -131,7 +131,7 @@ impl SlidingWindows {
         squad.questions().map(move |question| {
             let question = question?;
             if question.context != context {
-                // Or two long contexts would be held at once.
+                // Free the old context first, or two long ones would be in memory at once.
                 (context, tokens) = Default::default();
                 tokens = self.tokenizer.tokens(&question.context)?.into();
                 context.clone_from(&question.context);
@@ -144,7 +144,7 @@ impl SlidingWindows {
         })
     }
 
-    /// Finds now any question that is too long, which validation would meet only after an epoch.
+    /// Fails now on a question that is too long, which validation would meet only after an epoch.
     pub fn check(&self, squad: &Squad) -> Result<()> {
         self.cut_all(squad).try_for_each(|question| question.map(drop))
     }
@@ -179,18 +179,18 @@ impl SlidingWindows {
         answer: Option<&Range<usize>>,
     ) -> Result<Vec<Window>, String> {
         let Self { max_length, stride, .. } = *self;
-        let (template, asked, total) =
+        let (template, question_len, total) =
             (self.tokenizer.template(), question.ids.len(), context.ids.len());
-        let room = max_length.saturating_sub(template.len() + asked);
+        let room = max_length.saturating_sub(template.len() + question_len);
         if room == 0 || (total > room && room <= stride) {
             return Err(format!(
-                "has {asked} tokens, which leaves {room} of a window's {max_length} for the \
+                "has {question_len} tokens, which leaves {room} of a window's {max_length} for the \
                  context, and that must be more than the overlap of {stride}. Shorten the \
                  question, raise --max-length or lower --stride"
             ));
         }
         let (question, answer) = (Arc::new(question), answer.map(|bytes| context.covering(bytes)));
-        let context_start = template.before.len() + asked + template.between.len();
+        let context_start = template.before.len() + question_len + template.between.len();
         let (mut windows, mut start) = (Vec::new(), 0);
         loop {
             let end = total.min(start + room);

@@ -2,18 +2,18 @@
 
 use serde::Serialize;
 
-use super::scan::{Findings, scan};
+use super::scan::{TableSummary, scan};
 use super::schema::Kind;
 use super::version::Version;
 use super::{Schema, Table};
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scanner, impl_reader};
+use crate::formats::{Scan, Scanner, impl_reader};
 use crate::io::quoted;
 use crate::{DataError, Files, Result};
 
-/// All that changes the result of a scan, beside the files.
+/// The options that change the result of a scan. Their JSON is part of the cache key.
 #[derive(Clone, Debug, Default, Serialize)]
-pub(super) struct Options {
+pub(super) struct TableOptions {
     pub label_column: Option<String>,
     pub regression: bool,
     pub unlabelled: bool,
@@ -28,7 +28,7 @@ pub(super) struct Options {
     schema_version: Option<u32>,
 }
 
-impl Options {
+impl TableOptions {
     pub fn version(&self) -> Version {
         match (&self.schema, self.schema_version) {
             (Some(schema), _) => schema.version,
@@ -47,10 +47,10 @@ impl Options {
             let problem = "has no label. Read the table as unlabelled";
             return Err(DataError::bad_option("schema", problem));
         }
-        if let Some(flaw) = schema.flaw() {
-            return Err(DataError::bad_option("schema", flaw));
+        if let Some(inconsistency) = schema.inconsistency() {
+            return Err(DataError::bad_option("schema", inconsistency));
         }
-        // A schema settles the columns, so an option that contradicts it would do nothing.
+        // A schema fixes the columns, so an option that contradicts it would do nothing.
         let is_in_table = schema.label.as_ref().is_some_and(|label| label.column.is_some());
         let label = if is_in_table { self.label_column.as_slice() } else { &[] };
         for (option, columns, agrees_with) in [
@@ -60,8 +60,8 @@ impl Options {
             ("--numbers", &self.numbers, Some(Kind::Number)),
         ] {
             let contradicts = |wanted: &&String| {
-                let feature = schema.place_of(wanted).filter(|&at| at < schema.features.len());
-                feature.is_some_and(|place| Some(schema.column(place).kind) != agrees_with)
+                let feature = schema.index_of(wanted).filter(|&at| at < schema.features.len());
+                feature.is_some_and(|index| Some(schema.column(index).kind) != agrees_with)
             };
             if let Some(wanted) = columns.iter().find(contradicts) {
                 let problem = format!(
@@ -82,7 +82,7 @@ impl Options {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TableBuilder {
-    options: Options,
+    options: TableOptions,
     targets: Option<Files>,
     skip_bad_rows: bool,
 }
@@ -135,21 +135,21 @@ impl TableBuilder {
         self
     }
 
-    /// Whether there is a row of column names. Default: tell from the first rows, or else fail.
+    /// Whether there is a row of column names. Default: detect it in the first rows, or else fail.
     pub fn header(mut self, header: impl Into<Option<bool>>) -> Self {
         self.options.header = header.into();
         self
     }
 
-    /// Whether one and a half is `1,5`, and so a thousand may be `1.000`. Default: tell from the
-    /// file's numbers, or else fail.
+    /// Whether one and a half is `1,5`, and so a thousand may be `1.000`. Default: detect it from
+    /// the file's numbers, or else fail.
     pub fn decimal_comma(mut self, decimal_comma: impl Into<Option<bool>>) -> Self {
         self.options.decimal_comma = decimal_comma.into();
         self
     }
 
-    /// Reads the file as a training table was read. The schema then settles the label, the
-    /// columns and the scaling. Default: learn a schema from the file.
+    /// Reads the file as a training table was read. The schema then fixes the label, the columns
+    /// and the scaling. Default: learn a schema from the file.
     pub fn schema(mut self, schema: &Schema) -> Self {
         self.options.schema = Some(schema.clone());
         self
@@ -170,24 +170,22 @@ impl TableBuilder {
         let targets = self.targets.as_ref().filter(|_| labelled);
         targets.map(|targets| files.check_matches(targets)).transpose()?;
         let all_files = Vec::from_iter([&files].into_iter().chain(targets));
-        let recipe = Fingerprint::default().text("table").json(&options.version()).json(options);
-        let job = |schema: Option<&Schema>| Job {
-            files: &all_files,
-            recipe: Some(recipe.json(&schema)),
-            skip_bad_rows: self.skip_bad_rows,
+        let settings = Fingerprint::default().text("table").json(&options.version()).json(options);
+        let run = |schema: Option<&Schema>, scan: &dyn Fn(&mut Scanner) -> Result<TableSummary>| {
+            Scan::run(&all_files, Some(settings.json(&schema)), self.skip_bad_rows, scan)
         };
-        // A resumed run has its schema, but the scan that learnt it serves if it is in the cache.
+        // A resumed run has a schema, but can reuse the cached scan that learnt that schema.
         let learnt = options.schema.as_ref().filter(|_| labelled).and_then(|schema| {
-            let not_cached = |_: &mut Scanner| Err(DataError::changed_cache());
-            let (scan, findings): (_, Findings) = job(None).run(not_cached).ok()?;
-            let is_same = findings.schema.reads_like(schema);
-            is_same.then(|| (scan, Findings { schema: schema.clone(), ..findings }))
+            let (scan, summary) = run(None, &|_| Err(DataError::changed_cache())).ok()?;
+            let is_same = summary.schema.reads_like(schema);
+            is_same.then(|| (scan, TableSummary { schema: schema.clone(), ..summary }))
         });
-        let (scan, findings) = match learnt {
+        let (scan, summary) = match learnt {
             Some(learnt) => learnt,
-            None => job(options.schema.as_ref())
-                .run(|scanner| scan(&files, targets, options, scanner))?,
+            None => {
+                run(options.schema.as_ref(), &|scanner| scan(&files, targets, options, scanner))?
+            }
         };
-        Ok(Table { scan, findings, fixed_schema: options.schema.is_some(), labelled })
+        Ok(Table { scan, summary, fixed_schema: options.schema.is_some(), labelled })
     }
 }

@@ -1,21 +1,21 @@
-//! Looks over the categories and classes that a scan has learnt, for columns that hold neither.
+//! Detects columns that were read as categories or classes, but have too many distinct values.
 
 use super::cells::starts_as_number;
 use super::schema::{Column, Kind};
 use crate::io::quoted;
 
-/// Fewer rows or values tell too little.
-const FEWEST_TO_JUDGE: usize = 20;
+/// Fewer rows or values are too few to judge a column by.
+const FEWEST_SAMPLES: usize = 20;
 
 /// Checks a column that the user has not declared to hold categories. Returns a warning if it can
 /// be trained on but the user may have meant something else.
-pub(super) fn review(column: Column, rows: usize) -> Result<Option<String>, String> {
+pub(super) fn check_cardinality(column: Column, rows: usize) -> Result<Option<String>, String> {
     let (words, count) = (column.words, column.words.len());
     let (title, advice, declare) = (column.title(), column.advice(), column.flag("--categories"));
-    let seldom_recur = rows >= FEWEST_TO_JUDGE && 2 * count > rows;
+    let seldom_recur = rows >= FEWEST_SAMPLES && 2 * count > rows;
     if column.kind == Kind::Category {
         let measurements = Vec::from_iter(words.iter().filter(|word| starts_as_number(word)));
-        if measurements.len() >= FEWEST_TO_JUDGE.max(count / 2) {
+        if measurements.len() >= FEWEST_SAMPLES.max(count / 2) {
             let (first, ignore) = (quoted(measurements[0]), column.flag("--ignore"));
             return Err(format!(
                 "{title} has {count} different values such as {first}, beside or with words. If \
@@ -27,7 +27,7 @@ pub(super) fn review(column: Column, rows: usize) -> Result<Option<String>, Stri
     }
     let has_fractions =
         column.kind == Kind::NumberClass && words.iter().any(|word| word.contains('.'));
-    if seldom_recur || (has_fractions && count >= FEWEST_TO_JUDGE) {
+    if seldom_recur || (has_fractions && count >= FEWEST_SAMPLES) {
         return Err(format!(
             "the label, {title}, has {count} different values in {rows} rows. {advice}. \
              If they are all classes, pass {declare}"

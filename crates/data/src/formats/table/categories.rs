@@ -9,55 +9,55 @@ use crate::fingerprint::Fingerprint;
 
 /// More categories or classes than this in a column are identifiers or measurements.
 pub(super) const COLUMN_LIMIT: usize = 10_000;
-/// The limits on those of all columns together, which bound a scan's memory.
+/// The limits on the categories of all columns together, which bound a scan's memory.
 pub(super) const TABLE_LIMIT: usize = 200_000;
 pub(super) const TEXT_LIMIT_BYTES: usize = 4 << 20;
 
 /// An index of the words in a schema. It has only their hashes, so that no text is held twice.
 #[derive(Default)]
-pub(super) struct Words {
+pub(super) struct CategoryIndex {
     ids: HashMap<u64, u32>,
-    by_loose_spelling: HashMap<u64, u32>,
+    by_folded_spelling: HashMap<u64, u32>,
     text_bytes: usize,
 }
 
-impl Words {
+impl CategoryIndex {
     pub fn of(schema: &Schema) -> Self {
         let mut words = Self::default();
-        for (place, column) in schema.columns().enumerate() {
-            (0..).zip(column.words).for_each(|(id, word)| words.insert(place, word, id));
+        for (index, column) in schema.columns().enumerate() {
+            (0..).zip(column.words).for_each(|(id, word)| words.insert(index, word, id));
         }
         words
     }
 
-    pub fn insert(&mut self, place: usize, word: &str, id: u32) {
-        self.ids.insert(key(place, word), id);
-        self.by_loose_spelling.extend(loose_key(place, word).map(|key| (key, id)));
+    pub fn insert(&mut self, index: usize, word: &str, id: u32) {
+        self.ids.insert(key(index, word), id);
+        self.by_folded_spelling.extend(folded_key(index, word).map(|key| (key, id)));
         self.text_bytes += word.len();
     }
 
-    pub fn id(&self, place: usize, word: &str) -> Option<u32> {
-        self.ids.get(&key(place, word)).copied()
+    pub fn id(&self, index: usize, word: &str) -> Option<u32> {
+        self.ids.get(&key(index, word)).copied()
     }
 
-    /// A known word that is most likely the same one, typed in another way.
-    pub fn twin(&self, place: usize, word: &str) -> Option<u32> {
-        self.by_loose_spelling.get(&loose_key(place, word)?).copied()
+    /// The id of a known word that is most likely `word` typed differently.
+    pub fn near_duplicate(&self, index: usize, word: &str) -> Option<u32> {
+        self.by_folded_spelling.get(&folded_key(index, word)?).copied()
     }
 
-    pub fn is_overfull(&self) -> bool {
+    pub fn is_over_limit(&self) -> bool {
         self.ids.len() > TABLE_LIMIT || self.text_bytes > TEXT_LIMIT_BYTES
     }
 }
 
-fn key(place: usize, word: &str) -> u64 {
-    Fingerprint::default().number(place as u64).text(word).value()
+fn key(index: usize, word: &str) -> u64 {
+    Fingerprint::default().number(index as u64).text(word).value()
 }
 
 /// Ignores case, width, spaces and a full stop. Signs count: `<15` and `A-` are not `>15` and `A`.
-fn loose_key(place: usize, word: &str) -> Option<u64> {
+fn folded_key(index: usize, word: &str) -> Option<u64> {
     let characters = word.nfkc().flat_map(|(character, _)| character.to_lowercase());
     let spelling: String = characters.filter(|&it| !it.is_whitespace() && it != '_').collect();
     let spelling = spelling.trim_end_matches(['.', '。']);
-    spelling.contains(char::is_alphabetic).then(|| key(place, spelling))
+    spelling.contains(char::is_alphabetic).then(|| key(index, spelling))
 }

@@ -1,13 +1,13 @@
-//! What one cell holds.
+//! Classifies and parses single cells.
 
 use std::borrow::Cow;
 
 /// How spreadsheets, R, pandas and SQL write that a value is missing.
 const MISSING: [&str; 7] = ["", "NA", "N/A", "#N/A", "NaN", "NULL", "?"];
-/// The same from pandas' nullable types, database dumps, C and spreadsheets in other languages.
+/// More markers, from pandas' nullable types, database dumps, C and non-English spreadsheets.
 const ERRORS: [&str; 9] =
     ["<NA>", "\\N", "(null)", "-NaN", "#NA", "#N/A N/A", "#NV", "#N/D", "#Н/Д"];
-/// What may stand between thousands whatever the decimal mark is.
+/// Thousands separators that are valid with either decimal mark.
 const GROUP_MARKS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
 pub(super) fn is_missing(cell: &str) -> bool {
@@ -48,11 +48,11 @@ pub(super) fn plain_number(cell: &str, decimal_comma: bool) -> Option<f64> {
     if decimal_comma && cell.contains('.') {
         return None;
     }
-    let respelt = || {
+    let normalized = || {
         let signed = cell.replace('−', "-");
         if decimal_comma { signed.replace(',', ".") } else { signed }.parse()
     };
-    let value: f64 = cell.parse().or_else(|_| respelt()).ok()?;
+    let value: f64 = cell.parse().or_else(|_| normalized()).ok()?;
     (value as f32).is_finite().then_some(value)
 }
 

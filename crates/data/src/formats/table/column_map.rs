@@ -18,16 +18,16 @@ pub(super) fn target_column(layout: &Layout, wanted: Option<&str>) -> Result<usi
 }
 
 /// Where a schema's columns are in one file.
-pub(super) struct Binding {
+pub(super) struct ColumnMap {
     pub features: Vec<usize>,
     label: Option<usize>,
 }
 
-impl Binding {
-    /// By name if the schema and the file both have names, else by position.
+impl ColumnMap {
+    /// Matches columns by name if the schema and the file both have names, else by position.
     pub fn new(schema: &Schema, layout: &Layout) -> Result<Self> {
         let label = schema.label.as_ref().and_then(|label| label.column);
-        let in_place = |feature: &Feature| {
+        let is_unmoved = |feature: &Feature| {
             feature.column < layout.width && layout.name(feature.column) == feature.name.as_deref()
         };
         let names: Option<Vec<&str>> =
@@ -35,8 +35,8 @@ impl Binding {
         let columns = schema.features.iter().map(|feature| feature.column);
         match names.filter(|_| layout.names.is_some()) {
             Some(names) => {
-                // Names that repeat can be told apart only while they stay where they were.
-                let features = match schema.features.iter().all(in_place) {
+                // Names that repeat can be told apart only if their positions are unchanged.
+                let features = match schema.features.iter().all(is_unmoved) {
                     true => columns.collect(),
                     false => {
                         names.iter().map(|name| layout.find_named(name)).collect::<Result<_>>()?
@@ -53,7 +53,7 @@ impl Binding {
                 Ok(Self { features: columns.collect(), label })
             }
             // Either the last cells are missing values, or the label is not there.
-            None if schema.fills_gaps()
+            None if schema.imputes()
                 && layout.cells >= schema.columns
                 && layout.width < schema.columns
                 && schema.features.iter().any(|feature| feature.column >= layout.width) =>
@@ -63,8 +63,8 @@ impl Binding {
                 Err(DataError::bad_file(layout.path(), problem))
             }
             None if label.is_some() && layout.width + 1 == schema.columns => {
-                let closed_up = |column| column - usize::from(label < Some(column));
-                Ok(Self { features: columns.map(closed_up).collect(), label: None })
+                let without_label = |column| column - usize::from(label < Some(column));
+                Ok(Self { features: columns.map(without_label).collect(), label: None })
             }
             None if layout.width == schema.features.len() => {
                 Ok(Self { features: (0..layout.width).collect(), label: None })

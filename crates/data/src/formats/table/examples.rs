@@ -4,10 +4,10 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::scan::Findings;
+use super::scan::TableSummary;
 use super::schema::Encoding;
 use super::statistics::{Scale, Statistics};
-use super::summary::summary;
+use super::summary::describe;
 use super::{PredictionWriter, Schema};
 use crate::dataset::{Indexed, Selection, Subset, blocks, sample};
 use crate::fingerprint::Fingerprint;
@@ -19,8 +19,8 @@ use crate::{DataError, Dataset, Example, Field, Files, HoldOut, IdLimits, Result
 ///
 /// An example's input is `[schema.input_width()]` floats: each column of numbers scaled to mean 0
 /// and deviation 1, and each column of words one-hot. A missing value is filled in with the mean or
-/// the commonest category, and marked by one more input. The target is a class id, or `[1]` float
-/// for regression.
+/// the most frequent category, and marked by one more input. The target is a class id, or `[1]`
+/// float for regression.
 ///
 /// ```
 /// # use tealight_data::{Files, Table};
@@ -35,7 +35,7 @@ use crate::{DataError, Dataset, Example, Field, Files, HoldOut, IdLimits, Result
 #[derive(Clone)]
 pub struct Table {
     pub(super) scan: Scan,
-    pub(super) findings: Findings,
+    pub(super) summary: TableSummary,
     /// Whether the schema was given, and so must stay as it is.
     pub(super) fixed_schema: bool,
     pub(super) labelled: bool,
@@ -49,7 +49,7 @@ impl Table {
 
     /// The schema that was given, or else the one learnt from all the rows.
     pub fn schema(&self) -> &Schema {
-        &self.findings.schema
+        &self.summary.schema
     }
 
     /// All the rows, read by [`schema`](Self::schema). To hold some out, use
@@ -58,9 +58,9 @@ impl Table {
         self.dataset(self.rows(self.schema()), self.schema(), Fingerprint::default())
     }
 
-    /// Rows to train on, a fixed random `held_out` share of each class held out, and the schema of
-    /// both. Unless a schema was given, its scaling and what fills its gaps are learnt from the
-    /// training rows alone.
+    /// Returns the training rows, a fixed random `held_out` share of each class, and the schema of
+    /// both. Unless a schema was given, scaling and imputation are learnt from the training rows
+    /// alone.
     pub fn split(&self, held_out: impl Into<HoldOut>) -> Result<(Dataset, Dataset, Schema)> {
         let held_out_share = held_out.into().fraction_of(self.scan.records.len());
         let (mut schema, rows) = (self.schema().clone(), self.rows(self.schema()));
@@ -91,9 +91,8 @@ impl Table {
 
     /// A few lines on what was read, for the user to check: the rows, the label, each column's
     /// kind, and the first row's values.
-    pub fn summary(&self) -> Result<String> {
-        let first_row = numbers(&self.scan.records, 0)?;
-        Ok(summary(&self.findings, self.scan.records.len(), self.skipped_rows(), &first_row))
+    pub fn describe(&self) -> Result<String> {
+        Ok(describe(&self.summary, &self.scan, &numbers(&self.scan.records, 0)?))
     }
 
     /// The line on which a row starts in its file.
@@ -102,29 +101,29 @@ impl Table {
         line.map(|line| line as u64).ok_or_else(DataError::changed_cache)
     }
 
-    fn rows(&self, schema: &Schema) -> Rows {
+    fn rows(&self, schema: &Schema) -> TableExamples {
         let inputs = schema.features.iter().map(|feature| {
             let input = match &feature.encoding {
-                Encoding::Number(scale) => Input::Scaled(*scale),
+                Encoding::Number(scale) => Transform::Scaled(*scale),
                 Encoding::Categories(values) => {
-                    Input::OneHot { width: values.len(), fill: feature.fill }
+                    Transform::OneHot { width: values.len(), fill: feature.fill }
                 }
             };
             (input, feature.marks_gaps)
         });
-        Rows {
+        TableExamples {
             records: self.scan.records.clone(),
             inputs: inputs.collect(),
             has_classes: schema.classes().is_some(),
-            class_ids: self.findings.class_ids.clone(),
+            class_ids: self.summary.class_ids.clone(),
             labelled: self.labelled,
         }
     }
 
     fn dataset(&self, rows: impl Indexed + 'static, schema: &Schema, view: Fingerprint) -> Dataset {
-        let largest = self.findings.class_ids.iter().copied().max();
+        let largest = self.summary.class_ids.iter().copied().max();
         let id_limits = IdLimits::new([None], Vec::from_iter(self.labelled.then_some(largest)));
-        let fingerprint = schema.hash_into(view.number(self.findings.content));
+        let fingerprint = schema.hash_into(view.number(self.summary.content));
         Dataset { cache: self.scan.cache.clone(), id_limits, ..Dataset::indexed(rows, fingerprint) }
     }
 }
@@ -133,32 +132,23 @@ fn numbers(records: &Records, index: usize) -> Result<Vec<f64>> {
     Ok(records.get(index)?.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
 }
 
-/// What a feature's value becomes.
+/// How a feature's stored value becomes model inputs.
 #[derive(Clone, Copy)]
-enum Input {
+enum Transform {
     Scaled(Scale),
     OneHot { width: usize, fill: Option<u32> },
 }
 
-struct Rows {
+struct TableExamples {
     records: Arc<Records>,
-    /// With whether gaps are marked.
-    inputs: Vec<(Input, bool)>,
+    /// Each feature's transform, and whether it has an indicator for missing values.
+    inputs: Vec<(Transform, bool)>,
     has_classes: bool,
     class_ids: Vec<u32>,
     labelled: bool,
 }
 
-impl Rows {
-    fn target(&self, label: f64) -> Option<Field> {
-        match self.has_classes {
-            true => self.class_ids.get(label as usize).copied().map(Field::id),
-            false => Some(Field::floats([label as f32])),
-        }
-    }
-}
-
-impl Indexed for Rows {
+impl Indexed for TableExamples {
     fn len(&self) -> usize {
         self.records.len()
     }
@@ -167,20 +157,24 @@ impl Indexed for Rows {
         let mut numbers = numbers(&self.records, index)?.into_iter();
         let mut input = Vec::with_capacity(self.inputs.len());
         for (&(kind, marks_gaps), number) in self.inputs.iter().zip(&mut numbers) {
-            let is_gap = number.is_nan();
+            let is_missing = number.is_nan();
             match kind {
-                Input::Scaled(scale) => input.push(if is_gap { 0.0 } else { scale.apply(number) }),
-                Input::OneHot { width, fill } => {
-                    let chosen = fill.filter(|_| is_gap).map_or(number, f64::from);
+                Transform::Scaled(_) if is_missing => input.push(0.0),
+                Transform::Scaled(scale) => input.push(scale.apply(number)),
+                Transform::OneHot { width, fill } => {
+                    let chosen = fill.filter(|_| is_missing).map_or(number, f64::from);
                     input.extend((0..width).map(|id| f32::from(id as f64 == chosen)));
                 }
             }
-            input.extend(marks_gaps.then_some(f32::from(is_gap)));
+            input.extend(marks_gaps.then_some(f32::from(is_missing)));
         }
         if !self.labelled {
             return Ok(Example::unlabelled(Field::floats(input)));
         }
-        let target = numbers.next().and_then(|label| self.target(label));
+        let target = numbers.next().and_then(|label| match self.has_classes {
+            true => self.class_ids.get(label as usize).copied().map(Field::id),
+            false => Some(Field::floats([label as f32])),
+        });
         Ok(Example::new(Field::floats(input), target.ok_or_else(DataError::changed_cache)?))
     }
 

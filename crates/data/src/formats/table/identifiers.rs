@@ -1,17 +1,17 @@
 //! Finds the columns that only number or name the rows. They say nothing about a new row, and in a
-//! sorted file they give the label away.
+//! sorted file they leak the label.
 
 use std::collections::HashSet;
 use std::num::Saturating;
 
 use crate::fingerprint::Fingerprint;
-use crate::io::loose_form;
+use crate::io::folded;
 
 /// In fewer rows, a measurement may well count up or never repeat.
 const FEWEST_ROWS: u32 = 10;
-/// The cells of all columns together that are remembered, to see whether one comes again.
+/// The most cells, over all columns, that are remembered to detect duplicates.
 const MOST_REMEMBERED: usize = 1 << 16;
-/// So many different cells stand for a whole column, if no more could be remembered.
+/// This many distinct cells count as a unique column, if no more could be remembered.
 const ENOUGH_DIFFERENT: u32 = 1000;
 
 /// Whether the name is one that pandas gives to an index that it has read back.
@@ -29,13 +29,13 @@ pub(super) fn is_identifier_name(name: &str) -> bool {
     name == "#"
         || words.any(|word| word.eq_ignore_ascii_case("id"))
         || before_capital.is_some_and(|start| start.ends_with(char::is_lowercase))
-        || NAMES.contains(&&*loose_form(name))
+        || NAMES.contains(&&*folded(name))
         || ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// Whether a column's numbers count up.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counting {
+pub(super) struct Increments {
     last: f64,
     cells: Saturating<u32>,
     steps_of_one: Saturating<u32>,
@@ -43,7 +43,7 @@ pub(super) struct Counting {
     is_broken: bool,
 }
 
-impl Counting {
+impl Increments {
     pub fn add(&mut self, cell: &str) {
         if self.is_broken {
             return;
@@ -58,7 +58,7 @@ impl Counting {
         self.last = value;
     }
 
-    /// A few rows may have been taken out.
+    /// Allows a tenth of the steps to be larger, since rows may have been removed.
     pub fn counts_up(self) -> bool {
         let steps = self.cells.0.saturating_sub(1);
         !self.is_broken && self.cells.0 >= FEWEST_ROWS && self.steps_of_one.0 >= steps - steps / 10
@@ -67,13 +67,13 @@ impl Counting {
 
 /// Whether a column's cells all differ.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Variety {
+pub(super) struct Uniqueness {
     different: u32,
     repeats: bool,
-    is_cut_short: bool,
+    is_truncated: bool,
 }
 
-impl Variety {
+impl Uniqueness {
     pub fn add(&mut self, column: usize, cell: &str, remembered: &mut HashSet<u64>) {
         if self.repeats {
             return;
@@ -83,12 +83,12 @@ impl Variety {
         if remembered.len() < MOST_REMEMBERED {
             self.different += u32::from(remembered.insert(hash));
         } else {
-            self.is_cut_short = true;
+            self.is_truncated = true;
         }
     }
 
     pub fn never_repeats(self) -> bool {
-        let fewest = if self.is_cut_short { ENOUGH_DIFFERENT } else { FEWEST_ROWS };
+        let fewest = if self.is_truncated { ENOUGH_DIFFERENT } else { FEWEST_ROWS };
         !self.repeats && self.different >= fewest
     }
 }

@@ -4,36 +4,36 @@ use std::cell::OnceCell;
 use std::path::Path;
 
 use super::ambiguous_header::check_first_row;
-use super::header::{Heading, Hints};
+use super::header::{Hints, Preamble};
 use super::rows::{Row, RowReader};
 use super::schema::title;
-use super::sniffer::Sample;
+use super::sniffer::RowSample;
 use super::version::Version;
 use crate::fingerprint::Fingerprint;
 use crate::formats::Scanner;
-use crate::io::{Input, loose_form, normal_form, quoted};
+use crate::io::{InputFile, folded, normal_form, quoted};
 use crate::{DataError, Result};
 
 pub(super) struct Layout<'a> {
-    input: &'a Input,
+    input: &'a InputFile,
     pub version: Version,
     pub delimiter: u8,
     pub width: usize,
     /// The cells that every row has, with the empty ones at its end that `width` leaves out.
     pub cells: usize,
     pub names: Option<Vec<String>>,
-    /// The columns, sorted by the hashes of their names' loose forms.
+    /// The columns, sorted by the hashes of their folded names.
     by_name: OnceCell<Vec<(u64, usize)>>,
     title_rows: usize,
     /// The data starts after this line.
-    pub last_heading_line: u64,
+    pub last_preamble_line: u64,
 }
 
 impl<'a> Layout<'a> {
-    pub fn detect(input: &'a Input, version: Version, hints: &Hints) -> Result<Self> {
-        let sample = Sample::choose(input, version, hints.delimiters)?;
-        let Heading { title_rows, names } = sample.find_heading(hints);
-        let headings = &sample.rows[..title_rows + usize::from(names.is_some())];
+    pub fn detect(input: &'a InputFile, version: Version, hints: &Hints) -> Result<Self> {
+        let sample = RowSample::choose(input, version, hints.delimiters)?;
+        let Preamble { title_rows, names } = sample.find_preamble(hints);
+        let preamble = &sample.rows[..title_rows + usize::from(names.is_some())];
         let layout = Self {
             input,
             version,
@@ -43,7 +43,7 @@ impl<'a> Layout<'a> {
             names,
             by_name: OnceCell::new(),
             title_rows,
-            last_heading_line: headings.last().map_or(0, |row| row.line),
+            last_preamble_line: preamble.last().map_or(0, |row| row.line),
         };
         let may_have_header = hints.schema.is_none_or(|schema| schema.names().next().is_some());
         let is_guess = layout.names.is_none() && hints.header.is_none();
@@ -60,7 +60,7 @@ impl<'a> Layout<'a> {
     /// A reader whose next row is the first row of data.
     pub fn rows(&self) -> Result<RowReader<'a>> {
         let mut rows = RowReader::open(self.input, self.version, self.delimiter)?;
-        while rows.row.line < self.last_heading_line && rows.advance()? {}
+        while rows.row.line < self.last_preamble_line && rows.advance()? {}
         rows.empty_rows = 0;
         Ok(rows)
     }
@@ -73,7 +73,7 @@ impl<'a> Layout<'a> {
         title(self.name(column), column)
     }
 
-    /// As in files that were joined. In a lone column, a name may well be a value too.
+    /// Detects the header again, as in concatenated files. In a single column it may be a value.
     pub fn is_repeated_header(&self, row: &Row) -> bool {
         let is_same = |names: &Vec<String>| names.iter().zip(row.cells()).all(|(a, b)| a == b);
         self.version == Version::Two && self.width > 1 && self.names.as_ref().is_some_and(is_same)
@@ -82,7 +82,7 @@ impl<'a> Layout<'a> {
     /// The columns of this name; if there are none, those that differ in case or spacing.
     pub fn columns_named(&self, wanted: &str) -> Vec<usize> {
         let names = self.names.as_deref().unwrap_or_default();
-        let hash = |name: &str| Fingerprint::default().text(&loose_form(name)).value();
+        let hash = |name: &str| Fingerprint::default().text(&folded(name)).value();
         let by_name = self.by_name.get_or_init(|| {
             let mut columns = Vec::from_iter(names.iter().map(|name| hash(name)).zip(0..));
             columns.sort_unstable();
@@ -131,8 +131,8 @@ impl<'a> Layout<'a> {
         Err(DataError::bad_file(self.path(), problem))
     }
 
-    /// Takes note of what was guessed about a file, now read.
-    pub fn close(&self, scanner: &mut Scanner) {
+    /// Warns of the title rows that were skipped.
+    pub fn warn_of_title(&self, scanner: &mut Scanner) {
         if let count @ 1.. = self.title_rows {
             let warning = format!("has a title above its table; rows passed over: {count}");
             scanner.warn(self.path(), warning);

@@ -1,10 +1,9 @@
 //! Tables of numbers and categories, as people and spreadsheets save them.
 //!
-//! `rows` cuts a file into cells. From the first rows, `sample` finds the separator and `header`
-//! the names, which make the file's `layout`. `survey` then counts what each column holds, and
-//! `draft` decides what each is for. The `writer` checks and writes every row, and `review` looks
-//! at what was learnt. The `schema` is what a model must remember, and `binding` finds its columns
-//! in any file.
+//! `rows` splits a file into cells. From the first rows, `sniffer` detects the delimiter and
+//! `header` the column names, which make the file's `layout`. `profile` collects column statistics,
+//! and `inference` derives a `schema` from them. `writer` validates and stores every row. The
+//! schema is saved with a model, and `column_map` finds its columns in any later file.
 
 mod ambiguous_header;
 mod builder;

@@ -1,41 +1,41 @@
-//! A first pass over a file, to see what its columns hold.
+//! Column statistics, from a first pass over a file.
 
 use std::collections::HashSet;
 use std::num::Saturating;
 
 use super::cells::{is_code, is_numeric, starts_as_number};
-use super::decimal_mark::{ColumnMarks, FileMarks, agreed, both_readings};
-use super::identifiers::{Counting, Variety, is_identifier_name};
+use super::decimal_mark::{ColumnMarks, FileMarks, agreed, ambiguous_values};
+use super::identifiers::{Increments, Uniqueness, is_identifier_name};
 use super::layout::Layout;
-use super::totals::Headings;
+use super::totals::TotalWords;
 use super::version::Version;
 use crate::io::quoted;
 use crate::{DataError, Result};
 
 /// What the cells of one column hold.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(super) struct ColumnProfile {
     numbers: Saturating<u32>,
     words: Saturating<u32>,
-    /// Those of the numbers that read like codes.
+    /// The numbers that look like codes, such as `007`.
     codes: Saturating<u32>,
-    /// Whether a word does not start as a number, as one with a unit does.
+    /// Whether some word does not start with a digit, and so is not a number with a unit.
     pub has_plain_words: bool,
     pub has_identifier_name: bool,
     pub marks: ColumnMarks,
-    pub counting: Counting,
-    /// Of the words, and of the numbers too under an identifier's name.
-    pub variety: Variety,
+    pub increments: Increments,
+    /// Tracks the words, and also the numbers if the column has an identifier's name.
+    pub uniqueness: Uniqueness,
 }
 
-impl Tally {
+impl ColumnProfile {
     /// The majority decides, so that a stray word is an error and not a thousand categories.
     pub fn is_numeric(&self) -> bool {
         self.numbers >= self.words
     }
 
     /// Whether, as classes, the cells should keep their spelling. A few codes are more likely
-    /// slips of the hand.
+    /// typos.
     pub fn keeps_spelling(&self) -> bool {
         !self.is_numeric() || self.codes.0 > self.numbers.0 / 10
     }
@@ -49,47 +49,47 @@ impl Tally {
     }
 }
 
-/// A file with its layout and the kinds of its cells.
-pub(super) struct Sheet<'a> {
+/// A file's layout and column statistics.
+pub(super) struct FileProfile<'a> {
     pub layout: Layout<'a>,
-    pub tallies: Vec<Tally>,
-    pub headings: Headings,
+    pub profiles: Vec<ColumnProfile>,
+    pub total_words: TotalWords,
     /// The user's choice, or else what most of the file's numbers suggest.
     pub decimal_comma: bool,
     is_mark_chosen: bool,
 }
 
-impl<'a> Sheet<'a> {
-    pub fn survey(layout: Layout<'a>, decimal_comma: Option<bool>) -> Result<Self> {
-        let tally = |column| Tally {
+impl<'a> FileProfile<'a> {
+    pub fn new(layout: Layout<'a>, decimal_comma: Option<bool>) -> Result<Self> {
+        let profile = |column| ColumnProfile {
             has_identifier_name: layout.name(column).is_some_and(is_identifier_name),
-            ..Tally::default()
+            ..ColumnProfile::default()
         };
-        let mut tallies = Vec::from_iter((0..layout.width).map(tally));
+        let mut profiles = Vec::from_iter((0..layout.width).map(profile));
         let (mut rows, mut marks) = (layout.rows()?, FileMarks::default());
-        let (mut headings, mut remembered) = (Headings::default(), HashSet::new());
+        let (mut total_words, mut remembered) = (TotalWords::default(), HashSet::new());
         while rows.advance()? {
-            headings.add(&rows.row);
+            total_words.add(&rows.row);
             if !rows.row.fits(layout.width) || layout.is_repeated_header(&rows.row) {
                 continue;
             }
-            for (column, (tally, cell)) in tallies.iter_mut().zip(rows.row.cells()).enumerate() {
+            for (column, (profile, cell)) in profiles.iter_mut().zip(rows.row.cells()).enumerate() {
                 if layout.version.is_missing(cell) {
                     continue;
                 }
                 let is_numeric = is_numeric(cell);
                 if is_numeric {
-                    tally.numbers += 1;
-                    tally.codes += u32::from(is_code(cell));
-                    tally.marks.add(cell);
-                    tally.counting.add(cell);
+                    profile.numbers += 1;
+                    profile.codes += u32::from(is_code(cell));
+                    profile.marks.add(cell);
+                    profile.increments.add(cell);
                     marks.add(cell);
                 } else {
-                    tally.words += 1;
-                    tally.has_plain_words |= !starts_as_number(cell);
+                    profile.words += 1;
+                    profile.has_plain_words |= !starts_as_number(cell);
                 }
-                if !is_numeric || tally.has_identifier_name {
-                    tally.variety.add(column, cell, &mut remembered);
+                if !is_numeric || profile.has_identifier_name {
+                    profile.uniqueness.add(column, cell, &mut remembered);
                 }
             }
         }
@@ -97,13 +97,13 @@ impl<'a> Sheet<'a> {
             decimal_comma: decimal_comma.unwrap_or(marks.is_comma(layout.delimiter == b';')),
             is_mark_chosen: decimal_comma.is_some(),
             layout,
-            tallies,
-            headings,
+            profiles,
+            total_words,
         })
     }
 
     /// Whether the comma is the decimal mark in each column of the file. Only `number_columns`
-    /// count, so that dates and version numbers have no say.
+    /// count, so that dates and version numbers are ignored.
     pub fn decimal_commas(
         &self,
         number_columns: &[usize],
@@ -113,7 +113,7 @@ impl<'a> Sheet<'a> {
         if self.is_mark_chosen || self.layout.version == Version::One {
             return Ok(commas);
         }
-        let marks = |column: usize| self.tallies[column].marks;
+        let marks = |column: usize| self.profiles[column].marks;
         let file = agreed(number_columns.iter().filter_map(|&column| marks(column).shown()));
         for &column in number_columns {
             match marks(column).decide(file, training, self.layout.delimiter) {
@@ -128,7 +128,7 @@ impl<'a> Sheet<'a> {
         let mut rows = self.layout.rows()?;
         while rows.advance()? {
             let cell = rows.row.cell(column);
-            if let Some([point, comma]) = both_readings(cell) {
+            if let Some([point, comma]) = ambiguous_values(cell) {
                 let (line, cell, title) = (rows.row.line, quoted(cell), self.layout.title(column));
                 let problem = format!(
                     "line {line} has {cell} in {title}, which can be read in two ways. Say which: \

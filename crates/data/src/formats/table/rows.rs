@@ -1,14 +1,14 @@
-//! Cuts a file into rows of cells.
+//! Splits a file into rows of cells.
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
 
 use super::version::Version;
-use crate::io::{Input, LineReader};
+use crate::io::{InputFile, LineReader};
 use crate::{DataError, Result};
 
 /// As a delimiter, this stands for any run of spaces and tabs.
 pub(super) const SPACES: u8 = b' ';
-/// A scan takes memory for each column. A higher limit on lines raises this one in step.
+/// A scan takes memory for each column. A higher limit on lines raises this limit in proportion.
 const COLUMN_LIMIT: usize = 1 << 17;
 const LINE_BYTES_PER_COLUMN: usize = 32;
 
@@ -77,7 +77,7 @@ impl Row {
 pub(super) struct RowReader<'a> {
     pub lines: LineReader<'a>,
     pub row: Row,
-    /// How many empty rows have been passed over.
+    /// How many empty rows have been skipped.
     pub empty_rows: u64,
     /// Whether a row has been refused for its number of cells.
     pub is_too_wide: bool,
@@ -90,7 +90,7 @@ pub(super) struct RowReader<'a> {
 }
 
 impl<'a> RowReader<'a> {
-    pub fn open(input: &'a Input, version: Version, delimiter: u8) -> Result<Self> {
+    pub fn open(input: &'a InputFile, version: Version, delimiter: u8) -> Result<Self> {
         Ok(Self {
             lines: LineReader::open(input)?,
             row: Row::default(),
@@ -161,8 +161,8 @@ impl<'a> RowReader<'a> {
         Ok(())
     }
 
-    /// Whether a line inside quotes has a mark that starts a cell, and does not end one. The
-    /// parser would take it for the end, and make one row of several.
+    /// Whether a line inside a quoted cell has a quotation mark that opens another cell. The parser
+    /// would take it for the closing mark, and join several rows into one.
     fn opens_quote(&self) -> bool {
         let unescaped = self.lines.text().replace("\"\"", "");
         let next = unescaped.split_once('"').and_then(|(_, rest)| rest.bytes().next());
@@ -192,7 +192,7 @@ impl<'a> RowReader<'a> {
         // Only in a file whose lines end in CR can a line hold an LF, at which the parser stops.
         let ends_early = match spaces {
             true => (line.split('\t').enumerate())
-                .any(|(place, piece)| (place > 0 && feed(" ")) || feed(piece)),
+                .any(|(index, piece)| (index > 0 && feed(" ")) || feed(piece)),
             false => feed(line),
         };
         if ends_early && self.version == Version::Two {
@@ -227,7 +227,7 @@ pub(super) fn read_together(
             first_shifted.get_or_insert(left.row.line);
         }
     }
-    // The files would then match just as well with their empty rows, but in other pairs.
+    // The files would then also match with their empty rows counted, but in different pairs.
     if let Some(line) = first_shifted.filter(|_| left.empty_rows == right.empty_rows) {
         let problem = format!(
             "it and {} have empty rows in different places, so from line {line} it is unclear \

@@ -1,4 +1,4 @@
-//! What a model must remember about its table.
+//! The schema: how a table's columns become a model's inputs. It is saved with the model.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::cells::is_numeric;
 use super::statistics::Scale;
 use super::version::Version;
 use crate::fingerprint::Fingerprint;
-use crate::io::{loose_form, parse_own_json, quoted, read_text, write_json};
+use crate::io::{folded, parse_versioned_json, quoted, read_text, write_json};
 use crate::{DataError, Result};
 
 /// What options call a label that is in a file of its own.
@@ -19,13 +19,13 @@ pub(super) const SEPARATE_LABEL: &str = "label";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Feature {
     pub name: Option<String>,
-    /// Its place in the training file, from 0.
+    /// The column's index in the training file.
     pub column: usize,
     pub encoding: Encoding,
-    /// The category that fills a gap. A gap among numbers is filled with their mean.
+    /// The category that replaces a missing value. A missing number is replaced by the mean.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fill: Option<u32>,
-    /// Whether one more input says that a value was filled in.
+    /// Whether an extra input indicates that the value was missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub marks_gaps: bool,
 }
@@ -51,7 +51,7 @@ pub(super) enum Encoding {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Label {
     pub name: Option<String>,
-    /// Its place in the training file, from 0; `None` if it came from a file of its own.
+    /// The column's index in the training file; `None` if it came from a file of its own.
     pub column: Option<usize>,
     pub kind: LabelKind,
 }
@@ -79,8 +79,8 @@ impl LabelKind {
             false => sorted.sort(),
         }
         let mut ids = vec![0; sorted.len()];
-        for (id, (class, place)) in (0..).zip(sorted) {
-            ids[place] = id;
+        for (id, (class, index)) in (0..).zip(sorted) {
+            ids[index] = id;
             classes.push(class);
         }
         ids
@@ -95,12 +95,12 @@ pub(super) enum Kind {
     WordClass,
 }
 
-/// A feature or the label, as far as they are alike.
+/// A view of a feature or of the label.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Column<'a> {
     pub kind: Kind,
     pub name: Option<&'a str>,
-    /// Its place in the training file, from 0; `None` for a label from a file of its own.
+    /// The column's index in the training file; `None` for a label from a file of its own.
     pub column: Option<usize>,
     pub words: &'a [String],
 }
@@ -118,7 +118,7 @@ impl Column<'_> {
         }
     }
 
-    /// What to do if it has too many different words.
+    /// What to do if the column has too many distinct words.
     pub fn advice(&self) -> String {
         match self.kind {
             Kind::Category => format!("If it holds names or free text, pass {}", self.flag("--ignore")),
@@ -204,55 +204,51 @@ impl Schema {
     }
 
     fn parse(json: &str, path: &Path) -> Result<Self> {
-        let schema: Self = parse_own_json(json, path, "a table schema", "tealight-table", 2)?;
-        match schema.flaw() {
-            None => Ok(schema),
-            Some(flaw) => {
-                let problem = format!("{flaw}. Give the file that was saved with the model");
-                Err(DataError::bad_file(path, problem))
-            }
-        }
+        let schema: Self = parse_versioned_json(json, path, "a table schema", "tealight-table", 2)?;
+        let Some(problem) = schema.inconsistency() else { return Ok(schema) };
+        let problem = format!("{problem}. Give the file that was saved with the model");
+        Err(DataError::bad_file(path, problem))
     }
 
-    /// What no scan would have written, and would make one misread its rows.
-    pub(super) fn flaw(&self) -> Option<&'static str> {
+    /// Finds damage that no scan would have written, and that would make a scan misread rows.
+    pub(super) fn inconsistency(&self) -> Option<&'static str> {
         let mut columns = self.columns().filter_map(|it| it.column);
         let mut seen = HashSet::new();
-        let has_sound_words = |(place, column): (usize, Column)| {
+        let has_valid_words = |(index, column): (usize, Column)| {
             // Every value may have been in a row that was skipped.
-            let may_be_empty = self.features.get(place).is_some_and(|it| it.marks_gaps);
+            let may_be_empty = self.features.get(index).is_some_and(|it| it.marks_gaps);
             (column.kind == Kind::Number || may_be_empty || !column.words.is_empty())
                 && HashSet::<&String>::from_iter(column.words).len() == column.words.len()
         };
-        let has_sound_fill = |(feature, column): (&Feature, Column)| {
+        let has_valid_fill = |(feature, column): (&Feature, Column)| {
             feature.fill.is_none_or(|id| (id as usize) < column.words.len())
         };
         if self.features.is_empty() {
             Some("it has no column to learn from")
         } else if !columns.all(|column| column < self.columns && seen.insert(column)) {
             Some("it uses a column twice, or one that its table lacks")
-        } else if !self.columns().enumerate().all(has_sound_words) {
+        } else if !self.columns().enumerate().all(has_valid_words) {
             Some("a list of categories or classes is empty, or has a value twice")
-        } else if !self.features.iter().zip(self.columns()).all(has_sound_fill) {
+        } else if !self.features.iter().zip(self.columns()).all(has_valid_fill) {
             Some("it fills gaps with a category that it lacks")
         } else {
             None
         }
     }
 
-    /// Whether both make the same records of a file, whatever they scale and fill them with.
+    /// Whether both schemas give the same records for a file. Scaling and imputation may differ.
     pub(super) fn reads_like(&self, other: &Self) -> bool {
         let form = |it: &Self| (it.version, it.columns, it.features.len(), it.decimal_comma);
         form(self) == form(other) && self.columns().eq(other.columns())
     }
 
-    pub(super) fn fills_gaps(&self) -> bool {
+    pub(super) fn imputes(&self) -> bool {
         self.version == Version::Two
     }
 
-    /// The feature at `place`, or after the last the label.
-    pub(super) fn column(&self, place: usize) -> Column<'_> {
-        if let Some(Feature { name, column, encoding, .. }) = self.features.get(place) {
+    /// The feature at `index`. The index after the last feature is the label's.
+    pub(super) fn column(&self, index: usize) -> Column<'_> {
+        if let Some(Feature { name, column, encoding, .. }) = self.features.get(index) {
             let (kind, words) = match encoding {
                 Encoding::Number(_) => (Kind::Number, &[][..]),
                 Encoding::Categories(words) => (Kind::Category, &words[..]),
@@ -269,32 +265,30 @@ impl Schema {
     }
 
     pub(super) fn columns(&self) -> impl Iterator<Item = Column<'_>> {
-        (0..self.features.len() + usize::from(self.label.is_some())).map(|place| self.column(place))
+        (0..self.features.len() + usize::from(self.label.is_some())).map(|index| self.column(index))
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.columns().filter_map(|column| column.name)
     }
 
-    /// The place of a column that an option names, by its number in the training file if need be.
-    pub(super) fn place_of(&self, wanted: &str) -> Option<usize> {
+    /// The index of the column that an option names, by name or by its number in the training file.
+    pub(super) fn index_of(&self, wanted: &str) -> Option<usize> {
         let named = |form: fn(&str) -> String| {
             let wanted = Some(form(wanted.trim())).filter(|form| !form.is_empty())?;
             self.columns().position(|it| it.name.is_some_and(|name| form(name) == wanted))
         };
-        // Where names are numbers, it may be the name of a column that was left out.
+        // Where names are numbers, `wanted` may be the name of a column that was left out.
         let number = wanted.trim().parse::<usize>().ok().filter(|_| !self.names().any(is_numeric));
         let numbered = |it: Column| match it.column {
             Some(column) => number == Some(column + 1),
             None => wanted == SEPARATE_LABEL,
         };
-        named(str::to_owned)
-            .or_else(|| named(loose_form))
-            .or_else(|| self.columns().position(numbered))
+        named(str::to_owned).or_else(|| named(folded)).or_else(|| self.columns().position(numbered))
     }
 
-    pub(super) fn add_word(&mut self, place: usize, word: &str) {
-        let words = match (self.features.get_mut(place), self.label.as_mut().map(|it| &mut it.kind))
+    pub(super) fn add_word(&mut self, index: usize, word: &str) {
+        let words = match (self.features.get_mut(index), self.label.as_mut().map(|it| &mut it.kind))
         {
             (Some(Feature { encoding: Encoding::Categories(words), .. }), _) => words,
             (None, Some(LabelKind::NumberClasses(words) | LabelKind::WordClasses(words))) => words,
@@ -303,11 +297,11 @@ impl Schema {
         words.push(word.to_owned());
     }
 
-    /// Adds what decides the model's inputs, in the form of version 1. Checkpoints hold this hash,
-    /// and a table that both versions read alike must go on having the same.
+    /// Hashes what determines the model's inputs, in the layout of version 1. Checkpoints hold this
+    /// hash, so a table that both versions read alike must keep the same one.
     pub(super) fn hash_into(&self, fingerprint: Fingerprint) -> Fingerprint {
         #[derive(Serialize)]
-        struct Input<'a> {
+        struct HashedFeature<'a> {
             name: &'a Option<String>,
             column: usize,
             encoding: &'a Encoding,
@@ -315,20 +309,17 @@ impl Schema {
             marks_gaps: bool,
         }
         #[derive(Serialize)]
-        struct Inputs<'a> {
+        struct HashedSchema<'a> {
             format: Version,
             columns: usize,
-            features: Vec<Input<'a>>,
+            features: Vec<HashedFeature<'a>>,
             label: &'a Option<Label>,
         }
         let features =
-            self.features.iter().map(|Feature { name, column, encoding, marks_gaps, .. }| Input {
-                name,
-                column: *column,
-                encoding,
-                marks_gaps: *marks_gaps,
+            self.features.iter().map(|Feature { name, column, encoding, marks_gaps, .. }| {
+                HashedFeature { name, column: *column, encoding, marks_gaps: *marks_gaps }
             });
         let (columns, features, label) = (self.columns, features.collect(), &self.label);
-        fingerprint.json(&Inputs { format: Version::One, columns, features, label })
+        fingerprint.json(&HashedSchema { format: Version::One, columns, features, label })
     }
 }

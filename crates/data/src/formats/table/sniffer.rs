@@ -1,22 +1,22 @@
-//! Works out from a file's first rows how its cells are separated.
+//! Detects the delimiter from a file's first rows.
 
 use std::collections::BTreeMap;
 
 use super::cells::{is_numeric, plain_number};
 use super::rows::{Row, RowReader, SPACES};
 use super::version::Version;
-use crate::io::Input;
+use crate::io::InputFile;
 use crate::{DataError, Result};
 
 /// In order of preference: the later ones are more often part of a cell.
 pub(super) const DELIMITERS: [u8; 5] = [b'\t', b';', b'|', b',', SPACES];
 const SAMPLE_ROWS: usize = 200;
 const SAMPLE_BYTES: usize = 4 << 20;
-/// So much of a cell tells what it is.
+/// This much of a cell is enough to classify it.
 const CELL_BYTES: usize = 1024;
 
-/// A file's first rows, as one delimiter cuts them.
-pub(super) struct Sample {
+/// A file's first rows, split by one delimiter.
+pub(super) struct RowSample {
     pub version: Version,
     pub delimiter: u8,
     pub rows: Vec<Row>,
@@ -25,13 +25,13 @@ pub(super) struct Sample {
     pub votes: usize,
 }
 
-/// How well a delimiter suits a file. Its sample is not kept, so that there is one at a time.
+/// How well a delimiter suits a file. Its sample is not kept, so that only one is in memory.
 struct Trial {
     delimiter: u8,
     width: usize,
     votes: usize,
     numbers: usize,
-    /// A spreadsheet may end each row of a lone column with its separator.
+    /// A spreadsheet may end each row of a single column with its separator.
     is_padded: bool,
 }
 
@@ -41,9 +41,9 @@ struct Failure {
     is_too_wide: bool,
 }
 
-impl Sample {
-    /// The delimiter that gives rows of one width, and of those the one that gives most numbers.
-    pub fn choose(input: &Input, version: Version, delimiters: &[u8]) -> Result<Self> {
+impl RowSample {
+    /// Of the delimiters that give rows of one width, chooses the one that gives the most numbers.
+    pub fn choose(input: &InputFile, version: Version, delimiters: &[u8]) -> Result<Self> {
         let attempt =
             |&delimiter| Self::read(input, version, delimiter).map(|sample| sample.trial());
         let (mut trials, narrow): (Vec<_>, Vec<_>) = (delimiters.iter().map(attempt))
@@ -72,7 +72,7 @@ impl Sample {
         }
     }
 
-    fn read(input: &Input, version: Version, delimiter: u8) -> Result<Self, Failure> {
+    fn read(input: &InputFile, version: Version, delimiter: u8) -> Result<Self, Failure> {
         const FEWEST_ROWS: usize = 3;
         let mut reader = RowReader::open(input, version, delimiter)
             .map_err(|error| Failure { error, is_too_wide: false })?;
@@ -83,7 +83,7 @@ impl Sample {
                 Err(error) if rows.len() < if reader.is_too_wide { FEWEST_ROWS } else { 1 } => {
                     return Err(Failure { error, is_too_wide: reader.is_too_wide });
                 }
-                // A later fault is met again when the whole file is read, if it is real.
+                // A later error recurs when the whole file is read, if it is real.
                 Ok(false) | Err(_) => break,
             }
             bytes += reader.row.bytes();
@@ -103,7 +103,7 @@ impl Sample {
             Version::One => usize::from(plain_number(cell, cell.contains(',')).is_some()),
             Version::Two if self.version.any_number(cell).is_none() => 0,
             Version::Two if self.delimiter == SPACES => 1,
-            // Or the comma would win by cutting `1,234,567` into three numbers.
+            // Otherwise the comma would win by splitting `1,234,567` into three numbers.
             Version::Two => cell.split(',').count(),
         };
         Trial {

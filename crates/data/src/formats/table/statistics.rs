@@ -1,4 +1,4 @@
-//! What is learnt from a column's values: their scale, and what fills a gap.
+//! The statistics that standardise numbers and impute missing values.
 
 use std::cmp::Reverse;
 
@@ -24,14 +24,14 @@ impl Scale {
     }
 }
 
-enum Running {
+enum Accumulator {
     /// By Welford's method, which stays exact for large, close values.
     Moments { count: f64, mean: f64, squared_distances: f64 },
-    /// The rows of each category.
+    /// The number of rows in each category.
     Counts(Vec<usize>),
 }
 
-impl Running {
+impl Accumulator {
     fn add(&mut self, value: f64) {
         match self {
             Self::Moments { count, mean, squared_distances } => {
@@ -56,22 +56,22 @@ impl Running {
         }
     }
 
-    /// Of equally common ones, the first.
-    fn commonest(&self) -> Option<u32> {
+    /// The most frequent category. Ties go to the first.
+    fn mode(&self) -> Option<u32> {
         let Self::Counts(counts) = self else { return None };
         (0..).zip(counts).min_by_key(|(_, count)| Reverse(**count)).map(|(id, _)| id)
     }
 }
 
-/// One for each feature, and one for the label.
-pub(super) struct Statistics(Vec<Running>);
+/// An accumulator for each feature, and one for the label.
+pub(super) struct Statistics(Vec<Accumulator>);
 
 impl Statistics {
     pub fn new(schema: &Schema) -> Self {
-        let moments = || Running::Moments { count: 0.0, mean: 0.0, squared_distances: 0.0 };
+        let moments = || Accumulator::Moments { count: 0.0, mean: 0.0, squared_distances: 0.0 };
         let features = schema.features.iter().map(|feature| match feature.encoding {
             Encoding::Number(_) => moments(),
-            Encoding::Categories(_) => Running::Counts(Vec::new()),
+            Encoding::Categories(_) => Accumulator::Counts(Vec::new()),
         });
         Self(features.chain([moments()]).collect())
     }
@@ -79,23 +79,21 @@ impl Statistics {
     /// Adds a record's values, but not those that are missing.
     pub fn add(&mut self, record: &[f64]) {
         let values = self.0.iter_mut().zip(record).filter(|(_, value)| !value.is_nan());
-        values.for_each(|(running, &value)| running.add(value));
+        values.for_each(|(accumulator, &value)| accumulator.add(value));
     }
 
     pub fn write_into(&self, schema: &mut Schema) {
-        let fills_gaps = schema.fills_gaps();
-        for (feature, running) in schema.features.iter_mut().zip(&self.0) {
+        let imputes = schema.imputes();
+        for (feature, accumulator) in schema.features.iter_mut().zip(&self.0) {
             match &mut feature.encoding {
-                Encoding::Number(scale) => *scale = running.scale(),
-                Encoding::Categories(_) => {
-                    feature.fill = running.commonest().filter(|_| fills_gaps)
-                }
+                Encoding::Number(scale) => *scale = accumulator.scale(),
+                Encoding::Categories(_) => feature.fill = accumulator.mode().filter(|_| imputes),
             }
         }
-        if let Some((label, running)) = schema.label.as_mut().zip(self.0.last())
+        if let Some((label, accumulator)) = schema.label.as_mut().zip(self.0.last())
             && let LabelKind::Regression(scale) = &mut label.kind
         {
-            *scale = running.scale();
+            *scale = accumulator.scale();
         }
     }
 }

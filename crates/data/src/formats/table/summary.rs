@@ -1,7 +1,8 @@
 //! What a scan has read, in a few lines.
 
-use super::scan::Findings;
+use super::scan::TableSummary;
 use super::schema::{Kind, title};
+use crate::formats::Scan;
 use crate::io::quoted;
 
 /// The most items that a line shows.
@@ -24,29 +25,30 @@ pub(super) fn name(name: Option<&str>, column: usize) -> String {
     name.map_or_else(|| title(None, column), quoted)
 }
 
-/// `record` is the first row's: its features, its label if that was read, and its line.
-pub(super) fn summary(findings: &Findings, rows: usize, skipped: usize, record: &[f64]) -> String {
-    let Findings { schema, class_ids, gaps, left_out, .. } = findings;
+/// `record` holds the first row's features, its label if that was read, and its line number.
+pub(super) fn describe(summary: &TableSummary, scan: &Scan, record: &[f64]) -> String {
+    let (rows, skipped) = (scan.records.len(), scan.skipped_rows);
+    let TableSummary { schema, class_ids, gaps, left_out, .. } = summary;
     let (features, (line, values)) =
         (schema.features.len(), record.split_last().unwrap_or((&0.0, &[])));
-    let name = |place: usize| {
-        let column = schema.column(place);
+    let name = |index: usize| {
+        let column = schema.column(index);
         name(column.name, column.column.unwrap_or(0))
     };
-    let described = |place: usize| {
-        let count = schema.column(place).words.len();
+    let described = |index: usize| {
+        let count = schema.column(index).words.len();
         let values = (count > 0).then(|| format!("{count} values"));
-        let missing = (gaps[place] > 0).then(|| format!("{} missing", gaps[place]));
+        let missing = (gaps[index] > 0).then(|| format!("{} missing", gaps[index]));
         match Vec::from_iter(values.into_iter().chain(missing)).join(", ") {
-            notes if notes.is_empty() => name(place),
-            notes => format!("{} ({notes})", name(place)),
+            notes if notes.is_empty() => name(index),
+            notes => format!("{} ({notes})", name(index)),
         }
     };
     let of_kind =
         |kind| list((0..features).filter(|&at| schema.column(at).kind == kind), described);
-    let value = |(place, &number): (usize, &f64)| {
-        let column = schema.column(place);
-        let id = match place == features {
+    let value = |(index, &number): (usize, &f64)| {
+        let column = schema.column(index);
+        let id = match index == features {
             true => class_ids.get(number as usize).map(|&id| id as usize),
             false => (number >= 0.0).then_some(number as usize),
         };
@@ -64,8 +66,8 @@ pub(super) fn summary(findings: &Findings, rows: usize, skipped: usize, record: 
         }
         None => format!("{}, a number", name(features)),
     });
-    let example = list(values.iter().enumerate().take(features), |(place, number)| {
-        format!("{} = {}", name(place), value((place, number)))
+    let example = list(values.iter().enumerate().take(features), |(index, number)| {
+        format!("{} = {}", name(index), value((index, number)))
     });
     let answer = values.iter().enumerate().nth(features).map(|it| format!("; label {}", value(it)));
     let skipped = if skipped > 0 { format!(", and {skipped} skipped") } else { String::new() };

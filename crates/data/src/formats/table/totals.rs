@@ -1,4 +1,4 @@
-//! Finds the rows that sum up other rows.
+//! Detects rows that hold totals of other rows.
 
 use super::rows::Row;
 
@@ -26,19 +26,19 @@ const MEANS: [&str; 7] =
 /// In a shorter table, any word may come only once.
 const FEWEST_ROWS: usize = 5;
 /// The last rows, among which a total, a mean and a note may stand in any order.
-const FOOT_ROWS: usize = 3;
+const FOOTER_ROWS: usize = 3;
 /// The rows may have been rounded after they were summed.
 const ROUNDING: f64 = 1e-3;
 
-/// The first filled cell's column, and its place among the words that start such rows.
-fn heading(row: &Row) -> Option<(usize, usize)> {
+/// The column of the first filled cell and its index in `SUMS` and `MEANS`, if it is such a word.
+fn total_word(row: &Row) -> Option<(usize, usize)> {
     let (column, cell) = row.cells().enumerate().find(|(_, cell)| !cell.is_empty())?;
     let cell = cell.trim_end_matches([':', '：']);
     Some((column, SUMS.iter().chain(&MEANS).position(|word| cell.eq_ignore_ascii_case(word))?))
 }
 
 /// Whether a cell is like `Total`, `Bonn total` or `北京小计`.
-fn speaks_of_sum(cell: &str) -> bool {
+fn mentions_sum(cell: &str) -> bool {
     let is_sum = |part: &str, word: &str| {
         part.eq_ignore_ascii_case(word) || (!word.is_ascii() && part.ends_with(word))
     };
@@ -46,17 +46,17 @@ fn speaks_of_sum(cell: &str) -> bool {
         .any(|part| SUMS.iter().any(|word| is_sum(part, word)))
 }
 
-/// How many rows a file has, and how many start with each of the words.
+/// How many rows a file has, and how many start with each word of `SUMS` and `MEANS`.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Headings {
+pub(super) struct TotalWords {
     pub rows: usize,
     counts: [usize; SUMS.len() + MEANS.len()],
 }
 
-impl Headings {
+impl TotalWords {
     pub fn add(&mut self, row: &Row) {
         self.rows += 1;
-        if let Some((_, word)) = heading(row) {
+        if let Some((_, word)) = total_word(row) {
             self.counts[word] += 1;
         }
     }
@@ -73,56 +73,57 @@ impl Sum {
         *self = Self { total: self.total + value, largest: self.largest.max(value.abs()) };
     }
 
-    /// Whether `value` is the sum, and that is more than `times` the largest of its terms.
+    /// Whether `value` equals the sum, and the sum exceeds `times` its largest term.
     fn is(self, value: f64, times: f64) -> bool {
         let size = self.total.abs();
         size > times * self.largest && (value - self.total).abs() <= ROUNDING * size
     }
 }
 
-/// Follows one file's rows.
+/// The running sums of one file's columns.
 pub(super) struct Totals {
-    headings: Headings,
+    total_words: TotalWords,
     /// For each column, the sum of all rows so far and of those since the last subtotal.
     sums: Vec<[Sum; 2]>,
 }
 
 impl Totals {
-    pub fn new(headings: Headings, columns: usize) -> Self {
-        Self { headings, sums: vec![Default::default(); columns] }
+    pub fn new(total_words: TotalWords, columns: usize) -> Self {
+        Self { total_words, sums: vec![Default::default(); columns] }
     }
 
-    /// The column of a word such as `Total` that starts only this row, at the table's top or foot.
-    pub fn lone_heading(&self, row: &Row, index: usize) -> Option<usize> {
-        let Headings { rows, counts } = &self.headings;
-        let is_foot = index + FOOT_ROWS >= *rows;
+    /// The column of a word such as `Total` that starts only this row, at the top or bottom.
+    pub fn total_word_column(&self, row: &Row, row_index: usize) -> Option<usize> {
+        let TotalWords { rows, counts } = &self.total_words;
+        let is_footer = row_index + FOOTER_ROWS >= *rows;
         let (column, word) =
-            (*rows >= FEWEST_ROWS && (index == 0 || is_foot)).then(|| heading(row))??;
-        (counts[word] == 1 && (is_foot || column == 0)).then_some(column)
+            (*rows >= FEWEST_ROWS && (row_index == 0 || is_footer)).then(|| total_word(row))??;
+        (counts[word] == 1 && (is_footer || column == 0)).then_some(column)
     }
 
-    /// Whether the row's numbers are sums of those above: one of them if the row says so, and
-    /// otherwise half of them, at the table's foot. If not, they are added to the sums.
+    /// Whether the row holds totals: one number that is a sum if the row mentions one, or else half
+    /// of its numbers at the table's bottom. Any other row is added to the running sums.
     pub fn adds_up(
         &mut self,
         row: &Row,
-        index: usize,
+        row_index: usize,
         numbers: impl Iterator<Item = (usize, f64)> + Clone,
     ) -> bool {
         let matches = |times| {
-            let is_sum = |&(place, value): &(usize, f64)| {
-                self.sums[place].iter().any(|sum| sum.is(value, times))
+            let is_sum = |&(index, value): &(usize, f64)| {
+                self.sums[index].iter().any(|sum| sum.is(value, times))
             };
             numbers.clone().filter(is_sum).count()
         };
-        let is_foot = index + FOOT_ROWS >= self.headings.rows && index >= FEWEST_ROWS;
+        let is_footer =
+            row_index + FOOTER_ROWS >= self.total_words.rows && row_index >= FEWEST_ROWS;
         let adds_up = matches(1.0) > 0
-            && (row.cells().any(speaks_of_sum)
-                || (is_foot && 2 * matches(2.0) >= numbers.clone().count()));
-        for (place, value) in numbers {
+            && (row.cells().any(mentions_sum)
+                || (is_footer && 2 * matches(2.0) >= numbers.clone().count()));
+        for (index, value) in numbers {
             match adds_up {
-                true => self.sums[place][1] = Sum::default(),
-                false => self.sums[place].iter_mut().for_each(|sum| sum.add(value)),
+                true => self.sums[index][1] = Sum::default(),
+                false => self.sums[index].iter_mut().for_each(|sum| sum.add(value)),
             }
         }
         adds_up

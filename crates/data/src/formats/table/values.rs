@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::categories::{COLUMN_LIMIT, TABLE_LIMIT, TEXT_LIMIT_BYTES, Words};
+use super::categories::{COLUMN_LIMIT, CategoryIndex, TABLE_LIMIT, TEXT_LIMIT_BYTES};
 use super::cells::is_numeric;
 use super::schema::{Column, Kind, Schema};
 use super::version::Version;
@@ -12,17 +12,17 @@ use crate::io::{normal_form, quoted};
 /// Stands in a record for a category that the schema does not have.
 pub(super) const UNSEEN: f64 = -1.0;
 
-/// A sound cell.
-pub(super) enum Value<'a> {
+/// A valid cell.
+pub(super) enum CellValue<'a> {
     Number(f64),
     Word(Cow<'a, str>),
     Missing,
 }
 
-/// Columns go by their place in the schema: the features, and then the label.
+/// Parses cells. Columns are identified by their index in the schema: the features, then the label.
 pub(super) struct CellReader {
     pub schema: Schema,
-    words: Words,
+    words: CategoryIndex,
     /// Whether the schema was given, so that no word may be added.
     pub is_fixed: bool,
     /// The columns that the user declared to hold categories, which are taken as they are spelt.
@@ -31,26 +31,26 @@ pub(super) struct CellReader {
 
 impl CellReader {
     pub fn new(schema: Schema, is_fixed: bool, declared: HashSet<usize>) -> Self {
-        Self { words: Words::of(&schema), schema, is_fixed, declared }
+        Self { words: CategoryIndex::of(&schema), schema, is_fixed, declared }
     }
 
-    pub fn knows(&self, place: usize, word: &str) -> bool {
-        self.words.id(place, word).is_some()
+    pub fn knows(&self, index: usize, word: &str) -> bool {
+        self.words.id(index, word).is_some()
     }
 
     /// Checks a cell. Nothing is learnt yet, since a later cell may spoil the row.
     pub fn check<'a>(
         &self,
-        place: usize,
+        index: usize,
         cell: &'a str,
         decimal_comma: bool,
-    ) -> Result<Value<'a>, String> {
-        let (column, version) = (self.schema.column(place), self.schema.version);
-        let learns_any = || !self.is_fixed && self.declared.contains(&place);
-        let is_word = || !cell.is_empty() && (learns_any() || self.knows(place, cell));
+    ) -> Result<CellValue<'a>, String> {
+        let (column, version) = (self.schema.column(index), self.schema.version);
+        let learns_any = || !self.is_fixed && self.declared.contains(&index);
+        let is_word = || !cell.is_empty() && (learns_any() || self.knows(index, cell));
         if version.is_missing(cell) && !is_word() {
-            if self.schema.fills_gaps() && place < self.schema.features.len() {
-                return Ok(Value::Missing);
+            if self.schema.imputes() && index < self.schema.features.len() {
+                return Ok(CellValue::Missing);
             }
             let found = if cell.is_empty() { "an empty cell".to_owned() } else { quoted(cell) };
             return Err(format!("{} has no value (found {found})", column.title()));
@@ -60,47 +60,47 @@ impl CellReader {
             number.ok_or_else(|| not_a_number(column, cell, decimal_comma))
         };
         let word = match column.kind {
-            Kind::Number => return number().map(Value::Number),
+            Kind::Number => return number().map(CellValue::Number),
             // Adding zero makes -0 and 0 one class.
             Kind::NumberClass => Cow::Owned((number()? + 0.0).to_string()),
             Kind::Category | Kind::WordClass => normal_form(cell),
         };
-        if self.is_fixed && !self.knows(place, &word) {
-            if let Some(twin) = self.twin(place, &word) {
-                let (title, word, twin) = (column.title(), quoted(&word), quoted(twin));
-                return Err(format!("{title} has {word}, but training spelt it {twin}"));
+        if self.is_fixed && !self.knows(index, &word) {
+            if let Some(known) = self.near_duplicate(index, &word) {
+                let (title, word, known) = (column.title(), quoted(&word), quoted(known));
+                return Err(format!("{title} has {word}, but training spelt it {known}"));
             }
             if column.kind != Kind::Category {
                 let (title, class) = (column.title(), quoted(cell));
                 return Err(format!("{title} has the class {class}, which training did not"));
             }
         }
-        Ok(Value::Word(word))
+        Ok(CellValue::Word(word))
     }
 
-    /// The number itself, the word's id, or NaN for a gap. An error is about the whole table.
-    pub fn accept(&mut self, place: usize, value: &Value) -> Result<f64, String> {
+    /// The number, the word's id, or NaN if missing. An error is about the whole table.
+    pub fn accept(&mut self, index: usize, value: &CellValue) -> Result<f64, String> {
         let word = match value {
-            Value::Number(number) => return Ok(*number),
-            Value::Missing => return Ok(f64::NAN),
-            Value::Word(word) => word,
+            CellValue::Number(number) => return Ok(*number),
+            CellValue::Missing => return Ok(f64::NAN),
+            CellValue::Word(word) => word,
         };
-        match self.words.id(place, word) {
+        match self.words.id(index, word) {
             Some(id) => Ok(id.into()),
             None if self.is_fixed => Ok(UNSEEN),
-            None => self.learn(place, word).map(f64::from),
+            None => self.learn(index, word).map(f64::from),
         }
     }
 
-    fn learn(&mut self, place: usize, word: &str) -> Result<u32, String> {
-        let column = self.schema.column(place);
-        // This is no bad row to skip, since the slip may as well be the spelling that came first.
-        if let Some(twin) = self.twin(place, word) {
+    fn learn(&mut self, index: usize, word: &str) -> Result<u32, String> {
+        let column = self.schema.column(index);
+        // This is not a bad row to skip, since the typo may equally be the earlier spelling.
+        if let Some(known) = self.near_duplicate(index, word) {
             return Err(format!(
                 "{} has {}, and before it {}. Spell them alike or, if they do differ, pass {}",
                 column.title(),
                 quoted(word),
-                quoted(twin),
+                quoted(known),
                 column.flag("--categories")
             ));
         }
@@ -109,9 +109,9 @@ impl CellReader {
             return Err(format!("{title} has more than {COLUMN_LIMIT} different values. {advice}"));
         }
         let id = column.words.len() as u32;
-        self.words.insert(place, word, id);
-        self.schema.add_word(place, word);
-        if self.schema.version == Version::Two && self.words.is_overfull() {
+        self.words.insert(index, word, id);
+        self.schema.add_word(index, word);
+        if self.schema.version == Version::Two && self.words.is_over_limit() {
             let size = |it: &Column| it.words.iter().map(|word| word.len()).sum::<usize>();
             let largest = self.schema.columns().max_by_key(size).unwrap_or(self.schema.column(0));
             return Err(format!(
@@ -124,12 +124,12 @@ impl CellReader {
         Ok(id)
     }
 
-    fn twin(&self, place: usize, word: &str) -> Option<&str> {
-        if self.schema.version == Version::One || self.declared.contains(&place) {
+    fn near_duplicate(&self, index: usize, word: &str) -> Option<&str> {
+        if self.schema.version == Version::One || self.declared.contains(&index) {
             return None;
         }
-        let id = self.words.twin(place, word)?;
-        self.schema.column(place).words.get(id as usize).map(String::as_str)
+        let id = self.words.near_duplicate(index, word)?;
+        self.schema.column(index).words.get(id as usize).map(String::as_str)
     }
 }
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::cells::{grouped_number, is_error, is_missing, plain_number};
 
-/// A schema's `format`. A model's files are read by the rules that it was trained under, so those
-/// of a version never change.
+/// A schema's `format`. A model's files are read by the rules that it was trained under, so the
+/// rules of a version never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) enum Version {
     /// One decimal mark for a file and no thousands separators. A missing value is a bad row, and

@@ -1,24 +1,24 @@
 //! Checks every row of a table and writes it as a record.
 //!
 //! A record is little-endian `f64`s: each feature's number or category id or else NaN, the label's
-//! number or class, and the row's line. The tag is the class. Scaling and filling come later, when
-//! the split is known.
+//! number or class, and the row's line. The tag is the class. Scaling and imputation come later,
+//! when the split is known.
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::builder::Options;
-use super::cardinality::review;
-use super::column_map::{Binding, target_column};
+use super::builder::TableOptions;
+use super::cardinality::check_cardinality;
+use super::column_map::{ColumnMap, target_column};
 use super::decimal_mark::agreed;
 use super::layout::Layout;
-use super::profile::Sheet;
+use super::profile::FileProfile;
 use super::rows::{Row, read_together};
-use super::scan::Findings;
+use super::scan::TableSummary;
 use super::schema::{Kind, Schema};
 use super::statistics::Statistics;
 use super::summary::{list, name};
 use super::totals::Totals;
-use super::values::{CellReader, UNSEEN, Value};
+use super::values::{CellReader, CellValue, UNSEEN};
 use super::version::Version;
 use crate::fingerprint::Fingerprint;
 use crate::formats::Scanner;
@@ -26,16 +26,16 @@ use crate::io::quoted;
 use crate::{DataError, Files, Result};
 
 /// A file, and what is taken from each of its rows.
-struct Part<'a> {
+struct MappedFile<'a> {
     layout: Layout<'a>,
-    /// The schema's place of the first column. The others follow it.
-    first_place: usize,
+    /// The index in the schema of the first of `columns`. The others follow it.
+    first_index: usize,
     columns: Vec<usize>,
-    /// For each column of the file.
+    /// Whether each column of the file has a decimal comma.
     decimal_commas: Vec<bool>,
 }
 
-/// Where a file's scan stands.
+/// The state of the scan within one file.
 struct Progress {
     rows: usize,
     totals: Option<Totals>,
@@ -43,7 +43,7 @@ struct Progress {
 
 pub(super) struct RowWriter<'a> {
     reader: CellReader,
-    options: &'a Options,
+    options: &'a TableOptions,
     statistics: Option<Statistics>,
     content: Fingerprint,
     gaps: Vec<usize>,
@@ -53,7 +53,7 @@ pub(super) struct RowWriter<'a> {
 }
 
 impl<'a> RowWriter<'a> {
-    pub fn new(reader: CellReader, options: &'a Options) -> Self {
+    pub fn new(reader: CellReader, options: &'a TableOptions) -> Self {
         Self {
             statistics: (!reader.is_fixed).then(|| Statistics::new(&reader.schema)),
             content: Fingerprint::default(),
@@ -71,94 +71,95 @@ impl<'a> RowWriter<'a> {
 
     pub fn write_file(
         &mut self,
-        sheet: Sheet,
-        labels: Option<Sheet>,
+        file: FileProfile,
+        labels: Option<FileProfile>,
         is_first: bool,
         scanner: &mut Scanner,
     ) -> Result<()> {
-        let binding = Binding::new(self.schema(), &sheet.layout)?;
-        let (mut columns, features) = (binding.features.clone(), binding.features.len());
+        let map = ColumnMap::new(self.schema(), &file.layout)?;
+        let (mut columns, features) = (map.features.clone(), map.features.len());
         if labels.is_none() && !self.options.unlabelled {
-            columns.push(binding.label(&sheet.layout)?);
+            columns.push(map.label(&file.layout)?);
         }
         if is_first {
-            self.left_out = unused_columns(&sheet.layout, &columns);
+            self.left_out = unused_columns(&file.layout, &columns);
         }
-        let (headings, finds_totals) = (sheet.headings, self.schema().version == Version::Two);
-        let part = self.part(sheet, 0, columns, is_first)?;
-        let totals = finds_totals.then(|| Totals::new(headings, features + 1));
+        let (total_words, finds_totals) = (file.total_words, self.schema().version == Version::Two);
+        let part = self.map_file(file, 0, columns, is_first)?;
+        let totals = finds_totals.then(|| Totals::new(total_words, features + 1));
         let (mut rows, mut progress) = (part.layout.rows()?, Progress { rows: 0, totals });
         if let Some(labels) = labels {
             let wanted = self.options.label_column.as_deref().or(self.schema().label_name());
             let column = target_column(&labels.layout, wanted)?;
-            let label = self.part(labels, features, vec![column], false)?;
+            let label = self.map_file(labels, features, vec![column], false)?;
             read_together(&mut rows, &mut label.layout.rows()?, |row, label_row| {
                 self.write_row(&[(&part, row), (&label, label_row)], &mut progress, scanner)
             })?;
-            label.layout.close(scanner);
+            label.layout.warn_of_title(scanner);
         } else {
             while rows.advance()? {
                 self.write_row(&[(&part, &rows.row)], &mut progress, scanner)?;
             }
         }
-        part.layout.close(scanner);
+        part.layout.warn_of_title(scanner);
         Ok(())
     }
 
-    /// Settles the decimal marks. Those of the first training file go into the schema.
-    fn part<'b>(
+    /// Decides the file's decimal marks. Those of the first training file go into the schema.
+    fn map_file<'b>(
         &mut self,
-        sheet: Sheet<'b>,
-        first_place: usize,
+        file: FileProfile<'b>,
+        first_index: usize,
         columns: Vec<usize>,
         is_first: bool,
-    ) -> Result<Part<'b>> {
+    ) -> Result<MappedFile<'b>> {
         let schema = &mut self.reader.schema;
         let has_numbers =
-            |place| matches!(schema.column(place).kind, Kind::Number | Kind::NumberClass);
-        let placed = (first_place..).zip(&columns).filter(|(place, _)| has_numbers(*place));
-        let numbers = Vec::from_iter(placed.map(|(_, &column)| column));
-        let decimal_commas = sheet.decimal_commas(&numbers, schema.decimal_comma)?;
+            |index| matches!(schema.column(index).kind, Kind::Number | Kind::NumberClass);
+        let indexed = (first_index..).zip(&columns).filter(|(index, _)| has_numbers(*index));
+        let numbers = Vec::from_iter(indexed.map(|(_, &column)| column));
+        let decimal_commas = file.decimal_commas(&numbers, schema.decimal_comma)?;
         if is_first && !self.reader.is_fixed && schema.version == Version::Two {
-            let marked = numbers.iter().filter(|&&column| sheet.tallies[column].marks.has_any());
+            let marked = numbers.iter().filter(|&&column| file.profiles[column].marks.has_any());
             schema.decimal_comma = agreed(marked.map(|&column| decimal_commas[column]));
         }
-        Ok(Part { layout: sheet.layout, first_place, columns, decimal_commas })
+        Ok(MappedFile { layout: file.layout, first_index, columns, decimal_commas })
     }
 
     fn write_row(
         &mut self,
-        parts: &[(&Part, &Row)],
+        parts: &[(&MappedFile, &Row)],
         progress: &mut Progress,
         scanner: &mut Scanner,
     ) -> Result<()> {
-        let ((main, row), index) = (parts[0], progress.rows);
+        let ((main, row), row_index) = (parts[0], progress.rows);
         progress.rows += 1;
         let mut values = Vec::with_capacity(self.gaps.len() + 1);
-        // Before its cells are checked, since a row of totals often lacks a label.
-        let heading = progress.totals.as_ref().and_then(|totals| totals.lone_heading(row, index));
+        // Look for totals before checking the cells, since a row of totals often lacks a label.
+        let total_word =
+            progress.totals.as_ref().and_then(|totals| totals.total_word_column(row, row_index));
         let is_category = |column| {
-            let place = main.columns.iter().position(|&it| it == column);
-            place.is_some_and(|place| self.reader.knows(place, row.cell(column)))
+            let index = main.columns.iter().position(|&it| it == column);
+            index.is_some_and(|index| self.reader.knows(index, row.cell(column)))
         };
-        if let Some(column) = heading.filter(|&column| !is_category(column)) {
+        if let Some(column) = total_word.filter(|&column| !is_category(column)) {
             let word = quoted(row.cell(column));
             let problem = format!("the row starts with {word}, so it sums up the other rows");
             return scanner.reject(main.layout.path(), row.line, problem);
         }
         for (part, row) in parts {
             if let Err(mut problem) = self.check(part, row, &mut values) {
-                if index == 0 && part.layout.names.is_none() && row.fits(part.layout.width) {
+                if row_index == 0 && part.layout.names.is_none() && row.fits(part.layout.width) {
                     problem += ". If the row holds the columns' names, pass --header";
                 }
                 return scanner.reject(part.layout.path(), row.line, problem);
             }
         }
-        let numbers = values.iter().enumerate().filter_map(|(place, value)| match value {
-            Value::Number(number) => Some((place, *number)),
+        let numbers = values.iter().enumerate().filter_map(|(index, value)| match value {
+            CellValue::Number(number) => Some((index, *number)),
             _ => None,
         });
-        if progress.totals.as_mut().is_some_and(|totals| totals.adds_up(row, index, numbers)) {
+        if progress.totals.as_mut().is_some_and(|totals| totals.adds_up(row, row_index, numbers)) {
             let problem = "the row holds totals of the rows above it".to_owned();
             return scanner.reject(main.layout.path(), row.line, problem);
         }
@@ -167,9 +168,9 @@ impl<'a> RowWriter<'a> {
 
     fn check<'b>(
         &self,
-        part: &Part,
+        part: &MappedFile,
         row: &'b Row,
-        values: &mut Vec<Value<'b>>,
+        values: &mut Vec<CellValue<'b>>,
     ) -> Result<(), String> {
         let layout = &part.layout;
         if !row.fits(layout.width) {
@@ -182,34 +183,34 @@ impl<'a> RowWriter<'a> {
         if layout.is_repeated_header(row) {
             return Err("the row repeats the header".to_owned());
         }
-        for (place, &column) in (part.first_place..).zip(&part.columns) {
-            values.push(self.reader.check(place, row.cell(column), part.decimal_commas[column])?);
+        for (index, &column) in (part.first_index..).zip(&part.columns) {
+            values.push(self.reader.check(index, row.cell(column), part.decimal_commas[column])?);
         }
         Ok(())
     }
 
     fn accept(
         &mut self,
-        parts: &[(&Part, &Row)],
-        values: &[Value],
+        parts: &[(&MappedFile, &Row)],
+        values: &[CellValue],
         scanner: &mut Scanner,
     ) -> Result<()> {
         let (features, mut numbers) = (self.gaps.len(), Vec::with_capacity(values.len() + 1));
-        for (place, value) in values.iter().enumerate() {
-            let number = self.reader.accept(place, value).map_err(|problem| {
-                let (part, row) = parts[if place < features { 0 } else { parts.len() - 1 }];
+        for (index, value) in values.iter().enumerate() {
+            let number = self.reader.accept(index, value).map_err(|problem| {
+                let (part, row) = parts[if index < features { 0 } else { parts.len() - 1 }];
                 DataError::bad_file(part.layout.path(), format!("line {}: {problem}", row.line))
             })?;
             self.content = match value {
-                Value::Number(number) => self.content.number(number.to_bits()),
-                Value::Word(word) => {
+                CellValue::Number(number) => self.content.number(number.to_bits()),
+                CellValue::Word(word) => {
                     if number == UNSEEN {
-                        self.unseen.entry(place).or_insert_with(|| quoted(word));
+                        self.unseen.entry(index).or_insert_with(|| quoted(word));
                     }
                     self.content.text(word)
                 }
-                Value::Missing => {
-                    self.gaps[place] += 1;
+                CellValue::Missing => {
+                    self.gaps[index] += 1;
                     self.content.text("")
                 }
             };
@@ -225,12 +226,12 @@ impl<'a> RowWriter<'a> {
     pub fn finish(
         self,
         files: &Files,
-        label_files: &Files,
+        labels: &Files,
         scanner: &mut Scanner,
-    ) -> Result<Findings> {
+    ) -> Result<TableSummary> {
         match self.reader.is_fixed {
-            true => self.warn_of_surprises(files, scanner),
-            false => self.review(files, label_files, scanner)?,
+            true => self.warn_of_unseen_values(files, scanner),
+            false => self.check_learnt(files, labels, scanner)?,
         }
         let Self {
             reader: CellReader { mut schema, .. }, statistics, content, gaps, left_out, ..
@@ -241,22 +242,22 @@ impl<'a> RowWriter<'a> {
             schema.features.iter_mut().zip(&gaps).for_each(|(it, &gaps)| it.marks_gaps = gaps > 0);
             class_ids = schema.label.as_mut().map_or(Vec::new(), |label| label.kind.sort_classes());
         }
-        Ok(Findings { schema, class_ids, content: content.value(), gaps, left_out })
+        Ok(TableSummary { schema, class_ids, content: content.value(), gaps, left_out })
     }
 
-    /// What the model of a given schema has never seen.
-    fn warn_of_surprises(&self, files: &Files, scanner: &mut Scanner) {
+    /// Warns of categories and missing values that a given schema's training table did not have.
+    fn warn_of_unseen_values(&self, files: &Files, scanner: &mut Scanner) {
         let (schema, path) = (self.schema(), &files.inputs[0].path);
-        for (&place, word) in &self.unseen {
-            let title = schema.column(place).title();
+        for (&index, word) in &self.unseen {
+            let title = schema.column(index).title();
             let warning = format!(
                 "has categories in {title} that training did not, such as {word}. They count as none"
             );
             scanner.warn(path, warning);
         }
-        for (place, (feature, &gaps)) in schema.features.iter().zip(&self.gaps).enumerate() {
+        for (index, (feature, &gaps)) in schema.features.iter().zip(&self.gaps).enumerate() {
             if gaps > 0 && !feature.marks_gaps {
-                let title = schema.column(place).title();
+                let title = schema.column(index).title();
                 let warning = format!(
                     "has missing values in {title}, where training had none. \
                      Rows filled in from the training rows: {gaps}"
@@ -266,23 +267,24 @@ impl<'a> RowWriter<'a> {
         }
     }
 
-    fn review(&self, files: &Files, label_files: &Files, scanner: &mut Scanner) -> Result<()> {
+    fn check_learnt(&self, files: &Files, labels: &Files, scanner: &mut Scanner) -> Result<()> {
         let (schema, rows) = (self.schema(), scanner.records.len());
         if rows == 1 && schema.label.is_some() {
             return Err(files.unusable("there is only one row, which is too few to learn from"));
         }
-        for (place, column) in schema.columns().enumerate() {
-            let is_label = place == schema.features.len();
-            let holder = if is_label { label_files } else { files };
+        for (index, column) in schema.columns().enumerate() {
+            let is_label = index == schema.features.len();
+            let owner = if is_label { labels } else { files };
             if let ([only], true) = (column.words, is_label) {
                 let (title, only, advice) = (column.title(), quoted(only), column.advice());
-                return Err(holder.unusable(format!("{title} has only the class {only}. {advice}")));
+                return Err(owner.unusable(format!("{title} has only the class {only}. {advice}")));
             }
             if schema.version == Version::Two
-                && !self.reader.declared.contains(&place)
-                && let Some(warning) = review(column, rows).map_err(|it| holder.unusable(it))?
+                && !self.reader.declared.contains(&index)
+                && let Some(warning) =
+                    check_cardinality(column, rows).map_err(|it| owner.unusable(it))?
             {
-                scanner.warn(&holder.inputs[0].path, warning);
+                scanner.warn(&owner.inputs[0].path, warning);
             }
         }
         Ok(())

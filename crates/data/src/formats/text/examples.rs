@@ -42,7 +42,7 @@ pub(super) struct Prefixes {
 }
 
 impl Prefixes {
-    /// Every id is a target but the first of each window.
+    /// Every id is a target except the first of each window.
     fn targets_before(&self, window: usize) -> Result<usize> {
         Ok((self.records.bytes_before(window)? / ID_BYTES) as usize - window)
     }
@@ -71,8 +71,8 @@ impl Indexed for Prefixes {
     }
 
     fn get(&self, index: usize) -> Result<Example> {
-        let (place, length) = self.locate(index)?;
-        let ids = window(&self.records, place)?;
+        let (window_index, length) = self.locate(index)?;
+        let ids = window(&self.records, window_index)?;
         Ok(Example::new(Field::id_sequence(&ids[..length]), Field::id(ids[length])))
     }
 

@@ -1,14 +1,14 @@
-//! A scanned text, and the options of its scan.
+//! Running text as word ids, for language models.
 
 mod examples;
 mod scan;
 
 use self::examples::{NextWord, Prefixes, window};
-use self::scan::{Learnt, Summary};
+use self::scan::{StoredTokenizer, TextSummary};
 use crate::dataset::{Indexed, SplitRule};
 use crate::error::check_not_zero;
 use crate::fingerprint::Fingerprint;
-use crate::formats::{Job, Scan, impl_reader};
+use crate::formats::{Scan, impl_reader};
 use crate::io::quoted;
 use crate::tokenizers::check_known;
 use crate::{DataError, Dataset, Files, IdLimits, Result, Vocabulary, WordTokenizer};
@@ -34,7 +34,7 @@ pub struct TextCorpus {
     counts: Vec<u64>,
     targets: usize,
     /// The words of the first example.
-    opening: String,
+    first_words: String,
 }
 
 impl TextCorpus {
@@ -79,7 +79,7 @@ impl TextCorpus {
             self.scan.records.len(),
             self.vocabulary().len(),
             100.0 * unknown as f64 / words as f64,
-            quoted(&self.opening)
+            quoted(&self.first_words)
         )
     }
 
@@ -120,7 +120,7 @@ pub struct TextCorpusBuilder {
 }
 
 impl TextCorpusBuilder {
-    /// Keeps every id below `limit`, which so counts padding and the unknown word. Rarer words
+    /// Keeps every id below `limit`, which includes padding and the unknown word. Rarer words
     /// become unknown. Default: no limit.
     pub fn vocabulary_limit(self, limit: impl Into<Option<usize>>) -> Self {
         Self { vocabulary_limit: limit.into(), ..self }
@@ -132,8 +132,8 @@ impl TextCorpusBuilder {
         Self { window, ..self }
     }
 
-    /// Uses this tokenizer as it is, whatever the limit, as a validation file or a saved model
-    /// needs. A text of which it lacks most words is refused. Default: learn one from the text.
+    /// Uses this tokenizer and ignores the limit, as a validation file or a saved model needs. A
+    /// text whose words are mostly unknown is refused. Default: learn a tokenizer from the text.
     pub fn tokenizer(self, tokenizer: &WordTokenizer) -> Self {
         Self { tokenizer: Some(tokenizer.clone()), ..self }
     }
@@ -142,15 +142,15 @@ impl TextCorpusBuilder {
     pub fn open(&self, files: impl Into<Files>) -> Result<TextCorpus> {
         self.check()?;
         let files = files.into();
-        let job = Job { files: &[&files], recipe: Some(self.recipe()), skip_bad_rows: false };
-        let (scan, Summary { learnt, counts, targets }) = job.run(|scanner| {
-            if let Some(tokenizer) = &self.tokenizer {
-                return scan::encode(&files, tokenizer, self.window, scanner);
-            }
-            let tokenizer = scan::learn(&files, self.vocabulary_limit)?;
-            let summary = scan::encode(&files, &tokenizer, self.window, scanner)?;
-            Ok(Summary { learnt: Some(Learnt(tokenizer)), ..summary })
-        })?;
+        let (scan, TextSummary { learnt, counts, targets }) =
+            Scan::run(&[&files], Some(self.settings()), false, |scanner| {
+                if let Some(tokenizer) = &self.tokenizer {
+                    return scan::encode(&files, tokenizer, self.window, scanner);
+                }
+                let tokenizer = scan::learn(&files, self.vocabulary_limit)?;
+                let summary = scan::encode(&files, &tokenizer, self.window, scanner)?;
+                Ok(TextSummary { learnt: Some(StoredTokenizer(tokenizer)), ..summary })
+            })?;
         let tokenizer = match &self.tokenizer {
             Some(tokenizer) => {
                 check_known(counts[Vocabulary::UNKNOWN as usize], counts.iter().sum(), "words")
@@ -159,8 +159,8 @@ impl TextCorpusBuilder {
             }
             None => learnt.ok_or_else(DataError::changed_cache)?.0,
         };
-        let opening = tokenizer.decode(&window(&scan.records, 0)?);
-        Ok(TextCorpus { scan, tokenizer, counts, targets, opening })
+        let first_words = tokenizer.decode(&window(&scan.records, 0)?);
+        Ok(TextCorpus { scan, tokenizer, counts, targets, first_words })
     }
 
     fn check(&self) -> Result<()> {
@@ -174,11 +174,11 @@ impl TextCorpusBuilder {
         check_not_zero("window", self.window)
     }
 
-    fn recipe(&self) -> Fingerprint {
-        let recipe = Fingerprint::default().text("words").number(self.window as u64);
+    fn settings(&self) -> Fingerprint {
+        let settings = Fingerprint::default().text("words").number(self.window as u64);
         match &self.tokenizer {
-            Some(tokenizer) => with_words(recipe, tokenizer.vocabulary().words()),
-            None => recipe.number(self.vocabulary_limit.unwrap_or(0) as u64),
+            Some(tokenizer) => with_words(settings, tokenizer.vocabulary().words()),
+            None => settings.number(self.vocabulary_limit.unwrap_or(0) as u64),
         }
     }
 }

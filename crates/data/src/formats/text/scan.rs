@@ -4,37 +4,37 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::formats::Scanner;
-use crate::io::{LineReader, Tally};
+use crate::io::{KeyCounter, LineReader};
 use crate::tokenizers::word::count_words;
 use crate::{Files, Result, Vocabulary, WordTokenizer};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Summary {
+pub(super) struct TextSummary {
     /// `None` if a tokenizer was given.
-    pub learnt: Option<Learnt>,
+    pub learnt: Option<StoredTokenizer>,
     /// How often each id occurs.
     pub counts: Vec<u64>,
     pub targets: usize,
 }
 
 /// A tokenizer that is stored as its list of words, without a copy of them.
-pub(super) struct Learnt(pub WordTokenizer);
+pub(super) struct StoredTokenizer(pub WordTokenizer);
 
-impl Serialize for Learnt {
+impl Serialize for StoredTokenizer {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.vocabulary().words().serialize(serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Learnt {
+impl<'de> Deserialize<'de> for StoredTokenizer {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let vocabulary = Vocabulary::from_words(Vec::deserialize(deserializer)?);
-        Ok(Self(WordTokenizer::new(vocabulary.ok_or_else(|| Error::custom("no marks"))?)))
+        Ok(Self(WordTokenizer::new(vocabulary.ok_or_else(|| Error::custom("no <pad> or <unk>"))?)))
     }
 }
 
 pub(super) fn learn(files: &Files, limit: Option<usize>) -> Result<WordTokenizer> {
-    let mut counts = Tally::new(&files.cache);
+    let mut counts = KeyCounter::new(&files.cache);
     for input in &files.inputs {
         let mut lines = LineReader::open(input)?;
         while lines.advance_in_pieces()? {
@@ -50,9 +50,9 @@ pub(super) fn encode(
     tokenizer: &WordTokenizer,
     window: usize,
     scanner: &mut Scanner,
-) -> Result<Summary> {
+) -> Result<TextSummary> {
     let counts = vec![0; tokenizer.vocabulary().len()];
-    let mut summary = Summary { learnt: None, counts, targets: 0 };
+    let mut summary = TextSummary { learnt: None, counts, targets: 0 };
     for input in &files.inputs {
         let mut lines = LineReader::open(input)?;
         let mut open_window: Vec<[u8; 4]> = Vec::new();

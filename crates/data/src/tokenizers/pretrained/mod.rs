@@ -11,7 +11,7 @@ use tokenizers::Tokenizer;
 
 pub(crate) use self::tokens::Tokens;
 use crate::fingerprint::Fingerprint;
-use crate::io::{Held, read_json, read_text, write_json};
+use crate::io::{MemoryCharge, read_json, read_text, write_json};
 use crate::tokenizers::library::{self, LIBRARY_BYTES, guarded};
 use crate::{DataError, Field, Result};
 
@@ -32,17 +32,17 @@ const NORMALISER_OPTIONS: [(&str, &str); 3] = [
 /// The tokenizer of a BERT-like model: its `tokenizer.json`, or else its `vocab.txt`. Cloning is
 /// cheap.
 ///
-/// Any truncation or padding that the file asks for is turned off, so that no token is lost unseen.
+/// Any truncation or padding that the file asks for is turned off, so no token is silently lost.
 #[derive(Clone)]
-pub struct PretrainedTokenizer(Arc<Loaded>);
+pub struct PretrainedTokenizer(Arc<Pretrained>);
 
-struct Loaded {
+struct Pretrained {
     tokenizer: Tokenizer,
     settings: Object,
     template: Template,
-    vocabulary_size: usize,
+    id_count: usize,
     fingerprint: Fingerprint,
-    _held: Held,
+    _charge: MemoryCharge,
 }
 
 /// The special tokens around a pair of texts.
@@ -84,7 +84,7 @@ impl Template {
 
 /// A model's two inputs: the ids, and the segment that each is in.
 pub(crate) fn inputs(ids: Vec<u32>, second_start: usize, second_segment: u32) -> [Field; 2] {
-    let segment = |place| if place < second_start { 0 } else { second_segment };
+    let segment = |position| if position < second_start { 0 } else { second_segment };
     let segments = Vec::from_iter((0..ids.len()).map(segment));
     [Field::id_sequence(ids), Field::id_sequence(segments)]
 }
@@ -120,10 +120,10 @@ impl PretrainedTokenizer {
         if let Some(id) = special.find(|&&id| tokenizer.id_to_token(id).is_none()) {
             return Err(format!("it puts the id {id} around texts, but has no such token").into());
         }
-        let vocabulary_size = library::id_count(&tokenizer);
-        let _held = Held::new(LIBRARY_BYTES + tokenizer.get_vocab_size(false) * ID_BYTES);
-        let loaded = Loaded { tokenizer, settings, template, vocabulary_size, fingerprint, _held };
-        Ok(Self(loaded.into()))
+        let id_count = library::id_count(&tokenizer);
+        let _charge = MemoryCharge::new(LIBRARY_BYTES + tokenizer.get_vocab_size(false) * ID_BYTES);
+        let inner = Pretrained { tokenizer, settings, template, id_count, fingerprint, _charge };
+        Ok(Self(inner.into()))
     }
 
     /// Writes the files that `AutoTokenizer` reads, into a folder that exists.
@@ -132,7 +132,7 @@ impl PretrainedTokenizer {
         let normaliser =
             serde_json::to_value(tokenizer.get_normalizer()).map_err(DataError::custom)?;
         let mut settings = self.0.settings.clone();
-        // `transformers` lets these overrule the definition, and lower-cases if they are missing.
+        // In `transformers` these override the definition, and it lower-cases if they are missing.
         for (setting, option) in NORMALISER_OPTIONS {
             if let Some(value) = normaliser.get(option) {
                 settings.insert(setting.into(), value.clone());
@@ -144,7 +144,7 @@ impl PretrainedTokenizer {
 
     /// One more than the largest id.
     pub fn vocabulary_size(&self) -> usize {
-        self.0.vocabulary_size
+        self.0.id_count
     }
 
     /// A text as a model's inputs: the ids with their special tokens, and their segments. The
@@ -156,7 +156,8 @@ impl PretrainedTokenizer {
         Ok(inputs([&before[..], &ids, after].concat(), usize::MAX, 0))
     }
 
-    /// The same for two texts, such as a premise and a hypothesis. The longer is cut first.
+    /// As [`encode`](Self::encode), for two texts such as a premise and a hypothesis. The longer is
+    /// truncated first.
     pub fn encode_pair(&self, first: &str, second: &str, max_length: usize) -> Result<[Field; 2]> {
         let (template, room) = (self.template(), room(max_length, self.template().len())?);
         let mut first = Tokens::of(&self.0.tokenizer, first, room)?.ids;

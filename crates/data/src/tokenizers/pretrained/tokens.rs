@@ -1,4 +1,4 @@
-//! A text's tokens, with their places in it.
+//! A text's tokens, with their byte offsets.
 
 use std::ops::Range;
 
@@ -7,13 +7,13 @@ use tokenizers::Tokenizer;
 use crate::tokenizers::library::{self, guarded};
 use crate::{DataError, Result};
 
-/// The library takes a few hundred bytes for each character, so a long text goes in parts.
+/// The library takes a few hundred bytes for each character, so a long text is encoded in parts.
 const PART_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Tokens {
     pub ids: Vec<u32>,
-    /// The bytes of the text that each stands for.
+    /// Each token's byte range in the text.
     bytes: Vec<Range<u32>>,
 }
 
@@ -27,7 +27,7 @@ impl Tokens {
         while done < text.len() && tokens.ids.len() < wanted {
             let part = first_part(&text[done..]);
             let encoding = guarded(|| tokenizer.encode(part, false))
-                .map_err(|cause| library::unencodable(part, &cause))?;
+                .map_err(|cause| library::encode_error(part, &cause))?;
             let in_text =
                 |&(start, end): &(usize, usize)| (done + start) as u32..(done + end) as u32;
             tokens.bytes.extend(encoding.get_offsets().iter().map(in_text));
@@ -37,19 +37,20 @@ impl Tokens {
         Ok(tokens)
     }
 
-    /// The bytes from one token to another.
+    /// The byte range from the start of token `first` to the end of token `last`.
     pub fn bytes(&self, first: usize, last: usize) -> Range<usize> {
         self.bytes[first].start as usize..self.bytes[last].end as usize
     }
 
-    /// The tokens that have a part in these bytes.
+    /// The tokens that overlap a byte range.
     pub fn covering(&self, bytes: &Range<usize>) -> Range<usize> {
         let first = self.bytes.partition_point(|token| token.end as usize <= bytes.start);
         first..self.bytes.partition_point(|token| (token.start as usize) < bytes.end)
     }
 }
 
-/// It ends where BERT starts a new token anyway: before a space, or else before a Chinese character.
+/// The next part to encode. It ends where BERT starts a new token anyway: before a space, or else
+/// before a Chinese character.
 fn first_part(text: &str) -> &str {
     if text.len() <= PART_BYTES {
         return text;

@@ -1,5 +1,5 @@
-//! The steps before a learnt tokenizer's merges, without the offsets that `tokenizers` keeps track
-//! of, which take most of its time.
+//! Byte-level pre-tokenization for a learnt tokenizer. It skips the offsets that `tokenizers`
+//! tracks, which take most of that library's time.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use super::definition::RUN;
 
-/// The runs of letters, digits and signs in a text that starts with a space, or is just one.
+/// Splits a text that starts with a space into runs of letters, digits and other symbols.
 pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
     static RUNS: LazyLock<Regex> = LazyLock::new(|| Regex::new(RUN).expect("a constant"));
     let is_one_run =
@@ -17,8 +17,8 @@ pub(super) fn runs(text: &str) -> impl Iterator<Item = &str> {
     is_one_run.then_some(text).into_iter().chain(found.into_iter().flatten())
 }
 
-/// A run with one printable character for each of its bytes.
-pub(super) fn spelt(run: &str) -> String {
+/// A run in the byte-level alphabet: one printable character for each byte.
+pub(super) fn byte_level(run: &str) -> String {
     run.bytes().map(character_of).collect()
 }
 
@@ -26,8 +26,8 @@ pub(super) fn character_of(byte: u8) -> char {
     // A printable byte stands for itself, and the others take the characters from U+0100 on.
     static CHARACTERS: LazyLock<Vec<char>> = LazyLock::new(|| {
         let (alphabet, mut spare) = (ByteLevel::alphabet(), '\u{100}'..);
-        let stand_in = |own| if alphabet.contains(&own) { Some(own) } else { spare.next() };
-        ('\0'..='\u{ff}').filter_map(stand_in).collect()
+        let substitute = |own| if alphabet.contains(&own) { Some(own) } else { spare.next() };
+        ('\0'..='\u{ff}').filter_map(substitute).collect()
     });
     CHARACTERS[usize::from(byte)]
 }

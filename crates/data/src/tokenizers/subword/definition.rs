@@ -1,15 +1,15 @@
-//! What a `tokenizer.json` says: the one that is learnt here, and what to expect of any other.
+//! Builds the `tokenizer.json` of a learnt tokenizer, and inspects those of others.
 
 use serde_json::{Value, json};
 
 /// Padding, unknown, start and stop: ids 0 to 3 of a learnt vocabulary, as for characters.
-pub(super) const MARKS: [&str; 4] = ["<pad>", UNKNOWN, START, STOP];
+pub(super) const SPECIAL_TOKENS: [&str; 4] = ["<pad>", UNKNOWN, START, STOP];
 pub(super) const UNKNOWN: &str = "<unk>";
 pub(super) const START: &str = "<s>";
 pub(super) const STOP: &str = "</s>";
 
-/// What no subword reaches out of: letters with their accents and vowel signs, digits, or other
-/// signs, each run with the space before it.
+/// The runs that no subword crosses: letters with their accents and vowel signs, digits, or other
+/// symbols, each run with the space before it.
 pub(super) const RUN: &str = r" ?[\p{L}\p{M}]+| ?\p{N}+| ?[^ \p{L}\p{M}\p{N}]+";
 
 /// A byte-level tokenizer around a learnt model.
@@ -33,14 +33,14 @@ pub(super) fn with_model(model: Value) -> Value {
     })
 }
 
-/// Turns off whatever would lose text unseen, or give other ids from one run to the next.
-pub(super) fn make_dependable(definition: &mut Value) {
+/// Turns off the options that would silently drop text, or give different ids in each run.
+pub(super) fn make_deterministic(definition: &mut Value) {
     let Some(fields) = definition.as_object_mut() else { return };
     fields.retain(|name, _| name != "truncation" && name != "padding");
     let model = fields.get_mut("model").and_then(Value::as_object_mut);
     let Some(model) = model.filter(|model| model.contains_key("merges")) else { return };
     model.remove("dropout");
-    // Without an unknown mark, BPE passes over the characters that it lacks.
+    // Without an unknown token, BPE silently skips the characters that it lacks.
     if model.get("unk_token").is_none_or(Value::is_null)
         && let Some(Value::Object(ids)) = model.get_mut("vocab")
     {
@@ -51,13 +51,13 @@ pub(super) fn make_dependable(definition: &mut Value) {
     }
 }
 
-/// Whether it treats text as a learnt tokenizer does, so that decoding gives the text back.
-pub(super) fn is_like_learnt(definition: &Value) -> bool {
+/// Whether `definition` normalises and splits as a learnt tokenizer does, which is lossless.
+pub(super) fn has_learnt_pipeline(definition: &Value) -> bool {
     let learnt = with_model(Value::Null);
     ["normalizer", "pre_tokenizer"].iter().all(|part| definition[part] == learnt[part])
 }
 
-/// When a sentence's ids are sure to be those of its words, each with the space before it.
+/// When a sentence can be encoded word by word, each with the space before it, with the same ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum WordByWord {
     Always,
@@ -78,7 +78,7 @@ impl WordByWord {
         if added.any(|token| token["special"] != true) || !normalizes_only_by(&by_character) {
             return Self::Never;
         }
-        // Later steps only cut further what the first has cut.
+        // Later pre-tokenizers only subdivide the pieces of the first.
         let Some(first) = steps(&definition["pre_tokenizer"], "pretokenizers").first() else {
             return Self::Never;
         };

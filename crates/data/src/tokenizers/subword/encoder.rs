@@ -1,4 +1,4 @@
-//! Encodes many sentences, and asks the tokenizer only about words that it has not met lately.
+//! Encodes many sentences, with a bounded cache of the ids of recent words.
 
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
@@ -6,42 +6,42 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::SubwordTokenizer;
 use crate::Result;
 
-/// With their ids, this many words take about 5 MiB.
-pub(crate) const WORDS_FOR_A_SCAN: usize = 110_000;
-/// Beside a model that fills the budget there is room for this many.
-pub(crate) const WORDS_BESIDE_A_MODEL: usize = 3000;
+/// The cache's size during a scan. With their ids, this many words take about 5 MiB.
+pub(crate) const SCAN_CACHE_WORDS: usize = 110_000;
+/// The cache's size next to a model that fills the memory budget.
+pub(crate) const INFERENCE_CACHE_WORDS: usize = 3000;
 const IDS_PER_WORD: usize = 3;
 
 /// A cached word.
-struct Known {
+struct CachedWord {
     /// The word's 128-bit hash. No text is stored, so a look-up follows no pointer.
     key: [u64; 2],
-    /// Where the word's ids are in `known_ids`.
+    /// Where the word's ids are in `cached_ids`.
     start: u32,
     len: u16,
-    has_come_again: bool,
+    is_reused: bool,
 }
 
-impl Known {
-    fn ids<'a>(&self, known_ids: &'a [u32]) -> &'a [u32] {
-        &known_ids[self.start as usize..][..self.len.into()]
+impl CachedWord {
+    fn ids<'a>(&self, cached_ids: &'a [u32]) -> &'a [u32] {
+        &cached_ids[self.start as usize..][..self.len.into()]
     }
 }
 
 pub(crate) struct Encoder<'a> {
     tokenizer: &'a SubwordTokenizer,
-    known_words: HashTable<Known>,
-    known_ids: Vec<u32>,
+    cached_words: HashTable<CachedWord>,
+    cached_ids: Vec<u32>,
     most_words: usize,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(tokenizer: &'a SubwordTokenizer, most_words: usize) -> Self {
-        let (known_words, known_ids) = Default::default();
-        Self { tokenizer, known_words, known_ids, most_words }
+        let (cached_words, cached_ids) = Default::default();
+        Self { tokenizer, cached_words, cached_ids, most_words }
     }
 
-    /// Replaces `ids` by those of text in its normal form.
+    /// Replaces `ids` by the ids of `text`, which must be in its normal form.
     pub fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         ids.clear();
         if self.tokenizer.0.word_by_word.holds_for(text) {
@@ -59,41 +59,41 @@ impl<'a> Encoder<'a> {
     fn add_word(&mut self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
         let hash = xxh3_128(word.as_bytes());
         let key = [hash as u64, (hash >> 64) as u64];
-        if let Some(known) = self.known_words.find_mut(key[0], |known| known.key == key) {
-            known.has_come_again = true;
-            ids.extend(known.ids(&self.known_ids));
+        if let Some(cached) = self.cached_words.find_mut(key[0], |cached| cached.key == key) {
+            cached.is_reused = true;
+            ids.extend(cached.ids(&self.cached_ids));
             return Ok(());
         }
         let first = ids.len();
         self.tokenizer.add_word(word, ids)?;
         if self.is_filled_to(self.most_words) {
-            self.forget_rare_words();
+            self.evict();
         }
-        self.remember(key, &ids[first..]);
+        self.insert(key, &ids[first..]);
         Ok(())
     }
 
-    fn remember(&mut self, key: [u64; 2], ids: &[u32]) {
+    fn insert(&mut self, key: [u64; 2], ids: &[u32]) {
         if let Ok(len) = ids.len().try_into() {
-            let known =
-                Known { key, start: self.known_ids.len() as u32, len, has_come_again: false };
-            self.known_words.insert_unique(key[0], known, |known| known.key[0]);
-            self.known_ids.extend(ids);
+            let cached =
+                CachedWord { key, start: self.cached_ids.len() as u32, len, is_reused: false };
+            self.cached_words.insert_unique(key[0], cached, |cached| cached.key[0]);
+            self.cached_ids.extend(ids);
         }
     }
 
     fn is_filled_to(&self, words: usize) -> bool {
-        self.known_words.len() >= words || self.known_ids.len() >= IDS_PER_WORD * words
+        self.cached_words.len() >= words || self.cached_ids.len() >= IDS_PER_WORD * words
     }
 
-    /// Keeps the words that have come again since the last time, in up to half of the room.
-    fn forget_rare_words(&mut self) {
-        let common = self.known_words.drain().filter(|known| known.has_come_again);
+    /// Keeps only the words that were reused since the last eviction, in at most half of the cache.
+    fn evict(&mut self) {
+        let common = self.cached_words.drain().filter(|cached| cached.is_reused);
         let common = Vec::from_iter(common.take(self.most_words / 2));
-        let ids = std::mem::take(&mut self.known_ids);
-        for known in common {
+        let ids = std::mem::take(&mut self.cached_ids);
+        for cached in common {
             if !self.is_filled_to(self.most_words / 2) {
-                self.remember(known.key, known.ids(&ids));
+                self.insert(cached.key, cached.ids(&ids));
             }
         }
     }

@@ -6,20 +6,20 @@ use tokenizers::AddedToken;
 
 use super::SubwordTokenizer;
 use super::byte_level::character_of;
-use super::definition::{self, MARKS, UNKNOWN};
+use super::definition::{self, SPECIAL_TOKENS, UNKNOWN};
 use super::merges::Merges;
-use super::sample::Sample;
+use super::sample::CorpusSample;
 use crate::{DataError, Result};
 
-/// The marks and the bytes.
-const SMALLEST_VOCABULARY: usize = MARKS.len() + 256;
-/// A sample has too few words to fill more.
+/// The special tokens and the 256 bytes.
+const SMALLEST_VOCABULARY: usize = SPECIAL_TOKENS.len() + 256;
+/// The bounded sample has too few words to fill a larger vocabulary.
 const LARGEST_VOCABULARY: usize = 1 << 20;
 
 pub(crate) fn check_vocabulary_limit(limit: usize) -> Result<()> {
     if !(SMALLEST_VOCABULARY..=LARGEST_VOCABULARY).contains(&limit) {
         let problem = format!(
-            "is {limit}, but must be from {SMALLEST_VOCABULARY}, for the marks and the bytes, \
+            "is {limit}, but must be from {SMALLEST_VOCABULARY}, for special tokens and the bytes, \
              to {LARGEST_VOCABULARY}"
         );
         return Err(DataError::bad_option("vocabulary limit", problem));
@@ -27,13 +27,15 @@ pub(crate) fn check_vocabulary_limit(limit: usize) -> Result<()> {
     Ok(())
 }
 
-/// A tokenizer of at most `limit` ids. A merge must occur twice.
-pub(crate) fn learn(sample: Sample, limit: usize) -> Result<SubwordTokenizer> {
+/// A tokenizer of at most `limit` ids. A pair must occur twice to be merged.
+pub(crate) fn learn(sample: CorpusSample, limit: usize) -> Result<SubwordTokenizer> {
     // The bytes take their ids in the order of the characters that stand for them.
     let mut bytes = Vec::from_iter(0..=u8::MAX);
     bytes.sort_by_key(|&byte| character_of(byte));
     let mut ids = [0; 256];
-    bytes.iter().zip(MARKS.len() as u32..).for_each(|(&byte, id)| ids[usize::from(byte)] = id);
+    for (&byte, id) in bytes.iter().zip(SPECIAL_TOKENS.len() as u32..) {
+        ids[usize::from(byte)] = id;
+    }
 
     let mut merges = Merges::new(SMALLEST_VOCABULARY as u32);
     let symbol = |&byte: &u8| ids[usize::from(byte)];
@@ -43,13 +45,13 @@ pub(crate) fn learn(sample: Sample, limit: usize) -> Result<SubwordTokenizer> {
     platform().release_freed_memory();
 
     let alphabet = bytes.into_iter().map(|byte| character_of(byte).to_string());
-    let mut tokens = Vec::from_iter(MARKS.map(String::from).into_iter().chain(alphabet));
-    let spell = |pair: [u32; 2]| {
+    let mut tokens = Vec::from_iter(SPECIAL_TOKENS.map(String::from).into_iter().chain(alphabet));
+    let merge_tokens = |pair: [u32; 2]| {
         let parts = pair.map(|id| tokens[id as usize].clone());
         tokens.push(parts.concat());
         Value::from(parts)
     };
-    let merges = Value::from_iter(merges.into_iter().map(spell));
+    let merges = Value::from_iter(merges.into_iter().map(merge_tokens));
     let vocabulary = Map::from_iter(tokens.into_iter().zip((0u32..).map(Value::from)));
     definition(vocabulary, merges).and_then(SubwordTokenizer::new).map_err(DataError::custom)
 }
@@ -57,10 +59,10 @@ pub(crate) fn learn(sample: Sample, limit: usize) -> Result<SubwordTokenizer> {
 fn definition(vocabulary: Map<String, Value>, merges: Value) -> tokenizers::Result<Value> {
     let mut definition = definition::with_model(json!({"type": "BPE", "unk_token": UNKNOWN}));
     (definition["model"]["vocab"], definition["model"]["merges"]) = (vocabulary.into(), merges);
-    let numbered = MARKS.iter().zip(0u32..).map(|(&mark, id)| {
-        let mut mark = serde_json::to_value(AddedToken::from(mark, true))?;
-        mark["id"] = id.into();
-        Ok(mark)
+    let numbered = SPECIAL_TOKENS.iter().zip(0u32..).map(|(&token, id)| {
+        let mut token = serde_json::to_value(AddedToken::from(token, true))?;
+        token["id"] = id.into();
+        Ok(token)
     });
     definition["added_tokens"] = numbered.collect::<serde_json::Result<_>>()?;
     Ok(definition)
@@ -76,28 +78,28 @@ mod tests {
     use super::*;
     use crate::io::Cache;
     use crate::random::random;
-    use crate::tokenizers::subword::byte_level::{runs, spelt};
+    use crate::tokenizers::subword::byte_level::{byte_level, runs};
 
     #[test]
     fn the_vocabulary_and_the_merges_are_those_of_the_tokenizers_trainer() {
         // Few letters make ties, and pairs that overlap themselves.
         let letters = ['a', 'a', 'a', 'b', 'c', 'é', '好', '7', '.', ' '];
         let line = |line| {
-            String::from_iter((0..40).map(|place| letters[random(line, place) as usize % 10]))
+            String::from_iter((0..40).map(|index| letters[random(line, index) as usize % 10]))
         };
         let lines = Vec::from_iter((0..400).map(line));
         for limit in [SMALLEST_VOCABULARY, 300, 5000] {
-            let mut sample = Sample::new(&Cache { folder: None, limit_bytes: 0 });
+            let mut sample = CorpusSample::new(&Cache { folder: None, limit_bytes: 0 });
             let mut counts = HashMap::<String, u64>::new();
             for line in &lines {
                 sample.add(line, "x").unwrap();
                 runs(&format!(" {line} x"))
-                    .for_each(|run| *counts.entry(spelt(run)).or_default() += 1);
+                    .for_each(|run| *counts.entry(byte_level(run)).or_default() += 1);
             }
             let trainer = BpeTrainer::builder()
                 .vocab_size(limit)
                 .min_frequency(2)
-                .special_tokens(MARKS.map(|mark| AddedToken::from(mark, true)).to_vec())
+                .special_tokens(SPECIAL_TOKENS.map(|token| AddedToken::from(token, true)).to_vec())
                 .initial_alphabet(ByteLevel::alphabet().into_iter().collect())
                 .show_progress(false);
             let counts = counts.into_iter().map(|(word, count)| (word.into(), count)).collect();

@@ -1,20 +1,20 @@
-//! Finds byte-pair merges. They are those of the `tokenizers` trainer, in a tenth of its memory.
+//! Finds byte-pair merges. They equal those of the `tokenizers` trainer, in a tenth of its memory.
 //!
-//! A pair's count never rises once both its symbols exist. So only the pairs that reach a floor are
-//! followed, and when none is left the floor is halved and all are counted again.
+//! A pair's count never rises once both its symbols exist. So only pairs that reach a threshold are
+//! tracked. When none is left, the threshold is halved and all pairs are counted again.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::ops::Range;
 
 /// A rarer pair is not merged.
-const FEWEST: u64 = 2;
-/// Pairs are counted in so many passes, each for its share of them.
+const MIN_FREQUENCY: u64 = 2;
+/// Pairs are counted in this many passes, each for a part of them, to bound memory.
 const PASSES: u32 = 8;
 
 pub(super) type Pair = [u32; 2];
 
-/// Symbols from `start`, which become fewer as they are merged.
+/// A word's range in `symbols`, which shrinks as they are merged.
 struct Word {
     start: u32,
     len: u32,
@@ -27,25 +27,25 @@ impl Word {
     }
 }
 
-/// Gives one merge after another: the most frequent pair, and of equals that of the lowest symbols.
+/// Yields the merges in order: the most frequent pair, with ties going to the lowest symbols.
+#[derive(Default)]
 pub(super) struct Merges {
     symbols: Vec<u32>,
     words: Vec<Word>,
-    /// The symbol that the first merge makes. The others follow.
+    /// The symbol that the first merge makes. Later merges count up from it.
     first_merged: u32,
     /// The words in which each merge took place, as a range of `merged_words`.
-    places: Vec<Range<usize>>,
+    ranges: Vec<Range<usize>>,
     merged_words: Vec<u32>,
-    floor: u64,
+    threshold: u64,
     counts: HashMap<Pair, u64>,
-    /// A count here may have fallen since.
+    /// The queued counts may be stale, and are checked against `counts` when popped.
     queue: BinaryHeap<(u64, Reverse<Pair>)>,
 }
 
 impl Merges {
     pub fn new(first_merged: u32) -> Self {
-        let (symbols, words, places, merged_words, counts, queue) = Default::default();
-        Self { symbols, words, first_merged, places, merged_words, floor: u64::MAX, counts, queue }
+        Self { first_merged, threshold: u64::MAX, ..Self::default() }
     }
 
     /// Adds a word, before the first merge.
@@ -55,11 +55,11 @@ impl Merges {
         self.symbols.extend(symbols);
     }
 
-    fn lower_floor(&mut self) {
-        if self.floor == u64::MAX {
-            self.floor = self.words.iter().map(|word| u64::from(word.weight)).sum();
+    fn lower_threshold(&mut self) {
+        if self.threshold == u64::MAX {
+            self.threshold = self.words.iter().map(|word| u64::from(word.weight)).sum();
         }
-        self.floor = (self.floor / 2).max(FEWEST);
+        self.threshold = (self.threshold / 2).max(MIN_FREQUENCY);
         self.counts.clear();
         let mut share = HashMap::<Pair, u64>::new();
         for pass in 0..PASSES {
@@ -70,7 +70,7 @@ impl Merges {
                     }
                 }
             }
-            self.counts.extend(share.drain().filter(|&(_, count)| count >= self.floor));
+            self.counts.extend(share.drain().filter(|&(_, count)| count >= self.threshold));
         }
         self.queue.extend(self.counts.iter().map(|(&pair, &count)| (count, Reverse(pair))));
     }
@@ -78,20 +78,20 @@ impl Merges {
     fn merge(&mut self, pair: Pair) {
         self.counts.remove(&pair);
         let (start, mut new_pairs) = (self.merged_words.len(), Vec::new());
-        let places_of =
-            |symbol: u32| self.places.get(symbol.checked_sub(self.first_merged)? as usize);
-        match pair.into_iter().filter_map(places_of).min_by_key(|places| places.len()).cloned() {
-            Some(places) => {
-                places.for_each(|at| self.merge_in(self.merged_words[at], pair, &mut new_pairs));
+        let range_of =
+            |symbol: u32| self.ranges.get(symbol.checked_sub(self.first_merged)? as usize);
+        match pair.into_iter().filter_map(range_of).min_by_key(|ranges| ranges.len()).cloned() {
+            Some(ranges) => {
+                ranges.for_each(|at| self.merge_in(self.merged_words[at], pair, &mut new_pairs));
             }
             None => {
                 (0..self.words.len() as u32).for_each(|at| self.merge_in(at, pair, &mut new_pairs))
             }
         }
-        self.places.push(start..self.merged_words.len());
+        self.ranges.push(start..self.merged_words.len());
         for pair in new_pairs {
             match self.counts[&pair] {
-                count if count >= self.floor => self.queue.push((count, Reverse(pair))),
+                count if count >= self.threshold => self.queue.push((count, Reverse(pair))),
                 _ => drop(self.counts.remove(&pair)),
             }
         }
@@ -102,7 +102,7 @@ impl Merges {
         let symbols = &mut self.symbols[word.range()];
         let Some(first) = symbols.array_windows().position(|&found| found == pair) else { return };
         let (merged, weight) =
-            (self.first_merged + self.places.len() as u32, u64::from(word.weight));
+            (self.first_merged + self.ranges.len() as u32, u64::from(word.weight));
         let mut replace = |old: Pair, new: Pair| {
             self.counts.entry(old).and_modify(|count| *count -= weight);
             *self.counts.entry(new).or_insert_with(|| {
@@ -136,14 +136,14 @@ impl Iterator for Merges {
     fn next(&mut self) -> Option<Pair> {
         loop {
             match self.queue.pop() {
-                None if self.floor == FEWEST => return None,
-                None => self.lower_floor(),
+                None if self.threshold == MIN_FREQUENCY => return None,
+                None => self.lower_threshold(),
                 Some((queued, Reverse(pair))) => match self.counts[&pair] {
                     count if count == queued => {
                         self.merge(pair);
                         return Some(pair);
                     }
-                    count if count >= self.floor => self.queue.push((count, Reverse(pair))),
+                    count if count >= self.threshold => self.queue.push((count, Reverse(pair))),
                     _ => {}
                 },
             }

@@ -1,4 +1,4 @@
-//! From text to subword ids, and back.
+//! The subword tokenizer: byte-level BPE that is learnt here, or any `tokenizer.json`.
 
 mod byte_level;
 mod definition;
@@ -14,45 +14,45 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokenizers::{AddedToken, Model, ModelWrapper, Tokenizer};
 
-use self::byte_level::{runs, spelt};
+use self::byte_level::{byte_level, runs};
 use self::definition::{START, STOP, WordByWord};
-use self::encoder::WORDS_BESIDE_A_MODEL;
-pub(crate) use self::encoder::{Encoder, WORDS_FOR_A_SCAN};
+use self::encoder::INFERENCE_CACHE_WORDS;
+pub(crate) use self::encoder::{Encoder, SCAN_CACHE_WORDS};
 pub(crate) use self::learn::{check_vocabulary_limit, learn};
-pub(crate) use self::sample::Sample;
+pub(crate) use self::sample::CorpusSample;
 use super::UnknownCounts;
 use crate::fingerprint::Fingerprint;
-use crate::io::{Held, LineReader, normal_form, read_json, write_json};
-use crate::tokenizers::library::{self, LIBRARY_BYTES, guarded, unencodable};
+use crate::io::{LineReader, MemoryCharge, normal_form, read_json, write_json};
+use crate::tokenizers::library::{self, LIBRARY_BYTES, encode_error, guarded};
 use crate::{DataError, Files, Result};
 
-/// What an id takes in the library's tables and in the JSON.
+/// The memory that one id takes in the library's tables and in the JSON.
 const ID_BYTES: usize = 320;
 
 /// One vocabulary of subwords for both languages, in the format of the `tokenizers` library.
 /// [`SubwordPairs`](crate::SubwordPairs) learns one. Cloning is cheap.
 ///
-/// Text that spells a mark, such as `</s>`, is encoded as any other text is.
+/// Text that looks like a special token, such as `</s>`, is encoded as ordinary text.
 #[derive(Clone)]
-pub struct SubwordTokenizer(Arc<Loaded>);
+pub struct SubwordTokenizer(Arc<Subwords>);
 
-struct Loaded {
+struct Subwords {
     tokenizer: Tokenizer,
-    /// The same as JSON, in which the ids stand in their order.
+    /// The tokenizer as JSON, with the vocabulary in the order of the ids.
     json: String,
     len: usize,
     start: u32,
     stop: u32,
     unknown: Option<u32>,
     word_by_word: WordByWord,
-    is_like_learnt: bool,
-    _held: Held,
+    has_learnt_pipeline: bool,
+    _charge: MemoryCharge,
 }
 
 #[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
 impl SubwordTokenizer {
-    /// Reads any `tokenizer.json`. It is given the marks `<s>` and `</s>` if it lacks them, and
-    /// `<unk>` if it would drop unknown characters. Truncation, padding and dropout are turned off.
+    /// Reads any `tokenizer.json`. Adds `<s>` and `</s>` if they are missing, and `<unk>` if
+    /// unknown characters would be dropped. Truncation, padding and dropout are turned off.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::new(read_json(path, "a tokenizer")?).map_err(|cause| {
@@ -66,31 +66,31 @@ impl SubwordTokenizer {
     }
 
     fn new(mut definition: Value) -> tokenizers::Result<Self> {
-        definition::make_dependable(&mut definition);
+        definition::make_deterministic(&mut definition);
         let (mut tokenizer, _) = library::build(definition)?;
-        // Its cache of words would grow outside any budget, and never shrink. `Encoder` has one.
+        // The library's word cache would grow outside any budget. `Encoder` has a bounded one.
         if let ModelWrapper::BPE(model) = tokenizer.get_model() {
             let mut model = model.clone();
             model.resize_cache(0);
             tokenizer.with_model(model);
         }
-        tokenizer.add_special_tokens([START, STOP].map(|mark| AddedToken::from(mark, true)))?;
+        tokenizer.add_special_tokens([START, STOP].map(|token| AddedToken::from(token, true)))?;
         tokenizer.set_encode_special_tokens(true);
         let json = tokenizer.to_string(false)?;
         // Old files leave out what the library fills in.
         let definition: Value = serde_json::from_str(&json)?;
 
-        let id = |mark: &str| tokenizer.token_to_id(mark);
+        let id = |token: &str| tokenizer.token_to_id(token);
         let model = &definition["model"];
         let unknown = model["unk_token"].as_str().and_then(id);
-        Ok(Self(Arc::new(Loaded {
-            _held: Held::new(LIBRARY_BYTES + tokenizer.get_model().get_vocab_size() * ID_BYTES),
+        Ok(Self(Arc::new(Subwords {
+            _charge: MemoryCharge::new(LIBRARY_BYTES + tokenizer.get_vocab_size(false) * ID_BYTES),
             len: library::id_count(&tokenizer),
-            start: id(START).ok_or("it takes no start mark")?,
-            stop: id(STOP).ok_or("it takes no stop mark")?,
+            start: id(START).ok_or("it accepts no start token")?,
+            stop: id(STOP).ok_or("it accepts no stop token")?,
             unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
             word_by_word: WordByWord::of(&definition),
-            is_like_learnt: definition::is_like_learnt(&definition),
+            has_learnt_pipeline: definition::has_learnt_pipeline(&definition),
             tokenizer,
             json,
         })))
@@ -106,7 +106,7 @@ impl SubwordTokenizer {
         &self.0.json
     }
 
-    /// The number of ids, marks included: the size of an embedding.
+    /// The number of ids, special tokens included: the size of an embedding.
     pub fn len(&self) -> usize {
         self.0.len
     }
@@ -121,13 +121,13 @@ impl SubwordTokenizer {
         self.0.stop
     }
 
-    /// The ids of a sentence, without marks. As in the scan, it is first trimmed and put in NFC.
+    /// A sentence's ids, without special tokens. As in a scan, it is trimmed and put in NFC first.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         self.ids(&normal_form(text))
     }
 
-    /// Shows `receive` what [`encode`](Self::encode) gives for each line of some files, blank ones
-    /// too. A line of more than `max_length` subwords is an error, and so is a file that is mostly
+    /// Calls `receive` with the [`encode`](Self::encode)d ids of each line, blank lines included. A
+    /// line of more than `max_length` subwords is an error, and so is a file that is mostly
     /// unknown. Returns the warnings for the user.
     pub fn encode_lines<E: From<DataError>>(
         &self,
@@ -138,7 +138,7 @@ impl SubwordTokenizer {
         let mut warnings = Vec::new();
         for input in &files.inputs {
             let mut lines = LineReader::open(input)?;
-            let mut encoder = Encoder::new(self, WORDS_BESIDE_A_MODEL);
+            let mut encoder = Encoder::new(self, INFERENCE_CACHE_WORDS);
             let mut unknown = UnknownCounts::default();
             while lines.advance()? {
                 let mut ids = Vec::new();
@@ -163,10 +163,10 @@ impl SubwordTokenizer {
         Ok(warnings)
     }
 
-    /// The text up to the first stop mark, on one line. Other marks are left out, but for the
-    /// unknown one. Bytes that make no character are `�`.
+    /// The text up to the first stop token, on one line. Special tokens other than the unknown one
+    /// are left out. Bytes that form no character become `�`.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
-        let Loaded { tokenizer, stop, unknown, .. } = &*self.0;
+        let Subwords { tokenizer, stop, unknown, .. } = &*self.0;
         let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
         let is_text =
             |id: &u32| Some(*id) == *unknown || added.get(id).is_none_or(|token| !token.special);
@@ -178,19 +178,19 @@ impl SubwordTokenizer {
     /// The ids of text that is already in its normal form.
     fn ids(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = guarded(|| self.0.tokenizer.encode_fast(text, false));
-        Ok(encoding.map_err(|cause| unencodable(text, &cause))?.get_ids().into())
+        Ok(encoding.map_err(|cause| encode_error(text, &cause))?.get_ids().into())
     }
 
-    /// The same for one word and the space before it, if a sentence can be encoded word by word.
+    /// Appends the ids of one word and the space before it. Valid only where [`WordByWord`] holds.
     fn add_word(&self, word: &str, ids: &mut Vec<u32>) -> Result<()> {
-        if !self.0.is_like_learnt {
+        if !self.0.has_learnt_pipeline {
             ids.extend(self.ids(word)?);
         } else if !word.is_empty() && !word.starts_with(' ') {
             self.add_word(&format!(" {word}"), ids)?;
         } else {
             for run in runs(word) {
-                let tokens = self.0.tokenizer.get_model().tokenize(&spelt(run));
-                let tokens = tokens.map_err(|cause| unencodable(run, &cause))?;
+                let tokens = self.0.tokenizer.get_model().tokenize(&byte_level(run));
+                let tokens = tokens.map_err(|cause| encode_error(run, &cause))?;
                 ids.extend(tokens.iter().map(|token| token.id));
             }
         }
@@ -203,7 +203,7 @@ impl SubwordTokenizer {
 
     /// Whether decoding `ids` is sure to give back the text that they were encoded from.
     pub(crate) fn round_trips(&self, ids: &[u32]) -> bool {
-        self.0.is_like_learnt && self.0.unknown.is_none_or(|id| !ids.contains(&id))
+        self.0.has_learnt_pipeline && self.0.unknown.is_none_or(|id| !ids.contains(&id))
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {

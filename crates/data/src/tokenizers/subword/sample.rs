@@ -1,54 +1,54 @@
-//! The words that subwords are learnt from: those of an even sample of a corpus, counted on disk.
+//! Samples a corpus uniformly, and counts the sample's words on disk for BPE training.
 //!
-//! Every choice follows from a pair's place or a word's spelling, and none from the order of a hash
+//! Every choice depends on a pair's position or a word's spelling, never on the order of a hash
 //! table, so the same pairs give the same words in every process.
 
 use super::byte_level::runs;
 use crate::fingerprint::Fingerprint;
-use crate::io::{Blob, Cache, Spool, Tallied, Tally};
+use crate::io::{Blob, BlobWriter, Cache, KeyCounter, KeyCounts};
 use crate::random::random;
 use crate::{DataError, Result};
 
 // Other values would do, but changing one changes the vocabulary of every large corpus.
 const SAMPLE_KEY: u64 = u64::from_le_bytes(*b"subwords");
-/// What a pair counts for beside its text.
+/// The bytes that a pair is charged against the sample's limit, in addition to its text.
 const ENTRY_BYTES: u64 = 48;
-/// Merging takes time by the square of a word's length.
+/// Merging takes time quadratic in a word's length.
 const LONGEST_WORD_BYTES: usize = 512;
 const LIMITS: Limits = Limits { sample_bytes: 32 << 20, words: 900_000, learnt_bytes: 1 << 20 };
 
-/// The numbers that pairs draw fall into 2 to this power of ranges.
+/// The pairs' random keys are grouped into ranges by this many leading bits.
 const RANGE_BITS: u32 = 12;
 
 #[derive(Clone, Copy)]
 struct Limits {
     sample_bytes: u64,
-    /// Counting ends with so many different words.
+    /// Counting stops at this many distinct words.
     words: u64,
     /// The bytes of all different words that the merges are learnt on.
     learnt_bytes: usize,
 }
 
-/// The pairs that drew the lowest numbers.
-pub(crate) struct Sample {
+/// A bottom-k sample: the pairs with the lowest random keys.
+pub(crate) struct CorpusSample {
     cache: Cache,
     limits: Limits,
-    texts: Spool,
-    /// For each pair its number and the two ends of its text, so that they sort by their numbers.
-    drawn: Tally,
-    /// The bytes in each range of numbers that can still be a part of the sample, and their sum.
+    texts: BlobWriter,
+    /// Each pair's random key and the range of its text, big-endian so that they sort by key.
+    keys: KeyCounter,
+    /// The bytes in each range of keys that can still be part of the sample, and their sum.
     range_bytes: Vec<u64>,
     bytes: u64,
     seen: u64,
 }
 
-impl Sample {
+impl CorpusSample {
     pub fn new(cache: &Cache) -> Self {
         Self {
             cache: cache.clone(),
             limits: LIMITS,
-            texts: Spool::new(cache),
-            drawn: Tally::new(cache),
+            texts: BlobWriter::new(cache),
+            keys: KeyCounter::new(cache),
             range_bytes: vec![0; 1 << RANGE_BITS],
             bytes: 0,
             seen: 0,
@@ -62,7 +62,7 @@ impl Sample {
         let Some(range_bytes) = self.range_bytes.get_mut(range) else { return Ok(()) };
         let start = self.texts.len();
         [" ", source, " ", target].iter().try_for_each(|text| self.texts.write(text.as_bytes()))?;
-        self.drawn.add([number, start, self.texts.len()].map(u64::to_be_bytes).as_flattened())?;
+        self.keys.add([number, start, self.texts.len()].map(u64::to_be_bytes).as_flattened())?;
         let bytes = self.texts.len() - start + ENTRY_BYTES;
         *range_bytes += bytes;
         self.bytes += bytes;
@@ -80,29 +80,29 @@ impl Sample {
 
     /// Visits each word to learn from, with its weight.
     pub fn words(self, visit: impl FnMut(&[u8], u64)) -> Result<()> {
-        let Self { cache, limits, texts, drawn, .. } = self;
-        let pairs = Pairs { texts: texts.finish()?, drawn: drawn.finish()?, cache, limits };
+        let Self { cache, limits, texts, keys, .. } = self;
+        let pairs = SampledPairs { texts: texts.finish()?, keys: keys.finish()?, cache, limits };
         let mut counts = pairs.count_words(u64::MAX)?;
-        if let Some(last) = pairs.place_of_last_word(&counts)? {
+        if let Some(last) = pairs.position_of_last_word(&counts)? {
             counts = pairs.count_words(last)?;
         }
         drop(pairs);
-        thin(&counts, limits.learnt_bytes, visit)
+        subsample(&counts, limits.learnt_bytes, visit)
     }
 }
 
-struct Pairs {
+struct SampledPairs {
     texts: Blob,
-    drawn: Tallied,
+    keys: KeyCounts,
     cache: Cache,
     limits: Limits,
 }
 
-impl Pairs {
-    /// Counts the sample's words in the order drawn, up to the one at the place `last`.
-    fn count_words(&self, last: u64) -> Result<Tallied> {
-        let (mut counts, mut bytes) = (Tally::new(&self.cache), 0);
-        self.drawn.for_each(|key, _| {
+impl SampledPairs {
+    /// Counts the sample's words in the order of the keys, up to the word at position `last`.
+    fn count_words(&self, last: u64) -> Result<KeyCounts> {
+        let (mut counts, mut bytes) = (KeyCounter::new(&self.cache), 0);
+        self.keys.for_each(|key, _| {
             let &[_, start, end] = key.as_chunks().0 else {
                 return Err(DataError::changed_cache());
             };
@@ -120,9 +120,9 @@ impl Pairs {
         counts.finish()
     }
 
-    /// Where the last of the different words that may be counted first stands, if there are so many.
-    fn place_of_last_word(&self, counts: &Tallied) -> Result<Option<u64>> {
-        let mut firsts = Tally::new(&self.cache);
+    /// The position at which the limit on distinct words is reached, if it is.
+    fn position_of_last_word(&self, counts: &KeyCounts) -> Result<Option<u64>> {
+        let mut firsts = KeyCounter::new(&self.cache);
         counts.for_each(|_, count| firsts.add(&count.first.to_be_bytes()))?;
         let (mut rank, mut last) = (0, None);
         firsts.finish()?.for_each(|first, _| {
@@ -136,9 +136,10 @@ impl Pairs {
     }
 }
 
-/// Visits words of at most `bytes` in all. One that is rarer than some threshold is kept by chance,
-/// and then counts for those left out. Dropping all rare words would drop the languages without spaces.
-fn thin(counts: &Tallied, bytes: usize, mut visit: impl FnMut(&[u8], u64)) -> Result<()> {
+/// Visits words of at most `bytes` in total. A word rarer than a threshold is kept at random, and
+/// weighted up to stand for those dropped. Dropping all rare words would drop the languages without
+/// spaces.
+fn subsample(counts: &KeyCounts, bytes: usize, mut visit: impl FnMut(&[u8], u64)) -> Result<()> {
     let for_each_kept = |threshold: u64, visit: &mut dyn FnMut(&[u8], u64)| {
         counts.for_each(|word, count| {
             if Fingerprint::default().bytes(word).value() % threshold < count.times {
@@ -165,7 +166,8 @@ mod tests {
     use super::*;
 
     fn words(pairs: &[[String; 2]], limits: Limits) -> BTreeMap<String, u64> {
-        let mut sample = Sample { limits, ..Sample::new(&Cache { folder: None, limit_bytes: 0 }) };
+        let mut sample =
+            CorpusSample { limits, ..CorpusSample::new(&Cache { folder: None, limit_bytes: 0 }) };
         pairs.iter().for_each(|[source, target]| sample.add(source, target).unwrap());
         let mut words = BTreeMap::new();
         let insert = |word: &[u8], weight| {
@@ -183,7 +185,7 @@ mod tests {
     fn the_pairs_that_drew_the_lowest_numbers_are_counted_up_to_the_limits() {
         let pairs = numbered(5000);
         let mut order = Vec::from_iter(0..5000);
-        order.sort_by_key(|&place| random(SAMPLE_KEY, place));
+        order.sort_by_key(|&index| random(SAMPLE_KEY, index));
         let first = |count: usize| {
             let numbers = order[..count].iter().map(|number| (format!(" {number:04}"), 1));
             BTreeMap::from_iter(numbers.chain([(" the".to_owned(), count as u64)]))
@@ -195,7 +197,7 @@ mod tests {
     }
 
     #[test]
-    fn thinning_keeps_common_words_and_the_weight_of_rare_ones() {
+    fn subsampling_keeps_common_words_and_the_weight_of_rare_ones() {
         let words = words(&numbered(10_000), Limits { learnt_bytes: 10_000, ..LIMITS });
 
         assert!(words.keys().map(String::len).sum::<usize>() <= 10_000);

@@ -12,7 +12,7 @@ use super::patterns::{REPLACEMENTS, WORD};
 use crate::io::{read_json, write_json};
 use crate::{DataError, Result};
 
-/// Of the library's format.
+/// The version of the library's file format.
 const VERSION: &str = "1.0";
 
 #[derive(Serialize, Deserialize)]
@@ -62,8 +62,8 @@ impl<'de> Visitor<'de> for Entries {
     }
 }
 
-// Keys stand in alphabetical order, so the bytes are the same whether or not some other crate
-// turns on serde_json's `preserve_order`.
+// Keys are in alphabetical order, so the bytes are the same whether or not some other crate turns
+// on serde_json's `preserve_order`.
 fn normalizer() -> Value {
     let replacements = REPLACEMENTS.map(|(pattern, content)| {
         json!({"content": content, "pattern": {"Regex": pattern}, "type": "Replace"})
@@ -110,7 +110,7 @@ pub(super) fn load(path: &Path) -> Result<Vocabulary> {
     }
     let Entries(mut entries) = file.model.vocab;
     entries.sort_unstable_by_key(|(_, id)| *id);
-    if entries.iter().enumerate().any(|(place, (_, id))| place != *id) {
+    if entries.iter().enumerate().any(|(index, (_, id))| index != *id) {
         return Err(refuse("its ids have gaps or repeats"));
     }
     let vocabulary = Vocabulary::from_words(entries.into_iter().map(|(word, _)| word).collect())

@@ -1,4 +1,4 @@
-//! From text to word ids and back.
+//! The word-level tokenizer.
 
 mod json;
 mod patterns;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::patterns::{for_each_word, needs_space};
 use super::unknown::check_text;
 use crate::Result;
-use crate::io::Tally;
+use crate::io::KeyCounter;
 
 pub use vocabulary::Vocabulary;
 
@@ -38,7 +38,7 @@ impl WordTokenizer {
         Self { vocabulary: Arc::new(vocabulary) }
     }
 
-    /// Knows the most frequent words of `texts`, which it reads once. `vocabulary_limit` counts
+    /// Learns the most frequent words of `texts`, which it reads once. `vocabulary_limit` counts
     /// padding and the unknown word, which are always there. It counts in memory, whereas a
     /// [`TextCorpus`](crate::TextCorpus) counts a file of any size on disk.
     ///
@@ -52,7 +52,7 @@ impl WordTokenizer {
         vocabulary_limit: impl Into<Option<usize>>,
     ) -> Self {
         let learn = || {
-            let mut counts = Tally::default();
+            let mut counts = KeyCounter::default();
             texts.into_iter().try_for_each(|text| count_words(text.as_ref(), &mut counts))?;
             Vocabulary::of_most_frequent(&counts.finish()?, vocabulary_limit.into())
         };
@@ -113,7 +113,7 @@ impl WordTokenizer {
     }
 }
 
-pub(crate) fn count_words(text: &str, counts: &mut Tally) -> Result<()> {
+pub(crate) fn count_words(text: &str, counts: &mut KeyCounter) -> Result<()> {
     let mut outcome = Ok(());
     for_each_word(text, |word| {
         if outcome.is_ok() {

@@ -1,4 +1,4 @@
-//! What a word is.
+//! The rules that split text into words.
 //!
 //! The patterns here are also written to `tokenizer.json`, so they keep to the syntax that this
 //! crate's engine shares with both engines of the `tokenizers` library.
@@ -20,7 +20,7 @@ pub(super) const REPLACEMENTS: [(&str, &str); 4] = [
     (r"i\x{307}", "i"),
 ];
 
-/// Scripts that are written without spaces. Each character is a word, with its marks.
+/// Scripts that are written without spaces. Each character is a word, with its combining marks.
 macro_rules! unspaced {
     () => {
         r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -57,7 +57,7 @@ pub(super) fn for_each_word(text: &str, visit: impl FnMut(&str)) {
 
 /// Whether a space belongs between two texts: not if a script without spaces is on either side.
 pub(super) fn needs_space(before: &str, after: &str) -> bool {
-    // With the punctuation of Chinese and Japanese, which has its own margins.
+    // Includes Chinese and Japanese punctuation, whose glyphs have their own spacing.
     static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
         compile(concat!("[", unspaced!(), r"\x{3000}-\x{303F}\x{FF01}-\x{FF65}]"))
     });

@@ -7,21 +7,21 @@ use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Result;
-use crate::io::{Held, Tallied};
+use crate::io::{KeyCounts, MemoryCharge};
 
-/// What a word takes beside its letters: its `String`, the allocator's part, its slot, and its
-/// counts in a corpus and in a head.
+/// A word's memory beyond its letters: its `String`, the allocator's overhead, its slot in the
+/// table, and its counts in a corpus and in a head.
 const WORD_BYTES: usize = 72;
-/// No text gives these as words, since angle brackets are filtered out.
-const MARKS: [&str; 2] = ["<pad>", "<unk>"];
+/// No text produces these as words, since angle brackets are filtered out.
+const SPECIAL_TOKENS: [&str; 2] = ["<pad>", "<unk>"];
 
 /// The words that a model knows: padding, the unknown word, and then the most frequent first.
 #[derive(Clone, Debug)]
 pub struct Vocabulary {
     words: Vec<String>,
-    /// By the hashes of their words, which so exist only once.
+    /// The ids, keyed by their words' hashes, so that each word is stored only once.
     ids: HashTable<u32>,
-    _held: Held,
+    _charge: MemoryCharge,
 }
 
 impl PartialEq for Vocabulary {
@@ -59,15 +59,15 @@ impl Vocabulary {
         &self.words
     }
 
-    /// Takes words in the order of their ids; `None` unless they start with the two marks.
+    /// Takes words in the order of their ids; `None` unless they start with the special tokens.
     pub(crate) fn from_words(words: Vec<String>) -> Option<Self> {
-        words.get(..MARKS.len()).is_some_and(|marks| marks == MARKS).then(|| Self::new(words))
+        words.starts_with(&SPECIAL_TOKENS.map(String::from)).then(|| Self::new(words))
     }
 
-    /// The most frequent words, and of equals those that came first, as in Keras. `limit` counts
-    /// the marks.
-    pub(crate) fn of_most_frequent(counts: &Tallied, limit: Option<usize>) -> Result<Self> {
-        let room = limit.unwrap_or(usize::MAX).saturating_sub(MARKS.len());
+    /// The most frequent words. Ties go to the first seen, as in Keras. `limit` includes the
+    /// special tokens.
+    pub(crate) fn of_most_frequent(counts: &KeyCounts, limit: Option<usize>) -> Result<Self> {
+        let room = limit.unwrap_or(usize::MAX).saturating_sub(SPECIAL_TOKENS.len());
         let mut kept = BinaryHeap::new();
         counts.for_each(|word, count| {
             let rank = (Reverse(count.times), count.first);
@@ -81,7 +81,7 @@ impl Vocabulary {
         })?;
         // Collecting in place keeps a second list out of the peak.
         let mut words: Vec<_> = kept.into_sorted_vec().into_iter().map(|(_, word)| word).collect();
-        words.splice(..0, MARKS.map(str::to_owned));
+        words.splice(..0, SPECIAL_TOKENS.map(str::to_owned));
         Ok(Self::new(words))
     }
 
@@ -92,7 +92,7 @@ impl Vocabulary {
         for id in 0..words.len() as u32 {
             ids.insert_unique(hash(&id), id, hash);
         }
-        let _held = Held::new(words.iter().map(|word| word.len() + WORD_BYTES).sum());
-        Self { words, ids, _held }
+        let _charge = MemoryCharge::new(words.iter().map(|word| word.len() + WORD_BYTES).sum());
+        Self { words, ids, _charge }
     }
 }

@@ -6,8 +6,10 @@ use crate::support::*;
 
 #[test]
 fn a_missing_feature_is_filled_in_and_marked() -> Result<()> {
-    for gap in ["", "NA", "null", "?", "#DIV/0!", "#NAME?", "#WERT!", "<NA>", "\\N", "Err:502"] {
-        let content = format!("x,soil,y\n1,sand,a\n{gap},clay,b\n3,{gap},a\n{gap},clay,b\n");
+    for missing in ["", "NA", "null", "?", "#DIV/0!", "#NAME?", "#WERT!", "<NA>", "\\N", "Err:502"]
+    {
+        let content =
+            format!("x,soil,y\n1,sand,a\n{missing},clay,b\n3,{missing},a\n{missing},clay,b\n");
         let table = Table::open(text(&content))?;
         let rows = [
             [-1., 0., 1., 0., 0.],
@@ -16,9 +18,12 @@ fn a_missing_feature_is_filled_in_and_marked() -> Result<()> {
             [0., 1., 0., 1., 0.],
         ];
 
-        assert_eq!(inputs(&table.examples()), rows.concat(), "{gap}");
+        assert_eq!(inputs(&table.examples()), rows.concat(), "{missing}");
         assert_eq!(table.schema().input_width(), 5);
-        assert_fails(Table::open(text(&format!("{content}2,sand,{gap}"))), &["line 6", "no value"]);
+        assert_fails(
+            Table::open(text(&format!("{content}2,sand,{missing}"))),
+            &["line 6", "no value"],
+        );
     }
     let tags = Table::open(text("1,#rust\n2,#1\n3,#why?\n4,#rust"))?;
     assert_eq!(tags.schema().classes().unwrap(), ["#1", "#rust", "#why?"]);
@@ -26,7 +31,7 @@ fn a_missing_feature_is_filled_in_and_marked() -> Result<()> {
 }
 
 #[test]
-fn held_out_rows_have_no_say_in_what_fills_a_gap() -> Result<()> {
+fn held_out_rows_do_not_affect_imputation() -> Result<()> {
     // The labels tell the rows apart, and do not change which are held out.
     let split = |row: &dyn Fn(usize) -> String| {
         let rows: String =
@@ -49,7 +54,7 @@ fn held_out_rows_have_no_say_in_what_fills_a_gap() -> Result<()> {
 }
 
 #[test]
-fn gaps_neither_hide_a_row_nor_shift_its_columns() -> Result<()> {
+fn missing_values_neither_hide_a_row_nor_shift_its_columns() -> Result<()> {
     let sparse = Table::open(text("sand,,,a\nclay,1,2,b\nsand,3,4,a\n"))?;
     assert_eq!(targets(&sparse.examples()), [0, 1, 0]);
 
