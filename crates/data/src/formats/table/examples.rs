@@ -91,7 +91,7 @@ impl Table {
 
     /// A few lines on what was read, for the user to check: the rows, the label, each column's
     /// kind, and the first row's values.
-    pub fn describe(&self) -> Result<String> {
+    pub fn summary(&self) -> Result<String> {
         Ok(describe(&self.summary, &self.scan, &numbers(&self.scan.records, 0)?))
     }
 
