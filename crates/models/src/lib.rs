@@ -3,24 +3,20 @@
 // The derive names the crate of `Module` as users do.
 extern crate tealight_nn as tealight;
 
-mod answerer;
-mod beam;
 mod bert;
-mod bleu;
+mod generate;
 mod hub;
+mod metrics;
 mod packed;
 mod pretrained;
-mod sampling;
 mod seq2seq;
 mod transformer;
 
-pub use answerer::{Answer, Answerer, SquadScores};
-pub use beam::{BeamSearch, Beams};
 pub use bert::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification};
-pub use bleu::Bleu;
+pub use generate::{Answer, Answerer, BeamSearch, Beams, Sampling};
 pub use hub::Hub;
+pub use metrics::{Bleu, SquadScores};
 pub use pretrained::{LoadReport, Pretrained, PretrainedError, PretrainedModel};
-pub use sampling::Sampling;
 pub use seq2seq::Seq2Seq;
 pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Translator};
 

@@ -2,8 +2,8 @@
 
 mod beams;
 mod decoding;
+mod plans;
 mod reference;
-mod rungs;
 mod saving;
 
 use rand::{Rng, SeedableRng, rngs::StdRng};

@@ -10,9 +10,11 @@ use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 use super::{
     Bert,
     family::{BERT, DISTILBERT, Family},
-    settings::{Object, Settings, numbered_labels},
 };
-use crate::{LARGEST_SIZE, MOST_LAYERS, PretrainedError};
+use crate::{
+    LARGEST_SIZE, MOST_LAYERS, PretrainedError,
+    pretrained::settings::{Object, Settings, numbered_labels},
+};
 
 const VOCABULARY: &str = "vocab_size";
 const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";

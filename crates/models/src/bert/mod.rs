@@ -5,7 +5,6 @@ mod embeddings;
 mod encoder;
 mod family;
 mod heads;
-mod settings;
 
 pub use config::BertConfig;
 pub use encoder::Bert;

@@ -4,6 +4,7 @@ mod error;
 mod load;
 mod names;
 mod save;
+pub(crate) mod settings;
 
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,6 @@
 //! The built-in layers. Formulas and parameter names are PyTorch's; first weights are Keras's.
 
 mod attention;
-mod bidirectional;
 mod candle;
 mod decoder_block;
 mod dense;
@@ -9,17 +8,14 @@ mod dropout;
 mod embedding;
 mod encoder_block;
 mod feed_forward;
-mod gru;
 mod head;
 mod lambda;
 mod layer_norm;
-mod lstm;
 mod recurrent;
 mod residual;
 mod sequential;
 
 pub use attention::MultiHeadAttention;
-pub use bidirectional::Bidirectional;
 pub use candle::{CandleLayer, max_pool2d};
 pub use decoder_block::DecoderBlock;
 pub use dense::Dense;
@@ -27,9 +23,8 @@ pub use dropout::Dropout;
 pub use embedding::{CpuEmbedding, Embedding};
 pub use encoder_block::EncoderBlock;
 pub use feed_forward::FeedForward;
-pub use gru::Gru;
 pub use head::SoftmaxHead;
 pub use lambda::Lambda;
 pub use layer_norm::LayerNorm;
-pub use lstm::{Lstm, LstmState};
+pub use recurrent::{Bidirectional, Gru, Lstm, LstmState};
 pub use sequential::Sequential;

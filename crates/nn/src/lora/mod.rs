@@ -14,7 +14,7 @@ use tealight_core::{Error, ErrorKind, Parameter, Result, internal::ParameterExt}
 
 use crate::{
     Module,
-    parts::Outline,
+    module::Outline,
     weights::{self, OWN_NAMES_KEY, Rename, Sink},
 };
 

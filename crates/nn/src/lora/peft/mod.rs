@@ -9,7 +9,7 @@ pub use save::AdapterBase;
 use tealight_core::{ErrorKind, Result};
 
 use super::{Adapter, Adapters};
-use crate::{Module, TensorFile, parts::Outline};
+use crate::{Module, TensorFile, module::Outline};
 
 const CONFIG_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";

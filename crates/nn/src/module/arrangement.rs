@@ -12,7 +12,7 @@ use tealight_core::{
     internal::{ParameterExt, PerReplica, Residence, Tier, set_prefetch_order},
 };
 
-use crate::{Module, parts::Outline};
+use crate::{Module, module::Outline};
 
 /// What a planner adds to the choices that are written in a model. Checkpoints hold it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -36,7 +36,7 @@ impl SquadScores {
         [("loss", self.loss()), ("exact_match", self.exact_match()), ("f1", self.f1())]
     }
 
-    pub(super) fn add(&mut self, question: &Question, guess: &str, window_losses: &[f64]) {
+    pub(crate) fn add(&mut self, question: &Question, guess: &str, window_losses: &[f64]) {
         self.questions += 1;
         self.exact_matches += usize::from(question.is_exact_match(guess));
         self.f1_sum += question.f1(guess);

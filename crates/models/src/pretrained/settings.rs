@@ -4,10 +4,10 @@ use serde_json::{Map, Value};
 
 const MOST_LABELS: usize = 1 << 20;
 
-pub(super) type Object = Map<String, Value>;
+pub(crate) type Object = Map<String, Value>;
 
 /// A setting that is missing or `null` keeps the value that it has.
-pub(super) struct Settings<'a>(pub &'a Object);
+pub(crate) struct Settings<'a>(pub &'a Object);
 
 impl Settings<'_> {
     pub fn size(&self, key: &str, size: &mut usize, largest: usize) -> Result<(), String> {
@@ -64,6 +64,6 @@ impl Settings<'_> {
 }
 
 /// The names that `transformers` gives to classes that have none.
-pub(super) fn numbered_labels(count: usize) -> Vec<String> {
+pub(crate) fn numbered_labels(count: usize) -> Vec<String> {
     (0..count).map(|id| format!("LABEL_{id}")).collect()
 }

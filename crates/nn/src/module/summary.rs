@@ -3,7 +3,7 @@ use std::fmt;
 use tealight_core::{Device, Parameter, Precision};
 use tealight_sys::{Bytes, write_columns};
 
-use crate::{Module, parts::Outline};
+use crate::{Module, module::Outline};
 
 /// Where each layer of a model lives and runs. It displays as a table.
 #[derive(Clone, Debug, PartialEq, Eq)]

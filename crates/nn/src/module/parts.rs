@@ -9,8 +9,8 @@ use tealight_core::{
 
 use crate::{
     Arrangement, Module,
-    arrangement::{Offload, Planned},
     lora::Slot,
+    module::arrangement::{Offload, Planned},
 };
 
 /// A type that a field of a [`Module`] may have.

@@ -1,6 +1,6 @@
 use tealight_core::{Result, Tensor, internal::Cell};
 
-use super::recurrent::Recurrent;
+use super::Recurrent;
 use crate::{Layer, Module, Parts};
 
 /// A gated recurrent unit layer, with PyTorch's formulas. Its shapes are those of

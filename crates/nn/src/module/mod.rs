@@ -1,8 +1,22 @@
+//! The `Module` trait, the walk over a model's parts, and blocks.
+
+mod arrangement;
+mod block;
+mod debug;
+mod parts;
+mod summary;
+
 use std::path::Path;
 
+pub use arrangement::{Arrangement, Handling};
+pub use block::Block;
+pub use debug::debug_module;
+pub(crate) use parts::Outline;
+pub use parts::{Part, Parts};
+pub use summary::{Summary, SummaryRow};
 use tealight_core::{Device, ErrorKind, Parameter, Precision, Result, Tensor};
 
-use crate::{Block, Parts, Summary, parts::Outline, weights};
+use crate::weights;
 
 /// Anything made of parameters and other modules. Derive it for a struct of your own.
 ///

@@ -7,8 +7,8 @@ use tealight_core::{
 
 use crate::{
     Layer, Module, Parts,
-    arrangement::{Handling, Offload, Planned},
-    parts::Outline,
+    module::Outline,
+    module::arrangement::{Handling, Offload, Planned},
 };
 
 /// A module that is called through the library, which can so decide where and how it runs.

@@ -1,15 +1,13 @@
 //! From a model's logits to answers, and to SQuAD's scores.
 
-mod scores;
-mod span;
-
 use std::ops::Range;
 
-pub use scores::SquadScores;
-use span::{Span, best_span, loss};
 use tealight_core::{Error, ErrorKind, Pass, Result};
 use tealight_data::{Batch, Question, SlidingWindows, Squad, Window};
 use tealight_nn::Model;
+
+use super::span::{Span, best_span, loss};
+use crate::SquadScores;
 
 /// As in the script that BERT was published with.
 const MAX_ANSWER_TOKENS: usize = 30;

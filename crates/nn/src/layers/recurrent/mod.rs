@@ -1,5 +1,12 @@
-//! What the LSTM and the GRU share.
+//! The recurrent layers, and the code that they share.
 
+mod bidirectional;
+mod gru;
+mod lstm;
+
+pub use bidirectional::Bidirectional;
+pub use gru::Gru;
+pub use lstm::{Lstm, LstmState};
 use tealight_core::{
     Error, Initializer, Parameter, Result, Rows, Tensor,
     internal::{Cell, Recurrence, Site},

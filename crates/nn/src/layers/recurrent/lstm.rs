@@ -1,6 +1,6 @@
 use tealight_core::{Result, Tensor, internal::Cell};
 
-use super::recurrent::Recurrent;
+use super::Recurrent;
 use crate::{Layer, Module, Parts};
 
 /// A long short-term memory layer, with PyTorch's formulas and both of its biases.

@@ -1,6 +1,6 @@
 use tealight_core::{Result, Tensor};
 
-use super::recurrent::Recurrent;
+use super::Recurrent;
 use crate::{Gru, Layer, Lstm, Module, Parts};
 
 /// Reads each sequence from both ends and joins the two outputs, which doubles the width.

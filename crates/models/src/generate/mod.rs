@@ -1,0 +1,10 @@
+//! Decoding: from a model's logits to words, translations and answers.
+
+mod answerer;
+mod beam;
+mod sampling;
+mod span;
+
+pub use answerer::{Answer, Answerer};
+pub use beam::{BeamSearch, Beams};
+pub use sampling::Sampling;
