@@ -5,19 +5,21 @@ extern crate tealight_nn as tealight;
 
 mod bert;
 mod generate;
-mod hub;
 mod metrics;
 mod packed;
 mod pretrained;
 mod seq2seq;
 mod transformer;
 
-pub use bert::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification};
+pub use bert::{
+    Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification, Pretrained,
+    PretrainedModel,
+};
 pub use generate::{Answer, Answerer, BeamSearch, Beams, Sampling};
-pub use hub::Hub;
 pub use metrics::{Bleu, SquadScores};
-pub use pretrained::{LoadReport, Pretrained, PretrainedError, PretrainedModel};
+pub use pretrained::LoadReport;
 pub use seq2seq::Seq2Seq;
+pub use tealight_hub::{Hub, HubError};
 pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Translator};
 
 tealight_nn::debug_modules!(Bert, BertForQuestionAnswering, BertForSequenceClassification);

@@ -3,7 +3,7 @@
 use std::{io::Write, path::Path};
 
 use serde_json::{Value, json};
-use tealight_core::{Activation, ErrorKind, Parameter, Result};
+use tealight_core::{Activation, Parameter, Result};
 use tealight_nn::{FileError, Module, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
@@ -12,8 +12,11 @@ use super::{
     family::{BERT, DISTILBERT, Family},
 };
 use crate::{
-    LARGEST_SIZE, MOST_LAYERS, PretrainedError,
-    pretrained::settings::{Object, Settings, numbered_labels},
+    LARGEST_SIZE, MOST_LAYERS,
+    pretrained::{
+        BaseNames, Config, PretrainedError,
+        settings::{Object, Settings, numbered_labels},
+    },
 };
 
 const VOCABULARY: &str = "vocab_size";
@@ -161,56 +164,6 @@ impl BertConfig {
         &self.labels
     }
 
-    pub(crate) fn for_weights_of(self, name: &str) -> Self {
-        Self { awaited_weights: Some(name.into()), ..self }
-    }
-
-    pub(crate) fn model_type(&self) -> &'static str {
-        self.family.name
-    }
-
-    /// Checks that a model has, under the name `encoder`, all that this would build.
-    pub(crate) fn expect_describes(
-        &self,
-        encoder: &str,
-        parameters: &[(String, Parameter)],
-    ) -> Result<()> {
-        let shape = |name: &str| {
-            let found = parameters.iter().find(|(own, _)| own.strip_prefix(encoder) == Some(name));
-            found.map(|(_, parameter)| parameter.shape())
-        };
-        let described = Bert::new(self).named_parameters();
-        match described.iter().find(|(name, own)| shape(name) != Some(own.shape())) {
-            Some((name, own)) => Err(ErrorKind::Model.error(format!(
-                "the model's `config` describes `{encoder}{name}` of {:?}, which the model lacks. \
-                 Return the configuration of its `Bert` there",
-                own.shape()
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Writes the file for a model whose Python class ends in `head`, such as `ForQuestionAnswering`.
-    pub(crate) fn save(&self, path: &Path, head: &str) -> Result<()> {
-        let mut json = self.json.clone();
-        // These describe the file that was loaded, and not the one that is written.
-        for key in ["torch_dtype", "num_labels", "_num_labels", "transformers_version"] {
-            json.remove(key);
-        }
-        let labels = || self.labels.iter().enumerate();
-        let by_id = Object::from_iter(labels().map(|(id, name)| (id.to_string(), json!(name))));
-        let by_name = Object::from_iter(labels().map(|(id, name)| (name.clone(), json!(id))));
-        json.extend([
-            ("model_type".into(), self.family.name.into()),
-            ("architectures".into(), json!([format!("{}{head}", self.family.class)])),
-            ("dtype".into(), "float32".into()),
-            ("id2label".into(), by_id.into()),
-            ("label2id".into(), by_name.into()),
-        ]);
-        let json = Value::from(json);
-        replace_file(path, |file| writeln!(file, "{json:#}").map_err(FileError::io("write", path)))
-    }
-
     fn base(family: &'static Family) -> Self {
         let (layers, span, classifier) =
             if family.is_distilled() { (6, 0.1, 0.2) } else { (12, 0.0, 0.1) };
@@ -266,5 +219,51 @@ impl BertConfig {
         let activations = [(json!("gelu"), Activation::Gelu), (json!("relu"), Activation::Relu)];
         let activation = file.choice(keys.activation, activations)?.unwrap_or(self.activation);
         Ok(Self { activation, labels: file.labels()?, json, ..self })
+    }
+}
+
+impl Config for BertConfig {
+    const BASE: BaseNames = BaseNames {
+        rust_type: "Bert",
+        architecture: "BERT",
+        embedding: "embeddings.word_embeddings.weight",
+        layers: &["embeddings.", "encoder.", "transformer."],
+        optional_layers: &["pooler."],
+    };
+
+    fn read(path: &Path) -> Result<Self> {
+        Self::load(path)
+    }
+
+    fn write(&self, path: &Path, class_suffix: &str) -> Result<()> {
+        let mut json = self.json.clone();
+        // These describe the file that was loaded, and not the one that is written.
+        for key in ["torch_dtype", "num_labels", "_num_labels", "transformers_version"] {
+            json.remove(key);
+        }
+        let labels = || self.labels.iter().enumerate();
+        let by_id = Object::from_iter(labels().map(|(id, name)| (id.to_string(), json!(name))));
+        let by_name = Object::from_iter(labels().map(|(id, name)| (name.clone(), json!(id))));
+        json.extend([
+            ("model_type".into(), self.family.name.into()),
+            ("architectures".into(), json!([format!("{}{class_suffix}", self.family.class)])),
+            ("dtype".into(), "float32".into()),
+            ("id2label".into(), by_id.into()),
+            ("label2id".into(), by_name.into()),
+        ]);
+        let json = Value::from(json);
+        replace_file(path, |file| writeln!(file, "{json:#}").map_err(FileError::io("write", path)))
+    }
+
+    fn model_type(&self) -> &'static str {
+        self.family.name
+    }
+
+    fn embedding_rows(&self) -> usize {
+        self.sizes.vocabulary
+    }
+
+    fn base_parameters(&self) -> Vec<(String, Parameter)> {
+        Bert::new(self).named_parameters()
     }
 }

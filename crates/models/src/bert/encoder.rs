@@ -4,7 +4,7 @@ use tealight_core::{Device, Error, Result, Tensor, internal::ParameterExt};
 use tealight_nn::{Adapters, Block, EncoderBlock, Layer, Model, Module, Parts};
 
 use super::{BertConfig, config::Sizes, embeddings::Embeddings};
-use crate::PretrainedError;
+use crate::pretrained::PretrainedError;
 
 /// The encoder of BERT or of DistilBERT: packed ids `[tokens]` to `[tokens, width]`.
 ///

@@ -3,8 +3,8 @@
 use tealight_core::{Activation, Error, Initializer, Precision, Result, Tensor};
 use tealight_nn::{Block, Dense, Dropout, Layer, Lora, Model, Module, Parts};
 
-use super::{Bert, BertConfig};
-use crate::{PretrainedModel, pretrained::settings::numbered_labels};
+use super::{Bert, BertConfig, PretrainedModel};
+use crate::pretrained::settings::numbered_labels;
 
 const SPAN_HEAD: &str = "qa_outputs";
 const CLASS_HEAD: &str = "classifier";

@@ -5,7 +5,9 @@ mod embeddings;
 mod encoder;
 mod family;
 mod heads;
+mod pretrained;
 
 pub use config::BertConfig;
 pub use encoder::Bert;
 pub use heads::{BertForQuestionAnswering, BertForSequenceClassification};
+pub use pretrained::{Pretrained, PretrainedModel};

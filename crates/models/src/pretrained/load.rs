@@ -1,14 +1,11 @@
 //! Matches a model's parameters with a file's tensors.
 
-use std::{collections::BTreeSet, fmt, path::Path};
+use std::{collections::BTreeSet, fmt};
 
 use tealight_core::{Error, Result};
 use tealight_nn::{Adapters, FileError, Module, TensorFile};
 
-use super::{
-    PretrainedError, WEIGHTS_FILE,
-    names::{Encoder, LANDMARK},
-};
+use super::{BaseNames, Config, ModelFolder, PretrainedError, WEIGHTS_FILE};
 
 /// The names of a norm's parameters, and those in files that were converted from TensorFlow.
 const OLD_NAMES: [(&str, &str); 2] =
@@ -66,51 +63,60 @@ impl fmt::Display for LoadReport {
     }
 }
 
-pub(super) fn load(model: &impl Module, path: &Path, family: &str) -> Result<LoadReport> {
-    let wrong = |problem| Error::from(PretrainedError::WrongWeights { path: path.into(), problem });
-    let file = match path.ends_with(WEIGHTS_FILE) {
-        true => TensorFile::open_model(path).map_err(with_way_out)?,
-        false => TensorFile::open_pytorch(path)?,
-    };
-    let (mut unused, mut parameters) =
-        (BTreeSet::from_iter(file.names()), model.named_parameters());
-    parameters.retain(|(name, _)| !Adapters::is_adapter(name));
-    if let Some(name) = unused.iter().find(|name| Adapters::is_adapter(name)) {
-        return Err(wrong(format!(
-            "`{name}` is a LoRA adapter that was never merged. Finish its run with --resume, or \
-             apply the same `Lora` and call `Module::load`"
-        )));
-    }
-    let ours = Encoder::among(parameters.iter().map(|(name, _)| name), family)
-        .ok_or_else(|| wrong("the model holds no `Bert`. Build it around one".into()))?;
-    let theirs = Encoder::among(&unused, family)
-        .ok_or_else(|| wrong(format!("it has no `{LANDMARK}`. Give the weights of a BERT")))?;
-
-    let (mut report, mut found) = (LoadReport::default(), Vec::new());
-    for (name, parameter) in &parameters {
-        let is_in_encoder = ours.holds(name);
-        // A head that lies beside its encoder may be stored there too.
-        let beside = name.strip_prefix(&ours.0).map(|rest| format!("{}{rest}", theirs.0));
-        let stored = [ours.rename(name, &theirs)].into_iter().chain(beside);
-        match stored.flat_map(spellings).find_map(|stored| Some((file.shape(&stored)?, stored))) {
-            Some((shape, stored)) if shape == parameter.shape() => {
-                unused.remove(&stored);
-                found.push((stored, parameter));
-            }
-            Some((shape, stored)) if is_in_encoder => {
-                return Err(wrong(format!(
-                    "`{stored}` is {shape:?} there and {:?} here. Use the config.json that came \
-                     with these weights",
-                    parameter.shape()
-                )));
-            }
-            _ if is_in_encoder => report.missing.push(name.clone()),
-            _ => report.new.push(name.clone()),
+impl<C: Config> ModelFolder<C> {
+    pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
+        let (path, model_type) = (&self.weights, self.config.model_type());
+        let wrong =
+            |problem| Error::from(PretrainedError::WrongWeights { path: path.into(), problem });
+        let file = match path.ends_with(WEIGHTS_FILE) {
+            true => TensorFile::open_model(path).map_err(with_way_out)?,
+            false => TensorFile::open_pytorch(path)?,
+        };
+        let (mut unused, mut parameters) =
+            (BTreeSet::from_iter(file.names()), model.named_parameters());
+        parameters.retain(|(name, _)| !Adapters::is_adapter(name));
+        if let Some(name) = unused.iter().find(|name| Adapters::is_adapter(name)) {
+            return Err(wrong(format!(
+                "`{name}` is a LoRA adapter that was never merged. Finish its run with --resume, or \
+                 apply the same `Lora` and call `Module::load`"
+            )));
         }
+        let BaseNames { rust_type, architecture, embedding, .. } = C::BASE;
+        let ours = C::BASE.prefix(parameters.iter().map(|(name, _)| name), model_type);
+        let ours = ours.ok_or_else(|| {
+            wrong(format!("the model holds no `{rust_type}`. Build it around one"))
+        })?;
+        let theirs = C::BASE.prefix(&unused, model_type).ok_or_else(|| {
+            wrong(format!("it has no `{embedding}`. Give the weights of a {architecture}"))
+        })?;
+
+        let (mut report, mut found) = (LoadReport::default(), Vec::new());
+        for (name, parameter) in &parameters {
+            let is_in_base = C::BASE.contains(&ours, name);
+            // A head that lies beside its encoder may be stored there too.
+            let beside = name.strip_prefix(&ours).map(|rest| format!("{theirs}{rest}"));
+            let stored = [C::BASE.rename(name, &ours, &theirs)].into_iter().chain(beside);
+            match stored.flat_map(spellings).find_map(|stored| Some((file.shape(&stored)?, stored)))
+            {
+                Some((shape, stored)) if shape == parameter.shape() => {
+                    unused.remove(&stored);
+                    found.push((stored, parameter));
+                }
+                Some((shape, stored)) if is_in_base => {
+                    return Err(wrong(format!(
+                        "`{stored}` is {shape:?} there and {:?} here. Use the config.json that came \
+                         with these weights",
+                        parameter.shape()
+                    )));
+                }
+                _ if is_in_base => report.missing.push(name.clone()),
+                _ => report.new.push(name.clone()),
+            }
+        }
+        found.iter().try_for_each(|(stored, parameter)| file.read_into(stored, parameter))?;
+        Adapters::of(model).train_new_layers();
+        Ok(LoadReport { loaded: found.len(), unused: unused.into_iter().collect(), ..report })
     }
-    found.iter().try_for_each(|(stored, parameter)| file.read_into(stored, parameter))?;
-    Adapters::of(model).train_new_layers();
-    Ok(LoadReport { loaded: found.len(), unused: unused.into_iter().collect(), ..report })
 }
 
 fn spellings(name: String) -> impl Iterator<Item = String> {

@@ -1,27 +1,43 @@
-//! Finds the encoder among a model's or a file's names.
+//! Finds the base model among the parameter names of a model or a file.
 
-/// Every encoder has this tensor, so what precedes it is the encoder's name.
-pub(super) const LANDMARK: &str = "embeddings.word_embeddings.weight";
-const PARTS: [&str; 3] = ["embeddings.", "encoder.", "transformer."];
+/// How to recognise an architecture's base model.
+pub(crate) struct BaseNames {
+    /// For messages, such as `Bert` and `BERT`.
+    pub rust_type: &'static str,
+    pub architecture: &'static str,
+    /// A tensor that every base model has. What precedes it in a name is the base model's prefix.
+    pub embedding: &'static str,
+    /// How the names of the base model's layers start.
+    pub layers: &'static [&'static str],
+    /// Layers that are stored under the prefix, but that a file may lack.
+    pub optional_layers: &'static [&'static str],
+}
 
-/// An encoder's name with its dot, or nothing for an encoder by itself.
-pub(super) struct Encoder(pub String);
-
-impl Encoder {
-    /// Of several, the one that `transformers` would read, or else the first.
-    pub fn among<'a>(names: impl IntoIterator<Item = &'a String>, family: &str) -> Option<Self> {
-        let all = names.into_iter().filter_map(|name| name.strip_suffix(LANDMARK));
-        all.min_by_key(|name| name.strip_suffix('.') != Some(family)).map(|name| Self(name.into()))
+impl BaseNames {
+    /// The base model's name with its dot, or nothing for a base model by itself. Of several, the
+    /// one that `transformers` would read is chosen, or else the first.
+    pub fn prefix<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a String>,
+        model_type: &str,
+    ) -> Option<String> {
+        let all = names.into_iter().filter_map(|name| name.strip_suffix(self.embedding));
+        all.min_by_key(|prefix| prefix.strip_suffix('.') != Some(model_type)).map(String::from)
     }
 
-    pub fn holds(&self, name: &str) -> bool {
-        name.strip_prefix(&self.0).is_some_and(|rest| PARTS.iter().any(|own| rest.starts_with(own)))
+    /// Whether the parameter `name` is in the base model at `prefix`.
+    pub fn contains(&self, prefix: &str, name: &str) -> bool {
+        name.strip_prefix(prefix).is_some_and(|rest| starts_with_any(rest, self.layers))
     }
 
-    /// What `name` is in a model whose encoder is `other`. A pooler goes along, and a head does not.
-    pub fn rename(&self, name: &str, other: &Self) -> String {
-        let goes_along = |rest: &&str| self.holds(name) || rest.starts_with("pooler.");
-        let rest = name.strip_prefix(&self.0).filter(goes_along);
-        rest.map_or(name.into(), |rest| format!("{}{rest}", other.0))
+    /// Moves `name` from one prefix to another. The names of a head stay as they are.
+    pub fn rename(&self, name: &str, from: &str, to: &str) -> String {
+        let moves =
+            |rest: &&str| self.contains(from, name) || starts_with_any(rest, self.optional_layers);
+        name.strip_prefix(from).filter(moves).map_or(name.into(), |rest| format!("{to}{rest}"))
     }
+}
+
+fn starts_with_any(name: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
 }

@@ -3,41 +3,36 @@
 use std::{fs, path::Path};
 
 use tealight_core::{ErrorKind, Result};
-use tealight_nn::{AdapterBase, Adapters, FileError};
+use tealight_nn::{AdapterBase, Adapters, FileError, Module};
 use tealight_sys::{PARTIAL_PREFIX, warn};
 
-use super::{CONFIG_FILE, Pretrained, PretrainedModel, WEIGHTS_FILE, full_path, names::Encoder};
+use super::{CONFIG_FILE, Config, ModelFolder, WEIGHTS_FILE, full_path};
 
 /// A folder of its own, or `transformers` would add the adapter to the merged weights once more.
 const ADAPTER_FOLDER: &str = "adapter";
 /// The Python class of an encoder without a head, which has no name for its encoder.
 const BARE_CLASS_SUFFIX: &str = "Model";
 
-impl Pretrained {
-    /// Writes `model`, its configuration and this tokenizer as `from_pretrained` reads them.
-    /// Nothing in `model` changes, so its training can go on.
-    ///
-    /// The encoder is stored under the name that `transformers` looks for, whatever its field is
-    /// called. LoRA adapters are added to the weights as those are written, and also go to the
-    /// subfolder `adapter`, for PEFT. Those that an earlier call left there are removed.
-    pub fn save<M: PretrainedModel>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
-        let (folder, config, adapters) = (folder.as_ref(), model.config(), Adapters::of(model));
-        let (parameters, family) = (model.named_parameters(), config.model_type());
-        let ours =
-            Encoder::among(parameters.iter().map(|(name, _)| name), family).ok_or_else(|| {
-                ErrorKind::Model.error("the model to save holds no `Bert`. Build it around one")
-            })?;
-        let theirs = match M::CLASS_SUFFIX {
-            BARE_CLASS_SUFFIX => Encoder(String::new()),
-            _ => Encoder(format!("{family}.")),
+impl<C: Config> ModelFolder<C> {
+    /// Writes `model` and `config` with this tokenizer, for a Python class and a PEFT task type.
+    pub fn save(
+        &self,
+        model: &impl Module,
+        config: &C,
+        [class_suffix, peft_task]: [&str; 2],
+        folder: &Path,
+    ) -> Result<()> {
+        let (adapters, ours) = (Adapters::of(model), checked_prefix(model, config)?);
+        let theirs = match class_suffix {
+            BARE_CLASS_SUFFIX => String::new(),
+            _ => format!("{}.", config.model_type()),
         };
-        config.expect_describes(&ours.0, &parameters)?;
-        let rename = &|name: &str| ours.rename(name, &theirs);
+        let rename = &|name: &str| C::BASE.rename(name, &ours, &theirs);
 
         fs::create_dir_all(folder).map_err(FileError::io("create", folder))?;
         adapters.save_merged(&folder.join(WEIGHTS_FILE), rename)?;
         self.tokenizer.save(folder)?;
-        config.save(&folder.join(CONFIG_FILE), M::CLASS_SUFFIX)?;
+        config.write(&folder.join(CONFIG_FILE), class_suffix)?;
 
         let (replaces_base, inner) = (self.is_replaced_by(folder)?, folder.join(ADAPTER_FOLDER));
         if adapters.is_empty() || replaces_base {
@@ -53,7 +48,7 @@ impl Pretrained {
                 inner.display()
             )));
         }
-        let (name, task_type) = (Some(&*self.name), Some(M::PEFT_TASK));
+        let (name, task_type) = (Some(&*self.name), Some(peft_task));
         adapters.save_for(&inner, &AdapterBase { name, task_type, rename, is_beside_model: true })
     }
 
@@ -65,4 +60,23 @@ impl Pretrained {
         let rest = folder.strip_prefix(own).ok().and_then(Path::to_str);
         Ok(rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(PARTIAL_PREFIX)))
     }
+}
+
+/// The base model's prefix in `model`, which must have every parameter that `config` describes.
+fn checked_prefix<C: Config>(model: &impl Module, config: &C) -> Result<String> {
+    let (parameters, base) = (model.named_parameters(), C::BASE.rust_type);
+    let prefix = C::BASE.prefix(parameters.iter().map(|(name, _)| name), config.model_type());
+    let prefix = prefix.ok_or_else(|| {
+        ErrorKind::Model.error(format!("the model to save holds no `{base}`. Build it around one"))
+    })?;
+    for (name, described) in config.base_parameters() {
+        let (name, shape) = (format!("{prefix}{name}"), described.shape());
+        if !parameters.iter().any(|(own, parameter)| *own == name && parameter.shape() == shape) {
+            return Err(ErrorKind::Model.error(format!(
+                "the model's `config` describes `{name}` of {shape:?}, which the model lacks. \
+                 Return the configuration of its `{base}` there"
+            )));
+        }
+    }
+    Ok(prefix)
 }

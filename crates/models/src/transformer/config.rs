@@ -7,7 +7,7 @@ use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{FileError, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
-use crate::{LARGEST_SIZE, MOST_LAYERS, PretrainedError};
+use crate::{LARGEST_SIZE, MOST_LAYERS, pretrained::PretrainedError};
 
 const VERSION: &str = "1";
 

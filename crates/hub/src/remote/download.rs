@@ -9,29 +9,25 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
 use tealight_core::Result;
-use tealight_nn::FileError;
 use tealight_sys::{Bytes, notice};
 
 use super::{
+    cache_error,
     client::{Client, Remote},
     partial::Partial,
     retries::{Fault, Retries},
 };
-use crate::PretrainedError;
+use crate::HubError;
 
 const PIECE_BYTES: usize = 1 << 16;
 const SHA256_DIGITS: usize = 64;
 
 /// Goes on from what an earlier try has left.
-pub(super) fn download(
-    client: &Client,
-    remote: &Remote,
-    blob: &Path,
-    bar: &ProgressBar,
-) -> Result<()> {
-    let failed = FileError::io("write", blob);
-    let refuse =
-        |problem| Err(PretrainedError::Download { url: remote.url.clone(), problem }.into());
+pub(super) fn download(client: &Client, remote: &Remote, blob: &Path, name: &str) -> Result<()> {
+    let shown = client.hub.shows_progress.then(|| progress_bar(name, remote.bytes));
+    let bar = &shown.unwrap_or_else(ProgressBar::hidden);
+    let failed = cache_error("write", blob);
+    let refuse = |problem| Err(HubError::Download { url: remote.url.clone(), problem }.into());
     let mut partial = Partial::start(blob, remote.bytes).map_err(&failed)?;
 
     let mut arrived = partial.file().metadata().map_err(&failed)?.len();
@@ -62,7 +58,7 @@ pub(super) fn download(
 }
 
 /// A bar on a terminal, and one line in a log.
-pub(super) fn progress_bar(name: String, bytes: Option<u64>) -> ProgressBar {
+fn progress_bar(name: &str, bytes: Option<u64>) -> ProgressBar {
     const TEMPLATE: &str = "[{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
     let style = ProgressStyle::with_template(TEMPLATE).unwrap_or(ProgressStyle::default_bar());
     let size = bytes.map_or(String::new(), |bytes| format!(" ({})", Bytes(bytes as usize)));

@@ -9,11 +9,10 @@ use ureq::{
 };
 
 use super::{
-    Hub, Repository,
     address::{is_hub, resolve},
-    repository::is_plain,
     retries::{Fault, Retries},
 };
+use crate::{Hub, Repository, repository::is_plain};
 
 const MOST_REDIRECTS: u32 = 10;
 /// A timeout, a rate limit, and a server that is failing or overloaded.

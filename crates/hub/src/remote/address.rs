@@ -2,7 +2,7 @@
 
 use ureq::http::Uri;
 
-use super::ENDPOINT;
+use crate::ENDPOINT;
 
 /// A mirror may send a request on to the hub itself.
 const HUB_ADDRESSES: [&str; 2] = [ENDPOINT, "https://hf.co"];

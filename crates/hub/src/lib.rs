@@ -1,30 +1,22 @@
-//! The Hugging Face hub, and the cache that tealight shares with `huggingface_hub`.
+//! Downloads from the Hugging Face hub, into the cache that `huggingface_hub` uses.
 //!
-//! The `hf-hub` crate would bring an async runtime and the Xet client to fetch four files.
+//! The caller names the files, so this crate knows no model. The `hf-hub` crate is not used because
+//! it brings an async runtime and the Xet client.
 
-#[cfg(feature = "hub")]
-mod address;
-#[cfg(feature = "hub")]
-mod client;
-#[cfg(feature = "hub")]
-mod download;
-#[cfg(feature = "hub")]
-mod partial;
+mod error;
+#[cfg(feature = "download")]
+mod remote;
 mod repository;
-#[cfg(feature = "hub")]
-mod retries;
-#[cfg(feature = "hub")]
-mod update;
 
 use std::{env, fmt, fs, path::PathBuf, time::Duration};
 
+pub use error::HubError;
+#[cfg(feature = "download")]
+use remote::update;
 use repository::Repository;
+pub use repository::{FileSet, Need};
 use tealight_core::Result;
 use tealight_sys::warn;
-#[cfg(feature = "hub")]
-use update::update;
-
-use crate::PretrainedError;
 
 const ENDPOINT: &str = "https://huggingface.co";
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,7 +29,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// reached, a model that is in the cache is used from there.
 #[derive(Clone)]
 #[must_use]
-#[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only downloads read the options"))]
+#[cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads read the options"))]
 pub struct Hub {
     cache: PathBuf,
     endpoint: String,
@@ -51,7 +43,7 @@ pub struct Hub {
 
 /// What came of asking the hub for a model.
 enum Update {
-    #[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only downloads make it"))]
+    #[cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads make it"))]
     Done(PathBuf),
     /// With the reason.
     Unreachable(String),
@@ -142,29 +134,29 @@ impl Hub {
     pub fn retry_pause(self, retry_pause: Duration) -> Self {
         Self { retry_pause, ..self }
     }
+}
 
-    /// The folder in the cache that holds the model's files, once they are up to date.
-    pub(crate) fn snapshot(&self, name: &str) -> Result<PathBuf> {
-        let repository = Repository::new(&self.cache, name)?;
-        if let Some(folder) = repository.pinned_snapshot() {
-            return Ok(folder);
+/// Brings `files` of the repository `name` up to date, and returns their folder in the cache.
+pub fn snapshot(hub: &Hub, name: &str, files: &FileSet) -> Result<PathBuf> {
+    let repository = Repository::new(&hub.cache, name)?;
+    if let Some(folder) = repository.pinned_snapshot(files) {
+        return Ok(folder);
+    }
+    let outcome = match hub.is_offline {
+        true => Update::Unreachable("downloads are turned off (HF_HUB_OFFLINE)".into()),
+        false => update(hub, &repository, files)?,
+    };
+    match (outcome, repository.cached_snapshot(files)) {
+        (Update::Done(folder), _) => Ok(folder),
+        (Update::Unreachable(reason), Some(folder)) => {
+            if !hub.is_offline {
+                warn(format_args!("using {name} from the cache, as {reason}"));
+            }
+            Ok(folder)
         }
-        let outcome = match self.is_offline {
-            true => Update::Unreachable("downloads are turned off (HF_HUB_OFFLINE)".into()),
-            false => update(self, &repository)?,
-        };
-        match (outcome, repository.cached_snapshot()) {
-            (Update::Done(folder), _) => Ok(folder),
-            (Update::Unreachable(reason), Some(folder)) => {
-                if !self.is_offline {
-                    warn(format_args!("using {name} from the cache, as {reason}"));
-                }
-                Ok(folder)
-            }
-            (Update::Unreachable(reason), None) => {
-                let (name, cache) = (name.into(), self.cache.clone());
-                Err(PretrainedError::Unreachable { name, cache, reason }.into())
-            }
+        (Update::Unreachable(reason), None) => {
+            Err(HubError::Unreachable { name: name.into(), cache: hub.cache.clone(), reason }
+                .into())
         }
     }
 }
@@ -178,7 +170,7 @@ impl fmt::Debug for Hub {
     }
 }
 
-#[cfg(not(feature = "hub"))]
-fn update(_: &Hub, _: &Repository) -> Result<Update> {
+#[cfg(not(feature = "download"))]
+fn update(_: &Hub, _: &Repository, _: &FileSet) -> Result<Update> {
     Ok(Update::Unreachable("this program was built without tealight's `hub` feature".into()))
 }

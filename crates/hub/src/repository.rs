@@ -12,13 +12,42 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    PretrainedError,
-    pretrained::{CONFIG_FILE, TOKENIZER_FILES, weights_in},
-};
+use tealight_core::Result;
 
-#[cfg_attr(not(feature = "hub"), allow(dead_code, reason = "only downloads read the name"))]
-pub(super) struct Repository {
+use crate::HubError;
+
+/// The files to download from a repository. All come from one commit.
+pub struct FileSet {
+    /// The file that is downloaded first. A repository without it counts as absent.
+    pub first: &'static str,
+    /// Checks the first file, so that a useless repository is refused before a large download.
+    pub check: fn(&Path) -> Result<()>,
+    /// The other files, in order. Of each group, the first file that exists is downloaded.
+    pub groups: &'static [(Need, &'static [&'static str])],
+}
+
+/// What it means if the cache has no file of a group.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Need {
+    /// Nothing.
+    Optional,
+    /// The hub is asked for the file, even for a commit that is in the cache.
+    Expected,
+    /// The repository does not count as cached.
+    Required,
+}
+
+impl FileSet {
+    /// Whether `snapshot` has the first file, and a file of each group of at least this `need`.
+    pub(crate) fn is_in(&self, snapshot: &Path, need: Need) -> bool {
+        let has = |file: &&str| snapshot.join(file).is_file();
+        has(&self.first)
+            && self.groups.iter().all(|(own, files)| *own < need || files.iter().any(has))
+    }
+}
+
+#[cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads read the name"))]
+pub(crate) struct Repository {
     pub name: String,
     pub revision: String,
     pub folder: PathBuf,
@@ -27,11 +56,11 @@ pub(super) struct Repository {
 
 impl Repository {
     /// Names become paths and addresses, so only those that the hub allows get this far.
-    pub fn new(cache: &Path, given: &str) -> Result<Self, PretrainedError> {
+    pub fn new(cache: &Path, given: &str) -> Result<Self, HubError> {
         let (name, revision) = given.split_once('@').unwrap_or((given, "main"));
         if name.split('/').count() > 2 || !name.split('/').chain(revision.split('/')).all(is_plain)
         {
-            return Err(PretrainedError::BadName { name: given.into() });
+            return Err(HubError::BadName { name: given.into() });
         }
         let folder = format!("models--{}", name.replace('/', "--"));
         Ok(Self {
@@ -51,24 +80,22 @@ impl Repository {
     }
 
     /// The revision's files as they were last seen, if the weights are among them.
-    pub fn cached_snapshot(&self) -> Option<PathBuf> {
+    pub fn cached_snapshot(&self, files: &FileSet) -> Option<PathBuf> {
         // A revision that is a commit has no reference.
         let commit = fs::read_to_string(self.reference()).unwrap_or(self.revision.clone());
         let snapshot = is_plain(commit.trim()).then(|| self.snapshot(commit.trim()))?;
-        (snapshot.join(CONFIG_FILE).is_file() && weights_in(&snapshot).is_some())
-            .then_some(snapshot)
+        files.is_in(&snapshot, Need::Required).then_some(snapshot)
     }
 
     /// The files of a revision that is a commit, if all are there. They can never change.
-    pub fn pinned_snapshot(&self) -> Option<PathBuf> {
-        let has_tokenizer =
-            |snapshot: &PathBuf| TOKENIZER_FILES.iter().any(|file| snapshot.join(file).is_file());
-        self.cached_snapshot().filter(|_| !self.reference().exists()).filter(has_tokenizer)
+    pub fn pinned_snapshot(&self, files: &FileSet) -> Option<PathBuf> {
+        let snapshot = self.cached_snapshot(files).filter(|_| !self.reference().exists())?;
+        files.is_in(&snapshot, Need::Expected).then_some(snapshot)
     }
 }
 
 /// Whether `word` is safe as one part of a path or of an address.
-pub(super) fn is_plain(word: &str) -> bool {
+pub(crate) fn is_plain(word: &str) -> bool {
     word.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && word.chars().all(|found| found.is_ascii_alphanumeric() || "-_.".contains(found))
 }

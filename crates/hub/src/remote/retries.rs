@@ -4,7 +4,7 @@ use std::{thread, time::Duration};
 
 use tealight_sys::warn;
 
-use super::Hub;
+use crate::Hub;
 
 const MOST_RETRIES: u32 = 4;
 /// The hub counts requests over five minutes.

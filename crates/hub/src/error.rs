@@ -1,0 +1,84 @@
+use std::path::PathBuf;
+
+use tealight_core::{Error, ErrorKind};
+
+/// Why a model cannot be found or downloaded. [`Error::downcast_ref`] finds it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum HubError {
+    /// The name is neither a folder nor of the form `owner/model`.
+    #[error(
+        "`{name}` is no folder, and no name on the hub. Give the folder that holds config.json, or \
+         a name such as distilbert/distilbert-base-uncased"
+    )]
+    BadName {
+        /// The model, as it was named.
+        name: String,
+    },
+
+    /// The hub has no such model, or will not show it.
+    #[error(
+        "`{name}` is no folder, and {endpoint} does not give a model of that name ({reason}). \
+         Check the spelling; for a private or gated model, set HF_TOKEN to a valid token or run \
+         `hf auth login`"
+    )]
+    #[non_exhaustive]
+    NotOnHub {
+        /// The model, as it was named.
+        name: String,
+        /// The hub's address.
+        endpoint: String,
+        /// The hub's HTTP status.
+        status: u16,
+        /// The same, with the hub's own words.
+        reason: String,
+    },
+
+    /// The hub has the model, and will not give one of its files.
+    #[error(
+        "{endpoint} denies access to {file} of `{name}` ({reason}). Ask for access on the model's \
+         page, and set HF_TOKEN to a valid token or run `hf auth login`"
+    )]
+    #[non_exhaustive]
+    Denied {
+        /// The model, as it was named.
+        name: String,
+        /// The hub's address.
+        endpoint: String,
+        /// The file's name.
+        file: &'static str,
+        /// The HTTP status, with the hub's own words.
+        reason: String,
+    },
+
+    /// The hub cannot be asked, and the cache lacks the model.
+    #[error(
+        "`{name}` is no folder, and is not in the cache at {cache}, and {reason}. Run once with a \
+         network, copy the cache from a machine that has it, or give the model's folder"
+    )]
+    #[non_exhaustive]
+    Unreachable {
+        /// The model, as it was named.
+        name: String,
+        /// The cache's folder.
+        cache: PathBuf,
+        /// Why the hub was not reached.
+        reason: String,
+    },
+
+    /// A file did not arrive whole.
+    #[error("cannot download {url}: {problem}. Run again; what has arrived intact is kept")]
+    #[non_exhaustive]
+    Download {
+        /// The file's address.
+        url: String,
+        /// What went wrong.
+        problem: String,
+    },
+}
+
+impl From<HubError> for Error {
+    fn from(error: HubError) -> Self {
+        ErrorKind::Hub.error(error)
+    }
+}

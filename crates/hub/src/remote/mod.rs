@@ -1,0 +1,126 @@
+//! All the network code. It updates a repository's files in the cache.
+
+mod address;
+mod client;
+mod download;
+mod partial;
+mod retries;
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::Path,
+};
+
+use client::{Client, Reason, Refusal, Remote};
+use download::download;
+use tealight_core::{Error, ErrorKind, Result};
+use tealight_sys::{PARTIAL_PREFIX, notice, open_lock_file, platform, write_in_one_step};
+
+use crate::{FileSet, Hub, HubError, Need, Repository, Update};
+
+pub(crate) fn update(hub: &Hub, repository: &Repository, files: &FileSet) -> Result<Update> {
+    // A model that is in the cache is not worth waiting for.
+    let is_cached = repository.cached_snapshot(files).is_some();
+    let client = Client::new(hub, !is_cached);
+    let (name, endpoint) = (repository.name.clone(), hub.endpoint.clone());
+    let refused = |file, refusal| match refusal {
+        Refusal::Failed(fault) => {
+            Ok(Update::Unreachable(format!("{endpoint} cannot be reached ({})", fault.cause)))
+        }
+        Refusal::Absent(reason) | Refusal::Denied(reason) if is_cached => {
+            Ok(Update::Unreachable(format!("{endpoint} does not give it ({})", reason.text)))
+        }
+        Refusal::Denied(Reason { text: reason, .. }) if file != files.first => {
+            Err(HubError::Denied { name, endpoint, file, reason }.into())
+        }
+        Refusal::Absent(Reason { status, text }) | Refusal::Denied(Reason { status, text }) => {
+            Err(HubError::NotOnHub { name, endpoint, status, reason: text }.into())
+        }
+    };
+    let first = match client.describe(repository, &repository.revision, files.first) {
+        Ok(first) => first,
+        Err(refusal) => return refused(files.first, refusal),
+    };
+    // Every file is of this commit, even if the branch moves meanwhile.
+    let (commit, snapshot) = (&first.commit, repository.snapshot(&first.commit));
+    fetch(&client, repository, &first, &snapshot.join(files.first))?;
+    (files.check)(&snapshot.join(files.first))?;
+    for &(_, group) in files.groups {
+        for file in group {
+            match client.describe(repository, commit, file) {
+                Ok(remote) => {
+                    fetch(&client, repository, &remote, &snapshot.join(file))?;
+                    break;
+                }
+                Err(Refusal::Absent(_)) => {}
+                Err(refusal) => return refused(file, refusal),
+            }
+        }
+    }
+    // Only now, so that a download that fails leaves the older commit in use.
+    let reference = repository.reference();
+    let is_known = fs::read_to_string(&reference).is_ok_and(|known| known == *commit);
+    if !is_known && repository.revision != *commit && files.is_in(&snapshot, Need::Required) {
+        let failed = cache_error("write", &reference);
+        write_in_one_step(&reference, &failed, |file| {
+            file.write_all(commit.as_bytes()).map_err(&failed)
+        })?;
+    }
+    Ok(Update::Done(snapshot))
+}
+
+/// It writes nothing if the file is there, so a cache may be read-only.
+fn fetch(client: &Client, repository: &Repository, remote: &Remote, path: &Path) -> Result<()> {
+    let is_whole = |path: &Path| {
+        path.metadata().is_ok_and(|file| remote.bytes.is_none_or(|bytes| bytes == file.len()))
+    };
+    if is_whole(path) {
+        return Ok(());
+    }
+    let Repository { name, folder, locks, .. } = repository;
+    let (blobs, snapshot) = (folder.join("blobs"), path.parent().unwrap_or(folder));
+    for folder in [&blobs, snapshot, locks] {
+        fs::create_dir_all(folder).map_err(cache_error("create", folder))?;
+    }
+    let _lock = lock(&locks.join(format!("{}.lock", remote.hash)))?;
+    if is_whole(path) {
+        return Ok(());
+    }
+    let blob = blobs.join(&remote.hash);
+    if !is_whole(&blob) {
+        let name = format!("{} of {name}", path.file_name().unwrap_or_default().display());
+        let downloaded = download(client, remote, &blob, &name);
+        // Where locks do not hold, another process may have finished first and cleared up.
+        if !is_whole(&blob) && !is_whole(path) {
+            downloaded?;
+        }
+    }
+    if is_whole(path) {
+        return Ok(());
+    }
+    // Renamed into place, so that a reader never misses it.
+    let target = Path::new("../../blobs").join(&remote.hash);
+    let link = tempfile::Builder::new()
+        .prefix(PARTIAL_PREFIX)
+        .make_in(snapshot, |link| platform().link(&target, link));
+    // Without links, the snapshot holds the content itself.
+    let placed = fs::rename(link.as_ref().map_or(&*blob, |link| link.path()), path);
+    if is_whole(path) { Ok(()) } else { placed.map_err(cache_error("write", path)) }
+}
+
+/// Waits for any other process that is downloading the same content.
+fn lock(path: &Path) -> Result<File> {
+    let file = open_lock_file(path).map_err(cache_error("create", path))?;
+    // Any other error is a file system without locks, where each process downloads for itself.
+    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+        notice(format_args!("waiting for another download, which holds {}", path.display()));
+        file.lock().map_err(cache_error("lock", path))?;
+    }
+    Ok(file)
+}
+
+/// For `map_err`: says that `action`, such as `write`, failed on a file of the cache.
+fn cache_error(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| ErrorKind::File.error(format!("cannot {action} {}: {cause}", path.display()))
+}
