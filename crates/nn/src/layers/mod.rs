@@ -28,3 +28,7 @@ pub use lambda::Lambda;
 pub use layer_norm::LayerNorm;
 pub use recurrent::{Bidirectional, Gru, Lstm, LstmState};
 pub use sequential::Sequential;
+
+crate::debug_modules!(Bidirectional, CandleLayer, CpuEmbedding, DecoderBlock, Dense, Dropout);
+crate::debug_modules!(Embedding, EncoderBlock, FeedForward, Gru, Lambda, LayerNorm, Lstm);
+crate::debug_modules!(MultiHeadAttention, Sequential, SoftmaxHead);

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tealight_core::{Initializer, Parameter, Pass, Result, Tensor, internal::ParameterExt};
 
 use super::FrozenByLora;
-use crate::{Parts, weights::Sink};
+use crate::{Module, Parts, module::Outline, weights::Sink};
 
 /// A merged weight is computed this many elements at a time.
 const MERGED_ELEMENTS: usize = 1 << 14;
@@ -24,6 +24,17 @@ impl Slot {
         Self { weight, adapter: Arc::default() }
     }
 
+    /// The slots of `model` with their layers' paths. A shared layer appears once, under its first.
+    pub(super) fn all_in(model: &(impl Module + ?Sized)) -> Vec<(String, Self)> {
+        let mut slots: Vec<(String, Self)> = Vec::new();
+        for (path, slot) in Outline::of(model).attached::<Self>() {
+            if !slots.iter().any(|(_, known)| known.weight.is_same(&slot.weight)) {
+                slots.push((path.into(), slot.clone()));
+            }
+        }
+        slots
+    }
+
     pub fn weight(&self) -> &Parameter {
         &self.weight
     }
@@ -33,7 +44,7 @@ impl Slot {
     }
 
     pub fn visit(&self, parts: &mut Parts) {
-        parts.add_slot(self);
+        parts.attach(self.clone());
         if let Some(adapter) = self.adapter() {
             parts.add(Adapter::DOWN, &adapter.down);
             parts.add(Adapter::UP, &adapter.up);

@@ -4,7 +4,7 @@ mod adapter;
 mod new_layers;
 mod peft;
 
-use std::{path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
 pub(crate) use adapter::Slot;
 use adapter::{Adapter, Settings};
@@ -86,7 +86,7 @@ impl Lora {
         if let Some(part) = self.trained.iter().find(names_nothing) {
             return Err(Error::setting("a layer to train", part, "a part of a layer's path"));
         }
-        let slots = self.choose(Outline::of(model).slots())?;
+        let slots = self.choose(Slot::all_in(model))?;
 
         let frozen =
             parameters.iter().filter(|(name, own)| !own.is_frozen() && !self.trains_whole(name));
@@ -165,7 +165,7 @@ pub struct Adapters {
 impl Adapters {
     /// Those that `model` has now.
     pub fn of(model: &(impl Module + ?Sized)) -> Self {
-        let mut slots = Outline::of(model).slots();
+        let mut slots = Slot::all_in(model);
         slots.retain(|(_, slot)| slot.adapter().is_some());
         Self { slots, parameters: model.named_parameters() }
     }
@@ -233,5 +233,14 @@ impl Adapters {
             ErrorKind::Setting
                 .error("the model has LoRA adapters already. Merge them before adding others")
         })
+    }
+}
+
+impl fmt::Debug for Adapters {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Adapters")
+            .field("is_empty", &self.is_empty())
+            .finish_non_exhaustive()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Adapters, Block, Module, Parts, layers::*};
+use crate::{Block, Module, Parts};
 
 /// Writes a module as `Dense { weight: [8, 4], bias: [8] }`.
 pub fn debug_module(
@@ -28,22 +28,9 @@ macro_rules! debug_modules {
     )+};
 }
 
-debug_modules!(Bidirectional, CandleLayer, CpuEmbedding, DecoderBlock, Dense, Dropout, Embedding);
-debug_modules!(EncoderBlock, FeedForward, Gru, LayerNorm, Lstm, MultiHeadAttention, Sequential);
-debug_modules!(Lambda, SoftmaxHead);
-
 impl<M: Module + ?Sized> fmt::Debug for Block<M> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         debug_module(self, formatter)
-    }
-}
-
-impl fmt::Debug for Adapters {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Adapters")
-            .field("is_empty", &self.is_empty())
-            .finish_non_exhaustive()
     }
 }
 

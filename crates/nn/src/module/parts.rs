@@ -1,6 +1,6 @@
 //! The walk through a model that finds its layers and parameters.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use tealight_core::{
     Activation, Device, LayerName, Parameter, Precision,
@@ -9,7 +9,6 @@ use tealight_core::{
 
 use crate::{
     Arrangement, Module,
-    lora::Slot,
     module::arrangement::{Offload, Planned},
 };
 
@@ -80,11 +79,9 @@ impl Parts {
         self.current().offload = self.current().offload.max(offload);
     }
 
-    /// Offers this layer to LoRA.
-    pub(crate) fn add_slot(&mut self, slot: &Slot) {
-        if !self.outline.slots.iter().any(|(known, _)| known.weight().is_same(slot.weight())) {
-            self.outline.slots.push((slot.clone(), self.layer));
-        }
+    /// Attaches a value to this layer, for code that this module must not import, such as LoRA.
+    pub(crate) fn attach(&mut self, value: impl Any) {
+        self.outline.attachments.push((Box::new(value), self.layer));
     }
 
     /// Says where and how this layer, and every layer inside it, runs.
@@ -139,7 +136,7 @@ pub(crate) struct Outline {
     pub parameters: Vec<FoundParameter>,
     pub blocks: Vec<FoundBlock>,
     sites: Vec<(Site, usize)>,
-    slots: Vec<(Slot, usize)>,
+    attachments: Vec<(Box<dyn Any>, usize)>,
 }
 
 impl Outline {
@@ -162,10 +159,11 @@ impl Outline {
         Arrangement::default().apply_to(self, device);
     }
 
-    /// The path of each layer that can take an adapter, with the place for it.
-    pub fn slots(&self) -> Vec<(String, Slot)> {
-        let path = |layer: usize| self.layers[layer].owner.path().to_owned();
-        self.slots.iter().map(|(slot, layer)| (path(*layer), slot.clone())).collect()
+    /// Each attached value of this type, with its layer's path.
+    pub fn attached<T: Any>(&self) -> impl Iterator<Item = (&str, &T)> {
+        self.attachments.iter().filter_map(|(value, layer)| {
+            Some((self.layers[*layer].owner.path(), value.downcast_ref()?))
+        })
     }
 
     /// Moves each parameter to its innermost pin.

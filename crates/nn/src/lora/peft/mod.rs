@@ -8,8 +8,8 @@ use std::path::Path;
 pub use save::AdapterBase;
 use tealight_core::{ErrorKind, Result};
 
-use super::{Adapter, Adapters};
-use crate::{Module, TensorFile, module::Outline};
+use super::{Adapter, Adapters, Slot};
+use crate::{Module, TensorFile};
 
 const CONFIG_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
@@ -26,7 +26,7 @@ impl Adapters {
         let file = file.named_for(PREFIX, &model.named_parameters());
         let is_stored = |name: &str| file.shape(&format!("{PREFIX}{name}")).is_some();
 
-        let mut slots = Outline::of(model).slots();
+        let mut slots = Slot::all_in(model);
         slots.retain(|(path, _)| {
             is_stored(format!("{path}.{}", Adapter::DOWN).trim_start_matches('.'))
         });
