@@ -14,6 +14,12 @@ pub(crate) fn sequences_of<'a>(model: &'static str, ids: &'a Tensor) -> Result<&
     })
 }
 
+/// Packs sequences of ids into one tensor `[tokens]`.
+pub(crate) fn pack(sequences: &[&[u32]]) -> Result<Tensor> {
+    let rows = Rows::sequences(sequences.iter().map(|ids| ids.len()))?;
+    Tensor::ids(sequences.concat(), [rows.row_count()])?.with_rows(rows)
+}
+
 /// Each token's place in its sequence.
 pub(crate) fn positions(rows: &Rows) -> Result<Tensor> {
     let positions = Vec::from_iter(rows.lengths().flat_map(|length| 0..length as u32));

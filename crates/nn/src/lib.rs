@@ -16,6 +16,4 @@ pub use module::{
     debug_module,
 };
 pub use tealight_derive::Module;
-pub use weights::{
-    Entry, FileError, PARTIAL_PREFIX, TensorFile, replace_file, save as save_weights,
-};
+pub use weights::{Entry, FileError, TensorFile, replace_file, save as save_weights};

@@ -168,17 +168,10 @@ impl BertConfig {
         let (layers, span, classifier) =
             if family.is_distilled() { (6, 0.1, 0.2) } else { (12, 0.0, 0.1) };
         let (vocabulary, positions, segments) = (30_522, 512, 2);
+        let (width, heads, inner) = (768, 12, 3072);
         Self {
             family,
-            sizes: Sizes {
-                vocabulary,
-                positions,
-                segments,
-                width: 768,
-                layers,
-                heads: 12,
-                inner: 3072,
-            },
+            sizes: Sizes { vocabulary, positions, segments, width, layers, heads, inner },
             dropout: Dropouts { hidden: 0.1, attention: 0.1, span, classifier },
             activation: Activation::Gelu,
             epsilon: 1e-12,

@@ -110,10 +110,8 @@ impl BeamSearch {
             let mut choices = logits.likeliest(self.width + excluded.len())?;
             if choices.len() != rows.row_count() {
                 let (shape, beams) = (logits.shape(), rows.row_count());
-                return Err(Error::shape(
-                    "beam search",
-                    format!("was given logits {shape:?} for {beams} beams"),
-                ));
+                let problem = format!("was given logits {shape:?} for {beams} beams");
+                return Err(Error::shape("beam search", problem));
             }
             choices.iter_mut().for_each(|own| own.retain(|(id, _)| !excluded.contains(id)));
             for (index, search) in searches.iter_mut().enumerate() {
@@ -132,11 +130,8 @@ impl BeamSearch {
             return Err(Error::setting("the beam's width", self.width, expected));
         }
         if !self.length_penalty.is_finite() {
-            return Err(Error::setting(
-                "the length penalty",
-                self.length_penalty,
-                "a finite number",
-            ));
+            let expected = "a finite number";
+            return Err(Error::setting("the length penalty", self.length_penalty, expected));
         }
         Ok(())
     }

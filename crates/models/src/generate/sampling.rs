@@ -1,8 +1,10 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_core::{Error, ErrorKind, Result, Rows, Tensor};
+use tealight_core::{Error, ErrorKind, Result};
 use tealight_data::{Vocabulary, WordTokenizer};
 use tealight_nn::Layer;
 use tealight_sys::warn;
+
+use crate::packed;
 
 /// How a language model's next word is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,17 +76,12 @@ impl Sampling {
         let mut random = StdRng::seed_from_u64(self.seed);
         for _ in 0..count {
             let context = &ids[ids.len().saturating_sub(Self::CONTEXT)..];
-            let logits = model.forward(
-                &Tensor::ids(context, [context.len()])?
-                    .with_rows(Rows::sequences([context.len()])?)?,
-            )?;
+            let logits = model.forward(&packed::pack(&[context])?)?;
             let positions = logits.shape().first().copied().unwrap_or(0);
             let logits = logits.slice(0, positions.saturating_sub(1)..positions)?.to_vec()?;
-            ids.push(
-                self.choose(&logits, random.random()).ok_or_else(|| {
-                    ErrorKind::NotFinite.error("the model's logits are not numbers")
-                })?,
-            );
+            let id = self.choose(&logits, random.random());
+            let not_finite = || ErrorKind::NotFinite.error("the model's logits are not numbers");
+            ids.push(id.ok_or_else(not_finite)?);
         }
         Ok(tokenizer.decode(&ids[prompt_len..]))
     }

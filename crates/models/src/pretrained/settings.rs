@@ -12,21 +12,17 @@ pub(crate) struct Settings<'a>(pub &'a Object);
 impl Settings<'_> {
     pub fn size(&self, key: &str, size: &mut usize, largest: usize) -> Result<(), String> {
         let Some(value) = self.get(key) else { return Ok(()) };
-        match value.as_u64().filter(|found| (1..=largest as u64).contains(found)) {
-            Some(found) => *size = found as usize,
-            None => {
-                return Err(format!("`{key}` is {value}, not a whole number from 1 to {largest}"));
-            }
-        }
+        let found = value.as_u64().filter(|found| (1..=largest as u64).contains(found));
+        let problem = || format!("`{key}` is {value}, not a whole number from 1 to {largest}");
+        *size = found.ok_or_else(problem)? as usize;
         Ok(())
     }
 
     pub fn fraction(&self, key: &str, fraction: &mut f32) -> Result<(), String> {
         let Some(value) = self.get(key) else { return Ok(()) };
-        match value.as_f64().filter(|found| (0.0..1.0).contains(found)) {
-            Some(found) => *fraction = found as f32,
-            None => return Err(format!("`{key}` is {value}, not a number from 0 to below 1")),
-        }
+        let found = value.as_f64().filter(|found| (0.0..1.0).contains(found));
+        let problem = || format!("`{key}` is {value}, not a number from 0 to below 1");
+        *fraction = found.ok_or_else(problem)? as f32;
         Ok(())
     }
 
@@ -46,9 +42,8 @@ impl Settings<'_> {
     pub fn labels(&self) -> Result<Vec<String>, String> {
         let Some(names) = self.get("id2label") else {
             let mut count = 2;
-            return self
-                .size("num_labels", &mut count, MOST_LABELS)
-                .map(|()| numbered_labels(count));
+            self.size("num_labels", &mut count, MOST_LABELS)?;
+            return Ok(numbered_labels(count));
         };
         let name = |id: usize| match &names[id.to_string()] {
             Value::String(name) => Ok(name.clone()),

@@ -44,9 +44,8 @@ impl Seq2Seq {
 
     /// The `embedding` that the model saved at `path` was built with.
     pub fn saved_embedding(path: impl AsRef<Path>) -> Result<Option<usize>> {
-        Ok(TensorFile::open(path.as_ref())?
-            .shape("source_embedding.weight")
-            .and_then(|shape| shape.last().copied()))
+        let file = TensorFile::open(path.as_ref())?;
+        Ok(file.shape("source_embedding.weight").and_then(|shape| shape.last().copied()))
     }
 
     /// Dropout on the decoder's output. Default: 0.
@@ -74,9 +73,7 @@ impl Seq2Seq {
                 source.len()
             ));
         }
-        let mut state = self.encode(
-            &Tensor::ids(&source, [source.len()])?.with_rows(Rows::sequences([source.len()])?)?,
-        )?;
+        let mut state = self.encode(&packed::pack(&[&source])?)?;
         // Far more than any language needs to say the same.
         let max_length = 3 * source.len() + 50;
         let search = search.clone().excluding(0..Marks::STOP);

@@ -109,10 +109,9 @@ impl TransformerConfig {
 
     /// Writes it as JSON. An existing file is replaced in one step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, json) = (
-            path.as_ref(),
-            serde_json::to_string_pretty(self).map_err(|error| ErrorKind::Bug.error(error))?,
-        );
+        let path = path.as_ref();
+        let json =
+            serde_json::to_string_pretty(self).map_err(|error| ErrorKind::Bug.error(error))?;
         replace_file(path, |file| writeln!(file, "{json}").map_err(FileError::io("write", path)))
     }
 
@@ -135,11 +134,8 @@ impl TransformerConfig {
             return Err(Error::setting("the width", self.width, expected));
         }
         if !(0.0..1.0).contains(&self.dropout) {
-            return Err(Error::setting(
-                "the dropout probability",
-                self.dropout,
-                "at least 0 and below 1",
-            ));
+            let expected = "at least 0 and below 1";
+            return Err(Error::setting("the dropout probability", self.dropout, expected));
         }
         Ok(())
     }

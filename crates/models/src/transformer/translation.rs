@@ -1,9 +1,10 @@
 //! Beam search over many sentences at once, with the keys and values of earlier tokens kept.
 
-use tealight_core::{Error, ErrorKind, Pass, Result, Rows, Tensor};
+use tealight_core::{Error, ErrorKind, Pass, Result, Tensor};
+use tealight_nn::{Block, DecoderBlock};
 
 use super::Transformer;
-use crate::{BeamSearch, Beams};
+use crate::{BeamSearch, Beams, packed};
 
 /// For a pass that has no token limit.
 const USUAL_TOKEN_LIMIT: usize = 4096;
@@ -23,7 +24,7 @@ fn max_length(source: &[u32]) -> usize {
 
 impl Transformer {
     /// The most ids of a source that [`translate`](Self::translate) takes.
-    pub const LONGEST_SOURCE: usize = 1024;
+    pub(super) const LONGEST_SOURCE: usize = 1024;
 
     /// Each source's translation, in order and without the marks. Call it inside an inference pass.
     ///
@@ -94,7 +95,7 @@ impl Transformer {
         marks: [u32; 2],
         search: &BeamSearch,
     ) -> Result<Vec<Vec<u32>>> {
-        let mut caches = self.read(sources)?;
+        let mut caches = self.new_caches(sources)?;
         let max_lengths = Vec::from_iter(sources.iter().map(|source| max_length(source)));
         search.run(marks, &max_lengths, |beams| {
             let position = self.sinusoids(beams.length()..beams.length() + 1)?;
@@ -112,15 +113,14 @@ impl Transformer {
         })
     }
 
-    fn read(&self, sources: &[&[u32]]) -> Result<Vec<Cache>> {
-        let rows = Rows::sequences(sources.iter().map(|source| source.len()))?;
-        let encoded =
-            self.encode(&Tensor::ids(sources.concat(), [rows.row_count()])?.with_rows(rows)?)?;
-        let memories = self
-            .decoder
-            .iter()
-            .map(|block| block.call([&encoded], |block, [encoded]| block.read(encoded)));
-        memories.map(|memory| Ok(Cache { memory: memory?, past: None })).collect()
+    fn new_caches(&self, sources: &[&[u32]]) -> Result<Vec<Cache>> {
+        let encoded = self.encode(&packed::pack(sources)?)?;
+        let cache = |block: &Block<DecoderBlock>| {
+            let memory =
+                block.call([&encoded], |block, [encoded]| block.project_memory(encoded))?;
+            Ok(Cache { memory, past: None })
+        };
+        self.decoder.iter().map(cache).collect()
     }
 }
 

@@ -29,12 +29,11 @@ pub struct MultiHeadAttention {
 impl MultiHeadAttention {
     /// `width` is a multiple of `heads`.
     pub fn new(width: usize, heads: usize) -> Self {
-        let [query, key, value, output] = [(); 4].map(|()| Dense::new(width, width));
         Self {
-            query,
-            key,
-            value,
-            output,
+            query: Dense::new(width, width),
+            key: Dense::new(width, width),
+            value: Dense::new(width, width),
+            output: Dense::new(width, width),
             options: AttentionOptions::new(heads),
             description: format!("{width}, {heads} heads"),
             site: Site::new("MultiHeadAttention"),

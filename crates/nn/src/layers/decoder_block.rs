@@ -1,7 +1,7 @@
 use tealight_core::{Activation, Error, Result, Rows, Tensor, internal::Site};
 
 use super::residual::Residual;
-use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
+use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
 
 /// Causal self-attention, attention to a memory and a [`FeedForward`], each with a residual and a
 /// [`LayerNorm`].
@@ -17,6 +17,7 @@ use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
 /// assert_eq!(Pass::inference().run(|| block.forward(&targets, &sources))?.shape(), [3, 8]);
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
+#[derive(Module)]
 pub struct DecoderBlock {
     attention: MultiHeadAttention,
     attention_norm: LayerNorm,
@@ -24,6 +25,7 @@ pub struct DecoderBlock {
     cross_attention_norm: LayerNorm,
     feed_forward: FeedForward,
     feed_forward_norm: LayerNorm,
+    #[module(skip)]
     residual: Residual,
     site: Site,
 }
@@ -96,7 +98,7 @@ impl DecoderBlock {
     }
 
     /// The keys and values of a memory, for every [`step`](Self::step) to use.
-    pub fn read(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
+    pub fn project_memory(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
         self.cross_attention.keys_and_values(memory)
     }
 
@@ -142,17 +144,5 @@ impl DecoderBlock {
         tokens = self.residual.around(&self.cross_attention_norm, &tokens, attend_to_memory)?;
         self.residual
             .around(&self.feed_forward_norm, &tokens, |tokens| self.feed_forward.forward(tokens))
-    }
-}
-
-impl Module for DecoderBlock {
-    fn visit(&self, parts: &mut Parts) {
-        parts.add_site(&self.site);
-        parts.add("attention", &self.attention);
-        parts.add("attention_norm", &self.attention_norm);
-        parts.add("cross_attention", &self.cross_attention);
-        parts.add("cross_attention_norm", &self.cross_attention_norm);
-        parts.add("feed_forward", &self.feed_forward);
-        parts.add("feed_forward_norm", &self.feed_forward_norm);
     }
 }

@@ -95,14 +95,4 @@ impl CpuEmbedding {
     }
 }
 
-impl Module for CpuEmbedding {
-    fn visit(&self, parts: &mut Parts) {
-        self.0.visit(parts);
-    }
-}
-
-impl Layer for CpuEmbedding {
-    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        self.0.forward(ids)
-    }
-}
+delegate_layer!(CpuEmbedding);

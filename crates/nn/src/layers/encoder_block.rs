@@ -1,7 +1,7 @@
 use tealight_core::{Activation, Result, Tensor, internal::Site};
 
 use super::residual::Residual;
-use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
+use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
 
 /// Self-attention and then a [`FeedForward`], each with a residual and a [`LayerNorm`].
 ///
@@ -16,11 +16,13 @@ use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention, Parts};
 /// assert_eq!(Pass::inference().run(|| block.forward(&tokens))?.shape(), [5, 8]);
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
+#[derive(Module)]
 pub struct EncoderBlock {
     attention: MultiHeadAttention,
     attention_norm: LayerNorm,
     feed_forward: FeedForward,
     feed_forward_norm: LayerNorm,
+    #[module(skip)]
     residual: Residual,
     attention_output_dropout: Option<f32>,
     site: Site,
@@ -87,16 +89,6 @@ impl EncoderBlock {
     #[must_use]
     pub fn attention_output_dropout(self, probability: f32) -> Self {
         Self { attention_output_dropout: Some(probability), ..self }
-    }
-}
-
-impl Module for EncoderBlock {
-    fn visit(&self, parts: &mut Parts) {
-        parts.add_site(&self.site);
-        parts.add("attention", &self.attention);
-        parts.add("attention_norm", &self.attention_norm);
-        parts.add("feed_forward", &self.feed_forward);
-        parts.add("feed_forward_norm", &self.feed_forward_norm);
     }
 }
 

@@ -1,6 +1,6 @@
 use tealight_core::{Activation, Result, Tensor, internal::Site};
 
-use crate::{Dense, Layer, Module, Parts};
+use crate::{Dense, Layer, Module};
 
 /// A Transformer's two dense layers, the same at each position: `[.., width]` to `[.., width]`.
 ///
@@ -11,6 +11,7 @@ use crate::{Dense, Layer, Module, Parts};
 /// assert_eq!(layer.forward(&Tensor::new([0.5; 6], [3, 2])?)?.shape(), [3, 2]);
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
+#[derive(Module)]
 pub struct FeedForward {
     expand: Dense,
     contract: Dense,
@@ -39,14 +40,6 @@ impl FeedForward {
     #[must_use]
     pub fn dropout(self, probability: f32) -> Self {
         Self { dropout: probability, ..self }
-    }
-}
-
-impl Module for FeedForward {
-    fn visit(&self, parts: &mut Parts) {
-        parts.add_site(&self.site);
-        parts.add("expand", &self.expand);
-        parts.add("contract", &self.contract);
     }
 }
 

@@ -1,6 +1,6 @@
 use tealight_core::{Result, Tensor, internal::Site};
 
-use crate::{Layer, Module, Parts};
+use crate::{Layer, Module};
 
 type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 
@@ -16,7 +16,9 @@ type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 /// assert_eq!((output.shape(), output.to_vec()?), (&[1, 2][..], vec![0.0, 6.0]));
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
+#[derive(Module)]
 pub struct Lambda {
+    #[module(skip)]
     function: Box<Function>,
     site: Site,
 }
@@ -26,12 +28,6 @@ impl Lambda {
     /// trained nor saved. For weights, derive [`Module`](trait@Module) on a struct.
     pub fn new(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
         Self { function: Box::new(function), site: Site::new("Lambda") }
-    }
-}
-
-impl Module for Lambda {
-    fn visit(&self, parts: &mut Parts) {
-        parts.add_site(&self.site);
     }
 }
 

@@ -1,5 +1,22 @@
 //! The built-in layers. Formulas and parameter names are PyTorch's; first weights are Keras's.
 
+/// Implements `Module` and `Layer` for a newtype by calling its field.
+macro_rules! delegate_layer {
+    ($layer:ty) => {
+        impl crate::Module for $layer {
+            fn visit(&self, parts: &mut crate::Parts) {
+                self.0.visit(parts);
+            }
+        }
+
+        impl crate::Layer for $layer {
+            fn forward(&self, input: &Tensor) -> Result<Tensor> {
+                self.0.forward(input)
+            }
+        }
+    };
+}
+
 mod attention;
 mod candle;
 mod decoder_block;

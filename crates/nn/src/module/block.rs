@@ -5,10 +5,9 @@ use tealight_core::{
     internal::{DryRun, Forward, GroupCheck, Site, Tier, in_groups, recompute},
 };
 
-use crate::{
-    Layer, Module, Parts,
-    module::Outline,
-    module::arrangement::{Handling, Offload, Planned},
+use super::{
+    Layer, Module, Outline, Parts,
+    arrangement::{Handling, Offload, Planned},
 };
 
 /// A module that is called through the library, which can so decide where and how it runs.
@@ -199,12 +198,9 @@ impl<M: ?Sized> Clone for Block<M> {
 impl<M: Module + ?Sized> Module for Block<M> {
     fn visit(&self, parts: &mut Parts) {
         parts.add_site(&self.site);
-        parts.add_block(
-            &self.planned,
-            self.options.offload,
-            self.options.examples_at_a_time.is_some(),
-        );
-        parts.restrict(self.options.device, self.options.precision);
+        let Options { device, precision, examples_at_a_time, offload, .. } = self.options;
+        parts.add_block(self.planned.clone(), offload, examples_at_a_time.is_some());
+        parts.restrict(device, precision);
         self.module.visit(parts);
     }
 

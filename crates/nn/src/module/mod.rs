@@ -59,11 +59,8 @@ pub trait Module: Send + Sync + 'static {
 
     /// Every parameter once, with its name.
     fn named_parameters(&self) -> Vec<(String, Parameter)> {
-        Outline::of(self)
-            .parameters
-            .into_iter()
-            .map(|found| (found.name, found.parameter))
-            .collect()
+        let nodes = Outline::of(self).parameters;
+        nodes.into_iter().map(|found| (found.name, found.parameter)).collect()
     }
 
     /// Every parameter once, the frozen ones included.

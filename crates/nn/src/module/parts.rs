@@ -7,9 +7,9 @@ use tealight_core::{
     internal::{ParameterExt, Site, new_layer_name},
 };
 
-use crate::{
+use super::{
     Arrangement, Module,
-    module::arrangement::{Offload, Planned},
+    arrangement::{Offload, Planned},
 };
 
 /// A type that a field of a [`Module`] may have.
@@ -70,12 +70,8 @@ impl Parts {
         self.outline.sites.push((site.clone(), self.layer));
     }
 
-    pub(crate) fn add_block(&mut self, planned: &Arc<Planned>, offload: Offload, is_grouped: bool) {
-        self.outline.blocks.push(FoundBlock {
-            layer: self.layer,
-            planned: planned.clone(),
-            is_grouped,
-        });
+    pub(super) fn add_block(&mut self, planned: Arc<Planned>, offload: Offload, is_grouped: bool) {
+        self.outline.blocks.push(FoundBlock { layer: self.layer, planned, is_grouped });
         self.current().offload = self.current().offload.max(offload);
     }
 
@@ -187,14 +183,8 @@ impl<M: Module + ?Sized> Part for M {
         let owner = new_layer_name(&parts.path_to(name), self.kind());
         parts.current().has_children = true;
         let FoundLayer { pin, precision, offload, .. } = *parts.current();
-        let child = FoundLayer {
-            owner,
-            pin,
-            precision,
-            offload,
-            parent: Some(parts.layer),
-            ..FoundLayer::default()
-        };
+        let parent = Some(parts.layer);
+        let child = FoundLayer { owner, pin, precision, offload, parent, ..FoundLayer::default() };
         let parent = std::mem::replace(&mut parts.layer, parts.outline.layers.len());
         parts.outline.layers.push(child);
         self.visit(parts);
@@ -206,13 +196,16 @@ impl Part for Parameter {
     fn add_to(&self, parts: &mut Parts, name: &str) {
         parts.current().parameters.push(self.clone());
         if !parts.outline.parameters.iter().any(|found| found.parameter.is_same(self)) {
-            let found = FoundParameter {
-                name: parts.path_to(name),
-                parameter: self.clone(),
-                layer: parts.layer,
-            };
-            parts.outline.parameters.push(found);
+            let (name, layer) = (parts.path_to(name), parts.layer);
+            parts.outline.parameters.push(FoundParameter { name, parameter: self.clone(), layer });
         }
+    }
+}
+
+#[doc(hidden)]
+impl Part for Site {
+    fn add_to(&self, parts: &mut Parts, _: &str) {
+        parts.add_site(self);
     }
 }
 

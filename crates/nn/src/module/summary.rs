@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use tealight_core::{Device, Parameter, Precision};
 use tealight_sys::{Bytes, write_columns};
@@ -42,35 +42,21 @@ impl Summary {
 
     pub(crate) fn of_outline(outline: &Outline, device: Device, precision: Precision) -> Self {
         let layers = outline.layers.iter().enumerate();
-        let working =
-            layers.filter(|(_, layer)| !layer.has_children || !layer.parameters.is_empty());
-        let rows = working.map(|(index, layer)| {
-            let own = outline
-                .parameters
-                .iter()
-                .filter(|found| found.layer == index)
-                .map(|found| &found.parameter);
-            let count = |parameters: &mut dyn Iterator<Item = &Parameter>| {
-                parameters.map(Parameter::element_count).fold(0, usize::saturating_add)
-            };
-            let shapes = || {
-                Vec::from_iter(layer.parameters.iter().map(|own| format!("{:?}", own.shape())))
-                    .join(" ")
-            };
-            let parameters = count(&mut own.clone());
+        let shown = layers.filter(|(_, layer)| !layer.has_children || !layer.parameters.is_empty());
+        let rows = shown.map(|(index, layer)| {
+            let nodes = outline.parameters.iter().filter(|found| found.layer == index);
+            let own = nodes.map(|found| &found.parameter);
+            let shapes = layer.parameters.iter().map(|own| format!("{:?}", own.shape()));
+            let weights_device = layer.parameters.first().map(Parameter::device);
+            let parameters = sum(own.clone().map(Parameter::element_count));
             SummaryRow {
                 name: layer.owner.path().into(),
                 kind: layer.owner.kind(),
-                device: layer
-                    .parameters
-                    .first()
-                    .map(Parameter::device)
-                    .or(layer.pin)
-                    .unwrap_or(device),
+                device: weights_device.or(layer.pin).unwrap_or(device),
                 precision: layer.precision.unwrap_or(precision),
-                shape: layer.shape.clone().unwrap_or_else(shapes),
+                shape: layer.shape.clone().unwrap_or_else(|| Vec::from_iter(shapes).join(" ")),
                 parameters,
-                frozen: count(&mut own.filter(|parameter| parameter.is_frozen())),
+                frozen: sum(own.filter(|own| own.is_frozen()).map(Parameter::element_count)),
                 bytes: parameters.saturating_mul(size_of::<f32>()),
             }
         });
@@ -84,13 +70,11 @@ impl Summary {
 
     /// The devices that the model uses, the CPU first.
     pub fn devices(&self) -> Vec<Device> {
-        Vec::from_iter(std::collections::BTreeSet::from_iter(
-            self.rows.iter().map(|row| row.device),
-        ))
+        Vec::from_iter(BTreeSet::from_iter(self.rows.iter().map(|row| row.device)))
     }
 
     fn total(&self, amount: impl Fn(&SummaryRow) -> usize) -> usize {
-        self.rows.iter().map(amount).fold(0, usize::saturating_add)
+        sum(self.rows.iter().map(amount))
     }
 }
 
@@ -113,13 +97,15 @@ impl fmt::Display for Summary {
             write!(formatter, " ({} frozen)", grouped(frozen))?;
         }
         let on = |device| {
-            format!(
-                "{} on {device}",
-                Bytes(self.total(|row| if row.device == device { row.bytes } else { 0 }))
-            )
+            let bytes = self.total(|row| if row.device == device { row.bytes } else { 0 });
+            format!("{} on {device}", Bytes(bytes))
         };
         write!(formatter, ": {}", Vec::from_iter(self.devices().into_iter().map(on)).join(", "))
     }
+}
+
+fn sum(amounts: impl Iterator<Item = usize>) -> usize {
+    amounts.fold(0, usize::saturating_add)
 }
 
 /// With a comma between thousands.

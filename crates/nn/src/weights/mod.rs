@@ -16,7 +16,6 @@ pub(crate) use names::{OWN_NAMES_KEY, renamed};
 pub use read::TensorFile;
 use stack::Stack;
 use tealight_core::{Parameter, Result, internal::ParameterExt};
-pub use tealight_sys::PARTIAL_PREFIX;
 use tealight_sys::write_in_one_step;
 pub use write::Entry;
 use write::ReadValues;
@@ -73,9 +72,7 @@ impl TensorFile {
 pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
     let file = TensorFile::open_model(path)?.named_for("", parameters);
     let stacks = Stack::all(parameters);
-    file.expect_shapes(
-        "",
-        &Vec::from_iter(stacks.iter().map(|stack| (stack.name, stack.shape()))),
-    )?;
+    let shapes = Vec::from_iter(stacks.iter().map(|stack| (stack.name, stack.shape())));
+    file.expect_shapes("", &shapes)?;
     parameters.iter().try_for_each(|(name, parameter)| file.read_into(name, parameter))
 }

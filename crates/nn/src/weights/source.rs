@@ -93,17 +93,13 @@ impl OpenFile {
                 return file.read_at(at(start), bytemuck::cast_slice_mut(floats));
             };
             let mut bytes = Vec::new();
-            (start..).step_by(CONVERTED).zip(floats.chunks_mut(CONVERTED)).try_for_each(
-                |(index, floats)| {
-                    bytes.resize(floats.len() * element_bytes, 0);
-                    file.read_at(at(index), &mut bytes)?;
-                    floats
-                        .iter_mut()
-                        .zip(bytes.chunks_exact(element_bytes))
-                        .for_each(|(float, bytes)| *float = decode(bytes));
-                    Ok(())
-                },
-            )
+            for (index, floats) in (start..).step_by(CONVERTED).zip(floats.chunks_mut(CONVERTED)) {
+                bytes.resize(floats.len() * element_bytes, 0);
+                file.read_at(at(index), &mut bytes)?;
+                let elements = bytes.chunks_exact(element_bytes);
+                floats.iter_mut().zip(elements).for_each(|(float, bytes)| *float = decode(bytes));
+            }
+            Ok(())
         }
     }
 }

@@ -61,15 +61,14 @@ impl TensorFile {
             write(&(header.len() as u64).to_le_bytes())?;
             write(header.as_bytes())?;
             for (_, entry) in entries {
+                let mut sink = |floats: &[f32]| write(bytemuck::cast_slice(floats));
                 match entry {
-                    Entry::Parameter(parameter) => {
-                        parameter.read_pieces(|piece| write(bytemuck::cast_slice(piece)))
+                    Entry::Parameter(parameter) => parameter.read_pieces(sink),
+                    Entry::Stack(stack, read) => {
+                        stack.parts.iter().try_for_each(|part| read(part, &mut sink))
                     }
-                    Entry::Stack(stack, read) => stack.parts.iter().try_for_each(|part| {
-                        read(part, &mut |piece| write(bytemuck::cast_slice(piece)))
-                    }),
-                    Entry::Pieces(_, read) => read(&mut |piece| write(bytemuck::cast_slice(piece))),
-                    Entry::Floats(floats) => write(bytemuck::cast_slice(floats)),
+                    Entry::Pieces(_, read) => read(&mut sink),
+                    Entry::Floats(floats) => sink(floats),
                 }?;
             }
             if has_checksum {

@@ -8,8 +8,8 @@ use std::{
 };
 
 use tealight_core::{Error, ErrorKind, Parameter, Result};
-use tealight_nn::{FileError, PARTIAL_PREFIX, TensorFile};
-use tealight_sys::{Manifest, finish_saving, open_lock_file, warn};
+use tealight_nn::{FileError, TensorFile};
+use tealight_sys::{Manifest, PARTIAL_PREFIX, finish_saving, open_lock_file, warn};
 
 use super::{
     CHECKPOINTS_FOLDER, Checkpoints, ExtraFiles, LOCK_FILE, MODEL_FILE, ModelFiles,

@@ -13,11 +13,8 @@ pub(super) fn parameters_of<M>(
     build: &impl Fn(VarBuilder<'static>) -> candle_core::Result<M>,
 ) -> Result<Found> {
     let found = Arc::default();
-    build(VarBuilder::from_backend(
-        Box::new(Recorder(Arc::clone(&found))),
-        DType::F32,
-        Device::Cpu,
-    ))?;
+    let recorder = Box::new(Recorder(Arc::clone(&found)));
+    build(VarBuilder::from_backend(recorder, DType::F32, Device::Cpu))?;
     Ok(std::mem::take(&mut found.lock()))
 }
 

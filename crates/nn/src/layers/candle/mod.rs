@@ -3,7 +3,7 @@ mod pooling;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use candle_core::{DType, ModuleT};
+use candle_core::{DType, ModuleT, Tensor as CandleTensor};
 use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
 use tealight_core::{
@@ -13,15 +13,10 @@ use tealight_core::{
 
 use crate::{Layer, Module, Parts};
 
-type Computation = Box<
-    dyn Fn(
-            VarBuilder<'static>,
-            &candle_core::Tensor,
-            bool,
-        ) -> candle_core::Result<candle_core::Tensor>
-        + Send
-        + Sync,
->;
+/// Takes the weights, the input and whether the pass is training.
+type Computation =
+    Box<dyn Fn(VarBuilder<'static>, &CandleTensor, bool) -> CandleResult + Send + Sync>;
+type CandleResult<T = CandleTensor> = candle_core::Result<T>;
 
 /// A candle or candle-nn computation as a layer, in float32, differentiated by candle.
 ///
@@ -58,7 +53,7 @@ impl CandleLayer {
     /// A layer of the module that `build` makes. What it asks of the `VarBuilder` becomes this
     /// layer's parameters, with candle's names and kinds of first value. It is called for each pass.
     pub fn new<M: ModuleT>(
-        build: impl Fn(VarBuilder<'static>) -> candle_core::Result<M> + Send + Sync + 'static,
+        build: impl Fn(VarBuilder<'static>) -> CandleResult<M> + Send + Sync + 'static,
     ) -> Result<Self> {
         let site = Site::new("CandleLayer");
         let _layer = site.enter();
@@ -76,10 +71,7 @@ impl CandleLayer {
 
     /// A layer without parameters, such as `|images| images.avg_pool2d(2)`.
     pub fn function(
-        function: impl Fn(&candle_core::Tensor) -> candle_core::Result<candle_core::Tensor>
-        + Send
-        + Sync
-        + 'static,
+        function: impl Fn(&CandleTensor) -> CandleResult + Send + Sync + 'static,
     ) -> Self {
         Self::of(Box::new(move |_, input, _| function(input)))
     }
@@ -92,7 +84,6 @@ impl CandleLayer {
     }
 
     fn of(computation: Computation) -> Self {
-        let site = Site::new("CandleLayer");
         Self {
             learnt: Vec::new(),
             statistics: Vec::new(),
@@ -102,7 +93,7 @@ impl CandleLayer {
             audited: CandleAudit::default(),
             is_trusted: false,
             is_repeatable: false.into(),
-            site,
+            site: Site::new("CandleLayer"),
         }
     }
 
@@ -125,7 +116,7 @@ impl Layer for CandleLayer {
         let with_weights = self.named().next().map(|(_, parameter)| parameter.device());
         let device = with_weights.or(Pass::current_device()).unwrap_or(input.device());
         let (candle_device, is_training) = (device.to_candle()?, Pass::is_training());
-        let computation = |operands: &[candle_core::Tensor]| {
+        let computation = |operands: &[CandleTensor]| {
             let weights =
                 self.named().map(|(name, _)| name.clone()).zip(operands[1..].iter().cloned());
             let weights = VarBuilder::from_tensors(weights.collect(), DType::F32, &candle_device);

@@ -22,22 +22,17 @@ impl Bidirectional {
     pub fn new(layer: impl Into<Self>) -> Self {
         layer.into()
     }
-
-    fn of(onward: Recurrent) -> Self {
-        let back = onward.reversed();
-        Self([onward, back])
-    }
 }
 
 impl From<Lstm> for Bidirectional {
     fn from(lstm: Lstm) -> Self {
-        Self::of(lstm.0)
+        Self(lstm.0.with_reverse())
     }
 }
 
 impl From<Gru> for Bidirectional {
     fn from(gru: Gru) -> Self {
-        Self::of(gru.0)
+        Self(gru.0.with_reverse())
     }
 }
 
@@ -49,9 +44,9 @@ impl Module for Bidirectional {
 
 impl Layer for Bidirectional {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let [onward, back] = &self.0;
-        let _layer = onward.site.enter();
-        let halves = [&onward.forward(input)?, &back.forward(input)?];
+        let [forward, backward] = &self.0;
+        let _layer = forward.site.enter();
+        let halves = [&forward.forward(input)?, &backward.forward(input)?];
         Tensor::concatenate(&halves, halves[0].shape().len() - 1)
     }
 }

@@ -1,7 +1,6 @@
 use tealight_core::{Result, Tensor, internal::Cell};
 
 use super::Recurrent;
-use crate::{Layer, Module, Parts};
 
 /// A gated recurrent unit layer, with PyTorch's formulas. Its shapes are those of
 /// [`Lstm`](crate::Lstm), and its state is the hidden state alone.
@@ -34,14 +33,4 @@ impl Gru {
     }
 }
 
-impl Module for Gru {
-    fn visit(&self, parts: &mut Parts) {
-        self.0.visit(parts);
-    }
-}
-
-impl Layer for Gru {
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.0.forward(input)
-    }
-}
+delegate_layer!(Gru);

@@ -1,7 +1,6 @@
 use tealight_core::{Result, Tensor, internal::Cell};
 
 use super::Recurrent;
-use crate::{Layer, Module, Parts};
 
 /// A long short-term memory layer, with PyTorch's formulas and both of its biases.
 ///
@@ -58,14 +57,4 @@ impl Lstm {
     }
 }
 
-impl Module for Lstm {
-    fn visit(&self, parts: &mut Parts) {
-        self.0.visit(parts);
-    }
-}
-
-impl Layer for Lstm {
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.0.forward(input)
-    }
-}
+delegate_layer!(Lstm);

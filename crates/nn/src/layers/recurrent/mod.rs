@@ -53,22 +53,20 @@ impl Recurrent {
     }
 
     /// The other direction, with weights of its own.
-    pub fn reversed(&self) -> Self {
-        let twin = Self::new(self.site.owner().kind(), self.cell, self.inputs, self.width);
-        for (own, original) in twin.weights.iter().zip(&self.weights) {
+    pub fn with_reverse(self) -> [Self; 2] {
+        let reverse = Self::new(self.site.owner().kind(), self.cell, self.inputs, self.width);
+        for (own, original) in reverse.weights.iter().zip(&self.weights) {
             own.set_frozen(original.is_frozen());
         }
-        Self { is_reversed: true, is_last_only: self.is_last_only, ..twin }
+        let reverse = Self { is_reversed: true, is_last_only: self.is_last_only, ..reverse };
+        [self, reverse]
     }
 
     pub fn visit(&self, parts: &mut Parts) {
         let (suffix, directions) = if self.is_reversed { ("_reverse", 2) } else { ("", 1) };
         let last = if self.is_last_only { ", last" } else { "" };
-        parts.describe(format!(
-            "{} → {}{last}",
-            self.inputs,
-            self.width.saturating_mul(directions)
-        ));
+        let outputs = self.width.saturating_mul(directions);
+        parts.describe(format!("{} → {outputs}{last}", self.inputs));
         parts.add_site(&self.site);
         for (name, weight) in WEIGHT_NAMES.iter().zip(&self.weights) {
             parts.add(&format!("{name}{suffix}"), weight);
@@ -87,7 +85,7 @@ impl Recurrent {
         wants_state: bool,
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let _layer = self.site.enter();
-        let grid = Grid::of(input)?;
+        let unpacked = Unpacked::of(input)?;
         let recurrence = Recurrence {
             cell: self.cell,
             weights: self.weights.each_ref().map(Parameter::tensor),
@@ -96,24 +94,24 @@ impl Recurrent {
             wants_sequence: !self.is_last_only,
             wants_state: wants_state || self.is_last_only,
         };
-        let result =
-            recurrence.run(&grid.as_ref().map_or(Ok(input.clone()), |grid| grid.pack(input))?)?;
-        let output = match (result.sequence, grid) {
+        let result = recurrence
+            .run(&unpacked.as_ref().map_or(Ok(input.clone()), |unpacked| unpacked.pack(input))?)?;
+        let output = match (result.sequence, unpacked) {
             (None, _) => result.state[0].clone(),
             (Some(sequence), None) => sequence,
-            (Some(sequence), Some(grid)) => grid.unpack(&sequence)?,
+            (Some(sequence), Some(unpacked)) => unpacked.unpack(&sequence)?,
         };
         Ok((output, result.state))
     }
 }
 
 /// Sequences of one length that came as `[examples, time, ..]`, and not packed.
-struct Grid {
+struct Unpacked {
     rows: Rows,
     time: usize,
 }
 
-impl Grid {
+impl Unpacked {
     fn of(input: &Tensor) -> Result<Option<Self>> {
         let packed_rank = 1 + usize::from(input.dtype().is_float());
         match (input.shape(), input.rows()) {
