@@ -127,7 +127,7 @@ fn scores_are_percentages_and_squad_2_allows_no_answer() -> Result<()> {
 }
 
 #[test]
-fn the_readers_loss_is_the_trainers() -> Result<()> {
+fn the_answerers_loss_equals_the_trainers() -> Result<()> {
     let pretrained = open(fixture("bert"))?;
     let (model, squad) = (answerer(&pretrained)?, Squad::open(built_in_questions())?);
     let (answerer, examples) = (Answerer::new(&windows(&pretrained)?), examples(&pretrained)?);

@@ -69,19 +69,19 @@ fn the_cache_serves_offline_and_when_the_hub_is_down() {
 }
 
 #[test]
-fn no_network_and_no_cache_names_the_ways_out() {
+fn no_network_and_no_cache_is_an_error_with_advice() {
     let (server, hub, _cache) = start();
     server.state().is_down = true;
-    let ways_out = [NAME, "not in the cache", "Run once with a network", "the model's folder"];
+    let advice = [NAME, "not in the cache", "Run once with a network", "the model's folder"];
     assert_refused(
         Pretrained::open_with(&hub, NAME),
-        &[&ways_out[..], &["cannot be reached"]].concat(),
+        &[&advice[..], &["cannot be reached"]].concat(),
     );
     assert_refused(Pretrained::open_with(&hub.offline(true), NAME), &["HF_HUB_OFFLINE"]);
 }
 
 #[test]
-fn a_truncated_download_is_an_error_and_the_next_goes_on_from_it() {
+fn a_truncated_download_is_an_error_and_the_next_resumes_it() {
     let (server, hub, _cache) = start();
     server.state().fault = Some(Fault::EndsAt(5000));
     assert_refused(
@@ -96,7 +96,7 @@ fn a_truncated_download_is_an_error_and_the_next_goes_on_from_it() {
 }
 
 #[test]
-fn a_connection_that_keeps_breaking_still_gets_there() {
+fn a_download_completes_over_a_connection_that_keeps_breaking() {
     let (server, hub, _cache) = start();
     server.state().fault = Some(Fault::BreaksAfter(3000));
     assert_gives(&hub, NAME, "distilbert");
@@ -104,7 +104,7 @@ fn a_connection_that_keeps_breaking_still_gets_there() {
 }
 
 #[test]
-fn a_server_that_falls_silent_is_given_up() {
+fn a_stalled_server_times_out() {
     let (server, hub, _cache) = start();
     server.state().fault = Some(Fault::Stalls);
     let outcome = Pretrained::open_with(&hub.timeout(Duration::from_millis(300)), NAME);
@@ -145,7 +145,7 @@ fn a_private_model_needs_its_token_and_a_renamed_one_is_followed() {
 }
 
 #[test]
-fn a_mirror_that_redirects_is_followed_and_the_token_stays_behind() {
+fn a_mirrors_redirect_is_followed_without_the_token() {
     for scheme in ["http:", ""] {
         let ((mirror, hub, _cache), upstream) = (start(), MockHub::start());
         mirror.state().upstream = Some(upstream.endpoint.replace("http:", scheme));
@@ -166,7 +166,7 @@ fn a_store_on_another_port_is_only_asked_for_bytes_and_gets_no_token() {
 }
 
 #[test]
-fn a_redirect_that_describes_the_file_is_not_followed_for_its_facts() {
+fn metadata_on_a_redirect_is_used_without_following_it() {
     let (server, hub, _cache) = start();
     server.state().store = Some("/store".into());
     assert_gives(&hub, NAME, "distilbert");
@@ -244,7 +244,7 @@ fn pickled_weights_are_fetched_where_there_are_no_others() -> Result<()> {
 }
 
 #[test]
-fn a_download_that_was_killed_is_taken_up_and_cleared_away() -> Result<()> {
+fn a_killed_download_is_resumed_and_its_partial_file_removed() -> Result<()> {
     let (server, hub, cache) = start();
     let blobs = cache.path().join("models--tea--tiny/blobs");
     let weights = fs::read(fixture("distilbert/model.safetensors"))?;
@@ -256,7 +256,7 @@ fn a_download_that_was_killed_is_taken_up_and_cleared_away() -> Result<()> {
     Ok(())
 }
 
-/// Each has its own folder of locks, as if the file system gave the lock to all.
+/// Each thread has its own folder of locks, as if the file system gave the lock to all.
 #[cfg(unix)]
 #[test]
 fn processes_that_all_get_the_lock_still_get_the_model() -> Result<()> {

@@ -1,4 +1,4 @@
-//! A server on this machine that speaks the hub's protocol for one tiny model, and can misbehave.
+//! A local server that speaks the hub's protocol for one tiny model, and can inject faults.
 
 use std::{
     collections::VecDeque,
@@ -26,17 +26,17 @@ pub struct State {
     pub family: &'static str,
     /// What goes wrong with the weights.
     pub fault: Option<Fault>,
-    /// Whether it hangs up on every request.
+    /// Whether the server closes every connection without a response.
     pub is_down: bool,
-    /// The token that it asks for. Without one, it refuses any that it is sent.
+    /// The required token. With `None`, any token is rejected.
     pub token: Option<&'static str>,
-    /// A method, and the status and headers that its next request gets in place of an answer.
+    /// Error responses to send next: the request method, and the status with its headers.
     pub interruptions: VecDeque<(&'static str, &'static str)>,
-    /// A file that it refuses to give.
+    /// A file that is answered with 403.
     pub gated: Option<&'static str>,
-    /// Where it sends every request on to, as a mirror may.
+    /// Where every request is redirected, as by a mirror.
     pub upstream: Option<String>,
-    /// Where it says that the weights are stored.
+    /// Where requests for the weights are redirected.
     pub store: Option<String>,
     pub requests: usize,
     pub tokens_seen: usize,
@@ -47,11 +47,11 @@ pub struct State {
 
 #[derive(Clone, Copy)]
 pub enum Fault {
-    /// It never sends a byte past this one.
+    /// The server never sends a byte past this offset.
     EndsAt(usize),
-    /// It hangs up after so many bytes of each answer.
+    /// The server closes the connection after this many bytes of each response.
     BreaksAfter(usize),
-    /// It sends the headers, and then nothing.
+    /// The server sends the headers, and then nothing.
     Stalls,
     FlipsAByte,
 }
@@ -104,7 +104,7 @@ impl State {
         if let Some(rest) = path.strip_prefix("/renamed/") {
             return reply("307 Temporary Redirect", format!("location: /{NAME}/{rest}\r\n"));
         }
-        // A store gives files, and says nothing about them.
+        // A storage server answers GET, but not HEAD.
         let stored = path.strip_prefix("/store").filter(|_| is_download);
         let path = stored.unwrap_or(path);
         let revisions =

@@ -67,7 +67,7 @@ fn distilbert_learns_as_in_transformers() -> Result<()> {
     compare_real(DISTILBERT, "span")
 }
 
-/// Its file also has TensorFlow's names for the norms.
+/// This model's file also has TensorFlow's names for the norms.
 #[test]
 #[ignore = "downloads a model and runs transformers"]
 fn bert_learns_as_in_transformers() -> Result<()> {
@@ -105,7 +105,7 @@ fn assert_same_logits(
 }
 
 /// Gives every adapter an effect, as training would.
-fn shake_adapters(model: &impl Module) -> Result<()> {
+fn perturb_adapters(model: &impl Module) -> Result<()> {
     for (_, up) in model.named_parameters().iter().filter(|(name, _)| name.contains("lora_B")) {
         let values = (0..up.element_count()).map(|place| (place as f32).sin() / 4.0);
         up.set(&Tensor::new(Vec::from_iter(values), up.shape())?)?;
@@ -115,7 +115,7 @@ fn shake_adapters(model: &impl Module) -> Result<()> {
 
 #[test]
 #[ignore = "runs transformers"]
-fn peft_loads_an_adapter_whatever_became_of_the_head() -> Result<()> {
+fn peft_loads_an_adapter_with_a_trained_adapted_or_frozen_head() -> Result<()> {
     let (pretrained, folder) = (open(fixture("distilbert"))?, tempfile::tempdir()?);
     pretrained.save(&answerer(&pretrained)?, &folder)?;
     let with_head = open(&folder)?;
@@ -126,7 +126,7 @@ fn peft_loads_an_adapter_whatever_became_of_the_head() -> Result<()> {
     ];
     for (base, lora) in cases {
         let model = answerer(base)?;
-        lora.apply(&model).and_then(|()| shake_adapters(&model))?;
+        lora.apply(&model).and_then(|()| perturb_adapters(&model))?;
         assert_same_logits(&model, base, "span")?;
     }
     for pretrained in [pretrained, open(fixture("bert"))?] {
@@ -135,7 +135,7 @@ fn peft_loads_an_adapter_whatever_became_of_the_head() -> Result<()> {
         Lora::new(2)
             .also_train(["classifier"])
             .apply(&model)
-            .and_then(|()| shake_adapters(&model))?;
+            .and_then(|()| perturb_adapters(&model))?;
         assert_same_logits(&model, &pretrained, "class")?;
     }
     Ok(())
@@ -147,11 +147,14 @@ fn a_head_of_your_own_loads_in_transformers_and_in_peft() -> Result<()> {
     let pretrained = open(fixture("bert"))?;
     let model = Reader::new(pretrained.config());
     let _ = pretrained.load(&model)?;
-    Lora::new(2).targets(["query", "value"]).apply(&model).and_then(|()| shake_adapters(&model))?;
+    Lora::new(2)
+        .targets(["query", "value"])
+        .apply(&model)
+        .and_then(|()| perturb_adapters(&model))?;
     assert_same_logits(&model, &pretrained, "span")
 }
 
-/// Its tokenizer is cased.
+/// This model's tokenizer is cased.
 #[test]
 #[ignore = "downloads a model and runs transformers"]
 fn a_model_trained_on_squad_answers_the_same_after_saving() -> Result<()> {
@@ -166,10 +169,10 @@ fn a_model_trained_on_squad_answers_the_same_after_saving() -> Result<()> {
     Ok(())
 }
 
-/// It has a `vocab.txt` and no `tokenizer.json`.
+/// This model has a `vocab.txt` and no `tokenizer.json`.
 #[test]
 #[ignore = "downloads a model"]
-fn a_sentiment_classifier_tells_praise_from_blame() -> Result<()> {
+fn a_sentiment_classifier_separates_positive_from_negative() -> Result<()> {
     let pretrained =
         Pretrained::open("distilbert/distilbert-base-uncased-finetuned-sst-2-english")?;
     let model = BertForSequenceClassification::new(Bert::new(pretrained.config()));

@@ -9,7 +9,7 @@ const TOKENS: usize = 4096;
 /// One float32 `[tokens, width]`.
 const TENSOR_BYTES: usize = TOKENS * WIDTH * size_of::<f32>();
 
-/// The activations that wait for the backward pass, and the most that is held in the whole step.
+/// The bytes of activations saved for the backward pass, and the peak of the whole step.
 fn step_bytes(model: &impl Layer, time: usize, pass: &Pass, device: Device) -> Result<[usize; 2]> {
     let input = sequences(1, &vec![time; TOKENS / time], WIDTH, device)?;
     device.release()?;

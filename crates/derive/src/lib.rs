@@ -7,10 +7,10 @@ use syn::{
     spanned::Spanned,
 };
 
-/// Makes a struct a module whose parts are its fields, named as they are.
+/// Implements `Module` for a struct. Each field becomes a part with the field's name.
 ///
-/// Layers, parameters, and `Option`s, `Vec`s and arrays of them are parts. Numbers, strings and
-/// the like are passed over. Mark a field of any other type `#[module(skip)]`.
+/// Layers, parameters, and `Option`s, `Vec`s and arrays of them are parts. Numbers, strings and the
+/// like are ignored. Mark a field of any other type `#[module(skip)]`.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()

@@ -30,11 +30,11 @@ pub enum HubError {
         endpoint: String,
         /// The hub's HTTP status.
         status: u16,
-        /// The same, with the hub's own words.
+        /// The HTTP status, with the hub's message.
         reason: String,
     },
 
-    /// The hub has the model, and will not give one of its files.
+    /// The hub has the model, but denies access to one of its files.
     #[error(
         "{endpoint} denies access to {file} of `{name}` ({reason}). Ask for access on the model's \
          page, and set HF_TOKEN to a valid token or run `hf auth login`"
@@ -47,11 +47,11 @@ pub enum HubError {
         endpoint: String,
         /// The file's name.
         file: &'static str,
-        /// The HTTP status, with the hub's own words.
+        /// The HTTP status, with the hub's message.
         reason: String,
     },
 
-    /// The hub cannot be asked, and the cache lacks the model.
+    /// The hub cannot be reached, and the cache lacks the model.
     #[error(
         "`{name}` is no folder, and is not in the cache at {cache}, and {reason}. Run once with a \
          network, copy the cache from a machine that has it, or give the model's folder"
@@ -66,7 +66,7 @@ pub enum HubError {
         reason: String,
     },
 
-    /// A file did not arrive whole.
+    /// A download is incomplete or corrupt.
     #[error("cannot download {url}: {problem}. Run again; what has arrived intact is kept")]
     #[non_exhaustive]
     Download {

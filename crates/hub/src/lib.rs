@@ -20,8 +20,8 @@ use tealight_sys::warn;
 
 const ENDPOINT: &str = "https://huggingface.co";
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Some set a huge timeout to mean none, and a clock cannot count that far.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// Users set a huge timeout to mean none, which would overflow the clock.
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// Where models are downloaded from, and where they are kept.
 ///
@@ -36,16 +36,16 @@ pub struct Hub {
     token: Option<String>,
     is_offline: bool,
     shows_progress: bool,
-    question_timeout: Duration,
+    metadata_timeout: Duration,
     download_timeout: Duration,
     retry_pause: Duration,
 }
 
-/// What came of asking the hub for a model.
+/// The result of updating a repository in the cache.
 enum Update {
     #[cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads make it"))]
     Done(PathBuf),
-    /// With the reason.
+    /// The hub could not be used, for this reason.
     Unreachable(String),
 }
 
@@ -58,7 +58,7 @@ impl Hub {
             token: None,
             is_offline: false,
             shows_progress: true,
-            question_timeout: TIMEOUT,
+            metadata_timeout: TIMEOUT,
             download_timeout: TIMEOUT,
             retry_pause: Duration::from_secs(1),
         }
@@ -80,7 +80,7 @@ impl Hub {
         let timeout = |name| {
             let seconds = text(name).and_then(|value| value.parse().ok());
             let given = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-            given.filter(|given| !given.is_zero()).unwrap_or(TIMEOUT).min(LONGEST_TIMEOUT)
+            given.filter(|given| !given.is_zero()).unwrap_or(TIMEOUT).min(MAX_TIMEOUT)
         };
 
         let caches = path("XDG_CACHE_HOME").unwrap_or_else(|| user().join(".cache"));
@@ -92,7 +92,7 @@ impl Hub {
         let token = (!is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
             .then(|| text("HF_TOKEN").or_else(saved_token));
         let hub = Self {
-            question_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
+            metadata_timeout: timeout("HF_HUB_ETAG_TIMEOUT"),
             download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
             ..Self::new(cache)
         };
@@ -107,8 +107,8 @@ impl Hub {
         Self { endpoint: url.trim().trim_end_matches('/').into(), ..self }
     }
 
-    /// An access token, for private and gated models. It goes only to the endpoint and to the hub
-    /// itself, and never to where files are stored. Default: none.
+    /// An access token, for private and gated models. It is sent only to the endpoint and to the
+    /// hub itself, never to a storage server. Default: none.
     pub fn token(self, token: &str) -> Self {
         Self { token: Some(token.trim().to_owned()).filter(|token| !token.is_empty()), ..self }
     }
@@ -123,14 +123,14 @@ impl Hub {
         Self { shows_progress, ..self }
     }
 
-    /// How long a server may be silent before a request is given up. Default: 10 seconds.
+    /// How long to wait for data from a server before a request fails. Default: 10 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
-        let timeout = timeout.min(LONGEST_TIMEOUT);
-        Self { question_timeout: timeout, download_timeout: timeout, ..self }
+        let timeout = timeout.min(MAX_TIMEOUT);
+        Self { metadata_timeout: timeout, download_timeout: timeout, ..self }
     }
 
-    /// The wait after a rate limit, a server's error or a lost connection. It doubles for each of
-    /// up to four more tries, and the server may ask for longer. Default: 1 second.
+    /// The wait after a rate limit, a server error or a lost connection. It doubles for each of up
+    /// to four retries, and the server may ask for longer. Default: 1 second.
     pub fn retry_pause(self, retry_pause: Duration) -> Self {
         Self { retry_pause, ..self }
     }
@@ -161,7 +161,7 @@ pub fn snapshot(hub: &Hub, name: &str, files: &FileSet) -> Result<PathBuf> {
     }
 }
 
-/// It leaves the token out.
+/// Leaves the token out.
 impl fmt::Debug for Hub {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = formatter.debug_struct("Hub");

@@ -1,4 +1,4 @@
-//! One model's place in the cache, which is laid out as `huggingface_hub` has it:
+//! One repository's folder in the cache, in the layout of `huggingface_hub`:
 //!
 //! ```text
 //! models--OWNER--NAME/blobs/HASH                the content
@@ -55,10 +55,11 @@ pub(crate) struct Repository {
 }
 
 impl Repository {
-    /// Names become paths and addresses, so only those that the hub allows get this far.
+    /// Names become paths and URLs, so only those that the hub allows are accepted.
     pub fn new(cache: &Path, given: &str) -> Result<Self, HubError> {
         let (name, revision) = given.split_once('@').unwrap_or((given, "main"));
-        if name.split('/').count() > 2 || !name.split('/').chain(revision.split('/')).all(is_plain)
+        if name.split('/').count() > 2
+            || !name.split('/').chain(revision.split('/')).all(is_safe_name)
         {
             return Err(HubError::BadName { name: given.into() });
         }
@@ -79,15 +80,15 @@ impl Repository {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// The revision's files as they were last seen, if the weights are among them.
+    /// The revision's folder as it was last downloaded, if it has the required files.
     pub fn cached_snapshot(&self, files: &FileSet) -> Option<PathBuf> {
         // A revision that is a commit has no reference.
         let commit = fs::read_to_string(self.reference()).unwrap_or(self.revision.clone());
-        let snapshot = is_plain(commit.trim()).then(|| self.snapshot(commit.trim()))?;
+        let snapshot = is_safe_name(commit.trim()).then(|| self.snapshot(commit.trim()))?;
         files.is_in(&snapshot, Need::Required).then_some(snapshot)
     }
 
-    /// The files of a revision that is a commit, if all are there. They can never change.
+    /// The folder of a revision that is a commit, if complete. A commit never changes.
     pub fn pinned_snapshot(&self, files: &FileSet) -> Option<PathBuf> {
         let snapshot = self.cached_snapshot(files).filter(|_| !self.reference().exists())?;
         files.is_in(&snapshot, Need::Expected).then_some(snapshot)
@@ -95,7 +96,7 @@ impl Repository {
 }
 
 /// Whether `word` is safe as one part of a path or of an address.
-pub(crate) fn is_plain(word: &str) -> bool {
+pub(crate) fn is_safe_name(word: &str) -> bool {
     word.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && word.chars().all(|found| found.is_ascii_alphanumeric() || "-_.".contains(found))
 }

@@ -1,6 +1,7 @@
-//! The built-in models of tealight, with their decoding.
+//! The built-in models of tealight. Each architecture has a folder, and imports `pretrained`,
+//! `generate` and `metrics`, which know no architecture.
 
-// The derive names the crate of `Module` as users do.
+// `#[derive(Module)]` refers to the crate of `Module` as `tealight`.
 extern crate tealight_nn as tealight;
 
 mod bert;
@@ -25,7 +26,7 @@ pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Transla
 tealight_nn::debug_modules!(Bert, BertForQuestionAnswering, BertForSequenceClassification);
 tealight_nn::debug_modules!(Seq2Seq, Transformer);
 
-/// Building a block allocates a little, so a damaged file must not ask for billions.
-const MOST_LAYERS: usize = 1000;
+/// Building a block allocates a little, so a damaged file must not be able to ask for billions.
+const MAX_LAYERS: usize = 1000;
 /// Far beyond any real model, and small enough that a product of two sizes cannot overflow.
-const LARGEST_SIZE: usize = 1 << 28;
+const MAX_SIZE: usize = 1 << 28;

@@ -1,8 +1,8 @@
-//! Sequences of ids that follow one another without padding.
+//! Packed ids: sequences that are concatenated without padding.
 
 use tealight_core::{Error, Result, Rows, Tensor};
 
-/// The sequences of the ids that `model` was given.
+/// The sequence boundaries of `ids`, or an error that names `model` if they are not packed.
 pub(crate) fn sequences_of<'a>(model: &'static str, ids: &'a Tensor) -> Result<&'a Rows> {
     ids.rows().filter(|rows| rows.is_sequences() && ids.shape().len() == 1).ok_or_else(|| {
         let problem = format!(
@@ -20,14 +20,14 @@ pub(crate) fn pack(sequences: &[&[u32]]) -> Result<Tensor> {
     Tensor::ids(sequences.concat(), [rows.row_count()])?.with_rows(rows)
 }
 
-/// Each token's place in its sequence.
+/// Each token's position in its sequence.
 pub(crate) fn positions(rows: &Rows) -> Result<Tensor> {
     let positions = Vec::from_iter(rows.lengths().flat_map(|length| 0..length as u32));
     Tensor::ids(positions, [rows.row_count()])?.with_rows(rows.clone())
 }
 
 /// The two inputs of a `model` that has an encoder and a decoder.
-pub(crate) fn source_and_given<'a>(
+pub(crate) fn encoder_decoder_inputs<'a>(
     model: &'static str,
     inputs: &'a [Tensor],
 ) -> Result<&'a [Tensor; 2]> {

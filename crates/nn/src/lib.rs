@@ -1,6 +1,7 @@
-//! Modules, layers, losses and weight files of tealight.
+//! Modules, layers, losses and weight files of tealight. Each folder imports only those before it:
+//! `weights`, `module`, `lora`, `layers`.
 
-// The derive names this crate as users do.
+// `#[derive(Module)]` refers to this crate as `tealight`.
 extern crate self as tealight;
 
 pub mod layers;

@@ -13,13 +13,13 @@ use tealight_core::{DType, Error, Result, Tensor, internal::expect_logits};
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub fn squared_error(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-    let targets = matched("squared_error", predictions, targets)?;
+    let targets = shaped_like("squared_error", predictions, targets)?;
     let errors = predictions.to_dtype(DType::F32)?.sub(&targets)?;
     errors.mul(&errors)?.sum_all()
 }
 
-/// The sum of the cross-entropies of `sigmoid(logits)` with targets from 0 to 1, each multiplied
-/// by its weight if there are any. It cannot overflow, as it would from probabilities.
+/// The sum of the cross-entropies of `sigmoid(logits)` with targets from 0 to 1, each multiplied by
+/// its weight if there are any. It takes logits because probabilities could overflow the loss.
 pub fn binary_cross_entropy(
     logits: &Tensor,
     targets: &Tensor,
@@ -27,17 +27,17 @@ pub fn binary_cross_entropy(
 ) -> Result<Tensor> {
     const NAME: &str = "binary_cross_entropy";
     expect_logits(logits, NAME)?;
-    let (targets, logits) = (matched(NAME, logits, targets)?, logits.to_dtype(DType::F32)?);
+    let (targets, logits) = (shaped_like(NAME, logits, targets)?, logits.to_dtype(DType::F32)?);
     let losses = logits.softplus()?.sub(&logits.mul(&targets)?)?;
     match weights {
-        Some(weights) => losses.mul(&matched(NAME, &logits, weights)?)?.sum_all(),
+        Some(weights) => losses.mul(&shaped_like(NAME, &logits, weights)?)?.sum_all(),
         None => losses.sum_all(),
     }
 }
 
-/// `targets` in the shape of `outputs`. Broadcasting `[n]` against `[n, 1]` would silently compare
-/// every output with every target.
-fn matched(operation: &'static str, outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
+/// Reshapes `targets` to the shape of `outputs`. Broadcasting `[n]` against `[n, 1]` would silently
+/// compare every output with every target.
+fn shaped_like(operation: &'static str, outputs: &Tensor, targets: &Tensor) -> Result<Tensor> {
     let sizes =
         |tensor: &Tensor| Vec::from_iter(tensor.shape().iter().copied().filter(|&size| size != 1));
     if sizes(outputs) != sizes(targets) {

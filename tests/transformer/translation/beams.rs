@@ -11,7 +11,7 @@ fn search(
     max_lengths: &[usize],
     next: fn(u32) -> [f32; 4],
 ) -> Result<Vec<Vec<u32>>> {
-    search.run(MARKS, max_lengths, |beams: &Beams| {
+    search.run(START_AND_STOP, max_lengths, |beams: &Beams| {
         let ids = beams.last_ids().to_ids()?;
         Tensor::new(
             Vec::from_iter(ids.iter().flat_map(|&id| next(id)).map(f32::ln)),
@@ -20,8 +20,8 @@ fn search(
     })
 }
 
-/// Holds the ledger, which other tests read.
-fn alone(body: impl Fn() -> Result<()>) -> Result<()> {
+/// Runs alone, because other tests read the memory ledger.
+fn exclusive(body: impl Fn() -> Result<()>) -> Result<()> {
     on_every_device(|device| if device.is_cpu() { body() } else { Ok(()) })
 }
 
@@ -33,7 +33,7 @@ fn a_wider_beam_finds_what_greedy_decoding_misses() -> Result<()> {
         2 => [0.0, 0.4, 0.3, 0.3],
         _ => [0.0, 0.9, 0.05, 0.05],
     };
-    alone(|| {
+    exclusive(|| {
         assert_eq!(search(BeamSearch::new(1), &[9], garden_path)?, [[2]]);
         assert_eq!(search(BeamSearch::new(2), &[9], garden_path)?, [[3]]);
         Ok(())
@@ -43,7 +43,7 @@ fn a_wider_beam_finds_what_greedy_decoding_misses() -> Result<()> {
 #[test]
 fn a_length_penalty_favours_longer_outputs() -> Result<()> {
     let next = |id| if id == START { [0.0, 0.55, 0.45, 0.0] } else { [0.0, 1.0, 0.0, 0.0] };
-    alone(|| {
+    exclusive(|| {
         assert_eq!(search(BeamSearch::new(2).length_penalty(0.0), &[9], next)?, [[0; 0]]);
         assert_eq!(search(BeamSearch::new(2), &[9], next)?, [[2]]);
         Ok(())
@@ -52,7 +52,7 @@ fn a_length_penalty_favours_longer_outputs() -> Result<()> {
 
 #[test]
 fn outputs_that_never_stop_are_cut_off_and_hold_no_excluded_id() -> Result<()> {
-    alone(|| {
+    exclusive(|| {
         let found =
             search(BeamSearch::new(1).excluding([2]), &[2, 0, 3], |_| [0.5, 0.0, 0.4, 0.1])?;
         assert_eq!(found, [vec![3; 2], vec![], vec![3; 3]]);
@@ -62,7 +62,7 @@ fn outputs_that_never_stop_are_cut_off_and_hold_no_excluded_id() -> Result<()> {
 
 #[test]
 fn bad_settings_and_nan_are_refused() -> Result<()> {
-    alone(|| {
+    exclusive(|| {
         let even = |_| [0.25; 4];
         assert_refused(search(BeamSearch::new(0), &[1], even), &["width is 0"]);
         assert_refused(

@@ -21,10 +21,10 @@ fn with_copier(body: impl Fn(&Transformer, &Pass) -> Result<()>) -> Result<()> {
     })
 }
 
-/// Runs the whole model on each beam's whole beginning, at every step.
+/// Runs the whole model on each beam's whole prefix, at every step.
 fn without_cache(model: &Transformer, source: &[u32], search: &BeamSearch) -> Result<Vec<u32>> {
     let mut beginnings = vec![Vec::new()];
-    let found = search.run(MARKS, &[2 * source.len() + 10], |beams| {
+    let found = search.run(START_AND_STOP, &[2 * source.len() + 10], |beams| {
         let longer = beams.parents().to_ids()?.into_iter().zip(beams.last_ids().to_ids()?);
         let longer = longer.map(|(parent, id)| [&beginnings[parent as usize][..], &[id]].concat());
         beginnings = longer.collect();
@@ -49,7 +49,10 @@ fn neither_the_cache_nor_the_other_sentences_change_a_translation() -> Result<()
             );
             for limit in [None, Some(1), Some(60)] {
                 let pass = pass.clone().token_limit(limit);
-                assert_eq!(pass.run(|| model.translate(&sources, MARKS, &search))?, expected);
+                assert_eq!(
+                    pass.run(|| model.translate(&sources, START_AND_STOP, &search))?,
+                    expected
+                );
             }
         }
         Ok(())
@@ -64,12 +67,15 @@ fn empty_endless_and_overlong_input_all_end() -> Result<()> {
         let translate = |sources: &[&[u32]], marks| {
             Pass::inference().run(|| model.translate(sources, marks, &endless))
         };
-        assert!(translate(&[], MARKS)?.is_empty());
-        let found = translate(&[&[2], &[], &[3, 4]], MARKS)?;
+        assert!(translate(&[], START_AND_STOP)?.is_empty());
+        let found = translate(&[&[2], &[], &[3, 4]], START_AND_STOP)?;
         assert_eq!(Vec::from_iter(found.iter().map(Vec::len)), [12, 0, 14]);
 
-        assert_refused(translate(&[&[2], &[2; 1025]], MARKS), &["sentence 2 has 1025", "1024"]);
-        assert_refused(translate(&[&[WORDS]], MARKS), &["`embedding`", "id 9"]);
+        assert_refused(
+            translate(&[&[2], &[2; 1025]], START_AND_STOP),
+            &["sentence 2 has 1025", "1024"],
+        );
+        assert_refused(translate(&[&[WORDS]], START_AND_STOP), &["`embedding`", "id 9"]);
         assert_refused(translate(&[&[2]], [START, WORDS]), &["stop mark is 9"]);
         Ok(())
     })
@@ -95,7 +101,7 @@ fn a_search_keeps_to_the_token_limit_and_to_a_memory_limit() -> Result<()> {
         Pass::training(0, 0).run(step)?;
         let training = peak(Pass::training(0, 0), &step)?;
         let endless = BeamSearch::new(4).excluding([STOP]);
-        let search = || model.translate(&[[2]; 20], MARKS, &endless).map(drop);
+        let search = || model.translate(&[[2]; 20], START_AND_STOP, &endless).map(drop);
         let limited = peak(Pass::inference().token_limit(LIMIT), &search)?;
         let unlimited = peak(Pass::inference(), &search)?;
         assert!(

@@ -14,14 +14,14 @@ use tealight::{
 
 const START: u32 = 0;
 const STOP: u32 = 1;
-const MARKS: [u32; 2] = [START, STOP];
+const START_AND_STOP: [u32; 2] = [START, STOP];
 const WORDS: u32 = 9;
 
 fn config() -> TransformerConfig {
     TransformerConfig::tiny(WORDS as usize).with_layers(1, 2).with_sizes(16, 2, 24)
 }
 
-/// `target` has both its marks.
+/// `target` includes the start and stop tokens.
 fn pair(source: &[u32], target: &[u32]) -> Example {
     let given = &target[..target.len() - 1];
     Example::from_fields(

@@ -1,4 +1,4 @@
-//! What a planner may do to the model changes neither gradients nor translations.
+//! No plan changes the gradients or the translations.
 
 use tealight::{GradientCheck, models::BeamSearch};
 use tealight_core::internal::{Residence, Tier};
@@ -29,7 +29,7 @@ fn arrangements(model: &Transformer, device: Device) -> [Arrangement; 4] {
 }
 
 #[test]
-fn every_rung_gives_the_same_gradients_and_translations_with_dropout_on() -> Result<()> {
+fn every_plan_gives_the_same_gradients_and_translations_with_dropout_on() -> Result<()> {
     let (batch, task) =
         (Batch::from_examples(copies(3))?, Classification::new().label_smoothing(0.1));
     on_every_device(|device| {
@@ -43,7 +43,7 @@ fn every_rung_gives_the_same_gradients_and_translations_with_dropout_on() -> Res
         };
         let translations = || {
             let pass = Pass::inference().device(device);
-            pass.run(|| model.translate(&sentences(2), MARKS, &BeamSearch::new(2)))
+            pass.run(|| model.translate(&sentences(2), START_AND_STOP, &BeamSearch::new(2)))
         };
         let expected = (gradients(&[batch.slice(0..3)])?, translations()?);
         for arrangement in arrangements(&model, device) {
@@ -63,7 +63,9 @@ fn mixed_precision_follows_float32() -> Result<()> {
             let model = Transformer::new(&config())?;
             let mut trainer = trainer(&model, 0.01, device).precision(precision);
             let history = trainer.fit_steps(&Dataset::from_examples(copies(8))?, 1)?;
-            trainer.inference()?.run(|| model.translate(&[[2]], MARKS, &BeamSearch::new(2)))?;
+            trainer
+                .inference()?
+                .run(|| model.translate(&[[2]], START_AND_STOP, &BeamSearch::new(2)))?;
             Result::<_>::Ok(history.losses().to_vec())
         };
         let expected = run(Precision::F32)?;

@@ -13,7 +13,7 @@ pub(super) fn is_hub(endpoint: &str, url: &str) -> bool {
     origin(url).is_some_and(|own| known.any(|known| known == own))
 }
 
-/// The address that a `Location` header means in the answer to `url`.
+/// Resolves a `Location` header in the response to `url`.
 pub(super) fn resolve(url: &str, location: &str) -> String {
     let url = url.split(['?', '#']).next().unwrap_or(url);
     let slash = |number| url.match_indices('/').nth(number).map_or(url.len(), |(place, _)| place);

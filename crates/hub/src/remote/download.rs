@@ -1,4 +1,4 @@
-//! Fetches one file's content. It gets its name only once it is whole and checked.
+//! Downloads one file. The file gets its final name only once it is complete and verified.
 
 use std::{
     fs::File,
@@ -13,39 +13,45 @@ use tealight_sys::{Bytes, notice};
 
 use super::{
     cache_error,
-    client::{Client, Remote},
-    partial::Partial,
-    retries::{Fault, Retries},
+    client::{Client, RemoteFile},
+    partial::PartialDownload,
+    retries::{RequestError, Retries},
 };
 use crate::HubError;
 
 const PIECE_BYTES: usize = 1 << 16;
 const SHA256_DIGITS: usize = 64;
 
-/// Goes on from what an earlier try has left.
-pub(super) fn download(client: &Client, remote: &Remote, blob: &Path, name: &str) -> Result<()> {
+/// Resumes from an earlier partial download, if there is one. `name` is shown to the user.
+pub(super) fn download(
+    client: &Client,
+    remote: &RemoteFile,
+    blob: &Path,
+    name: &str,
+) -> Result<()> {
     let shown = client.hub.shows_progress.then(|| progress_bar(name, remote.bytes));
     let bar = &shown.unwrap_or_else(ProgressBar::hidden);
     let failed = cache_error("write", blob);
     let refuse = |problem| Err(HubError::Download { url: remote.url.clone(), problem }.into());
-    let mut partial = Partial::start(blob, remote.bytes).map_err(&failed)?;
+    let mut partial = PartialDownload::start(blob, remote.bytes).map_err(&failed)?;
 
     let mut arrived = partial.file().metadata().map_err(&failed)?.len();
     let (mut furthest, mut retries) = (arrived, Retries::new(client.hub));
     while remote.bytes.is_none_or(|bytes| arrived < bytes) {
-        let fault = transfer(client, remote, partial.file(), &mut arrived, bar).map_err(&failed)?;
-        if fault.is_none() && remote.bytes.is_none() {
+        let failure =
+            transfer(client, remote, partial.file(), &mut arrived, bar).map_err(&failed)?;
+        if failure.is_none() && remote.bytes.is_none() {
             break;
         }
         if arrived > furthest {
             (furthest, retries) = (arrived, Retries::new(client.hub));
             continue;
         }
-        let fault = fault.unwrap_or(Fault::passing("the server sent no more"));
-        if !bar.suspend(|| retries.wait_after(&fault)) {
+        let failure = failure.unwrap_or(RequestError::transient("the server sent no more"));
+        if !bar.suspend(|| retries.wait_after(&failure)) {
             partial.keep().map_err(&failed)?;
             let whole = remote.bytes.map_or(String::new(), |bytes| format!(" of {bytes}"));
-            let cause = fault.cause;
+            let cause = failure.cause;
             return refuse(format!("it was cut short after {arrived}{whole} bytes ({cause})"));
         }
     }
@@ -57,7 +63,7 @@ pub(super) fn download(client: &Client, remote: &Remote, blob: &Path, name: &str
     partial.finish().map_err(&failed)
 }
 
-/// A bar on a terminal, and one line in a log.
+/// Prints one line, and returns a bar that shows only on a terminal.
 fn progress_bar(name: &str, bytes: Option<u64>) -> ProgressBar {
     const TEMPLATE: &str = "[{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
     let style = ProgressStyle::with_template(TEMPLATE).unwrap_or(ProgressStyle::default_bar());
@@ -66,21 +72,21 @@ fn progress_bar(name: &str, bytes: Option<u64>) -> ProgressBar {
     bytes.map_or(ProgressBar::no_length(), ProgressBar::new).with_style(style.progress_chars("=> "))
 }
 
-/// One request. The disk's fault is an error; the network's is returned, as another try may work.
+/// Makes one request. A disk error is `Err`. A network error is `Some`, since a retry may work.
 fn transfer(
     client: &Client,
-    remote: &Remote,
+    remote: &RemoteFile,
     file: &mut File,
     arrived: &mut u64,
     bar: &ProgressBar,
-) -> io::Result<Option<Fault>> {
+) -> io::Result<Option<RequestError>> {
     let (body, start) = match client.read(&remote.url, *arrived) {
         Ok(answer) => answer,
-        Err(fault) => return Ok(Some(fault)),
+        Err(failure) => return Ok(Some(failure)),
     };
     file.set_len(start)?;
     *arrived = file.seek(SeekFrom::Start(start))?;
-    // One byte too many shows that the file is wrong, and an endless answer must not fill the disk.
+    // Read at most one extra byte: enough to detect a wrong size, without filling the disk.
     let room = remote.bytes.map_or(u64::MAX, |bytes| (bytes - start).saturating_add(1));
     let (mut body, mut piece) = (body.take(room), vec![0; PIECE_BYTES]);
     loop {
@@ -91,12 +97,12 @@ fn transfer(
                 *arrived += count as u64;
                 bar.set_position(*arrived);
             }
-            Err(fault) => return Ok(Some(Fault::passing(fault))),
+            Err(failure) => return Ok(Some(RequestError::transient(failure))),
         }
     }
 }
 
-fn is_intact(file: &mut File, remote: &Remote) -> io::Result<bool> {
+fn is_intact(file: &mut File, remote: &RemoteFile) -> io::Result<bool> {
     let mut checksum = Sha256::new();
     file.rewind()?;
     let length = io::copy(file, &mut checksum)?;

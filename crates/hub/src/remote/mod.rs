@@ -12,7 +12,7 @@ use std::{
     path::Path,
 };
 
-use client::{Client, Reason, Refusal, Remote};
+use client::{Client, MetadataError, Reason, RemoteFile};
 use download::download;
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_sys::{PARTIAL_PREFIX, notice, open_lock_file, platform, write_in_one_step};
@@ -20,45 +20,46 @@ use tealight_sys::{PARTIAL_PREFIX, notice, open_lock_file, platform, write_in_on
 use crate::{FileSet, Hub, HubError, Need, Repository, Update};
 
 pub(crate) fn update(hub: &Hub, repository: &Repository, files: &FileSet) -> Result<Update> {
-    // A model that is in the cache is not worth waiting for.
+    // Do not retry if the cache can serve the request.
     let is_cached = repository.cached_snapshot(files).is_some();
     let client = Client::new(hub, !is_cached);
     let (name, endpoint) = (repository.name.clone(), hub.endpoint.clone());
-    let refused = |file, refusal| match refusal {
-        Refusal::Failed(fault) => {
-            Ok(Update::Unreachable(format!("{endpoint} cannot be reached ({})", fault.cause)))
+    let on_error = |file, error| match error {
+        MetadataError::Failed(failure) => {
+            Ok(Update::Unreachable(format!("{endpoint} cannot be reached ({})", failure.cause)))
         }
-        Refusal::Absent(reason) | Refusal::Denied(reason) if is_cached => {
+        MetadataError::Absent(reason) | MetadataError::Denied(reason) if is_cached => {
             Ok(Update::Unreachable(format!("{endpoint} does not give it ({})", reason.text)))
         }
-        Refusal::Denied(Reason { text: reason, .. }) if file != files.first => {
+        MetadataError::Denied(Reason { text: reason, .. }) if file != files.first => {
             Err(HubError::Denied { name, endpoint, file, reason }.into())
         }
-        Refusal::Absent(Reason { status, text }) | Refusal::Denied(Reason { status, text }) => {
+        MetadataError::Absent(Reason { status, text })
+        | MetadataError::Denied(Reason { status, text }) => {
             Err(HubError::NotOnHub { name, endpoint, status, reason: text }.into())
         }
     };
-    let first = match client.describe(repository, &repository.revision, files.first) {
+    let first = match client.metadata(repository, &repository.revision, files.first) {
         Ok(first) => first,
-        Err(refusal) => return refused(files.first, refusal),
+        Err(error) => return on_error(files.first, error),
     };
-    // Every file is of this commit, even if the branch moves meanwhile.
+    // Fetch every file from this commit, even if the branch moves meanwhile.
     let (commit, snapshot) = (&first.commit, repository.snapshot(&first.commit));
     fetch(&client, repository, &first, &snapshot.join(files.first))?;
     (files.check)(&snapshot.join(files.first))?;
     for &(_, group) in files.groups {
         for file in group {
-            match client.describe(repository, commit, file) {
+            match client.metadata(repository, commit, file) {
                 Ok(remote) => {
                     fetch(&client, repository, &remote, &snapshot.join(file))?;
                     break;
                 }
-                Err(Refusal::Absent(_)) => {}
-                Err(refusal) => return refused(file, refusal),
+                Err(MetadataError::Absent(_)) => {}
+                Err(error) => return on_error(file, error),
             }
         }
     }
-    // Only now, so that a download that fails leaves the older commit in use.
+    // The reference is written last, so that a failed download leaves the older commit in use.
     let reference = repository.reference();
     let is_known = fs::read_to_string(&reference).is_ok_and(|known| known == *commit);
     if !is_known && repository.revision != *commit && files.is_in(&snapshot, Need::Required) {
@@ -70,12 +71,12 @@ pub(crate) fn update(hub: &Hub, repository: &Repository, files: &FileSet) -> Res
     Ok(Update::Done(snapshot))
 }
 
-/// It writes nothing if the file is there, so a cache may be read-only.
-fn fetch(client: &Client, repository: &Repository, remote: &Remote, path: &Path) -> Result<()> {
-    let is_whole = |path: &Path| {
+/// Downloads a file to `path`. Writes nothing if it is already there, so a cache may be read-only.
+fn fetch(client: &Client, repository: &Repository, remote: &RemoteFile, path: &Path) -> Result<()> {
+    let is_complete = |path: &Path| {
         path.metadata().is_ok_and(|file| remote.bytes.is_none_or(|bytes| bytes == file.len()))
     };
-    if is_whole(path) {
+    if is_complete(path) {
         return Ok(());
     }
     let Repository { name, folder, locks, .. } = repository;
@@ -84,29 +85,30 @@ fn fetch(client: &Client, repository: &Repository, remote: &Remote, path: &Path)
         fs::create_dir_all(folder).map_err(cache_error("create", folder))?;
     }
     let _lock = lock(&locks.join(format!("{}.lock", remote.hash)))?;
-    if is_whole(path) {
+    if is_complete(path) {
         return Ok(());
     }
     let blob = blobs.join(&remote.hash);
-    if !is_whole(&blob) {
+    if !is_complete(&blob) {
         let name = format!("{} of {name}", path.file_name().unwrap_or_default().display());
         let downloaded = download(client, remote, &blob, &name);
-        // Where locks do not hold, another process may have finished first and cleared up.
-        if !is_whole(&blob) && !is_whole(path) {
+        // Without working locks, another process may have finished first and removed our partial
+        // file.
+        if !is_complete(&blob) && !is_complete(path) {
             downloaded?;
         }
     }
-    if is_whole(path) {
+    if is_complete(path) {
         return Ok(());
     }
-    // Renamed into place, so that a reader never misses it.
+    // The link is renamed into place, so that a reader never finds it missing.
     let target = Path::new("../../blobs").join(&remote.hash);
     let link = tempfile::Builder::new()
         .prefix(PARTIAL_PREFIX)
         .make_in(snapshot, |link| platform().link(&target, link));
     // Without links, the snapshot holds the content itself.
     let placed = fs::rename(link.as_ref().map_or(&*blob, |link| link.path()), path);
-    if is_whole(path) { Ok(()) } else { placed.map_err(cache_error("write", path)) }
+    if is_complete(path) { Ok(()) } else { placed.map_err(cache_error("write", path)) }
 }
 
 /// Waits for any other process that is downloading the same content.

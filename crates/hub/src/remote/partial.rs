@@ -1,7 +1,7 @@
-//! The file that a download grows in.
+//! The temporary file of a download in progress.
 //!
-//! On some cluster file systems every process gets the lock. So each writes to a file of its own,
-//! and only ever reads another's.
+//! On some cluster file systems every process gets the lock. So each process writes to its own
+//! file, and only reads the others' files.
 
 use std::{
     fs::{self, File},
@@ -14,14 +14,14 @@ use tempfile::NamedTempFile;
 
 const SUFFIX: &str = ".incomplete";
 
-pub(super) struct Partial<'a> {
+pub(super) struct PartialDownload<'a> {
     blob: &'a Path,
     own: NamedTempFile,
-    /// What it was started from.
+    /// The earlier partial download that this one was copied from.
     copied: Option<PathBuf>,
 }
 
-impl<'a> Partial<'a> {
+impl<'a> PartialDownload<'a> {
     /// Starts with a copy of the longest unfinished download that is no larger than the file.
     pub fn start(blob: &'a Path, bytes: Option<u64>) -> io::Result<Self> {
         let sized = unfinished(blob).filter_map(|path| Some((path.metadata().ok()?.len(), path)));
@@ -44,7 +44,7 @@ impl<'a> Partial<'a> {
         self.own.as_file_mut()
     }
 
-    /// Gives it the blob's name. No other try is of any use after that.
+    /// Renames the file to the blob's name, and removes all other partial downloads of the blob.
     pub fn finish(self) -> io::Result<()> {
         platform().sync_file(self.own.as_file())?;
         fs::rename(self.own.path(), self.blob)?;
@@ -52,12 +52,12 @@ impl<'a> Partial<'a> {
         Ok(())
     }
 
-    /// Leaves it for the next run, under one name so that failures do not pile up.
+    /// Keeps the file for the next run, under a fixed name so that failed downloads do not pile up.
     pub fn keep(self) -> io::Result<()> {
         fs::rename(self.own.path(), self.blob.with_added_extension(&SUFFIX[1..]))
     }
 
-    /// Removes wrong bytes, and the file that they may have come from.
+    /// Removes a corrupt download, and the file that it was copied from.
     pub fn discard(self) {
         self.copied.iter().for_each(|path| drop(fs::remove_file(path)));
     }

@@ -1,4 +1,4 @@
-//! Waiting between tries, when a fault may pass.
+//! Exponential backoff for transient errors.
 
 use std::{thread, time::Duration};
 
@@ -6,28 +6,28 @@ use tealight_sys::warn;
 
 use crate::Hub;
 
-const MOST_RETRIES: u32 = 4;
+const MAX_RETRIES: u32 = 4;
 /// The hub counts requests over five minutes.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 /// Why a request failed.
-pub(super) struct Fault {
+pub(super) struct RequestError {
     pub cause: String,
-    /// The least time to wait, if another try may work.
+    /// The least time to wait before a retry; `None` if the error is permanent.
     pub wait: Option<Duration>,
 }
 
-impl Fault {
-    pub fn passing(cause: impl ToString) -> Self {
+impl RequestError {
+    pub fn transient(cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), wait: Some(Duration::ZERO) }
     }
 
-    pub fn lasting(cause: impl ToString) -> Self {
+    pub fn permanent(cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), wait: None }
     }
 }
 
-/// Counts the faults in a row.
+/// Counts consecutive failures.
 pub(super) struct Retries<'a> {
     hub: &'a Hub,
     made: u32,
@@ -38,13 +38,15 @@ impl<'a> Retries<'a> {
         Self { hub, made: 0 }
     }
 
-    /// Waits twice as long as before, or as long as the server asks. It is false if it gives up.
-    pub fn wait_after(&mut self, fault: &Fault) -> bool {
-        let Some(asked) = fault.wait.filter(|_| self.made < MOST_RETRIES) else { return false };
-        let pause =
-            self.hub.retry_pause.saturating_mul(1 << self.made).max(asked).min(LONGEST_PAUSE);
+    /// Waits twice as long as before, or as long as the server asks. Returns `false` to give up.
+    pub fn wait_after(&mut self, failure: &RequestError) -> bool {
+        let Some(asked) = failure.wait.filter(|_| self.made < MAX_RETRIES) else { return false };
+        let pause = self.hub.retry_pause.saturating_mul(1 << self.made).max(asked).min(MAX_PAUSE);
         if self.hub.shows_progress {
-            warn(format_args!("{}: {}. Trying again in {pause:?}", self.hub.endpoint, fault.cause));
+            warn(format_args!(
+                "{}: {}. Trying again in {pause:?}",
+                self.hub.endpoint, failure.cause
+            ));
         }
         thread::sleep(pause);
         self.made += 1;

@@ -12,7 +12,7 @@ use super::{
     family::{BERT, DISTILBERT, Family},
 };
 use crate::{
-    LARGEST_SIZE, MOST_LAYERS,
+    MAX_LAYERS, MAX_SIZE,
     pretrained::{
         BaseNames, Config, PretrainedError,
         settings::{Object, Settings, numbered_labels},
@@ -36,9 +36,9 @@ pub struct BertConfig {
     pub(super) activation: Activation,
     pub(super) epsilon: f32,
     /// The standard deviation of a new head's weights.
-    pub(super) spread: f32,
+    pub(super) initializer_range: f32,
     /// The pretrained model whose weights an encoder must be given before it runs.
-    pub(super) awaited_weights: Option<String>,
+    pub(super) required_weights: Option<String>,
     labels: Vec<String>,
     /// The whole file, so that saving keeps what tealight does not read.
     json: Object,
@@ -89,7 +89,7 @@ impl BertConfig {
             let found = model_type.to_string();
             return Err(PretrainedError::UnknownArchitecture { path: path.into(), found }.into());
         };
-        Ok(Self::base(family).overruled_by(json).map_err(unusable)?)
+        Ok(Self::base(family).with_settings(json).map_err(unusable)?)
     }
 
     /// Sets the number of rows in the word embedding.
@@ -117,31 +117,32 @@ impl BertConfig {
         Self { labels: labels.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Sets the [`Answerer`](crate::Answerer)'s threshold that is saved with the model; `None` leaves it.
+    /// Sets the [`Answerer`](crate::Answerer) threshold to save with the model; `None` changes
+    /// nothing.
     pub fn with_no_answer_threshold(mut self, threshold: impl Into<Option<f32>>) -> Self {
         self.json.extend(threshold.into().map(|value| (NO_ANSWER_THRESHOLD.into(), value.into())));
         self
     }
 
-    /// The threshold of a model that has learnt to give no answer, if it was saved with one.
+    /// The no-answer threshold, if the model was saved with one.
     pub fn no_answer_threshold(&self) -> Option<f32> {
         self.json.get(NO_ANSWER_THRESHOLD)?.as_f64().map(|value| value as f32)
     }
 
-    /// Sets the [`Answerer`](crate::Answerer)'s longest answer that is saved with the model.
+    /// Sets the [`Answerer`](crate::Answerer)'s limit on answer length, to save with the model.
     pub fn with_max_answer_tokens(mut self, tokens: usize) -> Self {
         self.json.insert(MAX_ANSWER_TOKENS.into(), tokens.into());
         self
     }
 
-    /// The longest answer that the model has learnt to give, if it was saved with one.
+    /// The limit on answer length in tokens, if the model was saved with one.
     pub fn max_answer_tokens(&self) -> Option<usize> {
         self.json.get(MAX_ANSWER_TOKENS)?.as_u64().map(|tokens| tokens as usize)
     }
 
-    /// Lets a model of a [`Pretrained`](crate::Pretrained)'s sizes run without that one's weights.
+    /// Allows a model that is built from this configuration to run without pretrained weights.
     pub fn with_random_weights(self) -> Self {
-        Self { awaited_weights: None, ..self }
+        Self { required_weights: None, ..self }
     }
 
     /// The number of rows in the word embedding.
@@ -175,22 +176,22 @@ impl BertConfig {
             dropout: Dropouts { hidden: 0.1, attention: 0.1, span, classifier },
             activation: Activation::Gelu,
             epsilon: 1e-12,
-            spread: 0.02,
-            awaited_weights: None,
+            initializer_range: 0.02,
+            required_weights: None,
             labels: numbered_labels(2),
             json: Object::new(),
         }
     }
 
-    fn overruled_by(mut self, json: Object) -> Result<Self, String> {
+    fn with_settings(mut self, json: Object) -> Result<Self, String> {
         let (file, keys) = (Settings(&json), &self.family.keys);
         let (sizes, dropout) = (&mut self.sizes, &mut self.dropout);
-        file.size(VOCABULARY, &mut sizes.vocabulary, LARGEST_SIZE)?;
-        file.size("max_position_embeddings", &mut sizes.positions, LARGEST_SIZE)?;
-        file.size(keys.width, &mut sizes.width, LARGEST_SIZE)?;
-        file.size(keys.layers, &mut sizes.layers, MOST_LAYERS)?;
-        file.size(keys.heads, &mut sizes.heads, LARGEST_SIZE)?;
-        file.size(keys.inner, &mut sizes.inner, LARGEST_SIZE)?;
+        file.size(VOCABULARY, &mut sizes.vocabulary, MAX_SIZE)?;
+        file.size("max_position_embeddings", &mut sizes.positions, MAX_SIZE)?;
+        file.size(keys.width, &mut sizes.width, MAX_SIZE)?;
+        file.size(keys.layers, &mut sizes.layers, MAX_LAYERS)?;
+        file.size(keys.heads, &mut sizes.heads, MAX_SIZE)?;
+        file.size(keys.inner, &mut sizes.inner, MAX_SIZE)?;
         if !sizes.width.is_multiple_of(sizes.heads) {
             let Sizes { width, heads, .. } = sizes;
             return Err(format!("a width of {width} cannot be shared among {heads} heads"));
@@ -201,14 +202,14 @@ impl BertConfig {
             file.fraction(SPAN_DROPOUT, &mut dropout.span)?;
         } else {
             dropout.classifier = dropout.hidden;
-            file.size("type_vocab_size", &mut sizes.segments, LARGEST_SIZE)?;
+            file.size("type_vocab_size", &mut sizes.segments, MAX_SIZE)?;
             file.fraction("layer_norm_eps", &mut self.epsilon)?;
             file.choice("position_embedding_type", [(json!("absolute"), ())])?;
             file.choice("is_decoder", [(json!(false), ())])?;
         }
         file.fraction(keys.classifier_dropout, &mut dropout.classifier)?;
-        file.size(MAX_ANSWER_TOKENS, &mut 0, LARGEST_SIZE)?;
-        file.fraction("initializer_range", &mut self.spread)?;
+        file.size(MAX_ANSWER_TOKENS, &mut 0, MAX_SIZE)?;
+        file.fraction("initializer_range", &mut self.initializer_range)?;
         let activations = [(json!("gelu"), Activation::Gelu), (json!("relu"), Activation::Relu)];
         let activation = file.choice(keys.activation, activations)?.unwrap_or(self.activation);
         Ok(Self { activation, labels: file.labels()?, json, ..self })

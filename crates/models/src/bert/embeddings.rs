@@ -1,4 +1,4 @@
-//! From ids to the vectors that the first block reads.
+//! The word, position and segment embeddings.
 
 use tealight_core::{Device, Error, Result, Tensor};
 use tealight_nn::{Block, Dropout, Embedding, Layer, LayerNorm, Module, Parts};
@@ -30,7 +30,7 @@ impl Embeddings {
         Self { words: self.words.on(device), ..self }
     }
 
-    /// Without `segments`, every token is in the first.
+    /// Without `segments`, every token is in segment 0.
     pub fn forward(&self, ids: &Tensor, segments: Option<&Tensor>) -> Result<Tensor> {
         let positions = self.positions_of(ids)?;
         let mut sum = self.positions.forward(&positions)?.add(&self.words.forward(ids)?)?;

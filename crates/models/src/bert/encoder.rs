@@ -45,7 +45,7 @@ impl Bert {
         Self { config: config.clone(), embeddings, blocks, is_loaded }
     }
 
-    /// Pins the word embedding, a third of DistilBERT's weights, as [`Module::on`] does. Its update
+    /// Pins the word embedding, a third of DistilBERT's weights, as [`Module::on`] does. The update
     /// stays dense, so the result is the same. Default: the trainer's device.
     #[must_use]
     pub fn word_embedding_on(self, device: Device) -> Self {
@@ -58,14 +58,15 @@ impl Bert {
         Self { blocks: self.blocks.into_iter().map(Block::recomputed).collect(), ..self }
     }
 
-    /// What it was built from.
+    /// The configuration that the encoder was built from.
     pub fn config(&self) -> &BertConfig {
         &self.config
     }
 
-    /// Random weights in place of pretrained ones give plausible nonsense.
+    /// Fails if pretrained weights were expected but not loaded: the output would be silently
+    /// wrong.
     fn expect_loaded(&self) -> Result<()> {
-        let (Some(name), None) = (&self.config.awaited_weights, self.is_loaded.get()) else {
+        let (Some(name), None) = (&self.config.required_weights, self.is_loaded.get()) else {
             return Ok(());
         };
         let mut own = self.named_parameters().into_iter();

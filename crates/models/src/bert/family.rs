@@ -5,7 +5,7 @@
 pub(super) struct Family {
     /// `model_type`, and also the encoder's name within a model that has a head.
     pub name: &'static str,
-    /// How the names of its Python classes start.
+    /// The start of the family's Python class names.
     pub class: &'static str,
     pub keys: Keys,
     /// The path of the list of blocks.

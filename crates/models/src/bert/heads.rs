@@ -1,4 +1,4 @@
-//! The encoder with a layer or two on top, for a task.
+//! BERT with a head for a task.
 
 use tealight_core::{Activation, Error, Initializer, Precision, Result, Tensor};
 use tealight_nn::{Block, Dense, Dropout, Layer, Lora, Model, Module, Parts};
@@ -9,8 +9,7 @@ use crate::pretrained::settings::numbered_labels;
 const SPAN_HEAD: &str = "qa_outputs";
 const CLASS_HEAD: &str = "classifier";
 
-/// Finds an answer in a text: ids `[tokens]` to float32 logits `[tokens, 2]`, for each token's
-/// being the answer's first and its last.
+/// Finds an answer in a text: ids `[tokens]` to float32 start and end logits `[tokens, 2]`.
 ///
 /// Train it on the `SpanExtraction` task, and ask it through an [`Answerer`](crate::Answerer).
 pub struct BertForQuestionAnswering {
@@ -124,7 +123,8 @@ impl PretrainedModel for BertForSequenceClassification {
     }
 }
 
-/// It starts as small as in `transformers`, so that its first gradients do not upset the encoder.
+/// Initialised with small weights as in `transformers`, so that early gradients stay small.
 fn new_layer(config: &BertConfig, outputs: usize) -> Dense {
-    Dense::new(config.width(), outputs).initializer(Initializer::Normal(0.0, config.spread))
+    Dense::new(config.width(), outputs)
+        .initializer(Initializer::Normal(0.0, config.initializer_range))
 }

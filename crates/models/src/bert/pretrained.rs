@@ -12,9 +12,9 @@ use crate::{LoadReport, pretrained::ModelFolder};
 
 /// A model that [`Pretrained::save`] can describe to `transformers` and to PEFT.
 pub trait PretrainedModel: Module {
-    /// How the name of its Python class ends, such as `ForQuestionAnswering`.
+    /// The end of the model's Python class name, such as `ForQuestionAnswering`.
     const CLASS_SUFFIX: &str;
-    /// PEFT's `task_type` for it, such as `QUESTION_ANS`.
+    /// PEFT's `task_type` for the model, such as `QUESTION_ANS`.
     const PEFT_TASK: &str;
 
     /// The configuration to save.
@@ -44,7 +44,7 @@ impl Pretrained {
     /// As [`open`](Self::open), with a hub of your choice.
     pub fn open_with(hub: &Hub, name: impl AsRef<Path>) -> Result<Self> {
         let mut model = ModelFolder::<BertConfig>::open(hub, name.as_ref())?;
-        model.config.awaited_weights = Some(model.name.clone());
+        model.config.required_weights = Some(model.name.clone());
         Ok(Self(model))
     }
 
@@ -53,12 +53,12 @@ impl Pretrained {
         &self.0.config
     }
 
-    /// The tokenizer that it was trained with.
+    /// The tokenizer that the model was trained with.
     pub fn tokenizer(&self) -> &PretrainedTokenizer {
         &self.0.tokenizer
     }
 
-    /// Where its files are. For a model from the hub, that is in the cache.
+    /// The folder of the model's files. For a model from the hub, it is in the cache.
     pub fn folder(&self) -> &Path {
         &self.0.folder
     }
@@ -77,11 +77,11 @@ impl Pretrained {
         Ok(windows.with_saved_answer_limit(self.0.config.max_answer_tokens()))
     }
 
-    /// Reads the weights straight into `model`, a few MiB at a time, so that there is never a second
-    /// copy. The model is any that holds a [`Bert`](crate::Bert), under any name.
+    /// Reads the weights into `model` a few MiB at a time, with no second copy. `model` must hold a
+    /// [`Bert`](crate::Bert), under any name.
     ///
-    /// Parameters that the file lacks stay as they are, and the report names them. So does a head
-    /// whose shape differs. If the encoder's shapes differ, that is an error and nothing changes.
+    /// Parameters that the file lacks, and a head whose shape differs, stay as they are and are
+    /// named in the report. If the encoder's shapes differ, that is an error and nothing changes.
     pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
         self.0.load(model)
     }
@@ -89,9 +89,9 @@ impl Pretrained {
     /// Writes `model`, its configuration and this tokenizer as `from_pretrained` reads them.
     /// Nothing in `model` changes, so its training can go on.
     ///
-    /// The encoder is stored under the name that `transformers` looks for, whatever its field is
-    /// called. LoRA adapters are added to the weights as those are written, and also go to the
-    /// subfolder `adapter`, for PEFT. Those that an earlier call left there are removed.
+    /// The encoder is stored under the name that `transformers` expects, whatever its field is
+    /// called. LoRA adapters are merged into the saved weights, and also saved for PEFT in the
+    /// subfolder `adapter`. Adapters from an earlier call are removed.
     pub fn save<M: PretrainedModel>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
         self.0.save(model, &model.config(), [M::CLASS_SUFFIX, M::PEFT_TASK], folder.as_ref())
     }

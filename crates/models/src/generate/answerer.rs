@@ -1,4 +1,4 @@
-//! From a model's logits to answers, and to SQuAD's scores.
+//! Extractive question answering: decodes a model's logits into answers.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::SquadScores;
 
 /// As in the script that BERT was published with.
 const MAX_ANSWER_TOKENS: usize = 30;
-/// Questions are read ahead until they have the windows for this many batches.
+/// Questions are read ahead until their windows fill this many batches.
 const BATCHES_AHEAD: usize = 4;
 
 /// Answers questions with a model that gives `[tokens, 2]`, as
@@ -34,11 +34,11 @@ pub struct Answerer {
 pub struct Answer {
     /// A piece of the original context; empty for no answer.
     pub text: String,
-    /// Where that is in the context.
+    /// The answer's byte range in the context.
     pub bytes: Range<usize>,
     /// The sum of the two logits of the best span.
     pub score: f32,
-    /// The same for `[CLS]`, which stands for no answer, in the window where that is lowest.
+    /// The lowest such sum for `[CLS]` in any window. `[CLS]` stands for no answer.
     pub no_answer_score: f32,
 }
 
@@ -53,15 +53,15 @@ impl Answerer {
         }
     }
 
-    /// The longest answer. Default: the limit that was saved with the
-    /// [`Pretrained`](crate::Pretrained) that made the windows, or else 30 tokens.
+    /// The most tokens in an answer. Default: the limit that was saved with the
+    /// [`Pretrained`](crate::Pretrained) that made the windows, or else 30.
     pub fn max_answer_tokens(self, max_answer_tokens: usize) -> Self {
         Self { max_answer_tokens, ..self }
     }
 
-    /// The present limit, or the tokens of the longest answer in `training` if those are more. Give
-    /// it to [`max_answer_tokens`](Self::max_answer_tokens), and save it
-    /// [with the model](crate::BertConfig::with_max_answer_tokens).
+    /// The larger of the current limit and the tokens of the longest answer in `training`. Pass it
+    /// to [`max_answer_tokens`](Self::max_answer_tokens), and save it [with the
+    /// model](crate::BertConfig::with_max_answer_tokens).
     pub fn max_answer_tokens_for(&self, training: &Squad) -> Result<usize> {
         Ok(self.windows.longest_answer(training, self.max_answer_tokens)?)
     }
@@ -72,8 +72,8 @@ impl Answerer {
         Self { no_answer_threshold: threshold.into(), ..self }
     }
 
-    /// The most windows in one pass. A trainer's plan may allow fewer. It changes memory and time
-    /// only. Default: 16.
+    /// The most windows in one pass, which affects only memory and time. A trainer's plan may allow
+    /// fewer. Default: 16.
     pub fn batch_size(self, windows: usize) -> Self {
         Self { batch_size: windows, ..self }
     }
@@ -85,20 +85,21 @@ impl Answerer {
         Ok(self.choose(context, &windows, &logits, self.no_answer_threshold))
     }
 
-    /// Shows `receive` each question with its answer, in order. Only a batch's worth is in memory.
+    /// Calls `receive` with each question and its answer, in order. Memory use is that of a few
+    /// batches.
     pub fn answer_each(
         &self,
         model: &impl Model,
         squad: &Squad,
         mut receive: impl FnMut(&Question, Answer) -> Result<()>,
     ) -> Result<()> {
-        self.read(model, squad, |question, answer, _| receive(question, answer))
+        self.answer_with_losses(model, squad, |question, answer, _| receive(question, answer))
     }
 
     /// Answers every question, and scores the answers as SQuAD's official script does.
     pub fn evaluate(&self, model: &impl Model, squad: &Squad) -> Result<SquadScores> {
         let mut scores = SquadScores::default();
-        self.read(model, squad, |question, answer, losses| {
+        self.answer_with_losses(model, squad, |question, answer, losses| {
             scores.add(question, &answer.text, losses);
             Ok(())
         })?;
@@ -106,7 +107,7 @@ impl Answerer {
     }
 
     /// `receive` is also given the loss of each of the question's windows.
-    fn read(
+    fn answer_with_losses(
         &self,
         model: &impl Model,
         squad: &Squad,
@@ -202,7 +203,7 @@ impl Answerer {
         }
     }
 
-    /// Whether the options can work. Every use checks them too.
+    /// Checks the options. Answering checks them too.
     pub fn check(&self) -> Result<()> {
         match self {
             Self { batch_size: 0, .. } => Err(Error::setting("the batch size", 0, "at least 1")),

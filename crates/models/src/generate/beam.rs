@@ -2,7 +2,7 @@ use std::iter::zip;
 
 use tealight_core::{Error, Result, Rows, Tensor};
 
-/// Looks for the likeliest output by keeping the best few beginnings at each step.
+/// Searches for the likeliest output by keeping the best few hypotheses at each step.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct BeamSearch {
@@ -11,10 +11,10 @@ pub struct BeamSearch {
     excluded: Vec<u32>,
 }
 
-/// The beginnings that a step of [`BeamSearch::run`] is to go on from.
+/// The live hypotheses that a step of [`BeamSearch::run`] extends.
 ///
-/// Both tensors are ids `[beams]`, whose [`Rows`] say how many belong to each search. One that has
-/// ended has none.
+/// Both tensors are ids `[beams]`, whose [`Rows`] say how many beams belong to each search. A
+/// finished search has none.
 #[derive(Debug)]
 pub struct Beams {
     parents: Tensor,
@@ -23,17 +23,17 @@ pub struct Beams {
 }
 
 impl Beams {
-    /// Which beam of the step before each one goes on from. At first, the index of its search.
+    /// Each beam's parent among the previous step's beams. At first, the index of its search.
     pub fn parents(&self) -> &Tensor {
         &self.parents
     }
 
-    /// Each one's last id. At first, the start mark.
+    /// Each beam's last id. At first, the start token.
     pub fn last_ids(&self) -> &Tensor {
         &self.last_ids
     }
 
-    /// The number of ids that each has, without the start mark.
+    /// The number of ids in each beam, without the start token.
     pub fn length(&self) -> usize {
         self.length
     }
@@ -54,9 +54,9 @@ struct Search {
 }
 
 impl BeamSearch {
-    const WIDEST: usize = 1024;
+    const MAX_WIDTH: usize = 1024;
 
-    /// Keeps `width` beginnings, from 1 to 1,024. A width of 1 is greedy decoding.
+    /// Keeps `width` hypotheses, from 1 to 1,024. A width of 1 is greedy decoding.
     pub fn new(width: usize) -> Self {
         Self { width, length_penalty: 1.0, excluded: Vec::new() }
     }
@@ -67,8 +67,8 @@ impl BeamSearch {
         Self { length_penalty, ..self }
     }
 
-    /// Never writes these ids, such as those for padding and for unknown words. Default: only the
-    /// start mark is never written, unless it is the stop mark too.
+    /// Never outputs these ids, such as padding and the unknown token. Default: only the start
+    /// token is excluded, unless it is also the stop token.
     pub fn excluding(mut self, ids: impl IntoIterator<Item = u32>) -> Self {
         self.excluded.extend(ids);
         self
@@ -78,8 +78,8 @@ impl BeamSearch {
         self.width
     }
 
-    /// Runs one search for each of `max_lengths`, side by side, and returns each one's best output
-    /// of at most so many ids, without the marks.
+    /// Runs one search for each of `max_lengths`, as one batch. Returns each search's best output
+    /// of at most that many ids, without the start and stop tokens.
     ///
     /// `step` returns the logits of each beam's next id, `[beams, vocabulary]`. Those of a
     /// `SoftmaxHead` are never built whole.
@@ -125,8 +125,8 @@ impl BeamSearch {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        if !(1..=Self::WIDEST).contains(&self.width) {
-            let expected = format!("from 1 to {}", Self::WIDEST);
+        if !(1..=Self::MAX_WIDTH).contains(&self.width) {
+            let expected = format!("from 1 to {}", Self::MAX_WIDTH);
             return Err(Error::setting("the beam's width", self.width, expected));
         }
         if !self.length_penalty.is_finite() {
@@ -138,18 +138,18 @@ impl BeamSearch {
 }
 
 impl Search {
-    /// The beginnings that go on from this length.
+    /// The hypotheses to extend at this length.
     fn beams(&self, length: usize) -> &[Hypothesis] {
         if length < self.max_length { &self.live } else { &[] }
     }
 
-    /// Keeps the likeliest of each beam's `choices`. Each output that has ended narrows the search.
+    /// Keeps the likeliest of the beams' `choices`. Each finished output reduces the width by one.
     fn advance(&mut self, choices: &[Vec<(u32, f32)>], first_beam: usize, width: usize, stop: u32) {
         let before = std::mem::take(&mut self.live);
         let mut candidates = Vec::new();
-        for (beam, (beginning, choices)) in zip(&before, choices).enumerate() {
+        for (beam, (hypothesis, choices)) in zip(&before, choices).enumerate() {
             let longer =
-                |&(id, own): &(u32, f32)| (beginning.log_probability + f64::from(own), beam, id);
+                |&(id, own): &(u32, f32)| (hypothesis.log_probability + f64::from(own), beam, id);
             candidates.extend(choices.iter().map(longer));
         }
         candidates.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -16,7 +16,7 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// The words that the model reads for each new one: the longest example of a `TextCorpus`.
+    /// The context length in words, which is the longest example of a default `TextCorpus`.
     const CONTEXT: usize = 128;
 
     /// Always the likeliest word.
@@ -29,7 +29,7 @@ impl Sampling {
         Self { temperature, top_k: None, seed: 0 }
     }
 
-    /// Draws among the likeliest so many words only. Default: among all.
+    /// Draws among the `top_k` likeliest words only. Default: among all.
     pub fn top_k(self, top_k: impl Into<Option<usize>>) -> Self {
         Self { top_k: top_k.into(), ..self }
     }
@@ -92,7 +92,7 @@ impl Sampling {
             ![Vocabulary::PADDING, Vocabulary::UNKNOWN].contains(&id)
                 && logits[id as usize].is_finite()
         };
-        // Ids alone, sorted in place: this memory is outside the ledger.
+        // Sort only the ids, in place: the ledger does not count this memory.
         let mut ranked = Vec::from_iter((0..logits.len() as u32).filter(is_word));
         ranked.sort_unstable_by(|&a, &b| {
             logits[b as usize].total_cmp(&logits[a as usize]).then(a.cmp(&b))
@@ -128,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn words_are_drawn_by_their_tempered_probability_and_marks_never() {
+    fn words_are_drawn_by_their_tempered_probability_and_special_tokens_never() {
         assert_eq!(shares(Sampling::greedy()), [0, 0, 0, 0, 1000]);
         assert_eq!(shares(Sampling::temperature(1.0)), [0, 0, 100, 300, 600]);
         assert_eq!(shares(Sampling::temperature(0.5).top_k(2)), [0, 0, 0, 200, 800]);

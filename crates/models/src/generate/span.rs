@@ -1,4 +1,4 @@
-//! Arithmetic on one window's logits: for each token, that of being the first and the last.
+//! Scores answer spans from one window's logits: a start logit and an end logit for each token.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ pub(super) struct Span {
     pub score: f32,
 }
 
-/// The best of all spans of at most `max_tokens` within `context`; the earliest of equals.
+/// The best span of at most `max_tokens` within `context`. Ties go to the earliest.
 pub(super) fn best_span(
     logits: &[[f32; 2]],
     context: Range<usize>,

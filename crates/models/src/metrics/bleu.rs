@@ -4,14 +4,14 @@ use std::{collections::HashMap, sync::LazyLock};
 
 use regex::Regex;
 
-/// The longest run of words that is compared.
+/// The length of the longest n-gram.
 const ORDER: usize = 4;
 
 /// How close translations are to one reference each, from 0 to 100.
 ///
-/// It is `sacrebleu`'s `case:mixed|eff:no|smooth:exp`. Give it natural text, and not tokens. The
-/// references choose the tokenizer: `zh` if they are mostly Chinese, `char` if they are mostly in
-/// another script without spaces, such as Japanese or Thai, and otherwise `13a`.
+/// The settings are `sacrebleu`'s `case:mixed|eff:no|smooth:exp`. Pass plain text, not tokens. The
+/// tokenizer depends on the references: `zh` if they are mostly Chinese, `char` if they are mostly
+/// in another script without spaces, such as Japanese or Thai, and otherwise `13a`.
 ///
 /// ```
 /// # use tealight_models::Bleu;
@@ -39,8 +39,8 @@ impl Bleu {
             compile(r"[\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
         });
         let texts = [translation, reference];
-        self.by_words.add(texts.map(as_13a));
-        self.as_chinese.add(texts.map(as_zh));
+        self.by_words.add(texts.map(tokenize_13a));
+        self.as_chinese.add(texts.map(tokenize_zh));
         self.by_characters.add(texts.map(|text| text.chars().flat_map(|own| [own, ' ']).collect()));
         for word in words(reference) {
             let [han, other] = [&HAN, &OTHER].map(|script| script.find_iter(word).count());
@@ -67,9 +67,9 @@ impl Bleu {
 /// What BLEU is computed from, under one tokenizer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Counts {
-    /// The translations' runs of 1 to 4 words.
-    runs: [usize; ORDER],
-    /// Those that the references have too.
+    /// The number of n-grams in the translations, for n from 1 to 4.
+    ngrams: [usize; ORDER],
+    /// How many of those n-grams are in the references.
     matches: [usize; ORDER],
     reference_words: usize,
 }
@@ -79,12 +79,13 @@ impl Counts {
     fn add(&mut self, texts: [String; 2]) {
         let [translation, reference] = texts.each_ref().map(|text| words(text));
         self.reference_words += reference.len();
-        for (length, (runs, matches)) in (1..).zip(self.runs.iter_mut().zip(&mut self.matches)) {
+        for (length, (ngrams, matches)) in (1..).zip(self.ngrams.iter_mut().zip(&mut self.matches))
+        {
             let mut unmatched = HashMap::<_, usize>::new();
-            reference.windows(length).for_each(|run| *unmatched.entry(run).or_default() += 1);
-            for run in translation.windows(length) {
-                *runs += 1;
-                if let Some(count @ 1..) = unmatched.get_mut(run) {
+            reference.windows(length).for_each(|ngram| *unmatched.entry(ngram).or_default() += 1);
+            for ngram in translation.windows(length) {
+                *ngrams += 1;
+                if let Some(count @ 1..) = unmatched.get_mut(ngram) {
                     *count -= 1;
                     *matches += 1;
                 }
@@ -93,22 +94,22 @@ impl Counts {
     }
 
     fn score(&self) -> f64 {
-        if self.matches[0] == 0 || self.runs.contains(&0) {
+        if self.matches[0] == 0 || self.ngrams.contains(&0) {
             return 0.0;
         }
-        // The first length without a match gets half of one, the next a quarter, and so on.
+        // Exponential smoothing: the first order with no match counts 1/2, the next 1/4, and so on.
         let mut credit = 1.0;
-        let log_precisions = self.matches.iter().zip(self.runs).map(|(&matches, runs)| {
+        let log_precisions = self.matches.iter().zip(self.ngrams).map(|(&matches, ngrams)| {
             credit /= if matches == 0 { 2.0 } else { 1.0 };
-            (if matches == 0 { credit } else { matches as f64 } / runs as f64).ln()
+            (if matches == 0 { credit } else { matches as f64 } / ngrams as f64).ln()
         });
-        let log_brevity = (1.0 - self.reference_words as f64 / self.runs[0] as f64).min(0.0);
+        let log_brevity = (1.0 - self.reference_words as f64 / self.ngrams[0] as f64).min(0.0);
         100.0 * (log_brevity + log_precisions.sum::<f64>() / ORDER as f64).exp()
     }
 }
 
 /// The text with spaces around its punctuation, by the rules of WMT's `mteval-v13a`.
-fn as_13a(text: &str) -> String {
+fn tokenize_13a(text: &str) -> String {
     const MARKUP: [(&str, &str); 6] = [
         ("<skipped>", ""),
         ("-\n", ""),
@@ -118,12 +119,12 @@ fn as_13a(text: &str) -> String {
         ("&gt;", ">"),
     ];
     let text = format!(" {} ", text.trim_end());
-    spaced_out(MARKUP.iter().fold(text, |text, (markup, plain)| text.replace(markup, plain)))
+    split_punctuation(MARKUP.iter().fold(text, |text, (markup, plain)| text.replace(markup, plain)))
 }
 
-/// The same with spaces around each Chinese character and sign, and without reading markup.
-fn as_zh(text: &str) -> String {
-    // Just what `sacrebleu` cuts, which takes in general punctuation and no character past U+FFFF.
+/// The text with spaces around its punctuation and each Chinese character. Markup is not decoded.
+fn tokenize_zh(text: &str) -> String {
+    // `sacrebleu`'s ranges, which include general punctuation and nothing past U+FFFF.
     static CHINESE: LazyLock<Regex> = LazyLock::new(|| {
         compile(concat!(
             r"[\u2001-\u2A6D\u2E80-\u2FDF\u2FF0-\u303F\u3100-\u312F\u31A0-\u31EF\u3200-\u4DB5",
@@ -131,14 +132,14 @@ fn as_zh(text: &str) -> String {
             r"\uFF00-\uFFEF]",
         ))
     });
-    spaced_out(CHINESE.replace_all(text.trim(), " $0 ").into())
+    split_punctuation(CHINESE.replace_all(text.trim(), " $0 ").into())
 }
 
-fn spaced_out(text: String) -> String {
+fn split_punctuation(text: String) -> String {
     static RULES: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
         [
             (r"[[:punct:]&&[^'.,-]]", " $0 "),
-            // A point or a comma holds only between digits, and a dash anywhere but after one.
+            // Split at a point or comma unless it is between digits, and at a dash after a digit.
             (r"([^0-9])([.,])", "$1 $2 "),
             (r"([.,])([^0-9])", " $1 $2"),
             (r"([0-9])-", "$1 - "),

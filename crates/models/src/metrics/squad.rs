@@ -1,6 +1,6 @@
 use tealight_data::Question;
 
-/// How well an [`Answerer`](crate::Answerer) answered a set of questions. Every mean of none is NaN.
+/// An [`Answerer`](crate::Answerer)'s scores on a set of questions. They are NaN for an empty set.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SquadScores {
     questions: usize,
@@ -31,7 +31,7 @@ impl SquadScores {
         self.loss_sum / self.windows as f64
     }
 
-    /// All three by name, as `Metrics::from_means` takes them in a trainer's `validator`.
+    /// The loss, exact match and F1 by name, for `Metrics::from_means` in a trainer's `validator`.
     pub fn means(&self) -> [(&'static str, f64); 3] {
         [("loss", self.loss()), ("exact_match", self.exact_match()), ("f1", self.f1())]
     }

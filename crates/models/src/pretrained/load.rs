@@ -12,7 +12,8 @@ const OLD_NAMES: [(&str, &str); 2] =
     [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
 const LISTED_NAMES: usize = 8;
 
-/// What [`Pretrained::load`](crate::Pretrained::load) did and did not find. It displays as a few lines.
+/// What [`Pretrained::load`](crate::Pretrained::load) did and did not find. Displays as a few
+/// lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "it names the weights that are still random"]
 pub struct LoadReport {
@@ -69,7 +70,7 @@ impl<C: Config> ModelFolder<C> {
         let wrong =
             |problem| Error::from(PretrainedError::WrongWeights { path: path.into(), problem });
         let file = match path.ends_with(WEIGHTS_FILE) {
-            true => TensorFile::open_model(path).map_err(with_way_out)?,
+            true => TensorFile::open_model(path).map_err(with_advice)?,
             false => TensorFile::open_pytorch(path)?,
         };
         let (mut unused, mut parameters) =
@@ -93,7 +94,7 @@ impl<C: Config> ModelFolder<C> {
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
         for (name, parameter) in &parameters {
             let is_in_base = C::BASE.contains(&ours, name);
-            // A head that lies beside its encoder may be stored there too.
+            // A head under the base model's prefix may be stored under the file's prefix too.
             let beside = name.strip_prefix(&ours).map(|rest| format!("{theirs}{rest}"));
             let stored = [C::BASE.rename(name, &ours, &theirs)].into_iter().chain(beside);
             match stored.flat_map(spellings).find_map(|stored| Some((file.shape(&stored)?, stored)))
@@ -125,7 +126,7 @@ fn spellings(name: String) -> impl Iterator<Item = String> {
     [name].into_iter().chain(old)
 }
 
-fn with_way_out(error: Error) -> Error {
+fn with_advice(error: Error) -> Error {
     match error.downcast_ref() {
         Some(FileError::Damaged { .. }) => {
             PretrainedError::DamagedWeights { problem: error.to_string() }.into()

@@ -8,9 +8,10 @@ use tealight_sys::{PARTIAL_PREFIX, warn};
 
 use super::{CONFIG_FILE, Config, ModelFolder, WEIGHTS_FILE, full_path};
 
-/// A folder of its own, or `transformers` would add the adapter to the merged weights once more.
+/// A subfolder, because `transformers` would otherwise apply the adapter to the merged weights
+/// again.
 const ADAPTER_FOLDER: &str = "adapter";
-/// The Python class of an encoder without a head, which has no name for its encoder.
+/// The class suffix of a base model without a head, whose names have no prefix.
 const BARE_CLASS_SUFFIX: &str = "Model";
 
 impl<C: Config> ModelFolder<C> {
@@ -52,7 +53,8 @@ impl<C: Config> ModelFolder<C> {
         adapters.save_for(&inner, &AdapterBase { name, task_type, rename, is_beside_model: true })
     }
 
-    /// A run gathers its files in a subfolder, and then moves them up.
+    /// Whether saving to `folder` overwrites this model. A run saves to a temporary subfolder
+    /// first.
     fn is_replaced_by(&self, folder: &Path) -> Result<bool> {
         let (folder, Ok(own)) = (full_path(folder)?, self.folder.canonicalize()) else {
             return Ok(false);

@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value};
 
-const MOST_LABELS: usize = 1 << 20;
+const MAX_LABELS: usize = 1 << 20;
 
 pub(crate) type Object = Map<String, Value>;
 
-/// A setting that is missing or `null` keeps the value that it has.
+/// A `config.json`. A setting that is missing or `null` leaves its variable unchanged.
 pub(crate) struct Settings<'a>(pub &'a Object);
 
 impl Settings<'_> {
@@ -42,7 +42,7 @@ impl Settings<'_> {
     pub fn labels(&self) -> Result<Vec<String>, String> {
         let Some(names) = self.get("id2label") else {
             let mut count = 2;
-            self.size("num_labels", &mut count, MOST_LABELS)?;
+            self.size("num_labels", &mut count, MAX_LABELS)?;
             return Ok(numbered_labels(count));
         };
         let name = |id: usize| match &names[id.to_string()] {

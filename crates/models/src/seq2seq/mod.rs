@@ -9,10 +9,10 @@ use tealight_sys::warn;
 
 use crate::{BeamSearch, packed};
 
-/// An LSTM that reads a sequence, and another that starts from its last state and writes one.
+/// An LSTM encoder, and an LSTM decoder that starts from the encoder's last state.
 ///
-/// Its two inputs are the source's ids and the ids that the decoder is given, as in the examples
-/// of `SentencePairs`. Its output is logits at each of the decoder's positions.
+/// The two inputs are the source's ids and the decoder's input ids, as in the examples of
+/// `SentencePairs`. The output is logits at each of the decoder's positions.
 #[derive(Module)]
 pub struct Seq2Seq {
     source_embedding: Option<Embedding>,
@@ -61,23 +61,23 @@ impl Seq2Seq {
         text: &str,
         search: &BeamSearch,
     ) -> Result<String> {
-        use CharacterVocabulary as Marks;
+        use CharacterVocabulary as Special;
         let source = vocabularies.source().encode(text);
         if source.is_empty() {
             return Ok(String::new());
         }
         vocabularies.source().check_known(text)?;
-        if let unknown @ 1.. = source.iter().filter(|&&id| id == Marks::UNKNOWN).count() {
+        if let unknown @ 1.. = source.iter().filter(|&&id| id == Special::UNKNOWN).count() {
             warn(format_args!(
                 "characters that the model does not know: {unknown} of {}",
                 source.len()
             ));
         }
         let mut state = self.encode(&packed::pack(&[&source])?)?;
-        // Far more than any language needs to say the same.
+        // No real translation is this much longer than its source.
         let max_length = 3 * source.len() + 50;
-        let search = search.clone().excluding(0..Marks::STOP);
-        let found = search.run([Marks::START, Marks::STOP], &[max_length], |beams| {
+        let search = search.clone().excluding(0..Special::STOP);
+        let found = search.run([Special::START, Special::STOP], &[max_length], |beams| {
             let one_each = Rows::sequences(vec![1; beams.last_ids().element_count()])?;
             let parents = beams.parents().clone().with_rows(one_each.pooled())?;
             let before = LstmState {
@@ -93,23 +93,24 @@ impl Seq2Seq {
     }
 
     fn encode(&self, source: &Tensor) -> Result<LstmState> {
-        Ok(self.encoder.forward_from(&through(&self.source_embedding, source)?, None)?.1)
+        Ok(self.encoder.forward_from(&apply_optional(&self.source_embedding, source)?, None)?.1)
     }
 
-    fn decode(&self, given: &Tensor, state: &LstmState) -> Result<(Tensor, LstmState)> {
-        let (output, state) =
-            self.decoder.forward_from(&through(&self.target_embedding, given)?, Some(state))?;
-        Ok((self.head.forward(&through(&self.dropout, &output)?)?, state))
+    fn decode(&self, ids: &Tensor, state: &LstmState) -> Result<(Tensor, LstmState)> {
+        let (output, state) = self
+            .decoder
+            .forward_from(&apply_optional(&self.target_embedding, ids)?, Some(state))?;
+        Ok((self.head.forward(&apply_optional(&self.dropout, &output)?)?, state))
     }
 }
 
 impl Model for Seq2Seq {
     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        let [source, given] = packed::source_and_given("Seq2Seq", inputs)?;
-        Ok(self.decode(given, &self.encode(source)?)?.0)
+        let [source, decoder_input] = packed::encoder_decoder_inputs("Seq2Seq", inputs)?;
+        Ok(self.decode(decoder_input, &self.encode(source)?)?.0)
     }
 }
 
-fn through(layer: &Option<impl Layer>, input: &Tensor) -> Result<Tensor> {
+fn apply_optional(layer: &Option<impl Layer>, input: &Tensor) -> Result<Tensor> {
     layer.as_ref().map_or(Ok(input.clone()), |layer| layer.forward(input))
 }

@@ -7,7 +7,7 @@ use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{FileError, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
-use crate::{LARGEST_SIZE, MOST_LAYERS, pretrained::PretrainedError};
+use crate::{MAX_LAYERS, MAX_SIZE, pretrained::PretrainedError};
 
 const VERSION: &str = "1";
 
@@ -107,7 +107,7 @@ impl TransformerConfig {
         Ok(config)
     }
 
-    /// Writes it as JSON. An existing file is replaced in one step.
+    /// Writes the configuration as JSON. An existing file is replaced atomically.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let json =
@@ -117,12 +117,12 @@ impl TransformerConfig {
 
     pub(super) fn check(&self) -> Result<()> {
         let counts = [
-            ("the vocabulary", self.vocabulary, LARGEST_SIZE),
-            ("the number of encoder layers", self.encoder_layers, MOST_LAYERS),
-            ("the number of decoder layers", self.decoder_layers, MOST_LAYERS),
-            ("the width", self.width, LARGEST_SIZE),
-            ("the number of heads", self.heads, LARGEST_SIZE),
-            ("the inner size", self.inner, LARGEST_SIZE),
+            ("the vocabulary", self.vocabulary, MAX_SIZE),
+            ("the number of encoder layers", self.encoder_layers, MAX_LAYERS),
+            ("the number of decoder layers", self.decoder_layers, MAX_LAYERS),
+            ("the width", self.width, MAX_SIZE),
+            ("the number of heads", self.heads, MAX_SIZE),
+            ("the inner size", self.inner, MAX_SIZE),
         ];
         for (name, count, most) in counts {
             if !(1..=most).contains(&count) {

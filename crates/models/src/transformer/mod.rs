@@ -21,11 +21,13 @@ const NAME: &str = "Transformer";
 
 /// An encoder and a decoder with pre-norm, ReLU and sinusoidal positions, for translation.
 ///
-/// Its two inputs are packed ids: the source, and the target shifted right behind a start mark. Its
-/// output is logits at each of the decoder's positions. One table embeds both languages and is the
-/// head's weight, which under a mixed precision takes [16-bit inputs](SoftmaxHead::mixed).
+/// The two inputs are packed ids: the source, and the target shifted right behind a start token.
+/// The output is logits at each of the decoder's positions. Both languages share one embedding,
+/// which is tied to the head. Under mixed precision the head takes [16-bit
+/// inputs](SoftmaxHead::mixed).
 ///
-/// It is saved as PyTorch's `nn.Transformer` is, with the table once, as `embedding.weight`.
+/// The model is saved with the names of PyTorch's `nn.Transformer`, and the embedding once, as
+/// `embedding.weight`.
 ///
 /// ```
 /// # use tealight_core::{Pass, Rows, Tensor};
@@ -33,8 +35,8 @@ const NAME: &str = "Transformer";
 /// # use tealight_nn::Model;
 /// let model = Transformer::new(&TransformerConfig::tiny(100))?;
 /// let source = Tensor::ids([5, 17, 2, 9, 4], [5])?.with_rows(Rows::sequences([3, 2])?)?;
-/// let given = Tensor::ids([1, 8, 1], [3])?.with_rows(Rows::sequences([2, 1])?)?;
-/// assert_eq!(Pass::inference().run(|| model.run(&[source, given]))?.shape(), [3, 100]);
+/// let decoder_input = Tensor::ids([1, 8, 1], [3])?.with_rows(Rows::sequences([2, 1])?)?;
+/// assert_eq!(Pass::inference().run(|| model.run(&[source, decoder_input]))?.shape(), [3, 100]);
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub struct Transformer {
@@ -79,7 +81,7 @@ impl Transformer {
         })
     }
 
-    /// What it was built from.
+    /// The configuration that the model was built from.
     pub fn config(&self) -> &TransformerConfig {
         &self.config
     }
@@ -109,10 +111,9 @@ impl Transformer {
 
     /// `[positions, width]`: sines of falling frequency, and then their cosines.
     fn sinusoids(&self, positions: std::ops::Range<usize>) -> Result<Tensor> {
-        const SLOWEST: f64 = 10_000.0;
+        const BASE: f64 = 10_000.0;
         let (count, half) = (positions.len(), self.config.width / 2);
-        let frequencies =
-            Vec::from_iter((0..half).map(|at| SLOWEST.powf(-(at as f64) / half as f64)));
+        let frequencies = Vec::from_iter((0..half).map(|at| BASE.powf(-(at as f64) / half as f64)));
         let mut table = Vec::with_capacity(2 * half * count);
         for position in positions {
             let angles = frequencies.iter().map(|frequency| (frequency * position as f64) as f32);
@@ -127,12 +128,12 @@ impl Module for Transformer {
     fn visit(&self, parts: &mut Parts) {
         parts.add("embedding", &self.embedding);
         parts.add("dropout", &self.dropout);
-        let renames = [names::ENCODER_BLOCK, names::EITHER_BLOCK].concat();
+        let renames = [names::ENCODER_BLOCK, names::BOTH_BLOCKS].concat();
         for (index, block) in self.encoder.iter().enumerate() {
             parts.add_renamed(&format!("encoder.layers.{index}"), block, &renames);
         }
         parts.add("encoder.norm", &self.encoder_norm);
-        let renames = [names::DECODER_BLOCK, names::EITHER_BLOCK].concat();
+        let renames = [names::DECODER_BLOCK, names::BOTH_BLOCKS].concat();
         for (index, block) in self.decoder.iter().enumerate() {
             parts.add_renamed(&format!("decoder.layers.{index}"), block, &renames);
         }
@@ -143,9 +144,9 @@ impl Module for Transformer {
 
 impl Model for Transformer {
     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
-        let [source, given] = packed::source_and_given(NAME, inputs)?;
+        let [source, decoder_input] = packed::encoder_decoder_inputs(NAME, inputs)?;
         let memory = self.encode(source)?;
-        let mut tokens = self.embed(given)?;
+        let mut tokens = self.embed(decoder_input)?;
         for block in &self.decoder {
             [tokens] = block.call([&tokens, &memory], |block, [tokens, memory]| {
                 Ok([block.forward(tokens, memory)?])

@@ -15,7 +15,7 @@ pub(super) const DECODER_BLOCK: Renames = &[
     ("cross_attention_norm", "norm2"),
     ("feed_forward_norm", "norm3"),
 ];
-pub(super) const EITHER_BLOCK: Renames = &[
+pub(super) const BOTH_BLOCKS: Renames = &[
     ("attention.query.weight", "self_attn.in_proj_weight[0]"),
     ("attention.key.weight", "self_attn.in_proj_weight[1]"),
     ("attention.value.weight", "self_attn.in_proj_weight[2]"),

@@ -6,8 +6,8 @@ use tealight_core::{Error, Result};
 
 use super::TransformerConfig;
 
-/// One of [`TransformerConfig`]'s sizes, with a recipe for Adam to match. It parses from `tiny`,
-/// `small`, `base` or `big`.
+/// One of [`TransformerConfig`]'s sizes, with matching hyperparameters for Adam. Parses from
+/// `tiny`, `small`, `base` or `big`.
 #[derive(Clone, Copy, Debug)]
 pub struct TransformerPreset {
     name: &'static str,
@@ -47,7 +47,7 @@ impl TransformerPreset {
 impl TransformerPreset {
     const ALL: [Self; 4] = [Self::TINY, Self::SMALL, Self::BASE, Self::BIG];
 
-    /// The first that is at least as wide as a saved model, or else the widest.
+    /// The first preset that is at least as wide as `config`, or else the widest.
     pub fn nearest(config: &TransformerConfig) -> Self {
         let is_wide_enough = |preset: &Self| preset.config(1).width >= config.width;
         Self::ALL.into_iter().find(is_wide_enough).unwrap_or(Self::BIG)
@@ -73,7 +73,7 @@ impl TransformerPreset {
         self.learning_rate
     }
 
-    /// The updates before the peak.
+    /// The number of warm-up steps.
     pub fn warm_up(&self) -> usize {
         self.warm_up
     }

@@ -1,4 +1,4 @@
-//! Beam search over many sentences at once, with the keys and values of earlier tokens kept.
+//! Batched beam search with a key-value cache.
 
 use tealight_core::{Error, ErrorKind, Pass, Result, Tensor};
 use tealight_nn::{Block, DecoderBlock};
@@ -7,13 +7,13 @@ use super::Transformer;
 use crate::{BeamSearch, Beams, packed};
 
 /// For a pass that has no token limit.
-const USUAL_TOKEN_LIMIT: usize = 4096;
+const DEFAULT_TOKEN_LIMIT: usize = 4096;
 
-/// What one decoder block keeps from step to step: two pairs of keys and values.
+/// One decoder block's key-value cache.
 struct Cache {
-    /// Of each source, once for all its beams.
+    /// The keys and values of each source, shared by all its beams.
     memory: [Tensor; 2],
-    /// Of each beam's tokens so far, `[beams, time, width]`.
+    /// The keys and values of each beam's tokens so far, `[beams, time, width]`.
     past: Option<[Tensor; 2]>,
 }
 
@@ -26,14 +26,15 @@ impl Transformer {
     /// The most ids of a source that [`translate`](Self::translate) takes.
     pub(super) const LONGEST_SOURCE: usize = 1024;
 
-    /// Each source's translation, in order and without the marks. Call it inside an inference pass.
+    /// Each source's translation, in order, without the start and stop tokens. Call it inside an
+    /// inference pass.
     ///
-    /// The sources are as in training. The decoder begins with the start mark, and a translation
-    /// ends at the stop mark or after twice its source's length plus 10. An empty source gives an empty one.
+    /// The sources are encoded as in training, with at most 1,024 ids. A translation ends at the
+    /// stop token, or at twice its source's length plus 10. An empty source gives an empty
+    /// translation.
     ///
-    /// Sentences of like length are searched together, as many as the pass's
-    /// [token limit](Pass::token_limit) has room for, and fewer if a memory limit is reached. None
-    /// depends on the others.
+    /// Sentences of similar length are batched up to the pass's [token limit](Pass::token_limit),
+    /// and in smaller batches if memory runs out. Batching does not change a translation.
     pub fn translate(
         &self,
         sources: &[impl AsRef<[u32]>],
@@ -59,13 +60,13 @@ impl Transformer {
         waiting.sort_by_key(|&at| sources[at].len());
 
         let mut translations = vec![Vec::new(); sources.len()];
-        let mut limit = Pass::current_token_limit().unwrap_or(USUAL_TOKEN_LIMIT);
+        let mut limit = Pass::current_token_limit().unwrap_or(DEFAULT_TOKEN_LIMIT);
         while let Some(&longest) = waiting.last() {
             let count =
                 (limit / self.tokens_to_search(sources[longest], search)).clamp(1, waiting.len());
             let group = &waiting[waiting.len() - count..];
             let own = Vec::from_iter(group.iter().map(|&at| sources[at]));
-            match self.translate_together(&own, [start, stop], search) {
+            match self.translate_batch(&own, [start, stop], search) {
                 // A plan that recomputes blocks has less room than its token limit suggests.
                 Err(Error::OutOfMemory(_)) if count > 1 => limit /= 2,
                 found => {
@@ -77,10 +78,10 @@ impl Transformer {
         Ok(translations)
     }
 
-    /// The tokens of a training pass that take as much memory as the longest search for `source`.
+    /// The memory of the longest search for `source`, expressed in tokens of a training pass.
     fn tokens_to_search(&self, source: &[u32], search: &BeamSearch) -> usize {
         let config = &self.config;
-        // The numbers that the blocks keep of a token for the backward pass.
+        // The floats per token that the blocks save for the backward pass.
         let trained = config.encoder_layers * (6 * config.width + config.inner)
             + config.decoder_layers * (11 * config.width + config.inner);
         // A step copies the cache of one block at a time, and so does attention on a GPU.
@@ -89,15 +90,15 @@ impl Transformer {
         tokens.saturating_mul(cached).div_ceil(trained).max(source.len())
     }
 
-    fn translate_together(
+    fn translate_batch(
         &self,
         sources: &[&[u32]],
-        marks: [u32; 2],
+        start_and_stop: [u32; 2],
         search: &BeamSearch,
     ) -> Result<Vec<Vec<u32>>> {
         let mut caches = self.new_caches(sources)?;
         let max_lengths = Vec::from_iter(sources.iter().map(|source| max_length(source)));
-        search.run(marks, &max_lengths, |beams| {
+        search.run(start_and_stop, &max_lengths, |beams| {
             let position = self.sinusoids(beams.length()..beams.length() + 1)?;
             let mut tokens = self.embed_at(beams.last_ids(), &position)?;
             for (block, cache) in self.decoder.iter().zip(&mut caches) {

@@ -7,25 +7,25 @@ use tealight_sys::warn;
 use super::Transformer;
 use crate::{BeamSearch, Bleu};
 
-/// Sentences are translated about so many subwords at a time: enough to find some of like length among
-/// them, and few enough that their ids and text fit in a budget's margin.
-const SUBWORDS_AT_ONCE: usize = 32 << 10;
-/// What the lists that hold a sentence take, in subwords.
+/// Sentences are translated in chunks of about this many subwords: enough to batch by length, and
+/// few enough to fit in a memory budget's margin.
+const SUBWORDS_PER_CHUNK: usize = 32 << 10;
+/// The memory overhead of one sentence's vectors, in subwords.
 const SUBWORDS_PER_SENTENCE: usize = 8;
 
 /// Sentences that wait to be translated together.
 #[derive(Default)]
-struct Waiting {
+struct PendingSentences {
     sentences: Vec<Vec<u32>>,
     subwords: usize,
 }
 
-impl Waiting {
-    /// Adds one, and gives all of them once they are enough.
+impl PendingSentences {
+    /// Adds a sentence. Returns all pending sentences once they fill a chunk.
     fn push(&mut self, ids: Vec<u32>) -> Option<Vec<Vec<u32>>> {
         self.subwords += ids.len() + SUBWORDS_PER_SENTENCE;
         self.sentences.push(ids);
-        (self.subwords >= SUBWORDS_AT_ONCE).then(|| std::mem::take(self).sentences)
+        (self.subwords >= SUBWORDS_PER_CHUNK).then(|| std::mem::take(self).sentences)
     }
 }
 
@@ -48,32 +48,32 @@ impl Translator {
         Ok(Self { tokenizer: tokenizer.clone(), search })
     }
 
-    /// Shows `receive` the translation of each line of some files, in order. That of a blank line
-    /// is empty. Memory does not grow with the files.
+    /// Calls `receive` with the translation of each line, in order. A blank line gives an empty
+    /// translation. Memory does not grow with the files.
     pub fn translate_lines(
         &self,
         model: &Transformer,
         files: &Files,
         mut receive: impl FnMut(String) -> Result<()>,
     ) -> Result<()> {
-        let mut waiting = Waiting::default();
+        let mut pending = PendingSentences::default();
         let mut flush =
             |sentences| self.translate(model, sentences)?.into_iter().try_for_each(&mut receive);
         let warnings = self.tokenizer.encode_lines(files, Self::LONGEST_SENTENCE, |ids| {
-            waiting.push(ids).map_or(Ok(()), &mut flush)
+            pending.push(ids).map_or(Ok(()), &mut flush)
         })?;
         warnings.iter().for_each(warn);
-        flush(waiting.sentences)
+        flush(pending.sentences)
     }
 
-    /// Finds out, before any training or translating, whether every line can be translated.
+    /// Checks that every line can be translated, without running the model.
     pub fn check_lines(&self, files: &Files) -> Result<()> {
         self.tokenizer.encode_lines(files, Self::LONGEST_SENTENCE, |_| Ok(())).map(drop)
     }
 
     /// The [`Bleu`] score on what `SubwordPairs::references` gives.
     pub fn bleu(&self, model: &Transformer, references: &[(Vec<u32>, String)]) -> Result<f64> {
-        let (mut bleu, mut waiting) = (Bleu::default(), Waiting::default());
+        let (mut bleu, mut pending) = (Bleu::default(), PendingSentences::default());
         let mut expected = references.iter().map(|(_, reference)| reference);
         let mut score = |sentences| {
             let pairs = self.translate(model, sentences)?.into_iter().zip(&mut expected);
@@ -82,9 +82,9 @@ impl Translator {
         };
         references
             .iter()
-            .filter_map(|(source, _)| waiting.push(source.clone()))
+            .filter_map(|(source, _)| pending.push(source.clone()))
             .try_for_each(&mut score)?;
-        score(waiting.sentences)?;
+        score(pending.sentences)?;
         Ok(bleu.score())
     }
 

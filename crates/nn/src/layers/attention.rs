@@ -52,15 +52,16 @@ impl MultiHeadAttention {
         Self { options: self.options.causal(), ..self }
     }
 
-    /// Cross-attention: each example's `queries` look at its `memory`, which may be of any length.
+    /// Cross-attention: each example's `queries` attend to its `memory`, which may be of any
+    /// length.
     ///
-    /// Where that is empty, the heads give zeros, and so the layer gives its output's bias. For a
-    /// padded memory, pass `memory.without_padding(&padding)?`.
+    /// For an empty memory the heads give zeros, so the result is the output projection's bias. For
+    /// a padded memory, pass `memory.without_padding(&padding)?`.
     pub fn attend(&self, queries: &Tensor, memory: &Tensor) -> Result<Tensor> {
         self.attend_cached(queries, self.keys_and_values(memory)?.each_ref())
     }
 
-    /// What [`attend`](Self::attend) makes of its memory, which decoding computes once and keeps.
+    /// Projects a memory to keys and values, which decoding computes once and caches.
     pub fn keys_and_values(&self, memory: &Tensor) -> Result<[Tensor; 2]> {
         Ok([self.key.forward(memory)?, self.value.forward(memory)?])
     }

@@ -6,7 +6,8 @@ use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
 /// Causal self-attention, attention to a memory and a [`FeedForward`], each with a residual and a
 /// [`LayerNorm`].
 ///
-/// It has two inputs, so as a [`Block`](crate::Block) it runs through [`call`](crate::Block::call).
+/// The block has two inputs, so as a [`Block`](crate::Block) it runs through
+/// [`call`](crate::Block::call).
 ///
 /// ```
 /// # use tealight_core::{Pass, Rows, Tensor};
@@ -51,13 +52,14 @@ impl DecoderBlock {
         Self { residual: Residual { is_pre_norm: true, ..self.residual }, ..self }
     }
 
-    /// The feed-forward's. Default: [`Activation::Gelu`]; PyTorch's decoder layer has ReLU.
+    /// The feed-forward activation. Default: [`Activation::Gelu`]; PyTorch's decoder layer has
+    /// ReLU.
     #[must_use]
     pub fn activation(self, activation: Activation) -> Self {
         Self { feed_forward: self.feed_forward.activation(activation), ..self }
     }
 
-    /// That of all three norms. Default: 1e-5.
+    /// The epsilon of all three norms. Default: 1e-5.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {
         Self {
@@ -87,8 +89,8 @@ impl DecoderBlock {
         Self { feed_forward: self.feed_forward.dropout(probability), ..self }
     }
 
-    /// Whole sequences at once. Both inputs are as [`MultiHeadAttention::attend`] takes them, and the
-    /// output is shaped as `input`.
+    /// Runs whole sequences. Both inputs are shaped as for [`MultiHeadAttention::attend`], and the
+    /// output has the shape of `input`.
     pub fn forward(&self, input: &Tensor, memory: &Tensor) -> Result<Tensor> {
         self.branches(
             input,
@@ -102,12 +104,12 @@ impl DecoderBlock {
         self.cross_attention.keys_and_values(memory)
     }
 
-    /// One more token of each of some sequences, for decoding.
+    /// Decodes one more token of each sequence.
     ///
-    /// `newest` is `[sequences, width]`. Its [`Rows`] say how many go with each example of the
-    /// `memory`, which so is held once for all of a search's beams. `past` is the keys and values of
-    /// the earlier tokens, `[sequences, time, width]`, with a `time` of 0 at first. Returns the
-    /// output, and those keys and values with the newest after them.
+    /// `newest` is `[sequences, width]`. Its [`Rows`] say how many sequences belong to each example
+    /// of `memory`, so that all beams of a search share one memory. `past` is the keys and values
+    /// of the earlier tokens, `[sequences, time, width]`, with a `time` of 0 at first. Returns the
+    /// output, and the keys and values with the newest appended.
     pub fn step(
         &self,
         newest: &Tensor,
@@ -116,20 +118,20 @@ impl DecoderBlock {
     ) -> Result<[Tensor; 3]> {
         let _layer = self.site.enter();
         let rows = newest.rows().ok_or_else(|| Error::missing_rows("a decoder's step"))?;
-        let apart = Rows::examples(rows.row_count());
-        let mut kept = past.map(Tensor::clone);
+        let one_per_sequence = Rows::examples(rows.row_count());
+        let mut cached = past.map(Tensor::clone);
         let attend_to_past = |tokens: &Tensor| {
-            for (kept, own) in kept.iter_mut().zip(self.attention.keys_and_values(tokens)?) {
-                *kept = Tensor::concatenate(&[kept, &own.unsqueeze(1)?], 1)?
-                    .with_rows(apart.clone())?;
+            for (cached, own) in cached.iter_mut().zip(self.attention.keys_and_values(tokens)?) {
+                *cached = Tensor::concatenate(&[cached, &own.unsqueeze(1)?], 1)?
+                    .with_rows(one_per_sequence.clone())?;
             }
-            let queries = tokens.clone().with_rows(apart.clone())?;
-            self.attention.attend_cached(&queries, kept.each_ref())?.with_rows(rows.clone())
+            let queries = tokens.clone().with_rows(one_per_sequence.clone())?;
+            self.attention.attend_cached(&queries, cached.each_ref())?.with_rows(rows.clone())
         };
         let output = self.branches(newest, attend_to_past, |tokens| {
             self.cross_attention.attend_cached(tokens, memory)
         })?;
-        let [keys, values] = kept.map(|kept| kept.with_rows(rows.clone()));
+        let [keys, values] = cached.map(|cached| cached.with_rows(rows.clone()));
         Ok([output, keys?, values?])
     }
 
@@ -140,9 +142,9 @@ impl DecoderBlock {
         attend_to_memory: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let _layer = self.site.enter();
-        let mut tokens = self.residual.around(&self.attention_norm, input, attend_to_self)?;
-        tokens = self.residual.around(&self.cross_attention_norm, &tokens, attend_to_memory)?;
+        let mut tokens = self.residual.apply(&self.attention_norm, input, attend_to_self)?;
+        tokens = self.residual.apply(&self.cross_attention_norm, &tokens, attend_to_memory)?;
         self.residual
-            .around(&self.feed_forward_norm, &tokens, |tokens| self.feed_forward.forward(tokens))
+            .apply(&self.feed_forward_norm, &tokens, |tokens| self.feed_forward.forward(tokens))
     }
 }

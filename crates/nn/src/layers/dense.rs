@@ -1,6 +1,6 @@
 use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Tensor, internal::Site};
 
-use crate::{Layer, Module, Parts, lora::Slot};
+use crate::{Layer, Module, Parts, lora::AdapterSlot};
 
 /// `activation(input × weightᵀ + bias)`: `[.., inputs]` to `[.., outputs]`.
 ///
@@ -15,8 +15,8 @@ use crate::{Layer, Module, Parts, lora::Slot};
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub struct Dense {
-    /// The weight, and any adapter that [`Lora`](crate::Lora) has put beside it.
-    slot: Slot,
+    /// The weight, and its [`Lora`](crate::Lora) adapter if it has one.
+    slot: AdapterSlot,
     bias: Option<Parameter>,
     activation: Option<Activation>,
     site: Site,
@@ -26,7 +26,7 @@ impl Dense {
     /// A layer with a bias and no activation.
     pub fn new(inputs: usize, outputs: usize) -> Self {
         Self {
-            slot: Slot::new(Parameter::new([outputs, inputs], Initializer::GlorotUniform)),
+            slot: AdapterSlot::new(Parameter::new([outputs, inputs], Initializer::GlorotUniform)),
             bias: Some(Parameter::new([outputs], Initializer::ZEROS)),
             activation: None,
             site: Site::new("Dense"),
@@ -39,10 +39,10 @@ impl Dense {
         Self { activation: Some(activation), ..self }
     }
 
-    /// The weight's first values. Default: [`Initializer::GlorotUniform`].
+    /// The weight's initial values. Default: [`Initializer::GlorotUniform`].
     #[must_use]
     pub fn initializer(self, initializer: Initializer) -> Self {
-        Self { slot: Slot::new(Parameter::new(self.weight().shape(), initializer)), ..self }
+        Self { slot: AdapterSlot::new(Parameter::new(self.weight().shape(), initializer)), ..self }
     }
 
     /// Leaves the bias out.
@@ -61,12 +61,12 @@ impl Dense {
         self.bias.as_ref()
     }
 
-    /// `forward` and then dropout, drawn by the calling layer.
+    /// `forward` and then dropout, with the calling layer's random stream.
     pub(super) fn forward_with_dropout(&self, input: &Tensor, probability: f32) -> Result<Tensor> {
         if self.activation != Some(Activation::Relu) || probability == 0.0 || !Pass::is_training() {
             return self.forward(input)?.dropout(probability);
         }
-        // The two commute. With ReLU last, it and the next layer keep one tensor between them.
+        // ReLU and dropout commute. With ReLU last, ReLU and the next layer save the same tensor.
         let dropped = self.activated(input, None)?.dropout(probability)?;
         dropped.relu()
     }

@@ -4,7 +4,7 @@ use crate::{Layer, Module, Parts};
 
 /// In training, zeroes each element with some probability and scales the others up.
 ///
-/// No mask is stored, and it is the same on every device and in every split of the batch: see
+/// The mask is not stored. It is the same on every device and for every split of the batch: see
 /// [`Tensor::dropout`].
 pub struct Dropout {
     probability: f32,

@@ -7,8 +7,8 @@ use crate::{Block, Layer, Module, Parts};
 
 /// A learnt vector for each id: ids `[..]` to `[.., width]`.
 ///
-/// Its gradient is only the rows that a batch touched. The table starts uniform within ±0.05, as
-/// in Keras.
+/// The gradient is sparse: it has only the rows that a batch used. The table starts uniform within
+/// ±0.05, as in Keras.
 ///
 /// ```
 /// # use tealight_core::Tensor;
@@ -26,25 +26,25 @@ pub struct Embedding {
 impl Embedding {
     /// A table for the ids below `vocabulary`.
     pub fn new(vocabulary: usize, width: usize) -> Self {
-        Self::starting_as(vocabulary, width, Initializer::Uniform(-0.05, 0.05))
+        Self::with_initializer(vocabulary, width, Initializer::Uniform(-0.05, 0.05))
     }
 
-    fn starting_as(vocabulary: usize, width: usize, initializer: Initializer) -> Self {
+    fn with_initializer(vocabulary: usize, width: usize, initializer: Initializer) -> Self {
         let weight = Parameter::new([vocabulary, width], initializer);
         weight.mark_as_table();
         Self { weight, site: Site::new("Embedding") }
     }
 
-    /// The table's first values. Default: uniform within ±0.05.
+    /// The table's initial values. Default: uniform within ±0.05.
     #[must_use]
     pub fn initializer(self, initializer: Initializer) -> Self {
         let shape = self.weight.shape();
-        Self::starting_as(shape[0], shape[1], initializer).row_wise(self.weight.is_row_wise())
+        Self::with_initializer(shape[0], shape[1], initializer).row_wise(self.weight.is_row_wise())
     }
 
-    /// Whether an update touches only the batch's rows, as PyTorch's `SparseAdam` does. That is
-    /// much faster for a large vocabulary, and another recipe: the other rows do not coast on their
-    /// momentum. Default: `false`.
+    /// Whether an update changes only the batch's rows, as PyTorch's `SparseAdam` does. This is
+    /// much faster for a large vocabulary, but gives different results: momentum does not move the
+    /// other rows. Default: `false`.
     #[must_use]
     pub fn row_wise(self, is_row_wise: bool) -> Self {
         self.weight.set_row_wise(is_row_wise);
@@ -75,7 +75,7 @@ impl Layer for Embedding {
 
 /// An [`Embedding`] that is pinned to the CPU and updated [row-wise](Embedding::row_wise).
 ///
-/// The table and its optimizer state take no GPU memory, and only a batch's rows cross the bus.
+/// The table and its optimizer state take no GPU memory, and only a batch's rows are copied there.
 pub struct CpuEmbedding(Block<Embedding>);
 
 impl CpuEmbedding {

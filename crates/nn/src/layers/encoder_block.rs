@@ -5,7 +5,7 @@ use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
 
 /// Self-attention and then a [`FeedForward`], each with a residual and a [`LayerNorm`].
 ///
-/// It takes what [`MultiHeadAttention`] takes, and gives the same shape. For padded input, put
+/// Input and output are shaped as for [`MultiHeadAttention`]. For padded input, put
 /// [`Tensor::without_padding`] before the first block.
 ///
 /// ```
@@ -54,13 +54,14 @@ impl EncoderBlock {
         Self { attention: self.attention.causal(), ..self }
     }
 
-    /// The feed-forward's. Default: [`Activation::Gelu`]; PyTorch's encoder layer has ReLU.
+    /// The feed-forward activation. Default: [`Activation::Gelu`]; PyTorch's encoder layer has
+    /// ReLU.
     #[must_use]
     pub fn activation(self, activation: Activation) -> Self {
         Self { feed_forward: self.feed_forward.activation(activation), ..self }
     }
 
-    /// That of both norms. Default: 1e-5.
+    /// The epsilon of both norms. Default: 1e-5.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {
         let attention_norm = self.attention_norm.epsilon(epsilon);
@@ -98,8 +99,8 @@ impl Layer for EncoderBlock {
         let dropout = self.attention_output_dropout.unwrap_or(self.residual.dropout);
         let attended =
             Residual { dropout, ..self.residual }
-                .around(&self.attention_norm, input, |input| self.attention.forward(input))?;
+                .apply(&self.attention_norm, input, |input| self.attention.forward(input))?;
         self.residual
-            .around(&self.feed_forward_norm, &attended, |input| self.feed_forward.forward(input))
+            .apply(&self.feed_forward_norm, &attended, |input| self.feed_forward.forward(input))
     }
 }

@@ -5,7 +5,7 @@ use crate::{Embedding, Layer, Module, Parts};
 /// The last layer of a classifier or a language model: `[.., inputs]` to logits `[.., classes]`,
 /// in float32 under every precision unless it is [`mixed`](Self::mixed).
 ///
-/// [`Tensor::cross_entropy`] works through these logits in tiles, so they are built whole only if
+/// [`Tensor::cross_entropy`] computes the logits in tiles, so they are built whole only if
 /// something else reads them. The weight starts Glorot-uniform and the bias at zero, as in Keras.
 pub struct SoftmaxHead {
     weight: Parameter,
@@ -30,9 +30,9 @@ impl SoftmaxHead {
         Self { weight, bias: Some(bias), is_mixed: false, site: Site::new("SoftmaxHead") }
     }
 
-    /// Starts the bias at the logarithm of each class's share of the labels, with one added to each
-    /// count. The untrained head then predicts those shares, and spends no steps on learning them.
-    /// Count the training data only, or the validation is no longer unseen.
+    /// Starts the bias at the logarithm of each class's frequency, with one added to each count.
+    /// The untrained head then predicts those frequencies. Count only the training data, or the
+    /// validation labels leak into the model.
     ///
     /// ```
     /// # use tealight_core::Tensor;
@@ -62,8 +62,8 @@ impl SoftmaxHead {
         Self { bias: None, ..self }
     }
 
-    /// Under a mixed precision, its product takes 16-bit inputs: see [`Tensor::mixed_logits`].
-    /// Default: float32.
+    /// Under mixed precision, multiplies 16-bit inputs: see [`Tensor::mixed_logits`]. Default:
+    /// float32.
     #[must_use]
     pub fn mixed(self) -> Self {
         Self { is_mixed: true, ..self }
@@ -83,7 +83,7 @@ impl SoftmaxHead {
 impl Module for SoftmaxHead {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(format!("{} → {}", self.weight.shape()[1], self.weight.shape()[0]));
-        parts.restrict(None, (!self.is_mixed).then_some(Precision::F32));
+        parts.set_placement(None, (!self.is_mixed).then_some(Precision::F32));
         parts.add_site(&self.site);
         parts.add("weight", &self.weight);
         parts.add("bias", &self.bias);

@@ -1,4 +1,4 @@
-//! The built-in layers. Formulas and parameter names are PyTorch's; first weights are Keras's.
+//! The built-in layers. Formulas and parameter names follow PyTorch; initial weights follow Keras.
 
 /// Implements `Module` and `Layer` for a newtype by calling its field.
 macro_rules! delegate_layer {

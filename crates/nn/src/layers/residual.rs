@@ -2,16 +2,16 @@ use tealight_core::{Result, Tensor};
 
 use crate::{Layer, LayerNorm};
 
-/// How a Transformer's block joins a branch to its input.
+/// The residual connection and the norm around one branch of a Transformer block.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Residual {
     pub is_pre_norm: bool,
-    /// On the branch's output.
+    /// The dropout probability of the branch's output.
     pub dropout: f32,
 }
 
 impl Residual {
-    pub fn around(
+    pub fn apply(
         self,
         norm: &LayerNorm,
         input: &Tensor,

@@ -7,7 +7,7 @@ use tealight_core::{
 
 use crate::{Block, Layer, Module, Parts};
 
-/// Layers in a row, named `0`, `1`, .. as in PyTorch.
+/// Layers that run one after another, named `0`, `1`, .. as in PyTorch.
 ///
 /// ```
 /// # use tealight_core::{Activation, Tensor};
@@ -23,7 +23,7 @@ pub struct Sequential {
 }
 
 impl Sequential {
-    /// No layers yet.
+    /// An empty model.
     pub fn new() -> Self {
         Self::default()
     }
@@ -41,8 +41,9 @@ impl Sequential {
         &self.layers
     }
 
-    /// If a plan feeds every layer in groups and keeps nothing of them, a group can pass through all
-    /// before the next, and no layer's output is ever whole.
+    /// The group size, if the plan runs every layer in the same groups and recomputes none. Each
+    /// group can then pass through all layers, so no intermediate output is built for the whole
+    /// batch.
     fn planned_group_size(&self) -> Option<usize> {
         let first = self.layers.first()?.planned();
         let examples = first.examples_at_a_time.filter(|_| !first.is_recomputed)?;

@@ -1,4 +1,4 @@
-//! The low-rank term of one layer, and the place where a layer keeps it.
+//! One layer's low-rank adapter, and the slot that holds it.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tealight_core::{Initializer, Parameter, Pass, Result, Tensor, internal::ParameterExt};
 
 use super::FrozenByLora;
-use crate::{Module, Parts, module::Outline, weights::Sink};
+use crate::{Module, Parts, module::ModuleTree, weights::Sink};
 
 /// A merged weight is computed this many elements at a time.
 const MERGED_ELEMENTS: usize = 1 << 14;
@@ -14,12 +14,12 @@ const MERGED_ELEMENTS: usize = 1 << 14;
 /// A layer's weight, with room for an adapter. Clones share both, so an adapter can be put into a
 /// model that is already built.
 #[derive(Clone)]
-pub(crate) struct Slot {
+pub(crate) struct AdapterSlot {
     weight: Parameter,
     adapter: Arc<Mutex<Option<Adapter>>>,
 }
 
-impl Slot {
+impl AdapterSlot {
     pub fn new(weight: Parameter) -> Self {
         Self { weight, adapter: Arc::default() }
     }
@@ -27,7 +27,7 @@ impl Slot {
     /// The slots of `model` with their layers' paths. A shared layer appears once, under its first.
     pub(super) fn all_in(model: &(impl Module + ?Sized)) -> Vec<(String, Self)> {
         let mut slots: Vec<(String, Self)> = Vec::new();
-        for (path, slot) in Outline::of(model).attached::<Self>() {
+        for (path, slot) in ModuleTree::of(model).attached::<Self>() {
             if !slots.iter().any(|(_, known)| known.weight.is_same(&slot.weight)) {
                 slots.push((path.into(), slot.clone()));
             }
@@ -51,7 +51,7 @@ impl Slot {
         }
     }
 
-    /// The first values are PEFT's.
+    /// Adds an adapter, initialised as in PEFT.
     pub(super) fn attach(&self, settings: Settings, frozen: Arc<FrozenByLora>) {
         let (outputs, inputs) = (self.weight.shape()[0], self.weight.shape()[1]);
         let bound = (inputs as f32).sqrt().recip();
@@ -76,8 +76,8 @@ impl Slot {
         Ok(())
     }
 
-    /// Shows `sink` the weight that [`merge`](Self::merge) would leave, and changes nothing. Only
-    /// the adapter is copied, so it needs no room on the weight's device.
+    /// Passes `sink` the merged weight without changing the model. Only the adapter is copied, to
+    /// the host, so no device memory is needed.
     pub(super) fn read_merged(&self, sink: Sink<'_>) -> Result<()> {
         let Some(Adapter { down, up, settings, .. }) = self.adapter() else {
             return self.weight.read_pieces(sink);
@@ -146,7 +146,7 @@ impl Adapter {
     pub(super) const DOWN: &str = "lora_A.weight";
     pub(super) const UP: &str = "lora_B.weight";
 
-    /// What it adds to the layer's output.
+    /// The term that is added to the layer's output.
     pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let narrow =
             input.dropout(self.settings.dropout)?.linear(&self.down.tensor(), None, None)?;

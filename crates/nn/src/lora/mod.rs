@@ -1,4 +1,4 @@
-//! Low-rank adaptation: training a small product beside each frozen weight.
+//! Low-rank adaptation: trains a product of two small matrices that is added to a frozen weight.
 
 mod adapter;
 mod new_layers;
@@ -6,7 +6,7 @@ mod peft;
 
 use std::{fmt, path::Path, sync::Arc};
 
-pub(crate) use adapter::Slot;
+pub(crate) use adapter::AdapterSlot;
 use adapter::{Adapter, Settings};
 use new_layers::FrozenByLora;
 pub use peft::AdapterBase;
@@ -14,16 +14,16 @@ use tealight_core::{Error, ErrorKind, Parameter, Result, internal::ParameterExt}
 
 use crate::{
     Module,
-    module::Outline,
+    module::ModuleTree,
     weights::{self, OWN_NAMES_KEY, Rename, Sink},
 };
 
-/// LoRA: freezes a model, and gives some of its [`Dense`](crate::Dense) layers a trainable term of low rank, so
-/// that a weight `W` acts as `W + (alpha / rank) × B × A`.
+/// LoRA: freezes a model, and gives some of its [`Dense`](crate::Dense) layers a trainable term of
+/// low rank, so that a weight `W` acts as `W + (alpha / rank) × B × A`.
 ///
-/// Frozen weights need no gradient and no optimizer state. `B` starts at zero, so the model starts
-/// as it was. Apply it before making the trainer. In a model with pretrained weights, layers that
-/// were not loaded, such as a new head, go on being trained.
+/// Frozen weights need no gradient and no optimizer state. `B` starts at zero, so the model's
+/// output is unchanged at first. Apply LoRA before making the trainer. In a model with pretrained
+/// weights, layers that were not loaded, such as a new head, stay trainable.
 ///
 /// ```
 /// # use tealight_nn::{Adapters, Dense, Lora, Module, Sequential};
@@ -70,7 +70,7 @@ impl Lora {
         Self { targets: Some(parts.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Adds to the layers that are trained whole and get no adapter. They are named as in
+    /// Names more layers that are trained in full and get no adapter, as in
     /// [`targets`](Self::targets). Default: none.
     pub fn also_train(mut self, parts: impl IntoIterator<Item: Into<String>>) -> Self {
         self.trained.extend(parts.into_iter().map(Into::into));
@@ -82,11 +82,12 @@ impl Lora {
         self.check()?;
         Adapters::of(model).expect_none()?;
         let parameters = model.named_parameters();
-        let names_nothing = |part: &&String| !parameters.iter().any(|(name, _)| has(name, part));
-        if let Some(part) = self.trained.iter().find(names_nothing) {
+        let matches_nothing =
+            |part: &&String| !parameters.iter().any(|(name, _)| has_segment(name, part));
+        if let Some(part) = self.trained.iter().find(matches_nothing) {
             return Err(Error::setting("a layer to train", part, "a part of a layer's path"));
         }
-        let slots = self.choose(Slot::all_in(model))?;
+        let slots = self.choose(AdapterSlot::all_in(model))?;
 
         let frozen =
             parameters.iter().filter(|(name, own)| !own.is_frozen() && !self.trains_whole(name));
@@ -98,20 +99,21 @@ impl Lora {
     }
 
     fn trains_whole(&self, path: &str) -> bool {
-        self.trained.iter().any(|part| has(path, part))
+        self.trained.iter().any(|part| has_segment(path, part))
     }
 
-    fn choose(&self, mut slots: Vec<(String, Slot)>) -> Result<Vec<(String, Slot)>> {
+    fn choose(&self, mut slots: Vec<(String, AdapterSlot)>) -> Result<Vec<(String, AdapterSlot)>> {
         slots.retain(|(path, _)| !self.trains_whole(path));
         if let Some(targets) = &self.targets {
-            let names_nothing = |part: &&String| !slots.iter().any(|(path, _)| has(path, part));
-            if let Some(part) = targets.iter().find(names_nothing) {
+            let matches_nothing =
+                |part: &&String| !slots.iter().any(|(path, _)| has_segment(path, part));
+            if let Some(part) = targets.iter().find(matches_nothing) {
                 let paths = Vec::from_iter(slots.iter().take(6).map(|(path, _)| path.as_str()));
                 let expected =
                     format!("a part of a Dense layer's path, as of {}", paths.join(", "));
                 return Err(Error::setting("a LoRA target", part, expected));
             }
-            slots.retain(|(path, _)| targets.iter().any(|part| has(path, part)));
+            slots.retain(|(path, _)| targets.iter().any(|part| has_segment(path, part)));
         }
         let widest = slots.iter().flat_map(|(_, slot)| slot.weight().shape()).max();
         match widest.copied() {
@@ -129,11 +131,11 @@ impl Lora {
     fn attach(
         &self,
         model: &(impl Module + ?Sized),
-        slots: &[(String, Slot)],
+        slots: &[(String, AdapterSlot)],
         frozen: Arc<FrozenByLora>,
     ) {
         slots.iter().for_each(|(_, slot)| slot.attach(self.settings, frozen.clone()));
-        Outline::of(model).apply_pins();
+        ModuleTree::of(model).apply_pins();
     }
 
     fn check(&self) -> Result<()> {
@@ -151,21 +153,21 @@ impl Lora {
     }
 }
 
-/// Whether `part` is one or more whole names in `path`.
-fn has(path: &str, part: &str) -> bool {
+/// Whether `part` matches one or more whole dot-separated segments of `path`.
+fn has_segment(path: &str, part: &str) -> bool {
     format!(".{path}.").contains(&format!(".{part}."))
 }
 
 /// The adapters that a model has been given by [`Lora`].
 pub struct Adapters {
-    slots: Vec<(String, Slot)>,
+    slots: Vec<(String, AdapterSlot)>,
     parameters: Vec<(String, Parameter)>,
 }
 
 impl Adapters {
-    /// Those that `model` has now.
+    /// The adapters that `model` has now.
     pub fn of(model: &(impl Module + ?Sized)) -> Self {
-        let mut slots = Slot::all_in(model);
+        let mut slots = AdapterSlot::all_in(model);
         slots.retain(|(_, slot)| slot.adapter().is_some());
         Self { slots, parameters: model.named_parameters() }
     }
@@ -178,11 +180,11 @@ impl Adapters {
     /// Whether a parameter of this name belongs to an adapter.
     #[doc(hidden)]
     pub fn is_adapter(parameter_name: &str) -> bool {
-        has(parameter_name, Adapter::DOWN) || has(parameter_name, Adapter::UP)
+        has_segment(parameter_name, Adapter::DOWN) || has_segment(parameter_name, Adapter::UP)
     }
 
-    /// Adds each adapter's product to its weight and removes the adapter. The model computes the
-    /// same, at the cost that it had before, and all of it can be trained again.
+    /// Adds each adapter's product to its weight, removes the adapter, and unfreezes the model. The
+    /// output stays the same.
     pub fn merge(self) -> Result<()> {
         self.slots.iter().try_for_each(|(_, slot)| slot.merge())?;
         if !self.is_empty() {
@@ -191,18 +193,19 @@ impl Adapters {
         Ok(())
     }
 
-    /// Lets go of what [`Lora::apply`] has frozen and no file has filled, once weights are loaded.
+    /// Once weights are loaded, unfreezes the parameters that [`Lora::apply`] froze and no file
+    /// filled.
     #[doc(hidden)]
     pub fn train_new_layers(&self) {
         if self.parameters.iter().any(|(_, parameter)| parameter.was_loaded()) {
             let adapters = self.slots.iter().filter_map(|(_, slot)| slot.adapter());
             let mut lists = Vec::from_iter(adapters.map(|adapter| adapter.frozen));
             lists.dedup_by(|one, other| Arc::ptr_eq(one, other));
-            lists.iter().for_each(|frozen| frozen.thaw_new());
+            lists.iter().for_each(|frozen| frozen.unfreeze_unloaded());
         }
     }
 
-    /// Saves the model as [`merge`](Self::merge) would leave it, and changes nothing in it.
+    /// Saves the weights that [`merge`](Self::merge) would give, without changing the model.
     #[doc(hidden)]
     pub fn save_merged(&self, path: &Path, rename: Rename<'_>) -> Result<()> {
         let mut plain = self.parameters.clone();
@@ -213,7 +216,7 @@ impl Adapters {
 
     /// Writes `parameters`, with the adapters of `slots` added to their weights.
     fn write_merged(
-        slots: &[(String, Slot)],
+        slots: &[(String, AdapterSlot)],
         parameters: &[(String, Parameter)],
         metadata: &[(&str, Option<&str>)],
         path: &Path,

@@ -1,11 +1,12 @@
-//! Keeps LoRA from freezing random weights beside pretrained ones, such as a new head's.
+//! Keeps randomly initialised layers of a pretrained model, such as a new head, trainable under
+//! LoRA.
 
 use parking_lot::Mutex;
 use tealight_core::{Parameter, internal::ParameterExt};
 
-/// The parameters that [`Lora::apply`](super::Lora::apply) has frozen, each with whether it has
-/// been let go again. All of its adapters share the list, because the weights may be loaded
-/// afterwards, and into a part of the model.
+/// The parameters that [`Lora::apply`](super::Lora::apply) froze, each with whether it has been
+/// unfrozen since. All adapters share the list, because weights may be loaded later, and into only
+/// a part of the model.
 #[derive(Default)]
 pub(super) struct FrozenByLora(Mutex<Vec<(Parameter, bool)>>);
 
@@ -14,12 +15,12 @@ impl FrozenByLora {
         Self(Mutex::new(parameters.into_iter().map(|parameter| (parameter, false)).collect()))
     }
 
-    /// In a model that was loaded, trains what no file has filled. The user's own changes stay.
-    pub fn thaw_new(&self) {
-        for (parameter, is_thawed) in self.0.lock().iter_mut() {
-            if parameter.was_loaded() == *is_thawed {
-                *is_thawed = !*is_thawed;
-                parameter.set_frozen(!*is_thawed);
+    /// Unfreezes the parameters that no file has filled. The user's own changes are kept.
+    pub fn unfreeze_unloaded(&self) {
+        for (parameter, is_unfrozen) in self.0.lock().iter_mut() {
+            if parameter.was_loaded() == *is_unfrozen {
+                *is_unfrozen = !*is_unfrozen;
+                parameter.set_frozen(!*is_unfrozen);
             }
         }
     }

@@ -6,20 +6,20 @@ use tealight_core::{
 };
 
 use super::{
-    Layer, Module, Outline, Parts,
-    arrangement::{Handling, Offload, Planned},
+    Layer, Module, ModuleTree, Parts,
+    arrangement::{Handling, Offload, PlannedHandling},
 };
 
-/// A module that is called through the library, which can so decide where and how it runs.
+/// A module with options for where and how it runs. The planner works on blocks.
 ///
-/// [`Sequential`](crate::Sequential) makes one of each layer. In a struct of your own, `.on(..)`,
-/// `.recomputed()` and the like make one of any child. A block adds nothing to its parameters'
-/// names, and its clones share their weights.
+/// [`Sequential`](crate::Sequential) wraps each layer in a block. In your own struct, `.on(..)`,
+/// `.recomputed()` and the like wrap any child. A block does not change parameter names, and its
+/// clones share their weights.
 pub struct Block<M: ?Sized> {
     module: Arc<M>,
     site: Site,
     options: Options,
-    planned: Arc<Planned>,
+    planned: Arc<PlannedHandling>,
     groups: Arc<GroupCheck>,
 }
 
@@ -33,7 +33,7 @@ struct Options {
 }
 
 impl<M: Module> Block<M> {
-    /// A block that runs as the module alone would.
+    /// A block with no options set.
     pub fn new(module: M) -> Self {
         Self::shared(Arc::new(module))
     }
@@ -51,12 +51,12 @@ impl<M: Module + ?Sized> Block<M> {
     }
 
     /// Keeps the weights, their gradients, their optimizer state and the computation on `device`.
-    /// Inputs and gradients travel by themselves. A pin further inside wins.
-    /// Default: the trainer's device.
+    /// Inputs and gradients are copied between devices as needed. The innermost `on` takes
+    /// precedence. Default: the trainer's device.
     #[must_use]
     pub fn on(mut self, device: Device) -> Self {
         self.options.device = Some(device);
-        Outline::of(&self).apply_pins();
+        ModuleTree::of(&self).apply_pins();
         self
     }
 
@@ -76,25 +76,25 @@ impl<M: Module + ?Sized> Block<M> {
         self
     }
 
-    /// Feeds the block so many examples at a time. If it is also [recomputed](Self::recomputed),
-    /// only that many have their activations in memory at once. A block that mixes examples, as
-    /// batch normalisation does, refuses it.
+    /// Runs the block on groups of this many examples. If the block is also
+    /// [recomputed](Self::recomputed), only one group's activations are in memory at once. This is
+    /// an error for a block that mixes examples, as batch normalisation does.
     #[must_use]
     pub fn examples_at_a_time(mut self, examples: usize) -> Self {
         self.options.examples_at_a_time = Some(examples);
         self
     }
 
-    /// Keeps the optimizer's state one level down, and updates the weights there: on the host for a
-    /// block on a GPU, and on disk for a block on the CPU.
+    /// Offloads the optimizer state, and updates the weights there: on the host for a block on a
+    /// GPU, and on disk for a block on the CPU.
     #[must_use]
     pub fn optimizer_offloaded(mut self) -> Self {
         self.options.offload = self.options.offload.max(Offload::Optimizer);
         self
     }
 
-    /// The same for its weights and their gradients too, which visit the device one layer at a time.
-    /// If the block is [recomputed](Self::recomputed), its input waits down there as well.
+    /// Offloads the weights and gradients as well as the optimizer state, and loads them one layer
+    /// at a time. If the block is [recomputed](Self::recomputed), its input is offloaded too.
     #[must_use]
     pub fn streamed(mut self) -> Self {
         self.options.offload = Offload::Everything;
@@ -105,7 +105,7 @@ impl<M: Module + ?Sized> Block<M> {
         *self.planned.lock()
     }
 
-    /// The module inside. Calling it directly passes the block's options by.
+    /// The wrapped module. Calling it directly bypasses the block's options.
     pub fn module(&self) -> &M {
         &self.module
     }
@@ -150,17 +150,17 @@ impl<M: Module + ?Sized> Block<M> {
             self.options;
         let planned = self.planned();
         let _block = self.site.enter_with(device, precision);
-        let arrive = |input: &&Tensor| match device.filter(|_| input.dtype().is_float()) {
+        let to_device = |input: &&Tensor| match device.filter(|_| input.dtype().is_float()) {
             Some(device) => input.to_device(device),
             None => Ok(Tensor::clone(input)),
         };
-        let inputs: Vec<Tensor> = inputs.iter().map(arrive).collect::<Result<_>>()?;
-        let parking = |device| match offload {
+        let inputs: Vec<Tensor> = inputs.iter().map(to_device).collect::<Result<_>>()?;
+        let input_tier = |device| match offload {
             Offload::Everything => planned.parking.max(Tier::below(device)),
             _ => planned.parking,
         };
         let once = |inputs: &[Tensor]| match is_recomputed || planned.is_recomputed {
-            true => recompute(inputs, &M::parameters(&self.module), parking, forward.clone()),
+            true => recompute(inputs, &M::parameters(&self.module), input_tier, forward.clone()),
             false => forward(inputs),
         };
         let mut group_size = examples_at_a_time.or(planned.examples_at_a_time);
@@ -200,7 +200,7 @@ impl<M: Module + ?Sized> Module for Block<M> {
         parts.add_site(&self.site);
         let Options { device, precision, examples_at_a_time, offload, .. } = self.options;
         parts.add_block(self.planned.clone(), offload, examples_at_a_time.is_some());
-        parts.restrict(device, precision);
+        parts.set_placement(device, precision);
         self.module.visit(parts);
     }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 pub use arrangement::{Arrangement, Handling};
 pub use block::Block;
 pub use debug::debug_module;
-pub(crate) use parts::Outline;
+pub(crate) use parts::ModuleTree;
 pub use parts::{Part, Parts};
 pub use summary::{Summary, SummaryRow};
 use tealight_core::{Device, ErrorKind, Parameter, Precision, Result, Tensor};
@@ -28,7 +28,7 @@ use crate::weights;
 /// # extern crate tealight_nn as tealight;
 /// # use tealight::{Dense, Layer, Module};
 /// # use tealight_core::{Result, Tensor};
-/// /// Lets each feature through by a learnt amount: `[rows, width]` to `[rows, width]`.
+/// /// Scales each feature by a learnt gate: `[rows, width]` to `[rows, width]`.
 /// #[derive(Module)]
 /// struct Gate {
 ///     opening: Dense,
@@ -47,7 +47,7 @@ use crate::weights;
 /// # }
 /// ```
 pub trait Module: Send + Sync + 'static {
-    /// Shows each parameter and each child to `parts`, always in the same order.
+    /// Adds each parameter and each child to `parts`, always in the same order.
     fn visit(&self, parts: &mut Parts);
 
     /// What summaries and errors call this kind of module. Default: the type's name.
@@ -59,8 +59,8 @@ pub trait Module: Send + Sync + 'static {
 
     /// Every parameter once, with its name.
     fn named_parameters(&self) -> Vec<(String, Parameter)> {
-        let nodes = Outline::of(self).parameters;
-        nodes.into_iter().map(|found| (found.name, found.parameter)).collect()
+        let nodes = ModuleTree::of(self).parameters;
+        nodes.into_iter().map(|node| (node.name, node.parameter)).collect()
     }
 
     /// Every parameter once, the frozen ones included.
@@ -73,22 +73,22 @@ pub trait Module: Send + Sync + 'static {
         self.parameters().iter().map(Parameter::element_count).fold(0, usize::saturating_add)
     }
 
-    /// Names every part, fixes the seed of weights that have no values yet, and sends those that
-    /// are not pinned to `device`. It allocates nothing. A `Trainer` calls it; a hand-written loop
-    /// calls it once, on the whole model.
+    /// Names every part, seeds the weights that have no values yet, and places those that are not
+    /// pinned on `device`. Allocates nothing. A `Trainer` calls this; a hand-written loop calls it
+    /// once, on the whole model.
     fn prepare(&self, device: Device, seed: u64) {
-        Outline::of(self).prepare(device, seed);
+        ModuleTree::of(self).prepare(device, seed);
     }
 
     /// Each layer's type, device, shape, parameter count and bytes. `Trainer::summary` shows them
     /// on the trainer's device and in its precision.
     fn summary(&self) -> Summary {
-        let outline = Outline::of(self);
-        Summary::of_outline(&outline, outline.home(), Precision::F32)
+        let tree = ModuleTree::of(self);
+        Summary::of_tree(&tree, tree.default_device(), Precision::F32)
     }
 
     /// Writes the weights as a safetensors file that PyTorch's `load_state_dict` takes. An existing
-    /// file is replaced in one step, and the same weights always give the same bytes.
+    /// file is replaced atomically, and the same weights always give the same bytes.
     fn save(&self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
@@ -96,9 +96,9 @@ pub trait Module: Send + Sync + 'static {
         weights::save(&self.named_parameters(), path.as_ref())
     }
 
-    /// Takes the weights from a safetensors file. If a name or a shape does not match, nothing
-    /// changes. Weights that have not been used yet are read on their first use, straight to where
-    /// they are to live; until then the file may be moved or replaced, but not written over.
+    /// Loads the weights from a safetensors file. If a name or a shape does not match, nothing
+    /// changes. Weights that have not been used yet are read on their first use, straight to their
+    /// device. Until then the file may be moved or replaced, but not overwritten in place.
     fn load(&self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,
@@ -154,7 +154,7 @@ pub trait Module: Send + Sync + 'static {
         Block::new(self).streamed()
     }
 
-    /// Stops training all of its parameters. [`Parameter::set_frozen`] lets them go again.
+    /// Freezes all of the module's parameters. [`Parameter::set_frozen`] can unfreeze them.
     #[must_use]
     fn frozen(self) -> Self
     where
@@ -165,7 +165,7 @@ pub trait Module: Send + Sync + 'static {
     }
 }
 
-/// A module that makes one tensor of another.
+/// A module with one input tensor and one output tensor.
 pub trait Layer: Module {
     /// Computes the output. It must have no side effects, because the library may run it again, or
     /// on a part of the batch.
@@ -179,22 +179,22 @@ pub trait Layer: Module {
 /// # extern crate tealight_nn as tealight;
 /// # use tealight::{Dense, Layer, Model, Module};
 /// # use tealight_core::{Result, Tensor};
-/// /// How far apart two inputs are, once both have gone through one layer.
+/// /// The distance between two inputs after a shared layer.
 /// #[derive(Module)]
-/// struct Twins {
+/// struct Siamese {
 ///     shared: Dense,
 /// }
 ///
-/// impl Model for Twins {
+/// impl Model for Siamese {
 ///     fn run(&self, inputs: &[Tensor]) -> Result<Tensor> {
-///         let [first, second] = inputs else { return Err("Twins takes two inputs".into()) };
+///         let [first, second] = inputs else { return Err("Siamese takes two inputs".into()) };
 ///         self.shared.forward(first)?.sub(&self.shared.forward(second)?)?.abs()?.sum(1)
 ///     }
 /// }
 ///
 /// # fn main() -> Result<()> {
-/// let (twins, input) = (Twins { shared: Dense::new(2, 4) }, Tensor::new([1.0, 2.0], [1, 2])?);
-/// assert_eq!(twins.run(&[input.clone(), input])?.to_vec()?, [0.0]);
+/// let (model, input) = (Siamese { shared: Dense::new(2, 4) }, Tensor::new([1.0, 2.0], [1, 2])?);
+/// assert_eq!(model.run(&[input.clone(), input])?.to_vec()?, [0.0]);
 /// # Ok(())
 /// # }
 /// ```

@@ -9,7 +9,7 @@ use tealight_core::{
 
 use super::{
     Arrangement, Module,
-    arrangement::{Offload, Planned},
+    arrangement::{Offload, PlannedHandling},
 };
 
 /// A type that a field of a [`Module`] may have.
@@ -24,7 +24,7 @@ pub trait Part {
 
 /// Collects the parts of a module in [`Module::visit`].
 pub struct Parts {
-    outline: Outline,
+    tree: ModuleTree,
     /// The index of the layer that is being visited.
     layer: usize,
 }
@@ -35,12 +35,12 @@ impl Parts {
         part.add_to(self, name);
     }
 
-    /// Adds a child whose insides go by other names, such as those of a published model's file.
+    /// Adds a child and renames its layers, for example to match a published model's file.
     ///
-    /// Each pair is a path within the child, and what takes its place. The first that fits counts.
+    /// Each pair is a path within the child and its new name. The first match is used.
     pub fn add_renamed(&mut self, name: &str, child: &impl Module, renames: &[(&str, &str)]) {
         let (root, layers, parameters) =
-            (self.path_to(name), self.outline.layers.len(), self.outline.parameters.len());
+            (self.path_to(name), self.tree.layers.len(), self.tree.parameters.len());
         self.add(name, child);
         let renamed = |path: &str| {
             let inner = path.strip_prefix(&root)?.strip_prefix('.')?;
@@ -49,12 +49,12 @@ impl Parts {
                 (rest.is_empty() || rest.starts_with('.')).then(|| format!("{root}.{new}{rest}"))
             })
         };
-        for FoundLayer { owner, .. } in &mut self.outline.layers[layers..] {
+        for LayerNode { owner, .. } in &mut self.tree.layers[layers..] {
             if let Some(path) = renamed(owner.path()) {
                 *owner = new_layer_name(&path, owner.kind());
             }
         }
-        for FoundParameter { name, .. } in &mut self.outline.parameters[parameters..] {
+        for ParameterNode { name, .. } in &mut self.tree.parameters[parameters..] {
             if let Some(path) = renamed(name) {
                 *name = path;
             }
@@ -67,27 +67,32 @@ impl Parts {
     }
 
     pub(crate) fn add_site(&mut self, site: &Site) {
-        self.outline.sites.push((site.clone(), self.layer));
+        self.tree.sites.push((site.clone(), self.layer));
     }
 
-    pub(super) fn add_block(&mut self, planned: Arc<Planned>, offload: Offload, is_grouped: bool) {
-        self.outline.blocks.push(FoundBlock { layer: self.layer, planned, is_grouped });
+    pub(super) fn add_block(
+        &mut self,
+        planned: Arc<PlannedHandling>,
+        offload: Offload,
+        is_grouped: bool,
+    ) {
+        self.tree.blocks.push(BlockNode { layer: self.layer, planned, is_grouped });
         self.current().offload = self.current().offload.max(offload);
     }
 
     /// Attaches a value to this layer, for code that this module must not import, such as LoRA.
     pub(crate) fn attach(&mut self, value: impl Any) {
-        self.outline.attachments.push((Box::new(value), self.layer));
+        self.tree.attachments.push((Box::new(value), self.layer));
     }
 
-    /// Says where and how this layer, and every layer inside it, runs.
-    pub(crate) fn restrict(&mut self, device: Option<Device>, precision: Option<Precision>) {
+    /// Sets the device and the precision of this layer, and of every layer inside it.
+    pub(crate) fn set_placement(&mut self, device: Option<Device>, precision: Option<Precision>) {
         let layer = self.current();
         (layer.pin, layer.precision) = (device.or(layer.pin), precision.or(layer.precision));
     }
 
-    fn current(&mut self) -> &mut FoundLayer {
-        &mut self.outline.layers[self.layer]
+    fn current(&mut self) -> &mut LayerNode {
+        &mut self.tree.layers[self.layer]
     }
 
     fn path_to(&mut self, name: &str) -> String {
@@ -99,7 +104,7 @@ impl Parts {
 }
 
 #[derive(Default)]
-pub(crate) struct FoundLayer {
+pub(crate) struct LayerNode {
     pub owner: LayerName,
     pub pin: Option<Device>,
     pub precision: Option<Precision>,
@@ -107,41 +112,41 @@ pub(crate) struct FoundLayer {
     pub parent: Option<usize>,
     pub shape: Option<String>,
     pub has_children: bool,
-    /// Its own parameters, those that it shares with an earlier layer included.
+    /// The layer's own parameters, including those shared with an earlier layer.
     pub parameters: Vec<Parameter>,
 }
 
-pub(crate) struct FoundBlock {
+pub(crate) struct BlockNode {
     pub layer: usize,
-    pub planned: Arc<Planned>,
-    /// Whether the user has it fed a few examples at a time.
+    pub planned: Arc<PlannedHandling>,
+    /// Whether the user has set `examples_at_a_time`.
     pub is_grouped: bool,
 }
 
-pub(crate) struct FoundParameter {
+pub(crate) struct ParameterNode {
     pub name: String,
     pub parameter: Parameter,
-    /// The index of the first layer that has it.
+    /// The index of the first layer that has this parameter.
     pub layer: usize,
 }
 
-/// A module's layers, itself first, and its parameters, each once.
+/// A module's layers with the root first, and its parameters without duplicates.
 #[derive(Default)]
-pub(crate) struct Outline {
-    pub layers: Vec<FoundLayer>,
-    pub parameters: Vec<FoundParameter>,
-    pub blocks: Vec<FoundBlock>,
+pub(crate) struct ModuleTree {
+    pub layers: Vec<LayerNode>,
+    pub parameters: Vec<ParameterNode>,
+    pub blocks: Vec<BlockNode>,
     sites: Vec<(Site, usize)>,
     attachments: Vec<(Box<dyn Any>, usize)>,
 }
 
-impl Outline {
+impl ModuleTree {
     pub fn of(module: &(impl Module + ?Sized)) -> Self {
-        let root = FoundLayer { owner: new_layer_name("", module.kind()), ..FoundLayer::default() };
-        let outline = Self { layers: vec![root], ..Self::default() };
-        let mut parts = Parts { outline, layer: 0 };
+        let root = LayerNode { owner: new_layer_name("", module.kind()), ..LayerNode::default() };
+        let tree = Self { layers: vec![root], ..Self::default() };
+        let mut parts = Parts { tree, layer: 0 };
         module.visit(&mut parts);
-        parts.outline
+        parts.tree
     }
 
     pub fn prepare(&self, device: Device, seed: u64) {
@@ -149,7 +154,7 @@ impl Outline {
         for (site, layer) in self.sites.iter().rev() {
             site.name(&self.layers[*layer].owner);
         }
-        for FoundParameter { name, parameter, layer } in &self.parameters {
+        for ParameterNode { name, parameter, layer } in &self.parameters {
             parameter.set_name(name, &self.layers[*layer].owner, seed);
         }
         Arrangement::default().apply_to(self, device);
@@ -162,19 +167,19 @@ impl Outline {
         })
     }
 
-    /// Moves each parameter to its innermost pin.
+    /// Pins each parameter to the device of its innermost `on`.
     pub fn apply_pins(&self) {
-        for found in &self.parameters {
-            if let Some(device) = self.layers[found.layer].pin {
-                found.parameter.pin(device);
+        for node in &self.parameters {
+            if let Some(device) = self.layers[node.layer].pin {
+                node.parameter.pin(device);
             }
         }
     }
 
     /// The device of the layers that are not pinned.
-    pub fn home(&self) -> Device {
-        let unpinned = self.parameters.iter().find(|found| self.layers[found.layer].pin.is_none());
-        unpinned.map_or(Device::cpu(), |found| found.parameter.device())
+    pub fn default_device(&self) -> Device {
+        let unpinned = self.parameters.iter().find(|node| self.layers[node.layer].pin.is_none());
+        unpinned.map_or(Device::cpu(), |node| node.parameter.device())
     }
 }
 
@@ -182,11 +187,11 @@ impl<M: Module + ?Sized> Part for M {
     fn add_to(&self, parts: &mut Parts, name: &str) {
         let owner = new_layer_name(&parts.path_to(name), self.kind());
         parts.current().has_children = true;
-        let FoundLayer { pin, precision, offload, .. } = *parts.current();
+        let LayerNode { pin, precision, offload, .. } = *parts.current();
         let parent = Some(parts.layer);
-        let child = FoundLayer { owner, pin, precision, offload, parent, ..FoundLayer::default() };
-        let parent = std::mem::replace(&mut parts.layer, parts.outline.layers.len());
-        parts.outline.layers.push(child);
+        let child = LayerNode { owner, pin, precision, offload, parent, ..LayerNode::default() };
+        let parent = std::mem::replace(&mut parts.layer, parts.tree.layers.len());
+        parts.tree.layers.push(child);
         self.visit(parts);
         parts.layer = parent;
     }
@@ -195,9 +200,9 @@ impl<M: Module + ?Sized> Part for M {
 impl Part for Parameter {
     fn add_to(&self, parts: &mut Parts, name: &str) {
         parts.current().parameters.push(self.clone());
-        if !parts.outline.parameters.iter().any(|found| found.parameter.is_same(self)) {
+        if !parts.tree.parameters.iter().any(|node| node.parameter.is_same(self)) {
             let (name, layer) = (parts.path_to(name), parts.layer);
-            parts.outline.parameters.push(FoundParameter { name, parameter: self.clone(), layer });
+            parts.tree.parameters.push(ParameterNode { name, parameter: self.clone(), layer });
         }
     }
 }

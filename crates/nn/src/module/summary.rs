@@ -3,9 +3,9 @@ use std::{collections::BTreeSet, fmt};
 use tealight_core::{Device, Parameter, Precision};
 use tealight_sys::{Bytes, write_columns};
 
-use crate::{Module, module::Outline};
+use crate::{Module, module::ModuleTree};
 
-/// Where each layer of a model lives and runs. It displays as a table.
+/// Each layer's device, precision and size. Displays as a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     rows: Vec<SummaryRow>,
@@ -15,19 +15,19 @@ pub struct Summary {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SummaryRow {
-    /// Its path in the model.
+    /// The layer's path in the model.
     pub name: String,
-    /// Its type.
+    /// The layer's type.
     pub kind: &'static str,
-    /// Where its weights, gradients and optimizer state are, and where it computes.
+    /// The device of the layer's weights, gradients, optimizer state and computation.
     pub device: Device,
-    /// What it computes in. The weights are float32.
+    /// The precision of the computation. The weights are float32.
     pub precision: Precision,
-    /// Its sizes, such as `256 → 512`.
+    /// The layer's sizes, such as `256 → 512`.
     pub shape: String,
-    /// The weights that no earlier layer has.
+    /// The number of weights, without those shared with an earlier layer.
     pub parameters: usize,
-    /// How many of those are not trained.
+    /// How many of those weights are frozen.
     pub frozen: usize,
     /// The memory of those weights.
     pub bytes: usize,
@@ -37,15 +37,15 @@ impl Summary {
     /// The layers of a prepared model whose passes run on `device`, in `precision`.
     #[doc(hidden)]
     pub fn new(model: &(impl Module + ?Sized), device: Device, precision: Precision) -> Self {
-        Self::of_outline(&Outline::of(model), device, precision)
+        Self::of_tree(&ModuleTree::of(model), device, precision)
     }
 
-    pub(crate) fn of_outline(outline: &Outline, device: Device, precision: Precision) -> Self {
-        let layers = outline.layers.iter().enumerate();
+    pub(crate) fn of_tree(tree: &ModuleTree, device: Device, precision: Precision) -> Self {
+        let layers = tree.layers.iter().enumerate();
         let shown = layers.filter(|(_, layer)| !layer.has_children || !layer.parameters.is_empty());
         let rows = shown.map(|(index, layer)| {
-            let nodes = outline.parameters.iter().filter(|found| found.layer == index);
-            let own = nodes.map(|found| &found.parameter);
+            let nodes = tree.parameters.iter().filter(|node| node.layer == index);
+            let own = nodes.map(|node| &node.parameter);
             let shapes = layer.parameters.iter().map(|own| format!("{:?}", own.shape()));
             let weights_device = layer.parameters.first().map(Parameter::device);
             let parameters = sum(own.clone().map(Parameter::element_count));
@@ -87,14 +87,14 @@ impl fmt::Display for Summary {
         table.extend(self.rows.iter().map(|row| {
             let SummaryRow { name, kind, device, precision, shape, parameters, bytes, .. } = row;
             let cells: [&dyn ToString; 7] =
-                [name, kind, device, precision, shape, &grouped(*parameters), &Bytes(*bytes)];
+                [name, kind, device, precision, shape, &with_commas(*parameters), &Bytes(*bytes)];
             cells.map(ToString::to_string)
         }));
         write_columns(formatter, &table, FIRST_NUMBER)?;
 
-        write!(formatter, "{} parameters", grouped(self.total(|row| row.parameters)))?;
+        write!(formatter, "{} parameters", with_commas(self.total(|row| row.parameters)))?;
         if let frozen @ 1.. = self.total(|row| row.frozen) {
-            write!(formatter, " ({} frozen)", grouped(frozen))?;
+            write!(formatter, " ({} frozen)", with_commas(frozen))?;
         }
         let on = |device| {
             let bytes = self.total(|row| if row.device == device { row.bytes } else { 0 });
@@ -108,10 +108,10 @@ fn sum(amounts: impl Iterator<Item = usize>) -> usize {
     amounts.fold(0, usize::saturating_add)
 }
 
-/// With a comma between thousands.
-fn grouped(number: usize) -> String {
+/// Formats a number with a comma between thousands.
+fn with_commas(number: usize) -> String {
     match number / 1000 {
         0 => number.to_string(),
-        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
     }
 }

@@ -3,8 +3,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// A fault in a saved model or a checkpoint. [`Error::downcast_ref`](tealight_core::Error::downcast_ref)
-/// finds it.
+/// An error in a saved model or a checkpoint.
+/// [`Error::downcast_ref`](tealight_core::Error::downcast_ref) finds it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum FileError {
@@ -20,7 +20,7 @@ pub enum FileError {
         cause: io::Error,
     },
 
-    /// A file is cut short or altered, or is of another kind.
+    /// A file is truncated or altered, or is of another kind.
     #[error("{path} is damaged, or is no safetensors file: {problem}")]
     #[non_exhaustive]
     Damaged {
@@ -30,7 +30,7 @@ pub enum FileError {
         problem: String,
     },
 
-    /// A file of PyTorch's is cut short or altered, or holds more than tensors.
+    /// A PyTorch file is truncated or altered, or holds more than tensors.
     #[error(
         "{path} is damaged, or is no `state_dict` of PyTorch's: {problem}. Fetch it again, or load \
          it in Python and save it as safetensors"
@@ -75,7 +75,7 @@ pub enum FileError {
         path: PathBuf,
         /// The file's version.
         found: String,
-        /// The newest that this tealight reads.
+        /// The newest version that this tealight reads.
         known: &'static str,
     },
 

@@ -1,4 +1,4 @@
-//! Weight files: safetensors, read and written a few MiB at a time, and PyTorch's, only read.
+//! Weight files. Safetensors are read and written a few MiB at a time. PyTorch's are only read.
 
 mod error;
 mod names;
@@ -27,16 +27,16 @@ const VERSION: &str = "1";
 
 /// The header starts with the checksum, so that it can be found without trusting anything else.
 const CHECKSUM_START: &str = r#"{"__metadata__":{"checksum":""#;
-/// What the checksum's own digits count as while it is computed.
+/// The checksum field's value while the checksum is computed.
 const BLANK_CHECKSUM: &str = "0000000000000000";
-/// The bytes that give the header's length.
+/// The size of the field that gives the header's length.
 const LENGTH_BYTES: usize = 8;
 /// The format's own limit.
 const HEADER_LIMIT_BYTES: u64 = 100_000_000;
 const LFS_POINTER_START: &[u8; LENGTH_BYTES] = b"version ";
 const PIECE_BYTES: usize = 1 << 20;
 
-/// Has `write` fill a new file, so that a crash leaves the old one or the new one.
+/// Replaces a file atomically with what `write` writes: a crash leaves the old file or the new one.
 pub fn replace_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     write_in_one_step(path, FileError::io("write", path), write)
 }
@@ -46,7 +46,7 @@ pub fn save(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
     save_with(parameters, &|parameter, sink| parameter.read_pieces(sink), &[], path)
 }
 
-/// The same with the values that `read` gives, and with any of these metadata.
+/// As [`save`], with the values that `read` gives, and with the `extra` metadata that is `Some`.
 pub(crate) fn save_with(
     parameters: &[(String, Parameter)],
     read: ReadValues<'_>,
@@ -55,14 +55,14 @@ pub(crate) fn save_with(
 ) -> Result<()> {
     let stacks = Stack::all(parameters);
     let entries = stacks.iter().map(|stack| (stack.name.into(), Entry::Stack(stack, read)));
-    // `transformers` refuses a file that does not say whose layouts it has.
+    // `transformers` refuses a file without `format`.
     let mut metadata = BTreeMap::from([("format", "pt"), (VERSION_KEY, VERSION)]);
     metadata.extend(extra.iter().filter_map(|&(key, value)| Some((key, value?))));
     TensorFile::write(path, &metadata, &Vec::from_iter(entries), false)
 }
 
 impl TensorFile {
-    /// Opens a saved model, of tealight's or of PyTorch's, and checks its format's version.
+    /// Opens a model's safetensors file, and checks its format's version.
     pub fn open_model(path: &Path) -> Result<Self> {
         let file = Self::open(path)?;
         file.expect_version(VERSION_KEY, VERSION).map(|()| file)

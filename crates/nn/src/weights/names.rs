@@ -1,4 +1,4 @@
-//! Files that hold parameters under other names than the model's own, for another library's sake.
+//! Stores parameters under the names that another library expects, and maps them back on loading.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,13 @@ use tealight_core::Parameter;
 
 use super::TensorFile;
 
-/// The metadata key of a JSON object that gives the own name for each stored one that differs.
+/// The metadata key of a JSON object that maps each renamed tensor to its name in the model.
 pub(crate) const OWN_NAMES_KEY: &str = "tealight_own_names";
 
-/// From a path in a model to what a file calls it.
+/// Maps a path in a model to its name in a file.
 pub type Rename<'a> = &'a dyn Fn(&str) -> String;
 
-/// The parameters under their stored names, and the metadata that leads back, if any differ.
+/// The parameters under their stored names, and the value of [`OWN_NAMES_KEY`] if any name differs.
 pub(crate) fn renamed(
     parameters: &[(String, Parameter)],
     prefix: &str,
@@ -31,12 +31,13 @@ pub(crate) fn renamed(
 }
 
 impl TensorFile {
-    /// Gives the tensors the names that they had in the saved model, if `parameters` are of such a one.
+    /// Restores the tensors' original names, if `parameters` use those names.
     pub(crate) fn named_for(mut self, prefix: &str, parameters: &[(String, Parameter)]) -> Self {
         let own_names = self.metadata(OWN_NAMES_KEY).map(serde_json::from_str);
         let mut own_names: BTreeMap<String, String> =
             own_names.and_then(Result::ok).unwrap_or_default();
-        // By the layer, since a model has no adapters before they are loaded.
+        // Compare layers and not parameters, since the model has no adapters before they are
+        // loaded.
         let is_own = |name: &String| {
             let layer = |own: &'_ String| format!("{prefix}{}", own.trim_end_matches("weight"));
             parameters.iter().any(|(own, _)| name.starts_with(&layer(own)))

@@ -71,7 +71,7 @@ impl TensorFile {
         self.metadata.get(key).map(String::as_str)
     }
 
-    /// Refuses a file that has `key`, with another value than `known`.
+    /// Fails if the file has `key` with a value other than `known`.
     pub fn expect_version(&self, key: &str, known: &'static str) -> Result<()> {
         match self.metadata(key).filter(|&found| found != known) {
             Some(found) => {
@@ -91,7 +91,7 @@ impl TensorFile {
         let mut file = self.open.file.lock();
         file.rewind().map_err(&failed)?;
         while (&*file).take(PIECE_BYTES as u64).read_to_end(&mut piece).map_err(&failed)? > 0 {
-            // Only the first piece holds them.
+            // The checksum's digits are in the first piece.
             piece.get_mut(std::mem::take(&mut digits)).unwrap_or_default().fill(b'0');
             checksum.update(&piece);
             piece.clear();
@@ -123,7 +123,7 @@ impl TensorFile {
     }
 
     pub(super) fn expect_shapes(&self, prefix: &str, shapes: &[(&str, Vec<usize>)]) -> Result<()> {
-        let misfit =
+        let mismatch =
             |(name, shape): &(&str, Vec<usize>)| match self.tensors.get(&format!("{prefix}{name}"))
             {
                 None => Some(format!("it lacks `{name}`")),
@@ -134,7 +134,7 @@ impl TensorFile {
                     .is_none()
                     .then(|| format!("`{name}` holds {:?}, not floats", info.dtype)),
             };
-        let mut problems: Vec<String> = shapes.iter().filter_map(misfit).collect();
+        let mut problems: Vec<String> = shapes.iter().filter_map(mismatch).collect();
         let stored = self.names();
         // PyTorch's batch normalisation counts its batches, and nothing here needs the count.
         let stored = stored
@@ -197,7 +197,7 @@ impl TensorFile {
         Ok(move |start, floats: &mut [f32]| source(first + start, floats))
     }
 
-    /// All of a small tensor.
+    /// Reads a small tensor whole.
     pub fn read_floats(&self, name: &str) -> Result<Vec<f32>> {
         let source = self.source(name, false)?;
         let mut floats = vec![0.0; self.info(name)?.shape.iter().product()];

@@ -1,4 +1,4 @@
-//! A tensor that stays in its file until its parameter is first used.
+//! Reads a tensor lazily, when its parameter is first used.
 
 use std::{
     fs::File,
@@ -23,7 +23,7 @@ pub(super) struct Stored {
     pub layout: Layout,
 }
 
-/// The order of a tensor's elements. Only PyTorch's files have another than the first.
+/// The order of a tensor's elements. Safetensors are always row-major.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Layout {
     RowMajor,
@@ -31,11 +31,11 @@ pub(super) enum Layout {
         rows: usize,
         columns: usize,
     },
-    /// With gaps or repeats, as no weight has. It is not read.
+    /// With gaps or repeats. No weight has this layout, so reading it is an error.
     Strided,
 }
 
-/// An open file, which goes on being readable if it is renamed, replaced or deleted.
+/// An open file, which stays readable if it is renamed, replaced or deleted.
 pub(super) struct OpenFile {
     pub path: PathBuf,
     pub file: Mutex<File>,
@@ -66,7 +66,7 @@ impl OpenFile {
         let read = self.in_stored_order(position, dtype);
         move |start, floats| {
             let Layout::ColumnMajor { rows, columns } = layout else { return read(start, floats) };
-            // Elements that are a row apart lie side by side in the file.
+            // Each column is contiguous in the file, so read column by column.
             let mut run = Vec::new();
             for place in 0..floats.len().min(columns) {
                 let (row, column) = ((start + place) / columns, (start + place) % columns);

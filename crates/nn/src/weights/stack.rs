@@ -1,30 +1,31 @@
-//! Parameters that a saved model holds as one tensor, as PyTorch holds attention's three projections.
+//! Parameters that are saved as one tensor, as PyTorch saves attention's three projections.
 
 use tealight_core::Parameter;
 
-/// A tensor of a saved model, and the parameters that follow one another along its first dimension.
+/// A saved tensor, and the parameters that are concatenated along its first dimension.
 pub struct Stack<'a> {
     pub(super) name: &'a str,
     pub(super) parts: Vec<&'a Parameter>,
 }
 
-/// `name[index]` as its name and its index.
+/// Splits `name[index]` into the name and the index.
 pub(super) fn split_index(name: &str) -> Option<(&str, usize)> {
     let (name, index) = name.strip_suffix(']')?.rsplit_once('[')?;
     Some((name, index.parse().ok()?))
 }
 
 impl<'a> Stack<'a> {
-    /// Gathers `name[0]`, `name[1]` and so on, of one shape, under `name`. Others stand alone.
+    /// Groups `name[0]`, `name[1]` and so on, of one shape, under `name`. Any other parameter is a
+    /// stack of one.
     pub(super) fn all(parameters: &'a [(String, Parameter)]) -> Vec<Self> {
         let mut stacks: Vec<Self> = Vec::new();
         for (name, parameter) in parameters {
             let indexed = split_index(name).filter(|_| !parameter.shape().is_empty());
-            let awaits = |stack: &&mut Self| {
+            let is_next_in = |stack: &&mut Self| {
                 indexed == Some((stack.name, stack.parts.len()))
                     && stack.parts[0].shape() == parameter.shape()
             };
-            match (stacks.iter_mut().rfind(awaits), indexed) {
+            match (stacks.iter_mut().rfind(is_next_in), indexed) {
                 (Some(stack), _) => stack.parts.push(parameter),
                 (None, Some((name, 0))) => stacks.push(Self { name, parts: vec![parameter] }),
                 (None, _) => stacks.push(Self { name, parts: vec![parameter] }),

@@ -1,5 +1,5 @@
-//! The `safetensors` crate copies each tensor and writes metadata in hash order, so the file is
-//! laid out here.
+//! Writes safetensors. The `safetensors` crate needs each tensor whole in memory, and writes
+//! metadata in hash order.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -18,7 +18,7 @@ use super::{
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
 
-/// What is shown a tensor's values, in order.
+/// Receives a tensor's values piece by piece, in order.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[f32]) -> Result<()>;
 pub(super) type ReadValues<'a> = &'a dyn Fn(&Parameter, Sink<'_>) -> Result<()>;
 type ReadPieces<'a> = dyn Fn(Sink<'_>) -> Result<()> + 'a;
@@ -29,14 +29,14 @@ pub enum Entry<'a> {
     Parameter(&'a Parameter),
     /// Several parameters' values, one after another, as a function gives them.
     Stack(&'a Stack<'a>, ReadValues<'a>),
-    /// Values of a parameter's shape, which a function shows to its argument in order.
+    /// Values in a parameter's shape, which the function passes to a sink in order.
     Pieces(&'a Parameter, Box<ReadPieces<'a>>),
     /// A list of numbers.
     Floats(&'a [f32]),
 }
 
 impl TensorFile {
-    /// Replaces the file at `path` in one step. `metadata` is not empty.
+    /// Replaces the file at `path` atomically. `metadata` must not be empty.
     pub fn write(
         path: &Path,
         metadata: &BTreeMap<&str, &str>,

@@ -1,4 +1,4 @@
-//! Learns a candle module's parameters by letting it ask for them.
+//! Finds a candle module's parameters by recording what it requests from a `VarBuilder`.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl SimpleBackend for Recorder {
         if !found.iter().any(|(known, _)| known == name) {
             found.push((name.into(), Parameter::new(shape.dims(), initializer(init, &shape))));
         }
-        // One element stands in for all, so that building a model allocates nothing.
+        // A broadcast scalar, so that building a model allocates nothing.
         Tensor::zeros((), dtype, device)?.broadcast_as(shape)
     }
 

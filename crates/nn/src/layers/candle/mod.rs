@@ -20,9 +20,9 @@ type CandleResult<T = CandleTensor> = candle_core::Result<T>;
 
 /// A candle or candle-nn computation as a layer, in float32, differentiated by candle.
 ///
-/// Some of candle's ops drop their gradient without a word, and some give a wrong one. Here that is
-/// an error: the first training pass compares candle's gradients with finite differences, which
-/// show an error of more than about a tenth. Use [`max_pool2d`] in place of candle's own.
+/// Some of candle's ops silently drop their gradient, and some give a wrong one. Here both are
+/// errors: the first training pass compares candle's gradients with finite differences, which
+/// detect an error of more than about 10%. Use [`max_pool2d`] in place of candle's own.
 ///
 /// As in PyTorch, freezing the layer does not stop batch normalisation's running statistics.
 ///
@@ -38,7 +38,7 @@ type CandleResult<T = CandleTensor> = candle_core::Result<T>;
 /// ```
 pub struct CandleLayer {
     learnt: Vec<(String, Parameter)>,
-    /// What batch normalisation keeps beside its weights.
+    /// Batch normalisation's running statistics.
     statistics: Vec<(String, Parameter)>,
     computation: Computation,
     sizes: CandleSizes,
@@ -50,8 +50,9 @@ pub struct CandleLayer {
 }
 
 impl CandleLayer {
-    /// A layer of the module that `build` makes. What it asks of the `VarBuilder` becomes this
-    /// layer's parameters, with candle's names and kinds of first value. It is called for each pass.
+    /// Wraps the module that `build` makes. The tensors that `build` requests from the `VarBuilder`
+    /// become this layer's parameters, with candle's names and initial distributions. `build` is
+    /// called in every pass.
     pub fn new<M: ModuleT>(
         build: impl Fn(VarBuilder<'static>) -> CandleResult<M> + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -76,8 +77,8 @@ impl CandleLayer {
         Self::of(Box::new(move |_, input, _| function(input)))
     }
 
-    /// Skips the comparison with finite differences, for a computation that bends its gradient on
-    /// purpose. A gradient that is missing altogether is still an error.
+    /// Skips the comparison with finite differences, for a computation that alters its gradient on
+    /// purpose. A missing gradient is still an error.
     #[must_use]
     pub fn trust_gradients(self) -> Self {
         Self { is_trusted: true, ..self }
@@ -104,7 +105,7 @@ impl CandleLayer {
 
 impl Module for CandleLayer {
     fn visit(&self, parts: &mut Parts) {
-        parts.restrict(None, Some(Precision::F32));
+        parts.set_placement(None, Some(Precision::F32));
         parts.add_site(&self.site);
         self.named().for_each(|(name, parameter)| parts.add(name, parameter));
     }

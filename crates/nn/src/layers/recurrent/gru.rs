@@ -5,7 +5,7 @@ use super::Recurrent;
 /// A gated recurrent unit layer, with PyTorch's formulas. Its shapes are those of
 /// [`Lstm`](crate::Lstm), and its state is the hidden state alone.
 ///
-/// The first weights are Keras's: Glorot-uniform and orthogonal.
+/// The initial weights follow Keras: Glorot-uniform and orthogonal.
 pub struct Gru(pub(super) Recurrent);
 
 impl Gru {

@@ -10,7 +10,7 @@ use super::Recurrent;
 /// | `[examples, time, inputs]` | `[examples, time, width]` |
 /// | ids `[tokens]` or `[examples, time]`, which stand for one-hot rows | the same |
 ///
-/// The first weights are Keras's: Glorot-uniform, orthogonal, and a forget bias of 1.
+/// The initial weights follow Keras: Glorot-uniform, orthogonal, and a forget bias of 1.
 ///
 /// ```
 /// # use tealight_core::{Rows, Tensor};

@@ -31,7 +31,7 @@ impl Recurrent {
     pub fn new(kind: &'static str, cell: Cell, inputs: usize, width: usize) -> Self {
         let rows = cell.gates().saturating_mul(width);
         let input_bias = match cell {
-            // An open forget gate lets gradients reach far back from the start.
+            // A forget bias of 1 lets gradients reach distant steps early in training.
             Cell::Lstm => Initializer::Pattern(|index, len| f32::from(index / (len / 4) == 1)),
             Cell::Gru => Initializer::ZEROS,
         };
@@ -52,7 +52,7 @@ impl Recurrent {
         }
     }
 
-    /// The other direction, with weights of its own.
+    /// This layer, and a reversed one with its own weights.
     pub fn with_reverse(self) -> [Self; 2] {
         let reverse = Self::new(self.site.owner().kind(), self.cell, self.inputs, self.width);
         for (own, original) in reverse.weights.iter().zip(&self.weights) {
@@ -105,7 +105,7 @@ impl Recurrent {
     }
 }
 
-/// Sequences of one length that came as `[examples, time, ..]`, and not packed.
+/// The shape of an input that is `[examples, time, ..]`, and not packed.
 struct Unpacked {
     rows: Rows,
     time: usize,

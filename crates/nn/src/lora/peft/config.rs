@@ -8,8 +8,8 @@ use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
 use crate::{FileError, Lora};
 
-/// Options that are read here, show in the tensors' names, or change nothing in a trained adapter.
-/// PEFT keeps adding others, so any other that is set is refused.
+/// Options that are read here, appear in the tensors' names, or do not affect a trained adapter.
+/// PEFT keeps adding options, so any other that is set is an error.
 const KNOWN_OPTIONS: [&str; 23] = [
     "auto_mapping",
     "base_model_name_or_path",
@@ -35,7 +35,7 @@ const KNOWN_OPTIONS: [&str; 23] = [
     "task_type",
     "use_rslora",
 ];
-/// The others, such as PiSSA and OLoRA, rewrite the base weights, and their adapters build on those.
+/// Initialisations that leave the base weights unchanged, unlike PiSSA and OLoRA.
 const PLAIN_INITIALISATIONS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
 
 pub(super) fn read(path: &Path) -> Result<Lora> {

@@ -8,17 +8,18 @@ use std::path::Path;
 pub use save::AdapterBase;
 use tealight_core::{ErrorKind, Result};
 
-use super::{Adapter, Adapters, Slot};
+use super::{Adapter, AdapterSlot, Adapters};
 use crate::{Module, TensorFile};
 
 const CONFIG_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
-/// PEFT wraps a model twice.
+/// PEFT's two wrappers add this to every name.
 const PREFIX: &str = "base_model.model.";
 
 impl Adapters {
-    /// Gives `model`, which holds the base weights, the adapters and whole layers in a folder that
-    /// [`save`](Self::save) or PEFT wrote. The rest is frozen. If they do not fit, nothing changes.
+    /// Loads the adapters and fully trained layers from a folder that [`save`](Self::save) or PEFT
+    /// wrote, and freezes the rest. `model` must hold the base weights. After an error nothing has
+    /// changed.
     pub fn load(model: &(impl Module + ?Sized), folder: impl AsRef<Path>) -> Result<Self> {
         Self::of(model).expect_none()?;
         let lora = config::read(&folder.as_ref().join(CONFIG_FILE))?;
@@ -26,7 +27,7 @@ impl Adapters {
         let file = file.named_for(PREFIX, &model.named_parameters());
         let is_stored = |name: &str| file.shape(&format!("{PREFIX}{name}")).is_some();
 
-        let mut slots = Slot::all_in(model);
+        let mut slots = AdapterSlot::all_in(model);
         slots.retain(|(path, _)| {
             is_stored(format!("{path}.{}", Adapter::DOWN).trim_start_matches('.'))
         });

@@ -14,13 +14,13 @@ use crate::{
 /// The metadata key of adapters that were written as a part of a merged model's folder.
 const WITH_MODEL_KEY: &str = "tealight_with_model";
 
-/// What a folder of adapters says of the model that they belong to.
+/// What an adapter folder records about its base model.
 #[doc(hidden)]
 pub struct AdapterBase<'a> {
     pub name: Option<&'a str>,
     pub task_type: Option<&'a str>,
     pub rename: Rename<'a>,
-    /// Whether they go with a merged model, and are out of date once that is replaced.
+    /// Whether the adapters are saved with a merged model, and become stale when it is replaced.
     pub is_beside_model: bool,
 }
 
@@ -53,7 +53,7 @@ impl Adapters {
                  kind. Save those of each part by themselves",
             ));
         }
-        // PEFT takes a layer whole or adapted, and never both. It also needs one that is adapted.
+        // In PEFT a layer is fully trained or adapted, never both, and at least one is adapted.
         let mut whole = self.whole_layers(base.task_type);
         let (mut merged, mut targets): (Vec<_>, Vec<_>) =
             self.slots.iter().cloned().partition(|(path, _)| whole.contains(path.as_str()));
@@ -114,7 +114,7 @@ impl Adapters {
         Ok(())
     }
 
-    /// The layers that are trained, and those that PEFT takes for the task's head by their ending.
+    /// The trainable layers, and the layers that PEFT recognises by name as the task's head.
     fn whole_layers(&self, task_type: Option<&str>) -> BTreeSet<&str> {
         let heads: &[&str] = match task_type {
             Some("QUESTION_ANS") => &["qa_outputs"],

@@ -1,5 +1,5 @@
-//! Finds the tensors in what `torch.save` wrote: a zip archive or, before PyTorch 1.6, pickles
-//! that the data follows. Both hold the elements as they are, so they are read in place.
+//! Finds the tensors in a `torch.save` file: a zip archive or, before PyTorch 1.6, pickles followed
+//! by the data. Both store elements uncompressed, so they are read in place.
 
 mod pickle;
 
@@ -72,7 +72,7 @@ fn read_archive(reader: BufReader<&File>) -> io::Result<(Pickle, Extents)> {
     let pickle = {
         let mut reader = BufReader::new(archive.by_name(&format!("{root}/data.pkl"))?);
         let pickle = Pickle::read(&mut reader)?;
-        // The checksum is compared at the end.
+        // The zip reader checks the checksum only at the entry's end.
         io::copy(&mut reader, &mut io::sink())?;
         pickle
     };

@@ -13,9 +13,9 @@ use std::{
 /// BERT large takes 60 KiB.
 const LIMIT_BYTES: u64 = 2 << 20;
 const TEXT_LIMIT_BYTES: u64 = 1024;
-const MOST_DIMENSIONS: usize = 8;
+const MAX_DIMENSIONS: usize = 8;
 
-/// Containers are held by their number, so no value nests, however deep the file does.
+/// A container is an index into `Pickle::containers`, so deep nesting cannot overflow the stack.
 #[derive(Clone)]
 pub(super) enum Value {
     /// `None`, a flag, a float, or an integer too large to be a size.
@@ -46,7 +46,7 @@ pub(super) struct View {
 
 #[derive(Default)]
 pub(super) struct Pickle {
-    /// Every storage that it names.
+    /// Every storage that the pickle refers to.
     pub storages: Vec<Rc<Storage>>,
     stack: Vec<Value>,
     marks: Vec<usize>,
@@ -172,7 +172,7 @@ impl Pickle {
     }
 
     fn sizes(&self, value: &Value) -> io::Result<Vec<usize>> {
-        let items = Some(self.items(value)?).filter(|items| items.len() <= MOST_DIMENSIONS);
+        let items = Some(self.items(value)?).filter(|items| items.len() <= MAX_DIMENSIONS);
         items.ok_or_else(malformed)?.iter().map(size).collect()
     }
 
