@@ -12,8 +12,9 @@ pub use crate::{
         layer_name::{Site, new_layer_name},
         replica::{PerReplica, Replica},
         scope::{Entered, trainer_pass, unrecorded_pass},
+        usage::obtainable_bytes,
     },
-    memory::{Expectation, Footprint, RunLimit, obtainable_bytes, take_recent_footprint},
+    memory::{Expectation, Footprint, RunLimit, take_recent_footprint},
     ops::{
         CandleAudit, CandleCall, CandleMixing, CandleSizes, Cell, Recurrence, RecurrentOutput,
         expect_logits,

@@ -5,7 +5,6 @@
 
 mod autograd;
 mod context;
-mod error;
 pub mod internal;
 mod memory;
 mod ops;
@@ -14,9 +13,15 @@ mod profile;
 mod sync;
 
 pub use autograd::{gradient_check::GradientCheck, rows::Rows, tensor::Tensor};
-pub use context::{layer_name::LayerName, precision::Precision, scope::Pass};
-pub use error::{Error, ErrorKind, Result};
-pub use memory::{Holder, MemoryKind, MemoryLimit, MemoryUsage, OutOfMemory, device::Device};
+pub use context::{
+    device::Device,
+    error::{Error, ErrorKind, Result},
+    layer_name::LayerName,
+    precision::Precision,
+    scope::Pass,
+    usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory},
+};
+pub use memory::MemoryLimit;
 pub use ops::{Activation, AttentionOptions, Classified, CrossEntropyOptions, IGNORED_LABEL};
 pub use parameter::{Initializer, Parameter, store::set_spill_folder};
 pub use profile::{MemorySample, OpCost, Phase, Profile, Profiler};

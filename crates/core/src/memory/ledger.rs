@@ -139,7 +139,7 @@ impl Ledger {
         self.used_bytes == 0
     }
 
-    pub(super) fn forget_idle(&mut self) {
+    pub(crate) fn forget_idle(&mut self) {
         self.pool.shrink_to(0);
     }
 
@@ -150,11 +150,11 @@ impl Ledger {
         stated.chain(self.limit_bytes).min()
     }
 
-    pub(super) fn set_limit(&mut self, bytes: Option<usize>) {
+    pub(crate) fn set_limit(&mut self, bytes: Option<usize>) {
         self.limit_bytes = bytes;
     }
 
-    pub(super) fn trim(&mut self) {
+    pub(crate) fn trim(&mut self) {
         self.pool.shrink_to(self.idle_room_after(0).unwrap_or(0));
     }
 
@@ -169,7 +169,7 @@ impl Ledger {
         expected.pooled_bytes = change(expected.pooled_bytes, plan.pooled_bytes);
     }
 
-    pub(super) fn reset_peak(&mut self) {
+    pub(crate) fn reset_peak(&mut self) {
         self.peak = Footprint::default();
         self.note_peak();
     }

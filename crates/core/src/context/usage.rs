@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Ledger;
+use crate::memory::Ledger;
 use crate::{Device, LayerName, MemoryLimit, Result};
 use tealight_sys::Bytes;
 
@@ -93,7 +93,7 @@ impl Device {
         self.change_limits(|ledger| ledger.set_limit(bytes))
     }
 
-    pub(super) fn change_limits(self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
+    pub(crate) fn change_limits(self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
         let mut ledger = self.ledger().lock();
         change(&mut ledger);
         ledger.trim();
