@@ -26,5 +26,6 @@ mod refusals;
 mod reports;
 mod support;
 mod tasks;
+mod threads;
 mod weights;
 mod workers;

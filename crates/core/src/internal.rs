@@ -5,16 +5,18 @@ pub use tealight_kernels::{Collective, Rule, Work};
 pub use crate::{
     autograd::{
         mixing::{GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ},
-        recompute::{Forward, in_groups, recompute},
+        pass::{trainer_pass, unrecorded_pass},
+        recompute::{Forward, in_groups, observe_block, recompute},
     },
     context::{
         dry_run::{BlockCall, Cost, DryRun, Notes},
         layer_name::{Site, new_layer_name},
+        observer::{Observation, Observer},
         replica::{PerReplica, Replica},
-        scope::{Entered, trainer_pass, unrecorded_pass},
-        usage::obtainable_bytes,
+        scope::Entered,
+        span::{OpRecord, Span},
     },
-    memory::{Expectation, Footprint, RunLimit, take_recent_footprint},
+    memory::{Expectation, Footprint, RunLimit, obtainable_bytes, take_recent_footprint},
     ops::{
         CandleAudit, CandleCall, CandleMixing, CandleSizes, Cell, Recurrence, RecurrentOutput,
         expect_logits,
@@ -24,7 +26,7 @@ pub use crate::{
         store::{Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes},
         update::{Measured, ParameterUpdate, commit, measure},
     },
-    profile::{Span, Timeline, layer_name, profile_briefly},
+    profile::{Timeline, layer_name, profile_briefly},
     sync::{
         Bucket, GradientManifest, GradientSync, Pending, ProcessGroup, Transport, Worker,
         shard_owners,

@@ -12,23 +12,27 @@ mod parameter;
 mod profile;
 mod sync;
 
-pub use autograd::{gradient_check::GradientCheck, rows::Rows, tensor::Tensor};
+pub use autograd::{gradient_check::GradientCheck, pass::Pass, rows::Rows, tensor::Tensor};
 pub use context::{
+    Context,
     device::Device,
     error::{Error, ErrorKind, Result},
     layer_name::LayerName,
     precision::Precision,
-    scope::Pass,
+    span::Phase,
     usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory},
 };
 pub use memory::MemoryLimit;
 pub use ops::{Activation, AttentionOptions, Classified, CrossEntropyOptions, IGNORED_LABEL};
 pub use parameter::{Initializer, Parameter, store::set_spill_folder};
-pub use profile::{MemorySample, OpCost, Phase, Profile, Profiler};
+pub use profile::{MemorySample, OpCost, Profile, Profiler};
 pub use tealight_kernels::{Card, DType, instruction_set, set_threads, threads};
 
 // Short paths for use inside this crate.
-use autograd::mixing::Tracer;
-use context::{dry_run::DryRun, scope::Entered};
+use context::{
+    dry_run::DryRun,
+    observer::{Observation, Observer},
+    scope::Entered,
+    span::{OpRecord, Span},
+};
 use parameter::store::Tier;
-use profile::Span;

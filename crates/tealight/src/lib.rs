@@ -32,8 +32,8 @@ pub mod cli;
 pub use candle_core;
 pub use candle_nn;
 pub use tealight_core::{
-    Activation, AttentionOptions, Card, Classified, CrossEntropyOptions, DType, Device, Error,
-    ErrorKind, GradientCheck, Holder, IGNORED_LABEL, Initializer, LayerName, MemoryKind,
+    Activation, AttentionOptions, Card, Classified, Context, CrossEntropyOptions, DType, Device,
+    Error, ErrorKind, GradientCheck, Holder, IGNORED_LABEL, Initializer, LayerName, MemoryKind,
     MemoryLimit, MemorySample, MemoryUsage, OpCost, OutOfMemory, Parameter, Pass, Phase, Precision,
     Profile, Profiler, Result, Rows, Tensor, instruction_set, set_spill_folder, set_threads,
     threads,

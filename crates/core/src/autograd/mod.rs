@@ -3,6 +3,7 @@
 pub(crate) mod derived;
 pub(crate) mod gradient_check;
 pub(crate) mod mixing;
+pub(crate) mod pass;
 pub(crate) mod recompute;
 pub(crate) mod rows;
 pub(crate) mod tape;

@@ -8,8 +8,13 @@ use crate::{
     MemoryKind::Activations,
     Parameter, Result, Rows, Tensor, Tier,
     autograd::tape::{self, Op, Saved},
-    context::scope::{Scope, ScopeSnapshot},
+    context::{
+        dry_run,
+        scope::{Scope, ScopeSnapshot},
+        threads::is_forked,
+    },
     memory::array::Array,
+    memory::dry_run_activation_bytes,
     ops::Head,
     parameter::store::{PendingDownload, Store, StoreLocation},
 };
@@ -57,13 +62,13 @@ pub fn recompute(
     parking: impl Fn(Device) -> Tier,
     forward: Forward,
 ) -> Result<Vec<Tensor>> {
-    if !Scope::current().records {
+    if !Scope::read(|scope| scope.records) {
         return forward(inputs);
     }
     let op = Op::new("recompute", inputs)?.always_recorded();
     let sent = inputs.iter().map(|input| Kept::send(input, parking(input.device())));
     let sent: Vec<_> = sent.collect::<Result<_>>()?;
-    let moment = ScopeSnapshot::now();
+    let start = ScopeSnapshot::now();
     let (outputs, heads) = {
         let _unrecorded = Scope::change(|scope| scope.records = false);
         take_off_heads(forward(inputs)?)
@@ -89,7 +94,7 @@ pub fn recompute(
             let input = Tensor::constant(saved.into_array()?).keeping(rows);
             inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
         }
-        moment.replay(|| {
+        start.replay(|| {
             let _untraced = Scope::change(|scope| scope.tracer = None);
             let (outputs, _) = take_off_heads(forward(&inputs)?);
             let roots = outputs
@@ -107,6 +112,33 @@ pub fn recompute(
     })?;
     let like = |(recorded, output): (Tensor, &Tensor)| recorded.like(output);
     put_on_heads(recorded.into_iter().zip(&outputs).map(like).collect(), heads)
+}
+
+/// Runs a block. A dry run notes what recomputing it would save and cost.
+pub fn observe_block(call: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+    let call = || {
+        let outputs = call().map_err(|error| match error {
+            // A thread without the context does not know which layer started it.
+            Error::Thread { layer, problem } if !layer.is_layer() => Error::thread(problem),
+            other => other,
+        })?;
+        outputs.iter().try_for_each(|output| output.creator.expect_usable()).map(|()| outputs)
+    };
+    if !dry_run::is_running() {
+        return call();
+    }
+    // Beside other threads, only this thread's share is the block's.
+    let is_forked = is_forked();
+    let totals = || match is_forked {
+        true => dry_run::own_totals(),
+        false => (dry_run_activation_bytes() as isize, dry_run::flop()),
+    };
+    let (bytes_before, flop_before) = totals();
+    dry_run::note_block(call, |outputs| {
+        let ((bytes, flop), output_bytes) = (totals(), outputs.iter().map(Tensor::stored_bytes));
+        let grown_bytes = bytes.saturating_sub(bytes_before).max(0) as usize;
+        (grown_bytes.saturating_sub(output_bytes.sum()), flop - flop_before)
+    })
 }
 
 /// Feeds `forward` so many examples at a time, and joins the results.
@@ -134,16 +166,19 @@ pub fn in_groups(
         return forward(inputs);
     }
 
-    let moment = ScopeSnapshot::now();
-    let (mut groups, mut heads) = (Vec::new(), Vec::new());
+    let start = ScopeSnapshot::now();
+    let (mut groups, mut heads, mut end) = (Vec::new(), Vec::new(), start.clone());
     for first in (0..count).step_by(examples) {
-        moment.rewind();
+        // Every group draws the random numbers that the whole batch would.
+        let group = || run_on_examples(first..count.min(first + examples), inputs, &forward);
         let outputs;
-        (outputs, heads) =
-            take_off_heads(run_on_examples(first..count.min(first + examples), inputs, &forward)?);
+        (outputs, end) = start.clone().replay(|| (group(), ScopeSnapshot::now()));
+        let (outputs, own_heads) = take_off_heads(outputs?);
+        heads = own_heads;
         outputs.iter().try_for_each(|output| output.expect_rows(NAME).map(drop))?;
         groups.push(outputs);
     }
+    start.skip_to(&end)?;
     let join = |index: usize| {
         Tensor::concatenate(&Vec::from_iter(groups.iter().map(|outputs| &outputs[index])), 0)
     };

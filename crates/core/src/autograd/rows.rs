@@ -1,6 +1,9 @@
 use std::{ops::Range, sync::Arc};
 
-use crate::{Error, Result, context::scope::Scope};
+use crate::{
+    Error, Result,
+    context::{random::Key, scope::Scope},
+};
 
 /// Which example each index of a tensor's first dimension belongs to.
 ///
@@ -28,7 +31,8 @@ pub struct Rows {
 impl Rows {
     /// One row for each example.
     pub fn examples(count: usize) -> Self {
-        let running = Scope::examples().filter(|examples| examples.len() == count);
+        let running =
+            Scope::read(|scope| scope.examples.clone()).filter(|examples| examples.len() == count);
         let first_example = running.map_or(0, |examples| examples.start);
         Self { first_example, example_count: count, offsets: None }
     }
@@ -90,7 +94,16 @@ impl Rows {
 
     /// Whether these are the examples of the running pass or group, all of them.
     pub(crate) fn is_whole_pass(&self) -> bool {
-        Scope::examples() == Some(self.first_example..self.first_example + self.example_count)
+        Scope::read(|scope| scope.examples.clone())
+            == Some(self.first_example..self.first_example + self.example_count)
+    }
+
+    /// A sub-stream of `stream` for each row, by its example in the whole batch and its position.
+    pub(crate) fn random_keys(&self, stream: Key) -> impl Iterator<Item = Key> {
+        (self.first_example..).zip(self.lengths()).flat_map(move |(example, length)| {
+            let example = stream.with(example as u64);
+            (0..length).map(move |position| example.with(position as u64))
+        })
     }
 
     pub(crate) fn offset(&self, example: usize) -> usize {

@@ -1,14 +1,15 @@
 //! The tape: each op leaves a closure that holds what its backward pass needs, and nothing else.
 //!
 //! Ops are numbered as they run, so falling numbers are a valid order for the backward pass. A
-//! closure is dropped, with all that it saved, as soon as it has run.
+//! closure is dropped, with all that it saved, as soon as it has run. Ops on the other threads of a
+//! pass are numbered again when the pass's own thread uses their result, so timing plays no part.
 
 use std::{
     collections::BTreeMap,
     ops::Range,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -20,8 +21,7 @@ use crate::{
     Parameter, Phase, Result, Rows, Span, Tensor,
     autograd::derived::Recipe,
     autograd::mixing::{Origin, Source},
-    context::dry_run,
-    context::scope::Scope,
+    context::{self, dry_run, scope::Scope, threads::Creator},
     memory::array::Array,
     parameter::{ParameterExt, RowGroups},
 };
@@ -30,7 +30,7 @@ static RECORDED: AtomicU64 = AtomicU64::new(0);
 
 /// No op that is recorded from now on has a lower number.
 pub(crate) fn next_number() -> u64 {
-    RECORDED.load(Ordering::Relaxed)
+    RECORDED.load(Relaxed)
 }
 
 /// Where a tensor's gradient goes.
@@ -44,15 +44,8 @@ pub(crate) enum Edge {
 impl Edge {
     /// That of a gradient, which no other gradient can pass.
     pub fn of_gradient() -> Self {
-        let backward: Backward = Box::new(|_, _| Err(Error::NoSecondDerivatives));
-        let node = Node {
-            number: RECORDED.fetch_add(1, Ordering::Relaxed),
-            name: "gradient",
-            owner: LayerName::current(),
-            output_count: 1,
-            step: Mutex::new(Some(Step { inputs: Vec::new(), backward })),
-        };
-        Self::Output(Arc::new(node), 0)
+        let backward = Box::new(|_, _: &mut Gradients<'_>| Err(Error::NoSecondDerivatives));
+        Self::Output(Node::new("gradient", 1, Record { inputs: Vec::new(), backward }), 0)
     }
 }
 
@@ -67,35 +60,78 @@ struct Input {
 impl Input {
     fn of(tensor: &Tensor) -> Result<Option<Self>> {
         let (shape, dtype, device) = (tensor.shape().to_vec(), tensor.dtype(), tensor.device());
-        Ok(tensor.edge()?.map(|edge| Self { edge, shape, dtype, device }))
+        let edge = tensor.edge()?;
+        if let Some(Edge::Output(node, _)) = &edge
+            && node.branch.load(Relaxed) != 0
+            && context::with(|state| state.branch == 0)
+        {
+            node.renumber_branches();
+        }
+        Ok(edge.map(|edge| Self { edge, shape, dtype, device }))
     }
 }
 
 /// Takes the gradient of each output that got one.
 type Backward = Box<dyn FnOnce(Vec<Option<Array>>, &mut Gradients<'_>) -> Result<()> + Send>;
 
-struct Step {
+/// What an op has left for its backward pass.
+struct Record {
     inputs: Vec<Option<Input>>,
     backward: Backward,
 }
 
 pub(crate) struct Node {
-    number: u64,
+    number: AtomicU64,
+    /// The call of `Context::run` that recorded it. Zero if none did, or once it is numbered again.
+    branch: AtomicU64,
     name: &'static str,
     owner: LayerName,
     output_count: usize,
-    step: Mutex<Option<Step>>,
+    record: Mutex<Option<Record>>,
+}
+
+impl Node {
+    fn new(name: &'static str, output_count: usize, record: Record) -> Arc<Self> {
+        let (owner, branch) = context::with(|state| (state.scope.owner.clone(), state.branch));
+        let (number, record) = (RECORDED.fetch_add(1, Relaxed).into(), Mutex::new(Some(record)));
+        Arc::new(Self { number, branch: branch.into(), name, owner, output_count, record })
+    }
+
+    /// Numbers this node, and the other threads' nodes behind it, as if they had run just now.
+    fn renumber_branches(self: &Arc<Self>) {
+        // Depth first, so that inputs come before their users and only the graph decides the order.
+        let (mut order, mut stack) = (Vec::new(), vec![(self.clone(), None)]);
+        while let Some((node, visited_branch)) = stack.pop() {
+            if let Some(branch) = visited_branch {
+                order.push((branch, node));
+            } else if let branch @ 1.. = node.branch.swap(0, Relaxed) {
+                stack.push((node.clone(), Some(branch)));
+                for input in node.record.lock().iter().flat_map(|own| own.inputs.iter().rev()) {
+                    if let Some(Input { edge: Edge::Output(input, _), .. }) = input {
+                        stack.push((input.clone(), None));
+                    }
+                }
+            }
+        }
+        // One thread's own order is as repeatable, and gives the bits of the serial code.
+        if order.windows(2).all(|pair| pair[0].0 == pair[1].0) {
+            order.sort_by_key(|(_, node)| node.number.load(Relaxed));
+        }
+        order
+            .iter()
+            .for_each(|(_, node)| node.number.store(RECORDED.fetch_add(1, Relaxed), Relaxed));
+    }
 }
 
 /// Unlinks a chain of nodes in a loop, because a long one would overflow the stack.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut steps = Vec::from_iter(self.step.get_mut().take());
-        while let Some(step) = steps.pop() {
-            for input in step.inputs.into_iter().flatten() {
+        let mut records = Vec::from_iter(self.record.get_mut().take());
+        while let Some(record) = records.pop() {
+            for input in record.inputs.into_iter().flatten() {
                 if let Edge::Output(node, _) = input.edge {
-                    steps.extend(
-                        Arc::into_inner(node).and_then(|mut node| node.step.get_mut().take()),
+                    records.extend(
+                        Arc::into_inner(node).and_then(|mut node| node.record.get_mut().take()),
                     );
                 }
             }
@@ -111,6 +147,8 @@ pub(crate) struct Op {
     /// What its results are made from, unless the op says more.
     source: Option<Source>,
     rows: Option<Rows>,
+    /// The combined creators of the inputs.
+    creator: Creator,
 }
 
 impl Op {
@@ -118,20 +156,22 @@ impl Op {
         name: &'static str,
         inputs: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<Self> {
-        let Scope { records, tracer, .. } = Scope::current();
-        let mut sources = Vec::new();
+        let (records, is_traced) = Scope::read(|scope| (scope.records, scope.tracer.is_some()));
+        let (mut sources, mut creator) = (Vec::new(), Creator::NoPass(0));
         let input = |tensor: &Tensor| {
-            sources.extend(tracer.as_ref().map(|_| tensor.provenance(name).source));
+            sources.extend(is_traced.then(|| tensor.provenance(name).source));
+            creator.include(&tensor.creator, tensor.as_parameter().is_some());
             if records { Input::of(tensor) } else { Ok(None) }
         };
         let inputs: Vec<_> = inputs.into_iter().map(input).collect::<Result<_>>()?;
-        let source = tracer.map(|_| Source::of_unknown_op(sources, &Origin::here(name)));
+        let source = is_traced.then(|| Source::of_unknown_op(sources, &Origin::here(name)));
         Ok(Self {
             name,
             is_recorded: inputs.iter().any(Option::is_some),
             inputs,
             source,
             rows: None,
+            creator,
         })
     }
 
@@ -142,7 +182,7 @@ impl Op {
 
     /// For an op whose backward pass reaches parameters that are not among its inputs.
     pub fn always_recorded(self) -> Self {
-        Self { is_recorded: Scope::current().records, ..self }
+        Self { is_recorded: Scope::read(|scope| scope.records), ..self }
     }
 
     pub fn is_recorded(&self) -> bool {
@@ -170,30 +210,24 @@ impl Op {
         outputs: Vec<Array>,
         backward: impl FnOnce(Vec<Option<Array>>, &mut Gradients<'_>) -> Result<()> + Send + 'static,
     ) -> Result<Vec<Tensor>> {
-        let scope = Scope::current();
-        for output in
-            outputs.iter().filter(|output| scope.checks_for_nan && output.dtype().is_float())
-        {
+        let checks_for_nan = Scope::read(|scope| scope.checks_for_nan);
+        for output in outputs.iter().filter(|output| checks_for_nan && output.dtype().is_float()) {
             // Minus infinity is how masks are written.
             if output.to_floats()?.iter().any(|value| value.is_nan() || *value == f32::INFINITY) {
-                return Err(Error::NotFinite { layer: scope.owner, operation: self.name });
+                return Err(Error::NotFinite { layer: LayerName::current(), operation: self.name });
             }
         }
         let node = self.is_recorded.then(|| {
-            Arc::new(Node {
-                number: RECORDED.fetch_add(1, Ordering::Relaxed),
-                name: self.name,
-                owner: scope.owner,
-                output_count: outputs.len(),
-                step: Mutex::new(Some(Step { inputs: self.inputs, backward: Box::new(backward) })),
-            })
+            let record = Record { inputs: self.inputs, backward: Box::new(backward) };
+            Node::new(self.name, outputs.len(), record)
         });
         let tensor = |(index, output): (usize, Array)| {
             let node = node.clone().filter(|_| output.dtype().is_float());
             let rows =
                 self.rows.clone().filter(|rows| output.shape().starts_with(&[rows.row_count()]));
-            let tensor =
+            let mut tensor =
                 Tensor::stored(output, node.map(|node| Edge::Output(node, index))).keeping(rows);
+            tensor.creator.include(&self.creator, false);
             self.source.iter().cloned().fold(tensor, Tensor::with_source)
         };
         Ok(outputs.into_iter().enumerate().map(tensor).collect())
@@ -219,9 +253,9 @@ pub(crate) fn backward_watched(
     }
     while let Some((number, (node, incoming))) = waiting.pop_last() {
         watch(number)?;
-        let step = node.step.lock().take();
-        let Step { inputs, backward } =
-            step.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
+        let record = node.record.lock().take();
+        let Record { inputs, backward } =
+            record.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
         let _owner = node.owner.enter();
         let _span = Span::of(Phase::Backward, node.name);
         backward(incoming, &mut Gradients::new(&inputs, &mut waiting))?;
@@ -254,7 +288,9 @@ impl<'a> Gradients<'a> {
         for input in inputs.iter().flatten() {
             if let Edge::Parameter(parameter) = &input.edge {
                 parameter.note_scaler();
-                dry_run::note_differentiated(parameter);
+                if dry_run::is_running() && !parameter.has_optimizer() {
+                    dry_run::note_untrained();
+                }
             }
         }
         Self { inputs, waiting }
@@ -339,7 +375,7 @@ fn swap(waiting: &mut Waiting, edge: &Edge, gradient: Option<Array>) -> Option<A
         Edge::Output(node, output) => {
             let empty = || (node.clone(), vec![None; node.output_count]);
             std::mem::replace(
-                &mut waiting.entry(node.number).or_insert_with(empty).1[*output],
+                &mut waiting.entry(node.number.load(Relaxed)).or_insert_with(empty).1[*output],
                 gradient,
             )
         }

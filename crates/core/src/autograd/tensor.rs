@@ -9,6 +9,7 @@ use crate::{
     autograd::derived::Derived,
     autograd::mixing::{Origin, Source},
     autograd::tape::{self, Edge, Saved},
+    context::{self, threads::Creator},
     memory::array::{Array, element_count},
     ops::Logits,
     parameter::move_statistics_after_backward,
@@ -32,6 +33,7 @@ pub struct Tensor {
     source: Option<Arc<Source>>,
     /// The softmax or sigmoid whose result this is, perhaps rearranged.
     probabilities: Option<Origin>,
+    pub(super) creator: Creator,
 }
 
 #[derive(Clone)]
@@ -189,6 +191,13 @@ impl Tensor {
         scale: f32,
         watch: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<()> {
+        if context::with(|state| state.branch != 0) {
+            return Err(Error::thread(
+                "`backward` inside `Context::run` would add to gradients in an order that depends \
+                 on the threads' timing. Return the loss from the thread, and call `backward` on \
+                 the thread of the pass",
+            ));
+        }
         self.expect_scalar("backward")?;
         self.edge()?.ok_or(Error::NothingToDifferentiate)?;
         let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
@@ -224,7 +233,8 @@ impl Tensor {
     }
 
     fn of(contents: Contents) -> Self {
-        Self { contents, rows: None, derived: None, source: None, probabilities: None }
+        let creator = Creator::current();
+        Self { contents, rows: None, derived: None, source: None, probabilities: None, creator }
     }
 
     /// With all that is known of `other`, whose elements these are.
@@ -285,6 +295,7 @@ impl Tensor {
 
     /// The elements, to be held only while an op runs.
     pub(crate) fn load(&self) -> Result<Array> {
+        self.creator.expect_usable()?;
         match &self.contents {
             Contents::Stored(values, _) => Ok(values.clone()),
             Contents::Parameter(parameter) => parameter.load(),
@@ -293,6 +304,7 @@ impl Tensor {
     }
 
     pub(crate) fn save(&self) -> Result<Saved> {
+        self.creator.expect_usable()?;
         match (self.as_parameter(), &self.derived) {
             (Some(parameter), _) => Ok(Saved::parameter(parameter)),
             (None, Some(derived)) => Ok(derived.save()),
@@ -301,6 +313,7 @@ impl Tensor {
     }
 
     pub(crate) fn edge(&self) -> Result<Option<Edge>> {
+        self.creator.expect_usable()?;
         match &self.contents {
             Contents::Stored(_, edge) => Ok(edge.clone()),
             Contents::Parameter(parameter) if parameter.is_frozen() => Ok(None),
@@ -356,6 +369,7 @@ impl Tensor {
         holds: bool,
         expected: &'static str,
     ) -> Result<()> {
+        self.creator.expect_usable()?;
         let refusal = || Error::Type {
             layer: LayerName::current(),
             operation,

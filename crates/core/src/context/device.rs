@@ -6,13 +6,14 @@ use std::{
     env, fmt,
     hash::{Hash, Hasher},
     str::FromStr,
-    sync::{LazyLock, Once, OnceLock},
+    sync::{LazyLock, Once},
 };
 
 use parking_lot::Mutex;
-use tealight_kernels::{Backend, Card, Location};
+use tealight_kernels::{Card, Location};
 
-use crate::{Error, Result, context::dry_run, memory::Ledger, profile};
+use super::AnyCell;
+use crate::{Error, Result};
 use tealight_sys::warn;
 
 /// The CPU, or one GPU. Naming a GPU takes nothing from it: it is opened by its first tensor.
@@ -24,23 +25,16 @@ use tealight_sys::warn;
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 #[derive(Clone, Copy)]
-pub struct Device(&'static State);
+pub struct Device(&'static DeviceState);
 
 /// One for each device in the process, because two contexts on a card could share nothing.
-struct State {
+#[derive(Default)]
+struct DeviceState {
     card: Option<Card>,
-    backend: OnceLock<Backend>,
-    meta: OnceLock<Backend>,
-    ledger: Mutex<Ledger>,
+    resources: AnyCell,
 }
 
-impl State {
-    fn new(card: Option<Card>) -> Self {
-        Self { card, backend: OnceLock::new(), meta: OnceLock::new(), ledger: Mutex::default() }
-    }
-}
-
-static CPU: LazyLock<State> = LazyLock::new(|| State::new(None));
+static CPU: LazyLock<DeviceState> = LazyLock::new(Default::default);
 static CARDS: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
 
 impl Device {
@@ -124,14 +118,9 @@ impl Device {
         self.0.card.as_ref()
     }
 
-    /// The same device for candle, sharing tealight's queue of work. Opens a GPU.
-    pub fn to_candle(self) -> Result<candle_core::Device> {
-        Ok(self.real_backend()?.candle_device())
-    }
-
     fn of(card: &Card) -> Self {
-        let create = || Self(Box::leak(Box::new(State::new(Some(card.clone())))));
-        *CARDS.lock().entry(card.ordinal).or_insert_with(create)
+        let state = || DeviceState { card: Some(card.clone()), resources: AnyCell::default() };
+        *CARDS.lock().entry(card.ordinal).or_insert_with(|| Self(Box::leak(Box::new(state()))))
     }
 
     /// The CPU, and the cards that have been named.
@@ -143,41 +132,9 @@ impl Device {
         self.card().map_or(Location::Cpu, |card| Location::Cuda(card.ordinal))
     }
 
-    pub(crate) fn ledger(self) -> &'static Mutex<Ledger> {
-        &self.0.ledger
-    }
-
-    pub(crate) fn opened_backend(self) -> Option<&'static Backend> {
-        self.0.backend.get()
-    }
-
-    pub(crate) fn meta_backend(self) -> &'static Backend {
-        self.0.meta.get_or_init(|| Backend::meta(self.location()))
-    }
-
-    pub(crate) fn backend(self) -> Result<&'static Backend> {
-        if dry_run::is_running() { Ok(self.meta_backend()) } else { self.real_backend() }
-    }
-
-    pub(crate) fn real_backend(self) -> Result<&'static Backend> {
-        profile::note_use(self);
-        if let Some(backend) = self.opened_backend() {
-            return Ok(backend);
-        }
-        // The ledger's lock keeps two threads from opening one card twice.
-        let ledger = self.ledger().lock();
-        if let Some(backend) = self.opened_backend() {
-            return Ok(backend);
-        }
-        let backend = match self.location() {
-            Location::Cpu => Backend::cpu(),
-            Location::Cuda(ordinal) => Backend::cuda(ordinal).map_err(|error| Error::NoDevice {
-                name: self.to_string(),
-                reason: error.to_string(),
-            })?,
-        };
-        backend.limit_cache(ledger.limit_bytes())?;
-        Ok(self.0.backend.get_or_init(|| backend))
+    /// The backend and the ledger, whose types belong to the `memory` module.
+    pub(crate) fn resources(self) -> &'static AnyCell {
+        &self.0.resources
     }
 }
 

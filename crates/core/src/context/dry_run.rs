@@ -1,42 +1,37 @@
 //! Running a step without memory or arithmetic, to learn what it would take.
 //!
-//! On a rehearsing thread every device is a meta device with a ledger of its own, and every parameter
-//! shows an empty understudy of its state. The ops are the real ones, so the bytes are exact, and
-//! weights, gradients and the real ledgers stay untouched.
+//! In a dry run every device is a meta device with a ledger of its own, and every parameter has a
+//! separate, empty state. The ops are the real ones, so the bytes are exact, and the weights, the
+//! gradients and the real ledgers stay untouched.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    marker::PhantomData,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tealight_kernels::{Work, take_meta_work};
 
-use crate::{
-    Device, LayerName, Parameter, Result, Tensor,
-    memory::{Footprint, Ledger},
-};
+use super::{AnyCell, Restore, new_id, replace, with};
+use crate::{Device, LayerName};
 
-thread_local! {
-    /// Zero outside a rehearsal.
-    static NUMBER: Cell<u64> = const { Cell::new(0) };
-    static STAGE: RefCell<DryRunState> = RefCell::default();
+/// A dry run as one thread sees it.
+#[derive(Clone)]
+pub(super) struct DryRunState {
+    number: u64,
+    shared: Arc<Mutex<Shared>>,
+    counts_arithmetic: bool,
+    /// How many blocks the running code is inside.
+    block_depth: usize,
+    /// This thread's share of the activation bytes and the arithmetic.
+    own: (isize, f64),
 }
 
 #[derive(Default)]
-struct DryRunState {
-    ledgers: BTreeMap<Device, Arc<Mutex<Ledger>>>,
-    effort: Cost,
+struct Shared {
+    ledgers: BTreeMap<Device, Arc<AnyCell>>,
+    cost: Cost,
     notes: Notes,
-    depth: usize,
 }
 
-/// What a stretch of a rehearsal would have had the machine do.
+/// The work that a part of a dry run would have given the machine.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
     /// On each device.
@@ -45,16 +40,15 @@ pub struct Cost {
     pub disk_bytes: usize,
 }
 
-/// What a rehearsal has seen of the model.
+/// What a dry run has seen of the model.
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
-    /// Each call of a block in a forward pass, inner ones before the one that holds them.
+    /// Each call of a block in a forward pass.
     pub calls: Vec<BlockCall>,
     /// A layer that has given a gradient to a parameter that no optimizer holds.
     pub untrained_layer: Option<LayerName>,
-    /// What is in the spill file now.
     spilled_bytes: usize,
-    /// The most that was.
+    /// The most that the spill file has held.
     pub peak_spilled_bytes: usize,
 }
 
@@ -67,162 +61,161 @@ pub struct BlockCall {
     pub depth: usize,
     /// What it left on the tape, beside its outputs.
     pub kept_bytes: usize,
-    /// The arithmetic of its products.
+    /// The arithmetic of its matrix products.
     pub flop: f64,
 }
 
-/// Makes this thread rehearse until it is dropped.
-pub struct DryRun(PhantomData<*const ()>);
+/// Makes this thread's work a dry run until it is dropped.
+pub struct DryRun {
+    _outer: Restore<Option<DryRunState>>,
+}
 
 impl DryRun {
     /// Starts with empty devices.
     pub fn begin() -> Self {
-        static BEGUN: AtomicU64 = AtomicU64::new(0);
-        NUMBER.set(BEGUN.fetch_add(1, Ordering::Relaxed) + 1);
-        Self(PhantomData)
+        let (shared, block_depth, own) = Default::default();
+        Self::enter(Some(DryRunState {
+            number: new_id(),
+            shared,
+            counts_arithmetic: true,
+            block_depth,
+            own,
+        }))
     }
 
-    /// The effort since the last call.
+    /// The cost since the last call.
     pub fn take_cost(&self) -> Cost {
-        STAGE.with_borrow_mut(|stage| {
-            stage.collect_work();
-            std::mem::take(&mut stage.effort)
-        })
-    }
-
-    /// The most that each device has held.
-    pub fn footprints(&self) -> BTreeMap<Device, Footprint> {
-        let footprint =
-            |(device, ledger): (&Device, &Arc<Mutex<Ledger>>)| (*device, ledger.lock().footprint());
-        STAGE.with_borrow(|stage| stage.ledgers.iter().map(footprint).collect())
+        collect_work();
+        with_shared(|shared| std::mem::take(&mut shared.cost)).unwrap_or_default()
     }
 
     /// All that has been noted.
     pub fn notes(&self) -> Notes {
-        STAGE.with_borrow(|stage| stage.notes.clone())
+        with_shared(|shared| shared.notes.clone()).unwrap_or_default()
     }
 
     /// Leaves what `work` allocates out of the footprints, because another replica counts it.
-    pub(crate) fn off_the_books<T>(work: impl FnOnce() -> T) -> T {
-        let counted = STAGE.take();
-        let result = work();
-        STAGE.set(counted);
-        result
+    pub(crate) fn uncounted<T>(work: impl FnOnce() -> T) -> T {
+        with_changed(|state| &mut state.shared, Arc::default(), work)
     }
 
-    /// Leaves the arithmetic of `work` out of the effort, because only one step will do it. Weights
-    /// that it fetches stay for that step, so their transfers count.
+    /// Leaves the arithmetic and the blocks of `work` out, because only one step will do it. Its
+    /// transfers count, because the weights that it fetches stay for that step.
     pub(crate) fn without_arithmetic<T>(work: impl FnOnce() -> T) -> T {
-        if !is_running() {
-            return work();
-        }
-        let (before, calls) = STAGE.with_borrow_mut(|stage| {
-            stage.collect_work();
-            (stage.effort.work.clone(), stage.notes.calls.len())
-        });
-        let result = work();
-        STAGE.with_borrow_mut(|stage| {
-            stage.collect_work();
-            stage.notes.calls.truncate(calls);
-            for (device, work) in &mut stage.effort.work {
-                *work = Work {
-                    bus_bytes: work.bus_bytes,
-                    ..before.get(device).cloned().unwrap_or_default()
-                };
-            }
-        });
-        result
+        collect_work();
+        with_changed(|state| &mut state.counts_arithmetic, false, || (work(), collect_work()).0)
     }
 
-    /// Runs a block, and in a rehearsal notes what recomputing it would save and cost.
-    pub fn observe(call: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
-        if !is_running() {
-            return call();
-        }
-        let (bytes, flop, depth) = STAGE.with_borrow_mut(|stage| {
-            stage.depth += 1;
-            (stage.activation_bytes(), stage.flop(), stage.depth - 1)
-        });
-        let outputs = call()?;
-        let output_bytes: usize = outputs.iter().map(Tensor::stored_bytes).sum();
-        STAGE.with_borrow_mut(|stage| {
-            let kept_bytes = stage.activation_bytes().saturating_sub(bytes + output_bytes);
-            let call = BlockCall {
-                block: LayerName::current(),
-                depth,
-                kept_bytes,
-                flop: stage.flop() - flop,
-            };
-            stage.notes.calls.push(call);
-            stage.depth = depth;
-        });
-        Ok(outputs)
+    fn enter(state: Option<DryRunState>) -> Self {
+        collect_work();
+        Self { _outer: replace(|state| &mut state.dry_run, state) }
     }
 }
 
-impl Drop for DryRun {
-    fn drop(&mut self) {
-        NUMBER.set(0);
-        STAGE.take();
-        take_meta_work();
-    }
+fn with_state<T>(access: impl FnOnce(&mut DryRunState) -> T) -> Option<T> {
+    with(|state| state.dry_run.as_mut().map(access))
 }
 
-impl DryRunState {
-    fn collect_work(&mut self) {
-        for (location, more) in take_meta_work() {
-            let Some(&device) = self.ledgers.keys().find(|device| device.location() == location)
-            else {
-                continue;
-            };
-            let work = self.effort.work.entry(device).or_default();
-            work.flop += more.flop;
-            work.half_flop += more.half_flop;
-            work.bytes += more.bytes;
+fn with_shared<T>(access: impl FnOnce(&mut Shared) -> T) -> Option<T> {
+    with_state(|state| access(&mut state.shared.lock()))
+}
+
+/// Runs `work` with another value in one field of the dry run, if there is one.
+fn with_changed<F, T>(
+    field: fn(&mut DryRunState) -> &mut F,
+    value: F,
+    work: impl FnOnce() -> T,
+) -> T {
+    let outer = with_state(|state| std::mem::replace(field(state), value));
+    let result = work();
+    outer.and_then(|outer| with_state(|state| *field(state) = outer));
+    result
+}
+
+/// Moves the work that the meta devices have counted on this thread into its dry run.
+pub(super) fn collect_work() {
+    let counted = take_meta_work();
+    with_state(|state| {
+        let Shared { ledgers, cost, .. } = &mut *state.shared.lock();
+        for &device in ledgers.keys() {
+            let Some(more) = counted.get(&device.location()) else { continue };
+            let work = cost.work.entry(device).or_default();
             work.bus_bytes += more.bus_bytes;
-            work.calls += more.calls;
+            if state.counts_arithmetic {
+                work.flop += more.flop;
+                work.half_flop += more.half_flop;
+                work.bytes += more.bytes;
+                work.calls += more.calls;
+                state.own.1 += more.flop + more.half_flop;
+            }
         }
-    }
-
-    fn flop(&mut self) -> f64 {
-        self.collect_work();
-        self.effort.work.values().map(|work| work.flop + work.half_flop).sum()
-    }
-
-    fn activation_bytes(&self) -> usize {
-        self.ledgers.values().map(|ledger| ledger.lock().activation_bytes()).sum()
-    }
+    });
 }
 
-/// Tells this thread's rehearsal from every other; zero if there is none.
+/// Identifies this thread's dry run. Zero if there is none.
+#[inline]
 pub(crate) fn number() -> u64 {
-    NUMBER.get()
+    with_state(|state| state.number).unwrap_or(0)
 }
 
+#[inline]
 pub(crate) fn is_running() -> bool {
     number() != 0
 }
 
-pub(crate) fn ledger_of(device: Device) -> Option<Arc<Mutex<Ledger>>> {
-    is_running()
-        .then(|| STAGE.with_borrow_mut(|stage| stage.ledgers.entry(device).or_default().clone()))
+pub(crate) fn ledger_of(device: Device) -> Option<Arc<AnyCell>> {
+    with_shared(|shared| shared.ledgers.entry(device).or_default().clone())
 }
 
-pub(crate) fn note_differentiated(parameter: &Parameter) {
-    if is_running() && !parameter.has_optimizer() {
-        STAGE.with_borrow_mut(|stage| stage.notes.untrained_layer = Some(LayerName::current()));
-    }
+pub(crate) fn ledgers() -> BTreeMap<Device, Arc<AnyCell>> {
+    with_shared(|shared| shared.ledgers.clone()).unwrap_or_default()
+}
+
+/// The activation bytes and the arithmetic so far on this thread alone.
+pub(crate) fn own_totals() -> (isize, f64) {
+    collect_work();
+    with_state(|state| state.own).unwrap_or_default()
+}
+
+/// The arithmetic since the cost was last taken, on all threads that have ended their work.
+pub(crate) fn flop() -> f64 {
+    collect_work();
+    let flop = |work: &Work| work.flop + work.half_flop;
+    with_shared(|shared| shared.cost.work.values().map(flop).sum()).unwrap_or(0.0)
+}
+
+/// Runs a block. `measure` then gives what it has kept and computed.
+pub(crate) fn note_block<T, E>(
+    call: impl FnOnce() -> Result<T, E>,
+    measure: impl FnOnce(&T) -> (usize, f64),
+) -> Result<T, E> {
+    let depth = with_state(|state| state.counts_arithmetic.then_some(state.block_depth)).flatten();
+    let Some(depth) = depth else { return call() };
+    let outputs = with_changed(|state| &mut state.block_depth, depth + 1, call)?;
+    let ((kept_bytes, flop), block) = (measure(&outputs), LayerName::current());
+    with_shared(|shared| shared.notes.calls.push(BlockCall { block, depth, kept_bytes, flop }));
+    Ok(outputs)
+}
+
+pub(crate) fn note_activations(change_bytes: isize) {
+    with_state(|state| state.own.0 += change_bytes);
+}
+
+/// Notes that the running layer gives a gradient to a parameter that no optimizer holds.
+pub(crate) fn note_untrained() {
+    let layer = LayerName::current();
+    with_shared(|shared| shared.notes.untrained_layer = Some(layer));
 }
 
 pub(crate) fn note_disk_traffic(bytes: usize) {
-    STAGE.with_borrow_mut(|stage| stage.effort.disk_bytes += bytes);
+    with_shared(|shared| shared.cost.disk_bytes += bytes);
 }
 
-/// `rehearsal` is the one in which the bytes were first spilled.
-pub(crate) fn note_spilled(rehearsal: u64, change: isize) {
-    if rehearsal == number() {
-        STAGE.with_borrow_mut(|DryRunState { notes, .. }| {
-            notes.spilled_bytes = notes.spilled_bytes.saturating_add_signed(change);
+/// `dry_run` is the number of the dry run in which the bytes were first spilled.
+pub(crate) fn note_spilled(dry_run: u64, change_bytes: isize) {
+    if dry_run == number() {
+        with_shared(|Shared { notes, .. }| {
+            notes.spilled_bytes = notes.spilled_bytes.saturating_add_signed(change_bytes);
             notes.peak_spilled_bytes = notes.peak_spilled_bytes.max(notes.spilled_bytes);
         });
     }

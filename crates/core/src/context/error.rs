@@ -99,6 +99,16 @@ pub enum Error {
         layer: LayerName,
     },
 
+    /// A `forward` uses threads without a [`Context`](crate::Context), or depends on their timing.
+    #[error("{layer}: {problem}")]
+    #[non_exhaustive]
+    Thread {
+        /// The layer that was running.
+        layer: LayerName,
+        /// What happened, and the way out.
+        problem: &'static str,
+    },
+
     /// `backward` was called on a constant.
     #[error(
         "this tensor has no gradient to pass back: it depends on no trainable parameter or tracked \
@@ -383,6 +393,10 @@ impl Error {
     /// Refuses a tensor without [`Rows`](crate::Rows) in the name of the running layer.
     pub fn missing_rows(operation: &'static str) -> Self {
         Self::MissingRows { layer: LayerName::current(), operation }
+    }
+
+    pub(crate) fn thread(problem: &'static str) -> Self {
+        Self::Thread { layer: LayerName::current(), problem }
     }
 
     /// Refuses two layers whose widths differ.

@@ -37,7 +37,7 @@ impl LayerName {
     }
 
     pub(crate) fn current() -> Self {
-        Scope::owner()
+        Scope::read(|scope| scope.owner.clone())
     }
 
     /// Charges memory and errors to this layer until the guard is dropped.

@@ -3,8 +3,6 @@
 
 use tealight_kernels::random_bits;
 
-use crate::Rows;
-
 /// Names one stream of random numbers. Saved runs depend on these formulas staying as they are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Key(u64);
@@ -29,14 +27,6 @@ impl Key {
 
     pub fn named(self, name: &str) -> Self {
         name.bytes().fold(self.with(name.len() as u64), |key, byte| key.with(byte.into()))
-    }
-
-    /// A sub-stream for each row, by its example in the whole batch and its position there.
-    pub fn for_rows(self, rows: &Rows) -> impl Iterator<Item = Self> {
-        (rows.first_example()..).zip(rows.lengths()).flat_map(move |(example, length)| {
-            let example = self.with(example as u64);
-            (0..length).map(move |position| example.with(position as u64))
-        })
     }
 
     pub fn words(self) -> [u32; 2] {

@@ -1,33 +1,24 @@
-//! One model with a state for each card, and which of them a thread sees.
+//! With several workers in one process, a model has one copy of its state for each: a replica.
 
-use std::{cell::Cell, iter, marker::PhantomData, sync::OnceLock};
+use std::{iter, sync::OnceLock};
 
-thread_local! {
-    static CURRENT: Cell<usize> = const { Cell::new(0) };
-}
+use super::{Restore, replace, with};
 
-/// Shows this thread one replica of every model until it is dropped. Users only ever see the first.
+/// Makes this thread use one replica of every model until it is dropped. Users only see the first.
 #[must_use = "the thread goes back to its earlier replica when this is dropped"]
 pub struct Replica {
-    outer: usize,
-    same_thread: PhantomData<*const ()>,
+    _outer: Restore<usize>,
 }
 
 impl Replica {
     /// Replicas count from 0.
     pub fn enter(index: usize) -> Self {
-        Self { outer: CURRENT.replace(index), same_thread: PhantomData }
+        Self { _outer: replace(|state| &mut state.replica, index) }
     }
 
-    /// The one that this thread sees.
+    /// The index of the replica that this thread uses.
     pub fn current() -> usize {
-        CURRENT.get()
-    }
-}
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        CURRENT.set(self.outer);
+        with(|state| state.replica)
     }
 }
 

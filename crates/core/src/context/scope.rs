@@ -1,153 +1,61 @@
-//! What a forward pass knows besides its input, so that `forward` takes nothing else.
+//! The settings of the running pass and layer.
 
-use std::{cell::RefCell, collections::HashMap, fmt, marker::PhantomData, ops::Range};
+use std::{ops::Range, sync::Arc};
 
-use crate::{
-    Device, Error, LayerName, Precision, Result, Tracer, context::random::Key,
-    parameter::move_statistics_before,
+use super::{
+    AnyCell, Restore,
+    random::Key,
+    replace,
+    threads::{RunningPass, Uses, count_use},
+    with,
 };
-
-/// One forward pass over a batch or a micro-batch. A `Trainer` makes these; a hand-written loop
-/// makes its own.
-///
-/// ```
-/// # use tealight_core::{Pass, Rows, Tensor};
-/// let input = Tensor::new(vec![1.0; 8], [2, 4])?.with_rows(Rows::examples(2))?;
-/// let dropped = |batch_number| Pass::training(7, batch_number).run(|| input.dropout(0.5)?.to_vec());
-/// assert_eq!(dropped(0)?, dropped(0)?);
-/// assert_ne!(dropped(0)?, dropped(1)?);
-/// # Ok::<(), tealight_core::Error>(())
-/// ```
-#[derive(Clone)]
-pub struct Pass(Scope);
-
-impl Pass {
-    /// Dropout is on and gradients are recorded. Give all micro-batches of a batch one number.
-    pub fn training(seed: u64, batch_number: u64) -> Self {
-        Self(Scope { mode: Mode::Training(Key::new(seed).with(batch_number)), ..Scope::default() })
-    }
-
-    /// Dropout is off and nothing is kept for a backward pass.
-    pub fn inference() -> Self {
-        Self(Scope { mode: Mode::Inference, records: false, ..Scope::default() })
-    }
-
-    /// Where layers that have no parameters and are not pinned run. Default: where their input is.
-    #[must_use]
-    pub fn device(mut self, device: Device) -> Self {
-        self.0.device = Some(device);
-        self
-    }
-
-    /// Default: [`Precision::F32`].
-    #[must_use]
-    pub fn precision(mut self, precision: Precision) -> Self {
-        self.0.precision = precision;
-        self
-    }
-
-    /// Fails at the first op that produces NaN or positive infinity, and names its layer. Slow.
-    #[must_use]
-    pub fn checking_for_nan(mut self) -> Self {
-        self.0.checks_for_nan = true;
-        self
-    }
-
-    /// Says which examples of the batch a micro-batch holds. [`Rows`](crate::Rows) that are made
-    /// for as many examples then start where it does, so that noise is the whole batch's. A `Trainer`
-    /// says it by itself. Default: the pass starts at the batch's first example.
-    #[must_use]
-    pub fn examples(mut self, examples: Range<usize>) -> Self {
-        self.0.examples = Some(examples);
-        self
-    }
-
-    /// Tells code that makes its own batches how many tokens a pass has room for. A `Trainer` sets
-    /// it from its plan. Default: no limit is known.
-    #[must_use]
-    pub fn token_limit(mut self, tokens: impl Into<Option<usize>>) -> Self {
-        self.0.token_limit = tokens.into();
-        self
-    }
-
-    /// The running pass's [`token_limit`](Self::token_limit).
-    pub fn current_token_limit() -> Option<usize> {
-        SCOPE.with_borrow(|scope| scope.token_limit)
-    }
-
-    /// Runs `forward` on this thread as this pass.
-    pub fn run<T>(&self, forward: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (mut scope, outer) = (self.0.clone(), Scope::current());
-        if matches!(outer.mode, Mode::Unstated) {
-            move_statistics_before(scope.batch())?;
-        }
-        // A pass inside another, such as a teacher's, is over the same examples.
-        (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
-        scope.is_trainers |= outer.is_trainers;
-        ScopeSnapshot { scope, calls: Calls::new() }.replay(forward)
-    }
-
-    /// Whether this thread is inside a training pass.
-    pub fn is_training() -> bool {
-        SCOPE.with_borrow(|scope| matches!(scope.mode, Mode::Training(_)))
-    }
-
-    /// The device that the running layer or pass has asked for.
-    pub fn current_device() -> Option<Device> {
-        SCOPE.with_borrow(|scope| scope.device)
-    }
-}
-
-/// The same pass, leaving running statistics to the trainer's commit point.
-pub fn trainer_pass(pass: Pass) -> Pass {
-    Pass(Scope { is_trainers: true, ..pass.0 })
-}
-
-/// The same pass, keeping nothing for a backward pass even in training.
-pub fn unrecorded_pass(pass: Pass) -> Pass {
-    Pass(Scope { records: false, ..pass.0 })
-}
-
-impl fmt::Debug for Pass {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Pass")
-            .field("is_training", &matches!(self.0.mode, Mode::Training(_)))
-            .field("device", &self.0.device)
-            .field("precision", &self.0.precision)
-            .finish_non_exhaustive()
-    }
-}
+use crate::{Device, Error, LayerName, Precision, Result};
 
 #[derive(Clone, Copy)]
-enum Mode {
-    Unstated,
+pub(crate) enum Mode {
+    OutsidePass,
+    /// With the key of the seed and the batch number.
     Training(Key),
     Inference,
 }
 
+/// The part of the context that a pass or a layer sets for the code inside it.
 #[derive(Clone)]
 pub(crate) struct Scope {
+    /// The running layer, which errors name and memory is charged to.
     pub owner: LayerName,
+    /// The running layer's random stream.
+    pub stream: Key,
+    pub mode: Mode,
     pub device: Option<Device>,
     pub precision: Precision,
+    /// Whether ops go on the tape.
     pub records: bool,
     pub checks_for_nan: bool,
-    /// Whether new buffers on a card are to have the same addresses in the next step.
+    /// Whether new buffers on a card must have the same addresses in the next step, for CUDA graphs.
     pub keeps_addresses: bool,
-    /// Those of the batch that the pass, or the running group, is over.
+    /// The examples of the batch that the running pass or group covers.
     pub examples: Option<Range<usize>>,
-    pub tracer: Option<Tracer>,
+    pub tracer: Option<Tracing>,
+    /// Whether a trainer runs the pass, and so updates running statistics at its commit point.
     pub is_trainers: bool,
-    token_limit: Option<usize>,
-    mode: Mode,
-    pub stream: Key,
+    pub token_limit: Option<usize>,
+}
+
+/// The state of a [`Tracer`](crate::Tracer).
+#[derive(Clone, Default)]
+pub(crate) struct Tracing {
+    pub findings: Arc<AnyCell>,
+    /// Otherwise traced ops compute in float32, whatever a pass or a layer asks for.
+    pub keeps_precision: bool,
 }
 
 impl Default for Scope {
     fn default() -> Self {
         Self {
             owner: LayerName::default(),
+            stream: Key::new(0),
+            mode: Mode::OutsidePass,
             device: None,
             precision: Precision::F32,
             records: true,
@@ -157,122 +65,96 @@ impl Default for Scope {
             tracer: None,
             is_trainers: false,
             token_limit: None,
-            mode: Mode::Unstated,
-            stream: Key::new(0),
         }
     }
 }
 
-/// How often each layer has drawn random numbers in this pass.
-type Calls = HashMap<Key, u64>;
-
-thread_local! {
-    static SCOPE: RefCell<Scope> = RefCell::default();
-    static CALLS: RefCell<Calls> = RefCell::default();
-}
-
 impl Scope {
-    pub fn keeps_addresses() -> bool {
-        SCOPE.with_borrow(|scope| scope.keeps_addresses)
+    pub fn current() -> Self {
+        Self::read(Self::clone)
     }
 
-    pub fn owner() -> LayerName {
-        SCOPE.with_borrow(|scope| scope.owner.clone())
+    /// Reads the current scope without cloning it.
+    #[inline]
+    pub fn read<T>(read: impl FnOnce(&Self) -> T) -> T {
+        with(|state| read(&state.scope))
     }
 
     pub fn is_traced() -> bool {
-        SCOPE.with_borrow(|scope| scope.tracer.is_some())
+        Self::read(|scope| scope.tracer.is_some())
     }
 
-    pub fn tracer() -> Option<Tracer> {
-        SCOPE.with_borrow(|scope| scope.tracer.clone())
-    }
-
-    pub fn examples() -> Option<Range<usize>> {
-        SCOPE.with_borrow(|scope| scope.examples.clone())
-    }
-
-    /// What tells one training batch from another.
+    /// Identifies the batch of a training pass.
     pub fn batch(&self) -> Option<Key> {
         if let Mode::Training(batch) = self.mode { Some(batch) } else { None }
-    }
-
-    pub fn current() -> Self {
-        SCOPE.with_borrow(Clone::clone)
     }
 
     pub fn enter(mut self) -> Entered {
         if self.tracer.as_ref().is_some_and(|tracer| !tracer.keeps_precision) {
             self.precision = Precision::F32;
         }
-        Entered { outer: SCOPE.replace(self), same_thread: PhantomData }
+        Entered { _outer: replace(|state| &mut state.scope, self) }
     }
 
+    /// Enters a changed copy of the current scope.
     pub fn change(change: impl FnOnce(&mut Self)) -> Entered {
         let mut scope = Self::current();
         change(&mut scope);
         scope.enter()
     }
 
-    /// The random stream for this call of the running layer, or `None` outside training.
+    /// The random stream for this call of the running layer, or `None` in an inference pass.
     pub fn draw() -> Result<Option<Key>> {
-        match SCOPE.with_borrow(|scope| scope.mode) {
+        match Self::read(|scope| scope.mode) {
             Mode::Inference => Ok(None),
             _ => Self::draw_in_any_pass().map(Some),
         }
     }
 
     pub fn draw_in_any_pass() -> Result<Key> {
-        let scope = Self::current();
-        let batch = match scope.mode {
-            Mode::Unstated => return Err(Error::NoPass { layer: scope.owner }),
+        let (mode, stream) = Self::read(|scope| (scope.mode, scope.stream));
+        let batch = match mode {
+            Mode::OutsidePass => return Err(Error::NoPass { layer: LayerName::current() }),
             Mode::Inference => Key::new(0),
             Mode::Training(batch) => batch,
         };
-        CALLS.with_borrow_mut(|calls| {
-            let call = calls.entry(scope.stream).or_default();
-            *call += 1;
-            Ok(batch.with_key(scope.stream).with(*call))
-        })
+        Ok(batch.with_key(stream).with(count_use(stream, 1)?))
     }
 }
 
-/// Puts the outer scope back when it is dropped.
+/// Restores the outer scope when it is dropped.
 #[must_use = "the scope ends when this is dropped"]
 pub struct Entered {
-    outer: Scope,
-    same_thread: PhantomData<*const ()>,
-}
-
-impl Drop for Entered {
-    fn drop(&mut self) {
-        SCOPE.with_borrow_mut(|scope| std::mem::swap(scope, &mut self.outer));
-    }
+    _outer: Restore<Scope>,
 }
 
 /// A point in a pass, from which code can be run again with the same random numbers.
 #[derive(Clone)]
 pub(crate) struct ScopeSnapshot {
     scope: Scope,
-    calls: Calls,
+    uses: Uses,
 }
 
 impl ScopeSnapshot {
+    pub fn start_of_pass(scope: Scope) -> Self {
+        Self { scope, uses: Uses::new() }
+    }
+
     pub fn now() -> Self {
-        Self { scope: Scope::current(), calls: CALLS.with_borrow(Clone::clone) }
+        with(|state| Self { scope: state.scope.clone(), uses: state.uses.lock().clone() })
     }
 
-    /// Turns the running pass's random numbers back to this point.
-    pub fn rewind(&self) {
-        CALLS.set(self.calls.clone());
-    }
-
-    /// Runs `forward` from this point, and leaves the running pass as it was.
+    /// Runs `forward` from this point, and leaves the running pass's random numbers as they were.
     pub fn replay<T>(self, forward: impl FnOnce() -> T) -> T {
-        let _entered = self.scope.enter();
-        let outer = CALLS.replace(self.calls);
-        let result = forward();
-        CALLS.set(outer);
-        result
+        let _scope = self.scope.enter();
+        let _uses = replace(|state| &mut state.uses, Arc::new(self.uses.into()));
+        RunningPass::run(forward)
+    }
+
+    /// Advances the running pass's random numbers as far as a replay from this point to `end` did.
+    pub fn skip_to(&self, end: &Self) -> Result<()> {
+        let before = |thing| self.uses.get(thing).map_or(0, |(count, _)| *count);
+        let mut used = end.uses.iter().filter(|(thing, (count, _))| *count > before(thing));
+        used.try_for_each(|(thing, (count, _))| count_use(*thing, count - before(thing)).map(drop))
     }
 }

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use crate::memory::Ledger;
-use crate::{Device, LayerName, MemoryLimit, Result};
+use crate::{Device, LayerName};
 use tealight_sys::Bytes;
 
 /// What a piece of memory is for.
@@ -78,51 +77,6 @@ impl MemoryUsage {
     pub fn bytes_of(&self, kind: MemoryKind) -> usize {
         self.holders.iter().filter(|holder| holder.kind == kind).map(|holder| holder.bytes).sum()
     }
-}
-
-impl Device {
-    /// What tealight holds on this device, for the whole process.
-    pub fn memory(self) -> MemoryUsage {
-        self.ledger().lock().usage()
-    }
-
-    /// Limits all that tealight allocates here, in the whole process; `None` lifts the limit.
-    /// Passing it is an [`OutOfMemory`] error. A GPU's [context](Self::context_bytes) comes on top.
-    pub fn limit_memory(self, limit: Option<MemoryLimit>) -> Result<()> {
-        let bytes = limit.map(|limit| limit.bytes_on(self)).transpose()?;
-        self.change_limits(|ledger| ledger.set_limit(bytes))
-    }
-
-    pub(crate) fn change_limits(self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
-        let mut ledger = self.ledger().lock();
-        change(&mut ledger);
-        ledger.trim();
-        Ok(self
-            .opened_backend()
-            .map_or(Ok(()), |backend| backend.limit_cache(ledger.limit_bytes()))?)
-    }
-
-    /// Starts [`MemoryUsage::peak_bytes`] again from what is held now.
-    pub fn reset_peak(self) {
-        self.ledger().lock().reset_peak();
-    }
-
-    /// What the driver holds on a GPU for this process beside tealight's memory, if it can tell.
-    pub fn context_bytes(self) -> Option<usize> {
-        self.opened_backend()?.context_bytes()
-    }
-
-    /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
-    /// model does the same. Training can go on afterwards.
-    pub fn release(self) -> Result<()> {
-        self.ledger().lock().forget_idle();
-        Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
-    }
-}
-
-/// What tealight could hold on a GPU now, its present memory included. Opens the card.
-pub fn obtainable_bytes(device: Device) -> Result<Option<usize>> {
-    Ok(device.real_backend()?.obtainable_bytes()?)
 }
 
 /// A request for memory that could not be met. The process stays usable.

@@ -4,13 +4,17 @@ use std::collections::HashMap;
 
 use tealight_kernels::{Backend, Buffer, Error::OutOfMemory as DeviceIsFull};
 
-use super::pool::{Pool, bytes_of, size_class};
+use super::{
+    dry_run::Overlap,
+    pool::{Pool, bytes_of, size_class},
+};
 use crate::{
     DType, Device, Error, Holder, LayerName, MemoryKind, MemoryUsage, OutOfMemory, Result,
+    context::observer::note_memory,
 };
 
 /// Whom a buffer is charged to.
-pub(crate) type Account = (LayerName, MemoryKind);
+pub(super) type Account = (LayerName, MemoryKind);
 
 /// The most that a device has held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,25 +45,26 @@ pub fn take_recent_footprint(device: Device) -> Footprint {
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(super) struct Ledger {
     accounts: HashMap<Account, usize>,
-    used_bytes: usize,
+    pub used_bytes: usize,
     /// What was asked for, which is less than is used where a larger idle buffer served.
     needed_by_kind: [usize; MemoryKind::ALL.len()],
-    peak: Footprint,
+    pub peak: Footprint,
     recent_peak: Footprint,
-    limit_bytes: Option<usize>,
+    pub limit_bytes: Option<usize>,
     /// The limits of running trainers, each with whether a user stated it.
-    pub(super) run_limits: Vec<(usize, bool)>,
+    pub run_limits: Vec<(usize, bool)>,
     /// The sum of what the running plans have predicted. The pool keeps within it.
     expected: Footprint,
     pool: Pool,
+    pub overlap: Overlap,
 }
 
 impl Ledger {
     /// A buffer of at least `len` elements, and the bytes that were needed. Lasting ones are exact
     /// and fresh, so zeros on the host.
-    pub(super) fn allocate(
+    pub fn allocate(
         &mut self,
         (device, backend): (Device, &Backend),
         account: &Account,
@@ -69,9 +74,7 @@ impl Ledger {
     ) -> Result<(Buffer, usize)> {
         let len = if is_pooled && device.is_cpu() { size_class(len) } else { len };
         let bytes = len.saturating_mul(dtype.bytes());
-        let room = self
-            .idle_room_after(bytes)
-            .ok_or_else(|| self.refusal(device, account, bytes, true))?;
+        let room = self.admit(device, account, bytes)?;
         let spare = self.spare_bytes().min(room) / dtype.bytes();
         let idle = is_pooled.then(|| match device.is_cpu() {
             true => self.pool.take(dtype, len, spare),
@@ -98,22 +101,14 @@ impl Ledger {
     }
 
     /// Counts a meta buffer, which stands for memory that is allocated elsewhere.
-    pub(super) fn reserve(
-        &mut self,
-        device: Device,
-        account: &Account,
-        buffer: &Buffer,
-    ) -> Result<()> {
+    pub fn reserve(&mut self, device: Device, account: &Account, buffer: &Buffer) -> Result<()> {
         let bytes = bytes_of(buffer);
-        let room = self
-            .idle_room_after(bytes)
-            .ok_or_else(|| self.refusal(device, account, bytes, true))?;
-        self.pool.shrink_to(room);
+        self.pool.shrink_to(self.admit(device, account, bytes)?);
         self.charge(account, buffer, bytes);
         Ok(())
     }
 
-    pub(super) fn free(
+    pub fn free(
         &mut self,
         account: &Account,
         buffer: Buffer,
@@ -135,26 +130,18 @@ impl Ledger {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.used_bytes == 0
-    }
-
-    pub(crate) fn forget_idle(&mut self) {
+    pub fn forget_idle(&mut self) {
         self.pool.shrink_to(0);
     }
 
     /// The lowest limit that a user has stated.
-    pub fn limit_bytes(&self) -> Option<usize> {
+    pub fn stated_limit(&self) -> Option<usize> {
         let stated =
             self.run_limits.iter().filter_map(|&(bytes, is_stated)| is_stated.then_some(bytes));
         stated.chain(self.limit_bytes).min()
     }
 
-    pub(crate) fn set_limit(&mut self, bytes: Option<usize>) {
-        self.limit_bytes = bytes;
-    }
-
-    pub(crate) fn trim(&mut self) {
+    pub fn trim(&mut self) {
         self.pool.shrink_to(self.idle_room_after(0).unwrap_or(0));
     }
 
@@ -163,31 +150,22 @@ impl Ledger {
     }
 
     /// `change` is addition for a plan that starts, and subtraction for one that ends.
-    pub(super) fn expect(&mut self, plan: Footprint, change: fn(usize, usize) -> usize) {
+    pub fn expect(&mut self, plan: Footprint, change: fn(usize, usize) -> usize) {
         let expected = &mut self.expected;
         expected.needed_bytes = change(expected.needed_bytes, plan.needed_bytes);
         expected.pooled_bytes = change(expected.pooled_bytes, plan.pooled_bytes);
     }
 
-    pub(crate) fn reset_peak(&mut self) {
+    pub fn reset_peak(&mut self) {
         self.peak = Footprint::default();
         self.note_peak();
     }
 
-    pub fn footprint(&self) -> Footprint {
-        self.peak
-    }
-
-    pub fn activation_bytes(&self) -> usize {
-        self.needed_by_kind[MemoryKind::Activations as usize]
-    }
-
-    pub fn bytes_of(&self, account: &Account) -> usize {
-        self.accounts.get(account).copied().unwrap_or(0)
-    }
-
-    pub fn idle_bytes(&self) -> usize {
-        self.pool.bytes()
+    /// Tells the observers that `account` has grown by `growth` bytes.
+    pub fn report(&self, device: Device, account: &Account, growth: isize) {
+        let (bytes, (layer, kind)) = (self.accounts.get(account).copied(), account.clone());
+        let holder = Holder { layer, kind, bytes: bytes.unwrap_or(0) };
+        note_memory(device, &holder, growth, self.pool.bytes());
     }
 
     pub fn usage(&self) -> MemoryUsage {
@@ -202,9 +180,14 @@ impl Ledger {
             used_bytes: self.used_bytes,
             idle_bytes: self.pool.bytes(),
             peak_bytes: self.peak.pooled_bytes,
-            limit_bytes: self.limit_bytes(),
+            limit_bytes: self.stated_limit(),
             holders,
         }
+    }
+
+    /// Refuses `bytes` more if they exceed the limit. Otherwise returns the bytes that may stay idle.
+    fn admit(&self, device: Device, account: &Account, bytes: usize) -> Result<usize> {
+        self.idle_room_after(bytes).ok_or_else(|| self.refusal(device, account, bytes, true))
     }
 
     /// What may stay idle once so many more bytes are in use; `None` if they would pass the limit.
@@ -226,7 +209,7 @@ impl Ledger {
     /// How much too large a reused buffer may be, without taking room that a plan counts on.
     fn spare_bytes(&self) -> usize {
         let Footprint { needed_bytes, pooled_bytes, .. } = self.expected;
-        match (pooled_bytes, self.limit_bytes()) {
+        match (pooled_bytes, self.stated_limit()) {
             (0, None) => usize::MAX,
             _ => {
                 (pooled_bytes - needed_bytes).saturating_sub(self.used_bytes - self.needed_bytes())
@@ -234,7 +217,7 @@ impl Ledger {
         }
     }
 
-    fn needed_bytes(&self) -> usize {
+    pub fn needed_bytes(&self) -> usize {
         self.needed_by_kind.iter().sum()
     }
 
@@ -254,7 +237,7 @@ impl Ledger {
         self.recent_peak.raise(&now);
     }
 
-    fn present(&self) -> Footprint {
+    pub fn present(&self) -> Footprint {
         Footprint {
             needed_bytes: self.needed_bytes(),
             pooled_bytes: self.used_bytes + self.pool.bytes(),

@@ -1,13 +1,16 @@
 //! Every byte that tealight holds: who has it, what for, and how it is reused.
 
 pub(crate) mod array;
+mod device;
+mod dry_run;
 mod ledger;
 mod limits;
 mod pool;
 mod size;
 mod storage;
 
-pub(crate) use ledger::{Account, Ledger};
+pub use device::obtainable_bytes;
+pub(crate) use dry_run::dry_run_activation_bytes;
 pub use ledger::{Footprint, take_recent_footprint};
 pub use limits::{Expectation, RunLimit};
 pub use size::MemoryLimit;

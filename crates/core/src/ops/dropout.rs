@@ -35,7 +35,7 @@ impl Mask {
         let Some(call) = Scope::draw()? else { return Ok(None) };
         let rows = rows()?;
         let mut keys = Vec::with_capacity(2 * rows.row_count());
-        keys.extend(call.for_rows(rows).flat_map(Key::words));
+        keys.extend(rows.random_keys(call).flat_map(Key::words));
         Ok(Some(Self { keys: Array::from_slice(device, Activations, &keys)?, probability }))
     }
 

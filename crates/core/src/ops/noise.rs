@@ -32,7 +32,7 @@ fn noise(rows: &Rows, row_shape: &[usize], device: Device) -> Result<Tensor> {
     // The ledger refuses a size that is too large, before the host makes the numbers.
     drop(Tensor::full(0.0, &shape, device)?);
     let width = element_count(row_shape) as u32;
-    let values = call.for_rows(rows).flat_map(|row| (0..width).map(move |at| row.normal(at)));
+    let values = rows.random_keys(call).flat_map(|row| (0..width).map(move |at| row.normal(at)));
     let noise = Tensor::new(Vec::from_iter(values), shape)?.to_device(device)?;
     let noise = noise.with_rows(rows.clone())?;
     Ok(noise.clone().traced(|| noise.provenance("normal_noise").drawn_for(rows)))

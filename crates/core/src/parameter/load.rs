@@ -130,7 +130,7 @@ impl Parameter {
         let State { identity, storage, .. } = first.as_deref_mut().unwrap_or(state);
         let (definition, key) = (&self.0.definition, identity.key());
         let store = match is_borrowed && dry_run::is_running() {
-            true => DryRun::off_the_books(|| storage.materialize(definition, key))?,
+            true => DryRun::uncounted(|| storage.materialize(definition, key))?,
             false => storage.materialize(definition, key)?,
         };
         drop(layer);

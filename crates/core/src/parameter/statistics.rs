@@ -1,16 +1,19 @@
 //! Running statistics: a forward pass proposes new values, and a later event applies them.
 
-use std::{cell::RefCell, sync::Arc};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::WeakParameter;
 use crate::{
     DType, MemoryKind, Parameter, Result, Tensor,
-    context::{dry_run, random::Key, scope::Scope},
+    context::{self, dry_run, random::Key, scope::Scope, threads::count_use},
 };
 
-thread_local! {
-    /// The proposals of a hand-written loop, each with the training batch that made it.
-    static PENDING: RefCell<Vec<(WeakParameter, Option<Key>)>> = RefCell::default();
+/// Gives `access` the proposals of a hand-written loop, each with the training batch that made it.
+fn with_pending<T>(access: impl FnOnce(&mut Vec<(WeakParameter, Option<Key>)>) -> T) -> T {
+    let pending = context::with(|state| state.pending_statistics.clone());
+    access(&mut pending.get::<Mutex<_>>().lock())
 }
 
 /// Marks parameters as held by an optimizer, until the last clone is dropped.
@@ -38,13 +41,15 @@ impl Parameter {
     /// the next backward pass. In a hand-written loop, values that are still waiting are also applied
     /// by [`set`](Self::set) on any parameter, and before the next batch.
     pub fn set_at_next_step(&self, values: &Tensor) -> Result<()> {
+        // The last call counts, so two threads of a pass must not both make one.
+        count_use(Key::new(Arc::as_ptr(&self.0).addr() as u64), 1)?;
         values.note_kept_by("set_at_next_step");
         let values = self.checked_values(values)?.to_device(MemoryKind::Scratch, self.device())?;
         let values = values.copy(MemoryKind::Scratch, DType::F32)?;
         self.state().storage.proposed = Some(values);
         let scope = Scope::current();
         if !scope.is_trainers && scope.tracer.is_none() && !dry_run::is_running() {
-            PENDING.with_borrow_mut(|pending| {
+            with_pending(|pending| {
                 pending
                     .retain(|(other, _)| other.upgrade().is_some_and(|other| !other.is_same(self)));
                 pending.push((self.downgrade(), scope.batch()));
@@ -81,7 +86,7 @@ fn move_statistics(is_due: impl Fn(&Parameter, Option<Key>) -> bool) -> Result<(
     if dry_run::is_running() {
         return Ok(());
     }
-    let due = PENDING.with_borrow_mut(|pending| {
+    let due = with_pending(|pending| {
         let due = pending.extract_if(.., |(statistic, batch)| {
             statistic.upgrade().is_none_or(|statistic| is_due(&statistic, *batch))
         });

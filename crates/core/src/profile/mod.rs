@@ -1,36 +1,19 @@
 //! Time and memory by layer and op.
 //!
-//! Ops open a [`Span`], and the ledgers report each change. While no profiler runs, either costs one
-//! read of a flag.
+//! Core measures the ops and reports each change of memory to an `Observer`. The recorder here is one.
 
 mod recorder;
 mod results;
-mod span;
 mod table;
 mod timeline;
 mod trace;
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-};
-
-use parking_lot::Mutex;
-use recorder::{Recorder, Sight};
-pub use results::{MemorySample, OpCost, Phase, Profile};
-pub use span::Span;
-pub(crate) use span::note_use;
+use recorder::Recorder;
+pub use results::{MemorySample, OpCost, Profile};
 pub use table::layer_name;
 pub use timeline::Timeline;
 
-use crate::{
-    Device, ErrorKind, Result,
-    memory::{Account, Ledger},
-};
-
-static IS_ON: AtomicBool = AtomicBool::new(false);
-/// Locked after a ledger, and never before one.
-static RECORDERS: Mutex<Vec<Recorder>> = Mutex::new(Vec::new());
+use crate::{ErrorKind, Observation, Result};
 
 /// Records the time and memory of every op on every thread, until it is finished or dropped.
 ///
@@ -46,86 +29,34 @@ static RECORDERS: Mutex<Vec<Recorder>> = Mutex::new(Vec::new());
 /// assert!(profile.ops().iter().any(|cost| (cost.op, cost.phase) == ("tanh", Phase::Backward)));
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "profiling ends when this is dropped"]
-pub struct Profiler(());
+pub struct Profiler(Observation<Recorder>);
 
 impl Profiler {
-    /// Fails if another is running in this process.
+    /// Fails if another profiler is running in this process.
     pub fn start() -> Result<Self> {
-        start(Sight::Process).map(|()| Self(()))
+        let observation = Observation::of_process(Recorder::new(1 << 16, 2048))
+            .ok_or("a profiler is running already, and sees all threads. Finish or drop it first");
+        Ok(Self(
+            observation.map_err(|message| ErrorKind::Setting.error(message))?.with_present_memory(),
+        ))
     }
 
     /// Stops, and gives what was recorded.
     pub fn finish(self) -> Profile {
-        // The drop that follows must not stop a profiler that another thread has started meanwhile.
-        std::mem::forget(self);
-        stop(Sight::Process).expect("only its profiler takes a recorder").into_profile()
+        self.0.finish().into_profile()
     }
 }
 
-impl Drop for Profiler {
-    fn drop(&mut self) {
-        stop(Sight::Process);
+impl std::fmt::Debug for Profiler {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Profiler")
     }
 }
 
-/// Profiles the ops that `work` runs on this thread, and all memory meanwhile. It keeps no trace and
-/// so takes little room, and a [`Profiler`] may run beside it. Inside another there is no profile.
-pub fn profile_briefly<T>(work: impl FnOnce() -> T) -> (T, Option<Profile>) {
-    struct StopOnPanic(Sight);
-    impl Drop for StopOnPanic {
-        fn drop(&mut self) {
-            stop(self.0);
-        }
-    }
-
-    let sight = Sight::Thread(thread::current().id());
-    let guard = start(sight).ok().map(|()| StopOnPanic(sight));
-    let outcome = work();
-    (outcome, guard.and_then(|guard| stop(guard.0)).map(Recorder::into_profile))
-}
-
-fn start(sight: Sight) -> Result<()> {
-    let mut recorders = RECORDERS.lock();
-    if recorders.iter().any(|running| running.sight == sight) {
-        return Err(ErrorKind::Setting.error(
-            "a profiler is running already, and sees all threads. Finish or drop it first",
-        ));
-    }
-    recorders.push(Recorder::new(sight));
-    IS_ON.store(true, Ordering::Relaxed);
-    drop(recorders);
-    for device in Device::known() {
-        let ledger = device.ledger().lock();
-        for recorder in RECORDERS.lock().iter_mut().filter(|running| running.sight == sight) {
-            recorder.open_accounts(device, &ledger.usage());
-        }
-    }
-    Ok(())
-}
-
-fn stop(sight: Sight) -> Option<Recorder> {
-    let mut recorders = RECORDERS.lock();
-    let place = recorders.iter().position(|running| running.sight == sight)?;
-    IS_ON.store(recorders.len() > 1, Ordering::Relaxed);
-    Some(recorders.remove(place))
-}
-
-#[inline]
-fn is_on() -> bool {
-    IS_ON.load(Ordering::Relaxed)
-}
-
-/// Reports that an account on a real ledger has changed.
-pub(crate) fn note_memory(device: Device, ledger: &Ledger, account: &Account) {
-    if is_on() {
-        let (bytes, idle_bytes) = (ledger.bytes_of(account), ledger.idle_bytes());
-        let mut growth = 0;
-        // The oldest has the last word, since the newest may not have opened its accounts yet.
-        for recorder in RECORDERS.lock().iter_mut().rev() {
-            growth = recorder.set_account(device, account, bytes, idle_bytes);
-        }
-        span::note_growth(growth);
-    }
+/// Profiles the ops of `work`, and all memory meanwhile. It keeps no trace and so takes little
+/// memory, and a [`Profiler`] may run beside it.
+pub fn profile_briefly<T>(work: impl FnOnce() -> T) -> (T, Profile) {
+    let observation = Observation::of_context(Recorder::new(0, 512)).with_present_memory();
+    (observation.run(work), observation.finish().into_profile())
 }

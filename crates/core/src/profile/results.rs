@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, io, time::Duration};
 
 use super::trace::Trace;
-use crate::{Device, Holder, LayerName, MemoryKind};
+use crate::{Device, Holder, LayerName, MemoryKind, Phase};
 
 /// What a [`Profiler`](crate::Profiler) has recorded. It displays as tables.
 pub struct Profile {
@@ -47,44 +47,19 @@ impl Profile {
     }
 }
 
-/// A part of a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Phase {
-    /// The forward pass of training.
-    Forward,
-    /// The backward pass, with the forward passes that it repeats.
-    Backward,
-    /// From the finished gradients to the new weights.
-    Update,
-    /// A forward pass of validation or prediction.
-    Inference,
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Forward => "forward",
-            Self::Backward => "backward",
-            Self::Update => "update",
-            Self::Inference => "inference",
-        })
-    }
-}
-
 /// All calls of one op by one layer in one phase.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OpCost {
     /// The innermost layer that was running.
     pub layer: LayerName,
-    /// Such as `linear`.
+    /// The op's name, such as `linear`.
     pub op: &'static str,
     /// The part of the step.
     pub phase: Phase,
     /// How often it ran.
     pub calls: usize,
-    /// Of all calls together, without the ops that ran inside them.
+    /// The time of all calls together, without the ops that ran inside them.
     pub time: Duration,
     /// The most that a call has held beyond what there was at its start, on all devices together.
     pub peak_bytes: usize,
@@ -106,12 +81,12 @@ impl MemorySample {
         Self { device, time: Duration::ZERO, bytes_by_kind: Default::default(), idle_bytes: 0 }
     }
 
-    /// Where.
+    /// The device.
     pub fn device(&self) -> Device {
         self.device
     }
 
-    /// Since the profiler started.
+    /// The time since the profiler started.
     pub fn time(&self) -> Duration {
         self.time
     }
@@ -132,8 +107,8 @@ impl MemorySample {
     }
 }
 
-impl std::fmt::Debug for Profile {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Profile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Profile").field("ops", &self.ops).finish_non_exhaustive()
     }
 }

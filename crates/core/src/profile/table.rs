@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
-use super::{OpCost, Phase, Profile};
-use crate::{Device, LayerName, MemoryKind};
+use super::{OpCost, Profile};
+use crate::{Device, LayerName, MemoryKind, Phase};
 use tealight_sys::{Bytes, write_columns};
 
-/// Of each table, unless the alternate form `{:#}` asks for all.
+/// The rows of each table that are shown, unless the alternate form `{:#}` asks for all.
 const SHOWN_ROWS: usize = 16;
 const NOTHING: &str = "-";
 

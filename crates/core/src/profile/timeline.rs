@@ -6,12 +6,12 @@ pub struct Timeline<T> {
     /// Each with its time and its height.
     samples: Vec<(u64, usize, T)>,
     most_samples: usize,
-    /// An interval is two to this power.
+    /// An interval's length is two to this power.
     coarseness: u32,
 }
 
 impl<T> Timeline<T> {
-    /// One that never holds more than so many samples, which must be several.
+    /// A timeline of at most `most_samples`, which must be several.
     pub fn new(most_samples: usize) -> Self {
         Self { samples: Vec::new(), most_samples, coarseness: 0 }
     }

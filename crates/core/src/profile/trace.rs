@@ -9,13 +9,13 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use super::{MemorySample, Phase, table::layer_name};
-use crate::{Device, LayerName, MemoryKind};
+use super::{MemorySample, table::layer_name};
+use crate::{Device, LayerName, MemoryKind, Phase};
 
 const FORMAT: u32 = 1;
 const PROCESS: u32 = 1;
 
-/// What time is added up by.
+/// The layer, op and phase by which time is added up.
 pub(super) type Label = (LayerName, &'static str, Phase);
 
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl Trace {
         !self.is_full()
     }
 
-    /// `samples` carry the memory on from where the events end.
+    /// `samples` show the memory after the last event.
     pub fn write(
         &self,
         out: impl Write,

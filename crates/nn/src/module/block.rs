@@ -2,7 +2,7 @@ use std::{any::TypeId, sync::Arc};
 
 use tealight_core::{
     Device, Precision, Result, Tensor,
-    internal::{DryRun, Forward, GroupCheck, Site, Tier, in_groups, recompute},
+    internal::{Forward, GroupCheck, Site, Tier, in_groups, observe_block, recompute},
 };
 
 use super::{
@@ -176,7 +176,7 @@ impl<M: Module + ?Sized> Block<M> {
             }
             group_size = None;
         }
-        DryRun::observe(|| match group_size {
+        observe_block(|| match group_size {
             Some(examples) => in_groups(examples, &inputs, once),
             None => once(&inputs),
         })

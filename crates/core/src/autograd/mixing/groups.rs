@@ -59,7 +59,7 @@ fn compare(
     inputs: &[Tensor],
     forward: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Option<Mixing>> {
-    let (tracer, moment) = (Tracer::default(), ScopeSnapshot::now());
+    let (tracer, start) = (Tracer::default(), ScopeSnapshot::now());
     let traced = |inputs: &[Tensor]| {
         // Whatever came before the block, it is given the same rows in every split.
         let afresh = |input: &Tensor| match input.rows() {
@@ -69,7 +69,7 @@ fn compare(
         Ok(take_off_heads(forward(&Vec::from_iter(inputs.iter().map(afresh)))?).0)
     };
     let run = |examples: Range<usize>| {
-        moment.clone().replay(|| {
+        start.clone().replay(|| {
             let _unrecorded = Scope::change(|scope| scope.records = false);
             tracer.run(|| run_on_examples(examples, inputs, traced))
         })

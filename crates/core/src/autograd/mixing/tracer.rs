@@ -1,22 +1,25 @@
 //! Turning the tracing of examples on, and where it starts.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Mixing, Origin, Provenance, Source};
-use crate::{Rows, Tensor, context::dry_run, context::scope::Scope, memory::array::element_count};
+use crate::{
+    Rows, Tensor,
+    context::{
+        dry_run,
+        scope::{Scope, Tracing},
+        threads::is_forked,
+    },
+    memory::array::element_count,
+};
 
 /// Follows examples through the ops of the passes that it [runs](Self::run). By default they
 /// compute in float32, so that their results can be compared too.
 #[derive(Clone, Default)]
-pub struct Tracer {
-    notes: Arc<Mutex<Notes>>,
-    pub(crate) keeps_precision: bool,
-}
+pub struct Tracer(Tracing);
 
 #[derive(Default)]
-struct Notes {
+struct Findings {
     /// What a tensor from the host is taken for, if it has as many rows as one of these.
     guesses: Vec<Rows>,
     has_read_input: bool,
@@ -32,29 +35,31 @@ impl Tracer {
     /// For code that makes its own tensors of a batch's values. One with as many rows as one of
     /// `fields` is taken to be of the same examples.
     pub fn guessing(fields: Vec<Rows>) -> Self {
-        let notes = Notes { guesses: fields, ..Notes::default() };
-        Self { notes: Arc::new(Mutex::new(notes)), keeps_precision: false }
+        let tracer = Self::default();
+        tracer.findings().guesses = fields;
+        tracer
     }
 
     /// One that changes nothing about a pass, for a real step. A rehearsal needs none.
     pub fn of_step() -> Option<Self> {
-        (!dry_run::is_running()).then(|| Self { keeps_precision: true, ..Self::default() })
+        (!dry_run::is_running())
+            .then(|| Self(Tracing { keeps_precision: true, ..Tracing::default() }))
     }
 
     /// Traces `work` on this thread.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _traced = Scope::change(|scope| scope.tracer = Some(self.clone()));
+        let _traced = Scope::change(|scope| scope.tracer = Some(self.0.clone()));
         work()
     }
 
     /// Whether the traced code has taken one of the batch's inputs as a tensor.
     pub fn has_read_input(&self) -> bool {
-        self.notes.lock().has_read_input
+        self.findings().has_read_input
     }
 
     /// A factor that was worked out from results on the host, and that the `whole` batch has not used.
     pub fn factor_unlike(&self, whole: &Self) -> Option<Mixing> {
-        let (own, others) = (self.notes.lock(), whole.notes.lock());
+        let (own, others) = (self.findings(), whole.findings());
         let is_used = |factor: f32| {
             others
                 .host_factors
@@ -65,25 +70,34 @@ impl Tracer {
         Some(origin.mixing("takes a factor that depends on the results of the whole batch"))
     }
 
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.0.findings.get::<Mutex<_>>().lock()
+    }
+
     pub(super) fn side_effect(&self) -> Option<Mixing> {
-        self.notes.lock().side_effect.clone()
+        self.findings().side_effect.clone()
     }
 
     pub(super) fn selection(&self) -> Option<Origin> {
-        self.notes.lock().selected_by.clone()
+        self.findings().selected_by.clone()
     }
 }
 
-fn note<T>(change: impl FnOnce(&mut Notes) -> T) -> Option<T> {
-    Scope::tracer().map(|tracer| change(&mut tracer.notes.lock()))
+fn note<T>(change: impl FnOnce(&mut Findings) -> T) -> Option<T> {
+    Scope::read(|scope| scope.tracer.clone()).map(|state| change(&mut Tracer(state).findings()))
+}
+
+/// Whether the host may hold values of examples. Another thread could be reading some just now.
+fn host_knows_examples() -> bool {
+    note(|findings| findings.has_read_values).is_some_and(|has_read| has_read || is_forked())
 }
 
 pub(super) fn note_selection(origin: &Origin) {
-    note(|notes| notes.selected_by = Some(origin.clone()));
+    note(|findings| findings.selected_by = Some(origin.clone()));
 }
 
 fn note_side_effect(mixing: Mixing) {
-    note(|notes| notes.side_effect = notes.side_effect.take().or(Some(mixing)));
+    note(|findings| findings.side_effect = findings.side_effect.take().or(Some(mixing)));
 }
 
 /// Clearing gradients inside a pass would throw away those of the passes before it.
@@ -100,17 +114,14 @@ impl Provenance {
     pub fn note_factor(&self, factor: f32) {
         let is_of_rows =
             matches!(self.source, Source::Examples(_)) && element_count(&self.shape) > 1;
-        if is_of_rows && factor != 1.0 && factor.is_finite() {
-            let origin = self.origin.clone();
-            note(|notes| {
-                notes.host_factors.extend(notes.has_read_values.then_some((factor, origin)))
-            });
+        if is_of_rows && factor != 1.0 && factor.is_finite() && host_knows_examples() {
+            note(|findings| findings.host_factors.push((factor, self.origin.clone())));
         }
     }
 
     /// Values that outlast the pass, such as running statistics, would be its examples' alone.
     pub fn note_kept(&self) {
-        if self.source.is_of_examples() || note(|notes| notes.has_read_values) == Some(true) {
+        if self.source.is_of_examples() || host_knows_examples() {
             note_side_effect(self.origin.mixing("keeps statistics of a batch's examples"));
         }
     }
@@ -119,7 +130,7 @@ impl Provenance {
 /// Marks a batch's field as the source of its examples.
 #[must_use]
 pub fn as_batch_field(field: Tensor, is_input: bool) -> Tensor {
-    note(|notes| notes.has_read_input |= is_input);
+    note(|findings| findings.has_read_input |= is_input);
     field.of_its_rows()
 }
 
@@ -160,7 +171,7 @@ impl Tensor {
     /// For a tensor that has just been made on the host, all of one `value` if that is given.
     pub(crate) fn made_on_host(self, value: impl FnOnce() -> Option<f32>) -> Self {
         let is_like = |rows: &&Rows| self.shape().first() == Some(&rows.row_count());
-        let source = match note(|notes| notes.guesses.iter().find(is_like).cloned()) {
+        let source = match note(|findings| findings.guesses.iter().find(is_like).cloned()) {
             None => return self,
             Some(Some(rows)) => {
                 Provenance::of_rows(&rows, self.shape(), Origin::here("new")).source
@@ -179,7 +190,7 @@ impl Tensor {
 
     pub(crate) fn note_read(&self) {
         if self.source().is_some_and(Source::is_of_examples) {
-            note(|notes| notes.has_read_values = true);
+            note(|findings| findings.has_read_values = true);
         }
     }
 

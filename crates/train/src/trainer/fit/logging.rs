@@ -49,7 +49,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let (outcome, profile) = profile_briefly(|| self.trainer.train_on(batch));
         let (outcome, took) = (outcome?, began.elapsed());
         let is_whole = outcome.step.as_ref().is_some_and(|step| step.is_applied);
-        if let (Some(report), Some(profile), true) = (&mut self.trainer.report, profile, is_whole) {
+        if let (Some(report), true) = (&mut self.trainer.report, is_whole) {
             report.add_profile(&profile, took, &self.devices);
         }
         Ok((outcome, true))

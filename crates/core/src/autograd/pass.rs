@@ -1,0 +1,122 @@
+use std::{fmt, ops::Range};
+
+use crate::{
+    Device, Precision, Result,
+    context::{
+        random::Key,
+        scope::{Mode, Scope, ScopeSnapshot},
+    },
+    parameter::move_statistics_before,
+};
+
+/// One forward pass over a batch or a micro-batch. A `Trainer` makes these; a hand-written loop
+/// makes its own.
+///
+/// ```
+/// # use tealight_core::{Pass, Rows, Tensor};
+/// let input = Tensor::new(vec![1.0; 8], [2, 4])?.with_rows(Rows::examples(2))?;
+/// let dropped = |batch_number| Pass::training(7, batch_number).run(|| input.dropout(0.5)?.to_vec());
+/// assert_eq!(dropped(0)?, dropped(0)?);
+/// assert_ne!(dropped(0)?, dropped(1)?);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pass(Scope);
+
+impl Pass {
+    /// Dropout is on and gradients are recorded. Give all micro-batches of a batch one number.
+    pub fn training(seed: u64, batch_number: u64) -> Self {
+        Self(Scope { mode: Mode::Training(Key::new(seed).with(batch_number)), ..Scope::default() })
+    }
+
+    /// Dropout is off and nothing is kept for a backward pass.
+    pub fn inference() -> Self {
+        Self(Scope { mode: Mode::Inference, records: false, ..Scope::default() })
+    }
+
+    /// Where layers that have no parameters and are not pinned run. Default: where their input is.
+    #[must_use]
+    pub fn device(mut self, device: Device) -> Self {
+        self.0.device = Some(device);
+        self
+    }
+
+    /// Default: [`Precision::F32`].
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.0.precision = precision;
+        self
+    }
+
+    /// Fails at the first op that produces NaN or positive infinity, and names its layer. Slow.
+    #[must_use]
+    pub fn checking_for_nan(mut self) -> Self {
+        self.0.checks_for_nan = true;
+        self
+    }
+
+    /// Says which examples of the batch a micro-batch holds. [`Rows`](crate::Rows) that are made
+    /// for as many examples then start where it does, so that noise is the whole batch's. A `Trainer`
+    /// says it by itself. Default: the pass starts at the batch's first example.
+    #[must_use]
+    pub fn examples(mut self, examples: Range<usize>) -> Self {
+        self.0.examples = Some(examples);
+        self
+    }
+
+    /// Tells code that makes its own batches how many tokens a pass has room for. A `Trainer` sets
+    /// it from its plan. Default: no limit is known.
+    #[must_use]
+    pub fn token_limit(mut self, tokens: impl Into<Option<usize>>) -> Self {
+        self.0.token_limit = tokens.into();
+        self
+    }
+
+    /// The running pass's [`token_limit`](Self::token_limit).
+    pub fn current_token_limit() -> Option<usize> {
+        Scope::read(|scope| scope.token_limit)
+    }
+
+    /// Runs `forward` as this pass. A thread that it starts needs the [`Context`](crate::Context).
+    pub fn run<T>(&self, forward: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (mut scope, outer) = (self.0.clone(), Scope::current());
+        if matches!(outer.mode, Mode::OutsidePass) {
+            move_statistics_before(scope.batch())?;
+        }
+        // A pass inside another, such as a teacher's, is over the same examples.
+        (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
+        scope.is_trainers |= outer.is_trainers;
+        ScopeSnapshot::start_of_pass(scope).replay(forward)
+    }
+
+    /// Whether this thread is inside a training pass.
+    pub fn is_training() -> bool {
+        Scope::read(|scope| matches!(scope.mode, Mode::Training(_)))
+    }
+
+    /// The device that the running layer or pass has asked for.
+    pub fn current_device() -> Option<Device> {
+        Scope::read(|scope| scope.device)
+    }
+}
+
+/// The same pass, leaving running statistics to the trainer's commit point.
+pub fn trainer_pass(pass: Pass) -> Pass {
+    Pass(Scope { is_trainers: true, ..pass.0 })
+}
+
+/// The same pass, keeping nothing for a backward pass even in training.
+pub fn unrecorded_pass(pass: Pass) -> Pass {
+    Pass(Scope { records: false, ..pass.0 })
+}
+
+impl fmt::Debug for Pass {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Pass")
+            .field("is_training", &matches!(self.0.mode, Mode::Training(_)))
+            .field("device", &self.0.device)
+            .field("precision", &self.0.precision)
+            .finish_non_exhaustive()
+    }
+}
