@@ -26,7 +26,6 @@ pub use crate::{
         store::{Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes},
         update::{Measured, ParameterUpdate, commit, measure},
     },
-    profile::{Timeline, layer_name, profile_briefly},
     sync::{
         Bucket, GradientManifest, GradientSync, Pending, ProcessGroup, Transport, Worker,
         shard_owners,

@@ -9,7 +9,6 @@ pub mod internal;
 mod memory;
 mod ops;
 mod parameter;
-mod profile;
 mod sync;
 
 pub use autograd::{gradient_check::GradientCheck, pass::Pass, rows::Rows, tensor::Tensor};
@@ -25,7 +24,6 @@ pub use context::{
 pub use memory::MemoryLimit;
 pub use ops::{Activation, AttentionOptions, Classified, CrossEntropyOptions, IGNORED_LABEL};
 pub use parameter::{Initializer, Parameter, store::set_spill_folder};
-pub use profile::{MemorySample, OpCost, Profile, Profiler};
 pub use tealight_kernels::{Card, DType, instruction_set, set_threads, threads};
 
 // Short paths for use inside this crate.

@@ -34,14 +34,14 @@ pub use candle_nn;
 pub use tealight_core::{
     Activation, AttentionOptions, Card, Classified, Context, CrossEntropyOptions, DType, Device,
     Error, ErrorKind, GradientCheck, Holder, IGNORED_LABEL, Initializer, LayerName, MemoryKind,
-    MemoryLimit, MemorySample, MemoryUsage, OpCost, OutOfMemory, Parameter, Pass, Phase, Precision,
-    Profile, Profiler, Result, Rows, Tensor, instruction_set, set_spill_folder, set_threads,
-    threads,
+    MemoryLimit, MemoryUsage, OutOfMemory, Parameter, Pass, Phase, Precision, Result, Rows, Tensor,
+    instruction_set, set_spill_folder, set_threads, threads,
 };
 pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,
 };
 pub use tealight_sys::{Bytes, NoticeLevel, Notices, send_notices_to};
+pub use tealight_train::{MemorySample, OpCost, Profile, Profiler};
 
 #[cfg(doctest)]
 mod manual;

@@ -22,5 +22,6 @@ pub use metrics::Metrics;
 pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, Step};
 pub use ownership::{expect_replaceable, output_is_input};
 pub use planner::Plan;
+pub use report::profile::{MemorySample, OpCost, Profile, Profiler};
 pub use task::{BinaryClassification, Classification, Regression, Score, SpanExtraction, Task};
 pub use trainer::Trainer;

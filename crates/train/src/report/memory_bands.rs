@@ -1,6 +1,8 @@
 //! A device's memory at one moment, split into the bands of a stacked chart.
 
-use tealight_core::{MemoryKind, MemorySample, internal::Footprint};
+use tealight_core::{MemoryKind, internal::Footprint};
+
+use super::profile::MemorySample;
 
 /// The bands from the bottom up. Long-lived kinds come first, so that their bands are flat.
 pub(super) const KINDS: [MemoryKind; MemoryKind::ALL.len()] = [

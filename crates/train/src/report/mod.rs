@@ -2,6 +2,7 @@
 
 mod memory_bands;
 mod page;
+pub(crate) mod profile;
 mod profiled_steps;
 pub(crate) mod progress;
 pub(crate) mod tensorboard;
@@ -16,11 +17,9 @@ use std::{
 
 use memory_bands::MemoryBands;
 use page::Page;
+use profile::{Profile, Timeline};
 use profiled_steps::ProfiledSteps;
-use tealight_core::{
-    Device, Error, Profile, Result,
-    internal::{Footprint, Timeline},
-};
+use tealight_core::{Device, Error, Result, internal::Footprint};
 use tealight_nn::{FileError, Summary, replace_file};
 
 use crate::{History, Plan, expect_replaceable};

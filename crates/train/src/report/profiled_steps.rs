@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use tealight_core::{Device, LayerName, MemoryKind, Phase, Profile};
+use tealight_core::{Device, LayerName, MemoryKind, Phase};
+
+use super::profile::Profile;
 
 use super::MemoryBands;
 use crate::history::Timings;

@@ -5,12 +5,13 @@ use std::{
     fmt::{self, Formatter},
 };
 
-use tealight_core::{Device, LayerName, MemoryKind, Phase, internal::layer_name};
+use tealight_core::{Device, LayerName, MemoryKind, Phase};
 
 use super::{
     Page,
     html::{EMPTY_CELL, Table, Text, count, counted, section, size},
 };
+use crate::report::profile::layer_name;
 
 const SHOWN_OPS: usize = 12;
 const PHASES: [Phase; 3] = [Phase::Forward, Phase::Backward, Phase::Update];

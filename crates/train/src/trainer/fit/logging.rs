@@ -4,10 +4,7 @@
 
 use std::time::Instant;
 
-use tealight_core::{
-    Error, ErrorKind, Result,
-    internal::{profile_briefly, take_recent_footprint},
-};
+use tealight_core::{Error, ErrorKind, Result, internal::take_recent_footprint};
 use tealight_data::Batch;
 use tealight_nn::{Module, Summary};
 use tealight_sys::warn;
@@ -16,6 +13,7 @@ use super::{Fit, Outcome, Trainer};
 use crate::{
     History, TrainError,
     checkpoint::Folder,
+    report::profile::profile_briefly,
     report::tensorboard::EventLog,
     report::{Report, RunState, Status},
 };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, io, time::Duration};
 
 use super::trace::Trace;
-use crate::{Device, Holder, LayerName, MemoryKind, Phase};
+use tealight_core::{Device, Holder, LayerName, MemoryKind, Phase};
 
 /// What a [`Profiler`](crate::Profiler) has recorded. It displays as tables.
 pub struct Profile {

@@ -10,10 +10,10 @@ mod trace;
 
 use recorder::Recorder;
 pub use results::{MemorySample, OpCost, Profile};
-pub use table::layer_name;
-pub use timeline::Timeline;
+pub(super) use table::layer_name;
+pub(super) use timeline::Timeline;
 
-use crate::{ErrorKind, Observation, Result};
+use tealight_core::{ErrorKind, Result, internal::Observation};
 
 /// Records the time and memory of every op on every thread, until it is finished or dropped.
 ///
@@ -21,7 +21,8 @@ use crate::{ErrorKind, Observation, Result};
 /// op, so that an op is charged for its own work; that makes the whole run slower.
 ///
 /// ```
-/// # use tealight_core::{Initializer, Parameter, Phase, Profiler};
+/// # use tealight_core::{Initializer, Parameter, Phase};
+/// # use tealight_train::Profiler;
 /// let weight = Parameter::new([4], Initializer::Constant(3.0));
 /// let profiler = Profiler::start()?;
 /// weight.tensor().tanh()?.sum_all()?.backward()?;
@@ -56,7 +57,7 @@ impl std::fmt::Debug for Profiler {
 
 /// Profiles the ops of `work`, and all memory meanwhile. It keeps no trace and so takes little
 /// memory, and a [`Profiler`] may run beside it.
-pub fn profile_briefly<T>(work: impl FnOnce() -> T) -> (T, Profile) {
+pub(crate) fn profile_briefly<T>(work: impl FnOnce() -> T) -> (T, Profile) {
     let observation = Observation::of_context(Recorder::new(0, 512)).with_present_memory();
     (observation.run(work), observation.finish().into_profile())
 }

@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use super::{MemorySample, table::layer_name};
-use crate::{Device, LayerName, MemoryKind, Phase};
+use tealight_core::{Device, LayerName, MemoryKind, Phase};
 
 const FORMAT: u32 = 1;
 const PROCESS: u32 = 1;

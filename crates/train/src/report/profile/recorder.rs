@@ -10,7 +10,10 @@ use super::{
     timeline::Timeline,
     trace::{Label, Trace},
 };
-use crate::{Device, Holder, LayerName, MemoryKind, MemoryUsage, Observer, OpRecord};
+use tealight_core::{
+    Device, Holder, LayerName, MemoryKind, MemoryUsage,
+    internal::{Observer, OpRecord},
+};
 
 struct DeviceMemory {
     now: MemorySample,

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
 use super::{OpCost, Profile};
-use crate::{Device, LayerName, MemoryKind, Phase};
+use tealight_core::{Device, LayerName, MemoryKind, Phase};
 use tealight_sys::{Bytes, write_columns};
 
 /// The rows of each table that are shown, unless the alternate form `{:#}` asks for all.
@@ -11,7 +11,7 @@ const SHOWN_ROWS: usize = 16;
 const NOTHING: &str = "-";
 
 /// A layer as tables name it.
-pub fn layer_name(layer: &LayerName) -> String {
+pub(crate) fn layer_name(layer: &LayerName) -> String {
     match (layer.path(), layer.kind()) {
         (_, "") => "no layer".into(),
         ("", kind) => kind.into(),

@@ -2,7 +2,7 @@
 
 /// Keeps the highest sample of each interval, and doubles the intervals when there are too many.
 #[derive(Debug)]
-pub struct Timeline<T> {
+pub(crate) struct Timeline<T> {
     /// Each with its time and its height.
     samples: Vec<(u64, usize, T)>,
     most_samples: usize,
