@@ -1,4 +1,4 @@
-//! Results that are cheap to make again from what the tape keeps anyway, and so are not kept.
+//! Results that the tape does not save, because they are cheap to recompute from what it does save.
 
 use std::sync::{Arc, Weak};
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{LayerName, Result, autograd::tape::Saved, memory::array::Array};
 
-/// A tensor's note that whichever op saves it should keep a [`Recipe`] in place of its values.
+/// Makes an op that saves this tensor keep a [`Recipe`] in place of the values.
 #[derive(Clone)]
 pub(crate) struct Derived {
     /// Lets the recipe reach the values for as long as the tensor lives.
@@ -19,7 +19,7 @@ pub(crate) struct Recipe {
     source: Saved,
     make: Box<dyn Fn(Array) -> Result<Array> + Send + Sync>,
     owner: LayerName,
-    /// Made for the first op that asks, and freed with the last that saved it.
+    /// Computed on the first load, and freed when the last op that saved the tensor has run.
     made: Mutex<Option<Array>>,
 }
 

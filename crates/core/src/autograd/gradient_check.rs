@@ -9,22 +9,22 @@ use crate::{Error, Parameter, Pass, Result, Tensor, context::random::Key};
 /// let x = Tensor::new([0.5, -1.0, 2.0], [3])?;
 /// GradientCheck::new().run(&[x.clone()], |inputs| inputs[0].tanh()?.mul(&inputs[0]))?;
 ///
-/// let forgetful = |inputs: &[Tensor]| inputs[0].detach()?.mul(&inputs[0]);
-/// assert!(GradientCheck::new().run(&[x], forgetful).is_err());
+/// let wrong = |inputs: &[Tensor]| inputs[0].detach()?.mul(&inputs[0]);
+/// assert!(GradientCheck::new().run(&[x], wrong).is_err());
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GradientCheck {
     parameters: Vec<Parameter>,
-    step: f32,
+    epsilon: f32,
     tolerance: f32,
     samples: usize,
 }
 
 impl Default for GradientCheck {
     fn default() -> Self {
-        Self { parameters: Vec::new(), step: 5e-3, tolerance: 2e-3, samples: 48 }
+        Self { parameters: Vec::new(), epsilon: 5e-3, tolerance: 2e-3, samples: 48 }
     }
 }
 
@@ -34,7 +34,7 @@ impl GradientCheck {
         Self::default()
     }
 
-    /// Checks these too, unless they are frozen. Their values are kept and their gradients cleared.
+    /// Also checks these parameters, unless frozen. Their values are kept and their gradients cleared.
     pub fn parameters(self, parameters: impl IntoIterator<Item = Parameter>) -> Self {
         Self {
             parameters: parameters.into_iter().filter(|parameter| !parameter.is_frozen()).collect(),
@@ -44,7 +44,7 @@ impl GradientCheck {
 
     /// How far each element is moved both ways. Default: 0.005.
     pub fn epsilon(self, epsilon: f32) -> Self {
-        Self { step: epsilon, ..self }
+        Self { epsilon, ..self }
     }
 
     /// The allowed error beyond rounding, as a share of a tensor's largest gradient. Default: 0.002.
@@ -88,7 +88,7 @@ impl GradientCheck {
                 .sum())
         };
         let size = output.to_vec()?.iter().map(|value| value * value).sum::<f32>().sqrt();
-        let rounding = 4.0 * f32::EPSILON * size / self.step;
+        let rounding = 4.0 * f32::EPSILON * size / self.epsilon;
 
         for (index, input) in
             tracked.iter().enumerate().filter(|(_, input)| input.dtype().is_float())
@@ -140,8 +140,8 @@ impl GradientCheck {
                 let moved = Tensor::new(values, tensor.shape())?.to_device(tensor.device())?;
                 loss_with(moved.keeping(tensor.rows().cloned()))
             };
-            let estimated =
-                ((moved(self.step)? - moved(-self.step)?) / f64::from(2.0 * self.step)) as f32;
+            let estimated = ((moved(self.epsilon)? - moved(-self.epsilon)?)
+                / f64::from(2.0 * self.epsilon)) as f32;
             let is_close = (estimated - gradient[index]).abs() <= allowed;
             if !is_close {
                 return Err(Error::WrongGradient {

@@ -55,9 +55,9 @@ impl Pass {
         self
     }
 
-    /// Says which examples of the batch a micro-batch holds. [`Rows`](crate::Rows) that are made
-    /// for as many examples then start where it does, so that noise is the whole batch's. A `Trainer`
-    /// says it by itself. Default: the pass starts at the batch's first example.
+    /// Sets which examples of the batch this micro-batch holds, so that splitting does not change
+    /// dropout and noise. New [`Rows`](crate::Rows) of as many examples start at the first of them.
+    /// A `Trainer` sets this itself. Default: the pass starts at the batch's first example.
     #[must_use]
     pub fn examples(mut self, examples: Range<usize>) -> Self {
         self.0.examples = Some(examples);
@@ -85,7 +85,7 @@ impl Pass {
         }
         // A pass inside another, such as a teacher's, is over the same examples.
         (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
-        scope.is_trainers |= outer.is_trainers;
+        scope.is_run_by_trainer |= outer.is_run_by_trainer;
         ScopeSnapshot::start_of_pass(scope).replay(forward)
     }
 
@@ -102,7 +102,7 @@ impl Pass {
 
 /// The same pass, leaving running statistics to the trainer's commit point.
 pub fn trainer_pass(pass: Pass) -> Pass {
-    Pass(Scope { is_trainers: true, ..pass.0 })
+    Pass(Scope { is_run_by_trainer: true, ..pass.0 })
 }
 
 /// The same pass, keeping nothing for a backward pass even in training.

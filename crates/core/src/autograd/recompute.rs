@@ -1,5 +1,5 @@
-//! Running a forward pass again, or in parts. Both rest on it having no side effects, and on
-//! random numbers that can be turned back.
+//! Activation checkpointing, and running a block on groups of examples. Both need a forward pass
+//! without side effects, and random numbers that can be replayed.
 
 use std::{ops::Range, sync::Arc};
 
@@ -22,62 +22,68 @@ use crate::{
 /// A computation that the library may call when and as often as it likes.
 pub type Forward = Arc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;
 
-/// An input that waits for the backward pass.
-enum Kept {
+/// An input that is saved for recomputation.
+enum SavedInput {
     Saved(Saved),
     /// With its shape and its device.
-    Parked(Store, Vec<usize>, Device),
+    Offloaded(Store, Vec<usize>, Device),
 }
 
-impl Kept {
-    /// Starts an input on its way, if it is to be parked. It travels while its block runs.
-    fn send(input: &Tensor, tier: Tier) -> Result<Option<(PendingDownload, StoreLocation)>> {
-        let home = tier.location(input.device());
-        let stays = home == StoreLocation::Memory(input.device())
+impl SavedInput {
+    /// Starts offloading an input, if `tier` asks for it. The copy overlaps with the forward pass.
+    fn start_offload(
+        input: &Tensor,
+        tier: Tier,
+    ) -> Result<Option<(PendingDownload, StoreLocation)>> {
+        let location = tier.location(input.device());
+        let stays = location == StoreLocation::Memory(input.device())
             || !input.dtype().is_float()
             || input.as_parameter().is_some();
-        (!stays).then(|| Ok((PendingDownload::begin(input.load()?, home)?, home))).transpose()
+        (!stays)
+            .then(|| Ok((PendingDownload::begin(input.load()?, location)?, location)))
+            .transpose()
     }
 
-    fn new(input: &Tensor, sent: Option<(PendingDownload, StoreLocation)>) -> Result<Self> {
-        let Some((departure, home)) = sent else { return input.save().map(Self::Saved) };
-        let mut store = Store::new(home, Activations, input.dtype(), input.shape())?;
-        departure.finish(&mut store, 0)?;
-        Ok(Self::Parked(store, input.shape().into(), input.device()))
+    fn new(input: &Tensor, offload: Option<(PendingDownload, StoreLocation)>) -> Result<Self> {
+        let Some((download, location)) = offload else { return input.save().map(Self::Saved) };
+        let mut store = Store::new(location, Activations, input.dtype(), input.shape())?;
+        download.finish(&mut store, 0)?;
+        Ok(Self::Offloaded(store, input.shape().into(), input.device()))
     }
 
     fn into_array(self) -> Result<Array> {
         match self {
             Self::Saved(saved) => saved.load(),
-            Self::Parked(store, shape, device) => store.fetch(0, &shape, device, Activations),
+            Self::Offloaded(store, shape, device) => store.fetch(0, &shape, device, Activations),
         }
     }
 }
 
-/// Runs `forward` and keeps only its inputs, where `parking` says for their device. The backward
-/// pass runs it again.
+/// Runs `forward` and saves only its inputs, in the tier that `input_tier` gives for their device.
+/// The backward pass runs `forward` again.
 pub fn recompute(
     inputs: &[Tensor],
     parameters: &[Parameter],
-    parking: impl Fn(Device) -> Tier,
+    input_tier: impl Fn(Device) -> Tier,
     forward: Forward,
 ) -> Result<Vec<Tensor>> {
     if !Scope::read(|scope| scope.records) {
         return forward(inputs);
     }
     let op = Op::new("recompute", inputs)?.always_recorded();
-    let sent = inputs.iter().map(|input| Kept::send(input, parking(input.device())));
-    let sent: Vec<_> = sent.collect::<Result<_>>()?;
+    let offloads =
+        inputs.iter().map(|input| SavedInput::start_offload(input, input_tier(input.device())));
+    let offloads: Vec<_> = offloads.collect::<Result<_>>()?;
     let start = ScopeSnapshot::now();
     let (outputs, heads) = {
         let _unrecorded = Scope::change(|scope| scope.records = false);
-        take_off_heads(forward(inputs)?)
+        remove_heads(forward(inputs)?)
     };
 
     let saved: Vec<_> = inputs
         .iter()
-        .zip(sent)
-        .map(|(input, sent)| Ok((Kept::new(input, sent)?, input.rows().cloned())))
+        .zip(offloads)
+        .map(|(input, offload)| Ok((SavedInput::new(input, offload)?, input.rows().cloned())))
         .collect::<Result<_>>()?;
     let parameters = parameters.iter().chain(inputs.iter().filter_map(Tensor::as_parameter));
     let parameters: Vec<_> = parameters.map(Saved::parameter).collect();
@@ -86,8 +92,8 @@ pub fn recompute(
         parameters.iter().try_for_each(Saved::expect_unchanged)?;
         let mut inputs = Vec::new();
         for (index, (saved, rows)) in saved.into_iter().enumerate() {
-            // Its gradient goes straight to it, and so stays a few rows if that is what it is.
-            if let Kept::Saved(Saved::Parameter(parameter, _)) = &saved {
+            // The gradient goes straight to the parameter, so that a sparse gradient stays sparse.
+            if let SavedInput::Saved(Saved::Parameter(parameter, _)) = &saved {
                 inputs.push(parameter.tensor().keeping(rows));
                 continue;
             }
@@ -96,7 +102,7 @@ pub fn recompute(
         }
         start.replay(|| {
             let _untraced = Scope::change(|scope| scope.tracer = None);
-            let (outputs, _) = take_off_heads(forward(&inputs)?);
+            let (outputs, _) = remove_heads(forward(&inputs)?);
             let roots = outputs
                 .into_iter()
                 .zip(incoming)
@@ -111,7 +117,7 @@ pub fn recompute(
         Ok(())
     })?;
     let like = |(recorded, output): (Tensor, &Tensor)| recorded.like(output);
-    put_on_heads(recorded.into_iter().zip(&outputs).map(like).collect(), heads)
+    restore_heads(recorded.into_iter().zip(&outputs).map(like).collect(), heads)
 }
 
 /// Runs a block. A dry run notes what recomputing it would save and cost.
@@ -127,7 +133,7 @@ pub fn observe_block(call: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<T
     if !dry_run::is_running() {
         return call();
     }
-    // Beside other threads, only this thread's share is the block's.
+    // While other threads run, the block accounts only for this thread's share.
     let is_forked = is_forked();
     let totals = || match is_forked {
         true => dry_run::own_totals(),
@@ -141,7 +147,7 @@ pub fn observe_block(call: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<T
     })
 }
 
-/// Feeds `forward` so many examples at a time, and joins the results.
+/// Runs `forward` on `examples` examples at a time, and concatenates the results.
 ///
 /// An input without [`Rows`] is passed whole each time.
 pub fn in_groups(
@@ -173,7 +179,7 @@ pub fn in_groups(
         let group = || run_on_examples(first..count.min(first + examples), inputs, &forward);
         let outputs;
         (outputs, end) = start.clone().replay(|| (group(), ScopeSnapshot::now()));
-        let (outputs, own_heads) = take_off_heads(outputs?);
+        let (outputs, own_heads) = remove_heads(outputs?);
         heads = own_heads;
         outputs.iter().try_for_each(|output| output.expect_rows(NAME).map(drop))?;
         groups.push(outputs);
@@ -182,7 +188,7 @@ pub fn in_groups(
     let join = |index: usize| {
         Tensor::concatenate(&Vec::from_iter(groups.iter().map(|outputs| &outputs[index])), 0)
     };
-    put_on_heads((0..heads.len()).map(join).collect::<Result<_>>()?, heads)
+    restore_heads((0..heads.len()).map(join).collect::<Result<_>>()?, heads)
 }
 
 /// Runs `forward` on some of the examples in `inputs`, counted from their first.
@@ -203,8 +209,8 @@ pub(crate) fn run_on_examples(
     forward(&parts)
 }
 
-/// Replaces logits that are not computed yet by their input, so that they stay that way.
-pub(crate) fn take_off_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
+/// Replaces lazy logits with their head's input, so that the logits are never computed.
+pub(crate) fn remove_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
     let split = |output: Tensor| match output
         .as_logits()
         .filter(|logits| logits.head.is_made_of_parameters())
@@ -215,7 +221,7 @@ pub(crate) fn take_off_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<H
     outputs.into_iter().map(split).unzip()
 }
 
-fn put_on_heads(outputs: Vec<Tensor>, heads: Vec<Option<Head>>) -> Result<Vec<Tensor>> {
+fn restore_heads(outputs: Vec<Tensor>, heads: Vec<Option<Head>>) -> Result<Vec<Tensor>> {
     let join = |(output, head): (Tensor, Option<Head>)| match head {
         Some(head) => head.recording_as_now().apply(&output),
         None => Ok(output),

@@ -11,7 +11,7 @@ use crate::{
 /// and dropout reads each example's place in the whole batch, so that its mask does not depend on
 /// how the batch was split. Ops that keep the first dimension keep this too.
 ///
-/// Rows that are made inside a micro-batch, for as many examples as it has, start where it does.
+/// Inside a micro-batch, new `Rows` with its number of examples start at its first example.
 ///
 /// ```
 /// # use tealight_core::Rows;
@@ -24,7 +24,7 @@ use crate::{
 pub struct Rows {
     first_example: usize,
     example_count: usize,
-    /// One more than there are examples. `None` is one row for each.
+    /// Where each example's rows start, and then the row count. `None` means one row for each.
     offsets: Option<Arc<[u32]>>,
 }
 
@@ -50,13 +50,13 @@ impl Rows {
         Ok(Self { offsets: Some(offsets.into()), ..pooled })
     }
 
-    /// Says that these examples are a part of a batch that starts at its example `index`.
+    /// Sets the index of the first of these examples in the whole batch.
     #[must_use]
     pub fn starting_at(self, index: usize) -> Self {
         Self { first_example: index, ..self }
     }
 
-    /// The first example's place in the whole batch.
+    /// The first example's index in the whole batch.
     pub fn first_example(&self) -> usize {
         self.first_example
     }
@@ -129,7 +129,7 @@ impl Rows {
         Some(if parts.iter().any(|part| part.is_sequences()) { joined } else { joined.pooled() })
     }
 
-    /// What is known after a reshape to `count` rows: it may merge or split the rows of each
+    /// The rows after a reshape to `count` rows, if it merges or splits the rows of every
     /// example alike, as `[batch, time, width]` and `[batch × time, width]` do.
     pub(crate) fn reshaped(&self, count: usize) -> Option<Self> {
         let before = self.row_count();

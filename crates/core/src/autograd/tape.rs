@@ -42,14 +42,14 @@ pub(crate) enum Edge {
 }
 
 impl Edge {
-    /// That of a gradient, which no other gradient can pass.
+    /// The edge of a tensor that is a gradient. A backward pass through it is an error.
     pub fn of_gradient() -> Self {
         let backward = Box::new(|_, _: &mut Gradients<'_>| Err(Error::NoSecondDerivatives));
         Self::Output(Node::new("gradient", 1, Record { inputs: Vec::new(), backward }), 0)
     }
 }
 
-/// An edge, and the form that a gradient must have to go along it.
+/// An edge, with the shape, type and device of the input's gradient.
 struct Input {
     edge: Edge,
     shape: Vec<usize>,
@@ -144,7 +144,7 @@ pub(crate) struct Op {
     name: &'static str,
     inputs: Vec<Option<Input>>,
     is_recorded: bool,
-    /// What its results are made from, unless the op says more.
+    /// The traced source of the results, unless the op has a rule of its own.
     source: Option<Source>,
     rows: Option<Rows>,
     /// The combined creators of the inputs.
@@ -235,30 +235,30 @@ impl Op {
 }
 
 /// The nodes that have a gradient and have not run yet, by number.
-type Waiting = BTreeMap<u64, (Arc<Node>, Vec<Option<Array>>)>;
+type PendingGradients = BTreeMap<u64, (Arc<Node>, Vec<Option<Array>>)>;
 
 /// Passes a gradient back from each of `roots`.
 pub(crate) fn backward(roots: Vec<(Tensor, Array)>) -> Result<()> {
     backward_watched(roots, &mut |_| Ok(()))
 }
 
-/// The same, and tells `watch` the number of each op before it runs.
+/// Like [`backward`], and calls `before_op` with the number of each op.
 pub(crate) fn backward_watched(
     roots: Vec<(Tensor, Array)>,
-    watch: &mut dyn FnMut(u64) -> Result<()>,
+    before_op: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
-    let mut waiting = Waiting::new();
+    let mut pending = PendingGradients::new();
     for (root, gradient) in roots {
-        Gradients::new(&[Input::of(&root)?], &mut waiting).add(0, gradient)?;
+        Gradients::new(&[Input::of(&root)?], &mut pending).add(0, gradient)?;
     }
-    while let Some((number, (node, incoming))) = waiting.pop_last() {
-        watch(number)?;
+    while let Some((number, (node, incoming))) = pending.pop_last() {
+        before_op(number)?;
         let record = node.record.lock().take();
         let Record { inputs, backward } =
             record.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
         let _owner = node.owner.enter();
         let _span = Span::of(Phase::Backward, node.name);
-        backward(incoming, &mut Gradients::new(&inputs, &mut waiting))?;
+        backward(incoming, &mut Gradients::new(&inputs, &mut pending))?;
     }
     Ok(())
 }
@@ -266,7 +266,7 @@ pub(crate) fn backward_watched(
 /// Where an op's backward pass leaves the gradients of its inputs, which it names by position.
 pub(crate) struct Gradients<'a> {
     inputs: &'a [Option<Input>],
-    waiting: &'a mut Waiting,
+    pending: &'a mut PendingGradients,
 }
 
 /// An input's gradient, taken out so that a kernel can add to it in place.
@@ -284,7 +284,7 @@ impl Opened {
 }
 
 impl<'a> Gradients<'a> {
-    fn new(inputs: &'a [Option<Input>], waiting: &'a mut Waiting) -> Self {
+    fn new(inputs: &'a [Option<Input>], pending: &'a mut PendingGradients) -> Self {
         for input in inputs.iter().flatten() {
             if let Edge::Parameter(parameter) = &input.edge {
                 parameter.note_scaler();
@@ -293,7 +293,7 @@ impl<'a> Gradients<'a> {
                 }
             }
         }
-        Self { inputs, waiting }
+        Self { inputs, pending }
     }
 
     fn input(&self, input: usize) -> Option<&Input> {
@@ -311,7 +311,7 @@ impl<'a> Gradients<'a> {
             return parameter.add_gradient(gradient);
         }
         let gradient = gradient.to_device(Scratch, input.device)?;
-        let total = match swap(self.waiting, &input.edge, None) {
+        let total = match swap(self.pending, &input.edge, None) {
             None => gradient.cast(Scratch, input.dtype)?.reshaped(&input.shape),
             Some(earlier) => {
                 let mut total = earlier.writable(Scratch)?;
@@ -319,7 +319,7 @@ impl<'a> Gradients<'a> {
                 total
             }
         };
-        swap(self.waiting, &input.edge, Some(total));
+        swap(self.pending, &input.edge, Some(total));
         Ok(())
     }
 
@@ -341,7 +341,7 @@ impl<'a> Gradients<'a> {
     /// Takes out the gradient of an input that wants one. It has the input's shape and type.
     pub fn open(&mut self, index: usize) -> Result<Option<Opened>> {
         let Some(Some(input)) = self.inputs.get(index) else { return Ok(None) };
-        let (array, accumulate) = match (&input.edge, swap(self.waiting, &input.edge, None)) {
+        let (array, accumulate) = match (&input.edge, swap(self.pending, &input.edge, None)) {
             (Edge::Parameter(parameter), _) => parameter.open_gradient()?,
             (_, Some(earlier)) => (earlier.writable(Scratch)?, true),
             (_, None) => (Array::new(input.device, Scratch, input.dtype, &input.shape)?, false),
@@ -353,7 +353,7 @@ impl<'a> Gradients<'a> {
         opened.map_or(Ok(()), |opened| self.add(opened.input, opened.array))
     }
 
-    /// Has `write` set or add to the gradient of an input, if that wants one.
+    /// Calls `write` to set or add to the gradient of an input, if the input needs one.
     pub fn write(
         &mut self,
         input: usize,
@@ -367,22 +367,23 @@ impl<'a> Gradients<'a> {
     }
 }
 
-/// Exchanges the gradient that waits at an edge. A parameter keeps its own.
-fn swap(waiting: &mut Waiting, edge: &Edge, gradient: Option<Array>) -> Option<Array> {
+/// Exchanges the pending gradient of an edge. A parameter stores its gradient itself.
+fn swap(pending: &mut PendingGradients, edge: &Edge, gradient: Option<Array>) -> Option<Array> {
     match edge {
         Edge::Parameter(_) => None,
         Edge::Tracked(slot) => std::mem::replace(&mut slot.lock(), gradient),
         Edge::Output(node, output) => {
             let empty = || (node.clone(), vec![None; node.output_count]);
             std::mem::replace(
-                &mut waiting.entry(node.number.load(Relaxed)).or_insert_with(empty).1[*output],
+                &mut pending.entry(node.number.load(Relaxed)).or_insert_with(empty).1[*output],
                 gradient,
             )
         }
     }
 }
 
-/// A tensor as the tape keeps it. Of a parameter that is the handle, never the values.
+/// A tensor saved for the backward pass. For a parameter it is the handle and the version, so that
+/// the values can be offloaded meanwhile.
 #[derive(Clone)]
 pub(crate) enum Saved {
     Values(Array),
@@ -425,7 +426,7 @@ impl Saved {
             .window(rows.start * whole.row_len(), &[&[rows.len()], &whole.shape()[1..]].concat()))
     }
 
-    /// The parameter, if its weights rest away from their device.
+    /// The parameter, if its weights are offloaded from its device.
     pub fn streamed(&self) -> Option<&Parameter> {
         match self {
             Self::Parameter(parameter, _) if parameter.is_streamed() => Some(parameter),

@@ -29,7 +29,7 @@ pub struct Tensor {
     contents: Contents,
     rows: Option<Rows>,
     derived: Option<Derived>,
-    /// What it is made from, if that was traced.
+    /// The examples that the values depend on, if they were traced.
     source: Option<Arc<Source>>,
     /// The softmax or sigmoid whose result this is, perhaps rearranged.
     probabilities: Option<Origin>,
@@ -162,7 +162,7 @@ impl Tensor {
         Ok(Self::stored(self.floats("tracked")?, Some(edge)).like(self))
     }
 
-    /// What has flowed back to a [`tracked`](Self::tracked) tensor. There are no second derivatives,
+    /// The gradient of a [`tracked`](Self::tracked) tensor. There are no second derivatives,
     /// so a loss can use it only after [`detach`](Self::detach).
     pub fn gradient(&self) -> Option<Self> {
         match &self.contents {
@@ -179,7 +179,7 @@ impl Tensor {
         self.backward_scaled(1.0)
     }
 
-    /// The same for `scale` times this scalar.
+    /// [`backward`](Self::backward) for `scale` times this scalar.
     pub fn backward_scaled(&self, scale: f32) -> Result<()> {
         self.note_differentiated();
         self.backward_watched(scale, &mut |_| Ok(()))?;
@@ -189,7 +189,7 @@ impl Tensor {
     pub(crate) fn backward_watched(
         &self,
         scale: f32,
-        watch: &mut dyn FnMut(u64) -> Result<()>,
+        before_op: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<()> {
         if context::with(|state| state.branch != 0) {
             return Err(Error::thread(
@@ -201,7 +201,7 @@ impl Tensor {
         self.expect_scalar("backward")?;
         self.edge()?.ok_or(Error::NothingToDifferentiate)?;
         let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
-        tape::backward_watched(vec![(self.clone(), seed)], watch)
+        tape::backward_watched(vec![(self.clone(), seed)], before_op)
     }
 
     fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
@@ -237,12 +237,12 @@ impl Tensor {
         Self { contents, rows: None, derived: None, source: None, probabilities: None, creator }
     }
 
-    /// With all that is known of `other`, whose elements these are.
+    /// Copies the rows and the tracing of `other`, which has the same elements.
     pub(crate) fn like(self, other: &Self) -> Self {
         self.keeping(other.rows.clone()).rearranging(other).traced(|| other.provenance("detach"))
     }
 
-    /// Still probabilities, if `other`'s elements were.
+    /// Marks a rearrangement of `other` as probabilities, if `other` holds probabilities.
     pub(crate) fn rearranging(self, other: &Self) -> Self {
         self.made_probabilities_by(other.probabilities.clone())
     }
@@ -278,7 +278,7 @@ impl Tensor {
         }
     }
 
-    /// The memory of the elements, if they are the tensor's own.
+    /// The size of the elements. Zero for a parameter and for lazy logits.
     pub(crate) fn stored_bytes(&self) -> usize {
         match &self.contents {
             Contents::Stored(values, ..) => values.view().byte_len(),

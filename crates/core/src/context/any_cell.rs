@@ -5,7 +5,7 @@ use std::{any::Any, sync::OnceLock};
 pub(crate) struct AnyCell(OnceLock<Box<dyn Any + Send + Sync>>);
 
 impl AnyCell {
-    /// The value, which is its type's default at first.
+    /// Returns the value, creating its default on the first call.
     pub fn get<T: Any + Default + Send + Sync>(&self) -> &T {
         let value = self.0.get_or_init(|| Box::new(T::default()));
         value.downcast_ref().expect("each cell is used with one type")

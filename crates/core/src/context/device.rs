@@ -16,7 +16,7 @@ use super::AnyCell;
 use crate::{Error, Result};
 use tealight_sys::warn;
 
-/// The CPU, or one GPU. Naming a GPU takes nothing from it: it is opened by its first tensor.
+/// The CPU, or one GPU. Naming a GPU uses none of its memory: the first tensor opens it.
 ///
 /// ```
 /// # use tealight_core::Device;
@@ -27,7 +27,7 @@ use tealight_sys::warn;
 #[derive(Clone, Copy)]
 pub struct Device(&'static DeviceState);
 
-/// One for each device in the process, because two contexts on a card could share nothing.
+/// One for each device in the process, because two CUDA contexts could not share buffers.
 #[derive(Default)]
 struct DeviceState {
     card: Option<Card>,
@@ -64,10 +64,12 @@ impl Device {
     /// The GPU with the most free memory. Without one it is the CPU, and a build with GPU support
     /// says so once on standard error.
     pub fn auto() -> Result<Self> {
-        let room = |card: &&Card| card.free_bytes.unwrap_or(card.total_bytes);
+        let free_bytes = |card: &&Card| card.free_bytes.unwrap_or(card.total_bytes);
         match tealight_kernels::cards() {
             // Reversed, so that the first of equal cards wins.
-            Ok(cards) => Ok(cards.iter().rev().max_by_key(room).map_or(Self::cpu(), Self::of)),
+            Ok(cards) => {
+                Ok(cards.iter().rev().max_by_key(free_bytes).map_or(Self::cpu(), Self::of))
+            }
             Err(reason) => {
                 static NOTICE: Once = Once::new();
                 if cfg!(feature = "cuda") {

@@ -1,4 +1,4 @@
-//! Running a step without memory or arithmetic, to learn what it would take.
+//! Running a step without memory or arithmetic, to measure its memory and cost.
 //!
 //! In a dry run every device is a meta device with a ledger of its own, and every parameter has a
 //! separate, empty state. The ops are the real ones, so the bytes are exact, and the weights, the
@@ -31,12 +31,12 @@ struct Shared {
     notes: Notes,
 }
 
-/// The work that a part of a dry run would have given the machine.
+/// The work that a part of a dry run would have done on real devices.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
-    /// On each device.
+    /// The kernels' work on each device.
     pub work: BTreeMap<Device, Work>,
-    /// Read from and written to the spill file.
+    /// The bytes read from and written to the spill file.
     pub disk_bytes: usize,
 }
 
@@ -48,20 +48,20 @@ pub struct Notes {
     /// A layer that has given a gradient to a parameter that no optimizer holds.
     pub untrained_layer: Option<LayerName>,
     spilled_bytes: usize,
-    /// The most that the spill file has held.
+    /// The peak size of the spill file.
     pub peak_spilled_bytes: usize,
 }
 
 /// One call of a block.
 #[derive(Clone, Debug)]
 pub struct BlockCall {
-    /// The block.
+    /// The block's name.
     pub block: LayerName,
-    /// How many blocks it ran inside.
+    /// The number of enclosing blocks.
     pub depth: usize,
-    /// What it left on the tape, beside its outputs.
+    /// The bytes that it saved for the backward pass, without its outputs.
     pub kept_bytes: usize,
-    /// The arithmetic of its matrix products.
+    /// The floating-point operations of its matrix products.
     pub flop: f64,
 }
 
@@ -89,7 +89,7 @@ impl DryRun {
         with_shared(|shared| std::mem::take(&mut shared.cost)).unwrap_or_default()
     }
 
-    /// All that has been noted.
+    /// What the dry run has seen so far.
     pub fn notes(&self) -> Notes {
         with_shared(|shared| shared.notes.clone()).unwrap_or_default()
     }
@@ -99,8 +99,8 @@ impl DryRun {
         with_changed(|state| &mut state.shared, Arc::default(), work)
     }
 
-    /// Leaves the arithmetic and the blocks of `work` out, because only one step will do it. Its
-    /// transfers count, because the weights that it fetches stay for that step.
+    /// Does not count the arithmetic and the blocks of `work`, which runs in one real step only.
+    /// Its transfers count, because the step goes on to use the weights that were fetched.
     pub(crate) fn without_arithmetic<T>(work: impl FnOnce() -> T) -> T {
         collect_work();
         with_changed(|state| &mut state.counts_arithmetic, false, || (work(), collect_work()).0)

@@ -1,4 +1,4 @@
-//! Who a layer is: to errors, to the ledger and to the random numbers.
+//! A layer's identity in errors, memory reports and random streams.
 
 use std::{
     fmt,
@@ -60,7 +60,7 @@ impl fmt::Display for LayerName {
 #[derive(Clone)]
 pub struct Site(Arc<Mutex<(LayerName, Key)>>);
 
-/// Tells apart the random streams of layers and parameters that no model has named.
+/// A new random stream, for a layer or a parameter that has no path in a model yet.
 pub(crate) fn unnamed_key() -> Key {
     static CREATED: AtomicU64 = AtomicU64::new(0);
     Key::new(u64::MAX).with(CREATED.fetch_add(1, Ordering::Relaxed))
@@ -72,7 +72,7 @@ impl Site {
         Self(Arc::new(Mutex::new((new_layer_name("", kind), unnamed_key()))))
     }
 
-    /// Gives the layer its place in a model.
+    /// Names the layer by its path in a model, which also selects its random stream.
     pub fn name(&self, owner: &LayerName) {
         *self.0.lock() = (owner.clone(), Key::new(0).named(owner.path()));
     }
@@ -87,7 +87,7 @@ impl Site {
         self.enter_with(None, None)
     }
 
-    /// The same, on another device or in another precision.
+    /// Like [`enter`](Self::enter), and overrides the device or the precision.
     pub fn enter_with(&self, device: Option<Device>, precision: Option<Precision>) -> Entered {
         let (owner, stream) = self.0.lock().clone();
         Scope::change(|scope| {

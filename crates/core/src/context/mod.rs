@@ -1,7 +1,7 @@
 //! What an op knows besides its arguments, so that `forward` takes nothing but tensors.
 //!
-//! This is the bottom of the crate. It holds the only thread-local variable, and the types that
-//! every other module needs: devices, layer names, precisions and errors.
+//! This module imports no other. It holds the crate's only thread-local variable, and the types
+//! that every other module needs: devices, layer names, precisions and errors.
 
 mod any_cell;
 pub(crate) mod device;
@@ -34,8 +34,8 @@ use threads::{Capture, RunningPass, Uses};
 
 use crate::Result;
 
-/// All that the running [`Pass`](crate::Pass) and its layers have set, for a thread that `forward`
-/// starts: the precision, the device, the layer's name, the random numbers, and more.
+/// The settings of the running [`Pass`](crate::Pass), captured for a thread that `forward` starts:
+/// precision, device, layer name, random streams, gradient recording and the memory plan.
 ///
 /// ```
 /// # use tealight_core::{Context, Pass, Tensor};
@@ -53,14 +53,15 @@ use crate::Result;
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 ///
-/// The result does not depend on which thread is faster. What would is an [`Error::Thread`]:
+/// The result does not depend on the threads' timing. These uses fail with
+/// [`Error::Thread`](crate::Error::Thread):
 ///
 /// - using a tensor of the running pass on another thread without its context;
 /// - one layer's dropout, noise or running statistics on two threads;
 /// - `backward` inside [`run`](Self::run).
 ///
-/// The threads count as running together until the capturing thread drops the last clone, or else
-/// until the pass ends. So lend the context to the threads, as above, in preference to moving it.
+/// The threads count as concurrent until the capturing thread drops the last clone, or else until
+/// the pass ends. So let the threads borrow the context, as above, and avoid moving it.
 #[derive(Clone)]
 pub struct Context {
     state: ContextState,

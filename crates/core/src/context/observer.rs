@@ -1,4 +1,4 @@
-//! The hook through which a profiler learns of ops and memory. Without one, it costs a flag's read.
+//! The hook through which a profiler learns of ops and memory. Unused, it costs one atomic load.
 
 use std::{
     any::Any,
@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use super::{new_id, replace, span, with};
 use crate::{Device, Holder, MemoryUsage, OpRecord};
 
-/// Is told of real ops and real memory, never of a dry run's. It must not use tensors itself.
+/// Receives real ops and memory changes, never those of a dry run. It must not use tensors.
 pub trait Observer: Any + Send {
-    /// An op has ended on this thread.
+    /// Called on the thread that ran the op.
     fn op_finished(&mut self, op: &OpRecord);
-    /// Gives what a device held when the observation began.
+    /// Called for each device when the observation begins.
     fn memory_at_start(&mut self, device: Device, usage: &MemoryUsage);
-    /// One layer now holds another number of bytes for one purpose.
+    /// Called when the bytes that a layer holds for one purpose change.
     fn memory_changed(&mut self, device: Device, holder: &Holder, idle_bytes: usize);
 }
 
@@ -25,10 +25,10 @@ pub trait Observer: Any + Send {
 const OF_PROCESS: u64 = u64::MAX;
 
 static IS_OBSERVED: AtomicBool = AtomicBool::new(false);
-/// Each with its id. Locked after a ledger, and never before one.
+/// The observers and their ids. Lock order: a ledger first, then this.
 static OBSERVERS: Mutex<Vec<(u64, Box<dyn Observer>)>> = Mutex::new(Vec::new());
 
-/// Keeps an observer informed until it is finished or dropped. Every observer sees all memory.
+/// Registers an observer until this is finished or dropped. Every observer sees all memory.
 pub struct Observation<T>(Option<u64>, PhantomData<fn() -> T>);
 
 impl<T: Observer> Observation<T> {
@@ -57,11 +57,11 @@ impl<T: Observer> Observation<T> {
         work()
     }
 
-    pub(crate) fn tell(&self, message: impl FnMut(&mut dyn Observer)) {
-        tell(|id| Some(id) == self.0, message);
+    pub(crate) fn notify(&self, message: impl FnMut(&mut dyn Observer)) {
+        notify(|id| Some(id) == self.0, message);
     }
 
-    /// Stops, and gives the observer back.
+    /// Stops observing, and returns the observer.
     pub fn finish(mut self) -> T {
         let observer: Box<dyn Any> = self.stop().expect("registered until now");
         *observer.downcast().expect("registered as this type")
@@ -88,7 +88,7 @@ pub(crate) fn is_observed() -> bool {
     IS_OBSERVED.load(Ordering::Relaxed)
 }
 
-fn tell(is_addressed: impl Fn(u64) -> bool, mut message: impl FnMut(&mut dyn Observer)) {
+fn notify(is_addressed: impl Fn(u64) -> bool, mut message: impl FnMut(&mut dyn Observer)) {
     for (_, observer) in OBSERVERS.lock().iter_mut().filter(|(id, _)| is_addressed(*id)) {
         message(&mut **observer);
     }
@@ -96,11 +96,11 @@ fn tell(is_addressed: impl Fn(u64) -> bool, mut message: impl FnMut(&mut dyn Obs
 
 pub(super) fn note_op(op: &OpRecord) {
     let own = with(|state| state.profiling.observation);
-    tell(|id| id == OF_PROCESS || Some(id) == own, |observer| observer.op_finished(op));
+    notify(|id| id == OF_PROCESS || Some(id) == own, |observer| observer.op_finished(op));
 }
 
 /// Reports that an account on a real ledger has grown by `growth` bytes, or shrunk.
 pub(crate) fn note_memory(device: Device, holder: &Holder, growth: isize, idle_bytes: usize) {
-    tell(|_| true, |observer| observer.memory_changed(device, holder, idle_bytes));
+    notify(|_| true, |observer| observer.memory_changed(device, holder, idle_bytes));
     span::note_growth(growth);
 }

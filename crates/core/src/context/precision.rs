@@ -4,7 +4,7 @@ use crate::{DType, Device, Error, Result};
 
 /// The type in which activations are stored and matrix products take their inputs.
 ///
-/// Under every policy these are float32: the weights, their gradients, optimizer state, the sums
+/// In every precision these are float32: the weights, their gradients, optimizer state, the sums
 /// inside products, the softmax head, every softmax and loss, and the LSTM's cell state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

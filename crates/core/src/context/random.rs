@@ -1,9 +1,9 @@
-//! Counter-based random numbers: each is a function of where it is used, so there is no state to
-//! save, and no order of use to keep.
+//! Counter-based random numbers: each is a function of a key and a counter, so there is no
+//! generator state to save, and the order of use does not matter.
 
 use tealight_kernels::random_bits;
 
-/// Names one stream of random numbers. Saved runs depend on these formulas staying as they are.
+/// Identifies one stream of random numbers. Saved runs depend on these formulas staying as they are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Key(u64);
 

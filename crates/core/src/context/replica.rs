@@ -4,7 +4,7 @@ use std::{iter, sync::OnceLock};
 
 use super::{Restore, replace, with};
 
-/// Makes this thread use one replica of every model until it is dropped. Users only see the first.
+/// Makes this thread use one replica of every model until it is dropped. Users see replica 0.
 #[must_use = "the thread goes back to its earlier replica when this is dropped"]
 pub struct Replica {
     _outer: Restore<usize>,
@@ -39,12 +39,12 @@ impl<T> PerReplica<T> {
     }
 
     pub(crate) fn others(&self) -> impl Iterator<Item = &T> {
-        iter::successors(self.rest.get(), |link| link.rest.get()).map(|link| &link.first)
+        iter::successors(self.rest.get(), |node| node.rest.get()).map(|node| &node.first)
     }
 
     /// This thread's value, which `make` provides if it is new.
     pub fn current(&self, make: impl Fn() -> T) -> &T {
-        let links = 0..Replica::current();
-        &links.fold(self, |link, _| link.rest.get_or_init(|| Box::new(Self::new(make())))).first
+        let nodes = 0..Replica::current();
+        &nodes.fold(self, |node, _| node.rest.get_or_init(|| Box::new(Self::new(make())))).first
     }
 }

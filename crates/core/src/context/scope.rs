@@ -38,7 +38,7 @@ pub(crate) struct Scope {
     pub examples: Option<Range<usize>>,
     pub tracer: Option<Tracing>,
     /// Whether a trainer runs the pass, and so updates running statistics at its commit point.
-    pub is_trainers: bool,
+    pub is_run_by_trainer: bool,
     pub token_limit: Option<usize>,
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct Scope {
 #[derive(Clone, Default)]
 pub(crate) struct Tracing {
     pub findings: Arc<AnyCell>,
-    /// Otherwise traced ops compute in float32, whatever a pass or a layer asks for.
+    /// If false, traced ops compute in float32, whatever a pass or a layer asks for.
     pub keeps_precision: bool,
 }
 
@@ -63,7 +63,7 @@ impl Default for Scope {
             keeps_addresses: false,
             examples: None,
             tracer: None,
-            is_trainers: false,
+            is_run_by_trainer: false,
             token_limit: None,
         }
     }
@@ -153,8 +153,10 @@ impl ScopeSnapshot {
 
     /// Advances the running pass's random numbers as far as a replay from this point to `end` did.
     pub fn skip_to(&self, end: &Self) -> Result<()> {
-        let before = |thing| self.uses.get(thing).map_or(0, |(count, _)| *count);
-        let mut used = end.uses.iter().filter(|(thing, (count, _))| *count > before(thing));
-        used.try_for_each(|(thing, (count, _))| count_use(*thing, count - before(thing)).map(drop))
+        let before = |resource| self.uses.get(resource).map_or(0, |(count, _)| *count);
+        let mut used = end.uses.iter().filter(|(resource, (count, _))| *count > before(resource));
+        used.try_for_each(|(resource, (count, _))| {
+            count_use(*resource, count - before(resource)).map(drop)
+        })
     }
 }

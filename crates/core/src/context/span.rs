@@ -1,4 +1,4 @@
-//! Measuring the time and memory of one op, for an [`Observer`](super::Observer).
+//! Measuring the time and memory of one op, for an [`Observer`](super::observer::Observer).
 
 use std::{
     fmt,
@@ -41,15 +41,15 @@ pub struct OpRecord {
     pub label: (LayerName, &'static str, Phase),
     /// When the op began.
     pub start: Instant,
-    /// With the ops that ran inside it.
+    /// The time including nested ops.
     pub whole_time: Duration,
-    /// Without them.
+    /// The time excluding nested ops.
     pub own_time: Duration,
-    /// The most that its thread held beyond what it held at the start.
+    /// The peak growth of its thread's allocations during the op.
     pub peak_bytes: usize,
-    /// What it left allocated.
+    /// The bytes that the op left allocated.
     pub kept_bytes: usize,
-    /// Whether it is the update of the weights, which ends a step.
+    /// Whether the op is the update of the weights, which ends a step.
     pub ends_step: bool,
     /// Whether measuring it meant waiting for a GPU.
     pub waited_for_card: bool,
@@ -103,25 +103,25 @@ impl Span {
 
     /// Whether a profiler is recording this thread's work.
     #[inline]
-    pub(crate) fn is_wanted() -> bool {
+    pub(crate) fn is_enabled() -> bool {
         is_observed() && !dry_run::is_running()
     }
 
-    /// An op's forward pass. One that is recomputed counts as a part of the backward pass.
+    /// An op's forward pass. A recomputed op counts as a part of the backward pass.
     #[inline]
     pub(crate) fn forward(op: &'static str) -> Option<Self> {
-        Self::is_wanted().then(|| Self::begin(op, None, false))
+        Self::is_enabled().then(|| Self::begin(op, None, false))
     }
 
-    /// Work in a phase of a step. `None` unless a profiler wants it.
+    /// Work in a phase of a step. `None` unless a profiler is running.
     #[inline]
     pub fn of(phase: Phase, op: &'static str) -> Option<Self> {
-        Self::is_wanted().then(|| Self::begin(op, Some(phase), false))
+        Self::is_enabled().then(|| Self::begin(op, Some(phase), false))
     }
 
     /// The update of the weights, which ends a step.
     pub(crate) fn commit() -> Option<Self> {
-        Self::is_wanted().then(|| Self::begin(Self::OPTIMIZER, Some(Phase::Update), true))
+        Self::is_enabled().then(|| Self::begin(Self::OPTIMIZER, Some(Phase::Update), true))
     }
 
     #[cold]
@@ -129,8 +129,8 @@ impl Span {
         wait_for_cards();
         with(|state| {
             let (scope, outer) = (&state.scope, state.profiling.innermost);
-            let learns = scope.batch().is_some() || scope.records;
-            let of_pass = if learns { Phase::Forward } else { Phase::Inference };
+            let is_training = scope.batch().is_some() || scope.records;
+            let of_pass = if is_training { Phase::Forward } else { Phase::Inference };
             let phase = phase.or(outer.phase).unwrap_or(of_pass);
             state.profiling.innermost = Totals { phase: Some(phase), ..Totals::default() };
             let label = (scope.owner.clone(), op, phase);
@@ -164,7 +164,7 @@ impl Drop for Span {
 /// Reports that this thread is about to give a card work.
 #[inline]
 pub(crate) fn note_card_use(card: &'static Backend) {
-    if Span::is_wanted() {
+    if Span::is_enabled() {
         with(|state| {
             state.profiling.busy_cards.retain(|other| !std::ptr::eq(*other, card));
             state.profiling.busy_cards.push(card);

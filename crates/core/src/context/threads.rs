@@ -41,7 +41,7 @@ impl RunningPass {
         let _end = with(|state| state.pass.is_none()).then(|| {
             let (has_ended, fork) = Default::default();
             let is_plain_inference = with(|ContextState { scope, dry_run, replica, .. }| {
-                let has_no_trainer = !scope.is_trainers && dry_run.is_none() && *replica == 0;
+                let has_no_trainer = !scope.is_run_by_trainer && dry_run.is_none() && *replica == 0;
                 let is_whole = scope.examples.is_none() && scope.tracer.is_none();
                 matches!(scope.mode, Mode::Inference) && has_no_trainer && is_whole
             });
@@ -106,15 +106,15 @@ pub(crate) fn is_forked() -> bool {
     Branch::current().is_some()
 }
 
-/// For each thing whose order of use matters, such as a layer's random stream: how often the pass
-/// has used it, and the branch that did so last.
+/// The use count and the last branch of each resource whose order of use matters, such as a layer's
+/// random stream.
 pub(super) type Uses = HashMap<Key, (u64, Option<Branch>)>;
 
-/// Counts `more` uses of such a thing, and returns the total. Refuses two branches of one fork.
-pub(crate) fn count_use(thing: Key, more: u64) -> Result<u64> {
+/// Counts `more` uses of a resource, and returns the total. Refuses two branches of one fork.
+pub(crate) fn count_use(resource: Key, more: u64) -> Result<u64> {
     let count = with(|state| {
         let (branch, mut uses) = (Branch::of(state), state.uses.lock());
-        let (count, last) = uses.entry(thing).or_default();
+        let (count, last) = uses.entry(resource).or_default();
         if last.zip(branch).is_some_and(|(last, own)| last.fork == own.fork && last != own) {
             return None;
         }
@@ -125,7 +125,7 @@ pub(crate) fn count_use(thing: Key, more: u64) -> Result<u64> {
         Error::thread(
             "two threads use this layer's dropout, noise or running statistics, so the result \
              would depend on which is faster. Give each thread a layer of its own. If they do run \
-             one after the other, lend each a `Context` of its own, and drop it after the join",
+             one after the other, capture a `Context` for each, and drop it after the join",
         )
     })
 }
@@ -134,7 +134,8 @@ pub(crate) fn count_use(thing: Key, more: u64) -> Result<u64> {
 #[derive(Clone)]
 pub(crate) enum Creator {
     Pass(Arc<RunningPass>),
-    /// Outside any pass, with the process's last id when a model last took part. Zero for plain data.
+    /// Outside any pass. Holds [`last_id`] at the time when a layer or a parameter last contributed
+    /// to the values, or zero for plain data.
     NoPass(u64),
 }
 
@@ -147,7 +148,7 @@ impl Creator {
         })
     }
 
-    /// For a result that is computed from a tensor of `input`, which may be a parameter.
+    /// Adds an operand of the op that computes this tensor.
     pub fn include(&mut self, input: &Self, is_parameter: bool) {
         if let (Self::NoPass(own), Self::NoPass(input)) = (self, input) {
             *own = (*own).max(if is_parameter { last_id() } else { *input });

@@ -1,4 +1,4 @@
-//! What the ledger tells users.
+//! Reports of memory use, and the out-of-memory error.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ pub enum MemoryKind {
     Weights,
     /// The parameters' gradients.
     Gradients,
-    /// The optimizer's moments.
+    /// The optimizer's state, such as Adam's moments.
     Optimizer,
     /// Tensors, and what the tape keeps for the backward pass.
     Activations,
@@ -26,8 +26,8 @@ impl MemoryKind {
     pub const ALL: [Self; 5] =
         [Self::Weights, Self::Gradients, Self::Optimizer, Self::Activations, Self::Scratch];
 
-    /// Whether it lives from step to step, so that freeing it means that a model is going away.
-    pub(crate) fn is_lasting(self) -> bool {
+    /// Whether the memory outlives a step. Freeing such memory means that a model is being dropped.
+    pub(crate) fn is_persistent(self) -> bool {
         matches!(self, Self::Weights | Self::Optimizer)
     }
 }
@@ -48,27 +48,28 @@ impl fmt::Display for MemoryKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
-    /// Who holds them.
+    /// The layer that allocated the memory.
     pub layer: LayerName,
-    /// What for.
+    /// What the memory is for.
     pub kind: MemoryKind,
-    /// How many.
+    /// The size.
     pub bytes: usize,
 }
 
-/// One device's ledger at one moment.
+/// A snapshot of one device's memory.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MemoryUsage {
     /// Bytes in use.
     pub used_bytes: usize,
-    /// Bytes kept for the next step. On a GPU the driver's pool keeps all but those of CUDA graphs.
+    /// Bytes cached for reuse. On a GPU these are only the buffers of CUDA graphs, because the
+    /// driver caches the rest.
     pub idle_bytes: usize,
-    /// The most that was in use and idle together, since the start or [`Device::reset_peak`].
+    /// The peak of used plus idle bytes, since the start or [`Device::reset_peak`].
     pub peak_bytes: usize,
     /// The limit, if one is set.
     pub limit_bytes: Option<usize>,
-    /// Who uses what, largest first.
+    /// The used bytes by layer and purpose, largest first.
     pub holders: Vec<Holder>,
 }
 
@@ -83,20 +84,20 @@ impl MemoryUsage {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct OutOfMemory {
-    /// Where.
+    /// The device that is full.
     pub device: Device,
-    /// Who asked for how much.
+    /// The allocation that failed.
     pub request: Holder,
-    /// The ledger at that moment.
+    /// The device's memory at that moment.
     pub usage: MemoryUsage,
-    /// Whether the limit refused it, and not the device.
+    /// Whether a limit was reached. Otherwise the device itself was full.
     pub hit_limit: bool,
 }
 
 impl OutOfMemory {
     const LISTED_HOLDERS: usize = 5;
 
-    /// The ways out, with the one that frees most first.
+    /// The remedies, starting with the one that frees most memory.
     fn remedies(&self) -> Vec<String> {
         use MemoryKind::*;
         let holders = || self.usage.holders.iter().chain([&self.request]);

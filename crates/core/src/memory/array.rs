@@ -33,7 +33,7 @@ pub(crate) fn cuts(len: usize, step: usize) -> impl Iterator<Item = Range<usize>
 }
 
 impl Array {
-    /// Unspecified values.
+    /// An array of unspecified values.
     pub fn new(device: Device, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
         let storage = Storage::allocate(device, kind, dtype, element_count(shape))?;
         Ok(Self { storage: Arc::new(storage), offset: 0, shape: shape.to_vec() })
@@ -48,7 +48,7 @@ impl Array {
     }
 
     pub fn from_slice<T: Element>(device: Device, kind: MemoryKind, values: &[T]) -> Result<Self> {
-        let storage = Arc::new(Storage::for_given(device, kind, T::DTYPE, values.len())?);
+        let storage = Arc::new(Storage::for_host_values(device, kind, T::DTYPE, values.len())?);
         let mut array = Self { storage, offset: 0, shape: vec![values.len()] };
         array.backend().upload(values.into(), array.view_mut())?;
         Ok(array)
@@ -65,13 +65,14 @@ impl Array {
             _ => Device::cpu(),
         };
         let (dtype, shape) = (check_candle(tensor)?, tensor.dims().to_vec());
-        let storage = Arc::new(Storage::for_given(device, kind, dtype, element_count(&shape))?);
+        let storage =
+            Arc::new(Storage::for_host_values(device, kind, dtype, element_count(&shape))?);
         let mut array = Self { storage, offset: 0, shape };
         array.backend().copy_from_candle(tensor, array.view_mut())?;
         Ok(array)
     }
 
-    /// A copy, which is on no ledger. In a rehearsal, whatever was computed is zeros.
+    /// A copy that no ledger counts. In a dry run, computed values are zeros.
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
         let copy = self.backend().copy_to_candle(self.view())?;
         Ok(copy.to_device(&self.device().to_candle()?)?.reshape(self.shape())?)
@@ -90,7 +91,7 @@ impl Array {
         self.shape.iter().product()
     }
 
-    /// The elements for each index of the first dimension.
+    /// The number of elements for each index of the first dimension.
     pub fn row_len(&self) -> usize {
         self.shape.iter().skip(1).product()
     }
@@ -137,7 +138,7 @@ impl Array {
         self.view_mut().slice(rows.start * width..rows.end * width)
     }
 
-    /// The first dimension by all the others.
+    /// The array as a matrix of `[first dimension, all others]`.
     pub fn matrix(&self) -> Matrix<'_> {
         self.row_matrix(0..self.shape[0])
     }
@@ -161,7 +162,7 @@ impl Array {
         Arc::strong_count(&self.storage) == 1
     }
 
-    /// Itself, or a copy if anything else can see the elements.
+    /// This array, or a copy if its storage is shared.
     pub fn writable(self, kind: MemoryKind) -> Result<Self> {
         if self.is_writable() { Ok(self) } else { self.copy(kind, self.dtype()) }
     }
@@ -202,7 +203,7 @@ impl Array {
         })?)
     }
 
-    /// Folds the middle of `[outer, len, inner]` into float32 `[outer, inner]`.
+    /// Reduces the middle dimension of `[outer, len, inner]` into float32 `[outer, inner]`.
     pub fn reduce(
         &self,
         kind: MemoryKind,

@@ -25,7 +25,8 @@ impl Device {
     }
 
     /// Limits all that tealight allocates here, in the whole process; `None` lifts the limit.
-    /// Passing it is an [`OutOfMemory`](crate::OutOfMemory) error. A GPU's [context](Self::context_bytes) comes on top.
+    /// Exceeding the limit is an [`OutOfMemory`](crate::OutOfMemory) error. The limit does not cover
+    /// the driver's [own memory](Self::context_bytes).
     pub fn limit_memory(self, limit: Option<MemoryLimit>) -> Result<()> {
         let bytes = limit.map(|limit| limit.bytes_on(self)).transpose()?;
         self.change_limits(|ledger| ledger.limit_bytes = bytes)
@@ -40,12 +41,12 @@ impl Device {
             .map_or(Ok(()), |backend| backend.limit_cache(ledger.stated_limit()))?)
     }
 
-    /// Starts [`MemoryUsage::peak_bytes`] again from what is held now.
+    /// Resets [`MemoryUsage::peak_bytes`] to the bytes held now.
     pub fn reset_peak(self) {
         self.ledger().lock().reset_peak();
     }
 
-    /// What the driver holds on a GPU for this process beside tealight's memory, if it can tell.
+    /// The bytes of this process's CUDA context on a GPU, if the driver reports them.
     pub fn context_bytes(self) -> Option<usize> {
         self.opened_backend()?.context_bytes()
     }
@@ -53,7 +54,7 @@ impl Device {
     /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
     /// model does the same. Training can go on afterwards.
     pub fn release(self) -> Result<()> {
-        self.ledger().lock().forget_idle();
+        self.ledger().lock().free_idle();
         Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
     }
 
@@ -75,7 +76,7 @@ impl Device {
         if dry_run::is_running() { Ok(self.meta_backend()) } else { self.real_backend() }
     }
 
-    /// Like [`backend`](Self::backend) for a buffer that exists, so it has nothing to open.
+    /// Like [`backend`](Self::backend), but cannot fail: a device that has a buffer is open.
     pub(super) fn backend_of_buffer(self) -> &'static Backend {
         let real = self.opened_backend().filter(|_| !dry_run::is_running());
         real.map_or_else(|| self.meta_backend(), |backend| self.in_use(backend))
@@ -124,10 +125,10 @@ pub fn obtainable_bytes(device: Device) -> Result<Option<usize>> {
 impl<T: Observer> Observation<T> {
     /// Tells the observer what every device holds now.
     #[must_use]
-    pub fn with_present_memory(self) -> Self {
+    pub fn with_current_memory(self) -> Self {
         for device in Device::known() {
             let ledger = device.ledger().lock();
-            self.tell(|observer| observer.memory_at_start(device, &ledger.usage()));
+            self.notify(|observer| observer.memory_at_start(device, &ledger.usage()));
         }
         self
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl DryRun {
-    /// The most that each device has held.
+    /// Each device's peak memory.
     pub fn footprints(&self) -> BTreeMap<Device, Footprint> {
         let ledgers = dry_run::ledgers().into_iter();
         ledgers.map(|(device, cell)| (device, cell.get::<Mutex<Ledger>>().lock().peak)).collect()
@@ -20,11 +20,11 @@ impl DryRun {
 
 /// The activations on all devices of this thread's dry run.
 pub(crate) fn dry_run_activation_bytes() -> usize {
-    let now = |cell: &Arc<AnyCell>| cell.get::<Mutex<Ledger>>().lock().present().bytes_by_kind;
+    let now = |cell: &Arc<AnyCell>| cell.get::<Mutex<Ledger>>().lock().current().bytes_by_kind;
     dry_run::ledgers().values().map(|cell| now(cell)[MemoryKind::Activations as usize]).sum()
 }
 
-/// What a buffer of a dry run is counted in.
+/// The ledger that counts a buffer of a dry run, and the branch that allocated the buffer.
 pub(super) struct DryRunEntry {
     ledger: Arc<AnyCell>,
     allocated_by: Option<Branch>,
@@ -36,7 +36,7 @@ pub(super) struct DryRunEntry {
 #[derive(Default)]
 pub(super) struct Overlap {
     fork: u64,
-    /// By the branch that may reuse it.
+    /// The freed bytes, by the branch that may reuse them.
     freed: BTreeMap<(Option<Branch>, MemoryKind), usize>,
 }
 
@@ -50,13 +50,13 @@ impl DryRunEntry {
         self.ledger.get()
     }
 
-    /// To be called after the buffer has made the needed bytes of `ledger` grow, or shrink.
+    /// Call this after the buffer has changed the needed bytes of `ledger` by `growth`.
     pub fn note_change(&self, ledger: &mut Ledger, kind: MemoryKind, growth: isize) {
         if kind == MemoryKind::Activations {
             dry_run::note_activations(growth);
         }
         let Some(branch) = Branch::current() else { return };
-        let (mut bound, Overlap { fork, freed }) = (ledger.present(), &mut ledger.overlap);
+        let (mut bound, Overlap { fork, freed }) = (ledger.current(), &mut ledger.overlap);
         if std::mem::replace(fork, branch.fork) != branch.fork {
             freed.clear();
         }

@@ -1,4 +1,4 @@
-//! One device's accounts.
+//! Counts one device's memory, and enforces its limits.
 
 use std::collections::HashMap;
 
@@ -13,22 +13,22 @@ use crate::{
     context::observer::note_memory,
 };
 
-/// Whom a buffer is charged to.
+/// The layer and the purpose that a buffer is counted under.
 pub(super) type Account = (LayerName, MemoryKind);
 
-/// The most that a device has held.
+/// A device's peak memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
-    /// The least with which the same work can be done.
+    /// The peak of the requested bytes: the least memory in which the work fits.
     pub needed_bytes: usize,
-    /// The same with the idle buffers that spare a step all allocations.
+    /// The peak including idle buffers, with which a step allocates nothing new.
     pub pooled_bytes: usize,
-    /// What the needed bytes were at their peak, in the order of [`MemoryKind::ALL`].
+    /// The needed bytes at their peak, in the order of [`MemoryKind::ALL`].
     pub bytes_by_kind: [usize; MemoryKind::ALL.len()],
 }
 
 impl Footprint {
-    /// Takes in another moment or stretch of time.
+    /// Raises these peaks to those of `other`, where they are higher.
     pub fn raise(&mut self, other: &Self) {
         self.pooled_bytes = self.pooled_bytes.max(other.pooled_bytes);
         if other.needed_bytes > self.needed_bytes {
@@ -37,10 +37,10 @@ impl Footprint {
     }
 }
 
-/// The most that a device has held since anyone last asked this.
+/// A device's peak memory since the last call.
 pub fn take_recent_footprint(device: Device) -> Footprint {
     let mut ledger = device.ledger().lock();
-    let now = ledger.present();
+    let now = ledger.current();
     std::mem::replace(&mut ledger.recent_peak, now)
 }
 
@@ -48,7 +48,7 @@ pub fn take_recent_footprint(device: Device) -> Footprint {
 pub(super) struct Ledger {
     accounts: HashMap<Account, usize>,
     pub used_bytes: usize,
-    /// What was asked for, which is less than is used where a larger idle buffer served.
+    /// The requested bytes. They are fewer than the used bytes if a larger idle buffer was reused.
     needed_by_kind: [usize; MemoryKind::ALL.len()],
     pub peak: Footprint,
     recent_peak: Footprint,
@@ -62,8 +62,8 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// A buffer of at least `len` elements, and the bytes that were needed. Lasting ones are exact
-    /// and fresh, so zeros on the host.
+    /// Returns a buffer of at least `len` elements, and the bytes requested. A buffer that is not
+    /// pooled has the exact size, and holds zeros on the host.
     pub fn allocate(
         &mut self,
         (device, backend): (Device, &Backend),
@@ -87,11 +87,11 @@ impl Ledger {
                 self.pool.shrink_to(room);
                 let mut fresh = backend.allocate(dtype, len);
                 if matches!(fresh, Err(DeviceIsFull { .. })) && self.pool.bytes() > 0 {
-                    self.forget_idle();
+                    self.free_idle();
                     fresh = backend.allocate(dtype, len);
                 }
                 fresh.map_err(|error| match error {
-                    DeviceIsFull { .. } => self.refusal(device, account, bytes, false),
+                    DeviceIsFull { .. } => self.out_of_memory(device, account, bytes, false),
                     other => other.into(),
                 })?
             }
@@ -124,13 +124,13 @@ impl Ledger {
                 self.accounts.remove(account);
             }
         }
-        // The card may still write to a busy one, which is freed when that work ends.
+        // The card may still write to a busy buffer, so it must not be reused.
         if is_pooled && !buffer.is_busy() {
             self.pool.put(buffer);
         }
     }
 
-    pub fn forget_idle(&mut self) {
+    pub fn free_idle(&mut self) {
         self.pool.shrink_to(0);
     }
 
@@ -150,7 +150,7 @@ impl Ledger {
     }
 
     /// `change` is addition for a plan that starts, and subtraction for one that ends.
-    pub fn expect(&mut self, plan: Footprint, change: fn(usize, usize) -> usize) {
+    pub fn change_expected(&mut self, plan: Footprint, change: fn(usize, usize) -> usize) {
         let expected = &mut self.expected;
         expected.needed_bytes = change(expected.needed_bytes, plan.needed_bytes);
         expected.pooled_bytes = change(expected.pooled_bytes, plan.pooled_bytes);
@@ -187,10 +187,10 @@ impl Ledger {
 
     /// Refuses `bytes` more if they exceed the limit. Otherwise returns the bytes that may stay idle.
     fn admit(&self, device: Device, account: &Account, bytes: usize) -> Result<usize> {
-        self.idle_room_after(bytes).ok_or_else(|| self.refusal(device, account, bytes, true))
+        self.idle_room_after(bytes).ok_or_else(|| self.out_of_memory(device, account, bytes, true))
     }
 
-    /// What may stay idle once so many more bytes are in use; `None` if they would pass the limit.
+    /// The bytes that may stay idle after allocating `bytes`. `None` if that exceeds the limit.
     fn idle_room_after(&self, bytes: usize) -> Option<usize> {
         let used = self.used_bytes.saturating_add(bytes);
         let room = self.lowest_limit().map_or(Some(usize::MAX), |limit| limit.checked_sub(used))?;
@@ -200,13 +200,13 @@ impl Ledger {
         })
     }
 
-    /// Enough for any step's loops, and a bound where their sizes keep changing.
+    /// Enough for the CUDA graphs of one step. It bounds the pool when shapes keep changing.
     fn most_idle_on_card(&self) -> usize {
-        let passing = MemoryKind::ALL.into_iter().filter(|kind| !kind.is_lasting());
-        2 * passing.map(|kind| self.peak.bytes_by_kind[kind as usize]).sum::<usize>()
+        let transient = MemoryKind::ALL.into_iter().filter(|kind| !kind.is_persistent());
+        2 * transient.map(|kind| self.peak.bytes_by_kind[kind as usize]).sum::<usize>()
     }
 
-    /// How much too large a reused buffer may be, without taking room that a plan counts on.
+    /// By how much a reused buffer may exceed a request, without using memory that a plan needs.
     fn spare_bytes(&self) -> usize {
         let Footprint { needed_bytes, pooled_bytes, .. } = self.expected;
         match (pooled_bytes, self.stated_limit()) {
@@ -232,12 +232,12 @@ impl Ledger {
     }
 
     fn note_peak(&mut self) {
-        let now = self.present();
+        let now = self.current();
         self.peak.raise(&now);
         self.recent_peak.raise(&now);
     }
 
-    pub fn present(&self) -> Footprint {
+    pub fn current(&self) -> Footprint {
         Footprint {
             needed_bytes: self.needed_bytes(),
             pooled_bytes: self.used_bytes + self.pool.bytes(),
@@ -245,7 +245,13 @@ impl Ledger {
         }
     }
 
-    fn refusal(&self, device: Device, account: &Account, bytes: usize, hit_limit: bool) -> Error {
+    fn out_of_memory(
+        &self,
+        device: Device,
+        account: &Account,
+        bytes: usize,
+        hit_limit: bool,
+    ) -> Error {
         let request = Holder { layer: account.0.clone(), kind: account.1, bytes };
         Error::OutOfMemory(Box::new(OutOfMemory {
             device,

@@ -1,4 +1,4 @@
-//! What a run holds a device's ledger to, for as long as it lasts. Runs may end in any order.
+//! Limits that a training run sets on a device while it lasts. Runs may end in any order.
 
 use super::Footprint;
 use crate::{Device, Result};
@@ -7,24 +7,25 @@ use crate::{Device, Result};
 pub struct Expectation(Device, Footprint);
 
 impl Expectation {
-    /// It holds until it is dropped.
+    /// The limit applies until the result is dropped.
     pub fn new(device: Device, footprint: Footprint) -> Self {
-        device.ledger().lock().expect(footprint, usize::wrapping_add);
+        device.ledger().lock().change_expected(footprint, usize::wrapping_add);
         Self(device, footprint)
     }
 }
 
 impl Drop for Expectation {
     fn drop(&mut self) {
-        self.0.ledger().lock().expect(self.1, usize::wrapping_sub);
+        self.0.ledger().lock().change_expected(self.1, usize::wrapping_sub);
     }
 }
 
-/// Limits all that is allocated on a device. Of several, the lowest counts.
+/// Limits all that is allocated on a device. The lowest of several limits applies.
 pub struct RunLimit(Device, (usize, bool));
 
 impl RunLimit {
-    /// One that is not stated only stands for the memory that is free, and is not shown as a limit.
+    /// `is_stated` means that a user set the limit. Otherwise it is the free memory, and reports
+    /// do not show it as a limit.
     pub fn new(device: Device, bytes: usize, is_stated: bool) -> Result<Self> {
         let limit = Self(device, (bytes, is_stated));
         device.change_limits(|ledger| ledger.run_limits.push(limit.1)).map(|()| limit)

@@ -1,4 +1,4 @@
-//! Every byte that tealight holds: who has it, what for, and how it is reused.
+//! Allocating memory, counting it by layer and purpose, limiting it and reusing it.
 
 pub(crate) mod array;
 mod device;

@@ -1,5 +1,5 @@
-//! Buffers kept between steps. On the host, fresh ones would cost a page fault for every 4 KiB. A
-//! card keeps only those whose addresses a CUDA graph holds.
+//! Buffers cached between steps. On the host, a new buffer costs a page fault for every 4 KiB. On a
+//! card, the pool caches only the buffers whose addresses a CUDA graph holds.
 
 use tealight_kernels::{Buffer, Location};
 
@@ -37,11 +37,11 @@ impl Pool {
         if is_on_card(&buffer) {
             return self.buffers.push(buffer);
         }
-        // In front of its equals, so that the one still in the cache is taken first.
+        // Before buffers of equal size, so that the one still in the CPU cache is reused first.
         self.buffers.insert(self.buffers.partition_point(|other| bytes_of(other) < bytes), buffer);
     }
 
-    /// A card's buffer of just this size. It is the lowest, so that each step hands them out alike.
+    /// A card's buffer of exactly this size. Taking the lowest address makes every step get the same.
     pub fn take_exact(&mut self, dtype: DType, len: usize) -> Option<Buffer> {
         let views = self.buffers.iter().map(Buffer::view).enumerate();
         let fitting = views.filter(|(_, view)| view.dtype() == dtype && view.len() == len);
@@ -52,7 +52,7 @@ impl Pool {
     /// The smallest buffer that fits, if it is at most twice as large, and at most `spare` elements larger.
     ///
     /// On a miss, a slightly smaller buffer is freed: it most likely did the same job for a shorter
-    /// batch. Buffers only ever grow that way, so the pool settles.
+    /// batch. Buffers only ever grow that way, so the pool stops changing.
     pub fn take(&mut self, dtype: DType, len: usize, spare: usize) -> Option<Buffer> {
         let within = |buffer: &Buffer, low: usize, high: usize| {
             buffer.view().dtype() == dtype && (low..=high).contains(&buffer.view().len())
@@ -70,7 +70,8 @@ impl Pool {
         None
     }
 
-    /// Frees buffers until at most `bytes` are left: as few bytes as will do, or a card's oldest.
+    /// Frees buffers until at most `bytes` are left: as few bytes as possible on the host, and the
+    /// oldest buffers on a card.
     pub fn shrink_to(&mut self, bytes: usize) {
         while self.bytes > bytes {
             let is_too_small =

@@ -17,7 +17,7 @@ enum Amount {
 }
 
 impl MemoryLimit {
-    /// So many bytes.
+    /// A limit in bytes.
     pub fn bytes(bytes: usize) -> Self {
         Self(Amount::Bytes(bytes))
     }
@@ -27,7 +27,7 @@ impl MemoryLimit {
         Self(Amount::Fraction(fraction))
     }
 
-    /// What the limit comes to on a device.
+    /// The limit in bytes on `device`.
     pub fn bytes_on(self, device: Device) -> Result<usize> {
         let refusal = |share: f64, expected| {
             Err(Error::setting("the memory limit", format!("{}%", share * 100.0), expected))

@@ -28,8 +28,8 @@ impl Storage {
     /// At least `len` elements, charged to the running layer.
     pub fn allocate(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
         warn_if_unoptimised();
-        let is_pooled =
-            !kind.is_lasting() && (device.is_cpu() || Scope::read(|scope| scope.keeps_addresses));
+        let is_pooled = !kind.is_persistent()
+            && (device.is_cpu() || Scope::read(|scope| scope.keeps_addresses));
         let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, is_pooled));
         let (buffer, needed_bytes) = storage.with_ledger(|ledger| {
             ledger.allocate((device, backend), &storage.account, dtype, len, is_pooled)
@@ -40,7 +40,12 @@ impl Storage {
 
     /// Like [`allocate`](Self::allocate), for values that the host provides. On the CPU a dry run
     /// keeps these for real, because ids are checked there and decide what the ops do.
-    pub fn for_given(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
+    pub fn for_host_values(
+        device: Device,
+        kind: MemoryKind,
+        dtype: DType,
+        len: usize,
+    ) -> Result<Self> {
         let mut storage = Self::allocate(device, kind, dtype, len)?;
         if storage.dry_run.is_some() && device.is_cpu() {
             storage.host_values = Some(device.real_backend()?.allocate(dtype, len)?);
@@ -119,7 +124,7 @@ impl Drop for Storage {
         });
         // The host's ledger empties after each step of a model that lives on a GPU.
         let is_card_empty = is_empty && !self.device.is_cpu();
-        if self.dry_run.is_none() && (self.kind().is_lasting() || is_card_empty) {
+        if self.dry_run.is_none() && (self.kind().is_persistent() || is_card_empty) {
             // A device that fails here fails its next call too, which can report it.
             let _ = self.device.release();
         }

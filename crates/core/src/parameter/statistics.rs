@@ -48,7 +48,7 @@ impl Parameter {
         let values = values.copy(MemoryKind::Scratch, DType::F32)?;
         self.state().storage.proposed = Some(values);
         let scope = Scope::current();
-        if !scope.is_trainers && scope.tracer.is_none() && !dry_run::is_running() {
+        if !scope.is_run_by_trainer && scope.tracer.is_none() && !dry_run::is_running() {
             with_pending(|pending| {
                 pending
                     .retain(|(other, _)| other.upgrade().is_some_and(|other| !other.is_same(self)));

@@ -1,4 +1,4 @@
-//! Whether a block may be fed a few examples at a time.
+//! Checking that a block gives the same result on groups of examples.
 
 use std::{any::TypeId, collections::HashMap, ops::Range};
 
@@ -7,18 +7,18 @@ use parking_lot::Mutex;
 use super::{Mixing, Origin, Provenance, Source, Tracer};
 use crate::{
     DryRun, Error, Pass, Result, Rows, Tensor,
-    autograd::recompute::{run_on_examples, take_off_heads},
+    autograd::recompute::{remove_heads, run_on_examples},
     context::dry_run,
     context::scope::{Scope, ScopeSnapshot},
 };
 
-/// What is known of a block's computations, each in training and outside it.
+/// Caches the check's result for each of a block's computations, in training and in inference.
 #[derive(Default)]
 pub struct GroupCheck(Mutex<HashMap<(TypeId, bool), Option<Mixing>>>);
 
 impl GroupCheck {
-    /// What would make groups of `examples` give another result than all of `inputs` together. The
-    /// first time, `forward` is traced on two examples, and compared with its results for each.
+    /// Why groups of `examples` would give a different result than all of `inputs`, if they would.
+    /// The first call traces `forward` on two examples, and compares that with each one alone.
     pub fn mixing(
         &self,
         computation: TypeId,
@@ -35,7 +35,7 @@ impl GroupCheck {
         }
         let key = (computation, Pass::is_training());
         let known = self.0.lock().get(&key).cloned();
-        // A rehearsal always counts the memory, so that a plan does not depend on what ran before.
+        // A dry run always counts the check's memory, so that a plan does not depend on what ran before.
         if let Some(known) = known.filter(|known| known.is_some() || !dry_run::is_running()) {
             return Ok(known);
         }
@@ -46,7 +46,7 @@ impl GroupCheck {
             return Ok(None);
         };
         let found = DryRun::without_arithmetic(|| compare(first, inputs, forward))?;
-        // A rehearsal's values are all zeros, so only the ops have been checked.
+        // A dry run's values are all zeros, so only the ops have been checked.
         if found.is_some() || !dry_run::is_running() {
             self.0.lock().insert(key, found.clone());
         }
@@ -61,12 +61,12 @@ fn compare(
 ) -> Result<Option<Mixing>> {
     let (tracer, start) = (Tracer::default(), ScopeSnapshot::now());
     let traced = |inputs: &[Tensor]| {
-        // Whatever came before the block, it is given the same rows in every split.
-        let afresh = |input: &Tensor| match input.rows() {
+        // Mixing before the block does not matter: every grouping gives the block the same rows.
+        let reset_source = |input: &Tensor| match input.rows() {
             Some(_) => input.clone().of_its_rows(),
             None => input.clone().with_source(Source::Constant(None)),
         };
-        Ok(take_off_heads(forward(&Vec::from_iter(inputs.iter().map(afresh)))?).0)
+        Ok(remove_heads(forward(&Vec::from_iter(inputs.iter().map(reset_source)))?).0)
     };
     let run = |examples: Range<usize>| {
         start.clone().replay(|| {

@@ -43,7 +43,7 @@ impl Origin {
     }
 }
 
-/// Why the parts of a batch would not give the whole batch's result.
+/// Why splitting a batch would change its result.
 #[derive(Clone, Debug)]
 pub struct Mixing {
     origin: Option<Origin>,
@@ -51,7 +51,7 @@ pub struct Mixing {
 }
 
 impl Mixing {
-    /// One that no op can be named for. `effect` is a whole clause.
+    /// Mixing that no single op causes. `effect` is a whole clause.
     pub fn unnamed(effect: &'static str) -> Self {
         Self { origin: None, effect }
     }

@@ -5,7 +5,7 @@ use std::{iter::repeat_n, ops::Range, sync::Arc};
 use crate::{Rows, memory::array::strides_of};
 
 /// The owner of an element that belongs to no example, such as padding.
-pub(super) const NOBODY: u32 = u32::MAX;
+pub(super) const NO_EXAMPLE: u32 = u32::MAX;
 
 /// Element `i`, in row-major order, belongs to example `cells[i / stride % cells.len()]`. No shape
 /// is kept, so a reshape changes nothing.
@@ -17,11 +17,11 @@ pub(crate) struct Owners {
 
 /// The owner of something made of two elements. `None` if they are of different examples.
 pub(super) fn common(one: u32, other: u32) -> Option<u32> {
-    (one == other || one == NOBODY || other == NOBODY).then_some(one.min(other))
+    (one == other || one == NO_EXAMPLE || other == NO_EXAMPLE).then_some(one.min(other))
 }
 
 impl Owners {
-    /// Keeps the fewest cells that say the same. `cells` is not empty.
+    /// Compresses `cells`, which must not be empty, to the shortest equivalent form.
     pub fn new(cells: &[u32], stride: usize) -> Self {
         let repeats = |period: &usize| {
             cells.len().is_multiple_of(*period) && cells[*period..] == cells[..cells.len() - period]
@@ -37,15 +37,15 @@ impl Owners {
         Self::new(&[example], 1)
     }
 
-    /// All rows of each of the examples, which are not all empty, belong to its `owner`.
+    /// Assigns the rows of each example to the next of `owners`. There must be at least one row.
     pub fn of_rows(rows: &Rows, row_len: usize, owners: impl IntoIterator<Item = u32>) -> Self {
         let cells =
             owners.into_iter().zip(rows.lengths()).flat_map(|(own, len)| repeat_n(own, len));
         Self::new(&Vec::from_iter(cells), row_len)
     }
 
-    /// Asks `owner` about each index of a `shape` without a size of 0. Only the `varying`
-    /// dimensions are gone through, and the others stay at 0.
+    /// Calls `owner` for each index of a non-empty `shape`. Only the `varying` dimensions are
+    /// iterated, and the others stay at 0.
     pub fn tabulate(
         shape: &[usize],
         varying: impl IntoIterator<Item = usize>,
@@ -68,27 +68,27 @@ impl Owners {
 
     /// The one example that has all elements, if there is one.
     pub fn only(&self) -> Option<u32> {
-        let mut owned = self.cells.iter().copied().filter(|&cell| cell != NOBODY);
+        let mut owned = self.cells.iter().copied().filter(|&cell| cell != NO_EXAMPLE);
         owned.next().filter(|&first| owned.all(|other| other == first))
     }
 
     /// The examples that have an element, in rising order.
     pub fn examples(&self) -> Arc<[u32]> {
         let mut examples =
-            Vec::from_iter(self.cells.iter().copied().filter(|&cell| cell != NOBODY));
+            Vec::from_iter(self.cells.iter().copied().filter(|&cell| cell != NO_EXAMPLE));
         examples.sort_unstable();
         examples.dedup();
         examples.into()
     }
 
     pub fn is_unowned(&self) -> bool {
-        *self.cells == [NOBODY]
+        *self.cells == [NO_EXAMPLE]
     }
 
     /// Whether each example's elements all come before the next one's.
     pub fn is_in_order(&self, element_count: usize) -> bool {
         let is_periodic = self.cells.len() > 1 && self.cells.len() * self.stride < element_count;
-        !is_periodic && self.cells.iter().filter(|&&cell| cell != NOBODY).is_sorted()
+        !is_periodic && self.cells.iter().filter(|&&cell| cell != NO_EXAMPLE).is_sorted()
     }
 
     pub fn at(&self, element: usize) -> u32 {
@@ -99,7 +99,7 @@ impl Owners {
     pub fn of_run(&self, elements: Range<usize>) -> Option<u32> {
         let cells = elements.start / self.stride..elements.end.div_ceil(self.stride);
         let cells = cells.take(if elements.is_empty() { 0 } else { self.cells.len() });
-        cells.map(|cell| self.cells[cell % self.cells.len()]).try_fold(NOBODY, common)
+        cells.map(|cell| self.cells[cell % self.cells.len()]).try_fold(NO_EXAMPLE, common)
     }
 
     /// Looks up an index into `shape`. A longer index is matched from the end, as in broadcasting.
@@ -128,18 +128,18 @@ impl Owners {
         (0..end).rfind(|&at| from(at).is_multiple_of(period)).unwrap_or(0)..end
     }
 
-    /// After a reduction that leaves `dimension` with size 1. `None` if it meets several examples.
+    /// After a reduction that leaves `dimension` with size 1. `None` if it mixes examples.
     pub fn reduced(&self, shape: &[usize], dimension: usize) -> Option<Self> {
         let (varying, read) = (self.varying(shape), self.reader(shape));
         if varying == (dimension..dimension + 1) {
-            return self.cells.iter().copied().try_fold(NOBODY, common).map(Self::uniform);
+            return self.cells.iter().copied().try_fold(NO_EXAMPLE, common).map(Self::uniform);
         }
         let size = if varying.contains(&dimension) { shape[dimension] } else { 1 };
         let (mut reduced, mut inside) = (shape.to_vec(), Vec::new());
         reduced[dimension] = 1;
         Self::tabulate(&reduced, varying, |index| {
             index.clone_into(&mut inside);
-            (0..size).try_fold(NOBODY, |owner, at| {
+            (0..size).try_fold(NO_EXAMPLE, |owner, at| {
                 inside[dimension] = at;
                 common(owner, read(&inside))
             })

@@ -1,15 +1,15 @@
-//! How each kind of op carries on what its operands are made from.
+//! The rules by which each kind of op derives the source of its result from its operands.
 
 use std::ops::Range;
 
 use super::{
     Origin,
-    owners::{NOBODY, Owners, common},
+    owners::{NO_EXAMPLE, Owners, common},
     source::{Source, Sum, Term},
 };
 use crate::{Rows, memory::array::element_count, ops::broadcast_shape};
 
-/// An operand of the op that `origin` names, or a step on the way to its result.
+/// The source and shape of an operand or an intermediate result of the op that `origin` names.
 #[derive(Clone)]
 pub(crate) struct Provenance {
     pub source: Source,
@@ -28,9 +28,10 @@ impl Provenance {
         Self::new(source, shape, self.origin)
     }
 
-    /// `find` is only asked about a shape that has elements. Its `None` is a meeting of examples.
+    /// `find` runs only if `shape` has elements, and returns `None` if examples are mixed.
     fn with_owners(&self, shape: &[usize], find: impl FnOnce() -> Option<Owners>) -> Self {
-        let owners = if element_count(shape) == 0 { Some(Owners::uniform(NOBODY)) } else { find() };
+        let owners =
+            if element_count(shape) == 0 { Some(Owners::uniform(NO_EXAMPLE)) } else { find() };
         let mixed = || Source::Mixed(self.origin.combining());
         Self::new(owners.map_or_else(mixed, Source::Examples), shape, self.origin.clone())
     }
@@ -46,9 +47,9 @@ impl Provenance {
         Self { shape: shape.to_vec(), ..self }
     }
 
-    /// After any function of each element.
+    /// After an elementwise function.
     pub fn mapped(self) -> Self {
-        Self { source: self.source.settled().or_stronger(Source::Constant(None)), ..self }
+        Self { source: self.source.collapsed().or_stronger(Source::Constant(None)), ..self }
     }
 
     pub fn scaled(self, factor: f64) -> Self {
@@ -70,7 +71,7 @@ impl Provenance {
                 return self
                     .with_owners(shape, || Owners::tabulate(shape, varying, |at| Some(read(at))));
             }
-            // Terms of no example are counted by the reduction that adds the copies up.
+            // Terms without an example are multiplied later, by the reduction that adds the copies.
             Source::Sum(Sum { terms, unowned }) => {
                 let owned = Sum { terms, unowned: None }.scaled(copies as f64, &self.origin);
                 Source::Sum(Sum { unowned, ..owned })
@@ -80,13 +81,13 @@ impl Provenance {
         self.with(source, shape)
     }
 
-    fn shape_beside(&self, other: &Self) -> Vec<usize> {
+    fn broadcast_shape_with(&self, other: &Self) -> Vec<usize> {
         broadcast_shape(&self.shape, &other.shape).expect("checked by the op")
     }
 
-    /// After any function of the elements that broadcasting pairs.
+    /// After an elementwise function of two broadcast operands.
     pub fn merged(self, other: Self) -> Self {
-        let shape = self.shape_beside(&other);
+        let shape = self.broadcast_shape_with(&other);
         let (one, other) = (self.mapped(), other.mapped());
         let (Some(left), Some(right)) = (one.source.owners(), other.source.owners()) else {
             let (one, other) = (one.stretched(&shape), other.stretched(&shape));
@@ -106,12 +107,12 @@ impl Provenance {
     }
 
     pub fn added(self, other: Self) -> Self {
-        let shape = self.shape_beside(&other);
+        let shape = self.broadcast_shape_with(&other);
         let stays_in_one_example = match (&self.source, &other.source) {
             (Source::Examples(one), Source::Examples(other)) => one.only() == other.only(),
             (Source::Examples(_), Source::Constant(_))
             | (Source::Constant(_), Source::Examples(_)) => true,
-            // A bias is a part of an example's result, but a number beside its loss is a term.
+            // A bias is a part of an example's result, but a scalar added to a loss is a term.
             (Source::Examples(_), rest) | (rest, Source::Examples(_)) => {
                 !rest.is_of_examples() && element_count(&shape) > 1
             }
@@ -136,7 +137,7 @@ impl Provenance {
     }
 
     pub fn multiplied(self, other: Self) -> Self {
-        let shape = self.shape_beside(&other);
+        let shape = self.broadcast_shape_with(&other);
         let factor_of = |source: &Source| match source {
             Source::Constant(value) => Some(value.unwrap_or(f64::NAN)),
             Source::Sum(Sum { terms, unowned }) if terms.is_empty() => {
@@ -177,7 +178,7 @@ impl Provenance {
         self.reduced(last)
     }
 
-    /// The same for a sum, which may go over several examples.
+    /// After a sum along `dimension`, which may span several examples.
     pub fn summed(self, dimension: usize) -> Self {
         let shape = self.shape_with(dimension, 1);
         let source = match self.source.clone() {
@@ -229,7 +230,7 @@ impl Provenance {
         })
     }
 
-    /// After taking `count` places of `dimension`, of which `place` gives each.
+    /// After selecting `count` indices of `dimension`. `place` maps each new index to the old one.
     pub fn picked(self, dimension: usize, count: usize, place: impl Fn(usize) -> usize) -> Self {
         let shape = self.shape_with(dimension, count);
         let Some(owners) = self.source.owners() else {
@@ -259,7 +260,7 @@ impl Provenance {
     ) -> Self {
         let (first, origin) = (parts[0].clone(), &parts[0].origin);
         let is_sum = |part: &Self| matches!(part.source, Source::Sum(_));
-        let is_mixed = |part: &Self| matches!(part.source.clone().settled(), Source::Mixed(_));
+        let is_mixed = |part: &Self| matches!(part.source.clone().collapsed(), Source::Mixed(_));
         // Losses may be stacked before they are added up.
         let sums: Option<Vec<_>> = parts.iter().map(|part| part.source.as_sum(origin)).collect();
         if let Some(sums) = sums.filter(|_| parts.iter().any(|part| is_sum(part) && is_mixed(part)))
@@ -284,22 +285,25 @@ impl Provenance {
         let readers = Vec::from_iter(
             parts.iter().map(|part| Some(part.source.owners()?.reader(&part.shape))),
         );
-        // Features that are put beside an example's become its own, and need no cell each.
+        // Features that are appended to an example's belong to that example, and need no more cells.
         let side_by_side = (!varying.is_empty() && !varying.contains(&dimension)).then(|| {
             Owners::tabulate(shape, varying.clone(), |index| {
-                readers.iter().flatten().try_fold(NOBODY, |owner, read| common(owner, read(index)))
+                readers
+                    .iter()
+                    .flatten()
+                    .try_fold(NO_EXAMPLE, |owner, read| common(owner, read(index)))
             })
         });
         let mut inside = Vec::new();
-        let in_turn = || {
+        let one_after_another = || {
             Owners::tabulate(shape, varying.iter().copied().chain([dimension]), |index| {
                 let part = ranges.partition_point(|range| range.end <= index[dimension]);
                 index.clone_into(&mut inside);
                 inside[dimension] -= ranges[part].start;
-                Some(readers[part].as_ref().map_or(NOBODY, |read| read(&inside)))
+                Some(readers[part].as_ref().map_or(NO_EXAMPLE, |read| read(&inside)))
             })
         };
-        first.with_owners(shape, || side_by_side.flatten().or_else(in_turn))
+        first.with_owners(shape, || side_by_side.flatten().or_else(one_after_another))
     }
 
     /// After any function of each sequence's rows: `[examples]`. The rows are of equal length,
@@ -324,7 +328,7 @@ impl Provenance {
         self.with_owners(shape, || Some(Owners::of_rows(rows, row_len, of_sequences)))
     }
 
-    /// Each element of `shape` as made from the example that `rows` say it is of.
+    /// Assigns each element of `shape` to the example of its row.
     pub fn of_rows(rows: &Rows, shape: &[usize], origin: Origin) -> Self {
         let row_len = element_count(shape) / rows.row_count().max(1);
         let examples = rows.first_example() as u32..;
@@ -333,7 +337,7 @@ impl Provenance {
     }
 
     /// After using random numbers that are drawn for `rows`. They are the same in every split only
-    /// if each row draws as the example that it is made from.
+    /// if `rows` names the example that each row really comes from.
     pub fn drawn_for(self, rows: &Rows) -> Self {
         let (own, claimed) = (self.clone().mapped(), Self::of_rows(rows, &self.shape, self.origin));
         if matches!(own.source, Source::Mixed(_)) || element_count(&own.shape) == 0 {

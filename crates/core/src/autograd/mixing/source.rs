@@ -6,12 +6,12 @@ use super::{Mixing, Origin, owners::Owners};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
-    /// Made on the host. A single number is known.
+    /// Made on the host, with the value if all elements are known to have it.
     Constant(Option<f64>),
     /// Each element is made from one example, or from none.
     Examples(Owners),
-    /// Each element adds up terms. Parts of a batch can share that out, as long as nothing but
-    /// adding and scaling follows. Weights alone are a sum without any example's term.
+    /// Each element is a sum of terms. Such a sum can be split into micro-batches, as long as only
+    /// adding and scaling follow. A function of weights alone is a sum with no example's term.
     Sum(Sum),
     Mixed(Mixing),
 }
@@ -19,7 +19,7 @@ pub(crate) enum Source {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sum {
     pub(super) terms: Vec<Term>,
-    /// How many terms of no example it has, each counted by its factor, and the last op on them.
+    /// The total factor of the terms that belong to no example, and the last op on them.
     pub(super) unowned: Option<(f64, Origin)>,
 }
 
@@ -68,8 +68,8 @@ impl Source {
         Self::Sum(Sum { terms: Vec::new(), unowned: Some((1.0, origin.clone())) })
     }
 
-    /// As an op sees it that is not linear. Only then does a sum over examples mix them.
-    pub(super) fn settled(self) -> Self {
+    /// The source as input of a nonlinear op. Only such an op makes a sum over examples mix them.
+    pub(super) fn collapsed(self) -> Self {
         let Self::Sum(Sum { terms, unowned }) = self else { return self };
         let Some(first) = terms.first() else {
             return unowned.map_or(Self::Constant(None), |(_, origin)| Self::weights(&origin));
@@ -88,16 +88,16 @@ impl Source {
         }
     }
 
-    /// What is known of an op that has no rule of its own.
+    /// The source of the result of an op that has no rule of its own.
     pub fn of_unknown_op(inputs: impl IntoIterator<Item = Self>, origin: &Origin) -> Self {
-        let unknown = |input: Self| match input.settled() {
+        let unknown = |input: Self| match input.collapsed() {
             Self::Examples(_) => Self::Mixed(origin.combining()),
             other => other,
         };
         inputs.into_iter().map(unknown).fold(Self::Constant(None), Self::or_stronger)
     }
 
-    /// Of two settled sources, the one that says more about the examples.
+    /// Of two collapsed sources, the one that says more about the examples.
     pub(super) fn or_stronger(self, other: Self) -> Self {
         let rank = |source: &Self| match source {
             Self::Constant(_) => 0,

@@ -8,10 +8,10 @@ use super::{
 };
 use crate::Tensor;
 
-/// Far above the rounding of a float32 factor, and far below what one more example does to it.
+/// Far above the rounding of a float32 factor, and far below the effect of one more example.
 const TOLERANCE: f64 = 1e-5;
 
-/// The terms of a traced loss or metric, or the examples that have an answer.
+/// The terms of a traced loss or metric, or the examples that have a prediction.
 #[derive(Clone, Debug, Default)]
 pub struct Total {
     sum: Sum,
@@ -19,7 +19,7 @@ pub struct Total {
 }
 
 impl Tracer {
-    /// The sum of all elements of `tensors`, unless something other than that mixed the examples.
+    /// The terms in the sum of all elements of `tensors`. Fails if an op mixed the examples.
     pub fn total<'a>(
         &self,
         tensors: impl IntoIterator<Item = &'a Tensor>,
@@ -42,7 +42,7 @@ impl Tracer {
         Ok(total)
     }
 
-    /// The same for answers, which are joined along their first dimension and not added.
+    /// Like [`total`](Self::total) for predictions, which are concatenated and not added.
     pub fn answers(&self, answers: &Tensor) -> Result<Total, Mixing> {
         self.side_effect().map_or(Ok(()), Err)?;
         let own = answers.provenance("predict").mapped();

@@ -1,4 +1,4 @@
-//! Turning the tracing of examples on, and where it starts.
+//! The tracer, and the hooks through which tensors report to it.
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -20,8 +20,8 @@ pub struct Tracer(Tracing);
 
 #[derive(Default)]
 struct Findings {
-    /// What a tensor from the host is taken for, if it has as many rows as one of these.
-    guesses: Vec<Rows>,
+    /// A new host tensor with as many rows as one of these is assumed to hold the same examples.
+    assumed_rows: Vec<Rows>,
     has_read_input: bool,
     /// Whether values that are made from examples have gone to the host.
     has_read_values: bool,
@@ -32,21 +32,21 @@ struct Findings {
 }
 
 impl Tracer {
-    /// For code that makes its own tensors of a batch's values. One with as many rows as one of
-    /// `fields` is taken to be of the same examples.
+    /// For code that builds its own tensors from a batch's values. A tensor with as many rows as
+    /// one of `fields` is assumed to hold the same examples.
     pub fn guessing(fields: Vec<Rows>) -> Self {
         let tracer = Self::default();
-        tracer.findings().guesses = fields;
+        tracer.findings().assumed_rows = fields;
         tracer
     }
 
-    /// One that changes nothing about a pass, for a real step. A rehearsal needs none.
+    /// A tracer for a real step, which keeps the precision. `None` in a dry run.
     pub fn of_step() -> Option<Self> {
         (!dry_run::is_running())
             .then(|| Self(Tracing { keeps_precision: true, ..Tracing::default() }))
     }
 
-    /// Traces `work` on this thread.
+    /// Traces `work`, and the threads that enter its context.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
         let _traced = Scope::change(|scope| scope.tracer = Some(self.0.clone()));
         work()
@@ -57,7 +57,7 @@ impl Tracer {
         self.findings().has_read_input
     }
 
-    /// A factor that was worked out from results on the host, and that the `whole` batch has not used.
+    /// Finds a factor computed on the host that this trace used, and the `whole` batch did not.
     pub fn factor_unlike(&self, whole: &Self) -> Option<Mixing> {
         let (own, others) = (self.findings(), whole.findings());
         let is_used = |factor: f32| {
@@ -110,7 +110,7 @@ pub(crate) fn note_cleared_gradient() {
 }
 
 impl Provenance {
-    /// A single number is left out, as it may be a mean that is scaled back into a sum.
+    /// Notes a factor from the host. Scalars are exempt, because a mean may be scaled back to a sum.
     pub fn note_factor(&self, factor: f32) {
         let is_of_rows =
             matches!(self.source, Source::Examples(_)) && element_count(&self.shape) > 1;
@@ -119,7 +119,7 @@ impl Provenance {
         }
     }
 
-    /// Values that outlast the pass, such as running statistics, would be its examples' alone.
+    /// Notes values that outlast the pass, such as running statistics: a split would change them.
     pub fn note_kept(&self) {
         if self.source.is_of_examples() || host_knows_examples() {
             note_side_effect(self.origin.mixing("keeps statistics of a batch's examples"));
@@ -146,7 +146,7 @@ impl Tensor {
         Provenance::new(source, self.shape(), origin)
     }
 
-    /// Has the op's `rule` say what its result is made from, if examples are being traced.
+    /// Sets the source of an op's result by the op's `rule`, if examples are being traced.
     pub(crate) fn traced(self, rule: impl FnOnce() -> Provenance) -> Self {
         match Scope::is_traced() {
             true => self.with_source(rule().source),
@@ -160,7 +160,7 @@ impl Tensor {
         self.with_source(source)
     }
 
-    /// What belongs to no example yet becomes that of its rows, if they are the pass's examples.
+    /// Assigns a tensor that depends on no example to its rows, if these are the pass's examples.
     pub(crate) fn claimed_by_its_rows(self) -> Self {
         let is_claimed = Scope::is_traced()
             && self.rows().is_some_and(Rows::is_whole_pass)
@@ -168,10 +168,10 @@ impl Tensor {
         if is_claimed { self.of_its_rows() } else { self }
     }
 
-    /// For a tensor that has just been made on the host, all of one `value` if that is given.
+    /// Sets the source of a new host tensor. `value` gives its elements if they are all equal.
     pub(crate) fn made_on_host(self, value: impl FnOnce() -> Option<f32>) -> Self {
         let is_like = |rows: &&Rows| self.shape().first() == Some(&rows.row_count());
-        let source = match note(|findings| findings.guesses.iter().find(is_like).cloned()) {
+        let source = match note(|findings| findings.assumed_rows.iter().find(is_like).cloned()) {
             None => return self,
             Some(Some(rows)) => {
                 Provenance::of_rows(&rows, self.shape(), Origin::here("new")).source
@@ -194,7 +194,7 @@ impl Tensor {
         }
     }
 
-    /// A gradient that is taken inside a pass is each example's own only if the loss is a sum.
+    /// A gradient taken inside a pass is independent for each example only if the loss is a sum.
     pub(crate) fn note_differentiated(&self) {
         if let Some(Source::Mixed(mixing)) = self.source() {
             note_side_effect(mixing.clone());

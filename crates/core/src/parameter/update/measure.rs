@@ -12,10 +12,9 @@ use crate::{
     DType::F32,
     Device,
     MemoryKind::Scratch,
-    Parameter, Phase, Result, Tensor,
+    Parameter, Phase, Result, Span, Tensor,
     memory::array::Array,
     parameter::{Factors, Gradient},
-    profile::Span,
 };
 
 /// The result of [`measure`].

@@ -13,9 +13,7 @@ use super::{
     Factors, Gradient, Parameter, ParameterExt, State, state::StateGuard, storage::WeightStorage,
     store::Store,
 };
-use crate::{
-    DType::F32, Device, MemoryKind::Scratch, Phase, Result, memory::array::Array, profile::Span,
-};
+use crate::{DType::F32, Device, MemoryKind::Scratch, Phase, Result, Span, memory::array::Array};
 
 /// One parameter's update: `weights = weights·decay − step_size·direction`.
 #[allow(missing_docs, reason = "the formula names them")]
@@ -90,7 +88,7 @@ pub fn commit(
     {
         let device = on_device[0].state.device();
         // Separate calls give the same numbers and can be profiled by layer. A card needs one call.
-        let is_timed_apart = device.is_cpu() && Span::is_wanted();
+        let is_timed_apart = device.is_cpu() && Span::is_enabled();
         for group in on_device.chunks_mut(if is_timed_apart { 1 } else { usize::MAX }) {
             let _span = is_timed_apart.then(|| group[0].span());
             group.iter_mut().try_for_each(|prepared| prepared.run_factored(gradient_scale))?;

@@ -1,6 +1,6 @@
 //! Time and memory by layer and op.
 //!
-//! Core measures the ops and reports each change of memory to an `Observer`. The recorder here is one.
+//! Core reports each op and each change of memory to an `Observer`, which the recorder implements.
 
 mod recorder;
 mod results;
@@ -36,14 +36,15 @@ pub struct Profiler(Observation<Recorder>);
 impl Profiler {
     /// Fails if another profiler is running in this process.
     pub fn start() -> Result<Self> {
-        let observation = Observation::of_process(Recorder::new(1 << 16, 2048))
-            .ok_or("a profiler is running already, and sees all threads. Finish or drop it first");
+        let problem =
+            "a profiler is running already, and sees all threads. Finish or drop it first";
+        let observation = Observation::of_process(Recorder::new(1 << 16, 2048));
         Ok(Self(
-            observation.map_err(|message| ErrorKind::Setting.error(message))?.with_present_memory(),
+            observation.ok_or_else(|| ErrorKind::Setting.error(problem))?.with_current_memory(),
         ))
     }
 
-    /// Stops, and gives what was recorded.
+    /// Stops profiling, and returns the profile.
     pub fn finish(self) -> Profile {
         self.0.finish().into_profile()
     }
@@ -58,6 +59,6 @@ impl std::fmt::Debug for Profiler {
 /// Profiles the ops of `work`, and all memory meanwhile. It keeps no trace and so takes little
 /// memory, and a [`Profiler`] may run beside it.
 pub(crate) fn profile_briefly<T>(work: impl FnOnce() -> T) -> (T, Profile) {
-    let observation = Observation::of_context(Recorder::new(0, 512)).with_present_memory();
+    let observation = Observation::of_context(Recorder::new(0, 512)).with_current_memory();
     (observation.run(work), observation.finish().into_profile())
 }

@@ -29,8 +29,8 @@ impl DeviceMemory {
 }
 
 pub(super) struct Recorder {
-    /// For each device.
-    most_samples: usize,
+    /// The size of each device's timeline.
+    max_samples: usize,
     began: Instant,
     /// The start, or the end of the first update once there has been a second.
     costs_since: Instant,
@@ -44,10 +44,10 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(most_events: usize, most_samples: usize) -> Self {
-        let (trace, began) = (Trace::new(most_events), Instant::now());
+    pub fn new(max_events: usize, max_samples: usize) -> Self {
+        let (trace, began) = (Trace::new(max_events), Instant::now());
         Self {
-            most_samples,
+            max_samples,
             began,
             costs_since: began,
             costs: HashMap::new(),
@@ -59,7 +59,7 @@ impl Recorder {
         }
     }
 
-    /// The first step makes weights and touches new pages, so it counts only if it is the only one.
+    /// The first step initializes weights and faults pages in, so it counts only if no other follows.
     fn count_update(&mut self) {
         self.updates += 1;
         match self.after_warm_up.take() {
@@ -120,7 +120,7 @@ impl Observer for Recorder {
         usage.holders.iter().for_each(|own| self.memory_changed(device, own, usage.idle_bytes));
         // The samples of that loop show states that the device was never in.
         if let Some(held) = self.devices.get_mut(&device) {
-            held.timeline = Timeline::new(self.most_samples);
+            held.timeline = Timeline::new(self.max_samples);
             held.sample();
         }
     }
@@ -129,7 +129,7 @@ impl Observer for Recorder {
         let held = self.devices.entry(device).or_insert_with(|| DeviceMemory {
             now: MemorySample::empty(device),
             accounts: HashMap::new(),
-            timeline: Timeline::new(self.most_samples),
+            timeline: Timeline::new(self.max_samples),
         });
         let account = held.accounts.entry((holder.layer.clone(), holder.kind));
         let (held_bytes, most) = account.or_insert_with(|| (0, holder.clone()));

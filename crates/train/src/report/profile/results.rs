@@ -1,4 +1,4 @@
-//! What a profiler tells users.
+//! A profiler's results.
 
 use std::{collections::BTreeMap, fmt, io, time::Duration};
 
@@ -61,9 +61,9 @@ pub struct OpCost {
     pub calls: usize,
     /// The time of all calls together, without the ops that ran inside them.
     pub time: Duration,
-    /// The most that a call has held beyond what there was at its start, on all devices together.
+    /// The largest growth of memory during one call, on all devices together.
     pub peak_bytes: usize,
-    /// The most that a call has left behind: its result, and what the backward pass needs.
+    /// The most that one call left allocated: its result, and what the backward pass needs.
     pub kept_bytes: usize,
 }
 

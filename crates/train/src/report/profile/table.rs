@@ -107,7 +107,7 @@ impl Profile {
     }
 }
 
-/// The slowest ops, the slowest layers, and who held most memory. `{:#}` shows all rows.
+/// The slowest ops, the slowest layers, and the layers with most memory. `{:#}` shows all rows.
 impl fmt::Display for Profile {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.steps, self.omits_first_step) {

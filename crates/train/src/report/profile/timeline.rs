@@ -3,22 +3,22 @@
 /// Keeps the highest sample of each interval, and doubles the intervals when there are too many.
 #[derive(Debug)]
 pub(crate) struct Timeline<T> {
-    /// Each with its time and its height.
+    /// Each sample with its time and its height.
     samples: Vec<(u64, usize, T)>,
-    most_samples: usize,
+    max_samples: usize,
     /// An interval's length is two to this power.
     coarseness: u32,
 }
 
 impl<T> Timeline<T> {
-    /// A timeline of at most `most_samples`, which must be several.
-    pub fn new(most_samples: usize) -> Self {
-        Self { samples: Vec::new(), most_samples, coarseness: 0 }
+    /// A timeline of at most `max_samples`, which must be at least 2.
+    pub fn new(max_samples: usize) -> Self {
+        Self { samples: Vec::new(), max_samples, coarseness: 0 }
     }
 
     /// `time` is in any unit, and never goes back.
     pub fn add(&mut self, time: u64, height: usize, sample: T) {
-        while self.samples.len() == self.most_samples {
+        while self.samples.len() == self.max_samples {
             self.coarseness += 1;
             std::mem::take(&mut self.samples).into_iter().for_each(|old| self.merge(old));
         }

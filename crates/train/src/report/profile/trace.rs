@@ -26,7 +26,7 @@ enum Event {
 
 pub(super) struct Trace {
     events: Vec<Event>,
-    most_events: usize,
+    max_events: usize,
     /// Each thread's number, and its name if it has one.
     threads: HashMap<ThreadId, (usize, Option<String>)>,
     /// When the first event did not fit.
@@ -34,11 +34,11 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub fn new(most_events: usize) -> Self {
-        // Written once, so that the pages are resident by the time that a plan counts them.
-        let mut events = vec![Event::Memory(MemorySample::empty(Device::cpu())); most_events];
+    pub fn new(max_events: usize) -> Self {
+        // Filled once, so that the pages are resident when the planner measures free memory.
+        let mut events = vec![Event::Memory(MemorySample::empty(Device::cpu())); max_events];
         events.clear();
-        Self { events, most_events, threads: HashMap::new(), full_at: None }
+        Self { events, max_events, threads: HashMap::new(), full_at: None }
     }
 
     pub fn is_full(&self) -> bool {
@@ -61,7 +61,7 @@ impl Trace {
     }
 
     fn has_room(&mut self, now: Duration) -> bool {
-        if self.events.len() == self.most_events {
+        if self.events.len() == self.max_events {
             self.full_at.get_or_insert(now);
         }
         !self.is_full()
