@@ -12,35 +12,23 @@
 
 mod args;
 mod backend;
-mod buffer;
-#[cfg(feature = "candle")]
-mod candle;
-mod cards;
-mod check;
+mod card;
 mod collective;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod dimensions;
 mod error;
+mod memory;
 mod meta;
-mod recording;
-mod transfer;
-mod view;
 
 pub use args::*;
-pub use backend::Backend;
-pub use buffer::Buffer;
-#[cfg(feature = "candle")]
-pub use candle::check_candle;
-pub use cards::{Card, cards};
+pub use backend::*;
+pub use card::{Card, cards};
 pub use collective::{Collective, CollectiveCall, Communicator};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};
+pub use memory::{Buffer, DType, Element, Location, View, ViewMut};
 pub use meta::{Work, take_meta_work};
-pub use recording::Recording;
-pub use transfer::Transfer;
-pub use view::{DType, Element, Location, View, ViewMut};
 
 /// Whether the compiler has vectorised the kernels. A dependent's debug build has not.
 pub const IS_OPTIMISED: bool = !matches!(env!("OPT_LEVEL").as_bytes(), b"0" | b"1");

@@ -10,8 +10,8 @@ use std::{
 use crate::{
     Backend, Buffer, DType, Location, Result, View, ViewMut,
     args::*,
+    backend::{FinishDownload, FinishUpload},
     backend::{Kernels, Memory},
-    transfer::{FinishDownload, FinishUpload},
 };
 
 /// What a meta device was asked to do.

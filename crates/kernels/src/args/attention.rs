@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::{DType, DropoutMask, Location, Result, View, ViewMut, check::Check};
+use crate::{DType, DropoutMask, Location, Result, View, ViewMut, args::Check};
 
 /// Sides of matrices in a card's scratch space are multiples of this, as tensor cores need.
 pub(crate) const PADDED_SIDE: usize = 8;

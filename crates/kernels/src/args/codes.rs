@@ -1,6 +1,6 @@
 //! Optimizer state in eight bits for each value.
 
-use crate::{DType::F32, Result, View, ViewMut, check::Check};
+use crate::{DType::F32, Result, View, ViewMut, args::Check};
 
 /// The values that share one scale.
 pub const CODE_BLOCK: usize = 256;

@@ -1,4 +1,4 @@
-use crate::{DType, Result, View, ViewMut, check::Check};
+use crate::{DType, Result, View, ViewMut, args::Check};
 
 /// The most dimensions that a strided kernel takes.
 pub const MAX_RANK: usize = 8;

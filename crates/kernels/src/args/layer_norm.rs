@@ -1,6 +1,6 @@
 //! Layer normalisation of floats `[rows, width]`. Weights and statistics are float32.
 
-use crate::{DType::F32, DropoutMask, Result, View, ViewMut, check::Check};
+use crate::{DType::F32, DropoutMask, Result, View, ViewMut, args::Check};
 
 /// What is added to the input of a [`LayerNorm`].
 pub struct Residual<'a> {

@@ -7,10 +7,12 @@
 #![allow(missing_docs, reason = "a struct's documentation explains its plainer fields")]
 
 mod attention;
+mod check;
 mod codes;
+mod dimensions;
+mod dropout;
 mod elementwise;
 mod layer_norm;
-mod mask;
 mod product;
 mod recurrent;
 mod rows;
@@ -18,10 +20,12 @@ mod softmax;
 mod update;
 
 pub use attention::*;
+pub(crate) use check::Check;
 pub use codes::*;
+pub(crate) use dimensions::{Dimension, merge};
+pub use dropout::*;
 pub use elementwise::*;
 pub use layer_norm::*;
-pub use mask::*;
 pub use product::*;
 pub use recurrent::*;
 pub use rows::*;

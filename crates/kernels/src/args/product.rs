@@ -1,4 +1,4 @@
-use crate::{DType, Result, View, ViewMut, check::Check};
+use crate::{DType, Result, View, ViewMut, args::Check};
 
 /// A matrix of floats inside a view.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 //!
 //! `gates` sets the stored type, `T`. A state that is `None` is zeros.
 
-use crate::{DType::F32, Result, View, ViewMut, check::Check};
+use crate::{DType::F32, Result, View, ViewMut, args::Check};
 
 /// What both kinds of cell add up before their activations.
 pub struct GateInputs<'a> {

@@ -1,4 +1,4 @@
-use crate::{DType, DropoutMask, Result, View, ViewMut, check::Check};
+use crate::{DType, DropoutMask, Result, View, ViewMut, args::Check};
 
 /// An index that names no row, and a label that names no class.
 pub const NONE: u32 = u32::MAX;

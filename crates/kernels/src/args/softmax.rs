@@ -3,7 +3,7 @@
 use crate::{
     DType::{F32, U32},
     Result, View, ViewMut,
-    check::Check,
+    args::Check,
 };
 
 /// The floats that each row carries from tile to tile: the largest logit, the sum of

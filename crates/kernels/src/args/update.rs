@@ -3,7 +3,7 @@
 use crate::{
     DType::{F32, U32},
     Matrix, Result, View, ViewMut,
-    check::Check,
+    args::Check,
 };
 
 /// The partial sums that [`SumSquares`] gives for each tensor.

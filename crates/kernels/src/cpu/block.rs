@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::{
+    cast_buffer::{BLOCK, Stage},
     convert::{copy, slice},
     isa::vectorized,
     parallel::{run, spans},
-    stage::{BLOCK, Stage},
 };
 use crate::{DType, Matrix};
 

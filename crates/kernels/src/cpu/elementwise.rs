@@ -3,11 +3,11 @@
 use std::iter::zip;
 
 use super::{
+    cast_buffer::{Stage, blocks},
     convert::{copy, slice},
     isa::vectorized,
     math::{add_to, relu},
     parallel::{for_rows, run},
-    stage::{Stage, blocks},
 };
 use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
 

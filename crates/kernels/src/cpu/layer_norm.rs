@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
+    cast_buffer::{BLOCK, Stage, blocks},
     convert::{slice, slice_mut},
     isa::vectorized,
     lanes::fold_lanes,
     parallel::{for_rows, run, spans},
     prefetch::{ROWS_AHEAD, prefetch_all},
-    stage::{BLOCK, Stage, blocks},
 };
 use crate::{
     DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, View,

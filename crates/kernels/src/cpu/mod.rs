@@ -4,6 +4,7 @@
 
 mod attention;
 mod block;
+mod cast_buffer;
 mod codes;
 mod convert;
 mod elementwise;
@@ -19,7 +20,6 @@ mod recurrent;
 mod reduce;
 mod rows;
 mod softmax;
-mod stage;
 mod strided;
 mod update;
 
@@ -29,8 +29,8 @@ pub use pool::{set_threads, threads};
 use crate::{
     Buffer, DType, Location, Result, View, ViewMut,
     args::*,
+    backend::{FinishDownload, FinishUpload},
     backend::{Kernels, Memory},
-    transfer::{FinishDownload, FinishUpload},
 };
 use tealight_sys::platform;
 

@@ -5,11 +5,11 @@
 use std::{array, ops::Range};
 
 use super::{
+    cast_buffer::{Stage, Staged, blocks, or_zeros},
     convert::{slice, slice_mut},
     isa::side_by_side,
     math::flush,
     parallel::{for_rows, run},
-    stage::{Stage, Staged, blocks, or_zeros},
 };
 use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, View, ViewMut};
 

@@ -6,11 +6,11 @@ use std::{
 };
 
 use super::{
+    cast_buffer::{BLOCK, Stage, blocks},
     convert::{slice, slice_mut},
     isa::vectorized,
     lanes::{LANES, fold_lanes},
     parallel::{elements, for_each, for_rows, run, spans},
-    stage::{BLOCK, Stage, blocks},
 };
 use crate::{PARTIAL_SUMS, Reduce, Reduction, SumSquares, View};
 

@@ -3,11 +3,11 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
+    cast_buffer::{Stage, blocks, row_blocks},
     convert::{copy, slice, slice_mut},
     isa::vectorized,
     math::add_to,
     parallel::{elements, for_each, for_rows, row_tasks, run},
-    stage::{Stage, blocks, row_blocks},
 };
 use crate::{Dropout, DropoutMask, GatherRows, SumRows, random_bits};
 

@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
+    cast_buffer::{blocks, or_zeros},
     convert::{slice, slice_mut},
     isa::vectorized,
     lanes::fold_lanes,
     math::Math,
     parallel::for_rows,
-    stage::{blocks, or_zeros},
 };
 use crate::{LogitTile, NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, View};
 

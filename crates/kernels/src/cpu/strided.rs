@@ -3,15 +3,16 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
-    block, convert,
+    block,
+    cast_buffer::{BLOCK, Stage},
+    convert,
     isa::vectorized,
     math::add_to,
     parallel::{for_rows, run, spans},
-    stage::{BLOCK, Stage},
 };
 use crate::{
     Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut,
-    dimensions::{Dimension, merge},
+    args::{Dimension, merge},
 };
 
 /// A shape with the strides of two arguments, innermost dimension first.

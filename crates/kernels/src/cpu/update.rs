@@ -3,13 +3,13 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
+    cast_buffer::{ZEROS, blocks},
     convert::{slice, slice_mut},
     isa::vectorized,
     math::flush,
     parallel::{elements, for_each, for_rows, row_tasks, run},
     product::{Strips, check_len},
     rows::index_tasks,
-    stage::{ZEROS, blocks},
 };
 use crate::{FactoredUpdate, GradientRows, Result, Rule, Update, Updates};
 

@@ -6,7 +6,7 @@ use candle_core::{CudaDevice, CudaStorage, Device, Storage, Tensor, cuda::CudaSt
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, sys};
 
 use super::{status::Status, stream::Stream};
-use crate::{Result, View, ViewMut, candle::out_of_reach};
+use crate::{Result, View, ViewMut, backend::candle::out_of_reach};
 
 /// Where a candle storage's elements are.
 pub(crate) struct Located<'a> {

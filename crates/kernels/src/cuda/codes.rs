@@ -2,9 +2,9 @@
 
 use super::{
     Gpu,
-    crew::Crew,
     launch::{Grid, Pointer},
     module::Kernel,
+    row_threads::Crew,
 };
 use crate::{CODE_BLOCK, Decode, Encode, Result};
 

@@ -8,7 +8,7 @@ use cudarc::driver::{
 use super::{status::Status, stream::Stream};
 use crate::Result;
 
-pub(super) struct Event {
+pub(crate) struct Event {
     handle: CUevent,
     stream: Stream,
 }

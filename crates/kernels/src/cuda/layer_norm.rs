@@ -2,10 +2,10 @@
 
 use super::{
     Gpu,
-    crew::{Crew, Mask},
-    fold::FoldPlan,
     launch::{Floats, Pointer, quads_in},
     module::Kernel,
+    reduce::FoldPlan,
+    row_threads::{Crew, Mask},
 };
 use crate::{LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, Result};
 

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Buffer, DType, Element, Error, Location, Result, View, ViewMut,
     backend::Memory,
-    transfer::{FinishDownload, FinishUpload},
+    backend::{FinishDownload, FinishUpload},
 };
 
 impl Memory for Gpu {

@@ -9,26 +9,25 @@ mod attention;
 pub(crate) mod candle;
 mod cards;
 mod codes;
-mod crew;
+mod copy_streams;
 mod elementwise;
-mod event;
-mod fold;
+pub(crate) mod event;
 mod graphs;
 mod launch;
 mod layer_norm;
 mod memory;
 mod module;
-pub(crate) mod nccl;
-mod overlap;
 mod pinned;
 mod product;
 mod recording;
 mod recurrent;
+mod reduce;
+mod row_threads;
 mod rows;
 mod softmax;
 mod staging;
-mod status;
-mod stream;
+pub(crate) mod status;
+pub(crate) mod stream;
 mod strided;
 mod update;
 
@@ -39,7 +38,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::cards::cards;
 use self::{
-    graphs::Graphs, memory::Pool, module::Functions, overlap::Overlap, product::Blas,
+    copy_streams::Overlap, graphs::Graphs, memory::Pool, module::Functions, product::Blas,
     staging::Staging, status::opening_failed, stream::Stream,
 };
 use crate::{Card, Result, args::*, backend::Kernels};
@@ -119,7 +118,7 @@ dispatch! {
     elementwise::unary_backward(UnaryBackward);
     strided::copy(StridedCopy);
     strided::binary(Binary);
-    fold::reduce(Reduce);
+    reduce::reduce(Reduce);
     product::pack(Pack);
     product::product(Product);
     rows::dropout(Dropout);

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, sync::Arc};
 
 use super::{Gpu, Queue, product::Gemm, recurrent::Step};
-use crate::{Error, Result, View, buffer::Allocation};
+use crate::{Error, Result, View, memory::Allocation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Call {

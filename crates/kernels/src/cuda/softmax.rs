@@ -2,9 +2,9 @@
 
 use super::{
     Gpu,
-    fold::FoldPlan,
     launch::{Grid, Pointer, quads_in},
     module::Kernel,
+    reduce::FoldPlan,
 };
 use crate::{
     LogitTile, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,

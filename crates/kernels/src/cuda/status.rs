@@ -9,7 +9,7 @@ use cudarc::{
 use crate::{Card, Error, Result};
 
 /// The outcome of a call into one of NVIDIA's libraries.
-pub(super) trait Status<T>: Sized {
+pub(crate) trait Status<T>: Sized {
     /// Names a call that asked for `bytes` of memory.
     fn asking_for(self, bytes: usize, call: &'static str) -> Result<T>;
 

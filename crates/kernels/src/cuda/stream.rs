@@ -12,7 +12,7 @@ use super::{recording, status::Status};
 use crate::Result;
 
 #[derive(Clone)]
-pub(super) struct Stream(Arc<CudaStream>);
+pub(crate) struct Stream(Arc<CudaStream>);
 
 impl Stream {
     pub fn of(device: &CudaDevice) -> Self {

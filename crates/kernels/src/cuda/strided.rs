@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Binary, MAX_RANK, Operator, Result, Strided, StridedCopy,
-    dimensions::{Dimension, merge},
+    args::{Dimension, merge},
 };
 
 /// Eight float32 fill a sector, the least that a card reads from memory.

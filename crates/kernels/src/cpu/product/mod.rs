@@ -6,10 +6,10 @@
 //! not on the tasks, the threads, the other rows, or whether the right operand came packed.
 
 mod denormals;
-mod multiplier;
+mod microkernel;
 mod pairs;
 mod panels;
-mod plan;
+mod partition;
 mod small;
 mod strips;
 mod task;
@@ -25,7 +25,7 @@ pub(super) use self::{
     small::{Extent, Panels},
     strips::Strips,
 };
-use self::{plan::Plan, task::Operands};
+use self::{partition::Plan, task::Operands};
 use super::{elementwise, parallel};
 use crate::{Fill, Product, Result};
 

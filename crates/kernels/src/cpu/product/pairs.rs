@@ -11,10 +11,10 @@ use crate::{
     Matrix,
     cpu::{
         block::{self, part},
+        cast_buffer::{BLOCK, Stage},
         convert::slice,
         isa::vectorized,
         parallel::{run, spans},
-        stage::{BLOCK, Stage},
     },
 };
 

@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use super::{multiplier::Multiplier, tile::WIDEST_PANEL};
+use super::{microkernel::Multiplier, tile::WIDEST_PANEL};
 use crate::{
     Location, Matrix, Pack, Result, View,
-    check::Check,
+    args::Check,
     cpu::{
         block::part,
         convert::slice_mut,

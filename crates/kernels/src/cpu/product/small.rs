@@ -2,7 +2,7 @@
 
 use super::{
     denormals::Flushing,
-    multiplier::{Multiplier, bands},
+    microkernel::{Multiplier, bands},
     tile::{Band, WIDEST_PANEL},
 };
 use crate::{DType, Matrix, cpu::prefetch::Lookahead};

@@ -4,7 +4,7 @@ use std::{iter::zip, ops::Range};
 
 use super::{
     denormals::Flushing,
-    multiplier::{Multiplier, bands},
+    microkernel::{Multiplier, bands},
     tile::{Band, ROWS},
 };
 use crate::{

@@ -4,9 +4,9 @@ use std::{iter::zip, ops::Range};
 
 use super::{
     denormals::Flushing,
-    multiplier::{Multiplier, bands},
+    microkernel::{Multiplier, bands},
     panels,
-    plan::{Plan, Task},
+    partition::{Plan, Task},
     tile::{Band, ROWS},
 };
 use crate::{

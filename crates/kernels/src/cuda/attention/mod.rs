@@ -5,10 +5,10 @@ mod group;
 use self::group::{Group, groups};
 use super::{
     Gpu,
-    crew::{Crew, Mask},
     launch::{Floats, Grid, Pointer},
     module::Kernel,
     product::product,
+    row_threads::{Crew, Mask},
 };
 use crate::{
     Attention, AttentionBackward, AttentionInputs, DType, Matrix, Product, Result, View, ViewMut,

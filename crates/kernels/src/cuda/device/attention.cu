@@ -1,6 +1,6 @@
 // What attention needs around its matrix products: moving heads to and from padded matrices, and
 // the softmax with its dropout.
-#include "crew.cuh"
+#include "row_threads.cuh"
 #include "random.cuh"
 
 constexpr u32 MAX_SEQUENCES = 192;

@@ -1,5 +1,5 @@
 // Eight-bit codes, with the bits that `cpu/codes.rs` gives. A crew takes one block of values.
-#include "crew.cuh"
+#include "row_threads.cuh"
 #include "random.cuh"
 
 constexpr u32 CODE_BLOCK = 256;

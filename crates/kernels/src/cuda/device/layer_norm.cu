@@ -1,6 +1,6 @@
 // Layer normalisation. A row stays in the cache between a crew's passes over it.
-#include "crew.cuh"
-#include "fold.cuh"
+#include "row_threads.cuh"
+#include "reduce.cuh"
 #include "random.cuh"
 
 struct LayerNorm {

@@ -1,5 +1,5 @@
 // Sums and maxima along one dimension.
-#include "fold.cuh"
+#include "reduce.cuh"
 
 struct Reduce {
     FoldPlan plan;

@@ -1,5 +1,5 @@
 // Softmax cross-entropy, a tile of classes at a time.
-#include "fold.cuh"
+#include "reduce.cuh"
 
 // The places of a row's running figures, which make one quad.
 enum { LARGEST, SUM, TARGET_LOGIT, BEST_CLASS };

@@ -1,6 +1,6 @@
 // The gradient norm and the optimizers. Each takes a table of tensors among its parameters, so that
 // one launch serves many tensors and nothing is uploaded.
-#include "fold.cuh"
+#include "reduce.cuh"
 
 constexpr int MAX_SUMMED = 250;
 // Parameters may take 32 KiB from capability 7.0 on, and 4 KiB before.

@@ -1,4 +1,4 @@
-//! How the threads of `device/fold.cuh` are arranged, and the launch of `device/reduce.cu`.
+//! How the threads of `device/reduce.cuh` are arranged, and the launch of `device/reduce.cu`.
 
 use super::{
     Gpu,

@@ -1,4 +1,4 @@
-//! The twins of the types in `device/crew.cuh` and `device/random.cuh`.
+//! The twins of the types in `device/row_threads.cuh` and `device/random.cuh`.
 
 use super::launch::{BLOCK_THREADS, Grid, Pointer, quads_in};
 use crate::DropoutMask;

@@ -1,4 +1,4 @@
-use crate::{DType, Result, View, check::Check};
+use crate::{DType, Result, View, args::Check};
 
 /// The mask of a [`Dropout`](crate::Dropout), for a kernel that applies it on its way.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::{iter::zip, ops::Range};
 
 use super::{
     pairs::{self, Paired},
-    plan::even_part,
+    partition::even_part,
     tile::{self, Band, ROWS},
     vector::{self, Vector},
 };

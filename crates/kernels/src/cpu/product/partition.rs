@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    multiplier::{DEEPEST, Multiplier, THIN_ROWS},
+    microkernel::{DEEPEST, Multiplier, THIN_ROWS},
     tile::{ROWS, WIDEST_PANEL},
 };
 use crate::{DType, Product, cpu::parallel::TASKS_PER_THREAD};

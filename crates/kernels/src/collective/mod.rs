@@ -1,7 +1,10 @@
 //! Sums and copies between cards, by NCCL.
 
 #[cfg(feature = "cuda")]
-pub use crate::cuda::nccl::{CollectiveCall, Communicator};
+mod nccl;
+
+#[cfg(feature = "cuda")]
+pub use nccl::{CollectiveCall, Communicator};
 #[cfg(not(feature = "cuda"))]
 pub use without_cuda::{CollectiveCall, Communicator};
 
@@ -38,7 +41,7 @@ mod without_cuda {
     use std::sync::Arc;
 
     use super::Collective;
-    use crate::{Backend, Result, ViewMut, cards::built_without_cuda};
+    use crate::{Backend, Result, ViewMut, card::built_without_cuda};
 
     pub enum Communicator {}
     pub enum CollectiveCall {}

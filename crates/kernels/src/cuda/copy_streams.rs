@@ -16,7 +16,7 @@ use super::{
     status::Status,
     stream::Stream,
 };
-use crate::{Result, View, ViewMut, buffer::Allocation};
+use crate::{Result, View, ViewMut, memory::Allocation};
 
 pub(super) struct Overlap {
     main: Stream,

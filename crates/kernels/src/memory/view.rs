@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData, ops::Range};
 
 use half::{bf16, f16};
 
-use crate::buffer::Allocation;
+use crate::memory::Allocation;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,8 +8,11 @@ use std::{ffi::c_int, ptr, sync::Arc};
 use library::{FLOAT32, Handle, Id, Nccl, SUM};
 use parking_lot::Mutex;
 
-use super::{event::Event, stream::Stream};
-use crate::{Backend, Collective, DType, Error, Location, Result, ViewMut, buffer::Allocation};
+use crate::{
+    Backend, Collective, DType, Error, Location, Result, ViewMut,
+    cuda::{event::Event, stream::Stream},
+    memory::Allocation,
+};
 
 /// One card's end of a group of cards.
 pub struct Communicator {

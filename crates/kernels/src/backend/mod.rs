@@ -1,14 +1,19 @@
 //! The door to a device: allocation, transfers, and every kernel behind its check.
 
+#[cfg(feature = "candle")]
+pub(crate) mod candle;
+mod recording;
+mod transfer;
+
 use std::sync::Arc;
 
-use crate::{
-    Buffer, DType, Location, Result, View, ViewMut,
-    args::*,
-    check::Check,
-    cpu::Cpu,
-    transfer::{FinishDownload, FinishUpload},
-};
+#[cfg(feature = "candle")]
+pub use candle::check_candle;
+pub use recording::Recording;
+pub use transfer::Transfer;
+pub(crate) use transfer::{FinishDownload, FinishUpload};
+
+use crate::{Buffer, DType, Location, Result, View, ViewMut, args::Check, args::*, cpu::Cpu};
 
 /// What a device does besides arithmetic. [`Backend`] documents each method.
 pub(crate) trait Memory: Send + Sync {
@@ -55,7 +60,7 @@ impl Backend {
         #[cfg(not(feature = "cuda"))]
         {
             let _ = ordinal;
-            Err(crate::cards::built_without_cuda())
+            Err(crate::card::built_without_cuda())
         }
     }
 
