@@ -1,5 +1,3 @@
-use crate::Result;
-
 /// What is known of an NVIDIA card without opening it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -20,18 +18,4 @@ pub struct Card {
     pub free_bytes: Option<usize>,
     /// The share of recent time in which a kernel ran, 0 to 100, where NVML is present.
     pub load_percent: Option<u32>,
-}
-
-/// The visible cards, at least one, or why there are none. Makes no context on any of them.
-pub fn cards() -> Result<Vec<Card>> {
-    #[cfg(feature = "cuda")]
-    return crate::cuda::cards();
-    #[cfg(not(feature = "cuda"))]
-    Err(built_without_cuda())
-}
-
-#[cfg(not(feature = "cuda"))]
-pub(crate) fn built_without_cuda() -> crate::Error {
-    let reason = "this program was built without GPU support. Build it with `--features cuda`";
-    crate::Error::Unavailable { reason: reason.into() }
 }

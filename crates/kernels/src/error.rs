@@ -44,3 +44,21 @@ pub enum Error {
     #[error(transparent)]
     Candle(#[from] candle_core::Error),
 }
+
+impl Error {
+    #[cfg(not(feature = "cuda"))]
+    pub(crate) fn built_without_cuda() -> Self {
+        let reason = "this program was built without GPU support. Build it with `--features cuda`";
+        Self::Unavailable { reason: reason.into() }
+    }
+
+    #[cfg(feature = "candle")]
+    pub(crate) fn bad_tensor(message: &str) -> Self {
+        candle_core::Error::Msg(message.into()).into()
+    }
+
+    #[cfg(feature = "candle")]
+    pub(crate) fn foreign_device() -> Self {
+        Self::bad_tensor("tealight cannot reach this tensor's device. Move it to the CPU first")
+    }
+}

@@ -20,15 +20,17 @@ mod cuda;
 mod error;
 mod memory;
 mod meta;
+mod table;
+mod traits;
 
 pub use args::*;
 pub use backend::*;
-pub use card::{Card, cards};
+pub use card::Card;
 pub use collective::{Collective, CollectiveCall, Communicator};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};
 pub use memory::{Buffer, DType, Element, Location, View, ViewMut};
-pub use meta::{Work, take_meta_work};
+pub use meta::take_meta_work;
 
 /// Whether the compiler has vectorised the kernels. A dependent's debug build has not.
 pub const IS_OPTIMISED: bool = !matches!(env!("OPT_LEVEL").as_bytes(), b"0" | b"1");

@@ -2,7 +2,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::{DType, DropoutMask, Location, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType, DropoutMask, Location, Result, View, ViewMut, Work};
 
 /// Sides of matrices in a card's scratch space are multiples of this, as tensor cores need.
 pub(crate) const PADDED_SIDE: usize = 8;
@@ -107,6 +108,16 @@ impl AttentionInputs<'_> {
         let least = *self.heads.scratch_lens(self.queries.location()).start();
         check.typed("scratch", scratch, DType::F32, scratch.view().len().max(least))
     }
+
+    /// The cost of `products` matrix products the size of each head's queries times its keys.
+    fn cost(&self, products: usize, bytes: usize) -> Work {
+        let pairs = (0..self.heads.sequences()).map(|sequence| {
+            let [queries, keys] = self.heads.rows(sequence);
+            queries.len() as f64 * keys.len() as f64
+        });
+        let flop = pairs.sum::<f64>() * (2 * products * self.heads.features()) as f64;
+        Work::moving(bytes).with_flop(self.queries.dtype(), flop)
+    }
 }
 
 /// `out = dropout(softmax(queries × keysᵀ / √width)) × values`, for each sequence and head.
@@ -120,10 +131,14 @@ pub struct Attention<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Attention<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Attention<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         self.inputs.check(check, &self.scratch)?;
         check.typed("out", &self.out, self.inputs.queries.dtype(), self.inputs.queries.len())
+    }
+
+    fn cost(&self, _: Location, checked_bytes: usize) -> Work {
+        self.inputs.cost(2, checked_bytes)
     }
 }
 
@@ -138,12 +153,16 @@ pub struct AttentionBackward<'a> {
     pub value_gradient: ViewMut<'a>,
 }
 
-impl AttentionBackward<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for AttentionBackward<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let AttentionInputs { queries, keys, .. } = self.inputs;
         self.inputs.check(check, &self.scratch)?;
         check.typed("gradient", &self.gradient, queries.dtype(), queries.len())?;
         check.typed("key_gradient", &self.key_gradient, keys.dtype(), keys.len())?;
         check.typed("value_gradient", &self.value_gradient, keys.dtype(), keys.len())
+    }
+
+    fn cost(&self, _: Location, checked_bytes: usize) -> Work {
+        self.inputs.cost(5, checked_bytes)
     }
 }

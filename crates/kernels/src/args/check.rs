@@ -1,6 +1,15 @@
 //! The checks that make kernels safe to call.
 
-use crate::{DType, Error, Location, Result, View, ViewMut, meta};
+use std::cell::Cell;
+
+use crate::{DType, Error, Location, Result, View, ViewMut};
+
+thread_local!(static CHECKED_BYTES: Cell<usize> = const { Cell::new(0) });
+
+/// Returns the size of the views that this thread has checked for meta devices, and resets it.
+pub(crate) fn take_checked_bytes() -> usize {
+    CHECKED_BYTES.take()
+}
 
 /// Lets a check take both kinds of view.
 pub(crate) trait AsView {
@@ -105,7 +114,7 @@ impl Check {
         expected: impl FnOnce() -> String,
     ) -> Result<()> {
         if self.is_meta {
-            meta::note_checked(view);
+            CHECKED_BYTES.set(CHECKED_BYTES.get().saturating_add(view.byte_len()));
         } else if view.is_meta() {
             return Err(Error::Meta);
         }

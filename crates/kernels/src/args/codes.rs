@@ -1,6 +1,7 @@
 //! Optimizer state in eight bits for each value.
 
-use crate::{DType::F32, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType::F32, Result, View, ViewMut};
 
 /// The values that share one scale.
 pub const CODE_BLOCK: usize = 256;
@@ -57,8 +58,8 @@ pub struct Encode<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Encode<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Encode<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let starts_a_block = self.first_index.is_multiple_of(CODE_BLOCK);
         check.that(starts_a_block, "`first_index` is inside a block")?;
         check.typed("values", self.values, F32, self.values.len())?;
@@ -76,8 +77,8 @@ pub struct Decode<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Decode<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Decode<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let len = self.out.view().len();
         check.typed("out", &self.out, F32, len)?;
         check.typed("codes", self.codes, F32, coded_len(len))

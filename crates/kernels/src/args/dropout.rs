@@ -1,4 +1,5 @@
-use crate::{DType, Result, View, args::Check};
+use super::Check;
+use crate::{DType, Result, View};
 
 /// The mask of a [`Dropout`](crate::Dropout), for a kernel that applies it on its way.
 #[derive(Clone, Copy)]

@@ -1,4 +1,5 @@
-use crate::{DType, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType, Location, Result, View, ViewMut, Work};
 
 /// The most dimensions that a strided kernel takes.
 pub const MAX_RANK: usize = 8;
@@ -9,8 +10,8 @@ pub struct Fill<'a> {
     pub value: f32,
 }
 
-impl Fill<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Fill<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         check.floats("out", &self.out, self.out.view().len())
     }
 }
@@ -32,12 +33,16 @@ pub struct StridedCopy<'a> {
     pub accumulate: bool,
 }
 
-impl StridedCopy<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for StridedCopy<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         check.that(self.shape.len() <= MAX_RANK, "too many dimensions")?;
         check.strided("source", self.source.data, self.shape, self.source.strides)?;
         check.strided("out", &self.out, self.shape, self.out_strides)?;
         check.writable(self.shape, self.out_strides)
+    }
+
+    fn cost(&self, _: Location, _: usize) -> Work {
+        Work::moving(2 * self.shape.iter().product::<usize>() * self.source.data.dtype().bytes())
     }
 }
 
@@ -90,8 +95,8 @@ pub struct Unary<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Unary<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Unary<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let len = self.out.view().len();
         check.floats("out", &self.out, len)?;
         check.floats("input", self.input.unwrap_or(self.out.view()), len)?;
@@ -111,8 +116,8 @@ pub struct UnaryBackward<'a> {
     pub gradient: ViewMut<'a>,
 }
 
-impl UnaryBackward<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for UnaryBackward<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         check.floats("saved", self.saved, self.saved.len())?;
         check.floats("gradient", &self.gradient, self.saved.len())
     }
@@ -138,8 +143,8 @@ pub struct Binary<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Binary<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Binary<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         check.that(self.shape.len() <= MAX_RANK, "too many dimensions")?;
         check.strided("left", self.left.data, self.shape, self.left.strides)?;
         check.strided("right", self.right.data, self.shape, self.right.strides)?;
@@ -166,8 +171,8 @@ pub struct Reduce<'a> {
     pub accumulate: bool,
 }
 
-impl Reduce<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Reduce<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         check.floats("input", self.input, check.count(&self.shape)?)?;
         check.floats("out", &self.out, check.count(&[self.shape[0], self.shape[2]])?)
     }

@@ -1,6 +1,7 @@
 //! Layer normalisation of floats `[rows, width]`. Weights and statistics are float32.
 
-use crate::{DType::F32, DropoutMask, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType::F32, DropoutMask, Result, View, ViewMut};
 
 /// What is added to the input of a [`LayerNorm`].
 pub struct Residual<'a> {
@@ -25,8 +26,8 @@ pub struct LayerNorm<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl LayerNorm<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for LayerNorm<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let (width, len) = (self.weight.len(), self.input.len());
         let statistics = self.statistics.view();
         Normalized { width, input: self.input, statistics }.check(check, self.out.view())?;
@@ -65,8 +66,8 @@ pub struct LayerNormBackward<'a> {
     pub gradient: ViewMut<'a>,
 }
 
-impl LayerNormBackward<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for LayerNormBackward<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         self.rows.check(check, self.gradient.view())?;
         check.typed("weight", self.weight, F32, self.rows.width)
     }
@@ -82,8 +83,8 @@ pub struct LayerNormWeightGradient<'a> {
     pub accumulate: bool,
 }
 
-impl LayerNormWeightGradient<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for LayerNormWeightGradient<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         self.rows.check(check, self.gradient)?;
         check.typed("out", &self.out, F32, self.rows.width)
     }

@@ -18,9 +18,10 @@ mod recurrent;
 mod rows;
 mod softmax;
 mod update;
+mod work;
 
 pub use attention::*;
-pub(crate) use check::Check;
+pub(crate) use check::{Check, take_checked_bytes};
 pub use codes::*;
 pub(crate) use dimensions::{Dimension, merge};
 pub use dropout::*;
@@ -31,3 +32,20 @@ pub use recurrent::*;
 pub use rows::*;
 pub use softmax::*;
 pub use update::*;
+pub use work::Work;
+
+use crate::{Location, Result};
+
+/// What each kernel's struct of arguments implements.
+pub(crate) trait KernelArgs {
+    /// Checks the device, type and length of every view. The kernels' memory safety rests on this.
+    fn check(&self, check: Check) -> Result<()>;
+
+    /// The cost of a call on this device, for dry runs.
+    ///
+    /// `checked_bytes` adds a view's size each time that `check` looked at the view. So the default
+    /// suits a kernel that reads or writes all of its views and has no matrix product.
+    fn cost(&self, _location: Location, checked_bytes: usize) -> Work {
+        Work::moving(checked_bytes)
+    }
+}

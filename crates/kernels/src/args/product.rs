@@ -1,4 +1,5 @@
-use crate::{DType, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType, Location, Result, View, ViewMut, Work};
 
 /// A matrix of floats inside a view.
 #[derive(Clone, Copy)]
@@ -38,8 +39,8 @@ pub struct Pack<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Pack<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Pack<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         self.matrix.check(check, "matrix", 1)?;
         check.typed("out", &self.out, DType::F32, self.out.view().len())
     }
@@ -65,8 +66,10 @@ impl<'a> Product<'a> {
     pub fn new(left: Matrix<'a>, right: Matrix<'a>, out: ViewMut<'a>) -> Self {
         Self { left, right, packed_right: None, out, batches: 1, accumulate: false }
     }
+}
 
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Product<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let (dtype, out) = (self.left.data.dtype(), self.out.view().dtype());
         check.that(self.left.columns == self.right.rows, "the inner sizes differ")?;
         check.that(self.right.data.dtype() == dtype, "the operands' types differ")?;
@@ -79,5 +82,15 @@ impl<'a> Product<'a> {
         }
         let len = check.count(&[self.batches, self.left.rows, self.right.columns])?;
         check.floats("out", &self.out, len)
+    }
+
+    fn cost(&self, location: Location, checked_bytes: usize) -> Work {
+        // The CPU first packs the right operand, which makes small micro-batches slower.
+        let packs = location == Location::Cpu && self.packed_right.is_none();
+        let packing_bytes = if packs { 2 * self.right.data.byte_len() } else { 0 };
+        let sizes = [2, self.batches, self.left.rows, self.left.columns, self.right.columns];
+        let flop = sizes.iter().map(|&size| size as f64).product();
+        Work::moving(checked_bytes.saturating_add(packing_bytes))
+            .with_flop(self.left.data.dtype(), flop)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! `gates` sets the stored type, `T`. A state that is `None` is zeros.
 
-use crate::{DType::F32, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType::F32, Result, View, ViewMut};
 
 /// What both kinds of cell add up before their activations.
 pub struct GateInputs<'a> {
@@ -43,8 +44,8 @@ pub struct LstmStep<'a> {
     pub hidden: ViewMut<'a>,
 }
 
-impl LstmStep<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for LstmStep<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let len = self.inputs.check(check, 4, self.width)?;
         check.optional("previous_cell", self.previous_cell, F32, len)?;
         check.typed("cell", &self.cell, F32, len)?;
@@ -69,8 +70,8 @@ pub struct LstmStepBackward<'a> {
     pub cell_gradient: ViewMut<'a>,
 }
 
-impl LstmStepBackward<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for LstmStepBackward<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let len = check_gates(check, &self.gates, 4, self.width)?;
         check.optional("previous_cell", self.previous_cell, F32, len)?;
         check.typed("cell", self.cell, F32, len)?;
@@ -95,8 +96,8 @@ pub struct GruStep<'a> {
     pub hidden: ViewMut<'a>,
 }
 
-impl GruStep<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for GruStep<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let len = self.inputs.check(check, 3, self.width)?;
         let dtype = self.inputs.gates.view().dtype();
         check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
@@ -123,8 +124,8 @@ pub struct GruStepBackward<'a> {
     pub hidden_gradient: ViewMut<'a>,
 }
 
-impl GruStepBackward<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for GruStepBackward<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let len = check_gates(check, &self.gates, 3, self.width)?;
         let dtype = self.gates.view().dtype();
         check.typed("recurrent_gradient", &self.recurrent_gradient, dtype, 3 * len)?;

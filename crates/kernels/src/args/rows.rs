@@ -1,4 +1,5 @@
-use crate::{DType, DropoutMask, Result, View, ViewMut, args::Check};
+use super::{Check, KernelArgs};
+use crate::{DType, DropoutMask, Location, Result, View, ViewMut, Work};
 
 /// An index that names no row, and a label that names no class.
 pub const NONE: u32 = u32::MAX;
@@ -11,16 +12,17 @@ pub struct GatherRows<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl GatherRows<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
-        check.floats(
-            "table",
-            self.table,
-            check.rows("table", self.table, self.width)? * self.width,
-        )?;
+impl KernelArgs for GatherRows<'_> {
+    fn check(&self, check: Check) -> Result<()> {
+        let table_rows = check.rows("table", self.table, self.width)?;
+        check.floats("table", self.table, table_rows * self.width)?;
         let rows = check.rows("out", &self.out, self.width)?;
         check.floats("out", &self.out, rows * self.width)?;
         check.typed("indices", self.indices, DType::U32, rows)
+    }
+
+    fn cost(&self, _: Location, _: usize) -> Work {
+        Work::moving(2 * self.out.view().byte_len())
     }
 }
 
@@ -42,8 +44,8 @@ pub struct SumRows<'a> {
     pub accumulate: bool,
 }
 
-impl SumRows<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for SumRows<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let rows = check.rows("source", self.source, self.width)?;
         check.floats("source", self.source, rows * self.width)?;
         check.typed("members", self.members, DType::U32, self.members.len())?;
@@ -51,6 +53,10 @@ impl SumRows<'_> {
         check.typed("starts", self.starts, DType::U32, self.targets.len() + 1)?;
         let rows = check.rows("out", &self.out, self.width)?;
         check.typed("out", &self.out, DType::F32, rows * self.width)
+    }
+
+    fn cost(&self, _: Location, _: usize) -> Work {
+        Work::moving(2 * self.source.byte_len())
     }
 }
 
@@ -66,8 +72,8 @@ pub struct Dropout<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl Dropout<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Dropout<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let rows = check.rows("out", &self.out, self.width)?;
         check.floats("out", &self.out, rows * self.width)?;
         check.optional("input", self.input, self.out.view().dtype(), rows * self.width)?;

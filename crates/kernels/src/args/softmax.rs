@@ -1,9 +1,9 @@
 //! Softmax cross-entropy over logits that arrive a tile of classes at a time. All floats are float32.
 
+use super::{Check, KernelArgs};
 use crate::{
     DType::{F32, U32},
     Result, View, ViewMut,
-    args::Check,
 };
 
 /// The floats that each row carries from tile to tile: the largest logit, the sum of
@@ -61,8 +61,8 @@ pub struct SoftmaxTile<'a> {
     pub running: ViewMut<'a>,
 }
 
-impl SoftmaxTile<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for SoftmaxTile<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         check.typed("running", &self.running, F32, self.tile.check(check)? * RUNNING_WIDTH)
     }
 }
@@ -80,8 +80,8 @@ pub struct SoftmaxTotals<'a> {
     pub totals: ViewMut<'a>,
 }
 
-impl SoftmaxTotals<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for SoftmaxTotals<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let rows = self.labels.len();
         check.typed("labels", self.labels, U32, rows)?;
         check.typed("running", self.running, F32, rows * RUNNING_WIDTH)?;
@@ -101,8 +101,8 @@ pub struct SoftmaxGradient<'a> {
     pub scale: View<'a>,
 }
 
-impl SoftmaxGradient<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for SoftmaxGradient<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let rows = self.tile.check(check)?;
         check.typed("running", self.running, F32, rows * RUNNING_WIDTH)?;
         check.optional("weights", self.weights, F32, rows)?;

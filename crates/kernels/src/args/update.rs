@@ -1,9 +1,9 @@
 //! The gradient norm and the optimizers, for many tensors in one call. All floats are float32.
 
+use super::{Check, KernelArgs};
 use crate::{
     DType::{F32, U32},
-    Matrix, Result, View, ViewMut,
-    args::Check,
+    Location, Matrix, Result, View, ViewMut, Work,
 };
 
 /// The partial sums that [`SumSquares`] gives for each tensor.
@@ -18,8 +18,8 @@ pub struct SumSquares<'a> {
     pub out: ViewMut<'a>,
 }
 
-impl SumSquares<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for SumSquares<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         for &tensor in self.tensors {
             check.typed("tensor", tensor, F32, tensor.len())?;
         }
@@ -81,8 +81,8 @@ pub struct Update<'a> {
 /// Applies several updates. It allocates nothing, so it cannot run out of memory halfway.
 pub struct Updates<'a>(pub Vec<Update<'a>>);
 
-impl Updates<'_> {
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for Updates<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         for update in &self.0 {
             let gradient_len = match update.rows {
                 None => update.weights.view().len(),
@@ -95,6 +95,15 @@ impl Updates<'_> {
             update.check(check, gradient_len)?;
         }
         Ok(())
+    }
+
+    fn cost(&self, _: Location, _: usize) -> Work {
+        let bytes = |update: &Update<'_>| {
+            let is_row_wise = update.rows.is_some_and(|rows| !rows.update_others);
+            let changed = if is_row_wise { update.gradient } else { update.weights.view() };
+            update.gradient.byte_len() + 2 * (1 + update.rule.states()) * changed.byte_len()
+        };
+        Work::moving(self.0.iter().map(bytes).sum())
     }
 }
 
@@ -133,8 +142,10 @@ impl<'a> FactoredUpdate<'a> {
         let left = Matrix::new(self.update.gradient, depth, rows);
         [left.transpose(), Matrix::new(self.right, depth, self.width)]
     }
+}
 
-    pub(crate) fn check(&self, check: Check) -> Result<()> {
+impl KernelArgs for FactoredUpdate<'_> {
+    fn check(&self, check: Check) -> Result<()> {
         let rows = check.rows("weights", &self.update.weights, self.width)?;
         let depth = self.right.len() / self.width;
         check.typed("right", self.right, F32, depth * self.width)?;
@@ -142,5 +153,13 @@ impl<'a> FactoredUpdate<'a> {
         check.that((1..=Self::MAX_DEPTH).contains(&depth), "the factors are empty or too deep")?;
         check.that(self.update.rows.is_none(), "factors give every row")?;
         self.update.check(check, check.count(&[depth, rows])?)
+    }
+
+    fn cost(&self, _: Location, checked_bytes: usize) -> Work {
+        let (weights, [_, right]) = (self.update.weights.view(), self.factors());
+        // The check has counted the weights and their state as read, but not yet as written.
+        let written = (1 + self.update.rule.states()) * weights.byte_len();
+        let flop = 2.0 * weights.len() as f64 * right.rows as f64;
+        Work::moving(checked_bytes.saturating_add(written)).with_flop(F32, flop)
     }
 }

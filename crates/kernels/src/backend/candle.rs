@@ -14,11 +14,8 @@ impl Backend {
     pub fn copy_to_candle(&self, source: View<'_>) -> Result<Tensor> {
         #[cfg(feature = "cuda")]
         if let Device::Cuda(card) = self.candle_device() {
-            self.check("copy_to_candle", self.location()).exactly(
-                "source",
-                source,
-                source.len(),
-            )?;
+            let check = self.check("copy_to_candle", self.location());
+            check.exactly("source", source, source.len())?;
             return crate::cuda::candle::copy_to(card, source);
         }
         match source.dtype() {
@@ -64,7 +61,7 @@ impl Backend {
                 let card = self.candle_device();
                 crate::cuda::candle::copy_from(card.as_cuda_device()?, storage, range.start, out)
             }
-            _ => Err(out_of_reach()),
+            _ => Err(Error::foreign_device()),
         }
     }
 }
@@ -78,7 +75,7 @@ pub fn check_candle(tensor: &Tensor) -> Result<DType> {
         candle_core::DType::BF16 => DType::BF16,
         candle_core::DType::U32 => DType::U32,
         other => {
-            return Err(refusal(format!(
+            return Err(Error::bad_tensor(&format!(
                 "tealight takes tensors of f32, f16, bf16 and u32, but this one is of {}. Convert \
                  it with `to_dtype`",
                 other.as_str()
@@ -91,7 +88,7 @@ pub fn check_candle(tensor: &Tensor) -> Result<DType> {
 
 fn check_storage(storage: &Storage, layout: &Layout, dtype: candle_core::DType) -> Result<()> {
     let broken = |found: String| {
-        refusal(format!(
+        Error::bad_tensor(&format!(
             "a tensor of {:?} in {} has a storage of {found}. Mend the custom op that made or \
              changed it",
             layout.dims(),
@@ -108,7 +105,7 @@ fn check_storage(storage: &Storage, layout: &Layout, dtype: candle_core::DType) 
         Storage::Cpu(CpuStorage::U32(elements)) => elements.len(),
         #[cfg(feature = "cuda")]
         Storage::Cuda(storage) => crate::cuda::candle::locate(storage)?.len,
-        _ => return Err(out_of_reach()),
+        _ => return Err(Error::foreign_device()),
     };
     let steps = layout.dims().iter().zip(layout.stride());
     let last = steps.fold(layout.start_offset(), |last, (&size, &stride)| {
@@ -118,14 +115,6 @@ fn check_storage(storage: &Storage, layout: &Layout, dtype: candle_core::DType) 
         return Err(broken(format!("{stored} elements, and needs {}", last.saturating_add(1))));
     }
     Ok(())
-}
-
-pub(crate) fn out_of_reach() -> Error {
-    refusal("tealight cannot reach this tensor's device. Move it to the CPU first".into())
-}
-
-fn refusal(message: String) -> Error {
-    candle_core::Error::Msg(message).into()
 }
 
 impl From<DType> for candle_core::DType {

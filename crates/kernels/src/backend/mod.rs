@@ -1,7 +1,7 @@
 //! The door to a device: allocation, transfers, and every kernel behind its check.
 
 #[cfg(feature = "candle")]
-pub(crate) mod candle;
+mod candle;
 mod recording;
 mod transfer;
 
@@ -11,41 +11,23 @@ use std::sync::Arc;
 pub use candle::check_candle;
 pub use recording::Recording;
 pub use transfer::Transfer;
-pub(crate) use transfer::{FinishDownload, FinishUpload};
 
-use crate::{Buffer, DType, Location, Result, View, ViewMut, args::Check, args::*, cpu::Cpu};
+use crate::{
+    Buffer, Card, DType, Location, Result, View, ViewMut, args::*, cpu::Cpu, meta::Meta,
+    table::kernel_table, traits::Kernels,
+};
 
-/// What a device does besides arithmetic. [`Backend`] documents each method.
-pub(crate) trait Memory: Send + Sync {
-    fn location(&self) -> Location;
-    fn is_meta(&self) -> bool {
-        false
-    }
-    #[cfg(feature = "candle")]
-    fn candle_device(&self) -> candle_core::Device {
-        candle_core::Device::Cpu
-    }
-    fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer>;
-    fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()>;
-    fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()>;
-    fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<FinishUpload>;
-    fn begin_download(&self, source: View<'_>) -> Result<FinishDownload>;
-    fn packed_len(&self, rows: usize, columns: usize) -> Option<usize>;
-    fn workspace_bytes(&self) -> usize;
-    fn context_bytes(&self) -> Option<usize>;
-    fn obtainable_bytes(&self) -> Result<Option<usize>>;
-    fn limit_cache(&self, bytes: Option<usize>) -> Result<()>;
-    fn release(&self) -> Result<()>;
-    fn begin_recording(&self) {}
-    fn run_recording(&self) -> Result<()> {
-        Ok(())
-    }
-    fn drop_recording(&self) {}
+/// Lists the visible cards without making a context on any. If there are none, the error says why.
+pub fn cards() -> Result<Vec<Card>> {
+    #[cfg(feature = "cuda")]
+    return crate::cuda::cards();
+    #[cfg(not(feature = "cuda"))]
+    Err(crate::Error::built_without_cuda())
 }
 
 /// An open device. Work on it runs in the order of the calls, from whichever thread they come.
 #[derive(Clone)]
-pub struct Backend(pub(crate) Arc<dyn Kernels>);
+pub struct Backend(Arc<dyn Kernels>);
 
 impl Backend {
     /// The host.
@@ -60,14 +42,14 @@ impl Backend {
         #[cfg(not(feature = "cuda"))]
         {
             let _ = ordinal;
-            Err(crate::card::built_without_cuda())
+            Err(crate::Error::built_without_cuda())
         }
     }
 
     /// A stand-in for a device, whose buffers take no memory and whose kernels only count their
     /// [`Work`](crate::Work). It also takes the real device's buffers, and leaves them as they are.
     pub fn meta(location: Location) -> Self {
-        Self(Arc::new(crate::meta::Meta(location)))
+        Self(Arc::new(Meta(location)))
     }
 
     pub(crate) fn check(&self, kernel: &'static str, location: Location) -> Check {
@@ -99,14 +81,10 @@ impl Backend {
 
     /// Copies each view from this device to the host, with one wait for all of them.
     pub fn download(&self, copies: &mut [(View<'_>, ViewMut<'_>)]) -> Result<()> {
+        let [device, host] = [self.location(), Location::Cpu].map(|at| self.check("download", at));
         for (source, out) in copies.iter() {
-            self.check("download", self.location()).exactly("source", *source, out.view().len())?;
-            self.check("download", Location::Cpu).typed(
-                "out",
-                out,
-                source.dtype(),
-                source.len(),
-            )?;
+            device.exactly("source", *source, out.view().len())?;
+            host.typed("out", out, source.dtype(), source.len())?;
         }
         self.0.download(copies)
     }
@@ -143,13 +121,8 @@ impl Backend {
     }
 }
 
-macro_rules! kernels {
-    ($($name:ident($args:ident);)*) => {
-        /// The kernels of one device. Each may assume that its arguments passed their check.
-        pub(crate) trait Kernels: Memory {
-            $(fn $name(&self, args: $args<'_>) -> Result<()>;)*
-        }
-
+macro_rules! checked_kernels {
+    ($($module:ident::$name:ident($args:ident) $entry_points:tt;)*) => {
         impl Backend {$(
             #[doc = concat!("Runs [`", stringify!($args), "`].")]
             pub fn $name(&self, args: $args<'_>) -> Result<()> {
@@ -159,34 +132,4 @@ macro_rules! kernels {
         )*}
     };
 }
-
-kernels! {
-    fill(Fill);
-    copy(StridedCopy);
-    unary(Unary);
-    unary_backward(UnaryBackward);
-    binary(Binary);
-    reduce(Reduce);
-    dropout(Dropout);
-    pack(Pack);
-    product(Product);
-    gather_rows(GatherRows);
-    sum_rows(SumRows);
-    lstm_step(LstmStep);
-    lstm_step_backward(LstmStepBackward);
-    gru_step(GruStep);
-    gru_step_backward(GruStepBackward);
-    softmax_tile(SoftmaxTile);
-    softmax_totals(SoftmaxTotals);
-    softmax_gradient(SoftmaxGradient);
-    attention(Attention);
-    attention_backward(AttentionBackward);
-    layer_norm(LayerNorm);
-    layer_norm_backward(LayerNormBackward);
-    layer_norm_weight_gradient(LayerNormWeightGradient);
-    sum_squares(SumSquares);
-    update(Updates);
-    factored_update(FactoredUpdate);
-    encode(Encode);
-    decode(Decode);
-}
+kernel_table!(checked_kernels);

@@ -1,12 +1,9 @@
 //! Copies between the host and a device that run beside its kernels.
 
-use crate::{Backend, DType, Location, Result, View, ViewMut};
-
-/// What is left to do of an upload. Dropping it must order later work behind the copy too.
-pub(crate) type FinishUpload = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
-
-/// What is left to do of a download, given a host view of the source's type and length.
-pub(crate) type FinishDownload = Box<dyn FnOnce(ViewMut<'_>) -> Result<()> + Send + Sync>;
+use crate::{
+    Backend, DType, Location, Result, View, ViewMut,
+    traits::{FinishDownload, FinishUpload},
+};
 
 /// A copy that [`Backend::begin_upload`] or [`Backend::begin_download`] has started.
 ///

@@ -41,26 +41,26 @@ mod without_cuda {
     use std::sync::Arc;
 
     use super::Collective;
-    use crate::{Backend, Result, ViewMut, card::built_without_cuda};
+    use crate::{Backend, Error, Result, ViewMut};
 
     pub enum Communicator {}
     pub enum CollectiveCall {}
 
     impl Communicator {
         pub fn check() -> Result<()> {
-            Err(built_without_cuda())
+            Err(Error::built_without_cuda())
         }
 
         pub fn new_id() -> Result<Vec<u8>> {
-            Err(built_without_cuda())
+            Err(Error::built_without_cuda())
         }
 
         pub fn join(_: &Backend, _id: &[u8], _rank: usize, _count: usize) -> Result<Self> {
-            Err(built_without_cuda())
+            Err(Error::built_without_cuda())
         }
 
         pub fn among(_: &[&Backend]) -> Result<Vec<Self>> {
-            Err(built_without_cuda())
+            Err(Error::built_without_cuda())
         }
 
         pub fn prepare(self: &Arc<Self>, _: ViewMut<'_>) -> Result<CollectiveCall> {
@@ -70,7 +70,7 @@ mod without_cuda {
 
     impl CollectiveCall {
         pub fn launch(_: Collective, _: &[&Self]) -> Result<()> {
-            Err(built_without_cuda())
+            Err(Error::built_without_cuda())
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Kernels that treat each element of a contiguous run by itself.
 
-use std::iter::zip;
+use std::{iter::zip, ops::Range};
 
 use super::{
     cast_buffer::{Stage, blocks},
@@ -14,20 +14,14 @@ use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
 /// Runs `work` on each block of `out`, with the place of the block's first element.
 fn for_blocks(mut out: ViewMut<'_>, is_read: bool, work: impl Fn(usize, &mut [f32]) + Sync) {
     let len = out.view().len();
-    for_rows(
-        len,
-        1,
-        |range| out.take_front(range.len()),
-        |range, mut out| {
-            let mut stage = Stage::new();
-            for block in blocks(range.len()) {
-                work(
-                    range.start + block.start,
-                    &mut stage.open(out.take_front(block.len()), is_read),
-                );
-            }
-        },
-    );
+    let cut = |range: &Range<usize>| out.take_front(range.len());
+    for_rows(len, 1, cut, |range, mut out| {
+        let mut stage = Stage::new();
+        for block in blocks(range.len()) {
+            let mut values = stage.open(out.take_front(block.len()), is_read);
+            work(range.start + block.start, &mut values);
+        }
+    });
 }
 
 pub(super) fn fill(Fill { out, value }: Fill<'_>) {

@@ -25,14 +25,13 @@ mod update;
 
 pub use isa::instruction_set;
 pub use pool::{set_threads, threads};
+use tealight_sys::platform;
 
 use crate::{
     Buffer, DType, Location, Result, View, ViewMut,
-    args::*,
-    backend::{FinishDownload, FinishUpload},
-    backend::{Kernels, Memory},
+    table::kernel_table,
+    traits::{FinishDownload, Kernels, Memory},
 };
-use tealight_sys::platform;
 
 pub(crate) struct Cpu;
 
@@ -56,11 +55,6 @@ impl Memory for Cpu {
         copies.iter_mut().try_for_each(|(source, out)| self.upload(*source, out.reborrow()))
     }
 
-    fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<FinishUpload> {
-        convert::copy(source, out);
-        Ok(Box::new(|| Ok(())))
-    }
-
     fn begin_download(&self, source: View<'_>) -> Result<FinishDownload> {
         // Nothing keeps `source` borrowed until the end, so its address cannot be kept instead.
         let mut held = Buffer::on_host(source.dtype(), source.len())?;
@@ -76,77 +70,34 @@ impl Memory for Cpu {
         product::workspace::bytes()
     }
 
-    fn context_bytes(&self) -> Option<usize> {
-        None
-    }
-
-    fn obtainable_bytes(&self) -> Result<Option<usize>> {
-        Ok(None)
-    }
-
-    fn limit_cache(&self, _bytes: Option<usize>) -> Result<()> {
-        Ok(())
-    }
-
     fn release(&self) -> Result<()> {
         product::workspace::release();
         Ok(())
     }
 }
 
-macro_rules! infallible {
-    ($($module:ident::$name:ident($args:ident);)*) => {$(
-        fn $name(&self, args: $args<'_>) -> Result<()> {
-            $module::$name(args);
-            Ok(())
-        }
-    )*};
-}
-
-impl Kernels for Cpu {
-    fn pack(&self, args: Pack<'_>) -> Result<()> {
-        product::pack(args)
-    }
-
-    fn product(&self, args: Product<'_>) -> Result<()> {
-        product::product(args)
-    }
-
-    fn attention(&self, args: Attention<'_>) -> Result<()> {
-        attention::attention(args)
-    }
-
-    fn attention_backward(&self, args: AttentionBackward<'_>) -> Result<()> {
-        attention::attention_backward(args)
-    }
-
-    fn factored_update(&self, args: FactoredUpdate<'_>) -> Result<()> {
-        update::factored_update(args)
-    }
-
-    infallible! {
-        elementwise::fill(Fill);
-        elementwise::unary(Unary);
-        elementwise::unary_backward(UnaryBackward);
-        strided::copy(StridedCopy);
-        strided::binary(Binary);
-        reduce::reduce(Reduce);
-        reduce::sum_squares(SumSquares);
-        rows::dropout(Dropout);
-        rows::gather_rows(GatherRows);
-        rows::sum_rows(SumRows);
-        recurrent::lstm_step(LstmStep);
-        recurrent::lstm_step_backward(LstmStepBackward);
-        recurrent::gru_step(GruStep);
-        recurrent::gru_step_backward(GruStepBackward);
-        softmax::softmax_tile(SoftmaxTile);
-        softmax::softmax_totals(SoftmaxTotals);
-        softmax::softmax_gradient(SoftmaxGradient);
-        layer_norm::layer_norm(LayerNorm);
-        layer_norm::layer_norm_backward(LayerNormBackward);
-        layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
-        update::update(Updates);
-        codes::encode(Encode);
-        codes::decode(Decode);
+/// Lets a kernel that cannot fail return `()`.
+trait IntoResult: Sized {
+    fn into_result(self) -> Result<()> {
+        Ok(())
     }
 }
+
+impl IntoResult for () {}
+
+impl IntoResult for Result<()> {
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
+macro_rules! cpu_kernels {
+    ($($module:ident::$name:ident($args:ident) $entry_points:tt;)*) => {
+        impl Kernels for Cpu {$(
+            fn $name(&self, args: crate::args::$args<'_>) -> Result<()> {
+                $module::$name(args).into_result()
+            }
+        )*}
+    };
+}
+kernel_table!(cpu_kernels);

@@ -162,35 +162,30 @@ pub(super) fn lstm_step_backward(args: LstmStepBackward<'_>) {
     });
 }
 
-pub(super) fn gru_step(
-    GruStep { width, inputs, previous_hidden, hidden_term, hidden }: GruStep<'_>,
-) {
+pub(super) fn gru_step(args: GruStep<'_>) {
+    let GruStep { width, inputs, previous_hidden, hidden_term, hidden } = args;
     let (gates, addends) = Addends::split(inputs);
-    for_blocks(
-        width,
-        3,
-        [gates, hidden_term, hidden],
-        |block, [gates, hidden_term, hidden], stages| {
-            let [gate_stages @ .., previous_stage, stage]: &mut [Stage; 5] = stages;
-            let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
-            addends.sigmoid(&block, 0, reset);
-            addends.sigmoid(&block, 1, keep);
-            let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
-            let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
-            let hidden_term = floats(hidden_term, &block);
-            let hidden = &mut stage.write(hidden, block.columns.clone());
+    let outputs = [gates, hidden_term, hidden];
+    for_blocks(width, 3, outputs, |block, [gates, hidden_term, hidden], stages| {
+        let [gate_stages @ .., previous_stage, stage]: &mut [Stage; 5] = stages;
+        let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
+        addends.sigmoid(&block, 0, reset);
+        addends.sigmoid(&block, 1, keep);
+        let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
+        let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
+        let hidden_term = floats(hidden_term, &block);
+        let hidden = &mut stage.write(hidden, block.columns.clone());
 
-            side_by_side!(|_, at| mut hidden_term; recurrent, hidden_bias => {
-                hidden_term[at] = recurrent[at] + hidden_bias[at];
-            });
-            side_by_side!(|math, at|
-                mut candidate, mut hidden; bias, reset, hidden_term, keep, previous
-            => {
-                candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * hidden_term[at]);
-                hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
-            });
-        },
-    );
+        side_by_side!(|_, at| mut hidden_term; recurrent, hidden_bias => {
+            hidden_term[at] = recurrent[at] + hidden_bias[at];
+        });
+        side_by_side!(|math, at|
+            mut candidate, mut hidden; bias, reset, hidden_term, keep, previous
+        => {
+            candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * hidden_term[at]);
+            hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
+        });
+    });
 }
 
 pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {

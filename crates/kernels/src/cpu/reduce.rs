@@ -7,12 +7,11 @@ use std::{
 
 use super::{
     cast_buffer::{BLOCK, Stage, blocks},
-    convert::{slice, slice_mut},
     isa::vectorized,
-    lanes::{LANES, fold_lanes},
-    parallel::{elements, for_each, for_rows, run, spans},
+    lanes::fold_lanes,
+    parallel::{elements, for_rows, run, spans},
 };
-use crate::{PARTIAL_SUMS, Reduce, Reduction, SumSquares, View};
+use crate::{Reduce, Reduction, View};
 
 #[inline(always)]
 fn larger<T: PartialOrd>(left: T, right: T) -> T {
@@ -107,19 +106,4 @@ fn fold_columns(
         }
         (first, totals) = (first + current.len(), rest);
     }
-}
-
-pub(super) fn sum_squares(SumSquares { tensors, out }: SumSquares<'_>) {
-    /// Shorter parts would spend their time on claiming tasks and folding lanes.
-    const SHORTEST_PART: usize = 16 * 1024;
-    let out = slice_mut::<f32>(out);
-    out.fill(0.0);
-    let parts = zip(tensors, out.chunks_mut(PARTIAL_SUMS)).flat_map(|(&tensor, out)| {
-        let part_len = tensor.len().div_ceil(PARTIAL_SUMS).max(SHORTEST_PART);
-        zip(slice::<f32>(tensor).chunks(part_len.next_multiple_of(LANES)), out)
-    });
-    for_each(tensors.iter().map(View::len).sum(), parts, |(values, out)| {
-        *out = vectorized!(fold_lanes!([x in values] f64::from(x) * f64::from(x), 0.0, f64::add))
-            as f32;
-    });
 }

@@ -13,20 +13,16 @@ use crate::{Dropout, DropoutMask, GatherRows, SumRows, random_bits};
 
 pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {
     let (indices, table_rows) = (slice::<u32>(indices), table.len() / width);
-    for_rows(
-        indices.len(),
-        width,
-        |rows| out.take_front(rows.len() * width),
-        |rows, mut out| {
-            let mut stage = Stage::new();
-            for (row, columns) in row_blocks(rows.len(), width) {
-                let index = indices[rows.start + row] as usize;
-                let source = (index < table_rows).then(|| table.slice(run(index * width, width)));
-                let out = out.take_front(columns.len());
-                copy(stage.read_or_zeros(source, columns).into(), out);
-            }
-        },
-    );
+    let cut = |rows: &Range<usize>| out.take_front(rows.len() * width);
+    for_rows(indices.len(), width, cut, |rows, mut out| {
+        let mut stage = Stage::new();
+        for (row, columns) in row_blocks(rows.len(), width) {
+            let index = indices[rows.start + row] as usize;
+            let source = (index < table_rows).then(|| table.slice(run(index * width, width)));
+            let out = out.take_front(columns.len());
+            copy(stage.read_or_zeros(source, columns).into(), out);
+        }
+    });
 }
 
 /// Cuts rising indices into tasks. Each comes with rows of `0..rows` that it alone may write, and
@@ -74,27 +70,21 @@ pub(super) fn sum_rows(args: SumRows<'_>) {
 pub(super) fn dropout(Dropout { width, mask, input, mut out }: Dropout<'_>) {
     let DropoutMask { keys, threshold, scale } = mask;
     let (keys, _) = slice::<u32>(keys).as_chunks::<2>();
-    for_rows(
-        keys.len(),
-        width,
-        |rows| out.take_front(rows.len() * width),
-        |rows, mut out| {
-            let input = input.map(|input| input.slice(elements(&rows, width)));
-            let mut stage = Stage::new();
-            for (row, columns) in row_blocks(rows.len(), width) {
-                let values = &mut *stage.open(out.take_front(columns.len()), input.is_none());
-                if let Some(input) = input {
-                    copy(
-                        input.slice(run(row * width + columns.start, columns.len())),
-                        (&mut *values).into(),
-                    );
-                }
-                let (key, first) = (keys[rows.start + row], columns.start as u32);
-                vectorized!(for (column, value) in zip(0..values.len() as u32, values) {
-                    let is_kept = random_bits(key, first.wrapping_add(column)) >= threshold;
-                    *value = if is_kept { *value * scale } else { 0.0 };
-                });
+    let cut = |rows: &Range<usize>| out.take_front(rows.len() * width);
+    for_rows(keys.len(), width, cut, |rows, mut out| {
+        let input = input.map(|input| input.slice(elements(&rows, width)));
+        let mut stage = Stage::new();
+        for (row, columns) in row_blocks(rows.len(), width) {
+            let values = &mut *stage.open(out.take_front(columns.len()), input.is_none());
+            if let Some(input) = input {
+                let block = input.slice(run(row * width + columns.start, columns.len()));
+                copy(block, (&mut *values).into());
             }
-        },
-    );
+            let (key, first) = (keys[rows.start + row], columns.start as u32);
+            vectorized!(for (column, value) in zip(0..values.len() as u32, values) {
+                let is_kept = random_bits(key, first.wrapping_add(column)) >= threshold;
+                *value = if is_kept { *value * scale } else { 0.0 };
+            });
+        }
+    });
 }

@@ -140,19 +140,15 @@ pub(super) fn binary(Binary { operator, shape, left, right, mut out }: Binary<'_
     }
     let walk = Walk::new(shape, [left.strides, right.strides]);
     let strides = walk.dimensions[0].strides;
-    for_rows(
-        walk.len(),
-        1,
-        |places| out.take_front(places.len()),
-        |places, mut out| {
-            let [left_stage, right_stage, stage] = &mut [Stage::new(), Stage::new(), Stage::new()];
-            for (starts, len) in walk.runs(places, BLOCK) {
-                let left = left_stage.read_strided(left.data, starts[0], strides[0], len);
-                let right = right_stage.read_strided(right.data, starts[1], strides[1], len);
-                combine(operator, left, right, &mut stage.open(out.take_front(len), false));
-            }
-        },
-    );
+    let cut = |places: &Range<usize>| out.take_front(places.len());
+    for_rows(walk.len(), 1, cut, |places, mut out| {
+        let [left_stage, right_stage, stage] = &mut [Stage::new(), Stage::new(), Stage::new()];
+        for (starts, len) in walk.runs(places, BLOCK) {
+            let left = left_stage.read_strided(left.data, starts[0], strides[0], len);
+            let right = right_stage.read_strided(right.data, starts[1], strides[1], len);
+            combine(operator, left, right, &mut stage.open(out.take_front(len), false));
+        }
+    });
 }
 
 fn combine(operator: Operator, left: &[f32], right: &[f32], out: &mut [f32]) {

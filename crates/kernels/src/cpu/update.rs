@@ -1,17 +1,23 @@
 //! The optimizers: one pass over the weights, their state and the gradient.
 
-use std::{iter::zip, ops::Range};
+use std::{
+    iter::zip,
+    ops::{Add, Range},
+};
 
 use super::{
     cast_buffer::{ZEROS, blocks},
     convert::{slice, slice_mut},
     isa::vectorized,
+    lanes::{LANES, fold_lanes},
     math::flush,
     parallel::{elements, for_each, for_rows, row_tasks, run},
     product::{Strips, check_len},
     rows::index_tasks,
 };
-use crate::{FactoredUpdate, GradientRows, Result, Rule, Update, Updates};
+use crate::{
+    FactoredUpdate, GradientRows, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, View,
+};
 
 /// A run of weights with their state. A state that the rule does not keep is empty.
 struct Weights<'a> {
@@ -151,4 +157,19 @@ fn update_rows(mut weights: Weights<'_>, gradient: &[f32], rows: GradientRows<'_
         let tasks = index_tasks(indices, rows, width).map(|(held, rows)| (cut(&rows), held, rows));
         for_each(gradient.len(), tasks, |(weights, held, rows)| work(held, rows, weights));
     }
+}
+
+pub(super) fn sum_squares(SumSquares { tensors, out }: SumSquares<'_>) {
+    /// Shorter parts would spend their time on claiming tasks and folding lanes.
+    const SHORTEST_PART: usize = 16 * 1024;
+    let out = slice_mut::<f32>(out);
+    out.fill(0.0);
+    let parts = zip(tensors, out.chunks_mut(PARTIAL_SUMS)).flat_map(|(&tensor, out)| {
+        let part_len = tensor.len().div_ceil(PARTIAL_SUMS).max(SHORTEST_PART);
+        zip(slice::<f32>(tensor).chunks(part_len.next_multiple_of(LANES)), out)
+    });
+    for_each(tensors.iter().map(View::len).sum(), parts, |(values, out)| {
+        *out = vectorized!(fold_lanes!([x in values] f64::from(x) * f64::from(x), 0.0, f64::add))
+            as f32;
+    });
 }

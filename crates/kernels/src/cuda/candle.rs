@@ -6,7 +6,7 @@ use candle_core::{CudaDevice, CudaStorage, Device, Storage, Tensor, cuda::CudaSt
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, sys};
 
 use super::{status::Status, stream::Stream};
-use crate::{Result, View, ViewMut, backend::candle::out_of_reach};
+use crate::{Error, Result, View, ViewMut};
 
 /// Where a candle storage's elements are.
 pub(crate) struct Located<'a> {
@@ -25,7 +25,7 @@ pub(crate) fn locate(storage: &CudaStorage) -> Result<Located<'_>> {
         CudaStorageSlice::F16(slice) => Ok(of(slice)),
         CudaStorageSlice::BF16(slice) => Ok(of(slice)),
         CudaStorageSlice::U32(slice) => Ok(of(slice)),
-        _ => Err(out_of_reach()),
+        _ => Err(Error::foreign_device()),
     }
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn copy_from(
 ) -> Result<()> {
     let (source, out) = (locate(storage)?, out.view());
     if !Arc::ptr_eq(source.stream, &card.cuda_stream()) {
-        return Err(out_of_reach());
+        return Err(Error::foreign_device());
     }
     let from = source.address + start * out.dtype().bytes();
     // SAFETY: the checks keep the run inside both. Whatever candle does to the storage afterwards,

@@ -5,8 +5,8 @@ use half::{bf16, f16};
 
 use super::{
     Gpu,
-    launch::{Floats, Grid, Pointer},
-    module::Kernel,
+    launch::{Floats, Grid, Pointer, parameters},
+    module::EntryPoint,
     status::Status,
 };
 use crate::{DType, Fill, Function, Result, Unary, UnaryBackward};
@@ -59,45 +59,29 @@ impl From<Function> for Formula {
 }
 
 pub(super) fn unary(gpu: &Gpu, args: Unary<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        function: Formula,
-        rows: usize,
-        width: usize,
-        input: Floats,
-        out: Floats,
-        bias: Pointer,
-    }
     let out = args.out.view();
     let (rows, width) =
         args.bias.map_or((1, out.len()), |bias| (out.len() / bias.len(), bias.len()));
-    let parameters = Parameters {
-        function: args.function.into(),
-        rows,
-        width,
-        input: args.input.unwrap_or(out).into(),
-        out: out.into(),
-        bias: args.bias.into(),
+    let parameters = parameters! {
+        function: Formula = args.function,
+        rows: usize,
+        width: usize,
+        input: Floats = args.input.unwrap_or(out),
+        out: Floats = out,
+        bias: Pointer = args.bias,
     };
     // SAFETY: by the check, the input and output hold `rows × width` floats, and the bias one row.
-    unsafe { gpu.launch(Kernel::Unary, Grid::over_quads(rows, width), &parameters) }
+    unsafe { gpu.launch(EntryPoint::unary, Grid::over_quads(rows, width), &parameters) }
 }
 
 pub(super) fn unary_backward(gpu: &Gpu, args: UnaryBackward<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        function: Formula,
-        len: usize,
-        saved: Floats,
-        gradient: Floats,
-    }
     let len = args.saved.len();
-    let parameters = Parameters {
-        function: args.function.into(),
-        len,
-        saved: args.saved.into(),
-        gradient: args.gradient.into(),
+    let parameters = parameters! {
+        function: Formula = args.function,
+        len: usize,
+        saved: Floats = args.saved,
+        gradient: Floats = args.gradient,
     };
     // SAFETY: by the check, both views hold `len` floats.
-    unsafe { gpu.launch(Kernel::UnaryBackward, Grid::over_quads(1, len), &parameters) }
+    unsafe { gpu.launch(EntryPoint::unary_backward, Grid::over_quads(1, len), &parameters) }
 }

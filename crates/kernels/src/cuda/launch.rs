@@ -6,7 +6,7 @@ use cudarc::driver::result;
 
 use super::{
     Gpu,
-    module::{Kernel, TARGET},
+    module::{EntryPoint, TARGET},
     status::Status,
     stream::Stream,
 };
@@ -107,6 +107,20 @@ impl From<ViewMut<'_>> for Floats {
     }
 }
 
+/// Builds a kernel's parameters as a `#[repr(C)]` struct. List the fields in the order of the struct
+/// in the `.cu` file, as `name: Type = value`. The value is converted with `From`. Without one, the
+/// variable of that name is used.
+macro_rules! parameters {
+    ($($field:ident: $type:ty $(= $value:expr)?),* $(,)?) => {{
+        #[repr(C)]
+        struct Parameters {
+            $($field: $type,)*
+        }
+        Parameters { $($field $(: From::from($value))?,)* }
+    }};
+}
+pub(super) use parameters;
+
 impl Gpu {
     /// Queues a kernel, unless the grid is empty.
     ///
@@ -116,7 +130,7 @@ impl Gpu {
     /// reuses or frees their memory is queued behind it.
     pub(super) unsafe fn launch<P>(
         &self,
-        kernel: Kernel,
+        kernel: EntryPoint,
         grid: Grid,
         parameters: &P,
     ) -> Result<()> {
@@ -129,7 +143,7 @@ impl Gpu {
     pub(super) unsafe fn launch_on<P>(
         &self,
         stream: &Stream,
-        kernel: Kernel,
+        kernel: EntryPoint,
         grid: Grid,
         parameters: &P,
     ) -> Result<()> {

@@ -17,8 +17,7 @@ use super::{
 };
 use crate::{
     Buffer, DType, Element, Error, Location, Result, View, ViewMut,
-    backend::Memory,
-    backend::{FinishDownload, FinishUpload},
+    traits::{FinishDownload, FinishUpload, Memory},
 };
 
 impl Memory for Gpu {

@@ -41,7 +41,7 @@ use self::{
     copy_streams::Overlap, graphs::Graphs, memory::Pool, module::Functions, product::Blas,
     staging::Staging, status::opening_failed, stream::Stream,
 };
-use crate::{Card, Result, args::*, backend::Kernels};
+use crate::{Card, Result, table::kernel_table, traits::Kernels};
 
 /// An open card.
 pub(crate) struct Gpu {
@@ -102,43 +102,13 @@ impl Drop for Gpu {
     }
 }
 
-macro_rules! dispatch {
-    ($($module:ident::$name:ident($args:ident);)*) => {
+macro_rules! cuda_kernels {
+    ($($module:ident::$name:ident($args:ident) $entry_points:tt;)*) => {
         impl Kernels for Gpu {$(
-            fn $name(&self, args: $args<'_>) -> Result<()> {
+            fn $name(&self, args: crate::args::$args<'_>) -> Result<()> {
                 $module::$name(self, args)
             }
         )*}
     };
 }
-
-dispatch! {
-    elementwise::fill(Fill);
-    elementwise::unary(Unary);
-    elementwise::unary_backward(UnaryBackward);
-    strided::copy(StridedCopy);
-    strided::binary(Binary);
-    reduce::reduce(Reduce);
-    product::pack(Pack);
-    product::product(Product);
-    rows::dropout(Dropout);
-    rows::gather_rows(GatherRows);
-    rows::sum_rows(SumRows);
-    recurrent::lstm_step(LstmStep);
-    recurrent::lstm_step_backward(LstmStepBackward);
-    recurrent::gru_step(GruStep);
-    recurrent::gru_step_backward(GruStepBackward);
-    softmax::softmax_tile(SoftmaxTile);
-    softmax::softmax_totals(SoftmaxTotals);
-    softmax::softmax_gradient(SoftmaxGradient);
-    update::sum_squares(SumSquares);
-    attention::attention(Attention);
-    attention::attention_backward(AttentionBackward);
-    layer_norm::layer_norm(LayerNorm);
-    layer_norm::layer_norm_backward(LayerNormBackward);
-    layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient);
-    update::update(Updates);
-    update::factored_update(FactoredUpdate);
-    codes::encode(Encode);
-    codes::decode(Decode);
-}
+kernel_table!(cuda_kernels);

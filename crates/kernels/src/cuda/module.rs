@@ -3,7 +3,7 @@
 use candle_core::CudaDevice;
 use cudarc::driver::{CudaFunction, sys::CUfunction};
 
-use crate::{Card, Error, Result};
+use crate::{Card, Error, Result, table::kernel_table};
 
 /// The compute capability that the build compiled for, as `CUDA_COMPUTE_CAP` writes it.
 pub(super) const TARGET: u32 = match u32::from_str_radix(env!("TEALIGHT_PTX_CAPABILITY"), 10) {
@@ -11,45 +11,33 @@ pub(super) const TARGET: u32 = match u32::from_str_radix(env!("TEALIGHT_PTX_CAPA
     Err(_) => panic!("the build script writes a number"),
 };
 
-struct Module {
+/// An entry point's name, with the name and PTX of the module that holds it.
+struct Source {
     name: &'static str,
+    module: &'static str,
     ptx: &'static str,
-    kernels: &'static [&'static str],
 }
 
-macro_rules! modules {
-    ($($module:literal: $($kernel:ident = $name:literal),*;)*) => {
-        /// An entry point in `device/`.
+macro_rules! entry_points {
+    ($($module:ident::$name:ident($args:ident) [$($entry:ident),*];)*) => {
+        /// A `KERNEL` function in `device/`.
         #[derive(Clone, Copy, PartialEq)]
-        pub(super) enum Kernel {
-            $($($kernel,)*)*
+        #[expect(non_camel_case_types, reason = "the variants have the functions' names")]
+        pub(super) enum EntryPoint {
+            $($($entry,)*)*
         }
 
-        const MODULES: &[Module] = &[$(Module {
-            name: concat!("tealight-", $module),
-            ptx: include_str!(concat!(env!("OUT_DIR"), "/", $module, ".ptx")),
-            kernels: &[$($name),*],
-        }),*];
+        /// In the order of [`EntryPoint`].
+        static SOURCES: &[Source] = &[$($(Source {
+            name: stringify!($entry),
+            module: concat!("tealight-", stringify!($module)),
+            ptx: include_str!(concat!(env!("OUT_DIR"), "/", stringify!($module), ".ptx")),
+        },)*)*];
     };
 }
+kernel_table!(entry_points);
 
-modules! {
-    "elementwise": Unary = "unary", UnaryBackward = "unary_backward";
-    "strided": Combine = "combine";
-    "reduce": Reduce = "reduce";
-    "rows": GatherRows = "gather_rows", SumRows = "sum_rows", Dropout = "dropout";
-    "recurrent": LstmStep = "lstm_step", LstmStepBackward = "lstm_step_backward",
-        GruStep = "gru_step", GruStepBackward = "gru_step_backward";
-    "softmax": SoftmaxTile = "softmax_tile", SoftmaxTotals = "softmax_totals",
-        SoftmaxGradient = "softmax_gradient";
-    "attention": MoveHeads = "move_heads", AttentionSoftmax = "attention_softmax";
-    "layer_norm": LayerNorm = "layer_norm", LayerNormBackward = "layer_norm_backward",
-        LayerNormWeightGradient = "layer_norm_weight_gradient";
-    "update": SumSquares = "sum_squares", Update = "update", FactoredUpdate = "factored_update";
-    "codes": Encode = "encode", Decode = "decode";
-}
-
-/// Each [`Kernel`], loaded.
+/// Every [`EntryPoint`], loaded on one card.
 pub(super) struct Functions(Vec<Function>);
 
 struct Function {
@@ -65,21 +53,16 @@ impl Functions {
     /// The modules go into candle's store for the sake of their drop, which binds the context. It
     /// comes before that of cuBLAS and cuRAND when a candle tensor is the last to hold the device.
     pub fn load(device: &CudaDevice) -> candle_core::Result<Self> {
-        let mut functions = Vec::new();
-        for module in MODULES {
-            for &name in module.kernels {
-                let function = device.get_or_load_custom_func(name, module.name, module.ptx)?;
-                let (handle, parameter_bytes) =
-                    (function.into_cuda_function(), parameter_bytes(module.ptx, name));
-                functions.push(Function { name, handle, parameter_bytes });
-            }
-        }
-        Ok(Self(functions))
+        let load = |&Source { name, module, ptx }| {
+            let handle = device.get_or_load_custom_func(name, module, ptx)?.into_cuda_function();
+            Ok(Function { name, handle, parameter_bytes: parameter_bytes(ptx, name) })
+        };
+        SOURCES.iter().map(load).collect::<candle_core::Result<_>>().map(Self)
     }
 
     /// A kernel's handle, if its struct has the size of `P`. The two are written by hand, and the
     /// driver copies as many bytes as the PTX says.
-    pub fn taking<P>(&self, kernel: Kernel) -> Result<CUfunction> {
+    pub fn taking<P>(&self, kernel: EntryPoint) -> Result<CUfunction> {
         let Function { name, handle, parameter_bytes } = &self.0[kernel as usize];
         if *parameter_bytes == Some(size_of::<P>()) {
             return Ok(handle.cu_function());
@@ -126,8 +109,9 @@ mod tests {
         let gpu = super::super::Gpu::open(0)?;
 
         // Two sizes, a padded type and six pointers.
-        gpu.functions.taking::<[u64; 9]>(Kernel::LstmStepBackward)?;
-        let refusal = gpu.functions.taking::<[u64; 10]>(Kernel::LstmStepBackward).unwrap_err();
+        gpu.functions.taking::<[u64; 9]>(EntryPoint::lstm_step_backward)?;
+        let refusal =
+            gpu.functions.taking::<[u64; 10]>(EntryPoint::lstm_step_backward).unwrap_err();
 
         assert!(refusal.to_string().contains("80 bytes in Rust, and 72 in the PTX"), "{refusal}");
         Ok(())
@@ -136,15 +120,15 @@ mod tests {
     /// The driver may allocate local memory at a launch, and a table copied there would be slow.
     #[test]
     fn no_kernel_uses_local_memory() {
-        for module in MODULES {
-            assert!(!module.ptx.contains(".local"), "{}", module.name);
+        for source in SOURCES {
+            assert!(!source.ptx.contains(".local"), "{}", source.module);
         }
     }
 
     /// The order of atomic additions varies from run to run, and with it the sum's last bits.
     #[test]
     fn the_only_atomic_is_the_count_of_finished_blocks() {
-        let words = MODULES.iter().flat_map(|module| module.ptx.split_whitespace());
+        let words = SOURCES.iter().flat_map(|source| source.ptx.split_whitespace());
         let is_atomic = |word: &&str| word.starts_with("atom.") || word.starts_with("red.");
         let atomics: BTreeSet<_> = words.filter(is_atomic).collect();
 

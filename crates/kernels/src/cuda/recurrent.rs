@@ -3,7 +3,7 @@
 use super::{
     Gpu,
     launch::{Grid, Pointer, Type},
-    module::Kernel,
+    module::EntryPoint,
     recording::Call,
     stream::Stream,
 };
@@ -12,8 +12,8 @@ use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Re
 /// The launch of one time step.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Step {
-    Forward(Kernel, Parameters<7>),
-    Backward(Kernel, Parameters<6>),
+    Forward(EntryPoint, Parameters<7>),
+    Backward(EntryPoint, Parameters<6>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,7 +72,7 @@ fn forward<'a>(
 
 pub(super) fn lstm_step(gpu: &Gpu, args: LstmStep<'_>) -> Result<()> {
     let arrays = forward(args.inputs, args.previous_cell, [args.cell.view(), args.hidden.view()]);
-    let step = Step::Forward(Kernel::LstmStep, Parameters::new(4, args.width, arrays));
+    let step = Step::Forward(EntryPoint::lstm_step, Parameters::new(4, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `LstmStep` on the device.
     unsafe { Call::Step(step).make(gpu, &arrays) }
 }
@@ -86,7 +86,8 @@ pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Resul
         Some(args.hidden_gradient),
         Some(args.cell_gradient.view()),
     ];
-    let step = Step::Backward(Kernel::LstmStepBackward, Parameters::new(4, args.width, arrays));
+    let step =
+        Step::Backward(EntryPoint::lstm_step_backward, Parameters::new(4, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `LstmStepBackward` on the device.
     unsafe { Call::Step(step).make(gpu, &arrays) }
 }
@@ -94,7 +95,7 @@ pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Resul
 pub(super) fn gru_step(gpu: &Gpu, args: GruStep<'_>) -> Result<()> {
     let states = [args.hidden_term.view(), args.hidden.view()];
     let arrays = forward(args.inputs, args.previous_hidden, states);
-    let step = Step::Forward(Kernel::GruStep, Parameters::new(3, args.width, arrays));
+    let step = Step::Forward(EntryPoint::gru_step, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStep` on the device.
     unsafe { Call::Step(step).make(gpu, &arrays) }
 }
@@ -108,7 +109,8 @@ pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<
         args.output_gradient,
         Some(args.hidden_gradient.view()),
     ];
-    let step = Step::Backward(Kernel::GruStepBackward, Parameters::new(3, args.width, arrays));
+    let step =
+        Step::Backward(EntryPoint::gru_step_backward, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStepBackward` on the device.
     unsafe { Call::Step(step).make(gpu, &arrays) }
 }

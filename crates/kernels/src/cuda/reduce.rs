@@ -2,8 +2,8 @@
 
 use super::{
     Gpu,
-    launch::{BLOCK_THREADS, Floats, Grid, quads_in},
-    module::Kernel,
+    launch::{BLOCK_THREADS, Floats, Grid, parameters, quads_in},
+    module::EntryPoint,
 };
 use crate::{Reduce, Reduction, Result};
 
@@ -40,30 +40,20 @@ impl FoldPlan {
 }
 
 pub(super) fn reduce(gpu: &Gpu, args: Reduce<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        plan: FoldPlan,
-        len: usize,
-        inner: usize,
-        input: Floats,
-        out: Floats,
-        is_max: bool,
-        accumulate: bool,
-    }
     let [outer, len, inner] = args.shape;
     let items = if inner == 1 { quads_in(len) } else { len };
     let (plan, grid) = FoldPlan::new([outer, items, quads_in(inner)]);
-    let parameters = Parameters {
-        plan,
-        len,
-        inner,
-        input: args.input.into(),
-        out: args.out.into(),
-        is_max: args.reduction == Reduction::Max,
-        accumulate: args.accumulate,
+    let parameters = parameters! {
+        plan: FoldPlan,
+        len: usize,
+        inner: usize,
+        input: Floats = args.input,
+        out: Floats = args.out,
+        is_max: bool = args.reduction == Reduction::Max,
+        accumulate: bool = args.accumulate,
     };
     // SAFETY: the plan covers the shape that was checked, and keeps within the scratch array.
-    unsafe { gpu.launch(Kernel::Reduce, grid, &parameters) }
+    unsafe { gpu.launch(EntryPoint::reduce, grid, &parameters) }
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use super::{
     Gpu,
-    launch::{Grid, Pointer, quads_in},
-    module::Kernel,
+    launch::{Grid, Pointer, parameters, quads_in},
+    module::EntryPoint,
     reduce::FoldPlan,
 };
 use crate::{
@@ -38,56 +38,39 @@ impl From<LogitTile<'_>> for DeviceTile {
 }
 
 pub(super) fn softmax_tile(gpu: &Gpu, args: SoftmaxTile<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        plan: FoldPlan,
-        tile: DeviceTile,
-        running: Pointer,
-    }
     let tile = DeviceTile::from(args.tile);
     let (plan, grid) = FoldPlan::new([tile.rows, quads_in(tile.classes), 1]);
-    let parameters = Parameters { plan, tile, running: args.running.into() };
+    let parameters = parameters! {
+        plan: FoldPlan,
+        tile: DeviceTile,
+        running: Pointer = args.running,
+    };
     // SAFETY: the plan covers the tile that was checked, and the kernel checks the labels.
-    unsafe { gpu.launch(Kernel::SoftmaxTile, grid, &parameters) }
+    unsafe { gpu.launch(EntryPoint::softmax_tile, grid, &parameters) }
 }
 
 pub(super) fn softmax_totals(gpu: &Gpu, args: SoftmaxTotals<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        plan: FoldPlan,
-        running: Pointer,
-        labels: Pointer,
-        weights: Pointer,
-        totals: Pointer,
-    }
     let (plan, grid) = FoldPlan::new([1, args.labels.len(), 1]);
-    let parameters = Parameters {
-        plan,
-        running: args.running.into(),
-        labels: args.labels.into(),
-        weights: args.weights.into(),
-        totals: args.totals.into(),
+    let parameters = parameters! {
+        plan: FoldPlan,
+        running: Pointer = args.running,
+        labels: Pointer = args.labels,
+        weights: Pointer = args.weights,
+        totals: Pointer = args.totals,
     };
     // SAFETY: by the check each label has its figures and its weight, and there are two totals.
-    unsafe { gpu.launch(Kernel::SoftmaxTotals, grid, &parameters) }
+    unsafe { gpu.launch(EntryPoint::softmax_totals, grid, &parameters) }
 }
 
 pub(super) fn softmax_gradient(gpu: &Gpu, args: SoftmaxGradient<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        tile: DeviceTile,
-        running: Pointer,
-        weights: Pointer,
-        scale: Pointer,
-    }
     let tile = DeviceTile::from(args.tile);
     let grid = Grid::over_quads(tile.rows, tile.classes);
-    let parameters = Parameters {
-        tile,
-        running: args.running.into(),
-        weights: args.weights.into(),
-        scale: args.scale.into(),
+    let parameters = parameters! {
+        tile: DeviceTile,
+        running: Pointer = args.running,
+        weights: Pointer = args.weights,
+        scale: Pointer = args.scale,
     };
     // SAFETY: by the check each row of the tile has its figures and its weight.
-    unsafe { gpu.launch(Kernel::SoftmaxGradient, grid, &parameters) }
+    unsafe { gpu.launch(EntryPoint::softmax_gradient, grid, &parameters) }
 }

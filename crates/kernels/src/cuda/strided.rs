@@ -3,7 +3,7 @@
 use super::{
     Gpu,
     launch::{Floats, Grid, quads_in},
-    module::Kernel,
+    module::EntryPoint,
 };
 use crate::{
     Binary, MAX_RANK, Operator, Result, Strided, StridedCopy,
@@ -72,7 +72,7 @@ fn combine(gpu: &Gpu, operation: Operation, shape: &[usize], operands: [Strided;
         Parameters { operation, band_shift: band.ilog2(), items, rank, dimensions, operands };
     // SAFETY: the dimensions reach the same elements as the shape and strides that were checked,
     // and no two threads write the same one.
-    unsafe { gpu.launch(Kernel::Combine, Grid::over(items), &parameters) }
+    unsafe { gpu.launch(EntryPoint::combine, Grid::over(items), &parameters) }
 }
 
 /// If an input is contiguous along another dimension than the innermost, makes that one the rows.

@@ -2,8 +2,8 @@
 
 use super::{
     Gpu,
-    launch::{Grid, Pointer},
-    module::{Kernel, TARGET},
+    launch::{Grid, Pointer, parameters},
+    module::{EntryPoint, TARGET},
 };
 use crate::{FactoredUpdate, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, ViewMut};
 
@@ -33,8 +33,9 @@ pub(super) fn sum_squares(gpu: &Gpu, args: SumSquares<'_>) -> Result<()> {
         for (entry, &tensor) in parameters.tensors.iter_mut().zip(tensors) {
             *entry = Summed { data: tensor.into(), len: tensor.len() };
         }
+        let grid = Grid(PARTIAL_SUMS, tensors.len());
         // SAFETY: the grid has a row for each entry that was filled, and a block for each sum.
-        unsafe { gpu.launch(Kernel::SumSquares, Grid(PARTIAL_SUMS, tensors.len()), &parameters) }?;
+        unsafe { gpu.launch(EntryPoint::sum_squares, grid, &parameters) }?;
     }
     Ok(())
 }
@@ -49,24 +50,22 @@ pub(super) fn update(gpu: &Gpu, Updates(updates): Updates<'_>) -> Result<()> {
         }
         // SAFETY: each block belongs to an entry that was filled from checked views, and the kernel
         // checks the indices.
-        unsafe { gpu.launch(Kernel::Update, Grid(blocks as usize, 1), &table) }?;
+        unsafe { gpu.launch(EntryPoint::update, Grid(blocks as usize, 1), &table) }?;
     }
     Ok(())
 }
 
 pub(super) fn factored_update(gpu: &Gpu, args: FactoredUpdate<'_>) -> Result<()> {
-    #[repr(C)]
-    struct Parameters {
-        update: Entry,
-        right: Pointer,
-        depth: usize,
-    }
     let ([left, right], width) = (args.factors(), args.width);
     let update = Entry { rows: left.rows, width, ..Entry::new(&args.update, 0) };
-    let parameters = Parameters { update, right: right.data.into(), depth: right.rows };
+    let parameters = parameters! {
+        update: Entry,
+        right: Pointer = right.data,
+        depth: usize = right.rows,
+    };
     let grid = Grid(left.rows.div_ceil(SIDE) * width.div_ceil(SIDE), 1);
     // SAFETY: the views are checked against these sizes, and the kernel keeps inside them.
-    unsafe { gpu.launch(Kernel::FactoredUpdate, grid, &parameters) }
+    unsafe { gpu.launch(EntryPoint::factored_update, grid, &parameters) }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -1,6 +1,6 @@
 //! Borrowed runs of elements on any device: the one way that kernels reach memory.
 
-use std::{fmt, marker::PhantomData, ops::Range};
+use std::{fmt, ops::Range};
 
 use half::{bf16, f16};
 
@@ -90,7 +90,6 @@ pub struct View<'a> {
         expect(dead_code, reason = "only a card works after a call")
     )]
     allocation: Option<&'a Allocation>,
-    borrow: PhantomData<&'a [u8]>,
 }
 
 impl<'a> View<'a> {
@@ -103,20 +102,12 @@ impl<'a> View<'a> {
         dtype: DType,
         location: Location,
     ) -> Self {
-        Self { address, len, dtype, location, is_meta: false, allocation, borrow: PhantomData }
+        Self { address, len, dtype, location, is_meta: false, allocation }
     }
 
     /// Elements that do not exist. No real kernel accepts them, and the host cannot read them.
     pub(crate) fn meta(len: usize, dtype: DType, location: Location) -> Self {
-        Self {
-            address: 0,
-            len,
-            dtype,
-            location,
-            is_meta: true,
-            allocation: None,
-            borrow: PhantomData,
-        }
+        Self { address: 0, len, dtype, location, is_meta: true, allocation: None }
     }
 
     pub(crate) fn is_meta(&self) -> bool {

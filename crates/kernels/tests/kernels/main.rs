@@ -4,6 +4,7 @@
 mod attention;
 mod codes;
 mod contracts;
+mod costs;
 mod elementwise;
 mod host;
 mod layer_norm;

@@ -101,12 +101,8 @@ impl Communicator {
     /// Offers `values`, as the work that is queued so far will leave them, to a [`CollectiveCall::launch`].
     pub fn prepare(self: &Arc<Self>, values: ViewMut<'_>) -> Result<CollectiveCall> {
         let len = values.view().len();
-        self.backend.check("prepare", self.backend.location()).typed(
-            "values",
-            &values,
-            DType::F32,
-            len,
-        )?;
+        let check = self.backend.check("prepare", self.backend.location());
+        check.typed("values", &values, DType::F32, len)?;
         let (ready, done) = (Event::on(&self.main)?, Event::on(&self.side)?);
         ready.record()?;
         let (address, _allocation) = (values.view().address(), values.view().allocation().cloned());

@@ -5,8 +5,8 @@ mod group;
 use self::group::{Group, groups};
 use super::{
     Gpu,
-    launch::{Floats, Grid, Pointer},
-    module::Kernel,
+    launch::{Floats, Grid, Pointer, parameters},
+    module::EntryPoint,
     product::product,
     row_threads::{Crew, Mask},
 };
@@ -89,25 +89,17 @@ impl Launcher<'_> {
         padded: &Matrices<'_>,
         is_padding: bool,
     ) -> Result<()> {
-        #[repr(C)]
-        struct Parameters {
-            group: Group,
-            packed: Floats,
-            padded: Floats,
-            are_keys: bool,
+        let parameters = parameters! {
+            group: Group = self.group,
+            packed: Floats = packed,
+            padded: Floats = padded.data.view(),
+            are_keys: bool = side == Side::Keys,
             is_padding: bool,
-        }
-        let parameters = Parameters {
-            group: self.group,
-            packed: packed.into(),
-            padded: padded.data.view().into(),
-            are_keys: side == Side::Keys,
-            is_padding,
         };
         let grid = Grid::over_quads(padded.count * padded.rows, padded.columns);
         // SAFETY: the matrices have the group's shape for this side, whose offsets were checked
         // against the packed view. The one that is written is borrowed exclusively by the caller.
-        unsafe { self.gpu.launch(Kernel::MoveHeads, grid, &parameters) }
+        unsafe { self.gpu.launch(EntryPoint::move_heads, grid, &parameters) }
     }
 
     fn softmax(
@@ -116,33 +108,21 @@ impl Launcher<'_> {
         scores: &mut Scores<'_>,
         slopes: Option<&mut Scores<'_>>,
     ) -> Result<()> {
-        #[repr(C)]
-        struct Parameters {
-            group: Group,
-            scores: Pointer,
-            slopes: Pointer,
-            weights: Floats,
-            score_slopes: Floats,
-            mask: Mask,
-            score_scale: f32,
-            crew: Crew,
-            is_causal: bool,
-        }
         let [matrices, queries, keys, _] = self.group.shape();
         let (crew, grid) = Crew::for_rows(matrices * queries, keys);
-        let parameters = Parameters {
-            group: self.group,
-            scores: scores.wide.data.view().into(),
-            slopes: slopes.as_ref().map(|slopes| slopes.wide.data.view()).into(),
-            weights: scores.result().data.into(),
-            score_slopes: slopes.map_or(Floats::ABSENT, |slopes| slopes.result().data.into()),
-            mask: inputs.dropout.into(),
-            score_scale: inputs.heads.score_scale(),
-            crew,
-            is_causal: inputs.heads.is_causal,
+        let parameters = parameters! {
+            group: Group = self.group,
+            scores: Pointer = scores.wide.data.view(),
+            slopes: Pointer = slopes.as_ref().map(|slopes| slopes.wide.data.view()),
+            weights: Floats = scores.result().data,
+            score_slopes: Floats = slopes.map_or(Floats::ABSENT, |slopes| slopes.result().data.into()),
+            mask: Mask = inputs.dropout,
+            score_scale: f32 = inputs.heads.score_scale(),
+            crew: Crew,
+            is_causal: bool = inputs.heads.is_causal,
         };
         // SAFETY: the scores have the group's shape, and by the check each query has its key.
-        unsafe { self.gpu.launch(Kernel::AttentionSoftmax, grid, &parameters) }
+        unsafe { self.gpu.launch(EntryPoint::attention_softmax, grid, &parameters) }
     }
 }
 

@@ -1,0 +1,49 @@
+//! The one list of kernels.
+
+/// Passes the table of kernels to the macro `$generate`.
+///
+/// A line reads `module::name(Arguments) [entry points];` and ties together:
+///
+/// - `args::Arguments`, which implements [`KernelArgs`](crate::args::KernelArgs): the check and the cost.
+/// - `cpu::module::name(Arguments)`, which returns `()` or `Result<()>`.
+/// - `cuda::module::name(&Gpu, Arguments)`, which returns `Result<()>`.
+/// - The `KERNEL` functions that the line adds to `cuda/device/module.cu`. Each becomes an
+///   `EntryPoint`. A kernel that calls NVIDIA's libraries or another line's entry points has none.
+///
+/// The trait `Kernels`, its three implementations, `Backend::name` and the list of CUDA modules are
+/// all generated from these lines.
+macro_rules! kernel_table {
+    ($generate:ident) => {
+        $generate! {
+            elementwise::fill(Fill) [];
+            elementwise::unary(Unary) [unary];
+            elementwise::unary_backward(UnaryBackward) [unary_backward];
+            strided::copy(StridedCopy) [combine];
+            strided::binary(Binary) [];
+            reduce::reduce(Reduce) [reduce];
+            product::pack(Pack) [];
+            product::product(Product) [];
+            rows::gather_rows(GatherRows) [gather_rows];
+            rows::sum_rows(SumRows) [sum_rows];
+            rows::dropout(Dropout) [dropout];
+            recurrent::lstm_step(LstmStep) [lstm_step];
+            recurrent::lstm_step_backward(LstmStepBackward) [lstm_step_backward];
+            recurrent::gru_step(GruStep) [gru_step];
+            recurrent::gru_step_backward(GruStepBackward) [gru_step_backward];
+            softmax::softmax_tile(SoftmaxTile) [softmax_tile];
+            softmax::softmax_totals(SoftmaxTotals) [softmax_totals];
+            softmax::softmax_gradient(SoftmaxGradient) [softmax_gradient];
+            attention::attention(Attention) [move_heads, attention_softmax];
+            attention::attention_backward(AttentionBackward) [];
+            layer_norm::layer_norm(LayerNorm) [layer_norm];
+            layer_norm::layer_norm_backward(LayerNormBackward) [layer_norm_backward];
+            layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient) [layer_norm_weight_gradient];
+            update::sum_squares(SumSquares) [sum_squares];
+            update::update(Updates) [update];
+            update::factored_update(FactoredUpdate) [factored_update];
+            codes::encode(Encode) [encode];
+            codes::decode(Decode) [decode];
+        }
+    };
+}
+pub(crate) use kernel_table;
