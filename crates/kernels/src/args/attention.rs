@@ -28,7 +28,7 @@ impl Heads<'_> {
     /// The host needs none. On a card the upper end is 64 MiB at most, unless a single head's keys
     /// need more, and below that it follows the number of tokens.
     pub fn scratch_lens(&self, location: Location) -> RangeInclusive<usize> {
-        const MOST: usize = 16 << 20;
+        const MAX_LEN: usize = 16 << 20;
         const FEATURE_COPIES: usize = 6;
         const WORTHWHILE_QUERIES: usize = 64;
         if location == Location::Cpu {
@@ -41,7 +41,7 @@ impl Heads<'_> {
         let tokens = total(self.query_offsets) + total(self.key_offsets);
         let wanted = tokens.saturating_mul(self.features()).saturating_mul(FEATURE_COPIES);
         let worthwhile = self.scratch_for(queries.min(WORTHWHILE_QUERIES), keys);
-        self.scratch_for(1, keys)..=wanted.min(MOST).max(worthwhile)
+        self.scratch_for(1, keys)..=wanted.min(MAX_LEN).max(worthwhile)
     }
 
     /// What one head takes: three matrices of scores, two like the queries and four like the keys.

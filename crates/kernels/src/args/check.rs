@@ -42,13 +42,13 @@ impl Check {
     }
 
     pub fn that(self, holds: bool, problem: &str) -> Result<()> {
-        if holds { Ok(()) } else { Err(self.broken(problem.into())) }
+        if holds { Ok(()) } else { Err(self.violation(problem.into())) }
     }
 
     /// The number of elements in a shape.
     pub fn count(self, shape: &[usize]) -> Result<usize> {
         let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
-        count.ok_or_else(|| self.broken(format!("the shape {shape:?} is too large")))
+        count.ok_or_else(|| self.violation(format!("the shape {shape:?} is too large")))
     }
 
     /// The number of whole rows of `width` in a view.
@@ -122,10 +122,14 @@ impl Check {
             return Ok(());
         }
         let found = format!("{} of {} on {:?}", view.len(), view.dtype(), view.location());
-        Err(self.broken(format!("`{name}` is {found}, not {} on {:?}", expected(), self.location)))
+        Err(self.violation(format!(
+            "`{name}` is {found}, not {} on {:?}",
+            expected(),
+            self.location
+        )))
     }
 
-    pub fn broken(self, problem: String) -> Error {
+    pub fn violation(self, problem: String) -> Error {
         Error::Contract { kernel: self.kernel, problem }
     }
 }

@@ -9,7 +9,7 @@ pub(crate) struct Dimension<const ARGUMENTS: usize> {
 }
 
 /// Writes the fewest dimensions that visit the same elements, innermost first, and counts them.
-pub(crate) fn merge<const ARGUMENTS: usize>(
+pub(crate) fn merge_dimensions<const ARGUMENTS: usize>(
     shape: &[usize],
     strides: [&[usize]; ARGUMENTS],
     out: &mut [Dimension<ARGUMENTS>],
@@ -37,7 +37,7 @@ mod tests {
     #[test]
     fn a_bias_over_a_batch_of_sequences_needs_two_dimensions() {
         let (whole, mut merged) = (&[15, 15, 5, 1], [Dimension { size: 1, strides: [0; 3] }; 4]);
-        let rank = merge(&[2, 1, 3, 5], [whole, &[0, 0, 0, 1], whole], &mut merged);
+        let rank = merge_dimensions(&[2, 1, 3, 5], [whole, &[0, 0, 0, 1], whole], &mut merged);
 
         let columns = Dimension { size: 5, strides: [1, 1, 1] };
         let rows = Dimension { size: 6, strides: [5, 0, 5] };

@@ -23,7 +23,7 @@ mod work;
 pub use attention::*;
 pub(crate) use check::{Check, take_checked_bytes};
 pub use codes::*;
-pub(crate) use dimensions::{Dimension, merge};
+pub(crate) use dimensions::{Dimension, merge_dimensions};
 pub use dropout::*;
 pub use elementwise::*;
 pub use layer_norm::*;

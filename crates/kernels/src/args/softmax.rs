@@ -15,15 +15,15 @@ pub const RUNNING_WIDTH: usize = 4;
 #[repr(C)]
 pub struct Smoothing {
     /// Taken from the label.
-    pub taken: f32,
+    pub from_label: f32,
     /// Given to every class, the label too.
-    pub given: f32,
+    pub per_class: f32,
 }
 
 impl Smoothing {
     /// Spreads `share` of the target evenly over all the `classes`, of every tile.
     pub fn new(share: f32, classes: usize) -> Self {
-        Self { taken: share, given: share / classes as f32 }
+        Self { from_label: share, per_class: share / classes as f32 }
     }
 }
 

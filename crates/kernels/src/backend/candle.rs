@@ -87,7 +87,7 @@ pub fn check_candle(tensor: &Tensor) -> Result<DType> {
 }
 
 fn check_storage(storage: &Storage, layout: &Layout, dtype: candle_core::DType) -> Result<()> {
-    let broken = |found: String| {
+    let mismatch = |found: String| {
         Error::bad_tensor(&format!(
             "a tensor of {:?} in {} has a storage of {found}. Mend the custom op that made or \
              changed it",
@@ -96,7 +96,7 @@ fn check_storage(storage: &Storage, layout: &Layout, dtype: candle_core::DType) 
         ))
     };
     if storage.dtype() != dtype {
-        return Err(broken(storage.dtype().as_str().into()));
+        return Err(mismatch(storage.dtype().as_str().into()));
     }
     let stored = match storage {
         Storage::Cpu(CpuStorage::F32(elements)) => elements.len(),
@@ -112,7 +112,7 @@ fn check_storage(storage: &Storage, layout: &Layout, dtype: candle_core::DType) 
         last.saturating_add(size.saturating_sub(1).saturating_mul(stride))
     });
     if last >= stored && !layout.dims().contains(&0) {
-        return Err(broken(format!("{stored} elements, and needs {}", last.saturating_add(1))));
+        return Err(mismatch(format!("{stored} elements, and needs {}", last.saturating_add(1))));
     }
     Ok(())
 }

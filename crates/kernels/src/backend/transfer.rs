@@ -13,10 +13,10 @@ use crate::{
 #[must_use = "dropping a transfer makes the device's later work wait for it"]
 pub struct Transfer {
     device: Location,
-    rest: Rest,
+    pending: Pending,
 }
 
-enum Rest {
+enum Pending {
     Upload(FinishUpload),
     Download { dtype: DType, len: usize, finish: FinishDownload },
 }
@@ -31,15 +31,15 @@ impl Backend {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
         self.check("begin_upload", Location::Cpu).exactly("source", source, out.view().len())?;
         self.check("begin_upload", device).typed("out", &out, dtype, len)?;
-        Ok(Transfer { device, rest: Rest::Upload(self.0.begin_upload(source, out)?) })
+        Ok(Transfer { device, pending: Pending::Upload(self.0.begin_upload(source, out)?) })
     }
 
     /// Has the device's later work wait for an upload. The host does not wait.
     pub fn finish_upload(&self, transfer: Transfer) -> Result<()> {
         let check = self.check("finish_upload", self.location());
-        match transfer.rest {
-            Rest::Upload(finish) if transfer.device == self.location() => finish(),
-            _ => Err(check.broken("the transfer is not an upload to this device".into())),
+        match transfer.pending {
+            Pending::Upload(finish) if transfer.device == self.location() => finish(),
+            _ => Err(check.violation("the transfer is not an upload to this device".into())),
         }
     }
 
@@ -53,18 +53,18 @@ impl Backend {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
         self.check("begin_download", device).exactly("source", source, len)?;
         let finish = self.0.begin_download(source)?;
-        Ok(Transfer { device, rest: Rest::Download { dtype, len, finish } })
+        Ok(Transfer { device, pending: Pending::Download { dtype, len, finish } })
     }
 
     /// Waits for a download, but for no work queued since it began, and writes it to `out`.
     pub fn finish_download(&self, transfer: Transfer, out: ViewMut<'_>) -> Result<()> {
         let check = self.check("finish_download", Location::Cpu);
-        match transfer.rest {
-            Rest::Download { dtype, len, finish } if transfer.device == self.location() => {
+        match transfer.pending {
+            Pending::Download { dtype, len, finish } if transfer.device == self.location() => {
                 check.typed("out", &out, dtype, len)?;
                 finish(out)
             }
-            _ => Err(check.broken("the transfer is not a download from this device".into())),
+            _ => Err(check.violation("the transfer is not a download from this device".into())),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{
-    cast_buffer::{BLOCK, Stage},
+    cast_buffer::{BLOCK, CastBuffer},
     convert::{copy, slice},
     isa::vectorized,
     parallel::{run, spans},
@@ -43,10 +43,10 @@ pub(super) fn read(matrix: Matrix<'_>, out: &mut [f32], out_stride: usize) {
             }
         }
         (_, true) => {
-            let mut stage = Stage::new();
+            let mut cast = CastBuffer::new();
             for columns in spans(0..columns, SIDE) {
                 for rows in spans(0..rows, BLOCK / SIDE) {
-                    let wide = stage.room(BLOCK);
+                    let wide = cast.scratch(BLOCK);
                     read(part(matrix, &rows, &columns).transpose(), wide, rows.len());
                     let out = &mut out[rows.start * out_stride + columns.start..];
                     transpose(wide, rows.len(), [rows.len(), columns.len()], out, out_stride);

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{DType, Element, View, ViewMut};
 
-/// The most elements that a [`Stage`] holds. Several blocks fit the first cache together.
+/// The most elements that a [`CastBuffer`] holds. Several blocks fit the first cache together.
 pub(super) const BLOCK: usize = 1024;
 
 /// Stands in for a block of an argument that is absent.
@@ -32,9 +32,9 @@ pub(super) fn or_zeros(view: Option<View<'_>>, range: Range<usize>) -> &[f32] {
 }
 
 /// Room for one converted block. Float32 is used where it lies, and leaves the room untouched.
-pub(super) struct Stage(Option<[f32; BLOCK]>);
+pub(super) struct CastBuffer(Option<[f32; BLOCK]>);
 
-impl Stage {
+impl CastBuffer {
     #[inline(always)]
     pub const fn new() -> Self {
         Self(None)
@@ -43,16 +43,16 @@ impl Stage {
     /// `len` floats of scratch space.
     #[inline]
     #[expect(clippy::unnecessary_lazy_evaluations, reason = "it spares each call a copy")]
-    pub fn room(&mut self, len: usize) -> &mut [f32] {
+    pub fn scratch(&mut self, len: usize) -> &mut [f32] {
         &mut self.0.get_or_insert_with(|| ZEROS)[..len]
     }
 
     #[inline]
     pub fn read<'a>(&'a mut self, view: View<'a>) -> &'a [f32] {
         view.on_host().unwrap_or_else(|| {
-            let room = self.room(view.len());
-            copy(view, (&mut *room).into());
-            room
+            let scratch = self.scratch(view.len());
+            copy(view, (&mut *scratch).into());
+            scratch
         })
     }
 
@@ -86,42 +86,46 @@ impl Stage {
         if stride == 1 {
             return self.read(view.slice(run(start, len)));
         }
-        let (source, room) = (view.slice(start..view.len()), self.room(len));
+        let (source, scratch) = (view.slice(start..view.len()), self.scratch(len));
         match view.dtype() {
-            DType::F16 => gather::<f16>(source, stride, room),
-            DType::BF16 => gather::<bf16>(source, stride, room),
-            _ => gather::<f32>(source, stride, room),
+            DType::F16 => gather::<f16>(source, stride, scratch),
+            DType::BF16 => gather::<bf16>(source, stride, scratch),
+            _ => gather::<f32>(source, stride, scratch),
         }
-        room
+        scratch
     }
 
     /// A block to be overwritten; what it shows at first is unspecified.
     #[inline]
-    pub fn write<'a>(&'a mut self, view: &'a mut ViewMut<'_>, range: Range<usize>) -> Staged<'a> {
+    pub fn write<'a>(
+        &'a mut self,
+        view: &'a mut ViewMut<'_>,
+        range: Range<usize>,
+    ) -> CastBlock<'a> {
         self.open(view.reborrow().slice(range), false)
     }
 
     /// A whole view to be changed. It shows the view's values only if `is_read`.
     #[inline]
-    pub fn open<'a>(&'a mut self, view: ViewMut<'a>, is_read: bool) -> Staged<'a> {
+    pub fn open<'a>(&'a mut self, view: ViewMut<'a>, is_read: bool) -> CastBlock<'a> {
         if view.view().dtype() == DType::F32 {
-            return Staged { values: slice_mut(view), home: None };
+            return CastBlock { values: slice_mut(view), target: None };
         }
-        let values = self.room(view.view().len());
+        let values = self.scratch(view.view().len());
         if is_read {
             copy(view.view(), (&mut *values).into());
         }
-        Staged { values, home: Some(view) }
+        CastBlock { values, target: Some(view) }
     }
 }
 
 /// A block as float32. Dropping it rounds the values back into their own type.
-pub(super) struct Staged<'a> {
+pub(super) struct CastBlock<'a> {
     values: &'a mut [f32],
-    home: Option<ViewMut<'a>>,
+    target: Option<ViewMut<'a>>,
 }
 
-impl Deref for Staged<'_> {
+impl Deref for CastBlock<'_> {
     type Target = [f32];
 
     #[inline(always)]
@@ -130,18 +134,18 @@ impl Deref for Staged<'_> {
     }
 }
 
-impl DerefMut for Staged<'_> {
+impl DerefMut for CastBlock<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [f32] {
         self.values
     }
 }
 
-impl Drop for Staged<'_> {
+impl Drop for CastBlock<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(home) = self.home.take() {
-            copy((&*self.values).into(), home);
+        if let Some(target) = self.target.take() {
+            copy((&*self.values).into(), target);
         }
     }
 }

@@ -20,8 +20,9 @@ const SIGN: u32 = 0x80;
 
 pub(super) fn encode(Encode { values, is_signed, seed, first_index, out }: Encode<'_>) {
     let (values, mut out) = (slice::<f32>(values), out);
-    let cut = |blocks: &Range<usize>| slice_mut::<f32>(out.take_front(blocks.len() * BLOCK_WORDS));
-    for_rows(values.len().div_ceil(CODE_BLOCK), CODE_BLOCK, cut, |blocks, out| {
+    let split_off =
+        |blocks: &Range<usize>| slice_mut::<f32>(out.take_front(blocks.len() * BLOCK_WORDS));
+    for_rows(values.len().div_ceil(CODE_BLOCK), CODE_BLOCK, split_off, |blocks, out| {
         let start = blocks.start * CODE_BLOCK;
         let mut index = first_index.wrapping_add(start) as u32;
         let pairs = zip(values[start..].chunks(CODE_BLOCK), out.chunks_exact_mut(BLOCK_WORDS));
@@ -39,11 +40,11 @@ pub(super) fn encode(Encode { values, is_signed, seed, first_index, out }: Encod
 pub(super) fn decode(Decode { codes, is_signed, mut out }: Decode<'_>) {
     let (codes, len) = (slice::<f32>(codes), out.view().len());
     let sign = if is_signed { SIGN } else { 0 };
-    let cut = |blocks: &Range<usize>| {
+    let split_off = |blocks: &Range<usize>| {
         let Range { start, end } = elements(blocks, CODE_BLOCK);
         slice_mut::<f32>(out.take_front(end.min(len) - start))
     };
-    for_rows(len.div_ceil(CODE_BLOCK), CODE_BLOCK, cut, |blocks, out| {
+    for_rows(len.div_ceil(CODE_BLOCK), CODE_BLOCK, split_off, |blocks, out| {
         let blocks = codes[elements(&blocks, BLOCK_WORDS)].chunks_exact(BLOCK_WORDS);
         vectorized!(for (words, out) in zip(blocks, out.chunks_mut(CODE_BLOCK)) {
             decode_block(words, sign, out);
@@ -63,8 +64,8 @@ fn encode_block<const IS_SIGNED: bool>(values: &[f32], seed: u32, index: u32, wo
     for &value in values {
         largest = largest.max(magnitude(value));
     }
-    let reach = (highest_code - 1) * STEP;
-    let scale = largest.next_multiple_of(STEP).saturating_sub(reach).max(LOWEST_SCALE);
+    let span = (highest_code - 1) * STEP;
+    let scale = largest.next_multiple_of(STEP).saturating_sub(span).max(LOWEST_SCALE);
     words[0] = f32::from_bits(scale);
 
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words[1..]);

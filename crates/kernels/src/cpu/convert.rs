@@ -10,13 +10,13 @@ use crate::{DType, Element, View, ViewMut};
 /// The elements of a view whose type and device have been checked.
 #[inline]
 pub(super) fn slice<T: Element>(view: View<'_>) -> &[T] {
-    view.on_host().expect("the kernel's check has seen the type")
+    view.on_host().expect("the type was checked")
 }
 
 /// As [`slice`], for writing.
 #[inline]
 pub(super) fn slice_mut<T: Element>(view: ViewMut<'_>) -> &mut [T] {
-    view.on_host().expect("the kernel's check has seen the type")
+    view.on_host().expect("the type was checked")
 }
 
 /// Copies between views of one length. If their types differ, one of them must be float32.

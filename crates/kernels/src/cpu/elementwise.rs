@@ -3,7 +3,7 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
-    cast_buffer::{Stage, blocks},
+    cast_buffer::{CastBuffer, blocks},
     convert::{copy, slice},
     isa::vectorized,
     math::{add_to, relu},
@@ -14,11 +14,11 @@ use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
 /// Runs `work` on each block of `out`, with the place of the block's first element.
 fn for_blocks(mut out: ViewMut<'_>, is_read: bool, work: impl Fn(usize, &mut [f32]) + Sync) {
     let len = out.view().len();
-    let cut = |range: &Range<usize>| out.take_front(range.len());
-    for_rows(len, 1, cut, |range, mut out| {
-        let mut stage = Stage::new();
+    let split_off = |range: &Range<usize>| out.take_front(range.len());
+    for_rows(len, 1, split_off, |range, mut out| {
+        let mut cast = CastBuffer::new();
         for block in blocks(range.len()) {
-            let mut values = stage.open(out.take_front(block.len()), is_read);
+            let mut values = cast.open(out.take_front(block.len()), is_read);
             work(range.start + block.start, &mut values);
         }
     });
@@ -79,7 +79,7 @@ fn apply(function: Function, values: &mut [f32]) {
 pub(super) fn unary_backward(UnaryBackward { function, saved, gradient }: UnaryBackward<'_>) {
     for_blocks(gradient, true, |start, gradient| {
         let saved = saved.slice(run(start, gradient.len()));
-        differentiate(function, Stage::new().read(saved), gradient);
+        differentiate(function, CastBuffer::new().read(saved), gradient);
     });
 }
 
@@ -108,8 +108,8 @@ fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
             probability + x * density
         }),
         Function::Silu => times!(|math, x| {
-            let opening = math.sigmoid(x);
-            opening * (1.0 + x * (1.0 - opening))
+            let sigmoid = math.sigmoid(x);
+            sigmoid * (1.0 + x * (1.0 - sigmoid))
         }),
         Function::Softplus => times!(|math, x| math.sigmoid(x)),
         Function::Exp => times!(|y| y),

@@ -96,7 +96,7 @@ pub(super) use vectorized;
 ///
 /// With more than a few slices, a loop vectorises only if the compiler knows that none overlap. It
 /// knows that of a function's parameters, and not of what a closure captures.
-macro_rules! side_by_side {
+macro_rules! vectorized_slices {
     (|$math:pat_param, $at:ident| $(mut $written:ident),+; $($read:ident),* => $body:block) => {{
         #[inline(always)]
         fn each($math: $crate::cpu::math::Math, $($written: &mut [f32],)+ $($read: &[f32],)*) {
@@ -130,7 +130,7 @@ macro_rules! side_by_side {
         }
     }};
 }
-pub(super) use side_by_side;
+pub(super) use vectorized_slices;
 
 #[inline(always)]
 pub(super) fn dispatch<T>(body: impl FnOnce(Math) -> T) -> T {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cast_buffer::{BLOCK, Stage, blocks},
+    cast_buffer::{BLOCK, CastBuffer, blocks},
     convert::{slice, slice_mut},
     isa::vectorized,
     lanes::fold_lanes,
@@ -21,8 +21,8 @@ use crate::{
 impl<'a> Normalized<'a> {
     /// A row, its mean and the inverse of its spread.
     fn row(&self, row: usize) -> (View<'a>, f32, f32) {
-        let [mean, inverse_spread] = slice(self.statistics).as_chunks().0[row];
-        (self.input.slice(run(row * self.width, self.width)), mean, inverse_spread)
+        let [mean, inverse_std] = slice(self.statistics).as_chunks().0[row];
+        (self.input.slice(run(row * self.width, self.width)), mean, inverse_std)
     }
 }
 
@@ -31,30 +31,30 @@ pub(super) fn layer_norm(args: LayerNorm<'_>) {
     let (weight, bias, width) = (slice::<f32>(weight), slice::<f32>(bias), weight.len());
     let (addend, mut sums) =
         residual.map(|Residual { values, dropout, sum }| ((values, dropout), sum)).unzip();
-    let cut = |rows: &Range<usize>| {
+    let split_off = |rows: &Range<usize>| {
         let sums = sums.as_mut().map(|sums| sums.take_front(rows.len() * width));
         (sums, statistics.take_front(2 * rows.len()), out.take_front(rows.len() * width))
     };
-    for_rows(input.len() / width, width, cut, |rows, (mut sums, statistics, mut out)| {
-        let mut stages = [Stage::new(), Stage::new(), Stage::new()];
+    for_rows(input.len() / width, width, split_off, |rows, (mut sums, statistics, mut out)| {
+        let mut casts = [CastBuffer::new(), CastBuffer::new(), CastBuffer::new()];
         for (row, statistics) in zip(rows, slice_mut(statistics).as_chunks_mut().0) {
             let mut values = input.slice(run(row * width, width));
             if let (Some((residual, dropout)), Some(sums)) = (addend, &mut sums) {
                 let mut sum = sums.take_front(width);
                 let terms = [values, residual.slice(run(row * width, width))];
-                add(terms, dropout.map(|mask| (mask, row)), &mut sum, &mut stages);
+                add(terms, dropout.map(|mask| (mask, row)), &mut sum, &mut casts);
                 values = sum.into_view();
             }
-            let [reader, writer, _] = &mut stages;
+            let [reader, writer, _] = &mut casts;
             let (mean, variance) = moments(values, reader);
-            let inverse_spread = (variance + epsilon).sqrt().recip();
-            *statistics = [mean, inverse_spread];
+            let inverse_std = (variance + epsilon).sqrt().recip();
+            *statistics = [mean, inverse_std];
             for columns in blocks(width) {
                 let values = reader.read(values.slice(columns.clone()));
                 let out = &mut *writer.open(out.take_front(columns.len()), false);
                 let parameters = zip(&weight[columns.clone()], &bias[columns]);
                 vectorized!(for ((out, x), (weight, bias)) in zip(zip(out, values), parameters) {
-                    *out = (x - mean) * inverse_spread * weight + bias;
+                    *out = (x - mean) * inverse_std * weight + bias;
                 });
             }
         }
@@ -66,7 +66,7 @@ fn add(
     [input, residual]: [View<'_>; 2],
     dropout: Option<(DropoutMask<'_>, usize)>,
     sum: &mut ViewMut<'_>,
-    [first, second, third]: &mut [Stage; 3],
+    [first, second, third]: &mut [CastBuffer; 3],
 ) {
     for columns in blocks(input.len()) {
         let input = first.read(input.slice(columns.clone()));
@@ -85,15 +85,15 @@ fn add(
 }
 
 /// The mean and the variance, in two passes: a sum of squares would cancel under a large mean.
-fn moments(row: View<'_>, stage: &mut Stage) -> (f32, f32) {
+fn moments(row: View<'_>, cast: &mut CastBuffer) -> (f32, f32) {
     let (mut sum, mut squares) = (0.0, 0.0);
     for columns in blocks(row.len()) {
-        let values = stage.read(row.slice(columns));
+        let values = cast.read(row.slice(columns));
         sum += vectorized!(fold_lanes!([x in values] x, 0.0, f32::add));
     }
     let mean = sum / row.len() as f32;
     for columns in blocks(row.len()) {
-        let values = stage.read(row.slice(columns));
+        let values = cast.read(row.slice(columns));
         squares += vectorized!(fold_lanes!([x in values] (x - mean) * (x - mean), 0.0, f32::add));
     }
     (mean, squares / row.len() as f32)
@@ -102,30 +102,33 @@ fn moments(row: View<'_>, stage: &mut Stage) -> (f32, f32) {
 pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
     let LayerNormBackward { rows: normalized, weight, mut gradient } = args;
     let (weight, width) = (slice::<f32>(weight), normalized.width);
-    let cut = |rows: &Range<usize>| gradient.take_front(rows.len() * width);
-    for_rows(normalized.input.len() / width, width, cut, |rows, mut gradients| {
-        let (mut first, mut second) = (Stage::new(), Stage::new());
+    let split_off = |rows: &Range<usize>| gradient.take_front(rows.len() * width);
+    for_rows(normalized.input.len() / width, width, split_off, |rows, mut gradients| {
+        let (mut first, mut second) = (CastBuffer::new(), CastBuffer::new());
         for row in rows {
-            let (values, mean, inverse_spread) = normalized.row(row);
+            let (values, mean, inverse_std) = normalized.row(row);
             let mut gradient = gradients.take_front(width);
-            let (mut level, mut tilt) = (0.0, 0.0);
+            let (mut mean_gradient, mut projection) = (0.0, 0.0);
             for columns in blocks(width) {
                 let values = first.read(values.slice(columns.clone()));
-                let outer = second.read(gradient.view().slice(columns.clone()));
+                let upstream = second.read(gradient.view().slice(columns.clone()));
                 let weight = &weight[columns];
-                level += vectorized!(fold_lanes!([g in outer, w in weight] g * w, 0.0, f32::add));
-                tilt += vectorized!(
-                    fold_lanes!([g in outer, w in weight, x in values] g * w * (x - mean), 0.0, f32::add)
+                mean_gradient +=
+                    vectorized!(fold_lanes!([g in upstream, w in weight] g * w, 0.0, f32::add));
+                projection += vectorized!(
+                    fold_lanes!([g in upstream, w in weight, x in values] g * w * (x - mean), 0.0, f32::add)
                 );
             }
-            let (level, tilt) = (level / width as f32, tilt * inverse_spread / width as f32);
+            let (mean_gradient, projection) =
+                (mean_gradient / width as f32, projection * inverse_std / width as f32);
             for columns in blocks(width) {
                 let values = first.read(values.slice(columns.clone()));
                 let gradient = &mut *second.open(gradient.take_front(columns.len()), true);
                 let factors = zip(values, &weight[columns]);
                 vectorized!(for (gradient, (x, weight)) in zip(gradient, factors) {
-                    let standard = (x - mean) * inverse_spread;
-                    *gradient = (*gradient * weight - level - standard * tilt) * inverse_spread;
+                    let x_hat = (x - mean) * inverse_std;
+                    *gradient =
+                        (*gradient * weight - mean_gradient - x_hat * projection) * inverse_std;
                 });
             }
         }
@@ -138,9 +141,9 @@ pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
     let LayerNormWeightGradient { rows: normalized, gradient, mut out, accumulate } = args;
     let (rows, width) = (gradient.len() / normalized.width, normalized.width);
     let columns = |groups: &Range<usize>| groups.start * COLUMNS..width.min(groups.end * COLUMNS);
-    let cut = |groups: &Range<usize>| out.take_front(columns(groups).len());
-    for_rows(width.div_ceil(COLUMNS), rows * COLUMNS, cut, |groups, out| {
-        let (mut first, mut second) = (Stage::new(), Stage::new());
+    let split_off = |groups: &Range<usize>| out.take_front(columns(groups).len());
+    for_rows(width.div_ceil(COLUMNS), rows * COLUMNS, split_off, |groups, out| {
+        let (mut first, mut second) = (CastBuffer::new(), CastBuffer::new());
         for (columns, out) in zip(spans(columns(&groups), BLOCK), slice_mut(out).chunks_mut(BLOCK))
         {
             let mut totals = [0.0; BLOCK];
@@ -150,13 +153,13 @@ pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
                     prefetch_all(normalized.input.slice(place.clone()));
                     prefetch_all(gradient.slice(place));
                 }
-                let (values, mean, inverse_spread) = normalized.row(row);
+                let (values, mean, inverse_std) = normalized.row(row);
                 let values = first.read(values.slice(columns.clone()));
-                let outer =
+                let upstream =
                     second.read(gradient.slice(run(row * width + columns.start, out.len())));
                 let totals = &mut totals[..];
-                vectorized!(for (total, (x, outer)) in zip(totals, zip(values, outer)) {
-                    *total += f64::from((x - mean) * inverse_spread * outer);
+                vectorized!(for (total, (x, upstream)) in zip(totals, zip(values, upstream)) {
+                    *total += f64::from((x - mean) * inverse_std * upstream);
                 });
             }
             for (out, total) in zip(out, totals) {

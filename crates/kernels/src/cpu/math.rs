@@ -52,11 +52,12 @@ impl Math {
         /// Adding this leaves the nearest integer, biased as an exponent is, in the lowest bits.
         const ROUNDER: f32 = ((3 << (MANTISSA_BITS - 1)) + 127) as f32;
         /// Interpolates `(e^x − 1 − x) / x²` at the Chebyshev nodes of `±ln 2 / 2`.
-        const CURVE: [f32; 5] = [0.5, 0.166_665_76, 0.041_666_552, 0.008_363_233, 0.001_392_625];
+        const COEFFICIENTS: [f32; 5] =
+            [0.5, 0.166_665_76, 0.041_666_552, 0.008_363_233, 0.001_392_625];
         let shifted = self.multiply_add(x, LOG2_E, ROUNDER);
         let power = shifted - ROUNDER;
         let rest = self.multiply_add(power, -LN_2_LOW, self.multiply_add(power, -LN_2_HIGH, x));
-        let fraction = self.multiply_add(rest * rest, self.polynomial(rest, CURVE), rest);
+        let fraction = self.multiply_add(rest * rest, self.polynomial(rest, COEFFICIENTS), rest);
         (f32::from_bits(shifted.to_bits() << MANTISSA_BITS), fraction)
     }
 
@@ -74,7 +75,7 @@ impl Math {
 
     /// `e^x` for an `x` that is not above zero, and zero where that is [`NEGLIGIBLE`].
     #[inline(always)]
-    pub fn decay(self, x: f32) -> f32 {
+    pub fn exp_nonpositive(self, x: f32) -> f32 {
         const LOG_NEGLIGIBLE: f32 = -69.1;
         let (scale, fraction) = self.exp_parts(x);
         if x < LOG_NEGLIGIBLE { 0.0 } else { self.multiply_add(scale, fraction, scale) }
@@ -106,12 +107,12 @@ impl Math {
 
     #[inline(always)]
     pub fn log(self, x: f32) -> f32 {
-        let lift = if x < f32::MIN_POSITIVE { MANTISSA_BITS } else { 0 };
-        let bits = (x * f32::from_bits(1f32.to_bits() + (lift << MANTISSA_BITS))).to_bits() as i32;
+        let shift = if x < f32::MIN_POSITIVE { MANTISSA_BITS } else { 0 };
+        let bits = (x * f32::from_bits(1f32.to_bits() + (shift << MANTISSA_BITS))).to_bits() as i32;
         // The power of two that leaves a mantissa between √½ and √2.
         let power = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits() as i32) >> MANTISSA_BITS;
         let mantissa = f32::from_bits(bits.wrapping_sub(power << MANTISSA_BITS) as u32);
-        let power = (power - lift as i32) as f32;
+        let power = (power - shift as i32) as f32;
         let value = power * LN_2_HIGH + (self.log_near_one(mantissa - 1.0) + power * LN_2_LOW);
         let value = if x < f32::INFINITY { value } else { x };
         let value = if x == 0.0 { f32::NEG_INFINITY } else { value };
@@ -120,7 +121,7 @@ impl Math {
 
     #[inline(always)]
     pub fn softplus(self, x: f32) -> f32 {
-        relu(x) + self.log_near_one(self.decay(-x.abs()))
+        relu(x) + self.log_near_one(self.exp_nonpositive(-x.abs()))
     }
 
     /// The standard normal distribution's cumulative probability, `(1 + erf(x / √2)) / 2`, and
@@ -142,10 +143,10 @@ impl Math {
             0.014_742_973,
         ];
         const PEAK_DENSITY: f32 = 0.398_942_3;
-        let bell = self.decay(-0.5 * x * x);
-        let nearness = 1.0 / self.multiply_add(0.25, x.abs(), 1.0);
-        let tail = bell * nearness * self.polynomial(nearness, TAIL);
-        (if x < 0.0 { tail } else { 1.0 - tail }, bell * PEAK_DENSITY)
+        let gaussian = self.exp_nonpositive(-0.5 * x * x);
+        let t = 1.0 / self.multiply_add(0.25, x.abs(), 1.0);
+        let tail = gaussian * t * self.polynomial(t, TAIL);
+        (if x < 0.0 { tail } else { 1.0 - tail }, gaussian * PEAK_DENSITY)
     }
 }
 

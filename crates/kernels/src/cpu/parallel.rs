@@ -46,26 +46,26 @@ pub(super) fn for_each<T>(
     let tasks = Mutex::new(tasks.fuse());
     let claim = || tasks.lock().next();
     let threads = pool::threads().min(most_tasks).min(cost / GRAIN);
-    pool::share(threads, &|_| std::iter::from_fn(claim).for_each(&work));
+    pool::broadcast(threads, &|_| std::iter::from_fn(claim).for_each(&work));
 }
 
-/// Runs `work` on ranges of rows. `cut` sees the ranges in order, and gives each its outputs.
+/// Runs `work` on ranges of rows. `split_off` sees the ranges in order, and gives each its outputs.
 ///
 /// A thread meets the same rows from one kernel to the next, which may still be in its cache.
 pub(super) fn for_rows<T: Send>(
     rows: usize,
     width: usize,
-    mut cut: impl FnMut(&Range<usize>) -> T + Send,
+    mut split_off: impl FnMut(&Range<usize>) -> T + Send,
     work: impl Fn(Range<usize>, T) + Sync,
 ) {
-    let tasks = row_tasks(rows, width).map(|rows| (cut(&rows), rows));
+    let tasks = row_tasks(rows, width).map(|rows| (split_off(&rows), rows));
     let run = |(outputs, rows)| work(rows, outputs);
     let threads = pool::threads().min(rows.saturating_mul(width) / GRAIN);
     if threads <= 1 {
         return tasks.for_each(run);
     }
     let tasks = Vec::from_iter(tasks.map(|task| Mutex::new(Some(task))));
-    in_shares(threads, tasks.len(), |numbers| {
+    with_work_stealing(threads, tasks.len(), |numbers| {
         numbers.filter_map(|number| tasks[number].lock().take()).for_each(run);
     });
 }
@@ -74,24 +74,24 @@ pub(super) fn for_rows<T: Send>(
 ///
 /// A thread starts on a run of tasks of its own and only then helps the others. So it can guess
 /// its next task, and it meets the same data, still in its cache, when a kernel is called again.
-pub(super) fn in_shares(
+pub(super) fn with_work_stealing(
     threads: usize,
     tasks: usize,
     work: impl Fn(&mut dyn Iterator<Item = usize>) + Sync,
 ) {
-    const MOST_SHARES: usize = 32;
+    const MAX_SHARES: usize = 32;
     #[repr(align(64))]
     struct CacheLine(AtomicUsize);
 
     let threads = threads.min(tasks);
-    let shares = threads.clamp(1, MOST_SHARES);
+    let shares = threads.clamp(1, MAX_SHARES);
     let first = |share: usize| share * tasks / shares;
-    let claimed = [const { CacheLine(AtomicUsize::new(0)) }; MOST_SHARES];
+    let claimed = [const { CacheLine(AtomicUsize::new(0)) }; MAX_SHARES];
     let claim = |share: usize| {
         let task = first(share) + claimed[share].0.fetch_add(1, Ordering::Relaxed);
         (task < first(share + 1)).then_some(task)
     };
-    pool::share(threads, &|thread| {
+    pool::broadcast(threads, &|thread| {
         let order = (0..shares).map(|step| (thread + step) % shares);
         work(&mut order.flat_map(|share| std::iter::from_fn(move || claim(share))));
     });

@@ -19,19 +19,19 @@ const SPIN: Duration = Duration::from_micros(20);
 /// How long it then stays awake, while giving way to any other thread that wants the core.
 const STAY_AWAKE: Duration = Duration::from_micros(200);
 
-/// The low bits of [`GATE`] count the workers inside the job.
-const INSIDE: u64 = OPEN - 1;
+/// The low bits of [`STATE`] count the workers inside the job.
+const ACTIVE_MASK: u64 = OPEN - 1;
 /// Set while workers may enter.
 const OPEN: u64 = 1 << 16;
 /// The high bits number the job, so that a worker enters each job once.
 const NEXT_JOB: u64 = OPEN << 1;
 
-static GATE: AtomicU64 = AtomicU64::new(0);
+static STATE: AtomicU64 = AtomicU64::new(0);
 static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
 /// Locked by the caller whose job is running.
 static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
 /// The last caller that went to sleep until its workers had left.
-static SLEEPER: Mutex<Option<Thread>> = Mutex::new(None);
+static PARKED_CALLER: Mutex<Option<Thread>> = Mutex::new(None);
 static THREADS: LazyLock<AtomicUsize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).into());
 
@@ -44,7 +44,7 @@ pub fn threads() -> usize {
 
 /// Sets [`threads`] for the whole process; zero counts as one. It changes no result.
 pub fn set_threads(threads: usize) {
-    THREADS.store(threads.clamp(1, INSIDE as usize), Relaxed);
+    THREADS.store(threads.clamp(1, ACTIVE_MASK as usize), Relaxed);
 }
 
 struct Job<'a> {
@@ -65,49 +65,49 @@ impl Job<'_> {
 ///
 /// None may come, as when they are busy with another caller, so each call of `work` must go on
 /// until nothing is left to do.
-pub(super) fn share(threads: usize, work: &(dyn Fn(usize) + Sync)) {
+pub(super) fn broadcast(threads: usize, work: &(dyn Fn(usize) + Sync)) {
     let Some(mut workers) = (threads > 1).then(|| WORKERS.try_lock()).flatten() else {
         return work(0);
     };
     for number in workers.len() + 1..threads {
         let builder = thread::Builder::new().name(format!("tealight-{number}"));
         // Where the system refuses a thread, the others do its share.
-        let Ok(worker) = builder.spawn(move || serve(number)) else { break };
+        let Ok(worker) = builder.spawn(move || worker_loop(number)) else { break };
         workers.push(worker.thread().clone());
     }
 
     let job = Job { work, threads, panic: Mutex::new(None) };
     JOB.store((&raw const job).cast_mut().cast(), Relaxed);
-    GATE.fetch_add(NEXT_JOB | OPEN, Release);
+    STATE.fetch_add(NEXT_JOB | OPEN, Release);
     workers.iter().take(threads - 1).for_each(Thread::unpark);
     job.run(0);
-    GATE.fetch_and(!OPEN, Relaxed);
+    STATE.fetch_and(!OPEN, Relaxed);
 
-    let all_have_left = || GATE.load(Acquire) & INSIDE == 0;
+    let all_have_left = || STATE.load(Acquire) & ACTIVE_MASK == 0;
     if !wait_briefly(all_have_left) {
-        *SLEEPER.lock() = Some(thread::current());
+        *PARKED_CALLER.lock() = Some(thread::current());
         while !all_have_left() {
             thread::park();
         }
-        *SLEEPER.lock() = None;
+        *PARKED_CALLER.lock() = None;
     }
     if let Some(panic) = job.panic.into_inner() {
         resume_unwind(panic);
     }
 }
 
-fn serve(number: usize) {
+fn worker_loop(number: usize) {
     let mut last_job = 0;
     let mut was_wanted = true;
     loop {
-        let is_new = move |gate: u64| gate & OPEN != 0 && gate / NEXT_JOB != last_job;
-        if !was_wanted || !wait_briefly(|| is_new(GATE.load(Relaxed))) {
+        let is_new = move |state: u64| state & OPEN != 0 && state / NEXT_JOB != last_job;
+        if !was_wanted || !wait_briefly(|| is_new(STATE.load(Relaxed))) {
             thread::park();
         }
         was_wanted = true;
-        let enter = |gate| is_new(gate).then_some(gate + 1);
-        let Ok(gate) = GATE.fetch_update(Acquire, Relaxed, enter) else { continue };
-        last_job = gate / NEXT_JOB;
+        let enter = |state| is_new(state).then_some(state + 1);
+        let Ok(state) = STATE.fetch_update(Acquire, Relaxed, enter) else { continue };
+        last_job = state / NEXT_JOB;
 
         // SAFETY: the caller published the job before it opened the gate, and keeps it alive until
         // every worker that entered has left.
@@ -116,8 +116,8 @@ fn serve(number: usize) {
         if was_wanted {
             job.run(number);
         }
-        let is_last_out = GATE.fetch_sub(1, Release) & (OPEN | INSIDE) == 1;
-        if is_last_out && let Some(caller) = &*SLEEPER.lock() {
+        let is_last_out = STATE.fetch_sub(1, Release) & (OPEN | ACTIVE_MASK) == 1;
+        if is_last_out && let Some(caller) = &*PARKED_CALLER.lock() {
             caller.unpark();
         }
     }

@@ -31,7 +31,7 @@ pub(super) fn prefetch_all(view: View<'_>) {
 
 /// The cache lines of a matrix that have yet to be asked for.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Lookahead {
+pub(super) struct Prefetcher {
     next: usize,
     row_end: usize,
     end: usize,
@@ -41,9 +41,9 @@ pub(super) struct Lookahead {
     pace: usize,
 }
 
-impl Lookahead {
-    const FASTEST: usize = 2 * CACHE_LINE;
-    const SLOWEST: usize = CACHE_LINE / 4;
+impl Prefetcher {
+    const MAX_PACE: usize = 2 * CACHE_LINE;
+    const MIN_PACE: usize = CACHE_LINE / 4;
 
     pub fn over(matrix: Matrix<'_>) -> Self {
         let Matrix { data, columns, stride, .. } =
@@ -57,7 +57,7 @@ impl Lookahead {
             end,
             row_bytes,
             stride_bytes: stride * size,
-            pace: Self::FASTEST,
+            pace: Self::MAX_PACE,
         }
     }
 
@@ -70,7 +70,7 @@ impl Lookahead {
             end,
             row_bytes: bytes,
             stride_bytes: bytes,
-            pace: Self::FASTEST,
+            pace: Self::MAX_PACE,
         }
     }
 
@@ -79,7 +79,7 @@ impl Lookahead {
     pub fn spread(all: &mut [Self], advances: usize) {
         let bytes: usize = all.iter().map(Self::bytes_left).sum();
         let pace = (bytes + bytes / 4).div_ceil(advances.max(1)).next_power_of_two();
-        all.iter_mut().for_each(|ahead| ahead.pace = pace.clamp(Self::SLOWEST, Self::FASTEST));
+        all.iter_mut().for_each(|ahead| ahead.pace = pace.clamp(Self::MIN_PACE, Self::MAX_PACE));
     }
 
     fn bytes_left(&self) -> usize {

@@ -5,9 +5,9 @@
 use std::{array, ops::Range};
 
 use super::{
-    cast_buffer::{Stage, Staged, blocks, or_zeros},
+    cast_buffer::{CastBlock, CastBuffer, blocks, or_zeros},
     convert::{slice, slice_mut},
-    isa::side_by_side,
+    isa::vectorized_slices,
     math::flush,
     parallel::{for_rows, run},
 };
@@ -41,34 +41,34 @@ impl Block {
     fn open<'a, const GATES: usize>(
         &self,
         row: &'a mut ViewMut<'_>,
-        stages: &'a mut [Stage],
+        casts: &'a mut [CastBuffer],
         is_read: bool,
-    ) -> [Staged<'a>; GATES] {
-        let (mut rest, mut stages) = (row.reborrow(), stages.iter_mut());
+    ) -> [CastBlock<'a>; GATES] {
+        let (mut rest, mut casts) = (row.reborrow(), casts.iter_mut());
         array::from_fn(|_| {
-            let stage = stages.next().expect("there is a stage for each gate");
-            stage.open(rest.take_front(self.width).slice(self.columns.clone()), is_read)
+            let cast = casts.next().expect("there is a buffer for each gate");
+            cast.open(rest.take_front(self.width).slice(self.columns.clone()), is_read)
         })
     }
 }
 
 /// Runs `work` on each block, with the block's whole row of each output. The first holds the gates.
-fn for_blocks<const OUTPUTS: usize, const STAGES: usize>(
+fn for_blocks<const OUTPUTS: usize, const CASTS: usize>(
     width: usize,
     gates: usize,
     mut outputs: [ViewMut<'_>; OUTPUTS],
-    work: impl Fn(Block, &mut [ViewMut<'_>; OUTPUTS], &mut [Stage; STAGES]) + Sync,
+    work: impl Fn(Block, &mut [ViewMut<'_>; OUTPUTS], &mut [CastBuffer; CASTS]) + Sync,
 ) {
     let rows = outputs[0].view().len() / (gates * width);
     let widths = outputs.each_ref().map(|output| output.view().len() / rows.max(1));
-    let cut =
+    let split_off =
         |rows: &Range<usize>| array::from_fn(|at| outputs[at].take_front(rows.len() * widths[at]));
-    for_rows(rows, gates * width, cut, |rows, mut outputs: [ViewMut<'_>; OUTPUTS]| {
-        let stages = &mut [const { Stage::new() }; STAGES];
+    for_rows(rows, gates * width, split_off, |rows, mut outputs: [ViewMut<'_>; OUTPUTS]| {
+        let casts = &mut [const { CastBuffer::new() }; CASTS];
         for row in rows {
             let mut outputs = array::from_fn(|at| outputs[at].take_front(widths[at]));
             blocks(width).for_each(|columns| {
-                work(Block { row, columns, width, gates }, &mut outputs, stages)
+                work(Block { row, columns, width, gates }, &mut outputs, casts)
             });
         }
     });
@@ -101,7 +101,7 @@ impl<'a> Addends<'a> {
     /// Turns the input's product for a gate into the sigmoid of its sum with these.
     fn sigmoid(&self, block: &Block, gate: usize, sum: &mut [f32]) {
         let [bias, recurrent, hidden_bias] = self.of(block, gate);
-        side_by_side!(|math, at| mut sum; bias, recurrent, hidden_bias => {
+        vectorized_slices!(|math, at| mut sum; bias, recurrent, hidden_bias => {
             sum[at] = math.sigmoid((sum[at] + bias[at]) + (recurrent[at] + hidden_bias[at]));
         });
     }
@@ -109,22 +109,21 @@ impl<'a> Addends<'a> {
 
 pub(super) fn lstm_step(LstmStep { width, inputs, previous_cell, cell, hidden }: LstmStep<'_>) {
     let (gates, addends) = Addends::split(inputs);
-    for_blocks(width, 4, [gates, cell, hidden], |block, [gates, cell, hidden], stages| {
-        let [gate_stages @ .., stage]: &mut [Stage; 5] = stages;
-        let [input, forget, candidate, output] = &mut block.open(gates, gate_stages, true);
+    for_blocks(width, 4, [gates, cell, hidden], |block, [gates, cell, hidden], casts| {
+        let [gate_casts @ .., cast]: &mut [CastBuffer; 5] = casts;
+        let [input, forget, candidate, output] = &mut block.open(gates, gate_casts, true);
         addends.sigmoid(&block, 0, input);
         addends.sigmoid(&block, 1, forget);
         addends.sigmoid(&block, 3, output);
         let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
         let previous = or_zeros(previous_cell, block.in_state());
-        let (cell, hidden) =
-            (floats(cell, &block), &mut stage.write(hidden, block.columns.clone()));
+        let (cell, hidden) = (floats(cell, &block), &mut cast.write(hidden, block.columns.clone()));
 
-        side_by_side!(|math, at| mut candidate; bias, recurrent, hidden_bias => {
+        vectorized_slices!(|math, at| mut candidate; bias, recurrent, hidden_bias => {
             candidate[at] =
                 math.tanh((candidate[at] + bias[at]) + (recurrent[at] + hidden_bias[at]));
         });
-        side_by_side!(|math, at|
+        vectorized_slices!(|math, at|
             mut cell, mut hidden; input, forget, candidate, output, previous
         => {
             cell[at] = forget[at] * previous[at] + input[at] * candidate[at];
@@ -137,26 +136,26 @@ pub(super) fn lstm_step_backward(args: LstmStepBackward<'_>) {
     let LstmStepBackward { previous_cell, output_gradient, .. } = args;
     let [cell, hidden_gradient] = [args.cell, args.hidden_gradient].map(slice::<f32>);
     let outputs = [args.gates, args.cell_gradient];
-    for_blocks(args.width, 4, outputs, |block, [gates, cell_gradient], stages| {
-        let [gate_stages @ .., stage]: &mut [Stage; 5] = stages;
-        let [input, forget, candidate, output] = &mut block.open(gates, gate_stages, true);
-        let from_above = stage.read_or_zeros(output_gradient, block.in_state());
+    for_blocks(args.width, 4, outputs, |block, [gates, cell_gradient], casts| {
+        let [gate_casts @ .., cast]: &mut [CastBuffer; 5] = casts;
+        let [input, forget, candidate, output] = &mut block.open(gates, gate_casts, true);
+        let from_above = cast.read_or_zeros(output_gradient, block.in_state());
         let (from_next, cell) = (&hidden_gradient[block.in_state()], &cell[block.in_state()]);
         let previous = or_zeros(previous_cell, block.in_state());
         let gradient = floats(cell_gradient, &block);
 
-        side_by_side!(|math, at|
+        vectorized_slices!(|math, at|
             mut input, mut forget, mut candidate, mut output, mut gradient;
             from_above, from_next, cell, previous
         => {
-            let (squashed, proposed) = (math.tanh(cell[at]), candidate[at]);
-            let shown = (from_above[at] + from_next[at]) * output[at];
-            let total = gradient[at] + shown * (1.0 - squashed * squashed);
-            let (written, kept) = (total * input[at], flush(total * forget[at]));
-            input[at] = flush(written * proposed * (1.0 - input[at]));
+            let (tanh_cell, proposed) = (math.tanh(cell[at]), candidate[at]);
+            let via_output = (from_above[at] + from_next[at]) * output[at];
+            let total = gradient[at] + via_output * (1.0 - tanh_cell * tanh_cell);
+            let (via_input, kept) = (total * input[at], flush(total * forget[at]));
+            input[at] = flush(via_input * proposed * (1.0 - input[at]));
             forget[at] = flush(kept * previous[at] * (1.0 - forget[at]));
-            candidate[at] = flush(written * (1.0 - proposed * proposed));
-            output[at] = flush(shown * squashed * (1.0 - output[at]));
+            candidate[at] = flush(via_input * (1.0 - proposed * proposed));
+            output[at] = flush(via_output * tanh_cell * (1.0 - output[at]));
             gradient[at] = kept;
         });
     });
@@ -166,24 +165,24 @@ pub(super) fn gru_step(args: GruStep<'_>) {
     let GruStep { width, inputs, previous_hidden, hidden_term, hidden } = args;
     let (gates, addends) = Addends::split(inputs);
     let outputs = [gates, hidden_term, hidden];
-    for_blocks(width, 3, outputs, |block, [gates, hidden_term, hidden], stages| {
-        let [gate_stages @ .., previous_stage, stage]: &mut [Stage; 5] = stages;
-        let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
+    for_blocks(width, 3, outputs, |block, [gates, hidden_term, hidden], casts| {
+        let [gate_casts @ .., previous_cast, cast]: &mut [CastBuffer; 5] = casts;
+        let [reset, update, candidate] = &mut block.open(gates, gate_casts, true);
         addends.sigmoid(&block, 0, reset);
-        addends.sigmoid(&block, 1, keep);
+        addends.sigmoid(&block, 1, update);
         let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
-        let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
+        let previous = previous_cast.read_or_zeros(previous_hidden, block.in_state());
         let hidden_term = floats(hidden_term, &block);
-        let hidden = &mut stage.write(hidden, block.columns.clone());
+        let hidden = &mut cast.write(hidden, block.columns.clone());
 
-        side_by_side!(|_, at| mut hidden_term; recurrent, hidden_bias => {
+        vectorized_slices!(|_, at| mut hidden_term; recurrent, hidden_bias => {
             hidden_term[at] = recurrent[at] + hidden_bias[at];
         });
-        side_by_side!(|math, at|
-            mut candidate, mut hidden; bias, reset, hidden_term, keep, previous
+        vectorized_slices!(|math, at|
+            mut candidate, mut hidden; bias, reset, hidden_term, update, previous
         => {
             candidate[at] = math.tanh(candidate[at] + bias[at] + reset[at] * hidden_term[at]);
-            hidden[at] = (1.0 - keep[at]) * candidate[at] + keep[at] * previous[at];
+            hidden[at] = (1.0 - update[at]) * candidate[at] + update[at] * previous[at];
         });
     });
 }
@@ -192,28 +191,28 @@ pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {
     let GruStepBackward { previous_hidden, output_gradient, .. } = args;
     let hidden_term = slice::<f32>(args.hidden_term);
     let outputs = [args.gates, args.recurrent_gradient, args.hidden_gradient];
-    for_blocks(args.width, 3, outputs, |block, [gates, for_product, hidden_gradient], stages| {
-        let [gate_stages @ .., above_stage, previous_stage]: &mut [Stage; 8] = stages;
-        let (gate_stages, product_stages) = gate_stages.split_at_mut(3);
-        let [reset, keep, candidate] = &mut block.open(gates, gate_stages, true);
-        let [past_reset, past_keep, past_recalled] =
-            &mut block.open(for_product, product_stages, false);
-        let from_above = above_stage.read_or_zeros(output_gradient, block.in_state());
-        let previous = previous_stage.read_or_zeros(previous_hidden, block.in_state());
+    for_blocks(args.width, 3, outputs, |block, [gates, for_product, hidden_gradient], casts| {
+        let [gate_casts @ .., above_cast, previous_cast]: &mut [CastBuffer; 8] = casts;
+        let (gate_casts, product_casts) = gate_casts.split_at_mut(3);
+        let [reset, update, candidate] = &mut block.open(gates, gate_casts, true);
+        let [hidden_reset, hidden_update, hidden_new] =
+            &mut block.open(for_product, product_casts, false);
+        let from_above = above_cast.read_or_zeros(output_gradient, block.in_state());
+        let previous = previous_cast.read_or_zeros(previous_hidden, block.in_state());
         let (gradient, hidden_term) =
             (floats(hidden_gradient, &block), &hidden_term[block.in_state()]);
 
-        side_by_side!(|_, at|
-            mut reset, mut keep, mut candidate, mut past_reset, mut past_keep, mut past_recalled,
+        vectorized_slices!(|_, at|
+            mut reset, mut update, mut candidate, mut hidden_reset, mut hidden_update, mut hidden_new,
             mut gradient; from_above, previous, hidden_term
         => {
-            let (total, kept, proposed) = (gradient[at] + from_above[at], keep[at], candidate[at]);
+            let (total, kept, proposed) = (gradient[at] + from_above[at], update[at], candidate[at]);
             gradient[at] = flush(total * kept);
-            keep[at] = flush(total * (previous[at] - proposed) * kept * (1.0 - kept));
+            update[at] = flush(total * (previous[at] - proposed) * kept * (1.0 - kept));
             candidate[at] = flush(total * (1.0 - kept) * (1.0 - proposed * proposed));
-            past_recalled[at] = flush(candidate[at] * reset[at]);
-            reset[at] = flush(past_recalled[at] * hidden_term[at] * (1.0 - reset[at]));
-            (past_reset[at], past_keep[at]) = (reset[at], keep[at]);
+            hidden_new[at] = flush(candidate[at] * reset[at]);
+            reset[at] = flush(hidden_new[at] * hidden_term[at] * (1.0 - reset[at]));
+            (hidden_reset[at], hidden_update[at]) = (reset[at], update[at]);
         });
     });
 }

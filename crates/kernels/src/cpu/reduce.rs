@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cast_buffer::{BLOCK, Stage, blocks},
+    cast_buffer::{BLOCK, CastBuffer, blocks},
     isa::vectorized,
     lanes::fold_lanes,
     parallel::{elements, for_rows, run, spans},
@@ -58,9 +58,9 @@ pub(super) fn reduce(Reduce { reduction, shape, input, mut out, accumulate }: Re
     let results = outer * inner;
     let group = if inner == 1 { 1 } else { COLUMNS };
     let places = |groups: &Range<usize>| groups.start * group..results.min(groups.end * group);
-    let cut = |groups: &Range<usize>| out.take_front(places(groups).len());
-    for_rows(results.div_ceil(group), len.saturating_mul(group), cut, |groups, mut out| {
-        let (mut stage, mut totals) = (Stage::new(), [0.0; BLOCK]);
+    let split_off = |groups: &Range<usize>| out.take_front(places(groups).len());
+    for_rows(results.div_ceil(group), len.saturating_mul(group), split_off, |groups, mut out| {
+        let (mut cast, mut totals) = (CastBuffer::new(), [0.0; BLOCK]);
         for places in spans(places(&groups), BLOCK) {
             let totals = &mut totals[..places.len()];
             totals.fill(reduction.start());
@@ -69,7 +69,7 @@ pub(super) fn reduce(Reduce { reduction, shape, input, mut out, accumulate }: Re
             } else {
                 fold_columns(reduction, input, [len, inner], places.start, totals);
             }
-            let mut out = stage.open(out.take_front(places.len()), accumulate);
+            let mut out = cast.open(out.take_front(places.len()), accumulate);
             for (out, &mut total) in zip(&mut *out, totals) {
                 *out = total as f32 + if accumulate { *out } else { 0.0 };
             }
@@ -79,10 +79,10 @@ pub(super) fn reduce(Reduce { reduction, shape, input, mut out, accumulate }: Re
 
 /// Folds each of `totals.len()` equal runs of the input.
 fn fold_runs(reduction: Reduction, input: View<'_>, totals: &mut [f64]) {
-    let (mut stage, len) = (Stage::new(), input.len() / totals.len());
+    let (mut cast, len) = (CastBuffer::new(), input.len() / totals.len());
     for (row, total) in totals.iter_mut().enumerate() {
         for block in blocks(len) {
-            let values = stage.read(input.slice(run(row * len + block.start, block.len())));
+            let values = cast.read(input.slice(run(row * len + block.start, block.len())));
             *total = reduction.fold_run(*total, values);
         }
     }
@@ -96,12 +96,12 @@ fn fold_columns(
     mut first: usize,
     mut totals: &mut [f64],
 ) {
-    let mut stage = Stage::new();
+    let mut cast = CastBuffer::new();
     while !totals.is_empty() {
         let (matrix, column) = (first / width, first % width);
         let (current, rest) = totals.split_at_mut(totals.len().min(width - column));
         for row in run(matrix * rows, rows) {
-            let values = stage.read(input.slice(run(row * width + column, current.len())));
+            let values = cast.read(input.slice(run(row * width + column, current.len())));
             reduction.fold_row(current, values);
         }
         (first, totals) = (first + current.len(), rest);

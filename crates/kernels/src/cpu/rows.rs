@@ -3,7 +3,7 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
-    cast_buffer::{Stage, blocks, row_blocks},
+    cast_buffer::{CastBuffer, blocks, row_blocks},
     convert::{copy, slice, slice_mut},
     isa::vectorized,
     math::add_to,
@@ -13,14 +13,14 @@ use crate::{Dropout, DropoutMask, GatherRows, SumRows, random_bits};
 
 pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {
     let (indices, table_rows) = (slice::<u32>(indices), table.len() / width);
-    let cut = |rows: &Range<usize>| out.take_front(rows.len() * width);
-    for_rows(indices.len(), width, cut, |rows, mut out| {
-        let mut stage = Stage::new();
+    let split_off = |rows: &Range<usize>| out.take_front(rows.len() * width);
+    for_rows(indices.len(), width, split_off, |rows, mut out| {
+        let mut cast = CastBuffer::new();
         for (row, columns) in row_blocks(rows.len(), width) {
             let index = indices[rows.start + row] as usize;
             let source = (index < table_rows).then(|| table.slice(run(index * width, width)));
             let out = out.take_front(columns.len());
-            copy(stage.read_or_zeros(source, columns).into(), out);
+            copy(cast.read_or_zeros(source, columns).into(), out);
         }
     });
 }
@@ -46,16 +46,16 @@ pub(super) fn sum_rows(args: SumRows<'_>) {
     let tasks = index_tasks(targets, out_rows, width)
         .map(|(groups, rows)| (slice_mut::<f32>(out.take_front(rows.len() * width)), groups, rows));
     for_each(members.len().saturating_mul(width), tasks, |(out, groups, rows)| {
-        let (mut stage, mut sum_stage) = (Stage::new(), Stage::new());
+        let (mut cast, mut sum_cast) = (CastBuffer::new(), CastBuffer::new());
         for group in groups.filter(|&group| rows.contains(&(targets[group] as usize))) {
             let out = &mut out[run((targets[group] as usize - rows.start) * width, width)];
             let members = members.get(start(group)..start(group + 1)).unwrap_or_default();
             for columns in blocks(width) {
-                let sum = sum_stage.room(columns.len());
+                let sum = sum_cast.scratch(columns.len());
                 sum.fill(0.0);
                 for &member in members.iter().filter(|&&member| (member as usize) < source_rows) {
                     let place = run(member as usize * width + columns.start, columns.len());
-                    add_to(sum, stage.read(source.slice(place)));
+                    add_to(sum, cast.read(source.slice(place)));
                 }
                 if accumulate {
                     add_to(&mut out[columns], sum);
@@ -70,12 +70,12 @@ pub(super) fn sum_rows(args: SumRows<'_>) {
 pub(super) fn dropout(Dropout { width, mask, input, mut out }: Dropout<'_>) {
     let DropoutMask { keys, threshold, scale } = mask;
     let (keys, _) = slice::<u32>(keys).as_chunks::<2>();
-    let cut = |rows: &Range<usize>| out.take_front(rows.len() * width);
-    for_rows(keys.len(), width, cut, |rows, mut out| {
+    let split_off = |rows: &Range<usize>| out.take_front(rows.len() * width);
+    for_rows(keys.len(), width, split_off, |rows, mut out| {
         let input = input.map(|input| input.slice(elements(&rows, width)));
-        let mut stage = Stage::new();
+        let mut cast = CastBuffer::new();
         for (row, columns) in row_blocks(rows.len(), width) {
-            let values = &mut *stage.open(out.take_front(columns.len()), input.is_none());
+            let values = &mut *cast.open(out.take_front(columns.len()), input.is_none());
             if let Some(input) = input {
                 let block = input.slice(run(row * width + columns.start, columns.len()));
                 copy(block, (&mut *values).into());

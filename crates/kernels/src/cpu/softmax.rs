@@ -42,7 +42,7 @@ impl Running {
     }
 
     /// Folds in a block of logits.
-    fn absorb(&mut self, logits: &[f32], bias: &[f32], first_class: u32) {
+    fn add_block(&mut self, logits: &[f32], bias: &[f32], first_class: u32) {
         let larger = |left: f32, right: f32| if right > left { right } else { left };
         let largest = vectorized!(
             fold_lanes!([logit in logits, bias in bias] logit + bias, f32::NEG_INFINITY, larger)
@@ -56,14 +56,14 @@ impl Running {
                 }
                 best
             });
-            self.sum *= Math::BASELINE.decay(self.largest - largest);
+            self.sum *= Math::BASELINE.exp_nonpositive(self.largest - largest);
             (self.largest, self.best_class) = (largest, first_class + column);
         }
         // While no class so far can occur, subtracting the largest logit would give NaN.
         let shift = self.largest.max(f32::MIN);
         self.sum += vectorized!(|math| {
             fold_lanes!(
-                [logit in logits, bias in bias] math.decay(logit + bias - shift), 0.0, f32::add
+                [logit in logits, bias in bias] math.exp_nonpositive(logit + bias - shift), 0.0, f32::add
             )
         });
     }
@@ -81,23 +81,23 @@ fn weight_of(weights: Option<View<'_>>, row: usize) -> f32 {
 pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
     let LogitTile { classes, first_class, bias, smoothing, .. } = tile;
     let (logits, labels) = (slice::<f32>(tile.logits.view()), slice::<u32>(tile.labels));
-    let cut = |rows: &Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
-    for_rows(labels.len(), classes, cut, |rows, running| {
+    let split_off = |rows: &Range<usize>| running.take_front(rows.len() * RUNNING_WIDTH);
+    for_rows(labels.len(), classes, split_off, |rows, running| {
         for (row, stored) in zip(rows, slice_mut(running).as_chunks_mut().0) {
             let mut running =
                 if first_class == 0 { Running::START } else { Running::load(*stored) };
             let logits = &logits[row * classes..][..classes];
             if let Some(column) = column_of(labels[row], first_class, classes) {
                 let logit = logits[column] + or_zeros(bias, column..column + 1)[0];
-                running.target_logit += (1.0 - smoothing.taken) * logit;
+                running.target_logit += (1.0 - smoothing.from_label) * logit;
             }
             for columns in blocks(classes) {
                 let first_class = first_class + columns.start as u32;
                 let (logits, bias) = (&logits[columns.clone()], or_zeros(bias, columns));
-                running.absorb(logits, bias, first_class);
+                running.add_block(logits, bias, first_class);
                 // Without smoothing, a class that cannot occur must not spoil the loss.
-                if smoothing.given != 0.0 {
-                    running.target_logit += smoothing.given
+                if smoothing.per_class != 0.0 {
+                    running.target_logit += smoothing.per_class
                         * vectorized!(
                             fold_lanes!([logit in logits, bias in bias] logit + bias, 0.0, f32::add)
                         );
@@ -127,8 +127,8 @@ pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
     let SoftmaxGradient { tile, running, weights, scale } = args;
     let LogitTile { mut logits, classes, first_class, bias, labels, smoothing } = tile;
     let (running, labels) = (Running::of_rows(running), slice::<u32>(labels));
-    let cut = |rows: &Range<usize>| logits.take_front(rows.len() * classes);
-    for_rows(labels.len(), classes, cut, |rows, logits| {
+    let split_off = |rows: &Range<usize>| logits.take_front(rows.len() * classes);
+    for_rows(labels.len(), classes, split_off, |rows, logits| {
         for (row, logits) in zip(rows, slice_mut::<f32>(logits).chunks_mut(classes)) {
             if labels[row] == NONE {
                 logits.fill(0.0);
@@ -136,15 +136,15 @@ pub(super) fn softmax_gradient(args: SoftmaxGradient<'_>) {
             }
             let Running { largest, sum, .. } = running(row);
             let factor = weight_of(weights, row) * slice::<f32>(scale)[0];
-            let (share, given) = (factor / sum, factor * smoothing.given);
+            let (exp_scale, per_class) = (factor / sum, factor * smoothing.per_class);
             for columns in blocks(classes) {
                 let addends = zip(&mut logits[columns.clone()], or_zeros(bias, columns));
                 vectorized!(|math| for (logit, bias) in addends {
-                    *logit = math.decay(*logit + bias - largest) * share - given;
+                    *logit = math.exp_nonpositive(*logit + bias - largest) * exp_scale - per_class;
                 });
             }
             if let Some(column) = column_of(labels[row], first_class, classes) {
-                logits[column] -= factor * (1.0 - smoothing.taken);
+                logits[column] -= factor * (1.0 - smoothing.from_label);
             }
         }
     });

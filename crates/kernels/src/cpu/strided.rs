@@ -4,7 +4,7 @@ use std::{iter::zip, ops::Range};
 
 use super::{
     block,
-    cast_buffer::{BLOCK, Stage},
+    cast_buffer::{BLOCK, CastBuffer},
     convert,
     isa::vectorized,
     math::add_to,
@@ -12,21 +12,21 @@ use super::{
 };
 use crate::{
     Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut,
-    args::{Dimension, merge},
+    args::{Dimension, merge_dimensions},
 };
 
 /// A shape with the strides of two arguments, innermost dimension first.
 #[derive(Clone, Copy)]
-struct Walk {
+struct Layout {
     dimensions: [Dimension<2>; MAX_RANK + 1],
     rank: usize,
 }
 
-impl Walk {
+impl Layout {
     /// Merges the dimensions that both arguments cross evenly, which makes the runs long.
     fn new(shape: &[usize], strides: [&[usize]; 2]) -> Self {
         let mut dimensions = [Dimension { size: 1, strides: [1, 1] }; MAX_RANK + 1];
-        let rank = merge(shape, strides, &mut dimensions).max(1);
+        let rank = merge_dimensions(shape, strides, &mut dimensions).max(1);
         Self { dimensions, rank }
     }
 
@@ -71,17 +71,18 @@ impl Walk {
         mut out: ViewMut<'_>,
         width: usize,
         longest: usize,
-        work: impl Fn(usize, usize, ViewMut<'_>, &mut [Stage; 2]) + Sync,
+        work: impl Fn(usize, usize, ViewMut<'_>, &mut [CastBuffer; 2]) + Sync,
     ) {
         let (places, out_len) = (self.len(), out.view().len());
         // The output's strides fall, so a range of places owns a range of its elements.
         let bound = |place| if place < places { self.offsets(place)[1] } else { out_len };
-        let cut = |range: &Range<usize>| out.take_front(bound(range.end) - bound(range.start));
-        for_rows(places, width, cut, |range, mut out| {
+        let split_off =
+            |range: &Range<usize>| out.take_front(bound(range.end) - bound(range.start));
+        for_rows(places, width, split_off, |range, mut out| {
             let (first, len) = (bound(range.start), out.view().len());
-            let mut stages = [Stage::new(), Stage::new()];
+            let mut casts = [CastBuffer::new(), CastBuffer::new()];
             for ([source, target], count) in self.runs(range, longest) {
-                work(source, count, out.reborrow().slice(target - first..len), &mut stages);
+                work(source, count, out.reborrow().slice(target - first..len), &mut casts);
             }
         });
     }
@@ -91,44 +92,44 @@ pub(super) fn copy(StridedCopy { shape, source, out, out_strides, accumulate }: 
     if shape.contains(&0) {
         return;
     }
-    let walk = Walk::new(shape, [source.strides, out_strides]);
-    let [Dimension { strides: [stride, out_stride], .. }, rows, ..] = walk.dimensions;
+    let layout = Layout::new(shape, [source.strides, out_strides]);
+    let [Dimension { strides: [stride, out_stride], .. }, rows, ..] = layout.dimensions;
     if out_stride == 1 && stride > 1 && rows.size > 1 && rows.strides[0] == 1 {
-        return copy_transposed(&walk, source.data, out, accumulate);
+        return copy_transposed(&layout, source.data, out, accumulate);
     }
-    walk.for_runs(out, 1, BLOCK, |start, len, mut out, [stage, out_stage]| {
-        let values = stage.read_strided(source.data, start, stride, len);
+    layout.for_runs(out, 1, BLOCK, |start, len, mut out, [cast, out_cast]| {
+        let values = cast.read_strided(source.data, start, stride, len);
         if out_stride == 1 {
-            return store(values, out.slice(0..len), accumulate, out_stage);
+            return store(values, out.slice(0..len), accumulate, out_cast);
         }
         for (at, value) in values.chunks(1).enumerate() {
-            store(value, out.reborrow().slice(run(at * out_stride, 1)), accumulate, out_stage);
+            store(value, out.reborrow().slice(run(at * out_stride, 1)), accumulate, out_cast);
         }
     });
 }
 
 /// Goes tile by tile, so that both sides use the whole of each cache line that they touch.
-fn copy_transposed(walk: &Walk, source: View<'_>, out: ViewMut<'_>, accumulate: bool) {
+fn copy_transposed(layout: &Layout, source: View<'_>, out: ViewMut<'_>, accumulate: bool) {
     const TILE_ROWS: usize = 16;
-    let Dimension { size: columns, strides: [stride, _] } = walk.dimensions[0];
-    let out_stride = walk.dimensions[1].strides[1];
-    walk.outer().for_runs(out, columns, TILE_ROWS, |start, rows, mut out, [stage, out_stage]| {
+    let Dimension { size: columns, strides: [stride, _] } = layout.dimensions[0];
+    let out_stride = layout.dimensions[1].strides[1];
+    layout.outer().for_runs(out, columns, TILE_ROWS, |start, rows, mut out, [cast, out_cast]| {
         let data = source.slice(start..source.len());
         let matrix = Matrix { data, rows, columns, stride, transposed: true };
         for columns in spans(0..columns, BLOCK / TILE_ROWS) {
-            let tile = stage.room(rows * columns.len());
+            let tile = cast.scratch(rows * columns.len());
             block::read(block::part(matrix, &(0..rows), &columns), tile, columns.len());
             for (row, values) in tile.chunks(columns.len()).enumerate() {
                 let place = run(row * out_stride + columns.start, columns.len());
-                store(values, out.reborrow().slice(place), accumulate, out_stage);
+                store(values, out.reborrow().slice(place), accumulate, out_cast);
             }
         }
     });
 }
 
-fn store(values: &[f32], out: ViewMut<'_>, accumulate: bool, stage: &mut Stage) {
+fn store(values: &[f32], out: ViewMut<'_>, accumulate: bool, cast: &mut CastBuffer) {
     if accumulate {
-        add_to(&mut stage.open(out, true), values);
+        add_to(&mut cast.open(out, true), values);
     } else {
         convert::copy(values.into(), out);
     }
@@ -138,15 +139,16 @@ pub(super) fn binary(Binary { operator, shape, left, right, mut out }: Binary<'_
     if shape.contains(&0) {
         return;
     }
-    let walk = Walk::new(shape, [left.strides, right.strides]);
-    let strides = walk.dimensions[0].strides;
-    let cut = |places: &Range<usize>| out.take_front(places.len());
-    for_rows(walk.len(), 1, cut, |places, mut out| {
-        let [left_stage, right_stage, stage] = &mut [Stage::new(), Stage::new(), Stage::new()];
-        for (starts, len) in walk.runs(places, BLOCK) {
-            let left = left_stage.read_strided(left.data, starts[0], strides[0], len);
-            let right = right_stage.read_strided(right.data, starts[1], strides[1], len);
-            combine(operator, left, right, &mut stage.open(out.take_front(len), false));
+    let layout = Layout::new(shape, [left.strides, right.strides]);
+    let strides = layout.dimensions[0].strides;
+    let split_off = |places: &Range<usize>| out.take_front(places.len());
+    for_rows(layout.len(), 1, split_off, |places, mut out| {
+        let [left_cast, right_cast, cast] =
+            &mut [CastBuffer::new(), CastBuffer::new(), CastBuffer::new()];
+        for (starts, len) in layout.runs(places, BLOCK) {
+            let left = left_cast.read_strided(left.data, starts[0], strides[0], len);
+            let right = right_cast.read_strided(right.data, starts[1], strides[1], len);
+            combine(operator, left, right, &mut cast.open(out.take_front(len), false));
         }
     });
 }

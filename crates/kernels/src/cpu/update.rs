@@ -118,8 +118,8 @@ pub(super) fn factored_update(args: FactoredUpdate<'_>) -> Result<()> {
     check_len("factored_update", right, args.scratch.view())?;
     let (gradient, width) = (Strips::new(left, right, slice_mut(args.scratch)), args.width);
     let (arrays, (mut weights, _)) = (1 + args.update.rule.states(), split(args.update));
-    let cut = |rows: &Range<usize>| weights.take_front(rows.len() * width);
-    for_rows(left.rows, width, cut, |rows, mut weights| {
+    let split_off = |rows: &Range<usize>| weights.take_front(rows.len() * width);
+    for_rows(left.rows, width, split_off, |rows, mut weights| {
         let addresses = weights.values.each_ref().map(|values| values.as_ptr().addr());
         gradient.for_each_run(rows, &addresses[..arrays], |start, gradient| {
             weights.part(run(start, gradient.len())).step(gradient);
@@ -136,8 +136,8 @@ fn update_rows(mut weights: Weights<'_>, gradient: &[f32], rows: GradientRows<'_
             weights.step_without_gradient();
         }
     };
-    let work = |held: Range<usize>, mut rows: Range<usize>, mut weights: Weights<'_>| {
-        for place in held {
+    let work = |listed: Range<usize>, mut rows: Range<usize>, mut weights: Weights<'_>| {
+        for place in listed {
             let row = indices[place] as usize;
             if rows.contains(&row) {
                 skip(weights.take_front((row - rows.start) * width));
@@ -147,25 +147,26 @@ fn update_rows(mut weights: Weights<'_>, gradient: &[f32], rows: GradientRows<'_
         }
         skip(weights);
     };
-    let mut cut = |rows: &Range<usize>| weights.take_front(elements(rows, width).len());
+    let mut split_off = |rows: &Range<usize>| weights.take_front(elements(rows, width).len());
     if update_others {
         let place = |row: usize| indices.partition_point(|&index| (index as usize) < row);
-        for_rows(rows, width, cut, |rows, weights| {
+        for_rows(rows, width, split_off, |rows, weights| {
             work(place(rows.start)..place(rows.end), rows, weights);
         });
     } else {
-        let tasks = index_tasks(indices, rows, width).map(|(held, rows)| (cut(&rows), held, rows));
-        for_each(gradient.len(), tasks, |(weights, held, rows)| work(held, rows, weights));
+        let tasks = index_tasks(indices, rows, width)
+            .map(|(listed, rows)| (split_off(&rows), listed, rows));
+        for_each(gradient.len(), tasks, |(weights, listed, rows)| work(listed, rows, weights));
     }
 }
 
 pub(super) fn sum_squares(SumSquares { tensors, out }: SumSquares<'_>) {
     /// Shorter parts would spend their time on claiming tasks and folding lanes.
-    const SHORTEST_PART: usize = 16 * 1024;
+    const MIN_PART: usize = 16 * 1024;
     let out = slice_mut::<f32>(out);
     out.fill(0.0);
     let parts = zip(tensors, out.chunks_mut(PARTIAL_SUMS)).flat_map(|(&tensor, out)| {
-        let part_len = tensor.len().div_ceil(PARTIAL_SUMS).max(SHORTEST_PART);
+        let part_len = tensor.len().div_ceil(PARTIAL_SUMS).max(MIN_PART);
         zip(slice::<f32>(tensor).chunks(part_len.next_multiple_of(LANES)), out)
     });
     for_each(tensors.iter().map(View::len).sum(), parts, |(values, out)| {

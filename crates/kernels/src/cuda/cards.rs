@@ -38,7 +38,7 @@ pub(super) fn find(ordinal: usize) -> Result<Card> {
 
 /// All that this process holds on a card. In a container NVML may not know the process by its id.
 pub(super) fn process_bytes(card: &Card) -> Option<usize> {
-    let processes = monitor(&card.uuid)?.running_compute_processes().ok()?;
+    let processes = nvml_device(&card.uuid)?.running_compute_processes().ok()?;
     match processes.iter().find(|process| process.pid == std::process::id())?.used_gpu_memory {
         UsedGpuMemory::Used(bytes) => Some(bytes as usize),
         UsedGpuMemory::Unavailable => None,
@@ -46,7 +46,7 @@ pub(super) fn process_bytes(card: &Card) -> Option<usize> {
 }
 
 /// CUDA numbers cards fastest first and NVML by bus, so only the UUID means the same to both.
-fn monitor(uuid: &str) -> Option<nvml_wrapper::Device<'static>> {
+fn nvml_device(uuid: &str) -> Option<nvml_wrapper::Device<'static>> {
     NVML.as_ref()?.device_by_uuid(uuid).ok()
 }
 
@@ -114,11 +114,11 @@ fn card(ordinal: i32) -> std::result::Result<Card, DriverError> {
     // SAFETY: the handle came from the driver.
     let attribute = |name| unsafe { device::get_attribute(handle, name) }.map(|value| value as u32);
     let uuid = uuid_of(handle)?;
-    let monitor = monitor(&uuid);
-    let monitor = monitor.as_ref();
+    let nvml_device = nvml_device(&uuid);
+    let nvml_device = nvml_device.as_ref();
     Ok(Card {
         ordinal: ordinal as usize,
-        nvml_index: monitor.and_then(|card| Some(card.index().ok()? as usize)),
+        nvml_index: nvml_device.and_then(|card| Some(card.index().ok()? as usize)),
         uuid,
         name: device::get_name(handle)?,
         capability: (
@@ -127,8 +127,8 @@ fn card(ordinal: i32) -> std::result::Result<Card, DriverError> {
         ),
         // SAFETY: the handle came from the driver.
         total_bytes: unsafe { device::total_mem(handle) }?,
-        free_bytes: monitor.and_then(|card| Some(card.memory_info().ok()?.free as usize)),
-        load_percent: monitor.and_then(|card| Some(card.utilization_rates().ok()?.gpu)),
+        free_bytes: nvml_device.and_then(|card| Some(card.memory_info().ok()?.free as usize)),
+        load_percent: nvml_device.and_then(|card| Some(card.utilization_rates().ok()?.gpu)),
     })
 }
 
@@ -141,7 +141,11 @@ fn uuid_of(handle: sys::CUdevice) -> std::result::Result<String, DriverError> {
     let id = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
     // Of a card that is split by MIG the driver gives the instance's UUID, which has its own prefix.
     let [whole, instance] = ["GPU", "MIG"].map(|prefix| format!("{prefix}-{id}"));
-    Ok(if monitor(&whole).is_none() && monitor(&instance).is_some() { instance } else { whole })
+    Ok(if nvml_device(&whole).is_none() && nvml_device(&instance).is_some() {
+        instance
+    } else {
+        whole
+    })
 }
 
 #[cfg(test)]
@@ -149,15 +153,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_fault_of_the_driver_has_its_way_out() {
-        for (status, way_out) in [
+    fn each_driver_error_names_its_remedy() {
+        for (status, remedy) in [
             (CUresult::CUDA_ERROR_STUB_LIBRARY, "Install the driver"),
             (CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "Update the driver"),
             (CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "Restart the machine"),
             (CUresult::CUDA_ERROR_UNKNOWN, "`nvidia-smi` works"),
         ] {
             let reason = why_none(DriverError(status), Some("0".into()), None);
-            assert!(reason.contains(way_out), "{reason}");
+            assert!(reason.contains(remedy), "{reason}");
         }
     }
 }

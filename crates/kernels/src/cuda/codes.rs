@@ -4,18 +4,18 @@ use super::{
     Gpu,
     launch::{Grid, Pointer, parameters},
     module::EntryPoint,
-    row_threads::Crew,
+    row_threads::RowThreads,
 };
 use crate::{CODE_BLOCK, Decode, Encode, Result};
 
 pub(super) fn encode(gpu: &Gpu, args: Encode<'_>) -> Result<()> {
     let len = args.values.len();
-    let (crew, grid) = Crew::for_rows(len.div_ceil(CODE_BLOCK), CODE_BLOCK);
+    let (threads, grid) = RowThreads::for_rows(len.div_ceil(CODE_BLOCK), CODE_BLOCK);
     let parameters = parameters! {
         values: Pointer = args.values,
         out: Pointer = args.out,
         len: usize,
-        crew: Crew,
+        threads: RowThreads,
         is_signed: u32 = args.is_signed,
         seed: u32 = args.seed,
         first_index: u32 = args.first_index as u32,

@@ -1,7 +1,7 @@
 //! Transfers on streams of their own, beside the main one's kernels.
 //!
 //! A copy waits for what the main stream has queued. The main stream waits for the copy when its
-//! [`Flight`] ends, in whatever way. Each direction has a stream, because the bus carries both
+//! [`PendingCopy`] ends, in whatever way. Each direction has a stream, because the bus carries both
 //! at once.
 
 use std::{ptr, sync::Arc};
@@ -11,23 +11,23 @@ use parking_lot::Mutex;
 
 use super::{
     event::Event,
-    pinned::{BLOCK_BYTES, Loan, Pinned},
-    staging::Run,
+    pinned::{BLOCK_BYTES, Lease, PinnedPool},
+    staging::ByteCopy,
     status::Status,
     stream::Stream,
 };
 use crate::{Result, View, ViewMut, memory::Allocation};
 
-pub(super) struct Overlap {
+pub(super) struct CopyStreams {
     main: Stream,
     uploads: Stream,
     downloads: Stream,
-    pinned: Mutex<Pinned>,
+    pinned: Mutex<PinnedPool>,
 }
 
-impl Overlap {
-    pub fn beside(main: &Stream) -> Result<Arc<Self>> {
-        let (uploads, downloads) = (main.sibling()?, main.sibling()?);
+impl CopyStreams {
+    pub fn new(main: &Stream) -> Result<Arc<Self>> {
+        let (uploads, downloads) = (main.new_side()?, main.new_side()?);
         Ok(Arc::new(Self { main: main.clone(), uploads, downloads, pinned: Mutex::default() }))
     }
 
@@ -36,23 +36,27 @@ impl Overlap {
     }
 
     /// `None` if there is no room, and then nothing was copied.
-    pub fn upload(self: &Arc<Self>, source: View<'_>, out: &ViewMut<'_>) -> Result<Option<Flight>> {
-        let whole = Run::between(source, out);
+    pub fn upload(
+        self: &Arc<Self>,
+        source: View<'_>,
+        out: &ViewMut<'_>,
+    ) -> Result<Option<PendingCopy>> {
+        let whole = ByteCopy::between(source, out);
         self.begin(&self.uploads, out.view(), |Piece { pinned, offset, bytes }, stream| {
-            let run = whole.skip(offset);
+            let copy = whole.skip(offset);
             // SAFETY: the piece is inside both views, and its block is this transfer's alone until
             // the copy has run.
             unsafe {
-                Run { to: pinned, bytes, ..run }.copy_on_host();
+                ByteCopy { to: pinned, bytes, ..copy }.copy_on_host();
                 let pinned = ptr::with_exposed_provenance(pinned);
-                sys::cuMemcpyHtoDAsync_v2(run.to as u64, pinned, bytes, stream).result()
+                sys::cuMemcpyHtoDAsync_v2(copy.to as u64, pinned, bytes, stream).result()
             }
             .named("cuMemcpyHtoDAsync")
         })
     }
 
     /// `None` if there is no room.
-    pub fn download(self: &Arc<Self>, source: View<'_>) -> Result<Option<Flight>> {
+    pub fn download(self: &Arc<Self>, source: View<'_>) -> Result<Option<PendingCopy>> {
         self.begin(&self.downloads, source, |Piece { pinned, offset, bytes }, stream| {
             let (from, to) = (source.address() + offset, ptr::with_exposed_provenance_mut(pinned));
             // SAFETY: the piece is inside the view and inside a block, which the host leaves alone
@@ -75,22 +79,23 @@ impl Overlap {
         side: &Stream,
         on_card: View<'_>,
         queue_copy: impl Fn(Piece, CUstream) -> Result<()>,
-    ) -> Result<Option<Flight>> {
+    ) -> Result<Option<PendingCopy>> {
         let (stream, bytes) = (side.bind()?, on_card.byte_len());
         let (queued, copied) = (Event::on(&self.main)?, Event::on(side)?);
-        let Some(loan) = self.pinned.lock().lend(bytes, copied)? else { return Ok(None) };
+        let Some(lease) = self.pinned.lock().lease(bytes, copied)? else { return Ok(None) };
         let _allocation = on_card.allocation().cloned();
-        let flight = Flight { overlap: self.clone(), loan: Some(loan), bytes, _allocation };
+        let copy =
+            PendingCopy { copy_streams: self.clone(), lease: Some(lease), bytes, _allocation };
         queued.record()?;
-        queued.hold_back(side)?;
-        let outcome = flight.pieces().try_for_each(|piece| queue_copy(piece, stream));
+        queued.make_wait(side)?;
+        let outcome = copy.pieces().try_for_each(|piece| queue_copy(piece, stream));
         // Even after a failure, the event must follow the pieces that were queued.
-        flight.loan().copied.record()?;
-        outcome.map(|()| Some(flight))
+        copy.lease().copied.record()?;
+        outcome.map(|()| Some(copy))
     }
 }
 
-impl Drop for Overlap {
+impl Drop for CopyStreams {
     fn drop(&mut self) {
         // If a wait fails, a copy may still be using the blocks, so they are left as they are.
         let _ = self.release();
@@ -105,43 +110,43 @@ struct Piece {
 }
 
 /// A copy that has been queued.
-pub(super) struct Flight {
-    overlap: Arc<Overlap>,
+pub(super) struct PendingCopy {
+    copy_streams: Arc<CopyStreams>,
     /// `None` once the flight has ended.
-    loan: Option<Loan>,
+    lease: Option<Lease>,
     bytes: usize,
     /// The card's end of the copy. A field outlives `drop`, so a free is queued behind the copy.
     _allocation: Option<Allocation>,
 }
 
-impl Flight {
+impl PendingCopy {
     /// Has the main stream wait for the copy, and gives the blocks back.
-    pub fn end(&mut self) -> Result<()> {
-        let Some(loan) = self.loan.take() else { return Ok(()) };
-        let outcome = loan.copied.hold_back(&self.overlap.main);
-        self.overlap.pinned.lock().take_back(loan);
+    pub fn finish(&mut self) -> Result<()> {
+        let Some(lease) = self.lease.take() else { return Ok(()) };
+        let outcome = lease.copied.make_wait(&self.copy_streams.main);
+        self.copy_streams.pinned.lock().reclaim(lease);
         outcome
     }
 
     /// Waits for a download, and writes it to a host view of its size.
-    pub fn deliver(self, out: ViewMut<'_>) -> Result<()> {
-        self.loan().copied.wait()?;
+    pub fn finish_download(self, out: ViewMut<'_>) -> Result<()> {
+        self.lease().copied.wait()?;
         for Piece { pinned, offset, bytes } in self.pieces() {
             // SAFETY: the block is at rest, and the check has seen that `out` is on the host and
             // as large as the source.
             unsafe {
-                Run { from: pinned, to: out.view().address() + offset, bytes }.copy_on_host()
+                ByteCopy { from: pinned, to: out.view().address() + offset, bytes }.copy_on_host()
             };
         }
         Ok(())
     }
 
-    fn loan(&self) -> &Loan {
-        self.loan.as_ref().expect("the flight has not ended")
+    fn lease(&self) -> &Lease {
+        self.lease.as_ref().expect("the copy is pending")
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece> {
-        self.loan().blocks.iter().zip((0..).step_by(BLOCK_BYTES)).map(|(&pinned, offset)| Piece {
+        self.lease().blocks.iter().zip((0..).step_by(BLOCK_BYTES)).map(|(&pinned, offset)| Piece {
             pinned,
             offset,
             bytes: BLOCK_BYTES.min(self.bytes - offset),
@@ -149,9 +154,9 @@ impl Flight {
     }
 }
 
-impl Drop for Flight {
+impl Drop for PendingCopy {
     fn drop(&mut self) {
         // Only a broken context makes this fail, and its next call reports that.
-        let _ = self.end();
+        let _ = self.finish();
     }
 }

@@ -33,7 +33,7 @@ impl Event {
     }
 
     /// Has what `other` queues from now on wait for the point where it is now.
-    pub fn hold_back(&self, other: &Stream) -> Result<()> {
+    pub fn make_wait(&self, other: &Stream) -> Result<()> {
         let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // A wait overtakes nothing, and a transfer that ends inside a recording needs it.
         let other = other.bind_even_if_recording()?;
@@ -42,7 +42,7 @@ impl Event {
     }
 
     /// False too if the driver cannot tell.
-    pub fn has_passed(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         // SAFETY: the handle is alive.
         self.stream.bind().is_ok() && unsafe { event::query(self.handle) }.is_ok()
     }

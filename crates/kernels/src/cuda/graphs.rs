@@ -13,23 +13,23 @@ use cudarc::driver::{
 use super::{Gpu, Queue, recording::Call, status::Status, stream::Stream};
 use crate::Result;
 
-const MOST_RECORDINGS: usize = 64;
-const MOST_CALLS: usize = 4096;
+const MAX_RECORDINGS: usize = 64;
+const MAX_CALLS: usize = 4096;
 /// A graph that is launched less often has cost more than it saved.
-const PAYING_LAUNCHES: usize = 16;
+const BREAK_EVEN_LAUNCHES: usize = 16;
 
 pub(super) struct Graphs {
     /// False once a capture has failed, or if the user says so.
-    pub are_used: bool,
+    pub is_enabled: bool,
     /// The latest first.
-    known: VecDeque<Known>,
+    cache: VecDeque<Entry>,
     /// How often a recording is queued call by call before it gets a graph.
-    patience: usize,
+    runs_before_capture: usize,
     /// Where graphs are captured.
     side: Option<Queue>,
 }
 
-struct Known {
+struct Entry {
     calls: Vec<Call>,
     /// Its runs without a graph, or else those of its graph.
     runs: usize,
@@ -38,54 +38,54 @@ struct Known {
 
 impl Graphs {
     pub fn new() -> Self {
-        let are_used = env::var_os("TEALIGHT_CUDA_GRAPHS").is_none_or(|value| value != "0");
-        Self { are_used, known: VecDeque::new(), patience: 1, side: None }
+        let is_enabled = env::var_os("TEALIGHT_CUDA_GRAPHS").is_none_or(|value| value != "0");
+        Self { is_enabled, cache: VecDeque::new(), runs_before_capture: 1, side: None }
     }
 
     /// Queues the calls of a recording on the card's main stream.
     pub fn run(&mut self, gpu: &Gpu, calls: Vec<Call>) -> Result<()> {
-        if !(2..=MOST_CALLS).contains(&calls.len()) {
+        if !(2..=MAX_CALLS).contains(&calls.len()) {
             return issue(gpu, &gpu.queue, &calls);
         }
-        let mut known = self.take(calls);
-        if known.graph.is_none() && known.runs >= self.patience && self.are_used {
+        let mut entry = self.take(calls);
+        if entry.graph.is_none() && entry.runs >= self.runs_before_capture && self.is_enabled {
             // The calls run as well without a graph, and then report any fault of their own.
-            (known.graph, known.runs) = (self.capture(gpu, &known.calls).ok(), 0);
-            self.are_used = known.graph.is_some();
+            (entry.graph, entry.runs) = (self.capture(gpu, &entry.calls).ok(), 0);
+            self.is_enabled = entry.graph.is_some();
         }
-        known.runs += 1;
-        let outcome = match &known.graph {
+        entry.runs += 1;
+        let outcome = match &entry.graph {
             Some(graph) => graph.launch(),
-            None => issue(gpu, &gpu.queue, &known.calls),
+            None => issue(gpu, &gpu.queue, &entry.calls),
         };
-        self.known.push_front(known);
+        self.cache.push_front(entry);
         outcome
     }
 
     /// Frees the graphs, and the cuBLAS handle that captures them. The context must be bound.
     pub fn release(&mut self) {
-        self.known.clear();
+        self.cache.clear();
         self.side = None;
     }
 
     /// Takes out what is known of these calls, and leaves room to put it back.
-    fn take(&mut self, calls: Vec<Call>) -> Known {
-        let place = self.known.iter().position(|known| known.calls == calls);
-        if let Some(known) = place.and_then(|place| self.known.remove(place)) {
-            return known;
+    fn take(&mut self, calls: Vec<Call>) -> Entry {
+        let place = self.cache.iter().position(|entry| entry.calls == calls);
+        if let Some(entry) = place.and_then(|place| self.cache.remove(place)) {
+            return entry;
         }
-        if self.known.len() == MOST_RECORDINGS
-            && let Some(Known { graph: Some(_), runs: ..PAYING_LAUNCHES, .. }) =
-                self.known.pop_back()
+        if self.cache.len() == MAX_RECORDINGS
+            && let Some(Entry { graph: Some(_), runs: ..BREAK_EVEN_LAUNCHES, .. }) =
+                self.cache.pop_back()
         {
             // Shapes come and go here, so captures must become rarer.
-            self.patience = self.patience.saturating_add(1);
+            self.runs_before_capture = self.runs_before_capture.saturating_add(1);
         }
-        Known { calls, runs: 0, graph: None }
+        Entry { calls, runs: 0, graph: None }
     }
 
     fn capture(&mut self, gpu: &Gpu, calls: &[Call]) -> Result<Graph> {
-        let side = self.side.take().map_or_else(|| gpu.queue.sibling(), Ok)?;
+        let side = self.side.take().map_or_else(|| gpu.queue.new_side(), Ok)?;
         let side = self.side.insert(side);
         let (stream, mut handle) = (side.stream.bind()?, ptr::null_mut());
         // SAFETY: only this call uses the stream, and it ends the capture whatever happens between.

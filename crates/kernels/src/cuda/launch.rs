@@ -148,7 +148,7 @@ impl Gpu {
         parameters: &P,
     ) -> Result<()> {
         const { assert!(size_of::<P>() <= MAX_PARAMETER_BYTES) };
-        let function = self.functions.taking::<P>(kernel)?;
+        let function = self.functions.checked_handle::<P>(kernel)?;
         if grid.0 == 0 || grid.1 == 0 {
             return Ok(());
         }

@@ -4,14 +4,14 @@ use super::{
     Gpu,
     launch::{Floats, Pointer, parameters, quads_in},
     module::EntryPoint,
-    reduce::FoldPlan,
-    row_threads::{Crew, Mask},
+    reduce::ReduceLayout,
+    row_threads::{Mask, RowThreads},
 };
 use crate::{LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, Result};
 
 pub(super) fn layer_norm(gpu: &Gpu, args: LayerNorm<'_>) -> Result<()> {
     let (rows, width) = (args.input.len() / args.weight.len(), args.weight.len());
-    let (crew, grid) = Crew::for_rows(rows, width);
+    let (threads, grid) = RowThreads::for_rows(rows, width);
     let (residual, sum, mask) = match args.residual {
         Some(Residual { values, dropout, sum }) => (values.into(), sum.into(), dropout.into()),
         None => (Floats::ABSENT, Floats::ABSENT, Mask::default()),
@@ -28,7 +28,7 @@ pub(super) fn layer_norm(gpu: &Gpu, args: LayerNorm<'_>) -> Result<()> {
         bias: Pointer = args.bias,
         statistics: Pointer = args.statistics,
         epsilon: f32 = args.epsilon,
-        crew: Crew,
+        threads: RowThreads,
     };
     // SAFETY: by the check each matrix is `[rows, width]`, and each row has its key and statistics.
     unsafe { gpu.launch(EntryPoint::layer_norm, grid, &parameters) }
@@ -55,12 +55,12 @@ impl From<Normalized<'_>> for DeviceRows {
 
 pub(super) fn layer_norm_backward(gpu: &Gpu, args: LayerNormBackward<'_>) -> Result<()> {
     let normalized = DeviceRows::from(args.rows);
-    let (crew, grid) = Crew::for_rows(normalized.rows, normalized.width);
+    let (threads, grid) = RowThreads::for_rows(normalized.rows, normalized.width);
     let parameters = parameters! {
         normalized: DeviceRows,
         gradient: Floats = args.gradient,
         weight: Pointer = args.weight,
-        crew: Crew,
+        threads: RowThreads,
     };
     // SAFETY: by the check both matrices are `[rows, width]`, and each row has its statistics.
     unsafe { gpu.launch(EntryPoint::layer_norm_backward, grid, &parameters) }
@@ -71,9 +71,9 @@ pub(super) fn layer_norm_weight_gradient(
     args: LayerNormWeightGradient<'_>,
 ) -> Result<()> {
     let normalized = DeviceRows::from(args.rows);
-    let (plan, grid) = FoldPlan::new([1, normalized.rows, quads_in(normalized.width)]);
+    let (layout, grid) = ReduceLayout::new([1, normalized.rows, quads_in(normalized.width)]);
     let parameters = parameters! {
-        plan: FoldPlan,
+        layout: ReduceLayout,
         normalized: DeviceRows,
         gradient: Floats = args.gradient,
         out: Pointer = args.out,

@@ -47,16 +47,16 @@ impl Memory for Gpu {
     }
 
     fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<FinishUpload> {
-        if let Some(mut flight) = self.overlap.upload(source, &out)? {
-            return Ok(Box::new(move || flight.end()));
+        if let Some(mut copy) = self.copy_streams.upload(source, &out)? {
+            return Ok(Box::new(move || copy.finish()));
         }
         self.upload(source, out)?;
         Ok(Box::new(|| Ok(())))
     }
 
     fn begin_download(&self, source: View<'_>) -> Result<FinishDownload> {
-        if let Some(flight) = self.overlap.download(source)? {
-            return Ok(Box::new(move |out| flight.deliver(out)));
+        if let Some(copy) = self.copy_streams.download(source)? {
+            return Ok(Box::new(move |out| copy.finish_download(out)));
         }
         // Copying at the end needs no host memory to hold the values meanwhile.
         let (allocation, address) = (source.allocation().cloned(), source.address());
@@ -75,7 +75,7 @@ impl Memory for Gpu {
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.staging.lock().bytes() + self.overlap.bytes()
+        self.staging.lock().bytes() + self.copy_streams.bytes()
     }
 
     fn context_bytes(&self) -> Option<usize> {
@@ -95,7 +95,7 @@ impl Memory for Gpu {
     }
 
     fn release(&self) -> Result<()> {
-        self.overlap.release()?;
+        self.copy_streams.release()?;
         // This waits, and only then does the pool count the queued frees as idle.
         self.staging.lock().release()?;
         self.graphs.lock().release();
@@ -103,7 +103,7 @@ impl Memory for Gpu {
     }
 
     fn begin_recording(&self) {
-        if self.graphs.lock().are_used {
+        if self.graphs.lock().is_enabled {
             recording::begin(self);
         }
     }
@@ -128,7 +128,7 @@ impl Gpu {
         // A driver without pools refuses zero bytes.
         // SAFETY: every bit pattern is a value of `T`, and the contract promises none in particular.
         let slice = unsafe { self.device.cuda_stream().alloc::<T>(len.max(1)) };
-        let slice = slice.asking_for(bytes, "cuMemAllocAsync")?;
+        let slice = slice.allocating(bytes, "cuMemAllocAsync")?;
         let address = slice.device_ptr(slice.stream()).0 as usize;
         // SAFETY: the slice is new, and has at least `len` elements.
         Ok(unsafe { Buffer::new(Arc::new(slice), address, len, T::DTYPE, self.location()) })

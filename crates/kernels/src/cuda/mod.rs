@@ -2,7 +2,7 @@
 //!
 //! All work on a card, candle's included, goes through one stream, which orders it. Each call but
 //! attention's is one launch. Arguments travel by value, so a kernel allocates nothing, uploads
-//! nothing and never waits. Only `overlap` and `nccl` run beside that stream. `graphs` joins
+//! nothing and never waits. Only `copy_streams` and `nccl` run beside that stream. `graphs` joins
 //! calls that recur into one launch.
 
 mod attention;
@@ -38,7 +38,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::cards::cards;
 use self::{
-    copy_streams::Overlap, graphs::Graphs, memory::Pool, module::Functions, product::Blas,
+    copy_streams::CopyStreams, graphs::Graphs, memory::Pool, module::Functions, product::Blas,
     staging::Staging, status::opening_failed, stream::Stream,
 };
 use crate::{Card, Result, table::kernel_table, traits::Kernels};
@@ -52,7 +52,7 @@ pub(crate) struct Gpu {
     /// `None` on a card without stream-ordered allocation, where nothing idle is kept.
     pool: Option<Pool>,
     staging: Arc<Mutex<Staging>>,
-    overlap: Arc<Overlap>,
+    copy_streams: Arc<CopyStreams>,
     device: CudaDevice,
 }
 
@@ -63,8 +63,8 @@ struct Queue {
 }
 
 impl Queue {
-    fn sibling(&self) -> Result<Self> {
-        let stream = self.stream.sibling()?;
+    fn new_side(&self) -> Result<Self> {
+        let stream = self.stream.new_side()?;
         Ok(Self { blas: Blas::new(stream.new_blas()?)?, stream })
     }
 }
@@ -76,7 +76,7 @@ impl Gpu {
         let failed = |error| opening_failed(&card, error);
         let device = Device::new_cuda_with_stream(ordinal).map_err(failed)?;
         let device = device.as_cuda_device()?.clone();
-        // SAFETY: one stream orders every use of the buffers, and `Overlap` ties its copies to it.
+        // SAFETY: one stream orders every use of the buffers, and `CopyStreams` ties its copies to it.
         unsafe { device.disable_event_tracking() };
         let stream = Stream::of(&device);
         Ok(Self {
@@ -84,7 +84,7 @@ impl Gpu {
             graphs: Mutex::new(Graphs::new()),
             pool: Pool::of(&device)?,
             staging: Arc::new(Mutex::new(Staging::new(stream.clone()))),
-            overlap: Overlap::beside(&stream)?,
+            copy_streams: CopyStreams::new(&stream)?,
             // candle's handle, since a second one would hold a second workspace on the card.
             queue: Queue { blas: Blas::new(device.cublas_handle())?, stream },
             card,

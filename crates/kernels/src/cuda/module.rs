@@ -62,7 +62,7 @@ impl Functions {
 
     /// A kernel's handle, if its struct has the size of `P`. The two are written by hand, and the
     /// driver copies as many bytes as the PTX says.
-    pub fn taking<P>(&self, kernel: EntryPoint) -> Result<CUfunction> {
+    pub fn checked_handle<P>(&self, kernel: EntryPoint) -> Result<CUfunction> {
         let Function { name, handle, parameter_bytes } = &self.0[kernel as usize];
         if *parameter_bytes == Some(size_of::<P>()) {
             return Ok(handle.cu_function());
@@ -109,11 +109,11 @@ mod tests {
         let gpu = super::super::Gpu::open(0)?;
 
         // Two sizes, a padded type and six pointers.
-        gpu.functions.taking::<[u64; 9]>(EntryPoint::lstm_step_backward)?;
-        let refusal =
-            gpu.functions.taking::<[u64; 10]>(EntryPoint::lstm_step_backward).unwrap_err();
+        gpu.functions.checked_handle::<[u64; 9]>(EntryPoint::lstm_step_backward)?;
+        let error =
+            gpu.functions.checked_handle::<[u64; 10]>(EntryPoint::lstm_step_backward).unwrap_err();
 
-        assert!(refusal.to_string().contains("80 bytes in Rust, and 72 in the PTX"), "{refusal}");
+        assert!(error.to_string().contains("80 bytes in Rust, and 72 in the PTX"), "{error}");
         Ok(())
     }
 

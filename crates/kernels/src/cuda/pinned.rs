@@ -13,7 +13,7 @@ pub(super) const BLOCK_BYTES: usize = 1 << 20;
 const MAX_BLOCKS: usize = 64;
 
 /// The blocks of one transfer.
-pub(super) struct Loan {
+pub(super) struct Lease {
     /// Their addresses.
     pub blocks: Vec<usize>,
     /// Follows the last copy that touches them.
@@ -22,21 +22,21 @@ pub(super) struct Loan {
 
 /// Each method needs the card's context to be bound.
 #[derive(Default)]
-pub(super) struct Pinned {
+pub(super) struct PinnedPool {
     /// All blocks: idle, lent and returned.
     count: usize,
     idle: Vec<usize>,
     /// Loans whose copies may not have run yet.
-    returned: Vec<Loan>,
+    returned: Vec<Lease>,
 }
 
-impl Pinned {
+impl PinnedPool {
     pub fn bytes(&self) -> usize {
         self.count * BLOCK_BYTES
     }
 
     /// Blocks that no copy touches, or `None` if there is no room. Never waits.
-    pub fn lend(&mut self, bytes: usize, copied: Event) -> Result<Option<Loan>> {
+    pub fn lease(&mut self, bytes: usize, copied: Event) -> Result<Option<Lease>> {
         let wanted = bytes.div_ceil(BLOCK_BYTES);
         self.collect();
         if wanted.saturating_sub(self.idle.len()) > MAX_BLOCKS - self.count {
@@ -51,11 +51,11 @@ impl Pinned {
             }
             self.count += 1;
         }
-        Ok(Some(Loan { blocks: self.idle.split_off(self.idle.len() - wanted), copied }))
+        Ok(Some(Lease { blocks: self.idle.split_off(self.idle.len() - wanted), copied }))
     }
 
-    pub fn take_back(&mut self, loan: Loan) {
-        self.returned.push(loan);
+    pub fn reclaim(&mut self, lease: Lease) {
+        self.returned.push(lease);
     }
 
     /// Frees every block that is neither lent nor touched by a copy.
@@ -71,7 +71,7 @@ impl Pinned {
     }
 
     fn collect(&mut self) {
-        let over = self.returned.extract_if(.., |loan| loan.copied.has_passed());
-        self.idle.extend(over.flat_map(|loan| loan.blocks));
+        let complete = self.returned.extract_if(.., |lease| lease.copied.is_complete());
+        self.idle.extend(complete.flat_map(|lease| lease.blocks));
     }
 }

@@ -13,7 +13,7 @@ use super::{Gpu, Queue, elementwise::fill, recording::Call, status::Status};
 use crate::{Card, DType, Error, Fill, Matrix, Pack, Product, Result};
 
 /// Uses tensor cores for 16-bit operands, and never rounds float32 ones to TF32.
-const SUMS: cublasComputeType_t = cublasComputeType_t::CUBLAS_COMPUTE_32F;
+const COMPUTE_TYPE: cublasComputeType_t = cublasComputeType_t::CUBLAS_COMPUTE_32F;
 
 const ALGORITHM: cublasGemmAlgo_t = cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT;
 
@@ -76,7 +76,7 @@ pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
         accumulate: args.accumulate,
     };
     // SAFETY: the check keeps each batch of each matrix inside its view.
-    unsafe { Call::Product(gemm).make(gpu, &[args.left.data, args.right.data, out].map(Some)) }
+    unsafe { Call::Product(gemm).submit(gpu, &[args.left.data, args.right.data, out].map(Some)) }
 }
 
 /// A product in cuBLAS's terms.
@@ -114,7 +114,7 @@ impl Gemm {
                     alpha, a_data, operands, a.stride,
                     b_data, operands, b.stride,
                     beta, c, result, m,
-                    SUMS, ALGORITHM,
+                    COMPUTE_TYPE, ALGORITHM,
                 )
             } else {
                 result::gemm_strided_batched_ex(
@@ -122,7 +122,7 @@ impl Gemm {
                     alpha, a_data, operands, a.stride, a.batch_stride,
                     b_data, operands, b.stride, b.batch_stride,
                     beta, c, result, m, i64::from(m) * i64::from(n),
-                    batches, SUMS, ALGORITHM,
+                    batches, COMPUTE_TYPE, ALGORITHM,
                 )
             }
         };

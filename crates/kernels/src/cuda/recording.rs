@@ -59,7 +59,7 @@ impl Call {
     ///
     /// # Safety
     /// Its addresses and sizes must come from `views`, which are checked and on this card.
-    pub unsafe fn make(self, gpu: &Gpu, views: &[Option<View<'_>>]) -> Result<()> {
+    pub unsafe fn submit(self, gpu: &Gpu, views: &[Option<View<'_>>]) -> Result<()> {
         let recorded = OPEN.with_borrow_mut(|open| {
             let own = open.as_mut().filter(|(card, _)| *card == gpu.card.ordinal);
             own.map(|(_, recorded)| recorded.push(self, views))

@@ -74,7 +74,7 @@ pub(super) fn lstm_step(gpu: &Gpu, args: LstmStep<'_>) -> Result<()> {
     let arrays = forward(args.inputs, args.previous_cell, [args.cell.view(), args.hidden.view()]);
     let step = Step::Forward(EntryPoint::lstm_step, Parameters::new(4, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `LstmStep` on the device.
-    unsafe { Call::Step(step).make(gpu, &arrays) }
+    unsafe { Call::Step(step).submit(gpu, &arrays) }
 }
 
 pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Result<()> {
@@ -89,7 +89,7 @@ pub(super) fn lstm_step_backward(gpu: &Gpu, args: LstmStepBackward<'_>) -> Resul
     let step =
         Step::Backward(EntryPoint::lstm_step_backward, Parameters::new(4, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `LstmStepBackward` on the device.
-    unsafe { Call::Step(step).make(gpu, &arrays) }
+    unsafe { Call::Step(step).submit(gpu, &arrays) }
 }
 
 pub(super) fn gru_step(gpu: &Gpu, args: GruStep<'_>) -> Result<()> {
@@ -97,7 +97,7 @@ pub(super) fn gru_step(gpu: &Gpu, args: GruStep<'_>) -> Result<()> {
     let arrays = forward(args.inputs, args.previous_hidden, states);
     let step = Step::Forward(EntryPoint::gru_step, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStep` on the device.
-    unsafe { Call::Step(step).make(gpu, &arrays) }
+    unsafe { Call::Step(step).submit(gpu, &arrays) }
 }
 
 pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<()> {
@@ -112,5 +112,5 @@ pub(super) fn gru_step_backward(gpu: &Gpu, args: GruStepBackward<'_>) -> Result<
     let step =
         Step::Backward(EntryPoint::gru_step_backward, Parameters::new(3, args.width, arrays));
     // SAFETY: the arrays are checked, and in the order of `GruStepBackward` on the device.
-    unsafe { Call::Step(step).make(gpu, &arrays) }
+    unsafe { Call::Step(step).submit(gpu, &arrays) }
 }

@@ -11,7 +11,7 @@ use crate::{Reduce, Reduction, Result};
 const MAX_COLUMNS: usize = 8;
 
 /// Blocks share results until there are about this many, which fills any card.
-const MAX_SHARING_BLOCKS: usize = 1024;
+const MAX_SPLIT_BLOCKS: usize = 1024;
 
 /// With fewer items for each thread, merging the threads' parts would be most of the work.
 const ITEMS_PER_THREAD: usize = 8;
@@ -19,13 +19,13 @@ const ITEMS_PER_THREAD: usize = 8;
 /// It follows from the shape alone, so a sum has the same order on every card.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct FoldPlan {
+pub(super) struct ReduceLayout {
     shape: [usize; 3],
     lanes: u32,
     columns: u32,
 }
 
-impl FoldPlan {
+impl ReduceLayout {
     /// For folding the middle dimension of a shape that counts items.
     pub fn new(shape @ [outer, len, inner]: [usize; 3]) -> (Self, Grid) {
         let columns = inner.min(MAX_COLUMNS).next_power_of_two();
@@ -34,17 +34,17 @@ impl FoldPlan {
         let strips = outer * inner.div_ceil(columns);
         let blocks = strips.div_ceil(BLOCK_THREADS / (lanes * columns));
         // More than one only if the lanes fill a block, which then has a single strip.
-        let sharers = (useful_lanes / lanes).min(MAX_SHARING_BLOCKS / blocks.max(1)).max(1);
-        (Self { shape, lanes: lanes as u32, columns: columns as u32 }, Grid(blocks, sharers))
+        let splits = (useful_lanes / lanes).min(MAX_SPLIT_BLOCKS / blocks.max(1)).max(1);
+        (Self { shape, lanes: lanes as u32, columns: columns as u32 }, Grid(blocks, splits))
     }
 }
 
 pub(super) fn reduce(gpu: &Gpu, args: Reduce<'_>) -> Result<()> {
     let [outer, len, inner] = args.shape;
     let items = if inner == 1 { quads_in(len) } else { len };
-    let (plan, grid) = FoldPlan::new([outer, items, quads_in(inner)]);
+    let (layout, grid) = ReduceLayout::new([outer, items, quads_in(inner)]);
     let parameters = parameters! {
-        plan: FoldPlan,
+        layout: ReduceLayout,
         len: usize,
         inner: usize,
         input: Floats = args.input,
@@ -66,8 +66,8 @@ mod tests {
         let column_sums = [1, 6400, quads_in(2048)];
         let whole_sum = [1, quads_in(10_000_000), 1];
         for shape in [softmax_tile, column_sums, whole_sum] {
-            let (_, Grid(blocks, sharers)) = FoldPlan::new(shape);
-            assert!((512..=MAX_SHARING_BLOCKS).contains(&(blocks * sharers)), "{shape:?}");
+            let (_, Grid(blocks, splits)) = ReduceLayout::new(shape);
+            assert!((512..=MAX_SPLIT_BLOCKS).contains(&(blocks * splits)), "{shape:?}");
         }
     }
 }

@@ -8,9 +8,9 @@ const WARP_THREADS: usize = 32;
 /// The threads that work on one row. It follows from the width alone, and so does a sum's order.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Crew(u32);
+pub(super) struct RowThreads(u32);
 
-impl Crew {
+impl RowThreads {
     pub fn for_rows(rows: usize, width: usize) -> (Self, Grid) {
         let size = quads_in(width).min(WARP_THREADS).next_power_of_two();
         (Self(size as u32), Grid(rows.div_ceil(BLOCK_THREADS / size), 1))
@@ -27,8 +27,8 @@ pub(super) struct Mask {
 
 impl From<Option<DropoutMask<'_>>> for Mask {
     fn from(mask: Option<DropoutMask<'_>>) -> Self {
-        let twin =
+        let convert =
             |DropoutMask { keys, threshold, scale }| Self { keys: keys.into(), threshold, scale };
-        mask.map(twin).unwrap_or_default()
+        mask.map(convert).unwrap_or_default()
     }
 }

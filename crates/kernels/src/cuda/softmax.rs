@@ -4,13 +4,13 @@ use super::{
     Gpu,
     launch::{Grid, Pointer, parameters, quads_in},
     module::EntryPoint,
-    reduce::FoldPlan,
+    reduce::ReduceLayout,
 };
 use crate::{
     LogitTile, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,
 };
 
-const _: () = assert!(RUNNING_WIDTH == 4, "the kernels hold a row's figures in one quad");
+const _: () = assert!(RUNNING_WIDTH == 4, "the kernels hold a row's running state in one quad");
 
 #[repr(C)]
 struct DeviceTile {
@@ -39,9 +39,9 @@ impl From<LogitTile<'_>> for DeviceTile {
 
 pub(super) fn softmax_tile(gpu: &Gpu, args: SoftmaxTile<'_>) -> Result<()> {
     let tile = DeviceTile::from(args.tile);
-    let (plan, grid) = FoldPlan::new([tile.rows, quads_in(tile.classes), 1]);
+    let (layout, grid) = ReduceLayout::new([tile.rows, quads_in(tile.classes), 1]);
     let parameters = parameters! {
-        plan: FoldPlan,
+        layout: ReduceLayout,
         tile: DeviceTile,
         running: Pointer = args.running,
     };
@@ -50,9 +50,9 @@ pub(super) fn softmax_tile(gpu: &Gpu, args: SoftmaxTile<'_>) -> Result<()> {
 }
 
 pub(super) fn softmax_totals(gpu: &Gpu, args: SoftmaxTotals<'_>) -> Result<()> {
-    let (plan, grid) = FoldPlan::new([1, args.labels.len(), 1]);
+    let (layout, grid) = ReduceLayout::new([1, args.labels.len(), 1]);
     let parameters = parameters! {
-        plan: FoldPlan,
+        layout: ReduceLayout,
         running: Pointer = args.running,
         labels: Pointer = args.labels,
         weights: Pointer = args.weights,

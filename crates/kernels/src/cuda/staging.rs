@@ -31,13 +31,13 @@ pub(super) struct Staging {
 
 /// A run of bytes to copy, each end on the host or on the card.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct ByteCopy {
     pub from: usize,
     pub to: usize,
     pub bytes: usize,
 }
 
-impl Run {
+impl ByteCopy {
     pub fn between(source: View<'_>, out: &ViewMut<'_>) -> Self {
         Self { from: source.address(), to: out.view().address(), bytes: source.byte_len() }
     }
@@ -68,7 +68,7 @@ impl Staging {
 
     pub fn upload(&mut self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
         let stream = self.stream.bind()?;
-        let mut rest = Run::between(source, &out);
+        let mut rest = ByteCopy::between(source, &out);
         while rest.bytes > 0 {
             if self.busy_bytes == MAX_BYTES {
                 self.wait()?;
@@ -77,7 +77,7 @@ impl Staging {
             // SAFETY: the piece is inside both views, and no queued copy touches its stretch of the
             // arena. Nothing else will until a wait.
             unsafe {
-                Run { to: pinned, bytes, ..rest }.copy_on_host();
+                ByteCopy { to: pinned, bytes, ..rest }.copy_on_host();
                 let pinned = ptr::with_exposed_provenance(pinned);
                 sys::cuMemcpyHtoDAsync_v2(rest.to as u64, pinned, bytes, stream).result()
             }
@@ -91,12 +91,12 @@ impl Staging {
         let stream = self.stream.bind()?;
         // The stream runs earlier uploads first, so their part of the arena can be written over.
         let mut position = 0;
-        let mut arriving = Vec::with_capacity(copies.len());
+        let mut pending = Vec::with_capacity(copies.len());
         for (source, out) in copies.iter() {
-            let mut rest = Run::between(*source, out);
+            let mut rest = ByteCopy::between(*source, out);
             while rest.bytes > 0 {
                 if position == MAX_BYTES {
-                    self.deliver(&mut arriving)?;
+                    self.finish_downloads(&mut pending)?;
                     position = 0;
                 }
                 let (pinned, bytes) = self.claim(position, rest.bytes)?;
@@ -106,12 +106,12 @@ impl Staging {
                 unsafe { sys::cuMemcpyDtoHAsync_v2(target, rest.from as u64, bytes, stream) }
                     .result()
                     .named("cuMemcpyDtoHAsync")?;
-                arriving.push(Run { from: pinned, bytes, ..rest });
+                pending.push(ByteCopy { from: pinned, bytes, ..rest });
                 position += bytes.next_multiple_of(ALIGNMENT);
                 rest = rest.skip(bytes);
             }
         }
-        self.deliver(&mut arriving)
+        self.finish_downloads(&mut pending)
     }
 
     /// Waits, and gives the pinned memory back.
@@ -131,19 +131,19 @@ impl Staging {
         if block == self.blocks.len() {
             // SAFETY: no byte of the block is read before it is written.
             let pinned = unsafe { result::malloc_host(BLOCK_BYTES, 0) };
-            self.blocks.push(pinned.asking_for(BLOCK_BYTES, "cuMemHostAlloc")?.expose_provenance());
+            self.blocks.push(pinned.allocating(BLOCK_BYTES, "cuMemHostAlloc")?.expose_provenance());
         }
         let bytes = wanted.min(BLOCK_BYTES - offset);
         self.busy_bytes = self.busy_bytes.max(position + bytes.next_multiple_of(ALIGNMENT));
         Ok((self.blocks[block] + offset, bytes))
     }
 
-    fn deliver(&mut self, arriving: &mut Vec<Run>) -> Result<()> {
+    fn finish_downloads(&mut self, pending: &mut Vec<ByteCopy>) -> Result<()> {
         self.wait()?;
-        for run in arriving.drain(..) {
+        for copy in pending.drain(..) {
             // SAFETY: the run goes from the arena, which is at rest, into a view that `download`
             // still borrows.
-            unsafe { run.copy_on_host() };
+            unsafe { copy.copy_on_host() };
         }
         Ok(())
     }

@@ -11,16 +11,16 @@ use crate::{Card, Error, Result};
 /// The outcome of a call into one of NVIDIA's libraries.
 pub(crate) trait Status<T>: Sized {
     /// Names a call that asked for `bytes` of memory.
-    fn asking_for(self, bytes: usize, call: &'static str) -> Result<T>;
+    fn allocating(self, bytes: usize, call: &'static str) -> Result<T>;
 
     /// Names a call. It may still run out of memory, for needs of its own whose size is unknown.
     fn named(self, call: &'static str) -> Result<T> {
-        self.asking_for(0, call)
+        self.allocating(0, call)
     }
 }
 
 impl<T> Status<T> for std::result::Result<T, DriverError> {
-    fn asking_for(self, bytes: usize, call: &'static str) -> Result<T> {
+    fn allocating(self, bytes: usize, call: &'static str) -> Result<T> {
         self.map_err(|error| match error.0 {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes },
             _ => Error::Driver { call, message: describe(error) },
@@ -29,7 +29,7 @@ impl<T> Status<T> for std::result::Result<T, DriverError> {
 }
 
 impl<T> Status<T> for std::result::Result<T, CublasError> {
-    fn asking_for(self, bytes: usize, call: &'static str) -> Result<T> {
+    fn allocating(self, bytes: usize, call: &'static str) -> Result<T> {
         self.map_err(|error| match error.0 {
             cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED => Error::OutOfMemory { bytes },
             status => Error::Driver { call, message: format!("{status:?}") },

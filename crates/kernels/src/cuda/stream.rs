@@ -20,7 +20,7 @@ impl Stream {
     }
 
     /// Another stream on the same card, with no order between the two.
-    pub fn sibling(&self) -> Result<Self> {
+    pub fn new_side(&self) -> Result<Self> {
         self.0.context().new_stream().map(Self).named("cuStreamCreate")
     }
 

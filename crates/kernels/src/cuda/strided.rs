@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Binary, MAX_RANK, Operator, Result, Strided, StridedCopy,
-    args::{Dimension, merge},
+    args::{Dimension, merge_dimensions},
 };
 
 /// Eight float32 fill a sector, the least that a card reads from memory.
@@ -63,7 +63,7 @@ fn combine(gpu: &Gpu, operation: Operation, shape: &[usize], operands: [Strided;
         return Ok(());
     }
     let mut dimensions = [Dimension { size: 1, strides: [0; 3] }; MAX_RANK];
-    let rank = merge(shape, operands.map(|operand| operand.strides), &mut dimensions);
+    let rank = merge_dimensions(shape, operands.map(|operand| operand.strides), &mut dimensions);
     let band = arrange_for_reading(&mut dimensions[..rank]);
     let rows: usize = dimensions[1..].iter().map(|dimension| dimension.size).product();
     let items = rows.next_multiple_of(band) * quads_in(dimensions[0].size);

@@ -60,9 +60,9 @@ impl Buffer {
     /// A buffer with a size and no memory.
     pub fn meta(location: Location, dtype: DType, len: usize) -> Result<Self> {
         /// More than any machine has, and little enough that sums of sizes do not overflow.
-        const MOST_BYTES: usize = usize::MAX >> 12;
+        const MAX_BYTES: usize = usize::MAX >> 12;
         match len.saturating_mul(dtype.bytes()) {
-            bytes @ MOST_BYTES.. => Err(Error::OutOfMemory { bytes }),
+            bytes @ MAX_BYTES.. => Err(Error::OutOfMemory { bytes }),
             _ => Ok(Self { allocation: None, len, address: 0, dtype, location }),
         }
     }

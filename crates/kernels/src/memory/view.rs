@@ -87,7 +87,7 @@ pub struct View<'a> {
     /// That of the buffer, unless the elements are a slice's. Memory on a card always has one.
     #[cfg_attr(
         not(feature = "cuda"),
-        expect(dead_code, reason = "only a card works after a call")
+        expect(dead_code, reason = "only a card uses memory after a call")
     )]
     allocation: Option<&'a Allocation>,
 }

@@ -63,7 +63,7 @@ impl Communicator {
     pub fn join(backend: &Backend, id: &[u8], rank: usize, count: usize) -> Result<Self> {
         let id = id
             .try_into()
-            .map_err(|_| backend.check("join", Location::Cpu).broken("not an id".into()))?;
+            .map_err(|_| backend.check("join", Location::Cpu).violation("not an id".into()))?;
         let mut own = Self::unconnected(backend)?;
         // NCCL takes the card from the current context.
         own.main.bind()?;
@@ -112,7 +112,7 @@ impl Communicator {
     fn unconnected(backend: &Backend) -> Result<Self> {
         let main = Stream::of(backend.candle_device().as_cuda_device()?);
         let (nccl, handle) = (Nccl::get()?, Mutex::new(ptr::null_mut()));
-        let side = main.sibling()?;
+        let side = main.new_side()?;
         Ok(Self { nccl, handle, backend: backend.clone(), group: vec![side.clone()], side, main })
     }
 }
@@ -141,7 +141,7 @@ impl CollectiveCall {
             });
         }
         let handles = Vec::from_iter(calls.iter().map(|call| call.communicator.handle.lock()));
-        calls.iter().try_for_each(|call| call.ready.hold_back(&call.communicator.side))?;
+        calls.iter().try_for_each(|call| call.ready.make_wait(&call.communicator.side))?;
         // SAFETY: it takes no arguments, and is matched below whatever happens.
         nccl.check("ncclGroupStart", unsafe { (nccl.group_start)() })?;
         let queued = calls
@@ -181,6 +181,6 @@ impl CollectiveCall {
 impl Drop for CollectiveCall {
     fn drop(&mut self) {
         // Only a broken context makes this fail, and its next call reports that.
-        let _ = self.done.hold_back(&self.communicator.main);
+        let _ = self.done.make_wait(&self.communicator.main);
     }
 }

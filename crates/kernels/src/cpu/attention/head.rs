@@ -2,7 +2,7 @@
 
 use std::{iter::zip, ops::Range};
 
-use super::probabilities::{LANES, Query, Thinning};
+use super::probabilities::{LANES, Query, QueryDropout};
 use crate::{
     AttentionInputs, DType, Matrix, View, ViewMut,
     cpu::{
@@ -10,7 +10,7 @@ use crate::{
         convert::{copy, slice, slice_mut},
         isa::vectorized,
         parallel::{run, spans},
-        prefetch::Lookahead,
+        prefetch::Prefetcher,
         product::Panels,
     },
 };
@@ -41,14 +41,14 @@ impl<'a> Head<'a> {
     }
 
     /// This head's part of a matrix like the queries, and of others like the keys.
-    pub fn lookahead<const QUERIES: usize, const KEYS: usize>(
+    pub fn prefetchers<const QUERIES: usize, const KEYS: usize>(
         &self,
         like_queries: [View<'a>; QUERIES],
         like_keys: [View<'a>; KEYS],
-    ) -> impl Iterator<Item = Lookahead> {
+    ) -> impl Iterator<Item = Prefetcher> {
         let keys = like_keys.into_iter().map(|source| (source, &self.keys));
         let parts = keys.chain(like_queries.into_iter().map(|source| (source, &self.queries)));
-        parts.map(|(source, rows)| Lookahead::over(self.part(source, rows)))
+        parts.map(|(source, rows)| Prefetcher::over(self.part(source, rows)))
     }
 
     /// The positions of each tile's queries, and how many keys the last of them sees.
@@ -59,7 +59,7 @@ impl<'a> Head<'a> {
 
     pub fn query(&self, position: usize) -> Query {
         let AttentionInputs { heads, dropout, .. } = self.inputs;
-        let dropout = dropout.map(|mask| Thinning {
+        let dropout = dropout.map(|mask| QueryDropout {
             key: slice(mask.keys).as_chunks().0[self.queries.start + position],
             head: self.number as u32,
             heads: heads.count as u32,
@@ -88,12 +88,12 @@ impl<'a> Head<'a> {
         &self,
         source: View<'_>,
         transposed: bool,
-        room: &'b mut [f32],
+        scratch: &'b mut [f32],
     ) -> Panels<'b> {
         let (keys, width) = (self.part(source, &self.keys), self.inputs.heads.width);
         match transposed {
-            true => Panels::new(keys.transpose(), padded(self.keys.len()), room),
-            false => Panels::new(keys, width, room),
+            true => Panels::new(keys.transpose(), padded(self.keys.len()), scratch),
+            false => Panels::new(keys, width, scratch),
         }
     }
 
@@ -113,9 +113,9 @@ impl<'a> Head<'a> {
 
     unsafe fn write(&self, values: &[f32], rows: Range<usize>, out: &ViewMut<'_>) {
         vectorized!(for (row, values) in zip(rows, values.chunks(self.inputs.heads.width)) {
-            let home = out.view().slice(self.place(row));
+            let target = out.view().slice(self.place(row));
             // SAFETY: these are the head's columns of one of its rows, for which the caller vouches.
-            copy_row(values.into(), unsafe { ViewMut::new(home) });
+            copy_row(values.into(), unsafe { ViewMut::new(target) });
         });
     }
 

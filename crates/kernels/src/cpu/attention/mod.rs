@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use self::head::{Head, padded};
 use super::{
     block, pool,
-    prefetch::Lookahead,
+    prefetch::Prefetcher,
     product::{Extent, Panels, workspace},
 };
 use crate::{Attention, AttentionBackward, AttentionInputs, Matrix, Result, View};
@@ -32,51 +32,53 @@ fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     inputs: AttentionInputs<'a>,
     (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
     matrices: [usize; 3],
-    work: impl Fn(&Head<'_>, &mut [f32], &mut [Lookahead]) + Sync,
+    work: impl Fn(&Head<'_>, &mut [f32], &mut [Prefetcher]) + Sync,
 ) -> Result<()> {
     let heads = inputs.heads;
     let scores = |sequence: usize| heads.rows(sequence).iter().map(|rows| rows.len()).product();
     // Longest first, so that the threads finish together.
     let mut order = Vec::from_iter(0..heads.sequences());
     order.sort_by_key(|&sequence| Reverse::<usize>(scores(sequence)));
-    let room_for = |&sequence: &usize| {
+    let scratch_for = |&sequence: &usize| {
         let lens = Head::new(inputs, sequence, 0).matrix_lens();
         std::iter::zip(matrices, lens).map(|(count, len)| count * len).sum()
     };
-    let room_len = order.iter().map(room_for).max().unwrap_or(0);
+    let scratch_len = order.iter().map(scratch_for).max().unwrap_or(0);
     let cost = order.iter().copied().map(scores).sum::<usize>().saturating_mul(heads.count);
     let (tasks, next) = (order.len() * heads.count, AtomicUsize::new(0));
     let threads = pool::threads().min(tasks).min(cost / GRAIN).max(1);
     let head = |task: usize| Head::new(inputs, order[task / heads.count], task % heads.count);
     // Neighbouring heads share pages, so a thread takes several while there are plenty.
     let claim = || {
-        let plenty = tasks.saturating_sub(next.load(Ordering::Relaxed)) / (4 * threads);
-        let count = plenty.clamp(1, heads.count);
+        let batch = tasks.saturating_sub(next.load(Ordering::Relaxed)) / (4 * threads);
+        let count = batch.clamp(1, heads.count);
         let first = next.fetch_add(count, Ordering::Relaxed);
         (first < tasks).then(|| first..tasks.min(first + count))
     };
 
     let outcome = Mutex::new(Ok(()));
-    pool::share(threads, &|_| {
-        let run = |room: &mut [f32]| {
+    pool::broadcast(threads, &|_| {
+        let run = |scratch: &mut [f32]| {
             let (mut heads, mut ahead) =
                 (std::iter::from_fn(claim).flatten().map(head).peekable(), Vec::new());
             while let Some(head) = heads.next() {
                 ahead.clear();
                 if let Some(next) = heads.peek() {
-                    ahead.extend(next.lookahead(like_queries, like_keys));
+                    ahead.extend(next.prefetchers(like_queries, like_keys));
                 }
-                work(&head, room, &mut ahead);
+                work(&head, scratch, &mut ahead);
             }
         };
-        workspace::with(room_len, run).unwrap_or_else(|error| *outcome.lock() = Err(error));
+        workspace::with(scratch_len, run).unwrap_or_else(|error| *outcome.lock() = Err(error));
     });
     outcome.into_inner()
 }
 
 /// Takes `COUNT` pieces of `len` off the front of the room.
-fn take<'a, const COUNT: usize>(room: &mut &'a mut [f32], len: usize) -> [&'a mut [f32]; COUNT] {
-    std::array::from_fn(|_| room.split_off_mut(..len).expect("the room was sized for the head"))
+fn take<'a, const COUNT: usize>(scratch: &mut &'a mut [f32], len: usize) -> [&'a mut [f32]; COUNT] {
+    std::array::from_fn(|_| {
+        scratch.split_off_mut(..len).expect("the scratch space was sized for the head")
+    })
 }
 
 fn matrix(values: &[f32], rows: usize, columns: usize) -> Matrix<'_> {
@@ -86,10 +88,10 @@ fn matrix(values: &[f32], rows: usize, columns: usize) -> Matrix<'_> {
 pub(super) fn attention(Attention { inputs, out, .. }: Attention<'_>) -> Result<()> {
     let width = inputs.heads.width;
     let touched = ([inputs.queries, out.view()], [inputs.keys, inputs.values]);
-    for_each_head(inputs, touched, [2, 1, 1], |head, mut room, ahead| {
+    for_each_head(inputs, touched, [2, 1, 1], |head, mut scratch, ahead| {
         let [key_len, tile_len, scores_len] = head.matrix_lens();
-        let [keys, values] = take(&mut room, key_len);
-        let ([tile], [scores]) = (take(&mut room, tile_len), take(&mut room, scores_len));
+        let [keys, values] = take(&mut scratch, key_len);
+        let ([tile], [scores]) = (take(&mut scratch, tile_len), take(&mut scratch, scores_len));
         let keys = head.pack_keys(inputs.keys, true, keys);
         let values = head.pack_keys(inputs.values, false, values);
 
@@ -114,11 +116,11 @@ pub(super) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
     let width = inputs.heads.width;
     let like_keys = [inputs.keys, inputs.values, key_gradient.view(), value_gradient.view()];
     let touched = ([inputs.queries, gradient.view()], like_keys);
-    for_each_head(inputs, touched, [5, 3, 3], |head, mut room, ahead| {
+    for_each_head(inputs, touched, [5, 3, 3], |head, mut scratch, ahead| {
         let [key_len, tile_len, scores_len] = head.matrix_lens();
-        let [keys, keys_transposed, values, key_sums, value_sums] = take(&mut room, key_len);
-        let [queries, outer, panels] = take(&mut room, tile_len);
-        let [scores, slopes, transposed] = take(&mut room, scores_len);
+        let [keys, keys_transposed, values, key_sums, value_sums] = take(&mut scratch, key_len);
+        let [queries, upstream, panels] = take(&mut scratch, tile_len);
+        let [scores, gradients, transposed] = take(&mut scratch, scores_len);
         let keys = head.pack_keys(inputs.keys, false, keys);
         let keys_transposed = head.pack_keys(inputs.keys, true, keys_transposed);
         let values = head.pack_keys(inputs.values, true, values);
@@ -129,26 +131,26 @@ pub(super) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
             let (rows, stride) = (positions.len(), padded(seen));
             let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
             head.read_queries(inputs.queries, &positions, queries);
-            head.read_queries(gradient.view(), &positions, outer);
+            head.read_queries(gradient.view(), &positions, upstream);
             keys_transposed.multiply((queries, width), to_scores, (scores, stride), ahead);
-            values.multiply((outer, width), to_scores, (slopes, stride), ahead);
-            let both = scores.chunks_mut(stride).zip(slopes.chunks_mut(stride));
-            for (position, (scores, slopes)) in positions.clone().zip(both) {
-                head.query(position).differentiate(scores, slopes);
+            values.multiply((upstream, width), to_scores, (gradients, stride), ahead);
+            let both = scores.chunks_mut(stride).zip(gradients.chunks_mut(stride));
+            for (position, (scores, gradients)) in positions.clone().zip(both) {
+                head.query(position).differentiate(scores, gradients);
             }
 
             let to_keys = Extent { rows: seen, columns: width, depth: rows, accumulate: true };
             for (left, right, sums) in
-                [(&*scores, &*outer, &mut *value_sums), (slopes, queries, key_sums)]
+                [(&*scores, &*upstream, &mut *value_sums), (gradients, queries, key_sums)]
             {
                 block::read(matrix(left, rows, stride).transpose(), transposed, rows);
                 let right = Panels::new(matrix(right, rows, width), width, panels);
                 right.multiply((transposed, rows), to_keys, (sums, width), ahead);
             }
             let from_scores = Extent { columns: width, depth: seen, ..to_scores };
-            keys.multiply((slopes, stride), from_scores, (outer, width), ahead);
+            keys.multiply((gradients, stride), from_scores, (upstream, width), ahead);
             // SAFETY: each head goes to one thread, once.
-            unsafe { head.write_queries(outer, &positions, &gradient) };
+            unsafe { head.write_queries(upstream, &positions, &gradient) };
         }
         // SAFETY: as above.
         unsafe {

@@ -18,12 +18,12 @@ pub(super) struct Query {
     /// How many of the first keys it sees.
     pub visible: usize,
     pub score_scale: f32,
-    pub dropout: Option<Thinning>,
+    pub dropout: Option<QueryDropout>,
 }
 
 /// The dropout mask of one query in one head.
 #[derive(Clone, Copy)]
-pub(super) struct Thinning {
+pub(super) struct QueryDropout {
     pub key: [u32; 2],
     pub head: u32,
     pub heads: u32,
@@ -31,7 +31,7 @@ pub(super) struct Thinning {
     pub scale: f32,
 }
 
-impl Thinning {
+impl QueryDropout {
     #[inline(always)]
     fn keeps(self, position: usize) -> bool {
         let counter = (position as u32).wrapping_mul(self.heads).wrapping_add(self.head);
@@ -64,7 +64,7 @@ impl Query {
         scores[self.visible..].fill(f32::NEG_INFINITY);
         let largest = fold(scores, f32::NEG_INFINITY, |x, y| if y > x { y } else { x });
         for score in &mut *scores {
-            *score = math.decay((*score - largest) * self.score_scale);
+            *score = math.exp_nonpositive((*score - largest) * self.score_scale);
         }
         fold(scores, 0.0, f32::add).recip()
     }
@@ -72,20 +72,20 @@ impl Query {
     /// Replaces scores by the weights of the values: the probabilities after dropout.
     pub fn turn_into_weights(self, scores: &mut [f32]) {
         vectorized!(|math| {
-            let share = self.exponentiate(math, scores);
+            let inverse_sum = self.exponentiate(math, scores);
             let Some(dropout) = self.dropout else {
-                return scores.iter_mut().for_each(|score| *score *= share);
+                return scores.iter_mut().for_each(|score| *score *= inverse_sum);
             };
             for (position, score) in scores.iter_mut().enumerate() {
-                *score *= if dropout.keeps(position) { share * dropout.scale } else { 0.0 };
+                *score *= if dropout.keeps(position) { inverse_sum * dropout.scale } else { 0.0 };
             }
         });
     }
 
-    /// Does the same, and replaces the weights' gradients in `slopes` by those of the scores.
-    pub fn differentiate(self, scores: &mut [f32], slopes: &mut [f32]) {
+    /// Does the same, and replaces the weights' gradients in `gradients` by those of the scores.
+    pub fn differentiate(self, scores: &mut [f32], gradients: &mut [f32]) {
         vectorized!(|math| {
-            let share = self.exponentiate(math, scores);
+            let inverse_sum = self.exponentiate(math, scores);
             let scale = self.dropout.map_or(1.0, |dropout| dropout.scale);
             // A dropped probability is marked by its sign, which saves drawing its bit again.
             let weight = |marked: f32| if marked < 0.0 { 0.0 } else { marked * scale };
@@ -94,13 +94,13 @@ impl Query {
                     *score = if dropout.keeps(position) { *score } else { -*score };
                 }
             }
-            for (score, slope) in zip(&mut *scores, &mut *slopes) {
-                *score *= share;
-                *slope *= weight(*score);
+            for (score, gradient) in zip(&mut *scores, &mut *gradients) {
+                *score *= inverse_sum;
+                *gradient *= weight(*score);
             }
-            let level = fold(slopes, 0.0, f32::add);
-            for (score, slope) in zip(scores, slopes) {
-                *slope = flush((*slope - score.abs() * level) * self.score_scale);
+            let weighted_sum = fold(gradients, 0.0, f32::add);
+            for (score, gradient) in zip(scores, gradients) {
+                *gradient = flush((*gradient - score.abs() * weighted_sum) * self.score_scale);
                 *score = weight(*score);
             }
         });

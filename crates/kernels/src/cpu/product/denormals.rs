@@ -6,12 +6,12 @@
 //! do no more than keep a denormal number.
 
 /// While it lives, this thread reads and writes denormal floats as zeros. Then its mode is as before.
-pub(super) struct Flushing {
+pub(super) struct FlushToZero {
     #[cfg(target_arch = "x86_64")]
     before: u32,
 }
 
-impl Flushing {
+impl FlushToZero {
     /// # Safety
     /// The compiler assumes the usual mode. So until the drop, the only arithmetic on floats must
     /// be on values from memory, with results that go to memory and that nothing else depends on.
@@ -32,7 +32,7 @@ impl Flushing {
     }
 }
 
-impl Drop for Flushing {
+impl Drop for FlushToZero {
     fn drop(&mut self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: this is the mode that the thread had.

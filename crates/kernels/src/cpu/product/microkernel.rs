@@ -14,24 +14,24 @@ use crate::{
         block::{self, part},
         isa::Isa,
         parallel::spans,
-        prefetch::Lookahead,
+        prefetch::Prefetcher,
     },
 };
 
 /// The steps of the deepest layer.
-pub(super) const DEEPEST: usize = 256;
+pub(super) const MAX_STEPS: usize = 256;
 /// The most rows that are cut into two bands of which neither has all rows.
 pub(super) const THIN_ROWS: usize = ROWS + 3;
 
 #[derive(Clone, Copy)]
-pub(super) struct Multiplier {
+pub(super) struct Microkernel {
     pub panel_width: usize,
     takes_pairs: bool,
     /// [`tile::multiply`], for an instruction set that the machine runs.
-    pub multiply: unsafe fn(&Band, &mut [Lookahead]),
+    pub multiply: unsafe fn(&Band, &mut [Prefetcher]),
 }
 
-impl Multiplier {
+impl Microkernel {
     /// For operands of this type.
     pub fn chosen(dtype: DType) -> Self {
         match (Isa::chosen(), dtype == DType::BF16 && Isa::multiplies_bf16()) {
@@ -57,17 +57,17 @@ impl Multiplier {
         if self.takes_pairs { depth.div_ceil(2) } else { depth }
     }
 
-    /// How often bands of these sizes advance a [`Lookahead`].
+    /// How often bands of these sizes advance a [`Prefetcher`].
     pub fn advances(self, rows: usize, columns: usize, steps: usize) -> usize {
         rows.div_ceil(ROWS) * columns.div_ceil(self.panel_width) * (steps / tile::UNROLL)
     }
 
-    pub fn layer_depth(self, depth: usize) -> usize {
-        even_part(self.steps(depth), DEEPEST, 16) << usize::from(self.takes_pairs)
+    pub fn slab_depth(self, depth: usize) -> usize {
+        even_part(self.steps(depth), MAX_STEPS, 16) << usize::from(self.takes_pairs)
     }
 
-    pub fn layers(self, depth: usize) -> impl Iterator<Item = Range<usize>> {
-        spans(0..depth, self.layer_depth(depth))
+    pub fn slabs(self, depth: usize) -> impl Iterator<Item = Range<usize>> {
+        spans(0..depth, self.slab_depth(depth))
     }
 
     /// Writes a part of the left operand as rows of words.
@@ -79,7 +79,7 @@ impl Multiplier {
     pub fn pack(self, block: Matrix<'_>, out: &mut [f32]) {
         let width = self.panel_width;
         // A few stored rows at a time are read from end to end, as the hardware's prefetcher likes.
-        let is_short = block.columns <= tile::WIDEST_PANEL;
+        let is_short = block.columns <= tile::MAX_PANEL_WIDTH;
         let rows_at_once = if block.transposed || is_short { block.rows } else { 8 };
         for rows in spans(0..block.rows, rows_at_once) {
             let panels = out.chunks_mut(self.steps(block.rows) * width);

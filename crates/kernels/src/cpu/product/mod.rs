@@ -25,7 +25,7 @@ pub(super) use self::{
     small::{Extent, Panels},
     strips::Strips,
 };
-use self::{partition::Plan, task::Operands};
+use self::{partition::Partition, task::Operands};
 use super::{elementwise, parallel};
 use crate::{Fill, Product, Result};
 
@@ -39,10 +39,10 @@ pub(super) fn product(args: Product<'_>) -> Result<()> {
         }
         return Ok(());
     }
-    let plan = Plan::new(&args, super::threads());
-    let operands = Operands::new(args, &plan);
+    let partition = Partition::new(&args, super::threads());
+    let operands = Operands::new(args, &partition);
     let outcome = Mutex::new(Ok(()));
-    parallel::in_shares(plan.threads, plan.tasks(), |tasks| {
+    parallel::with_work_stealing(partition.threads, partition.tasks(), |tasks| {
         // SAFETY: each task goes to one thread, once.
         let run = |space: &mut [f32]| tasks.for_each(|task| unsafe { operands.run(task, space) });
         if let Err(error) = workspace::with(operands.workspace_len(), run) {

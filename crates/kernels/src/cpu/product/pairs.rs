@@ -11,7 +11,7 @@ use crate::{
     Matrix,
     cpu::{
         block::{self, part},
-        cast_buffer::{BLOCK, Stage},
+        cast_buffer::{BLOCK, CastBuffer},
         convert::slice,
         isa::vectorized,
         parallel::{run, spans},
@@ -81,11 +81,11 @@ pub(super) fn read(matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stri
 /// Makes words of the stored matrix, and transposes those.
 fn read_transposed(matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stride: usize) {
     const COLUMNS: usize = 32;
-    let mut stage = Stage::new();
+    let mut cast = CastBuffer::new();
     for columns in spans(0..matrix.columns, COLUMNS) {
         for rows in spans(0..matrix.rows, 2 * BLOCK / COLUMNS) {
             let [height, width] = paired.words([rows.len(), columns.len()]);
-            let words = stage.room(height * width);
+            let words = cast.scratch(height * width);
             read(part(matrix, &rows, &columns).transpose(), paired.transposed(), words, height);
             let [row, column] = paired.words([rows.start, columns.start]);
             let words = Matrix::new((&*words).into(), width, height).transpose();

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{microkernel::Multiplier, tile::WIDEST_PANEL};
+use super::{microkernel::Microkernel, tile::MAX_PANEL_WIDTH};
 use crate::{
     Location, Matrix, Pack, Result, View,
     args::Check,
@@ -18,7 +18,7 @@ use crate::{
 
 /// Room for the panels of any type.
 pub fn packed_len(rows: usize, columns: usize) -> Option<usize> {
-    columns.checked_next_multiple_of(WIDEST_PANEL)?.checked_mul(rows)
+    columns.checked_next_multiple_of(MAX_PANEL_WIDTH)?.checked_mul(rows)
 }
 
 pub fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> Result<()> {
@@ -29,25 +29,25 @@ pub fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> 
 /// Where the panels for some columns of one layer are, in what [`pack`] made of a matrix.
 pub(super) fn place(
     matrix: Matrix<'_>,
-    layer: &Range<usize>,
+    slab: &Range<usize>,
     columns: &Range<usize>,
 ) -> Range<usize> {
-    let multiplier = Multiplier::chosen(matrix.data.dtype());
-    let padded = |columns: usize| columns.next_multiple_of(multiplier.panel_width);
-    let [before, steps] = [layer.start, layer.len()].map(|depth| multiplier.steps(depth));
+    let kernel = Microkernel::chosen(matrix.data.dtype());
+    let padded = |columns: usize| columns.next_multiple_of(kernel.panel_width);
+    let [before, steps] = [slab.start, slab.len()].map(|depth| kernel.steps(depth));
     run(before * padded(matrix.columns) + columns.start * steps, padded(columns.len()) * steps)
 }
 
 pub fn pack(Pack { matrix, mut out }: Pack<'_>) -> Result<()> {
     const TASK_COLUMNS: usize = 256;
     check_len("pack", matrix, out.view())?;
-    let (cost, multiplier) = (out.view().len(), Multiplier::chosen(matrix.data.dtype()));
-    let blocks = multiplier.layers(matrix.rows).flat_map(|layer| {
-        spans(0..matrix.columns, TASK_COLUMNS).map(move |columns| (layer.clone(), columns))
+    let (cost, kernel) = (out.view().len(), Microkernel::chosen(matrix.data.dtype()));
+    let blocks = kernel.slabs(matrix.rows).flat_map(|slab| {
+        spans(0..matrix.columns, TASK_COLUMNS).map(move |columns| (slab.clone(), columns))
     });
-    let tasks = blocks.map(|(layer, columns)| {
-        (part(matrix, &layer, &columns), out.take_front(place(matrix, &layer, &columns).len()))
+    let tasks = blocks.map(|(slab, columns)| {
+        (part(matrix, &slab, &columns), out.take_front(place(matrix, &slab, &columns).len()))
     });
-    for_each(cost, tasks, |(block, out)| multiplier.pack(block, slice_mut(out)));
+    for_each(cost, tasks, |(block, out)| kernel.pack(block, slice_mut(out)));
     Ok(())
 }

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::{
-    microkernel::{DEEPEST, Multiplier, THIN_ROWS},
-    tile::{ROWS, WIDEST_PANEL},
+    microkernel::{MAX_STEPS, Microkernel, THIN_ROWS},
+    tile::{MAX_PANEL_WIDTH, ROWS},
 };
 use crate::{DType, Product, cpu::parallel::TASKS_PER_THREAD};
 
 /// The widest task.
-const WIDEST: usize = 1024;
+const MAX_COLUMNS: usize = 1024;
 /// The most floats in a block of panels: 256 KiB. The second cache holds the next block too.
 const BLOCK: usize = 64 * 1024;
 /// A block's panels at full depth, since narrow panels tend to come with a small second cache.
@@ -18,7 +18,7 @@ const PANELS: usize = 8;
 /// soon that the cache must hold it, its source and the next source at once.
 const FEW_ROWS: usize = 128;
 /// Each task packs the right operand anew, which costs a few percent with this many rows.
-const SHORTEST: usize = 32 * ROWS;
+const MIN_ROWS: usize = 32 * ROWS;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 128 * 1024;
 /// With this many rows, narrow panels arrive from the last cache as fast as they are multiplied.
@@ -39,7 +39,7 @@ pub(super) struct Task {
     pub columns: Range<usize>,
 }
 
-pub(super) struct Plan {
+pub(super) struct Partition {
     pub threads: usize,
     pub task_rows: usize,
     pub task_columns: usize,
@@ -49,7 +49,7 @@ pub(super) struct Plan {
     columns: usize,
 }
 
-impl Plan {
+impl Partition {
     /// The product must not be empty.
     pub fn new(args: &Product<'_>, threads: usize) -> Self {
         let (batches, rows, columns) = (args.batches, args.left.rows, args.right.columns);
@@ -65,9 +65,9 @@ impl Plan {
             (parts..=parts + parts / 2).find(is_even).unwrap_or(parts)
         };
 
-        let most_row_parts = (rows / SHORTEST).max(1);
-        let multiplier = Multiplier::chosen(args.left.data.dtype());
-        let steps = multiplier.steps(multiplier.layer_depth(depth));
+        let most_row_parts = (rows / MIN_ROWS).max(1);
+        let kernel = Microkernel::chosen(args.left.data.dtype());
+        let steps = kernel.steps(kernel.slab_depth(depth));
         let is_unpacked = args.packed_right.is_none();
         let panels = match args.left.data.dtype() {
             // Thin bands pack nothing, and like long runs.
@@ -77,12 +77,13 @@ impl Plan {
             // The left operand is converted again for each block.
             _ => 2 * PANELS,
         };
-        let block = BLOCK.min(panels * DEEPEST * multiplier.panel_width);
-        let widest = (block / steps).clamp(WIDEST_PANEL, WIDEST) / WIDEST_PANEL * WIDEST_PANEL;
+        let block = BLOCK.min(panels * MAX_STEPS * kernel.panel_width);
+        let widest =
+            (block / steps).clamp(MAX_PANEL_WIDTH, MAX_COLUMNS) / MAX_PANEL_WIDTH * MAX_PANEL_WIDTH;
         let parts = if args.packed_right.is_some() { wanted } else { threads.div_ceil(batches) };
         let parts = parts.div_ceil(most_row_parts).max(columns.div_ceil(widest));
         let parts = if most_row_parts == 1 { balanced(parts, batches) } else { parts };
-        let task_columns = columns.div_ceil(parts).next_multiple_of(WIDEST_PANEL);
+        let task_columns = columns.div_ceil(parts).next_multiple_of(MAX_PANEL_WIDTH);
 
         let across = columns.div_ceil(task_columns);
         let for_all_threads = threads.div_ceil(batches * across);
@@ -91,16 +92,16 @@ impl Plan {
         let mut task_rows = rows.div_ceil(row_parts).next_multiple_of(ROWS);
         // In a recurrent layer, a thread that keeps to its own sequences finds them in its cache.
         let keeps_to_rows = args.packed_right.is_some()
-            && multiplier.panel_width < WIDEST_PANEL
-            && (STREAMING_ROWS..=SHORTEST).contains(&(rows / threads));
+            && kernel.panel_width < MAX_PANEL_WIDTH
+            && (STREAMING_ROWS..=MIN_ROWS).contains(&(rows / threads));
         if keeps_to_rows {
             task_rows = rows.div_ceil(threads);
         }
         if args.out.view().dtype() != DType::F32 {
             // The task's sums wait in the workspace until they are rounded.
-            task_rows = even_part(task_rows, 2 * SHORTEST, ROWS);
+            task_rows = even_part(task_rows, 2 * MIN_ROWS, ROWS);
         }
-        let ends_in_pieces = threads > 1 && (keeps_to_rows || task_rows >= 4 * SHORTEST);
+        let ends_in_pieces = threads > 1 && (keeps_to_rows || task_rows >= 4 * MIN_ROWS);
         Self { threads, ends_in_pieces, task_rows, task_columns, batches, rows, columns }
     }
 

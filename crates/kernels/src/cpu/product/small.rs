@@ -1,18 +1,18 @@
 //! Products that stay in one thread's cache, for kernels that do a great many of them.
 
 use super::{
-    denormals::Flushing,
-    microkernel::{Multiplier, bands},
-    tile::{Band, WIDEST_PANEL},
+    denormals::FlushToZero,
+    microkernel::{Microkernel, bands},
+    tile::{Band, MAX_PANEL_WIDTH},
 };
-use crate::{DType, Matrix, cpu::prefetch::Lookahead};
+use crate::{DType, Matrix, cpu::prefetch::Prefetcher};
 
 /// A right operand, packed as float32.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Panels<'a> {
     words: &'a [f32],
     rows: usize,
-    multiplier: Multiplier,
+    kernel: Microkernel,
 }
 
 /// The sizes of a product, and whether it adds to its output.
@@ -27,19 +27,19 @@ pub(in crate::cpu) struct Extent {
 impl<'a> Panels<'a> {
     /// The room for a matrix.
     pub fn len(rows: usize, columns: usize) -> usize {
-        rows * columns.next_multiple_of(WIDEST_PANEL)
+        rows * columns.next_multiple_of(MAX_PANEL_WIDTH)
     }
 
     /// Packs a matrix, and adds zeros up to so many columns.
-    pub fn new(matrix: Matrix<'_>, columns: usize, room: &'a mut [f32]) -> Self {
-        let multiplier = Multiplier::chosen(DType::F32);
+    pub fn new(matrix: Matrix<'_>, columns: usize, scratch: &'a mut [f32]) -> Self {
+        let kernel = Microkernel::chosen(DType::F32);
         let [filled, len] = [matrix.columns, columns]
-            .map(|columns| matrix.rows * columns.next_multiple_of(multiplier.panel_width));
+            .map(|columns| matrix.rows * columns.next_multiple_of(kernel.panel_width));
         if filled > 0 {
-            multiplier.pack(matrix, &mut room[..filled]);
+            kernel.pack(matrix, &mut scratch[..filled]);
         }
-        room[filled..len].fill(0.0);
-        Self { words: &room[..len], rows: matrix.rows, multiplier }
+        scratch[filled..len].fill(0.0);
+        Self { words: &scratch[..len], rows: matrix.rows, kernel }
     }
 
     /// Multiplies by the first rows and columns of the panels. Rows of `left` and of `out` start
@@ -49,9 +49,9 @@ impl<'a> Panels<'a> {
         (left, left_stride): (&[f32], usize),
         Extent { rows, columns, depth, accumulate }: Extent,
         (out, out_stride): (&mut [f32], usize),
-        ahead: &mut [Lookahead],
+        ahead: &mut [Prefetcher],
     ) {
-        let (multiplier, width) = (self.multiplier, self.multiplier.panel_width);
+        let (kernel, width) = (self.kernel, self.kernel.panel_width);
         assert!(depth <= self.rows && columns * self.rows <= self.words.len());
         assert!(rows * left_stride <= left.len() && depth <= left_stride);
         assert!(rows * out_stride <= out.len() && columns <= out_stride);
@@ -59,24 +59,24 @@ impl<'a> Panels<'a> {
             return out[..rows * out_stride].fill(0.0);
         }
         // SAFETY: bands do the only arithmetic on floats.
-        let _flushing = unsafe { Flushing::begin() };
-        for layer in multiplier.layers(depth) {
+        let _flushing = unsafe { FlushToZero::begin() };
+        for slab in kernel.slabs(depth) {
             for rows in bands(rows) {
                 let band = Band {
                     rows: rows.len(),
                     columns,
-                    steps: layer.len(),
-                    left: left[rows.start * left_stride + layer.start..].as_ptr(),
+                    steps: slab.len(),
+                    left: left[rows.start * left_stride + slab.start..].as_ptr(),
                     left_stride,
-                    panels: self.words[layer.start * width..].as_ptr(),
+                    panels: self.words[slab.start * width..].as_ptr(),
                     panel_stride: self.rows * width,
                     unpacked: None,
                     out: out[rows.start * out_stride..].as_mut_ptr(),
                     out_stride,
-                    accumulate: accumulate || layer.start > 0,
+                    accumulate: accumulate || slab.start > 0,
                 };
                 // SAFETY: the assertions above keep every band inside the three slices.
-                unsafe { (multiplier.multiply)(&band, ahead) };
+                unsafe { (kernel.multiply)(&band, ahead) };
             }
         }
     }

@@ -3,8 +3,8 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
-    denormals::Flushing,
-    microkernel::{Multiplier, bands},
+    denormals::FlushToZero,
+    microkernel::{Microkernel, bands},
     tile::{Band, ROWS},
 };
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     cpu::{
         block::{self, part},
         parallel::spans,
-        prefetch::Lookahead,
+        prefetch::Prefetcher,
     },
 };
 
@@ -22,7 +22,7 @@ const STRIP_STRIDE: usize = FactoredUpdate::MAX_DEPTH + 16;
 /// The longest run, a multiple of every panel's width.
 const RUN: usize = 512;
 /// The weights, and the most states that a rule keeps.
-const COMPANIONS: usize = 3;
+const MAX_UPCOMING: usize = 3;
 
 #[repr(align(64))]
 struct Aligned<T>(T);
@@ -35,24 +35,24 @@ pub(in crate::cpu) struct Strips<'a> {
 }
 
 impl<'a> Strips<'a> {
-    /// `room` must have the packed length of `right`.
-    pub fn new(left: Matrix<'a>, right: Matrix<'_>, room: &'a mut [f32]) -> Self {
-        Multiplier::chosen(DType::F32).pack(right, room);
-        Self { left, panels: room, width: right.columns }
+    /// `scratch` must have the packed length of `right`.
+    pub fn new(left: Matrix<'a>, right: Matrix<'_>, scratch: &'a mut [f32]) -> Self {
+        Microkernel::chosen(DType::F32).pack(right, scratch);
+        Self { left, panels: scratch, width: right.columns }
     }
 
     /// Shows `take` every run of these rows, with the place of its first element among theirs.
     ///
-    /// `companions` are the addresses of arrays shaped as those rows, which `take` is going to
+    /// `upcoming` are the addresses of arrays shaped as those rows, which `take` is going to
     /// read. They are fetched in the shadow of the arithmetic.
     pub fn for_each_run(
         &self,
         rows: Range<usize>,
-        companions: &[usize],
+        upcoming: &[usize],
         mut take: impl FnMut(usize, &[f32]),
     ) {
         let (width, depth) = (self.width, self.left.columns);
-        let multiplier = Multiplier::chosen(DType::F32);
+        let kernel = Microkernel::chosen(DType::F32);
         let Aligned(strip) = &mut Aligned([0.0f32; STRIP * STRIP_STRIDE]);
         let Aligned(sums) = &mut Aligned([0.0f32; ROWS * RUN]);
         let left = |rows: &Range<usize>| part(self.left, rows, &(0..depth));
@@ -60,8 +60,9 @@ impl<'a> Strips<'a> {
         for own in spans(rows.clone(), STRIP) {
             block::read(left(&own), strip, STRIP_STRIDE);
             let next = spans(own.end..rows.end, STRIP).next();
-            let mut ahead = [Lookahead::default(); COMPANIONS + 1];
-            ahead[COMPANIONS] = next.map(|next| Lookahead::over(left(&next))).unwrap_or_default();
+            let mut ahead = [Prefetcher::default(); MAX_UPCOMING + 1];
+            ahead[MAX_UPCOMING] =
+                next.map(|next| Prefetcher::over(left(&next))).unwrap_or_default();
             for band_rows in bands(own.len()) {
                 let first_row = own.start - rows.start + band_rows.start;
                 for run in spans(0..width, RUN) {
@@ -69,10 +70,10 @@ impl<'a> Strips<'a> {
                     let first = (first_row + ROWS) * width + run.start * band_rows.len();
                     let [offset, bytes] =
                         [first, band_rows.len() * run.len()].map(|len| len * size_of::<f32>());
-                    for (ahead, start) in zip(&mut ahead[..COMPANIONS], companions) {
-                        *ahead = Lookahead::at(start + offset, bytes);
+                    for (ahead, start) in zip(&mut ahead[..MAX_UPCOMING], upcoming) {
+                        *ahead = Prefetcher::at(start + offset, bytes);
                     }
-                    Lookahead::spread(&mut ahead, multiplier.advances(ROWS, run.len(), depth));
+                    Prefetcher::spread(&mut ahead, kernel.advances(ROWS, run.len(), depth));
                     let band = Band {
                         rows: band_rows.len(),
                         columns: run.len(),
@@ -80,7 +81,7 @@ impl<'a> Strips<'a> {
                         left: strip[band_rows.start * STRIP_STRIDE..].as_ptr(),
                         left_stride: STRIP_STRIDE,
                         panels: self.panels[run.start * depth..].as_ptr(),
-                        panel_stride: multiplier.panel_width * depth,
+                        panel_stride: kernel.panel_width * depth,
                         unpacked: None,
                         out: sums.as_mut_ptr(),
                         out_stride: RUN,
@@ -89,8 +90,8 @@ impl<'a> Strips<'a> {
                     // SAFETY: the strip holds the band's rows at their whole depth, `new` has packed
                     // every panel, and `sums` holds any band. Nothing else computes while flushing.
                     unsafe {
-                        let _flushing = Flushing::begin();
-                        (multiplier.multiply)(&band, &mut ahead);
+                        let _flushing = FlushToZero::begin();
+                        (kernel.multiply)(&band, &mut ahead);
                     }
                     for (row, sums) in zip(first_row.., sums.chunks(RUN).take(band_rows.len())) {
                         take(row * width + run.start, &sums[..run.len()]);

@@ -3,10 +3,10 @@
 use std::{iter::zip, ops::Range};
 
 use super::{
-    denormals::Flushing,
-    microkernel::{Multiplier, bands},
+    denormals::FlushToZero,
+    microkernel::{Microkernel, bands},
     panels,
-    partition::{Plan, Task},
+    partition::{Partition, Task},
     tile::{Band, ROWS},
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         block::part,
         convert::{copy, slice},
         parallel::{run, spans},
-        prefetch::Lookahead,
+        prefetch::Prefetcher,
     },
 };
 
@@ -24,8 +24,8 @@ const STRIP: usize = 8 * ROWS;
 
 /// A product's arguments, shared by its threads.
 pub(super) struct Operands<'a> {
-    plan: &'a Plan,
-    multiplier: Multiplier,
+    partition: &'a Partition,
+    kernel: Microkernel,
     left: Matrix<'a>,
     right: Matrix<'a>,
     packed_right: Option<View<'a>>,
@@ -42,10 +42,10 @@ struct Sums {
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(args: Product<'a>, plan: &'a Plan) -> Self {
+    pub fn new(args: Product<'a>, partition: &'a Partition) -> Self {
         let Product { left, right, packed_right, out, accumulate, .. } = args;
-        let multiplier = Multiplier::chosen(left.data.dtype());
-        Self { plan, multiplier, left, right, packed_right, out, accumulate }
+        let kernel = Microkernel::chosen(left.data.dtype());
+        Self { partition, kernel, left, right, packed_right, out, accumulate }
     }
 
     fn reads_left_in_place(&self) -> bool {
@@ -58,12 +58,12 @@ impl<'a> Operands<'a> {
 
     /// The room for a block of panels, for a strip, and for a task's sums.
     fn workspace_parts(&self) -> [usize; 3] {
-        let steps = self.multiplier.steps(self.multiplier.layer_depth(self.left.columns));
-        let columns = self.plan.task_columns;
+        let steps = self.kernel.steps(self.kernel.slab_depth(self.left.columns));
+        let columns = self.partition.task_columns;
         [
             if self.packed_right.is_some() { 0 } else { steps * columns },
             if self.reads_left_in_place() { 0 } else { STRIP * strip_stride(steps) },
-            if self.sums_in_place() { 0 } else { self.plan.task_rows * columns },
+            if self.sums_in_place() { 0 } else { self.partition.task_rows * columns },
         ]
     }
 
@@ -74,7 +74,7 @@ impl<'a> Operands<'a> {
     /// # Safety
     /// No other thread may run the same task.
     pub unsafe fn run(&self, number: usize, workspace: &mut [f32]) {
-        let Some(task) = self.plan.task(number) else { return };
+        let Some(task) = self.partition.task(number) else { return };
         let [panels_len, strip_len, _] = self.workspace_parts();
         let (workspace, spare) = workspace.split_at_mut(panels_len + strip_len);
         let (width, columns) = (self.right.columns, task.columns.len());
@@ -89,46 +89,45 @@ impl<'a> Operands<'a> {
             return unsafe { self.sum(&task, number, sums, workspace) };
         }
         // SAFETY: as above, a row at a time.
-        let home =
+        let target =
             |row| unsafe { ViewMut::new(self.out.view().slice(run(row_start(row), columns))) };
         if self.accumulate {
             for (row, sums) in zip(task.rows.clone(), spare.chunks_mut(columns)) {
-                copy(home(row).view(), sums.into());
+                copy(target(row).view(), sums.into());
             }
         }
         let start = spare[..task.rows.len() * columns].as_mut_ptr();
         // SAFETY: the slice above holds the task's rows.
         unsafe { self.sum(&task, number, Sums { start, stride: columns }, workspace) };
         for (row, sums) in zip(task.rows.clone(), spare.chunks(columns)) {
-            copy(sums.into(), home(row));
+            copy(sums.into(), target(row));
         }
     }
 
     /// # Safety
     /// `sums` must hold the task's rows and columns.
     unsafe fn sum(&self, task: &Task, number: usize, sums: Sums, workspace: &mut [f32]) {
-        let (panel_room, strip_room) = workspace.split_at_mut(self.workspace_parts()[0]);
+        let (panel_scratch, strip_scratch) = workspace.split_at_mut(self.workspace_parts()[0]);
         let (left, depth) = (batch(self.left, task.batch), self.left.columns);
         // SAFETY: bands do the only arithmetic on floats; conversions to float32 are exact.
-        let _flushing = unsafe { Flushing::begin() };
-        for layer in self.multiplier.layers(depth) {
-            let (block, steps) =
-                (self.right_block(task, &layer), self.multiplier.steps(layer.len()));
-            let (panels, mut unpacked) = self.panels(block, panel_room);
-            let [next_left, next_block] = self.operands_after(task, number, &layer);
+        let _flushing = unsafe { FlushToZero::begin() };
+        for slab in self.kernel.slabs(depth) {
+            let (block, steps) = (self.right_block(task, &slab), self.kernel.steps(slab.len()));
+            let (panels, mut unpacked) = self.panels(block, panel_scratch);
+            let [next_left, next_block] = self.operands_after(task, number, &slab);
             let mut ahead = [next_left, next_block];
 
             for rows in spans(task.rows.clone(), STRIP) {
-                let (strip, left_stride) = self.strip(part(left, &rows, &layer), strip_room);
+                let (strip, left_stride) = self.strip(part(left, &rows, &slab), strip_scratch);
                 ahead[0] = match spans(rows.end..task.rows.end, STRIP).next() {
-                    Some(following) => Lookahead::over(part(left, &following, &layer)),
+                    Some(following) => Prefetcher::over(part(left, &following, &slab)),
                     None => next_left,
                 };
                 let rows_left = task.rows.end - rows.start;
                 let ahead = &mut ahead[..=usize::from(rows_left <= 2 * STRIP)];
                 // A short last strip is too little time for the next block, so it counts with this.
                 let span = if rows_left <= STRIP + STRIP / 2 { rows_left } else { rows.len() };
-                Lookahead::spread(ahead, self.multiplier.advances(span, task.columns.len(), steps));
+                Prefetcher::spread(ahead, self.kernel.advances(span, task.columns.len(), steps));
                 for in_strip in bands(rows.len()) {
                     let row = rows.start - task.rows.start + in_strip.start;
                     let band = Band {
@@ -138,15 +137,15 @@ impl<'a> Operands<'a> {
                         left: strip[in_strip.start * left_stride..].as_ptr(),
                         left_stride,
                         panels,
-                        panel_stride: steps * self.multiplier.panel_width,
+                        panel_stride: steps * self.kernel.panel_width,
                         unpacked,
                         out: sums.start.wrapping_add(row * sums.stride),
                         out_stride: sums.stride,
-                        accumulate: self.accumulate || layer.start > 0,
+                        accumulate: self.accumulate || slab.start > 0,
                     };
                     // SAFETY: the strip and the panels are as deep as the layer and cover the band,
                     // which lies inside the task. Only this thread's room is packed into.
-                    unsafe { (self.multiplier.multiply)(&band, ahead) };
+                    unsafe { (self.kernel.multiply)(&band, ahead) };
                     // A band of all rows has packed the panels.
                     unpacked = unpacked.filter(|_| band.rows < ROWS);
                 }
@@ -158,53 +157,53 @@ impl<'a> Operands<'a> {
     fn panels(
         &self,
         block: Matrix<'_>,
-        room: &mut [f32],
+        scratch: &mut [f32],
     ) -> (*const f32, Option<(*const f32, usize)>) {
         if self.packed_right.is_some() {
             return (slice::<f32>(block.data).as_ptr(), None);
         }
         let is_plain = block.data.dtype() == DType::F32 && !block.transposed;
-        let in_whole_panels = block.columns - block.columns % self.multiplier.panel_width;
+        let in_whole_panels = block.columns - block.columns % self.kernel.panel_width;
         let start = if is_plain { in_whole_panels } else { 0 };
         if start < block.columns {
             let rest = part(block, &(0..block.rows), &(start..block.columns));
-            self.multiplier.pack(rest, &mut room[start * block.rows..]);
+            self.kernel.pack(rest, &mut scratch[start * block.rows..]);
         }
-        (room.as_mut_ptr(), is_plain.then(|| (slice::<f32>(block.data).as_ptr(), block.stride)))
+        (scratch.as_mut_ptr(), is_plain.then(|| (slice::<f32>(block.data).as_ptr(), block.stride)))
     }
 
     /// What a task reads of the right operand in one layer: one long row, if that came packed.
-    fn right_block(&self, task: &Task, layer: &Range<usize>) -> Matrix<'a> {
+    fn right_block(&self, task: &Task, slab: &Range<usize>) -> Matrix<'a> {
         let Some(packed) = self.packed_right else {
-            return part(batch(self.right, task.batch), layer, &task.columns);
+            return part(batch(self.right, task.batch), slab, &task.columns);
         };
-        let panels = packed.slice(panels::place(self.right, layer, &task.columns));
+        let panels = packed.slice(panels::place(self.right, slab, &task.columns));
         Matrix::new(panels, 1, panels.len())
     }
 
     /// The first strip and the block that this thread is likely to need after this layer.
-    fn operands_after(&self, task: &Task, number: usize, layer: &Range<usize>) -> [Lookahead; 2] {
+    fn operands_after(&self, task: &Task, number: usize, slab: &Range<usize>) -> [Prefetcher; 2] {
         let depth = self.left.columns;
         let operands = |task: &Task, start: usize| {
-            let layer = start..depth.min(start + self.multiplier.layer_depth(depth));
+            let slab = start..depth.min(start + self.kernel.slab_depth(depth));
             let rows = run(task.rows.start, task.rows.len().min(STRIP));
-            let strip = part(batch(self.left, task.batch), &rows, &layer);
-            [strip, self.right_block(task, &layer)].map(Lookahead::over)
+            let strip = part(batch(self.left, task.batch), &rows, &slab);
+            [strip, self.right_block(task, &slab)].map(Prefetcher::over)
         };
-        if layer.end < depth {
-            return operands(task, layer.end);
+        if slab.end < depth {
+            return operands(task, slab.end);
         }
-        self.plan.task(number + 1).map(|next| operands(&next, 0)).unwrap_or_default()
+        self.partition.task(number + 1).map(|next| operands(&next, 0)).unwrap_or_default()
     }
 
     /// Some rows of the left operand as words, and their stride.
-    fn strip<'b>(&self, rows: Matrix<'b>, room: &'b mut [f32]) -> (&'b [f32], usize) {
+    fn strip<'b>(&self, rows: Matrix<'b>, scratch: &'b mut [f32]) -> (&'b [f32], usize) {
         if self.reads_left_in_place() {
             return (slice(rows.data), rows.stride);
         }
-        let stride = strip_stride(self.multiplier.steps(rows.columns));
-        self.multiplier.read_left(rows, room, stride);
-        (room, stride)
+        let stride = strip_stride(self.kernel.steps(rows.columns));
+        self.kernel.read_left(rows, scratch, stride);
+        (scratch, stride)
     }
 }
 

@@ -19,9 +19,9 @@ const STEPS_AHEAD: usize = 16;
 /// # Safety
 /// As for [`tile::multiply`](super::tile::multiply).
 pub(super) unsafe fn multiply<V: Vector>(band: &Band, right: (*const f32, usize), columns: usize) {
-    let mut room = MaybeUninit::<[[f32; RUN]; ROWS]>::uninit();
-    let sums = room.as_mut_ptr().cast::<f32>();
-    // SAFETY: `room` holds a run of any band, whose sums are cleared before they are read. The
+    let mut scratch = MaybeUninit::<[[f32; RUN]; ROWS]>::uninit();
+    let sums = scratch.as_mut_ptr().cast::<f32>();
+    // SAFETY: `scratch` holds a run of any band, whose sums are cleared before they are read. The
     // caller vouches for the band and the instruction set.
     unsafe {
         V::enter(
@@ -65,12 +65,12 @@ unsafe fn add_steps<V: Vector, const STEPS: usize>(
             let (left, sums) = (band.left.add(row * band.left_stride + first), sums.add(row * RUN));
             let factors = left.cast::<[f32; STEPS]>().read();
             // The rows share the asking, so that it goes on all the time.
-            let asks: [bool; STEPS] = std::array::from_fn(|step| step % band.rows == row);
+            let prefetches: [bool; STEPS] = std::array::from_fn(|step| step % band.rows == row);
             for at in (0..run.len()).step_by(V::LANES) {
                 let mut sum = V::load(sums.add(at));
                 for (step, &factor) in factors.iter().enumerate() {
                     let place = right.add(step * stride + at);
-                    if asks[step] {
+                    if prefetches[step] {
                         prefetch(place.wrapping_add(STEPS_AHEAD * stride).addr());
                     }
                     sum = V::splat(factor).multiply_add(V::load(place), sum);

@@ -6,14 +6,14 @@
 use std::mem::MaybeUninit;
 
 use super::{thin, vector::Vector};
-use crate::cpu::prefetch::{CACHE_LINE, Lookahead, prefetch};
+use crate::cpu::prefetch::{CACHE_LINE, Prefetcher, prefetch};
 
 /// The most rows in a tile. Rows a power of two apart share a set of the first cache, which has
 /// eight ways; with six, the left operand can be read where it lies.
 pub(super) const ROWS: usize = 6;
 /// The most columns in a tile, on any instruction set.
-pub(super) const WIDEST_PANEL: usize = 64;
-/// Steps between two requests to a [`Lookahead`].
+pub(super) const MAX_PANEL_WIDTH: usize = 64;
+/// Steps between two requests to a [`Prefetcher`].
 pub(super) const UNROLL: usize = 4;
 
 /// A row of tiles: `out = left × panels` or `out += left × panels`.
@@ -43,7 +43,7 @@ pub(super) struct Band {
 /// # Safety
 /// The machine must run the instruction set, the band's pointers must be valid for their shapes,
 /// and `out` must be the caller's alone.
-pub(super) unsafe fn multiply<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
+pub(super) unsafe fn multiply<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
     let width = V::PER_ROW * V::LANES;
     let whole = band.columns / width;
     // SAFETY: these are the band's whole panels and its last, and the caller vouches for it.
@@ -69,7 +69,7 @@ pub(super) unsafe fn multiply<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
 }
 
 /// A band of at most one panel.
-unsafe fn multiply_narrow<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
+unsafe fn multiply_narrow<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
     // SAFETY: the constant is the band's width, and the caller vouches for the rest.
     unsafe {
         match band.columns / V::LANES {
@@ -83,20 +83,20 @@ unsafe fn multiply_narrow<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
 }
 
 /// A tile that ends inside a vector is computed on the stack, with the panel's padding.
-unsafe fn multiply_ragged<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
-    let mut spare = MaybeUninit::<[[f32; WIDEST_PANEL]; ROWS]>::uninit();
+unsafe fn multiply_ragged<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
+    let mut spare = MaybeUninit::<[[f32; MAX_PANEL_WIDTH]; ROWS]>::uninit();
     let (out, columns) =
         (spare.as_mut_ptr().cast::<f32>(), band.columns.next_multiple_of(V::LANES));
-    let padded = Band { columns, out, out_stride: WIDEST_PANEL, accumulate: false, ..*band };
+    let padded = Band { columns, out, out_stride: MAX_PANEL_WIDTH, accumulate: false, ..*band };
     // SAFETY: `spare` holds any tile, and only what the tile wrote is read. A panel is whole
     // vectors, and the caller vouches for the rest.
     unsafe {
         multiply_narrow::<V>(&padded, ahead);
         for row in 0..band.rows {
             for column in 0..band.columns {
-                let sum = *out.add(row * WIDEST_PANEL + column);
-                let home = band.out.add(row * band.out_stride + column);
-                *home = if band.accumulate { *home + sum } else { sum };
+                let sum = *out.add(row * MAX_PANEL_WIDTH + column);
+                let place = band.out.add(row * band.out_stride + column);
+                *place = if band.accumulate { *place + sum } else { sum };
             }
         }
     }
@@ -106,7 +106,7 @@ unsafe fn multiply_ragged<V: Vector>(band: &Band, ahead: &mut [Lookahead]) {
 unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
     band: &Band,
     tiles: usize,
-    ahead: &mut [Lookahead],
+    ahead: &mut [Prefetcher],
 ) {
     macro_rules! by_rows {
         ($($rows:literal)*) => {
@@ -125,24 +125,24 @@ unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
 unsafe fn enter<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACKS: bool>(
     band: &Band,
     tiles: usize,
-    ahead: &mut [Lookahead],
+    ahead: &mut [Prefetcher],
 ) {
     // SAFETY: the caller vouches for the tiles and the instruction set.
     unsafe {
         V::enter(
             #[inline(always)]
             move || {
-                let (band, mut tile, nothing) = (*band, 0, &mut Lookahead::default());
+                let (band, mut tile, nothing) = (*band, 0, &mut Prefetcher::default());
                 let mut unfinished = ahead.iter_mut().filter(|ahead| !ahead.is_done());
                 while tile < tiles {
-                    let home = unfinished.next().unwrap_or(nothing);
-                    let mut ahead = *home;
+                    let place = unfinished.next().unwrap_or(nothing);
+                    let mut ahead = *place;
                     let is_last = ahead.is_done();
                     while tile < tiles && (is_last || !ahead.is_done()) {
                         in_registers::<V, HEIGHT, VECTORS, PACKS>(&band, tile, &mut ahead);
                         tile += 1;
                     }
-                    *home = ahead;
+                    *place = ahead;
                 }
             },
         );
@@ -154,7 +154,7 @@ unsafe fn enter<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACK
 unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACKS: bool>(
     band: &Band,
     tile: usize,
-    ahead: &mut Lookahead,
+    ahead: &mut Prefetcher,
 ) {
     let Band { steps, left, left_stride, out_stride, accumulate, .. } = *band;
     let column = tile * V::PER_ROW * V::LANES;

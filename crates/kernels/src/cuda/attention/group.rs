@@ -50,8 +50,8 @@ impl Group {
     }
 }
 
-/// `room` is at least the start of [`Heads::scratch_lens`].
-pub(super) fn groups(heads: &Heads<'_>, room: usize) -> Vec<Group> {
+/// `space` is at least the start of [`Heads::scratch_lens`].
+pub(super) fn groups(heads: &Heads<'_>, space: usize) -> Vec<Group> {
     let sequence = |number| {
         let [[first_query, queries], [first_key, keys]] =
             heads.rows(number).map(|rows| [rows.start as u32, rows.len() as u32]);
@@ -63,7 +63,7 @@ pub(super) fn groups(heads: &Heads<'_>, room: usize) -> Vec<Group> {
     let (mut groups, mut rest) = (Vec::new(), &sequences[..]);
     while let [first, others @ ..] = rest {
         let (keys, mut queries, mut count) = (first.keys as usize, first.queries as usize, 1);
-        let fitting = |queries| room / heads.scratch_for(queries, keys);
+        let fitting = |queries| space / heads.scratch_for(queries, keys);
         for next in others.iter().take(MAX_SEQUENCES - 1) {
             let longest = queries.max(next.queries as usize);
             if fitting(longest) < (count + 1) * heads.count {

@@ -8,7 +8,7 @@ use super::{
     launch::{Floats, Grid, Pointer, parameters},
     module::EntryPoint,
     product::product,
-    row_threads::{Crew, Mask},
+    row_threads::{Mask, RowThreads},
 };
 use crate::{
     Attention, AttentionBackward, AttentionInputs, DType, Matrix, Product, Result, View, ViewMut,
@@ -24,9 +24,9 @@ struct Matrices<'a> {
 
 impl<'a> Matrices<'a> {
     /// Takes the front of float32 scratch space.
-    fn take(room: &mut ViewMut<'a>, dtype: DType, [count, rows, columns]: [usize; 3]) -> Self {
+    fn take(space: &mut ViewMut<'a>, dtype: DType, [count, rows, columns]: [usize; 3]) -> Self {
         let len = count * rows * columns;
-        let words = room.take_front(len * dtype.bytes() / size_of::<f32>()).into_view();
+        let words = space.take_front(len * dtype.bytes() / size_of::<f32>()).into_view();
         let (allocation, address, location) =
             (words.allocation(), words.address(), words.location());
         // SAFETY: the words are borrowed exclusively, and hold `len` elements, which is even.
@@ -51,9 +51,9 @@ struct Scores<'a> {
 }
 
 impl<'a> Scores<'a> {
-    fn take(room: &mut ViewMut<'a>, dtype: DType, shape: [usize; 3]) -> Self {
-        let wide = Matrices::take(room, DType::F32, shape);
-        Self { wide, narrow: (dtype != DType::F32).then(|| Matrices::take(room, dtype, shape)) }
+    fn take(space: &mut ViewMut<'a>, dtype: DType, shape: [usize; 3]) -> Self {
+        let wide = Matrices::take(space, DType::F32, shape);
+        Self { wide, narrow: (dtype != DType::F32).then(|| Matrices::take(space, dtype, shape)) }
     }
 
     fn result(&self) -> Matrix<'_> {
@@ -106,19 +106,19 @@ impl Launcher<'_> {
         &self,
         inputs: &AttentionInputs<'_>,
         scores: &mut Scores<'_>,
-        slopes: Option<&mut Scores<'_>>,
+        gradients: Option<&mut Scores<'_>>,
     ) -> Result<()> {
         let [matrices, queries, keys, _] = self.group.shape();
-        let (crew, grid) = Crew::for_rows(matrices * queries, keys);
+        let (threads, grid) = RowThreads::for_rows(matrices * queries, keys);
         let parameters = parameters! {
             group: Group = self.group,
             scores: Pointer = scores.wide.data.view(),
-            slopes: Pointer = slopes.as_ref().map(|slopes| slopes.wide.data.view()),
+            gradients: Pointer = gradients.as_ref().map(|gradients| gradients.wide.data.view()),
             weights: Floats = scores.result().data,
-            score_slopes: Floats = slopes.map_or(Floats::ABSENT, |slopes| slopes.result().data.into()),
+            score_gradients: Floats = gradients.map_or(Floats::ABSENT, |gradients| gradients.result().data.into()),
             mask: Mask = inputs.dropout,
             score_scale: f32 = inputs.heads.score_scale(),
-            crew: Crew,
+            threads: RowThreads,
             is_causal: bool = inputs.heads.is_causal,
         };
         // SAFETY: the scores have the group's shape, and by the check each query has its key.
@@ -130,10 +130,10 @@ pub(super) fn attention(gpu: &Gpu, args: Attention<'_>) -> Result<()> {
     let Attention { inputs, mut scratch, mut out } = args;
     let dtype = inputs.queries.dtype();
     for group in groups(&inputs.heads, scratch.view().len()) {
-        let ([count, rows, columns, width], room) = (group.shape(), &mut scratch.reborrow());
+        let ([count, rows, columns, width], space) = (group.shape(), &mut scratch.reborrow());
         let [mut tile, mut keys, mut values] =
-            [rows, columns, columns].map(|rows| Matrices::take(room, dtype, [count, rows, width]));
-        let mut scores = Scores::take(room, dtype, [count, rows, columns]);
+            [rows, columns, columns].map(|rows| Matrices::take(space, dtype, [count, rows, width]));
+        let mut scores = Scores::take(space, dtype, [count, rows, columns]);
         let whole = Launcher { gpu, group };
         whole.pad(Side::Keys, inputs.keys, &mut keys)?;
         whole.pad(Side::Keys, inputs.values, &mut values)?;
@@ -152,27 +152,27 @@ pub(super) fn attention(gpu: &Gpu, args: Attention<'_>) -> Result<()> {
 pub(super) fn attention_backward(gpu: &Gpu, mut args: AttentionBackward<'_>) -> Result<()> {
     let (inputs, dtype) = (args.inputs, args.inputs.queries.dtype());
     for group in groups(&inputs.heads, args.scratch.view().len()) {
-        let ([count, rows, columns, width], room) = (group.shape(), &mut args.scratch.reborrow());
-        let [mut queries, mut outer, mut keys, mut values] = [rows, rows, columns, columns]
-            .map(|rows| Matrices::take(room, dtype, [count, rows, width]));
+        let ([count, rows, columns, width], space) = (group.shape(), &mut args.scratch.reborrow());
+        let [mut queries, mut upstream, mut keys, mut values] = [rows, rows, columns, columns]
+            .map(|rows| Matrices::take(space, dtype, [count, rows, width]));
         let [mut key_sums, mut value_sums] =
-            [(); 2].map(|()| Matrices::take(room, DType::F32, [count, columns, width]));
-        let [mut scores, mut slopes] =
-            [(); 2].map(|()| Scores::take(room, dtype, [count, rows, columns]));
+            [(); 2].map(|()| Matrices::take(space, DType::F32, [count, columns, width]));
+        let [mut scores, mut gradients] =
+            [(); 2].map(|()| Scores::take(space, dtype, [count, rows, columns]));
         let whole = Launcher { gpu, group };
         whole.pad(Side::Keys, inputs.keys, &mut keys)?;
         whole.pad(Side::Keys, inputs.values, &mut values)?;
 
         for (number, part) in group.tiles().map(|group| Launcher { gpu, group }).enumerate() {
             part.pad(Side::Queries, inputs.queries, &mut queries)?;
-            part.pad(Side::Queries, args.gradient.view(), &mut outer)?;
+            part.pad(Side::Queries, args.gradient.view(), &mut upstream)?;
             scores.wide.set(gpu, [queries.read(), keys.read().transpose()], false)?;
-            slopes.wide.set(gpu, [outer.read(), values.read().transpose()], false)?;
-            part.softmax(&inputs, &mut scores, Some(&mut slopes))?;
-            value_sums.set(gpu, [scores.result().transpose(), outer.read()], number > 0)?;
-            key_sums.set(gpu, [slopes.result().transpose(), queries.read()], number > 0)?;
-            outer.set(gpu, [slopes.result(), keys.read()], false)?;
-            part.unpad(Side::Queries, &outer, &mut args.gradient)?;
+            gradients.wide.set(gpu, [upstream.read(), values.read().transpose()], false)?;
+            part.softmax(&inputs, &mut scores, Some(&mut gradients))?;
+            value_sums.set(gpu, [scores.result().transpose(), upstream.read()], number > 0)?;
+            key_sums.set(gpu, [gradients.result().transpose(), queries.read()], number > 0)?;
+            upstream.set(gpu, [gradients.result(), keys.read()], false)?;
+            part.unpad(Side::Queries, &upstream, &mut args.gradient)?;
         }
         whole.unpad(Side::Keys, &key_sums, &mut args.key_gradient)?;
         whole.unpad(Side::Keys, &value_sums, &mut args.value_gradient)?;

@@ -46,19 +46,19 @@ struct AttentionSoftmax {
     Group group;
     const float* scores;
     // The gradients of the weights. Null in the forward pass.
-    const float* slopes;
+    const float* gradients;
     // Receive the probabilities after dropout, and the gradients of the scores. In float32 they
     // are the two arrays above.
-    Floats weights, score_slopes;
+    Floats weights, score_gradients;
     Mask mask;
     float score_scale;
-    Crew crew;
+    RowThreads threads;
     bool is_causal;
 };
 
 KERNEL attention_softmax(AttentionSoftmax args) {
-    Crew crew = args.crew;
-    u64 row = crew.row(), matrix = row / args.group.query_rows;
+    RowThreads threads = args.threads;
+    u64 row = threads.row(), matrix = row / args.group.query_rows;
     bool has_row = matrix / args.group.heads < args.group.sequence_count;
     Sequence sequence = args.group.sequences[has_row ? matrix / args.group.heads : 0];
     u32 head = args.group.first_head + matrix % args.group.heads, all_heads = args.group.all_heads;
@@ -77,45 +77,45 @@ KERNEL attention_softmax(AttentionSoftmax args) {
         return scores;
     };
     float largest = -INFINITY;
-    crew.for_each_quad(visible, [&](u64 column, int count) {
+    threads.for_each_quad(visible, [&](u64 column, int count) {
         Quad scores = read_scores(column, count);
         largest = fmaxf(largest, fmaxf(fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3])));
     });
-    largest = crew.merge(largest, [](float x, float y) { return fmaxf(x, y); });
+    largest = threads.merge(largest, [](float x, float y) { return fmaxf(x, y); });
 
-    auto read_shares = [&](u64 column, int count) {
-        auto share = [&](float score) { return expf((score - largest) * args.score_scale); };
-        return map(share, read_scores(column, count));
+    auto read_exps = [&](u64 column, int count) {
+        auto exp_of = [&](float score) { return expf((score - largest) * args.score_scale); };
+        return map(exp_of, read_scores(column, count));
     };
-    auto thin_out = [&](Quad quad, u64 column) {
+    auto drop_out = [&](Quad quad, u64 column) {
         return args.mask.apply(quad, sequence.first_query + position, column * all_heads + head, all_heads);
     };
-    float sum = 0, level = 0;
-    crew.for_each_quad(visible, [&](u64 column, int count) {
-        Quad shares = read_shares(column, count);
-        sum += sum_of(shares, count);
-        if (args.slopes) {
-            Quad slopes = load(float32(args.slopes), start + column, 4);
-            level += sum_of(thin_out(shares, column) * slopes, count);
+    float sum = 0, weighted_sum = 0;
+    threads.for_each_quad(visible, [&](u64 column, int count) {
+        Quad exps = read_exps(column, count);
+        sum += sum_of(exps, count);
+        if (args.gradients) {
+            Quad gradients = load(float32(args.gradients), start + column, 4);
+            weighted_sum += sum_of(drop_out(exps, column) * gradients, count);
         }
     });
-    float inverse_sum = 1 / crew.sum(sum);
-    level = crew.sum(level) * inverse_sum;
+    float inverse_sum = 1 / threads.sum(sum);
+    weighted_sum = threads.sum(weighted_sum) * inverse_sum;
 
-    crew.for_each_quad(width, [&](u64 column, int) {
-        Quad weights = {}, score_slopes = {};
+    threads.for_each_quad(width, [&](u64 column, int) {
+        Quad weights = {}, score_gradients = {};
         if (column < visible) {
-            Quad probabilities = read_shares(column, quad_count(column, visible)) * splat(inverse_sum);
-            weights = thin_out(probabilities, column);
-            if (args.slopes) {
-                auto chain = [&](float probability, float weight, float slope) {
-                    return (weight * slope - probability * level) * args.score_scale;
+            Quad probabilities = read_exps(column, quad_count(column, visible)) * splat(inverse_sum);
+            weights = drop_out(probabilities, column);
+            if (args.gradients) {
+                auto chain = [&](float probability, float weight, float gradient) {
+                    return (weight * gradient - probability * weighted_sum) * args.score_scale;
                 };
-                Quad slopes = load(float32(args.slopes), start + column, 4);
-                score_slopes = map(chain, probabilities, weights, slopes);
+                Quad gradients = load(float32(args.gradients), start + column, 4);
+                score_gradients = map(chain, probabilities, weights, gradients);
             }
         }
         store(args.weights, start + column, weights, 4);
-        if (args.slopes) store(args.score_slopes, start + column, score_slopes, 4);
+        if (args.gradients) store(args.score_gradients, start + column, score_gradients, 4);
     });
 }

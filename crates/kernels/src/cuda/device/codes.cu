@@ -14,7 +14,7 @@ struct Encode {
     const float* values;
     u32* out;
     u64 len;
-    Crew crew;
+    RowThreads threads;
     u32 is_signed;
     u32 seed;
     u32 first_index;
@@ -38,29 +38,29 @@ __device__ inline u32 byte_of(float value, u32 scale, u32 draw, bool is_signed) 
 }
 
 KERNEL encode(Encode args) {
-    u64 block = args.crew.row(), start = block * CODE_BLOCK;
+    u64 block = args.threads.row(), start = block * CODE_BLOCK;
     // Past the end this gives zeros, whose codes are the padding.
     auto quad_at = [&](u64 index) {
         return load(float32(args.values), index, index < args.len ? quad_count(index, args.len) : 0);
     };
 
     u32 largest = 0;
-    args.crew.for_each_quad(CODE_BLOCK, [&](u64 column, int) {
+    args.threads.for_each_quad(CODE_BLOCK, [&](u64 column, int) {
         Quad quad = quad_at(start + column);
 #pragma unroll
         for (int place = 0; place < 4; place++) largest = max(largest, magnitude_of(quad[place]));
     });
     auto larger = [](float x, float y) { return fmaxf(x, y); };
-    largest = __float_as_uint(args.crew.merge(__uint_as_float(largest), larger));
+    largest = __float_as_uint(args.threads.merge(__uint_as_float(largest), larger));
     if (start >= args.len) return;
 
-    u32 reach = ((args.is_signed ? 127 : 255) - 1) * STEP;
-    u32 scale = max((largest + STEP - 1) / STEP * STEP, LOWEST_SCALE + reach) - reach;
+    u32 span = ((args.is_signed ? 127 : 255) - 1) * STEP;
+    u32 scale = max((largest + STEP - 1) / STEP * STEP, LOWEST_SCALE + span) - span;
     u32* words = args.out + block * BLOCK_WORDS;
-    if (args.crew.is_leader()) words[0] = scale;
+    if (args.threads.is_leader()) words[0] = scale;
 
     u32 key[2] = {args.seed, args.seed};
-    args.crew.for_each_quad(CODE_BLOCK, [&](u64 column, int) {
+    args.threads.for_each_quad(CODE_BLOCK, [&](u64 column, int) {
         Quad quad = quad_at(start + column);
         u32 word = 0;
 #pragma unroll

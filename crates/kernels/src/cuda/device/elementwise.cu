@@ -11,7 +11,7 @@ struct Function {
 };
 
 // The standard normal distribution. `erfc` keeps the digits that `1 + erf` loses on the left.
-__device__ inline float normal_below(float x) { return 0.5f * erfcf(x * -0.70710678f); }
+__device__ inline float normal_cdf(float x) { return 0.5f * erfcf(x * -0.70710678f); }
 __device__ inline float normal_density(float x) { return 0.39894228f * expf(-0.5f * x * x); }
 
 __device__ inline float apply(Function function, float x) {
@@ -22,7 +22,7 @@ __device__ inline float apply(Function function, float x) {
         case Formula::LeakyRelu: return x > 0 ? x : x * first;
         case Formula::Sigmoid: return sigmoid(x);
         case Formula::Tanh: return tanhf(x);
-        case Formula::Gelu: return x * normal_below(x);
+        case Formula::Gelu: return x * normal_cdf(x);
         case Formula::Silu: return x * sigmoid(x);
         case Formula::Softplus: return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
         case Formula::Exp: return expf(x);
@@ -43,7 +43,7 @@ __device__ inline float chain(Function function, float saved, float gradient) {
         case Formula::LeakyRelu: return saved > 0 ? gradient : gradient * first;
         case Formula::Sigmoid: return gradient * saved * (1 - saved);
         case Formula::Tanh: return gradient * (1 - saved * saved);
-        case Formula::Gelu: return gradient * (normal_below(saved) + saved * normal_density(saved));
+        case Formula::Gelu: return gradient * (normal_cdf(saved) + saved * normal_density(saved));
         case Formula::Silu: return gradient * sigmoid(saved) * (1 + saved * (1 - sigmoid(saved)));
         case Formula::Softplus: return gradient * sigmoid(saved);
         case Formula::Exp: return gradient * saved;
@@ -82,7 +82,7 @@ KERNEL unary_backward(UnaryBackward args) {
     for_each_quad(1, args.len, [&](u64, u64 offset, int count) {
         Quad saved = load(args.saved, offset, count);
         Quad gradient = load(args.gradient, offset, count);
-        auto function = [&](float x, float outer) { return chain(args.function, x, outer); };
+        auto function = [&](float x, float upstream) { return chain(args.function, x, upstream); };
         store(args.gradient, offset, map(function, saved, gradient), count);
     });
 }

@@ -10,15 +10,15 @@ constexpr u32 BLOCK_THREADS = 256;
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)
 
 // The blocks that work on one array, and this block's place among them.
-struct Team {
-    u32 member = blockIdx.x;
+struct BlockGroup {
+    u32 index = blockIdx.x;
     u32 size = gridDim.x;
 };
 
 template <class Visit>
-__device__ inline void for_each_index(u64 len, Visit visit, Team team = {}) {
-    u64 step = u64(team.size) * BLOCK_THREADS;
-    for (u64 index = u64(team.member) * BLOCK_THREADS + threadIdx.x; index < len; index += step) {
+__device__ inline void for_each_index(u64 len, Visit visit, BlockGroup blocks = {}) {
+    u64 step = u64(blocks.size) * BLOCK_THREADS;
+    for (u64 index = u64(blocks.index) * BLOCK_THREADS + threadIdx.x; index < len; index += step) {
         visit(index);
     }
 }
@@ -30,11 +30,11 @@ __device__ inline int quad_count(u64 column, u64 width) { return min(width - col
 
 // Calls `visit(row, column, count)` for each quad of a matrix.
 template <class Visit>
-__device__ inline void for_each_quad(u64 rows, u64 width, Visit visit, Team team = {}) {
+__device__ inline void for_each_quad(u64 rows, u64 width, Visit visit, BlockGroup blocks = {}) {
     u64 quads = quads_in(width);
     auto visit_quad = [&](u64 index) {
         u64 column = index % quads * 4;
         visit(index / quads, column, quad_count(column, width));
     };
-    for_each_index(rows * quads, visit_quad, team);
+    for_each_index(rows * quads, visit_quad, blocks);
 }

@@ -132,12 +132,12 @@ KERNEL lstm_step_backward(LstmStepBackward args) {
         float cell_gradient = unit.read(args.cell_gradient);
         float hidden_gradient = unit.read(args.hidden_gradient) + unit.read(args.output_gradient);
 
-        float squashed = tanhf(unit.read(args.cell));
-        cell_gradient += hidden_gradient * output * tanh_slope(squashed);
+        float tanh_cell = tanhf(unit.read(args.cell));
+        cell_gradient += hidden_gradient * output * tanh_slope(tanh_cell);
         unit.write(args.gates, {cell_gradient * candidate * sigmoid_slope(input),
                                 cell_gradient * previous_cell * sigmoid_slope(forget),
                                 cell_gradient * input * tanh_slope(candidate),
-                                hidden_gradient * squashed * sigmoid_slope(output)});
+                                hidden_gradient * tanh_cell * sigmoid_slope(output)});
         unit.write(args.cell_gradient, cell_gradient * forget);
     });
 }
@@ -154,14 +154,14 @@ KERNEL gru_step(GruStep args) {
     for_each_unit<3>(args.step, [&](auto unit) {
         float previous_hidden = unit.read(args.previous_hidden);
         float sums[] = {args.inputs.sum(unit, 0), args.inputs.sum(unit, 1)};
-        float offered = args.inputs.from_input(unit, 2);
+        float from_input = args.inputs.from_input(unit, 2);
         float hidden_term = args.inputs.from_hidden(unit, 2);
 
-        float reset = sigmoid(sums[0]), keep = sigmoid(sums[1]);
-        float candidate = tanhf(offered + reset * hidden_term);
-        unit.write(args.inputs.gates, {reset, keep, candidate});
+        float reset = sigmoid(sums[0]), update = sigmoid(sums[1]);
+        float candidate = tanhf(from_input + reset * hidden_term);
+        unit.write(args.inputs.gates, {reset, update, candidate});
         unit.write(args.hidden_term, hidden_term);
-        unit.write(args.hidden, (1 - keep) * candidate + keep * previous_hidden);
+        unit.write(args.hidden, (1 - update) * candidate + update * previous_hidden);
     });
 }
 
@@ -176,16 +176,16 @@ struct GruStepBackward {
 
 KERNEL gru_step_backward(GruStepBackward args) {
     for_each_unit<3>(args.step, [&](auto unit) {
-        float reset = unit.read(args.gates, 0), keep = unit.read(args.gates, 1);
+        float reset = unit.read(args.gates, 0), update = unit.read(args.gates, 1);
         float candidate = unit.read(args.gates, 2), hidden_term = unit.read(args.hidden_term);
         float previous_hidden = unit.read(args.previous_hidden);
         float hidden_gradient = unit.read(args.hidden_gradient) + unit.read(args.output_gradient);
 
-        float of_candidate = hidden_gradient * (1 - keep) * tanh_slope(candidate);
-        float of_keep = hidden_gradient * (previous_hidden - candidate) * sigmoid_slope(keep);
+        float of_candidate = hidden_gradient * (1 - update) * tanh_slope(candidate);
+        float of_update = hidden_gradient * (previous_hidden - candidate) * sigmoid_slope(update);
         float of_reset = of_candidate * hidden_term * sigmoid_slope(reset);
-        unit.write(args.gates, {of_reset, of_keep, of_candidate});
-        unit.write(args.recurrent_gradient, {of_reset, of_keep, of_candidate * reset});
-        unit.write(args.hidden_gradient, hidden_gradient * keep);
+        unit.write(args.gates, {of_reset, of_update, of_candidate});
+        unit.write(args.recurrent_gradient, {of_reset, of_update, of_candidate * reset});
+        unit.write(args.hidden_gradient, hidden_gradient * update);
     });
 }

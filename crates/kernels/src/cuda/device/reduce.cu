@@ -2,7 +2,7 @@
 #include "reduce.cuh"
 
 struct Reduce {
-    FoldPlan plan;
+    ReduceLayout layout;
     // In elements, where the plan counts quads.
     u64 len, inner;
     Floats input, out;
@@ -33,5 +33,5 @@ KERNEL reduce(Reduce args) {
         if (args.accumulate) result = result + load(args.out, offset, count);
         store(args.out, offset, result, count);
     };
-    fold(args.plan, splat(identity), read, merge_quads, write);
+    reduce_middle(args.layout, splat(identity), read, merge_quads, write);
 }

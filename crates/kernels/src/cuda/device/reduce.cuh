@@ -8,10 +8,10 @@
 #include "grid.cuh"
 
 constexpr u32 MAX_COLUMNS = 8;
-constexpr u32 MAX_SHARING_BLOCKS = 1024;
+constexpr u32 MAX_SPLIT_BLOCKS = 1024;
 
 // Threads are arranged as `[strips, lanes, columns]`. All three sizes are powers of two.
-struct FoldPlan {
+struct ReduceLayout {
     u64 outer, len, inner;
     u32 lanes, columns;
 };
@@ -36,48 +36,48 @@ __device__ inline Quad merge_lanes(Quad value, u32 lanes, u32 spacing, Merge mer
 }
 
 // A module serves one stream, whose kernels run one at a time, so they can all use these.
-__device__ float4 fold_parts[MAX_SHARING_BLOCKS * MAX_COLUMNS];
-__device__ u32 fold_arrivals[MAX_SHARING_BLOCKS];
+__device__ float4 partial_results[MAX_SPLIT_BLOCKS * MAX_COLUMNS];
+__device__ u32 finished_blocks[MAX_SPLIT_BLOCKS];
 
 // Whether the other blocks of this column of the grid are done, and what they wrote can be read.
-__device__ inline bool arrives_last() {
+__device__ inline bool is_last_block() {
     __threadfence();
     __syncthreads();
     // The counter wraps to zero with the last arrival, ready for the next launch.
     u32 last = gridDim.y - 1;
-    bool is_last = threadIdx.x == 0 && atomicInc(&fold_arrivals[blockIdx.x], last) == last;
+    bool is_last = threadIdx.x == 0 && atomicInc(&finished_blocks[blockIdx.x], last) == last;
     __threadfence();
     return __syncthreads_or(is_last);
 }
 
 // Calls `write(outer, inner, result)` with the merge of every `read(outer, index, inner)`.
 template <class Read, class Merge, class Write>
-__device__ inline void fold(FoldPlan plan, Quad identity, Read read, Merge merge, Write write) {
-    u32 column = threadIdx.x % plan.columns, lane = threadIdx.x / plan.columns % plan.lanes;
-    u64 strip = (u64(blockIdx.x) * BLOCK_THREADS + threadIdx.x) / (plan.lanes * plan.columns);
-    u64 strips_across = (plan.inner + plan.columns - 1) / plan.columns;
-    u64 outer = strip / strips_across, inner = strip % strips_across * plan.columns + column;
-    bool exists = outer < plan.outer && inner < plan.inner;
+__device__ inline void reduce_middle(ReduceLayout layout, Quad identity, Read read, Merge merge, Write write) {
+    u32 column = threadIdx.x % layout.columns, lane = threadIdx.x / layout.columns % layout.lanes;
+    u64 strip = (u64(blockIdx.x) * BLOCK_THREADS + threadIdx.x) / (layout.lanes * layout.columns);
+    u64 strips_across = (layout.inner + layout.columns - 1) / layout.columns;
+    u64 outer = strip / strips_across, inner = strip % strips_across * layout.columns + column;
+    bool exists = outer < layout.outer && inner < layout.inner;
 
     Quad value = identity;
-    u64 step = gridDim.y * plan.lanes;
-    for (u64 index = blockIdx.y * plan.lanes + lane; exists && index < plan.len; index += step) {
+    u64 step = gridDim.y * layout.lanes;
+    for (u64 index = blockIdx.y * layout.lanes + lane; exists && index < layout.len; index += step) {
         value = merge(value, read(outer, index, inner));
     }
-    value = merge_lanes(value, plan.lanes, plan.columns, merge);
+    value = merge_lanes(value, layout.lanes, layout.columns, merge);
 
     // Blocks share results only when each has a single strip.
     if (gridDim.y > 1) {
-        float4* parts = fold_parts + (blockIdx.x * plan.columns + column) * gridDim.y;
+        float4* parts = partial_results + (blockIdx.x * layout.columns + column) * gridDim.y;
         if (lane == 0) parts[blockIdx.y] = {value[0], value[1], value[2], value[3]};
-        if (!arrives_last()) return;
+        if (!is_last_block()) return;
         value = identity;
-        for (u32 index = lane; index < gridDim.y; index += plan.lanes) {
+        for (u32 index = lane; index < gridDim.y; index += layout.lanes) {
             // Past the first-level cache, which knows nothing of other blocks' writes.
             auto [x, y, z, w] = __ldcg(parts + index);
             value = merge(value, Quad{{x, y, z, w}});
         }
-        value = merge_lanes(value, plan.lanes, plan.columns, merge);
+        value = merge_lanes(value, layout.lanes, layout.columns, merge);
     }
     if (exists && lane == 0) write(outer, inner, value);
 }

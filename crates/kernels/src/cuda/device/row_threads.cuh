@@ -3,7 +3,7 @@
 
 #include "grid.cuh"
 
-struct Crew {
+struct RowThreads {
     // A power of two, up to the size of a warp.
     u32 size;
 

@@ -5,7 +5,7 @@
 enum { LARGEST, SUM, TARGET_LOGIT, BEST_CLASS };
 
 struct Smoothing {
-    float taken, given;
+    float from_label, per_class;
 };
 
 struct LogitTile {
@@ -22,27 +22,27 @@ struct LogitTile {
     }
 };
 
-__device__ inline Quad running_figures(const float* running, u64 row) {
+__device__ inline Quad load_state(const float* running, u64 row) {
     return load(float32(running), 4 * row, 4);
 }
 
 // A class that cannot occur has no share, even when no class so far can.
-__device__ inline float share(float logit, float largest) {
+__device__ inline float shifted_exp(float logit, float largest) {
     return logit == -INFINITY ? 0 : expf(logit - largest);
 }
 
 // A NaN never becomes the largest logit. It spoils the sum, and so the loss.
-__device__ inline Quad merge_figures(Quad left, Quad right) {
+__device__ inline Quad merge_states(Quad left, Quad right) {
     bool is_earlier = __float_as_uint(left[BEST_CLASS]) < __float_as_uint(right[BEST_CLASS]);
     bool left_wins = left[LARGEST] == right[LARGEST] ? is_earlier : left[LARGEST] > right[LARGEST];
     Quad winner = left_wins ? left : right, loser = left_wins ? right : left;
-    winner[SUM] += loser[SUM] * share(loser[LARGEST], winner[LARGEST]);
+    winner[SUM] += loser[SUM] * shifted_exp(loser[LARGEST], winner[LARGEST]);
     winner[TARGET_LOGIT] += loser[TARGET_LOGIT];
     return winner;
 }
 
 struct SoftmaxTile {
-    FoldPlan plan;
+    ReduceLayout layout;
     LogitTile tile;
     float* running;
 };
@@ -54,40 +54,40 @@ KERNEL softmax_tile(SoftmaxTile args) {
     auto read = [&](u64 row, u64 index, u64) {
         int count = quad_count(4 * index, tile.classes);
         u32 first_class = tile.first_class + 4 * index;
-        Quad logits = tile.read(row, 4 * index, count), figures = no_classes(first_class);
+        Quad logits = tile.read(row, 4 * index, count), state = no_classes(first_class);
         // Without smoothing, a class that cannot occur must not spoil the loss.
-        if (tile.smoothing.given != 0) {
+        if (tile.smoothing.per_class != 0) {
             float sum = logits[0] + logits[1] + logits[2] + logits[3];
-            figures[TARGET_LOGIT] = tile.smoothing.given * sum;
+            state[TARGET_LOGIT] = tile.smoothing.per_class * sum;
         }
 #pragma unroll
         for (int place = 0; place < 4; place++) {
             if (place >= count) logits[place] = -INFINITY;
-            if (logits[place] > figures[LARGEST]) {
-                figures[LARGEST] = logits[place];
-                figures[BEST_CLASS] = __uint_as_float(first_class + place);
+            if (logits[place] > state[LARGEST]) {
+                state[LARGEST] = logits[place];
+                state[BEST_CLASS] = __uint_as_float(first_class + place);
             }
         }
 #pragma unroll
-        for (float logit : logits.values) figures[SUM] += share(logit, figures[LARGEST]);
-        return figures;
+        for (float logit : logits.values) state[SUM] += shifted_exp(logit, state[LARGEST]);
+        return state;
     };
-    auto write = [&](u64 row, u64, Quad figures) {
-        Quad earlier = tile.first_class ? running_figures(args.running, row) : no_classes(NONE);
-        figures = merge_figures(earlier, figures);
+    auto write = [&](u64 row, u64, Quad state) {
+        Quad earlier = tile.first_class ? load_state(args.running, row) : no_classes(NONE);
+        state = merge_states(earlier, state);
         // A label before the tile wraps round to a column past it.
         u32 column = tile.labels[row] - tile.first_class;
         if (column < tile.classes) {
-            figures[TARGET_LOGIT] += (1 - tile.smoothing.taken) * tile.read(row, column, 1)[0];
+            state[TARGET_LOGIT] += (1 - tile.smoothing.from_label) * tile.read(row, column, 1)[0];
         }
-        store(float32(args.running), 4 * row, figures, 4);
+        store(float32(args.running), 4 * row, state, 4);
     };
-    auto merge = [](Quad left, Quad right) { return merge_figures(left, right); };
-    fold(args.plan, no_classes(NONE), read, merge, write);
+    auto merge = [](Quad left, Quad right) { return merge_states(left, right); };
+    reduce_middle(args.layout, no_classes(NONE), read, merge, write);
 }
 
 struct SoftmaxTotals {
-    FoldPlan plan;
+    ReduceLayout layout;
     const float* running;
     const u32* labels;
     const float* weights;
@@ -98,13 +98,13 @@ KERNEL softmax_totals(SoftmaxTotals args) {
     auto read = [&](u64, u64 row, u64) -> Quad {
         u32 label = args.labels[row];
         if (label == NONE) return {};
-        Quad figures = running_figures(args.running, row);
-        float loss = figures[LARGEST] - figures[TARGET_LOGIT] + logf(figures[SUM]);
-        bool is_right = __float_as_uint(figures[BEST_CLASS]) == label;
+        Quad state = load_state(args.running, row);
+        float loss = state[LARGEST] - state[TARGET_LOGIT] + logf(state[SUM]);
+        bool is_right = __float_as_uint(state[BEST_CLASS]) == label;
         return {{args.weights ? loss * args.weights[row] : loss, float(is_right)}};
     };
     auto write = [&](u64, u64, Quad totals) { store(float32(args.totals), 0, totals, 2); };
-    fold(args.plan, {}, read, [](Quad left, Quad right) { return left + right; }, write);
+    reduce_middle(args.layout, {}, read, [](Quad left, Quad right) { return left + right; }, write);
 }
 
 struct SoftmaxGradient {
@@ -118,14 +118,14 @@ KERNEL softmax_gradient(SoftmaxGradient args) {
         u32 label = tile.labels[row];
         Quad gradient = {};
         if (label != NONE) {
-            Quad logits = tile.read(row, column, count), figures = running_figures(args.running, row);
+            Quad logits = tile.read(row, column, count), state = load_state(args.running, row);
             float factor = args.weights ? args.weights[row] * *args.scale : *args.scale;
-            float inverse_sum = 1 / figures[SUM];
+            float inverse_sum = 1 / state[SUM];
 #pragma unroll
             for (int place = 0; place < 4; place++) {
-                float probability = share(logits[place], figures[LARGEST]) * inverse_sum;
+                float probability = shifted_exp(logits[place], state[LARGEST]) * inverse_sum;
                 bool is_label = tile.first_class + column + place == label;
-                float target = tile.smoothing.given + (is_label ? 1 - tile.smoothing.taken : 0);
+                float target = tile.smoothing.per_class + (is_label ? 1 - tile.smoothing.from_label : 0);
                 gradient[place] = (probability - target) * factor;
             }
         }

@@ -138,8 +138,8 @@ KERNEL update(Updates args) {
         Quad gradient = load(float32(update.gradient), row * update.width + column, found);
         step(update, weight_row * update.width + column, count, gradient);
     };
-    Team team = {blockIdx.x - first_block, update.end_block - first_block};
-    for_each_quad(is_listed ? update.index_count : update.rows, update.width, visit, team);
+    BlockGroup blocks = {blockIdx.x - first_block, update.end_block - first_block};
+    for_each_quad(is_listed ? update.index_count : update.rows, update.width, visit, blocks);
 }
 
 struct FactoredUpdate {
