@@ -1,4 +1,4 @@
-//! Tells the crate how far it is optimised, and compiles the CUDA kernels to PTX if they are wanted.
+//! Passes the optimisation level to the crate and, with `cuda`, compiles each `.cu` file to PTX.
 
 use std::{
     env, fs,
@@ -33,7 +33,7 @@ fn compile_kernels() -> Result<()> {
         })?,
         None => oldest_card(&supported)?,
     };
-    // PTX also runs on newer cards, so a card that is newer than the compiler is no obstacle.
+    // PTX also runs on newer cards, so the target may be lower than the card's capability.
     let target = supported.into_iter().filter(|&known| known <= wanted).max().ok_or_else(|| {
         format!(
             "this nvcc is too new for compute capability {}.{}. Cards below 7.5 need CUDA 12: \
@@ -82,7 +82,7 @@ fn supported_capabilities(nvcc: &Path) -> Result<Vec<u32>> {
     Ok(list.lines().filter_map(parse_capability).collect())
 }
 
-/// A card that is too old for the compiler, such as one that drives a screen, counts only if all are.
+/// The lowest compute capability here. Cards too old for nvcc are ignored, unless all are.
 fn oldest_card(supported: &[u32]) -> Result<u32> {
     let no_card = |cause: String| {
         format!(
@@ -105,7 +105,7 @@ fn oldest_card(supported: &[u32]) -> Result<u32> {
     Ok(lowest)
 }
 
-/// Takes `86`, `8.6`, `sm_86`, `compute_86` and `90a`.
+/// Parses `86`, `8.6`, `sm_86`, `compute_86` and `90a`.
 fn parse_capability(text: &str) -> Option<u32> {
     let digits: String = text.chars().filter(char::is_ascii_digit).collect();
     digits.parse().ok().filter(|capability| (30..1000).contains(capability))

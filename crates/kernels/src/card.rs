@@ -1,4 +1,4 @@
-/// What is known of an NVIDIA card without opening it.
+/// An NVIDIA card's properties, read without opening the card.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Card {

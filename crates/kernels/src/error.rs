@@ -5,13 +5,13 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The device has no room for an allocation.
+    /// The device has too little free memory for an allocation.
     #[error("no room for {bytes} bytes")]
     OutOfMemory {
         /// The size of the request.
         bytes: usize,
     },
-    /// The arguments break the kernel's contract, which is a fault in the caller.
+    /// The arguments break the kernel's contract, which is a bug in the caller.
     #[error("the {kernel} kernel was called wrongly: {problem}. This is a bug in tealight")]
     Contract {
         /// The kernel's name.
@@ -19,16 +19,16 @@ pub enum Error {
         /// What is wrong with the arguments.
         problem: String,
     },
-    /// A buffer without memory was used for real.
+    /// A meta buffer, which has no memory, was passed to a real device.
     #[error(
         "this tensor was computed during the planner's dry run of a step, and has no values. `forward` \
          must keep nothing from one call to the next: make the tensor beforehand"
     )]
     Meta,
-    /// No card, or not this one, can be used.
+    /// The requested card cannot be used, or there is none.
     #[error("{reason}")]
     Unavailable {
-        /// The cause and the way out.
+        /// The cause and the remedy.
         reason: String,
     },
     /// The CUDA driver or cuBLAS reported a failure.

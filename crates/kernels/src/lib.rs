@@ -1,9 +1,9 @@
-//! Arithmetic on plain buffers, on the CPU and on CUDA. All of tealight's `unsafe` lives here.
+//! Arithmetic on plain buffers, on the CPU and on CUDA. Only this crate and `sys` use `unsafe`.
 //!
-//! A kernel is a struct of arguments and a method of [`Backend`]. The struct's documentation is
-//! the contract that every device follows. The method checks devices, types and extents first, so
-//! no call can reach outside its buffers. Kernels allocate no [`Buffer`]s, compute in float32
-//! whatever the stored type, and give the same bits for the same arguments.
+//! A kernel is a struct of arguments and a method of [`Backend`]; `table.rs` lists them all. The
+//! struct's documentation is the contract that every device follows. The method first checks
+//! devices, types and lengths, so no call can reach outside its buffers. Kernels allocate no
+//! [`Buffer`]s, compute in float32 whatever the stored type, and are deterministic.
 //!
 //! No safe call is undefined behaviour, with one known exception. On x86 a product flushes denormal
 //! numbers, by a mode that Rust's compiler assumes is never set: see `cpu/product/denormals.rs`.
@@ -32,5 +32,5 @@ pub use error::{Error, Result};
 pub use memory::{Buffer, DType, Element, Location, View, ViewMut};
 pub use meta::take_meta_work;
 
-/// Whether the compiler has vectorised the kernels. A dependent's debug build has not.
+/// Whether this crate was built with enough optimisation to vectorise its loops.
 pub const IS_OPTIMISED: bool = !matches!(env!("OPT_LEVEL").as_bytes(), b"0" | b"1");

@@ -50,7 +50,7 @@ fn clock(start: Instant) -> Duration {
     platform().thread_time().filter(|_| threads() == 1).unwrap_or_else(|| start.elapsed())
 }
 
-/// Billions of `units` each second, in the best and in the median run. A busy machine parts them.
+/// Billions of `units` each second, in the best and the median run. They differ on a busy machine.
 fn rate(units: usize, run: &mut dyn FnMut() -> Result<()>) -> Result<String> {
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < FEWEST_RUNS || start.elapsed() < PATIENCE {

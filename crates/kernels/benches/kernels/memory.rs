@@ -6,7 +6,7 @@ use crate::{Bench, floats, rate};
 
 /// Well beyond the last cache.
 const WEIGHTS: usize = 50_000 * 512;
-/// A tile of logits, which stays in it.
+/// A tile of logits, which fits in the last cache.
 const TILE: [usize; 2] = [64, 10_048];
 
 pub fn run(bench: &Bench) -> Result<()> {

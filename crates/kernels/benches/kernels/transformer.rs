@@ -53,7 +53,7 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
     })?;
     println!("{name:63} {forward}");
     let backward = rate(8 * len * time, &mut || {
-        // A gradient that fed on itself would fade into denormal numbers.
+        // A gradient that was reused as the next input would shrink to denormal numbers.
         backend.fill(Fill { out: out.view_mut(), value: 0.5 })?;
         backend.attention_backward(AttentionBackward {
             inputs,

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use super::{Check, KernelArgs};
 use crate::{DType, DropoutMask, Location, Result, View, ViewMut, Work};
 
-/// Sides of matrices in a card's scratch space are multiples of this, as tensor cores need.
+/// On a card, the sides of scratch matrices are padded to a multiple of this, for tensor cores.
 pub(crate) const PADDED_SIDE: usize = 8;
 
 /// Which queries see which keys, and how their features divide into heads.
@@ -14,19 +14,19 @@ pub struct Heads<'a> {
     pub count: usize,
     /// The features of one head.
     pub width: usize,
-    /// Where each sequence's queries start, rising from zero, and where the last one's end.
+    /// The first query row of each sequence, rising from zero, and then the number of queries.
     pub query_offsets: &'a [u32],
-    /// The same for the keys and values of as many sequences.
+    /// The same offsets for the keys and values, with the same number of sequences.
     pub key_offsets: &'a [u32],
-    /// A sequence's last query sees all of its keys, and each earlier one sees one fewer.
+    /// Whether a sequence's last query sees all its keys, and each earlier query one key fewer.
     pub is_causal: bool,
 }
 
 impl Heads<'_> {
-    /// The float32 elements of scratch space that a device needs, up to those that it can use well.
+    /// The float32 elements of scratch space for a call: from the minimum to the most that helps.
     ///
-    /// The host needs none. On a card the upper end is 64 MiB at most, unless a single head's keys
-    /// need more, and below that it follows the number of tokens.
+    /// The CPU needs none. On a card the upper end grows with the number of tokens up to 64 MiB, or
+    /// further if a single head's keys need more.
     pub fn scratch_lens(&self, location: Location) -> RangeInclusive<usize> {
         const MAX_LEN: usize = 16 << 20;
         const FEATURE_COPIES: usize = 6;
@@ -44,7 +44,7 @@ impl Heads<'_> {
         self.scratch_for(1, keys)..=wanted.min(MAX_LEN).max(worthwhile)
     }
 
-    /// What one head takes: three matrices of scores, two like the queries and four like the keys.
+    /// One head's scratch space: three score matrices, two query matrices and four key matrices.
     pub(crate) fn scratch_for(&self, queries: usize, keys: usize) -> usize {
         let [queries, keys] = [queries, keys].map(|len| len.max(1).next_multiple_of(PADDED_SIDE));
         let features = self.width.saturating_mul(2 * queries + 4 * keys);
@@ -74,7 +74,7 @@ fn total(offsets: &[u32]) -> usize {
     offsets.last().map_or(0, |&end| end as usize)
 }
 
-/// What both passes read. All floats but the scratch space are of one type.
+/// The inputs of the forward and backward pass. Queries, keys and values have one float type.
 #[derive(Clone, Copy)]
 pub struct AttentionInputs<'a> {
     pub heads: Heads<'a>,
@@ -82,10 +82,10 @@ pub struct AttentionInputs<'a> {
     pub queries: View<'a>,
     /// `[keys, heads.count × heads.width]`.
     pub keys: View<'a>,
-    /// As `keys`.
+    /// Shaped as `keys`.
     pub values: View<'a>,
-    /// For the probabilities, with a row for each query. The counter is the key's position in its
-    /// sequence times `heads.count`, plus the head.
+    /// Dropout on the probabilities, with a mask row for each query. The random counter is the
+    /// key's position in its sequence times `heads.count`, plus the head.
     pub dropout: Option<DropoutMask<'a>>,
 }
 
@@ -127,7 +127,7 @@ pub struct Attention<'a> {
     pub inputs: AttentionInputs<'a>,
     /// Float32, of [`Heads::scratch_lens`].
     pub scratch: ViewMut<'a>,
-    /// As the queries.
+    /// Shaped as the queries.
     pub out: ViewMut<'a>,
 }
 

@@ -28,7 +28,7 @@ impl AsView for &ViewMut<'_> {
     }
 }
 
-/// The kernel being checked, and the device that all of its views must be on.
+/// Checks one call's arguments. Every view must be on the device `location`.
 #[derive(Clone, Copy)]
 pub(crate) struct Check {
     kernel: &'static str,
@@ -79,7 +79,7 @@ impl Check {
         self.that_view(name, view, holds, || format!("{len} floats"))
     }
 
-    /// Floats that reach as far as `shape` does with these strides.
+    /// Requires floats that cover `shape` at these strides.
     pub fn strided(
         self,
         name: &str,
@@ -96,7 +96,7 @@ impl Check {
         self.that_view(name, view, holds, || format!("floats for {shape:?} by {strides:?}"))
     }
 
-    /// Strides that give every element an address of its own, outermost dimension first.
+    /// Requires strides, outermost first, under which no two elements share an address.
     pub fn writable(self, shape: &[usize], strides: &[usize]) -> Result<()> {
         let mut extent = 1usize;
         for (&size, &stride) in shape.iter().zip(strides).rev().filter(|(size, _)| **size > 1) {

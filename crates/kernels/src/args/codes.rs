@@ -6,10 +6,10 @@ use crate::{DType::F32, Result, View, ViewMut};
 /// The values that share one scale.
 pub const CODE_BLOCK: usize = 256;
 
-/// A block's scale, and its codes at four to a word.
+/// The 32-bit words of one block: the scale, then four codes in each word.
 pub(crate) const BLOCK_WORDS: usize = 1 + CODE_BLOCK / 4;
 
-/// The words that [`Encode`] makes of this many values.
+/// The number of 32-bit words that [`Encode`] writes for this many values.
 pub const fn coded_len(values: usize) -> usize {
     values.div_ceil(CODE_BLOCK) * BLOCK_WORDS
 }
@@ -26,10 +26,10 @@ pub const fn coded_len(values: usize) -> usize {
 /// Code 0 is zero, so words that are all zero hold zeros. Any other code is the float32 with the
 /// bits `scale.to_bits() + ((code − 1) << 20)`.
 ///
-/// So codes count *levels*, the floats with three bits of mantissa, of which there are eight to each
-/// doubling. Unsigned codes span a factor of 3·10⁹ or more. Signed ones span about its square root,
-/// so Adam's two states run out of range together. The levels do not move with the scale, so a
-/// value that is in range and has not changed takes up no noise from its neighbours.
+/// So codes count *levels*: the floats with three bits of mantissa, eight to each doubling.
+/// Unsigned codes span a factor of 3·10⁹ or more. Signed codes span about its square root, so
+/// Adam's two states run out of range together. The levels do not depend on the scale, so an
+/// unchanged value that is in range keeps its level when its neighbours change.
 ///
 /// # Rounding
 ///
@@ -52,7 +52,7 @@ pub struct Encode<'a> {
     pub is_signed: bool,
     /// Must differ from one update to the next, or a value would always round the same way.
     pub seed: u32,
-    /// The place of the first value in its tensor: a multiple of [`CODE_BLOCK`].
+    /// The index of the first value in its tensor: a multiple of [`CODE_BLOCK`].
     pub first_index: usize,
     /// [`coded_len`] words; every one is written.
     pub out: ViewMut<'a>,
@@ -67,9 +67,9 @@ impl KernelArgs for Encode<'_> {
     }
 }
 
-/// The values that [`Encode`]'s codes stand for.
+/// Turns the codes of [`Encode`] back into float32.
 pub struct Decode<'a> {
-    /// The [`coded_len`] of `out`.
+    /// [`coded_len`] words for the length of `out`.
     pub codes: View<'a>,
     /// As it was for [`Encode`].
     pub is_signed: bool,

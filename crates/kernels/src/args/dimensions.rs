@@ -1,4 +1,4 @@
-//! Makes a shape as simple as its strides allow, for the kernels of every device.
+//! Merges the dimensions of a strided shape, so that kernels loop over as few as possible.
 
 /// One axis of a shape, with its stride in each of several arguments.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,10 +1,10 @@
 use super::Check;
 use crate::{DType, Result, View};
 
-/// The mask of a [`Dropout`](crate::Dropout), for a kernel that applies it on its way.
+/// The mask of a [`Dropout`](crate::Dropout), which other kernels can also apply.
 #[derive(Clone, Copy)]
 pub struct DropoutMask<'a> {
-    /// `[rows, 2]`.
+    /// `[rows, 2]` of u32: each row's key for [`random_bits`](crate::random_bits).
     pub keys: View<'a>,
     pub threshold: u32,
     pub scale: f32,

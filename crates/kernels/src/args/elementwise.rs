@@ -28,7 +28,7 @@ pub struct StridedCopy<'a> {
     pub shape: &'a [usize],
     pub source: Strided<'a>,
     pub out: ViewMut<'a>,
-    /// Falling from the first dimension to the last, without overlap.
+    /// Must decrease from the first dimension to the last, and give no overlap.
     pub out_strides: &'a [usize],
     pub accumulate: bool,
 }
@@ -75,7 +75,6 @@ pub enum Function {
 }
 
 impl Function {
-    /// The function that changes nothing.
     pub const IDENTITY: Self = Self::Affine { scale: 1.0, shift: 0.0 };
 
     /// Whether the derivative is computed from the output, so that the input need not be kept.
@@ -152,7 +151,7 @@ impl KernelArgs for Binary<'_> {
     }
 }
 
-/// How a dimension is folded into one number.
+/// How a dimension is reduced to one number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     /// Zero for no elements.
@@ -161,7 +160,7 @@ pub enum Reduction {
     Max,
 }
 
-/// Folds the middle dimension of floats `[outer, len, inner]` into floats `[outer, inner]`.
+/// Reduces the middle dimension of floats `[outer, len, inner]` to floats `[outer, inner]`.
 pub struct Reduce<'a> {
     pub reduction: Reduction,
     pub shape: [usize; 3],

@@ -3,12 +3,12 @@
 use super::{Check, KernelArgs};
 use crate::{DType::F32, DropoutMask, Result, View, ViewMut};
 
-/// What is added to the input of a [`LayerNorm`].
+/// A residual connection, added to the input of a [`LayerNorm`].
 pub struct Residual<'a> {
     pub values: View<'a>,
-    /// For the input, not for `values`.
+    /// Applied to the layer norm's input, not to `values`.
     pub dropout: Option<DropoutMask<'a>>,
-    /// Receives the sum, which is normalised as it is stored here.
+    /// Receives the sum. The sum is normalised after rounding to this view's type.
     pub sum: ViewMut<'a>,
 }
 
@@ -40,7 +40,7 @@ impl KernelArgs for LayerNorm<'_> {
     }
 }
 
-/// The rows that a [`LayerNorm`] normalised, which are its sums if it had a residual.
+/// The rows that a [`LayerNorm`] normalised: its input or, with a residual, the sum.
 #[derive(Clone, Copy)]
 pub struct Normalized<'a> {
     pub width: usize,
@@ -58,7 +58,7 @@ impl Normalized<'_> {
     }
 }
 
-/// Replaces the gradient of a [`LayerNorm`]'s output by that of the rows that it normalised.
+/// Replaces the gradient of a [`LayerNorm`]'s output by the gradient of its input.
 pub struct LayerNormBackward<'a> {
     pub rows: Normalized<'a>,
     /// `[width]`.
@@ -76,7 +76,7 @@ impl KernelArgs for LayerNormBackward<'_> {
 /// The gradient of a [`LayerNorm`]'s weight. The bias's is a plain [`Reduce`](crate::Reduce).
 pub struct LayerNormWeightGradient<'a> {
     pub rows: Normalized<'a>,
-    /// That of the output.
+    /// The gradient of the layer norm's output.
     pub gradient: View<'a>,
     /// `[width]`.
     pub out: ViewMut<'a>,

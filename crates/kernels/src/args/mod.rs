@@ -1,8 +1,8 @@
-//! Each kernel's arguments, contract and check.
+//! Each kernel's arguments, contract, check and cost.
 //!
-//! Matrices are row-major. A view that is said to hold floats may be of any float type, unless
-//! its documentation names one. Every kernel accepts zero rows. Indices are data, which a check
-//! cannot see, so each kernel says what it does with one that is out of range.
+//! Matrices are row-major. "Floats" means any float type, unless the documentation names one. Every
+//! kernel accepts zero rows. A check cannot read indices on a device, so each kernel documents what
+//! it does with an index that is out of range.
 
 #![allow(missing_docs, reason = "a struct's documentation explains its plainer fields")]
 

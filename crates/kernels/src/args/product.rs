@@ -32,7 +32,7 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// Rearranges the right-hand side of products that are to come, into the order that they read it in.
+/// Packs a right operand once, for several [`Product`]s that will read it.
 pub struct Pack<'a> {
     pub matrix: Matrix<'a>,
     /// Float32, of [`Backend::packed_len`](crate::Backend::packed_len).
@@ -53,7 +53,7 @@ impl KernelArgs for Pack<'_> {
 pub struct Product<'a> {
     pub left: Matrix<'a>,
     pub right: Matrix<'a>,
-    /// What [`Pack`] made of `right`, for a single batch. The backend checks its length.
+    /// `right` after [`Pack`], for a single batch. The backend checks its length.
     pub packed_right: Option<View<'a>>,
     /// `[batches, left.rows, right.columns]`, contiguous.
     pub out: ViewMut<'a>,

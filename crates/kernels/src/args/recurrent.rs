@@ -5,7 +5,7 @@
 use super::{Check, KernelArgs};
 use crate::{DType::F32, Result, View, ViewMut};
 
-/// What both kinds of cell add up before their activations.
+/// The terms that LSTM and GRU cells add up before their activations.
 pub struct GateInputs<'a> {
     /// `[rows, gates × width]` of `T`. Holds the input's product, and receives the activated gates.
     pub gates: ViewMut<'a>,
@@ -64,7 +64,7 @@ pub struct LstmStepBackward<'a> {
     pub cell: View<'a>,
     /// The part of the hidden state's gradient that comes from the layer above, of `T`.
     pub output_gradient: Option<View<'a>>,
-    /// The part that comes from the next step, of float32.
+    /// The part of that gradient that comes from the next step, of float32.
     pub hidden_gradient: View<'a>,
     /// Float32. Holds the gradient of `cell` from the next step, and receives that of `previous_cell`.
     pub cell_gradient: ViewMut<'a>,
@@ -119,7 +119,7 @@ pub struct GruStepBackward<'a> {
     pub hidden_term: View<'a>,
     /// The part of the hidden state's gradient that comes from the layer above, of `T`.
     pub output_gradient: Option<View<'a>>,
-    /// Float32. Holds the part that comes from the next step, and receives the part of
+    /// Float32. Holds the hidden state's gradient from the next step. Receives the part of
     /// `previous_hidden`'s gradient that passes through `z` and not through the product.
     pub hidden_gradient: ViewMut<'a>,
 }

@@ -1,7 +1,7 @@
 use super::{Check, KernelArgs};
 use crate::{DType, DropoutMask, Location, Result, View, ViewMut, Work};
 
-/// An index that names no row, and a label that names no class.
+/// The index of no row, and the label of no class.
 pub const NONE: u32 = u32::MAX;
 
 /// `out[i] = table[indices[i]]`, on rows of floats. An index past the table gives zeros.
@@ -26,7 +26,7 @@ impl KernelArgs for GatherRows<'_> {
     }
 }
 
-/// Adds up groups of rows in a fixed order, which is what makes an embedding's gradient repeatable.
+/// Adds up groups of rows in a fixed order, so that an embedding's gradient is deterministic.
 ///
 /// Group `g` is the rows `source[members[i]]` for `i` in `starts[g]..starts[g + 1]`. Its sum goes
 /// to row `targets[g]` of `out`. Other rows of `out` stay as they are. A start is clamped to the
@@ -37,7 +37,7 @@ pub struct SumRows<'a> {
     pub source: View<'a>,
     pub members: View<'a>,
     pub starts: View<'a>,
-    /// Strictly rising.
+    /// Strictly increasing.
     pub targets: View<'a>,
     /// Rows of float32.
     pub out: ViewMut<'a>,
@@ -81,7 +81,7 @@ impl KernelArgs for Dropout<'_> {
     }
 }
 
-/// The random number at place `counter` of the stream `key`, the same on every device.
+/// The random number at position `counter` of the stream `key`, the same on every device.
 ///
 /// Three rounds of multiply and xor-shift, in 32 bits so that they fill SIMD lanes. Half of the
 /// key enters after the first round, so that no two streams are shifted copies of each other.

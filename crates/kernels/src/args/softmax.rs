@@ -6,22 +6,22 @@ use crate::{
     Result, View, ViewMut,
 };
 
-/// The floats that each row carries from tile to tile: the largest logit, the sum of
-/// `exp(logit − largest)`, the mean logit under the row's target, and the bits of the first class with the largest logit.
+/// The floats of running state that each row carries between tiles: the largest logit, the sum of
+/// `exp(logit − largest)`, the target-weighted sum of logits, and the argmax class as bits.
 pub const RUNNING_WIDTH: usize = 4;
 
-/// How a row's target differs from its one-hot label. The default is not at all.
+/// Label smoothing. The default is none.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Smoothing {
-    /// Taken from the label.
+    /// The probability that is subtracted from the label's class.
     pub from_label: f32,
-    /// Given to every class, the label too.
+    /// The probability that is added to every class, the label's included.
     pub per_class: f32,
 }
 
 impl Smoothing {
-    /// Spreads `share` of the target evenly over all the `classes`, of every tile.
+    /// Spreads `share` of the target evenly over `classes`, which counts the classes of all tiles.
     pub fn new(share: f32, classes: usize) -> Self {
         Self { from_label: share, per_class: share / classes as f32 }
     }
@@ -35,7 +35,7 @@ pub struct LogitTile<'a> {
     pub first_class: u32,
     /// `[classes]`. Added to `logits` as they are read.
     pub bias: Option<View<'a>>,
-    /// `[rows]`. A row labelled [`NONE`](crate::NONE) counts for nothing. Any other label is a class
+    /// `[rows]`. A row labelled [`NONE`](crate::NONE) is ignored. Any other label must be a class
     /// of some tile.
     pub labels: View<'a>,
     pub smoothing: Smoothing,
@@ -51,10 +51,10 @@ impl LogitTile<'_> {
     }
 }
 
-/// Folds a tile into each row's running figures, and leaves the tile as it is.
+/// Adds a tile to each row's running state. Does not change the tile.
 ///
-/// Tiles come in the order of their classes, and one whose `first_class` is zero starts afresh.
-/// A logit of minus infinity is a class that cannot occur. A NaN logit makes the row's loss NaN.
+/// Tiles must come in class order, and a `first_class` of zero resets the state. A logit of minus
+/// infinity has probability zero. A NaN logit makes the row's loss NaN.
 pub struct SoftmaxTile<'a> {
     pub tile: LogitTile<'a>,
     /// `[rows, RUNNING_WIDTH]`.
@@ -67,7 +67,7 @@ impl KernelArgs for SoftmaxTile<'_> {
     }
 }
 
-/// Adds up the rows once all tiles are in.
+/// Sums the rows' losses, after [`SoftmaxTile`] has seen every tile.
 pub struct SoftmaxTotals<'a> {
     /// `[rows, RUNNING_WIDTH]`.
     pub running: View<'a>,
@@ -93,11 +93,11 @@ impl KernelArgs for SoftmaxTotals<'_> {
 /// Replaces a tile by its gradient: `(softmax − target) × weight × scale`.
 pub struct SoftmaxGradient<'a> {
     pub tile: LogitTile<'a>,
-    /// `[rows, RUNNING_WIDTH]`, with all tiles in.
+    /// `[rows, RUNNING_WIDTH]`, after [`SoftmaxTile`] has seen every tile.
     pub running: View<'a>,
     /// `[rows]`; `None` is all ones.
     pub weights: Option<View<'a>>,
-    /// The gradient of the loss sum: one float, on the device so that nothing waits for it.
+    /// The gradient of the loss sum: one float, on the device so that the host need not wait.
     pub scale: View<'a>,
 }
 

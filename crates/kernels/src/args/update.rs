@@ -52,10 +52,10 @@ impl Rule {
     }
 }
 
-/// The rows of the weights that a gradient holds.
+/// The rows of the weights that a sparse gradient covers.
 #[derive(Clone, Copy)]
 pub struct GradientRows<'a> {
-    /// Strictly rising. One that is out of range is skipped.
+    /// Strictly increasing. An index that is out of range is skipped.
     pub indices: View<'a>,
     pub width: usize,
     /// Whether the other rows are updated too, with a gradient of zero.
@@ -120,12 +120,12 @@ impl Update<'_> {
     }
 }
 
-/// An update of weights `[rows, width]` whose gradient is `leftᵀ × right`. That is formed a tile at
-/// a time and never stored. Like [`Updates`], it allocates nothing.
+/// Updates weights `[rows, width]` whose gradient is `leftᵀ × right`. The gradient is computed a
+/// tile at a time and never stored. Like [`Updates`], it allocates nothing.
 pub struct FactoredUpdate<'a> {
-    /// Its `gradient` is `left`, `[depth, rows]`, and it names no `rows`.
+    /// Its `gradient` is `left`, `[depth, rows]`, and its `rows` must be `None`.
     pub update: Update<'a>,
-    /// `[depth, width]`, from one to [`MAX_DEPTH`](Self::MAX_DEPTH) deep.
+    /// `[depth, width]`, with a depth from one to [`MAX_DEPTH`](Self::MAX_DEPTH).
     pub right: View<'a>,
     pub width: usize,
     /// Of the [packed length](crate::Backend::packed_len) of `right`, where the backend has one.

@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use crate::{Backend, DType, Element, Error, Result, View, ViewMut};
 
 impl Backend {
-    /// A copy of elements on this device, as a one-dimensional tensor on its
+    /// Copies a view on this device to a new one-dimensional tensor on
     /// [`candle_device`](Self::candle_device).
     pub fn copy_to_candle(&self, source: View<'_>) -> Result<Tensor> {
         #[cfg(feature = "cuda")]
@@ -44,10 +44,10 @@ impl Backend {
         }
         let mut tensor = tensor.detach().contiguous()?;
         if !tensor.device().same_device(&self.candle_device()) {
-            // Even on the same card, another candle device has a queue of its own.
+            // Another candle device has its own stream, even on the same card.
             tensor = tensor.to_device(&Device::Cpu)?;
         }
-        // Another thread may have replaced the storage since the check. Under this lock it cannot.
+        // Check again under the lock: another thread may have replaced the storage meanwhile.
         let (storage, layout) = tensor.storage_and_layout();
         check_storage(&storage, layout, tensor.dtype())?;
         let range = layout.start_offset()..layout.start_offset() + len;
@@ -66,8 +66,8 @@ impl Backend {
     }
 }
 
-/// The type of a tensor's elements, if tealight has that type and the tensor's storage holds all
-/// that its shape promises. candle itself compares the two nowhere.
+/// Returns a tensor's element type. Fails if tealight lacks the type, or if the storage is too
+/// short for the shape, which candle never checks.
 pub fn check_candle(tensor: &Tensor) -> Result<DType> {
     let dtype = match tensor.dtype() {
         candle_core::DType::F32 => DType::F32,

@@ -1,4 +1,4 @@
-//! The door to a device: allocation, transfers, and every kernel behind its check.
+//! The public interface of a device: allocation, transfers and kernels, all with checked arguments.
 
 #[cfg(feature = "candle")]
 mod candle;
@@ -30,7 +30,7 @@ pub fn cards() -> Result<Vec<Card>> {
 pub struct Backend(Arc<dyn Kernels>);
 
 impl Backend {
-    /// The host.
+    /// The CPU.
     pub fn cpu() -> Self {
         Self(Arc::new(Cpu))
     }
@@ -46,8 +46,8 @@ impl Backend {
         }
     }
 
-    /// A stand-in for a device, whose buffers take no memory and whose kernels only count their
-    /// [`Work`](crate::Work). It also takes the real device's buffers, and leaves them as they are.
+    /// A meta device for dry runs: its buffers take no memory, and its kernels only count their
+    /// [`Work`]. It also accepts the real device's buffers, which its kernels leave unchanged.
     pub fn meta(location: Location) -> Self {
         Self(Arc::new(Meta(location)))
     }
@@ -61,7 +61,7 @@ impl Backend {
         self.0.location()
     }
 
-    /// The candle device that shares this one's queue of work.
+    /// The candle device that shares this device's stream.
     #[cfg(feature = "candle")]
     pub fn candle_device(&self) -> candle_core::Device {
         self.0.candle_device()
@@ -72,7 +72,7 @@ impl Backend {
         self.0.allocate(dtype, len)
     }
 
-    /// Copies from the host to this device. Does not wait, yet `source` may change at once.
+    /// Copies from the host to this device. Does not wait, but `source` may be changed right after.
     pub fn upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<()> {
         self.check("upload", Location::Cpu).exactly("source", source, out.view().len())?;
         self.check("upload", self.location()).typed("out", &out, source.dtype(), source.len())?;
@@ -89,7 +89,7 @@ impl Backend {
         self.0.download(copies)
     }
 
-    /// How many float32 elements [`Pack`] makes of a matrix, or `None` if packing gains nothing here.
+    /// The float32 elements that [`Pack`] writes for a matrix. `None` if this device does not pack.
     pub fn packed_len(&self, rows: usize, columns: usize) -> Option<usize> {
         self.0.packed_len(rows, columns)
     }
@@ -99,23 +99,23 @@ impl Backend {
         self.0.workspace_bytes()
     }
 
-    /// What this process holds on the card outside tealight's buffers, where NVML can tell.
+    /// The bytes that this process holds on the card outside tealight's buffers, if NVML can tell.
     pub fn context_bytes(&self) -> Option<usize> {
         self.0.context_bytes()
     }
 
-    /// The most that buffers on a card could add up to now: what is free, and what this process's
-    /// pool holds, in use or idle. `None` on the CPU. Does not wait.
+    /// The most bytes that buffers on a card could take now: free memory plus this process's pool,
+    /// in use or idle. `None` on the CPU. Does not wait.
     pub fn obtainable_bytes(&self) -> Result<Option<usize>> {
         self.0.obtainable_bytes()
     }
 
-    /// Bounds the memory, used and idle together, beyond which the driver keeps no idle memory.
+    /// Makes the driver free idle memory whenever used and idle memory together exceed `bytes`.
     pub fn limit_cache(&self, bytes: Option<usize>) -> Result<()> {
         self.0.limit_cache(bytes)
     }
 
-    /// Waits for the device, then gives back idle memory and the backend's own workspace.
+    /// Waits for the device, then frees idle memory and the backend's own workspace.
     pub fn release(&self) -> Result<()> {
         self.0.release()
     }

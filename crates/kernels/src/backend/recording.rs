@@ -1,14 +1,14 @@
-//! Loops of small kernels that a card can take in one launch.
+//! Recording a loop of small kernels, so that a card can replay it as a CUDA graph.
 
 use std::marker::PhantomData;
 
 use crate::{Backend, Result};
 
-/// Collects this thread's products and recurrent steps on one device. Any other use of a card is an
-/// error until it ends. It keeps the calls' buffers allocated until then.
+/// Collects this thread's products and recurrent steps on one device. Until the recording ends, it
+/// keeps their buffers allocated, and any other use of a card by this thread is an error.
 ///
-/// A card replays calls that it has met before, with the same sizes and addresses, as one CUDA
-/// graph. The CPU runs each call at once.
+/// A card replays a sequence of calls that it has seen before, with the same sizes and addresses,
+/// as one CUDA graph. The CPU runs each call at once.
 #[must_use = "a card runs nothing of a recording that is dropped"]
 pub struct Recording<'a>(&'a Backend, PhantomData<*const ()>);
 

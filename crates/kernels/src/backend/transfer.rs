@@ -1,4 +1,4 @@
-//! Copies between the host and a device that run beside its kernels.
+//! Copies between the host and a device that overlap with its kernels.
 
 use crate::{
     Backend, DType, Location, Result, View, ViewMut,
@@ -7,9 +7,9 @@ use crate::{
 
 /// A copy that [`Backend::begin_upload`] or [`Backend::begin_download`] has started.
 ///
-/// It keeps its buffer on the card allocated. Elements that other work touches before the transfer
-/// ends have unspecified values, unless both only read them. Dropping it orders the device's later
-/// work, a free included, behind the copy, and does not wait.
+/// A transfer keeps its buffer on the card allocated. Elements that other work touches before the
+/// transfer ends have unspecified values, unless both only read them. Dropping a transfer does not
+/// wait, but orders the device's later work, frees included, after the copy.
 #[must_use = "dropping a transfer makes the device's later work wait for it"]
 pub struct Transfer {
     device: Location,
@@ -22,11 +22,11 @@ enum Pending {
 }
 
 impl Backend {
-    /// Starts a copy from the host that follows the work queued so far, and runs beside later work.
-    /// Does not wait, yet `source` may change at once.
+    /// Starts a copy from the host, after the work queued so far and overlapping with later work.
+    /// Does not wait, but `source` may be changed right after.
     ///
-    /// A card's transfers in flight share 64 MiB of pinned memory, in blocks of 1 MiB. One that
-    /// finds no room is an ordinary [`upload`](Self::upload), as is every one on the CPU.
+    /// A card's transfers in flight share 64 MiB of pinned memory, in blocks of 1 MiB. If that is
+    /// full, and always on the CPU, this is an ordinary [`upload`](Self::upload).
     pub fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<Transfer> {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
         self.check("begin_upload", Location::Cpu).exactly("source", source, out.view().len())?;
@@ -34,7 +34,7 @@ impl Backend {
         Ok(Transfer { device, pending: Pending::Upload(self.0.begin_upload(source, out)?) })
     }
 
-    /// Has the device's later work wait for an upload. The host does not wait.
+    /// Makes the device's later work wait for an upload. The host does not wait.
     pub fn finish_upload(&self, transfer: Transfer) -> Result<()> {
         let check = self.check("finish_upload", self.location());
         match transfer.pending {
@@ -43,7 +43,7 @@ impl Backend {
         }
     }
 
-    /// Starts a copy to the host that follows the work queued so far, and runs beside later work.
+    /// Starts a copy to the host, after the work queued so far and overlapping with later work.
     /// Does not wait.
     ///
     /// If a card has no pinned memory for it (see [`begin_upload`](Self::begin_upload)), finishing
@@ -56,7 +56,7 @@ impl Backend {
         Ok(Transfer { device, pending: Pending::Download { dtype, len, finish } })
     }
 
-    /// Waits for a download, but for no work queued since it began, and writes it to `out`.
+    /// Waits for a download, but not for work queued after it began, and writes it to `out`.
     pub fn finish_download(&self, transfer: Transfer, out: ViewMut<'_>) -> Result<()> {
         let check = self.check("finish_download", Location::Cpu);
         match transfer.pending {

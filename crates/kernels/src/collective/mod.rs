@@ -1,4 +1,4 @@
-//! Sums and copies between cards, by NCCL.
+//! Collective operations between cards, through NCCL.
 
 #[cfg(feature = "cuda")]
 mod nccl;
@@ -8,24 +8,24 @@ pub use nccl::{CollectiveCall, Communicator};
 #[cfg(not(feature = "cuda"))]
 pub use without_cuda::{CollectiveCall, Communicator};
 
-/// What several workers do, in place, with one run of floats each.
+/// An in-place operation on one array of floats from each worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collective {
-    /// All get the sum.
+    /// Every worker gets the sum.
     AllReduce,
     /// This worker gets the sum.
     Reduce(usize),
-    /// All get this worker's values.
+    /// Every worker gets this worker's values.
     Broadcast(usize),
 }
 
 impl Collective {
-    /// Whether this worker's values count.
+    /// Whether the operation reads this worker's values.
     pub fn reads_from(self, worker: usize) -> bool {
         !matches!(self, Self::Broadcast(source) if source != worker)
     }
 
-    /// Whether this worker's values are replaced.
+    /// Whether the operation overwrites this worker's values.
     pub fn writes_to(self, worker: usize) -> bool {
         match self {
             Self::AllReduce => true,

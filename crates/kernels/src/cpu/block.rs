@@ -63,14 +63,14 @@ fn copy_rows(source: &[f32], stride: usize, shape: [usize; 2], out: &mut [f32], 
     });
 }
 
-/// For rows so short that a call of `memcpy` would cost more than the copy.
+/// Copies a row so short that calling `memcpy` would cost more than the copy.
 #[inline(always)]
 pub(super) fn copy_short(source: &[f32], out: &mut [f32]) {
     let ((source, source_rest), (out, rest)) =
         (source.as_chunks::<16>(), out.as_chunks_mut::<16>());
     for (source, out) in std::iter::zip(source, out) {
         *out = *source;
-        // Keeps the compiler from turning the loop back into that call.
+        // Keeps the compiler from turning the loop into a call of `memcpy`.
         std::hint::black_box(());
     }
     if !rest.is_empty() {
@@ -93,7 +93,7 @@ fn transpose(source: &[f32], stride: usize, shape: [usize; 2], out: &mut [f32], 
     }
 }
 
-/// Transposes as many rows and columns as the instruction set has a fast way for, and counts them.
+/// Transposes whole squares with SIMD, if available. Returns the rows and columns that it did.
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 fn transpose_squares(
     source: &[f32],
@@ -107,7 +107,8 @@ fn transpose_squares(
         let [rows, columns] = shape.map(|size| size - size % SIDE);
         let source = source[..(columns - 1) * stride + rows].as_ptr();
         let out = out[..(rows - 1) * out_stride + columns].as_mut_ptr();
-        // SAFETY: the other sets include AVX, and the slices above end with the last square.
+        // SAFETY: every set but `Portable` includes AVX, and the slices above end with the last
+        // square.
         unsafe { avx::transpose(source, stride, [rows, columns], out, out_stride) };
         return [rows, columns];
     }

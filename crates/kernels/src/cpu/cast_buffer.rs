@@ -1,4 +1,4 @@
-//! Shows floats of any type as float32, a block at a time, so that each kernel is written once.
+//! Presents floats of any type as float32, a block at a time, so that each kernel is written once.
 
 use std::ops::{Deref, DerefMut, Range};
 
@@ -10,28 +10,28 @@ use super::{
 };
 use crate::{DType, Element, View, ViewMut};
 
-/// The most elements that a [`CastBuffer`] holds. Several blocks fit the first cache together.
+/// The most elements that a [`CastBuffer`] holds. Several blocks fit in the L1 cache together.
 pub(super) const BLOCK: usize = 1024;
 
-/// Stands in for a block of an argument that is absent.
+/// Replaces a block of an absent argument.
 pub(super) static ZEROS: [f32; BLOCK] = [0.0; BLOCK];
 
-/// Cuts `0..len` into blocks.
+/// Splits `0..len` into blocks.
 pub(super) fn blocks(len: usize) -> impl Iterator<Item = Range<usize>> {
     spans(0..len, BLOCK)
 }
 
-/// Cuts rows into blocks, each as its row and its columns.
+/// Splits rows into blocks, each given as its row and its columns.
 pub(super) fn row_blocks(rows: usize, width: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
     (0..rows).flat_map(move |row| blocks(width).map(move |columns| (row, columns)))
 }
 
-/// A block of float32 that may be absent.
+/// A block of a float32 view, or zeros if the view is absent.
 pub(super) fn or_zeros(view: Option<View<'_>>, range: Range<usize>) -> &[f32] {
     view.map_or(&ZEROS[..range.len()], |view| &slice(view)[range])
 }
 
-/// Room for one converted block. Float32 is used where it lies, and leaves the room untouched.
+/// Space for one block converted to float32. A float32 view is used in place, without a copy.
 pub(super) struct CastBuffer(Option<[f32; BLOCK]>);
 
 impl CastBuffer {
@@ -56,7 +56,7 @@ impl CastBuffer {
         })
     }
 
-    /// A block of a view that may be absent.
+    /// A block of a view, or zeros if the view is absent.
     #[inline]
     pub fn read_or_zeros<'a>(
         &'a mut self,
@@ -95,7 +95,7 @@ impl CastBuffer {
         scratch
     }
 
-    /// A block to be overwritten; what it shows at first is unspecified.
+    /// A block to be overwritten. Its initial values are unspecified.
     #[inline]
     pub fn write<'a>(
         &'a mut self,
@@ -105,7 +105,7 @@ impl CastBuffer {
         self.open(view.reborrow().slice(range), false)
     }
 
-    /// A whole view to be changed. It shows the view's values only if `is_read`.
+    /// A whole view to be changed. Its initial values are unspecified unless `is_read`.
     #[inline]
     pub fn open<'a>(&'a mut self, view: ViewMut<'a>, is_read: bool) -> CastBlock<'a> {
         if view.view().dtype() == DType::F32 {

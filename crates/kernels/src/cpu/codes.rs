@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{CODE_BLOCK, Decode, Encode, args::BLOCK_WORDS, random_bits};
 
-/// The bits of a float32's mantissa that a level lacks.
+/// The low bits of a float32's mantissa, which are zero in a level.
 const CUT_BITS: u32 = 20;
-/// From one level's bits to the next's.
+/// The difference between the bits of neighbouring levels.
 const STEP: u32 = 1 << CUT_BITS;
 const HIGHEST_LEVEL: u32 = f32::INFINITY.to_bits() - STEP;
 /// 2⁻¹⁰⁰, which keeps denormal numbers out of the arithmetic.
@@ -87,7 +87,7 @@ fn encode_block<const IS_SIGNED: bool>(values: &[f32], seed: u32, index: u32, wo
     padding.fill(0);
 }
 
-/// `sign` is the bit of a byte that holds one, or zero.
+/// `sign` is the mask of a code's sign bit, or zero for unsigned codes.
 #[inline(always)]
 fn decode_block(words: &[f32], sign: u32, out: &mut [f32]) {
     let (scale, bytes) = (words[0].to_bits(), bytemuck::cast_slice::<f32, u8>(&words[1..]));

@@ -54,7 +54,7 @@ fn narrow_bf16(source: &[f32], out: &mut [bf16]) {
 fn widen_f16(source: &[f16], out: &mut [f32]) {
     #[cfg(target_arch = "x86_64")]
     if super::isa::Isa::chosen() != super::isa::Isa::Portable {
-        // SAFETY: the other sets include F16C.
+        // SAFETY: every set but `Portable` includes F16C.
         return unsafe { f16c::widen(source, out) };
     }
     source.convert_to_f32_slice(out);
@@ -63,7 +63,7 @@ fn widen_f16(source: &[f16], out: &mut [f32]) {
 fn narrow_f16(source: &[f32], out: &mut [f16]) {
     #[cfg(target_arch = "x86_64")]
     if super::isa::Isa::chosen() != super::isa::Isa::Portable {
-        // SAFETY: the other sets include F16C.
+        // SAFETY: every set but `Portable` includes F16C.
         return unsafe { f16c::narrow(source, out) };
     }
     out.convert_from_f32_slice(source);

@@ -1,4 +1,4 @@
-//! Kernels that treat each element of a contiguous run by itself.
+//! Elementwise kernels on contiguous arrays.
 
 use std::{iter::zip, ops::Range};
 
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
 
-/// Runs `work` on each block of `out`, with the place of the block's first element.
+/// Runs `work` on each block of `out`, with the index of the block's first element.
 fn for_blocks(mut out: ViewMut<'_>, is_read: bool, work: impl Fn(usize, &mut [f32]) + Sync) {
     let len = out.view().len();
     let split_off = |range: &Range<usize>| out.take_front(range.len());
@@ -96,7 +96,7 @@ fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
     }
     match function {
         Function::Affine { scale, .. } => times!(|_| scale),
-        // A closed unit passes nothing on, not even an infinite gradient.
+        // An inactive unit's gradient is zero, even if the incoming gradient is infinite.
         Function::Relu => vectorized!(for (gradient, &y) in zip(gradient, saved) {
             *gradient = if y <= 0.0 { 0.0 } else { *gradient };
         }),

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::math::Math;
 
-/// An instruction set. Only those that this machine can run ever leave this module.
+/// An instruction set. [`Isa::chosen`] returns only sets that this machine can run.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Isa {
     #[cfg(target_arch = "x86_64")]
@@ -16,7 +16,7 @@ pub(super) enum Isa {
     Portable,
 }
 
-/// What `TEALIGHT_ISA` can name.
+/// A value of `TEALIGHT_ISA`.
 struct Choice {
     name: &'static str,
     isa: Isa,
@@ -60,7 +60,7 @@ impl Isa {
         CHOSEN.isa
     }
 
-    /// Whether products take bfloat16 as it is: by AVX-512's instruction, or else by its emulation.
+    /// Whether products multiply bfloat16 directly, with AVX-512's instruction or its emulation.
     pub fn multiplies_bf16() -> bool {
         CHOSEN.multiplies_bf16
     }
@@ -92,7 +92,7 @@ macro_rules! vectorized {
 }
 pub(super) use vectorized;
 
-/// Runs the body for each place `at` in slices that are all as long as the first.
+/// Like `vectorized!`, for a loop with the index `at` over slices as long as the first.
 ///
 /// With more than a few slices, a loop vectorises only if the compiler knows that none overlap. It
 /// knows that of a function's parameters, and not of what a closure captures.

@@ -1,9 +1,9 @@
-//! Folds that vectorise, and keep one order of operations on every instruction set.
+//! Reductions that vectorise, with the same order of operations on every instruction set.
 
-/// Partial results kept side by side: enough vectors that an addition need not wait for the last.
+/// The number of partial results: enough vectors to hide the latency of an addition.
 pub(super) const LANES: usize = 64;
 
-/// Folds a `term` of the elements at each place of some slices, which are of one length.
+/// Reduces `term`, an expression of the elements at each index of some slices of one length.
 macro_rules! fold_lanes {
     ([$($element:ident in $slice:expr),+] $term:expr, $start:expr, $fold:expr) => {{
         use $crate::cpu::lanes::LANES;
@@ -18,7 +18,7 @@ macro_rules! fold_lanes {
                     *partial = $fold(*partial, $term);
                 }
             }
-            // Otherwise the compiler lays the lanes out to suit the scalar end of this fold.
+            // Otherwise the compiler arranges the vector lanes to suit the scalar code below.
             let mut lanes = std::hint::black_box(lanes);
             for half in (0..LANES.ilog2()).rev().map(|level| 1 << level) {
                 for lane in 0..half {

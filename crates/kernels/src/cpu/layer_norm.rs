@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl<'a> Normalized<'a> {
-    /// A row, its mean and the inverse of its spread.
+    /// A row, its mean and its inverse standard deviation.
     fn row(&self, row: usize) -> (View<'a>, f32, f32) {
         let [mean, inverse_std] = slice(self.statistics).as_chunks().0[row];
         (self.input.slice(run(row * self.width, self.width)), mean, inverse_std)
@@ -136,7 +136,7 @@ pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
 }
 
 pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
-    /// A task takes at least this many columns, since it reads only that much of each row at once.
+    /// The fewest columns of a task. Fewer would make each row's read too short to be efficient.
     const COLUMNS: usize = 384;
     let LayerNormWeightGradient { rows: normalized, gradient, mut out, accumulate } = args;
     let (rows, width) = (gradient.len() / normalized.width, normalized.width);

@@ -1,4 +1,4 @@
-//! Cuts a kernel's work into tasks, which threads claim one at a time.
+//! Splits a kernel's work into tasks, which threads claim one at a time.
 
 use std::{
     ops::Range,
@@ -14,7 +14,7 @@ const GRAIN: usize = 16 * 1024;
 /// Several tasks for each thread let the others make up for one that is late.
 pub(super) const TASKS_PER_THREAD: usize = 4;
 
-/// Cuts a range into pieces of `step`, and a shorter one at the end.
+/// Splits a range into pieces of `step`. The last may be shorter.
 pub(super) fn spans(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
     let end = range.end;
     range.step_by(step).map(move |start| start..end.min(start + step))
@@ -30,7 +30,7 @@ pub(super) fn run(start: usize, len: usize) -> Range<usize> {
     start..start + len
 }
 
-/// Cuts rows that each cost as much as `width` elements into tasks.
+/// Splits rows that each cost as much as `width` elements into tasks.
 pub(super) fn row_tasks(rows: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
     let even_share = rows.div_ceil(pool::threads() * TASKS_PER_THREAD);
     spans(0..rows, even_share.max(GRAIN.div_ceil(width.max(1))))
@@ -49,9 +49,10 @@ pub(super) fn for_each<T>(
     pool::broadcast(threads, &|_| std::iter::from_fn(claim).for_each(&work));
 }
 
-/// Runs `work` on ranges of rows. `split_off` sees the ranges in order, and gives each its outputs.
+/// Runs `work` on ranges of rows. `split_off` is called on the ranges in order, and returns each
+/// range's part of the outputs.
 ///
-/// A thread meets the same rows from one kernel to the next, which may still be in its cache.
+/// A thread gets the same rows in successive kernels, so they may still be in its cache.
 pub(super) fn for_rows<T: Send>(
     rows: usize,
     width: usize,
@@ -70,10 +71,10 @@ pub(super) fn for_rows<T: Send>(
     });
 }
 
-/// Gives each of up to `threads` threads an iterator, which between them yield `0..tasks`.
+/// Gives each of up to `threads` threads an iterator. Together the iterators yield `0..tasks`.
 ///
-/// A thread starts on a run of tasks of its own and only then helps the others. So it can guess
-/// its next task, and it meets the same data, still in its cache, when a kernel is called again.
+/// A thread does its own share of the tasks before it steals from others. So it can predict its
+/// next task, and finds the same data in its cache when a kernel is called again.
 pub(super) fn with_work_stealing(
     threads: usize,
     tasks: usize,

@@ -1,4 +1,4 @@
-//! Worker threads that join a caller's job if they arrive before it is over.
+//! A thread pool in which the caller never waits for a worker that has not yet joined its job.
 
 use std::{
     any::Any,
@@ -14,9 +14,9 @@ use std::{
 
 use parking_lot::Mutex;
 
-/// How long a waiting thread keeps its core to itself.
+/// How long a waiting thread spins.
 const SPIN: Duration = Duration::from_micros(20);
-/// How long it then stays awake, while giving way to any other thread that wants the core.
+/// How long a waiting thread yields before it parks.
 const STAY_AWAKE: Duration = Duration::from_micros(200);
 
 /// The low bits of [`STATE`] count the workers inside the job.
@@ -30,7 +30,7 @@ static STATE: AtomicU64 = AtomicU64::new(0);
 static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
 /// Locked by the caller whose job is running.
 static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
-/// The last caller that went to sleep until its workers had left.
+/// The caller that is parked until the workers have left its job.
 static PARKED_CALLER: Mutex<Option<Thread>> = Mutex::new(None);
 static THREADS: LazyLock<AtomicUsize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).into());
@@ -61,10 +61,11 @@ impl Job<'_> {
     }
 }
 
-/// Calls `work(0)` here, and `work(1)` to `work(threads - 1)` on the workers that come in time.
+/// Calls `work(0)` on this thread, and `work(1)` to `work(threads - 1)` on the workers that join
+/// before `work(0)` returns.
 ///
-/// None may come, as when they are busy with another caller, so each call of `work` must go on
-/// until nothing is left to do.
+/// Possibly no worker joins, as when the pool is busy with another caller. So each call of `work`
+/// must continue until no task is left.
 pub(super) fn broadcast(threads: usize, work: &(dyn Fn(usize) + Sync)) {
     let Some(mut workers) = (threads > 1).then(|| WORKERS.try_lock()).flatten() else {
         return work(0);
@@ -109,7 +110,7 @@ fn worker_loop(number: usize) {
         let Ok(state) = STATE.fetch_update(Acquire, Relaxed, enter) else { continue };
         last_job = state / NEXT_JOB;
 
-        // SAFETY: the caller published the job before it opened the gate, and keeps it alive until
+        // SAFETY: the caller published the job before it set `OPEN`, and keeps the job alive until
         // every worker that entered has left.
         let job = unsafe { &*JOB.load(Relaxed) };
         was_wanted = number < job.threads;
@@ -123,7 +124,7 @@ fn worker_loop(number: usize) {
     }
 }
 
-/// Whether the condition came true before it was time to sleep.
+/// Spins, then yields. Returns whether the condition came true before it was time to park.
 fn wait_briefly(condition: impl Fn() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {

@@ -1,9 +1,9 @@
-//! Fetches the operands of the next stretch of arithmetic while the present one runs.
+//! Software prefetching of the next operands, during the arithmetic on the current ones.
 
 use crate::{Matrix, View};
 
 pub(super) const CACHE_LINE: usize = 64;
-/// How far a kernel that goes down some columns looks ahead.
+/// How many rows ahead a kernel prefetches when it walks down columns.
 pub(super) const ROWS_AHEAD: usize = 4;
 
 /// Hints that an address will be read soon. Any address will do.
@@ -23,13 +23,13 @@ pub(super) fn prefetch(address: usize) {
     }
 }
 
-/// Asks for all of a short run, such as a piece of a row that the hardware would not foresee.
+/// Prefetches a short view, such as a piece of a row that the hardware would not predict.
 #[inline]
 pub(super) fn prefetch_all(view: View<'_>) {
     (view.address()..view.address() + view.byte_len()).step_by(CACHE_LINE).for_each(prefetch);
 }
 
-/// The cache lines of a matrix that have yet to be asked for.
+/// Prefetches a matrix, a little with each call of `advance`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Prefetcher {
     next: usize,
@@ -61,7 +61,7 @@ impl Prefetcher {
         }
     }
 
-    /// Over one run of bytes, which need not exist.
+    /// Prefetches a contiguous range of bytes, which need not be valid memory.
     pub fn at(start: usize, bytes: usize) -> Self {
         let end = start + bytes;
         Self {
@@ -74,8 +74,8 @@ impl Prefetcher {
         }
     }
 
-    /// Slows what is left of these to last, one after another, for most of so many advances.
-    /// Requests that come faster than memory answers hold up the arithmetic's own loads.
+    /// Sets the pace so that these prefetchers, run in turn, last for most of `advances` calls.
+    /// Prefetching faster than memory can answer delays the arithmetic's own loads.
     pub fn spread(all: &mut [Self], advances: usize) {
         let bytes: usize = all.iter().map(Self::bytes_left).sum();
         let pace = (bytes + bytes / 4).div_ceil(advances.max(1)).next_power_of_two();
@@ -95,7 +95,7 @@ impl Prefetcher {
         self.next >= self.end
     }
 
-    /// Asks for up to two more lines.
+    /// Prefetches up to two more cache lines.
     #[inline(always)]
     pub fn advance(&mut self) {
         if self.is_done() {

@@ -22,7 +22,7 @@ struct Block {
 }
 
 impl Block {
-    /// Its elements in a whole state.
+    /// The block's elements in a whole state.
     fn in_state(&self) -> Range<usize> {
         run(self.row * self.width + self.columns.start, self.columns.len())
     }
@@ -98,7 +98,7 @@ impl<'a> Addends<'a> {
         [&self.input_bias[block.in_row(gate)], recurrent, &self.hidden_bias[block.in_row(gate)]]
     }
 
-    /// Turns the input's product for a gate into the sigmoid of its sum with these.
+    /// Adds the other terms to the input's product for a gate, and applies the sigmoid.
     fn sigmoid(&self, block: &Block, gate: usize, sum: &mut [f32]) {
         let [bias, recurrent, hidden_bias] = self.of(block, gate);
         vectorized_slices!(|math, at| mut sum; bias, recurrent, hidden_bias => {

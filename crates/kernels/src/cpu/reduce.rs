@@ -1,4 +1,4 @@
-//! Sums and maxima. Sums are kept in float64, so their length does not cost them accuracy.
+//! Sums and maxima. Sums are kept in float64, so that long sums stay accurate.
 
 use std::{
     iter::zip,
@@ -52,7 +52,7 @@ impl Reduction {
 }
 
 pub(super) fn reduce(Reduce { reduction, shape, input, mut out, accumulate }: Reduce<'_>) {
-    /// A task takes at least this many columns, since it reads only that much of each row at once.
+    /// The fewest columns of a task. Fewer would make each row's read too short to be efficient.
     const COLUMNS: usize = 256;
     let [outer, len, inner] = shape;
     let results = outer * inner;
@@ -77,7 +77,7 @@ pub(super) fn reduce(Reduce { reduction, shape, input, mut out, accumulate }: Re
     });
 }
 
-/// Folds each of `totals.len()` equal runs of the input.
+/// Reduces each of `totals.len()` equal, contiguous parts of the input.
 fn fold_runs(reduction: Reduction, input: View<'_>, totals: &mut [f64]) {
     let (mut cast, len) = (CastBuffer::new(), input.len() / totals.len());
     for (row, total) in totals.iter_mut().enumerate() {
@@ -88,7 +88,7 @@ fn fold_runs(reduction: Reduction, input: View<'_>, totals: &mut [f64]) {
     }
 }
 
-/// Folds the columns of matrices `[rows, width]`, counted through all of them, from `first` on.
+/// Reduces the columns of matrices `[rows, width]`, from column `first` counted over all matrices.
 fn fold_columns(
     reduction: Reduction,
     input: View<'_>,

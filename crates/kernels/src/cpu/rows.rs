@@ -1,4 +1,4 @@
-//! Kernels that pick, add up or thin out rows.
+//! Gathering, summing and dropout, by rows.
 
 use std::{iter::zip, ops::Range};
 
@@ -25,8 +25,8 @@ pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherR
     });
 }
 
-/// Cuts rising indices into tasks. Each comes with rows of `0..rows` that it alone may write, and
-/// these follow one another without a gap, even if the indices do not rise as they should.
+/// Splits increasing indices into tasks, each with the range of `0..rows` that only it may write.
+/// The ranges are disjoint and adjacent, even if the indices do not increase as they should.
 pub(super) fn index_tasks(
     indices: &[u32],
     rows: usize,

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{LogitTile, NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, View};
 
-/// What a row carries from tile to tile.
+/// A row's running state, carried from tile to tile.
 #[derive(Clone, Copy)]
 struct Running {
     largest: f32,
@@ -41,7 +41,6 @@ impl Running {
         |row| Self::load(rows[row])
     }
 
-    /// Folds in a block of logits.
     fn add_block(&mut self, logits: &[f32], bias: &[f32], first_class: u32) {
         let larger = |left: f32, right: f32| if right > left { right } else { left };
         let largest = vectorized!(
@@ -59,7 +58,7 @@ impl Running {
             self.sum *= Math::BASELINE.exp_nonpositive(self.largest - largest);
             (self.largest, self.best_class) = (largest, first_class + column);
         }
-        // While no class so far can occur, subtracting the largest logit would give NaN.
+        // If all logits so far are minus infinity, subtracting the largest would give NaN.
         let shift = self.largest.max(f32::MIN);
         self.sum += vectorized!(|math| {
             fold_lanes!(
@@ -95,7 +94,7 @@ pub(super) fn softmax_tile(SoftmaxTile { tile, mut running }: SoftmaxTile<'_>) {
                 let first_class = first_class + columns.start as u32;
                 let (logits, bias) = (&logits[columns.clone()], or_zeros(bias, columns));
                 running.add_block(logits, bias, first_class);
-                // Without smoothing, a class that cannot occur must not spoil the loss.
+                // Without smoothing, a logit of minus infinity must not make the loss NaN.
                 if smoothing.per_class != 0.0 {
                     running.target_logit += smoothing.per_class
                         * vectorized!(

@@ -23,7 +23,7 @@ struct Layout {
 }
 
 impl Layout {
-    /// Merges the dimensions that both arguments cross evenly, which makes the runs long.
+    /// Merges the dimensions that are contiguous in both arguments, to lengthen the inner loop.
     fn new(shape: &[usize], strides: [&[usize]; 2]) -> Self {
         let mut dimensions = [Dimension { size: 1, strides: [1, 1] }; MAX_RANK + 1];
         let rank = merge_dimensions(shape, strides, &mut dimensions).max(1);
@@ -34,13 +34,13 @@ impl Layout {
         self.dimensions.iter().map(|dimension| dimension.size).product()
     }
 
-    /// The walk over the first element of each innermost run.
+    /// The layout without its innermost dimension.
     fn outer(mut self) -> Self {
         self.dimensions.copy_within(1.., 0);
         Self { rank: (self.rank - 1).max(1), ..self }
     }
 
-    /// Where each argument keeps the element that comes at this place in row-major order.
+    /// Each argument's offset of the element at this row-major index.
     fn offsets(&self, mut place: usize) -> [usize; 2] {
         let mut offsets = [0; 2];
         for Dimension { size, strides } in &self.dimensions[..self.rank] {
@@ -50,7 +50,7 @@ impl Layout {
         offsets
     }
 
-    /// Cuts a range of places into runs along the innermost dimension: their offsets and length.
+    /// Splits a range of indices into runs along the innermost dimension: their offsets and length.
     fn runs(
         &self,
         mut places: Range<usize>,
@@ -64,8 +64,8 @@ impl Layout {
         })
     }
 
-    /// Runs `work` on each run, with the first argument's offset and the second, `out`, from the
-    /// run's start on. A place costs as much as `width` elements.
+    /// Calls `work` on each run with the source's offset, the length, and `out` from the run's
+    /// start on. An index costs as much as `width` elements.
     fn for_runs(
         &self,
         mut out: ViewMut<'_>,
@@ -74,7 +74,7 @@ impl Layout {
         work: impl Fn(usize, usize, ViewMut<'_>, &mut [CastBuffer; 2]) + Sync,
     ) {
         let (places, out_len) = (self.len(), out.view().len());
-        // The output's strides fall, so a range of places owns a range of its elements.
+        // The output's strides decrease, so a range of indices maps to a range of its elements.
         let bound = |place| if place < places { self.offsets(place)[1] } else { out_len };
         let split_off =
             |range: &Range<usize>| out.take_front(bound(range.end) - bound(range.start));

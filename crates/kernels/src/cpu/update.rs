@@ -1,4 +1,4 @@
-//! The optimizers: one pass over the weights, their state and the gradient.
+//! The gradient norm, and the optimizers in one pass over the weights, state and gradient.
 
 use std::{
     iter::zip,
@@ -19,7 +19,7 @@ use crate::{
     FactoredUpdate, GradientRows, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, View,
 };
 
-/// A run of weights with their state. A state that the rule does not keep is empty.
+/// A slice of weights with their state. A state that the rule does not keep is empty.
 struct Weights<'a> {
     rule: Rule,
     step_size: f32,

@@ -1,4 +1,4 @@
-//! Copies between a card's buffers and candle's tensors on that card, in the queue that both use.
+//! Copies between a card's buffers and candle's tensors on that card, on the stream that both use.
 
 use std::sync::Arc;
 
@@ -52,13 +52,13 @@ pub(crate) fn copy_from(
         return Err(Error::foreign_device());
     }
     let from = source.address + start * out.dtype().bytes();
-    // SAFETY: the checks keep the run inside both. Whatever candle does to the storage afterwards,
-    // a free included, is queued behind the copy.
+    // SAFETY: the checks keep the range inside the storage and the view. Whatever candle does to
+    // the storage afterwards, a free included, is queued after the copy.
     unsafe { copy(&Stream::of(card), from, out.address(), out.byte_len()) }
 }
 
 /// # Safety
-/// Both runs must be allocated on the stream's card, and apart.
+/// Both ranges must be allocated on the stream's card, and must not overlap.
 unsafe fn copy(stream: &Stream, from: usize, to: usize, bytes: usize) -> Result<()> {
     if bytes == 0 {
         return Ok(());

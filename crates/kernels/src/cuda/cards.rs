@@ -36,7 +36,7 @@ pub(super) fn find(ordinal: usize) -> Result<Card> {
     })
 }
 
-/// All that this process holds on a card. In a container NVML may not know the process by its id.
+/// The bytes that this process holds on a card. In a container NVML may not know the process's id.
 pub(super) fn process_bytes(card: &Card) -> Option<usize> {
     let processes = nvml_device(&card.uuid)?.running_compute_processes().ok()?;
     match processes.iter().find(|process| process.pid == std::process::id())?.used_gpu_memory {
@@ -45,7 +45,7 @@ pub(super) fn process_bytes(card: &Card) -> Option<usize> {
     }
 }
 
-/// CUDA numbers cards fastest first and NVML by bus, so only the UUID means the same to both.
+/// CUDA numbers cards fastest first and NVML by bus, so only the UUID identifies a card in both.
 fn nvml_device(uuid: &str) -> Option<nvml_wrapper::Device<'static>> {
     NVML.as_ref()?.device_by_uuid(uuid).ok()
 }
@@ -55,7 +55,7 @@ fn installed_count() -> Option<u32> {
     NVML.as_ref()?.device_count().ok()
 }
 
-/// At least one.
+/// The number of visible cards. Zero is an error.
 fn visible_count() -> std::result::Result<i32, DriverError> {
     result::init()?;
     let mut version = 0;
@@ -139,7 +139,7 @@ fn uuid_of(handle: sys::CUdevice) -> std::result::Result<String, DriverError> {
     unsafe { sys::cuDeviceGetUuid_v2(&mut uuid, handle) }.result()?;
     let hex = format!("{:032x}", u128::from_be_bytes(bytemuck::cast(uuid.bytes)));
     let id = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
-    // Of a card that is split by MIG the driver gives the instance's UUID, which has its own prefix.
+    // For a card split by MIG, the driver gives the instance's UUID, which has its own prefix.
     let [whole, instance] = ["GPU", "MIG"].map(|prefix| format!("{prefix}-{id}"));
     Ok(if nvml_device(&whole).is_none() && nvml_device(&instance).is_some() {
         instance

@@ -1,8 +1,8 @@
-//! Transfers on streams of their own, beside the main one's kernels.
+//! Transfers on side streams, overlapping with the main stream's kernels.
 //!
-//! A copy waits for what the main stream has queued. The main stream waits for the copy when its
-//! [`PendingCopy`] ends, in whatever way. Each direction has a stream, because the bus carries both
-//! at once.
+//! A copy waits for the work already queued on the main stream. The main stream waits for the copy
+//! when its [`PendingCopy`] is finished or dropped. Each direction has its own stream, because the
+//! bus is full duplex.
 
 use std::{ptr, sync::Arc};
 
@@ -35,7 +35,7 @@ impl CopyStreams {
         self.pinned.lock().bytes()
     }
 
-    /// `None` if there is no room, and then nothing was copied.
+    /// Returns `None`, and copies nothing, if there is not enough pinned memory.
     pub fn upload(
         self: &Arc<Self>,
         source: View<'_>,
@@ -55,7 +55,7 @@ impl CopyStreams {
         })
     }
 
-    /// `None` if there is no room.
+    /// Returns `None` if there is not enough pinned memory.
     pub fn download(self: &Arc<Self>, source: View<'_>) -> Result<Option<PendingCopy>> {
         self.begin(&self.downloads, source, |Piece { pinned, offset, bytes }, stream| {
             let (from, to) = (source.address() + offset, ptr::with_exposed_provenance_mut(pinned));
@@ -67,7 +67,7 @@ impl CopyStreams {
         })
     }
 
-    /// Waits for every copy, and frees the pinned memory that no flight holds.
+    /// Waits for every copy, and frees the pinned memory that no [`PendingCopy`] holds.
     pub fn release(&self) -> Result<()> {
         self.uploads.wait()?;
         self.downloads.wait()?;
@@ -89,7 +89,7 @@ impl CopyStreams {
         queued.record()?;
         queued.make_wait(side)?;
         let outcome = copy.pieces().try_for_each(|piece| queue_copy(piece, stream));
-        // Even after a failure, the event must follow the pieces that were queued.
+        // Record the event even after a failure, because some pieces may have been queued.
         copy.lease().copied.record()?;
         outcome.map(|()| Some(copy))
     }
@@ -97,7 +97,7 @@ impl CopyStreams {
 
 impl Drop for CopyStreams {
     fn drop(&mut self) {
-        // If a wait fails, a copy may still be using the blocks, so they are left as they are.
+        // If a wait fails, a copy may still be using the blocks, so they are leaked.
         let _ = self.release();
     }
 }
@@ -112,15 +112,15 @@ struct Piece {
 /// A copy that has been queued.
 pub(super) struct PendingCopy {
     copy_streams: Arc<CopyStreams>,
-    /// `None` once the flight has ended.
+    /// `None` once the copy is finished.
     lease: Option<Lease>,
     bytes: usize,
-    /// The card's end of the copy. A field outlives `drop`, so a free is queued behind the copy.
+    /// The buffer on the card. Fields are dropped after `drop` runs, so a free follows the copy.
     _allocation: Option<Allocation>,
 }
 
 impl PendingCopy {
-    /// Has the main stream wait for the copy, and gives the blocks back.
+    /// Makes the main stream wait for the copy, and returns the blocks to the pool.
     pub fn finish(&mut self) -> Result<()> {
         let Some(lease) = self.lease.take() else { return Ok(()) };
         let outcome = lease.copied.make_wait(&self.copy_streams.main);
@@ -132,8 +132,8 @@ impl PendingCopy {
     pub fn finish_download(self, out: ViewMut<'_>) -> Result<()> {
         self.lease().copied.wait()?;
         for Piece { pinned, offset, bytes } in self.pieces() {
-            // SAFETY: the block is at rest, and the check has seen that `out` is on the host and
-            // as large as the source.
+            // SAFETY: the copy into the block is complete, and by the check `out` is on the host
+            // and as large as the source.
             unsafe {
                 ByteCopy { from: pinned, to: out.view().address() + offset, bytes }.copy_on_host()
             };
@@ -156,7 +156,7 @@ impl PendingCopy {
 
 impl Drop for PendingCopy {
     fn drop(&mut self) {
-        // Only a broken context makes this fail, and its next call reports that.
+        // This fails only in a broken context, whose next call reports the error.
         let _ = self.finish();
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn fill(gpu: &Gpu, Fill { out, value }: Fill<'_>) -> Result<()> {
 
 #[repr(C)]
 struct Formula {
-    /// Its place in the device's list.
+    /// The position in `enum class Formula` of `device/elementwise.cu`.
     number: u32,
     constants: [f32; 2],
 }

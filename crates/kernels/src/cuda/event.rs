@@ -19,29 +19,29 @@ unsafe impl Send for Event {}
 unsafe impl Sync for Event {}
 
 impl Event {
-    /// An event that counts as passed until it is recorded.
+    /// A new event, which counts as complete until it is recorded.
     pub fn on(stream: &Stream) -> Result<Self> {
         stream.bind()?;
         let handle = event::create(CUevent_flags::CU_EVENT_DISABLE_TIMING);
         Ok(Self { handle: handle.named("cuEventCreate")?, stream: stream.clone() })
     }
 
-    /// Moves the point to the end of what its stream has queued.
+    /// Places the event after the work that its stream has queued so far.
     pub fn record(&self) -> Result<()> {
         // SAFETY: `self` keeps both handles alive.
         unsafe { event::record(self.handle, self.stream.bind()?) }.named("cuEventRecord")
     }
 
-    /// Has what `other` queues from now on wait for the point where it is now.
+    /// Makes the work that `other` queues from now on wait for the event as last recorded.
     pub fn make_wait(&self, other: &Stream) -> Result<()> {
         let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-        // A wait overtakes nothing, and a transfer that ends inside a recording needs it.
+        // A wait cannot reorder recorded calls, and a transfer may end during a recording.
         let other = other.bind_even_if_recording()?;
         // SAFETY: both handles are alive.
         unsafe { stream::wait_event(other, self.handle, flags) }.named("cuStreamWaitEvent")
     }
 
-    /// False too if the driver cannot tell.
+    /// Also false if the driver cannot tell.
     pub fn is_complete(&self) -> bool {
         // SAFETY: the handle is alive.
         self.stream.bind().is_ok() && unsafe { event::query(self.handle) }.is_ok()

@@ -1,7 +1,7 @@
 //! CUDA graphs of the recordings that recur on one card.
 //!
-//! A graph holds addresses, so it is found by its whole list of calls and can never be stale. It is
-//! captured on a stream of its own, which other threads' work on the card never enters.
+//! A graph contains addresses, so its cache key is the whole list of calls and it is never stale.
+//! Graphs are captured on a side stream, so that other threads' work cannot end up in them.
 
 use std::{collections::VecDeque, env, ptr};
 
@@ -15,15 +15,15 @@ use crate::Result;
 
 const MAX_RECORDINGS: usize = 64;
 const MAX_CALLS: usize = 4096;
-/// A graph that is launched less often has cost more than it saved.
+/// A graph with fewer launches costs more to capture than it saves.
 const BREAK_EVEN_LAUNCHES: usize = 16;
 
 pub(super) struct Graphs {
-    /// False once a capture has failed, or if the user says so.
+    /// False once a capture has failed, or with `TEALIGHT_CUDA_GRAPHS=0`.
     pub is_enabled: bool,
-    /// The latest first.
+    /// The most recently used comes first.
     cache: VecDeque<Entry>,
-    /// How often a recording is queued call by call before it gets a graph.
+    /// How often a recording runs call by call before it is captured.
     runs_before_capture: usize,
     /// Where graphs are captured.
     side: Option<Queue>,
@@ -31,7 +31,7 @@ pub(super) struct Graphs {
 
 struct Entry {
     calls: Vec<Call>,
-    /// Its runs without a graph, or else those of its graph.
+    /// Runs so far. Capturing the graph resets the count.
     runs: usize,
     graph: Option<Graph>,
 }
@@ -49,7 +49,7 @@ impl Graphs {
         }
         let mut entry = self.take(calls);
         if entry.graph.is_none() && entry.runs >= self.runs_before_capture && self.is_enabled {
-            // The calls run as well without a graph, and then report any fault of their own.
+            // If the capture fails, the calls run without a graph and report any error themselves.
             (entry.graph, entry.runs) = (self.capture(gpu, &entry.calls).ok(), 0);
             self.is_enabled = entry.graph.is_some();
         }
@@ -68,7 +68,7 @@ impl Graphs {
         self.side = None;
     }
 
-    /// Takes out what is known of these calls, and leaves room to put it back.
+    /// Removes and returns the entry for these calls, or evicts the oldest for a new entry.
     fn take(&mut self, calls: Vec<Call>) -> Entry {
         let place = self.cache.iter().position(|entry| entry.calls == calls);
         if let Some(entry) = place.and_then(|place| self.cache.remove(place)) {
@@ -78,7 +78,7 @@ impl Graphs {
             && let Some(Entry { graph: Some(_), runs: ..BREAK_EVEN_LAUNCHES, .. }) =
                 self.cache.pop_back()
         {
-            // Shapes come and go here, so captures must become rarer.
+            // The evicted graph did not pay for its capture, so capture less eagerly.
             self.runs_before_capture = self.runs_before_capture.saturating_add(1);
         }
         Entry { calls, runs: 0, graph: None }

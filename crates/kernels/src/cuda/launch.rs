@@ -1,4 +1,4 @@
-//! Launching a kernel, and the twins of the types in `device/floats.cuh`.
+//! Launching a kernel, and the Rust mirrors of the types in `device/floats.cuh`.
 
 use std::ptr;
 
@@ -18,7 +18,7 @@ pub(super) const BLOCK_THREADS: usize = 256;
 /// Enough to fill the largest card several times over. Beyond it, threads take more than one item.
 const MAX_BLOCKS: usize = 8192;
 
-/// The room for a kernel's parameters.
+/// The driver's limit on the size of a kernel's parameters.
 const MAX_PARAMETER_BYTES: usize = if TARGET >= 70 { 32_764 } else { 4096 };
 
 /// The blocks of a launch, along `x` and `y`.
@@ -37,12 +37,12 @@ impl Grid {
     }
 }
 
-/// Kernels move four neighbouring elements at a time, and fewer at the end of a row.
+/// A quad is four neighbouring elements, which a thread moves at once. A row's last may have fewer.
 pub(super) fn quads_in(width: usize) -> usize {
     width.div_ceil(4)
 }
 
-/// An address on the card. Null stands for an argument that is absent.
+/// An address on the card, or null for an absent argument.
 #[derive(Clone, Copy, Default, PartialEq)]
 #[repr(transparent)]
 pub(super) struct Pointer(pub u64);
@@ -125,9 +125,9 @@ impl Gpu {
     /// Queues a kernel, unless the grid is empty.
     ///
     /// # Safety
-    /// `parameters` must be the twin of the kernel's struct, and its sizes and the grid must keep
-    /// the kernel inside views on this card. The views need not outlive the call, because whatever
-    /// reuses or frees their memory is queued behind it.
+    /// `parameters` must have the layout of the kernel's struct, and its sizes and the grid must
+    /// keep the kernel inside views on this card. The views need not outlive the call, because
+    /// whatever reuses or frees their memory is queued after it.
     pub(super) unsafe fn launch<P>(
         &self,
         kernel: EntryPoint,

@@ -79,6 +79,6 @@ pub(super) fn layer_norm_weight_gradient(
         out: Pointer = args.out,
         accumulate: bool = args.accumulate,
     };
-    // SAFETY: the plan covers the shape that was checked, and keeps within the scratch array.
+    // SAFETY: the layout covers the shape that was checked, and keeps within the scratch array.
     unsafe { gpu.launch(EntryPoint::layer_norm_weight_gradient, grid, &parameters) }
 }

@@ -58,13 +58,14 @@ impl Memory for Gpu {
         if let Some(copy) = self.copy_streams.download(source)? {
             return Ok(Box::new(move |out| copy.finish_download(out)));
         }
-        // Copying at the end needs no host memory to hold the values meanwhile.
+        // Copying only when the download is finished needs no host memory meanwhile.
         let (allocation, address) = (source.allocation().cloned(), source.address());
         let (len, dtype, card) = (source.len(), source.dtype(), source.location());
         let staging = self.staging.clone();
         Ok(Box::new(move |out| {
             // SAFETY: the allocation keeps the elements alive. The card may have written to them
-            // meanwhile, which changes only the values: the host never follows a card's address.
+            // meanwhile, which changes only the values: the host never dereferences a card's
+            // address.
             let source = unsafe { View::new(allocation.as_ref(), address, len, dtype, card) };
             staging.lock().download(&mut [(source, out)])
         }))
@@ -96,7 +97,7 @@ impl Memory for Gpu {
 
     fn release(&self) -> Result<()> {
         self.copy_streams.release()?;
-        // This waits, and only then does the pool count the queued frees as idle.
+        // This waits for the stream. Only after that does the pool count queued frees as idle.
         self.staging.lock().release()?;
         self.graphs.lock().release();
         self.pool.as_ref().map_or(Ok(()), |pool| pool.trim_to(0))
@@ -153,12 +154,12 @@ impl Pool {
         // SAFETY: the handle came from the driver.
         let pool = unsafe { device::get_mem_pool(stream.context().cu_device()) };
         let pool = Self(pool.named("cuDeviceGetMemPool")?);
-        // By default it gives everything back at each wait, and each step would ask for it again.
+        // By default each wait frees all idle memory, so each step would allocate again.
         pool.keep_at_most(usize::MAX)?;
         Ok(Some(pool))
     }
 
-    /// Gives back idle memory beyond `bytes` in all, now and at each wait.
+    /// Frees idle memory while the pool holds more than `bytes`, now and at each wait.
     pub fn keep_at_most(&self, bytes: usize) -> Result<()> {
         let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
         let mut threshold = bytes as u64;

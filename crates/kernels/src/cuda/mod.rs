@@ -1,9 +1,9 @@
 //! The CUDA backend: cuBLAS for products, and the kernels in `device/` for the rest.
 //!
-//! All work on a card, candle's included, goes through one stream, which orders it. Each call but
-//! attention's is one launch. Arguments travel by value, so a kernel allocates nothing, uploads
-//! nothing and never waits. Only `copy_streams` and `nccl` run beside that stream. `graphs` joins
-//! calls that recur into one launch.
+//! All work on a card, candle's included, is ordered by one stream. Each call but attention's is
+//! one launch. Arguments are passed by value, so a kernel allocates nothing, uploads nothing and
+//! never waits. Only `copy_streams` and NCCL use other streams. `graphs` replays recurring calls as
+//! one launch.
 
 mod attention;
 pub(crate) mod candle;
@@ -95,8 +95,8 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // Waiting also binds the context for the fields' drops. Without it, cuBLAS and cuRAND would
-        // make one on card 0. A drop has nobody to tell of a failure.
+        // Waiting also binds the context for the fields' drops. Without a context, cuBLAS and
+        // cuRAND would make one on card 0. A drop cannot report a failure.
         let _ = self.queue.stream.wait();
         let _ = self.pool.as_ref().map(|pool| pool.keep_at_most(0));
     }

@@ -47,11 +47,12 @@ struct Function {
 }
 
 impl Functions {
-    /// A driver that loads lazily loads a kernel when it is looked up. Looking them all up now
+    /// A driver with lazy loading loads a kernel when it is looked up. Looking all kernels up now
     /// means that no launch needs memory later, when the card may be full.
     ///
-    /// The modules go into candle's store for the sake of their drop, which binds the context. It
-    /// comes before that of cuBLAS and cuRAND when a candle tensor is the last to hold the device.
+    /// The modules are kept in candle's store because dropping them binds the context. When a
+    /// candle tensor is the last owner of the device, that happens before cuBLAS and cuRAND are
+    /// dropped.
     pub fn load(device: &CudaDevice) -> candle_core::Result<Self> {
         let load = |&Source { name, module, ptx }| {
             let handle = device.get_or_load_custom_func(name, module, ptx)?.into_cuda_function();
@@ -60,8 +61,8 @@ impl Functions {
         SOURCES.iter().map(load).collect::<candle_core::Result<_>>().map(Self)
     }
 
-    /// A kernel's handle, if its struct has the size of `P`. The two are written by hand, and the
-    /// driver copies as many bytes as the PTX says.
+    /// An entry point's handle, if its struct has the size of `P`. The Rust and CUDA structs are
+    /// written separately, and the driver copies as many bytes as the PTX says.
     pub fn checked_handle<P>(&self, kernel: EntryPoint) -> Result<CUfunction> {
         let Function { name, handle, parameter_bytes } = &self.0[kernel as usize];
         if *parameter_bytes == Some(size_of::<P>()) {

@@ -1,4 +1,4 @@
-//! Pinned memory that is lent to transfers, and reused when their copies have run.
+//! A pool of pinned host memory for overlapping transfers.
 
 use std::ptr;
 
@@ -7,26 +7,26 @@ use cudarc::driver::result;
 use super::{event::Event, status::Status};
 use crate::{Error, Result};
 
-/// Large enough for the bus to be near its full speed, and small enough for a bias to take one.
+/// Large enough to nearly saturate the bus, and small enough to spend a whole block on a bias.
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 
 const MAX_BLOCKS: usize = 64;
 
 /// The blocks of one transfer.
 pub(super) struct Lease {
-    /// Their addresses.
+    /// The blocks' addresses.
     pub blocks: Vec<usize>,
-    /// Follows the last copy that touches them.
+    /// Recorded after the last copy that touches the blocks.
     pub copied: Event,
 }
 
 /// Each method needs the card's context to be bound.
 #[derive(Default)]
 pub(super) struct PinnedPool {
-    /// All blocks: idle, lent and returned.
+    /// The number of blocks: idle, leased and returned.
     count: usize,
     idle: Vec<usize>,
-    /// Loans whose copies may not have run yet.
+    /// Leases whose copies may not have run yet.
     returned: Vec<Lease>,
 }
 
@@ -35,7 +35,7 @@ impl PinnedPool {
         self.count * BLOCK_BYTES
     }
 
-    /// Blocks that no copy touches, or `None` if there is no room. Never waits.
+    /// Leases blocks that no copy touches, or returns `None` if there are too few. Never waits.
     pub fn lease(&mut self, bytes: usize, copied: Event) -> Result<Option<Lease>> {
         let wanted = bytes.div_ceil(BLOCK_BYTES);
         self.collect();
@@ -58,7 +58,7 @@ impl PinnedPool {
         self.returned.push(lease);
     }
 
-    /// Frees every block that is neither lent nor touched by a copy.
+    /// Frees every block that is neither leased nor touched by a copy.
     pub fn release(&mut self) -> Result<()> {
         self.collect();
         while let Some(block) = self.idle.pop() {

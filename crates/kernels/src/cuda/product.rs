@@ -86,7 +86,7 @@ pub(super) struct Gemm {
     out: usize,
     sides: [c_int; 3],
     batches: c_int,
-    /// Of the operands, and of the output.
+    /// The type of the operands, and the type of the output.
     types: [DType; 2],
     accumulate: bool,
 }
@@ -107,7 +107,7 @@ impl Gemm {
         // SAFETY: the caller vouches for the matrices, and the scales are read during the call.
         #[rustfmt::skip]
         let status = unsafe {
-            // The plain call has more algorithms to choose from.
+            // The unbatched call has more algorithms to choose from.
             if batches == 1 {
                 result::gemm_ex(
                     handle, a.operation, b.operation, m, n, k,

@@ -14,7 +14,7 @@ pub(super) enum Call {
 #[derive(Default)]
 pub(super) struct Recorded {
     pub calls: Vec<Call>,
-    /// All that the calls point into, to be held until they are queued.
+    /// The buffers that the calls point into, kept alive until the calls are queued.
     pub allocations: Vec<Allocation>,
 }
 
@@ -45,7 +45,7 @@ pub(super) fn end(gpu: &Gpu) -> Recorded {
     own.map(|(_, recorded)| recorded).unwrap_or_default()
 }
 
-/// Work that went to the driver now would overtake the recorded calls.
+/// Fails while this thread records, because work queued now would run before the recorded calls.
 pub(super) fn expect_none_open() -> Result<()> {
     if OPEN.try_with(|open| open.borrow().is_some()).unwrap_or(false) {
         let problem = "a recording takes only one card's products and recurrent steps".into();

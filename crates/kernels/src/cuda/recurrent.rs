@@ -52,7 +52,7 @@ impl Step {
     }
 }
 
-/// A forward step's arrays: the gates' inputs, and three of the cell's own.
+/// A forward step's arrays: the four of [`GateInputs`], then the cell's three states.
 fn forward<'a>(
     inputs: GateInputs<'a>,
     previous: Option<View<'a>>,

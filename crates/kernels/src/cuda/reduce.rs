@@ -1,4 +1,4 @@
-//! How the threads of `device/reduce.cuh` are arranged, and the launch of `device/reduce.cu`.
+//! The thread layout of `device/reduce.cuh`, and the launch of `device/reduce.cu`.
 
 use super::{
     Gpu,
@@ -7,16 +7,16 @@ use super::{
 };
 use crate::{Reduce, Reduction, Result};
 
-/// Eight quads of float32 are a cache line. With the next, this sizes the device's scratch array.
+/// Eight quads of float32 are a cache line. This and `MAX_SPLIT_BLOCKS` size the scratch array.
 const MAX_COLUMNS: usize = 8;
 
-/// Blocks share results until there are about this many, which fills any card.
+/// Each result is split over several blocks until there are about this many, which fills any card.
 const MAX_SPLIT_BLOCKS: usize = 1024;
 
 /// With fewer items for each thread, merging the threads' parts would be most of the work.
 const ITEMS_PER_THREAD: usize = 8;
 
-/// It follows from the shape alone, so a sum has the same order on every card.
+/// Depends on the shape alone, so a sum has the same order on every card.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct ReduceLayout {
@@ -26,7 +26,7 @@ pub(super) struct ReduceLayout {
 }
 
 impl ReduceLayout {
-    /// For folding the middle dimension of a shape that counts items.
+    /// The layout for reducing the middle dimension of a shape that counts items.
     pub fn new(shape @ [outer, len, inner]: [usize; 3]) -> (Self, Grid) {
         let columns = inner.min(MAX_COLUMNS).next_power_of_two();
         let useful_lanes = len.div_ceil(ITEMS_PER_THREAD);
@@ -52,7 +52,7 @@ pub(super) fn reduce(gpu: &Gpu, args: Reduce<'_>) -> Result<()> {
         is_max: bool = args.reduction == Reduction::Max,
         accumulate: bool = args.accumulate,
     };
-    // SAFETY: the plan covers the shape that was checked, and keeps within the scratch array.
+    // SAFETY: the layout covers the shape that was checked, and keeps within the scratch array.
     unsafe { gpu.launch(EntryPoint::reduce, grid, &parameters) }
 }
 

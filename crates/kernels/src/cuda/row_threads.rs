@@ -1,11 +1,11 @@
-//! The twins of the types in `device/row_threads.cuh` and `device/random.cuh`.
+//! The Rust mirrors of the types in `device/row_threads.cuh` and `device/random.cuh`.
 
 use super::launch::{BLOCK_THREADS, Grid, Pointer, quads_in};
 use crate::DropoutMask;
 
 const WARP_THREADS: usize = 32;
 
-/// The threads that work on one row. It follows from the width alone, and so does a sum's order.
+/// The number of threads for one row. It depends on the width alone, and so does a sum's order.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct RowThreads(u32);

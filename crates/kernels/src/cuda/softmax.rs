@@ -45,7 +45,7 @@ pub(super) fn softmax_tile(gpu: &Gpu, args: SoftmaxTile<'_>) -> Result<()> {
         tile: DeviceTile,
         running: Pointer = args.running,
     };
-    // SAFETY: the plan covers the tile that was checked, and the kernel checks the labels.
+    // SAFETY: the layout covers the tile that was checked, and the kernel checks the labels.
     unsafe { gpu.launch(EntryPoint::softmax_tile, grid, &parameters) }
 }
 
@@ -58,7 +58,7 @@ pub(super) fn softmax_totals(gpu: &Gpu, args: SoftmaxTotals<'_>) -> Result<()> {
         weights: Pointer = args.weights,
         totals: Pointer = args.totals,
     };
-    // SAFETY: by the check each label has its figures and its weight, and there are two totals.
+    // SAFETY: by the check each label has a running state and a weight, and there are two totals.
     unsafe { gpu.launch(EntryPoint::softmax_totals, grid, &parameters) }
 }
 
@@ -71,6 +71,6 @@ pub(super) fn softmax_gradient(gpu: &Gpu, args: SoftmaxGradient<'_>) -> Result<(
         weights: Pointer = args.weights,
         scale: Pointer = args.scale,
     };
-    // SAFETY: by the check each row of the tile has its figures and its weight.
+    // SAFETY: by the check each row of the tile has a running state and a weight.
     unsafe { gpu.launch(EntryPoint::softmax_gradient, grid, &parameters) }
 }

@@ -1,8 +1,8 @@
 //! Transfers between the host and a card, through pinned memory that is reused.
 //!
-//! A copy from ordinary memory makes the host wait for the card. Here an upload takes the next free
-//! stretch of an arena and returns, and the whole arena is free again after the next wait. The
-//! arena grows to the most that passes between two waits, up to a limit at which a transfer waits.
+//! A copy from pageable memory makes the host wait for the card. Here an upload takes the next free
+//! part of a pinned arena and returns. The whole arena is free again after the next wait. The arena
+//! grows to the most bytes copied between two waits; at its limit, a transfer waits.
 
 use std::ptr;
 
@@ -15,7 +15,7 @@ use crate::{Result, View, ViewMut};
 /// block while the host fills the next.
 const BLOCK_BYTES: usize = 2 << 20;
 
-/// The system cannot page pinned memory out, so there is a limit to what is polite.
+/// The system cannot page pinned memory out, so the arena's size is limited.
 const MAX_BYTES: usize = 64 << 20;
 
 /// Each piece starts on a cache line.
@@ -29,7 +29,7 @@ pub(super) struct Staging {
     busy_bytes: usize,
 }
 
-/// A run of bytes to copy, each end on the host or on the card.
+/// A range of bytes to copy. Each address may be on the host or on the card.
 #[derive(Clone, Copy)]
 pub(super) struct ByteCopy {
     pub from: usize,
@@ -47,7 +47,7 @@ impl ByteCopy {
     }
 
     /// # Safety
-    /// Both ends must be on the host and apart, and no queued copy may touch them.
+    /// Both ranges must be on the host and must not overlap, and no queued copy may touch them.
     pub unsafe fn copy_on_host(self) {
         let from = ptr::with_exposed_provenance::<u8>(self.from);
         // SAFETY: as the caller promises.
@@ -114,7 +114,7 @@ impl Staging {
         self.finish_downloads(&mut pending)
     }
 
-    /// Waits, and gives the pinned memory back.
+    /// Waits, and frees the pinned memory.
     pub fn release(&mut self) -> Result<()> {
         self.wait()?;
         while let Some(block) = self.blocks.pop() {
@@ -141,8 +141,8 @@ impl Staging {
     fn finish_downloads(&mut self, pending: &mut Vec<ByteCopy>) -> Result<()> {
         self.wait()?;
         for copy in pending.drain(..) {
-            // SAFETY: the run goes from the arena, which is at rest, into a view that `download`
-            // still borrows.
+            // SAFETY: the copy goes from the arena, which no queued copy touches after the wait,
+            // into a view that `download` still borrows.
             unsafe { copy.copy_on_host() };
         }
         Ok(())
@@ -157,7 +157,7 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        // If the wait fails, a copy may still be using the blocks, so they are left as they are.
+        // If the wait fails, a copy may still be using the blocks, so they are leaked.
         let _ = self.release();
     }
 }

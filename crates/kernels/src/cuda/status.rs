@@ -10,10 +10,10 @@ use crate::{Card, Error, Result};
 
 /// The outcome of a call into one of NVIDIA's libraries.
 pub(crate) trait Status<T>: Sized {
-    /// Names a call that asked for `bytes` of memory.
+    /// Converts the outcome of `call`, which tried to allocate `bytes`.
     fn allocating(self, bytes: usize, call: &'static str) -> Result<T>;
 
-    /// Names a call. It may still run out of memory, for needs of its own whose size is unknown.
+    /// Converts the outcome of `call`. Running out of memory is reported with a size of zero.
     fn named(self, call: &'static str) -> Result<T> {
         self.allocating(0, call)
     }

@@ -1,4 +1,4 @@
-//! A queue of work on a card, usable from any thread.
+//! A CUDA stream, usable from any thread.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ impl Stream {
         Self(device.cuda_stream())
     }
 
-    /// Another stream on the same card, with no order between the two.
+    /// A new stream on the same card, not ordered with this one.
     pub fn new_side(&self) -> Result<Self> {
         self.0.context().new_stream().map(Self).named("cuStreamCreate")
     }
@@ -29,7 +29,7 @@ impl Stream {
         CudaBlas::new(self.0.clone()).map(Arc::new).named("cublasCreate")
     }
 
-    /// The handle, for queueing work. Refuses while this thread is recording.
+    /// Binds the context and returns the handle. Fails while this thread is recording.
     pub fn bind(&self) -> Result<CUstream> {
         recording::expect_none_open()?;
         self.bind_even_if_recording()
@@ -37,8 +37,8 @@ impl Stream {
 
     /// Makes the card's context this thread's current one, and gives the stream's handle.
     ///
-    /// cudarc's own binding also returns whatever error an earlier drop stored, which must not
-    /// stop an update halfway. The next allocation reports such an error.
+    /// cudarc's own binding also returns any error that an earlier drop stored, which could stop an
+    /// update halfway. The next allocation reports such an error instead.
     pub fn bind_even_if_recording(&self) -> Result<CUstream> {
         // SAFETY: the stream keeps its context alive.
         unsafe { result::ctx::set_current(self.0.context().cu_ctx()) }.named("cuCtxSetCurrent")?;

@@ -1,4 +1,4 @@
-//! The launch of `device/strided.cu`, with a shape made as simple as its strides allow.
+//! The launch of `device/strided.cu`, after merging the shape's dimensions.
 
 use super::{
     Gpu,
@@ -75,8 +75,8 @@ fn combine(gpu: &Gpu, operation: Operation, shape: &[usize], operands: [Strided;
     unsafe { gpu.launch(EntryPoint::combine, Grid::over(items), &parameters) }
 }
 
-/// If an input is contiguous along another dimension than the innermost, makes that one the rows.
-/// Returns how many rows neighbouring threads should go down.
+/// If an input is contiguous along an outer dimension, makes that dimension the rows. Returns the
+/// number of rows in a band, which neighbouring threads go down.
 fn arrange_for_reading(dimensions: &mut [Dimension<3>]) -> usize {
     let Some((inner, outer)) = dimensions.split_first_mut() else { return 1 };
     let contiguous_axis = (0..2)

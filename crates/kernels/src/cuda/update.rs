@@ -1,4 +1,4 @@
-//! The launches of `device/update.cu`. Only a table too large for one launch takes another.
+//! The launches of `device/update.cu`. A call is one launch, unless it has too many tensors.
 
 use super::{
     Gpu,
@@ -7,10 +7,10 @@ use super::{
 };
 use crate::{FactoredUpdate, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, ViewMut};
 
-/// As on the device: what fits in a kernel's parameters.
+/// As in `device/update.cu`: the number of tensors that fit in a kernel's parameters.
 const MAX_SUMMED: usize = 250;
 const MAX_UPDATED: usize = if TARGET >= 70 { 256 } else { 42 };
-/// As on the device: the side of the square of weights that a block of a factored update takes.
+/// As in `device/update.cu`: the side of a block's square of weights in a factored update.
 const SIDE: usize = 64;
 
 pub(super) fn sum_squares(gpu: &Gpu, args: SumSquares<'_>) -> Result<()> {

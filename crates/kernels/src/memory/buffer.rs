@@ -9,14 +9,14 @@ use crate::{DType, Element, Error, Location, Result, View, ViewMut};
 /// A cache line, and the widest SIMD vector.
 const ALIGNMENT: usize = 64;
 
-/// Keeps a buffer's memory allocated, and gives no access to it. Work on a card that outlasts the
-/// call that started it holds a clone.
+/// Keeps a buffer's memory allocated, without access to it. Work on a card that continues after its
+/// call has returned holds a clone.
 pub(crate) type Allocation = Arc<dyn Any + Send + Sync>;
 
-/// A run of elements on one device. They can be reached only through its views.
+/// An array of elements on one device, accessible only through its views.
 #[derive(Debug)]
 pub struct Buffer {
-    /// A meta has none.
+    /// `None` for a meta buffer.
     allocation: Option<Allocation>,
     len: usize,
     address: usize,
@@ -68,7 +68,8 @@ impl Buffer {
     }
 
     /// Whether a [`Transfer`](crate::Transfer), a [`Recording`](crate::Recording) or a
-    /// [`CollectiveCall`](crate::CollectiveCall) still uses the memory, so that it must not be put to another use.
+    /// [`CollectiveCall`](crate::CollectiveCall) still uses the memory, which then must not be
+    /// reused.
     pub fn is_busy(&self) -> bool {
         self.allocation.as_ref().is_some_and(|allocation| Arc::strong_count(allocation) > 1)
     }

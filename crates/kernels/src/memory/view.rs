@@ -1,4 +1,4 @@
-//! Borrowed runs of elements on any device: the one way that kernels reach memory.
+//! Slices of elements on any device. Kernels reach memory only through these.
 
 use std::{fmt, ops::Range};
 
@@ -66,12 +66,12 @@ macro_rules! elements {
 }
 elements!(f32 => F32, f16 => F16, bf16 => BF16, u32 => U32);
 
-/// Whose memory an address points into.
+/// The device that an address belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Location {
-    /// The host's.
+    /// Host memory.
     Cpu,
-    /// That of the card with this CUDA ordinal.
+    /// The memory of the card with this CUDA ordinal.
     Cuda(usize),
 }
 
@@ -84,7 +84,7 @@ pub struct View<'a> {
     location: Location,
     /// Whether there is no memory behind the address.
     is_meta: bool,
-    /// That of the buffer, unless the elements are a slice's. Memory on a card always has one.
+    /// The buffer's allocation, or `None` for a Rust slice. Memory on a card always has one.
     #[cfg_attr(
         not(feature = "cuda"),
         expect(dead_code, reason = "only a card uses memory after a call")
@@ -105,7 +105,7 @@ impl<'a> View<'a> {
         Self { address, len, dtype, location, is_meta: false, allocation }
     }
 
-    /// Elements that do not exist. No real kernel accepts them, and the host cannot read them.
+    /// A view without memory. No real kernel accepts it, and the host cannot read it.
     pub(crate) fn meta(len: usize, dtype: DType, location: Location) -> Self {
         Self { address: 0, len, dtype, location, is_meta: true, allocation: None }
     }
@@ -114,13 +114,13 @@ impl<'a> View<'a> {
         self.is_meta
     }
 
-    /// What to hold for as long as a card is to use the elements after the borrow has ended.
+    /// Hold a clone of this while a card uses the elements after the borrow has ended.
     #[cfg(feature = "cuda")]
     pub(crate) fn allocation(&self) -> Option<&'a Allocation> {
         self.allocation
     }
 
-    /// The size of the elements together.
+    /// The size of the view in bytes.
     pub fn byte_len(&self) -> usize {
         self.len * self.dtype.bytes()
     }
@@ -208,12 +208,12 @@ impl<'a> ViewMut<'a> {
         self.0
     }
 
-    /// Gives up writing.
+    /// Converts to a read-only view.
     pub fn into_view(self) -> View<'a> {
         self.0
     }
 
-    /// The same elements, for a shorter time.
+    /// Borrows the view for a shorter lifetime.
     pub fn reborrow(&mut self) -> ViewMut<'_> {
         ViewMut(self.0)
     }

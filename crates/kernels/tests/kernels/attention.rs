@@ -139,7 +139,7 @@ fn check(device: &Device, case: Case<'_>) -> Result<()> {
     })?;
     scratch.read();
 
-    // A score's rounding is its probability's, and a card rounds that once more for the product.
+    // A score's absolute error is its probability's relative error. A card rounds once more.
     let scores = 1.0 + shift * shift * (width as f64).sqrt();
     let error = 2e-6 * scores + if device.is_cpu() { 0.0 } else { rounding(dtype) };
     let names = ["output", "queries' gradient", "keys' gradient", "values' gradient"];

@@ -10,7 +10,7 @@ use crate::support::*;
 const SHAPES: [(usize, usize); 6] = [(0, 4), (3, 1), (150, 7), (5, 64), (43, 770), (3, 2051)];
 const EPSILON: f32 = 1e-5;
 
-/// The mean, and the inverse of the spread.
+/// The mean, and the inverse standard deviation.
 fn statistics_of(row: &[f64]) -> [f64; 2] {
     let mean = row.iter().sum::<f64>() / row.len() as f64;
     let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;

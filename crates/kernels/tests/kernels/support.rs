@@ -125,7 +125,7 @@ impl Device {
         let mut values = vec![T::zeroed(); buffer.view().len()];
         self.backend.download(&mut [(buffer.view(), values.as_mut_slice().into())]).unwrap();
         let values = Vec::from_iter(values.into_iter().map(Into::into));
-        // A NaN's sign and payload are nobody's promise.
+        // A NaN's sign and payload are unspecified.
         let bits =
             values.iter().map(|value: &f64| if value.is_nan() { 1 } else { value.to_bits() });
         self.bits_read.borrow_mut().write(bytemuck::cast_slice(&Vec::from_iter(bits)));

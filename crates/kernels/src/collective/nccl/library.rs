@@ -1,4 +1,4 @@
-//! NCCL's functions, found at run time so that a program also starts where it is missing.
+//! NCCL's functions, loaded at run time so that a program also starts without NCCL.
 
 use std::{
     env,
@@ -20,7 +20,7 @@ pub(super) struct Id(pub [u8; 128]);
 pub(super) const FLOAT32: c_int = 7;
 pub(super) const SUM: c_int = 0;
 
-/// A card's address is never followed by the host, so it can be a number.
+/// A device address. The host never dereferences it, so an integer will do.
 type Address = usize;
 
 /// The signatures are those of `nccl.h`, and have stayed the same through NCCL 2.

@@ -1,4 +1,4 @@
-//! Collectives on a stream of their own, beside a card's kernels.
+//! Collectives on a side stream, overlapping with a card's kernels.
 
 mod library;
 mod peers;
@@ -14,15 +14,15 @@ use crate::{
     memory::Allocation,
 };
 
-/// One card's end of a group of cards.
+/// One card's NCCL communicator.
 pub struct Communicator {
     nccl: &'static Nccl,
-    /// NCCL lets only one thread at a time use it.
+    /// NCCL allows one thread at a time to use a handle.
     handle: Mutex<Handle>,
     backend: Backend,
     main: Stream,
     side: Stream,
-    /// The `side` of each of the group's cards in this process.
+    /// The side streams of all the group's cards in this process.
     group: Vec<Stream>,
 }
 
@@ -33,25 +33,25 @@ unsafe impl Sync for Communicator {}
 
 /// A card's part in one collective.
 ///
-/// It keeps its buffer allocated. Values that other work touches before it is dropped are
-/// unspecified. Dropping it orders the card's later work behind the collective, and does not wait.
+/// The call keeps its buffer allocated. Values that other work touches before the call is dropped
+/// are unspecified. Dropping it does not wait, but orders the card's later work after it.
 pub struct CollectiveCall {
     communicator: Arc<Communicator>,
     address: usize,
     len: usize,
     ready: Event,
     done: Event,
-    /// A field outlives `drop`, so a free is queued behind the collective.
+    /// Fields are dropped after `drop` runs, so a free is queued after the collective.
     _allocation: Option<Allocation>,
 }
 
 impl Communicator {
-    /// Says why NCCL cannot be used, if it cannot.
+    /// Fails, with the reason, if NCCL cannot be used.
     pub fn check() -> Result<()> {
         Nccl::get().map(drop)
     }
 
-    /// The name of a new group, for one process to make and all to [`join`](Self::join).
+    /// A new group's id. One process makes it, and all pass it to [`join`](Self::join).
     pub fn new_id() -> Result<Vec<u8>> {
         let (nccl, mut id) = (Nccl::get()?, Id([0; _]));
         // SAFETY: `id` has NCCL's size.
@@ -74,7 +74,7 @@ impl Communicator {
         own.nccl.check("ncclCommInitRank", status).map(|()| own)
     }
 
-    /// A group of this process's cards, ranked in this order.
+    /// Communicators for cards of this process, ranked in the given order.
     pub fn among(backends: &[&Backend]) -> Result<Vec<Self>> {
         let nccl = Nccl::get()?;
         let mut all: Vec<Self> =
@@ -98,7 +98,7 @@ impl Communicator {
         Ok(all)
     }
 
-    /// Offers `values`, as the work that is queued so far will leave them, to a [`CollectiveCall::launch`].
+    /// Prepares `values` for a [`CollectiveCall::launch`], which runs after the work queued so far.
     pub fn prepare(self: &Arc<Self>, values: ViewMut<'_>) -> Result<CollectiveCall> {
         let len = values.view().len();
         let check = self.backend.check("prepare", self.backend.location());
@@ -121,8 +121,8 @@ impl Drop for Communicator {
     fn drop(&mut self) {
         let handle = *self.handle.get_mut();
         if !handle.is_null() && self.group.iter().all(|side| side.wait().is_ok()) {
-            // With nothing left to break off, this only frees. `ncclCommDestroy` would also wait
-            // for the machine's other ranks, which may be waiting for this one elsewhere.
+            // No work is pending, so aborting only frees. `ncclCommDestroy` would also wait for the
+            // machine's other ranks, which could deadlock.
             // SAFETY: this is the handle's last use, and its work has run.
             unsafe { (self.nccl.abort)(handle) };
         }
@@ -130,8 +130,9 @@ impl Drop for Communicator {
 }
 
 impl CollectiveCall {
-    /// Queues a collective for all of this process's cards at once, from any thread. So none of
-    /// them ever waits, inside a kernel, for a thread that is itself waiting for the driver.
+    /// Queues a collective for all of this process's cards in one call, from any thread. With
+    /// separate calls, one card could wait inside a kernel for a thread that is blocked in the
+    /// driver.
     pub fn launch(collective: Collective, calls: &[&Self]) -> Result<()> {
         let nccl = Nccl::get()?;
         if calls.iter().any(|call| call.len != calls[0].len) {
@@ -150,7 +151,7 @@ impl CollectiveCall {
             .try_for_each(|(call, handle)| call.queue(collective, **handle));
         // SAFETY: this thread has started a group.
         let ended = nccl.check("ncclGroupEnd", unsafe { (nccl.group_end)() });
-        // Even after a failure, the events must follow what was queued.
+        // Record the events even after a failure, because some calls may have been queued.
         calls.iter().try_for_each(|call| call.done.record())?;
         queued.and(ended)
     }
@@ -180,7 +181,7 @@ impl CollectiveCall {
 
 impl Drop for CollectiveCall {
     fn drop(&mut self) {
-        // Only a broken context makes this fail, and its next call reports that.
+        // This fails only in a broken context, whose next call reports the error.
         let _ = self.done.make_wait(&self.communicator.main);
     }
 }

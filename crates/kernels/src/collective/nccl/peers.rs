@@ -1,7 +1,7 @@
 //! Lets the cards of one process reach each other's buffers.
 //!
-//! Within a process NCCL may read and write a peer's buffer directly. The peer access that it turns
-//! on for that does not cover the driver's pools, from which all of tealight's buffers come.
+//! Within a process NCCL may read and write a peer's buffer directly. The peer access that NCCL
+//! enables does not cover the driver's memory pools, from which all of tealight's buffers come.
 
 use std::{ffi::c_int, mem};
 
@@ -14,7 +14,7 @@ const ON_CARD: c_int = 1;
 /// `CU_MEM_ACCESS_FLAGS_PROT_READWRITE`
 const READ_AND_WRITE: c_int = 3;
 
-/// Opens each card's pool to those of the others that have a direct way to it.
+/// Gives each card access to the pools of the cards that it can reach directly.
 pub(super) fn open_pools(backends: &[&Backend]) -> Result<()> {
     let context = |backend: &&Backend| {
         Ok(backend.candle_device().as_cuda_device()?.cuda_stream().context().clone())

@@ -31,8 +31,8 @@ impl<'a> Head<'a> {
         Self { inputs, number, queries, keys }
     }
 
-    /// The room for a matrix like the keys, for a tile of queries, and for their scores: as rows
-    /// or as panels, and either way round.
+    /// The scratch lengths of a key matrix, a tile of queries and a tile of scores. Each is enough
+    /// for rows or for panels, transposed or not.
     pub fn matrix_lens(&self) -> [usize; 3] {
         let (keys, width) = (padded(self.keys.len()), self.inputs.heads.width);
         let tile = self.queries.len().min(TILE).next_multiple_of(LANES);
@@ -40,7 +40,7 @@ impl<'a> Head<'a> {
         [like_keys, Panels::len(tile, width), tile * keys]
     }
 
-    /// This head's part of a matrix like the queries, and of others like the keys.
+    /// Prefetchers for this head's part of some query-shaped and some key-shaped matrices.
     pub fn prefetchers<const QUERIES: usize, const KEYS: usize>(
         &self,
         like_queries: [View<'a>; QUERIES],
@@ -83,7 +83,7 @@ impl<'a> Head<'a> {
         });
     }
 
-    /// Packs this head's rows of a matrix like the keys, or their transpose, with padding of zeros.
+    /// Packs this head's rows of a key-shaped matrix, or their transpose, padded with zeros.
     pub fn pack_keys<'b>(
         &self,
         source: View<'_>,
@@ -145,7 +145,7 @@ fn copy_row(source: View<'_>, out: ViewMut<'_>) {
     }
 }
 
-/// Whole vectors, and at least one, so that no loop over a row of scores has a ragged end.
+/// Rounds up to whole vectors, at least one, so that loops over scores have no remainder.
 pub(super) fn padded(keys: usize) -> usize {
     keys.max(1).next_multiple_of(LANES)
 }

@@ -24,10 +24,10 @@ use crate::{Attention, AttentionBackward, AttentionInputs, Matrix, Result, View}
 /// The fewest scores that are worth handing to another thread.
 const GRAIN: usize = 4 * 1024;
 
-/// Runs `work` on each head, with room for so many matrices like its keys, queries and scores.
+/// Runs `work` on each head. `matrices` counts the key, query and score matrices of scratch space.
 ///
-/// A head's rows are short and far apart, so the hardware does not foresee them. `work` also gets
-/// the next head's part of the matrices that are like the queries and like the keys, to fetch.
+/// A head's rows are short and far apart, which defeats the hardware prefetcher. So `work` also
+/// gets prefetchers for the next head's part of `like_queries` and `like_keys`.
 fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     inputs: AttentionInputs<'a>,
     (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
@@ -48,7 +48,7 @@ fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     let (tasks, next) = (order.len() * heads.count, AtomicUsize::new(0));
     let threads = pool::threads().min(tasks).min(cost / GRAIN).max(1);
     let head = |task: usize| Head::new(inputs, order[task / heads.count], task % heads.count);
-    // Neighbouring heads share pages, so a thread takes several while there are plenty.
+    // Neighbouring heads share pages, so a thread claims several while many are left.
     let claim = || {
         let batch = tasks.saturating_sub(next.load(Ordering::Relaxed)) / (4 * threads);
         let count = batch.clamp(1, heads.count);
@@ -74,7 +74,7 @@ fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     outcome.into_inner()
 }
 
-/// Takes `COUNT` pieces of `len` off the front of the room.
+/// Splits `COUNT` pieces of `len` off the front of the scratch space.
 fn take<'a, const COUNT: usize>(scratch: &mut &'a mut [f32], len: usize) -> [&'a mut [f32]; COUNT] {
     std::array::from_fn(|_| {
         scratch.split_off_mut(..len).expect("the scratch space was sized for the head")

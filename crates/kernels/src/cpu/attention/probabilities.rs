@@ -15,7 +15,7 @@ pub(super) const LANES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) struct Query {
-    /// How many of the first keys it sees.
+    /// The query sees the keys `0..visible`.
     pub visible: usize,
     pub score_scale: f32,
     pub dropout: Option<QueryDropout>,
@@ -39,14 +39,14 @@ impl QueryDropout {
     }
 }
 
-/// Rows are too short for `fold_lanes`, which would leave much of one to its scalar end.
+/// Rows are too short for `fold_lanes`, whose scalar remainder loop would do much of the work.
 #[inline(always)]
 fn fold(row: &[f32], start: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
     let mut lanes = [start; LANES];
     for vector in row.as_chunks::<LANES>().0 {
         lanes = std::array::from_fn(|lane| merge(lanes[lane], vector[lane]));
     }
-    // Otherwise the compiler lays the lanes out to suit the scalar end of this fold.
+    // Otherwise the compiler arranges the vector lanes to suit the scalar code below.
     let lanes = std::hint::black_box(lanes);
     let halves: [f32; 8] = std::array::from_fn(|lane| merge(lanes[lane], lanes[lane + 8]));
     let [a, b, c, d] = std::array::from_fn(|lane| merge(halves[lane], halves[lane + 4]));
@@ -54,7 +54,7 @@ fn fold(row: &[f32], start: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
 }
 
 impl Query {
-    /// Leaves the probabilities, up to the factor that it returns.
+    /// Replaces scores by unnormalised probabilities, and returns the factor that normalises them.
     #[inline(always)]
     fn exponentiate(self, math: Math, scores: &mut [f32]) -> f32 {
         if self.visible == 0 {
@@ -82,7 +82,7 @@ impl Query {
         });
     }
 
-    /// Does the same, and replaces the weights' gradients in `gradients` by those of the scores.
+    /// Like `turn_into_weights`, and replaces the weights' gradients by the scores' gradients.
     pub fn differentiate(self, scores: &mut [f32], gradients: &mut [f32]) {
         vectorized!(|math| {
             let inverse_sum = self.exponentiate(math, scores);

@@ -5,7 +5,7 @@
 //! crate's one known exception. The mode covers only a product's loops, where such a change could
 //! do no more than keep a denormal number.
 
-/// While it lives, this thread reads and writes denormal floats as zeros. Then its mode is as before.
+/// Until dropped, makes this thread read and write denormal floats as zeros.
 pub(super) struct FlushToZero {
     #[cfg(target_arch = "x86_64")]
     before: u32,

@@ -1,4 +1,4 @@
-//! The innermost loops for an instruction set and a type, and the operands in the form they read.
+//! Chooses the microkernel for an instruction set and a type, and packs operands for it.
 
 use std::{iter::zip, ops::Range};
 
@@ -18,9 +18,9 @@ use crate::{
     },
 };
 
-/// The steps of the deepest layer.
+/// The most steps in one slab of depth.
 pub(super) const MAX_STEPS: usize = 256;
-/// The most rows that are cut into two bands of which neither has all rows.
+/// Up to this many rows are split into two equal bands, both shorter than [`ROWS`].
 pub(super) const THIN_ROWS: usize = ROWS + 3;
 
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl Microkernel {
         Self { panel_width: V::PER_ROW * V::LANES, takes_pairs, multiply: tile::multiply::<V> }
     }
 
-    /// The words that hold so much depth.
+    /// The number of 32-bit words that hold `depth` elements.
     pub fn steps(self, depth: usize) -> usize {
         if self.takes_pairs { depth.div_ceil(2) } else { depth }
     }
@@ -78,7 +78,7 @@ impl Microkernel {
     /// Writes a part of the right operand as a row of panels, and pads the last with zeros.
     pub fn pack(self, block: Matrix<'_>, out: &mut [f32]) {
         let width = self.panel_width;
-        // A few stored rows at a time are read from end to end, as the hardware's prefetcher likes.
+        // Reading a few whole stored rows at a time suits the hardware prefetcher.
         let is_short = block.columns <= tile::MAX_PANEL_WIDTH;
         let rows_at_once = if block.transposed || is_short { block.rows } else { 8 };
         for rows in spans(0..block.rows, rows_at_once) {
@@ -102,7 +102,8 @@ impl Microkernel {
     }
 }
 
-/// Cuts rows into bands. With under four rows a tile waits for its own sums, so the last two share.
+/// Splits rows into bands. A tile of under four rows stalls on its own sums, so the last two bands
+/// divide their rows evenly.
 pub(super) fn bands(rows: usize) -> impl Iterator<Item = Range<usize>> {
     let mut start = 0;
     std::iter::from_fn(move || {

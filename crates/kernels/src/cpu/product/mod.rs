@@ -1,9 +1,10 @@
 //! The matrix product.
 //!
-//! A task is a rectangle of the output, which one thread computes from start to end. For each
-//! layer of depth it packs a block of the right operand into panels that stay in the second cache,
-//! and sweeps the left operand's rows across them. An element's sum depends on the depth alone:
-//! not on the tasks, the threads, the other rows, or whether the right operand came packed.
+//! A task is a rectangle of the output, which one thread computes from start to end. The depth (the
+//! inner dimension) is split into slabs. For each slab, the thread packs a block of the right
+//! operand into panels that stay in the L2 cache, and multiplies the left operand's rows by them.
+//! The order of an element's sum depends on the depth alone: not on the tasks, the threads, the
+//! other rows, or whether the right operand was packed beforehand.
 
 mod denormals;
 mod microkernel;

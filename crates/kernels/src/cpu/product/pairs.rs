@@ -26,7 +26,7 @@ pub(super) enum Paired {
 }
 
 impl Paired {
-    /// The words that hold so many rows and columns.
+    /// The rows and columns of words that hold a matrix of this shape.
     fn words(self, [rows, columns]: [usize; 2]) -> [usize; 2] {
         match self {
             Self::Rows => [rows.div_ceil(2), columns],
@@ -78,7 +78,7 @@ pub(super) fn read(matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stri
     }
 }
 
-/// Makes words of the stored matrix, and transposes those.
+/// Pairs the elements of the stored matrix into words, and transposes the words.
 fn read_transposed(matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stride: usize) {
     const COLUMNS: usize = 32;
     let mut cast = CastBuffer::new();
@@ -94,7 +94,7 @@ fn read_transposed(matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stri
     }
 }
 
-/// The instruction as Intel's manual defines it, so that any machine can test all that is around it.
+/// The instruction as Intel's manual defines it, so that any machine can test the code around it.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Emulated([f32; 16]);

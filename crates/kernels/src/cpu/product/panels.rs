@@ -1,7 +1,7 @@
 //! The right operand in the order that tiles read it.
 //!
-//! Each layer of depth is a row of panels, and each panel is `[steps, panel width]`, contiguous.
-//! The last panel is padded with zeros.
+//! Each slab of depth is a row of panels, and each panel is `[steps, panel width]`, contiguous. The
+//! last panel is padded with zeros.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// Room for the panels of any type.
+/// The packed length of a matrix, which is enough for any type.
 pub fn packed_len(rows: usize, columns: usize) -> Option<usize> {
     columns.checked_next_multiple_of(MAX_PANEL_WIDTH)?.checked_mul(rows)
 }
@@ -26,7 +26,7 @@ pub fn check_len(kernel: &'static str, matrix: Matrix<'_>, packed: View<'_>) -> 
     Check::new(kernel, Location::Cpu, false).exactly("packed", packed, len)
 }
 
-/// Where the panels for some columns of one layer are, in what [`pack`] made of a matrix.
+/// The position of one slab's panels for some columns, in the output of [`pack`].
 pub(super) fn place(
     matrix: Matrix<'_>,
     slab: &Range<usize>,

@@ -1,4 +1,4 @@
-//! How a product is cut into layers of depth and into tasks.
+//! How a product is split into tasks.
 
 use std::ops::Range;
 
@@ -8,23 +8,23 @@ use super::{
 };
 use crate::{DType, Product, cpu::parallel::TASKS_PER_THREAD};
 
-/// The widest task.
+/// The most columns in a task.
 const MAX_COLUMNS: usize = 1024;
-/// The most floats in a block of panels: 256 KiB. The second cache holds the next block too.
+/// The most floats in a block of panels: 256 KiB, so that the L2 cache holds the next block too.
 const BLOCK: usize = 64 * 1024;
-/// A block's panels at full depth, since narrow panels tend to come with a small second cache.
+/// The most panels in a block at full depth. CPUs with narrow panels tend to have a small L2 cache.
 const PANELS: usize = 8;
-/// With at most this many rows, a block that is not packed yet is half as wide. It is used up so
-/// soon that the cache must hold it, its source and the next source at once.
+/// With at most this many rows, a block that is not yet packed is half as wide. Such a block is
+/// finished so soon that the cache must hold it, its source and the next source at once.
 const FEW_ROWS: usize = 128;
-/// Each task packs the right operand anew, which costs a few percent with this many rows.
+/// The fewest rows in a task. Packing the right operand for each task then costs a few percent.
 const MIN_ROWS: usize = 32 * ROWS;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 128 * 1024;
-/// With this many rows, narrow panels arrive from the last cache as fast as they are multiplied.
+/// With this many rows, narrow panels arrive from the last-level cache as fast as they are used.
 const STREAMING_ROWS: usize = 4 * ROWS;
-/// Where it costs little, each thread's last rectangle is several tasks, so that the threads finish
-/// together even if one is slower. These are their quarters of its rows.
+/// Where it costs little, each thread's last rectangle is split into several tasks, so that the
+/// threads finish together even if one is slower. These ranges are in quarters of its rows.
 const LAST_PIECES: [Range<usize>; 3] = [0..2, 2..3, 3..4];
 
 /// The size of the fewest equal parts of `len` that are at most `limit`, a multiple of `unit`.
@@ -70,7 +70,7 @@ impl Partition {
         let steps = kernel.steps(kernel.slab_depth(depth));
         let is_unpacked = args.packed_right.is_none();
         let panels = match args.left.data.dtype() {
-            // Thin bands pack nothing, and like long runs.
+            // Thin bands pack nothing, and are faster on long rows.
             DType::F32 if is_unpacked && rows <= THIN_ROWS && !args.right.transposed => 2 * PANELS,
             DType::F32 if is_unpacked && rows <= FEW_ROWS => PANELS / 2,
             DType::F32 => PANELS,
@@ -90,7 +90,7 @@ impl Partition {
         let row_parts = wanted.div_ceil(across).min(most_row_parts).max(for_all_threads);
         let row_parts = balanced(row_parts, batches * across);
         let mut task_rows = rows.div_ceil(row_parts).next_multiple_of(ROWS);
-        // In a recurrent layer, a thread that keeps to its own sequences finds them in its cache.
+        // In a recurrent layer, a thread that always gets the same rows finds them in its cache.
         let keeps_to_rows = args.packed_right.is_some()
             && kernel.panel_width < MAX_PANEL_WIDTH
             && (STREAMING_ROWS..=MIN_ROWS).contains(&(rows / threads));
@@ -98,7 +98,7 @@ impl Partition {
             task_rows = rows.div_ceil(threads);
         }
         if args.out.view().dtype() != DType::F32 {
-            // The task's sums wait in the workspace until they are rounded.
+            // The task's float32 sums must fit in the workspace until they are rounded.
             task_rows = even_part(task_rows, 2 * MIN_ROWS, ROWS);
         }
         let ends_in_pieces = threads > 1 && (keeps_to_rows || task_rows >= 4 * MIN_ROWS);
@@ -109,7 +109,7 @@ impl Partition {
         self.batches * self.rows.div_ceil(self.task_rows) * self.columns.div_ceil(self.task_columns)
     }
 
-    /// How many threads have a run of rectangles that ends in pieces.
+    /// The number of threads whose last rectangle is split into pieces.
     fn shares(&self) -> usize {
         if self.ends_in_pieces { self.threads.min(self.rectangles()) } else { 0 }
     }
@@ -118,7 +118,7 @@ impl Partition {
         self.rectangles() + self.shares() * (LAST_PIECES.len() - 1)
     }
 
-    /// There is none past the end, or for a piece of a rectangle that is too small to have it.
+    /// `None` past the last task, and for an empty piece of a small rectangle.
     pub fn task(&self, number: usize) -> Option<Task> {
         let (shares, tasks) = (self.shares(), self.tasks());
         if number >= tasks || shares == 0 {

@@ -25,12 +25,12 @@ pub(in crate::cpu) struct Extent {
 }
 
 impl<'a> Panels<'a> {
-    /// The room for a matrix.
+    /// The scratch length for packing a matrix.
     pub fn len(rows: usize, columns: usize) -> usize {
         rows * columns.next_multiple_of(MAX_PANEL_WIDTH)
     }
 
-    /// Packs a matrix, and adds zeros up to so many columns.
+    /// Packs a matrix, padded with zeros to `columns` columns.
     pub fn new(matrix: Matrix<'_>, columns: usize, scratch: &'a mut [f32]) -> Self {
         let kernel = Microkernel::chosen(DType::F32);
         let [filled, len] = [matrix.columns, columns]
@@ -42,8 +42,7 @@ impl<'a> Panels<'a> {
         Self { words: &scratch[..len], rows: matrix.rows, kernel }
     }
 
-    /// Multiplies by the first rows and columns of the panels. Rows of `left` and of `out` start
-    /// their strides apart, and `ahead` is fetched meanwhile.
+    /// Multiplies `left` by the panels' first rows and columns, and advances `ahead` meanwhile.
     pub fn multiply(
         self,
         (left, left_stride): (&[f32], usize),

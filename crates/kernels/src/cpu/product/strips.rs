@@ -1,4 +1,4 @@
-//! A shallow product that is never stored: each run of it is handed over while in the first cache.
+//! A product of small depth that is never stored: each piece is used while it is in the L1 cache.
 
 use std::{iter::zip, ops::Range};
 
@@ -16,10 +16,10 @@ use crate::{
     },
 };
 
-/// The rows of the left operand that are fetched at one time, and the room for each.
+/// The rows of the left operand that are copied at one time, and their stride in the copy.
 const STRIP: usize = 8 * ROWS;
 const STRIP_STRIDE: usize = FactoredUpdate::MAX_DEPTH + 16;
-/// The longest run, a multiple of every panel's width.
+/// The most columns in a piece: a multiple of every panel's width.
 const RUN: usize = 512;
 /// The weights, and the most states that a rule keeps.
 const MAX_UPCOMING: usize = 3;
@@ -41,10 +41,10 @@ impl<'a> Strips<'a> {
         Self { left, panels: scratch, width: right.columns }
     }
 
-    /// Shows `take` every run of these rows, with the place of its first element among theirs.
+    /// Calls `take` on each piece of these rows, with its offset from the start of the first row.
     ///
-    /// `upcoming` are the addresses of arrays shaped as those rows, which `take` is going to
-    /// read. They are fetched in the shadow of the arithmetic.
+    /// `upcoming` holds the addresses of arrays, shaped as those rows, that `take` will read. They
+    /// are prefetched during the arithmetic.
     pub fn for_each_run(
         &self,
         rows: Range<usize>,
@@ -66,7 +66,7 @@ impl<'a> Strips<'a> {
             for band_rows in bands(own.len()) {
                 let first_row = own.start - rows.start + band_rows.start;
                 for run in spans(0..width, RUN) {
-                    // The companions are asked for in order, a band's rows ahead of their use.
+                    // Prefetch `upcoming` in order, one band of rows ahead of its use.
                     let first = (first_row + ROWS) * width + run.start * band_rows.len();
                     let [offset, bytes] =
                         [first, band_rows.len() * run.len()].map(|len| len * size_of::<f32>());

@@ -56,7 +56,7 @@ impl<'a> Operands<'a> {
         self.out.view().dtype() == DType::F32
     }
 
-    /// The room for a block of panels, for a strip, and for a task's sums.
+    /// The workspace lengths for a block of panels, for a strip, and for a task's sums.
     fn workspace_parts(&self) -> [usize; 3] {
         let steps = self.kernel.steps(self.kernel.slab_depth(self.left.columns));
         let columns = self.partition.task_columns;
@@ -125,7 +125,7 @@ impl<'a> Operands<'a> {
                 };
                 let rows_left = task.rows.end - rows.start;
                 let ahead = &mut ahead[..=usize::from(rows_left <= 2 * STRIP)];
-                // A short last strip is too little time for the next block, so it counts with this.
+                // A short last strip leaves too little time to prefetch, so count it with this one.
                 let span = if rows_left <= STRIP + STRIP / 2 { rows_left } else { rows.len() };
                 Prefetcher::spread(ahead, self.kernel.advances(span, task.columns.len(), steps));
                 for in_strip in bands(rows.len()) {
@@ -143,17 +143,17 @@ impl<'a> Operands<'a> {
                         out_stride: sums.stride,
                         accumulate: self.accumulate || slab.start > 0,
                     };
-                    // SAFETY: the strip and the panels are as deep as the layer and cover the band,
-                    // which lies inside the task. Only this thread's room is packed into.
+                    // SAFETY: the strip and the panels are as deep as the slab and cover the band,
+                    // which lies inside the task. Packing writes only to this thread's workspace.
                     unsafe { (self.kernel.multiply)(&band, ahead) };
-                    // A band of all rows has packed the panels.
+                    // A band of `ROWS` rows has packed the panels while reading them.
                     unpacked = unpacked.filter(|_| band.rows < ROWS);
                 }
             }
         }
     }
 
-    /// A block's panels and, if the whole ones are left to the bands, where their rows lie.
+    /// A block's panels and, if the bands are to pack the whole ones, their source and stride.
     fn panels(
         &self,
         block: Matrix<'_>,
@@ -172,7 +172,7 @@ impl<'a> Operands<'a> {
         (scratch.as_mut_ptr(), is_plain.then(|| (slice::<f32>(block.data).as_ptr(), block.stride)))
     }
 
-    /// What a task reads of the right operand in one layer: one long row, if that came packed.
+    /// A task's block of the right operand in one slab. A packed operand gives one long row.
     fn right_block(&self, task: &Task, slab: &Range<usize>) -> Matrix<'a> {
         let Some(packed) = self.packed_right else {
             return part(batch(self.right, task.batch), slab, &task.columns);
@@ -181,7 +181,7 @@ impl<'a> Operands<'a> {
         Matrix::new(panels, 1, panels.len())
     }
 
-    /// The first strip and the block that this thread is likely to need after this layer.
+    /// Prefetchers for the strip and the block that this thread will probably need after this slab.
     fn operands_after(&self, task: &Task, number: usize, slab: &Range<usize>) -> [Prefetcher; 2] {
         let depth = self.left.columns;
         let operands = |task: &Task, start: usize| {

@@ -1,5 +1,5 @@
-//! A band of too few rows to pay for packing. It reads the right operand where that lies, row after
-//! row as memory likes it, and keeps its sums in the first cache. They get a tile's bits.
+//! A band with too few rows to make packing worthwhile. It reads the right operand in place, row
+//! after row, and keeps its sums in the L1 cache. The sums have the same bits as a tile's.
 
 use std::{mem::MaybeUninit, ops::Range};
 
@@ -11,7 +11,7 @@ use crate::cpu::{parallel::spans, prefetch::prefetch};
 
 /// The most columns that are summed at one time, a multiple of every vector's length.
 const RUN: usize = 512;
-/// How many rows of the right operand are asked for before their use.
+/// How many rows ahead the right operand is prefetched.
 const STEPS_AHEAD: usize = 16;
 
 /// Computes the band's first columns, which are whole vectors, from its unpacked operand.
@@ -64,7 +64,7 @@ unsafe fn add_steps<V: Vector, const STEPS: usize>(
         for row in 0..band.rows {
             let (left, sums) = (band.left.add(row * band.left_stride + first), sums.add(row * RUN));
             let factors = left.cast::<[f32; STEPS]>().read();
-            // The rows share the asking, so that it goes on all the time.
+            // Each row does a part of the prefetching, which spreads it evenly over time.
             let prefetches: [bool; STEPS] = std::array::from_fn(|step| step % band.rows == row);
             for at in (0..run.len()).step_by(V::LANES) {
                 let mut sum = V::load(sums.add(at));

@@ -8,12 +8,12 @@ use std::mem::MaybeUninit;
 use super::{thin, vector::Vector};
 use crate::cpu::prefetch::{CACHE_LINE, Prefetcher, prefetch};
 
-/// The most rows in a tile. Rows a power of two apart share a set of the first cache, which has
-/// eight ways; with six, the left operand can be read where it lies.
+/// The most rows in a tile. Rows a power of two apart fall in one set of the eight-way L1 cache.
+/// Six rows fit in a set, so the left operand can be read in place.
 pub(super) const ROWS: usize = 6;
 /// The most columns in a tile, on any instruction set.
 pub(super) const MAX_PANEL_WIDTH: usize = 64;
-/// Steps between two requests to a [`Prefetcher`].
+/// The steps between two calls of [`Prefetcher::advance`].
 pub(super) const UNROLL: usize = 4;
 
 /// A row of tiles: `out = left × panels` or `out += left × panels`.
@@ -29,8 +29,8 @@ pub(super) struct Band {
     /// Each is `[steps, panel width]`, contiguous.
     pub panels: *const f32,
     pub panel_stride: usize,
-    /// Where the rows of the whole panels still lie, and their stride. The band then reads them from
-    /// there. If it has all rows, it writes those panels in the shadow of its arithmetic.
+    /// The source and stride of whole panels that are not yet packed. The band reads the source
+    /// and, if it has [`ROWS`] rows, packs the panels during its arithmetic.
     pub unpacked: Option<(*const f32, usize)>,
     /// `[rows, columns]`.
     pub out: *mut f32,
@@ -38,7 +38,7 @@ pub(super) struct Band {
     pub accumulate: bool,
 }
 
-/// Computes a band, and meanwhile works through what is to be fetched, in order.
+/// Computes a band, and meanwhile advances the prefetchers in order.
 ///
 /// # Safety
 /// The machine must run the instruction set, the band's pointers must be valid for their shapes,
@@ -188,7 +188,7 @@ unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, con
         let group_steps = if PACKS && VECTORS > 2 { std::hint::black_box(UNROLL) } else { UNROLL };
         for group in 0..steps / UNROLL {
             ahead.advance();
-            // All rows at once would fill the queue of misses, and hold up the panel.
+            // Prefetching all output rows at once would fill the miss queue and delay the panel.
             if group < HEIGHT {
                 for line in (0..VECTORS * size_of::<V>()).step_by(CACHE_LINE) {
                     prefetch(out.add(group * out_stride).addr() + line);

@@ -1,4 +1,4 @@
-//! The space in which threads rearrange operands, kept from one product to the next.
+//! Scratch space for packing operands, kept from one product to the next.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -24,7 +24,7 @@ fn free(buffer: Buffer) {
     BYTES.fetch_sub(buffer.view().len() * size_of::<f32>(), Ordering::Relaxed);
 }
 
-/// Lends `len` floats of unspecified value.
+/// Calls `work` with `len` floats of unspecified value.
 pub fn with(len: usize, work: impl FnOnce(&mut [f32])) -> Result<()> {
     thread_local!(static MARK: u8 = const { 0 });
     if len == 0 {

@@ -1,13 +1,13 @@
-//! Cuts attention into groups of heads that fit the scratch space.
+//! Splits attention into groups of heads that fit the scratch space.
 //!
-//! A group's sequences are padded to one length, so that one call of cuBLAS serves them all. They
-//! are taken in order of length, which keeps that padding small.
+//! A group's sequences are padded to one length, so that one cuBLAS call serves them all. Sorting
+//! the sequences by length keeps the padding small.
 
 use std::cmp::Reverse;
 
 use crate::{Heads, PADDED_SIDE};
 
-/// As in `device/attention.cu`. Their table travels in a launch's parameters.
+/// As in `device/attention.cu`. The table of sequences must fit in a launch's parameters.
 const MAX_SEQUENCES: usize = 192;
 
 #[derive(Clone, Copy, Default)]
@@ -19,7 +19,7 @@ struct Sequence {
     keys: u32,
 }
 
-/// The twin of the device's struct.
+/// Mirrors `Group` in `device/attention.cu`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Group {
@@ -50,7 +50,7 @@ impl Group {
     }
 }
 
-/// `space` is at least the start of [`Heads::scratch_lens`].
+/// `space` is the scratch space's length: at least the start of [`Heads::scratch_lens`].
 pub(super) fn groups(heads: &Heads<'_>, space: usize) -> Vec<Group> {
     let sequence = |number| {
         let [[first_query, queries], [first_key, keys]] =

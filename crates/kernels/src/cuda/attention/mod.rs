@@ -1,4 +1,4 @@
-//! Attention: cuBLAS on groups of heads in scratch space, around `device/attention.cu`.
+//! Attention: cuBLAS products on groups of heads in scratch space, and `device/attention.cu`.
 
 mod group;
 
@@ -44,7 +44,7 @@ impl<'a> Matrices<'a> {
     }
 }
 
-/// Float32 scores, and where the softmax leaves its result for the next product.
+/// Float32 scores, and a 16-bit copy for the softmax's result if the next product is in 16 bits.
 struct Scores<'a> {
     wide: Matrices<'a>,
     narrow: Option<Matrices<'a>>,
@@ -121,7 +121,7 @@ impl Launcher<'_> {
             threads: RowThreads,
             is_causal: bool = inputs.heads.is_causal,
         };
-        // SAFETY: the scores have the group's shape, and by the check each query has its key.
+        // SAFETY: the scores have the group's shape, and by the check each query has a dropout key.
         unsafe { self.gpu.launch(EntryPoint::attention_softmax, grid, &parameters) }
     }
 }

@@ -45,10 +45,10 @@ KERNEL move_heads(MoveHeads args) {
 struct AttentionSoftmax {
     Group group;
     const float* scores;
-    // The gradients of the weights. Null in the forward pass.
+    // The gradients of the attention weights. Null in the forward pass.
     const float* gradients;
-    // Receive the probabilities after dropout, and the gradients of the scores. In float32 they
-    // are the two arrays above.
+    // Receive the probabilities after dropout, and the gradients of the scores. In float32 these
+    // alias `scores` and `gradients`.
     Floats weights, score_gradients;
     Mask mask;
     float score_scale;

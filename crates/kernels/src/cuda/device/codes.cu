@@ -1,4 +1,4 @@
-// Eight-bit codes, with the bits that `cpu/codes.rs` gives. A crew takes one block of values.
+// Eight-bit codes, with the same bits as `cpu/codes.rs`. Each block of values is one row.
 #include "row_threads.cuh"
 #include "random.cuh"
 

@@ -9,7 +9,7 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-// An index that names no row, and a label that names no class.
+// The index of no row, and the label of no class.
 constexpr u32 NONE = ~0u;
 
 enum class Type : u32 { F32, F16, BF16 };
@@ -20,7 +20,7 @@ struct Floats {
     Type type;
 };
 
-// Four neighbours, which one instruction can move.
+// Four neighbouring floats, which one instruction can move.
 struct alignas(16) Quad {
     float values[4];
 

@@ -1,6 +1,6 @@
-// How threads share out work that needs no cooperation.
+// Grid-stride loops, for threads that need no cooperation.
 //
-// Each kernel takes one struct, and the Rust file of the same name has its twin.
+// Each kernel takes one struct, which the Rust file of the same name mirrors.
 #pragma once
 
 #include "floats.cuh"
@@ -9,7 +9,7 @@ constexpr u32 BLOCK_THREADS = 256;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)
 
-// The blocks that work on one array, and this block's place among them.
+// The blocks that work on one array, and this block's index among them.
 struct BlockGroup {
     u32 index = blockIdx.x;
     u32 size = gridDim.x;

@@ -1,4 +1,4 @@
-// Layer normalisation. A row stays in the cache between a crew's passes over it.
+// Layer normalisation. A row stays in the cache between the passes over it.
 #include "row_threads.cuh"
 #include "reduce.cuh"
 #include "random.cuh"

@@ -3,7 +3,7 @@
 
 #include "floats.cuh"
 
-// The twin of `random_bits` in Rust.
+// Gives the same bits as `random_bits` in Rust.
 __device__ inline u32 random_bits(const u32* key, u32 counter) {
     u32 bits = (counter + key[0]) * 0x9e3779b1;
     bits = (bits ^ bits >> 16 ^ key[1]) * 0x85ebca6b;
@@ -17,7 +17,7 @@ struct Mask {
     u32 threshold;
     float scale;
 
-    // Thins out a quad of a row. Its counters start at `counter`, and are `step` apart.
+    // Applies dropout to a quad of a row. Its counters start at `counter`, and are `step` apart.
     __device__ Quad apply(Quad quad, u64 row, u32 counter, u32 step = 1) const {
         if (!keys) return quad;
         u32 key[2] = {keys[2 * row], keys[2 * row + 1]};

@@ -1,8 +1,7 @@
 // One time step of an LSTM or a GRU, forward and backward.
 //
-// A step is small, so its time goes to waiting for memory, not to moving it. Each thread therefore
-// takes a single unit, and the type is chosen outside the loop, which leaves no branch to keep a
-// thread's reads from being in flight together.
+// A step is small, so memory latency bounds it, not bandwidth. Each thread therefore takes a single
+// unit. The type is chosen outside the loop, so that no branch separates a thread's reads.
 #include "grid.cuh"
 
 struct Step {

@@ -3,7 +3,7 @@
 
 struct Reduce {
     ReduceLayout layout;
-    // In elements, where the plan counts quads.
+    // In elements, whereas `layout` counts quads.
     u64 len, inner;
     Floats input, out;
     bool is_max, accumulate;

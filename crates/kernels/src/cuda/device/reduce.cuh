@@ -1,8 +1,8 @@
-// Folds the middle dimension of items `[outer, len, inner]` in one launch and in a fixed order.
+// Reduces the middle dimension of items `[outer, len, inner]` in one launch and in a fixed order.
 //
-// An item is a quad. Several threads, its lanes, work on each result. When the results are too few
-// to fill a card, several blocks share each of them: they leave their parts in a scratch array, and
-// the one that finishes last merges the parts in order, so timing cannot change a bit.
+// An item is a quad. Several threads (lanes) work on each result. If there are too few results to
+// fill a card, each is split over several blocks. These write partial results to a scratch array,
+// and the last block to finish merges them in order, so timing cannot change the result.
 #pragma once
 
 #include "grid.cuh"
@@ -35,11 +35,11 @@ __device__ inline Quad merge_lanes(Quad value, u32 lanes, u32 spacing, Merge mer
     return value;
 }
 
-// A module serves one stream, whose kernels run one at a time, so they can all use these.
+// A module's kernels run one at a time on one stream, so they can all share these arrays.
 __device__ float4 partial_results[MAX_SPLIT_BLOCKS * MAX_COLUMNS];
 __device__ u32 finished_blocks[MAX_SPLIT_BLOCKS];
 
-// Whether the other blocks of this column of the grid are done, and what they wrote can be read.
+// Whether the other blocks of this grid column are done, and their writes are visible.
 __device__ inline bool is_last_block() {
     __threadfence();
     __syncthreads();
@@ -66,14 +66,14 @@ __device__ inline void reduce_middle(ReduceLayout layout, Quad identity, Read re
     }
     value = merge_lanes(value, layout.lanes, layout.columns, merge);
 
-    // Blocks share results only when each has a single strip.
+    // A result is split over blocks only when each block has a single strip.
     if (gridDim.y > 1) {
         float4* parts = partial_results + (blockIdx.x * layout.columns + column) * gridDim.y;
         if (lane == 0) parts[blockIdx.y] = {value[0], value[1], value[2], value[3]};
         if (!is_last_block()) return;
         value = identity;
         for (u32 index = lane; index < gridDim.y; index += layout.lanes) {
-            // Past the first-level cache, which knows nothing of other blocks' writes.
+            // Bypass the L1 cache, which does not see other blocks' writes.
             auto [x, y, z, w] = __ldcg(parts + index);
             value = merge(value, Quad{{x, y, z, w}});
         }

@@ -7,7 +7,7 @@ struct RowThreads {
     // A power of two, up to the size of a warp.
     u32 size;
 
-    // The grid may end with crews that have no row. They must still take part in `merge`.
+    // The grid may end with threads that have no row. They must still take part in `merge`.
     __device__ u64 row() const { return (u64(blockIdx.x) * BLOCK_THREADS + threadIdx.x) / size; }
 
     __device__ bool is_leader() const { return threadIdx.x % size == 0; }
@@ -20,7 +20,7 @@ struct RowThreads {
         }
     }
 
-    // Every member gets the same result.
+    // Every thread of the row gets the same result.
     template <class Merge>
     __device__ float merge(float value, Merge merge) const {
         for (u32 distance = size / 2; distance > 0; distance /= 2) {

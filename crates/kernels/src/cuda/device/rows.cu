@@ -25,7 +25,7 @@ struct SumRows {
     bool accumulate;
 };
 
-// A common word has hundreds of rows in its group, too many to wait for one by one.
+// A frequent token has hundreds of rows in its group, so several reads are kept in flight.
 constexpr int ROWS_IN_FLIGHT = 8;
 
 KERNEL sum_rows(SumRows args) {

@@ -1,7 +1,7 @@
 // Softmax cross-entropy, a tile of classes at a time.
 #include "reduce.cuh"
 
-// The places of a row's running figures, which make one quad.
+// The fields of a row's running state, which is one quad.
 enum { LARGEST, SUM, TARGET_LOGIT, BEST_CLASS };
 
 struct Smoothing {
@@ -26,12 +26,12 @@ __device__ inline Quad load_state(const float* running, u64 row) {
     return load(float32(running), 4 * row, 4);
 }
 
-// A class that cannot occur has no share, even when no class so far can.
+// A logit of minus infinity gives zero, even if the largest logit is minus infinity too.
 __device__ inline float shifted_exp(float logit, float largest) {
     return logit == -INFINITY ? 0 : expf(logit - largest);
 }
 
-// A NaN never becomes the largest logit. It spoils the sum, and so the loss.
+// A NaN never becomes the largest logit. It makes the sum NaN, and so the loss.
 __device__ inline Quad merge_states(Quad left, Quad right) {
     bool is_earlier = __float_as_uint(left[BEST_CLASS]) < __float_as_uint(right[BEST_CLASS]);
     bool left_wins = left[LARGEST] == right[LARGEST] ? is_earlier : left[LARGEST] > right[LARGEST];
@@ -55,7 +55,7 @@ KERNEL softmax_tile(SoftmaxTile args) {
         int count = quad_count(4 * index, tile.classes);
         u32 first_class = tile.first_class + 4 * index;
         Quad logits = tile.read(row, 4 * index, count), state = no_classes(first_class);
-        // Without smoothing, a class that cannot occur must not spoil the loss.
+        // Without smoothing, a logit of minus infinity must not make the loss NaN.
         if (tile.smoothing.per_class != 0) {
             float sum = logits[0] + logits[1] + logits[2] + logits[3];
             state[TARGET_LOGIT] = tile.smoothing.per_class * sum;

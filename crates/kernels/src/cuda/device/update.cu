@@ -20,7 +20,7 @@ struct SumSquares {
     Summed tensors[MAX_SUMMED];
 };
 
-// A tensor has few blocks, so each thread must ask for more at once to keep the memory busy.
+// A tensor has few blocks, so each thread keeps several reads in flight to saturate memory.
 constexpr int QUADS_IN_FLIGHT = 4;
 
 // The grid is `[tensors, partial sums]`.
@@ -60,7 +60,7 @@ struct Update {
     const u32* indices;
     u64 rows, width;
     u32 index_count;
-    // The update's blocks run from the previous one's end to this. An unused entry has the largest.
+    // The entry's blocks go from the previous entry's `end_block` to this. `~0u` if unused.
     u32 end_block;
     Rule rule;
     Coverage coverage;
@@ -87,7 +87,7 @@ __device__ inline float direction(Update update, float gradient, float& first, f
     __builtin_unreachable();
 }
 
-// The place of `row` among the indices, or their count if it is not there.
+// The position of `row` among the indices, or their count if it is not there.
 __device__ inline u32 find_row(Update update, u64 row) {
     u32 low = 0, high = update.index_count;
     while (low < high) {
@@ -149,13 +149,13 @@ struct FactoredUpdate {
     u64 depth;
 };
 
-// A block takes a square of weights with so many quads in a row, and a thread four quads of it.
+// A block updates a square of `SIDE` by `SIDE` weights, and each thread four quads of the square.
 constexpr u32 QUADS = 16, SIDE = 4 * QUADS;
 static_assert(QUADS * QUADS == BLOCK_THREADS);
 
 // The gradient never leaves the registers, so this moves less memory than a product and an update.
 KERNEL factored_update(FactoredUpdate args) {
-    // Of each factor, `QUADS` levels of depth.
+    // `QUADS` rows of depth from each factor.
     __shared__ Quad lefts[QUADS][QUADS], rights[QUADS][QUADS];
     Update update = args.update;
     u32 squares_across = (update.width + SIDE - 1) / SIDE;
