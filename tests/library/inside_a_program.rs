@@ -33,6 +33,23 @@ fn trainer(model: &Sequential) -> Trainer<'_, Sequential> {
     Trainer::new(model, Adam::new(0.05)).batch_size(2).validation(&data()).progress(false)
 }
 
+#[test]
+fn a_trainer_that_owns_its_model_moves_between_threads_and_trains_the_same() -> Result<()> {
+    let stayed = language_model(0.1);
+    trainer(&stayed).fit(&data(), EPOCHS)?;
+
+    let moved = Arc::new(language_model(0.1));
+    let trainer = Trainer::shared(moved.clone(), Adam::new(0.05), Classification::new());
+    let mut trainer = trainer.batch_size(2).validation(&data()).progress(false);
+    for _ in 0..EPOCHS {
+        let worker = thread::spawn(move || trainer.fit(&data(), 1).map(|_| trainer));
+        trainer = worker.join().unwrap()?;
+    }
+
+    assert_eq!(weights(&*moved), weights(&stayed));
+    Ok(())
+}
+
 /// Calls a function after one step.
 struct AtStep<F>(usize, F);
 

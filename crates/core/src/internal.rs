@@ -27,7 +27,6 @@ pub use crate::{
         update::{Measured, ParameterUpdate, commit, measure},
     },
     sync::{
-        Bucket, GradientManifest, GradientSync, Pending, ProcessGroup, Transport, Worker,
-        shard_owners,
+        Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,
     },
 };

@@ -10,6 +10,7 @@ mod optimizer;
 mod ownership;
 mod planner;
 mod report;
+mod step;
 mod task;
 mod trainer;
 

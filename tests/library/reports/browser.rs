@@ -51,7 +51,7 @@ fn the_page_reads_well_in_light_and_dark_and_names_stay_text() -> Result<()> {
     let folder = tempfile::Builder::new().prefix("<i>&lt;").tempdir()?;
     let epochs = std::cell::Cell::new(0);
     let trainer = watched(&model, folder.path()).validation(&data);
-    let mut trainer = trainer.further_metrics(|_, _| match epochs.replace(epochs.get() + 1) {
+    let mut trainer = trainer.further_metrics(move |_, _| match epochs.replace(epochs.get() + 1) {
         ..3 => Ok(Metrics::from_means(1, [(HOSTILE, epochs.get().into())])),
         _ => Err(Error::other(HOSTILE)),
     });

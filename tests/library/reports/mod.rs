@@ -91,7 +91,7 @@ fn a_run_without_steps_and_one_that_fails_have_a_page() -> Result<()> {
 fn values_that_are_not_finite_are_counted_and_not_drawn() -> Result<()> {
     let (model, folder) = (language_model(0.0), tempfile::tempdir()?);
     let (values, epoch) = ([1.0, f64::NAN, -3e140, f64::INFINITY, 0.0], Cell::new(0));
-    let mut trainer = watched(&model, folder.path()).validator(|_, _| {
+    let mut trainer = watched(&model, folder.path()).validator(move |_, _| {
         let loss = values[epoch.replace(epoch.get() + 1)];
         Ok(Metrics::from_means(1, [("loss", loss), ("never", f64::NAN)]))
     });

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tealight::prelude::*;
 use tealight_core::internal::{
-    Bucket, Collective, GradientSync, ParameterExt, Pending, ProcessGroup, Transport,
+    Bucket, Collective, ParameterExt, Pending, ProcessGroup, Reducer, Transport,
 };
 
 struct RecordingTransport {
@@ -41,18 +41,19 @@ fn dense_gradients_leave_during_the_backward_pass_and_a_table_sends_only_its_row
     }
     model.prepare(Device::cpu(), 0);
     let parameters = model.parameters();
-    let link =
+    let transport =
         Arc::new(RecordingTransport { watched: parameters[0].clone(), sent: Mutex::default() });
-    let worker = ProcessGroup::of_processes(link.clone(), Device::cpu())?.workers().remove(0);
-    let mut exchange = GradientSync::open(&worker, &parameters, false)?;
+    let endpoint =
+        ProcessGroup::of_processes(transport.clone(), Device::cpu())?.endpoints().remove(0);
+    let mut reducer = Reducer::new(&endpoint, &parameters)?;
 
-    exchange.begin_pass();
+    reducer.begin_pass();
     let ids = Tensor::ids([7, 300, 7, 41], [4])?;
-    exchange.backward(&Pass::training(0, 0).run(|| model.forward(&ids)?.sum_all())?, 1.0)?;
-    let own = exchange.send_rest(true)?;
-    exchange.finish_gradients(vec![own])?;
+    reducer.backward(&Pass::training(0, 0).run(|| model.forward(&ids)?.sum_all())?, 1.0)?;
+    let own = reducer.send_rest(true)?;
+    reducer.finish_gradients(vec![own])?;
 
-    let (sent, dense) = (link.sent.lock().unwrap(), model.parameter_count() - rows * width);
+    let (sent, dense) = (transport.sent.lock().unwrap(), model.parameter_count() - rows * width);
     let early: usize = sent.iter().filter(|(_, is_late)| !is_late).map(|(len, _)| len).sum();
     assert!(early > dense * 4 / 5, "{sent:?}");
     assert_eq!(sent.iter().map(|(len, _)| len).sum::<usize>(), dense + 3 * width);

@@ -1,11 +1,14 @@
 //! Tracks whose loss scale a gradient carries, so that no optimizer divides it by a different scale.
 
-use crate::{Parameter, Result, Tensor, context};
+use crate::{Parameter, Result, context};
 
-/// [`Tensor::backward_scaled`]. `scaler` is the optimizer's number, if that optimizer scales losses.
-pub fn backward_with_scaler(loss: &Tensor, scaler: Option<u64>, scale: f32) -> Result<()> {
+/// Runs a backward pass. `scaler` is the optimizer's number, if that optimizer scales losses.
+pub fn backward_with_scaler(
+    scaler: Option<u64>,
+    backward: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let _scaler = context::replace(|state| &mut state.loss_scaler, scaler);
-    loss.backward_scaled(scale)
+    backward()
 }
 
 impl Parameter {

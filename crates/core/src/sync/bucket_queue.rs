@@ -1,4 +1,4 @@
-//! Runs of many tensors, packed into a few buckets that go round.
+//! Packs ranges of many tensors into a few buckets, which are reused in turn.
 //!
 //! The buckets exist before the first call, so a worker that has run out of memory can still make
 //! every call that the others wait for.
@@ -7,141 +7,145 @@ use std::{collections::VecDeque, ops::Range};
 
 use tealight_kernels::Collective;
 
-use super::{Bucket, Pending, Worker};
+use super::{Bucket, Endpoint, Pending};
 use crate::{Device, Error, MemoryKind::Scratch, Result, memory::Storage, parameter::store::Store};
 
-/// One is filled while the other travels.
+/// One is filled while the other is in flight.
 const BUCKETS: usize = 2;
 
-/// The tensors that a convoy reads and writes, by number.
+/// The tensors that the queue reads and writes, by number.
 pub(super) trait TensorSource {
     /// Calls `visit` on a tensor, unless it is missing after a failure.
     fn visit(&mut self, item: usize, visit: &mut dyn FnMut(&mut Store) -> Result<()>)
     -> Result<()>;
 
-    /// Says that a tensor has been sent whole, and that nothing will come back.
+    /// Called when a tensor has been sent completely and will receive nothing.
     fn release(&mut self, _item: usize) {}
 }
 
 struct Segment {
     item: usize,
-    run: Range<usize>,
+    range: Range<usize>,
     in_bucket: Range<usize>,
 }
 
 struct BucketContents {
     collective: Collective,
-    parcels: Vec<Segment>,
+    segments: Vec<Segment>,
 }
 
 impl BucketContents {
     fn len(&self) -> usize {
-        self.parcels.last().map_or(0, |parcel| parcel.in_bucket.end)
+        self.segments.last().map_or(0, |segment| segment.in_bucket.end)
     }
 }
 
-/// Its methods fail only if the link does. Other failures wait in `failure`.
+/// Its methods fail only if the transport does. Other failures are kept in `failure`.
 pub(super) struct BucketQueue<'a> {
-    worker: &'a Worker,
+    endpoint: &'a Endpoint,
     capacity: usize,
     idle: Vec<Bucket>,
-    loading: Option<BucketContents>,
-    travelling: VecDeque<(BucketContents, Pending)>,
+    filling: Option<BucketContents>,
+    in_flight: VecDeque<(BucketContents, Pending)>,
     pub failure: Option<Error>,
-    _links_own_buffers: Storage,
+    _transport_buffers: Storage,
 }
 
 impl<'a> BucketQueue<'a> {
-    pub fn new(worker: &'a Worker, capacity: usize) -> Result<Self> {
-        let device = worker.bucket_device;
+    pub fn new(endpoint: &'a Endpoint, capacity: usize) -> Result<Self> {
+        let device = endpoint.bucket_device;
         let idle = (0..BUCKETS).map(|_| Bucket::new(device, capacity)).collect::<Result<_>>()?;
         // MPI sums into a second buffer, by way of a third.
-        let extra =
-            if device.is_cpu() && !worker.is_thread { 2 * capacity * size_of::<f32>() } else { 0 };
-        let _links_own_buffers = Storage::reserve(Device::cpu(), Scratch, extra)?;
-        let (loading, travelling) = (None, VecDeque::new());
-        Ok(Self { worker, capacity, idle, loading, travelling, failure: None, _links_own_buffers })
+        let extra = if device.is_cpu() && !endpoint.is_thread {
+            2 * capacity * size_of::<f32>()
+        } else {
+            0
+        };
+        let _transport_buffers = Storage::reserve(Device::cpu(), Scratch, extra)?;
+        let (filling, in_flight) = (None, VecDeque::new());
+        Ok(Self { endpoint, capacity, idle, filling, in_flight, failure: None, _transport_buffers })
     }
 
-    pub fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+    pub fn record<T>(&mut self, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|error| self.failure = self.failure.take().or(Some(error))).ok()
     }
 
-    /// Every worker must add the same runs in the same order.
+    /// Every worker must add the same ranges in the same order.
     pub fn add(
         &mut self,
-        cargo: &mut dyn TensorSource,
+        tensors: &mut dyn TensorSource,
         collective: Collective,
         item: usize,
-        mut run: Range<usize>,
+        mut range: Range<usize>,
     ) -> Result<()> {
-        if self.loading.as_ref().is_some_and(|load| load.collective != collective) {
-            self.dispatch(cargo)?;
+        if self.filling.as_ref().is_some_and(|contents| contents.collective != collective) {
+            self.dispatch(tensors)?;
         }
-        while !run.is_empty() {
-            let load =
-                self.loading.get_or_insert(BucketContents { collective, parcels: Vec::new() });
-            let (start, len) = (load.len(), run.len().min(self.capacity - load.len()));
-            load.parcels.push(Segment {
+        while !range.is_empty() {
+            let contents =
+                self.filling.get_or_insert(BucketContents { collective, segments: Vec::new() });
+            let (start, len) = (contents.len(), range.len().min(self.capacity - contents.len()));
+            contents.segments.push(Segment {
                 item,
-                run: run.start..run.start + len,
+                range: range.start..range.start + len,
                 in_bucket: start..start + len,
             });
-            run.start += len;
-            if load.len() == self.capacity {
-                self.dispatch(cargo)?;
+            range.start += len;
+            if contents.len() == self.capacity {
+                self.dispatch(tensors)?;
             }
         }
         Ok(())
     }
 
-    /// Sees all that has been added to its destination.
-    pub fn finish(&mut self, cargo: &mut dyn TensorSource) -> Result<()> {
-        self.dispatch(cargo)?;
-        while let Some(bucket) = self.receive(cargo)? {
+    /// Sends what is left, and waits until everything has arrived.
+    pub fn finish(&mut self, tensors: &mut dyn TensorSource) -> Result<()> {
+        self.dispatch(tensors)?;
+        while let Some(bucket) = self.receive(tensors)? {
             self.idle.push(bucket);
         }
         Ok(())
     }
 
-    fn dispatch(&mut self, cargo: &mut dyn TensorSource) -> Result<()> {
-        let Some(load) = self.loading.take() else { return Ok(()) };
+    fn dispatch(&mut self, tensors: &mut dyn TensorSource) -> Result<()> {
+        let Some(contents) = self.filling.take() else { return Ok(()) };
         let mut bucket = match self.idle.pop() {
             Some(bucket) => bucket,
-            None => self.receive(cargo)?.ok_or(Error::WorkerLeft)?,
+            None => self.receive(tensors)?.ok_or(Error::WorkerLeft)?,
         };
-        bucket.len = load.len();
-        let (rank, device) = (self.worker.link().rank(), self.worker.bucket_device);
-        for Segment { item, run, in_bucket } in
-            load.parcels.iter().filter(|_| load.collective.reads_from(rank))
+        bucket.len = contents.len();
+        let (rank, device) = (self.endpoint.transport().rank(), self.endpoint.bucket_device);
+        for Segment { item, range, in_bucket } in
+            contents.segments.iter().filter(|_| contents.collective.reads_from(rank))
         {
             let mut is_last = false;
-            let packed = cargo.visit(*item, &mut |store| {
-                is_last = run.end == store.len();
-                store.read(run.start, bucket.view_mut().slice(in_bucket.clone()), device)
+            let packed = tensors.visit(*item, &mut |store| {
+                is_last = range.end == store.len();
+                store.read(range.start, bucket.view_mut().slice(in_bucket.clone()), device)
             });
-            self.note(packed);
-            if is_last && !load.collective.writes_to(rank) {
-                cargo.release(*item);
+            self.record(packed);
+            if is_last && !contents.collective.writes_to(rank) {
+                tensors.release(*item);
             }
         }
-        let pending = self.worker.send(load.collective, bucket)?;
-        self.travelling.push_back((load, pending));
+        let pending = self.endpoint.send(contents.collective, bucket)?;
+        self.in_flight.push_back((contents, pending));
         Ok(())
     }
 
-    /// Unpacks the bucket that left first.
-    fn receive(&mut self, cargo: &mut dyn TensorSource) -> Result<Option<Bucket>> {
-        let Some((load, pending)) = self.travelling.pop_front() else { return Ok(None) };
+    /// Unpacks the oldest bucket in flight.
+    fn receive(&mut self, tensors: &mut dyn TensorSource) -> Result<Option<Bucket>> {
+        let Some((contents, pending)) = self.in_flight.pop_front() else { return Ok(None) };
         let mut bucket = pending()?;
         bucket.call = None;
-        let (rank, device) = (self.worker.link().rank(), self.worker.bucket_device);
-        for Segment { item, run, in_bucket } in
-            load.parcels.iter().filter(|_| load.collective.writes_to(rank))
+        let (rank, device) = (self.endpoint.transport().rank(), self.endpoint.bucket_device);
+        for Segment { item, range, in_bucket } in
+            contents.segments.iter().filter(|_| contents.collective.writes_to(rank))
         {
             let source = bucket.view().slice(in_bucket.clone());
-            let unpacked = cargo.visit(*item, &mut |store| store.write(run.start, source, device));
-            self.note(unpacked);
+            let unpacked =
+                tensors.visit(*item, &mut |store| store.write(range.start, source, device));
+            self.record(unpacked);
         }
         Ok(Some(bucket))
     }

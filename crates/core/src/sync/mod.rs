@@ -1,16 +1,16 @@
-//! Several workers that train one model, each on its share of a batch.
+//! Moving gradients and weights between the workers that train one model.
 //!
 //! Workers are threads of one process, each with a [`Replica`](crate::Replica) of the model's state, or processes.
-//! All make the same collective calls in the same order, whatever has gone wrong for one of them.
+//! All make the same collective calls in the same order, even after one of them has failed.
 
 mod bucket_queue;
-mod gradient_sync;
 mod process_group;
+mod reducer;
 mod shards;
 mod threads;
 mod transport;
 
-pub use gradient_sync::{GradientManifest, GradientSync};
-pub use process_group::{ProcessGroup, Worker};
+pub use process_group::{Endpoint, ProcessGroup};
+pub use reducer::{GradientManifest, Reducer};
 pub use shards::shard_owners;
 pub use transport::{Bucket, Pending, Transport};

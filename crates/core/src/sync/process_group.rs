@@ -16,9 +16,9 @@ pub struct ProcessGroup {
     processes: Option<Arc<dyn Transport>>,
 }
 
-/// One worker, for the length of a step.
-pub struct Worker {
-    link: Arc<dyn Transport>,
+/// One worker's connection to the others, for the length of a step.
+pub struct Endpoint {
+    transport: Arc<dyn Transport>,
     nccl: Option<Arc<Communicator>>,
     pub(super) bucket_device: Device,
     /// Whether the others are threads of this process.
@@ -33,7 +33,7 @@ impl ProcessGroup {
         let nccl = match devices.iter().any(|device| device.is_cpu()) {
             true => Vec::new(),
             false => Communicator::among(&backends)
-                .inspect_err(|reason| go_through_host(reason))
+                .inspect_err(|reason| warn_of_host_path(reason))
                 .unwrap_or_default(),
         };
         Ok(Self {
@@ -44,80 +44,75 @@ impl ProcessGroup {
     }
 
     /// One worker in each of several processes, which all call this.
-    pub fn of_processes(link: Arc<dyn Transport>, device: Device) -> Result<Self> {
-        let nccl = Vec::from_iter(join(&*link, device)?.map(Arc::new));
-        Ok(Self { devices: vec![device], nccl, processes: Some(link) })
-    }
-
-    /// Whether gradients go from card to card.
-    pub fn uses_nccl(&self) -> bool {
-        !self.nccl.is_empty()
+    pub fn of_processes(transport: Arc<dyn Transport>, device: Device) -> Result<Self> {
+        let nccl = Vec::from_iter(start_nccl(&*transport, device)?.map(Arc::new));
+        Ok(Self { devices: vec![device], nccl, processes: Some(transport) })
     }
 
     /// One for each device.
-    pub fn workers(&self) -> Vec<Worker> {
-        let links: Vec<Arc<dyn Transport>> = match &self.processes {
-            Some(link) => vec![link.clone()],
-            None => {
-                ThreadTransport::among(self.devices.len()).map(|link| Arc::new(link) as _).collect()
-            }
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let transports: Vec<Arc<dyn Transport>> = match &self.processes {
+            Some(transport) => vec![transport.clone()],
+            None => ThreadTransport::among(self.devices.len())
+                .map(|transport| Arc::new(transport) as _)
+                .collect(),
         };
-        let worker = |(index, link)| Worker {
-            link,
+        let endpoint = |(index, transport)| Endpoint {
+            transport,
             nccl: self.nccl.get(index).cloned(),
-            ..self.understudy(index)
+            ..self.dry_run_endpoint(index)
         };
-        links.into_iter().enumerate().map(worker).collect()
+        transports.into_iter().enumerate().map(endpoint).collect()
     }
 
-    /// The worker on a device as a rehearsal sees it: with others that all say what it says.
-    pub fn understudy(&self, index: usize) -> Worker {
-        let place = self.processes.as_ref().map(|link| (link.rank(), link.count()));
+    /// An endpoint for dry runs. A gather returns this worker's own message for every rank.
+    pub fn dry_run_endpoint(&self, index: usize) -> Endpoint {
+        let place = self.processes.as_ref().map(|transport| (transport.rank(), transport.count()));
         let (rank, count) = place.unwrap_or((index, self.devices.len()));
-        Worker {
-            link: Arc::new(DryRunTransport { rank, count }),
+        Endpoint {
+            transport: Arc::new(DryRunTransport { rank, count }),
             nccl: None,
-            bucket_device: if self.uses_nccl() { self.devices[index] } else { Device::cpu() },
+            bucket_device: if self.nccl.is_empty() { Device::cpu() } else { self.devices[index] },
             is_thread: self.processes.is_none(),
         }
     }
 }
 
-impl Worker {
-    /// For messages.
-    pub fn link(&self) -> &dyn Transport {
-        &*self.link
+impl Endpoint {
+    /// The transport for messages.
+    pub fn transport(&self) -> &dyn Transport {
+        &*self.transport
     }
 
     pub(super) fn send(&self, collective: Collective, mut bucket: Bucket) -> Result<Pending> {
-        let Some(nccl) = &self.nccl else { return Ok(self.link.begin(collective, bucket)) };
-        let booked = nccl
+        let Some(nccl) = &self.nccl else { return Ok(self.transport.begin(collective, bucket)) };
+        let prepared = nccl
             .prepare(bucket.view_mut())
             .map(|call| bucket.call = Some(call))
             .map_err(Error::from);
         if self.is_thread {
-            return booked.map(|()| self.link.begin(collective, bucket));
+            return prepared.map(|()| self.transport.begin(collective, bucket));
         }
-        booked
+        prepared
             .and_then(|()| Bucket::combine(collective, std::slice::from_mut(&mut bucket)))
-            .inspect_err(|cause| self.link.abandon(cause))?;
+            .inspect_err(|cause| self.transport.abandon(cause))?;
         Ok(Box::new(move || Ok(bucket)))
     }
 }
 
 /// Starts NCCL in all processes, or in none.
-fn join(link: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
+fn start_nccl(transport: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
     let cards =
-        link.gather(device.card().map(|card| card.uuid.clone().into()).unwrap_or_default())?;
+        transport.gather(device.card().map(|card| card.uuid.clone().into()).unwrap_or_default())?;
     if cards.iter().any(Vec::is_empty) {
         return Ok(None);
     }
     let all_succeed = |failure: Option<&Error>| -> Result<bool> {
         let failures =
-            link.gather(failure.map(|error| error.to_string().into()).unwrap_or_default())?;
+            transport.gather(failure.map(|error| error.to_string().into()).unwrap_or_default())?;
         let first = failures.iter().enumerate().find(|(_, text)| !text.is_empty());
-        if let Some((rank, text)) = first.filter(|_| link.rank() == 0) {
-            go_through_host(format_args!("on worker {rank}, {}", String::from_utf8_lossy(text)));
+        if let Some((rank, text)) = first.filter(|_| transport.rank() == 0) {
+            warn_of_host_path(format_args!("on worker {rank}, {}", String::from_utf8_lossy(text)));
         }
         Ok(first.is_none())
     };
@@ -126,7 +121,7 @@ fn join(link: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
             return Err(ErrorKind::Setting.error("NCCL wants a card for each worker"));
         }
         let backend = device.real_backend()?;
-        let id = if link.rank() == 0 {
+        let id = if transport.rank() == 0 {
             Communicator::new_id()
         } else {
             Communicator::check().map(|()| Vec::new())
@@ -137,12 +132,13 @@ fn join(link: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
     let (true, Ok((backend, id))) = (all_succeed(prepared.as_ref().err())?, prepared) else {
         return Ok(None);
     };
-    let joined = Communicator::join(backend, &link.gather(id)?[0], link.rank(), link.count())
-        .map_err(Error::from);
+    let joined =
+        Communicator::join(backend, &transport.gather(id)?[0], transport.rank(), transport.count())
+            .map_err(Error::from);
     Ok(all_succeed(joined.as_ref().err())?.then_some(joined.ok()).flatten())
 }
 
-fn go_through_host(reason: impl std::fmt::Display) {
+fn warn_of_host_path(reason: impl std::fmt::Display) {
     warn(format_args!("gradients go through the host, which is slower than NCCL: {reason}"));
 }
 

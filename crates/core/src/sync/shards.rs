@@ -1,13 +1,13 @@
-//! Which worker keeps each parameter's optimizer state.
+//! Which worker holds each parameter's optimizer state.
 
 use std::cmp::Reverse;
 
 use crate::{Parameter, parameter::ParameterExt};
 
-/// For each parameter, the one worker that keeps its optimizer state and updates it, or `None` if
+/// For each parameter, the one worker that holds its optimizer state and updates it, or `None` if
 /// all do. Among threads, a pinned parameter exists once and is always the first worker's.
 ///
-/// Shards follow from the shapes alone, so they stay put while plans change and layers thaw.
+/// Shards follow from the shapes alone, so they do not change with the plan or with frozen layers.
 pub fn shard_owners(
     parameters: &[Parameter],
     workers: usize,

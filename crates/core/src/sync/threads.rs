@@ -1,4 +1,4 @@
-//! The link between the threads of one process.
+//! The transport between the threads of one process.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use tealight_kernels::Collective;
 use super::{Bucket, Pending, Transport};
 use crate::{Error, Result};
 
-/// One thread's end. Dropping it, in a panic too, frees the threads that wait for this one.
+/// One thread's end. Dropping it, in a panic too, wakes the threads that wait for this one.
 pub(super) struct ThreadTransport {
     rank: usize,
     count: usize,
@@ -63,29 +63,29 @@ impl Drop for ThreadTransport {
     }
 }
 
-/// A series of meetings. Each thread leaves its part, and the last to come does the work for all.
+/// A series of rounds. Each thread submits its part, and the last to arrive does the work for all.
 struct Rendezvous<T>(Mutex<RendezvousState<T>>);
 
 type Participant<T> = (T, mpsc::Sender<Result<T>>);
 
 struct RendezvousState<T> {
-    /// How many meetings each thread has come to.
-    attended: Vec<u64>,
+    /// The number of rounds that each thread has arrived at.
+    arrivals: Vec<u64>,
     open: BTreeMap<u64, BTreeMap<usize, Participant<T>>>,
-    /// The first meeting that a thread which has left will miss.
+    /// The first round that a thread which has left will miss.
     end: u64,
 }
 
 impl<T: Send> Rendezvous<T> {
     fn of(count: usize) -> Arc<Self> {
         Arc::new(Self(Mutex::new(RendezvousState {
-            attended: vec![0; count],
+            arrivals: vec![0; count],
             open: BTreeMap::new(),
             end: u64::MAX,
         })))
     }
 
-    /// Returns a function that waits for the meeting, and gives this thread's part back.
+    /// Returns a function that waits for the round, and gives this thread's part back.
     fn arrive<W: FnOnce(&mut [T]) -> Result<()>>(
         &self,
         rank: usize,
@@ -93,16 +93,16 @@ impl<T: Send> Rendezvous<T> {
         work: W,
     ) -> impl FnOnce() -> Result<T> + Send + use<T, W> {
         let (reply, outcome) = mpsc::channel();
-        // The lock is held throughout, because NCCL must see the meetings in their order.
-        let mut book = self.0.lock();
-        let (number, count) = (book.attended[rank], book.attended.len());
-        book.attended[rank] += 1;
-        if number < book.end {
-            let guests = book.open.entry(number).or_default();
-            guests.insert(rank, (part, reply));
-            if guests.len() == count {
-                let guests = book.open.remove(&number).unwrap_or_default();
-                let (mut parts, replies): (Vec<_>, Vec<_>) = guests.into_values().unzip();
+        // The lock is held throughout, because NCCL must see the rounds in their order.
+        let mut state = self.0.lock();
+        let (number, count) = (state.arrivals[rank], state.arrivals.len());
+        state.arrivals[rank] += 1;
+        if number < state.end {
+            let participants = state.open.entry(number).or_default();
+            participants.insert(rank, (part, reply));
+            if participants.len() == count {
+                let participants = state.open.remove(&number).unwrap_or_default();
+                let (mut parts, replies): (Vec<_>, Vec<_>) = participants.into_values().unzip();
                 let failure = work(&mut parts).err().map(|error| (error.kind(), error.to_string()));
                 for (part, reply) in parts.into_iter().zip(replies) {
                     let error = failure.clone().map(|(kind, text)| kind.error(text));
@@ -114,9 +114,9 @@ impl<T: Send> Rendezvous<T> {
     }
 
     fn leave(&self, rank: usize) {
-        let mut book = self.0.lock();
-        let end = book.end.min(book.attended[rank]);
-        book.end = end;
-        book.open.retain(|&number, _| number < end);
+        let mut state = self.0.lock();
+        let end = state.end.min(state.arrivals[rank]);
+        state.end = end;
+        state.open.retain(|&number, _| number < end);
     }
 }

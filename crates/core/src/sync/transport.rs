@@ -25,7 +25,7 @@ pub trait Transport: Send + Sync {
     fn abandon(&self, _cause: &Error) {}
 }
 
-/// Floats on their way between workers.
+/// A buffer of floats for one collective call.
 pub struct Bucket {
     pub(super) call: Option<CollectiveCall>,
     values: Array,
@@ -56,7 +56,7 @@ impl Bucket {
         if !calls.is_empty() {
             return Ok(CollectiveCall::launch(collective, &calls)?);
         }
-        let (root, sums, spreads) = match collective {
+        let (root, sums, broadcasts) = match collective {
             Collective::AllReduce => (0, true, true),
             Collective::Reduce(root) => (root, true, false),
             Collective::Broadcast(root) => (root, false, true),
@@ -69,7 +69,7 @@ impl Bucket {
         before
             .iter_mut()
             .chain(after)
-            .filter(|_| spreads)
+            .filter(|_| broadcasts)
             .try_for_each(|other| other.assign(root, false))
     }
 

@@ -12,9 +12,10 @@ use tealight_sys::warn;
 use crate::{
     Callback, Epoch, History, Metrics, Optimizer, TrainError,
     callbacks::{BestEpoch, BestState},
+    distributed::Sink,
     distributed::first_difference,
     optimizer::{Counters, stored_moments},
-    trainer::SavedPlan,
+    planner::SavedPlan,
 };
 
 pub(super) const VERSION_KEY: &str = "tealight_checkpoint";
@@ -74,9 +75,6 @@ pub(crate) struct Snapshot<'a, 'b> {
     pub best: &'a mut Option<BestEpoch>,
     pub plans: Vec<Option<SavedPlan>>,
 }
-
-/// Receives a tensor's values in chunks.
-pub(crate) type Sink<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
 
 /// Streams an optimizer moment into a sink. The indices are the parameter's and the moment's.
 type ReadMoment<'a> = dyn Fn([usize; 2], &Parameter, &mut Sink<'_>) -> Result<()> + 'a;

@@ -1,4 +1,4 @@
-//! How workers compare notes, so that all go on or none does.
+//! Workers exchange the outcome of a stage, so that either all of them continue or none does.
 
 use std::cmp::Reverse;
 
@@ -7,7 +7,7 @@ use tealight_core::{Error, ErrorKind, Result, internal::Transport};
 
 use crate::TrainError;
 
-/// An error as other workers hear of it.
+/// An error as it is sent to the other workers.
 #[derive(Serialize, Deserialize)]
 enum Failure {
     OutOfMemory,
@@ -17,7 +17,7 @@ enum Failure {
 
 #[derive(Debug, thiserror::Error)]
 #[error("worker {0} ran out of memory")]
-struct AnotherRanOut(usize);
+struct OtherWorkerOutOfMemory(usize);
 
 impl Failure {
     fn of(error: &Error) -> Self {
@@ -37,7 +37,7 @@ impl Failure {
 
     /// A step is repeated, or a run saved, only if nothing worse has happened to anyone. Of two
     /// refusals, the one that asks for more counts.
-    fn weight(&self) -> (u8, usize) {
+    fn severity(&self) -> (u8, usize) {
         match self {
             Self::OutOfMemory => (0, 0),
             Self::DoesNotFit { memory_bytes, gpu_memory_bytes, .. } => {
@@ -47,9 +47,9 @@ impl Failure {
         }
     }
 
-    fn heard_from(self, worker: usize) -> Error {
+    fn received_from(self, worker: usize) -> Error {
         match self {
-            Self::OutOfMemory => ErrorKind::OutOfMemory.error(AnotherRanOut(worker)),
+            Self::OutOfMemory => ErrorKind::OutOfMemory.error(OtherWorkerOutOfMemory(worker)),
             Self::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation } => {
                 let explanation = format!("worker {worker}: {explanation}");
                 TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }.into()
@@ -59,20 +59,26 @@ impl Failure {
     }
 }
 
-/// The first of the errors that weigh most.
+/// The first of the most severe errors.
 pub(crate) fn most_severe(errors: impl Iterator<Item = Error>) -> Option<Error> {
-    errors.min_by_key(|error| Reverse(Failure::of(error).weight()))
+    errors.min_by_key(|error| Reverse(Failure::of(error).severity()))
 }
 
 /// Whether the error only means that another worker will plan again, and that all repeat the step.
 pub(crate) fn asks_for_retry(error: &Error) -> bool {
-    error.downcast_ref::<AnotherRanOut>().is_some()
+    error.downcast_ref::<OtherWorkerOutOfMemory>().is_some()
+}
+
+/// Whether the error only reports another worker's failure, whose own error says more.
+pub(crate) fn is_from_another_worker(error: &Error) -> bool {
+    matches!(error, Error::WorkerLeft)
+        || matches!(error.downcast_ref(), Some(TrainError::WorkerFailed { .. }))
 }
 
 /// Every worker's value, or an error in all of them if one has failed. `topic` says what they are
-/// doing, so that workers which have gone different ways get an error and do not hang.
-pub(crate) fn agree<T: Serialize + DeserializeOwned>(
-    link: &dyn Transport,
+/// doing, so that workers which are at different stages get an error and do not hang.
+pub(super) fn agree<T: Serialize + DeserializeOwned>(
+    transport: &dyn Transport,
     topic: &str,
     own: Result<T>,
 ) -> Result<Vec<T>> {
@@ -80,28 +86,28 @@ pub(crate) fn agree<T: Serialize + DeserializeOwned>(
     serde_json::to_writer(&mut message, &own.as_ref().map_err(Failure::of))
         .map_err(|error| ErrorKind::Bug.error(error))?;
     let (mut values, mut failures) = (Vec::new(), Vec::new());
-    for (worker, message) in link.gather(message)?.iter().enumerate() {
+    for (worker, message) in transport.gather(message)?.iter().enumerate() {
         let message = String::from_utf8_lossy(message);
         let (theirs, body) = message.split_once('\n').unwrap_or_default();
-        let word =
+        let outcome =
             serde_json::from_str::<Result<T, Failure>>(body).ok().filter(|_| theirs == topic);
-        match word {
+        match outcome {
             Some(Ok(value)) => values.push(value),
             Some(Err(failure)) => failures.push((worker, failure)),
             None => {
-                let (workers, doing) = ([link.rank(), worker], [topic.into(), theirs.into()]);
+                let (workers, doing) = ([transport.rank(), worker], [topic.into(), theirs.into()]);
                 return Err(TrainError::WorkersOutOfStep { workers, doing }.into());
             }
         }
     }
     let Some((worker, worst)) =
-        failures.into_iter().min_by_key(|(_, failure)| Reverse(failure.weight()))
+        failures.into_iter().min_by_key(|(_, failure)| Reverse(failure.severity()))
     else {
         return Ok(values);
     };
     // All give one refusal in the same words, so that it is printed once.
     let is_refusal = matches!(worst, Failure::DoesNotFit { .. });
     let own =
-        own.err().filter(|error| !is_refusal && Failure::of(error).weight() == worst.weight());
-    Err(own.unwrap_or_else(|| worst.heard_from(worker)))
+        own.err().filter(|error| !is_refusal && Failure::of(error).severity() == worst.severity());
+    Err(own.unwrap_or_else(|| worst.received_from(worker)))
 }

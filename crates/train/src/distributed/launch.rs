@@ -5,7 +5,7 @@ use std::env;
 /// For copies that are separate runs, as in a search over settings.
 pub(super) const ALONE: &str = "TEALIGHT_ALONE";
 
-/// Set by Open MPI, by MPICH and its kin, and by `srun`.
+/// Set by Open MPI, by MPICH and its derivatives, and by `srun`.
 const COUNTS: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// How many processes were started together, if several were.

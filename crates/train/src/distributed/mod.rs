@@ -1,17 +1,25 @@
-//! The processes that train one model together.
+//! Data-parallel training: several workers train one model, each on its share of every batch.
 
 mod agreement;
+mod all_reduce;
+mod data_parallel;
+mod gradient_sync;
 mod launch;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod shards;
 
 use std::{
     fmt,
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-pub(crate) use agreement::{agree, asks_for_retry, most_severe};
+use agreement::agree;
+pub(crate) use agreement::{asks_for_retry, is_from_another_worker, most_severe};
+pub(crate) use data_parallel::DataParallel;
+pub(crate) use gradient_sync::{BatchInfo, begin_step, sum_metrics};
 use serde::{Serialize, de::DeserializeOwned};
+pub(crate) use shards::Sink;
 use tealight_core::{Result, internal::Transport};
 
 use crate::TrainError;
@@ -33,17 +41,17 @@ use crate::TrainError;
 #[derive(Clone, Default)]
 pub struct Workers(Option<Arc<dyn Processes>>);
 
-/// A link that also knows the machine.
+/// A transport between processes, which also knows which of them share a machine.
 trait Processes: Transport {
     /// This worker's number among those on its machine, and their count.
     fn on_this_machine(&self) -> (usize, usize);
 
     /// See [`Workers::leave`].
-    fn leave(&self, complaint: &str) -> bool;
+    fn leave(&self, message: &str) -> bool;
 }
 
 impl Workers {
-    /// Meets the other processes, or gives those that were met before. A program that no launcher
+    /// Connects to the other processes, or returns the existing connection. A program that no launcher
     /// has started is alone, as with [`default`](Self::default). Several need the feature `mpi`.
     ///
     /// Processes that share cores divide [`threads`](tealight_core::threads) among them.
@@ -60,12 +68,12 @@ impl Workers {
 
     /// This process's number, from 0.
     pub fn index(&self) -> usize {
-        self.0.as_ref().map_or(0, |link| link.rank())
+        self.0.as_ref().map_or(0, |transport| transport.rank())
     }
 
     /// The number of processes.
     pub fn count(&self) -> usize {
-        self.0.as_ref().map_or(1, |link| link.count())
+        self.0.as_ref().map_or(1, |transport| transport.count())
     }
 
     /// Whether this is the one that should print and write files.
@@ -75,12 +83,12 @@ impl Workers {
 
     /// This process's number among those on its machine.
     pub fn index_on_machine(&self) -> usize {
-        self.0.as_ref().map_or(0, |link| link.on_this_machine().0)
+        self.0.as_ref().map_or(0, |transport| transport.on_this_machine().0)
     }
 
     /// The number of processes on this machine.
     pub fn count_on_machine(&self) -> usize {
-        self.0.as_ref().map_or(1, |link| link.on_this_machine().1)
+        self.0.as_ref().map_or(1, |transport| transport.on_this_machine().1)
     }
 
     /// Refuses, in all workers, a fact on which they differ. Each is a name and a value, and all
@@ -99,14 +107,14 @@ impl Workers {
     }
 
     /// Tells the others that this process takes no further part, and waits for their next call.
-    /// Returns whether it should print its `complaint`, which is not so if another worker prints it.
+    /// Returns whether it should print its `message`, which it should not if another worker prints it.
     #[doc(hidden)]
-    pub fn leave(&self, complaint: &str) -> bool {
-        self.0.as_ref().is_none_or(|link| link.leave(complaint))
+    pub fn leave(&self, message: &str) -> bool {
+        self.0.as_ref().is_none_or(|transport| transport.leave(message))
     }
 
-    pub(crate) fn link(&self) -> Option<Arc<dyn Transport>> {
-        self.0.clone().map(|link| link as _)
+    fn transport(&self) -> Option<Arc<dyn Transport>> {
+        self.0.clone().map(|transport| transport as _)
     }
 
     /// Every process's value, or an error in all if one has failed.
@@ -116,7 +124,7 @@ impl Workers {
         own: Result<T>,
     ) -> Result<Vec<T>> {
         match &self.0 {
-            Some(link) => agree(&**link, topic, own),
+            Some(transport) => agree(&**transport, topic, own),
             None => own.map(|own| vec![own]),
         }
     }
@@ -161,7 +169,7 @@ pub(crate) fn first_difference(
 
 #[cfg(feature = "mpi")]
 fn connect(started: usize) -> Result<Arc<dyn Processes>> {
-    Ok(Arc::new(mpi::MpiLink::connect(started)?))
+    Ok(Arc::new(mpi::MpiTransport::connect(started)?))
 }
 
 #[cfg(not(feature = "mpi"))]

@@ -143,7 +143,7 @@ impl Optimizer {
     /// Adds one micro-batch's share of the gradient: that of its **sum** of losses, divided by the
     /// **whole batch's** number of targets.
     pub fn backward(&self, loss_sum: &Tensor, batch_targets: usize) -> Result<()> {
-        backward_with_scaler(loss_sum, self.scaler(), self.gradient_seed(batch_targets))
+        self.backward_by(batch_targets, |seed| loss_sum.backward_scaled(seed))
     }
 
     /// Updates the weights and clears the gradients. After an error no weight has changed, unless
@@ -182,13 +182,18 @@ impl Optimizer {
         self.counters.rate_factor.0 *= factor;
     }
 
-    /// The gradient of the loss sum, from which the backward pass starts.
-    pub(crate) fn gradient_seed(&self, batch_targets: usize) -> f32 {
-        (self.loss_scale() / batch_targets.max(1) as f64) as f32
+    /// Calls `backward` with the loss's gradient, and marks the results with this optimizer's loss scale.
+    pub(crate) fn backward_by(
+        &self,
+        batch_targets: usize,
+        backward: impl FnOnce(f32) -> Result<()>,
+    ) -> Result<()> {
+        let seed = (self.loss_scale() / batch_targets.max(1) as f64) as f32;
+        backward_with_scaler(self.scaler(), || backward(seed))
     }
 
     /// A copy that shares the parameters and moments, for another replica's thread.
-    pub(crate) fn twin(&self) -> Self {
+    pub(crate) fn replica(&self) -> Self {
         let (parameters, moments) = (self.parameters.clone(), self.moments.clone());
         let (counters, claim) = (self.counters.clone(), self.claim.clone());
         Self { parameters, moments, counters, claim, ..*self }

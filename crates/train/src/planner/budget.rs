@@ -1,13 +1,9 @@
-//! How much a run may take on each device.
+//! How much memory a run may take on each device.
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::{
-    Device, MemoryLimit, Result,
-    internal::{Replica, obtainable_bytes},
-    threads,
-};
+use tealight_core::{Device, MemoryLimit, Result, internal::obtainable_bytes, threads};
 use tealight_data::counted_process_bytes;
 use tealight_sys::{Bytes, platform};
 
@@ -17,10 +13,10 @@ pub(super) const MIB: usize = 1 << 20;
 /// Two runs of one command should see the same overhead, and so make the same plan.
 pub(super) const OVERHEAD_STEP: usize = 2 * MIB;
 
-/// More than the size of a process varies by from run to run, and less than its margin spares.
+/// More than a process's size varies between runs, and less than the slack in [`host_margin`].
 const JITTER: usize = 3 * MIB / 4;
 
-/// What one device has to offer.
+/// The memory that one device offers to a run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
     pub device: Device,
@@ -29,26 +25,26 @@ pub(crate) struct Budget {
     pub is_stated: bool,
     /// What counts against the total and is no part of the plan.
     pub overhead_bytes: usize,
-    /// The same, had the process been a little smaller than it is measured, as in an earlier run.
-    pub earlier_overhead_bytes: usize,
+    /// The overhead of a process that is smaller by [`JITTER`], as an earlier run may have been.
+    pub least_overhead_bytes: usize,
     /// What other models of this process hold on the device's ledger.
     pub other_bytes: usize,
-    /// A room that has proved too large.
+    /// A limit on the room, set after plans have run out of memory.
     pub ceiling_bytes: usize,
-    /// The process's peak before the run, if that was over the stated budget, and otherwise 0. No
-    /// smaller total has any room.
-    pub passed_bytes: usize,
-    pub sharing: Sharing,
+    /// The process's peak before the run, if that was over the stated budget, and otherwise 0.
+    /// A total below it has no room.
+    pub earlier_peak_bytes: usize,
+    sharing: Sharing,
 }
 
 /// How the workers of one process divide the host.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sharing {
-    /// They get equal parts.
+struct Sharing {
+    /// Each gets an equal part.
     pub workers: usize,
     /// What exists once, and is set aside first.
     pub common_bytes: usize,
-    /// Whether this worker's rehearsals count that.
+    /// Whether this worker's dry runs count the common bytes.
     pub holds_common: bool,
 }
 
@@ -62,7 +58,7 @@ impl Sharing {
 
 impl Budget {
     pub fn room(&self) -> usize {
-        if self.total_bytes < self.passed_bytes {
+        if self.total_bytes < self.earlier_peak_bytes {
             return 0;
         }
         let (all, sharing) = (self.total_bytes.saturating_sub(self.overhead_bytes), self.sharing);
@@ -74,23 +70,23 @@ impl Budget {
     pub fn total_for(&self, room: usize) -> usize {
         let part = room.saturating_sub(self.sharing.own_common_bytes());
         let total = self.overhead_bytes + self.sharing.common_bytes + part * self.sharing.workers;
-        total.max(self.passed_bytes)
+        total.max(self.earlier_peak_bytes)
     }
 
-    /// Why the budget cannot hold whatever the plan, if so.
-    pub fn passed(&self) -> Option<String> {
-        (self.total_bytes < self.passed_bytes).then(|| {
+    /// An explanation, if the process exceeded the budget before the run.
+    pub fn exceeded(&self) -> Option<String> {
+        (self.total_bytes < self.earlier_peak_bytes).then(|| {
             format!(
                 "A budget holds from the process's start, and it had taken {} before the run. \
                  If that was for a vocabulary, a smaller --vocab takes less.",
-                Bytes(self.passed_bytes)
+                Bytes(self.earlier_peak_bytes)
             )
         })
     }
 
-    /// Refuses a budget that has been passed, where no plan is made that would.
-    pub fn expect_not_passed(&self) -> Result<()> {
-        let Some(cause) = self.passed() else { return Ok(()) };
+    /// Refuses such a budget in a run without a plan.
+    pub fn expect_not_exceeded(&self) -> Result<()> {
+        let Some(cause) = self.exceeded() else { return Ok(()) };
         let (total, device) = (Bytes(self.total_bytes), self.device);
         let explanation =
             format!("a budget of {total} on {device} is too small. {cause} Raise --memory");
@@ -98,8 +94,8 @@ impl Budget {
             .into())
     }
 
-    pub fn as_earlier(&self) -> Self {
-        Self { overhead_bytes: self.earlier_overhead_bytes, ..*self }
+    pub fn with_least_overhead(&self) -> Self {
+        Self { overhead_bytes: self.least_overhead_bytes, ..*self }
     }
 
     /// The same room as a limit for the device's ledger.
@@ -114,12 +110,12 @@ pub(crate) struct Budgets {
     pub memory: Option<String>,
     pub gpu_memory: Option<String>,
     pub ceilings: BTreeMap<Device, usize>,
-    /// Whether a device set them, and not a limit. Its reason may pass.
+    /// Whether a device caused the ceilings and not a limit, so that the memory may come back.
     pub ceilings_expire: bool,
     /// The workers in this process, and the processes on this machine.
     pub threads: usize,
     pub processes: usize,
-    /// The process without the model, measured once: later it holds what the margin was for.
+    /// The process without the model, measured once: later it also holds what the margin covers.
     process: Option<Process>,
 }
 
@@ -127,9 +123,9 @@ pub(crate) struct Budgets {
 #[derive(Clone, Copy)]
 struct Process {
     measured_bytes: usize,
-    /// The same, or else the larger count that no scan changes.
+    /// The larger of that and the data readers' own count, which is the same in every run.
     planned_bytes: usize,
-    /// The most that it has had so far, with everything.
+    /// The peak resident memory so far, the model included.
     peak_bytes: usize,
 }
 
@@ -163,11 +159,12 @@ impl Budgets {
         own_bytes: impl Fn(Device) -> usize,
         batch_bytes: usize,
         common_bytes: usize,
+        is_first_worker: bool,
     ) -> Result<Vec<Budget>> {
         let workers = self.threads.max(1);
         let on_host = match workers {
             1 => Sharing::NONE,
-            _ => Sharing { workers, common_bytes, holds_common: Replica::current() == 0 },
+            _ => Sharing { workers, common_bytes, holds_common: is_first_worker },
         };
         let cards = Vec::from_iter(devices.iter().copied().filter(|device| !device.is_cpu()));
         let mut budgets = Vec::new();
@@ -175,12 +172,12 @@ impl Budgets {
             let (usage, own_bytes) = (device.memory(), own_bytes(device));
             let other_bytes = usage.used_bytes.saturating_sub(own_bytes);
             let free_bytes = self.free_bytes(device)?;
-            let mut passed_bytes = 0;
-            let [overhead_bytes, earlier_overhead_bytes] = if device.is_cpu() {
+            let mut earlier_peak_bytes = 0;
+            let [overhead_bytes, least_overhead_bytes] = if device.is_cpu() {
                 let process =
                     *self.process.get_or_insert_with(|| Process::now(own_bytes + usage.idle_bytes));
                 if self.stated_on(device)?.is_some_and(|stated| stated < process.peak_bytes) {
-                    passed_bytes = process.peak_bytes;
+                    earlier_peak_bytes = process.peak_bytes;
                 }
                 let margin = host_margin(workers * cards.len(), workers * batch_bytes);
                 let [planned, measured] = [process.planned_bytes, process.measured_bytes]
@@ -197,10 +194,10 @@ impl Budgets {
                 total_bytes: stated.unwrap_or(usize::MAX).min(free_bytes),
                 is_stated: stated.is_some_and(|stated| stated <= free_bytes),
                 overhead_bytes,
-                earlier_overhead_bytes,
+                least_overhead_bytes,
                 other_bytes,
                 ceiling_bytes: self.ceilings.get(&device).copied().unwrap_or(usize::MAX),
-                passed_bytes,
+                earlier_peak_bytes,
                 sharing: if device.is_cpu() { on_host } else { Sharing::NONE },
             });
         }

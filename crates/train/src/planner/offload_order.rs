@@ -7,19 +7,19 @@ use tealight_core::{
     internal::{ParameterExt, Residence, Tier},
 };
 
-use super::{Choices, Rehearsed};
+use super::{Choices, choices::Candidate};
 
 /// What one parameter keeps, and where.
 #[derive(Clone)]
-pub(crate) struct ParameterFootprint {
+pub(super) struct ParameterFootprint {
     pub name: String,
     pub device: Device,
     pub residence: Residence,
     pub weight_bytes: usize,
     gradient_bytes: usize,
     pub moment_bytes: usize,
-    /// Whether sharding would give its moments to another worker.
-    pub is_for_another: bool,
+    /// Whether this worker would still hold its moments after sharding.
+    is_in_own_shard: bool,
     is_borrowed: bool,
     is_pinned: bool,
     is_only_looked_up: bool,
@@ -28,8 +28,13 @@ pub(crate) struct ParameterFootprint {
 }
 
 impl ParameterFootprint {
-    /// After a rehearsal. `moments` is `None` for a parameter that is not trained.
-    pub fn of(name: String, parameter: &Parameter, moments: Option<&[Parameter]>) -> Self {
+    /// After a dry run. `moments` is `None` for a parameter that is not trained.
+    pub fn of(
+        name: String,
+        parameter: &Parameter,
+        moments: Option<&[Parameter]>,
+        is_in_own_shard: bool,
+    ) -> Self {
         let is_only_looked_up = parameter.is_only_looked_up();
         Self {
             name,
@@ -42,7 +47,7 @@ impl ParameterFootprint {
                 0
             },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
-            is_for_another: false,
+            is_in_own_shard,
             is_borrowed: parameter.is_borrowed(),
             is_pinned: parameter.is_pinned(),
             is_only_looked_up,
@@ -60,26 +65,26 @@ impl ParameterFootprint {
     }
 }
 
-/// In the order in which they are taken.
+/// From the cheapest to the dearest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Move {
-    /// No more travels between cards than before.
+enum MoveKind {
+    /// Adds no traffic between cards.
     Shard,
     /// Callbacks' copies are touched once in an epoch.
     Copies,
-    /// Only a batch's rows travel.
+    /// Only a batch's rows are transferred.
     TableToHost,
     RowWiseMoments,
     RowWiseWeights,
-    /// These travel both ways once in a step.
+    /// Transferred both ways once in each step.
     Moments,
     TableWeights,
-    /// These travel in each pass, with their gradient.
+    /// Transferred in each pass, as is their gradient.
     Weights,
 }
 
 pub(super) struct OffloadMove {
-    kind: Move,
+    kind: MoveKind,
     name: String,
     below: Tier,
     /// The most that it can free.
@@ -87,58 +92,58 @@ pub(super) struct OffloadMove {
 }
 
 impl OffloadMove {
-    pub fn take(&self, choices: &mut Choices) {
+    pub fn apply(&self, choices: &mut Choices) {
         let Choices { arrangement, spills_copies, is_sharded, .. } = choices;
         let residence = || self.name.clone();
         match self.kind {
-            Move::Shard => *is_sharded = true,
-            Move::Copies => *spills_copies = true,
-            Move::TableToHost => drop(arrangement.on_host.insert(self.name.clone())),
-            Move::RowWiseMoments | Move::Moments => {
+            MoveKind::Shard => *is_sharded = true,
+            MoveKind::Copies => *spills_copies = true,
+            MoveKind::TableToHost => drop(arrangement.on_host.insert(self.name.clone())),
+            MoveKind::RowWiseMoments | MoveKind::Moments => {
                 arrangement.residences.entry(residence()).or_default().moments = self.below;
             }
-            Move::RowWiseWeights | Move::TableWeights | Move::Weights => {
+            MoveKind::RowWiseWeights | MoveKind::TableWeights | MoveKind::Weights => {
                 arrangement.residences.entry(residence()).or_default().weights = self.below;
             }
         }
     }
 }
 
-pub(super) fn rungs(device: Device, start: &Rehearsed) -> Vec<OffloadMove> {
-    let (below, mut rungs) = (Tier::below(device), Vec::new());
+pub(super) fn offload_order(device: Device, start: &Candidate) -> Vec<OffloadMove> {
+    let (below, mut moves) = (Tier::below(device), Vec::new());
     let mut add =
-        |kind, name: &str, bytes| rungs.push(OffloadMove { kind, name: name.into(), below, bytes });
+        |kind, name: &str, bytes| moves.push(OffloadMove { kind, name: name.into(), below, bytes });
     if device.is_cpu() {
-        add(Move::Copies, "", start.copy_bytes);
+        add(MoveKind::Copies, "", start.copy_bytes);
     }
-    // A pin to a card is a choice of memory. A pin to the CPU is a choice against the cards.
-    let is_free =
+    // A parameter pinned to a card stays there. One pinned to the CPU may still go to disk.
+    let is_movable =
         |held: &&ParameterFootprint| !held.is_borrowed && (device.is_cpu() || !held.is_pinned);
     let mut sharded_bytes = 0;
-    for held in start.holdings.iter().filter(is_free) {
+    for held in start.parameters.iter().filter(is_movable) {
         let here = |tier, bytes| if held.takes_memory_of(device, tier) { bytes } else { 0 };
         let mut moments = here(held.residence.moments, held.moment_bytes);
         let weights = here(held.residence.weights, held.weight_bytes + held.gradient_bytes);
-        if start.may_shard && held.is_for_another {
+        if start.may_shard && !held.is_in_own_shard {
             sharded_bytes +=
                 std::mem::take(&mut moments) + here(held.residence.weights, held.gradient_bytes);
         }
         let (for_moments, for_weights) = match (held.is_only_looked_up, held.is_row_wise) {
             (true, _) if !device.is_cpu() => {
-                add(Move::TableToHost, &held.name, moments + weights);
+                add(MoveKind::TableToHost, &held.name, moments + weights);
                 continue;
             }
-            (_, true) => (Move::RowWiseMoments, Move::RowWiseWeights),
-            (true, false) => (Move::Moments, Move::TableWeights),
-            (false, false) => (Move::Moments, Move::Weights),
+            (_, true) => (MoveKind::RowWiseMoments, MoveKind::RowWiseWeights),
+            (true, false) => (MoveKind::Moments, MoveKind::TableWeights),
+            (false, false) => (MoveKind::Moments, MoveKind::Weights),
         };
         add(for_moments, &held.name, moments);
         add(for_weights, &held.name, if held.is_worth_streaming { weights } else { 0 });
     }
-    // It is taken even if it frees nothing: an update elsewhere than on the others' cards rounds
-    // differently, so each parameter must have one worker that makes it.
-    add(Move::Shard, "", if start.may_shard { sharded_bytes.max(1) } else { 0 });
-    rungs.retain(|rung| rung.bytes > 0);
-    rungs.sort_by_key(|rung| (rung.kind, Reverse(rung.bytes)));
-    rungs
+    // Shard before any offload, even if that frees nothing: an update on the host rounds differently
+    // from one on a card, so only one worker may update each parameter.
+    add(MoveKind::Shard, "", if start.may_shard { sharded_bytes.max(1) } else { 0 });
+    moves.retain(|offload| offload.bytes > 0);
+    moves.sort_by_key(|offload| (offload.kind, Reverse(offload.bytes)));
+    moves
 }

@@ -8,7 +8,7 @@ use tealight_core::{
 };
 use tealight_sys::Bytes;
 
-use super::{Budget, ParameterFootprint, Rehearsed};
+use super::{budget::Budget, choices::Candidate, offload_order::ParameterFootprint};
 
 /// How a trainer will run its steps in the memory there is. It displays as a table.
 #[derive(Clone, Debug)]
@@ -16,31 +16,31 @@ pub struct Plan {
     devices: Vec<(Budget, Footprint)>,
     measures: Vec<String>,
     seconds: f64,
-    /// The most in the spill file, and its folder.
+    /// The spill file's peak size, and its folder.
     spill: Option<(usize, PathBuf)>,
 }
 
 impl Plan {
-    pub(crate) fn new(rehearsed: &Rehearsed, budgets: &[Budget]) -> Result<Self> {
-        let allowance = |budget: &Budget| {
-            let footprint = rehearsed.footprint(budget.device);
+    pub(super) fn new(candidate: &Candidate, budgets: &[Budget]) -> Result<Self> {
+        let with_footprint = |budget: &Budget| {
+            let footprint = candidate.footprint(budget.device);
             let pooled_bytes =
                 footprint.pooled_bytes.min(budget.room()).max(footprint.needed_bytes);
             (*budget, Footprint { pooled_bytes, ..footprint })
         };
-        let spilled = rehearsed.notes.peak_spilled_bytes;
+        let spilled = candidate.notes.peak_spilled_bytes;
         Ok(Self {
-            devices: budgets.iter().map(allowance).collect(),
-            measures: measures(rehearsed),
-            seconds: rehearsed.seconds,
+            devices: budgets.iter().map(with_footprint).collect(),
+            measures: measures(candidate),
+            seconds: candidate.seconds,
             spill: (spilled > 0)
                 .then(|| spill_folder().map(|folder| (spilled, folder)))
                 .transpose()?,
         })
     }
 
-    /// One plan of those of a process's workers, which are on these devices.
-    pub(crate) fn together(plans: &[(Device, &Self)]) -> Option<Self> {
+    /// Merges the plans of a process's workers, each given with its device.
+    pub(crate) fn merge(plans: &[(Device, &Self)]) -> Option<Self> {
         let ((_, first), others) = plans.split_first()?;
         let mut all = Self::clone(first);
         for (_, plan) in others {
@@ -78,7 +78,7 @@ impl Plan {
         Some(budget.overhead_bytes + footprint.pooled_bytes)
     }
 
-    /// The time of a typical step at nominal speeds. It ranks plans well, and is rough in itself.
+    /// The time of a typical step at nominal speeds. It is good for ranking plans, but only a rough estimate.
     pub fn seconds_per_step(&self) -> f64 {
         self.seconds
     }
@@ -88,7 +88,7 @@ impl Plan {
         &self.measures
     }
 
-    pub(crate) fn allowances(&self) -> &[(Budget, Footprint)] {
+    pub(super) fn footprints(&self) -> &[(Budget, Footprint)] {
         &self.devices
     }
 
@@ -124,7 +124,7 @@ impl Plan {
     }
 }
 
-fn measures(Rehearsed { choices, holdings, .. }: &Rehearsed) -> Vec<String> {
+fn measures(Candidate { choices, parameters, .. }: &Candidate) -> Vec<String> {
     let mut measures = Vec::from_iter(choices.micro_batch_tokens.map(|tokens| match tokens {
         1 => "one example in each pass".into(),
         _ => format!("at most {tokens} tokens in each pass"),
@@ -148,7 +148,7 @@ fn measures(Rehearsed { choices, holdings, .. }: &Rehearsed) -> Vec<String> {
     measures.extend(choices.arrangement.on_host.iter().map(|name| format!("`{name}` on the CPU")));
     for tier in [Tier::Host, Tier::Disk] {
         let total = |bytes: fn(&ParameterFootprint) -> (Tier, usize)| {
-            holdings
+            parameters
                 .iter()
                 .map(bytes)
                 .filter(|&(own, _)| own == tier)

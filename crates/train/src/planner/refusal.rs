@@ -1,4 +1,4 @@
-//! What to tell someone whose budget cannot work.
+//! The error for a budget that is too small, with the smallest one that works.
 
 use std::fmt::Write;
 
@@ -6,9 +6,10 @@ use tealight_core::{Device, Error, MemoryKind, Result};
 use tealight_sys::Bytes;
 
 use super::{
-    Choices, Rehearsed, Search,
+    Choices,
     budget::{MIB, OVERHEAD_STEP},
-    search::Shortfall,
+    choices::Candidate,
+    search::{Search, Shortfall},
 };
 use crate::TrainError;
 
@@ -20,15 +21,15 @@ const SAVINGS: [(&str, &[(MemoryKind, f64)]); 4] = [
     ("LoRA, or frozen layers", &[(MemoryKind::Gradients, 1.0), (MemoryKind::Optimizer, 1.0)]),
 ];
 
-/// Raises each budget that is short until one of the `leanest` ways fits them all.
+/// Raises each budget that is short until one of the `leanest` choices fits them all.
 pub(super) fn explain(
     search: &mut Search<'_>,
     leanest: &[Choices],
-    plain: &Rehearsed,
+    baseline: &Candidate,
     first: Shortfall,
 ) -> Result<Error> {
     let (asked, mut explanation) = (search.budgets.clone(), String::new());
-    let savings = savings(first.device, plain, &first.leanest);
+    let savings = savings(first.device, baseline, &first.leanest);
     let mut shortfall = Some(first);
     while let Some(Shortfall { device, leanest: plan }) = shortfall {
         for budget in search.budgets.iter_mut().filter(|budget| budget.device == device) {
@@ -37,7 +38,7 @@ pub(super) fn explain(
             budget.total_bytes = rounded_up(budget.total_for(plan.needs(device)) + slack);
             budget.ceiling_bytes = usize::MAX;
         }
-        shortfall = search.fit_any(leanest, plain)?.err();
+        shortfall = search.fit_any(leanest, baseline)?.err();
     }
 
     let (mut memory_bytes, mut gpu_memory_bytes) = (None, None);
@@ -62,15 +63,15 @@ pub(super) fn explain(
                 "{device} has {had} free for this run, and the leanest plan needs {smallest}."
             ),
         };
-        let is_by_peak = enough.total_bytes <= rounded_up(asked.passed_bytes + OVERHEAD_STEP);
-        explanation.extend(asked.passed().filter(|_| is_by_peak).map(|cause| cause + "\n"));
+        let is_by_peak = enough.total_bytes <= rounded_up(asked.earlier_peak_bytes + OVERHEAD_STEP);
+        explanation.extend(asked.exceeded().filter(|_| is_by_peak).map(|cause| cause + "\n"));
     }
-    if let Some(mixing) = &search.freedom.mixing {
+    if let Some(mixing) = &search.space.mixing {
         let _ = writeln!(
             explanation,
             "Batches stay whole, because {mixing}. A smaller batch size needs less."
         );
-    } else if !search.freedom.may_cut {
+    } else if !search.space.may_split {
         explanation +=
             "Without your own micro-batch size, the planner could cut batches smaller.\n";
     }
@@ -82,13 +83,13 @@ pub(super) fn explain(
     .into())
 }
 
-fn savings(device: Device, plain: &Rehearsed, leanest: &Rehearsed) -> String {
+fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String {
     let mut text = format!(
         "These change the numbers, so they are yours to choose. On {device} they would save about:\n  {:44}{:>16}{:>16}",
         "", "leanest plan", "whole batches"
     );
     for (option, shares) in SAVINGS {
-        let [lean, fast] = [leanest, plain].map(|plan| {
+        let [lean, fast] = [leanest, baseline].map(|plan| {
             let bytes = plan.footprint(device).bytes_by_kind;
             Bytes(
                 shares

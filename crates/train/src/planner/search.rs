@@ -1,92 +1,103 @@
 //! Finds the fastest plan that fits.
 //!
-//! Each way to run a pass is rehearsed, and then sends as little down each device's ladder as
-//! makes it fit. Ways that are too slow even before that are passed over.
+//! Each combination of micro-batch size and recomputation gets a dry run, and then offloads as little
+//! from each device as makes it fit. One that is too slow even before offloading is skipped.
 
 use tealight_core::{Device, Result, internal::Tier};
 
 use super::{
-    Budget, Choices, Rehearsed, SearchSpace, offload_order, refusal,
-    shapes::{RecomputePolicy, choices},
+    Choices,
+    budget::Budget,
+    choices::Candidate,
+    offload_order::offload_order,
+    refusal,
+    search_space::{RecomputePolicy, SearchSpace, choices},
 };
 
 /// Plans that are this near to the fastest count as equally fast.
-const NEARLY: f64 = 1.03;
+const SPEED_TOLERANCE: f64 = 1.03;
 
-pub(crate) struct Search<'a> {
-    pub rehearse: &'a mut dyn FnMut(&Choices) -> Result<Rehearsed>,
-    pub freedom: SearchSpace,
+pub(super) struct Search<'a> {
+    pub dry_run: &'a mut dyn FnMut(&Choices) -> Result<Candidate>,
+    pub space: SearchSpace,
     /// The host's is the last, since what leaves a card goes there.
     pub budgets: Vec<Budget>,
 }
 
-/// The least that a device would have had to offer.
+/// A device whose budget is too small, and the candidate that needs least on it.
 pub(super) struct Shortfall {
     pub device: Device,
-    pub leanest: Box<Rehearsed>,
+    pub leanest: Box<Candidate>,
 }
 
 impl Search<'_> {
-    /// `plain` is the rehearsal of no choices at all.
-    pub fn run(mut self, plain: Rehearsed) -> Result<Rehearsed> {
+    /// `baseline` is the dry run with whole batches and nothing offloaded.
+    pub fn run(mut self, baseline: Candidate) -> Result<Candidate> {
         let has_cards = self.budgets.len() > 1;
         let below = if has_cards { &[Tier::Host, Tier::Disk][..] } else { &[Tier::Disk] };
-        let mut families = self.freedom.families(&plain.notes.calls, below);
-        let mut fitting = if plain.fits(&self.budgets) {
-            families.truncate(1);
-            vec![plain.clone()]
+        let mut policies = self.space.policies(&baseline.notes.calls, below);
+        let mut fitting = if baseline.fits(&self.budgets) {
+            policies.truncate(1);
+            vec![baseline.clone()]
         } else {
-            let leanest = self.leanest(&families);
-            match self.fit_any(&leanest, &plain)? {
+            let leanest = self.leanest(&policies);
+            match self.fit_any(&leanest, &baseline)? {
                 Ok(fitting) => fitting,
                 Err(shortfall) => {
-                    return Err(refusal::explain(&mut self, &leanest, &plain, shortfall)?);
+                    return Err(refusal::explain(&mut self, &leanest, &baseline, shortfall)?);
                 }
             }
         };
 
-        for family in &families {
-            for limit in self.freedom.token_limits() {
+        for policy in &policies {
+            for limit in self.space.token_limits() {
                 let fastest = fitting.iter().map(|plan| plan.seconds).fold(f64::INFINITY, f64::min);
-                // A way that the model refuses, as it may groups, is merely no way.
-                let Ok(start) = self.rehearse_unless_plain(&choices(family, limit), &plain) else {
+                // Skip a candidate whose dry run fails, as when a block cannot be split into groups.
+                let Ok(start) = self.dry_run_unless_baseline(&choices(policy, limit), &baseline)
+                else {
                     break;
                 };
-                if start.seconds > fastest * NEARLY {
+                if start.seconds > fastest * SPEED_TOLERANCE {
                     break;
                 }
-                fitting.extend(self.fit(start, fastest * NEARLY)?.ok());
+                fitting.extend(self.fit(start, fastest * SPEED_TOLERANCE)?.ok());
             }
         }
         Ok(best(fitting))
     }
 
-    fn rehearse_unless_plain(&mut self, choices: &Choices, plain: &Rehearsed) -> Result<Rehearsed> {
-        if *choices == plain.choices { Ok(plain.clone()) } else { (self.rehearse)(choices) }
+    fn dry_run_unless_baseline(
+        &mut self,
+        choices: &Choices,
+        baseline: &Candidate,
+    ) -> Result<Candidate> {
+        if *choices == baseline.choices { Ok(baseline.clone()) } else { (self.dry_run)(choices) }
     }
 
-    /// The ways of which one needs least memory. Recomputation does not always pay.
-    fn leanest(&self, families: &[RecomputePolicy]) -> Vec<Choices> {
-        let limit = self.freedom.token_limits().pop().flatten();
-        let is_grouped = |family: &&RecomputePolicy| {
-            family.values().any(|block| block.examples_at_a_time.is_some())
+    /// The choices that may need least memory. There are several, as recomputation does not always save any.
+    fn leanest(&self, policies: &[RecomputePolicy]) -> Vec<Choices> {
+        let limit = self.space.token_limits().pop().flatten();
+        let is_grouped = |policy: &&RecomputePolicy| {
+            policy.values().any(|block| block.examples_at_a_time.is_some())
         };
-        let ungrouped = families.iter().rfind(|family| !is_grouped(family));
-        let grouped = families.last().filter(|_| limit.is_none());
-        let mut ways = Vec::from_iter([families.first(), ungrouped, grouped].into_iter().flatten());
-        ways.dedup();
-        ways.into_iter().map(|family| choices(family, limit)).collect()
+        let ungrouped = policies.iter().rfind(|policy| !is_grouped(policy));
+        let grouped = policies.last().filter(|_| limit.is_none());
+        let mut starts =
+            Vec::from_iter([policies.first(), ungrouped, grouped].into_iter().flatten());
+        starts.dedup();
+        starts.into_iter().map(|policy| choices(policy, limit)).collect()
     }
 
-    /// Those of the ways that fit, or else the smallest shortfall of those that got furthest.
+    /// The candidates that fit. If none does, the smallest shortfall on the last device that any reached.
     pub(super) fn fit_any(
         &mut self,
-        ways: &[Choices],
-        plain: &Rehearsed,
-    ) -> Result<Result<Vec<Rehearsed>, Shortfall>> {
+        starts: &[Choices],
+        baseline: &Candidate,
+    ) -> Result<Result<Vec<Candidate>, Shortfall>> {
         let (mut fitting, mut shortfalls) = (Vec::new(), Vec::new());
-        for way in ways {
-            let start = self.rehearse_unless_plain(way, plain).unwrap_or_else(|_| plain.clone());
+        for start in starts {
+            let start =
+                self.dry_run_unless_baseline(start, baseline).unwrap_or_else(|_| baseline.clone());
             match self.fit(start, f64::INFINITY)? {
                 Ok(plan) => fitting.push(plan),
                 Err(shortfall) => shortfalls.push(shortfall),
@@ -99,48 +110,54 @@ impl Search<'_> {
         Ok(smallest.filter(|_| fitting.is_empty()).map_or(Ok(fitting), Err))
     }
 
-    /// Gives up, with a shortfall that means nothing, once a step would take longer than `patience`.
-    fn fit(&mut self, mut plan: Rehearsed, patience: f64) -> Result<Result<Rehearsed, Shortfall>> {
+    /// Offloads until `plan` fits. Once a step would take over `most_seconds`, it gives up with a
+    /// shortfall whose size means nothing.
+    fn fit(
+        &mut self,
+        mut plan: Candidate,
+        most_seconds: f64,
+    ) -> Result<Result<Candidate, Shortfall>> {
         for budget in self.budgets.clone() {
             let (device, start) = (budget.device, plan.clone());
-            let rungs = offload_order::rungs(device, &start);
-            let (mut rest, mut stride) = (rungs.iter(), 1);
+            let moves = offload_order(device, &start);
+            let (mut rest, mut stride) = (moves.iter(), 1);
             while let missing @ 1.. = plan.needs(device).saturating_sub(budget.room()) {
-                let is_hopeless = patience.is_finite()
-                    && (plan.seconds > patience
-                        || rest.clone().map(|rung| rung.bytes).sum::<usize>() < missing);
+                let is_hopeless = most_seconds.is_finite()
+                    && (plan.seconds > most_seconds
+                        || rest.clone().map(|offload| offload.bytes).sum::<usize>() < missing);
                 if rest.len() == 0 || is_hopeless {
                     let leanest =
                         if start.needs(device) < plan.needs(device) { start } else { plan };
                     return Ok(Err(Shortfall { device, leanest: Box::new(leanest) }));
                 }
                 let (mut choices, mut freed) = (plan.choices, 0);
-                for (taken, rung) in (1..).zip(rest.by_ref()) {
-                    rung.take(&mut choices);
-                    freed += rung.bytes;
+                for (taken, offload) in (1..).zip(rest.by_ref()) {
+                    offload.apply(&mut choices);
+                    freed += offload.bytes;
                     if freed >= missing && taken >= stride / 4 {
                         break;
                     }
                 }
-                // Rungs that free less than they promise are soon taken many at a time.
-                (plan, stride) = ((self.rehearse)(&choices)?, 2 * stride);
+                // Moves may free less than their size, so take ever more of them between dry runs.
+                (plan, stride) = ((self.dry_run)(&choices)?, 2 * stride);
             }
         }
         Ok(Ok(plan))
     }
 }
 
-/// Of the plans that are nearly the fastest, the smallest. A trifle is not worth another plan, and
-/// none is worth more on disk.
-fn best(mut plans: Vec<Rehearsed>) -> Rehearsed {
-    const TRIFLE_BYTES: usize = 4 << 20;
+/// The smallest of the plans that are nearly the fastest. A faster plan wins over one that saves
+/// only a little memory, or that puts more on disk.
+fn best(mut plans: Vec<Candidate>) -> Candidate {
+    const NEGLIGIBLE_BYTES: usize = 4 << 20;
     plans.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let bytes = |plan: &Rehearsed| {
+    let bytes = |plan: &Candidate| {
         plan.footprints.values().map(|footprint| footprint.needed_bytes).sum::<usize>()
     };
-    let (patience, spilled) = (plans[0].seconds * NEARLY, plans[0].notes.peak_spilled_bytes);
-    plans.retain(|plan| plan.seconds <= patience && plan.notes.peak_spilled_bytes <= spilled);
+    let (most_seconds, spilled) =
+        (plans[0].seconds * SPEED_TOLERANCE, plans[0].notes.peak_spilled_bytes);
+    plans.retain(|plan| plan.seconds <= most_seconds && plan.notes.peak_spilled_bytes <= spilled);
     let smallest = plans.iter().map(bytes).min().unwrap_or(0);
-    let is_small = |plan: &Rehearsed| bytes(plan) <= smallest + TRIFLE_BYTES.max(smallest / 32);
+    let is_small = |plan: &Candidate| bytes(plan) <= smallest + NEGLIGIBLE_BYTES.max(smallest / 32);
     plans.swap_remove(plans.iter().position(is_small).unwrap_or(0))
 }

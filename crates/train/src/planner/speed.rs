@@ -54,8 +54,8 @@ impl DeviceSpeed {
     }
 }
 
-pub(crate) fn seconds_for(effort: &Cost) -> f64 {
+pub(super) fn seconds_for(cost: &Cost) -> f64 {
     let on_devices =
-        effort.work.iter().map(|(device, work)| DeviceSpeed::of(*device).seconds_for(work));
-    on_devices.sum::<f64>() + effort.disk_bytes as f64 / DISK_BYTES_PER_SECOND
+        cost.work.iter().map(|(device, work)| DeviceSpeed::of(*device).seconds_for(work));
+    on_devices.sum::<f64>() + cost.disk_bytes as f64 / DISK_BYTES_PER_SECOND
 }

@@ -1,43 +1,32 @@
 //! The trainer: its options, and `fit`, `evaluate` and `predict`.
 
-mod answering;
-mod batches;
-mod cuts;
 mod fit;
-mod limits;
 mod options;
-mod passes;
-mod planning;
-mod probes;
-mod recovery;
-mod splitting;
-mod team;
+mod workers;
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
-use batches::BatchOptions;
 use fit::Length;
-use passes::Passes;
-use planning::Planning;
-pub(crate) use planning::SavedPlan;
-use splitting::{Purpose, Splitting};
-use tealight_core::{Device, Error, ErrorKind, Pass, Precision, Result, Tensor};
+use tealight_core::{Device, ErrorKind, Pass, Precision, Result, Tensor, internal::Replica};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
-use team::DataParallel;
+use workers::WorkerState;
 
 use crate::{
     Algorithm, Callback, Checkpoints, Classification, History, Metrics, Optimizer, Plan, Run, Task,
     TrainError,
+    callbacks::BestEpoch,
     checkpoint::{Folder, Position},
-    report::Report,
-    report::tensorboard::EventLog,
+    distributed::DataParallel,
+    planner::PlannerState,
+    report::{Report, tensorboard::EventLog},
+    step::{BatchOptions, ModelRef, Passes, Purpose},
 };
 
-/// Trains, evaluates and runs a model. It stays on the thread that made it.
+/// Trains, evaluates and runs a model. It is `Send`, so it can move to another thread.
 ///
 /// ```
 /// # use tealight_core::Activation;
@@ -55,13 +44,15 @@ use crate::{
 /// ```
 #[must_use]
 pub struct Trainer<'a, M> {
-    passes: Passes<'a, M>,
+    /// This process's workers. There is always a first.
+    workers: Vec<WorkerState<'a, M>>,
+    parallel: DataParallel,
     optimizer: Optimizer,
     batches: BatchOptions,
     validation: Option<Validation<'a, M>>,
     further_metrics: Option<Validator<'a, M>>,
     callbacks: Vec<Box<dyn Callback + 'a>>,
-    best: Option<crate::callbacks::BestEpoch>,
+    best: Option<BestEpoch>,
     checkpoints: Option<Checkpoints>,
     events: Option<EventLog>,
     report: Option<Report>,
@@ -75,16 +66,22 @@ pub struct Trainer<'a, M> {
     /// The fingerprint of the data that `position` is in.
     fitted_data: Option<u64>,
     folder: Option<Folder>,
-    planning: Planning,
-    splitting: Splitting<'a, M>,
-    team: DataParallel<'a, M>,
 }
 
-type Validator<'a, M> = std::rc::Rc<dyn Fn(&M, &Pass) -> Result<Metrics> + 'a>;
+type Validator<'a, M> = Arc<Mutex<dyn FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a>>;
 
 enum Validation<'a, M> {
     Data(Dataset),
     Own(Validator<'a, M>),
+}
+
+impl<M> Validation<'_, M> {
+    fn data(&self) -> Option<&Dataset> {
+        match self {
+            Self::Data(data) => Some(data),
+            Self::Own(_) => None,
+        }
+    }
 }
 
 impl<'a, M: Model> Trainer<'a, M> {
@@ -94,27 +91,39 @@ impl<'a, M: Model> Trainer<'a, M> {
     }
 }
 
-impl<'a, M: Module> Trainer<'a, M> {
+impl<'a, M: Module + 'a> Trainer<'a, M> {
     /// A trainer for any task, and for a module that only its task knows how to call.
     pub fn with_task(
         model: &'a M,
         algorithm: impl Into<Algorithm>,
         task: impl Task<M> + 'a,
     ) -> Self {
-        let (task, device, precision) = (std::sync::Arc::new(task), Device::cpu(), Precision::F32);
+        Self::of(Arc::new(model), algorithm.into(), Arc::new(task))
+    }
+
+    /// Like [`with_task`](Self::with_task), but the trainer shares ownership of the model. It then
+    /// borrows nothing, and can be kept in a struct or moved into [`std::thread::spawn`].
+    pub fn shared(model: Arc<M>, algorithm: impl Into<Algorithm>, task: impl Task<M> + 'a) -> Self {
+        Self::of(Arc::new(model), algorithm.into(), Arc::new(task))
+    }
+
+    fn of(model: ModelRef<'a, M>, algorithm: Algorithm, task: Arc<dyn Task<M> + 'a>) -> Self {
+        let optimizer = Optimizer::new(algorithm, model.parameters());
+        let passes = Passes {
+            model,
+            task,
+            device: Device::cpu(),
+            precision: Precision::F32,
+            seed: 0,
+            micro_batching: Default::default(),
+            most_tokens: None,
+            mixing: Default::default(),
+            workers: 1,
+        };
         Self {
-            passes: Passes {
-                model,
-                task,
-                device,
-                precision,
-                seed: 0,
-                cuts: Default::default(),
-                most_tokens: None,
-                mixing: Default::default(),
-                workers: 1,
-            },
-            optimizer: Optimizer::new(algorithm, model.parameters()),
+            workers: vec![WorkerState { passes, planning: PlannerState::default() }],
+            parallel: DataParallel::new(),
+            optimizer,
             batches: BatchOptions::default(),
             validation: None,
             further_metrics: None,
@@ -130,68 +139,66 @@ impl<'a, M: Module> Trainer<'a, M> {
             fitted: (0, 0),
             fitted_data: None,
             folder: None,
-            planning: Planning::default(),
-            splitting: Splitting::default(),
-            team: DataParallel::new(),
         }
     }
 
     /// Where each layer will live and run under this trainer. It allocates nothing.
     pub fn summary(&self) -> Summary {
-        let Passes { model, device, precision, seed, .. } = self.passes;
-        model.prepare(device, seed);
-        self.planning
-            .in_effect
-            .iter()
-            .for_each(|plan| plan.choices.arrangement.apply(model, device));
-        Summary::new(model, device, precision)
+        self.place_model(0)
+    }
+
+    /// Names and places the layers of this process's worker `index`.
+    fn place_model(&self, index: usize) -> Summary {
+        let _replica = Replica::enter(index);
+        let WorkerState { passes, planning } = &self.workers[index];
+        let (model, device) = (passes.model(), passes.device);
+        model.prepare(device, passes.seed);
+        planning.arrangement().into_iter().for_each(|arrangement| arrangement.apply(model, device));
+        Summary::new(model, device, passes.precision)
     }
 
     /// The devices that this process uses, the CPU first.
     #[doc(hidden)]
     pub fn used_devices(&self) -> Vec<Device> {
         let placed = self.summary().devices().into_iter();
-        BTreeSet::from_iter(placed.chain(self.team.devices().iter().skip(1).copied()))
+        BTreeSet::from_iter(placed.chain(self.parallel.devices().iter().skip(1).copied()))
             .into_iter()
             .collect()
     }
 
     /// How [`fit`](Self::fit) will train on `data` within the budgets, or why it cannot.
     ///
-    /// The planner rehearses steps without memory or arithmetic. It picks the fastest way that fits
-    /// out of micro-batches, recomputation, offload and streaming, none of which changes the result
+    /// The planner makes dry runs, which use no memory or arithmetic. It picks the fastest combination that fits
+    /// of micro-batches, recomputation, offload and streaming, none of which changes the result
     /// beyond rounding. What you have chosen yourself stays as it is.
     pub fn plan(&mut self, data: &Dataset) -> Result<Plan> {
         self.prepare()?;
-        self.connect()?;
+        self.parallel.connect()?;
         self.optimizer.run_steps.get_or_insert(1);
         self.call_back(|callback, run| callback.at_start(run))?;
         self.recall_checkpoint()?;
-        let batching = self.team.reading(self.batches.for_training(self.passes.seed)).prefetch(0);
+        let batching =
+            self.parallel.own_share(self.batches.for_training(self.passes().seed)).prefetch(0);
         let first = data
             .batches(&batching, 0, 0)?
             .next()
             .ok_or(TrainError::NoTargets { which: "training" })??;
-        self.aim_at(data, &first, Purpose::Training)?;
-        self.plan_each_worker(Self::ensure_plan)?;
-        let failure = || {
-            self.planning
-                .failure
-                .as_ref()
-                .map_or("the planner is turned off".into(), Error::to_string)
-        };
-        self.current_plan()
-            .ok_or_else(|| ErrorKind::Setting.error(format!("there is no plan: {}", failure())))
+        self.size_plans_for(data, &first, Purpose::Training)?;
+        self.plan_in_all_workers(|trainer, index| {
+            trainer.with_planner(index, |planner| planner.ensure_plan())
+        })?;
+        self.current_plan().ok_or_else(|| {
+            let failure = self.workers[0].planning.failure.as_ref();
+            let cause = failure.map_or("the planner is turned off".into(), ToString::to_string);
+            ErrorKind::Setting.error(format!("there is no plan: {cause}"))
+        })
     }
 
     /// The plan that the latest step ran under.
     pub fn current_plan(&self) -> Option<Plan> {
-        let plans = self.team.devices().iter().zip(self.plannings());
-        Plan::together(
-            &plans
-                .map(|(device, planning)| Some((*device, planning.plan()?)))
-                .collect::<Option<Vec<_>>>()?,
-        )
+        let plans =
+            self.workers.iter().map(|worker| Some((worker.passes.device, worker.planning.plan()?)));
+        Plan::merge(&plans.collect::<Option<Vec<_>>>()?)
     }
 
     /// Trains for so many epochs, counted from the run's start even if it is resumed.
@@ -204,7 +211,7 @@ impl<'a, M: Module> Trainer<'a, M> {
         self.run(data, Length::Epochs(self.fitted.0.saturating_add(epochs)))
     }
 
-    /// The same for a number of updates, over as many epochs as that takes. With 0 it only validates.
+    /// Trains for a number of updates, over as many epochs as that takes. With 0 it only validates.
     pub fn fit_steps(&mut self, data: &Dataset, steps: usize) -> Result<History> {
         self.run(data, Length::Steps(self.fitted.1.saturating_add(steps)))
     }
@@ -218,12 +225,12 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// unless the model draws [noise](Tensor::normal_noise).
     pub fn evaluate(&mut self, data: &Dataset) -> Result<Metrics> {
         self.prepare()?;
-        self.connect()?;
+        self.parallel.connect()?;
         let facts = [
             ("the data".into(), data_fact(data)),
             ("the batching".into(), self.batches.to_string()),
         ];
-        self.team.processes.expect_same(&facts)?;
+        self.parallel.processes.expect_same(&facts)?;
         Ok(self.evaluate_until(data, |_| false)?.unwrap_or_default())
     }
 
@@ -240,7 +247,7 @@ impl<'a, M: Module> Trainer<'a, M> {
         Tensor::concatenate(&Vec::from_iter(&parts), 0)
     }
 
-    /// The same a few examples at a time, for answers that would not fit in memory together.
+    /// Predicts a few examples at a time, for answers that would not fit in memory together.
     pub fn predict_each(
         &mut self,
         data: &Dataset,
@@ -249,9 +256,9 @@ impl<'a, M: Module> Trainer<'a, M> {
         self.prepare()?;
         data.batches(&self.batches.in_order(), 0, 0)?.try_for_each(|batch| {
             let (batch, mut done) = (batch?, 0);
-            self.aim_at(data, &batch, Purpose::Predicting)?;
-            self.recovering(Some((&batch, Purpose::Predicting)), |trainer| {
-                trainer.passes.predict(&batch.slice(done..batch.len()), |answers, examples| {
+            self.size_plans_for(data, &batch, Purpose::Predicting)?;
+            self.run_alone(0, Some((&batch, Purpose::Predicting)), |passes| {
+                passes.predict(&batch.slice(done..batch.len()), |answers, examples| {
                     receive(answers).map(|()| done += examples)
                 })
             })
@@ -262,22 +269,21 @@ impl<'a, M: Module> Trainer<'a, M> {
     /// keeps to the current plan. Without one, weights are streamed if a budget has no room for them.
     pub fn inference(&mut self) -> Result<Pass> {
         self.prepare()?;
-        if self.planning.plan().is_none() {
-            self.stream_what_does_not_fit()?;
-            self.limit_host_without_plan()?;
-        }
-        Ok(self.passes.inference())
+        self.with_planner(0, |planner| planner.prepare_inference())?;
+        Ok(self.passes().inference())
     }
 
     /// Checks the options, places the model and limits the cards that it uses.
     fn prepare(&mut self) -> Result<Summary> {
-        self.passes.cuts.check()?;
-        self.seat_workers()?;
-        let mut summaries = self.as_each_worker(|trainer| {
-            let summary = trainer.summary();
+        self.passes().micro_batching.check()?;
+        self.set_up_workers()?;
+        let mut summaries = Vec::new();
+        for index in 0..self.workers.len() {
+            let summary = self.place_model(index);
             summary.rows().iter().try_for_each(|layer| layer.precision.check(layer.device))?;
-            trainer.restore_plan().map(|()| summary)
-        })?;
+            self.with_planner(index, |planner| planner.restore_plan())?;
+            summaries.push(summary);
+        }
         let summary = summaries.swap_remove(0);
         self.optimizer
             .scale_loss(summary.rows().iter().any(|layer| layer.precision == Precision::MixedF16));
@@ -288,10 +294,10 @@ impl<'a, M: Module> Trainer<'a, M> {
         &mut self,
         call: impl Fn(&mut dyn Callback, &mut Run<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Self { passes, optimizer, history, position, callbacks, team, .. } = self;
-        let is_first_worker = team.processes.is_first();
+        let Self { workers, optimizer, history, position, callbacks, parallel, .. } = self;
+        let is_first_worker = parallel.processes.is_first();
         let mut run = Run {
-            model: passes.model,
+            model: workers[0].passes.model(),
             optimizer,
             history,
             is_stopped: &mut position.is_stopped,
@@ -300,21 +306,21 @@ impl<'a, M: Module> Trainer<'a, M> {
         callbacks.iter_mut().try_for_each(|callback| call(callback.as_mut(), &mut run))
     }
 
-    /// `None` if it gave up. `gives_up` is told how many examples are done.
+    /// Returns `None` if `should_stop`, which gets the number of examples done, ends it early.
     fn evaluate_until(
         &mut self,
         data: &Dataset,
-        mut gives_up: impl FnMut(usize) -> bool,
+        mut should_stop: impl FnMut(usize) -> bool,
     ) -> Result<Option<Metrics>> {
         let (mut metrics, mut done) = (Metrics::default(), 0);
-        for batch in data.batches(&self.team.reading(self.batches.in_order()), 0, 0)? {
-            if self.team.processes.any("validating", gives_up(done))? {
+        for batch in data.batches(&self.parallel.own_share(self.batches.in_order()), 0, 0)? {
+            if self.parallel.processes.any("validating", should_stop(done))? {
                 return Ok(None);
             }
             let batch = batch?;
-            self.aim_at(data, &batch, Purpose::Evaluating)?;
+            self.size_plans_for(data, &batch, Purpose::Evaluating)?;
             let outcome = self.evaluate_on(&batch)?;
-            done += outcome.examples;
+            done += outcome.batch.examples;
             metrics.add(&outcome.metrics);
         }
         if metrics.targets() == 0 {
@@ -335,8 +341,8 @@ impl<M> std::fmt::Debug for Trainer<'_, M> {
         formatter
             .debug_struct("Trainer")
             .field("optimizer", &self.optimizer)
-            .field("devices", &self.team.named)
-            .field("precision", &self.passes.precision)
+            .field("devices", &self.parallel.listed)
+            .field("precision", &self.passes().precision)
             .field("steps", &self.history.steps())
             .finish_non_exhaustive()
     }

@@ -1,22 +1,25 @@
 use std::{
     path::PathBuf,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
 use tealight_core::{Device, Pass, Precision, Result};
 use tealight_data::Dataset;
 
-use super::{Trainer, Validation, batches::BatchSize};
+use super::{Trainer, Validation};
 use crate::{
-    Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers, callbacks::BestEpoch,
-    report::Report, report::tensorboard::EventLog,
+    Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers,
+    callbacks::BestEpoch,
+    report::{Report, tensorboard::EventLog},
+    step::BatchSize,
 };
 
 /// Options. One that cannot work is an error when the trainer is first used.
 impl<'a, M> Trainer<'a, M> {
     /// Default: [`Classification`](crate::Classification).
     pub fn task(mut self, task: impl Task<M> + 'a) -> Self {
-        self.passes.task = std::sync::Arc::new(task);
+        self.first().passes.task = Arc::new(task);
+        self.first().planning.split_checks = Default::default();
         self
     }
 
@@ -32,28 +35,28 @@ impl<'a, M> Trainer<'a, M> {
     /// With several [`workers`](Self::workers), the processes on a machine take one each. The CPU
     /// may be named several times, to try a program out without cards.
     pub fn devices(mut self, devices: impl Into<Vec<Device>>) -> Self {
-        self.team.named = devices.into();
-        self.regroup()
+        self.parallel.listed = devices.into();
+        self.reset_workers()
     }
 
     /// Shares each batch among processes, on one machine or several. All must make the same calls
     /// of `fit`, `evaluate` and `plan`. Callbacks run in all, and the first writes the files.
     /// Default: this process alone.
     pub fn workers(mut self, workers: &Workers) -> Self {
-        self.team.processes = workers.clone();
-        self.regroup()
+        self.parallel.processes = workers.clone();
+        self.reset_workers()
     }
 
     /// Has each of several cards or processes keep only a part of the optimizer's state, and update
     /// those weights for all. Default: the planner does so if memory is short, before it offloads.
     pub fn sharded_optimizer(mut self) -> Self {
-        self.team.is_sharded = true;
+        self.parallel.is_sharded = true;
         self
     }
 
     /// Default: [`Precision::F32`].
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.passes.precision = precision;
+        self.first().passes.precision = precision;
         self
     }
 
@@ -61,23 +64,23 @@ impl<'a, M> Trainer<'a, M> {
     /// trainer [plans](Self::plan) to stay inside it, or refuses before the first step.
     /// Default: what is free now, within a container's limit.
     pub fn memory(mut self, budget: impl std::fmt::Display) -> Self {
-        self.planning.budgets.memory = Some(budget.to_string());
+        self.first().planning.budgets.memory = Some(budget.to_string());
         self
     }
 
-    /// The same for all that tealight allocates on each GPU that the model uses: `"2GiB"`, or a
+    /// A budget for all that tealight allocates on each GPU that the model uses: `"2GiB"`, or a
     /// share of the card such as `"30%"`. Default: what is free now.
     pub fn gpu_memory(mut self, budget: impl std::fmt::Display) -> Self {
-        self.planning.budgets.gpu_memory = Some(budget.to_string());
+        self.first().planning.budgets.gpu_memory = Some(budget.to_string());
         self
     }
 
     /// With `false` there is no plan and no recovery: the model runs as it is written,
     /// budgets are only limits, and running out is an error. Default: `true`.
     pub fn planned(mut self, is_planned: bool) -> Self {
-        (self.planning.is_off, self.planning.probes, self.planning.in_effect) =
-            (!is_planned, None, None);
-        self.passes.cuts.planned_tokens = None;
+        self.first().planning.is_off = !is_planned;
+        self.first().planning.forget_probes();
+        self.first().passes.micro_batching.planned_tokens = None;
         self
     }
 
@@ -89,7 +92,7 @@ impl<'a, M> Trainer<'a, M> {
     /// Fixes the first weights, the order of the examples and the dropout masks. Weights that
     /// have been used already, if only in one `forward`, keep their values. Default: 0.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.passes.seed = seed;
+        self.first().passes.seed = seed;
         self
     }
 
@@ -108,23 +111,23 @@ impl<'a, M> Trainer<'a, M> {
     /// The examples in each pass. It changes memory and time, and the result only by rounding.
     /// Default: planned.
     pub fn micro_batch(mut self, examples: impl Into<Option<usize>>) -> Self {
-        self.passes.cuts.examples = examples.into();
+        self.first().passes.micro_batching.examples = examples.into();
         self
     }
 
-    /// The same by tokens, which evens out the memory of passes. A longer example runs alone.
+    /// The tokens in each pass, which evens out the memory of passes. A longer example runs alone.
     pub fn micro_batch_tokens(mut self, tokens: impl Into<Option<usize>>) -> Self {
-        self.passes.cuts.tokens = tokens.into();
+        self.first().passes.micro_batching.tokens = tokens.into();
         self
     }
 
-    /// Whether each epoch mixes the whole data set anew. Default: `true`.
+    /// Whether each epoch shuffles the whole data set. Default: `true`.
     pub fn shuffle(mut self, shuffle: bool) -> Self {
         self.batches.shuffle = shuffle;
         self
     }
 
-    /// Whether examples of like length share a batch. Default: `false`.
+    /// Whether examples of similar length share a batch. Default: `false`.
     pub fn bucket_by_length(mut self, bucket_by_length: bool) -> Self {
         self.batches.bucket_by_length = bucket_by_length;
         self
@@ -154,21 +157,24 @@ impl<'a, M> Trainer<'a, M> {
 
     /// Data to evaluate on after each epoch and at the end. An empty data set is the same as none.
     pub fn validation(mut self, data: &Dataset) -> Self {
-        self.planning.probes = None;
+        self.first().planning.forget_probes();
         Self { validation: (!data.is_empty()).then(|| Validation::Data(data.clone())), ..self }
     }
 
     /// Validates with code of your own, for a metric such as F1 that is no sum over batches. It is
     /// given the model and an inference pass to call it in. It takes the place of
     /// [`validation`](Self::validation).
-    pub fn validator(self, validate: impl Fn(&M, &Pass) -> Result<Metrics> + 'a) -> Self {
-        Self { validation: Some(Validation::Own(std::rc::Rc::new(validate))), ..self }
+    pub fn validator(self, validate: impl FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a) -> Self {
+        Self { validation: Some(Validation::Own(Arc::new(Mutex::new(validate)))), ..self }
     }
 
     /// Adds to each validation's metrics those of your own code, such as BLEU beside the loss. It
     /// is called as a [`validator`](Self::validator) is, and not at all without a validation.
-    pub fn further_metrics(self, measure: impl Fn(&M, &Pass) -> Result<Metrics> + 'a) -> Self {
-        Self { further_metrics: Some(std::rc::Rc::new(measure)), ..self }
+    pub fn further_metrics(
+        self,
+        measure: impl FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a,
+    ) -> Self {
+        Self { further_metrics: Some(Arc::new(Mutex::new(measure))), ..self }
     }
 
     /// Ends the run with the weights of its best validated epoch, which are then the ones that are
@@ -179,13 +185,13 @@ impl<'a, M> Trainer<'a, M> {
     /// checkpoint. Training on, resumed or by another `fit`, starts from the last step.
     /// [`Checkpoints::average`] takes its place, and a run that began without it ends without it.
     pub fn keep_best(mut self, monitor: Monitor) -> Self {
-        self.planning.in_effect = None;
+        self.first().planning.forget_plan();
         Self { best: Some(BestEpoch::new(monitor, &self.optimizer.parameters)), ..self }
     }
 
     /// Adds a callback. They run in the order in which they were added.
     pub fn callback(mut self, callback: impl Callback + 'a) -> Self {
-        self.planning.in_effect = None;
+        self.first().planning.forget_plan();
         self.callbacks.push(Box::new(callback));
         self
     }

@@ -13,30 +13,30 @@ use mpi::{
 use tealight_sys::{NoticeLevel, notice_at, warn};
 
 const BEAT: Duration = Duration::from_secs(1);
-/// Silence is counted in beats and not by the clock, so a job that was suspended whole goes on.
-const PATIENCE_BEATS: u32 = 30;
-const PATIENCE_SETTING: &str = "TEALIGHT_WORKER_PATIENCE";
+/// Silence is counted in beats and not by the clock, so suspending a whole job does not end it.
+const TIMEOUT_BEATS: u32 = 30;
+const TIMEOUT_SETTING: &str = "TEALIGHT_WORKER_PATIENCE";
 
 static ALIVE: u8 = 0;
 static GOODBYE: u8 = 1;
 
 pub(super) struct Heartbeat {
     world: SimpleCommunicator,
-    others: Vec<Other>,
+    peers: Vec<Peer>,
     last_beat: Instant,
-    patience_beats: u32,
+    timeout_beats: u32,
     has_seen_signal: bool,
 }
 
-struct Other {
+struct Peer {
     rank: i32,
     silent_beats: u32,
     has_said_goodbye: bool,
     unsent: Option<Request<'static, u8, StaticScope>>,
 }
 
-impl Other {
-    fn has_got_all(&mut self) -> bool {
+impl Peer {
+    fn has_received_all(&mut self) -> bool {
         self.unsent = self.unsent.take().and_then(|request| request.test().err());
         self.unsent.is_none()
     }
@@ -44,15 +44,15 @@ impl Other {
 
 impl Heartbeat {
     pub fn new(world: SimpleCommunicator) -> Self {
-        let other = |rank| Other { rank, silent_beats: 0, has_said_goodbye: false, unsent: None };
-        let others = (0..world.size()).filter(|&rank| rank != world.rank()).map(other).collect();
-        let patience = env::var(PATIENCE_SETTING).ok().and_then(|seconds| seconds.parse().ok());
-        let patience_beats = patience.unwrap_or(PATIENCE_BEATS).max(3);
-        Self { world, others, last_beat: Instant::now(), patience_beats, has_seen_signal: false }
+        let peer = |rank| Peer { rank, silent_beats: 0, has_said_goodbye: false, unsent: None };
+        let peers = (0..world.size()).filter(|&rank| rank != world.rank()).map(peer).collect();
+        let timeout = env::var(TIMEOUT_SETTING).ok().and_then(|seconds| seconds.parse().ok());
+        let timeout_beats = timeout.unwrap_or(TIMEOUT_BEATS).max(3);
+        Self { world, peers, last_beat: Instant::now(), timeout_beats, has_seen_signal: false }
     }
 
     /// To be called several times a second. It ends the process if another worker is silent.
-    pub fn keep(&mut self) {
+    pub fn tick(&mut self) {
         // A launcher that has lost one worker signals the rest, and kills them a second later.
         if tealight_sys::SignalListener::any_received()
             && !std::mem::replace(&mut self.has_seen_signal, true)
@@ -63,30 +63,31 @@ impl Heartbeat {
             ));
         }
         if self.last_beat.elapsed() >= BEAT {
-            self.say(&ALIVE);
+            self.send(&ALIVE);
             self.listen();
         }
     }
 
     /// Waits until all have said goodbye, so that no message is under way when MPI ends.
     pub fn stop(&mut self) {
-        self.wait_until(Other::has_got_all);
-        self.say(&GOODBYE);
-        self.wait_until(|other| other.has_got_all() && other.has_said_goodbye);
+        self.wait_until(Peer::has_received_all);
+        self.send(&GOODBYE);
+        self.wait_until(|peer| peer.has_received_all() && peer.has_said_goodbye);
     }
 
-    fn wait_until(&mut self, is_done: fn(&mut Other) -> bool) {
-        while !self.others.iter_mut().all(is_done) {
+    fn wait_until(&mut self, is_done: fn(&mut Peer) -> bool) {
+        while !self.peers.iter_mut().all(is_done) {
             self.listen();
             thread::sleep(Duration::from_millis(1));
         }
     }
 
-    fn say(&mut self, word: &'static u8) {
-        for other in &mut self.others {
-            if other.has_got_all() {
-                other.unsent =
-                    Some(self.world.process_at_rank(other.rank).immediate_send(StaticScope, word));
+    fn send(&mut self, message: &'static u8) {
+        for peer in &mut self.peers {
+            if peer.has_received_all() {
+                peer.unsent = Some(
+                    self.world.process_at_rank(peer.rank).immediate_send(StaticScope, message),
+                );
             }
         }
     }
@@ -96,24 +97,24 @@ impl Heartbeat {
         if is_beat {
             self.last_beat = Instant::now();
         }
-        for other in self.others.iter_mut().filter(|other| !other.has_said_goodbye) {
-            let source = self.world.process_at_rank(other.rank);
-            other.silent_beats += u32::from(is_beat);
+        for peer in self.peers.iter_mut().filter(|peer| !peer.has_said_goodbye) {
+            let source = self.world.process_at_rank(peer.rank);
+            peer.silent_beats += u32::from(is_beat);
             // A probe that finds nothing fetches what has come meanwhile, for the next to find.
             while let Some((message, _)) =
                 source.immediate_matched_probe().or_else(|| source.immediate_matched_probe())
             {
-                (other.silent_beats, other.has_said_goodbye) =
+                (peer.silent_beats, peer.has_said_goodbye) =
                     (0, message.matched_receive::<u8>().0 == GOODBYE);
             }
-            if other.silent_beats > self.patience_beats {
+            if peer.silent_beats > self.timeout_beats {
                 notice_at(
                     NoticeLevel::Error,
                     format_args!(
                         "worker {} has been silent for {} s, so worker {} stops. A run with \
-                     checkpoints goes on with --resume. {PATIENCE_SETTING} sets the seconds",
-                        other.rank,
-                        self.patience_beats,
+                     checkpoints goes on with --resume. {TIMEOUT_SETTING} sets the seconds",
+                        peer.rank,
+                        self.timeout_beats,
                         self.world.rank()
                     ),
                 );

@@ -19,20 +19,20 @@ use tealight_core::internal::{Bucket, Collective};
 
 use super::heartbeat::Heartbeat;
 
-/// How often an idle courier attends to the pulse.
+/// How often the idle thread looks after the heartbeat.
 const IDLE: Duration = Duration::from_millis(100);
-/// For so long, a call is likely to end at any moment.
-const EAGER: Duration = Duration::from_micros(100);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// A call is polled without sleeping for so long, as most end sooner.
+const SPIN: Duration = Duration::from_micros(100);
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
-pub(super) enum Request {
+pub(super) enum ThreadRequest {
     Gather(Vec<u8>, Sender<Vec<Vec<u8>>>),
-    Carry(Collective, Bucket, Sender<Bucket>),
+    Collective(Collective, Bucket, Sender<Bucket>),
     Abort,
 }
 
 pub(super) struct MpiThread {
-    pulse: Heartbeat,
+    heartbeat: Heartbeat,
     world: SimpleCommunicator,
     /// Dropping it ends MPI.
     _universe: Universe,
@@ -43,14 +43,14 @@ impl MpiThread {
     pub fn start() -> Option<Self> {
         let (universe, _) = environment::initialize_with_threading(Threading::Funneled)?;
         Some(Self {
-            pulse: Heartbeat::new(universe.world()),
+            heartbeat: Heartbeat::new(universe.world()),
             world: universe.world(),
             _universe: universe,
         })
     }
 
     /// This worker's number, the count of all, and its machine's name.
-    pub fn place(&self) -> (usize, usize, String) {
+    pub fn identity(&self) -> (usize, usize, String) {
         (
             self.world.rank() as usize,
             self.world.size() as usize,
@@ -58,35 +58,37 @@ impl MpiThread {
         )
     }
 
-    /// Runs errands in their order until the sender is dropped.
-    pub fn serve(mut self, inbox: &Receiver<Request>) {
+    /// Runs requests in their order until the sender is dropped.
+    pub fn serve(mut self, inbox: &Receiver<ThreadRequest>) {
         let mut sums = Vec::new();
         loop {
             match inbox.recv_timeout(IDLE) {
-                Ok(Request::Gather(message, reply)) => drop(reply.send(self.gather(&message))),
-                Ok(Request::Carry(collective, mut bucket, reply)) => {
-                    self.carry(collective, bucket.floats(), &mut sums);
+                Ok(ThreadRequest::Gather(message, reply)) => {
+                    drop(reply.send(self.gather(&message)))
+                }
+                Ok(ThreadRequest::Collective(collective, mut bucket, reply)) => {
+                    self.run_collective(collective, bucket.floats(), &mut sums);
                     drop(reply.send(bucket));
                 }
-                Ok(Request::Abort) => self.world.abort(1),
-                Err(RecvTimeoutError::Timeout) => self.pulse.keep(),
-                Err(RecvTimeoutError::Disconnected) => return self.pulse.stop(),
+                Ok(ThreadRequest::Abort) => self.world.abort(1),
+                Err(RecvTimeoutError::Timeout) => self.heartbeat.tick(),
+                Err(RecvTimeoutError::Disconnected) => return self.heartbeat.stop(),
             }
         }
     }
 
     fn gather(&mut self, message: &[u8]) -> Vec<Vec<u8>> {
-        let Self { pulse, world, .. } = self;
+        let Self { heartbeat, world, .. } = self;
         let (len, mut lens) = (message.len() as Count, vec![0 as Count; world.size() as usize]);
         request::scope(|scope| {
-            finish(world.immediate_all_gather_into(scope, &len, &mut lens[..]), pulse)
+            finish(world.immediate_all_gather_into(scope, &len, &mut lens[..]), heartbeat)
         });
         let starts =
             Vec::from_iter((0..lens.len()).map(|worker| lens[..worker].iter().sum::<Count>()));
         let mut all = vec![0u8; lens.iter().sum::<Count>() as usize];
         let mut parts = PartitionMut::new(&mut all[..], &lens[..], &starts[..]);
         request::scope(|scope| {
-            finish(world.immediate_all_gather_varcount_into(scope, message, &mut parts), pulse)
+            finish(world.immediate_all_gather_varcount_into(scope, message, &mut parts), heartbeat)
         });
         starts
             .iter()
@@ -95,13 +97,13 @@ impl MpiThread {
             .collect()
     }
 
-    fn carry(&mut self, collective: Collective, floats: &mut [f32], sums: &mut Vec<f32>) {
-        let Self { pulse, world, .. } = self;
+    fn run_collective(&mut self, collective: Collective, floats: &mut [f32], sums: &mut Vec<f32>) {
+        let Self { heartbeat, world, .. } = self;
         let (rank, sum) = (world.rank() as usize, SystemOperation::sum());
         let at = |root: usize| world.process_at_rank(root as i32);
         if let Collective::Broadcast(root) = collective {
             return request::scope(|scope| {
-                finish(at(root).immediate_broadcast_into(scope, floats), pulse)
+                finish(at(root).immediate_broadcast_into(scope, floats), heartbeat)
             });
         }
         sums.resize(sums.len().max(floats.len()), 0.0);
@@ -110,13 +112,15 @@ impl MpiThread {
             Collective::Reduce(root) if root == rank => {
                 finish(
                     at(root).immediate_reduce_into_root(scope, &*floats, &mut *sums, sum),
-                    pulse,
+                    heartbeat,
                 );
             }
             Collective::Reduce(root) => {
-                finish(at(root).immediate_reduce_into(scope, &*floats, sum), pulse)
+                finish(at(root).immediate_reduce_into(scope, &*floats, sum), heartbeat)
             }
-            _ => finish(world.immediate_all_reduce_into(scope, &*floats, &mut *sums, sum), pulse),
+            _ => {
+                finish(world.immediate_all_reduce_into(scope, &*floats, &mut *sums, sum), heartbeat)
+            }
         });
         if collective.writes_to(rank) {
             floats.copy_from_slice(sums);
@@ -124,16 +128,16 @@ impl MpiThread {
     }
 }
 
-/// MPI's own waits spin, which would take a core from the arithmetic, and never give up.
-fn finish<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, pulse: &mut Heartbeat) {
+/// Waits for a request. MPI's own wait would spin on a core, and would never notice a dead worker.
+fn finish<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>, heartbeat: &mut Heartbeat) {
     let start = Instant::now();
     while let Err(unfinished) = request.test() {
         request = unfinished;
-        pulse.keep();
+        heartbeat.tick();
         match start.elapsed() {
-            waited if waited < EAGER => thread::yield_now(),
-            waited => thread::sleep((waited / 16).min(LONGEST_NAP)),
+            waited if waited < SPIN => thread::yield_now(),
+            waited => thread::sleep((waited / 16).min(LONGEST_SLEEP)),
         }
     }
-    pulse.keep();
+    heartbeat.tick();
 }

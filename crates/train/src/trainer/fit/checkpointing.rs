@@ -14,7 +14,7 @@ use super::{Fit, Trainer, data_fact};
 use crate::{
     Checkpoints, TrainError,
     checkpoint::{Folder, Recipe, Snapshot},
-    trainer::SavedPlan,
+    planner::SavedPlan,
 };
 
 impl<M: Module> Trainer<'_, M> {
@@ -26,7 +26,7 @@ impl<M: Module> Trainer<'_, M> {
         let mut recipe = vec![
             ("the training data".into(), data_fact(data)),
             ("the batching".into(), self.batches.to_string()),
-            ("the seed".into(), self.passes.seed.to_string()),
+            ("the seed".into(), self.passes().seed.to_string()),
             ("the optimizer".into(), self.optimizer.algorithm.name().into()),
             ("the optimizer's state".into(), state_size.into()),
             ("the number of callbacks with state".into(), states.count().to_string()),
@@ -42,30 +42,28 @@ impl<M: Module> Trainer<'_, M> {
         let options = self.checkpoints.as_ref().filter(|_| self.fitted_data.is_none());
         if let Some(state) = options.map(Checkpoints::resumed_state).transpose()?.flatten() {
             self.best.take_if(|_| state.best.is_none());
-            self.remember(state.plans)?;
+            self.restore_plans(state.plans);
         }
         self.aim_best();
         Ok(())
     }
 
-    fn remember(&mut self, mut plans: Vec<Option<SavedPlan>>) -> Result<()> {
+    fn restore_plans(&mut self, mut plans: Vec<Option<SavedPlan>>) {
         // A plan is for one worker's share of a batch.
-        if plans.len() != self.team.count() {
+        if plans.len() != self.parallel.count() {
             plans.clear();
         }
-        self.as_each_worker(|trainer| {
-            trainer.planning.remembered = plans.get(trainer.team.rank()).cloned().flatten();
-            trainer.planning.in_effect = None;
-            Ok(())
-        })
-        .map(drop)
+        for (index, worker) in self.workers.iter_mut().enumerate() {
+            worker.planning.saved = plans.get(self.parallel.rank(index)).cloned().flatten();
+            worker.planning.forget_plan();
+        }
     }
 }
 
 impl<'a, M: Module> Fit<'_, 'a, M> {
     pub(super) fn open_folder(&mut self) -> Result<()> {
         let Some(options) = self.trainer.checkpoints.clone() else { return Ok(()) };
-        let (processes, mut opened) = (self.trainer.team.processes.clone(), None);
+        let (processes, mut opened) = (self.trainer.parallel.processes.clone(), None);
         let mut open = || {
             let (folder, checkpoint) = Folder::open(&options)?;
             let (path, file) = checkpoint.unzip();
@@ -89,9 +87,9 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
     }
 
     fn restore(&mut self, path: &Path, file: TensorFile) -> Result<()> {
-        let threads = self.trainer.team.threads();
+        let threads = self.trainer.parallel.threads();
         let plans = self.snapshot(Vec::new()).0.restore(path, file, threads)?;
-        self.trainer.remember(plans)?;
+        self.trainer.restore_plans(plans);
         self.saved_to = Some(path.into());
         let is_finished = self.is_over() || self.has_all_steps();
         let status = if is_finished { "the run is already finished" } else { "resuming" };
@@ -130,7 +128,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         plans: Vec<Option<SavedPlan>>,
     ) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
         let Trainer {
-            passes,
+            workers,
             optimizer,
             position,
             history,
@@ -140,7 +138,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
             folder,
             ..
         } = &mut *self.trainer;
-        let (recipe, parameters) = (&self.recipe, passes.model.named_parameters());
+        let (recipe, parameters) = (&self.recipe, workers[0].passes.model.named_parameters());
         let averaged = checkpoints.as_ref().map_or(1, |options| options.averaged);
         let mut settings = optimizer.settings();
         settings.push(("the number of checkpoints averaged".into(), averaged.to_string()));
@@ -165,12 +163,14 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let Some(options) = self.trainer.checkpoints.clone() else { return Ok(None) };
         // Flush first, so that a run that resumes from this checkpoint finds all its events.
         self.log(|events, _| events.flush());
-        let (team, processes) = (&self.trainer.team, self.trainer.team.processes.clone());
+        let (parallel, processes) =
+            (&self.trainer.parallel, self.trainer.parallel.processes.clone());
         let plans =
-            Vec::from_iter(self.trainer.plannings().map(|planning| planning.remembered.clone()));
+            Vec::from_iter(self.trainer.workers.iter().map(|worker| worker.planning.saved.clone()));
         let (plans, is_sharded): (Vec<_>, Vec<_>) =
-            processes.agree("saving", Ok((plans, team.is_sharded)))?.into_iter().unzip();
-        let shards = team.shards(&self.trainer.optimizer.parameters, is_sharded.contains(&true));
+            processes.agree("saving", Ok((plans, parallel.is_sharded)))?.into_iter().unzip();
+        let shards =
+            parallel.shards(&self.trainer.optimizer.parameters, is_sharded.contains(&true));
 
         let (snapshot, folder) = self.snapshot(plans.concat());
         let write = |path: &Path, texts: &_| {
@@ -186,7 +186,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
 
     /// Training goes on after a failure, because the disk may have room for the next checkpoint.
     pub(super) fn save_or_warn(&mut self) {
-        if let (Err(error), true) = (self.save(), self.trainer.team.processes.is_first()) {
+        if let (Err(error), true) = (self.save(), self.trainer.parallel.processes.is_first()) {
             self.progress.suspend(|| warn(format_args!("{error}. Training goes on")));
         }
     }

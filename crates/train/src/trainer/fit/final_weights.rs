@@ -16,9 +16,9 @@ impl<M: Module> Trainer<'_, M> {
 
 impl<M: Module> Fit<'_, '_, M> {
     pub(super) fn choose_weights(&mut self) -> Result<()> {
-        let Trainer { checkpoints, folder, passes, position, history, best, .. } = &*self.trainer;
+        let Trainer { checkpoints, folder, position, history, best, .. } = &*self.trainer;
         if checkpoints.as_ref().is_some_and(|options| options.averaged > 1) {
-            let parameters = passes.model.named_parameters();
+            let parameters = self.trainer.passes().model.named_parameters();
             return folder
                 .as_ref()
                 .map_or(Ok(()), |folder| folder.average_into(history.steps(), &parameters));

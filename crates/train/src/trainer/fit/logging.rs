@@ -20,15 +20,15 @@ use crate::{
 
 impl<M: Module> Fit<'_, '_, M> {
     pub(super) fn check_report(&self) -> Result<()> {
-        let Trainer { report, team, .. } = &*self.trainer;
-        report.as_ref().filter(|_| team.processes.is_first()).map_or(Ok(()), Report::check)
+        let Trainer { report, parallel, .. } = &*self.trainer;
+        report.as_ref().filter(|_| parallel.processes.is_first()).map_or(Ok(()), Report::check)
     }
 
     /// Call this only once the run is certain to start, because it replaces an earlier run's
     /// events.
     pub(super) fn start_logging(&mut self) {
-        let Trainer { events, report, team, .. } = &*self.trainer;
-        self.is_logging = team.processes.is_first() && (events.is_some() || report.is_some());
+        let Trainer { events, report, parallel, .. } = &*self.trainer;
+        self.is_logging = parallel.processes.is_first() && (events.is_some() || report.is_some());
         if self.is_logging {
             self.devices.iter().for_each(|&device| _ = take_recent_footprint(device));
             self.log(EventLog::open);
@@ -69,12 +69,12 @@ impl<M: Module> Fit<'_, '_, M> {
     }
 
     pub(super) fn end_logging(&mut self, failure: Option<&Error>) {
-        let Trainer { folder, report, team, .. } = &*self.trainer;
+        let Trainer { folder, report, parallel, .. } = &*self.trainer;
         let is_folder_refused = matches!(
             failure.and_then(Error::downcast_ref),
             Some(TrainError::ForeignFile { .. } | TrainError::OutputIsInput { .. })
         );
-        if !team.processes.is_first() || (is_folder_refused && !self.is_logging) {
+        if !parallel.processes.is_first() || (is_folder_refused && !self.is_logging) {
             return;
         }
         // A run that made no step leaves the earlier run's events and report.
@@ -109,18 +109,19 @@ impl<M: Module> Fit<'_, '_, M> {
 
     fn write_report(&mut self, status: Status) {
         let Some(mut report) = self.trainer.report.take() else { return };
-        let Trainer { passes, history, optimizer, batches, team, .. } = &*self.trainer;
-        let devices = Vec::from_iter(team.devices().iter().map(ToString::to_string));
+        let passes = self.trainer.passes();
+        let Trainer { history, optimizer, batches, parallel, .. } = &*self.trainer;
+        let devices = Vec::from_iter(parallel.devices().iter().map(ToString::to_string));
         let settings = vec![
             ("device", devices.join(", ")),
-            ("workers", team.count().to_string()),
+            ("workers", parallel.count().to_string()),
             ("precision", passes.precision.to_string()),
             ("optimizer", optimizer.algorithm.name().into()),
             ("learning rate", optimizer.algorithm.learning_rate.to_string()),
             ("batches", batches.to_string()),
             ("seed", passes.seed.to_string()),
         ];
-        let summary = Summary::new(passes.model, passes.device, passes.precision);
+        let summary = Summary::new(passes.model(), passes.device, passes.precision);
         let plan = self.trainer.current_plan();
         if let Some(error) = report.write(&RunState { status, history, summary, plan, settings }) {
             self.progress.suspend(|| warn(format_args!("{error}. The run is not affected")));

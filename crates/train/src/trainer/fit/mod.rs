@@ -10,20 +10,23 @@ mod validation;
 use std::{path::PathBuf, time::Instant};
 
 use stopping::StopRequests;
-use tealight_core::{Device, Result};
+use tealight_core::{Device, Parameter, Result, internal::ParameterExt};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 use tealight_sys::SignalListener;
 
-use super::{Trainer, Validation, data_fact, passes::Outcome, splitting::Purpose};
+use super::{Trainer, Validation, data_fact};
 use crate::{
     Checkpoints, Epoch, ExtraFiles, History, Metrics, TrainError,
     callbacks::BestEpoch,
     checkpoint::{Folder, Recipe},
+    distributed::BatchInfo,
     history::Timing,
     metrics::Number,
+    planner::RetryState,
     report::progress::{Progress, RunLength},
     report::tensorboard::EventLog,
+    step::{Outcome, Purpose},
 };
 
 /// How often a run that was short of memory checks whether more has become free.
@@ -71,13 +74,13 @@ impl<M: Module> Trainer<'_, M> {
         mut extra_files: Option<ExtraFiles<'_>>,
     ) -> Result<History> {
         let summary = self.prepare()?;
-        self.expect_same_team()?;
+        self.parallel.expect_optimizer_state(&self.optimizer)?;
         let recipe = self.recipe(data, &summary);
-        self.team.processes.expect_same(
+        self.parallel.processes.expect_same(
             &[recipe.clone(), self.optimizer.settings(), self.shared_settings(length)].concat(),
         )?;
-        self.connect()?;
-        let batches = data.batch_count(&self.batches.for_training(self.passes.seed))?;
+        self.parallel.connect()?;
+        let batches = data.batch_count(&self.batches.for_training(self.passes().seed))?;
         let run_length = match length {
             Length::Epochs(epochs) => RunLength {
                 epochs: Some(epochs),
@@ -99,7 +102,7 @@ impl<M: Module> Trainer<'_, M> {
         self.history.best_epoch = None;
 
         let mut devices = self.used_devices();
-        let is_shown = self.shows_progress && self.team.processes.is_first();
+        let is_shown = self.shows_progress && self.parallel.processes.is_first();
         let progress = Progress::new(is_shown, run_length, devices.clone());
         devices.extend((!devices.contains(&Device::cpu())).then(Device::cpu));
         let mut fit = Fit {
@@ -118,7 +121,10 @@ impl<M: Module> Trainer<'_, M> {
             validated: None,
         };
         let started = fit.trainer.call_back(|callback, run| callback.at_start(run));
-        fit.trainer.team.processes.agree("starting", started.and_then(|()| fit.check_report()))?;
+        fit.trainer
+            .parallel
+            .processes
+            .agree("starting", started.and_then(|()| fit.check_report()))?;
         fit.open_folder()?;
         fit.trainer.aim_best();
         let outcome = fit.train();
@@ -142,7 +148,7 @@ impl<M: Module> Trainer<'_, M> {
         let checkpoints = self.checkpoints.as_ref().map_or("none".into(), Checkpoints::settings);
         let facts = [
             ("the run's length", format!("{length:?}")),
-            ("the precision", self.passes.precision.to_string()),
+            ("the precision", self.passes().precision.to_string()),
             ("the optimizer's constants", format!("{:?}", self.optimizer.algorithm)),
             ("the validation data", self.describe_validation().unwrap_or("none".into())),
             ("the epoch to keep", best),
@@ -185,9 +191,9 @@ impl<M: Module> Fit<'_, '_, M> {
 
     /// Returns whether the epoch's batches ran out before the run ended.
     fn train_to_end_of_epoch(&mut self) -> Result<bool> {
-        let Trainer { batches, passes, history, position, team, .. } = &*self.trainer;
+        let Trainer { batches, history, position, parallel, .. } = &*self.trainer;
         let mut batches = self.data.batches(
-            &team.reading(batches.for_training(passes.seed)),
+            &parallel.own_share(batches.for_training(self.trainer.passes().seed)),
             history.epochs.len(),
             position.batch,
         )?;
@@ -207,12 +213,13 @@ impl<M: Module> Fit<'_, '_, M> {
         if !self.is_probed
             || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_MEMORY_CHECKS)
         {
-            self.trainer.as_each_worker(Trainer::grow_back)?;
+            let Trainer { workers, position, .. } = &mut *self.trainer;
+            workers.iter_mut().for_each(|worker| worker.planning.grow_back(position.batches_seen));
         }
         if !self.is_probed {
             self.probe(batch)?;
         }
-        let (Outcome { examples, tokens, metrics, step, .. }, was_profiled) =
+        let (Outcome { batch: BatchInfo { examples, tokens, .. }, metrics, step }, was_profiled) =
             self.train_and_profile(batch)?;
         let Trainer { position, history, .. } = &mut *self.trainer;
         position.batch += 1;
@@ -231,9 +238,9 @@ impl<M: Module> Fit<'_, '_, M> {
         self.log_step();
 
         self.trainer.call_back(|callback, run| callback.after_step(run))?;
-        let Trainer { checkpoints, folder, history, team, .. } = &mut *self.trainer;
+        let Trainer { checkpoints, folder, history, parallel, .. } = &mut *self.trainer;
         let is_due = folder.as_mut().is_some_and(|folder| folder.end_step(history.steps()));
-        if checkpoints.is_some() && team.processes.any("ending a step", is_due)? {
+        if checkpoints.is_some() && parallel.processes.any("ending a step", is_due)? {
             self.save_or_warn();
         }
         Ok(())
@@ -241,24 +248,28 @@ impl<M: Module> Fit<'_, '_, M> {
 
     fn probe(&mut self, batch: &Batch) -> Result<()> {
         let data = self.data;
-        self.trainer.aim_at(data, batch, Purpose::Training)?;
-        let probe = |trainer: &mut Trainer<'_, M>| {
-            let Trainer { passes, validation, batches, team, .. } = &*trainer;
-            trainer.settle_weights()?;
-            if team.rank() > 0 {
-                return Ok(());
-            }
-            passes.probe(batch, data.id_limits())?;
-            let Some(Validation::Data(data)) = validation else { return Ok(()) };
-            let first = data.batches(&batches.in_order().prefetch(0), 0, 0)?.next();
-            passes.probe(
-                &first.ok_or(TrainError::NoTargets { which: "validation" })??,
-                data.id_limits(),
-            )
-        };
+        self.trainer.size_plans_for(data, batch, Purpose::Training)?;
         // Plan first, before any worker's weights take host memory.
-        self.trainer.plan_each_worker(|trainer| trainer.recovering(None, |_| Ok(())))?;
-        self.trainer.plan_each_worker(|trainer| trainer.recovering(None, probe))?;
+        self.trainer.plan_in_all_workers(|trainer, index| {
+            trainer.with_planner(index, |planner| planner.plan_attempt(&mut RetryState::default()))
+        })?;
+        let Trainer { optimizer, validation, batches, .. } = &*self.trainer;
+        let (parameters, in_order) = (optimizer.parameters.clone(), batches.in_order().prefetch(0));
+        let validation = validation.as_ref().and_then(Validation::data).cloned();
+        self.trainer.plan_in_all_workers(|trainer, index| {
+            let is_first = trainer.parallel.rank(index) == 0;
+            trainer.run_alone(index, None, |passes| {
+                // The weights are created while no activations are in the way.
+                parameters.iter().try_for_each(Parameter::materialize)?;
+                is_first.then(|| passes.probe(batch, data.id_limits())).transpose()?;
+                let Some(data) = validation.as_ref().filter(|_| is_first) else { return Ok(()) };
+                let first = data.batches(&in_order, 0, 0)?.next();
+                passes.probe(
+                    &first.ok_or(TrainError::NoTargets { which: "validation" })??,
+                    data.id_limits(),
+                )
+            })
+        })?;
         self.is_probed = true;
         self.check_model_files()?;
         // From now on a signal waits for a checkpoint. Until now there was nothing to lose.
@@ -272,14 +283,14 @@ impl<M: Module> Fit<'_, '_, M> {
 
     /// Makes a plan for validation, if this process has made no step and so has none.
     fn plan_without_steps(&mut self) -> Result<()> {
-        if self.trainer.planning.probes.is_none() && !self.trainer.planning.is_off {
-            let batching = self.trainer.team.reading(self.trainer.batches.in_order());
+        if self.trainer.first().planning.lacks_probes() {
+            let batching = self.trainer.parallel.own_share(self.trainer.batches.in_order());
             let first = self.data.batches(&batching.prefetch(0), 0, 0)?.next();
             first.transpose()?.map_or(Ok(()), |first| {
-                self.trainer.aim_at(self.data, &first, Purpose::Evaluating)
+                self.trainer.size_plans_for(self.data, &first, Purpose::Evaluating)
             })?;
         }
-        self.trainer.ensure_plan()
+        self.trainer.with_planner(0, |planner| planner.ensure_plan())
     }
 
     fn close_epoch(&mut self) -> Result<()> {
@@ -307,10 +318,10 @@ impl<M: Module> Fit<'_, '_, M> {
     fn finish(&mut self) -> Result<()> {
         self.plan_without_steps()?;
         // A run that made no step leaves the checkpoints of the one that it would have replaced.
-        let Trainer { folder, team, .. } = &*self.trainer;
+        let Trainer { folder, parallel, .. } = &*self.trainer;
         let is_due = self.saved_to.is_none()
             && folder.as_ref().is_some_and(|folder| !folder.holds_old_run());
-        if team.processes.any("finishing", is_due)? {
+        if parallel.processes.any("finishing", is_due)? {
             if !self.is_probed {
                 self.check_model_files()?;
             }

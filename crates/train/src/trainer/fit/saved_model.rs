@@ -27,7 +27,7 @@ impl<M: Module> Trainer<'_, M> {
 impl<M: Module> Fit<'_, '_, M> {
     /// Call this before the run changes anything in its folder.
     pub(super) fn check_model_files(&mut self) -> Result<()> {
-        let model = self.trainer.passes.model;
+        let model = self.trainer.passes().model.clone();
         let state = || {
             let parameters = model.parameters().into_iter();
             Vec::from_iter(parameters.map(|own| (own.version(), own.is_frozen())))
@@ -54,13 +54,13 @@ impl<M: Module> Fit<'_, '_, M> {
         topic: &str,
         work: impl FnOnce(&mut ModelFiles<'_, '_>) -> Result<()>,
     ) -> Result<()> {
-        let Trainer { passes, folder, team, .. } = &*self.trainer;
+        let Trainer { workers, folder, parallel, .. } = &*self.trainer;
         // A run that only evaluates leaves the results of the one that it would have replaced.
         let folder = folder.as_ref().filter(|folder| self.is_probed || !folder.holds_old_run());
         let outcome = folder.map_or(Ok(()), |folder| {
-            let parameters = passes.model.named_parameters();
+            let parameters = workers[0].passes.model.named_parameters();
             work(&mut folder.model_files(parameters, self.extra_files.as_mut())?)
         });
-        team.processes.agree(topic, outcome).map(drop)
+        parallel.processes.agree(topic, outcome).map(drop)
     }
 }

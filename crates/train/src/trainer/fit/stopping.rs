@@ -46,9 +46,9 @@ impl<M: Module> Fit<'_, '_, M> {
     /// Saves and returns an error in all workers if one was asked to stop. It also tells all
     /// workers when a callback has ended the run in one.
     pub(super) fn stop_if_asked(&mut self) -> Result<()> {
-        let Trainer { position, team, .. } = &mut *self.trainer;
+        let Trainer { position, parallel, .. } = &mut *self.trainer;
         let own = (self.stop_requests.pending(), position.is_stopped);
-        let all = team.processes.agree("going on", Ok(own))?;
+        let all = parallel.processes.agree("going on", Ok(own))?;
         position.is_stopped = all.iter().any(|&(_, is_stopped)| is_stopped);
         let Some(reason) = all.iter().find_map(|&(reason, _)| reason) else { return Ok(()) };
         let checkpoint = if self.may_save() { self.save()? } else { self.saved_to.clone() };

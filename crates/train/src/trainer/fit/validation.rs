@@ -1,11 +1,14 @@
 //! Validation during a run: on data or by the user's code, and once for each set of weights.
 
+use std::sync::PoisonError;
+
 use tealight_core::{Parameter, Result, internal::ParameterExt};
 use tealight_nn::Module;
 
 use super::Fit;
 use crate::{
-    Metrics, Trainer,
+    Metrics,
+    step::Passes,
     trainer::{Validation, Validator},
 };
 
@@ -16,7 +19,7 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         let versions = self.weight_versions();
         let is_new = self.validated.as_ref().is_none_or(|(_, then)| *then != versions);
-        if self.trainer.team.processes.any("starting to validate", is_new)? {
+        if self.trainer.parallel.processes.any("starting to validate", is_new)? {
             let metrics = self
                 .measure_validation()
                 .and_then(|metrics| {
@@ -54,14 +57,13 @@ impl<M: Module> Fit<'_, '_, M> {
     }
 
     fn run_validator(&mut self, validate: Validator<'_, M>) -> Result<Metrics> {
-        let validate = |trainer: &mut Trainer<'_, M>| {
-            validate(trainer.passes.model, &trainer.passes.inference())
-        };
+        let mut validate = validate.lock().unwrap_or_else(PoisonError::into_inner);
+        let validate = |passes: &Passes<'_, M>| validate(passes.model(), &passes.inference());
         // Only the first worker validates, so that each example counts once.
         self.with_signals_released(|fit| {
-            let is_first = fit.trainer.team.processes.is_first();
-            let own = is_first.then(|| fit.trainer.recovering(None, validate)).transpose();
-            Ok(fit.trainer.team.processes.first_of("validating", own)?.unwrap_or_default())
+            let is_first = fit.trainer.parallel.processes.is_first();
+            let own = is_first.then(|| fit.trainer.run_alone(0, None, validate)).transpose();
+            Ok(fit.trainer.parallel.processes.first_of("validating", own)?.unwrap_or_default())
         })
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tealight_kernels::Collective;
 
 use super::{
-    Worker,
+    Endpoint,
     bucket_queue::{BucketQueue, TensorSource},
     shards::{bucket_len, shard_owners},
 };
@@ -21,29 +21,29 @@ use crate::{
 
 /// One worker's side of a step. Parameters go by their index.
 ///
-/// A method that returns an error has lost the other workers. What goes wrong for this worker alone
-/// waits in [`failure`](Self::failure), and it keeps making calls, so that nobody hangs.
-pub struct GradientSync<'a> {
-    worker: &'a Worker,
+/// A method that returns an error has lost the connection. A failure of this worker alone
+/// is kept for [`take_failure`](Self::take_failure), and the worker keeps making calls, so that none hangs.
+pub struct Reducer<'a> {
+    endpoint: &'a Endpoint,
     parameters: &'a [Parameter],
-    convoy: BucketQueue<'a>,
+    queue: BucketQueue<'a>,
     shard_owners: Vec<Option<usize>>,
-    /// The dense gradients that are still to be sent. The last of a model is the first to be whole.
+    /// The dense gradients that are still to be sent. A model's last is the first to be complete.
     unsent: Vec<usize>,
     sent: Gradients,
-    holdings: GradientManifest,
+    manifest: GradientManifest,
 }
 
-/// What a worker's share of the batch, or the whole batch, has left on the parameters.
+/// Which parameters a worker's share of the batch, or the whole batch, will change.
 #[derive(Default, Serialize, Deserialize)]
 pub struct GradientManifest {
-    /// Those with a gradient, and for one of a few rows their ids.
+    /// The parameters with a gradient, and the row ids of a gradient that covers only some rows.
     gradients: BTreeMap<usize, Option<Vec<u32>>>,
-    /// The running statistics that have new values. The first worker's count.
+    /// The running statistics that have new values. The first worker's values are used.
     statistics: Vec<usize>,
 }
 
-/// Gradients, taken out of their parameters while they travel.
+/// Gradients, taken out of their parameters while they are sent.
 struct Gradients(Vec<Option<Store>>);
 
 impl TensorSource for Gradients {
@@ -72,45 +72,48 @@ impl TensorSource for Weights<'_> {
     }
 }
 
-impl<'a> GradientSync<'a> {
-    /// Takes the memory that the traffic needs. The other workers take no part in this.
-    pub fn open(worker: &'a Worker, parameters: &'a [Parameter], is_sharded: bool) -> Result<Self> {
+impl<'a> Reducer<'a> {
+    /// Allocates the buckets. It does not communicate.
+    pub fn new(endpoint: &'a Endpoint, parameters: &'a [Parameter]) -> Result<Self> {
         parameters.iter().for_each(Parameter::sync_with_first_replica);
         let is_dense =
             |&index: &usize| !parameters[index].is_frozen() && !parameters[index].is_table();
         Ok(Self {
-            worker,
+            endpoint,
             parameters,
-            convoy: BucketQueue::new(worker, bucket_len(parameters))?,
+            queue: BucketQueue::new(endpoint, bucket_len(parameters))?,
             shard_owners: shard_owners(
                 parameters,
-                worker.link().count(),
-                worker.is_thread,
-                is_sharded,
+                endpoint.transport().count(),
+                endpoint.is_thread,
+                false,
             ),
             unsent: (0..parameters.len()).filter(is_dense).collect(),
             sent: Gradients(parameters.iter().map(|_| None).collect()),
-            holdings: GradientManifest::default(),
+            manifest: GradientManifest::default(),
         })
     }
 
-    /// What has gone wrong for this worker since the last call.
-    pub fn failure(&mut self) -> Result<()> {
-        self.convoy.failure.take().map_or(Ok(()), Err)
+    /// This worker's first failure since the last call.
+    pub fn take_failure(&mut self) -> Result<()> {
+        self.queue.failure.take().map_or(Ok(()), Err)
     }
 
-    /// Gives each parameter to one worker, if it was not opened that way.
+    /// Gives each parameter to one worker, which alone updates it.
     pub fn shard(&mut self) {
-        self.shard_owners =
-            shard_owners(self.parameters, self.worker.link().count(), self.worker.is_thread, true);
+        self.shard_owners = shard_owners(
+            self.parameters,
+            self.endpoint.transport().count(),
+            self.endpoint.is_thread,
+            true,
+        );
     }
 
-    /// Whether this worker updates a parameter.
-    pub fn updates(&self, index: usize) -> bool {
-        self.shard_owners[index].is_none_or(|keeper| keeper == self.worker.link().rank())
+    fn updates(&self, index: usize) -> bool {
+        self.shard_owners[index].is_none_or(|owner| owner == self.endpoint.transport().rank())
     }
 
-    /// The one worker whose word counts on a parameter's gradient.
+    /// The rank whose gradient norm is used for this parameter.
     pub fn owner_rank(&self, index: usize) -> usize {
         self.shard_owners[index].unwrap_or(0)
     }
@@ -123,16 +126,16 @@ impl<'a> GradientSync<'a> {
         (0..self.parameters.len()).filter(is_stale).filter(|_| !dry_run::is_running()).collect()
     }
 
-    /// Makes sure that [`renew`](Self::renew) has somewhere to write.
-    pub fn prepare_renewal(&self, stale: &[usize]) -> Result<()> {
+    /// Makes sure that [`broadcast_from_first`](Self::broadcast_from_first) cannot run out of memory.
+    pub fn prepare_broadcast(&self, stale: &[usize]) -> Result<()> {
         stale.iter().try_for_each(|&index| self.parameters[index].make_writable())
     }
 
     /// Gives every worker the first one's weights.
-    pub fn renew(&mut self, stale: &[usize]) -> Result<()> {
+    pub fn broadcast_from_first(&mut self, stale: &[usize]) -> Result<()> {
         let whole =
             |&index: &usize| (index, 0, Vec::from([0..self.parameters[index].element_count(); 1]));
-        self.spread(stale.iter().map(whole).collect())
+        self.broadcast(stale.iter().map(whole).collect())
     }
 
     /// To be called before each forward pass.
@@ -140,80 +143,80 @@ impl<'a> GradientSync<'a> {
         self.parameters.iter().for_each(|parameter| parameter.state().usage.begin_pass());
     }
 
-    /// The last pass's [`Tensor::backward_scaled`], which sends each gradient as soon as it is whole.
+    /// The last backward pass, which sends each gradient as soon as it is complete.
     pub fn backward(&mut self, loss: &Tensor, scale: f32) -> Result<()> {
         loss.backward_watched(scale, &mut |next_op| {
             let parameters = self.parameters;
-            let is_whole =
+            let is_complete =
                 |index: &mut usize| parameters[*index].state().usage.is_gradient_complete(next_op);
-            while let Some(index) = self.unsent.pop_if(is_whole) {
+            while let Some(index) = self.unsent.pop_if(is_complete) {
                 self.send(index, None)?;
             }
-            self.failure()
+            self.take_failure()
         })
     }
 
-    /// Sends the other dense gradients: with `false`, as after a failure, whatever is in the buckets.
+    /// Sends the remaining dense gradients. After a failure it sends stale buckets, to keep in step.
     /// Returns what [`finish_gradients`](Self::finish_gradients) must know of each worker.
-    pub fn send_rest(&mut self, is_sound: bool) -> Result<GradientManifest> {
-        if !is_sound {
+    pub fn send_rest(&mut self, has_succeeded: bool) -> Result<GradientManifest> {
+        if !has_succeeded {
             self.parameters.iter().for_each(Parameter::clear_gradient);
             self.sent.0.fill_with(|| None);
         }
         while let Some(index) = self.unsent.pop() {
-            match is_sound {
+            match has_succeeded {
                 true => self.send(index, None)?,
-                false => self.load(index, self.parameters[index].element_count())?,
+                false => self.enqueue(index, self.parameters[index].element_count())?,
             }
         }
-        self.convoy.finish(&mut self.sent)?;
+        self.queue.finish(&mut self.sent)?;
         for (index, parameter) in self.parameters.iter().enumerate() {
-            self.holdings.statistics.extend(parameter.has_proposal().then_some(index));
+            self.manifest.statistics.extend(parameter.has_proposal().then_some(index));
             if parameter.has_gradient() && !parameter.is_table() {
                 let problem = format!(
                     "`{}` got a gradient from a pass that had not used it",
                     parameter.name()
                 );
-                self.convoy.note::<()>(Err(crate::ErrorKind::Model.error(problem)));
+                self.queue.record::<()>(Err(crate::ErrorKind::Model.error(problem)));
             } else if parameter.has_gradient() {
-                self.holdings.gradients.insert(index, parameter.gradient_rows());
+                self.manifest.gradients.insert(index, parameter.gradient_rows());
             }
         }
-        Ok(std::mem::take(&mut self.holdings))
+        Ok(std::mem::take(&mut self.manifest))
     }
 
     /// Sums the tables' gradients over the rows that any worker touched, and gives each sum to the
     /// workers that update its parameter. Returns the parameters that have one.
     pub fn finish_gradients(&mut self, all: Vec<GradientManifest>) -> Result<Vec<usize>> {
-        let mut joint = self.join(all);
+        let mut merged = self.merge(all);
         for (&index, ids) in
-            joint.gradients.iter().filter(|(index, _)| self.parameters[**index].is_table())
+            merged.gradients.iter().filter(|(index, _)| self.parameters[**index].is_table())
         {
             self.send(index, ids.as_deref())?;
         }
-        self.convoy.finish(&mut self.sent)?;
+        self.queue.finish(&mut self.sent)?;
         for (index, parameter) in self.parameters.iter().enumerate() {
             let sum = self.sent.0[index].take().filter(|_| self.updates(index));
-            if let Some((sum, ids)) = sum.zip(joint.gradients.get(&index)) {
+            if let Some((sum, ids)) = sum.zip(merged.gradients.get(&index)) {
                 parameter.put_gradient(sum, ids.clone());
             }
-            parameter.state().storage.proposed.take_if(|_| self.worker.link().rank() > 0);
+            parameter.state().storage.proposed.take_if(|_| self.endpoint.transport().rank() > 0);
         }
-        joint.statistics.retain(|&index| !self.exists_once(index));
-        self.holdings = joint;
-        Ok(self.holdings.gradients.keys().copied().collect())
+        merged.statistics.retain(|&index| !self.exists_once(index));
+        self.manifest = merged;
+        Ok(self.manifest.gradients.keys().copied().collect())
     }
 
-    /// Before the commit point, makes sure that [`spread_updates`](Self::spread_updates) cannot run
+    /// Before the commit point, makes sure that [`broadcast_updates`](Self::broadcast_updates) cannot run
     /// out of memory.
     pub fn prepare_updates(&self) -> Result<()> {
         self.updated().iter().try_for_each(|(index, ..)| self.parameters[*index].make_writable())
     }
 
-    /// After it, gives all workers what only one has updated.
-    pub fn spread_updates(&mut self) -> Result<()> {
-        self.spread(self.updated())?;
-        self.holdings
+    /// After the commit point, gives all workers what only one has updated.
+    pub fn broadcast_updates(&mut self) -> Result<()> {
+        self.broadcast(self.updated())?;
+        self.manifest
             .gradients
             .keys()
             .for_each(|&index| self.parameters[index].state().storage.mark_synced(false));
@@ -221,36 +224,36 @@ impl<'a> GradientSync<'a> {
     }
 
     fn exists_once(&self, index: usize) -> bool {
-        self.worker.is_thread && self.parameters[index].is_pinned()
+        self.endpoint.is_thread && self.parameters[index].is_pinned()
     }
 
     fn send(&mut self, index: usize, ids: Option<&[u32]>) -> Result<()> {
         let parameter = &self.parameters[index];
         if parameter.has_gradient() {
-            self.holdings.gradients.insert(index, None);
+            self.manifest.gradients.insert(index, None);
         }
-        self.sent.0[index] = self.convoy.note(parameter.take_gradient(ids));
-        self.load(
+        self.sent.0[index] = self.queue.record(parameter.take_gradient(ids));
+        self.enqueue(
             index,
             ids.map_or(parameter.element_count(), |ids| ids.len() * parameter.row_len()),
         )
     }
 
-    fn load(&mut self, index: usize, len: usize) -> Result<()> {
+    fn enqueue(&mut self, index: usize, len: usize) -> Result<()> {
         let collective = self.shard_owners[index].map_or(Collective::AllReduce, Collective::Reduce);
-        self.convoy.add(&mut self.sent, collective, index, 0..len)
+        self.queue.add(&mut self.sent, collective, index, 0..len)
     }
 
-    fn join(&self, mut all: Vec<GradientManifest>) -> GradientManifest {
-        let mut joint = GradientManifest {
+    fn merge(&self, mut all: Vec<GradientManifest>) -> GradientManifest {
+        let mut merged = GradientManifest {
             statistics: std::mem::take(&mut all[0].statistics),
             ..GradientManifest::default()
         };
         for (index, ids) in all.into_iter().flat_map(|own| own.gradients) {
-            let known = joint.gradients.entry(index).or_insert(Some(Vec::new()));
+            let known = merged.gradients.entry(index).or_insert(Some(Vec::new()));
             *known = known.take().zip(ids).map(|(known, ids)| [known, ids].concat());
         }
-        for (&index, ids) in &mut joint.gradients {
+        for (&index, ids) in &mut merged.gradients {
             let Some(ids) = ids else { continue };
             if dry_run::is_running() {
                 // At worst, no two workers touch the same row.
@@ -259,10 +262,10 @@ impl<'a> GradientSync<'a> {
             ids.sort_unstable();
             ids.dedup();
         }
-        joint
+        merged
     }
 
-    /// Each parameter that one worker changes for all, with that worker and the elements.
+    /// Each parameter that one worker changes for all, with that worker's rank and the changed ranges.
     fn updated(&self) -> Vec<(usize, usize, Vec<Range<usize>>)> {
         let runs = |index: usize, ids: Option<&Vec<u32>>| {
             let parameter = &self.parameters[index];
@@ -271,20 +274,21 @@ impl<'a> GradientSync<'a> {
                 None => Vec::from([0..parameter.element_count(); 1]),
             }
         };
-        let learnt = self.holdings.gradients.iter().filter(|(index, _)| !self.exists_once(**index));
-        let learnt = learnt.filter_map(|(&index, ids)| {
+        let trained =
+            self.manifest.gradients.iter().filter(|(index, _)| !self.exists_once(**index));
+        let trained = trained.filter_map(|(&index, ids)| {
             Some((index, self.shard_owners[index]?, runs(index, ids.as_ref())))
         });
-        learnt
-            .chain(self.holdings.statistics.iter().map(|&index| (index, 0, runs(index, None))))
+        trained
+            .chain(self.manifest.statistics.iter().map(|&index| (index, 0, runs(index, None))))
             .collect()
     }
 
-    fn spread(&mut self, changes: Vec<(usize, usize, Vec<Range<usize>>)>) -> Result<()> {
+    fn broadcast(&mut self, changes: Vec<(usize, usize, Vec<Range<usize>>)>) -> Result<()> {
         let mut weights = Weights(self.parameters);
         for (index, source, runs) in &changes {
             for run in runs {
-                self.convoy.add(
+                self.queue.add(
                     &mut weights,
                     Collective::Broadcast(*source),
                     *index,
@@ -292,9 +296,12 @@ impl<'a> GradientSync<'a> {
                 )?;
             }
         }
-        self.convoy.finish(&mut weights)?;
+        self.queue.finish(&mut weights)?;
         for (index, source, _) in changes {
-            self.parameters[index].state().storage.mark_synced(source != self.worker.link().rank());
+            self.parameters[index]
+                .state()
+                .storage
+                .mark_synced(source != self.endpoint.transport().rank());
         }
         Ok(())
     }

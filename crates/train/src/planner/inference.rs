@@ -1,4 +1,4 @@
-//! Room for a model that only answers. There is no data to rehearse on, so one rule stands in for a plan.
+//! Fitting a model into a budget for inference. There is no data for a dry run, so a rule replaces the search.
 
 use tealight_core::{
     Parameter, Result,
@@ -6,18 +6,26 @@ use tealight_core::{
 };
 use tealight_nn::Module;
 
-use super::Trainer;
-use crate::planner::Choices;
+use super::{Choices, Planner};
 
-/// An answer's activations get half of the room, and at most this.
+/// Activations get half of the room, and at most this.
 const MOST_RESERVED_BYTES: usize = 256 << 20;
 
-impl<M: Module> Trainer<'_, M> {
-    /// Streams the weights of each device whose stated budget has no room for them beside an answer.
-    /// No plan for training holds less, so what has trained in a budget answers in it.
-    pub(super) fn stream_what_does_not_fit(&mut self) -> Result<()> {
-        let stated = &self.planning.budgets;
-        if self.planning.is_off || (stated.memory.is_none() && stated.gpu_memory.is_none()) {
+impl<M: Module> Planner<'_, '_, M> {
+    /// Keeps to the active plan, or without one to the stated budgets.
+    pub fn prepare_inference(&mut self) -> Result<()> {
+        if self.state.plan().is_some() {
+            return Ok(());
+        }
+        self.stream_what_does_not_fit()?;
+        self.limit_all_without_plan()
+    }
+
+    /// Streams the weights of each device whose stated budget has no room for them beside the activations.
+    /// No plan for training holds less, so a model that has trained in a budget also predicts in it.
+    fn stream_what_does_not_fit(&mut self) -> Result<()> {
+        let stated = &self.state.budgets;
+        if self.state.is_off || (stated.memory.is_none() && stated.gpu_memory.is_none()) {
             return Ok(());
         }
         let mut choices = Choices::default();
@@ -38,10 +46,10 @@ impl<M: Module> Trainer<'_, M> {
                     let residence = choices.arrangement.residences.entry(name).or_default();
                     residence.weights = Tier::below(budget.device);
                 }
-                self.arrange(&choices);
+                self.apply(&choices);
             }
         }
-        let lasting = self.lasting();
-        lasting.iter().filter(|own| own.awaits_offload()).try_for_each(Parameter::materialize)
+        let persistent = self.persistent_tensors(self.index);
+        persistent.iter().filter(|own| own.awaits_offload()).try_for_each(Parameter::materialize)
     }
 }

@@ -1,4 +1,4 @@
-//! How a batch is cut into micro-batches.
+//! How a batch is split into micro-batches.
 
 use std::{fmt, ops::Range};
 
@@ -6,18 +6,17 @@ use tealight_core::{Error, Result};
 use tealight_data::Batch;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Cuts {
+pub(crate) struct MicroBatching {
     pub examples: Option<usize>,
     pub tokens: Option<usize>,
     pub planned_tokens: Option<usize>,
-    /// Lets a pass's last example run over the limit. Such passes are at least as heavy as any that
-    /// other examples could make, which a rehearsal wants.
+    /// Lets a pass's last example run over the limit. Dry runs set this, because such a
+    /// pass is at least as heavy as any that other examples could make.
     pub overfills: bool,
 }
 
-impl Cuts {
-    /// Whether the user has left the choice to the planner.
-    pub fn is_free(&self) -> bool {
+impl MicroBatching {
+    pub fn is_left_to_planner(&self) -> bool {
         self.examples.is_none() && self.tokens.is_none()
     }
 
@@ -36,7 +35,7 @@ impl Cuts {
         }
     }
 
-    pub fn of(&self, batch: &Batch) -> Vec<Range<usize>> {
+    pub fn split(&self, batch: &Batch) -> Vec<Range<usize>> {
         let (most_examples, most_tokens) =
             (self.examples.unwrap_or(usize::MAX), self.token_limit().unwrap_or(usize::MAX));
         let (mut parts, mut tokens) = (Vec::<Range<usize>>::new(), 0);
@@ -54,8 +53,8 @@ impl Cuts {
     }
 }
 
-/// The user's part. Checkpoints hold this text and compare it.
-impl fmt::Display for Cuts {
+/// The user's options only. Checkpoints store this text and compare it.
+impl fmt::Display for MicroBatching {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [examples, tokens] = [self.examples, self.tokens]
             .map(|most| most.map_or("any".into(), |most| most.to_string()));

@@ -7,17 +7,16 @@ use tealight_core::{
 use tealight_data::Batch;
 use tealight_nn::Module;
 
-use super::Purpose;
-use crate::Trainer;
+use crate::{planner::Planner, step::Purpose};
 
-/// A small model's whole batch takes less, so it is compared whole however finely it is cut.
+/// What a comparison may take beyond the plan. With it, a small model's batch is compared whole.
 const BEYOND_PLAN_BYTES: usize = 1 << 20;
 const WITHOUT_PLAN_BYTES: usize = 64 << 20;
 
-/// Compares some examples together with so many of them alone.
+/// Runs the examples together, and then at most the given number of them alone.
 type Comparison<'a> = &'a dyn Fn(&Batch, usize) -> Result<Option<Mixing>>;
 
-impl<M: Module> Trainer<'_, M> {
+impl<M: Module> Planner<'_, '_, M> {
     /// Compares the results of all of `sample`, in parts if need be, and the gradients of one part.
     pub(super) fn compare_as_far_as_fits(
         &self,
@@ -40,9 +39,9 @@ impl<M: Module> Trainer<'_, M> {
         let gradients = |examples: &Batch, singles| {
             self.passes.compare_gradients(examples, parameters, singles)
         };
-        let ever_fewer =
+        let ever_smaller =
             std::iter::successors(Some(sample.clone()), |examples| halves(examples).next());
-        for examples in ever_fewer.filter(|_| purpose == Purpose::Training) {
+        for examples in ever_smaller.filter(|_| purpose == Purpose::Training) {
             if let Some(found) = self.compare_if_room(&examples, &gradients)? {
                 return Ok(found);
             }
@@ -68,26 +67,26 @@ impl<M: Module> Trainer<'_, M> {
     }
 
     fn has_room_for(&self, work: impl FnOnce() -> Result<()>) -> bool {
-        let mut held = self.lasting();
+        let mut held = self.persistent_tensors(self.index);
         held.retain(|own| own.has_values() && !own.is_borrowed());
-        let rehearsal = DryRun::begin();
-        let settled = held.iter().try_for_each(Parameter::materialize);
-        let before = rehearsal.footprints();
-        let room = |device: &Device| match self.planning.plan() {
+        let dry_run = DryRun::begin();
+        let materialized = held.iter().try_for_each(Parameter::materialize);
+        let before = dry_run.footprints();
+        let room = |device: &Device| match self.state.plan() {
             Some(plan) => {
-                let planned = plan.allowances().iter().find(|(budget, _)| budget.device == *device);
+                let planned = plan.footprints().iter().find(|(budget, _)| budget.device == *device);
                 planned.map_or(0, |(budget, own)| {
                     (own.needed_bytes + BEYOND_PLAN_BYTES).min(budget.room())
                 })
             }
             None => before.get(device).map_or(0, |own| own.needed_bytes) + WITHOUT_PLAN_BYTES,
         };
-        settled.and_then(|()| work()).is_ok()
-            && rehearsal.footprints().iter().all(|(device, own)| own.needed_bytes <= room(device))
+        materialized.and_then(|()| work()).is_ok()
+            && dry_run.footprints().iter().all(|(device, own)| own.needed_bytes <= room(device))
     }
 }
 
-/// Those halves that still have examples to compare.
+/// The halves that still have two or more examples.
 fn halves(examples: &Batch) -> impl Iterator<Item = Batch> + use<> {
     let middle = examples.len().div_ceil(2);
     [examples.slice(0..middle), examples.slice(middle..examples.len())]

@@ -1,4 +1,4 @@
-//! Following a batch's examples, and those of its two parts, through a rehearsal's ops.
+//! Following a batch's examples, and those of its two parts, through a dry run's ops.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,14 @@ use tealight_core::{
 };
 use tealight_data::{Batch, Field};
 
-use super::{Purpose, examples_of};
-use crate::trainer::passes::Passes;
+use crate::step::{Passes, Purpose, examples_of};
 
 /// The loss and each metric by name, or the answers.
 type Totals = BTreeMap<&'static str, Total>;
 
 impl<M> Passes<'_, M> {
-    /// What keeps `whole` from being split. Code that fails on all of it shows nothing: the step will
-    /// fail too, or it has only stumbled over a rehearsal's zeros.
+    /// The reason why `whole` cannot be split. If the code fails on the whole batch, there is no
+    /// finding: either the step will fail too, or the dry run's zeros caused the failure.
     pub(super) fn trace(&self, whole: &Batch, purpose: Purpose) -> Option<Mixing> {
         // Uneven, so that a size which happens to equal one part's does not equal the other's.
         let middle = ((whole.len() - 1) / 2).max(2);
@@ -26,7 +25,7 @@ impl<M> Passes<'_, M> {
             Ok(totals) => self.expect_additive(&totals, &parts, purpose).err(),
             Err(mixing) => Some(mixing),
         };
-        // Code that makes its own tensors of the inputs hides which examples they are of.
+        // Code that builds its own input tensors hides which example each row belongs to.
         let guess = |batch: &Batch| {
             let fields = batch.inputs().iter().chain(batch.targets());
             let rows = fields.map(Field::rows).collect::<Result<Vec<_>>>().ok()?;

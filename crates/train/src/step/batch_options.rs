@@ -1,17 +1,17 @@
-//! The trainer's choices about batches.
+//! The trainer's options for batches.
 
 use std::fmt;
 
 use tealight_data::Batching;
 
 #[derive(Clone, Copy)]
-pub(super) enum BatchSize {
+pub(crate) enum BatchSize {
     Examples(usize),
     Tokens(usize),
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct BatchOptions {
+pub(crate) struct BatchOptions {
     pub size: BatchSize,
     pub shuffle: bool,
     pub bucket_by_length: bool,
@@ -44,7 +44,7 @@ impl BatchOptions {
     }
 }
 
-/// Checkpoints hold this text and compare it.
+/// Checkpoints store this text and compare it.
 impl fmt::Display for BatchOptions {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.size {

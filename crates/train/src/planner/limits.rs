@@ -1,4 +1,4 @@
-//! The room that a run has, and holding it to that.
+//! Measuring the memory that a run may use, and setting the devices' limits to it.
 
 use tealight_core::{
     Device, MemoryLimit, Parameter, Result,
@@ -7,58 +7,53 @@ use tealight_core::{
 use tealight_nn::{Module, Summary};
 use tealight_sys::Bytes;
 
-use super::Trainer;
-use crate::{TrainError, planner::Budget};
+use super::{Planner, budget::Budget};
+use crate::TrainError;
 
-impl<M: Module> Trainer<'_, M> {
+impl<M: Module> Planner<'_, '_, M> {
     pub(super) fn limit(&mut self, budget: &Budget) -> Result<()> {
-        self.planning.limits.push(RunLimit::new(
-            budget.device,
-            budget.ledger_bytes(),
-            budget.is_stated,
-        )?);
+        let limit = RunLimit::new(budget.device, budget.ledger_bytes(), budget.is_stated)?;
+        self.state.limits.push(limit);
         Ok(())
     }
 
-    /// Keeps to the stated budgets even though nothing is arranged to fit them.
-    pub(super) fn limit_without_plan(&mut self) -> Result<()> {
-        self.planning.limits.clear();
-        self.planning.budgets.stated_on(Device::cpu())?;
-        self.planning.budgets.gpu_memory.as_deref().map(str::parse::<MemoryLimit>).transpose()?;
+    /// Checks both stated budgets, and enforces the cards' although no plan fits the run to them.
+    pub(super) fn limit_cards_without_plan(&mut self) -> Result<()> {
+        self.state.limits.clear();
+        self.state.budgets.stated_on(Device::cpu())?;
+        self.state.budgets.gpu_memory.as_deref().map(str::parse::<MemoryLimit>).transpose()?;
         for card in self.placed_devices().into_iter().filter(|device| !device.is_cpu()) {
-            if let Some(bytes) = self.planning.budgets.stated_on(card)? {
-                self.planning.limits.push(RunLimit::new(card, bytes, true)?);
+            if let Some(bytes) = self.state.budgets.stated_on(card)? {
+                self.state.limits.push(RunLimit::new(card, bytes, true)?);
             }
         }
         Ok(())
     }
 
-    /// The same with the host's budget too, which takes a look at the process.
-    pub(super) fn limit_host_without_plan(&mut self) -> Result<()> {
-        let is_stated = self.planning.budgets.memory.is_some();
+    /// Enforces the host's budget too, for which it measures the process.
+    pub(super) fn limit_all_without_plan(&mut self) -> Result<()> {
+        let is_stated = self.state.budgets.memory.is_some();
         let host =
             is_stated.then(|| self.measure_budgets(0)).transpose()?.and_then(|mut all| all.pop());
-        self.limit_without_plan()?;
-        host.map_or(Ok(()), |host| host.expect_not_passed().and_then(|()| self.limit(&host)))
+        self.limit_cards_without_plan()?;
+        host.map_or(Ok(()), |host| host.expect_not_exceeded().and_then(|()| self.limit(&host)))
     }
 
     pub(super) fn measure_budgets(&mut self, batch_bytes: usize) -> Result<Vec<Budget>> {
         // The user's own limits on the ledgers count, and those of an earlier plan do not.
-        self.planning.limits.clear();
+        self.state.limits.clear();
         self.optimizer.clear_gradients();
         let (devices, common_bytes) = (self.placed_devices(), self.common_bytes());
-        let lasting = {
-            let _first = Replica::enter(0);
-            self.lasting()
-        };
+        let persistent = self.persistent_tensors(0);
         let own_bytes = |device| {
             let of_worker = |index| {
                 let _replica = Replica::enter(index);
-                bytes_of(lasting.iter().filter(|own| own.occupied_device() == Some(device)))
+                bytes_of(persistent.iter().filter(|own| own.occupied_device() == Some(device)))
             };
-            (0..self.team.threads()).map(of_worker).sum()
+            (0..self.parallel.threads()).map(of_worker).sum()
         };
-        self.planning.budgets.measure(&devices, own_bytes, batch_bytes, common_bytes)
+        let is_first = self.index == 0;
+        self.state.budgets.measure(&devices, own_bytes, batch_bytes, common_bytes, is_first)
     }
 
     /// What a process holds once, however many cards it has.
@@ -69,10 +64,10 @@ impl<M: Module> Trainer<'_, M> {
             own.bytes() + if own.is_frozen() { 0 } else { bytes_of(moments.iter()) }
         };
         all.filter(|(own, _)| own.is_pinned()).map(with_moments).sum::<usize>()
-            + bytes_of(self.copies().iter())
+            + bytes_of(self.weight_copies(0).iter())
     }
 
-    /// Refuses at once a model that memory and disk together cannot hold. Rehearsing it would be slow.
+    /// Refuses at once a model that memory and disk together cannot hold. Its dry run would be slow.
     pub(super) fn expect_room_anywhere(&self, budgets: &[Budget], is_training: bool) -> Result<()> {
         let moments = self.optimizer.parameters.iter().zip(&self.optimizer.moments);
         let trained = moments
@@ -88,9 +83,9 @@ impl<M: Module> Trainer<'_, M> {
         let Some(free_bytes) = (needed_bytes > 0).then(spill_room_bytes).flatten() else {
             return Ok(());
         };
-        let lasting = self.lasting();
+        let persistent = self.persistent_tensors(self.index);
         let spilled =
-            lasting.iter().filter(|own| own.has_values() && own.occupied_device().is_none());
+            persistent.iter().filter(|own| own.has_values() && own.occupied_device().is_none());
         if needed_bytes <= free_bytes.saturating_add(bytes_of(spilled)) {
             return Ok(());
         }
@@ -106,7 +101,7 @@ impl<M: Module> Trainer<'_, M> {
     }
 
     fn placed_devices(&self) -> Vec<Device> {
-        Summary::new(self.passes.model, self.passes.device, self.passes.precision).devices()
+        Summary::new(self.passes.model(), self.passes.device, self.passes.precision).devices()
     }
 }
 

@@ -8,8 +8,7 @@ use tealight_core::{
 };
 use tealight_data::Batch;
 
-use super::Purpose;
-use crate::trainer::passes::Passes;
+use crate::step::{Passes, Purpose};
 
 /// Enough for examples that differ in label, in length and in having a target.
 const MOST_EXAMPLES: usize = 32;
@@ -25,12 +24,12 @@ const OTHER_ANSWER: &str = "an example has another answer alone than beside othe
 type Sums = BTreeMap<&'static str, f64>;
 
 impl<M> Passes<'_, M> {
-    /// The few neighbours in `batch` that take least memory, among those that have a loss to compare.
+    /// The run of adjacent examples in `batch` that takes least memory and has losses to compare.
     pub(super) fn examples_to_compare(&self, batch: &Batch, purpose: Purpose) -> Batch {
         self.lightest(batch, MOST_EXAMPLES.min(batch.len()), purpose)
     }
 
-    /// The least that is compared, for which every plan has room.
+    /// The smallest comparison, for which every plan has room.
     pub(super) fn lightest_pair(&self, sample: &Batch, purpose: Purpose) -> Batch {
         self.lightest(sample, 2, purpose)
     }
@@ -58,7 +57,7 @@ impl<M> Passes<'_, M> {
         unless_step_fails_too(found)
     }
 
-    /// The same for the size of each parameter's gradient. It leaves gradients to be cleared.
+    /// Compares the norm of each parameter's gradient. The caller must clear the gradients.
     pub(super) fn compare_gradients(
         &self,
         together: &Batch,
@@ -97,7 +96,7 @@ impl<M> Passes<'_, M> {
         }
     }
 
-    /// Workers divide by the sum of their own counts.
+    /// Checks that `target_count` is a sum over examples, because workers add up their own counts.
     pub(super) fn compare_counts(&self, together: &Batch) -> Option<Mixing> {
         let single = |index| self.targets_in(&together.slice(index..index + 1)).ok();
         let apart: usize = (0..together.len()).map(single).sum::<Option<_>>()?;
@@ -192,7 +191,7 @@ impl<M> Passes<'_, M> {
         Ok(whole.iter().any(differs).then(|| Mixing::unnamed(OTHER_LOSS)))
     }
 
-    /// Real values may lead the code along other paths than a rehearsal's, so these are traced too.
+    /// Real values may lead the code along other paths than a dry run's, so these are traced too.
     fn sums(&self, tracer: &Tracer, pass: &Pass, examples: &Batch) -> Result<Result<Sums, Mixing>> {
         let mut sums = Sums::new();
         tracer.run(|| {
@@ -219,7 +218,7 @@ fn rounding(size: f64, examples: &Batch) -> f64 {
     (3e-5 * size).max(1e-5) + of_targets.min(0.02 * size)
 }
 
-/// The step will meet the same fault, and can say more about it.
+/// Drops an error that the step will meet too, since the step can say more about it.
 fn unless_step_fails_too(found: Result<Option<Mixing>>) -> Result<Option<Mixing>> {
     match found {
         Err(error @ (Error::OutOfMemory(_) | Error::InexactSplit { .. })) => Err(error),

@@ -1,4 +1,4 @@
-//! The ways to run a pass: how it is cut, and which blocks are recomputed.
+//! The micro-batch sizes and the sets of recomputed blocks that the search tries.
 
 use std::collections::BTreeMap;
 
@@ -8,24 +8,24 @@ use tealight_nn::Handling;
 use super::Choices;
 
 /// What the planner may do with the batches.
-pub(crate) struct SearchSpace {
+pub(super) struct SearchSpace {
     /// The length of each example of a typical batch.
     pub typical_lengths: Vec<usize>,
     /// The tokens of the heaviest batch.
     pub most_tokens: usize,
-    /// Unless the user has chosen the micro-batches.
-    pub may_cut: bool,
-    /// What keeps batches whole.
+    /// False if the user has chosen the micro-batches.
+    pub may_split: bool,
+    /// The reason why batches cannot be split.
     pub mixing: Option<Mixing>,
     pub is_training: bool,
 }
 
-/// Blocks by their path. All plans of a family handle them alike.
+/// How each block is run, by its path.
 pub(super) type RecomputePolicy = BTreeMap<String, Handling>;
 
-pub(super) fn choices(family: &RecomputePolicy, micro_batch_tokens: Option<usize>) -> Choices {
+pub(super) fn choices(policy: &RecomputePolicy, micro_batch_tokens: Option<usize>) -> Choices {
     let mut choices = Choices { micro_batch_tokens, ..Choices::default() };
-    choices.arrangement.blocks = family.clone();
+    choices.arrangement.blocks = policy.clone();
     choices
 }
 
@@ -34,7 +34,7 @@ impl SearchSpace {
     pub(super) fn token_limits(&self) -> Vec<Option<usize>> {
         let (examples, tokens) =
             (self.typical_lengths.len(), self.typical_lengths.iter().sum::<usize>());
-        if !self.may_cut || self.mixing.is_some() || examples == 0 {
+        if !self.may_split || self.mixing.is_some() || examples == 0 {
             return vec![None];
         }
         // A little extra keeps most uneven batches from ending in a tiny pass.
@@ -50,24 +50,24 @@ impl SearchSpace {
         limits
     }
 
-    /// From no recomputation to the most. `calls` are those of one plain step.
-    pub(super) fn families(&self, calls: &[BlockCall], below: &[Tier]) -> Vec<RecomputePolicy> {
-        let mut families = vec![RecomputePolicy::new()];
+    /// From no recomputation to the most. `calls` are those of one step without recomputation.
+    pub(super) fn policies(&self, calls: &[BlockCall], below: &[Tier]) -> Vec<RecomputePolicy> {
+        let mut policies = vec![RecomputePolicy::new()];
         let groups = [16, 4, 2, 1].into_iter().filter(|&size| size < self.typical_lengths.len());
         if !self.is_training {
             // Micro-batches save as much, where they are allowed.
             for size in groups.filter(|_| self.mixing.is_some()) {
                 let handling = Handling { examples_at_a_time: Some(size), ..Handling::default() };
                 let outermost = calls.iter().filter(|call| call.depth == 0);
-                families.push(outermost.map(|call| (call.block.path().into(), handling)).collect());
+                policies.push(outermost.map(|call| (call.block.path().into(), handling)).collect());
             }
-            families.dedup();
-            return families;
+            policies.dedup();
+            return policies;
         }
         let blocks = worth_recomputing(calls);
         let mut add = |count: usize, parking, examples_at_a_time| {
             let handling = Handling { is_recomputed: true, parking, examples_at_a_time };
-            families.push(blocks[..count].iter().map(|path| (path.clone(), handling)).collect());
+            policies.push(blocks[..count].iter().map(|path| (path.clone(), handling)).collect());
         };
         (1..=3).for_each(|thirds| add((blocks.len() * thirds).div_ceil(3), Tier::Device, None));
         below.iter().for_each(|&tier| add(blocks.len(), tier, None));
@@ -77,12 +77,12 @@ impl SearchSpace {
                 .chain(below)
                 .for_each(|&tier| add(blocks.len(), tier, Some(size)));
         }
-        families.dedup();
-        families
+        policies.dedup();
+        policies
     }
 }
 
-/// Blocks of which none is inside another, those that free most bytes for their arithmetic first.
+/// Blocks that do not contain each other, sorted so that the most bytes for each flop come first.
 fn worth_recomputing(calls: &[BlockCall]) -> Vec<String> {
     let mut totals = BTreeMap::<&str, (usize, usize, f64)>::new();
     for call in calls {
@@ -104,13 +104,13 @@ fn worth_recomputing(calls: &[BlockCall]) -> Vec<String> {
             .is_some_and(|rest| rest.starts_with('.') || (outer.is_empty() && !rest.is_empty()))
     };
     // Recomputing a block that holds most of the model would bring it all back at once.
-    let is_fit = |path: &str, bytes: usize| {
+    let is_suitable = |path: &str, bytes: usize| {
         let is_too_large = bytes > all_bytes / 2 && totals.keys().any(|inner| holds(path, inner));
         bytes > all_bytes / 1000 && !is_too_large
     };
-    let fit = Vec::from_iter(totals.iter().filter(|(path, total)| is_fit(path, total.1)));
-    let mut outermost = fit.clone();
-    outermost.retain(|(path, _)| !fit.iter().any(|(outer, _)| holds(outer, path)));
+    let suitable = Vec::from_iter(totals.iter().filter(|(path, total)| is_suitable(path, total.1)));
+    let mut outermost = suitable.clone();
+    outermost.retain(|(path, _)| !suitable.iter().any(|(outer, _)| holds(outer, path)));
     let price = |&(_, bytes, flop): &(usize, usize, f64)| flop / bytes as f64;
     outermost.sort_by(|(_, a), (_, b)| price(a).total_cmp(&price(b)));
     outermost.into_iter().map(|(path, _)| path.to_string()).collect()

@@ -1,0 +1,130 @@
+//! Choosing a plan: the saved one if it still fits, or else the result of a search.
+
+use tealight_core::{Error, ErrorKind, Result};
+use tealight_nn::Module;
+use tealight_sys::{notice, warn};
+
+use super::{
+    Choices, Plan, Planner, Probes, SavedPlan, budget::Budget, choices::Candidate, search::Search,
+    search_space::SearchSpace,
+};
+use crate::step::Purpose;
+
+impl<M: Module> Planner<'_, '_, M> {
+    /// Makes sure that a plan is active, if the planner is on, and that no split changes the result.
+    pub fn ensure_plan(&mut self) -> Result<()> {
+        let mut is_new = false;
+        loop {
+            if let (None, Some(probes)) = (&self.state.active, &self.state.probes) {
+                self.make_plan(&probes.clone())?;
+                is_new = true;
+            }
+            // Either check drops a plan whose micro-batches would change the result.
+            self.trace_samples()?;
+            self.compare_samples()?;
+            if self.state.active.is_some() || self.state.probes.is_none() {
+                break;
+            }
+        }
+        let shown = self.state.plan().filter(|_| is_new && self.is_verbose);
+        if let Some(measures @ [_, ..]) = shown.map(Plan::measures) {
+            let (rank, device) = (self.parallel.rank(self.index), self.passes.device);
+            let whose =
+                (self.parallel.count() > 1).then(|| format!(" of worker {rank}, on {device}"));
+            notice(format_args!("plan{}: {}", whose.unwrap_or_default(), measures.join("; ")));
+        }
+        Ok(())
+    }
+
+    fn make_plan(&mut self, probes: &Probes) -> Result<()> {
+        let mut budgets = self.measure_budgets(probes.batch_bytes())?;
+        self.expect_room_anywhere(&budgets, probes.is_training())?;
+        self.trace_samples()?;
+        let baseline = match self.dry_run(probes, &Choices::default(), 1) {
+            // The user's code may fail on a dry run's zeros. If the fault is real, the step fails too.
+            Err(error @ (Error::Other(_) | Error::Wrapped { .. } | Error::Candle { .. }))
+                if error.kind() != ErrorKind::Bug =>
+            {
+                return self.go_without_plan(error);
+            }
+            // In an evaluation there is no dropout between two layers whose shapes do not match, so
+            // its error names both.
+            Err(error) if probes.is_training() && !matches!(error, Error::InexactSplit { .. }) => {
+                let probes = Probes { purpose: Purpose::Evaluating, ..probes.clone() };
+                return Err(self.dry_run(&probes, &Choices::default(), 1).err().unwrap_or(error));
+            }
+            baseline => baseline?,
+        };
+        if let Some(layer) = &baseline.notes.untrained_layer {
+            return Err(ErrorKind::Model.error(format!(
+                "{layer} uses a trainable parameter that the model did not have when the trainer was \
+                 made, so it would be neither trained nor saved. Make it a field of the model, or freeze it"
+            )));
+        }
+        let memory_limited = budgets
+            .iter()
+            .filter(|budget| !budget.is_stated && baseline.needs(budget.device) > budget.room())
+            .map(|budget| (budget.device.to_string(), budget.total_bytes))
+            .collect();
+        let space = SearchSpace {
+            typical_lengths: probes.typical.lengths().collect(),
+            most_tokens: probes.most_tokens(),
+            may_split: self.passes.micro_batching.is_left_to_planner(),
+            mixing: self.passes.mixing[probes.purpose as usize].clone(),
+            is_training: probes.is_training(),
+        };
+        if let Some(saved) = self.saved_plan_if_it_fits(probes, &space, &mut budgets) {
+            return self.activate(&saved, &budgets);
+        }
+
+        let dry_run = &mut |choices: &Choices| self.dry_run(probes, choices, 1);
+        let choices = Search { dry_run, space, budgets: budgets.clone() }.run(baseline)?.choices;
+        let chosen = self.dry_run(probes, &choices, 2)?;
+        self.activate(&chosen, &budgets)?;
+        if probes.is_training() {
+            let (settings, choices) = (self.settings(), chosen.choices);
+            self.state.saved = Some(SavedPlan { settings, choices, memory_limited });
+        }
+        Ok(())
+    }
+
+    /// The process's size varies a little between runs. If only that stands in the way, `budgets`
+    /// become those of a slightly smaller process.
+    fn saved_plan_if_it_fits(
+        &mut self,
+        probes: &Probes,
+        space: &SearchSpace,
+        budgets: &mut Vec<Budget>,
+    ) -> Option<Candidate> {
+        let SavedPlan { settings, choices, .. } = self.state.saved.clone()?;
+        let is_exact = space.mixing.is_none() || choices.micro_batch_tokens.is_none();
+        if !probes.is_training() || settings != self.settings() || !is_exact {
+            return None;
+        }
+        let saved = self.dry_run(probes, &choices, 2).ok()?;
+        let lenient = Vec::from_iter(budgets.iter().map(Budget::with_least_overhead));
+        if !saved.fits(budgets) && saved.fits(&lenient) {
+            *budgets = lenient;
+        }
+        if !saved.fits(budgets) && self.is_verbose {
+            warn("the plan so far no longer fits. Another changes the result only by rounding");
+        }
+        saved.fits(budgets).then_some(saved)
+    }
+
+    /// The options that a plan depends on. Checkpoints store this text and compare it.
+    pub(super) fn settings(&self) -> String {
+        let budgets = [&self.state.budgets.memory, &self.state.budgets.gpu_memory]
+            .map(|budget| budget.as_deref().unwrap_or("free"));
+        format!(
+            "{}, {}, {}, {}, {}, {} trained in {} bits",
+            budgets.join(", "),
+            self.passes.device,
+            self.passes.precision,
+            self.batches,
+            self.passes.micro_batching,
+            self.optimizer.parameters.iter().filter(|own| !own.is_frozen()).count(),
+            if self.optimizer.has_8_bit_state { 8 } else { 32 }
+        )
+    }
+}

@@ -1,0 +1,180 @@
+//! Whether a batch may be split, into micro-batches or among workers.
+//!
+//! A dry run first [traces](tracing) the examples through the ops. Ops cannot show everything, such
+//! as a number that the task computes on the host. So if batches are in fact split, real passes are
+//! [compared](comparison) too. After that, the step itself traces every pass of a split batch.
+
+mod comparison;
+mod room;
+mod tracing;
+
+use tealight_core::{
+    Parameter, Result,
+    internal::{DryRun, Mixing, ParameterExt},
+};
+use tealight_data::{Batch, Dataset};
+use tealight_nn::Module;
+
+use super::{Planner, probes::first_full_batch};
+use crate::step::{BatchSize, Purpose, refuse_micro_batches, refuse_workers};
+
+/// Two parts of two examples each show all that ops can.
+const FEWEST_TRACED: usize = 4;
+const PURPOSES: [Purpose; 3] = [Purpose::Training, Purpose::Evaluating, Purpose::Predicting];
+
+#[derive(Default)]
+pub(crate) struct SplitChecks {
+    by_purpose: [Option<Check>; 3],
+    /// The options that the checks were made under.
+    settings: String,
+}
+
+struct Check {
+    /// That of the data set.
+    fingerprint: u64,
+    /// A whole batch until it is traced, and then the few examples that are compared.
+    sample: Batch,
+    /// Whether the user's micro-batch size splits that batch.
+    is_split_by_user: bool,
+    is_traced: bool,
+    is_compared: bool,
+}
+
+impl<M: Module> Planner<'_, '_, M> {
+    /// Forgets what was found under other options.
+    pub(super) fn forget_stale_checks(&mut self, settings: &str) {
+        if self.state.split_checks.settings != settings {
+            self.state.split_checks =
+                SplitChecks { settings: settings.into(), ..Default::default() };
+            self.passes.mixing = Default::default();
+        }
+    }
+
+    /// Keeps a batch of `data` for the checks, unless they cover that data already.
+    pub(super) fn take_sample(
+        &mut self,
+        data: &Dataset,
+        current: Option<&Batch>,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let is_covered =
+            self.check(purpose).is_some_and(|check| check.fingerprint == data.fingerprint());
+        let is_single =
+            matches!(self.batches.size, BatchSize::Examples(1)) || data.len() == Some(1);
+        if is_covered || is_single || (self.state.is_off && !self.is_asked_to_split(purpose)) {
+            return Ok(());
+        }
+        // The current batch differs after a resume, and under MPI it is only this process's share.
+        let is_typical = self.parallel.processes.count() == 1
+            && (purpose != Purpose::Training || data.len().is_none());
+        let sample = match current.filter(|_| is_typical) {
+            Some(batch) => Some(batch.clone()),
+            None => first_full_batch(data, self.batching_for(purpose))?,
+        };
+        let Some(sample) = sample.filter(|sample| !sample.is_empty()) else { return Ok(()) };
+        self.state.split_checks.by_purpose[purpose as usize] = Some(Check {
+            fingerprint: data.fingerprint(),
+            is_split_by_user: self.passes.micro_batching.without_plan().split(&sample).len() > 1,
+            sample,
+            is_traced: false,
+            is_compared: false,
+        });
+        self.passes.mixing[purpose as usize] = None;
+        Ok(())
+    }
+
+    /// Traces the samples that are new. Refuses a split that the user has asked for and that would
+    /// change the result, and drops a plan that has one.
+    pub(super) fn trace_samples(&mut self) -> Result<()> {
+        for purpose in PURPOSES {
+            let is_shared = self.is_shared(purpose);
+            let Some(check) = &mut self.state.split_checks.by_purpose[purpose as usize] else {
+                continue;
+            };
+            if !std::mem::replace(&mut check.is_traced, true) {
+                let whole = check.sample.repeated(FEWEST_TRACED.div_ceil(check.sample.len()))?;
+                let found = {
+                    let _dry_run = DryRun::begin();
+                    let miscounted = || is_shared.then(|| self.passes.compare_counts(&whole))?;
+                    self.passes.trace(&whole, purpose).or_else(miscounted)
+                };
+                let least = if check.sample.len() == 1 { &whole } else { &check.sample };
+                check.sample = self.passes.examples_to_compare(least, purpose);
+                self.set_mixing(purpose, found);
+            }
+            self.expect_no_inexact_split(purpose)?;
+        }
+        Ok(())
+    }
+
+    /// Does the same by comparing real passes, for the purposes whose batches are split.
+    pub(super) fn compare_samples(&mut self) -> Result<()> {
+        for purpose in PURPOSES {
+            let is_due = |check: &&Check| !check.is_compared && self.is_split(purpose);
+            let Some(check) = self.check(purpose).filter(is_due) else {
+                continue;
+            };
+            self.optimizer.parameters.iter().try_for_each(Parameter::materialize)?;
+            let found = self.compare_as_far_as_fits(&check.sample, purpose);
+            // Running statistics that these passes proposed must not reach the first step.
+            self.optimizer.clear_gradients();
+            self.set_mixing(purpose, found?);
+            self.state.split_checks.by_purpose[purpose as usize]
+                .iter_mut()
+                .for_each(|check| check.is_compared = true);
+            self.expect_no_inexact_split(purpose)?;
+        }
+        Ok(())
+    }
+
+    /// Counts the memory that [`compare_samples`](Self::compare_samples) will take.
+    pub(super) fn dry_run_comparison(&self, purpose: Purpose) -> Result<()> {
+        if let Some(check) = self.check(purpose).filter(|_| self.is_split(purpose)) {
+            self.passes.compare(&self.passes.lightest_pair(&check.sample, purpose), purpose, 1)?;
+            self.optimizer.clear_gradients();
+        }
+        Ok(())
+    }
+
+    /// Records whether a purpose mixes examples. If so, a plan with micro-batches is dropped.
+    pub(super) fn set_mixing(&mut self, purpose: Purpose, found: Option<Mixing>) {
+        if found.is_some() && self.passes.micro_batching.planned_tokens.is_some() {
+            self.state.active = None;
+        }
+        self.passes.mixing[purpose as usize] = found;
+    }
+
+    fn expect_no_inexact_split(&self, purpose: Purpose) -> Result<()> {
+        let is_split_by_user = self.check(purpose).is_some_and(|check| check.is_split_by_user);
+        match &self.passes.mixing[purpose as usize] {
+            Some(mixing) if self.is_shared(purpose) => {
+                Err(refuse_workers(mixing, self.parallel.count()))
+            }
+            Some(mixing) if is_split_by_user => Err(refuse_micro_batches(mixing)),
+            _ => Ok(()),
+        }
+    }
+
+    fn check(&self, purpose: Purpose) -> Option<&Check> {
+        self.state.split_checks.by_purpose[purpose as usize].as_ref()
+    }
+
+    fn is_shared(&self, purpose: Purpose) -> bool {
+        self.parallel.count() > 1 && purpose != Purpose::Predicting
+    }
+
+    fn is_asked_to_split(&self, purpose: Purpose) -> bool {
+        let micro_batching = &self.passes.micro_batching;
+        let holds_batch =
+            |most| matches!(self.batches.size, BatchSize::Examples(size) if size <= most);
+        self.is_shared(purpose)
+            || micro_batching.tokens.is_some()
+            || micro_batching.examples.is_some_and(|most| !holds_batch(most))
+    }
+
+    fn is_split(&self, purpose: Purpose) -> bool {
+        let is_planned = self.passes.micro_batching.planned_tokens.is_some();
+        self.passes.mixing[purpose as usize].is_none()
+            && (is_planned || self.is_asked_to_split(purpose))
+    }
+}

@@ -1,0 +1,47 @@
+//! Refusing to split a batch whose examples influence each other.
+
+use tealight_core::{
+    Error, ErrorKind, Result,
+    internal::{Mixing, Tracer},
+};
+
+use super::Passes;
+
+/// A micro-batch that the planner chose has mixed its examples. The step is repeated unsplit.
+#[derive(Debug, thiserror::Error)]
+#[error("the planned micro-batches would change the result, because {0}")]
+pub(crate) struct PlannedSplitMixes(pub Mixing);
+
+impl<M> Passes<'_, M> {
+    /// Runs `pass`. A part of a split batch is traced and then checked, because code may start to
+    /// mix examples at any step.
+    pub(super) fn traced_if_split<T>(
+        &self,
+        is_split: bool,
+        pass: impl FnOnce() -> Result<T>,
+        check: impl FnOnce(&Tracer, &T) -> Result<(), Mixing>,
+    ) -> Result<T> {
+        let Some(tracer) = is_split.then(Tracer::of_step).flatten() else { return pass() };
+        let result = tracer.run(pass)?;
+        match check(&tracer, &result) {
+            Ok(()) => Ok(result),
+            Err(mixing) if self.workers > 1 => Err(refuse_workers(&mixing, self.workers)),
+            Err(mixing) if self.micro_batching.is_left_to_planner() => {
+                Err(ErrorKind::Model.error(PlannedSplitMixes(mixing)))
+            }
+            Err(mixing) => Err(refuse_micro_batches(&mixing)),
+        }
+    }
+}
+
+pub(crate) fn refuse_micro_batches(mixing: &Mixing) -> Error {
+    mixing.refusal(
+        "micro-batches",
+        "Leave the micro-batch size out, and the planner saves memory in ways that keep batches whole",
+    )
+}
+
+pub(crate) fn refuse_workers(mixing: &Mixing, workers: usize) -> Error {
+    let split = format!("sharing batches among {workers} workers");
+    mixing.refusal(split, "Train on one device, or pin layers to several")
+}

@@ -1,0 +1,123 @@
+//! What one worker does with its share of a batch. The code is the same for one worker and for many:
+//! all that differs is behind [`GradientSync`](crate::distributed::GradientSync).
+
+mod batch_options;
+mod micro_batching;
+mod mixing;
+mod passes;
+
+pub(crate) use batch_options::{BatchOptions, BatchSize};
+pub(crate) use mixing::{PlannedSplitMixes, refuse_micro_batches, refuse_workers};
+pub(crate) use passes::{ModelRef, Passes, Purpose, examples_of};
+use tealight_core::{
+    Parameter, Result,
+    internal::{Endpoint, measure},
+};
+use tealight_data::Batch;
+
+use crate::{
+    Metrics, Optimizer, Score, Step,
+    distributed::{BatchInfo, begin_step, sum_metrics},
+};
+
+/// One worker and its share of a batch.
+pub(crate) struct WorkerStep<'t, 'a, M> {
+    pub passes: &'t Passes<'a, M>,
+    pub optimizer: &'t mut Optimizer,
+    pub share: &'t Batch,
+    /// The connection to the other workers, if there are any.
+    pub endpoint: Option<&'t Endpoint>,
+    /// Whether this worker's plan shards the optimizer's state.
+    pub is_sharded: bool,
+}
+
+/// The result of a whole batch, over all workers.
+pub(crate) struct Outcome {
+    pub batch: BatchInfo,
+    pub metrics: Metrics,
+    /// `None` for an evaluation, and for a batch without targets.
+    pub step: Option<Step>,
+}
+
+impl<M> WorkerStep<'_, '_, M> {
+    /// Makes one update from the batch with this number. A batch without targets makes none. After
+    /// an error, no weight has changed.
+    pub fn train(mut self, number: u64) -> Result<Outcome> {
+        // This also frees the copies of streamed weights that an evaluation left on the device.
+        self.optimizer.clear_gradients();
+        self.try_to_train(number).inspect_err(|_| self.optimizer.clear_gradients())
+    }
+
+    fn try_to_train(&mut self, number: u64) -> Result<Outcome> {
+        let (passes, share, parameters) =
+            (self.passes, self.share, self.optimizer.parameters.clone());
+        let own = self.share_info();
+        let own_targets = own.as_ref().map_or(0, |own| own.targets);
+        let (mut sync, batch) = begin_step(self.endpoint, "training", &parameters, own)?;
+        if batch.targets == 0 {
+            return Ok(Outcome { batch, metrics: Metrics::default(), step: None });
+        }
+
+        let (pass, optimizer) = (passes.training(number), &mut *self.optimizer);
+        let mut scores = Vec::new();
+        let backward = passes.scores(&pass, share, Purpose::Training, |score, is_last| {
+            optimizer.backward_by(batch.targets, |seed| sync.backward(score.loss(), seed, is_last))
+        });
+        let with_gradient = sync.sum_gradients(backward.map(|all| scores = all), &parameters)?;
+
+        let (metrics, squares) = sync.sum_measurements(&mut || {
+            let (metrics, squares) = fetch(own_targets, std::mem::take(&mut scores), &parameters)?;
+            if own_targets > 0 && !metrics.loss().is_finite() {
+                optimizer.clear_gradients();
+                let step = optimizer.updates() + 1;
+                return Err(passes.explain_nan(&pass, share, Purpose::Training, step));
+            }
+            Ok((metrics, squares))
+        })?;
+
+        let step = optimizer.step_by(&squares, &with_gradient, |updates, scale| {
+            sync.commit(updates, scale, &parameters)
+        });
+        Ok(Outcome { batch, metrics, step: Some(sync.share_weights(step)?) })
+    }
+
+    /// `step` is the run's number of updates, for an error to name.
+    pub fn evaluate(self, step: usize) -> Result<Outcome> {
+        let (passes, share, parameters) = (self.passes, self.share, &self.optimizer.parameters);
+        let own = self.share_info();
+        let targets = own.as_ref().map_or(0, |own| own.targets);
+        // Only for its start, which gives all workers the same weights.
+        let (_, batch) = begin_step(self.endpoint, "evaluating", parameters, own)?;
+        let evaluate = || {
+            let pass = passes.inference();
+            let scores = passes.scores(&pass, share, Purpose::Evaluating, |_, _| Ok(()))?;
+            let (metrics, _) = fetch(targets, scores, &[])?;
+            match targets == 0 || metrics.loss().is_finite() {
+                true => Ok(metrics),
+                false => Err(passes.explain_nan(&pass, share, Purpose::Evaluating, step)),
+            }
+        };
+        Ok(Outcome { batch, metrics: sum_metrics(self.endpoint, evaluate())?, step: None })
+    }
+
+    fn share_info(&self) -> Result<BatchInfo> {
+        Ok(BatchInfo {
+            examples: self.share.len(),
+            tokens: self.share.tokens(),
+            targets: self.passes.targets_in(self.share)?,
+            is_sharded: self.is_sharded,
+        })
+    }
+}
+
+/// Reads the scores and each gradient's sum of squares together, so that a step waits for a GPU once.
+fn fetch(
+    targets: usize,
+    scores: Vec<Score>,
+    parameters: &[Parameter],
+) -> Result<(Metrics, Vec<f64>)> {
+    let (names, tensors): (Vec<_>, Vec<_>) =
+        scores.into_iter().flat_map(|score| score.sums).unzip();
+    let measured = measure(parameters, &tensors)?;
+    Ok((Metrics::of(targets, names.into_iter().zip(measured.totals)), measured.squares))
+}
