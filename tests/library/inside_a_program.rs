@@ -101,12 +101,12 @@ fn a_users_error_comes_back_whole_and_a_bug_is_another_kind() {
 #[test]
 fn the_planner_does_not_hide_a_bug_that_its_dry_run_meets() {
     let failing = |kind: ErrorKind| {
-        let is_first = AtomicBool::new(true);
-        let fail_once = Lambda::new(move |input: &Tensor| match is_first.swap(false, SeqCst) {
-            true => Err(kind.error("the first call fails")),
-            false => Ok(input.clone()),
+        // In a dry run, every tensor reads as zeros.
+        let fail_on_zeros = Lambda::new(move |input: &Tensor| match input.to_vec()?[0] {
+            0.0 => Err(kind.error("the input is zero")),
+            _ => Ok(input.clone()),
         });
-        let model = Sequential::new().add(language_model(0.0)).add(fail_once);
+        let model = Sequential::new().add(language_model(0.0)).add(fail_on_zeros);
         trainer(&model).fit(&data(), 1).err().map(|error| error.kind())
     };
     assert_eq!(failing(ErrorKind::User), None);
