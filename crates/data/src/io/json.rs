@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tealight_sys::write_in_one_step;
+use tealight_sys::write_atomically;
 
 use super::quoted;
 use crate::{DataError, Result};
@@ -16,7 +16,7 @@ const LIMIT_BYTES: usize = 1 << 30;
 /// Writes `value` atomically, so that a crash leaves either the old file or the new one.
 pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let failed = |cause| DataError::io("write", path, cause);
-    write_in_one_step(path, failed, |file| {
+    write_atomically(path, failed, |file| {
         // Streamed: a large vocabulary's text would not fit beside a model that fills the budget.
         let mut output = BufWriter::new(file);
         serde_json::to_writer_pretty(&mut output, value).map_err(|cause| failed(cause.into()))?;

@@ -9,7 +9,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
 use tealight_core::Result;
-use tealight_sys::{Bytes, notice};
+use tealight_sys::{Bytes, notice, notices_go_to_stderr};
 
 use super::{
     cache_error,
@@ -63,12 +63,15 @@ pub(super) fn download(
     partial.finish().map_err(&failed)
 }
 
-/// Prints one line, and returns a bar that shows only on a terminal.
+/// Sends a notice, and returns a bar that shows only if notices go to a terminal.
 fn progress_bar(name: &str, bytes: Option<u64>) -> ProgressBar {
     const TEMPLATE: &str = "[{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
     let style = ProgressStyle::with_template(TEMPLATE).unwrap_or(ProgressStyle::default_bar());
     let size = bytes.map_or(String::new(), |bytes| format!(" ({})", Bytes(bytes as usize)));
     notice(format_args!("downloading {name}{size}"));
+    if !notices_go_to_stderr() {
+        return ProgressBar::hidden();
+    }
     bytes.map_or(ProgressBar::no_length(), ProgressBar::new).with_style(style.progress_chars("=> "))
 }
 

@@ -15,7 +15,7 @@ use std::{
 use client::{Client, MetadataError, Reason, RemoteFile};
 use download::download;
 use tealight_core::{Error, ErrorKind, Result};
-use tealight_sys::{PARTIAL_PREFIX, notice, open_lock_file, platform, write_in_one_step};
+use tealight_sys::{PARTIAL_PREFIX, notice, open_lock_file, platform, write_atomically};
 
 use crate::{FileSet, Hub, HubError, Need, Repository, Update};
 
@@ -64,7 +64,7 @@ pub(crate) fn update(hub: &Hub, repository: &Repository, files: &FileSet) -> Res
     let is_known = fs::read_to_string(&reference).is_ok_and(|known| known == *commit);
     if !is_known && repository.revision != *commit && files.is_in(&snapshot, Need::Required) {
         let failed = cache_error("write", &reference);
-        write_in_one_step(&reference, &failed, |file| {
+        write_atomically(&reference, &failed, |file| {
             file.write_all(commit.as_bytes()).map_err(&failed)
         })?;
     }

@@ -16,7 +16,7 @@ pub(crate) use names::{OWN_NAMES_KEY, renamed};
 pub use read::TensorFile;
 use stack::Stack;
 use tealight_core::{Parameter, Result, internal::ParameterExt};
-use tealight_sys::write_in_one_step;
+use tealight_sys::write_atomically;
 pub use write::Entry;
 use write::ReadValues;
 pub(crate) use write::Sink;
@@ -38,7 +38,7 @@ const PIECE_BYTES: usize = 1 << 20;
 
 /// Replaces a file atomically with what `write` writes: a crash leaves the old file or the new one.
 pub fn replace_file(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    write_in_one_step(path, FileError::io("write", path), write)
+    write_atomically(path, FileError::io("write", path), write)
 }
 
 /// Writes a saved model.

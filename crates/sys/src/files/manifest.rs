@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::{SETTINGS_LIMIT_BYTES, open_regular_file, write_in_one_step};
+use super::{SETTINGS_LIMIT_BYTES, open_regular_file, write_atomically};
 
 /// The manifest's name in a run's folder.
 pub const MANIFEST_FILE: &str = ".tealight.json";
@@ -63,7 +63,7 @@ impl Manifest {
         let stored = Stored { format: FORMAT.into(), files: self.files.clone() };
         let json = serde_json::to_string_pretty(&stored)?;
         let path = folder.join(MANIFEST_FILE);
-        write_in_one_step(&path, |cause| cause, |file| writeln!(file, "{json}"))
+        write_atomically(&path, |cause| cause, |file| writeln!(file, "{json}"))
     }
 
     /// Whether the file of this name is still as it was saved.

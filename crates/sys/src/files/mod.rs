@@ -64,7 +64,7 @@ pub fn read_text(path: &Path, limit_bytes: usize) -> io::Result<String> {
 
 /// Calls `write` on a temporary file, syncs it and renames it to `path`, so that a crash leaves
 /// either the old file or the new one. `failed` converts I/O errors.
-pub fn write_in_one_step<E>(
+pub fn write_atomically<E>(
     path: &Path,
     failed: impl Fn(io::Error) -> E,
     write: impl FnOnce(&mut File) -> Result<(), E>,
