@@ -3,7 +3,7 @@
 use tealight::{Bytes, MemoryKind, MemoryLimit, prelude::*};
 
 use crate::{
-    emulator::{check_counters, emulated, set_busy, with_and_without_counters},
+    emulator::{counters_to_check, emulated, set_busy, with_and_without_counters},
     process::alone,
     support::{
         MIB, Words, assert_close, assert_only_state_is_held, assert_says, card, out_of_memory,
@@ -102,7 +102,9 @@ fn the_advised_micro_batch_fits_in_the_same_process_with_the_same_result() -> Re
         let history = trainer.micro_batch(8).fit_steps(&WORDS.data(), 3)?;
 
         assert!(card.memory().peak_bytes <= MIB);
-        check_counters(|counters| assert!(counters.get(0, "peak_bytes") <= MIB));
+        if let Some(counters) = counters_to_check() {
+            assert!(counters.get(0, "peak_bytes") <= MIB);
+        }
         assert_close(history.losses(), &WORDS.losses([Device::cpu(); 2], Precision::F32, 3)?, 1e-4);
         Ok(())
     })

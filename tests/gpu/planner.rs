@@ -6,7 +6,7 @@ use tealight::{prelude::*, train::TrainError};
 use crate::{
     cases::{Case, STEPS},
     emulator::{
-        Counters, check_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
+        Counters, counters_to_check, emulated, fail_allocation, set_busy, with_and_without_counters,
     },
     process::alone,
     support::{MIB, Words, assert_close, assert_says, card},
@@ -83,7 +83,9 @@ fn neither_embedding_nor_head_has_to_fit_and_the_peak_is_as_predicted() -> Resul
             predicted <= budget
                 && (predicted * 100 / 115..=predicted).contains(&card.memory().peak_bytes)
         );
-        check_counters(|counters| assert!(counters.get(0, "peak_reserved_bytes") <= budget));
+        if let Some(counters) = counters_to_check() {
+            assert!(counters.get(0, "peak_reserved_bytes") <= budget);
+        }
         Ok(())
     })
 }

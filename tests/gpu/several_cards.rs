@@ -6,7 +6,7 @@ use tealight::{MemoryKind, prelude::*, train::TrainError};
 use crate::{
     cases::{Case, STEPS},
     emulator::{
-        Counters, check_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
+        Counters, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
     },
     process::{alone, is_alone, output_alone},
     support::{MIB, Words, assert_close, assert_says},
@@ -30,7 +30,7 @@ fn assert_same_losses_on_one_two_and_three_cards() -> Result<()> {
             Case::assert_same_result(seed, 3, &trainer.fit_steps(&case.data, STEPS)?)?;
         }
     }
-    check_counters(|counters| assert_eq!(counters.get(0, "contexts"), 0));
+    assert_counters(&[("contexts", 0)]);
     Ok(())
 }
 

@@ -22,8 +22,8 @@ thread_local! {
 }
 
 /// Makes two tests of a function: `with_counters` needs the emulator, and `without_counters` leaves
-/// out [`check_counters`], [`assert_counters`] and [`assert_costs`]. So a run on a real card shows
-/// which checks were skipped. A second argument says what else `without_counters` needs.
+/// out the checks of the counters. So a run on a real card shows which checks were skipped.
+/// A second argument says what else `without_counters` needs.
 macro_rules! with_and_without_counters {
     ($test:ident $(, $needs:literal)?) => {
         mod $test {
@@ -74,13 +74,9 @@ impl Counters {
     }
 }
 
-fn counters_to_check() -> Option<Counters> {
+/// The current counters, or `None` in a `without_counters` test.
+pub fn counters_to_check() -> Option<Counters> {
     CHECKS_COUNTERS.get().then(Counters::now)
-}
-
-/// Runs assertions on the current counters.
-pub fn check_counters(check: impl FnOnce(Counters)) {
-    counters_to_check().map_or((), check);
 }
 
 /// Asserts the first card's counters.
