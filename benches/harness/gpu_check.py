@@ -64,8 +64,7 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
         command,
         cwd=programs.ROOT,
         env=machine.with_cuda_libraries(),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        capture_output=True,
         text=True,
         check=False,
     )
@@ -75,12 +74,12 @@ def list_cards(gpus: Path) -> list[str]:
     listing = run(gpus)
     if listing.returncode != 0:
         raise SystemExit(
-            f"{listing.stdout}The programs do not start here. They need NVIDIA's driver, the CUDA "
+            f"{listing.stderr}The programs do not start here. They need NVIDIA's driver, the CUDA "
             "libraries that they were built for on LD_LIBRARY_PATH, and as new a C library as "
             "that of the machine that built them"
         )
     if DEVICE not in listing.stdout:
-        raise SystemExit(listing.stdout.strip())
+        raise SystemExit((listing.stdout + listing.stderr).strip())
     return listing.stdout.splitlines()
 
 
@@ -113,7 +112,8 @@ def run_tests(program: Path) -> Record:
     }
     for finished in runs:
         if finished.returncode != 0:
-            error = f"exit status {finished.returncode}\n{finished.stdout[-20_000:]}"
+            output = finished.stderr[-5_000:] + finished.stdout[-20_000:]
+            error = f"exit status {finished.returncode}\n{output}"
             record["error"] = record.get("error", "") + error
     return record
 
