@@ -105,7 +105,8 @@ pub trait ParameterExt: Borrow<Parameter> {
 
     /// Takes the device and layer of `other`, and the tier of its optimizer state.
     fn colocate_with(&self, other: &Parameter) {
-        let (layer, tier) = (other.state().identity.layer.clone(), other.residence().moments);
+        let tier = other.residence().moments;
+        let layer = other.state().identity.layer.clone();
         self.place(other.device());
         self.set_residence(Residence { weights: tier, moments: tier });
         self.borrow().state().identity.layer = layer;
