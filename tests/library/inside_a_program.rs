@@ -184,6 +184,14 @@ fn threads_that_share_a_model_predict_as_one_thread_does() -> Result<()> {
     })
 }
 
+// The manual's table of thread safety, checked by the compiler.
+const _: () = {
+    const fn moves<T: Send>() {}
+    const fn is_shared<T: Send + Sync>() {}
+    moves::<(Trainer<'_, Sequential>, Optimizer)>();
+    is_shared::<(Sequential, Tensor, Parameter, Dataset, Pass, Device, Error)>();
+};
+
 const WARNING: &str = "there are only 1 of the 3 checkpoints to average";
 const PROGRESS: &str = "epoch 1/1, step 3/3";
 

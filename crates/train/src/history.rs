@@ -2,7 +2,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Metrics, metrics::Number};
+use crate::{Metrics, metrics::StoredFloat};
 
 /// What a run has done since its start, resumed or not.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +21,7 @@ pub struct History {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Epoch {
     pub(crate) steps: usize,
-    pub(crate) learning_rate: Number,
+    pub(crate) learning_rate: StoredFloat,
     pub(crate) training: Metrics,
     pub(crate) validation: Option<Metrics>,
 }

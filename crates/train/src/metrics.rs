@@ -10,15 +10,15 @@ pub(crate) const ACCURACY: &str = "accuracy";
 /// A float that is stored as text, since JSON has no NaN or infinity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Number(pub f64);
+pub(crate) struct StoredFloat(pub f64);
 
-impl From<Number> for String {
-    fn from(number: Number) -> Self {
+impl From<StoredFloat> for String {
+    fn from(number: StoredFloat) -> Self {
         format!("{:?}", number.0)
     }
 }
 
-impl TryFrom<String> for Number {
+impl TryFrom<String> for StoredFloat {
     type Error = std::num::ParseFloatError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -30,7 +30,7 @@ impl TryFrom<String> for Number {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metrics {
     targets: u64,
-    sums: Vec<(String, Number)>,
+    sums: Vec<(String, StoredFloat)>,
 }
 
 impl Metrics {
@@ -84,14 +84,15 @@ impl Metrics {
     /// Appends other metrics, whose means may be over another number of targets.
     pub(crate) fn extended_with(mut self, others: &Self) -> Self {
         let targets = self.targets as f64;
-        self.sums.extend(others.iter().map(|(name, mean)| (name.into(), Number(mean * targets))));
+        self.sums
+            .extend(others.iter().map(|(name, mean)| (name.into(), StoredFloat(mean * targets))));
         self
     }
 
     fn add_sum(&mut self, name: &str, addition: f64) {
         match self.sums.iter_mut().find(|(own, _)| own == name) {
             Some((_, sum)) => sum.0 += addition,
-            None => self.sums.push((name.into(), Number(addition))),
+            None => self.sums.push((name.into(), StoredFloat(addition))),
         }
     }
 }

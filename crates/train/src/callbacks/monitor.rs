@@ -5,7 +5,7 @@ use tealight_core::{ErrorKind, Result};
 
 use crate::{
     History, Metrics, TrainError,
-    metrics::{LOSS, Number},
+    metrics::{LOSS, StoredFloat},
 };
 
 /// The metric that a callback compares epochs by. It is measured on the validation data, or on the
@@ -59,7 +59,7 @@ impl Monitor {
 /// The best score so far, and its epoch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct BestScore {
-    best: Option<Number>,
+    best: Option<StoredFloat>,
     /// Counted from 1.
     pub best_epoch: Option<usize>,
     pub epochs_without_gain: usize,
@@ -73,7 +73,7 @@ impl BestScore {
         let is_best = self.is_beaten_by(monitor, metrics)?;
         if is_best {
             *self = Self {
-                best: Some(Number(monitor.score(metrics)?)),
+                best: Some(StoredFloat(monitor.score(metrics)?)),
                 best_epoch: Some(history.epochs().len()),
                 epochs_without_gain: 0,
             };

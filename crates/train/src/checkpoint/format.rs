@@ -37,12 +37,12 @@ pub(crate) struct Position {
 }
 
 /// Settings as `(name, value)` texts, to compare with a checkpoint's or another worker's.
-pub(crate) type Recipe = Vec<(String, String)>;
+pub(crate) type NamedValues = Vec<(String, String)>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct State {
-    recipe: Recipe,
-    settings: Recipe,
+    recipe: NamedValues,
+    settings: NamedValues,
     position: Position,
     history: SavedHistory,
     optimizer: Counters,
@@ -64,9 +64,9 @@ struct SavedHistory {
 
 /// References to all of a run's state, for writing a checkpoint or restoring one.
 pub(crate) struct Snapshot<'a, 'b> {
-    pub recipe: &'a Recipe,
+    pub recipe: &'a NamedValues,
     /// Settings that may change on resuming, with a warning. Those in `recipe` may not.
-    pub settings: Recipe,
+    pub settings: NamedValues,
     pub parameters: Vec<(String, Parameter)>,
     pub optimizer: &'a mut Optimizer,
     pub position: &'a mut Position,

@@ -15,7 +15,7 @@ use std::{
 
 pub use files::checkpoint_files;
 pub(crate) use folder::Folder;
-pub(crate) use format::{Position, Recipe, Snapshot};
+pub(crate) use format::{NamedValues, Position, Snapshot};
 pub use model_files::ExtraFiles;
 pub(crate) use model_files::ModelFiles;
 use tealight_core::Result;

@@ -13,7 +13,7 @@ use super::{
     agree,
     gradient_sync::{BatchInfo, GradientSync, Measurements, total},
 };
-use crate::{Step, metrics::Number};
+use crate::{Step, metrics::StoredFloat};
 
 pub(super) struct AllReduce<'s> {
     transport: &'s dyn Transport,
@@ -100,8 +100,9 @@ impl GradientSync for AllReduce<'_> {
         measure: &mut dyn FnMut() -> Result<Measurements>,
     ) -> Result<Measurements> {
         let own = self.reducer.take_failure().and_then(|()| measure());
-        let own = own
-            .map(|(metrics, squares)| (metrics, Vec::from_iter(squares.into_iter().map(Number))));
+        let own = own.map(|(metrics, squares)| {
+            (metrics, Vec::from_iter(squares.into_iter().map(StoredFloat)))
+        });
         let (metrics, squares): (Vec<_>, Vec<_>) =
             agree(self.transport, "measuring gradients", own)?.into_iter().unzip();
         let of_owner = |index: usize| squares[self.reducer.owner_rank(index)][index].0;

@@ -17,7 +17,7 @@ use tealight_core::{
     internal::{OptimizerClaim, ParameterExt, ParameterUpdate, backward_with_scaler, commit},
 };
 
-use crate::{TrainError, metrics::Number};
+use crate::{TrainError, metrics::StoredFloat};
 
 /// Updates parameters from their gradients. A [`Trainer`](crate::Trainer) has its own; a
 /// hand-written loop makes one.
@@ -59,7 +59,7 @@ pub(crate) struct Counters {
     updates: usize,
     /// These differ, because a parameter without a gradient skips the update.
     pub updates_by_parameter: Vec<u64>,
-    rate_factor: Number,
+    rate_factor: StoredFloat,
     loss_scale: LossScale,
 }
 
@@ -100,7 +100,7 @@ impl Optimizer {
             counters: Counters {
                 updates: 0,
                 updates_by_parameter: vec![0; distinct.len()],
-                rate_factor: Number(1.0),
+                rate_factor: StoredFloat(1.0),
                 loss_scale: LossScale::default(),
             },
             claim: OptimizerClaim::of(&distinct),
@@ -239,7 +239,7 @@ impl Optimizer {
         let parameters = self.parameters.clone();
         let learning =
             Vec::from_iter((0..parameters.len()).filter(|&index| parameters[index].has_gradient()));
-        self.step_by(squares, &learning, |changes, scale| {
+        self.step_with_commit(squares, &learning, |changes, scale| {
             commit(changes, scale, &parameters, || Ok(()))
         })
     }
@@ -247,7 +247,7 @@ impl Optimizer {
     /// As [`step_with`](Self::step_with), with the caller's own `commit`. `learning` lists the
     /// parameters that have a gradient on any worker. `commit` receives the changes for those whose
     /// gradient is on this worker, and the factor for the gradients.
-    pub(crate) fn step_by(
+    pub(crate) fn step_with_commit(
         &mut self,
         squares: &[f64],
         learning: &[usize],

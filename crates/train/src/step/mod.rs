@@ -75,7 +75,7 @@ impl<M> WorkerStep<'_, '_, M> {
             Ok((metrics, squares))
         })?;
 
-        let step = optimizer.step_by(&squares, &with_gradient, |updates, scale| {
+        let step = optimizer.step_with_commit(&squares, &with_gradient, |updates, scale| {
             sync.commit(updates, scale, &parameters)
         });
         Ok(Outcome { batch, metrics, step: Some(sync.share_weights(step)?) })

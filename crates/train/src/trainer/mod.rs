@@ -176,7 +176,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
         self.parallel.connect()?;
         self.optimizer.run_steps.get_or_insert(1);
         self.call_back(|callback, run| callback.at_start(run))?;
-        self.recall_checkpoint()?;
+        self.load_saved_plans()?;
         let batching =
             self.parallel.own_share(self.batches.for_training(self.passes().seed)).prefetch(0);
         let first = data

@@ -13,14 +13,14 @@ use tealight_sys::warn;
 use super::{Fit, Trainer, data_fact};
 use crate::{
     Checkpoints, TrainError,
-    checkpoint::{Folder, Recipe, Snapshot},
+    checkpoint::{Folder, NamedValues, Snapshot},
     planner::SavedPlan,
 };
 
 impl<M: Module> Trainer<'_, M> {
     /// The settings that must not change when a run resumes. Devices, workers, precision,
     /// micro-batches and the run's length may change.
-    pub(super) fn recipe(&self, data: &Dataset, summary: &Summary) -> Recipe {
+    pub(super) fn recipe(&self, data: &Dataset, summary: &Summary) -> NamedValues {
         let states = self.callbacks.iter().filter_map(|callback| callback.state());
         let state_size = if self.optimizer.has_8_bit_state { "8 bits" } else { "32 bits" };
         let mut recipe = vec![
@@ -38,13 +38,13 @@ impl<M: Module> Trainer<'_, M> {
     }
 
     /// Reads only what affects the plan from the checkpoint that `fit` would resume from.
-    pub(in crate::trainer) fn recall_checkpoint(&mut self) -> Result<()> {
+    pub(in crate::trainer) fn load_saved_plans(&mut self) -> Result<()> {
         let options = self.checkpoints.as_ref().filter(|_| self.fitted_data.is_none());
         if let Some(state) = options.map(Checkpoints::resumed_state).transpose()?.flatten() {
             self.best.take_if(|_| state.best.is_none());
             self.restore_plans(state.plans);
         }
-        self.aim_best();
+        self.set_best_epoch_data();
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use crate::Trainer;
 
 impl<M: Module> Trainer<'_, M> {
     /// Tells [`keep_best`](Self::keep_best) which validation data the epochs are compared on.
-    pub(in crate::trainer) fn aim_best(&mut self) {
+    pub(in crate::trainer) fn set_best_epoch_data(&mut self) {
         let validation = self.describe_validation();
         self.best.iter_mut().for_each(|best| best.measure_on(validation.clone()));
     }

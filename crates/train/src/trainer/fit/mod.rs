@@ -19,10 +19,10 @@ use super::{Trainer, Validation, data_fact};
 use crate::{
     Checkpoints, Epoch, ExtraFiles, History, Metrics, TrainError,
     callbacks::BestEpoch,
-    checkpoint::{Folder, Recipe},
+    checkpoint::{Folder, NamedValues},
     distributed::BatchInfo,
     history::Timing,
-    metrics::Number,
+    metrics::StoredFloat,
     planner::RetryState,
     report::progress::{Progress, RunLength},
     report::tensorboard::EventLog,
@@ -44,7 +44,7 @@ struct Fit<'t, 'a, M> {
     trainer: &'t mut Trainer<'a, M>,
     data: &'t Dataset,
     length: Length,
-    recipe: Recipe,
+    recipe: NamedValues,
     extra_files: Option<ExtraFiles<'t>>,
     progress: Progress,
     /// This process's devices. The CPU is always among them.
@@ -52,6 +52,7 @@ struct Fit<'t, 'a, M> {
     stop_requests: StopRequests,
     /// Whether this process has started its TensorBoard events or its HTML report.
     is_logging: bool,
+    /// Whether a trial pass on the first batch has shown that the run can start.
     is_probed: bool,
     /// The newest checkpoint, if nothing has happened since it was written.
     saved_to: Option<PathBuf>,
@@ -121,12 +122,10 @@ impl<M: Module> Trainer<'_, M> {
             validated: None,
         };
         let started = fit.trainer.call_back(|callback, run| callback.at_start(run));
-        fit.trainer
-            .parallel
-            .processes
-            .agree("starting", started.and_then(|()| fit.check_report()))?;
+        let started = started.and_then(|()| fit.check_report());
+        fit.trainer.parallel.processes.agree("starting", started)?;
         fit.open_folder()?;
-        fit.trainer.aim_best();
+        fit.trainer.set_best_epoch_data();
         let outcome = fit.train();
         fit.end_logging(outcome.as_ref().err());
         drop(fit);
@@ -143,7 +142,7 @@ impl<M: Module> Trainer<'_, M> {
     }
 
     /// The settings that all workers must share, but that a resumed run may change.
-    fn shared_settings(&self, length: Length) -> Recipe {
+    fn shared_settings(&self, length: Length) -> NamedValues {
         let best = self.best.as_ref().map_or("the last".into(), BestEpoch::describe);
         let checkpoints = self.checkpoints.as_ref().map_or("none".into(), Checkpoints::settings);
         let facts = [
@@ -264,10 +263,8 @@ impl<M: Module> Fit<'_, '_, M> {
                 is_first.then(|| passes.probe(batch, data.id_limits())).transpose()?;
                 let Some(data) = validation.as_ref().filter(|_| is_first) else { return Ok(()) };
                 let first = data.batches(&in_order, 0, 0)?.next();
-                passes.probe(
-                    &first.ok_or(TrainError::NoTargets { which: "validation" })??,
-                    data.id_limits(),
-                )
+                let first = first.ok_or(TrainError::NoTargets { which: "validation" })??;
+                passes.probe(&first, data.id_limits())
             })
         })?;
         self.is_probed = true;
@@ -300,7 +297,7 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         let validation = self.validate()?;
         let Trainer { optimizer, position, history, best, .. } = &mut *self.trainer;
-        let learning_rate = Number(optimizer.latest_learning_rate()?);
+        let learning_rate = StoredFloat(optimizer.latest_learning_rate()?);
         let training = std::mem::take(&mut position.epoch_metrics);
         history.epochs.push(Epoch { steps: history.steps(), learning_rate, training, validation });
         (position.batch, self.saved_to) = (0, None);

@@ -22,9 +22,7 @@ impl<M: Module> Fit<'_, '_, M> {
         if self.trainer.parallel.processes.any("starting to validate", is_new)? {
             let metrics = self
                 .measure_validation()
-                .and_then(|metrics| {
-                    metrics.map(|metrics| self.add_further_metrics(metrics)).transpose()
-                })
+                .and_then(|own| own.map(|own| self.add_further_metrics(own)).transpose())
                 .map_err(|error| self.save_if_out_of_memory(error))?;
             self.validated = metrics.map(|metrics| (metrics, versions));
         }
