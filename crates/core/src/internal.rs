@@ -9,14 +9,14 @@ pub use crate::{
         recompute::{Forward, in_groups, observe_block, recompute},
     },
     context::{
-        dry_run::{BlockCall, Cost, DryRun, Notes},
-        layer_name::{Site, new_layer_name},
+        dry_run::{BlockCall, Cost, DryRun, DryRunReport},
+        layer_name::{LayerIdentity, new_layer_name},
         observer::{Observation, Observer},
         replica::{PerReplica, Replica},
         scope::Entered,
         span::{OpRecord, Span},
     },
-    memory::{Expectation, Footprint, RunLimit, obtainable_bytes, take_recent_footprint},
+    memory::{Footprint, PoolLimit, RunLimit, obtainable_bytes, take_recent_footprint},
     ops::{
         CandleAudit, CandleCall, CandleMixing, CandleSizes, Cell, Recurrence, RecurrentOutput,
         expect_logits,

@@ -138,7 +138,7 @@ impl GradientCheck {
                 let mut values = values.clone();
                 values[index] += step;
                 let moved = Tensor::new(values, tensor.shape())?.to_device(tensor.device())?;
-                loss_with(moved.keeping(tensor.rows().cloned()))
+                loss_with(moved.with_rows_unchecked(tensor.rows().cloned()))
             };
             let estimated = ((moved(self.epsilon)? - moved(-self.epsilon)?)
                 / f64::from(2.0 * self.epsilon)) as f32;

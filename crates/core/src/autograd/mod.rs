@@ -1,9 +1,9 @@
 //! Tensors, and the tape that differentiates them.
 
-pub(crate) mod derived;
 pub(crate) mod gradient_check;
 pub(crate) mod mixing;
 pub(crate) mod pass;
+pub(crate) mod recomputable;
 pub(crate) mod recompute;
 pub(crate) mod rows;
 pub(crate) mod tape;

@@ -94,10 +94,10 @@ pub fn recompute(
         for (index, (saved, rows)) in saved.into_iter().enumerate() {
             // The gradient goes straight to the parameter, so that a sparse gradient stays sparse.
             if let SavedInput::Saved(Saved::Parameter(parameter, _)) = &saved {
-                inputs.push(parameter.tensor().keeping(rows));
+                inputs.push(parameter.tensor().with_rows_unchecked(rows));
                 continue;
             }
-            let input = Tensor::constant(saved.into_array()?).keeping(rows);
+            let input = Tensor::constant(saved.into_array()?).with_rows_unchecked(rows);
             inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
         }
         start.replay(|| {
@@ -116,8 +116,8 @@ pub fn recompute(
         }
         Ok(())
     })?;
-    let like = |(recorded, output): (Tensor, &Tensor)| recorded.like(output);
-    restore_heads(recorded.into_iter().zip(&outputs).map(like).collect(), heads)
+    let restore = |(recorded, output): (Tensor, &Tensor)| recorded.with_metadata_of(output);
+    restore_heads(recorded.into_iter().zip(&outputs).map(restore).collect(), heads)
 }
 
 /// Runs a block. A dry run notes what recomputing it would save and cost.
@@ -200,7 +200,7 @@ pub(crate) fn run_on_examples(
     let part = |input: &Tensor| match input.rows() {
         Some(rows) => Ok(input
             .slice(0, rows.offset(examples.start)..rows.offset(examples.end))?
-            .keeping(Some(rows.slice(examples.clone())?))),
+            .with_rows_unchecked(Some(rows.slice(examples.clone())?))),
         None => Ok(input.clone()),
     };
     let parts: Vec<_> = inputs.iter().map(part).collect::<Result<_>>()?;

@@ -19,8 +19,8 @@ use crate::{
     DType, Device, Error, LayerName,
     MemoryKind::Scratch,
     Parameter, Phase, Result, Rows, Span, Tensor,
-    autograd::derived::Recipe,
     autograd::mixing::{Origin, Source},
+    autograd::recomputable::Recomputation,
     context::{self, dry_run, scope::Scope, threads::Creator},
     memory::array::Array,
     parameter::{ParameterExt, RowGroups},
@@ -225,8 +225,8 @@ impl Op {
             let node = node.clone().filter(|_| output.dtype().is_float());
             let rows =
                 self.rows.clone().filter(|rows| output.shape().starts_with(&[rows.row_count()]));
-            let mut tensor =
-                Tensor::stored(output, node.map(|node| Edge::Output(node, index))).keeping(rows);
+            let mut tensor = Tensor::stored(output, node.map(|node| Edge::Output(node, index)))
+                .with_rows_unchecked(rows);
             tensor.creator.include(&self.creator, false);
             self.source.iter().cloned().fold(tensor, Tensor::with_source)
         };
@@ -239,11 +239,11 @@ type PendingGradients = BTreeMap<u64, (Arc<Node>, Vec<Option<Array>>)>;
 
 /// Passes a gradient back from each of `roots`.
 pub(crate) fn backward(roots: Vec<(Tensor, Array)>) -> Result<()> {
-    backward_watched(roots, &mut |_| Ok(()))
+    backward_with_hook(roots, &mut |_| Ok(()))
 }
 
 /// Like [`backward`], and calls `before_op` with the number of each op.
-pub(crate) fn backward_watched(
+pub(crate) fn backward_with_hook(
     roots: Vec<(Tensor, Array)>,
     before_op: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
@@ -331,7 +331,7 @@ impl<'a> Gradients<'a> {
                 table.add_gradient_rows(groups, source)
             }
             Some(Input { shape, .. }) => {
-                let mut table = source.sibling(Scratch, DType::F32, shape)?.filled(0.0)?;
+                let mut table = source.new_empty(Scratch, DType::F32, shape)?.filled(0.0)?;
                 groups.add_to(source, &mut table)?;
                 self.add(input, table)
             }
@@ -387,7 +387,7 @@ fn swap(pending: &mut PendingGradients, edge: &Edge, gradient: Option<Array>) ->
 #[derive(Clone)]
 pub(crate) enum Saved {
     Values(Array),
-    Derived(Arc<Recipe>),
+    Recomputable(Arc<Recomputation>),
     Parameter(Parameter, u64),
 }
 
@@ -411,7 +411,7 @@ impl Saved {
         self.expect_unchanged()?;
         match self {
             Self::Values(values) => Ok(values.clone()),
-            Self::Derived(recipe) => recipe.load(),
+            Self::Recomputable(recomputation) => recomputation.load(),
             Self::Parameter(parameter, _) => parameter.load(),
         }
     }

@@ -6,8 +6,8 @@ use crate::{
     DType, Device, Error, LayerName,
     MemoryKind::{Activations, Scratch},
     Parameter, Result, Rows,
-    autograd::derived::Derived,
     autograd::mixing::{Origin, Source},
+    autograd::recomputable::Recomputable,
     autograd::tape::{self, Edge, Saved},
     context::{self, threads::Creator},
     memory::array::{Array, element_count},
@@ -28,7 +28,7 @@ use crate::{
 pub struct Tensor {
     contents: Contents,
     rows: Option<Rows>,
-    derived: Option<Derived>,
+    recomputable: Option<Recomputable>,
     /// The examples that the values depend on, if they were traced.
     source: Option<Arc<Source>>,
     /// The softmax or sigmoid whose result this is, perhaps rearranged.
@@ -124,7 +124,7 @@ impl Tensor {
             let problem = format!("was given {} rows for {:?}", rows.row_count(), self.shape());
             return Err(Error::shape("with_rows", problem));
         }
-        Ok(self.keeping(Some(rows)).claimed_by_its_rows())
+        Ok(self.with_rows_unchecked(Some(rows)).traced_to_rows_if_unowned())
     }
 
     /// Takes the examples from `other`: all its rows, or one row for each of its examples.
@@ -153,13 +153,13 @@ impl Tensor {
 
     /// The same values, through which no gradient flows.
     pub fn detach(&self) -> Result<Self> {
-        Ok(Self::constant(self.load()?).like(self))
+        Ok(Self::constant(self.load()?).with_metadata_of(self))
     }
 
     /// The same values as the start of a new computation, whose [`gradient`](Self::gradient) is kept.
     pub fn tracked(&self) -> Result<Self> {
         let edge = Edge::Tracked(Arc::default());
-        Ok(Self::stored(self.floats("tracked")?, Some(edge)).like(self))
+        Ok(Self::stored(self.floats("tracked")?, Some(edge)).with_metadata_of(self))
     }
 
     /// The gradient of a [`tracked`](Self::tracked) tensor. There are no second derivatives,
@@ -182,11 +182,11 @@ impl Tensor {
     /// [`backward`](Self::backward) for `scale` times this scalar.
     pub fn backward_scaled(&self, scale: f32) -> Result<()> {
         self.note_differentiated();
-        self.backward_watched(scale, &mut |_| Ok(()))?;
+        self.backward_with_hook(scale, &mut |_| Ok(()))?;
         move_statistics_after_backward()
     }
 
-    pub(crate) fn backward_watched(
+    pub(crate) fn backward_with_hook(
         &self,
         scale: f32,
         before_op: &mut dyn FnMut(u64) -> Result<()>,
@@ -201,7 +201,7 @@ impl Tensor {
         self.expect_scalar("backward")?;
         self.edge()?.ok_or(Error::NothingToDifferentiate)?;
         let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
-        tape::backward_watched(vec![(self.clone(), seed)], before_op)
+        tape::backward_with_hook(vec![(self.clone(), seed)], before_op)
     }
 
     fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
@@ -234,20 +234,29 @@ impl Tensor {
 
     fn of(contents: Contents) -> Self {
         let creator = Creator::current();
-        Self { contents, rows: None, derived: None, source: None, probabilities: None, creator }
+        Self {
+            contents,
+            rows: None,
+            recomputable: None,
+            source: None,
+            probabilities: None,
+            creator,
+        }
     }
 
     /// Copies the rows and the tracing of `other`, which has the same elements.
-    pub(crate) fn like(self, other: &Self) -> Self {
-        self.keeping(other.rows.clone()).rearranging(other).traced(|| other.provenance("detach"))
+    pub(crate) fn with_metadata_of(self, other: &Self) -> Self {
+        self.with_rows_unchecked(other.rows.clone())
+            .with_probabilities_of(other)
+            .traced(|| other.provenance("detach"))
     }
 
     /// Marks a rearrangement of `other` as probabilities, if `other` holds probabilities.
-    pub(crate) fn rearranging(self, other: &Self) -> Self {
-        self.made_probabilities_by(other.probabilities.clone())
+    pub(crate) fn with_probabilities_of(self, other: &Self) -> Self {
+        self.with_probabilities(other.probabilities.clone())
     }
 
-    pub(crate) fn made_probabilities_by(self, probabilities: Option<Origin>) -> Self {
+    pub(crate) fn with_probabilities(self, probabilities: Option<Origin>) -> Self {
         Self { probabilities, ..self }
     }
 
@@ -263,12 +272,12 @@ impl Tensor {
         Self { source: Some(Arc::new(source)), ..self }
     }
 
-    pub(crate) fn keeping(self, rows: Option<Rows>) -> Self {
+    pub(crate) fn with_rows_unchecked(self, rows: Option<Rows>) -> Self {
         Self { rows, ..self }
     }
 
-    pub(crate) fn saved_as(self, derived: Option<Derived>) -> Self {
-        Self { derived, ..self }
+    pub(crate) fn with_recomputable(self, recomputable: Option<Recomputable>) -> Self {
+        Self { recomputable, ..self }
     }
 
     pub(crate) fn as_parameter(&self) -> Option<&Parameter> {
@@ -305,9 +314,9 @@ impl Tensor {
 
     pub(crate) fn save(&self) -> Result<Saved> {
         self.creator.expect_usable()?;
-        match (self.as_parameter(), &self.derived) {
+        match (self.as_parameter(), &self.recomputable) {
             (Some(parameter), _) => Ok(Saved::parameter(parameter)),
-            (None, Some(derived)) => Ok(derived.save()),
+            (None, Some(recomputable)) => Ok(recomputable.save()),
             (None, None) => self.load().map(Saved::Values),
         }
     }

@@ -28,7 +28,7 @@ pub(super) struct DryRunState {
 struct Shared {
     ledgers: BTreeMap<Device, Arc<AnyCell>>,
     cost: Cost,
-    notes: Notes,
+    report: DryRunReport,
 }
 
 /// The work that a part of a dry run would have done on real devices.
@@ -42,7 +42,7 @@ pub struct Cost {
 
 /// What a dry run has seen of the model.
 #[derive(Clone, Debug, Default)]
-pub struct Notes {
+pub struct DryRunReport {
     /// Each call of a block in a forward pass.
     pub calls: Vec<BlockCall>,
     /// A layer that has given a gradient to a parameter that no optimizer holds.
@@ -90,8 +90,8 @@ impl DryRun {
     }
 
     /// What the dry run has seen so far.
-    pub fn notes(&self) -> Notes {
-        with_shared(|shared| shared.notes.clone()).unwrap_or_default()
+    pub fn report(&self) -> DryRunReport {
+        with_shared(|shared| shared.report.clone()).unwrap_or_default()
     }
 
     /// Leaves what `work` allocates out of the footprints, because another replica counts it.
@@ -193,7 +193,7 @@ pub(crate) fn note_block<T, E>(
     let Some(depth) = depth else { return call() };
     let outputs = with_changed(|state| &mut state.block_depth, depth + 1, call)?;
     let ((kept_bytes, flop), block) = (measure(&outputs), LayerName::current());
-    with_shared(|shared| shared.notes.calls.push(BlockCall { block, depth, kept_bytes, flop }));
+    with_shared(|shared| shared.report.calls.push(BlockCall { block, depth, kept_bytes, flop }));
     Ok(outputs)
 }
 
@@ -204,7 +204,7 @@ pub(crate) fn note_activations(change_bytes: isize) {
 /// Notes that the running layer gives a gradient to a parameter that no optimizer holds.
 pub(crate) fn note_untrained() {
     let layer = LayerName::current();
-    with_shared(|shared| shared.notes.untrained_layer = Some(layer));
+    with_shared(|shared| shared.report.untrained_layer = Some(layer));
 }
 
 pub(crate) fn note_disk_traffic(bytes: usize) {
@@ -214,9 +214,9 @@ pub(crate) fn note_disk_traffic(bytes: usize) {
 /// `dry_run` is the number of the dry run in which the bytes were first spilled.
 pub(crate) fn note_spilled(dry_run: u64, change_bytes: isize) {
     if dry_run == number() {
-        with_shared(|Shared { notes, .. }| {
-            notes.spilled_bytes = notes.spilled_bytes.saturating_add_signed(change_bytes);
-            notes.peak_spilled_bytes = notes.peak_spilled_bytes.max(notes.spilled_bytes);
+        with_shared(|Shared { report, .. }| {
+            report.spilled_bytes = report.spilled_bytes.saturating_add_signed(change_bytes);
+            report.peak_spilled_bytes = report.peak_spilled_bytes.max(report.spilled_bytes);
         });
     }
 }

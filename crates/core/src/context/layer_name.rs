@@ -58,7 +58,7 @@ impl fmt::Display for LayerName {
 
 /// A layer's identity: the name that a model gives it, and the random stream that follows from that.
 #[derive(Clone)]
-pub struct Site(Arc<Mutex<(LayerName, Key)>>);
+pub struct LayerIdentity(Arc<Mutex<(LayerName, Key)>>);
 
 /// A new random stream, for a layer or a parameter that has no path in a model yet.
 pub(crate) fn unnamed_key() -> Key {
@@ -66,7 +66,7 @@ pub(crate) fn unnamed_key() -> Key {
     Key::new(u64::MAX).with(CREATED.fetch_add(1, Ordering::Relaxed))
 }
 
-impl Site {
+impl LayerIdentity {
     /// A layer of this type that is in no model yet.
     pub fn new(kind: &'static str) -> Self {
         Self(Arc::new(Mutex::new((new_layer_name("", kind), unnamed_key()))))

@@ -28,7 +28,7 @@ pub(crate) fn element_count(shape: &[usize]) -> usize {
 }
 
 /// `0..len` in ranges of `step`, of which the last may be shorter.
-pub(crate) fn cuts(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+pub(crate) fn chunk_ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     (0..len).step_by(step).map(move |start| start..len.min(start + step))
 }
 
@@ -79,7 +79,7 @@ impl Array {
     }
 
     /// A new array of unspecified values on the same device.
-    pub fn sibling(&self, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
+    pub fn new_empty(&self, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::new(self.device(), kind, dtype, shape)
     }
 
@@ -168,7 +168,7 @@ impl Array {
     }
 
     pub fn copy(&self, kind: MemoryKind, dtype: DType) -> Result<Self> {
-        let mut out = self.sibling(kind, dtype, self.shape())?;
+        let mut out = self.new_empty(kind, dtype, self.shape())?;
         out.assign(self, false)?;
         Ok(out)
     }
@@ -210,7 +210,7 @@ impl Array {
         reduction: Reduction,
         shape: [usize; 3],
     ) -> Result<Self> {
-        let mut out = self.sibling(kind, DType::F32, &[shape[0], shape[2]])?;
+        let mut out = self.new_empty(kind, DType::F32, &[shape[0], shape[2]])?;
         let (input, accumulate) = (self.view(), false);
         self.backend().reduce(Reduce {
             reduction,
@@ -225,7 +225,7 @@ impl Array {
     /// The rows at `indices`, as `dtype`. An index past the end gives zeros.
     pub fn gather(&self, kind: MemoryKind, dtype: DType, indices: &[u32]) -> Result<Self> {
         let shape = [&[indices.len()], &self.shape[1..]].concat();
-        let mut out = self.sibling(kind, dtype, &shape)?;
+        let mut out = self.new_empty(kind, dtype, &shape)?;
         self.gather_into(indices, out.view_mut())?;
         Ok(out)
     }

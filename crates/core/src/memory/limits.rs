@@ -4,9 +4,9 @@ use super::Footprint;
 use crate::{Device, Result};
 
 /// Keeps a device's idle buffers within what a plan has predicted. Several add up.
-pub struct Expectation(Device, Footprint);
+pub struct PoolLimit(Device, Footprint);
 
-impl Expectation {
+impl PoolLimit {
     /// The limit applies until the result is dropped.
     pub fn new(device: Device, footprint: Footprint) -> Self {
         device.ledger().lock().change_expected(footprint, usize::wrapping_add);
@@ -14,7 +14,7 @@ impl Expectation {
     }
 }
 
-impl Drop for Expectation {
+impl Drop for PoolLimit {
     fn drop(&mut self) {
         self.0.ledger().lock().change_expected(self.1, usize::wrapping_sub);
     }

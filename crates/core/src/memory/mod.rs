@@ -12,6 +12,6 @@ mod storage;
 pub use device::obtainable_bytes;
 pub(crate) use dry_run::dry_run_activation_bytes;
 pub use ledger::{Footprint, take_recent_footprint};
-pub use limits::{Expectation, RunLimit};
+pub use limits::{PoolLimit, RunLimit};
 pub use size::MemoryLimit;
 pub(crate) use storage::Storage;

@@ -6,8 +6,8 @@ use super::begin_op;
 use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Tensor,
-    autograd::derived::Derived,
     autograd::mixing::Origin,
+    autograd::recomputable::Recomputable,
     autograd::tape::Saved,
     memory::array::Array,
 };
@@ -56,7 +56,7 @@ impl Array {
     pub(crate) fn map(self, function: Function) -> Result<Self> {
         let (mut out, input) = match self.is_writable() {
             true => (self, None),
-            false => (self.sibling(Activations, self.dtype(), self.shape())?, Some(self)),
+            false => (self.new_empty(Activations, self.dtype(), self.shape())?, Some(self)),
         };
         let input = input.as_ref().map(Self::view);
         out.backend().unary(Unary { function, input, bias: None, out: out.view_mut() })?;
@@ -136,14 +136,14 @@ impl Tensor {
                 true => Saved::Values(output.clone()),
                 false => input.save()?,
             };
-            let derived = (op.is_recorded() && !function.differentiates_from_output())
-                .then(|| Derived::new(&output, &saved, move |input| input.map(function)));
+            let recomputable = (op.is_recorded() && !function.differentiates_from_output())
+                .then(|| Recomputable::new(&output, &saved, move |input| input.map(function)));
             let output = op.finish(output, move |incoming, gradients| {
                 gradients.add(0, incoming.times_derivative(function, &saved.load()?)?)
             });
-            output.map(|output| output.saved_as(derived.flatten()))
+            output.map(|output| output.with_recomputable(recomputable.flatten()))
         };
-        let output = output?.made_probabilities_by(sigmoid_origin(function));
+        let output = output?.with_probabilities(sigmoid_origin(function));
         Ok(output.traced(|| match function {
             Function::Affine { scale, shift }
                 if shift == 0.0 || self.provenance(name).source.is_of_examples() =>

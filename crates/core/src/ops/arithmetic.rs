@@ -46,7 +46,7 @@ impl Array {
     ) -> Result<Self> {
         let shape = &broadcast_shape(self.shape(), right.shape()).expect("checked by the op");
         let dtype = if self.dtype() == right.dtype() { self.dtype() } else { DType::F32 };
-        let mut out = self.sibling(kind, dtype, shape)?;
+        let mut out = self.new_empty(kind, dtype, shape)?;
         let strides = [self, right].map(|own| broadcast_strides(own.shape(), shape.len()));
         let left = Strided { data: self.view(), strides: &strides[0] };
         let right = Strided { data: right.view(), strides: &strides[1] };
@@ -147,7 +147,7 @@ impl Tensor {
             }
             Ok(())
         })?;
-        Ok(output.keeping(rows).traced(|| {
+        Ok(output.with_rows_unchecked(rows).traced(|| {
             let (left, right) = (self.provenance(name), other.provenance(name));
             match operator {
                 Operator::Add | Operator::Subtract => left.added(right),

@@ -63,7 +63,7 @@ impl Setup {
         };
         let [queries, keys, values] = inputs.each_ref().map(Array::view);
         let scratch_len = *heads.scratch_lens(queries.location()).end();
-        let scratch = inputs[0].sibling(Scratch, DType::F32, &[scratch_len])?;
+        let scratch = inputs[0].new_empty(Scratch, DType::F32, &[scratch_len])?;
         let dropout = self.mask.as_ref().map(Mask::arguments);
         Ok((AttentionInputs { heads, queries, keys, values, dropout }, scratch))
     }
@@ -166,7 +166,7 @@ impl Tensor {
         let output = op.finish(output, move |incoming, gradients| {
             let load = |index: usize| saved[index].load_as(dtype);
             let arrays = [load(0)?, load(1)?, load(2)?];
-            let like_keys = || arrays[1].sibling(Scratch, dtype, arrays[1].shape());
+            let like_keys = || arrays[1].new_empty(Scratch, dtype, arrays[1].shape());
             let mut results = [incoming.writable(Scratch)?, like_keys()?, like_keys()?];
             let [gradient, key_gradient, value_gradient] = results.each_mut().map(Array::view_mut);
             let (inputs, mut scratch) = setup.prepare(&arrays)?;
@@ -184,7 +184,7 @@ impl Tensor {
                 [keys, values].map(|own| own.provenance(NAME).by_sequence(&key_rows));
             let seen = keys.merged(values).over_rows(&query_rows, self.shape());
             let output = self.provenance(NAME).reduced_last().merged(seen);
-            if draws { output.drawn_for(&query_rows) } else { output }
+            if draws { output.with_random_numbers(&query_rows) } else { output }
         }))
     }
 }

@@ -37,6 +37,6 @@ impl Tensor {
     pub(super) fn passing_gradient(&self, name: &'static str, output: Array) -> Result<Self> {
         let output = Op::new(name, [self])?
             .finish(output, |incoming, gradients| gradients.add(0, incoming))?;
-        Ok(output.like(self))
+        Ok(output.with_metadata_of(self))
     }
 }

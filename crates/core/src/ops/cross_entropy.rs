@@ -164,7 +164,7 @@ impl Softmax {
 
     /// The loss and the number of correct rows.
     fn totals(&self, labels: &Array) -> Result<Array> {
-        let mut totals = self.running.sibling(Activations, F32, &[2])?;
+        let mut totals = self.running.new_empty(Activations, F32, &[2])?;
         self.running.backend().softmax_totals(SoftmaxTotals {
             running: self.running.view(),
             labels: labels.view(),

@@ -68,7 +68,7 @@ impl Tensor {
         let Some(mask) = mask.filter(|_| self.element_count() > 0) else { return Ok(self.clone()) };
         let (_span, op, [input]) = begin_op("dropout", [self])?;
         let input = input.load()?;
-        let mut output = input.sibling(Activations, input.dtype(), input.shape())?;
+        let mut output = input.new_empty(Activations, input.dtype(), input.shape())?;
         mask.apply(Some(&input), &mut output)?;
         let output = op.finish(output, move |incoming, gradients| {
             let mut gradient = incoming.writable(Scratch)?;
@@ -76,6 +76,8 @@ impl Tensor {
             gradients.add(0, gradient)
         })?;
         let rows = self.expect_rows("dropout")?;
-        Ok(output.rearranging(self).traced(|| self.provenance("dropout").drawn_for(rows)))
+        Ok(output
+            .with_probabilities_of(self)
+            .traced(|| self.provenance("dropout").with_random_numbers(rows)))
     }
 }

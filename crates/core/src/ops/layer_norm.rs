@@ -9,8 +9,8 @@ use crate::{
     DType, Error, LayerName,
     MemoryKind::{self, Activations, Scratch},
     Result, Tensor,
-    autograd::derived::Derived,
     autograd::mixing::Provenance,
+    autograd::recomputable::Recomputable,
     autograd::tape::Saved,
     memory::array::Array,
 };
@@ -32,8 +32,8 @@ impl Norm {
         residual: Option<Residual<'_>>,
     ) -> Result<(Array, Array)> {
         let dtype = residual.as_ref().map_or(input.dtype(), |residual| residual.sum.view().dtype());
-        let mut output = input.sibling(kind, dtype, input.shape())?;
-        let mut statistics = input.sibling(kind, DType::F32, &[row_count(input.shape()), 2])?;
+        let mut output = input.new_empty(kind, dtype, input.shape())?;
+        let mut statistics = input.new_empty(kind, DType::F32, &[row_count(input.shape()), 2])?;
         input.backend().layer_norm(LayerNorm {
             input: input.view(),
             residual,
@@ -114,7 +114,7 @@ impl Tensor {
             rows.ok_or_else(|| Error::missing_rows("dropout"))
         })?;
 
-        let drawn_for = rows.filter(|_| mask.is_some());
+        let with_random_numbers = rows.filter(|_| mask.is_some());
         let norm = Norm { weight: operands[1].save()?, bias: operands[2].save()?, epsilon };
         let input = operands[0].load()?;
         let (normalized, (output, statistics)) = match operands.get(3) {
@@ -123,7 +123,7 @@ impl Tensor {
                 let values = residual.load()?;
                 let dtype =
                     if values.dtype() == input.dtype() { input.dtype() } else { DType::F32 };
-                let mut sum = input.sibling(Activations, dtype, input.shape())?;
+                let mut sum = input.new_empty(Activations, dtype, input.shape())?;
                 let dropout = mask.as_ref().map(Mask::arguments);
                 let residual = Residual { values: values.view(), dropout, sum: sum.view_mut() };
                 let results = norm.run(Activations, &input, Some(residual))?;
@@ -133,8 +133,8 @@ impl Tensor {
 
         let weight = norm.weight.clone();
         let recompute = move |rows: Array| Ok(norm.run(Scratch, &rows, None)?.0);
-        let derived =
-            op.is_recorded().then(|| Derived::new(&output, &normalized, recompute)).flatten();
+        let recomputable =
+            op.is_recorded().then(|| Recomputable::new(&output, &normalized, recompute)).flatten();
         let output = op.finish(output, move |incoming, gradients| {
             let (input, backend) = (normalized.load()?, incoming.backend());
             let rows = Normalized { width, input: input.view(), statistics: statistics.view() };
@@ -157,18 +157,18 @@ impl Tensor {
             drop((input, normalized));
             let mut masked = gradient.clone();
             if let Some(mask) = mask.filter(|_| gradients.wants(0)) {
-                masked = gradient.sibling(Scratch, gradient.dtype(), gradient.shape())?;
+                masked = gradient.new_empty(Scratch, gradient.dtype(), gradient.shape())?;
                 mask.apply(Some(&gradient), &mut masked)?;
             }
             gradients.add(0, masked)?;
             gradients.add(3, gradient)
         })?;
-        Ok(output.keeping(rows.cloned()).saved_as(derived).traced(|| {
+        Ok(output.with_rows_unchecked(rows.cloned()).with_recomputable(recomputable).traced(|| {
             let [input, weight, bias] = [0, 1, 2].map(|index| operands[index].provenance(NAME));
             let sum = operands[3..]
                 .iter()
                 .fold(input, |sum, residual| sum.merged(residual.provenance(NAME)));
-            let sum = drawn_for.into_iter().fold(sum, Provenance::drawn_for);
+            let sum = with_random_numbers.into_iter().fold(sum, Provenance::with_random_numbers);
             sum.reduced_last().merged(weight).merged(bias)
         }))
     }

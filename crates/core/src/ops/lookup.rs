@@ -37,14 +37,15 @@ impl Tensor {
         };
         let output = output.reshaped(checked_rank(name, &shape)?);
         let provenance = Scope::is_traced().then(|| {
-            let picked = self.provenance(name).picked(0, indices.len(), |at| indices[at] as usize);
+            let picked =
+                self.provenance(name).selected(0, indices.len(), |at| indices[at] as usize);
             let ids = ids.provenance(name).reshaped(&[indices.len(), 1]);
             picked.reshaped(&[indices.len(), element_count(row_shape)]).merged(ids)
         });
         let output = op.finish(output, move |incoming, gradients| {
             gradients.add_rows(0, &RowGroups::new(&indices), &incoming)
         })?;
-        let output = output.keeping(ids.rows().cloned()).rearranging(self);
+        let output = output.with_rows_unchecked(ids.rows().cloned()).with_probabilities_of(self);
         Ok(provenance.into_iter().fold(output, |output, own| output.with_source(own.source)))
     }
 }

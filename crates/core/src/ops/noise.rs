@@ -35,5 +35,5 @@ fn noise(rows: &Rows, row_shape: &[usize], device: Device) -> Result<Tensor> {
     let values = rows.random_keys(call).flat_map(|row| (0..width).map(move |at| row.normal(at)));
     let noise = Tensor::new(Vec::from_iter(values), shape)?.to_device(device)?;
     let noise = noise.with_rows(rows.clone())?;
-    Ok(noise.clone().traced(|| noise.provenance("normal_noise").drawn_for(rows)))
+    Ok(noise.clone().traced(|| noise.provenance("normal_noise").with_random_numbers(rows)))
 }

@@ -70,10 +70,10 @@ impl Tensor {
         let packed = self.permute_rows(NAME, &positions, tokens, &[positions.len(), width])?;
         let packed = packed.traced(|| {
             let padded = self.provenance(NAME).reshaped(&[examples * time, width]);
-            padded.picked(0, positions.len(), |token| positions[token] as usize)
+            padded.selected(0, positions.len(), |token| positions[token] as usize)
         });
         let first = self.rows().unwrap_or(&rows).first_example();
-        Ok(packed.keeping(Some(rows.starting_at(first))).claimed_by_its_rows())
+        Ok(packed.with_rows_unchecked(Some(rows.starting_at(first))).traced_to_rows_if_unowned())
     }
 
     /// Undoes [`without_padding`](Self::without_padding), with zeros for the padding.
@@ -97,7 +97,7 @@ impl Tensor {
         let rule = || {
             self.provenance(NAME).by_sequence(&rows).over_rows(&pooled, &[examples, time, width])
         };
-        Ok(padded.traced(rule).keeping(Some(pooled)))
+        Ok(padded.traced(rule).with_rows_unchecked(Some(pooled)))
     }
 
     /// Gathers rows of the last dimension's width. No index repeats, so the gradient is a gather too.

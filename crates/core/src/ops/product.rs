@@ -175,7 +175,7 @@ impl Tensor {
             })?;
             gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
         })?;
-        let output = output.made_probabilities_by(function.and_then(sigmoid_origin));
+        let output = output.with_probabilities(function.and_then(sigmoid_origin));
         Ok(output.traced(|| linear_provenance(NAME, self, &operands[1], bias)))
     }
 }

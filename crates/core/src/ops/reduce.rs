@@ -77,7 +77,7 @@ impl Tensor {
     /// Probabilities over a dimension.
     pub fn softmax(&self, dimension: usize) -> Result<Self> {
         let probabilities = self.log_probabilities("softmax", dimension)?.exp()?;
-        Ok(probabilities.made_probabilities_by(Some(Origin::here("softmax"))))
+        Ok(probabilities.with_probabilities(Some(Origin::here("softmax"))))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), computed so that small probabilities do not
@@ -101,7 +101,7 @@ impl Tensor {
             let spread = saved.map(Function::Exp)?.with(Operator::Multiply, &total)?;
             gradients.add(0, incoming.with(Operator::Subtract, &spread)?)
         })?;
-        Ok(output.traced(|| self.provenance(name).reduced(dimension).stretched(self.shape())))
+        Ok(output.traced(|| self.provenance(name).reduced(dimension).broadcast(self.shape())))
     }
 
     /// [`around`], for a dimension that is not empty.
@@ -118,6 +118,8 @@ impl Tensor {
     fn without_dimension(&self, dimension: usize, reduced: Self) -> Result<Self> {
         let mut shape = self.shape().to_vec();
         shape.remove(dimension);
-        Ok(reduced.reshape(shape)?.keeping(self.rows().filter(|_| dimension > 0).cloned()))
+        Ok(reduced
+            .reshape(shape)?
+            .with_rows_unchecked(self.rows().filter(|_| dimension > 0).cloned()))
     }
 }

@@ -19,14 +19,14 @@ impl Tensor {
         let (_span, op, [input]) = begin_op("sum_sequences", [self])?;
         let input = input.load()?;
         let shape = [&[rows.example_count()], &self.shape()[1..]].concat();
-        let mut output = input.sibling(Activations, F32, &shape)?.filled(0.0)?;
+        let mut output = input.new_empty(Activations, F32, &shape)?.filled(0.0)?;
         RowGroups::new(&example_of_row).add_to(&input, &mut output)?;
         let output = op.finish(output, move |incoming, gradients| {
             gradients.add(0, incoming.gather(Scratch, F32, &example_of_row)?)
         })?;
         let rule =
             || self.provenance("sum_sequences").by_sequence(rows).over_rows(&rows.pooled(), &shape);
-        Ok(output.keeping(Some(rows.pooled())).traced(rule))
+        Ok(output.with_rows_unchecked(Some(rows.pooled())).traced(rule))
     }
 
     /// The mean of each sequence's rows, and zeros for an empty one: `[tokens, ..]` to `[examples, ..]`.
@@ -56,7 +56,7 @@ impl Tensor {
             own.chain(padding).map(|row| row as u32)
         });
         let indices = Self::ids(Vec::from_iter(indices), [rows.example_count(), longest])?;
-        Ok(table.select_rows(&indices)?.max(1)?.keeping(Some(rows.pooled())))
+        Ok(table.select_rows(&indices)?.max(1)?.with_rows_unchecked(Some(rows.pooled())))
     }
 
     /// The softmax over each sequence's rows, feature by feature: `[tokens, ..]` to the same shape.

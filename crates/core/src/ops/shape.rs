@@ -38,7 +38,7 @@ impl Slab {
         if matrix[0] == 1 {
             return Ok(whole.window(start, shape));
         }
-        let mut out = whole.sibling(kind, whole.dtype(), shape)?;
+        let mut out = whole.new_empty(kind, whole.dtype(), shape)?;
         let data = whole.view().slice(start..whole.len());
         out.assign_strided(&matrix, Strided { data, strides: &strides }, false)?;
         Ok(out)
@@ -67,7 +67,7 @@ impl Array {
         let (mut shape, mut strides) = (self.shape().to_vec(), strides_of(self.shape()));
         shape.swap(swap[0], swap[1]);
         strides.swap(swap[0], swap[1]);
-        let mut out = self.sibling(kind, dtype, &shape)?;
+        let mut out = self.new_empty(kind, dtype, &shape)?;
         out.assign_strided(&shape, Strided { data: self.view(), strides: &strides }, false)?;
         Ok(out)
     }
@@ -87,7 +87,9 @@ impl Tensor {
             return Ok(self.clone());
         }
         let rows = self.rows().zip(shape.first()).and_then(|(rows, &count)| rows.reshaped(count));
-        Ok(self.passing_gradient("reshape", self.load()?.reshaped(shape))?.keeping(rows))
+        Ok(self
+            .passing_gradient("reshape", self.load()?.reshaped(shape))?
+            .with_rows_unchecked(rows))
     }
 
     /// Merges all dimensions but the first, as Keras's `Flatten` does: `[rows, ..]` to `[rows, width]`.
@@ -114,7 +116,7 @@ impl Tensor {
             gradients.add(0, incoming.transposed(Scratch, incoming.dtype(), swap)?)
         })?;
         let rows = self.rows().filter(|_| (first == 0) == (second == 0)).cloned();
-        let output = output.keeping(rows).rearranging(self);
+        let output = output.with_rows_unchecked(rows).with_probabilities_of(self);
         Ok(output.traced(|| self.provenance("transpose").transposed(swap)))
     }
 
@@ -127,13 +129,15 @@ impl Tensor {
         }
         let (_span, op, [input]) = begin_op("broadcast_to", [self])?;
         let input = input.load()?;
-        let mut output = input.sibling(Activations, input.dtype(), shape)?;
+        let mut output = input.new_empty(Activations, input.dtype(), shape)?;
         let strides = &broadcast_strides(&own, shape.len());
         output.assign_strided(shape, Strided { data: input.view(), strides }, false)?;
         let rows = self.rows().filter(|_| own.len() == shape.len() && own[0] == shape[0]).cloned();
         let output =
             op.finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?;
-        Ok(output.keeping(rows).traced(|| self.provenance("broadcast_to").stretched(shape)))
+        Ok(output
+            .with_rows_unchecked(rows)
+            .traced(|| self.provenance("broadcast_to").broadcast(shape)))
     }
 
     /// A range of one dimension. Ids can be sliced in their first dimension only.
@@ -162,9 +166,10 @@ impl Tensor {
                 slab.write(gradient, &incoming, true)
             })
         })?;
-        let output =
-            output.keeping(self.rows().filter(|_| dimension > 0).cloned()).rearranging(self);
-        Ok(output.traced(|| self.provenance("slice").picked(dimension, count, |at| start + at)))
+        let output = output
+            .with_rows_unchecked(self.rows().filter(|_| dimension > 0).cloned())
+            .with_probabilities_of(self);
+        Ok(output.traced(|| self.provenance("slice").selected(dimension, count, |at| start + at)))
     }
 
     /// Joins tensors along a dimension; their other sizes are equal. Two float types give float32.
@@ -215,9 +220,11 @@ impl Tensor {
         let probabilities = first
             .probabilities()
             .filter(|_| parts.iter().all(|part| part.probabilities().is_some()));
-        Ok(output.keeping(rows).made_probabilities_by(probabilities.cloned()).traced(|| {
-            let parts = parts.iter().map(|part| part.provenance(NAME)).collect();
-            Provenance::joined(parts, &ranges, dimension, &shape)
-        }))
+        Ok(output.with_rows_unchecked(rows).with_probabilities(probabilities.cloned()).traced(
+            || {
+                let parts = parts.iter().map(|part| part.provenance(NAME)).collect();
+                Provenance::joined(parts, &ranges, dimension, &shape)
+            },
+        ))
     }
 }

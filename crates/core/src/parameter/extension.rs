@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     DType::F32, Device, LayerName, MemoryKind, Result, context::replica::Replica,
-    memory::array::cuts,
+    memory::array::chunk_ranges,
 };
 
 impl ParameterExt for Parameter {}
@@ -222,7 +222,7 @@ pub trait ParameterExt: Borrow<Parameter> {
         /// Small enough that no plan has to count the two buffers.
         const PIECE_ELEMENTS: usize = 1 << 14;
         let swap = |own: &mut Store, theirs: &mut Store| {
-            cuts(own.len(), PIECE_ELEMENTS).try_for_each(|range| {
+            chunk_ranges(own.len(), PIECE_ELEMENTS).try_for_each(|range| {
                 let (mut given, mut taken) = (vec![0f32; range.len()], vec![0f32; range.len()]);
                 own.read(range.start, given.as_mut_slice().into(), Device::cpu())?;
                 theirs.read(range.start, taken.as_mut_slice().into(), Device::cpu())?;

@@ -36,7 +36,7 @@ impl Factors {
     }
 
     pub fn product(&self, shape: &[usize]) -> Result<Array> {
-        let mut whole = self.input.sibling(Gradients, F32, shape)?;
+        let mut whole = self.input.new_empty(Gradients, F32, shape)?;
         for (rows, block) in self.blocks() {
             let (left, right) = (block.matrix().transpose(), self.input.matrix());
             block.backend().product(Product::new(left, right, whole.rows_mut(rows)))?;
@@ -47,7 +47,7 @@ impl Factors {
     /// Each factor times its own transpose, `[2, tokens, tokens]`.
     pub fn gram_matrices(&self) -> Result<Array> {
         let tokens = self.input.shape()[0];
-        let mut grams = self.input.sibling(Scratch, F32, &[2, tokens, tokens])?;
+        let mut grams = self.input.new_empty(Scratch, F32, &[2, tokens, tokens])?;
         for (index, factor) in [&self.input].into_iter().chain(&self.logits).enumerate() {
             let (matrix, gram) = (factor.matrix(), index.min(1));
             let product = Product::new(matrix, matrix.transpose(), grams.rows_mut(gram..gram + 1));

@@ -141,7 +141,7 @@ impl Parameter {
     /// This counts as a hand-written step: running statistics first take the values that are
     /// waiting from [`set_at_next_step`](Self::set_at_next_step).
     pub fn set(&self, values: &Tensor) -> Result<()> {
-        values.note_kept_by("set");
+        values.note_statistic_by("set");
         statistics::move_statistics_with_update()?;
         let values = self.checked_values(values)?.cast(MemoryKind::Scratch, DType::F32)?;
         self.make_writable()?;

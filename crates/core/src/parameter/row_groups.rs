@@ -34,7 +34,7 @@ impl RowGroups {
 
     /// The sum of each group's rows, in a new array whose `shape` has one row for each group.
     pub(super) fn sums(&self, source: &Array, kind: MemoryKind, shape: &[usize]) -> Result<Array> {
-        let (mut sums, targets) = (source.sibling(kind, F32, shape)?, 0..self.ids.len() as u32);
+        let (mut sums, targets) = (source.new_empty(kind, F32, shape)?, 0..self.ids.len() as u32);
         self.sum_into(source, &Vec::from_iter(targets), &mut sums, false).map(|()| sums)
     }
 

@@ -43,7 +43,7 @@ impl Parameter {
     pub fn set_at_next_step(&self, values: &Tensor) -> Result<()> {
         // The last call counts, so two threads of a pass must not both make one.
         count_use(Key::new(Arc::as_ptr(&self.0).addr() as u64), 1)?;
-        values.note_kept_by("set_at_next_step");
+        values.note_statistic_by("set_at_next_step");
         let values = self.checked_values(values)?.to_device(MemoryKind::Scratch, self.device())?;
         let values = values.copy(MemoryKind::Scratch, DType::F32)?;
         self.state().storage.proposed = Some(values);

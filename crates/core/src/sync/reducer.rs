@@ -145,7 +145,7 @@ impl<'a> Reducer<'a> {
 
     /// The last backward pass, which sends each gradient as soon as it is complete.
     pub fn backward(&mut self, loss: &Tensor, scale: f32) -> Result<()> {
-        loss.backward_watched(scale, &mut |next_op| {
+        loss.backward_with_hook(scale, &mut |next_op| {
             let parameters = self.parameters;
             let is_complete =
                 |index: &mut usize| parameters[*index].state().usage.is_gradient_complete(next_op);

@@ -1,4 +1,4 @@
-use tealight_core::{AttentionOptions, Result, Tensor, internal::Site};
+use tealight_core::{AttentionOptions, Result, Tensor, internal::LayerIdentity};
 
 use crate::{Dense, Layer, Module, Parts};
 
@@ -23,7 +23,7 @@ pub struct MultiHeadAttention {
     output: Dense,
     options: AttentionOptions,
     description: String,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl MultiHeadAttention {
@@ -36,7 +36,7 @@ impl MultiHeadAttention {
             output: Dense::new(width, width),
             options: AttentionOptions::new(heads),
             description: format!("{width}, {heads} heads"),
-            site: Site::new("MultiHeadAttention"),
+            identity: LayerIdentity::new("MultiHeadAttention"),
         }
     }
 
@@ -68,7 +68,7 @@ impl MultiHeadAttention {
 
     /// [`attend`](Self::attend) with a memory's [`keys_and_values`](Self::keys_and_values).
     pub fn attend_cached(&self, queries: &Tensor, memory: [&Tensor; 2]) -> Result<Tensor> {
-        let (_layer, [keys, values]) = (self.site.enter(), memory);
+        let (_layer, [keys, values]) = (self.identity.enter(), memory);
         let queries = self.query.forward(queries)?;
         self.output.forward(&queries.attention(keys, values, self.options)?)
     }
@@ -76,7 +76,7 @@ impl MultiHeadAttention {
     /// Self-attention on `[examples, time, width]` with a key padding mask `[examples, time]`,
     /// which is not zero at padding. Padding costs no arithmetic, and its output is zero.
     pub fn forward_padded(&self, input: &Tensor, padding: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         self.forward(&input.without_padding(padding)?)?.with_padding(padding)
     }
 }
@@ -84,7 +84,7 @@ impl MultiHeadAttention {
 impl Module for MultiHeadAttention {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(&self.description);
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         parts.add("query", &self.query);
         parts.add("key", &self.key);
         parts.add("value", &self.value);

@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Error, Result, Rows, Tensor, internal::Site};
+use tealight_core::{Activation, Error, Result, Rows, Tensor, internal::LayerIdentity};
 
 use super::residual::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
@@ -28,7 +28,7 @@ pub struct DecoderBlock {
     feed_forward_norm: LayerNorm,
     #[module(skip)]
     residual: Residual,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl DecoderBlock {
@@ -42,7 +42,7 @@ impl DecoderBlock {
             feed_forward: FeedForward::new(width, inner),
             feed_forward_norm: LayerNorm::new(width),
             residual: Residual::default(),
-            site: Site::new("DecoderBlock"),
+            identity: LayerIdentity::new("DecoderBlock"),
         }
     }
 
@@ -116,7 +116,7 @@ impl DecoderBlock {
         past: [&Tensor; 2],
         memory: [&Tensor; 2],
     ) -> Result<[Tensor; 3]> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let rows = newest.rows().ok_or_else(|| Error::missing_rows("a decoder's step"))?;
         let one_per_sequence = Rows::examples(rows.row_count());
         let mut cached = past.map(Tensor::clone);
@@ -141,7 +141,7 @@ impl DecoderBlock {
         attend_to_self: impl FnOnce(&Tensor) -> Result<Tensor>,
         attend_to_memory: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let mut tokens = self.residual.apply(&self.attention_norm, input, attend_to_self)?;
         tokens = self.residual.apply(&self.cross_attention_norm, &tokens, attend_to_memory)?;
         self.residual

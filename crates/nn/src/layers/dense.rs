@@ -1,4 +1,6 @@
-use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Tensor, internal::Site};
+use tealight_core::{
+    Activation, Initializer, Parameter, Pass, Result, Tensor, internal::LayerIdentity,
+};
 
 use crate::{Layer, Module, Parts, lora::AdapterSlot};
 
@@ -19,7 +21,7 @@ pub struct Dense {
     slot: AdapterSlot,
     bias: Option<Parameter>,
     activation: Option<Activation>,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl Dense {
@@ -29,7 +31,7 @@ impl Dense {
             slot: AdapterSlot::new(Parameter::new([outputs, inputs], Initializer::GlorotUniform)),
             bias: Some(Parameter::new([outputs], Initializer::ZEROS)),
             activation: None,
-            site: Site::new("Dense"),
+            identity: LayerIdentity::new("Dense"),
         }
     }
 
@@ -72,7 +74,7 @@ impl Dense {
     }
 
     fn activated(&self, input: &Tensor, activation: Option<Activation>) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let (weight, bias) = (self.weight().tensor(), self.bias().map(Parameter::tensor));
         let Some(adapter) = self.slot.adapter() else {
             return input.linear(&weight, bias.as_ref(), activation);
@@ -88,7 +90,7 @@ impl Module for Dense {
             self.activation.map(|activation| format!(", {activation:?}").to_lowercase());
         let shape = self.weight().shape();
         parts.describe(format!("{} → {}{}", shape[1], shape[0], activation.unwrap_or_default()));
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         parts.add("weight", self.weight());
         parts.add("bias", &self.bias);
         self.slot.visit(parts);

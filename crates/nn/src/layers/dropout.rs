@@ -1,4 +1,4 @@
-use tealight_core::{Pass, Result, Tensor, internal::Site};
+use tealight_core::{Pass, Result, Tensor, internal::LayerIdentity};
 
 use crate::{Layer, Module, Parts};
 
@@ -8,26 +8,26 @@ use crate::{Layer, Module, Parts};
 /// [`Tensor::dropout`].
 pub struct Dropout {
     probability: f32,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl Dropout {
     /// `probability` is at least 0 and below 1.
     pub fn new(probability: f32) -> Self {
-        Self { probability, site: Site::new("Dropout") }
+        Self { probability, identity: LayerIdentity::new("Dropout") }
     }
 }
 
 impl Module for Dropout {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(format!("p = {}", self.probability));
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
     }
 }
 
 impl Layer for Dropout {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         input.to_device(Pass::current_device().unwrap_or(input.device()))?.dropout(self.probability)
     }
 }

@@ -1,6 +1,6 @@
 use tealight_core::{
     Device, Initializer, Parameter, Result, Tensor,
-    internal::{ParameterExt, Site},
+    internal::{LayerIdentity, ParameterExt},
 };
 
 use crate::{Block, Layer, Module, Parts};
@@ -20,7 +20,7 @@ use crate::{Block, Layer, Module, Parts};
 /// ```
 pub struct Embedding {
     weight: Parameter,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl Embedding {
@@ -32,7 +32,7 @@ impl Embedding {
     fn with_initializer(vocabulary: usize, width: usize, initializer: Initializer) -> Self {
         let weight = Parameter::new([vocabulary, width], initializer);
         weight.mark_as_table();
-        Self { weight, site: Site::new("Embedding") }
+        Self { weight, identity: LayerIdentity::new("Embedding") }
     }
 
     /// The table's initial values. Default: uniform within ±0.05.
@@ -61,14 +61,14 @@ impl Module for Embedding {
     fn visit(&self, parts: &mut Parts) {
         let update = if self.weight.is_row_wise() { ", row-wise" } else { "" };
         parts.describe(format!("{} → {}{update}", self.weight.shape()[0], self.weight.shape()[1]));
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         parts.add("weight", &self.weight);
     }
 }
 
 impl Layer for Embedding {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         self.weight.tensor().look_up(ids)
     }
 }

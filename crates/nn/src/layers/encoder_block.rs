@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Result, Tensor, internal::Site};
+use tealight_core::{Activation, Result, Tensor, internal::LayerIdentity};
 
 use super::residual::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
@@ -25,7 +25,7 @@ pub struct EncoderBlock {
     #[module(skip)]
     residual: Residual,
     attention_output_dropout: Option<f32>,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl EncoderBlock {
@@ -38,7 +38,7 @@ impl EncoderBlock {
             feed_forward_norm: LayerNorm::new(width),
             residual: Residual::default(),
             attention_output_dropout: None,
-            site: Site::new("EncoderBlock"),
+            identity: LayerIdentity::new("EncoderBlock"),
         }
     }
 
@@ -95,7 +95,7 @@ impl EncoderBlock {
 
 impl Layer for EncoderBlock {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let dropout = self.attention_output_dropout.unwrap_or(self.residual.dropout);
         let attended =
             Residual { dropout, ..self.residual }

@@ -1,4 +1,4 @@
-use tealight_core::{Activation, Result, Tensor, internal::Site};
+use tealight_core::{Activation, Result, Tensor, internal::LayerIdentity};
 
 use crate::{Dense, Layer, Module};
 
@@ -16,7 +16,7 @@ pub struct FeedForward {
     expand: Dense,
     contract: Dense,
     dropout: f32,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl FeedForward {
@@ -26,7 +26,7 @@ impl FeedForward {
             expand: Dense::new(width, inner).activation(Activation::Gelu),
             contract: Dense::new(inner, width),
             dropout: 0.0,
-            site: Site::new("FeedForward"),
+            identity: LayerIdentity::new("FeedForward"),
         }
     }
 
@@ -45,7 +45,7 @@ impl FeedForward {
 
 impl Layer for FeedForward {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         self.contract.forward(&self.expand.forward_with_dropout(input, self.dropout)?)
     }
 }

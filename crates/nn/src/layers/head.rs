@@ -1,4 +1,6 @@
-use tealight_core::{Error, Initializer, Parameter, Precision, Result, Tensor, internal::Site};
+use tealight_core::{
+    Error, Initializer, Parameter, Precision, Result, Tensor, internal::LayerIdentity,
+};
 
 use crate::{Embedding, Layer, Module, Parts};
 
@@ -11,7 +13,7 @@ pub struct SoftmaxHead {
     weight: Parameter,
     bias: Option<Parameter>,
     is_mixed: bool,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl SoftmaxHead {
@@ -27,7 +29,12 @@ impl SoftmaxHead {
 
     fn with_weight(weight: Parameter) -> Self {
         let bias = Parameter::new([weight.shape()[0]], Initializer::ZEROS);
-        Self { weight, bias: Some(bias), is_mixed: false, site: Site::new("SoftmaxHead") }
+        Self {
+            weight,
+            bias: Some(bias),
+            is_mixed: false,
+            identity: LayerIdentity::new("SoftmaxHead"),
+        }
     }
 
     /// Starts the bias at the logarithm of each class's frequency, with one added to each count.
@@ -84,7 +91,7 @@ impl Module for SoftmaxHead {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(format!("{} → {}", self.weight.shape()[1], self.weight.shape()[0]));
         parts.set_placement(None, (!self.is_mixed).then_some(Precision::F32));
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         parts.add("weight", &self.weight);
         parts.add("bias", &self.bias);
     }
@@ -92,7 +99,7 @@ impl Module for SoftmaxHead {
 
 impl Layer for SoftmaxHead {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let logits = if self.is_mixed { Tensor::mixed_logits } else { Tensor::logits };
         logits(input, &self.weight.tensor(), self.bias().map(Parameter::tensor).as_ref())
     }

@@ -1,4 +1,4 @@
-use tealight_core::{Result, Tensor, internal::Site};
+use tealight_core::{Result, Tensor, internal::LayerIdentity};
 
 use crate::{Layer, Module};
 
@@ -20,20 +20,20 @@ type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 pub struct Lambda {
     #[module(skip)]
     function: Box<Function>,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl Lambda {
     /// A trainer refuses a trainable parameter that `function` captures, as it would be neither
     /// trained nor saved. For weights, derive [`Module`](trait@Module) on a struct.
     pub fn new(function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Self {
-        Self { function: Box::new(function), site: Site::new("Lambda") }
+        Self { function: Box::new(function), identity: LayerIdentity::new("Lambda") }
     }
 }
 
 impl Layer for Lambda {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         (self.function)(input)
     }
 }

@@ -1,4 +1,4 @@
-use tealight_core::{Initializer, Parameter, Result, Tensor, internal::Site};
+use tealight_core::{Initializer, Parameter, Result, Tensor, internal::LayerIdentity};
 
 use crate::{Layer, Module, Parts};
 
@@ -17,7 +17,7 @@ pub struct LayerNorm {
     weight: Parameter,
     bias: Parameter,
     epsilon: f32,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl LayerNorm {
@@ -27,7 +27,7 @@ impl LayerNorm {
             weight: Parameter::new([width], Initializer::Constant(1.0)),
             bias: Parameter::new([width], Initializer::ZEROS),
             epsilon: 1e-5,
-            site: Site::new("LayerNorm"),
+            identity: LayerIdentity::new("LayerNorm"),
         }
     }
 
@@ -49,7 +49,7 @@ impl LayerNorm {
 
     /// Normalises `branch.dropout(dropout) + residual`, in one pass.
     pub fn forward_sum(&self, branch: &Tensor, dropout: f32, residual: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let (weight, bias) = (self.weight.tensor(), self.bias.tensor());
         branch.add_layer_norm(dropout, residual, &weight, &bias, self.epsilon)
     }
@@ -58,7 +58,7 @@ impl LayerNorm {
 impl Module for LayerNorm {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(self.weight.element_count().to_string());
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         parts.add("weight", &self.weight);
         parts.add("bias", &self.bias);
     }
@@ -66,7 +66,7 @@ impl Module for LayerNorm {
 
 impl Layer for LayerNorm {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         input.layer_norm(&self.weight.tensor(), &self.bias.tensor(), self.epsilon)
     }
 }

@@ -2,7 +2,7 @@ use std::{any::TypeId, sync::Arc};
 
 use tealight_core::{
     Device, Precision, Result, Tensor,
-    internal::{Forward, GroupCheck, Site, Tier, in_groups, observe_block, recompute},
+    internal::{Forward, GroupCheck, LayerIdentity, Tier, in_groups, observe_block, recompute},
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
 /// clones share their weights.
 pub struct Block<M: ?Sized> {
     module: Arc<M>,
-    site: Site,
+    identity: LayerIdentity,
     options: Options,
     planned: Arc<PlannedHandling>,
     groups: Arc<GroupCheck>,
@@ -42,7 +42,7 @@ impl<M: Module> Block<M> {
 impl<M: Module + ?Sized> Block<M> {
     pub(crate) fn shared(module: Arc<M>) -> Self {
         Self {
-            site: Site::new(M::kind(&module)),
+            identity: LayerIdentity::new(M::kind(&module)),
             module,
             options: Options::default(),
             planned: Arc::default(),
@@ -149,7 +149,7 @@ impl<M: Module + ?Sized> Block<M> {
         let Options { device, precision, is_recomputed, examples_at_a_time, offload } =
             self.options;
         let planned = self.planned();
-        let _block = self.site.enter_with(device, precision);
+        let _block = self.identity.enter_with(device, precision);
         let to_device = |input: &&Tensor| match device.filter(|_| input.dtype().is_float()) {
             Some(device) => input.to_device(device),
             None => Ok(Tensor::clone(input)),
@@ -168,7 +168,7 @@ impl<M: Module + ?Sized> Block<M> {
             group_size.map(|size| self.groups.mixing(computation, size, &inputs, &*forward));
         if let Some(mixing) = mixing.transpose()?.flatten() {
             if examples_at_a_time.is_some() {
-                let split = format!("feeding {} a few examples at a time", self.site.owner());
+                let split = format!("feeding {} a few examples at a time", self.identity.owner());
                 return Err(mixing.refusal(
                     split,
                     "Leave `examples_at_a_time` out, or put it on the layers that do not mix",
@@ -187,7 +187,7 @@ impl<M: ?Sized> Clone for Block<M> {
     fn clone(&self) -> Self {
         Self {
             module: self.module.clone(),
-            site: self.site.clone(),
+            identity: self.identity.clone(),
             options: self.options,
             planned: self.planned.clone(),
             groups: self.groups.clone(),
@@ -197,7 +197,7 @@ impl<M: ?Sized> Clone for Block<M> {
 
 impl<M: Module + ?Sized> Module for Block<M> {
     fn visit(&self, parts: &mut Parts) {
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         let Options { device, precision, examples_at_a_time, offload, .. } = self.options;
         parts.add_block(self.planned.clone(), offload, examples_at_a_time.is_some());
         parts.set_placement(device, precision);

@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use tealight_core::{
     Activation, Device, LayerName, Parameter, Precision,
-    internal::{ParameterExt, Site, new_layer_name},
+    internal::{LayerIdentity, ParameterExt, new_layer_name},
 };
 
 use super::{
@@ -66,8 +66,8 @@ impl Parts {
         self.current().shape = Some(shape.into());
     }
 
-    pub(crate) fn add_site(&mut self, site: &Site) {
-        self.tree.sites.push((site.clone(), self.layer));
+    pub(crate) fn add_site(&mut self, identity: &LayerIdentity) {
+        self.tree.sites.push((identity.clone(), self.layer));
     }
 
     pub(super) fn add_block(
@@ -136,7 +136,7 @@ pub(crate) struct ModuleTree {
     pub layers: Vec<LayerNode>,
     pub parameters: Vec<ParameterNode>,
     pub blocks: Vec<BlockNode>,
-    sites: Vec<(Site, usize)>,
+    sites: Vec<(LayerIdentity, usize)>,
     attachments: Vec<(Box<dyn Any>, usize)>,
 }
 
@@ -151,8 +151,8 @@ impl ModuleTree {
 
     pub fn prepare(&self, device: Device, seed: u64) {
         // Backwards, so that a shared layer keeps its first name.
-        for (site, layer) in self.sites.iter().rev() {
-            site.name(&self.layers[*layer].owner);
+        for (identity, layer) in self.sites.iter().rev() {
+            identity.name(&self.layers[*layer].owner);
         }
         for ParameterNode { name, parameter, layer } in &self.parameters {
             parameter.set_name(name, &self.layers[*layer].owner, seed);
@@ -208,7 +208,7 @@ impl Part for Parameter {
 }
 
 #[doc(hidden)]
-impl Part for Site {
+impl Part for LayerIdentity {
     fn add_to(&self, parts: &mut Parts, _: &str) {
         parts.add_site(self);
     }

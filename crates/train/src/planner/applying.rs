@@ -2,7 +2,7 @@
 
 use tealight_core::{
     Device, Error, Parameter, Result,
-    internal::{Expectation, ParameterExt, Residence, Tier},
+    internal::{ParameterExt, PoolLimit, Residence, Tier},
 };
 use tealight_nn::Module;
 
@@ -24,7 +24,7 @@ impl<M: Module> Planner<'_, '_, M> {
 
     pub(super) fn activate(&mut self, chosen: &Candidate, budgets: &[Budget]) -> Result<()> {
         let plan = Plan::new(chosen, budgets)?;
-        self.expect_room_on_disk(chosen.notes.peak_spilled_bytes)?;
+        self.expect_room_on_disk(chosen.report.peak_spilled_bytes)?;
         self.parallel.is_sharded |= chosen.choices.is_sharded;
         self.free_other_shards();
         self.apply(&chosen.choices);
@@ -39,11 +39,10 @@ impl<M: Module> Planner<'_, '_, M> {
         let is_limited = |budget: &&Budget| budget.is_stated || budget.device.is_cpu();
         budgets.iter().filter(is_limited).try_for_each(|budget| self.limit(budget))?;
 
-        let expect =
-            |(budget, footprint): &(Budget, _)| Expectation::new(budget.device, *footprint);
-        let _expectations = plan.footprints().iter().map(expect).collect();
+        let expect = |(budget, footprint): &(Budget, _)| PoolLimit::new(budget.device, *footprint);
+        let _pool_limits = plan.footprints().iter().map(expect).collect();
         let (settings, choices) = (self.settings(), chosen.choices.clone());
-        self.state.active = Some(ActivePlan { settings, choices, plan: Some(plan), _expectations });
+        self.state.active = Some(ActivePlan { settings, choices, plan: Some(plan), _pool_limits });
         Ok(())
     }
 
@@ -51,7 +50,7 @@ impl<M: Module> Planner<'_, '_, M> {
         let (settings, choices) = (self.settings(), Choices::default());
         self.apply(&choices);
         self.state.active =
-            Some(ActivePlan { settings, choices, plan: None, _expectations: Vec::new() });
+            Some(ActivePlan { settings, choices, plan: None, _pool_limits: Vec::new() });
         self.state.failure = Some(failure);
         self.limit_all_without_plan()
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tealight_core::{
     Device,
-    internal::{Footprint, Notes},
+    internal::{DryRunReport, Footprint},
 };
 use tealight_nn::Arrangement;
 
@@ -41,7 +41,7 @@ pub(super) struct Candidate {
     pub footprints: BTreeMap<Device, Footprint>,
     /// For a typical batch.
     pub seconds: f64,
-    pub notes: Notes,
+    pub report: DryRunReport,
     pub parameters: Vec<ParameterFootprint>,
     /// The size of callbacks' copies of the weights.
     pub copy_bytes: usize,

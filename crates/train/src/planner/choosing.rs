@@ -55,7 +55,7 @@ impl<M: Module> Planner<'_, '_, M> {
             }
             baseline => baseline?,
         };
-        if let Some(layer) = &baseline.notes.untrained_layer {
+        if let Some(layer) = &baseline.report.untrained_layer {
             return Err(ErrorKind::Model.error(format!(
                 "{layer} uses a trainable parameter that the model did not have when the trainer was \
                  made, so it would be neither trained nor saved. Make it a field of the model, or freeze it"

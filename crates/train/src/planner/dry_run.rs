@@ -78,7 +78,7 @@ impl<M: Module> Planner<'_, '_, M> {
             may_shard: probes.is_training() && has_others && !is_sharded,
             footprints: dry_run.footprints(),
             seconds,
-            notes: dry_run.notes(),
+            report: dry_run.report(),
             parameters: named.into_iter().enumerate().map(footprint).collect(),
             copy_bytes: copies.iter().map(Parameter::bytes).sum(),
         })

@@ -29,7 +29,7 @@ pub(crate) use recovery::{RetryState, can_replan_after};
 use split_checks::SplitChecks;
 use tealight_core::{
     Error, Parameter,
-    internal::{Expectation, RunLimit},
+    internal::{PoolLimit, RunLimit},
 };
 use tealight_data::Dataset;
 use tealight_nn::Arrangement;
@@ -86,7 +86,7 @@ struct ActivePlan {
     choices: Choices,
     /// `None` if the dry run failed.
     plan: Option<Plan>,
-    _expectations: Vec<Expectation>,
+    _pool_limits: Vec<PoolLimit>,
 }
 
 impl PlannerState {

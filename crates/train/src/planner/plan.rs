@@ -28,7 +28,7 @@ impl Plan {
                 footprint.pooled_bytes.min(budget.room()).max(footprint.needed_bytes);
             (*budget, Footprint { pooled_bytes, ..footprint })
         };
-        let spilled = candidate.notes.peak_spilled_bytes;
+        let spilled = candidate.report.peak_spilled_bytes;
         Ok(Self {
             devices: budgets.iter().map(with_footprint).collect(),
             measures: measures(candidate),

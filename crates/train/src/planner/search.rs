@@ -35,7 +35,7 @@ impl Search<'_> {
     pub fn run(mut self, baseline: Candidate) -> Result<Candidate> {
         let has_cards = self.budgets.len() > 1;
         let below = if has_cards { &[Tier::Host, Tier::Disk][..] } else { &[Tier::Disk] };
-        let mut policies = self.space.policies(&baseline.notes.calls, below);
+        let mut policies = self.space.policies(&baseline.report.calls, below);
         let mut fitting = if baseline.fits(&self.budgets) {
             policies.truncate(1);
             vec![baseline.clone()]
@@ -155,8 +155,8 @@ fn best(mut plans: Vec<Candidate>) -> Candidate {
         plan.footprints.values().map(|footprint| footprint.needed_bytes).sum::<usize>()
     };
     let (most_seconds, spilled) =
-        (plans[0].seconds * SPEED_TOLERANCE, plans[0].notes.peak_spilled_bytes);
-    plans.retain(|plan| plan.seconds <= most_seconds && plan.notes.peak_spilled_bytes <= spilled);
+        (plans[0].seconds * SPEED_TOLERANCE, plans[0].report.peak_spilled_bytes);
+    plans.retain(|plan| plan.seconds <= most_seconds && plan.report.peak_spilled_bytes <= spilled);
     let smallest = plans.iter().map(bytes).min().unwrap_or(0);
     let is_small = |plan: &Candidate| bytes(plan) <= smallest + NEGLIGIBLE_BYTES.max(smallest / 32);
     plans.swap_remove(plans.iter().position(is_small).unwrap_or(0))

@@ -63,7 +63,7 @@ fn compare(
     let traced = |inputs: &[Tensor]| {
         // Mixing before the block does not matter: every grouping gives the block the same rows.
         let reset_source = |input: &Tensor| match input.rows() {
-            Some(_) => input.clone().of_its_rows(),
+            Some(_) => input.clone().traced_to_rows(),
             None => input.clone().with_source(Source::Constant(None)),
         };
         Ok(remove_heads(forward(&Vec::from_iter(inputs.iter().map(reset_source)))?).0)

@@ -62,7 +62,7 @@ impl Provenance {
     }
 
     /// After broadcasting to `shape`.
-    pub fn stretched(self, shape: &[usize]) -> Self {
+    pub fn broadcast(self, shape: &[usize]) -> Self {
         let copies = element_count(shape) / element_count(&self.shape).max(1);
         let source = match self.source.clone() {
             Source::Examples(owners) if copies > 1 => {
@@ -90,7 +90,7 @@ impl Provenance {
         let shape = self.broadcast_shape_with(&other);
         let (one, other) = (self.mapped(), other.mapped());
         let (Some(left), Some(right)) = (one.source.owners(), other.source.owners()) else {
-            let (one, other) = (one.stretched(&shape), other.stretched(&shape));
+            let (one, other) = (one.broadcast(&shape), other.broadcast(&shape));
             return Self { source: one.source.or_stronger(other.source), ..one };
         };
         if left == right && one.shape == other.shape {
@@ -123,7 +123,7 @@ impl Provenance {
             let sum = own.source.as_sum(&own.origin).filter(|_| !stays_in_one_example)?;
             own.clone()
                 .with(Source::Sum(sum), &own.shape)
-                .stretched(&shape)
+                .broadcast(&shape)
                 .source
                 .as_sum(&own.origin)
         };
@@ -147,8 +147,8 @@ impl Provenance {
         };
         let is_sum = |own: &Self| matches!(own.source, Source::Sum(_));
         match (factor_of(&self.source), factor_of(&other.source)) {
-            (_, Some(factor)) if is_sum(&self) => self.scaled(factor).stretched(&shape),
-            (Some(factor), _) if is_sum(&other) => other.scaled(factor).stretched(&shape),
+            (_, Some(factor)) if is_sum(&self) => self.scaled(factor).broadcast(&shape),
+            (Some(factor), _) if is_sum(&other) => other.scaled(factor).broadcast(&shape),
             _ => self.merged(other),
         }
     }
@@ -231,7 +231,7 @@ impl Provenance {
     }
 
     /// After selecting `count` indices of `dimension`. `place` maps each new index to the old one.
-    pub fn picked(self, dimension: usize, count: usize, place: impl Fn(usize) -> usize) -> Self {
+    pub fn selected(self, dimension: usize, count: usize, place: impl Fn(usize) -> usize) -> Self {
         let shape = self.shape_with(dimension, count);
         let Some(owners) = self.source.owners() else {
             let source = self.source.clone();
@@ -338,7 +338,7 @@ impl Provenance {
 
     /// After using random numbers that are drawn for `rows`. They are the same in every split only
     /// if `rows` names the example that each row really comes from.
-    pub fn drawn_for(self, rows: &Rows) -> Self {
+    pub fn with_random_numbers(self, rows: &Rows) -> Self {
         let (own, claimed) = (self.clone().mapped(), Self::of_rows(rows, &self.shape, self.origin));
         if matches!(own.source, Source::Mixed(_)) || element_count(&own.shape) == 0 {
             return own;

@@ -34,7 +34,7 @@ struct Findings {
 impl Tracer {
     /// For code that builds its own tensors from a batch's values. A tensor with as many rows as
     /// one of `fields` is assumed to hold the same examples.
-    pub fn guessing(fields: Vec<Rows>) -> Self {
+    pub fn assuming_rows(fields: Vec<Rows>) -> Self {
         let tracer = Self::default();
         tracer.findings().assumed_rows = fields;
         tracer
@@ -58,7 +58,7 @@ impl Tracer {
     }
 
     /// Finds a factor computed on the host that this trace used, and the `whole` batch did not.
-    pub fn factor_unlike(&self, whole: &Self) -> Option<Mixing> {
+    pub fn host_factor_not_in(&self, whole: &Self) -> Option<Mixing> {
         let (own, others) = (self.findings(), whole.findings());
         let is_used = |factor: f32| {
             others
@@ -120,7 +120,7 @@ impl Provenance {
     }
 
     /// Notes values that outlast the pass, such as running statistics: a split would change them.
-    pub fn note_kept(&self) {
+    pub fn note_statistic(&self) {
         if self.source.is_of_examples() || host_knows_examples() {
             note_side_effect(self.origin.mixing("keeps statistics of a batch's examples"));
         }
@@ -131,7 +131,7 @@ impl Provenance {
 #[must_use]
 pub fn as_batch_field(field: Tensor, is_input: bool) -> Tensor {
     note(|findings| findings.has_read_input |= is_input);
-    field.of_its_rows()
+    field.traced_to_rows()
 }
 
 impl Tensor {
@@ -154,18 +154,18 @@ impl Tensor {
         }
     }
 
-    pub(crate) fn of_its_rows(self) -> Self {
+    pub(crate) fn traced_to_rows(self) -> Self {
         let Some(rows) = self.rows().filter(|_| Scope::is_traced()) else { return self };
         let source = Provenance::of_rows(rows, self.shape(), Origin::here("with_rows")).source;
         self.with_source(source)
     }
 
     /// Assigns a tensor that depends on no example to its rows, if these are the pass's examples.
-    pub(crate) fn claimed_by_its_rows(self) -> Self {
+    pub(crate) fn traced_to_rows_if_unowned(self) -> Self {
         let is_claimed = Scope::is_traced()
             && self.rows().is_some_and(Rows::is_whole_pass)
             && !self.provenance("with_rows").source.is_of_examples();
-        if is_claimed { self.of_its_rows() } else { self }
+        if is_claimed { self.traced_to_rows() } else { self }
     }
 
     /// Sets the source of a new host tensor. `value` gives its elements if they are all equal.
@@ -181,10 +181,10 @@ impl Tensor {
         self.with_source(source)
     }
 
-    /// As [`Provenance::note_kept`].
-    pub(crate) fn note_kept_by(&self, operation: &'static str) {
+    /// As [`Provenance::note_statistic`].
+    pub(crate) fn note_statistic_by(&self, operation: &'static str) {
         if Scope::is_traced() {
-            self.provenance(operation).note_kept();
+            self.provenance(operation).note_statistic();
         }
     }
 
@@ -212,7 +212,8 @@ pub fn results_differ(one: &Tensor, other: &Tensor) -> crate::Result<bool> {
     if !one.dtype().is_float() {
         return Ok(one.to_ids()? != other.to_ids()?);
     }
-    let flat = |own: &Tensor| own.detach()?.keeping(None).reshape([own.element_count()]);
+    let flat =
+        |own: &Tensor| own.detach()?.with_rows_unchecked(None).reshape([own.element_count()]);
     let largest = |values: Tensor| values.abs()?.max(0)?.to_scalar();
     Ok(largest(flat(one)?.sub(&flat(other)?)?)? > TOLERANCE * largest(flat(one)?)?)
 }

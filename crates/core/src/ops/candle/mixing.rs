@@ -40,7 +40,7 @@ impl CandleCall<'_> {
         };
         let dimensions = input.example_dimensions();
         if self.statistics > 0 && Pass::is_training() {
-            input.note_kept();
+            input.note_statistic();
         }
         if dimensions.len() != 1 {
             return all_in_one();
@@ -59,7 +59,7 @@ impl CandleCall<'_> {
                 };
                 let of_examples =
                     input.reshaped(&around(operand.shape(), dimension, 1)).reduced(2).reduced(0);
-                of_examples.stretched(&around(output_shape, at, output_shape[at] / count))
+                of_examples.broadcast(&around(output_shape, at, output_shape[at] / count))
             }
             Behaviour::Sums => input.summed_all(),
             _ => all_in_one(),

@@ -23,7 +23,7 @@ use crate::{
     Precision, Result, Tensor,
     autograd::tape::{Op, Saved},
     context::scope::Scope,
-    memory::array::{Array, cuts},
+    memory::array::{Array, chunk_ranges},
 };
 
 const NAME: &str = "logits";
@@ -91,7 +91,7 @@ impl Head {
             computed: OnceLock::new(),
         };
         let rule = || linear_provenance(NAME, input, &self.weight, self.bias.as_ref());
-        Ok(Tensor::of_logits(logits).keeping(input.rows().cloned()).traced(rule))
+        Ok(Tensor::of_logits(logits).with_rows_unchecked(input.rows().cloned()).traced(rule))
     }
 
     /// Whether the weight and bias are parameters, so that the head can leave a recomputed block.
@@ -139,7 +139,8 @@ impl Logits {
             let weight = Tensor::constant(self.saved_weight.load_rows(classes)?);
             self.input.linear(&weight, bias.as_ref(), None)
         };
-        let slices = cuts(weight.shape()[0], slice_height(self.device(), weight.shape()[1]));
+        let slices =
+            chunk_ranges(weight.shape()[0], slice_height(self.device(), weight.shape()[1]));
         Tensor::concatenate(&Vec::from_iter(&slices.map(part).collect::<Result<Vec<_>>>()?), last)
     }
 
@@ -232,7 +233,7 @@ impl Operands {
         let widest =
             if is_streamed { slice_height(self.input.device(), inputs) } else { usize::MAX };
         let width = even(classes, widest.min(elements / height)).next_multiple_of(64);
-        (cuts(if rows == 0 { 0 } else { classes }, width), cuts(rows, height))
+        (chunk_ranges(if rows == 0 { 0 } else { classes }, width), chunk_ranges(rows, height))
     }
 }
 
@@ -245,7 +246,7 @@ impl<T: Iterator<Item = Range<usize>> + Clone> Ranges for T {}
 
 /// One tile: the logits of `rows`, for the classes in `weight`.
 fn compute(input: &Array, rows: &Range<usize>, weight: &Array, kind: MemoryKind) -> Result<Array> {
-    let mut logits = input.sibling(kind, F32, &[rows.len(), weight.shape()[0]])?;
+    let mut logits = input.new_empty(kind, F32, &[rows.len(), weight.shape()[0]])?;
     logits.set_product(input.row_matrix(rows.clone()), weight.matrix().transpose(), false)?;
     Ok(logits)
 }

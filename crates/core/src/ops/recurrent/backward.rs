@@ -61,7 +61,7 @@ impl SavedRecurrence {
             OrderedInput::OneHot(ids) if gradients.wants(INPUT_WEIGHT) => {
                 let inputs = input_weight.load()?.row_len();
                 let mut columns =
-                    gates.sibling(Scratch, F32, &[inputs, gates.row_len()])?.filled(0.0)?;
+                    gates.new_empty(Scratch, F32, &[inputs, gates.row_len()])?.filled(0.0)?;
                 RowGroups::new(&ids).add_to(&gates, &mut columns)?;
                 // Summing these sums gives the same bias gradient, often from far fewer rows.
                 add_biases(if inputs < ids.len() { &columns } else { &gates }, gradients)?;
@@ -105,13 +105,13 @@ impl SavedRecurrence {
         // A sequence's row keeps its final state's gradient until the steps reach its end.
         let carried = |gradient: Option<Array>| match gradient {
             Some(gradient) => gradient.gather(Scratch, F32, &schedule.example_of_rank),
-            None => hidden.sibling(Scratch, F32, &[schedule.examples(), width])?.filled(0.0),
+            None => hidden.new_empty(Scratch, F32, &[schedule.examples(), width])?.filled(0.0),
         };
         let mut for_hidden = carried(final_hidden)?;
         // The gradient of the LSTM's cell, or of the GRU's hidden product.
         let mut cell_specific = match self.cell {
             Cell::Lstm => carried(final_cell)?,
-            Cell::Gru => gates.sibling(Scratch, dtype, gates.shape())?,
+            Cell::Gru => gates.new_empty(Scratch, dtype, gates.shape())?,
         };
         let weights =
             StepWeights::new(self.hidden_weight.load_as(dtype)?, false, schedule.steps.len())?;

@@ -39,8 +39,8 @@ impl History {
         let (backend, gate_width) = (gates.backend(), gates.row_len());
         let width = gate_width / cell.gates();
         let states = [schedule.initial_states + schedule.tokens(), width];
-        let mut hidden = gates.sibling(Activations, dtype, &states)?;
-        let mut memory = gates.sibling(Activations, F32, &states)?;
+        let mut hidden = gates.new_empty(Activations, dtype, &states)?;
+        let mut memory = gates.new_empty(Activations, F32, &states)?;
         for (initial, states) in operands[INITIAL_HIDDEN..].iter().zip([&mut hidden, &mut memory]) {
             let out = states.rows_mut(0..schedule.initial_states);
             initial.load()?.gather_into(&schedule.example_of_rank, out)?;
@@ -50,7 +50,7 @@ impl History {
         let weights = StepWeights::new(weight, true, schedule.steps.len())?;
         let (input_bias, hidden_bias) =
             (operands[INPUT_BIAS].load()?, operands[HIDDEN_BIAS].load()?);
-        let mut recurrent = gates.sibling(Scratch, F32, &[schedule.examples(), gate_width])?;
+        let mut recurrent = gates.new_empty(Scratch, F32, &[schedule.examples(), gate_width])?;
         let recording = schedule.is_worth_recording().then(|| backend.record());
         for step in &schedule.steps {
             let running = 0..step.slots.len();
@@ -97,7 +97,7 @@ impl OrderedInput {
             }
             Self::Floats(input) => {
                 let mut gates =
-                    input.sibling(Activations, dtype, &[input.shape()[0], weight.shape()[0]])?;
+                    input.new_empty(Activations, dtype, &[input.shape()[0], weight.shape()[0]])?;
                 let weight = weight.cast(Scratch, dtype)?;
                 gates.set_product(input.matrix(), weight.matrix().transpose(), false)?;
                 Ok(gates)

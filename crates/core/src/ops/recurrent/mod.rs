@@ -160,7 +160,9 @@ impl Recurrence<'_> {
         };
         let over = |output: Tensor, rows: Rows| {
             let shape = output.shape().to_vec();
-            output.traced(|| of_sequences().over_rows(&rows, &shape)).keeping(Some(rows))
+            output
+                .traced(|| of_sequences().over_rows(&rows, &shape))
+                .with_rows_unchecked(Some(rows))
         };
         let mut outputs = outputs.into_iter();
         let sequence = wants_sequence.then(|| outputs.next()).flatten();
@@ -222,7 +224,7 @@ impl StepWeights {
             .packed_len(matrix.rows, matrix.columns)
             .filter(|_| steps >= Self::MIN_STEPS_TO_PACK)
         {
-            let mut packed = weights.weight.sibling(Scratch, DType::F32, &[len])?;
+            let mut packed = weights.weight.new_empty(Scratch, DType::F32, &[len])?;
             backend.pack(Pack { matrix, out: packed.view_mut() })?;
             weights.packed = Some(packed);
         }

@@ -9,7 +9,7 @@ use crate::{
     DType, Device,
     MemoryKind::{self, Scratch},
     Result,
-    memory::array::{Array, cuts, element_count},
+    memory::array::{Array, chunk_ranges, element_count},
 };
 
 /// Elements are initialized, loaded and saved this many at a time, so that no second copy of a
@@ -154,7 +154,7 @@ impl Store {
     /// Passes each [`PIECE`] to `read`, on the host, with the index of its first element.
     pub fn read_pieces(&self, mut read: impl FnMut(usize, View<'_>) -> Result<()>) -> Result<()> {
         if let Some(array) = self.on(Device::cpu()) {
-            return cuts(array.len(), PIECE)
+            return chunk_ranges(array.len(), PIECE)
                 .try_for_each(|range| read(range.start, array.view().slice(range)));
         }
         through_host(self.dtype(), self.len(), |range, mut piece| {
@@ -174,7 +174,7 @@ impl Store {
         if let Self::Memory(array) = self
             && array.device().is_cpu()
         {
-            return cuts(array.len(), PIECE)
+            return chunk_ranges(array.len(), PIECE)
                 .try_for_each(|range| fill(range.start, array.view_mut().slice(range)));
         }
         through_host(DType::F32, self.len(), |range, mut piece| {
@@ -206,7 +206,7 @@ pub(crate) fn through_host(
     mut each: impl FnMut(Range<usize>, ViewMut<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut piece = Array::new(Device::cpu(), Scratch, dtype, &[len.min(PIECE)])?;
-    cuts(len, PIECE)
+    chunk_ranges(len, PIECE)
         .try_for_each(|range| each(range.clone(), piece.view_mut().slice(0..range.len())))
 }
 

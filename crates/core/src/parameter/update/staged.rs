@@ -17,7 +17,7 @@ use crate::{
     Device,
     MemoryKind::Scratch,
     Parameter, Result,
-    memory::array::{Array, cuts},
+    memory::array::{Array, chunk_ranges},
     parameter::store::{Store, runs_of},
 };
 
@@ -154,12 +154,14 @@ fn pieces<'a>(staged: &StagedUpdate<'a>) -> Box<dyn Iterator<Item = Piece> + 'a>
     let piece = |runs, gradient, rows| Piece { runs, gradient: [gradient], rows };
     let height = (PIECE / width).max(1);
     match staged.rows {
-        None => Box::new(cuts(len, PIECE).map(move |run| piece(vec![run.clone()], run, None))),
+        None => {
+            Box::new(chunk_ranges(len, PIECE).map(move |run| piece(vec![run.clone()], run, None)))
+        }
         Some((ids, false)) => Box::new(
-            cuts(ids.len(), height)
+            chunk_ranges(ids.len(), height)
                 .map(move |held| piece(runs_of(&ids[held.clone()], width), elements(held), None)),
         ),
-        Some((ids, true)) => Box::new(cuts(len / width, height).map(move |rows| {
+        Some((ids, true)) => Box::new(chunk_ranges(len / width, height).map(move |rows| {
             let position = |row: usize| ids.partition_point(|&id| (id as usize) < row);
             let held = position(rows.start)..position(rows.end);
             let within = ids[held.clone()].iter().map(|id| id - rows.start as u32).collect();

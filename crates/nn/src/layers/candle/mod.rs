@@ -8,7 +8,7 @@ use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
 use tealight_core::{
     Parameter, Pass, Precision, Result, Tensor,
-    internal::{CandleAudit, CandleCall, CandleMixing, CandleSizes, Site},
+    internal::{CandleAudit, CandleCall, CandleMixing, CandleSizes, LayerIdentity},
 };
 
 use crate::{Layer, Module, Parts};
@@ -46,7 +46,7 @@ pub struct CandleLayer {
     audited: CandleAudit,
     is_trusted: bool,
     is_repeatable: AtomicBool,
-    site: Site,
+    identity: LayerIdentity,
 }
 
 impl CandleLayer {
@@ -56,8 +56,8 @@ impl CandleLayer {
     pub fn new<M: ModuleT>(
         build: impl Fn(VarBuilder<'static>) -> CandleResult<M> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let site = Site::new("CandleLayer");
-        let _layer = site.enter();
+        let identity = LayerIdentity::new("CandleLayer");
+        let _layer = identity.enter();
         let is_statistic = |(name, _): &(String, Parameter)| {
             name.ends_with("running_mean") || name.ends_with("running_var")
         };
@@ -67,7 +67,7 @@ impl CandleLayer {
         let computation: Computation = Box::new(move |weights, input, is_training| {
             build(weights)?.forward_t(input, is_training)
         });
-        Ok(Self { learnt, statistics, site, ..Self::of(computation) })
+        Ok(Self { learnt, statistics, identity, ..Self::of(computation) })
     }
 
     /// A layer without parameters, such as `|images| images.avg_pool2d(2)`.
@@ -94,7 +94,7 @@ impl CandleLayer {
             audited: CandleAudit::default(),
             is_trusted: false,
             is_repeatable: false.into(),
-            site: Site::new("CandleLayer"),
+            identity: LayerIdentity::new("CandleLayer"),
         }
     }
 
@@ -106,14 +106,14 @@ impl CandleLayer {
 impl Module for CandleLayer {
     fn visit(&self, parts: &mut Parts) {
         parts.set_placement(None, Some(Precision::F32));
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         self.named().for_each(|(name, parameter)| parts.add(name, parameter));
     }
 }
 
 impl Layer for CandleLayer {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let with_weights = self.named().next().map(|(_, parameter)| parameter.device());
         let device = with_weights.or(Pass::current_device()).unwrap_or(input.device());
         let (candle_device, is_training) = (device.to_candle()?, Pass::is_training());

@@ -45,7 +45,7 @@ impl Module for Bidirectional {
 impl Layer for Bidirectional {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let [forward, backward] = &self.0;
-        let _layer = forward.site.enter();
+        let _layer = forward.identity.enter();
         let halves = [&forward.forward(input)?, &backward.forward(input)?];
         Tensor::concatenate(&halves, halves[0].shape().len() - 1)
     }

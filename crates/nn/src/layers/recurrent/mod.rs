@@ -9,7 +9,7 @@ pub use gru::Gru;
 pub use lstm::{Lstm, LstmState};
 use tealight_core::{
     Error, Initializer, Parameter, Result, Rows, Tensor,
-    internal::{Cell, Recurrence, Site},
+    internal::{Cell, LayerIdentity, Recurrence},
 };
 
 use crate::Parts;
@@ -24,7 +24,7 @@ pub(super) struct Recurrent {
     weights: [Parameter; 4],
     pub is_last_only: bool,
     is_reversed: bool,
-    pub site: Site,
+    pub identity: LayerIdentity,
 }
 
 impl Recurrent {
@@ -48,13 +48,13 @@ impl Recurrent {
             weights,
             is_last_only: false,
             is_reversed: false,
-            site: Site::new(kind),
+            identity: LayerIdentity::new(kind),
         }
     }
 
     /// This layer, and a reversed one with its own weights.
     pub fn with_reverse(self) -> [Self; 2] {
-        let reverse = Self::new(self.site.owner().kind(), self.cell, self.inputs, self.width);
+        let reverse = Self::new(self.identity.owner().kind(), self.cell, self.inputs, self.width);
         for (own, original) in reverse.weights.iter().zip(&self.weights) {
             own.set_frozen(original.is_frozen());
         }
@@ -67,7 +67,7 @@ impl Recurrent {
         let last = if self.is_last_only { ", last" } else { "" };
         let outputs = self.width.saturating_mul(directions);
         parts.describe(format!("{} → {outputs}{last}", self.inputs));
-        parts.add_site(&self.site);
+        parts.add_site(&self.identity);
         for (name, weight) in WEIGHT_NAMES.iter().zip(&self.weights) {
             parts.add(&format!("{name}{suffix}"), weight);
         }
@@ -84,7 +84,7 @@ impl Recurrent {
         initial: &[&Tensor],
         wants_state: bool,
     ) -> Result<(Tensor, Vec<Tensor>)> {
-        let _layer = self.site.enter();
+        let _layer = self.identity.enter();
         let unpacked = Unpacked::of(input)?;
         let recurrence = Recurrence {
             cell: self.cell,

@@ -170,7 +170,7 @@ impl<M> Passes<'_, M> {
         for example in alone {
             let tracer = Tracer::default();
             match unless_out_of_memory(self.sums(&tracer, pass, example))? {
-                Some(Ok(sums)) => match tracer.factor_unlike(&of_whole) {
+                Some(Ok(sums)) => match tracer.host_factor_not_in(&of_whole) {
                     None => parts.push(sums),
                     found => return Ok(found),
                 },

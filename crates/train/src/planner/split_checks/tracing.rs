@@ -30,7 +30,7 @@ impl<M> Passes<'_, M> {
             let fields = batch.inputs().iter().chain(batch.targets());
             let rows = fields.map(Field::rows).collect::<Result<Vec<_>>>().ok()?;
             let rows = rows.into_iter().map(|rows| rows.starting_at(batch.first_example()));
-            self.totals(&Tracer::guessing(rows.collect()), batch, purpose).ok()?.err()
+            self.totals(&Tracer::assuming_rows(rows.collect()), batch, purpose).ok()?.err()
         };
         let guessed = || guess(whole).filter(|_| parts.iter().all(|part| guess(part).is_some()));
         found.or_else(|| (!tracer.has_read_input()).then(guessed)?)

@@ -6,15 +6,15 @@ use parking_lot::Mutex;
 
 use crate::{LayerName, Result, autograd::tape::Saved, memory::array::Array};
 
-/// Makes an op that saves this tensor keep a [`Recipe`] in place of the values.
+/// Makes an op that saves this tensor keep a [`Recomputation`] in place of the values.
 #[derive(Clone)]
-pub(crate) struct Derived {
-    /// Lets the recipe reach the values for as long as the tensor lives.
+pub(crate) struct Recomputable {
+    /// Lets the recomputation reach the values for as long as the tensor lives.
     _values: Arc<Array>,
-    recipe: Arc<Recipe>,
+    recomputation: Arc<Recomputation>,
 }
 
-pub(crate) struct Recipe {
+pub(crate) struct Recomputation {
     original: Weak<Array>,
     source: Saved,
     make: Box<dyn Fn(Array) -> Result<Array> + Send + Sync>,
@@ -23,35 +23,35 @@ pub(crate) struct Recipe {
     made: Mutex<Option<Array>>,
 }
 
-impl Derived {
+impl Recomputable {
     /// `make` must turn `source` into the same bits as `values`.
     ///
-    /// A source that is derived itself gives `None`, so that no chain of recipes can grow.
+    /// Returns `None` if the source is recomputable too, so that recomputations never form chains.
     pub fn new(
         values: &Array,
         source: &Saved,
         make: impl Fn(Array) -> Result<Array> + Send + Sync + 'static,
     ) -> Option<Self> {
-        if matches!(source, Saved::Derived(_)) {
+        if matches!(source, Saved::Recomputable(_)) {
             return None;
         }
         let values = Arc::new(values.clone());
-        let recipe = Recipe {
+        let recomputation = Recomputation {
             original: Arc::downgrade(&values),
             source: source.clone(),
             make: Box::new(make),
             owner: LayerName::current(),
             made: Mutex::default(),
         };
-        Some(Self { _values: values, recipe: Arc::new(recipe) })
+        Some(Self { _values: values, recomputation: Arc::new(recomputation) })
     }
 
     pub fn save(&self) -> Saved {
-        Saved::Derived(self.recipe.clone())
+        Saved::Recomputable(self.recomputation.clone())
     }
 }
 
-impl Recipe {
+impl Recomputation {
     pub fn load(&self) -> Result<Array> {
         let mut made = self.made.lock();
         if let Some(values) = self.original.upgrade().as_deref().or(made.as_ref()) {
