@@ -4,8 +4,8 @@ use std::{fs, thread, time::Duration};
 
 use sha2::{Digest, Sha256};
 use tealight::{
-    Result,
-    models::{Hub, Pretrained},
+    ErrorKind, Result,
+    models::{Hub, HubError, Pretrained},
 };
 use tempfile::TempDir;
 
@@ -208,6 +208,25 @@ fn an_expired_token_does_not_hide_a_public_model() {
     server.state().tokens_seen = 0;
     assert_gives(&hub, NAME, "distilbert");
     assert_eq!(server.state().tokens_seen, 1);
+}
+
+#[test]
+fn a_hub_error_has_its_kind_and_its_details() {
+    let (_server, hub, _cache) = start();
+    let error = Pretrained::open_with(&hub, "tea/typo").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Hub);
+    assert!(matches!(error.downcast_ref(), Some(HubError::NotOnHub { status: 404, .. })));
+}
+
+#[test]
+fn an_unknown_architecture_is_refused_before_its_weights_are_downloaded() {
+    let (server, hub, _cache) = start();
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("config.json"), r#"{"model_type": "gpt2"}"#).unwrap();
+    fs::write(folder.path().join("model.safetensors"), "weights").unwrap();
+    server.state().family = folder.path().display().to_string().leak();
+    assert_refused(Pretrained::open_with(&hub, NAME), &["`model_type`"]);
+    assert_eq!(server.state().downloads, [("config.json".to_owned(), 0)]);
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub struct CharacterVocabulary {
     characters: Vec<char>,
 }
 
-#[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
+#[expect(clippy::len_without_is_empty, reason = "the special tokens are always there")]
 impl CharacterVocabulary {
     /// The id kept for padding. No text gives it.
     pub const PADDING: u32 = 0;

@@ -65,12 +65,8 @@ impl<'a> Client<'a> {
             .user_agent(concat!("tealight/", env!("CARGO_PKG_VERSION")))
             .max_redirects(0)
             .http_status_as_error(false);
-        Self {
-            hub,
-            agent: config.build().into(),
-            retries_metadata,
-            token: hub.token.as_deref().into(),
-        }
+        let token = hub.token.as_deref().into();
+        Self { hub, agent: config.build().into(), retries_metadata, token }
     }
 
     pub fn metadata(
@@ -141,8 +137,7 @@ impl<'a> Client<'a> {
         Err(RequestError::permanent(format_args!("more than {MAX_REDIRECTS} redirects")))
     }
 
-    /// Retries without the token after a 401: the hub rejects an expired token even for public
-    /// files.
+    /// Retries without the token after a 401: an expired token fails even for public files.
     fn send(&self, method: &Method, url: &str, start: u64) -> Result<Response<Body>, RequestError> {
         let token = self.token.get().filter(|_| is_hub(&self.hub.endpoint, url));
         let response = self.send_with(token, method, url, start)?;

@@ -35,16 +35,16 @@ pub(super) fn download(
     let refuse = |problem| Err(HubError::Download { url: remote.url.clone(), problem }.into());
     let mut partial = PartialDownload::start(blob, remote.bytes).map_err(&failed)?;
 
-    let mut arrived = partial.file().metadata().map_err(&failed)?.len();
-    let (mut furthest, mut retries) = (arrived, Retries::new(client.hub));
-    while remote.bytes.is_none_or(|bytes| arrived < bytes) {
+    let mut received = partial.file().metadata().map_err(&failed)?.len();
+    let (mut furthest, mut retries) = (received, Retries::new(client.hub));
+    while remote.bytes.is_none_or(|bytes| received < bytes) {
         let failure =
-            transfer(client, remote, partial.file(), &mut arrived, bar).map_err(&failed)?;
+            transfer(client, remote, partial.file(), &mut received, bar).map_err(&failed)?;
         if failure.is_none() && remote.bytes.is_none() {
             break;
         }
-        if arrived > furthest {
-            (furthest, retries) = (arrived, Retries::new(client.hub));
+        if received > furthest {
+            (furthest, retries) = (received, Retries::new(client.hub));
             continue;
         }
         let failure = failure.unwrap_or(RequestError::transient("the server sent no more"));
@@ -52,7 +52,7 @@ pub(super) fn download(
             partial.keep().map_err(&failed)?;
             let whole = remote.bytes.map_or(String::new(), |bytes| format!(" of {bytes}"));
             let cause = failure.cause;
-            return refuse(format!("it was cut short after {arrived}{whole} bytes ({cause})"));
+            return refuse(format!("it was cut short after {received}{whole} bytes ({cause})"));
         }
     }
 
@@ -80,15 +80,15 @@ fn transfer(
     client: &Client,
     remote: &RemoteFile,
     file: &mut File,
-    arrived: &mut u64,
+    received: &mut u64,
     bar: &ProgressBar,
 ) -> io::Result<Option<RequestError>> {
-    let (body, start) = match client.read(&remote.url, *arrived) {
+    let (body, start) = match client.read(&remote.url, *received) {
         Ok(answer) => answer,
         Err(failure) => return Ok(Some(failure)),
     };
     file.set_len(start)?;
-    *arrived = file.seek(SeekFrom::Start(start))?;
+    *received = file.seek(SeekFrom::Start(start))?;
     // Read at most one extra byte: enough to detect a wrong size, without filling the disk.
     let room = remote.bytes.map_or(u64::MAX, |bytes| (bytes - start).saturating_add(1));
     let (mut body, mut piece) = (body.take(room), vec![0; PIECE_BYTES]);
@@ -97,8 +97,8 @@ fn transfer(
             Ok(0) => return Ok(None),
             Ok(count) => {
                 file.write_all(&piece[..count])?;
-                *arrived += count as u64;
-                bar.set_position(*arrived);
+                *received += count as u64;
+                bar.set_position(*received);
             }
             Err(failure) => return Ok(Some(RequestError::transient(failure))),
         }

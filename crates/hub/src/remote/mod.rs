@@ -92,8 +92,7 @@ fn fetch(client: &Client, repository: &Repository, remote: &RemoteFile, path: &P
     if !is_complete(&blob) {
         let name = format!("{} of {name}", path.file_name().unwrap_or_default().display());
         let downloaded = download(client, remote, &blob, &name);
-        // Without working locks, another process may have finished first and removed our partial
-        // file.
+        // Without working locks, another process may have finished and removed our partial file.
         if !is_complete(&blob) && !is_complete(path) {
             downloaded?;
         }

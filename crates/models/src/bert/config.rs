@@ -3,7 +3,7 @@
 use std::{io::Write, path::Path};
 
 use serde_json::{Value, json};
-use tealight_core::{Activation, Parameter, Result};
+use tealight_core::{Activation, ErrorKind, Parameter, Result};
 use tealight_nn::{FileError, Module, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     MAX_LAYERS, MAX_SIZE,
     pretrained::{
-        BaseNames, Config, PretrainedError,
+        BaseNames, Config, bad_config,
         settings::{Object, Settings, numbered_labels},
     },
 };
@@ -77,19 +77,22 @@ impl BertConfig {
     /// Reads a `config.json`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let unusable = |problem| PretrainedError::BadConfig { path: path.into(), problem };
+        let unusable = |problem| bad_config(path, problem);
         let text = read_text(path, SETTINGS_LIMIT_BYTES).map_err(FileError::io("read", path))?;
         let json: Object =
             serde_json::from_str(&text).map_err(|cause| unusable(cause.to_string()))?;
         let Some(model_type) = json.get("model_type") else {
-            return Err(unusable("it has no `model_type`, such as \"bert\"".into()).into());
+            return Err(unusable("it has no `model_type`, such as \"bert\"".into()));
         };
         let Some(family) = [&BERT, &DISTILBERT].into_iter().find(|own| model_type == own.name)
         else {
-            let found = model_type.to_string();
-            return Err(PretrainedError::UnknownArchitecture { path: path.into(), found }.into());
+            return Err(ErrorKind::File.error(format!(
+                "{}: `model_type` is {model_type}, and tealight builds \"bert\" and \"distilbert\". \
+                 Choose a model of one of those types",
+                path.display()
+            )));
         };
-        Ok(Self::base(family).with_settings(json).map_err(unusable)?)
+        Self::base(family).with_settings(json).map_err(unusable)
     }
 
     /// Sets the number of rows in the word embedding.
@@ -117,8 +120,7 @@ impl BertConfig {
         Self { labels: labels.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Sets the [`Answerer`](crate::Answerer) threshold to save with the model; `None` changes
-    /// nothing.
+    /// Sets the no-answer threshold that is saved with the model; `None` changes nothing.
     pub fn with_no_answer_threshold(mut self, threshold: impl Into<Option<f32>>) -> Self {
         self.json.extend(threshold.into().map(|value| (NO_ANSWER_THRESHOLD.into(), value.into())));
         self

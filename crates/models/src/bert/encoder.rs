@@ -1,10 +1,9 @@
 use std::sync::OnceLock;
 
-use tealight_core::{Device, Error, Result, Tensor, internal::ParameterExt};
+use tealight_core::{Device, Error, ErrorKind, Result, Tensor, internal::ParameterExt};
 use tealight_nn::{Adapters, Block, EncoderBlock, Layer, Model, Module, Parts};
 
 use super::{BertConfig, config::Sizes, embeddings::Embeddings};
-use crate::pretrained::PretrainedError;
 
 /// The encoder of BERT or of DistilBERT: packed ids `[tokens]` to `[tokens, width]`.
 ///
@@ -63,22 +62,23 @@ impl Bert {
         &self.config
     }
 
-    /// Fails if pretrained weights were expected but not loaded: the output would be silently
-    /// wrong.
+    /// Fails if the pretrained weights were not loaded: the output would be silently wrong.
     fn expect_loaded(&self) -> Result<()> {
         let (Some(name), None) = (&self.config.required_weights, self.is_loaded.get()) else {
             return Ok(());
         };
-        let mut own = self.named_parameters().into_iter();
-        match own.find(|(name, own)| own.is_as_initialised() && !Adapters::is_adapter(name)) {
-            Some((parameter, _)) => {
-                Err(PretrainedError::NotLoaded { name: name.clone(), parameter }.into())
-            }
-            None => {
-                self.is_loaded.get_or_init(|| ());
-                Ok(())
+        for (path, parameter) in self.named_parameters() {
+            if parameter.is_as_initialised() && !Adapters::is_adapter(&path) {
+                return Err(ErrorKind::Model.error(format!(
+                    "the model was built from the configuration of `{name}`, but its `{path}` is \
+                     still random. Call `Pretrained::load` on it first, with weights that lack \
+                     nothing. To start from random weights, build it from \
+                     `BertConfig::with_random_weights`"
+                )));
             }
         }
+        self.is_loaded.get_or_init(|| ());
+        Ok(())
     }
 }
 

@@ -84,11 +84,8 @@ impl BertForSequenceClassification {
     }
 
     fn pooler_name(&self) -> &'static str {
-        if self.bert.config().family.is_distilled() {
-            "pre_classifier"
-        } else {
-            "bert.pooler.dense"
-        }
+        let is_distilled = self.bert.config().family.is_distilled();
+        if is_distilled { "pre_classifier" } else { "bert.pooler.dense" }
     }
 }
 

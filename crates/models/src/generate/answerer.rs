@@ -85,8 +85,7 @@ impl Answerer {
         Ok(self.choose(context, &windows, &logits, self.no_answer_threshold))
     }
 
-    /// Calls `receive` with each question and its answer, in order. Memory use is that of a few
-    /// batches.
+    /// Calls `receive` with each question and its answer, in order, in bounded memory.
     pub fn answer_each(
         &self,
         model: &impl Model,
@@ -195,12 +194,8 @@ impl Answerer {
         if threshold.is_some_and(|threshold| no_answer_score - score > threshold) {
             bytes = 0..0;
         }
-        Answer {
-            text: context.get(bytes.clone()).unwrap_or_default().into(),
-            bytes,
-            score,
-            no_answer_score,
-        }
+        let text = context.get(bytes.clone()).unwrap_or_default().into();
+        Answer { text, bytes, score, no_answer_score }
     }
 
     /// Checks the options. Answering checks them too.

@@ -2,18 +2,17 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use tealight_core::{Error, Result};
+use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{Adapters, FileError, Module, TensorFile};
 
-use super::{BaseNames, Config, ModelFolder, PretrainedError, WEIGHTS_FILE};
+use super::{BaseNames, Config, ModelFolder, WEIGHTS_FILE};
 
 /// The names of a norm's parameters, and those in files that were converted from TensorFlow.
 const OLD_NAMES: [(&str, &str); 2] =
     [("LayerNorm.weight", "LayerNorm.gamma"), ("LayerNorm.bias", "LayerNorm.beta")];
 const LISTED_NAMES: usize = 8;
 
-/// What [`Pretrained::load`](crate::Pretrained::load) did and did not find. Displays as a few
-/// lines.
+/// What [`Pretrained::load`](crate::Pretrained::load) did and did not find, for printing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "it names the weights that are still random"]
 pub struct LoadReport {
@@ -67,14 +66,15 @@ impl fmt::Display for LoadReport {
 impl<C: Config> ModelFolder<C> {
     pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
         let (path, model_type) = (&self.weights, self.config.model_type());
-        let wrong =
-            |problem| Error::from(PretrainedError::WrongWeights { path: path.into(), problem });
+        let wrong = |problem: String| {
+            ErrorKind::File.error(format!("{} does not fit the model: {problem}", path.display()))
+        };
         let file = match path.ends_with(WEIGHTS_FILE) {
             true => TensorFile::open_model(path).map_err(with_advice)?,
             false => TensorFile::open_pytorch(path)?,
         };
-        let (mut unused, mut parameters) =
-            (BTreeSet::from_iter(file.names()), model.named_parameters());
+        let mut unused = BTreeSet::from_iter(file.names());
+        let mut parameters = model.named_parameters();
         parameters.retain(|(name, _)| !Adapters::is_adapter(name));
         if let Some(name) = unused.iter().find(|name| Adapters::is_adapter(name)) {
             return Err(wrong(format!(
@@ -96,8 +96,8 @@ impl<C: Config> ModelFolder<C> {
             let is_in_base = C::BASE.contains(&ours, name);
             // A head under the base model's prefix may be stored under the file's prefix too.
             let beside = name.strip_prefix(&ours).map(|rest| format!("{theirs}{rest}"));
-            let stored = [C::BASE.rename(name, &ours, &theirs)].into_iter().chain(beside);
-            match stored.flat_map(spellings).find_map(|stored| Some((file.shape(&stored)?, stored)))
+            let names = [C::BASE.rename(name, &ours, &theirs)].into_iter().chain(beside);
+            match names.flat_map(spellings).find_map(|stored| Some((file.shape(&stored)?, stored)))
             {
                 Some((shape, stored)) if shape == parameter.shape() => {
                     unused.remove(&stored);
@@ -128,9 +128,9 @@ fn spellings(name: String) -> impl Iterator<Item = String> {
 
 fn with_advice(error: Error) -> Error {
     match error.downcast_ref() {
-        Some(FileError::Damaged { .. }) => {
-            PretrainedError::DamagedWeights { problem: error.to_string() }.into()
-        }
+        Some(FileError::Damaged { .. }) => ErrorKind::File.error(format!(
+            "{error}. If a download was cut short, delete the file and fetch it again"
+        )),
         _ => error,
     }
 }

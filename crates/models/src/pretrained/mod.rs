@@ -1,6 +1,5 @@
 //! Opens, loads and saves model folders in the layout of `transformers`, for any architecture.
 
-mod error;
 mod load;
 mod names;
 mod save;
@@ -8,10 +7,9 @@ pub(crate) mod settings;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use error::PretrainedError;
 pub use load::LoadReport;
 pub(crate) use names::BaseNames;
-use tealight_core::{Parameter, Result};
+use tealight_core::{Error, ErrorKind, Parameter, Result};
 use tealight_data::PretrainedTokenizer;
 use tealight_hub::{FileSet, Hub, HubError, Need, snapshot};
 use tealight_nn::FileError;
@@ -73,10 +71,10 @@ impl<C: Config> ModelFolder<C> {
         };
         tealight_sys::finish_saving(&folder)?;
         let missing =
-            |file, advice| PretrainedError::MissingFile { model: text.to_string(), file, advice };
+            |file, advice| ErrorKind::File.error(format!("{text} has no {file}. {advice}"));
         if !folder.join(CONFIG_FILE).is_file() {
             let advice = "Give a model that `save_pretrained` or --out has finished writing";
-            return Err(missing(CONFIG_FILE, advice).into());
+            return Err(missing(CONFIG_FILE, advice));
         }
         let mut weights = WEIGHTS_FILES.iter().map(|file| folder.join(file));
         let weights = weights.find(|path| path.is_file()).ok_or_else(|| {
@@ -90,12 +88,15 @@ impl<C: Config> ModelFolder<C> {
         if ids > rows {
             let problem =
                 format!("`vocab_size` is {rows}, but the tokenizer beside it has {ids} ids");
-            return Err(
-                PretrainedError::BadConfig { path: folder.join(CONFIG_FILE), problem }.into()
-            );
+            return Err(bad_config(&folder.join(CONFIG_FILE), problem));
         }
         Ok(Self { name, folder, weights, config, tokenizer })
     }
+}
+
+pub(crate) fn bad_config(path: &Path, problem: String) -> Error {
+    let path = path.display();
+    ErrorKind::File.error(format!("{path}: {problem}. Mend the file, or choose another model"))
 }
 
 fn full_path(path: &Path) -> Result<PathBuf> {

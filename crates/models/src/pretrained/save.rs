@@ -8,8 +8,7 @@ use tealight_sys::{PARTIAL_PREFIX, warn};
 
 use super::{CONFIG_FILE, Config, ModelFolder, WEIGHTS_FILE, full_path};
 
-/// A subfolder, because `transformers` would otherwise apply the adapter to the merged weights
-/// again.
+/// A subfolder, or `transformers` would apply the adapter to the merged weights again.
 const ADAPTER_FOLDER: &str = "adapter";
 /// The class suffix of a base model without a head, whose names have no prefix.
 const BARE_CLASS_SUFFIX: &str = "Model";
@@ -53,8 +52,7 @@ impl<C: Config> ModelFolder<C> {
         adapters.save_for(&inner, &AdapterBase { name, task_type, rename, is_beside_model: true })
     }
 
-    /// Whether saving to `folder` overwrites this model. A run saves to a temporary subfolder
-    /// first.
+    /// Whether saving to `folder` overwrites this model. A run saves to a subfolder first.
     fn is_replaced_by(&self, folder: &Path) -> Result<bool> {
         let (folder, Ok(own)) = (full_path(folder)?, self.folder.canonicalize()) else {
             return Ok(false);

@@ -7,7 +7,7 @@ use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{FileError, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
-use crate::{MAX_LAYERS, MAX_SIZE, pretrained::PretrainedError};
+use crate::{MAX_LAYERS, MAX_SIZE, pretrained::bad_config};
 
 const VERSION: &str = "1";
 
@@ -92,7 +92,7 @@ impl TransformerConfig {
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let unusable = |problem| PretrainedError::BadConfig { path: path.into(), problem };
+        let unusable = |problem| bad_config(path, problem);
         let text = read_text(path, SETTINGS_LIMIT_BYTES).map_err(FileError::io("read", path))?;
         let foreign = |cause| unusable(format!("this is no Transformer's configuration: {cause}"));
         let json: serde_json::Value = serde_json::from_str(&text).map_err(foreign)?;
@@ -100,7 +100,7 @@ impl TransformerConfig {
             let problem = format!(
                 "its version is {found}, and this tealight reads \"{VERSION}\". Upgrade tealight"
             );
-            return Err(unusable(problem).into());
+            return Err(unusable(problem));
         }
         let config = Self::deserialize(json).map_err(foreign)?;
         config.check().map_err(|cause| unusable(cause.to_string()))?;

@@ -30,8 +30,7 @@ impl Transformer {
     /// inference pass.
     ///
     /// The sources are encoded as in training, with at most 1,024 ids. A translation ends at the
-    /// stop token, or at twice its source's length plus 10. An empty source gives an empty
-    /// translation.
+    /// stop token, or at twice its source's length plus 10. An empty source gives no ids.
     ///
     /// Sentences of similar length are batched up to the pass's [token limit](Pass::token_limit),
     /// and in smaller batches if memory runs out. Batching does not change a translation.

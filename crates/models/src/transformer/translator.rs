@@ -80,10 +80,8 @@ impl Translator {
             pairs.for_each(|(translation, reference)| bleu.add(&translation, reference));
             Result::<_>::Ok(())
         };
-        references
-            .iter()
-            .filter_map(|(source, _)| pending.push(source.clone()))
-            .try_for_each(&mut score)?;
+        let mut chunks = references.iter().filter_map(|(source, _)| pending.push(source.clone()));
+        chunks.try_for_each(&mut score)?;
         score(pending.sentences)?;
         Ok(bleu.score())
     }

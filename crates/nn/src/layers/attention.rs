@@ -52,8 +52,7 @@ impl MultiHeadAttention {
         Self { options: self.options.causal(), ..self }
     }
 
-    /// Cross-attention: each example's `queries` attend to its `memory`, which may be of any
-    /// length.
+    /// Cross-attention: each example's `queries` attend to its `memory`, of any length.
     ///
     /// For an empty memory the heads give zeros, so the result is the output projection's bias. For
     /// a padded memory, pass `memory.without_padding(&padding)?`.

@@ -52,8 +52,7 @@ impl DecoderBlock {
         Self { residual: Residual { is_pre_norm: true, ..self.residual }, ..self }
     }
 
-    /// The feed-forward activation. Default: [`Activation::Gelu`]; PyTorch's decoder layer has
-    /// ReLU.
+    /// The feed-forward activation. Default: [`Activation::Gelu`], where PyTorch has ReLU.
     #[must_use]
     pub fn activation(self, activation: Activation) -> Self {
         Self { feed_forward: self.feed_forward.activation(activation), ..self }

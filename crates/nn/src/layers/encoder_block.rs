@@ -54,8 +54,7 @@ impl EncoderBlock {
         Self { attention: self.attention.causal(), ..self }
     }
 
-    /// The feed-forward activation. Default: [`Activation::Gelu`]; PyTorch's encoder layer has
-    /// ReLU.
+    /// The feed-forward activation. Default: [`Activation::Gelu`], where PyTorch has ReLU.
     #[must_use]
     pub fn activation(self, activation: Activation) -> Self {
         Self { feed_forward: self.feed_forward.activation(activation), ..self }

@@ -69,8 +69,7 @@ impl SoftmaxHead {
         Self { bias: None, ..self }
     }
 
-    /// Under mixed precision, multiplies 16-bit inputs: see [`Tensor::mixed_logits`]. Default:
-    /// float32.
+    /// Uses [16-bit inputs](Tensor::mixed_logits) under mixed precision. Default: float32.
     #[must_use]
     pub fn mixed(self) -> Self {
         Self { is_mixed: true, ..self }

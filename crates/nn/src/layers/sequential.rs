@@ -42,8 +42,7 @@ impl Sequential {
     }
 
     /// The group size, if the plan runs every layer in the same groups and recomputes none. Each
-    /// group can then pass through all layers, so no intermediate output is built for the whole
-    /// batch.
+    /// group can then pass through all layers, with no intermediate output for the whole batch.
     fn planned_group_size(&self) -> Option<usize> {
         let first = self.layers.first()?.planned();
         let examples = first.examples_at_a_time.filter(|_| !first.is_recomputed)?;

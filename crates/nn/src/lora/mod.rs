@@ -193,8 +193,7 @@ impl Adapters {
         Ok(())
     }
 
-    /// Once weights are loaded, unfreezes the parameters that [`Lora::apply`] froze and no file
-    /// filled.
+    /// After loading, unfreezes the parameters that [`Lora::apply`] froze and no file filled.
     #[doc(hidden)]
     pub fn train_new_layers(&self) {
         if self.parameters.iter().any(|(_, parameter)| parameter.was_loaded()) {

@@ -1,12 +1,10 @@
-//! Keeps randomly initialised layers of a pretrained model, such as a new head, trainable under
-//! LoRA.
+//! Keeps a pretrained model's new layers, such as a new head, trainable under LoRA.
 
 use parking_lot::Mutex;
 use tealight_core::{Parameter, internal::ParameterExt};
 
-/// The parameters that [`Lora::apply`](super::Lora::apply) froze, each with whether it has been
-/// unfrozen since. All adapters share the list, because weights may be loaded later, and into only
-/// a part of the model.
+/// The parameters that LoRA froze, each with whether it has been unfrozen since. All adapters share
+/// the list, because weights may be loaded later, and into only a part of the model.
 #[derive(Default)]
 pub(super) struct FrozenByLora(Mutex<Vec<(Parameter, bool)>>);
 

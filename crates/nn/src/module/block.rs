@@ -60,7 +60,7 @@ impl<M: Module + ?Sized> Block<M> {
         self
     }
 
-    /// Runs in this precision, such as [`Precision::F32`] for a delicate layer in a mixed model.
+    /// Runs in this precision, such as [`Precision::F32`] for a layer that overflows in 16 bits.
     /// Default: the trainer's.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {

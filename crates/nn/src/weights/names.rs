@@ -36,8 +36,7 @@ impl TensorFile {
         let own_names = self.metadata(OWN_NAMES_KEY).map(serde_json::from_str);
         let mut own_names: BTreeMap<String, String> =
             own_names.and_then(Result::ok).unwrap_or_default();
-        // Compare layers and not parameters, since the model has no adapters before they are
-        // loaded.
+        // Compare layers, since the model has no adapter parameters before they are loaded.
         let is_own = |name: &String| {
             let layer = |own: &'_ String| format!("{prefix}{}", own.trim_end_matches("weight"));
             parameters.iter().any(|(own, _)| name.starts_with(&layer(own)))

@@ -15,8 +15,7 @@ pub(super) fn split_index(name: &str) -> Option<(&str, usize)> {
 }
 
 impl<'a> Stack<'a> {
-    /// Groups `name[0]`, `name[1]` and so on, of one shape, under `name`. Any other parameter is a
-    /// stack of one.
+    /// Groups `name[0]`, `name[1]` and so on, of one shape, under `name`. Others stay single.
     pub(super) fn all(parameters: &'a [(String, Parameter)]) -> Vec<Self> {
         let mut stacks: Vec<Self> = Vec::new();
         for (name, parameter) in parameters {

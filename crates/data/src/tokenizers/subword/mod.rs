@@ -49,7 +49,7 @@ struct Subwords {
     _charge: MemoryCharge,
 }
 
-#[expect(clippy::len_without_is_empty, reason = "the marks are always there")]
+#[expect(clippy::len_without_is_empty, reason = "the special tokens are always there")]
 impl SubwordTokenizer {
     /// Reads any `tokenizer.json`. Adds `<s>` and `</s>` if they are missing, and `<unk>` if
     /// unknown characters would be dropped. Truncation, padding and dropout are turned off.

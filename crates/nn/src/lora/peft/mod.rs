@@ -17,9 +17,8 @@ const WEIGHTS_FILE: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model.";
 
 impl Adapters {
-    /// Loads the adapters and fully trained layers from a folder that [`save`](Self::save) or PEFT
-    /// wrote, and freezes the rest. `model` must hold the base weights. After an error nothing has
-    /// changed.
+    /// Loads the adapters and fully trained layers that [`save`](Self::save) or PEFT wrote, and
+    /// freezes the rest. `model` must hold the base weights. If they do not fit, nothing changes.
     pub fn load(model: &(impl Module + ?Sized), folder: impl AsRef<Path>) -> Result<Self> {
         Self::of(model).expect_none()?;
         let lora = config::read(&folder.as_ref().join(CONFIG_FILE))?;
