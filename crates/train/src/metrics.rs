@@ -34,8 +34,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// Metrics from means over `targets` targets, for a [`validator`](crate::Trainer::validator) to
-    /// return.
+    /// Metrics from means over `targets` targets, for a [`validator`](crate::Trainer::validator).
     pub fn from_means<'a>(targets: usize, means: impl IntoIterator<Item = (&'a str, f64)>) -> Self {
         Self::of(targets, means.into_iter().map(|(name, mean)| (name, mean * targets as f64)))
     }

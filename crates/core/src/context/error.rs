@@ -5,7 +5,8 @@ use crate::{DType, Device, LayerName, OutOfMemory, Precision};
 /// The result of anything in tealight that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, where, and the way out. `Debug` prints the same readable message.
+/// What went wrong, where, and how to mend it. `Debug` prints the same readable message. Match on
+/// [`Error::kind`] to handle errors by their cause.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -33,9 +34,9 @@ pub enum Error {
         layer: LayerName,
         /// The op, such as `matmul`.
         operation: &'static str,
-        /// The type that it was given.
+        /// The type that the op was given.
         found: DType,
-        /// What it takes.
+        /// The type that the op takes.
         expected: &'static str,
     },
 
@@ -47,11 +48,11 @@ pub enum Error {
     LayersDoNotMeet {
         /// The earlier layer.
         producer: LayerName,
-        /// Its output's width.
+        /// The width of the earlier layer's output.
         gives: usize,
         /// The later layer.
         consumer: LayerName,
-        /// The width that it was built for.
+        /// The input width of the later layer.
         takes: usize,
     },
 
@@ -67,7 +68,7 @@ pub enum Error {
         layer: LayerName,
         /// `id` or `label`.
         what: &'static str,
-        /// The largest that was found.
+        /// The largest id that was found.
         id: u32,
         /// The layer's size.
         limit: usize,
@@ -105,7 +106,7 @@ pub enum Error {
     Thread {
         /// The layer that was running.
         layer: LayerName,
-        /// What happened, and the way out.
+        /// What happened, and how to mend it.
         problem: &'static str,
     },
 
@@ -134,7 +135,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     WeightsChanged {
-        /// Its name.
+        /// The parameter's name.
         parameter: String,
     },
 
@@ -226,7 +227,7 @@ pub enum Error {
         index: usize,
         /// The backward pass's value.
         computed: f32,
-        /// That of finite differences.
+        /// The estimate from finite differences.
         estimated: f32,
     },
 
@@ -246,7 +247,7 @@ pub enum Error {
     NoDevice {
         /// The device, as it was named.
         name: String,
-        /// Why not, and the way out.
+        /// Why it cannot be used, and what to do.
         reason: String,
     },
 
@@ -260,15 +261,15 @@ pub enum Error {
     UnsupportedPrecision {
         /// The card.
         device: Device,
-        /// Its product name.
+        /// The card's product name.
         name: String,
-        /// Its compute capability.
+        /// The card's compute capability.
         capability: (u32, u32),
         /// What was asked for.
         precision: Precision,
-        /// The major capability that this takes.
+        /// The major compute capability that the precision needs.
         needed: u32,
-        /// What the card can do.
+        /// A precision that the card supports.
         instead: &'static str,
     },
 

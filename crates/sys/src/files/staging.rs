@@ -19,8 +19,7 @@ use super::{
 
 /// The name of a saved model's weights.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
-/// It starts with [`PARTIAL_PREFIX`](super::PARTIAL_PREFIX), so a later run removes it after a
-/// crash.
+/// Starts with [`PARTIAL_PREFIX`](super::PARTIAL_PREFIX), so a later run removes it.
 const UNCOMMITTED: &str = ".tealight-partial-model";
 const COMMITTED: &str = ".tealight-next-model";
 
@@ -100,8 +99,7 @@ pub fn finish_saving(folder: &Path) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             lock => lock?,
         };
-        // Another process may be doing the same. Errors are ignored: some file systems have no
-        // locks.
+        // Another process may be doing the same. Some file systems have no locks.
         let _ = lock.lock();
         changes(folder)?.iter().try_for_each(|change| change.apply(folder))?;
         drop(lock);

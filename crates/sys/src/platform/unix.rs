@@ -73,8 +73,7 @@ impl Platform for Unix {
             // most become zeros.
             unsafe {
                 let page_bytes = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-                // Otherwise a later small allocation here would make a whole huge page resident
-                // again.
+                // Otherwise a later small allocation here would load a whole huge page.
                 advise(buffer, HUGE_PAGE_BYTES, libc::MADV_NOHUGEPAGE);
                 advise(buffer, page_bytes, libc::MADV_DONTNEED);
             }

@@ -57,8 +57,7 @@ impl Flags {
         })
     }
 
-    /// A resumed run takes its weights from the checkpoint, so a different `--model` would be
-    /// ignored.
+    /// A resumed run loads its checkpoint's weights, so another `--model` would be ignored.
     pub(super) fn expect_same_model(&self) -> Result<()> {
         let Some((then, folder)) = self.recorded_model().zip(self.out.as_ref()) else {
             return Ok(());

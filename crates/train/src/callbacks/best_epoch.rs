@@ -32,9 +32,8 @@ impl BestEpoch {
         Self { monitor, weights, state, is_validated: false, swapped: None }
     }
 
-    /// Call this before each `fit`. On the same data, it puts the last step's weights back, so that
-    /// the run continues exactly. If the data or the weights have changed, it forgets the best
-    /// epoch.
+    /// Call this before each `fit`. It puts the last step's weights back, so that the run continues
+    /// exactly. If the data or the weights have changed, it forgets the best epoch instead.
     pub fn start(&mut self, model: &[Parameter], is_same_data: bool) -> Result<()> {
         let swapped = self.swapped.take();
         if !is_same_data || swapped.as_ref().is_some_and(|then| *then != versions(model)) {
@@ -44,8 +43,7 @@ impl BestEpoch {
         swapped.map_or(Ok(()), |_| self.weights.swap_with(model))
     }
 
-    /// Scores on different data cannot be compared, so after a change the next epoch becomes the
-    /// best.
+    /// Scores on different data do not compare, so after a change the next epoch is the best.
     pub fn measure_on(&mut self, validation: Option<String>) {
         self.is_validated = validation.is_some();
         let Some(validation) = validation else { return };

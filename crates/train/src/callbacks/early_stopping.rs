@@ -59,9 +59,7 @@ impl Callback for EarlyStopping {
     }
 
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        self.record
-            .best_epoch
-            .map_or(Ok(()), |_| self.best_weights.give_to(&run.model().parameters()))
+        self.best_epoch().map_or(Ok(()), |_| self.best_weights.give_to(&run.model().parameters()))
     }
 
     fn state(&self) -> Option<String> {

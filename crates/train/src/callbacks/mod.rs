@@ -106,8 +106,7 @@ impl Run<'_> {
         self.history
     }
 
-    /// The model, for its parameters and summary. To call it, keep your own reference in the
-    /// callback.
+    /// The model's parameters and summary. To call the model, keep your own reference to it.
     pub fn model(&self) -> &dyn Module {
         self.model
     }

@@ -84,8 +84,7 @@ pub(super) fn set_aside(path: &Path) -> Result<()> {
     fs::rename(path, aside).map_err(FileError::io("rename", path))
 }
 
-/// Removes a checkpoint. A file that cannot be recognised as one may be the user's, so it is only
-/// renamed.
+/// Removes a checkpoint. An unrecognisable file may be the user's, so it is only renamed.
 pub(super) fn discard(path: &Path) -> Result<()> {
     if is_checkpoint(path) {
         return remove(path);

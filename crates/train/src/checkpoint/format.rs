@@ -27,8 +27,7 @@ const LOSSES: &str = "history.losses";
 /// A run's position in its data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Position {
-    /// The next batch of the current epoch. It may be past the last, if the epoch is not yet
-    /// closed.
+    /// The next batch of the current epoch. It is past the last until the epoch is closed.
     pub batch: usize,
     /// The number of batches in all epochs so far. It selects the dropout masks.
     pub batches_seen: u64,

@@ -83,8 +83,7 @@ impl ModelFiles<'_, '_> {
         self.extra_files.as_mut().map_or(Ok(()), |extra_files| (extra_files.save)(folder))
     }
 
-    /// Whether the folder has a file that must not be replaced, and that the program's might clash
-    /// with.
+    /// Whether the folder has a protected file that the program's files might clash with.
     fn has_other_files(&self, listed: &Manifest, prefix: &str) -> bool {
         let Some(extra_files) = &self.extra_files else { return false };
         let is_known = |name: &str| {

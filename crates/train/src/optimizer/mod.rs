@@ -262,8 +262,7 @@ impl Optimizer {
         if self.scales_loss && self.counters.loss_scale.halve() {
             return Ok(step);
         }
-        // The backward pass starts at the model's end, so the last bad gradient is nearest to the
-        // cause.
+        // Backward starts at the model's end, so the last bad gradient is nearest the cause.
         let first_bad = squares.iter().rposition(|square| !square.is_finite()).unwrap_or(0);
         let cause =
             format!("the gradient of `{}` is NaN or infinite", self.parameters[first_bad].name());

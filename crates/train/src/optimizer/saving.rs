@@ -67,8 +67,7 @@ impl Optimizer {
         }
     }
 
-    /// The moments of the parameters that have been updated, named `PARAMETER.MOMENT` by their
-    /// indices.
+    /// The moments of the updated parameters, named `PARAMETER.MOMENT` by their indices.
     fn used_moments(
         &self,
         moments: &[Vec<Parameter>],

@@ -110,8 +110,7 @@ impl Report {
         self.last_attempt.map_or(self.profiled.steps > 0, |then| then.elapsed() >= INTERVAL)
     }
 
-    /// Returns an error only if the previous attempt succeeded, so that a full disk is reported
-    /// once.
+    /// Returns only the first of consecutive errors, so that a full disk is reported once.
     pub fn write(&mut self, run: &RunState<'_>) -> Option<Error> {
         let page = Page { report: self, run };
         if self.steps == 0 && self.has_better_page(&page) {

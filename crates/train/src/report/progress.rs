@@ -7,7 +7,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tealight_core::Device;
-use tealight_sys::{Bytes, notice, notices_go_to_stderr};
+use tealight_sys::{Bytes, notice, notices_go_to_stderr, warn};
 
 use crate::{History, Metrics};
 
@@ -125,8 +125,13 @@ impl Progress {
         }
     }
 
-    /// Hides the bar while `work` runs, so that it can print.
-    pub fn suspend<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Sends a warning, even if progress is not shown.
+    pub fn warn(&self, message: String) {
+        self.suspend(|| warn(message));
+    }
+
+    /// Hides the bar while `work` prints.
+    fn suspend(&self, work: impl FnOnce()) {
         match &self.output {
             Output::Bar(bar) => bar.suspend(work),
             _ => work(),

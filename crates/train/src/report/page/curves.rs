@@ -183,8 +183,7 @@ fn by_epoch(history: &History, value: impl Fn(&Epoch) -> Option<f64>) -> Vec<Poi
     history.epochs.iter().filter_map(|epoch| Some((epoch.steps as f64, value(epoch)?))).collect()
 }
 
-/// The axis covers the means and `floor`, but not the ranges, so that an outlier does not flatten
-/// the curve.
+/// The axis covers the means and `floor`, not the ranges: an outlier would flatten the curve.
 fn chart(title: &str, curves: &[Curve], floor: Option<f64>, history: &History) -> Chart {
     let values =
         Axis::around(curves.iter().flat_map(Curve::drawn).map(|bucket| bucket.mean).chain(floor));

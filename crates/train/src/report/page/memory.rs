@@ -77,8 +77,7 @@ impl Page<'_> {
     }
 }
 
-/// Each sample holds until the next. The top band is drawn first, and lower bands are drawn over
-/// it.
+/// Each sample holds until the next. Lower bands are drawn over higher ones.
 fn draw_stacks(chart: &mut Chart, samples: &[(f64, MemoryBands)], [start, end]: [f64; 2]) {
     let stacks = samples.iter().map(|(_, stack)| stack);
     let most_in = |band: usize| stacks.clone().map(|stack| stack.0[band]).fold(0, usize::max);

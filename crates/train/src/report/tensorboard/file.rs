@@ -48,8 +48,7 @@ impl EventFile {
             logged = begin(file, source, history).map_err(FileError::io("write", &path))?;
             Ok(())
         })?;
-        // TensorBoard's Python reader stalls if its current file vanishes, so that one is only
-        // emptied.
+        // TensorBoard's Python reader stalls if its file vanishes, so the newest is only emptied.
         for (age, (_, old)) in earlier.iter().rev().filter(|(then, _)| *then < seconds).enumerate()
         {
             let cleared = if age == 0 { fs::write(old, []) } else { fs::remove_file(old) };

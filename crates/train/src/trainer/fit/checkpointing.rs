@@ -8,7 +8,6 @@ use std::{
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_data::Dataset;
 use tealight_nn::{Module, Summary, TensorFile};
-use tealight_sys::warn;
 
 use super::{Fit, Trainer, data_fact};
 use crate::{
@@ -127,35 +126,22 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         &mut self,
         plans: Vec<Option<SavedPlan>>,
     ) -> (Snapshot<'_, 'a>, Option<&mut Folder>) {
-        let Trainer {
-            workers,
-            optimizer,
-            position,
-            history,
-            callbacks,
-            best,
-            checkpoints,
-            folder,
-            ..
-        } = &mut *self.trainer;
-        let (recipe, parameters) = (&self.recipe, workers[0].passes.model.named_parameters());
-        let averaged = checkpoints.as_ref().map_or(1, |options| options.averaged);
-        let mut settings = optimizer.settings();
+        let trainer = &mut *self.trainer;
+        let averaged = trainer.checkpoints.as_ref().map_or(1, |options| options.averaged);
+        let mut settings = trainer.optimizer.settings();
         settings.push(("the number of checkpoints averaged".into(), averaged.to_string()));
-        (
-            Snapshot {
-                recipe,
-                settings,
-                parameters,
-                optimizer,
-                position,
-                history,
-                callbacks,
-                best,
-                plans,
-            },
-            folder.as_mut(),
-        )
+        let snapshot = Snapshot {
+            recipe: &self.recipe,
+            settings,
+            parameters: trainer.passes().model.named_parameters(),
+            optimizer: &mut trainer.optimizer,
+            position: &mut trainer.position,
+            history: &mut trainer.history,
+            callbacks: &mut trainer.callbacks,
+            best: &mut trainer.best,
+            plans,
+        };
+        (snapshot, trainer.folder.as_mut())
     }
 
     /// Saves a checkpoint. All processes must call this, and the first writes the file.
@@ -163,14 +149,12 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let Some(options) = self.trainer.checkpoints.clone() else { return Ok(None) };
         // Flush first, so that a run that resumes from this checkpoint finds all its events.
         self.log(|events, _| events.flush());
-        let (parallel, processes) =
-            (&self.trainer.parallel, self.trainer.parallel.processes.clone());
-        let plans =
-            Vec::from_iter(self.trainer.workers.iter().map(|worker| worker.planning.saved.clone()));
+        let Trainer { parallel, workers, optimizer, .. } = &*self.trainer;
+        let processes = parallel.processes.clone();
+        let plans = Vec::from_iter(workers.iter().map(|worker| worker.planning.saved.clone()));
         let (plans, is_sharded): (Vec<_>, Vec<_>) =
             processes.agree("saving", Ok((plans, parallel.is_sharded)))?.into_iter().unzip();
-        let shards =
-            parallel.shards(&self.trainer.optimizer.parameters, is_sharded.contains(&true));
+        let shards = parallel.shards(&optimizer.parameters, is_sharded.contains(&true));
 
         let (snapshot, folder) = self.snapshot(plans.concat());
         let write = |path: &Path, texts: &_| {
@@ -187,7 +171,7 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
     /// Training goes on after a failure, because the disk may have room for the next checkpoint.
     pub(super) fn save_or_warn(&mut self) {
         if let (Err(error), true) = (self.save(), self.trainer.parallel.processes.is_first()) {
-            self.progress.suspend(|| warn(format_args!("{error}. Training goes on")));
+            self.progress.warn(format!("{error}. Training goes on"));
         }
     }
 }

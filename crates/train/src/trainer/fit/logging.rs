@@ -7,15 +7,12 @@ use std::time::Instant;
 use tealight_core::{Error, ErrorKind, Result, internal::take_recent_footprint};
 use tealight_data::Batch;
 use tealight_nn::{Module, Summary};
-use tealight_sys::warn;
 
 use super::{Fit, Outcome, Trainer};
 use crate::{
     History, TrainError,
     checkpoint::Folder,
-    report::profile::profile_briefly,
-    report::tensorboard::EventLog,
-    report::{Report, RunState, Status},
+    report::{Report, RunState, Status, profile::profile_briefly, tensorboard::EventLog},
 };
 
 impl<M: Module> Fit<'_, '_, M> {
@@ -24,8 +21,7 @@ impl<M: Module> Fit<'_, '_, M> {
         report.as_ref().filter(|_| parallel.processes.is_first()).map_or(Ok(()), Report::check)
     }
 
-    /// Call this only once the run is certain to start, because it replaces an earlier run's
-    /// events.
+    /// Replaces an earlier run's events, so call this only once the run is certain to start.
     pub(super) fn start_logging(&mut self) {
         let Trainer { events, report, parallel, .. } = &*self.trainer;
         self.is_logging = parallel.processes.is_first() && (events.is_some() || report.is_some());
@@ -35,8 +31,7 @@ impl<M: Module> Fit<'_, '_, M> {
         }
     }
 
-    /// Trains on a batch. Also returns whether the step was profiled for the report, which slows
-    /// it.
+    /// Trains on a batch. Also returns whether the step was slowed by profiling for the report.
     pub(super) fn train_and_profile(&mut self, batch: &Batch) -> Result<(Outcome, bool)> {
         let Trainer { report, optimizer, history, .. } = &*self.trainer;
         let steps_left = optimizer.run_steps.map(|all| all.saturating_sub(history.steps()));
@@ -102,8 +97,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let Trainer { events, history, .. } = &mut *self.trainer;
         if let Some(Err(error)) = events.as_mut().map(|events| write(events, history)) {
             *events = None;
-            self.progress
-                .suspend(|| warn(format_args!("{error}. TensorBoard gets no more of this run")));
+            self.progress.warn(format!("{error}. TensorBoard gets no more of this run"));
         }
     }
 
@@ -124,7 +118,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let summary = Summary::new(passes.model(), passes.device, passes.precision);
         let plan = self.trainer.current_plan();
         if let Some(error) = report.write(&RunState { status, history, summary, plan, settings }) {
-            self.progress.suspend(|| warn(format_args!("{error}. The run is not affected")));
+            self.progress.warn(format!("{error}. The run is not affected"));
         }
         self.trainer.report = Some(report);
     }

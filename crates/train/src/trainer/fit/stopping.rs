@@ -62,8 +62,7 @@ impl<M: Module> Fit<'_, '_, M> {
         .into())
     }
 
-    /// For `work` that cannot be interrupted: saves first, and lets a signal end the process
-    /// meanwhile.
+    /// For `work` that cannot be interrupted: saves first, then lets a signal end the process.
     pub(super) fn with_signals_released<T>(
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T>,
