@@ -32,6 +32,7 @@ impl Dataset {
     }
 }
 
+/// The indices of the longest examples that fill one worker's batch.
 fn longest(source: &dyn Indexed, batching: &Batching) -> Result<Vec<usize>> {
     let workers = batching.workers;
     let (mut heap, mut tokens) = (BinaryHeap::new(), 0);

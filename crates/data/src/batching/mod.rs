@@ -1,6 +1,5 @@
 //! How a data set becomes the batches of an epoch.
 
-mod counts;
 mod longest;
 mod prefetch;
 mod sampler;
@@ -12,7 +11,7 @@ use sampler::BatchSampler;
 
 use crate::dataset::Source;
 use crate::error::{catch_panic, check_not_zero};
-use crate::{DataError, Dataset, Result};
+use crate::{DataError, Dataset, Field, Result};
 
 /// The queue's slots are allocated up front, and a deeper queue would not reduce waiting.
 const PREFETCH_LIMIT: usize = 1024;
@@ -142,5 +141,30 @@ impl Dataset {
             }
             Source::Stream(_) => Ok(batching.steps_per_epoch),
         }
+    }
+
+    /// How often each of `classes` ids is the first target, for class weights or a head's first
+    /// bias. It reads all the data, and ignores other ids.
+    ///
+    /// ```
+    /// # use tealight_data::{Dataset, Field};
+    /// let data = Dataset::from_arrays([Field::id_rows([7, 8, 9])], [Field::id_rows([2, 0, 2])])?;
+    /// assert_eq!(data.label_counts(3)?, [1, 0, 2]);
+    /// # Ok::<(), tealight_data::DataError>(())
+    /// ```
+    pub fn label_counts(&self, classes: usize) -> Result<Vec<u64>> {
+        let mut counts = vec![0; classes];
+        for batch in self.batches(&Batching::examples(256).shuffle(false), 0, 0)? {
+            let batch = batch?;
+            let labels = batch
+                .targets()
+                .first()
+                .and_then(Field::as_ids)
+                .ok_or_else(|| DataError::shape("label_counts needs targets that are ids"))?;
+            for &label in labels.iter().filter(|&&label| (label as usize) < classes) {
+                counts[label as usize] += 1;
+            }
+        }
+        Ok(counts)
     }
 }

@@ -8,8 +8,8 @@ use crate::{DataError, Example, Field, Result, Slot};
 /// Examples packed together: each [`Field`] holds that field of all of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batch {
-    inputs: Vec<Field>,
-    targets: Vec<Field>,
+    pub(super) inputs: Vec<Field>,
+    pub(super) targets: Vec<Field>,
     len: usize,
     pub(crate) first_example: usize,
     pub(crate) unknown_target: Option<u32>,
@@ -138,11 +138,6 @@ impl Batch {
             }
         }
         batch
-    }
-
-    pub(crate) fn example(&self, index: usize) -> Example {
-        let one = self.slice(index..index + 1);
-        Example::from_fields(one.inputs, one.targets)
     }
 
     pub(crate) fn from_one(example: Example) -> Result<Self> {

@@ -4,7 +4,6 @@ mod batch;
 mod buckets;
 mod example;
 mod field;
-mod hold_out;
 mod source;
 mod split;
 mod tensors;
@@ -20,9 +19,9 @@ pub(crate) use buckets::Buckets;
 pub use example::{Example, Slot};
 pub use field::Field;
 pub(crate) use field::Values;
-pub use hold_out::HoldOut;
 pub use source::Indexable;
 pub(crate) use source::{ExampleStream, Indexed, Source, blocks};
+pub use split::HoldOut;
 pub(crate) use split::{SplitRule, partition_point, sample};
 pub(crate) use views::{Selection, Subset};
 

@@ -96,7 +96,8 @@ impl Indexed for Batch {
     }
 
     fn get(&self, index: usize) -> Result<Example> {
-        Ok(self.example(index))
+        let one = self.slice(index..index + 1);
+        Ok(Example::from_fields(one.inputs, one.targets))
     }
 
     fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {

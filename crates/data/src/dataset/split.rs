@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{ExampleStream, Indexed, Selection, Source, Subset, blocks};
 use crate::io::{Cache, IndexWriter, Indices};
 use crate::random::random;
-use crate::{DataError, Dataset, HoldOut, Result};
+use crate::{DataError, Dataset, Result};
 
 /// Any constant would do, but changing it changes every user's validation set.
 const SAMPLE_KEY: u64 = u64::from_le_bytes(*b"held out");
@@ -135,6 +135,7 @@ pub(crate) fn partition_point(len: usize, before: impl Fn(usize) -> Result<bool>
     Ok(low)
 }
 
+/// How many of a group's examples are still to come, and how many of those to hold out.
 #[derive(Default)]
 struct Quota {
     unseen: usize,
@@ -177,4 +178,49 @@ pub(crate) fn sample(
         }
     }
     Ok([kept.finish()?, held_out.finish()?])
+}
+
+/// The share that a split holds out. A plain fraction, such as `0.2`, converts to one.
+///
+/// ```
+/// # use tealight_data::{Dataset, Field, HoldOut};
+/// let dataset = Dataset::from_arrays([Field::id_rows(Vec::from_iter(0..1000))], [])?;
+/// let (_, validation) = dataset.split(HoldOut::new(0.2).at_most(50));
+/// assert_eq!(validation.len(), Some(50));
+/// # Ok::<(), tealight_data::DataError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct HoldOut {
+    fraction: f64,
+    most_examples: Option<usize>,
+}
+
+impl HoldOut {
+    /// A fraction from 0 to below 1.
+    pub fn new(fraction: f64) -> Self {
+        Self { fraction, most_examples: None }
+    }
+
+    /// Limits the number of held-out examples, which lowers the fraction for large data. The limit
+    /// is approximate where whole lines or paragraphs are held out. Default: no limit.
+    pub fn at_most(self, examples: impl Into<Option<usize>>) -> Self {
+        Self { most_examples: examples.into(), ..self }
+    }
+
+    /// The fraction that is held out of a data set with this many examples.
+    pub fn fraction_of(self, examples: usize) -> f64 {
+        match self.most_examples {
+            Some(most) if self.fraction < 1.0 && self.fraction * examples as f64 > most as f64 => {
+                most as f64 / examples as f64
+            }
+            _ => self.fraction,
+        }
+    }
+}
+
+impl From<f64> for HoldOut {
+    fn from(fraction: f64) -> Self {
+        Self::new(fraction)
+    }
 }

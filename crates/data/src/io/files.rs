@@ -1,6 +1,6 @@
 //! The files that a reader reads, and the options that all readers share.
 
-use std::io::{Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -135,19 +135,10 @@ impl InputFile {
 
     /// Adds the content and its encoding to `fingerprint`. Returns the content's size in bytes.
     pub fn hash_into(&self, fingerprint: &mut Fingerprint) -> Result<u64> {
-        let (mut reader, mut piece) = (self.open()?, Vec::with_capacity(HASHED_PIECE_BYTES));
-        let (mut hash, mut size) = (Xxh3::new(), 0);
-        let failed = |cause| DataError::io("read", &self.path, cause);
-        while (&mut reader)
-            .take(HASHED_PIECE_BYTES as u64)
-            .read_to_end(&mut piece)
-            .map_err(failed)?
-            > 0
-        {
-            hash.update(&piece);
-            size += piece.len() as u64;
-            piece.clear();
-        }
+        let mut reader = BufReader::with_capacity(HASHED_PIECE_BYTES, self.open()?);
+        let mut hash = Xxh3::new();
+        let size = io::copy(&mut reader, &mut hash)
+            .map_err(|cause| DataError::io("read", &self.path, cause))?;
         let encoding = self.named_encoding()?.unwrap_or(encoding_rs::UTF_8);
         *fingerprint = fingerprint.number(hash.digest()).text(encoding.name());
         Ok(size)

@@ -124,16 +124,13 @@ impl Records {
 
     /// The bytes in all records before `index`, which may be [`len`](Self::len).
     pub fn bytes_before(&self, index: usize) -> Result<u64> {
-        Ok(self.entries(index..index + 1)?[0].0)
+        let mut entry = [0; ENTRY_BYTES];
+        self.blob.read_into(self.entry_start(index), &mut entry).map(|()| parse_entry(entry).0)
     }
 
     pub fn tags(&self, range: Range<usize>) -> Result<Vec<usize>> {
-        Ok(self.entries(range)?.into_iter().map(|(_, tag)| tag as usize).collect())
-    }
-
-    fn entries(&self, range: Range<usize>) -> Result<Vec<(u64, u32)>> {
         let bytes = self.blob.read(self.entry_start(range.start)..self.entry_start(range.end))?;
-        Ok(bytes.as_chunks().0.iter().copied().map(parse_entry).collect())
+        Ok(bytes.as_chunks().0.iter().map(|&entry| parse_entry(entry).1 as usize).collect())
     }
 
     fn entry_start(&self, index: usize) -> u64 {

@@ -13,9 +13,8 @@ use tealight_sys::{Bytes, notice, notices_go_to_stderr};
 
 use super::{
     cache_error,
-    client::{Client, RemoteFile},
+    client::{Client, RemoteFile, RequestError, Retries},
     partial::PartialDownload,
-    retries::{RequestError, Retries},
 };
 use crate::HubError;
 

@@ -4,7 +4,6 @@ mod address;
 mod client;
 mod download;
 mod partial;
-mod retries;
 
 use std::{
     fs::{self, File, TryLockError},

@@ -1,5 +1,5 @@
 use super::{Check, KernelArgs};
-use crate::{DType, DropoutMask, Location, Result, View, ViewMut, Work};
+use crate::{DType, Location, Result, View, ViewMut, Work};
 
 /// The index of no row, and the label of no class.
 pub const NONE: u32 = u32::MAX;
@@ -91,4 +91,19 @@ pub fn random_bits(key: [u32; 2], counter: u32) -> u32 {
     bits = (bits ^ (bits >> 16) ^ key[1]).wrapping_mul(0x85eb_ca6b);
     bits = (bits ^ (bits >> 13)).wrapping_mul(0xc2b2_ae35);
     bits ^ (bits >> 16)
+}
+
+/// The mask of a [`Dropout`], which other kernels can also apply.
+#[derive(Clone, Copy)]
+pub struct DropoutMask<'a> {
+    /// `[rows, 2]` of u32: each row's key for [`random_bits`].
+    pub keys: View<'a>,
+    pub threshold: u32,
+    pub scale: f32,
+}
+
+impl DropoutMask<'_> {
+    pub(crate) fn check(&self, check: Check, rows: usize) -> Result<()> {
+        check.typed("the mask's keys", self.keys, DType::U32, 2 * rows)
+    }
 }

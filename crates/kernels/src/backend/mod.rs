@@ -2,14 +2,12 @@
 
 #[cfg(feature = "candle")]
 mod candle;
-mod recording;
 mod transfer;
 
-use std::sync::Arc;
+use std::{marker::PhantomData, sync::Arc};
 
 #[cfg(feature = "candle")]
 pub use candle::check_candle;
-pub use recording::Recording;
 pub use transfer::Transfer;
 
 use crate::{
@@ -115,6 +113,12 @@ impl Backend {
         self.0.limit_cache(bytes)
     }
 
+    /// Starts a [`Recording`].
+    pub fn record(&self) -> Recording<'_> {
+        self.0.begin_recording();
+        Recording(self, PhantomData)
+    }
+
     /// Waits for the device, then frees idle memory and the backend's own workspace.
     pub fn release(&self) -> Result<()> {
         self.0.release()
@@ -133,3 +137,24 @@ macro_rules! checked_kernels {
     };
 }
 kernel_table!(checked_kernels);
+
+/// Collects this thread's products and recurrent steps on one device. Until the recording ends, it
+/// keeps their buffers allocated, and any other use of a card by this thread is an error.
+///
+/// A card replays a sequence of calls that it has seen before, with the same sizes and addresses,
+/// as one CUDA graph. The CPU runs each call at once.
+#[must_use = "a card runs nothing of a recording that is dropped"]
+pub struct Recording<'a>(&'a Backend, PhantomData<*const ()>);
+
+impl Recording<'_> {
+    /// Queues the calls.
+    pub fn run(self) -> Result<()> {
+        self.0.0.run_recording()
+    }
+}
+
+impl Drop for Recording<'_> {
+    fn drop(&mut self) {
+        self.0.0.drop_recording();
+    }
+}

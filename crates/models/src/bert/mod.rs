@@ -1,7 +1,6 @@
 //! BERT and DistilBERT, whose parameters have the names that `transformers` gives them.
 
 mod config;
-mod embeddings;
 mod encoder;
 mod family;
 mod heads;

@@ -6,7 +6,6 @@ use tealight_core::{Error, ErrorKind, Pass, Result};
 use tealight_data::{Batch, Question, SlidingWindows, Squad, Window};
 use tealight_nn::Model;
 
-use super::span::{Span, best_span, loss};
 use crate::SquadScores;
 
 /// As in the script that BERT was published with.
@@ -183,8 +182,7 @@ impl Answerer {
         threshold: Option<f32>,
     ) -> Answer {
         let spans = windows.iter().zip(logits).filter_map(|(window, logits)| {
-            let Span { first, last, score } =
-                best_span(logits, window.context(), self.max_answer_tokens)?;
+            let (first, last, score) = best_span(logits, window.context(), self.max_answer_tokens)?;
             Some((window.bytes(first, last)?, score))
         });
         let best = spans.reduce(|best, next| if next.1 > best.1 { next } else { best });
@@ -211,4 +209,28 @@ impl Answerer {
             _ => Ok(()),
         }
     }
+}
+
+/// The first token, the last token and the score of the best span of at most `max_tokens` within
+/// `context`. Ties go to the earliest.
+fn best_span(
+    logits: &[[f32; 2]],
+    context: Range<usize>,
+    max_tokens: usize,
+) -> Option<(usize, usize, f32)> {
+    let spans = context.clone().flat_map(|first| {
+        let span = move |last: usize| (first, last, logits[first][0] + logits[last][1]);
+        (first..context.end).take(max_tokens).map(span)
+    });
+    spans.reduce(|best, next| if next.2 > best.2 { next } else { best })
+}
+
+/// The mean of the two cross-entropies, as in training.
+fn loss(logits: &[[f32; 2]], labels: [usize; 2]) -> f64 {
+    let cross_entropy = |end: usize| {
+        let logits = || logits.iter().map(|pair| f64::from(pair[end]));
+        let largest = logits().fold(f64::NEG_INFINITY, f64::max);
+        largest + logits().map(|logit| (logit - largest).exp()).sum::<f64>().ln()
+    };
+    (0..2).map(|end| cross_entropy(end) - f64::from(logits[labels[end]][end])).sum::<f64>() / 2.0
 }

@@ -3,7 +3,6 @@
 mod answerer;
 mod beam;
 mod sampling;
-mod span;
 
 pub use answerer::{Answer, Answerer};
 pub use beam::{BeamSearch, Beams};

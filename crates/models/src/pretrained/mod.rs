@@ -13,9 +13,9 @@ use tealight_core::{Error, ErrorKind, Parameter, Result};
 use tealight_data::PretrainedTokenizer;
 use tealight_hub::{FileSet, Hub, HubError, Need, snapshot};
 use tealight_nn::FileError;
+use tealight_sys::WEIGHTS_FILE;
 
 const CONFIG_FILE: &str = "config.json";
-const WEIGHTS_FILE: &str = "model.safetensors";
 /// The first that exists is read.
 const WEIGHTS_FILES: [&str; 2] = [WEIGHTS_FILE, "pytorch_model.bin"];
 

@@ -1,7 +1,6 @@
 //! The encoder-decoder Transformer.
 
 mod config;
-mod names;
 mod preset;
 mod translation;
 mod translator;
@@ -128,12 +127,12 @@ impl Module for Transformer {
     fn visit(&self, parts: &mut Parts) {
         parts.add("embedding", &self.embedding);
         parts.add("dropout", &self.dropout);
-        let renames = [names::ENCODER_BLOCK, names::BOTH_BLOCKS].concat();
+        let renames = [ENCODER_BLOCK, BOTH_BLOCKS].concat();
         for (index, block) in self.encoder.iter().enumerate() {
             parts.add_renamed(&format!("encoder.layers.{index}"), block, &renames);
         }
         parts.add("encoder.norm", &self.encoder_norm);
-        let renames = [names::DECODER_BLOCK, names::BOTH_BLOCKS].concat();
+        let renames = [DECODER_BLOCK, BOTH_BLOCKS].concat();
         for (index, block) in self.decoder.iter().enumerate() {
             parts.add_renamed(&format!("decoder.layers.{index}"), block, &renames);
         }
@@ -155,3 +154,33 @@ impl Model for Transformer {
         self.logits(&tokens)
     }
 }
+
+/// The parts of a block, and what PyTorch's `nn.Transformer` calls them.
+type Renames = &'static [(&'static str, &'static str)];
+
+const ENCODER_BLOCK: Renames = &[("feed_forward_norm", "norm2")];
+const DECODER_BLOCK: Renames = &[
+    ("cross_attention.query.weight", "multihead_attn.in_proj_weight[0]"),
+    ("cross_attention.key.weight", "multihead_attn.in_proj_weight[1]"),
+    ("cross_attention.value.weight", "multihead_attn.in_proj_weight[2]"),
+    ("cross_attention.query.bias", "multihead_attn.in_proj_bias[0]"),
+    ("cross_attention.key.bias", "multihead_attn.in_proj_bias[1]"),
+    ("cross_attention.value.bias", "multihead_attn.in_proj_bias[2]"),
+    ("cross_attention.output", "multihead_attn.out_proj"),
+    ("cross_attention", "multihead_attn"),
+    ("cross_attention_norm", "norm2"),
+    ("feed_forward_norm", "norm3"),
+];
+const BOTH_BLOCKS: Renames = &[
+    ("attention.query.weight", "self_attn.in_proj_weight[0]"),
+    ("attention.key.weight", "self_attn.in_proj_weight[1]"),
+    ("attention.value.weight", "self_attn.in_proj_weight[2]"),
+    ("attention.query.bias", "self_attn.in_proj_bias[0]"),
+    ("attention.key.bias", "self_attn.in_proj_bias[1]"),
+    ("attention.value.bias", "self_attn.in_proj_bias[2]"),
+    ("attention.output", "self_attn.out_proj"),
+    ("attention", "self_attn"),
+    ("attention_norm", "norm1"),
+    ("feed_forward.expand", "linear1"),
+    ("feed_forward.contract", "linear2"),
+];

@@ -1,6 +1,6 @@
 use tealight_core::{Activation, Error, Result, Rows, Tensor, internal::LayerIdentity};
 
-use super::residual::Residual;
+use super::layer_norm::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
 
 /// Causal self-attention, attention to a memory and a [`FeedForward`], each with a residual and a

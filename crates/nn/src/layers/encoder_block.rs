@@ -1,6 +1,6 @@
 use tealight_core::{Activation, Result, Tensor, internal::LayerIdentity};
 
-use super::residual::Residual;
+use super::layer_norm::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
 
 /// Self-attention and then a [`FeedForward`], each with a residual and a [`LayerNorm`].

@@ -29,7 +29,6 @@ mod head;
 mod lambda;
 mod layer_norm;
 mod recurrent;
-mod residual;
 mod sequential;
 
 pub use attention::MultiHeadAttention;

@@ -1,14 +1,12 @@
 //! Low-rank adaptation: trains a product of two small matrices that is added to a frozen weight.
 
 mod adapter;
-mod new_layers;
 mod peft;
 
 use std::{fmt, path::Path, sync::Arc};
 
 pub(crate) use adapter::AdapterSlot;
-use adapter::{Adapter, Settings};
-use new_layers::FrozenByLora;
+use adapter::{Adapter, FrozenByLora, Settings};
 pub use peft::AdapterBase;
 use tealight_core::{Error, ErrorKind, Parameter, Result, internal::ParameterExt};
 

@@ -83,8 +83,7 @@ pub trait Module: Send + Sync + 'static {
     /// Each layer's type, device, shape, parameter count and bytes. `Trainer::summary` shows them
     /// on the trainer's device and in its precision.
     fn summary(&self) -> Summary {
-        let tree = ModuleTree::of(self);
-        Summary::of_tree(&tree, tree.default_device(), Precision::F32)
+        Summary::new(self, ModuleTree::of(self).default_device(), Precision::F32)
     }
 
     /// Writes the weights as a safetensors file that PyTorch's `load_state_dict` takes. An existing

@@ -37,10 +37,7 @@ impl Summary {
     /// The layers of a prepared model whose passes run on `device`, in `precision`.
     #[doc(hidden)]
     pub fn new(model: &(impl Module + ?Sized), device: Device, precision: Precision) -> Self {
-        Self::of_tree(&ModuleTree::of(model), device, precision)
-    }
-
-    pub(crate) fn of_tree(tree: &ModuleTree, device: Device, precision: Precision) -> Self {
+        let tree = ModuleTree::of(model);
         let layers = tree.layers.iter().enumerate();
         let shown = layers.filter(|(_, layer)| !layer.has_children || !layer.parameters.is_empty());
         let rows = shown.map(|(index, layer)| {

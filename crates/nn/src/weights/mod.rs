@@ -61,14 +61,6 @@ pub(crate) fn save_with(
     TensorFile::write(path, &metadata, &Vec::from_iter(entries), false)
 }
 
-impl TensorFile {
-    /// Opens a model's safetensors file, and checks its format's version.
-    pub fn open_model(path: &Path) -> Result<Self> {
-        let file = Self::open(path)?;
-        file.expect_version(VERSION_KEY, VERSION).map(|()| file)
-    }
-}
-
 pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()> {
     let file = TensorFile::open_model(path)?.named_for("", parameters);
     let stacks = Stack::all(parameters);

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     BLANK_CHECKSUM, CHECKSUM_START, FileError, HEADER_LIMIT_BYTES, LENGTH_BYTES, LFS_POINTER_START,
-    PIECE_BYTES,
+    PIECE_BYTES, VERSION, VERSION_KEY,
     source::{Layout, OpenFile, Stored, decoder},
     stack::split_index,
 };
@@ -64,6 +64,12 @@ impl TensorFile {
         });
         let metadata = header.metadata().clone().unwrap_or_default();
         Ok(Self { open: OpenFile::new(path, file)?, tensors: tensors.collect(), metadata })
+    }
+
+    /// Opens a model's safetensors file, and checks its format's version.
+    pub fn open_model(path: &Path) -> Result<Self> {
+        let file = Self::open(path)?;
+        file.expect_version(VERSION_KEY, VERSION).map(|()| file)
     }
 
     /// One entry of the header's metadata.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs,
     io::{self, BufReader, Read, Write},
     path::{Component, Path},
 };
@@ -95,16 +95,11 @@ pub(super) fn has_blocked_parent(folder: &Path, name: &str) -> bool {
 pub fn checksum(path: &Path) -> io::Result<String> {
     let digest = match fs::read_link(path) {
         Ok(target) => xxh3_64(target.as_os_str().as_encoded_bytes()),
-        Err(_) => digest(open_regular_file(path)?.0)?,
+        Err(_) => {
+            let (file, mut hasher) = (open_regular_file(path)?.0, Xxh3::new());
+            io::copy(&mut BufReader::with_capacity(1 << 16, file), &mut hasher)?;
+            hasher.digest()
+        }
     };
     Ok(format!("{digest:016x}"))
-}
-
-fn digest(file: File) -> io::Result<u64> {
-    let (mut hasher, mut piece) = (Xxh3::new(), Vec::with_capacity(1 << 16));
-    while (&file).take(1 << 16).read_to_end(&mut piece)? > 0 {
-        hasher.update(&piece);
-        piece.clear();
-    }
-    Ok(hasher.digest())
 }

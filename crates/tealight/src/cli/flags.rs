@@ -1,8 +1,10 @@
 //! The flags, as clap parses them.
 
-use std::{convert::Infallible, num::NonZeroUsize, path::PathBuf};
+use std::{convert::Infallible, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
-use super::{origin::Origin, values::SharedUsage};
+use parking_lot::Mutex;
+
+use super::{origin::Origin, values::Usage};
 use crate::{Device, MemoryLimit, Precision, Result, train::Workers};
 
 /// The flags of a training program. Add them to yours with `#[command(flatten)]`.
@@ -117,9 +119,9 @@ pub struct Flags {
     pub(super) profile: Option<PathBuf>,
 
     #[arg(skip)]
-    pub(super) usage: SharedUsage,
+    pub(super) usage: Arc<Mutex<Usage>>,
     #[arg(skip)]
-    pub(super) origin: Origin,
+    pub(super) origin: Arc<Origin>,
 }
 
 #[derive(Clone, Debug)]

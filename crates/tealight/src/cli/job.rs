@@ -1,19 +1,21 @@
 use std::{
     fmt,
+    fs::File,
     io::{Write, stderr, stdout},
     path::Path,
 };
 
+use tealight_sys::warn;
 use tealight_train::ExtraFiles;
 
 use super::{
     Flags, joined,
-    outputs::{LOG_FILE, PAGE_FILE},
+    outputs::{LOG_FILE, PAGE_FILE, expect_own_output},
     report,
 };
 use crate::{
     ErrorKind::{Setting, Stopped},
-    Module, Result,
+    FileError, Module, Profiler, Result,
     data::Dataset,
     train::{History, Trainer},
 };
@@ -21,16 +23,9 @@ use crate::{
 type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
 
 /// An error that ends the program early with exit status 0.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("stopped after --plan, or because the rest is the first worker's")]
 pub(super) struct EarlyExit;
-
-impl fmt::Display for EarlyExit {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("stopped after --plan, or because the rest is the first worker's")
-    }
-}
-
-impl std::error::Error for EarlyExit {}
 
 /// What [`Flags::fit`] needs to know from the program.
 #[must_use]
@@ -186,5 +181,27 @@ impl Flags {
             report::write(path, &job, history, &devices, trainer.current_plan().as_ref())
         })?;
         outcome
+    }
+
+    /// Runs `work`, and with `--profile` prints its tables and writes its trace, also if it fails.
+    ///
+    /// An error means that `work` has not run. A failure to write the trace is only a warning, so
+    /// that the run still saves its results.
+    fn profiled<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let Some(path) = self.profile.as_ref().filter(|_| joined().is_first()) else {
+            return Ok(work());
+        };
+        let profiler = Profiler::start()?;
+        let outcome = work();
+        let profile = profiler.finish();
+        let _ = writeln!(stderr(), "\n{profile}");
+        let write = |()| {
+            let written = File::create(path).and_then(|file| profile.write_trace(file));
+            written.map_err(FileError::io("write", path))
+        };
+        if let Err(error) = expect_own_output("--profile", path).and_then(write) {
+            warn(error);
+        }
+        Ok(outcome)
     }
 }

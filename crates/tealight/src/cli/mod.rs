@@ -27,7 +27,6 @@ mod flags;
 mod job;
 mod origin;
 mod outputs;
-mod profile;
 mod report;
 mod saved;
 mod values;

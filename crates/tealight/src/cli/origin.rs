@@ -1,9 +1,6 @@
 //! What a run's checkpoints record of its flags: the model that it started from, and its split.
 
-use std::{
-    path::Path,
-    sync::{Arc, OnceLock},
-};
+use std::{path::Path, sync::OnceLock};
 
 use tealight_sys::{checksum, finish_saving};
 
@@ -21,11 +18,8 @@ pub(super) const DEFAULT_FRACTION: f64 = 0.2;
 const VALIDATION_LIMIT: usize = 10_000;
 
 /// Each value is computed once, before the run changes its folder.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Origin(Arc<Cached>);
-
 #[derive(Debug, Default)]
-struct Cached {
+pub(super) struct Origin {
     given_model: OnceLock<String>,
     recorded_model: OnceLock<Option<String>>,
     validation_limit: OnceLock<Option<usize>>,
@@ -46,7 +40,7 @@ impl Flags {
     /// The limit that the resumed run used, or else the run of `--model`, so that a model is never
     /// validated on its training data. Version 0.1 had no limit, and recorded none.
     pub(super) fn validation_limit(&self) -> Option<usize> {
-        *self.origin.0.validation_limit.get_or_init(|| {
+        *self.origin.validation_limit.get_or_init(|| {
             let folders = self.out.iter().filter(|_| self.resume).chain(&self.model);
             let mut runs = folders.map(|folder| Checkpoints::new(folder).resume(true));
             let recorded = runs.find_map(|run| match run.attached(LIMIT_KEY).ok()? {
@@ -85,12 +79,12 @@ impl Flags {
             let run = Checkpoints::new(self.out.as_ref()?).resume(self.resume);
             run.attached(MODEL_KEY).ok()?
         };
-        self.origin.0.recorded_model.get_or_init(read).as_deref()
+        self.origin.recorded_model.get_or_init(read).as_deref()
     }
 
     fn given_model(&self) -> &str {
         let identify = || self.model.as_deref().map_or(NONE.into(), identity);
-        self.origin.0.given_model.get_or_init(identify)
+        self.origin.given_model.get_or_init(identify)
     }
 }
 

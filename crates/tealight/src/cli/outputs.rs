@@ -38,26 +38,10 @@ pub(super) fn record_arguments(matches: &clap::ArgMatches) {
     });
 }
 
-/// An output file that has its own flag.
-#[derive(Clone, Copy)]
-pub(super) enum Output {
-    Report,
-    Profile,
-}
-
-impl Output {
-    fn flag(self) -> &'static str {
-        match self {
-            Self::Report => "--report",
-            Self::Profile => "--profile",
-        }
-    }
-
-    /// Refuses a file that neither flag wrote.
-    pub fn expect_replaceable(self, path: &Path) -> Result<()> {
-        expect_replaceable(path, |file| Ok(is_trace(&file)? || is_report(File::open(path)?)))
-            .map_err(|error| ErrorKind::File.error(format!("{}: {error}", self.flag())))
-    }
+/// Refuses an existing file that neither `--report` nor `--profile` wrote. The error names `flag`.
+pub(super) fn expect_own_output(flag: &str, path: &Path) -> Result<()> {
+    expect_replaceable(path, |file| Ok(is_trace(&file)? || is_report(File::open(path)?)))
+        .map_err(|error| ErrorKind::File.error(format!("{flag}: {error}")))
 }
 
 fn is_trace(file: &File) -> io::Result<bool> {
@@ -79,7 +63,7 @@ impl Flags {
     /// The canonical paths of all files that the command line or the program names as inputs.
     pub(super) fn input_files(&self) -> Vec<PathBuf> {
         let shared = self.data.iter().chain(&self.targets).chain(&self.validation_targets);
-        let own = self.usage.inputs();
+        let own = self.usage.lock().inputs.clone();
         let named =
             shared.chain(&self.model).chain(&own).chain(ARGUMENTS.get().into_iter().flatten());
         let named = named.map(PathBuf::as_path).chain(self.validation_path());
@@ -100,13 +84,13 @@ impl Flags {
         }
         let is_shared = self.report.as_deref().and_then(canonical)
             == self.profile.as_deref().and_then(canonical);
-        for (output, path) in [(Output::Report, &self.report), (Output::Profile, &self.profile)] {
+        for (flag, path) in [("--report", &self.report), ("--profile", &self.profile)] {
             let Some(path) = path else { continue };
             if is_input(path) || is_shared || self.belongs_to_run(path) {
                 let expected = "a file of its own, and no data, weights or other file of a run";
-                return Err(Error::setting(output.flag(), path.display(), expected));
+                return Err(Error::setting(flag, path.display(), expected));
             }
-            output.expect_replaceable(path)?;
+            expect_own_output(flag, path)?;
             expect_writable(path).map_err(FileError::io("write", path))?;
         }
         Ok(())

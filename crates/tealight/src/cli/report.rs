@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Map, Value, json};
 
-use super::{Job, outputs::Output};
+use super::{Job, outputs::expect_own_output};
 use crate::{
     Device, FileError, Result,
     train::{History, Metrics, Plan},
@@ -49,7 +49,7 @@ pub(super) fn write(
         "processes": super::joined().count(),
         "recoveries": history.recoveries(),
     });
-    Output::Report.expect_replaceable(path)?;
+    expect_own_output("--report", path)?;
     fs::write(path, format!("{report}\n")).map_err(FileError::io("write", path))
 }
 

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -15,27 +14,14 @@ use crate::{
 };
 
 /// The flags that the program has read.
-#[derive(Clone, Debug, Default)]
-pub(super) struct SharedUsage(Arc<Mutex<Usage>>);
-
 #[derive(Debug, Default)]
-struct Usage {
+pub(super) struct Usage {
     flags: BTreeSet<&'static str>,
     /// The files of [`Flags::input`].
-    inputs: BTreeSet<PathBuf>,
+    pub inputs: BTreeSet<PathBuf>,
 }
 
-impl SharedUsage {
-    fn lock(&self) -> MutexGuard<'_, Usage> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn inputs(&self) -> BTreeSet<PathBuf> {
-        self.lock().inputs.clone()
-    }
-}
-
-/// The entry in [`SharedUsage`] for all the flags that `Flags::configure` applies.
+/// The entry in [`Usage`] for all the flags that `Flags::configure` applies.
 pub(super) const CONFIGURE: &str = "configure";
 
 impl Flags {

@@ -4,16 +4,18 @@
 //! character's id, and it lets one pass both write the pairs and learn their vocabularies.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::reader::{PairLayout, PairOptions, PairReader};
-use super::{MaxLength, PairColumns, pair_builder_methods, teacher_forcing};
+use super::{PairColumns, pair_builder_methods, teacher_forcing};
 use crate::fingerprint::Fingerprint;
 use crate::formats::{Scan, Scanner, impl_reader};
 use crate::tokenizers::character::{CharacterCounter, CharacterCounts};
 use crate::{
-    CharacterVocabulary, Dataset, Example, Field, Files, IdLimits, PairVocabularies, Result,
+    CharacterVocabulary, DataError, Dataset, Example, Field, Files, IdLimits, PairVocabularies,
+    Result,
 };
 
 /// Sentences and their translations, for a character-level model. They stay on disk.
@@ -183,4 +185,49 @@ fn decode(record: &[u8], vocabularies: &PairVocabularies) -> Option<Example> {
     let source = Field::id_sequence(Vec::from_iter(vocabularies.source().ids(source)));
     let target = Vec::from_iter(vocabularies.target().ids(target));
     Some(teacher_forcing(source, &target, CharacterVocabulary::START, CharacterVocabulary::STOP))
+}
+
+/// The most characters on the longer side of a pair. Parses from `60` or `99%`.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub enum MaxLength {
+    /// This many characters.
+    Characters(usize),
+    /// The smallest length that keeps this percentage of the pairs: above 0, up to 100.
+    Percentile(f64),
+}
+
+impl MaxLength {
+    fn checked(self) -> Result<Self> {
+        match self {
+            Self::Characters(1..) => Ok(self),
+            Self::Percentile(percent) if percent > 0.0 && percent <= 100.0 => Ok(self),
+            Self::Characters(count) => Err(bad_max_length(&count.to_string())),
+            Self::Percentile(percent) => Err(bad_max_length(&format!("{percent}%"))),
+        }
+    }
+}
+
+impl From<usize> for MaxLength {
+    fn from(characters: usize) -> Self {
+        Self::Characters(characters)
+    }
+}
+
+impl FromStr for MaxLength {
+    type Err = DataError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parsed = match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse().ok().map(Self::Percentile),
+            None => text.trim().parse().ok().map(Self::Characters),
+        };
+        parsed.ok_or_else(|| bad_max_length(text))?.checked()
+    }
+}
+
+fn bad_max_length(given: &str) -> DataError {
+    let problem =
+        format!("cannot be {given:?}. Give a count of characters, as 60, or a percentile, as 99%");
+    DataError::bad_option("max length", problem)
 }

@@ -4,15 +4,13 @@
 
 mod characters;
 mod columns;
-mod max_length;
 mod quoting;
 mod reader;
 mod rows;
 mod subwords;
 
-pub use characters::{SentencePairs, SentencePairsBuilder};
+pub use characters::{MaxLength, SentencePairs, SentencePairsBuilder};
 pub use columns::PairColumns;
-pub use max_length::MaxLength;
 pub use subwords::{SubwordPairs, SubwordPairsBuilder};
 
 use crate::{Example, Field};

@@ -8,7 +8,6 @@ mod question;
 mod questions;
 mod rows;
 mod scan;
-mod scoring;
 mod windows;
 
 pub use question::Question;

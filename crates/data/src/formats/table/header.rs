@@ -37,19 +37,13 @@ impl Hints<'_> {
     }
 }
 
-/// The rows above the data.
-pub(super) struct Preamble {
-    pub title_rows: usize,
-    /// The column names, if the row after the titles is a header.
-    pub names: Option<Vec<String>>,
-}
-
 impl RowSample {
-    pub fn find_preamble(&self, hints: &Hints) -> Preamble {
+    /// The number of title rows, and the column names if the row after the titles is a header.
+    pub fn find_preamble(&self, hints: &Hints) -> (usize, Option<Vec<String>>) {
         let names = |index: usize, missing: usize| {
             let cells = std::iter::repeat_n("", missing).chain(self.rows[index].cells());
             let names = cells.take(self.width).map(|cell| normal_form(cell).into()).collect();
-            Preamble { title_rows: index, names: Some(names) }
+            (index, Some(names))
         };
         if let Some(index) = self.find_header(hints) {
             return names(index, 0);
@@ -67,8 +61,7 @@ impl RowSample {
                     || hints.count_known_values(row) > 0)
         };
         let titles = &self.rows[..self.count_titles()];
-        let title_rows = titles.iter().position(is_data).unwrap_or(titles.len());
-        Preamble { title_rows, names: None }
+        (titles.iter().position(is_data).unwrap_or(titles.len()), None)
     }
 
     /// A header as R writes it, with no cell above the first column, which names the rows.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 
 use super::ambiguous_header::check_first_row;
-use super::header::{Hints, Preamble};
+use super::header::Hints;
 use super::rows::{Row, RowReader};
 use super::schema::title;
 use super::sniffer::RowSample;
@@ -32,7 +32,7 @@ pub(super) struct Layout<'a> {
 impl<'a> Layout<'a> {
     pub fn detect(input: &'a InputFile, version: Version, hints: &Hints) -> Result<Self> {
         let sample = RowSample::choose(input, version, hints.delimiters)?;
-        let Preamble { title_rows, names } = sample.find_preamble(hints);
+        let (title_rows, names) = sample.find_preamble(hints);
         let preamble = &sample.rows[..title_rows + usize::from(names.is_some())];
         let layout = Self {
             input,

@@ -7,7 +7,6 @@
 
 mod ambiguous_header;
 mod builder;
-mod cardinality;
 mod categories;
 mod cells;
 mod column_map;

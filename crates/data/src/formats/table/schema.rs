@@ -30,16 +30,6 @@ pub(super) struct Feature {
     pub marks_gaps: bool,
 }
 
-impl Feature {
-    pub fn input_width(&self) -> usize {
-        let values = match &self.encoding {
-            Encoding::Number(_) => 1,
-            Encoding::Categories(values) => values.len(),
-        };
-        values + usize::from(self.marks_gaps)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Encoding {
@@ -178,7 +168,11 @@ impl Schema {
     /// The width of the model's input: one for each column of numbers, one for each category, and
     /// one for each column that had missing values.
     pub fn input_width(&self) -> usize {
-        self.features.iter().map(Feature::input_width).sum()
+        let width = |feature: &Feature| match &feature.encoding {
+            Encoding::Number(_) => 1,
+            Encoding::Categories(values) => values.len(),
+        };
+        self.features.iter().map(|feature| width(feature) + usize::from(feature.marks_gaps)).sum()
     }
 
     /// The classes in the order of their ids, which is sorted; `None` for regression.

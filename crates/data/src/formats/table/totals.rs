@@ -62,6 +62,7 @@ impl TotalWords {
     }
 }
 
+/// A running sum, and the largest magnitude among its terms.
 #[derive(Clone, Copy, Default)]
 struct Sum {
     total: f64,

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::builder::TableOptions;
-use super::cardinality::check_cardinality;
+use super::categories::check_cardinality;
 use super::column_map::{ColumnMap, target_column};
 use super::decimal_mark::agreed;
 use super::layout::Layout;
