@@ -8,7 +8,7 @@ use crate::{
     support::{MIB, peak_resident_bytes, smallest_budget},
 };
 
-/// The tied table is 12 MiB, and so visits in slices.
+/// The tied table is 12 MiB, and so is streamed in slices.
 const WORDS: u32 = 50_000;
 
 fn model() -> Result<Transformer> {

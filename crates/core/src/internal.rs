@@ -17,10 +17,7 @@ pub use crate::{
         span::{OpRecord, Span},
     },
     memory::{Footprint, PoolLimit, RunLimit, obtainable_bytes, take_recent_footprint},
-    ops::{
-        CandleAudit, CandleCall, CandleMixing, CandleSizes, Cell, Recurrence, RecurrentOutput,
-        expect_logits,
-    },
+    ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, expect_logits},
     parameter::{
         OptimizerClaim, ParameterExt, backward_with_scaler,
         store::{Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes},

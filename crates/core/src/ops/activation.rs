@@ -6,9 +6,7 @@ use super::begin_op;
 use crate::{
     MemoryKind::{Activations, Scratch},
     Result, Tensor,
-    autograd::mixing::Origin,
-    autograd::recomputable::Recomputable,
-    autograd::tape::Saved,
+    autograd::{mixing::Origin, recomputable::Recomputable, tape::Saved},
     memory::array::Array,
 };
 

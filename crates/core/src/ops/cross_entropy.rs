@@ -12,8 +12,10 @@ use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
-    autograd::mixing::Origin,
-    autograd::tape::{Gradients, Op},
+    autograd::{
+        mixing::Origin,
+        tape::{Gradients, Op},
+    },
     memory::array::Array,
 };
 

@@ -7,8 +7,7 @@ use crate::{
     Device, Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Tensor,
-    context::random::Key,
-    context::scope::Scope,
+    context::{random::Key, scope::Scope},
     memory::array::Array,
 };
 

@@ -9,9 +9,7 @@ use crate::{
     DType, Error, LayerName,
     MemoryKind::{self, Activations, Scratch},
     Result, Tensor,
-    autograd::mixing::Provenance,
-    autograd::recomputable::Recomputable,
-    autograd::tape::Saved,
+    autograd::{mixing::Provenance, recomputable::Recomputable, tape::Saved},
     memory::array::Array,
 };
 
@@ -114,7 +112,7 @@ impl Tensor {
             rows.ok_or_else(|| Error::missing_rows("dropout"))
         })?;
 
-        let with_random_numbers = rows.filter(|_| mask.is_some());
+        let masked_rows = rows.filter(|_| mask.is_some());
         let norm = Norm { weight: operands[1].save()?, bias: operands[2].save()?, epsilon };
         let input = operands[0].load()?;
         let (normalized, (output, statistics)) = match operands.get(3) {
@@ -168,7 +166,7 @@ impl Tensor {
             let sum = operands[3..]
                 .iter()
                 .fold(input, |sum, residual| sum.merged(residual.provenance(NAME)));
-            let sum = with_random_numbers.into_iter().fold(sum, Provenance::with_random_numbers);
+            let sum = masked_rows.into_iter().fold(sum, Provenance::with_random_numbers);
             sum.reduced_last().merged(weight).merged(bias)
         }))
     }

@@ -2,8 +2,13 @@
 
 use super::begin_op;
 use crate::{
-    DType, Error, MemoryKind::Activations, Result, Tensor, autograd::tensor::checked_rank,
-    context::dry_run, context::scope::Scope, memory::array::element_count, parameter::RowGroups,
+    DType, Error,
+    MemoryKind::Activations,
+    Result, Tensor,
+    autograd::tensor::checked_rank,
+    context::{dry_run, scope::Scope},
+    memory::array::element_count,
+    parameter::RowGroups,
 };
 
 impl Tensor {

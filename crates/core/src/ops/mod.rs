@@ -24,7 +24,7 @@ pub use activation::Activation;
 pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};
-pub use candle::{CandleAudit, CandleCall, CandleMixing, CandleSizes};
+pub use candle::{CandleCache, CandleCall};
 pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL, expect_logits};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};

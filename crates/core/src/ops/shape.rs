@@ -13,9 +13,7 @@ use crate::{
     DType, Error,
     MemoryKind::{self, Activations, Scratch},
     Result, Rows, Span, Tensor,
-    autograd::mixing::Provenance,
-    autograd::tape::Op,
-    autograd::tensor::checked_rank,
+    autograd::{mixing::Provenance, tape::Op, tensor::checked_rank},
     memory::array::{Array, element_count, strides_of},
 };
 

@@ -3,13 +3,15 @@
 //! In `x + layer_norm(x)` the input does get a gradient, through the sum, and candle's graph keeps
 //! no trace of the op that lost the rest. Only comparing with finite differences shows it.
 
-use std::{collections::HashSet, iter::zip};
+use std::iter::zip;
 
 use candle_core::{DType, Tensor, Var};
-use parking_lot::Mutex;
 
-use super::{CandleCall, expect_none_dropped};
-use crate::{Error, LayerName, Result, context::dry_run, context::random::Key};
+use super::{CandleCache, CandleCall, expect_none_dropped};
+use crate::{
+    Error, LayerName, Result,
+    context::{dry_run, random::Key},
+};
 
 /// Comparisons for each operand, each at another point and in another direction.
 const TRIALS: u64 = 8;
@@ -28,16 +30,6 @@ const FEWEST_ROWS: usize = 8;
 const FEWEST_ELEMENTS: usize = 4096;
 /// Bounds the cost for inputs whose shape keeps changing.
 const MOST_SHAPES: usize = 16;
-
-/// What has been audited of one computation.
-#[derive(Default)]
-pub struct CandleAudit {
-    /// Each operand's position, and whether the input had several rows: the gradient of `conv1d` is
-    /// right only for one. A frozen operand is audited when it is unfrozen.
-    operands: Mutex<HashSet<(usize, bool)>>,
-    /// The shapes of the input's rows: candle's pooling is right only where the windows fit exactly.
-    shapes: Mutex<HashSet<Vec<usize>>>,
-}
 
 impl CandleCall<'_> {
     /// Refuses a computation that gives another result each time. Returns false if nothing was
@@ -58,7 +50,7 @@ impl CandleCall<'_> {
 
     /// Checks the gradients that have not been checked yet, at the cost of sixteen calls for each.
     /// For a new shape, the first operand is checked again, as its gradient passes through most ops.
-    pub fn audit(&self, audited: &CandleAudit) -> Result<()> {
+    pub fn audit(&self) -> Result<()> {
         if dry_run::is_running() {
             return Ok(());
         }
@@ -66,13 +58,14 @@ impl CandleCall<'_> {
         let wanted = Vec::from_iter((0..self.operands.len()).filter(|&index| op.wants(index)));
         let shape = self.operands[0].1.shape().get(1..).unwrap_or_default();
         let has_several = self.operands[0].1.shape().first().is_some_and(|&rows| rows > 1);
+        let CandleCache { audited_operands, audited_shapes, .. } = self.cache;
         let is_new_shape = {
-            let shapes = audited.shapes.lock();
+            let shapes = audited_shapes.lock();
             shapes.len() < MOST_SHAPES && !shapes.contains(shape)
         };
         let is_due = |index: &usize| {
             (is_new_shape && *index == wanted[0])
-                || !audited.operands.lock().contains(&(*index, has_several))
+                || !audited_operands.lock().contains(&(*index, has_several))
         };
         let due = Vec::from_iter(wanted.iter().copied().filter(is_due));
         if due.is_empty() {
@@ -89,8 +82,8 @@ impl CandleCall<'_> {
         }
         let wrong = due.iter().filter(|&&index| failures[index] >= FAILURES);
         expect_none_dropped(wrong.map(|&index| &self.operands[index].0))?;
-        audited.operands.lock().extend(due.into_iter().map(|index| (index, has_several)));
-        audited.shapes.lock().extend(is_new_shape.then(|| shape.to_vec()));
+        audited_operands.lock().extend(due.into_iter().map(|index| (index, has_several)));
+        audited_shapes.lock().extend(is_new_shape.then(|| shape.to_vec()));
         Ok(())
     }
 

@@ -1,10 +1,7 @@
 //! Whether a candle computation mixes examples. Its ops cannot be traced, so it is run on random
 //! examples, together and apart. The weights are random too, so that no gate of zero hides a branch.
 
-use std::collections::HashMap;
-
 use candle_core::Tensor;
-use parking_lot::Mutex;
 
 use super::CandleCall;
 use crate::{
@@ -16,13 +13,8 @@ const NAME: &str = "candle code";
 const PARTS: [usize; 2] = [1, 2];
 const WHOLE: usize = PARTS[0] + PARTS[1];
 
-/// One computation's behaviour, by its input's shape (with 0 for the number of examples) and by
-/// whether the pass trains.
-#[derive(Default)]
-pub struct CandleMixing(Mutex<HashMap<(Vec<usize>, bool), Behaviour>>);
-
 #[derive(Clone, Copy)]
-enum Behaviour {
+pub(super) enum Behaviour {
     /// Each example has its own indices in this dimension of the result.
     PerExample(usize),
     Sums,
@@ -47,7 +39,7 @@ impl CandleCall<'_> {
         }
         let (dimension, mut shape) = (dimensions.start, operand.shape().to_vec());
         let count = std::mem::take(&mut shape[dimension]);
-        let behaviour = *(self.mixing.0.lock())
+        let behaviour = *(self.cache.behaviours.lock())
             .entry((shape.clone(), Pass::is_training()))
             .or_insert_with(|| self.behaviour(&shape, dimension).unwrap_or(Behaviour::Mixes));
         match behaviour {

@@ -4,21 +4,19 @@ mod audit;
 mod mixing;
 mod sizes;
 
-pub use audit::CandleAudit;
+use std::collections::{HashMap, HashSet};
+
 use candle_core::Var;
-pub use mixing::CandleMixing;
-pub use sizes::CandleSizes;
+use parking_lot::Mutex;
 
 use crate::{
     DType::F32,
     Device, Error, LayerName,
     MemoryKind::{Activations, Scratch},
     Result, Span, Tensor,
-    autograd::tape::Op,
-    autograd::tensor::checked_rank,
+    autograd::{tape::Op, tensor::checked_rank},
     context::dry_run,
-    memory::Storage,
-    memory::array::Array,
+    memory::{Storage, array::Array},
 };
 
 const NAME: &str = "the candle computation";
@@ -38,10 +36,22 @@ pub struct CandleCall<'a> {
     pub statistics: usize,
     /// Takes one candle tensor for each operand.
     pub computation: Computation<'a>,
-    /// The cache of the computation's measured sizes.
-    pub sizes: &'a CandleSizes,
-    /// The cache of whether the computation mixes examples.
-    pub mixing: &'a CandleMixing,
+    /// What earlier calls of this computation have found out.
+    pub cache: &'a CandleCache,
+}
+
+/// What has been measured and checked of one computation, so that it is done only once.
+#[derive(Default)]
+pub struct CandleCache {
+    /// By the shape of the input's rows. `None` if the computation does not work row by row.
+    sizes: Mutex<HashMap<Vec<usize>, Option<[sizes::Size; 2]>>>,
+    /// By the input's shape, with 0 for the number of examples, and by whether the pass trains.
+    behaviours: Mutex<HashMap<(Vec<usize>, bool), mixing::Behaviour>>,
+    /// Each operand's position, and whether the input had several rows: the gradient of `conv1d` is
+    /// right only for one. A frozen operand is audited when it is unfrozen.
+    audited_operands: Mutex<HashSet<(usize, bool)>>,
+    /// The shapes of the input's rows: candle's pooling is right only where the windows fit exactly.
+    audited_shapes: Mutex<HashSet<Vec<usize>>>,
 }
 
 impl CandleCall<'_> {

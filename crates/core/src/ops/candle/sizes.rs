@@ -1,19 +1,12 @@
 //! What a candle computation allocates, measured on a few rows of zeros.
 
-use std::collections::HashMap;
-
 use candle_core::{Tensor, Var};
-use parking_lot::Mutex;
 
 use super::CandleCall;
 use crate::{DType, Result};
 
 /// Two sizes allow a linear extrapolation. Batch normalisation would refuse a single row.
 const PROBE_ROWS: [usize; 2] = [2, 3];
-
-/// The measurements of one computation, by the shape of its input's rows.
-#[derive(Default)]
-pub struct CandleSizes(Mutex<HashMap<Vec<usize>, Option<[Size; 2]>>>);
 
 #[derive(Clone)]
 pub(super) struct Size {
@@ -41,7 +34,7 @@ impl CandleCall<'_> {
         };
         // A computation that does not work row by row can only be measured whole.
         let Some([small, large]) =
-            self.sizes.0.lock().entry(row_shape.into()).or_insert_with(probe).clone()
+            self.cache.sizes.lock().entry(row_shape.into()).or_insert_with(probe).clone()
         else {
             return self.measure(shape);
         };

@@ -1,7 +1,5 @@
 //! The backward pass of the fused head, a tile at a time.
 
-use std::ops::Range;
-
 use tealight_kernels::Product;
 
 use super::{Operands, Softmax, TileRange, compute};
@@ -52,29 +50,27 @@ pub(super) fn run(
     };
     let mut for_bias = gradients.open(BIAS)?;
 
-    let (mut kept, (all_classes, all_rows)) = (kept.into_iter(), operands.tiling());
-    for classes in all_classes {
-        let weight = operands.weights_of(&classes)?;
-        for rows in all_rows.clone() {
-            let saved = kept.next().flatten();
-            let mut tile = saved.map_or_else(|| compute(input, &rows, &weight, Scratch), Ok)?;
-            let range = TileRange { rows: rows.clone(), classes: classes.clone() };
-            softmax.differentiate(&range, &mut tile, bias.as_ref(), scale)?;
-            if let Some(out) = &mut for_bias {
-                let accumulate = out.accumulate || rows.start > 0;
-                tile.sum_rows_into(out.array.rows_mut(classes.clone()), accumulate)?;
-            }
-            let tile = tile.cast(Scratch, input.dtype())?;
-            if let Some(out) = &mut for_input {
-                let product =
-                    Product::new(tile.matrix(), weight.matrix(), out.array.rows_mut(rows.clone()));
-                let accumulate = out.accumulate || classes.start > 0;
-                input.backend().product(Product { accumulate, ..product })?;
-            }
-            for_weight.add(&range, &tile, input)?;
+    let mut kept = kept.into_iter();
+    operands.for_each_tile(|range @ TileRange { rows, classes }, weight| {
+        let saved = kept.next().flatten();
+        let mut tile = saved.map_or_else(|| compute(input, rows, weight, Scratch), Ok)?;
+        softmax.differentiate(range, &mut tile, bias.as_ref(), scale)?;
+        if let Some(out) = &mut for_bias {
+            let accumulate = out.accumulate || rows.start > 0;
+            tile.sum_rows_into(out.array.rows_mut(classes.clone()), accumulate)?;
         }
-        for_weight.close_slice(classes)?;
-    }
+        let tile = tile.cast(Scratch, input.dtype())?;
+        if let Some(out) = &mut for_input {
+            let product =
+                Product::new(tile.matrix(), weight.matrix(), out.array.rows_mut(rows.clone()));
+            let accumulate = out.accumulate || classes.start > 0;
+            input.backend().product(Product { accumulate, ..product })?;
+        }
+        for_weight.add(range, &tile, input)?;
+        // Freed first, so that closing a slice can reuse the memory.
+        drop(tile);
+        if rows.end == input.shape()[0] { for_weight.close_slice(classes.start) } else { Ok(()) }
+    })?;
     match for_weight {
         WeightGradient::Unwanted => {}
         WeightGradient::Whole(opened) => gradients.close(Some(opened))?,
@@ -111,8 +107,8 @@ impl WeightGradient {
         Ok(input.backend().product(Product { accumulate, ..product })?)
     }
 
-    fn close_slice(&mut self, classes: Range<usize>) -> Result<()> {
+    fn close_slice(&mut self, first_class: usize) -> Result<()> {
         let Self::Sliced(gradient, slice) = self else { return Ok(()) };
-        slice.take().map_or(Ok(()), |slice| gradient.close(classes.start, slice))
+        slice.take().map_or(Ok(()), |slice| gradient.close(first_class, slice))
     }
 }

@@ -159,19 +159,16 @@ impl Logits {
         let resident =
             if operands.weight.streamed().is_some() { 0 } else { weight.element_count() };
         let mut room = if op.is_recorded() { resident.max(CPU_TILE_ELEMENTS) } else { 0 };
-        let (mut kept, (all_classes, all_rows)) = (Vec::new(), operands.tiling());
-        for classes in all_classes {
-            let weight = operands.weights_of(&classes)?;
-            for rows in all_rows.clone() {
-                let left = room.checked_sub(rows.len() * classes.len());
-                let kind = left.map_or(Scratch, |_| Activations);
-                let mut logits = compute(&operands.input, &rows, &weight, kind)?;
-                let range = TileRange { rows, classes: classes.clone() };
-                softmax.add_tile(&range, &mut logits, bias.as_ref())?;
-                room = left.unwrap_or(room);
-                kept.push(left.map(|_| logits));
-            }
-        }
+        let mut kept = Vec::new();
+        operands.for_each_tile(|range, weight| {
+            let left = room.checked_sub(range.rows.len() * range.classes.len());
+            let kind = left.map_or(Scratch, |_| Activations);
+            let mut logits = compute(&operands.input, &range.rows, weight, kind)?;
+            softmax.add_tile(range, &mut logits, bias.as_ref())?;
+            room = left.unwrap_or(room);
+            kept.push(left.map(|_| logits));
+            Ok(())
+        })?;
         softmax.finish(op, move |softmax, scale, gradients| {
             backward::run(&operands, kept, &softmax, &scale, gradients)
         })
@@ -184,15 +181,9 @@ impl Logits {
     ) -> Result<()> {
         let operands = self.operands(&self.input.to_device(self.device())?)?;
         let bias = operands.bias.as_ref().map(Saved::load).transpose()?;
-        let (all_classes, all_rows) = operands.tiling();
-        for classes in all_classes {
-            let weight = operands.weights_of(&classes)?;
-            for rows in all_rows.clone() {
-                let mut logits = compute(&operands.input, &rows, &weight, Scratch)?;
-                read(&TileRange { rows, classes: classes.clone() }, &mut logits, bias.as_ref())?;
-            }
-        }
-        Ok(())
+        operands.for_each_tile(|range, weight| {
+            read(range, &mut compute(&operands.input, &range.rows, weight, Scratch)?, bias.as_ref())
+        })
     }
 
     fn operands(&self, input: &Tensor) -> Result<Operands> {
@@ -216,13 +207,23 @@ struct Operands {
 }
 
 impl Operands {
-    /// The weights of some classes, in the input's type.
-    fn weights_of(&self, classes: &Range<usize>) -> Result<Array> {
-        self.weight.load_rows(classes.clone())?.cast(Scratch, self.input.dtype())
+    /// Passes each tile's range to `each`, with the weights of its classes in the input's type. All
+    /// tiles of the same classes come together, so each weight is loaded once.
+    fn for_each_tile(&self, mut each: impl FnMut(&TileRange, &Array) -> Result<()>) -> Result<()> {
+        let [height, width] = self.tile_shape();
+        let rows = self.input.shape()[0];
+        for classes in chunk_ranges(if rows == 0 { 0 } else { self.classes }, width) {
+            let weight =
+                self.weight.load_rows(classes.clone())?.cast(Scratch, self.input.dtype())?;
+            chunk_ranges(rows, height).try_for_each(|rows| {
+                each(&TileRange { rows, classes: classes.clone() }, &weight)
+            })?;
+        }
+        Ok(())
     }
 
-    /// The classes and the rows of equal tiles that cover the logits. Without rows there are none.
-    fn tiling(&self) -> (impl Ranges + use<>, impl Ranges + use<>) {
+    /// The rows and classes of equal tiles that cover the logits.
+    fn tile_shape(&self) -> [usize; 2] {
         let (rows, inputs, classes) = (self.input.shape()[0], self.input.row_len(), self.classes);
         let is_streamed = self.weight.streamed().is_some();
         let is_small = self.input.device().is_cpu() || is_streamed;
@@ -232,17 +233,13 @@ impl Operands {
         let height = even(rows, TILE_ROWS.max(elements / classes));
         let widest =
             if is_streamed { slice_height(self.input.device(), inputs) } else { usize::MAX };
-        let width = even(classes, widest.min(elements / height)).next_multiple_of(64);
-        (chunk_ranges(if rows == 0 { 0 } else { classes }, width), chunk_ranges(rows, height))
+        [height, even(classes, widest.min(elements / height)).next_multiple_of(64)]
     }
 }
 
 fn slice_height(device: Device, inputs: usize) -> usize {
     (SLICE_ELEMENTS / if device.is_cpu() { 1 } else { 2 } / inputs).max(1)
 }
-
-trait Ranges: Iterator<Item = Range<usize>> + Clone {}
-impl<T: Iterator<Item = Range<usize>> + Clone> Ranges for T {}
 
 /// One tile: the logits of `rows`, for the classes in `weight`.
 fn compute(input: &Array, rows: &Range<usize>, weight: &Array, kind: MemoryKind) -> Result<Array> {

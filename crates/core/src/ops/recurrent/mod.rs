@@ -13,8 +13,10 @@ use crate::{
     DType, Error,
     MemoryKind::{Activations, Scratch},
     Result, Rows, Span, Tensor,
-    autograd::mixing::Provenance,
-    autograd::tape::{Op, Saved},
+    autograd::{
+        mixing::Provenance,
+        tape::{Op, Saved},
+    },
     context::scope::Scope,
     memory::array::Array,
 };

@@ -8,7 +8,7 @@ use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
 use tealight_core::{
     Parameter, Pass, Precision, Result, Tensor,
-    internal::{CandleAudit, CandleCall, CandleMixing, CandleSizes, LayerIdentity},
+    internal::{CandleCache, CandleCall, LayerIdentity},
 };
 
 use crate::{Layer, Module, Parts};
@@ -41,9 +41,7 @@ pub struct CandleLayer {
     /// Batch normalisation's running statistics.
     statistics: Vec<(String, Parameter)>,
     computation: Computation,
-    sizes: CandleSizes,
-    mixing: CandleMixing,
-    audited: CandleAudit,
+    cache: CandleCache,
     is_trusted: bool,
     is_repeatable: AtomicBool,
     identity: LayerIdentity,
@@ -89,9 +87,7 @@ impl CandleLayer {
             learnt: Vec::new(),
             statistics: Vec::new(),
             computation,
-            sizes: CandleSizes::default(),
-            mixing: CandleMixing::default(),
-            audited: CandleAudit::default(),
+            cache: CandleCache::default(),
             is_trusted: false,
             is_repeatable: false.into(),
             identity: LayerIdentity::new("CandleLayer"),
@@ -131,15 +127,14 @@ impl Layer for CandleLayer {
             operands,
             statistics: self.statistics.len(),
             computation: &computation,
-            sizes: &self.sizes,
-            mixing: &self.mixing,
+            cache: &self.cache,
         };
 
         if is_training && !self.is_repeatable.load(Ordering::Relaxed) && call.check_repeatable()? {
             self.is_repeatable.store(true, Ordering::Relaxed);
         }
         if !self.is_trusted {
-            call.audit(&self.audited)?;
+            call.audit()?;
         }
         let (output, statistics) = call.run()?;
         for ((_, statistic), values) in
