@@ -60,6 +60,9 @@ use crate::Result;
 /// - one layer's dropout, noise or running statistics on two threads;
 /// - `backward` inside [`run`](Self::run).
 ///
+/// A thread without the context may prepare data. Ops that use no parameter and no tensor of the
+/// pass compute in float32 there, as they do outside any pass.
+///
 /// The threads count as concurrent until the capturing thread drops the last clone, or else until
 /// the pass ends. So let the threads borrow the context, as above, and avoid moving it.
 #[derive(Clone)]
