@@ -36,10 +36,8 @@ impl GradientCheck {
 
     /// Also checks these parameters, unless frozen. Their values are kept and their gradients cleared.
     pub fn parameters(self, parameters: impl IntoIterator<Item = Parameter>) -> Self {
-        Self {
-            parameters: parameters.into_iter().filter(|parameter| !parameter.is_frozen()).collect(),
-            ..self
-        }
+        let trained = parameters.into_iter().filter(|parameter| !parameter.is_frozen());
+        Self { parameters: trained.collect(), ..self }
     }
 
     /// How far each element is moved both ways. Default: 0.005.
@@ -72,20 +70,14 @@ impl GradientCheck {
         let output = pass.run(|| forward(&tracked))?;
 
         // A plain sum would hide errors that cancel, such as any in a softmax.
-        let weights = Vec::from_iter(
-            (0..output.element_count()).map(|index| Key::new(0).normal(index as u32)),
-        );
-        output
-            .mul(&Tensor::new(&weights, output.shape())?.to_device(output.device())?)?
-            .sum_all()?
-            .backward()?;
+        let weights = (0..output.element_count()).map(|index| Key::new(0).normal(index as u32));
+        let weights = Vec::from_iter(weights);
+        let on_device = Tensor::new(&weights, output.shape())?.to_device(output.device())?;
+        output.mul(&on_device)?.sum_all()?.backward()?;
         let loss = |inputs: &[Tensor]| {
             let output = pass.run(|| forward(inputs)?.to_vec())?;
-            Ok(output
-                .iter()
-                .zip(&weights)
-                .map(|(&value, &weight)| f64::from(value) * f64::from(weight))
-                .sum())
+            let terms = output.iter().zip(&weights);
+            Ok(terms.map(|(&value, &weight)| f64::from(value) * f64::from(weight)).sum())
         };
         let size = output.to_vec()?.iter().map(|value| value * value).sum::<f32>().sqrt();
         let rounding = 4.0 * f32::EPSILON * size / self.epsilon;
@@ -102,16 +94,9 @@ impl GradientCheck {
         self.parameters.iter().for_each(Parameter::clear_gradient);
         for (parameter, gradient) in self.parameters.iter().zip(gradients) {
             let original = parameter.tensor().detach()?;
-            let outcome = self.compare(
-                format!("`{}`", parameter.name()),
-                &original,
-                gradient,
-                rounding,
-                |moved| {
-                    parameter.set(&moved)?;
-                    loss(inputs)
-                },
-            );
+            let name = format!("`{}`", parameter.name());
+            let loss_with = |moved| parameter.set(&moved).and_then(|()| loss(inputs));
+            let outcome = self.compare(name, &original, gradient, rounding, loss_with);
             parameter.set(&original).and(outcome)?;
         }
         Ok(())
@@ -128,9 +113,8 @@ impl GradientCheck {
         let values = tensor.to_vec()?;
         let gradient =
             gradient.map_or(Ok(vec![0.0; values.len()]), |gradient| gradient.to_vec())?;
-        let allowed = self.tolerance
-            * gradient.iter().fold(0.0, |most, value| value.abs().max(most))
-            + rounding;
+        let largest = gradient.iter().fold(0.0, |most, value| value.abs().max(most));
+        let allowed = self.tolerance * largest + rounding;
         for sample in 0..self.samples.min(values.len()) {
             let drawn = Key::new(sample as u64).words()[0] as usize % values.len();
             let index = if values.len() <= self.samples { sample } else { drawn };
@@ -144,12 +128,8 @@ impl GradientCheck {
                 / f64::from(2.0 * self.epsilon)) as f32;
             let is_close = (estimated - gradient[index]).abs() <= allowed;
             if !is_close {
-                return Err(Error::WrongGradient {
-                    name,
-                    index,
-                    computed: gradient[index],
-                    estimated,
-                });
+                let computed = gradient[index];
+                return Err(Error::WrongGradient { name, index, computed, estimated });
             }
         }
         Ok(())

@@ -29,22 +29,24 @@ enum SavedInput {
     Offloaded(Store, Vec<usize>, Device),
 }
 
+/// A copy that has begun, and where it goes.
+type Offload = (PendingDownload, StoreLocation);
+
 impl SavedInput {
     /// Starts offloading an input, if `tier` asks for it. The copy overlaps with the forward pass.
-    fn start_offload(
-        input: &Tensor,
-        tier: Tier,
-    ) -> Result<Option<(PendingDownload, StoreLocation)>> {
+    fn start_offload(input: &Tensor, tier: Tier) -> Result<Option<Offload>> {
         let location = tier.location(input.device());
         let stays = location == StoreLocation::Memory(input.device())
             || !input.dtype().is_float()
             || input.as_parameter().is_some();
-        (!stays)
-            .then(|| Ok((PendingDownload::begin(input.load()?, location)?, location)))
-            .transpose()
+        Ok(if stays {
+            None
+        } else {
+            Some((PendingDownload::begin(input.load()?, location)?, location))
+        })
     }
 
-    fn new(input: &Tensor, offload: Option<(PendingDownload, StoreLocation)>) -> Result<Self> {
+    fn new(input: &Tensor, offload: Option<Offload>) -> Result<Self> {
         let Some((download, location)) = offload else { return input.save().map(Self::Saved) };
         let mut store = Store::new(location, Activations, input.dtype(), input.shape())?;
         download.finish(&mut store, 0)?;
@@ -71,20 +73,16 @@ pub fn recompute(
         return forward(inputs);
     }
     let op = Op::new("recompute", inputs)?.always_recorded();
-    let offloads =
-        inputs.iter().map(|input| SavedInput::start_offload(input, input_tier(input.device())));
-    let offloads: Vec<_> = offloads.collect::<Result<_>>()?;
+    let offload = |input: &Tensor| SavedInput::start_offload(input, input_tier(input.device()));
+    let offloads: Vec<_> = inputs.iter().map(offload).collect::<Result<_>>()?;
     let start = ScopeSnapshot::now();
     let (outputs, heads) = {
         let _unrecorded = Scope::change(|scope| scope.records = false);
         remove_heads(forward(inputs)?)
     };
 
-    let saved: Vec<_> = inputs
-        .iter()
-        .zip(offloads)
-        .map(|(input, offload)| Ok((SavedInput::new(input, offload)?, input.rows().cloned())))
-        .collect::<Result<_>>()?;
+    let save = |(input, offload)| Ok((SavedInput::new(input, offload)?, input.rows().cloned()));
+    let saved: Vec<_> = inputs.iter().zip(offloads).map(save).collect::<Result<_>>()?;
     let parameters = parameters.iter().chain(inputs.iter().filter_map(Tensor::as_parameter));
     let parameters: Vec<_> = parameters.map(Saved::parameter).collect();
     let values = outputs.iter().map(Tensor::load).collect::<Result<_>>()?;
@@ -103,11 +101,9 @@ pub fn recompute(
         start.replay(|| {
             let _untraced = Scope::change(|scope| scope.tracer = None);
             let (outputs, _) = remove_heads(forward(&inputs)?);
-            let roots = outputs
-                .into_iter()
-                .zip(incoming)
-                .filter_map(|(output, gradient)| Some((output, gradient?)));
-            tape::backward(roots.collect())
+            let roots = outputs.into_iter().zip(incoming);
+            let roots = roots.filter_map(|(output, gradient)| Some((output, gradient?)));
+            tape::backward(roots.collect(), &mut |_| Ok(()))
         })?;
         for (index, input) in inputs.into_iter().enumerate() {
             let gradient = input.gradient().map(|gradient| gradient.load()).transpose()?;
@@ -163,10 +159,8 @@ pub fn in_groups(
         inputs.iter().filter_map(Tensor::rows).map(|rows| rows.example_count()).collect();
     let &count = counts.first().ok_or_else(|| Error::missing_rows(NAME))?;
     if counts.iter().any(|&other| other != count) {
-        return Err(Error::shape(
-            NAME,
-            format!("was given inputs with {counts:?} examples; they must agree"),
-        ));
+        let problem = format!("was given inputs with {counts:?} examples; they must agree");
+        return Err(Error::shape(NAME, problem));
     }
     if count <= examples {
         return forward(inputs);
@@ -211,12 +205,11 @@ pub(crate) fn run_on_examples(
 
 /// Replaces lazy logits with their head's input, so that the logits are never computed.
 pub(crate) fn remove_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Head>>) {
-    let split = |output: Tensor| match output
-        .as_logits()
-        .filter(|logits| logits.head.is_made_of_parameters())
-    {
-        Some(logits) => (logits.input.clone(), Some(logits.head.clone())),
-        None => (output, None),
+    let split = |output: Tensor| match output.as_logits() {
+        Some(logits) if logits.head.is_made_of_parameters() => {
+            (logits.input.clone(), Some(logits.head.clone()))
+        }
+        _ => (output, None),
     };
     outputs.into_iter().map(split).unzip()
 }

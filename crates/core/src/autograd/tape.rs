@@ -117,9 +117,9 @@ impl Node {
         if order.windows(2).all(|pair| pair[0].0 == pair[1].0) {
             order.sort_by_key(|(_, node)| node.number.load(Relaxed));
         }
-        order
-            .iter()
-            .for_each(|(_, node)| node.number.store(RECORDED.fetch_add(1, Relaxed), Relaxed));
+        for (_, node) in order {
+            node.number.store(RECORDED.fetch_add(1, Relaxed), Relaxed);
+        }
     }
 }
 
@@ -129,11 +129,8 @@ impl Drop for Node {
         let mut records = Vec::from_iter(self.record.get_mut().take());
         while let Some(record) = records.pop() {
             for input in record.inputs.into_iter().flatten() {
-                if let Edge::Output(node, _) = input.edge {
-                    records.extend(
-                        Arc::into_inner(node).and_then(|mut node| node.record.get_mut().take()),
-                    );
-                }
+                let Edge::Output(node, _) = input.edge else { continue };
+                records.extend(Arc::into_inner(node).and_then(|node| node.record.lock().take()));
             }
         }
     }
@@ -165,14 +162,8 @@ impl Op {
         };
         let inputs: Vec<_> = inputs.into_iter().map(input).collect::<Result<_>>()?;
         let source = is_traced.then(|| Source::of_unknown_op(sources, &Origin::here(name)));
-        Ok(Self {
-            name,
-            is_recorded: inputs.iter().any(Option::is_some),
-            inputs,
-            source,
-            rows: None,
-            creator,
-        })
+        let is_recorded = inputs.iter().any(Option::is_some);
+        Ok(Self { name, is_recorded, inputs, source, rows: None, creator })
     }
 
     /// Gives these rows to each result whose first dimension is as long.
@@ -237,13 +228,8 @@ impl Op {
 /// The nodes that have a gradient and have not run yet, by number.
 type PendingGradients = BTreeMap<u64, (Arc<Node>, Vec<Option<Array>>)>;
 
-/// Passes a gradient back from each of `roots`.
-pub(crate) fn backward(roots: Vec<(Tensor, Array)>) -> Result<()> {
-    backward_with_hook(roots, &mut |_| Ok(()))
-}
-
-/// Like [`backward`], and calls `before_op` with the number of each op.
-pub(crate) fn backward_with_hook(
+/// Passes a gradient back from each of `roots`, and calls `before_op` with the number of each op.
+pub(crate) fn backward(
     roots: Vec<(Tensor, Array)>,
     before_op: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<()> {
@@ -287,7 +273,7 @@ impl<'a> Gradients<'a> {
     fn new(inputs: &'a [Option<Input>], pending: &'a mut PendingGradients) -> Self {
         for input in inputs.iter().flatten() {
             if let Edge::Parameter(parameter) = &input.edge {
-                parameter.note_scaler();
+                parameter.state().gradient.note_scaler();
                 if dry_run::is_running() && !parameter.has_optimizer() {
                     dry_run::note_untrained();
                 }
@@ -374,10 +360,8 @@ fn swap(pending: &mut PendingGradients, edge: &Edge, gradient: Option<Array>) ->
         Edge::Tracked(slot) => std::mem::replace(&mut slot.lock(), gradient),
         Edge::Output(node, output) => {
             let empty = || (node.clone(), vec![None; node.output_count]);
-            std::mem::replace(
-                &mut pending.entry(node.number.load(Relaxed)).or_insert_with(empty).1[*output],
-                gradient,
-            )
+            let (_, outputs) = pending.entry(node.number.load(Relaxed)).or_insert_with(empty);
+            std::mem::replace(&mut outputs[*output], gradient)
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Tensor {
     rows: Option<Rows>,
     recomputable: Option<Recomputable>,
     /// The examples that the values depend on, if they were traced.
-    source: Option<Arc<Source>>,
+    pub(super) source: Option<Arc<Source>>,
     /// The softmax or sigmoid whose result this is, perhaps rearranged.
     probabilities: Option<Origin>,
     pub(super) creator: Creator,
@@ -201,7 +201,7 @@ impl Tensor {
         self.expect_scalar("backward")?;
         self.edge()?.ok_or(Error::NothingToDifferentiate)?;
         let seed = Array::new(self.device(), Scratch, self.dtype(), self.shape())?.filled(scale)?;
-        tape::backward_with_hook(vec![(self.clone(), seed)], before_op)
+        tape::backward(vec![(self.clone(), seed)], before_op)
     }
 
     fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Result<Self> {
@@ -233,15 +233,8 @@ impl Tensor {
     }
 
     fn of(contents: Contents) -> Self {
-        let creator = Creator::current();
-        Self {
-            contents,
-            rows: None,
-            recomputable: None,
-            source: None,
-            probabilities: None,
-            creator,
-        }
+        let (rows, recomputable, source, probabilities) = Default::default();
+        Self { contents, rows, recomputable, source, probabilities, creator: Creator::current() }
     }
 
     /// Copies the rows and the tracing of `other`, which has the same elements.
@@ -262,10 +255,6 @@ impl Tensor {
 
     pub(crate) fn probabilities(&self) -> Option<&Origin> {
         self.probabilities.as_ref()
-    }
-
-    pub(crate) fn source(&self) -> Option<&Source> {
-        self.source.as_deref()
     }
 
     pub(crate) fn with_source(self, source: Source) -> Self {
@@ -340,7 +329,7 @@ impl Tensor {
     }
 
     pub(crate) fn read_ids(&self, operation: &'static str) -> Result<Vec<u32>> {
-        self.expect_type(operation, !self.dtype().is_float(), "integer ids")?;
+        self.expect_type(operation, false)?;
         self.load()?.to_vec()
     }
 
@@ -361,31 +350,20 @@ impl Tensor {
     }
 
     pub(crate) fn expect_floats(&self, operation: &'static str) -> Result<()> {
-        self.expect_type(
-            operation,
-            self.dtype().is_float(),
-            "floats (an Embedding makes them of ids)",
-        )
+        self.expect_type(operation, true)
+    }
+
+    fn expect_type(&self, operation: &'static str, takes_floats: bool) -> Result<()> {
+        self.creator.expect_usable()?;
+        let found = self.dtype();
+        let expected =
+            if takes_floats { "floats (an Embedding makes them of ids)" } else { "integer ids" };
+        let refusal = || Error::Type { layer: LayerName::current(), operation, found, expected };
+        (found.is_float() == takes_floats).then_some(()).ok_or_else(refusal)
     }
 
     pub(crate) fn expect_rows(&self, operation: &'static str) -> Result<&Rows> {
         self.rows().ok_or_else(|| Error::missing_rows(operation))
-    }
-
-    fn expect_type(
-        &self,
-        operation: &'static str,
-        holds: bool,
-        expected: &'static str,
-    ) -> Result<()> {
-        self.creator.expect_usable()?;
-        let refusal = || Error::Type {
-            layer: LayerName::current(),
-            operation,
-            found: self.dtype(),
-            expected,
-        };
-        holds.then_some(()).ok_or_else(refusal)
     }
 
     fn expect_scalar(&self, operation: &'static str) -> Result<()> {

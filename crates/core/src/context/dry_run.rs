@@ -73,14 +73,10 @@ pub struct DryRun {
 impl DryRun {
     /// Starts with empty devices.
     pub fn begin() -> Self {
-        let (shared, block_depth, own) = Default::default();
-        Self::enter(Some(DryRunState {
-            number: new_id(),
-            shared,
-            counts_arithmetic: true,
-            block_depth,
-            own,
-        }))
+        collect_work();
+        let (number, (shared, block_depth, own)) = (new_id(), Default::default());
+        let state = DryRunState { number, shared, counts_arithmetic: true, block_depth, own };
+        Self { _outer: replace(|state| &mut state.dry_run, Some(state)) }
     }
 
     /// The cost since the last call.
@@ -104,11 +100,6 @@ impl DryRun {
     pub(crate) fn without_arithmetic<T>(work: impl FnOnce() -> T) -> T {
         collect_work();
         with_changed(|state| &mut state.counts_arithmetic, false, || (work(), collect_work()).0)
-    }
-
-    fn enter(state: Option<DryRunState>) -> Self {
-        collect_work();
-        Self { _outer: replace(|state| &mut state.dry_run, state) }
     }
 }
 

@@ -400,15 +400,6 @@ impl Error {
         Self::Thread { layer: LayerName::current(), problem }
     }
 
-    /// Refuses two layers whose widths differ.
-    pub(crate) fn layers_do_not_meet(
-        producer: (LayerName, usize),
-        consumer: (LayerName, usize),
-    ) -> Self {
-        let ((producer, gives), (consumer, takes)) = (producer, consumer);
-        Self::LayersDoNotMeet { producer, gives, consumer, takes }
-    }
-
     /// The error inside [`Error::Wrapped`] or [`Error::Other`], if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self {

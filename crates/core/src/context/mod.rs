@@ -3,7 +3,6 @@
 //! This module imports no other. It holds the crate's only thread-local variable, and the types
 //! that every other module needs: devices, layer names, precisions and errors.
 
-mod any_cell;
 pub(crate) mod device;
 pub(crate) mod dry_run;
 pub(crate) mod error;
@@ -18,16 +17,16 @@ pub(crate) mod threads;
 pub(crate) mod usage;
 
 use std::{
+    any::Any,
     cell::RefCell,
     fmt,
     marker::PhantomData,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-pub(crate) use any_cell::AnyCell;
 use parking_lot::Mutex;
 use scope::Scope;
 use threads::{Capture, RunningPass, Uses};
@@ -161,4 +160,16 @@ fn new_id() -> u64 {
 
 fn last_id() -> u64 {
     LAST_ID.load(Ordering::Relaxed)
+}
+
+/// Holds a value whose type belongs to a higher module, which this one may not import.
+#[derive(Default)]
+pub(crate) struct AnyCell(OnceLock<Box<dyn Any + Send + Sync>>);
+
+impl AnyCell {
+    /// Returns the value, creating its default on the first call.
+    pub fn get<T: Any + Default + Send + Sync>(&self) -> &T {
+        let value = self.0.get_or_init(|| Box::new(T::default()));
+        value.downcast_ref().expect("each cell is used with one type")
+    }
 }

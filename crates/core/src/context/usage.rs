@@ -81,7 +81,7 @@ impl MemoryUsage {
 }
 
 /// A request for memory that could not be met. The process stays usable.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub struct OutOfMemory {
     /// The device that is full.
@@ -128,14 +128,10 @@ impl fmt::Display for OutOfMemory {
         let Self { device, request: Holder { layer, kind, bytes }, usage, .. } = self;
         let (asked, used) = (Bytes(*bytes), Bytes(usage.used_bytes));
         write!(formatter, "{device} is out of memory: {layer} asked for {asked} of {kind}, ")?;
-        match usage.limit_bytes.filter(|_| self.hit_limit) {
-            Some(limit) => {
-                writeln!(formatter, "with {used} of the {} limit in use.", Bytes(limit))?
-            }
-            None => {
-                writeln!(formatter, "and the device has no room; tealight holds {used} there.")?
-            }
-        }
+        match usage.limit_bytes.filter(|_| self.hit_limit).map(Bytes) {
+            Some(limit) => writeln!(formatter, "with {used} of the {limit} limit in use."),
+            None => writeln!(formatter, "and the device has no room; tealight holds {used} there."),
+        }?;
         if !usage.holders.is_empty() {
             writeln!(formatter, "Largest holders:")?;
         }
@@ -145,5 +141,3 @@ impl fmt::Display for OutOfMemory {
         write!(formatter, "What would help: {}", self.remedies().join("; "))
     }
 }
-
-impl std::error::Error for OutOfMemory {}

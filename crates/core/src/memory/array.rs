@@ -101,19 +101,19 @@ impl Array {
     }
 
     pub fn device(&self) -> Device {
-        self.storage.device()
+        self.storage.device
     }
 
     pub fn backend(&self) -> &'static Backend {
-        self.storage.backend()
+        self.device().backend_of_buffer()
     }
 
     pub fn owner(&self) -> &LayerName {
-        self.storage.owner()
+        &self.storage.account.0
     }
 
     pub fn kind(&self) -> MemoryKind {
-        self.storage.kind()
+        self.storage.account.1
     }
 
     pub fn view(&self) -> View<'_> {
@@ -179,11 +179,8 @@ impl Array {
 
     /// `self = source` or `self += source`, element by element.
     pub fn assign(&mut self, source: &Self, accumulate: bool) -> Result<()> {
-        self.assign_strided(
-            &[source.len()],
-            Strided { data: source.view(), strides: &[1] },
-            accumulate,
-        )
+        let elements = Strided { data: source.view(), strides: &[1] };
+        self.assign_strided(&[source.len()], elements, accumulate)
     }
 
     /// Sets this array, seen as `shape`, to the elements that `source` picks, or adds them.
@@ -194,13 +191,8 @@ impl Array {
         accumulate: bool,
     ) -> Result<()> {
         let (backend, out_strides) = (self.backend(), &strides_of(shape));
-        Ok(backend.copy(StridedCopy {
-            shape,
-            source,
-            out: self.view_mut(),
-            out_strides,
-            accumulate,
-        })?)
+        let out = self.view_mut();
+        Ok(backend.copy(StridedCopy { shape, source, out, out_strides, accumulate })?)
     }
 
     /// Reduces the middle dimension of `[outer, len, inner]` into float32 `[outer, inner]`.
@@ -212,13 +204,8 @@ impl Array {
     ) -> Result<Self> {
         let mut out = self.new_empty(kind, DType::F32, &[shape[0], shape[2]])?;
         let (input, accumulate) = (self.view(), false);
-        self.backend().reduce(Reduce {
-            reduction,
-            shape,
-            input,
-            out: out.view_mut(),
-            accumulate,
-        })?;
+        let arguments = Reduce { reduction, shape, input, out: out.view_mut(), accumulate };
+        self.backend().reduce(arguments)?;
         Ok(out)
     }
 
@@ -267,21 +254,19 @@ impl Array {
 
     /// Refuses a last dimension other than `width`, naming the layer that made this array too.
     pub fn expect_width(&self, operation: &'static str, width: usize) -> Result<()> {
-        match self.shape.last() {
+        let (shape, maker) = (&self.shape, self.owner());
+        match shape.last() {
             Some(&found) if found == width => Ok(()),
-            Some(&found) if self.owner().is_layer() && *self.owner() != LayerName::current() => {
-                Err(Error::layers_do_not_meet(
-                    (self.owner().clone(), found),
-                    (LayerName::current(), width),
-                ))
+            Some(&gives) if maker.is_layer() && *maker != LayerName::current() => {
+                let (producer, consumer) = (maker.clone(), LayerName::current());
+                Err(Error::LayersDoNotMeet { producer, gives, consumer, takes: width })
             }
-            _ => Err(Error::shape(
-                operation,
-                format!(
-                    "takes {width} features in the last dimension, but was given {:?}",
-                    self.shape
-                ),
-            )),
+            _ => {
+                let problem = format!(
+                    "takes {width} features in the last dimension, but was given {shape:?}"
+                );
+                Err(Error::shape(operation, problem))
+            }
         }
     }
 }

@@ -91,7 +91,9 @@ impl Ledger {
                     fresh = backend.allocate(dtype, len);
                 }
                 fresh.map_err(|error| match error {
-                    DeviceIsFull { .. } => self.out_of_memory(device, account, bytes, false),
+                    DeviceIsFull { .. } => {
+                        self.out_of_memory(device, holder(account, bytes), false)
+                    }
                     other => other.into(),
                 })?
             }
@@ -163,18 +165,13 @@ impl Ledger {
 
     /// Tells the observers that `account` has grown by `growth` bytes.
     pub fn report(&self, device: Device, account: &Account, growth: isize) {
-        let (bytes, (layer, kind)) = (self.accounts.get(account).copied(), account.clone());
-        let holder = Holder { layer, kind, bytes: bytes.unwrap_or(0) };
+        let holder = holder(account, self.accounts.get(account).copied().unwrap_or(0));
         note_memory(device, &holder, growth, self.pool.bytes());
     }
 
     pub fn usage(&self) -> MemoryUsage {
-        let holder = |((layer, kind), &bytes): (&Account, _)| Holder {
-            layer: layer.clone(),
-            kind: *kind,
-            bytes,
-        };
-        let mut holders: Vec<_> = self.accounts.iter().map(holder).collect();
+        let mut holders =
+            Vec::from_iter(self.accounts.iter().map(|(account, &bytes)| holder(account, bytes)));
         holders.sort_by(|a, b| (b.bytes, &a.layer, a.kind).cmp(&(a.bytes, &b.layer, b.kind)));
         MemoryUsage {
             used_bytes: self.used_bytes,
@@ -187,7 +184,8 @@ impl Ledger {
 
     /// Refuses `bytes` more if they exceed the limit. Otherwise returns the bytes that may stay idle.
     fn admit(&self, device: Device, account: &Account, bytes: usize) -> Result<usize> {
-        self.idle_room_after(bytes).ok_or_else(|| self.out_of_memory(device, account, bytes, true))
+        let refusal = || self.out_of_memory(device, holder(account, bytes), true);
+        self.idle_room_after(bytes).ok_or_else(refusal)
     }
 
     /// The bytes that may stay idle after allocating `bytes`. `None` if that exceeds the limit.
@@ -231,6 +229,11 @@ impl Ledger {
         self.note_peak();
     }
 
+    fn out_of_memory(&self, device: Device, request: Holder, hit_limit: bool) -> Error {
+        let usage = self.usage();
+        Error::OutOfMemory(Box::new(OutOfMemory { device, request, usage, hit_limit }))
+    }
+
     fn note_peak(&mut self) {
         let now = self.current();
         self.peak.raise(&now);
@@ -244,20 +247,8 @@ impl Ledger {
             bytes_by_kind: self.needed_by_kind,
         }
     }
+}
 
-    fn out_of_memory(
-        &self,
-        device: Device,
-        account: &Account,
-        bytes: usize,
-        hit_limit: bool,
-    ) -> Error {
-        let request = Holder { layer: account.0.clone(), kind: account.1, bytes };
-        Error::OutOfMemory(Box::new(OutOfMemory {
-            device,
-            request,
-            usage: self.usage(),
-            hit_limit,
-        }))
-    }
+fn holder((layer, kind): &Account, bytes: usize) -> Holder {
+    Holder { layer: layer.clone(), kind: *kind, bytes }
 }

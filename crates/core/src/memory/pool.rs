@@ -57,11 +57,8 @@ impl Pool {
         let within = |buffer: &Buffer, low: usize, high: usize| {
             buffer.view().dtype() == dtype && (low..=high).contains(&buffer.view().len())
         };
-        let fitting = self
-            .buffers
-            .iter()
-            .position(|idle| within(idle, len, len.saturating_add(len.min(spare))));
-        if let Some(index) = fitting {
+        let most = len.saturating_add(len.min(spare));
+        if let Some(index) = self.buffers.iter().position(|idle| within(idle, len, most)) {
             return Some(self.remove(index));
         }
         if let Some(index) = self.buffers.iter().rposition(|idle| within(idle, len / 2 + 1, len)) {

@@ -1,4 +1,4 @@
-use tealight_kernels::{Backend, Buffer};
+use tealight_kernels::Buffer;
 
 use super::{
     dry_run::DryRunEntry,
@@ -15,8 +15,8 @@ pub(crate) struct Storage {
     buffer: Option<Buffer>,
     /// In a dry run, real elements that are used in place of the meta buffer's.
     host_values: Option<Buffer>,
-    device: Device,
-    account: Account,
+    pub(super) device: Device,
+    pub(super) account: Account,
     needed_bytes: usize,
     /// Whether the buffer comes from the ledger's pool, and goes back to it.
     is_pooled: bool,
@@ -64,15 +64,8 @@ impl Storage {
 
     fn empty(device: Device, kind: MemoryKind, is_pooled: bool) -> Self {
         let (account, dry_run) = ((LayerName::current(), kind), DryRunEntry::new(device));
-        Self {
-            buffer: None,
-            host_values: None,
-            device,
-            account,
-            needed_bytes: 0,
-            is_pooled,
-            dry_run,
-        }
+        let (buffer, host_values) = (None, None);
+        Self { buffer, host_values, device, account, needed_bytes: 0, is_pooled, dry_run }
     }
 
     /// Changes this buffer's ledger, and reports the change.
@@ -83,7 +76,7 @@ impl Storage {
         let outcome = change(&mut ledger);
         if let Some(entry) = &self.dry_run {
             let growth = (ledger.needed_bytes() as isize).wrapping_sub(needed);
-            entry.note_change(&mut ledger, self.kind(), growth);
+            entry.note_change(&mut ledger, self.account.1, growth);
         } else if is_observed() {
             ledger.report(self.device, &self.account, ledger.used_bytes as isize - used);
         }
@@ -97,22 +90,6 @@ impl Storage {
     pub fn buffer_mut(&mut self) -> &mut Buffer {
         self.host_values.as_mut().or(self.buffer.as_mut()).expect("present until dropped")
     }
-
-    pub fn device(&self) -> Device {
-        self.device
-    }
-
-    pub fn backend(&self) -> &'static Backend {
-        self.device.backend_of_buffer()
-    }
-
-    pub fn owner(&self) -> &LayerName {
-        &self.account.0
-    }
-
-    pub fn kind(&self) -> MemoryKind {
-        self.account.1
-    }
 }
 
 impl Drop for Storage {
@@ -124,7 +101,7 @@ impl Drop for Storage {
         });
         // The host's ledger empties after each step of a model that lives on a GPU.
         let is_card_empty = is_empty && !self.device.is_cpu();
-        if self.dry_run.is_none() && (self.kind().is_persistent() || is_card_empty) {
+        if self.dry_run.is_none() && (self.account.1.is_persistent() || is_card_empty) {
             // A device that fails here fails its next call too, which can report it.
             let _ = self.device.release();
         }

@@ -193,10 +193,8 @@ pub trait ParameterExt: Borrow<Parameter> {
             Contents::Stored(store) => store.read_pieces(read_view),
             Contents::Unread(source) => {
                 through_host(F32, parameter.element_count(), |range, mut piece| {
-                    piece
-                        .reborrow()
-                        .on_host()
-                        .map_or(Ok(()), |floats| source(range.start, floats))?;
+                    let floats = piece.reborrow().on_host();
+                    floats.map_or(Ok(()), |floats| source(range.start, floats))?;
                     read_view(range.start, piece.view())
                 })
             }

@@ -84,7 +84,7 @@ fn positions_in(ids: &[u32], wanted: impl IntoIterator<Item = u32>) -> Vec<u32> 
 
 /// The gradient since the last step, with the loss scale that it carries.
 #[derive(Default)]
-pub(super) struct Accumulator {
+pub(crate) struct Accumulator {
     sum: Option<Gradient>,
     scaler: Option<u64>,
 }
@@ -106,8 +106,9 @@ impl Accumulator {
         self.scaler
     }
 
-    /// Notes that a backward pass with this scaler is about to add to the gradient.
-    pub fn note_scaler(&mut self, scaler: Option<u64>) {
+    /// Notes that the running backward pass is about to add to the gradient.
+    pub fn note_scaler(&mut self) {
+        let scaler = crate::context::with(|state| state.loss_scaler);
         let is_mixed = self.sum.is_some() && self.scaler != scaler;
         self.scaler = if is_mixed { Some(Self::MIXED_SCALERS) } else { scaler };
     }
@@ -126,7 +127,7 @@ impl Accumulator {
     }
 
     /// Moves the gradient of streamed weights to their tier, unless it is only a few rows.
-    pub fn offload(&mut self, shape: &[usize], placement: Placement) -> Result<()> {
+    pub(super) fn offload(&mut self, shape: &[usize], placement: Placement) -> Result<()> {
         let is_due =
             |sum: &mut Gradient| placement.is_streamed() && !matches!(sum, Gradient::Rows { .. });
         if let Some(gradient) = self.sum.take_if(is_due) {
@@ -305,4 +306,13 @@ impl SlicedGradient {
         self.parameter.set_gradient(Gradient::Offloaded(self.store));
         Ok(())
     }
+}
+
+/// Runs a backward pass. `scaler` is the optimizer's number, if that optimizer scales losses.
+pub fn backward_with_scaler(
+    scaler: Option<u64>,
+    backward: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let _scaler = crate::context::replace(|state| &mut state.loss_scaler, scaler);
+    backward()
 }

@@ -10,7 +10,7 @@ mod identity;
 mod initializer;
 mod load;
 mod row_groups;
-mod scaler;
+
 mod state;
 mod statistics;
 mod storage;
@@ -25,11 +25,11 @@ use std::{
 
 pub use extension::ParameterExt;
 pub(crate) use factors::Factors;
+pub use gradient::backward_with_scaler;
 pub(crate) use gradient::{Gradient, SlicedGradient};
 pub use initializer::Initializer;
 use parking_lot::Mutex;
 pub(crate) use row_groups::RowGroups;
-pub use scaler::backward_with_scaler;
 use state::{State, States};
 pub use statistics::OptimizerClaim;
 pub(crate) use statistics::{move_statistics_after_backward, move_statistics_before};

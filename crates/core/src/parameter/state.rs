@@ -15,7 +15,7 @@ pub(crate) struct State {
     pub(super) identity: Identity,
     // Declared before `storage`, so that it is dropped first: dropping the weights releases the
     // device's idle memory, which should include the gradient's buffer.
-    pub(super) gradient: Accumulator,
+    pub gradient: Accumulator,
     pub storage: WeightStorage,
     pub usage: Usage,
 }

@@ -126,7 +126,9 @@ impl WeightStorage {
             match &self.contents {
                 Contents::Uninitialized => initializer.initialize(&mut store, key, shape),
                 Contents::Unread(source) => store.write_pieces(&**source),
-                Contents::Stored(elsewhere) => store.copy_from(elsewhere),
+                Contents::Stored(elsewhere) => {
+                    elsewhere.read_pieces(|start, piece| store.write(start, piece, Device::cpu()))
+                }
             }?;
             self.contents = Contents::Stored(store);
         }

@@ -13,11 +13,13 @@ use crate::{Device, Error, MemoryKind::Scratch, Result, memory::Storage, paramet
 /// One is filled while the other is in flight.
 const BUCKETS: usize = 2;
 
+/// Reads or writes a part of one tensor.
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&mut Store) -> Result<()>;
+
 /// The tensors that the queue reads and writes, by number.
 pub(super) trait TensorSource {
     /// Calls `visit` on a tensor, unless it is missing after a failure.
-    fn visit(&mut self, item: usize, visit: &mut dyn FnMut(&mut Store) -> Result<()>)
-    -> Result<()>;
+    fn visit(&mut self, item: usize, visit: Visit<'_>) -> Result<()>;
 
     /// Called when a tensor has been sent completely and will receive nothing.
     fn release(&mut self, _item: usize) {}
@@ -56,11 +58,8 @@ impl<'a> BucketQueue<'a> {
         let device = endpoint.bucket_device;
         let idle = (0..BUCKETS).map(|_| Bucket::new(device, capacity)).collect::<Result<_>>()?;
         // MPI sums into a second buffer, by way of a third.
-        let extra = if device.is_cpu() && !endpoint.is_thread {
-            2 * capacity * size_of::<f32>()
-        } else {
-            0
-        };
+        let is_mpi = device.is_cpu() && !endpoint.is_thread;
+        let extra = if is_mpi { 2 * capacity * size_of::<f32>() } else { 0 };
         let _transport_buffers = Storage::reserve(Device::cpu(), Scratch, extra)?;
         let (filling, in_flight) = (None, VecDeque::new());
         Ok(Self { endpoint, capacity, idle, filling, in_flight, failure: None, _transport_buffers })
@@ -85,11 +84,8 @@ impl<'a> BucketQueue<'a> {
             let contents =
                 self.filling.get_or_insert(BucketContents { collective, segments: Vec::new() });
             let (start, len) = (contents.len(), range.len().min(self.capacity - contents.len()));
-            contents.segments.push(Segment {
-                item,
-                range: range.start..range.start + len,
-                in_bucket: start..start + len,
-            });
+            let (part, in_bucket) = (range.start..range.start + len, start..start + len);
+            contents.segments.push(Segment { item, range: part, in_bucket });
             range.start += len;
             if contents.len() == self.capacity {
                 self.dispatch(tensors)?;

@@ -36,11 +36,8 @@ impl ProcessGroup {
                 .inspect_err(|reason| warn_of_host_path(reason))
                 .unwrap_or_default(),
         };
-        Ok(Self {
-            devices: devices.into(),
-            nccl: nccl.into_iter().map(Arc::new).collect(),
-            processes: None,
-        })
+        let nccl = nccl.into_iter().map(Arc::new).collect();
+        Ok(Self { devices: devices.into(), nccl, processes: None })
     }
 
     /// One worker in each of several processes, which all call this.
@@ -86,10 +83,8 @@ impl Endpoint {
 
     pub(super) fn send(&self, collective: Collective, mut bucket: Bucket) -> Result<Pending> {
         let Some(nccl) = &self.nccl else { return Ok(self.transport.begin(collective, bucket)) };
-        let prepared = nccl
-            .prepare(bucket.view_mut())
-            .map(|call| bucket.call = Some(call))
-            .map_err(Error::from);
+        let call = nccl.prepare(bucket.view_mut()).map_err(Error::from);
+        let prepared = call.map(|call| bucket.call = Some(call));
         if self.is_thread {
             return prepared.map(|()| self.transport.begin(collective, bucket));
         }

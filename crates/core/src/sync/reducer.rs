@@ -7,7 +7,7 @@ use tealight_kernels::Collective;
 
 use super::{
     Endpoint,
-    bucket_queue::{BucketQueue, TensorSource},
+    bucket_queue::{BucketQueue, TensorSource, Visit},
     shards::{bucket_len, shard_owners},
 };
 use crate::{
@@ -47,11 +47,7 @@ pub struct GradientManifest {
 struct Gradients(Vec<Option<Store>>);
 
 impl TensorSource for Gradients {
-    fn visit(
-        &mut self,
-        item: usize,
-        visit: &mut dyn FnMut(&mut Store) -> Result<()>,
-    ) -> Result<()> {
+    fn visit(&mut self, item: usize, visit: Visit<'_>) -> Result<()> {
         self.0[item].as_mut().map_or(Ok(()), visit)
     }
 
@@ -63,11 +59,7 @@ impl TensorSource for Gradients {
 struct Weights<'a>(&'a [Parameter]);
 
 impl TensorSource for Weights<'_> {
-    fn visit(
-        &mut self,
-        item: usize,
-        visit: &mut dyn FnMut(&mut Store) -> Result<()>,
-    ) -> Result<()> {
+    fn visit(&mut self, item: usize, visit: Visit<'_>) -> Result<()> {
         self.0[item].state().storage.store_for_sync().map_or(Ok(()), visit)
     }
 }
@@ -78,16 +70,12 @@ impl<'a> Reducer<'a> {
         parameters.iter().for_each(Parameter::sync_with_first_replica);
         let is_dense =
             |&index: &usize| !parameters[index].is_frozen() && !parameters[index].is_table();
+        let workers = endpoint.transport().count();
         Ok(Self {
             endpoint,
             parameters,
             queue: BucketQueue::new(endpoint, bucket_len(parameters))?,
-            shard_owners: shard_owners(
-                parameters,
-                endpoint.transport().count(),
-                endpoint.is_thread,
-                false,
-            ),
+            shard_owners: shard_owners(parameters, workers, endpoint.is_thread, false),
             unsent: (0..parameters.len()).filter(is_dense).collect(),
             sent: Gradients(parameters.iter().map(|_| None).collect()),
             manifest: GradientManifest::default(),
@@ -101,12 +89,8 @@ impl<'a> Reducer<'a> {
 
     /// Gives each parameter to one worker, which alone updates it.
     pub fn shard(&mut self) {
-        self.shard_owners = shard_owners(
-            self.parameters,
-            self.endpoint.transport().count(),
-            self.endpoint.is_thread,
-            true,
-        );
+        let workers = self.endpoint.transport().count();
+        self.shard_owners = shard_owners(self.parameters, workers, self.endpoint.is_thread, true);
     }
 
     fn updates(&self, index: usize) -> bool {
@@ -173,10 +157,8 @@ impl<'a> Reducer<'a> {
         for (index, parameter) in self.parameters.iter().enumerate() {
             self.manifest.statistics.extend(parameter.has_proposal().then_some(index));
             if parameter.has_gradient() && !parameter.is_table() {
-                let problem = format!(
-                    "`{}` got a gradient from a pass that had not used it",
-                    parameter.name()
-                );
+                let name = parameter.name();
+                let problem = format!("`{name}` got a gradient from a pass that had not used it");
                 self.queue.record::<()>(Err(crate::ErrorKind::Model.error(problem)));
             } else if parameter.has_gradient() {
                 self.manifest.gradients.insert(index, parameter.gradient_rows());
@@ -216,10 +198,9 @@ impl<'a> Reducer<'a> {
     /// After the commit point, gives all workers what only one has updated.
     pub fn broadcast_updates(&mut self) -> Result<()> {
         self.broadcast(self.updated())?;
-        self.manifest
-            .gradients
-            .keys()
-            .for_each(|&index| self.parameters[index].state().storage.mark_synced(false));
+        for &index in self.manifest.gradients.keys() {
+            self.parameters[index].state().storage.mark_synced(false);
+        }
         Ok(())
     }
 
@@ -233,10 +214,8 @@ impl<'a> Reducer<'a> {
             self.manifest.gradients.insert(index, None);
         }
         self.sent.0[index] = self.queue.record(parameter.take_gradient(ids));
-        self.enqueue(
-            index,
-            ids.map_or(parameter.element_count(), |ids| ids.len() * parameter.row_len()),
-        )
+        let len = ids.map_or(parameter.element_count(), |ids| ids.len() * parameter.row_len());
+        self.enqueue(index, len)
     }
 
     fn enqueue(&mut self, index: usize, len: usize) -> Result<()> {
@@ -287,21 +266,15 @@ impl<'a> Reducer<'a> {
     fn broadcast(&mut self, changes: Vec<(usize, usize, Vec<Range<usize>>)>) -> Result<()> {
         let mut weights = Weights(self.parameters);
         for (index, source, runs) in &changes {
+            let collective = Collective::Broadcast(*source);
             for run in runs {
-                self.queue.add(
-                    &mut weights,
-                    Collective::Broadcast(*source),
-                    *index,
-                    run.clone(),
-                )?;
+                self.queue.add(&mut weights, collective, *index, run.clone())?;
             }
         }
         self.queue.finish(&mut weights)?;
         for (index, source, _) in changes {
-            self.parameters[index]
-                .state()
-                .storage
-                .mark_synced(source != self.endpoint.transport().rank());
+            let was_received = source != self.endpoint.transport().rank();
+            self.parameters[index].state().storage.mark_synced(was_received);
         }
         Ok(())
     }

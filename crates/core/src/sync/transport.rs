@@ -66,11 +66,8 @@ impl Bucket {
         for other in before.iter().chain(&*after).filter(|_| sums) {
             root.assign(other, true)?;
         }
-        before
-            .iter_mut()
-            .chain(after)
-            .filter(|_| broadcasts)
-            .try_for_each(|other| other.assign(root, false))
+        let mut receivers = before.iter_mut().chain(after).filter(|_| broadcasts);
+        receivers.try_for_each(|other| other.assign(root, false))
     }
 
     fn assign(&mut self, source: &Self, accumulate: bool) -> Result<()> {

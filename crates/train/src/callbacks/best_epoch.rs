@@ -1,17 +1,17 @@
 //! The state behind [`Trainer::keep_best`](crate::Trainer::keep_best).
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Parameter, Result, internal::ParameterExt};
+use tealight_core::{Initializer, Parameter, Result, internal::ParameterExt};
 
-use super::{BestWeights, Monitor, monitor::BestScore};
+use super::{Monitor, monitor::BestScore};
 use crate::{History, Metrics};
 
 /// Not a callback, because a resumed run must have the same callbacks with state as its checkpoint,
 /// and `keep_best` may be added or removed.
 pub(crate) struct BestEpoch {
     monitor: Monitor,
-    weights: BestWeights,
-    state: BestState,
+    weights: Vec<Parameter>,
+    pub state: BestState,
     is_validated: bool,
     /// Set while the model holds the best epoch's weights and `weights` holds the last step's: the
     /// model's versions right after that swap.
@@ -28,7 +28,7 @@ pub(crate) struct BestState {
 
 impl BestEpoch {
     pub fn new(monitor: Monitor, model: &[Parameter]) -> Self {
-        let (weights, state) = (BestWeights::like(model), BestState::default());
+        let (weights, state) = (blank_copies(model), BestState::default());
         Self { monitor, weights, state, is_validated: false, swapped: None }
     }
 
@@ -40,7 +40,7 @@ impl BestEpoch {
             self.state = BestState::default();
             return Ok(());
         }
-        swapped.map_or(Ok(()), |_| self.weights.swap_with(model))
+        swapped.map_or(Ok(()), |_| self.swap_with(model))
     }
 
     /// Scores on different data do not compare, so after a change the next epoch is the best.
@@ -49,7 +49,7 @@ impl BestEpoch {
         let Some(validation) = validation else { return };
         let measure = format!("{} on {validation}", self.monitor.describe());
         if std::mem::replace(&mut self.state.measure, measure) != self.state.measure {
-            self.state.record.forget_score();
+            self.state.record.best = None;
         }
     }
 
@@ -57,7 +57,7 @@ impl BestEpoch {
         if !self.is_validated {
             self.state.record = BestScore::default();
         } else if self.state.record.observe(&self.monitor, history)? {
-            self.weights.take_from(model)?;
+            copy_weights(model, &self.weights)?;
         }
         Ok(())
     }
@@ -73,27 +73,23 @@ impl BestEpoch {
 
     /// Swaps the best weights into the model, and keeps the last step's for [`start`](Self::start).
     pub fn swap_into(&mut self, model: &[Parameter]) -> Result<()> {
-        self.weights.swap_with(model)?;
+        self.swap_with(model)?;
         self.swapped = Some(versions(model));
         Ok(())
     }
 
     /// The copies of the weights that a plan must count.
     pub fn copies(&self) -> &[Parameter] {
-        if self.is_validated { self.weights.tensors() } else { self.stored() }
+        if self.is_validated { &self.weights } else { self.stored() }
     }
 
     /// The copies of the weights that a checkpoint must hold.
     pub fn stored(&self) -> &[Parameter] {
-        self.epoch().map_or(&[], |_| self.weights.tensors())
+        self.epoch().map_or(&[], |_| &self.weights)
     }
 
-    pub fn state(&self) -> BestState {
-        self.state.clone()
-    }
-
-    pub fn restore(&mut self, state: BestState) {
-        self.state = state;
+    fn swap_with(&self, model: &[Parameter]) -> Result<()> {
+        self.weights.iter().zip(model).try_for_each(|(copy, own)| own.swap_with(copy))
     }
 
     pub fn describe(&self) -> String {
@@ -103,4 +99,14 @@ impl BestEpoch {
 
 fn versions(model: &[Parameter]) -> Vec<u64> {
     model.iter().map(Parameter::version).collect()
+}
+
+/// Room for a copy of the weights: in host memory, or on disk if the plan says so. Nothing is
+/// allocated until the first use.
+pub(super) fn blank_copies(model: &[Parameter]) -> Vec<Parameter> {
+    model.iter().map(|own| Parameter::new(own.shape(), Initializer::ZEROS)).collect()
+}
+
+pub(super) fn copy_weights(from: &[Parameter], to: &[Parameter]) -> Result<()> {
+    from.iter().zip(to).try_for_each(|(from, to)| to.copy_from(from))
 }

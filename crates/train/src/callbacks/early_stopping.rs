@@ -1,6 +1,10 @@
 use tealight_core::{Parameter, Result};
 
-use super::{BestWeights, Callback, Monitor, Run, monitor::BestScore};
+use super::{
+    Callback, Monitor, Run,
+    best_epoch::{blank_copies, copy_weights},
+    monitor::BestScore,
+};
 
 /// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
 /// its best epoch however the run ends.
@@ -14,7 +18,7 @@ pub struct EarlyStopping {
     monitor: Monitor,
     restores_best: bool,
     record: BestScore,
-    best_weights: BestWeights,
+    best_weights: Vec<Parameter>,
 }
 
 impl EarlyStopping {
@@ -42,15 +46,15 @@ impl EarlyStopping {
 
 impl Callback for EarlyStopping {
     fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if self.restores_best && self.best_weights.tensors().is_empty() {
-            self.best_weights = BestWeights::like(&run.model().parameters());
+        if self.restores_best && self.best_weights.is_empty() {
+            self.best_weights = blank_copies(&run.model().parameters());
         }
         Ok(())
     }
 
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
         if self.record.observe(&self.monitor, run.history())? {
-            return self.best_weights.take_from(&run.model().parameters());
+            return copy_weights(&run.model().parameters(), &self.best_weights);
         }
         if self.record.epochs_without_gain >= self.patience {
             run.stop();
@@ -59,7 +63,8 @@ impl Callback for EarlyStopping {
     }
 
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        self.best_epoch().map_or(Ok(()), |_| self.best_weights.give_to(&run.model().parameters()))
+        let restore = |_| copy_weights(&self.best_weights, &run.model().parameters());
+        self.best_epoch().map_or(Ok(()), restore)
     }
 
     fn state(&self) -> Option<String> {
@@ -71,6 +76,6 @@ impl Callback for EarlyStopping {
     }
 
     fn tensors(&self) -> Vec<Parameter> {
-        self.best_weights.tensors().to_vec()
+        self.best_weights.clone()
     }
 }

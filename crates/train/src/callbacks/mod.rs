@@ -1,7 +1,7 @@
 //! Code that runs between the steps of a run.
 
 mod best_epoch;
-mod best_weights;
+
 mod csv_log;
 mod early_stopping;
 mod keep_best;
@@ -11,7 +11,6 @@ mod plateau;
 use std::path::Path;
 
 pub(crate) use best_epoch::{BestEpoch, BestState};
-use best_weights::BestWeights;
 pub use csv_log::CsvLog;
 pub use early_stopping::EarlyStopping;
 pub use keep_best::KeepBest;

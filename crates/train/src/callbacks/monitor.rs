@@ -59,7 +59,7 @@ impl Monitor {
 /// The best score so far, and its epoch.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct BestScore {
-    best: Option<StoredFloat>,
+    pub best: Option<StoredFloat>,
     /// Counted from 1.
     pub best_epoch: Option<usize>,
     pub epochs_without_gain: usize,
@@ -86,10 +86,6 @@ impl BestScore {
     pub fn is_beaten_by(&self, monitor: &Monitor, metrics: &Metrics) -> Result<bool> {
         Ok(monitor.score(metrics)?
             < self.best.map_or(f64::INFINITY, |best| best.0 - monitor.margin))
-    }
-
-    pub fn forget_score(&mut self) {
-        self.best = None;
     }
 
     pub fn state(&self) -> String {

@@ -13,9 +13,8 @@ use tealight_sys::{Manifest, PARTIAL_PREFIX, finish_saving, open_lock_file, warn
 
 use super::{
     CHECKPOINTS_FOLDER, Checkpoints, ExtraFiles, LOCK_FILE, MODEL_FILE, ModelFiles,
-    average::average,
     files::{self, checkpoint_files},
-    format,
+    format::{self, MODEL_PREFIX},
 };
 use crate::{TrainError, ownership::is_saved_model};
 
@@ -162,14 +161,32 @@ impl Folder {
     }
 
     /// Sets `parameters` to the mean of the checkpoint for `steps` and the regular ones before it.
+    /// Damaged checkpoints are left out.
     pub fn average_into(&self, steps: usize, parameters: &[(String, Parameter)]) -> Result<()> {
         if self.holds_old_run {
             return Ok(());
         }
         let is_wanted = |step: &usize| *step == steps || self.regular_steps.contains(step);
         let wanted = files::steps(self.root())?.into_iter().filter(is_wanted).rev();
-        let paths = wanted.map(|step| files::path(self.root(), step));
-        average(paths, self.options.averaged, parameters)
+        let valid = wanted.filter_map(|step| {
+            let file = format::open(&files::path(self.root(), step))
+                .and_then(|file| file.expect_exactly(MODEL_PREFIX, parameters).map(|()| file));
+            file.inspect_err(|error| warn(format_args!("{error}. It is left out of the mean"))).ok()
+        });
+        let count = self.options.averaged;
+        let files = Vec::from_iter(valid.take(count));
+        if files.len() < count {
+            warn(format_args!(
+                "there are only {} of the {count} checkpoints to average",
+                files.len()
+            ));
+        }
+        if files.len() < 2 {
+            return Ok(());
+        }
+        parameters.iter().try_for_each(|(name, parameter)| {
+            TensorFile::read_mean_into(&files, &format!("{MODEL_PREFIX}{name}"), parameter)
+        })
     }
 
     fn newest_good(&self) -> Result<Option<(PathBuf, TensorFile)>> {

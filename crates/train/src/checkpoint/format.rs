@@ -118,7 +118,7 @@ impl Snapshot<'_, '_> {
             },
             optimizer: self.optimizer.counters.clone(),
             callbacks: self.callbacks.iter().filter_map(|callback| callback.state()).collect(),
-            best: self.best.as_ref().map(BestEpoch::state),
+            best: self.best.as_ref().map(|best| best.state.clone()),
             plans: self.plans.clone(),
         };
         let state = serde_json::to_string(&state).map_err(|error| ErrorKind::Bug.error(error))?;
@@ -162,7 +162,7 @@ impl Snapshot<'_, '_> {
             callback.restore(state)?;
         }
         match (self.best.as_mut(), state.best) {
-            (Some(best), Some(state)) => best.restore(state),
+            (Some(best), Some(state)) => best.state = state,
             // The run began without `keep_best`, so the weights of its earlier epochs are gone.
             _ => *self.best = None,
         }

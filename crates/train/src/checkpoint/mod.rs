@@ -1,6 +1,5 @@
 //! Saving a run so that it can resume exactly.
 
-mod average;
 mod files;
 mod folder;
 mod format;

@@ -21,16 +21,12 @@ struct OtherWorkerOutOfMemory(usize);
 
 impl Failure {
     fn of(error: &Error) -> Self {
-        match (error, error.downcast_ref()) {
-            (Error::OutOfMemory(_), _) => Self::OutOfMemory,
-            (
-                _,
-                Some(&TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, ref explanation }),
-            ) => Self::DoesNotFit {
-                memory_bytes,
-                gpu_memory_bytes,
-                explanation: explanation.clone(),
-            },
+        match error.downcast_ref() {
+            _ if matches!(error, Error::OutOfMemory(_)) => Self::OutOfMemory,
+            Some(&TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, ref explanation }) => {
+                let explanation = explanation.clone();
+                Self::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }
+            }
             _ => Self::Other(error.to_string()),
         }
     }

@@ -11,13 +11,14 @@ use tealight_core::{
 
 use super::{
     agree,
-    gradient_sync::{BatchInfo, GradientSync, Measurements, total},
+    gradient_sync::{BatchInfo, GradientSync, Measure, Measurements, total},
 };
 use crate::{Step, metrics::StoredFloat};
 
 pub(super) struct AllReduce<'s> {
     transport: &'s dyn Transport,
     reducer: Reducer<'s>,
+    parameters: &'s [Parameter],
     /// Whether all workers were ready to update. `None` until they have voted.
     all_are_ready: Option<bool>,
 }
@@ -70,7 +71,7 @@ impl<'s> AllReduce<'s> {
             reducer.shard();
         }
         reducer.begin_pass();
-        Ok((Self { transport, reducer, all_are_ready: None }, batch))
+        Ok((Self { transport, reducer, parameters, all_are_ready: None }, batch))
     }
 
     fn vote(&mut self, own: Result<()>) -> Result<()> {
@@ -89,16 +90,13 @@ impl GradientSync for AllReduce<'_> {
         }
     }
 
-    fn sum_gradients(&mut self, passes: Result<()>, _: &[Parameter]) -> Result<Vec<usize>> {
+    fn sum_gradients(&mut self, passes: Result<()>) -> Result<Vec<usize>> {
         let manifest = self.reducer.send_rest(passes.is_ok())?;
         let own = passes.and(self.reducer.take_failure()).map(|()| manifest);
         self.reducer.finish_gradients(agree(self.transport, "summing gradients", own)?)
     }
 
-    fn sum_measurements(
-        &mut self,
-        measure: &mut dyn FnMut() -> Result<Measurements>,
-    ) -> Result<Measurements> {
+    fn sum_measurements(&mut self, measure: Measure<'_>) -> Result<Measurements> {
         let own = self.reducer.take_failure().and_then(|()| measure());
         let own = own.map(|(metrics, squares)| {
             (metrics, Vec::from_iter(squares.into_iter().map(StoredFloat)))
@@ -109,15 +107,10 @@ impl GradientSync for AllReduce<'_> {
         Ok((total(&metrics), (0..squares[0].len()).map(of_owner).collect()))
     }
 
-    fn commit(
-        &mut self,
-        updates: &[ParameterUpdate<'_>],
-        scale: f32,
-        parameters: &[Parameter],
-    ) -> Result<()> {
+    fn commit(&mut self, updates: &[ParameterUpdate<'_>], scale: f32) -> Result<()> {
         let prepared = self.reducer.prepare_updates();
         let committed =
-            prepared.and_then(|()| commit(updates, scale, parameters, || self.vote(Ok(()))));
+            prepared.and_then(|()| commit(updates, scale, self.parameters, || self.vote(Ok(()))));
         // A worker that failed before the vote still has to take part in it.
         if self.all_are_ready.is_some() { committed } else { self.vote(committed) }
     }
@@ -128,14 +121,12 @@ impl GradientSync for AllReduce<'_> {
         }
         // The others wait for this worker's calls even if its disk has just failed.
         self.reducer.broadcast_updates()?;
-        step.and_then(|step| self.reducer.take_failure().map(|()| step)).map_err(
-            |error| match error {
-                // Wrapped, because `Error::OutOfMemory` would retry a step that is already committed.
-                Error::OutOfMemory(_) => {
-                    ErrorKind::OutOfMemory.error(format!("the update broke off: {error}"))
-                }
-                other => other,
-            },
-        )
+        match step.and_then(|step| self.reducer.take_failure().map(|()| step)) {
+            // Wrapped, because `Error::OutOfMemory` would retry a step that is already committed.
+            Err(error @ Error::OutOfMemory(_)) => {
+                Err(ErrorKind::OutOfMemory.error(format!("the update broke off: {error}")))
+            }
+            other => other,
+        }
     }
 }

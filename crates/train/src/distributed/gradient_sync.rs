@@ -22,6 +22,9 @@ pub(crate) struct BatchInfo {
 /// The metrics, and each parameter's sum of squared gradients.
 pub(crate) type Measurements = (Metrics, Vec<f64>);
 
+/// Takes one worker's measurements.
+pub(crate) type Measure<'a> = &'a mut dyn FnMut() -> Result<Measurements>;
+
 /// A step calls these methods in order. Among workers, a method that fails does so in all of them.
 pub(crate) trait GradientSync {
     /// The backward pass of one micro-batch. `seed` is the gradient of `loss`.
@@ -29,22 +32,13 @@ pub(crate) trait GradientSync {
 
     /// Sums the workers' gradients, given the outcome of this worker's passes. Returns the indices
     /// of the parameters that have a gradient in any worker.
-    fn sum_gradients(&mut self, passes: Result<()>, parameters: &[Parameter])
-    -> Result<Vec<usize>>;
+    fn sum_gradients(&mut self, passes: Result<()>) -> Result<Vec<usize>>;
 
     /// Combines what `measure` returns in each worker.
-    fn sum_measurements(
-        &mut self,
-        measure: &mut dyn FnMut() -> Result<Measurements>,
-    ) -> Result<Measurements>;
+    fn sum_measurements(&mut self, measure: Measure<'_>) -> Result<Measurements>;
 
     /// Applies the updates in all workers or in none.
-    fn commit(
-        &mut self,
-        updates: &[ParameterUpdate<'_>],
-        scale: f32,
-        parameters: &[Parameter],
-    ) -> Result<()>;
+    fn commit(&mut self, updates: &[ParameterUpdate<'_>], scale: f32) -> Result<()>;
 
     /// Gives every worker the weights that only one has updated.
     fn share_weights(&mut self, step: Result<Step>) -> Result<Step>;
@@ -57,7 +51,7 @@ pub(crate) fn begin_step<'s>(
     parameters: &'s [Parameter],
     share: Result<BatchInfo>,
 ) -> Result<(Box<dyn GradientSync + 's>, BatchInfo)> {
-    let Some(endpoint) = endpoint else { return Ok((Box::new(SingleWorker), share?)) };
+    let Some(endpoint) = endpoint else { return Ok((Box::new(SingleWorker(parameters)), share?)) };
     let (sync, batch) = AllReduce::begin(endpoint, topic, parameters, share)?;
     Ok((Box::new(sync), batch))
 }
@@ -75,35 +69,23 @@ pub(super) fn total(parts: &[Metrics]) -> Metrics {
 }
 
 /// No buckets and no messages, and gradients stay in the form that the ops gave them.
-struct SingleWorker;
+struct SingleWorker<'s>(&'s [Parameter]);
 
-impl GradientSync for SingleWorker {
+impl GradientSync for SingleWorker<'_> {
     fn backward(&mut self, loss: &Tensor, seed: f32, _: bool) -> Result<()> {
         loss.backward_scaled(seed)
     }
 
-    fn sum_gradients(
-        &mut self,
-        passes: Result<()>,
-        parameters: &[Parameter],
-    ) -> Result<Vec<usize>> {
-        passes.map(|()| (0..parameters.len()).filter(|&at| parameters[at].has_gradient()).collect())
+    fn sum_gradients(&mut self, passes: Result<()>) -> Result<Vec<usize>> {
+        passes.map(|()| (0..self.0.len()).filter(|&at| self.0[at].has_gradient()).collect())
     }
 
-    fn sum_measurements(
-        &mut self,
-        measure: &mut dyn FnMut() -> Result<Measurements>,
-    ) -> Result<Measurements> {
+    fn sum_measurements(&mut self, measure: Measure<'_>) -> Result<Measurements> {
         measure()
     }
 
-    fn commit(
-        &mut self,
-        updates: &[ParameterUpdate<'_>],
-        scale: f32,
-        parameters: &[Parameter],
-    ) -> Result<()> {
-        commit(updates, scale, parameters, || Ok(()))
+    fn commit(&mut self, updates: &[ParameterUpdate<'_>], scale: f32) -> Result<()> {
+        commit(updates, scale, self.0, || Ok(()))
     }
 
     fn share_weights(&mut self, step: Result<Step>) -> Result<Step> {

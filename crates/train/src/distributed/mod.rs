@@ -155,16 +155,11 @@ pub(crate) fn first_difference(
     other: &[(String, String)],
 ) -> Option<[String; 3]> {
     let value = |facts: &[(String, String)], what: &str| {
-        facts
-            .iter()
-            .find(|(name, _)| name == what)
-            .map_or("absent".into(), |(_, value)| value.clone())
+        let found = facts.iter().find(|(name, _)| name == what);
+        found.map_or("absent".into(), |(_, value)| value.clone())
     };
-    let values = one
-        .iter()
-        .chain(other)
-        .map(|(what, _)| [what.clone(), value(one, what), value(other, what)]);
-    values.into_iter().find(|[_, one, other]| one != other)
+    let values = |(what, _): &(String, _)| [what.clone(), value(one, what), value(other, what)];
+    one.iter().chain(other).map(values).find(|[_, one, other]| one != other)
 }
 
 #[cfg(feature = "mpi")]

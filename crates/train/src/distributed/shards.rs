@@ -56,12 +56,8 @@ impl Shards {
         {
             // The first process learns of a failure too, and reports it.
             let owner = self.owners[parameter].unwrap_or(0);
-            let _ = send_from_owner(
-                &*transport,
-                owner,
-                &optimizer.moments[parameter][moment],
-                &mut |_| Ok(()),
-            );
+            let moment = &optimizer.moments[parameter][moment];
+            let _ = send_from_owner(&*transport, owner, moment, &mut |_| Ok(()));
         }
         Ok(())
     }

@@ -44,7 +44,7 @@ pub struct Optimizer {
     /// The length for a schedule that has none of its own.
     pub(crate) run_steps: Option<usize>,
     clip_norm: Option<f64>,
-    scales_loss: bool,
+    pub(crate) scales_loss: bool,
     pub(crate) has_8_bit_state: bool,
     pub(crate) parameters: Vec<Parameter>,
     /// Each parameter's moments. They are allocated at its first update.
@@ -136,7 +136,7 @@ impl Optimizer {
     /// Default: float32.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.scale_loss(precision == Precision::MixedF16);
+        self.scales_loss = precision == Precision::MixedF16;
         self
     }
 
@@ -219,10 +219,6 @@ impl Optimizer {
         Ok(self.algorithm.learning_rate * self.counters.rate_factor.0 * scheduled)
     }
 
-    pub(crate) fn scale_loss(&mut self, scales_loss: bool) {
-        self.scales_loss = scales_loss;
-    }
-
     pub(crate) fn check(&self) -> Result<()> {
         self.algorithm.check()?;
         if let Some(norm) = self.clip_norm.filter(|norm| norm.is_nan() || *norm <= 0.0) {
@@ -289,14 +285,8 @@ impl Optimizer {
             let (rule, factor) = self.algorithm.rule(count, parameter.updates_row_wise());
             let decay = 1.0 - learning_rate * self.algorithm.weight_decay_of(parameter);
             let (step_size, decay) = ((learning_rate * factor) as f32, decay as f32);
-            ParameterUpdate {
-                parameter,
-                moments: &self.moments[index],
-                rule,
-                step_size,
-                decay,
-                count,
-            }
+            let moments = &self.moments[index];
+            ParameterUpdate { parameter, moments, rule, step_size, decay, count }
         };
         // PyTorch's `clip_grad_norm_` adds the same 1e-6.
         let clipping =

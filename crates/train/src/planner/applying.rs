@@ -29,11 +29,10 @@ impl<M: Module> Planner<'_, '_, M> {
         self.free_other_shards();
         self.apply(&chosen.choices);
         // What leaves the host goes first, and makes room for what leaves a card.
-        let (from_host, from_cards): (Vec<_>, Vec<_>) = self
-            .persistent_tensors(self.index)
-            .into_iter()
-            .filter(Parameter::awaits_offload)
-            .partition(|own| own.occupied_device() == Some(Device::cpu()));
+        let leaving =
+            self.persistent_tensors(self.index).into_iter().filter(Parameter::awaits_offload);
+        let (from_host, from_cards): (Vec<_>, Vec<_>) =
+            leaving.partition(|own| own.occupied_device() == Some(Device::cpu()));
         from_host.iter().chain(&from_cards).try_for_each(Parameter::materialize)?;
         // A card refuses an allocation that it has no room for. A host may kill the process instead.
         let is_limited = |budget: &&Budget| budget.is_stated || budget.device.is_cpu();

@@ -233,11 +233,8 @@ impl Host {
         let id = sysinfo::get_current_pid().ok();
         system.refresh_memory();
         let memory_only = ProcessRefreshKind::nothing().without_tasks().with_memory();
-        system.refresh_processes_specifics(
-            ProcessesToUpdate::Some(id.as_slice()),
-            false,
-            memory_only,
-        );
+        let own = ProcessesToUpdate::Some(id.as_slice());
+        system.refresh_processes_specifics(own, false, memory_only);
         let process = id.and_then(|id| system.process(id));
         let resident = process.map_or(0, sysinfo::Process::memory);
         // The group's own figure for free memory counts the file cache as used.

@@ -78,7 +78,8 @@ impl<M: Module> Planner<'_, '_, M> {
         }
 
         let dry_run = &mut |choices: &Choices| self.dry_run(probes, choices, 1);
-        let choices = Search { dry_run, space, budgets: budgets.clone() }.run(baseline)?.choices;
+        let search = Search { dry_run, space, baseline: &baseline, budgets: budgets.clone() };
+        let choices = search.run()?.choices;
         let chosen = self.dry_run(probes, &choices, 2)?;
         self.activate(&chosen, &budgets)?;
         if probes.is_training() {

@@ -36,16 +36,13 @@ impl ParameterFootprint {
         is_in_own_shard: bool,
     ) -> Self {
         let is_only_looked_up = parameter.is_only_looked_up();
+        let has_dense_gradient = moments.is_some() && !is_only_looked_up;
         Self {
             name,
             device: parameter.device(),
             residence: parameter.residence(),
             weight_bytes: parameter.bytes(),
-            gradient_bytes: if moments.is_some() && !is_only_looked_up {
-                parameter.bytes()
-            } else {
-                0
-            },
+            gradient_bytes: if has_dense_gradient { parameter.bytes() } else { 0 },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
             is_in_own_shard,
             is_borrowed: parameter.is_borrowed(),

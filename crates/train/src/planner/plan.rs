@@ -98,12 +98,8 @@ impl Plan {
         let mut row = |title: &str, cell: &dyn Fn(&Budget, &Footprint) -> Option<String>| {
             let cells = self.devices.iter().map(|(budget, footprint)| cell(budget, footprint));
             if cells.clone().any(|cell| cell.is_some()) {
-                rows.push(
-                    [title.into()]
-                        .into_iter()
-                        .chain(cells.map(Option::unwrap_or_default))
-                        .collect(),
-                );
+                let cells = cells.map(Option::unwrap_or_default);
+                rows.push([title.into()].into_iter().chain(cells).collect());
             }
         };
         let size = |bytes: usize| Some(Bytes(bytes).to_string());
@@ -138,32 +134,20 @@ fn measures(Candidate { choices, parameters, .. }: &Candidate) -> Vec<String> {
         let parking = place(block.parking).map(|place| format!(", with their inputs {place}"));
         let count =
             if blocks.len() == 1 { "1 block".into() } else { format!("{} blocks", blocks.len()) };
-        measures.push(format!(
-            "{count}{}{}{}",
-            if block.is_recomputed { " recomputed" } else { "" },
-            groups.unwrap_or_default(),
-            parking.unwrap_or_default()
-        ));
+        let recomputed = block.is_recomputed.then(|| " recomputed".into());
+        measures.push([Some(count), recomputed, groups, parking].into_iter().flatten().collect());
     }
     measures.extend(choices.arrangement.on_host.iter().map(|name| format!("`{name}` on the CPU")));
     for tier in [Tier::Host, Tier::Disk] {
         let total = |bytes: fn(&ParameterFootprint) -> (Tier, usize)| {
-            parameters
-                .iter()
-                .map(bytes)
-                .filter(|&(own, _)| own == tier)
-                .map(|(_, bytes)| bytes)
-                .sum::<usize>()
+            let in_tier = parameters.iter().map(bytes).filter(|&(own, _)| own == tier);
+            Bytes(in_tier.map(|(_, bytes)| bytes).sum())
         };
         let moments = total(|held| (held.residence.moments, held.moment_bytes));
         let weights = total(|held| (held.residence.weights, held.weight_bytes));
         let place = place(tier).unwrap_or_default();
-        measures.extend(
-            (moments > 0).then(|| format!("{} of optimizer state {place}", Bytes(moments))),
-        );
-        measures.extend(
-            (weights > 0).then(|| format!("{} of weights {place}, streamed", Bytes(weights))),
-        );
+        measures.extend((moments.0 > 0).then(|| format!("{moments} of optimizer state {place}")));
+        measures.extend((weights.0 > 0).then(|| format!("{weights} of weights {place}, streamed")));
     }
     measures
         .extend(choices.spills_copies.then(|| "callbacks' copies of the weights on disk".into()));

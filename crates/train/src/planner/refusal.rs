@@ -25,11 +25,10 @@ const SAVINGS: [(&str, &[(MemoryKind, f64)]); 4] = [
 pub(super) fn explain(
     search: &mut Search<'_>,
     leanest: &[Choices],
-    baseline: &Candidate,
     first: Shortfall,
 ) -> Result<Error> {
     let (asked, mut explanation) = (search.budgets.clone(), String::new());
-    let savings = savings(first.device, baseline, &first.leanest);
+    let savings = savings(first.device, search.baseline, &first.leanest);
     let mut shortfall = Some(first);
     while let Some(Shortfall { device, leanest: plan }) = shortfall {
         for budget in search.budgets.iter_mut().filter(|budget| budget.device == device) {
@@ -38,7 +37,7 @@ pub(super) fn explain(
             budget.total_bytes = rounded_up(budget.total_for(plan.needs(device)) + slack);
             budget.ceiling_bytes = usize::MAX;
         }
-        shortfall = search.fit_any(leanest, baseline)?.err();
+        shortfall = search.fit_any(leanest)?.err();
     }
 
     let (mut memory_bytes, mut gpu_memory_bytes) = (None, None);
@@ -53,34 +52,26 @@ pub(super) fn explain(
         *suggested = Some(enough.total_bytes).max(*suggested);
         let had = asked.total_bytes.min(asked.ceiling_bytes.saturating_add(asked.overhead_bytes));
         let (device, had, smallest) = (asked.device, Bytes(had), as_flag(enough.total_bytes));
-        let _ = match asked.is_stated && asked.ceiling_bytes == usize::MAX {
-            true => writeln!(
-                explanation,
-                "a budget of {had} on {device} is too small. The smallest that works is {flag} {smallest}."
+        explanation += &match asked.is_stated && asked.ceiling_bytes == usize::MAX {
+            true => format!(
+                "a budget of {had} on {device} is too small. The smallest that works is {flag} {smallest}.\n"
             ),
-            false => writeln!(
-                explanation,
-                "{device} has {had} free for this run, and the leanest plan needs {smallest}."
+            false => format!(
+                "{device} has {had} free for this run, and the leanest plan needs {smallest}.\n"
             ),
         };
         let is_by_peak = enough.total_bytes <= rounded_up(asked.earlier_peak_bytes + OVERHEAD_STEP);
         explanation.extend(asked.exceeded().filter(|_| is_by_peak).map(|cause| cause + "\n"));
     }
     if let Some(mixing) = &search.space.mixing {
-        let _ = writeln!(
-            explanation,
-            "Batches stay whole, because {mixing}. A smaller batch size needs less."
-        );
+        explanation +=
+            &format!("Batches stay whole, because {mixing}. A smaller batch size needs less.\n");
     } else if !search.space.may_split {
         explanation +=
             "Without your own micro-batch size, the planner could cut batches smaller.\n";
     }
-    Ok(TrainError::DoesNotFit {
-        memory_bytes,
-        gpu_memory_bytes,
-        explanation: explanation + &savings,
-    }
-    .into())
+    explanation += &savings;
+    Ok(TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }.into())
 }
 
 fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String {
@@ -91,12 +82,9 @@ fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String 
     for (option, shares) in SAVINGS {
         let [lean, fast] = [leanest, baseline].map(|plan| {
             let bytes = plan.footprint(device).bytes_by_kind;
-            Bytes(
-                shares
-                    .iter()
-                    .map(|&(kind, share)| (bytes[kind as usize] as f64 * share) as usize)
-                    .sum(),
-            )
+            let saved =
+                |&(kind, share): &(MemoryKind, f64)| (bytes[kind as usize] as f64 * share) as usize;
+            Bytes(shares.iter().map(saved).sum())
         });
         let _ = write!(text, "\n  {option:44}{lean:>16}{fast:>16}");
     }

@@ -20,6 +20,8 @@ const SPEED_TOLERANCE: f64 = 1.03;
 pub(super) struct Search<'a> {
     pub dry_run: &'a mut dyn FnMut(&Choices) -> Result<Candidate>,
     pub space: SearchSpace,
+    /// The dry run with whole batches and nothing offloaded.
+    pub baseline: &'a Candidate,
     /// The host's is the last, since what leaves a card goes there.
     pub budgets: Vec<Budget>,
 }
@@ -30,9 +32,12 @@ pub(super) struct Shortfall {
     pub leanest: Box<Candidate>,
 }
 
+/// What fits, or else the shortfall. The outer error is that of a dry run.
+type Fitted<T> = Result<Result<T, Shortfall>>;
+
 impl Search<'_> {
-    /// `baseline` is the dry run with whole batches and nothing offloaded.
-    pub fn run(mut self, baseline: Candidate) -> Result<Candidate> {
+    pub fn run(mut self) -> Result<Candidate> {
+        let baseline = self.baseline;
         let has_cards = self.budgets.len() > 1;
         let below = if has_cards { &[Tier::Host, Tier::Disk][..] } else { &[Tier::Disk] };
         let mut policies = self.space.policies(&baseline.report.calls, below);
@@ -41,10 +46,10 @@ impl Search<'_> {
             vec![baseline.clone()]
         } else {
             let leanest = self.leanest(&policies);
-            match self.fit_any(&leanest, &baseline)? {
+            match self.fit_any(&leanest)? {
                 Ok(fitting) => fitting,
                 Err(shortfall) => {
-                    return Err(refusal::explain(&mut self, &leanest, &baseline, shortfall)?);
+                    return Err(refusal::explain(&mut self, &leanest, shortfall)?);
                 }
             }
         };
@@ -53,8 +58,7 @@ impl Search<'_> {
             for limit in self.space.token_limits() {
                 let fastest = fitting.iter().map(|plan| plan.seconds).fold(f64::INFINITY, f64::min);
                 // Skip a candidate whose dry run fails, as when a block cannot be split into groups.
-                let Ok(start) = self.dry_run_unless_baseline(&choices(policy, limit), &baseline)
-                else {
+                let Ok(start) = self.dry_run_unless_baseline(&choices(policy, limit)) else {
                     break;
                 };
                 if start.seconds > fastest * SPEED_TOLERANCE {
@@ -66,11 +70,8 @@ impl Search<'_> {
         Ok(best(fitting))
     }
 
-    fn dry_run_unless_baseline(
-        &mut self,
-        choices: &Choices,
-        baseline: &Candidate,
-    ) -> Result<Candidate> {
+    fn dry_run_unless_baseline(&mut self, choices: &Choices) -> Result<Candidate> {
+        let baseline = self.baseline;
         if *choices == baseline.choices { Ok(baseline.clone()) } else { (self.dry_run)(choices) }
     }
 
@@ -89,15 +90,11 @@ impl Search<'_> {
     }
 
     /// The candidates that fit. If none does, the smallest shortfall on the last device that any reached.
-    pub(super) fn fit_any(
-        &mut self,
-        starts: &[Choices],
-        baseline: &Candidate,
-    ) -> Result<Result<Vec<Candidate>, Shortfall>> {
+    pub(super) fn fit_any(&mut self, starts: &[Choices]) -> Fitted<Vec<Candidate>> {
         let (mut fitting, mut shortfalls) = (Vec::new(), Vec::new());
         for start in starts {
             let start =
-                self.dry_run_unless_baseline(start, baseline).unwrap_or_else(|_| baseline.clone());
+                self.dry_run_unless_baseline(start).unwrap_or_else(|_| self.baseline.clone());
             match self.fit(start, f64::INFINITY)? {
                 Ok(plan) => fitting.push(plan),
                 Err(shortfall) => shortfalls.push(shortfall),
@@ -112,11 +109,7 @@ impl Search<'_> {
 
     /// Offloads until `plan` fits. Once a step would take over `most_seconds`, it gives up with a
     /// shortfall whose size means nothing.
-    fn fit(
-        &mut self,
-        mut plan: Candidate,
-        most_seconds: f64,
-    ) -> Result<Result<Candidate, Shortfall>> {
+    fn fit(&mut self, mut plan: Candidate, most_seconds: f64) -> Fitted<Candidate> {
         for budget in self.budgets.clone() {
             let (device, start) = (budget.device, plan.clone());
             let moves = offload_order(device, &start);

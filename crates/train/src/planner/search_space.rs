@@ -72,10 +72,8 @@ impl SearchSpace {
         (1..=3).for_each(|thirds| add((blocks.len() * thirds).div_ceil(3), Tier::Device, None));
         below.iter().for_each(|&tier| add(blocks.len(), tier, None));
         for size in groups {
-            [Tier::Device]
-                .iter()
-                .chain(below)
-                .for_each(|&tier| add(blocks.len(), tier, Some(size)));
+            add(blocks.len(), Tier::Device, Some(size));
+            below.iter().for_each(|&tier| add(blocks.len(), tier, Some(size)));
         }
         policies.dedup();
         policies

@@ -97,11 +97,7 @@ impl Report {
             let empty = || (Footprint::default(), Timeline::new(MAX_PEAKS));
             let (highest, timeline) = self.memory.entry(*device).or_insert_with(empty);
             highest.raise(peak);
-            timeline.add(
-                step as u64,
-                peak.pooled_bytes + peak.needed_bytes,
-                MemoryBands::from(peak),
-            );
+            timeline.add(step as u64, peak.pooled_bytes + peak.needed_bytes, peak.into());
         }
     }
 

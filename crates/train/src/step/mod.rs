@@ -63,7 +63,7 @@ impl<M> WorkerStep<'_, '_, M> {
         let backward = passes.scores(&pass, share, Purpose::Training, |score, is_last| {
             optimizer.backward_by(batch.targets, |seed| sync.backward(score.loss(), seed, is_last))
         });
-        let with_gradient = sync.sum_gradients(backward.map(|all| scores = all), &parameters)?;
+        let with_gradient = sync.sum_gradients(backward.map(|all| scores = all))?;
 
         let (metrics, squares) = sync.sum_measurements(&mut || {
             let (metrics, squares) = fetch(own_targets, std::mem::take(&mut scores), &parameters)?;
@@ -76,7 +76,7 @@ impl<M> WorkerStep<'_, '_, M> {
         })?;
 
         let step = optimizer.step_with_commit(&squares, &with_gradient, |updates, scale| {
-            sync.commit(updates, scale, &parameters)
+            sync.commit(updates, scale)
         });
         Ok(Outcome { batch, metrics, step: Some(sync.share_weights(step)?) })
     }

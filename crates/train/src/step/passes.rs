@@ -63,10 +63,8 @@ impl<M> Passes<'_, M> {
         self.micro_batches(batch, Purpose::Predicting)?.try_for_each(|part| {
             let is_split = part.len() < batch.len();
             let check = |tracer: &Tracer, answers: &Tensor| tracer.answers(answers).map(drop);
-            receive(
-                self.traced_if_split(is_split, || self.answer(&pass, &part), check)?,
-                part.len(),
-            )
+            let answers = self.traced_if_split(is_split, || self.answer(&pass, &part), check)?;
+            receive(answers, part.len())
         })
     }
 

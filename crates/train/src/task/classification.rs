@@ -5,7 +5,7 @@ use tealight_core::{
 use tealight_data::Batch;
 use tealight_nn::{Model, loss::binary_cross_entropy};
 
-use super::{Score, Task, only_target, shaped_as_target, target_numbers};
+use super::{Score, Task, float_target, only_target, target_numbers};
 use crate::metrics::ACCURACY;
 
 /// Picks one class for each label: softmax cross-entropy and accuracy. It is a trainer's default.
@@ -108,20 +108,16 @@ impl BinaryClassification {
 impl<M: Model + ?Sized> Task<M> for BinaryClassification {
     fn target_count(&self, batch: &Batch) -> Result<usize> {
         let targets = target_numbers(batch)?;
+        let expected = "from 0 to 1. For more classes, use `Classification`";
         match targets.iter().find(|target| !(0.0..=1.0).contains(*target)) {
-            Some(target) => Err(Error::setting(
-                "a binary target",
-                target,
-                "from 0 to 1. For more classes, use `Classification`",
-            )),
+            Some(target) => Err(Error::setting("a binary target", target, expected)),
             None => Ok(targets.len()),
         }
     }
 
     fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
         let logits = model.run(&batch.input_tensors()?)?;
-        let targets =
-            shaped_as_target(&target_numbers(batch)?, batch)?.to_device(logits.device())?;
+        let targets = float_target(batch, logits.device())?;
         let weights = self
             .class_weights
             .map(|[no, yes]| checked(&[no, yes]).and_then(|_| targets.affine(yes - no, no)));

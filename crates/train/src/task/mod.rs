@@ -8,6 +8,7 @@ pub use classification::{BinaryClassification, Classification};
 pub use regression::Regression;
 pub use span::SpanExtraction;
 use tealight_core::{
+    Device,
     ErrorKind::{Data, Model},
     Result, Tensor,
 };
@@ -110,8 +111,9 @@ fn target_numbers(batch: &Batch) -> Result<Vec<f32>> {
     Ok(ids.chain(target.as_floats().into_iter().flatten().copied()).collect())
 }
 
-/// A tensor of `numbers` in the target's shape.
-fn shaped_as_target(numbers: &[f32], batch: &Batch) -> Result<Tensor> {
+/// The one target as floats on `device`.
+fn float_target(batch: &Batch, device: Device) -> Result<Tensor> {
     let target = only_target(batch)?;
-    Tensor::new(numbers, [&[target.row_count()], target.row_shape()].concat())
+    let shape = [&[target.row_count()], target.row_shape()].concat();
+    Tensor::new(target_numbers(batch)?, shape)?.to_device(device)
 }

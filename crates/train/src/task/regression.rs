@@ -2,7 +2,7 @@ use tealight_core::{Result, Tensor};
 use tealight_data::Batch;
 use tealight_nn::{Model, loss::squared_error};
 
-use super::{Score, Task, shaped_as_target, target_numbers};
+use super::{Score, Task, float_target, target_numbers};
 
 /// Predicts numbers, with the mean squared error over all of them as its loss. It also reports
 /// their mean `absolute_error`.
@@ -24,8 +24,7 @@ impl<M: Model + ?Sized> Task<M> for Regression {
 
     fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
         let predictions = self.predict(model, batch)?;
-        let targets =
-            shaped_as_target(&target_numbers(batch)?, batch)?.to_device(predictions.device())?;
+        let targets = float_target(batch, predictions.device())?;
         let loss = squared_error(&predictions, &targets)?;
         let errors = predictions.detach()?.sub(&targets.reshape(predictions.shape())?)?;
         Ok(Score::new(loss).metric("absolute_error", errors.abs()?))

@@ -161,9 +161,8 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
     #[doc(hidden)]
     pub fn used_devices(&self) -> Vec<Device> {
         let placed = self.summary().devices().into_iter();
-        BTreeSet::from_iter(placed.chain(self.parallel.devices().iter().skip(1).copied()))
-            .into_iter()
-            .collect()
+        let replicas = self.parallel.devices().iter().skip(1).copied();
+        Vec::from_iter(BTreeSet::from_iter(placed.chain(replicas)))
     }
 
     /// How [`fit`](Self::fit) will train on `data` within the budgets, or why it cannot.
@@ -179,10 +178,8 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
         self.load_saved_plans()?;
         let batching =
             self.parallel.own_share(self.batches.for_training(self.passes().seed)).prefetch(0);
-        let first = data
-            .batches(&batching, 0, 0)?
-            .next()
-            .ok_or(TrainError::NoTargets { which: "training" })??;
+        let first = data.batches(&batching, 0, 0)?.next();
+        let first = first.ok_or(TrainError::NoTargets { which: "training" })??;
         self.size_plans_for(data, &first, Purpose::Training)?;
         self.plan_in_all_workers(|trainer, index| {
             trainer.with_planner(index, |planner| planner.ensure_plan())
@@ -208,12 +205,12 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
     /// weights are those of the last whole step, and the same call goes on from there. The exception
     /// is a spill folder that fails during an update: then go on from a checkpoint.
     pub fn fit(&mut self, data: &Dataset, epochs: usize) -> Result<History> {
-        self.run(data, Length::Epochs(self.fitted.0.saturating_add(epochs)))
+        self.run(data, Length::Epochs(self.fitted.0.saturating_add(epochs)), None)
     }
 
     /// Trains for a number of updates, over as many epochs as that takes. With 0 it only validates.
     pub fn fit_steps(&mut self, data: &Dataset, steps: usize) -> Result<History> {
-        self.run(data, Length::Steps(self.fitted.1.saturating_add(steps)))
+        self.run(data, Length::Steps(self.fitted.1.saturating_add(steps)), None)
     }
 
     /// What the run has done so far, also after an error.
@@ -285,8 +282,8 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             summaries.push(summary);
         }
         let summary = summaries.swap_remove(0);
-        self.optimizer
-            .scale_loss(summary.rows().iter().any(|layer| layer.precision == Precision::MixedF16));
+        self.optimizer.scales_loss =
+            summary.rows().iter().any(|layer| layer.precision == Precision::MixedF16);
         Ok(summary)
     }
 
@@ -319,7 +316,9 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             }
             let batch = batch?;
             self.size_plans_for(data, &batch, Purpose::Evaluating)?;
-            let outcome = self.evaluate_on(&batch)?;
+            let updates = self.history.steps();
+            let outcome =
+                self.step_on(&batch, Purpose::Evaluating, |step| step.evaluate(updates))?;
             done += outcome.batch.examples;
             metrics.add(&outcome.metrics);
         }

@@ -143,12 +143,6 @@ impl<'a, M: Module> Trainer<'a, M> {
         Ok(outcome)
     }
 
-    /// The metrics of a whole batch, from this process's share of it.
-    pub(super) fn evaluate_on(&mut self, batch: &Batch) -> Result<Outcome> {
-        let updates = self.history.steps();
-        self.step_on(batch, Purpose::Evaluating, |step| step.evaluate(updates))
-    }
-
     /// Runs `work` as this process's worker `index`, without the others. `batch` is what it runs on.
     pub(super) fn run_alone<T>(
         &mut self,
@@ -162,7 +156,8 @@ impl<'a, M: Module> Trainer<'a, M> {
         })
     }
 
-    fn step_on(
+    /// Runs `work` in all workers, each on its part of this process's share of a batch.
+    pub(super) fn step_on(
         &mut self,
         batch: &Batch,
         purpose: Purpose,
@@ -232,10 +227,8 @@ impl<'a, M: Module> Trainer<'a, M> {
             for (index, endpoint) in (1..).zip(endpoints) {
                 let mut optimizer = optimizer.replica();
                 let thread = thread::Builder::new().name(format!("worker-{index}"));
-                threads.push(
-                    thread
-                        .spawn_scoped(scope, move || run(index, &mut optimizer, Some(endpoint)))?,
-                );
+                let work = move || run(index, &mut optimizer, Some(endpoint));
+                threads.push(thread.spawn_scoped(scope, work)?);
             }
             let own = run(0, optimizer, first);
             let others = threads

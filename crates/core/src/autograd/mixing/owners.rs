@@ -108,12 +108,8 @@ impl Owners {
         let strides =
             Vec::from_iter(strides.map(|(stride, &size)| if size == 1 { 0 } else { stride }));
         move |index| {
-            self.at(strides
-                .iter()
-                .rev()
-                .zip(index.iter().rev())
-                .map(|(stride, at)| stride * at)
-                .sum())
+            let from_end = strides.iter().rev().zip(index.iter().rev());
+            self.at(from_end.map(|(stride, at)| stride * at).sum())
         }
     }
 

@@ -121,11 +121,8 @@ impl Provenance {
         };
         let as_sum = |own: &Self| {
             let sum = own.source.as_sum(&own.origin).filter(|_| !stays_in_one_example)?;
-            own.clone()
-                .with(Source::Sum(sum), &own.shape)
-                .broadcast(&shape)
-                .source
-                .as_sum(&own.origin)
+            let broadcast = own.clone().with(Source::Sum(sum), &own.shape).broadcast(&shape);
+            broadcast.source.as_sum(&own.origin)
         };
         match as_sum(&self).zip(as_sum(&other)) {
             Some((one, other)) => {
@@ -211,18 +208,11 @@ impl Provenance {
         let mut shape = self.shape.clone();
         shape.swap(first, second);
         let Some(owners) = self.source.owners() else { return self.reshaped(&shape) };
-        let other = |at| {
-            if at == first {
-                second
-            } else if at == second {
-                first
-            } else {
-                at
-            }
-        };
+        let mut moved_to = Vec::from_iter(0..shape.len());
+        moved_to.swap(first, second);
         let (read, mut before) = (owners.reader(&self.shape), Vec::new());
         self.with_owners(&shape, || {
-            Owners::tabulate(&shape, owners.varying(&self.shape).map(other), |index| {
+            Owners::tabulate(&shape, owners.varying(&self.shape).map(|at| moved_to[at]), |index| {
                 index.clone_into(&mut before);
                 before.swap(first, second);
                 Some(read(&before))
@@ -282,16 +272,12 @@ impl Provenance {
         let varying =
             parts.iter().filter_map(|part| Some(part.source.owners()?.varying(&part.shape)));
         let varying = Vec::from_iter(varying.flatten());
-        let readers = Vec::from_iter(
-            parts.iter().map(|part| Some(part.source.owners()?.reader(&part.shape))),
-        );
+        let readers = parts.iter().map(|part| Some(part.source.owners()?.reader(&part.shape)));
+        let readers = Vec::from_iter(readers);
         // Features that are appended to an example's belong to that example, and need no more cells.
         let side_by_side = (!varying.is_empty() && !varying.contains(&dimension)).then(|| {
             Owners::tabulate(shape, varying.clone(), |index| {
-                readers
-                    .iter()
-                    .flatten()
-                    .try_fold(NO_EXAMPLE, |owner, read| common(owner, read(index)))
+                readers.iter().flatten().map(|read| read(index)).try_fold(NO_EXAMPLE, common)
             })
         });
         let mut inside = Vec::new();

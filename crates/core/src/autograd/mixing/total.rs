@@ -101,11 +101,8 @@ impl Total {
 fn expect_same_factors(together: &[&Term], apart: &[&Term]) -> Result<(), Mixing> {
     let is_unmatched =
         |own: &&&Term| !together.iter().any(|term| is_close(term.factor, own.factor));
-    apart.iter().find(is_unmatched).map_or(Ok(()), |term| {
-        Err(term
-            .scaled_by
-            .mixing("scales a sum over examples by a number that depends on the batch"))
-    })
+    let effect = "scales a sum over examples by a number that depends on the batch";
+    apart.iter().find(is_unmatched).map_or(Ok(()), |term| Err(term.scaled_by.mixing(effect)))
 }
 
 /// A number that is not known is close to any.

@@ -61,10 +61,8 @@ impl Tracer {
     pub fn host_factor_not_in(&self, whole: &Self) -> Option<Mixing> {
         let (own, others) = (self.findings(), whole.findings());
         let is_used = |factor: f32| {
-            others
-                .host_factors
-                .iter()
-                .any(|(other, _)| (factor - other).abs() <= 1e-4 * factor.abs())
+            let is_close = |(other, _): &(f32, _)| (factor - other).abs() <= 1e-4 * factor.abs();
+            others.host_factors.iter().any(is_close)
         };
         let (_, origin) = own.host_factors.iter().find(|(factor, _)| !is_used(*factor))?;
         Some(origin.mixing("takes a factor that depends on the results of the whole batch"))
@@ -103,9 +101,8 @@ fn note_side_effect(mixing: Mixing) {
 /// Clearing gradients inside a pass would throw away those of the passes before it.
 pub(crate) fn note_cleared_gradient() {
     if Scope::is_traced() {
-        note_side_effect(
-            Origin::here("clear_gradient").mixing("throws away the earlier passes' gradients"),
-        );
+        let effect = "throws away the earlier passes' gradients";
+        note_side_effect(Origin::here("clear_gradient").mixing(effect));
     }
 }
 
@@ -138,7 +135,7 @@ impl Tensor {
     /// This tensor as an operand of `operation`.
     pub(crate) fn provenance(&self, operation: &'static str) -> Provenance {
         let origin = Origin::here(operation);
-        let source = match (self.source(), self.as_parameter()) {
+        let source = match (self.source.as_deref(), self.as_parameter()) {
             (Some(source), _) => source.clone(),
             (None, Some(_)) => Source::weights(&origin),
             (None, None) => Source::Constant(None),
@@ -148,10 +145,7 @@ impl Tensor {
 
     /// Sets the source of an op's result by the op's `rule`, if examples are being traced.
     pub(crate) fn traced(self, rule: impl FnOnce() -> Provenance) -> Self {
-        match Scope::is_traced() {
-            true => self.with_source(rule().source),
-            false => self,
-        }
+        if Scope::is_traced() { self.with_source(rule().source) } else { self }
     }
 
     pub(crate) fn traced_to_rows(self) -> Self {
@@ -189,14 +183,14 @@ impl Tensor {
     }
 
     pub(crate) fn note_read(&self) {
-        if self.source().is_some_and(Source::is_of_examples) {
+        if self.source.as_deref().is_some_and(Source::is_of_examples) {
             note(|findings| findings.has_read_values = true);
         }
     }
 
     /// A gradient taken inside a pass is independent for each example only if the loss is a sum.
     pub(crate) fn note_differentiated(&self) {
-        if let Some(Source::Mixed(mixing)) = self.source() {
+        if let Some(Source::Mixed(mixing)) = self.source.as_deref() {
             note_side_effect(mixing.clone());
         }
     }

@@ -182,10 +182,6 @@ impl Store {
             self.write(range.start, piece.view(), Device::cpu())
         })
     }
-
-    pub fn copy_from(&mut self, source: &Self) -> Result<()> {
-        source.read_pieces(|start, piece| self.write(start, piece, Device::cpu()))
-    }
 }
 
 /// Each run's first index, with its range when all runs are laid end to end.

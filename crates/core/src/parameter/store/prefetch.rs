@@ -41,13 +41,9 @@ impl PrefetchGroup {
     /// Makes this the current group. No parameter's state may be locked.
     pub fn activate(&self) -> Result<()> {
         let Self(order, here) = self;
-        let members = |group| {
-            order
-                .groups
-                .get::<usize>(group)
-                .into_iter()
-                .flatten()
-                .filter_map(WeakParameter::upgrade)
+        let members = |group: usize| {
+            let members = order.groups.get(group).into_iter().flatten();
+            members.filter_map(WeakParameter::upgrade)
         };
         let mut position = order.position.lock();
         let previous = position.current.replace(*here);

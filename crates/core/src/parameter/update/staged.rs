@@ -89,12 +89,11 @@ impl StagingBuffers {
 
     fn update_piece(
         &mut self,
-        StagedUpdate { update, weights, moments, gradient, gradient_scale, .. }: &mut StagedUpdate<
-            '_,
-        >,
+        staged: &mut StagedUpdate<'_>,
         piece: &Piece,
         [weight_prefetch, gradient_prefetch]: [Prefetch; 2],
     ) -> Result<()> {
+        let StagedUpdate { update, weights, moments, gradient, gradient_scale, .. } = staged;
         let Self { floats: [for_weights, for_gradient, for_moments @ ..], codes: for_codes } = self;
         let (backend, runs) = (for_weights.0.backend(), &piece.runs[..]);
         let (start, len) = (runs[0].start, runs.iter().map(Range::len).sum());

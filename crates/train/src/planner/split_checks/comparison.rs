@@ -1,5 +1,6 @@
 //! Running a few real examples together and one by one, for what tracing the ops cannot show.
 
+use super::Finding;
 use std::collections::BTreeMap;
 
 use tealight_core::{
@@ -10,37 +11,25 @@ use tealight_data::Batch;
 
 use crate::step::{Passes, Purpose};
 
-/// Enough for examples that differ in label, in length and in having a target.
-const MOST_EXAMPLES: usize = 32;
-
 const OTHER_LOSS: &str = "examples have another loss or metric together than one by one, as when \
     the task divides by `batch.len()`, works out something of the whole batch on the host, or pads \
     to the batch's longest example before dropout or an unmasked sum";
 const OTHER_GRADIENT: &str = "examples have another gradient together than one by one, as when a \
     number that is read from the whole batch's results weighs the loss";
+const FAILS_ALONE: &str = "the model or the task fails on one example alone";
 const OTHER_ANSWER: &str = "an example has another answer alone than beside others";
 
 /// The loss and each metric by name.
 type Sums = BTreeMap<&'static str, f64>;
 
 impl<M> Passes<'_, M> {
-    /// The run of adjacent examples in `batch` that takes least memory and has losses to compare.
-    pub(super) fn examples_to_compare(&self, batch: &Batch, purpose: Purpose) -> Batch {
-        self.lightest(batch, MOST_EXAMPLES.min(batch.len()), purpose)
-    }
-
     /// The smallest comparison, for which every plan has room.
     pub(super) fn lightest_pair(&self, sample: &Batch, purpose: Purpose) -> Batch {
         self.lightest(sample, 2, purpose)
     }
 
     /// Runs the examples together, and then up to `singles` of them alone.
-    pub(super) fn compare(
-        &self,
-        together: &Batch,
-        purpose: Purpose,
-        singles: usize,
-    ) -> Result<Option<Mixing>> {
+    pub(super) fn compare(&self, together: &Batch, purpose: Purpose, singles: usize) -> Finding {
         if !self.has_result(together, purpose) {
             return Ok(None);
         }
@@ -63,7 +52,7 @@ impl<M> Passes<'_, M> {
         together: &Batch,
         parameters: &[Parameter],
         singles: usize,
-    ) -> Result<Option<Mixing>> {
+    ) -> Finding {
         /// Far above rounding, also where a gradient is what is left of terms that cancel.
         const OF_ITSELF: f64 = 3e-3;
         const OF_ALL: f64 = 2e-4;
@@ -114,7 +103,8 @@ impl<M> Passes<'_, M> {
         purpose == Purpose::Predicting || self.targets_in(examples).is_ok_and(|count| count > 0)
     }
 
-    fn lightest(&self, batch: &Batch, count: usize, purpose: Purpose) -> Batch {
+    /// The `count` adjacent examples in `batch` that take least memory and have losses to compare.
+    pub(super) fn lightest(&self, batch: &Batch, count: usize, purpose: Purpose) -> Batch {
         let lengths = Vec::from_iter(batch.lengths());
         let has_result = Vec::from_iter(
             (0..batch.len()).map(|at| self.has_result(&batch.slice(at..at + 1), purpose)),
@@ -127,12 +117,7 @@ impl<M> Passes<'_, M> {
         batch.slice(first..first + count)
     }
 
-    fn compare_answers(
-        &self,
-        pass: &Pass,
-        together: &Batch,
-        alone: &[Batch],
-    ) -> Result<Option<Mixing>> {
+    fn compare_answers(&self, pass: &Pass, together: &Batch, alone: &[Batch]) -> Finding {
         let tracer = Tracer::default();
         tracer.run(|| {
             let (all, mut start) = (self.answer(pass, together)?, 0);
@@ -145,9 +130,8 @@ impl<M> Passes<'_, M> {
                     start += count;
                     results_differ(&all.slice(0, start - count..start)?, &own)
                 };
-                if unless_out_of_memory(self.answer(pass, example).and_then(differs))?
-                    .unwrap_or(true)
-                {
+                let differs = unless_out_of_memory(self.answer(pass, example).and_then(differs))?;
+                if differs.unwrap_or(true) {
                     return Ok(Some(Mixing::unnamed(OTHER_ANSWER)));
                 }
             }
@@ -155,12 +139,7 @@ impl<M> Passes<'_, M> {
         })
     }
 
-    fn compare_sums(
-        &self,
-        pass: &Pass,
-        together: &Batch,
-        alone: &[Batch],
-    ) -> Result<Option<Mixing>> {
+    fn compare_sums(&self, pass: &Pass, together: &Batch, alone: &[Batch]) -> Finding {
         let of_whole = Tracer::default();
         let whole = match self.sums(&of_whole, pass, together)? {
             Ok(whole) => whole,
@@ -175,11 +154,7 @@ impl<M> Passes<'_, M> {
                     found => return Ok(found),
                 },
                 Some(Err(mixing)) => return Ok(Some(mixing)),
-                None => {
-                    return Ok(Some(Mixing::unnamed(
-                        "the model or the task fails on one example alone",
-                    )));
-                }
+                None => return Ok(Some(Mixing::unnamed(FAILS_ALONE))),
             }
         }
         let differs = |(name, &whole): (&&str, &f64)| {
@@ -219,7 +194,7 @@ fn rounding(size: f64, examples: &Batch) -> f64 {
 }
 
 /// Drops an error that the step will meet too, since the step can say more about it.
-fn unless_step_fails_too(found: Result<Option<Mixing>>) -> Result<Option<Mixing>> {
+fn unless_step_fails_too(found: Finding) -> Finding {
     match found {
         Err(error @ (Error::OutOfMemory(_) | Error::InexactSplit { .. })) => Err(error),
         found => Ok(found.unwrap_or(None)),

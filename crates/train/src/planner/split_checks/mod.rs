@@ -20,7 +20,12 @@ use crate::step::{BatchSize, Purpose, refuse_micro_batches, refuse_workers};
 
 /// Two parts of two examples each show all that ops can.
 const FEWEST_TRACED: usize = 4;
+/// Enough for examples that differ in label, in length and in having a target.
+const MOST_COMPARED: usize = 32;
 const PURPOSES: [Purpose; 3] = [Purpose::Training, Purpose::Evaluating, Purpose::Predicting];
+
+/// What a comparison has found: why a split would change the result, or `None` if it would not.
+type Finding = Result<Option<Mixing>>;
 
 #[derive(Default)]
 pub(crate) struct SplitChecks {
@@ -99,7 +104,7 @@ impl<M: Module> Planner<'_, '_, M> {
                     self.passes.trace(&whole, purpose).or_else(miscounted)
                 };
                 let least = if check.sample.len() == 1 { &whole } else { &check.sample };
-                check.sample = self.passes.examples_to_compare(least, purpose);
+                check.sample = self.passes.lightest(least, MOST_COMPARED.min(least.len()), purpose);
                 self.set_mixing(purpose, found);
             }
             self.expect_no_inexact_split(purpose)?;
@@ -119,9 +124,8 @@ impl<M: Module> Planner<'_, '_, M> {
             // Running statistics that these passes proposed must not reach the first step.
             self.optimizer.clear_gradients();
             self.set_mixing(purpose, found?);
-            self.state.split_checks.by_purpose[purpose as usize]
-                .iter_mut()
-                .for_each(|check| check.is_compared = true);
+            let check = &mut self.state.split_checks.by_purpose[purpose as usize];
+            check.iter_mut().for_each(|check| check.is_compared = true);
             self.expect_no_inexact_split(purpose)?;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Comparing as many examples together as the plan has room for.
 
+use super::Finding;
 use tealight_core::{
     Device, Error, Parameter, Result,
     internal::{DryRun, Mixing, ParameterExt},
@@ -14,15 +15,11 @@ const BEYOND_PLAN_BYTES: usize = 1 << 20;
 const WITHOUT_PLAN_BYTES: usize = 64 << 20;
 
 /// Runs the examples together, and then at most the given number of them alone.
-type Comparison<'a> = &'a dyn Fn(&Batch, usize) -> Result<Option<Mixing>>;
+type Comparison<'a> = &'a dyn Fn(&Batch, usize) -> Finding;
 
 impl<M: Module> Planner<'_, '_, M> {
     /// Compares the results of all of `sample`, in parts if need be, and the gradients of one part.
-    pub(super) fn compare_as_far_as_fits(
-        &self,
-        sample: &Batch,
-        purpose: Purpose,
-    ) -> Result<Option<Mixing>> {
+    pub(super) fn compare_as_far_as_fits(&self, sample: &Batch, purpose: Purpose) -> Finding {
         let results = |examples: &Batch, singles| self.passes.compare(examples, purpose, singles);
         let (mut waiting, mut has_compared) = (vec![sample.clone()], false);
         while let Some(examples) = waiting.pop() {

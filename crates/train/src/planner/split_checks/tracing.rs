@@ -50,10 +50,8 @@ impl<M> Passes<'_, M> {
                 return Ok(());
             }
             let failed = |_| Mixing::unnamed("the model or the task fails on a part of a batch");
-            traced.push((
-                examples_of(part),
-                self.totals(&Tracer::default(), part, purpose).map_err(failed)??,
-            ));
+            let totals = self.totals(&Tracer::default(), part, purpose).map_err(failed)??;
+            traced.push((examples_of(part), totals));
         }
         whole.iter().try_for_each(|(name, total)| {
             let own = |(examples, totals): &(_, Totals)| {

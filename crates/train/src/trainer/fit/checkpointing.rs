@@ -75,10 +75,8 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         let (folder, file) = opened.unzip();
         if let Some(name) = found {
             let path = options.checkpoint_path(&name);
-            let restored = file
-                .flatten()
-                .map_or_else(|| open_unverified(&path), Ok)
-                .and_then(|file| self.restore(&path, file));
+            let file = file.flatten().map_or_else(|| open_unverified(&path), Ok);
+            let restored = file.and_then(|file| self.restore(&path, file));
             processes.agree("resuming", restored)?;
         }
         self.trainer.folder = self.trainer.folder.take().or(folder);

@@ -64,11 +64,7 @@ struct Fit<'t, 'a, M> {
 }
 
 impl<M: Module> Trainer<'_, M> {
-    pub(super) fn run(&mut self, data: &Dataset, length: Length) -> Result<History> {
-        self.run_with(data, length, None)
-    }
-
-    fn run_with(
+    pub(super) fn run(
         &mut self,
         data: &Dataset,
         length: Length,
@@ -111,7 +107,7 @@ impl<M: Module> Trainer<'_, M> {
             extra_files: extra_files.as_mut().map(ExtraFiles::reborrow),
             progress,
             devices,
-            stop_requests: StopRequests::new(self.stop_flag.clone()),
+            stop_requests: StopRequests { flag: self.stop_flag.clone(), ..Default::default() },
             trainer: self,
             data,
             length,

@@ -20,7 +20,7 @@ impl<M: Module> Trainer<'_, M> {
             Some(steps) => Length::Steps(self.fitted.1.saturating_add(steps)),
             None => Length::Epochs(self.fitted.0.saturating_add(epochs)),
         };
-        self.run_with(data, length, Some(extra_files))
+        self.run(data, length, Some(extra_files))
     }
 }
 

@@ -25,14 +25,10 @@ pub(super) struct StopRequests {
     pub flag: Option<Arc<AtomicBool>>,
     pub signals: Option<SignalListener>,
     /// A request holds even if the flag is cleared again, as it may have cut a validation short.
-    seen: Option<StopReason>,
+    pub seen: Option<StopReason>,
 }
 
 impl StopRequests {
-    pub fn new(flag: Option<Arc<AtomicBool>>) -> Self {
-        Self { flag, ..Self::default() }
-    }
-
     pub fn pending(&mut self) -> Option<StopReason> {
         let signal = self.signals.as_ref().and_then(SignalListener::received);
         let is_flagged = self.flag.as_ref().is_some_and(|flag| flag.load(Ordering::SeqCst));
