@@ -11,7 +11,7 @@ use crate::{LayerName, Result, autograd::tape::Saved, memory::array::Array};
 pub(crate) struct Recomputable {
     /// Lets the recomputation reach the values for as long as the tensor lives.
     _values: Arc<Array>,
-    recomputation: Arc<Recomputation>,
+    pub recomputation: Arc<Recomputation>,
 }
 
 pub(crate) struct Recomputation {
@@ -44,10 +44,6 @@ impl Recomputable {
             made: Mutex::default(),
         };
         Some(Self { _values: values, recomputation: Arc::new(recomputation) })
-    }
-
-    pub fn save(&self) -> Saved {
-        Saved::Recomputable(self.recomputation.clone())
     }
 }
 

@@ -305,7 +305,7 @@ impl Tensor {
         self.creator.expect_usable()?;
         match (self.as_parameter(), &self.recomputable) {
             (Some(parameter), _) => Ok(Saved::parameter(parameter)),
-            (None, Some(recomputable)) => Ok(recomputable.save()),
+            (None, Some(own)) => Ok(Saved::Recomputable(own.recomputation.clone())),
             (None, None) => self.load().map(Saved::Values),
         }
     }

@@ -36,9 +36,8 @@ impl Device {
         let mut ledger = self.ledger().lock();
         change(&mut ledger);
         ledger.trim();
-        Ok(self
-            .opened_backend()
-            .map_or(Ok(()), |backend| backend.limit_cache(ledger.stated_limit()))?)
+        let Some(backend) = self.opened_backend() else { return Ok(()) };
+        Ok(backend.limit_cache(ledger.stated_limit())?)
     }
 
     /// Resets [`MemoryUsage::peak_bytes`] to the bytes held now.
@@ -54,7 +53,7 @@ impl Device {
     /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
     /// model does the same. Training can go on afterwards.
     pub fn release(self) -> Result<()> {
-        self.ledger().lock().free_idle();
+        self.ledger().lock().pool.shrink_to(0);
         Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
     }
 

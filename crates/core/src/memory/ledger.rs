@@ -57,7 +57,7 @@ pub(super) struct Ledger {
     pub run_limits: Vec<(usize, bool)>,
     /// The sum of what the running plans have predicted. The pool keeps within it.
     expected: Footprint,
-    pool: Pool,
+    pub pool: Pool,
     pub overlap: Overlap,
 }
 
@@ -87,7 +87,7 @@ impl Ledger {
                 self.pool.shrink_to(room);
                 let mut fresh = backend.allocate(dtype, len);
                 if matches!(fresh, Err(DeviceIsFull { .. })) && self.pool.bytes() > 0 {
-                    self.free_idle();
+                    self.pool.shrink_to(0);
                     fresh = backend.allocate(dtype, len);
                 }
                 fresh.map_err(|error| match error {
@@ -130,10 +130,6 @@ impl Ledger {
         if is_pooled && !buffer.is_busy() {
             self.pool.put(buffer);
         }
-    }
-
-    pub fn free_idle(&mut self) {
-        self.pool.shrink_to(0);
     }
 
     /// The lowest limit that a user has stated.

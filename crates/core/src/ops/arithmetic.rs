@@ -111,13 +111,12 @@ impl Tensor {
         }
         let (_span, op, [left, right]) = begin_op(name, [self, other])?;
         let output = left.load()?.combine(Activations, operator, &right.load()?)?;
-        let rows = [&left, &right].into_iter().find_map(|operand| {
-            let is_aligned = operand.shape().len() == output.shape().len();
-            operand
-                .rows()
-                .filter(|rows| is_aligned && rows.row_count() == output.shape()[0])
-                .cloned()
-        });
+        let aligned =
+            [&left, &right].into_iter().filter(|own| own.shape().len() == output.shape().len());
+        let rows = aligned
+            .filter_map(Self::rows)
+            .find(|rows| rows.row_count() == output.shape()[0])
+            .cloned();
 
         let save = |tensor: &Self, is_needed: bool| is_needed.then(|| tensor.save()).transpose();
         let (left_factor, right_factor) = match operator {

@@ -23,10 +23,6 @@ struct TopK {
 }
 
 impl TopK {
-    fn new(count: usize) -> Self {
-        Self { found: Vec::new(), count, threshold: f32::NEG_INFINITY }
-    }
-
     fn scan(&mut self, logits: &[f32], first_class: usize) {
         /// Few runs have a logit above the threshold, and testing a whole run vectorises.
         const RUN: usize = 32;
@@ -74,7 +70,7 @@ impl Tensor {
         let no_labels = vec![IGNORED_LABEL; rows];
         let mut softmax =
             Softmax::new(self.device(), &no_labels, classes, CrossEntropyOptions::new())?;
-        let mut top = vec![TopK::new(count); rows];
+        let mut top = vec![TopK { found: Vec::new(), count, threshold: f32::NEG_INFINITY }; rows];
 
         let mut read = |range: &TileRange, tile: &mut Array, bias: Option<&Array>| {
             softmax.add_tile(range, tile, bias)?;

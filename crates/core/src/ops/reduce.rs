@@ -35,9 +35,8 @@ impl Tensor {
                 gradient.assign_strided(&shape, repeated, accumulate)
             })
         })?;
-        Ok(self
-            .without_dimension(dimension, output)?
-            .traced(|| self.provenance("sum").summed(dimension)))
+        let output = self.without_dimension(dimension, output)?;
+        Ok(output.traced(|| self.provenance("sum").summed(dimension)))
     }
 
     /// The mean over a dimension, which is removed.
@@ -59,9 +58,8 @@ impl Tensor {
                 incoming.with(Operator::Divide, &is_largest.reduce_middle(Reduction::Sum)?)?;
             gradients.add(0, is_largest.with(Operator::Multiply, &share)?)
         })?;
-        Ok(self
-            .without_dimension(dimension, output)?
-            .traced(|| self.provenance("max").reduced(dimension)))
+        let output = self.without_dimension(dimension, output)?;
+        Ok(output.traced(|| self.provenance("max").reduced(dimension)))
     }
 
     /// The sum of all elements, as a scalar.
@@ -118,8 +116,7 @@ impl Tensor {
     fn without_dimension(&self, dimension: usize, reduced: Self) -> Result<Self> {
         let mut shape = self.shape().to_vec();
         shape.remove(dimension);
-        Ok(reduced
-            .reshape(shape)?
-            .with_rows_unchecked(self.rows().filter(|_| dimension > 0).cloned()))
+        let rows = self.rows().filter(|_| dimension > 0).cloned();
+        Ok(reduced.reshape(shape)?.with_rows_unchecked(rows))
     }
 }

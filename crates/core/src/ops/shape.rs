@@ -85,9 +85,8 @@ impl Tensor {
             return Ok(self.clone());
         }
         let rows = self.rows().zip(shape.first()).and_then(|(rows, &count)| rows.reshaped(count));
-        Ok(self
-            .passing_gradient("reshape", self.load()?.reshaped(shape))?
-            .with_rows_unchecked(rows))
+        let output = self.passing_gradient("reshape", self.load()?.reshaped(shape))?;
+        Ok(output.with_rows_unchecked(rows))
     }
 
     /// Merges all dimensions but the first, as Keras's `Flatten` does: `[rows, ..]` to `[rows, width]`.
@@ -133,9 +132,8 @@ impl Tensor {
         let rows = self.rows().filter(|_| own.len() == shape.len() && own[0] == shape[0]).cloned();
         let output =
             op.finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?;
-        Ok(output
-            .with_rows_unchecked(rows)
-            .traced(|| self.provenance("broadcast_to").broadcast(shape)))
+        let rule = || self.provenance("broadcast_to").broadcast(shape);
+        Ok(output.with_rows_unchecked(rows).traced(rule))
     }
 
     /// A range of one dimension. Ids can be sliced in their first dimension only.
@@ -215,14 +213,11 @@ impl Tensor {
             0 => Option::<Vec<_>>::from_iter(rows).and_then(|rows| Rows::join(&rows)),
             _ => rows.find_map(|rows| rows.cloned()),
         };
-        let probabilities = first
-            .probabilities()
-            .filter(|_| parts.iter().all(|part| part.probabilities().is_some()));
-        Ok(output.with_rows_unchecked(rows).with_probabilities(probabilities.cloned()).traced(
-            || {
-                let parts = parts.iter().map(|part| part.provenance(NAME)).collect();
-                Provenance::joined(parts, &ranges, dimension, &shape)
-            },
-        ))
+        let are_probabilities = parts.iter().all(|part| part.probabilities().is_some());
+        let probabilities = first.probabilities().filter(|_| are_probabilities).cloned();
+        Ok(output.with_rows_unchecked(rows).with_probabilities(probabilities).traced(|| {
+            let parts = parts.iter().map(|part| part.provenance(NAME)).collect();
+            Provenance::joined(parts, &ranges, dimension, &shape)
+        }))
     }
 }

@@ -294,7 +294,7 @@ impl SlicedGradient {
     pub fn close(&mut self, first_row: usize, rows: Array) -> Result<()> {
         let start = first_row * rows.row_len();
         let download = PendingDownload::begin(rows, self.store.location())?;
-        let due = match download.is_in_flight() {
+        let due = match download.transfer.is_some() {
             true => self.in_flight.replace((download, start)),
             false => Some((download, start)),
         };

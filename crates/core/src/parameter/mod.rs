@@ -142,10 +142,9 @@ impl Parameter {
     /// waiting from [`set_at_next_step`](Self::set_at_next_step).
     pub fn set(&self, values: &Tensor) -> Result<()> {
         values.note_statistic_by("set");
-        statistics::move_statistics_with_update()?;
+        statistics::move_statistics(|_, _| true)?;
         let values = self.checked_values(values)?.cast(MemoryKind::Scratch, DType::F32)?;
-        self.make_writable()?;
-        self.state().storage.overwrite(&values)
+        self.change_store(|store| store.write(0, values.view(), values.device()))
     }
 
     /// The gradient that has accumulated since the last step, as a dense tensor.

@@ -72,17 +72,13 @@ pub(crate) fn move_statistics_after_backward() -> Result<()> {
     move_statistics(|statistic, _| !statistic.has_optimizer())
 }
 
-/// Updates all statistics, because a hand-written update is a step too.
-pub(super) fn move_statistics_with_update() -> Result<()> {
-    move_statistics(|_, _| true)
-}
-
 /// Before a pass over `batch`, or an inference pass, applies what earlier batches proposed.
 pub(crate) fn move_statistics_before(batch: Option<Key>) -> Result<()> {
     move_statistics(|statistic, of| of != batch && (batch.is_some() || !statistic.has_optimizer()))
 }
 
-fn move_statistics(is_due: impl Fn(&Parameter, Option<Key>) -> bool) -> Result<()> {
+/// Applies the waiting proposals that `is_due` picks, given the batch that made each.
+pub(super) fn move_statistics(is_due: impl Fn(&Parameter, Option<Key>) -> bool) -> Result<()> {
     if dry_run::is_running() {
         return Ok(());
     }

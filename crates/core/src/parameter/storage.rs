@@ -147,14 +147,10 @@ impl WeightStorage {
         Ok(())
     }
 
-    /// Copies `source` into values that are writable.
-    pub(super) fn overwrite(&mut self, source: &Array) -> Result<()> {
-        self.store_mut().map_or(Ok(()), |store| store.write(0, source.view(), source.device()))
-    }
-
     /// Copies the proposed values, if there are any, into values that are writable.
     pub(super) fn apply_proposed(&mut self) -> Result<()> {
-        self.proposed.take().map_or(Ok(()), |values| self.overwrite(&values))
+        let Some(values) = self.proposed.take() else { return Ok(()) };
+        self.store_mut().map_or(Ok(()), |store| store.write(0, values.view(), values.device()))
     }
 
     /// Reads `source` into values that are writable, or keeps it until there are values.

@@ -78,11 +78,8 @@ struct RendezvousState<T> {
 
 impl<T: Send> Rendezvous<T> {
     fn of(count: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(RendezvousState {
-            arrivals: vec![0; count],
-            open: BTreeMap::new(),
-            end: u64::MAX,
-        })))
+        let (arrivals, open) = (vec![0; count], BTreeMap::new());
+        Arc::new(Self(Mutex::new(RendezvousState { arrivals, open, end: u64::MAX })))
     }
 
     /// Returns a function that waits for the round, and gives this thread's part back.

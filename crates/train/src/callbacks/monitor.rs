@@ -72,11 +72,8 @@ impl BestScore {
         let metrics = epoch.validation().unwrap_or(epoch.training());
         let is_best = self.is_beaten_by(monitor, metrics)?;
         if is_best {
-            *self = Self {
-                best: Some(StoredFloat(monitor.score(metrics)?)),
-                best_epoch: Some(history.epochs().len()),
-                epochs_without_gain: 0,
-            };
+            self.best = Some(StoredFloat(monitor.score(metrics)?));
+            (self.best_epoch, self.epochs_without_gain) = (Some(history.epochs().len()), 0);
         } else {
             self.epochs_without_gain += 1;
         }

@@ -215,7 +215,9 @@ impl Optimizer {
     }
 
     pub(crate) fn learning_rate_at(&self, update: usize) -> Result<f64> {
-        let scheduled = self.schedule.or_over(self.run_steps).factor(update)?;
+        let mut schedule = self.schedule;
+        schedule.steps = schedule.steps.or(self.run_steps);
+        let scheduled = schedule.factor(update)?;
         Ok(self.algorithm.learning_rate * self.counters.rate_factor.0 * scheduled)
     }
 

@@ -15,7 +15,7 @@ use tealight_core::{Error, Result};
 pub struct Schedule {
     shape: Shape,
     warm_up: WarmUp,
-    steps: Option<usize>,
+    pub(super) steps: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -96,9 +96,5 @@ impl Schedule {
             Shape::InverseSquareRoot => (warm_up.max(1.0) / (update + 1.0)).sqrt(),
         };
         Ok(if update < warm_up { (update + 1.0) / warm_up } else { falling })
-    }
-
-    pub(super) fn or_over(self, steps: Option<usize>) -> Self {
-        Self { steps: self.steps.or(steps), ..self }
     }
 }

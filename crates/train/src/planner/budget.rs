@@ -44,16 +44,8 @@ struct Sharing {
     pub workers: usize,
     /// What exists once, and is set aside first.
     pub common_bytes: usize,
-    /// Whether this worker's dry runs count the common bytes.
-    pub holds_common: bool,
-}
-
-impl Sharing {
-    const NONE: Self = Self { workers: 1, common_bytes: 0, holds_common: true };
-
-    fn own_common_bytes(&self) -> usize {
-        if self.holds_common { self.common_bytes } else { 0 }
-    }
+    /// The common bytes if this worker's dry runs count them, and otherwise 0.
+    pub own_common_bytes: usize,
 }
 
 impl Budget {
@@ -63,12 +55,12 @@ impl Budget {
         }
         let (all, sharing) = (self.total_bytes.saturating_sub(self.overhead_bytes), self.sharing);
         let part = all.saturating_sub(sharing.common_bytes) / sharing.workers;
-        (part + sharing.own_common_bytes()).min(all).min(self.ceiling_bytes)
+        (part + sharing.own_common_bytes).min(all).min(self.ceiling_bytes)
     }
 
     /// The total that gives so much room.
     pub fn total_for(&self, room: usize) -> usize {
-        let part = room.saturating_sub(self.sharing.own_common_bytes());
+        let part = room.saturating_sub(self.sharing.own_common_bytes);
         let total = self.overhead_bytes + self.sharing.common_bytes + part * self.sharing.workers;
         total.max(self.earlier_peak_bytes)
     }
@@ -162,10 +154,9 @@ impl Budgets {
         is_first_worker: bool,
     ) -> Result<Vec<Budget>> {
         let workers = self.threads.max(1);
-        let on_host = match workers {
-            1 => Sharing::NONE,
-            _ => Sharing { workers, common_bytes, holds_common: is_first_worker },
-        };
+        let unshared = Sharing { workers: 1, common_bytes: 0, own_common_bytes: 0 };
+        let own_common_bytes = if is_first_worker { common_bytes } else { 0 };
+        let shared = Sharing { workers, common_bytes, own_common_bytes };
         let cards = Vec::from_iter(devices.iter().copied().filter(|device| !device.is_cpu()));
         let mut budgets = Vec::new();
         for device in cards.iter().copied().chain([Device::cpu()]) {
@@ -198,7 +189,7 @@ impl Budgets {
                 other_bytes,
                 ceiling_bytes: self.ceilings.get(&device).copied().unwrap_or(usize::MAX),
                 earlier_peak_bytes,
-                sharing: if device.is_cpu() { on_host } else { Sharing::NONE },
+                sharing: if device.is_cpu() && workers > 1 { shared } else { unshared },
             });
         }
         Ok(budgets)

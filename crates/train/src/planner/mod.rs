@@ -103,12 +103,8 @@ impl PlannerState {
         self.probes.is_none() && !self.is_off
     }
 
-    pub fn set_probes(&mut self, probes: Probes) {
-        (self.probes, self.active) = (Some(probes), None);
-    }
-
-    pub fn forget_probes(&mut self) {
-        (self.probes, self.active) = (None, None);
+    pub fn set_probes(&mut self, probes: Option<Probes>) {
+        (self.probes, self.active) = (probes, None);
     }
 
     pub fn forget_plan(&mut self) {
@@ -121,7 +117,7 @@ impl PlannerState {
         (own.memory, own.gpu_memory) = (given.memory.clone(), given.gpu_memory.clone());
         (own.threads, own.processes, self.is_off) = (given.threads, given.processes, first.is_off);
         if first.probes.is_none() || self.probes.is_none() {
-            (self.probes, self.active) = (first.probes.clone(), None);
+            self.set_probes(first.probes.clone());
         }
     }
 

@@ -1,7 +1,7 @@
 //! The probes: the batches that a plan is sized for.
 
 use tealight_core::Result;
-use tealight_data::{Batch, Batching, Dataset};
+use tealight_data::{Batch, Batching, Dataset, Field};
 use tealight_nn::Module;
 
 use super::Planner;
@@ -33,13 +33,10 @@ impl Probes {
     }
 
     pub fn batch_bytes(&self) -> usize {
-        let bytes = |batch: &Batch| {
-            let fields = batch.inputs().iter().chain(batch.targets());
-            fields
-                .map(|field| 4 * field.row_count() * field.row_shape().iter().product::<usize>())
-                .sum()
-        };
-        self.all().map(bytes).max().unwrap_or(0)
+        let bytes =
+            |field: &Field| 4 * field.row_count() * field.row_shape().iter().product::<usize>();
+        let total = |batch: &Batch| batch.inputs().iter().chain(batch.targets()).map(bytes).sum();
+        self.all().map(total).max().unwrap_or(0)
     }
 }
 

@@ -80,10 +80,8 @@ impl<M: Module> Planner<'_, '_, M> {
     fn shrink(&mut self, refusal: &OutOfMemory, retry: &RetryState<'_>) -> Result<()> {
         let (device, state) = (refusal.device, &mut *self.state);
         if self.is_verbose {
-            warn(format_args!(
-                "{device} ran out of memory in {}. Planning again",
-                refusal.request.layer
-            ));
+            let layer = &refusal.request.layer;
+            warn(format_args!("{device} ran out of memory in {layer}. Planning again"));
         }
         if retry.times_out_of_memory > 0 {
             state.budgets.ceilings_expire = !refusal.hit_limit;

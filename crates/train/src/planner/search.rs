@@ -101,9 +101,8 @@ impl Search<'_> {
             }
         }
         let place = |device| self.budgets.iter().rev().position(|budget| budget.device == device);
-        let smallest = shortfalls
-            .into_iter()
-            .min_by_key(|short| (place(short.device), short.leanest.needs(short.device)));
+        let size = |short: &Shortfall| (place(short.device), short.leanest.needs(short.device));
+        let smallest = shortfalls.into_iter().min_by_key(size);
         Ok(smallest.filter(|_| fitting.is_empty()).map_or(Ok(fitting), Err))
     }
 

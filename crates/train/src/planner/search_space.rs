@@ -86,12 +86,10 @@ fn worth_recomputing(calls: &[BlockCall]) -> Vec<String> {
     for call in calls {
         let total = totals.entry(call.block.path()).or_insert((call.depth, 0, 0.0));
         // A block directly inside another has the same path, and its figures are the outer one's.
-        match call.depth.cmp(&total.0) {
-            std::cmp::Ordering::Less => *total = (call.depth, call.kept_bytes, call.flop),
-            std::cmp::Ordering::Equal => {
-                *total = (call.depth, total.1 + call.kept_bytes, total.2 + call.flop)
-            }
-            std::cmp::Ordering::Greater => {}
+        if call.depth < total.0 {
+            *total = (call.depth, call.kept_bytes, call.flop);
+        } else if call.depth == total.0 {
+            *total = (call.depth, total.1 + call.kept_bytes, total.2 + call.flop);
         }
     }
     let all_bytes: usize =

@@ -15,7 +15,7 @@ pub(super) const KINDS: [MemoryKind; MemoryKind::ALL.len()] = [
 
 /// The bytes of each of the [`KINDS`], and then those that are kept for reuse.
 #[derive(Clone, Copy)]
-pub(super) struct MemoryBands(pub [usize; KINDS.len() + 1]);
+pub(crate) struct MemoryBands(pub [usize; KINDS.len() + 1]);
 
 impl MemoryBands {
     fn new(bytes_of: impl Fn(MemoryKind) -> usize, idle_bytes: usize) -> Self {

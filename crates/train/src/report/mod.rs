@@ -17,7 +17,7 @@ use std::{
 
 use memory_bands::MemoryBands;
 use page::Page;
-use profile::{Profile, Timeline};
+use profile::Timeline;
 use profiled_steps::ProfiledSteps;
 use tealight_core::{Device, Error, Result, internal::Footprint};
 use tealight_nn::{FileError, Summary, replace_file};
@@ -48,13 +48,13 @@ pub(crate) struct RunState<'a> {
 
 /// The data for the HTML report. Its size does not grow with the length of the run.
 pub(crate) struct Report {
-    path: PathBuf,
+    pub path: PathBuf,
     /// The steps that this process has made.
     steps: usize,
     learning_rates: Timeline<f64>,
     /// Each device's peak in the whole run, and in each step.
     memory: BTreeMap<Device, (Footprint, Timeline<MemoryBands>)>,
-    profiled: ProfiledSteps,
+    pub profiled: ProfiledSteps,
     last_attempt: Option<Instant>,
     has_failed: bool,
 }
@@ -77,17 +77,9 @@ impl Report {
         expect_replaceable(&self.path, page::is_page)
     }
 
-    pub fn exists(&self) -> bool {
-        self.path.exists()
-    }
-
     /// Whether the next step should be profiled.
     pub fn wants_profile(&self, steps_left: Option<usize>) -> bool {
         self.profiled.is_wanted(self.steps, steps_left.unwrap_or(usize::MAX))
-    }
-
-    pub fn add_profile(&mut self, profile: &Profile, took: Duration, devices: &[Device]) {
-        self.profiled.add(profile, took, devices);
     }
 
     pub fn add_step(&mut self, step: usize, learning_rate: f64, memory: &[(Device, Footprint)]) {

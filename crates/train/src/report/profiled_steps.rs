@@ -15,7 +15,7 @@ const MAX_TIME: Duration = Duration::from_secs(2);
 const STEPS_PER_PROFILE: usize = 4;
 
 #[derive(Default)]
-pub(super) struct ProfiledSteps {
+pub(crate) struct ProfiledSteps {
     pub steps: usize,
     spent: Duration,
     /// Each op's time in each step that it ran in.

@@ -140,11 +140,8 @@ impl Progress {
 
     fn place(&self, epoch: usize, step: usize) -> String {
         let of = |total: Option<usize>| total.map(|total| format!("/{total}")).unwrap_or_default();
-        format!(
-            "epoch {epoch}{}, step {step}{}",
-            of(self.run_length.epochs),
-            of(self.run_length.steps)
-        )
+        let RunLength { epochs, steps } = self.run_length;
+        format!("epoch {epoch}{}, step {step}{}", of(epochs), of(steps))
     }
 
     fn throughput(&self) -> String {

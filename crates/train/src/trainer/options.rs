@@ -79,7 +79,7 @@ impl<'a, M> Trainer<'a, M> {
     /// budgets are only limits, and running out is an error. Default: `true`.
     pub fn planned(mut self, is_planned: bool) -> Self {
         self.first().planning.is_off = !is_planned;
-        self.first().planning.forget_probes();
+        self.first().planning.set_probes(None);
         self.first().passes.micro_batching.planned_tokens = None;
         self
     }
@@ -157,7 +157,7 @@ impl<'a, M> Trainer<'a, M> {
 
     /// Data to evaluate on after each epoch and at the end. An empty data set is the same as none.
     pub fn validation(mut self, data: &Dataset) -> Self {
-        self.first().planning.forget_probes();
+        self.first().planning.set_probes(None);
         Self { validation: (!data.is_empty()).then(|| Validation::Data(data.clone())), ..self }
     }
 

@@ -46,7 +46,7 @@ impl<'a, M> Trainer<'a, M> {
             self.parallel.devices().first().copied().unwrap_or(Device::cpu());
         self.first().planning.holds_only_own_shard = false;
         if !self.parallel.has_only_had_one_worker() {
-            self.first().planning.forget_probes();
+            self.first().planning.set_probes(None);
             self.first().planning.saved = None;
         }
         self
@@ -122,9 +122,8 @@ impl<'a, M: Module> Trainer<'a, M> {
         batch: &Batch,
         purpose: Purpose,
     ) -> Result<()> {
-        if let Some(probes) =
-            self.with_planner(0, |planner| planner.new_probes(data, batch, purpose))?
-        {
+        let probes = self.with_planner(0, |planner| planner.new_probes(data, batch, purpose))?;
+        if probes.is_some() {
             self.workers.iter_mut().for_each(|worker| worker.planning.set_probes(probes.clone()));
         }
         Ok(())

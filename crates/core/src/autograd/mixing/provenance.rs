@@ -224,8 +224,7 @@ impl Provenance {
     pub fn selected(self, dimension: usize, count: usize, place: impl Fn(usize) -> usize) -> Self {
         let shape = self.shape_with(dimension, count);
         let Some(owners) = self.source.owners() else {
-            let source = self.source.clone();
-            return self.with(source, &shape);
+            return Self::new(self.source, &shape, self.origin);
         };
         let (varying, read) = (owners.varying(&self.shape), owners.reader(&self.shape));
         if varying.contains(&dimension) {

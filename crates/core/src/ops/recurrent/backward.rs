@@ -19,13 +19,8 @@ impl SavedRecurrence {
         gradients: &mut Gradients<'_>,
     ) -> Result<()> {
         let for_hidden_product = self.backward_through_time(sequence, state, gradients)?;
-        let Self {
-            schedule,
-            ordered,
-            input_weight,
-            history: History { gates, hidden, memory },
-            ..
-        } = self;
+        let Self { schedule, ordered, input_weight, history, .. } = self;
+        let History { gates, hidden, memory } = history;
         drop(memory);
         let dtype = gates.dtype();
 

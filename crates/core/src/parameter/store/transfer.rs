@@ -44,7 +44,7 @@ impl DeviceCopy {
 /// An array that is being copied from its device to a [`Store`].
 pub(crate) struct PendingDownload {
     // Declared before `values`, so that the download ends before its buffer is freed.
-    transfer: Option<Transfer>,
+    pub transfer: Option<Transfer>,
     pub values: Array,
 }
 
@@ -54,10 +54,6 @@ impl PendingDownload {
         let overlaps = !values.device().is_cpu() && to == StoreLocation::Memory(Device::cpu());
         let transfer = overlaps.then(|| values.backend().begin_download(values.view()));
         Ok(Self { transfer: transfer.transpose()?, values })
-    }
-
-    pub fn is_in_flight(&self) -> bool {
-        self.transfer.is_some()
     }
 
     /// Writes the elements from `start` on, to a store at the location that `begin` was given.

@@ -111,12 +111,10 @@ impl Profile {
 impl fmt::Display for Profile {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.steps, self.omits_first_step) {
-            (0, _) => write!(formatter, "Milliseconds in all, without an update")?,
-            (_, false) => write!(formatter, "Milliseconds in the only step, with its warm-up")?,
-            (steps, true) => {
-                write!(formatter, "Milliseconds a step, over {steps} after the first")?
-            }
-        }
+            (0, _) => write!(formatter, "Milliseconds in all, without an update"),
+            (_, false) => write!(formatter, "Milliseconds in the only step, with its warm-up"),
+            (steps, true) => write!(formatter, "Milliseconds a step, over {steps} after the first"),
+        }?;
         let in_ops = self.milliseconds(total_time(&Vec::from_iter(&self.ops)));
         let elapsed = self.milliseconds(self.elapsed);
         writeln!(formatter, ": {in_ops} in ops on all threads, {elapsed} on the clock")?;

@@ -19,9 +19,8 @@ impl<M: Module> Fit<'_, '_, M> {
         let Trainer { checkpoints, folder, position, history, best, .. } = &*self.trainer;
         if checkpoints.as_ref().is_some_and(|options| options.averaged > 1) {
             let parameters = self.trainer.passes().model.named_parameters();
-            return folder
-                .iter()
-                .try_for_each(|own| own.average_into(history.steps(), &parameters));
+            let Some(folder) = folder else { return Ok(()) };
+            return folder.average_into(history.steps(), &parameters);
         }
         let Some(epoch) = best.as_ref().and_then(|best| best.epoch()) else { return Ok(()) };
         let (epochs, is_within_epoch) = (history.epochs.len(), position.batch > 0);

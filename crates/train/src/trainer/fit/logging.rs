@@ -43,7 +43,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let (outcome, took) = (outcome?, began.elapsed());
         let is_whole = outcome.step.as_ref().is_some_and(|step| step.is_applied);
         if let (Some(report), true) = (&mut self.trainer.report, is_whole) {
-            report.add_profile(&profile, took, &self.devices);
+            report.profiled.add(&profile, took, &self.devices);
         }
         Ok((outcome, true))
     }
@@ -74,7 +74,7 @@ impl<M: Module> Fit<'_, '_, M> {
         }
         // A run that made no step leaves the earlier run's events and report.
         if folder.as_ref().is_some_and(Folder::holds_old_run) {
-            if failure.is_none() && !report.as_ref().is_some_and(Report::exists) {
+            if failure.is_none() && !report.as_ref().is_some_and(|own| own.path.exists()) {
                 self.write_report(Status::Finished);
             }
             return;

@@ -20,10 +20,8 @@ impl<M: Module> Fit<'_, '_, M> {
         let versions = self.weight_versions();
         let is_new = self.validated.as_ref().is_none_or(|(_, then)| *then != versions);
         if self.trainer.parallel.processes.any("starting to validate", is_new)? {
-            let metrics = self
-                .measure_validation()
-                .and_then(|own| own.map(|own| self.add_further_metrics(own)).transpose())
-                .map_err(|error| self.save_if_out_of_memory(error))?;
+            let metrics =
+                self.measure_validation().map_err(|error| self.save_if_out_of_memory(error))?;
             self.validated = metrics.map(|metrics| (metrics, versions));
         }
         self.stop_if_asked()?;
@@ -36,22 +34,23 @@ impl<M: Module> Fit<'_, '_, M> {
 
     /// Returns `None` if a request to stop interrupted the validation.
     fn measure_validation(&mut self) -> Result<Option<Metrics>> {
-        match &self.trainer.validation {
-            None => Ok(None),
+        let metrics = match &self.trainer.validation {
+            None => None,
             Some(Validation::Data(data)) => {
                 let data = data.clone();
                 self.trainer.evaluate_until(&data, |done| {
                     self.progress.validating(done, data.len());
                     self.stop_requests.pending().is_some()
-                })
+                })?
             }
-            Some(Validation::Own(validate)) => self.run_validator(validate.clone()).map(Some),
+            Some(Validation::Own(validate)) => Some(self.run_validator(validate.clone())?),
+        };
+        match (metrics, self.trainer.further_metrics.clone()) {
+            (Some(own), Some(further)) => {
+                Ok(Some(own.extended_with(&self.run_validator(further)?)))
+            }
+            (metrics, _) => Ok(metrics),
         }
-    }
-
-    fn add_further_metrics(&mut self, metrics: Metrics) -> Result<Metrics> {
-        let Some(measure) = self.trainer.further_metrics.clone() else { return Ok(metrics) };
-        Ok(metrics.extended_with(&self.run_validator(measure)?))
     }
 
     fn run_validator(&mut self, validate: Validator<'_, M>) -> Result<Metrics> {
