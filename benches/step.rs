@@ -4,8 +4,12 @@
 
 use std::time::{Duration, Instant};
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{Bytes, models::Seq2Seq, prelude::*, train::Algorithm};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::Bytes;
+use tealight::models::Seq2Seq;
+use tealight::prelude::*;
+use tealight::train::Algorithm;
 
 const BATCH_SIZE: usize = 64;
 const STEPS: u64 = 15;

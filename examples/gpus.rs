@@ -1,12 +1,11 @@
 //! Lists the GPUs without opening any of them.
 
-use std::{
-    io::{IsTerminal, Write, stdout},
-    thread::sleep,
-    time::Duration,
-};
+use std::io::{IsTerminal, Write, stdout};
+use std::thread::sleep;
+use std::time::Duration;
 
-use tealight::{Bytes, cli, prelude::*};
+use tealight::prelude::*;
+use tealight::{Bytes, cli};
 
 /// Shows each GPU's memory and load, and which one `--device auto` would take.
 #[derive(clap::Parser)]

@@ -7,9 +7,13 @@
 #[path = "../tests/library/formats/samples.rs"]
 mod samples;
 
-use std::{env, fs, path::PathBuf};
+use std::path::PathBuf;
+use std::{env, fs};
 
-use tealight::{Adapters, data::SubwordPairs, models::TransformerConfig, prelude::*};
+use tealight::Adapters;
+use tealight::data::SubwordPairs;
+use tealight::models::TransformerConfig;
+use tealight::prelude::*;
 
 use crate::samples::*;
 

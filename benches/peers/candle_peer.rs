@@ -2,15 +2,19 @@
 //!
 //! `benches/compare` runs it. The flags and the report are those of `measure.py`.
 
-use std::{error::Error, fs, path::PathBuf, time::Instant};
+use std::error::Error;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Instant;
 
-use candle_core::{DType, Device, IndexOp, Module, Result, Tensor, Var, backprop::GradStore};
-use candle_nn::{
-    AdamW, Embedding, LSTM, Linear, Optimizer, ParamsAdamW, RNN, VarBuilder, VarMap,
-    loss::cross_entropy, ops::dropout,
-};
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Device, IndexOp, Module, Result, Tensor, Var};
+use candle_nn::loss::cross_entropy;
+use candle_nn::ops::dropout;
+use candle_nn::{AdamW, Embedding, LSTM, Linear, Optimizer, ParamsAdamW, RNN, VarBuilder, VarMap};
 use clap::{Parser, ValueEnum};
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 const WARM_UP_STEPS: usize = 2;
 const LEARNING_RATE: f64 = 1e-3;

@@ -1,10 +1,8 @@
 //! Passes the optimisation level to the crate and, with `cuda`, compiles each `.cu` file to PTX.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::{Command, ExitCode},
-};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
 
 const SOURCES: &str = "src/cuda/device";
 

@@ -8,11 +8,9 @@ use std::io::{Write, stderr, stdout};
 
 use arguments::Arguments;
 use questions::Questions;
-use tealight::{
-    cli,
-    models::{Answerer, Bert, BertConfig, BertForQuestionAnswering, Pretrained},
-    prelude::*,
-};
+use tealight::cli;
+use tealight::models::{Answerer, Bert, BertConfig, BertForQuestionAnswering, Pretrained};
+use tealight::prelude::*;
 
 const DEFAULT_MODEL: &str = "distilbert/distilbert-base-uncased";
 const BATCH_SIZE: usize = 16;

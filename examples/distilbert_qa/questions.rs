@@ -1,6 +1,9 @@
 //! The training and validation questions, and the limit on an answer's length.
 
-use tealight::{cli::Flags, data::Squad, models::Answerer, prelude::*};
+use tealight::cli::Flags;
+use tealight::data::Squad;
+use tealight::models::Answerer;
+use tealight::prelude::*;
 
 /// The checkpoint attachment that stores the limit on an answer's tokens.
 const ANSWER_LIMIT: &str = "max_answer_tokens";

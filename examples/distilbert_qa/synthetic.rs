@@ -1,10 +1,8 @@
 //! `--synthetic`: the work that the benchmarks time.
 
-use tealight::{
-    cli,
-    models::{BertConfig, Pretrained},
-    prelude::*,
-};
+use tealight::cli;
+use tealight::models::{BertConfig, Pretrained};
+use tealight::prelude::*;
 
 use crate::{Arguments, BATCH_SIZE, build_model};
 

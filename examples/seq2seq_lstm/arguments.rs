@@ -1,7 +1,5 @@
-use tealight::{
-    cli,
-    data::{MaxLength, PairColumns},
-};
+use tealight::cli;
+use tealight::data::{MaxLength, PairColumns};
 
 /// Trains a character-level translator on tab-separated pairs or parallel files, and translates.
 #[derive(clap::Parser)]

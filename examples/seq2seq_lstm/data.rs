@@ -1,9 +1,7 @@
 //! Reads the sentence pairs that the flags name.
 
-use tealight::{
-    data::{PairVocabularies, SentencePairsBuilder},
-    prelude::*,
-};
+use tealight::data::{PairVocabularies, SentencePairsBuilder};
+use tealight::prelude::*;
 
 use crate::Arguments;
 

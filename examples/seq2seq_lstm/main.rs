@@ -8,13 +8,11 @@ use std::io::{Write, stdout};
 
 use arguments::Arguments;
 use data::{Data, read_data};
-use tealight::{
-    cli,
-    data::PairVocabularies,
-    models::{BeamSearch, Seq2Seq},
-    prelude::*,
-    train::MODEL_FILE,
-};
+use tealight::cli;
+use tealight::data::PairVocabularies;
+use tealight::models::{BeamSearch, Seq2Seq};
+use tealight::prelude::*;
+use tealight::train::MODEL_FILE;
 
 const VOCABULARY_FILE: &str = "characters.json";
 

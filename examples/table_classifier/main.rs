@@ -7,7 +7,8 @@ use std::io::stdout;
 
 use arguments::Arguments;
 use tables::Data;
-use tealight::{cli, prelude::*};
+use tealight::cli;
+use tealight::prelude::*;
 
 const SCHEMA_FILE: &str = "schema.json";
 const WIDTH: usize = 128;

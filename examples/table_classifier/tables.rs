@@ -1,9 +1,7 @@
 //! The tables and the schema that the flags name.
 
-use tealight::{
-    data::{DataError, Schema, TableBuilder},
-    prelude::*,
-};
+use tealight::data::{DataError, Schema, TableBuilder};
+use tealight::prelude::*;
 
 use crate::{Arguments, SCHEMA_FILE};
 

@@ -8,7 +8,9 @@ use std::io::{Write, stdout};
 
 use arguments::Arguments;
 use data::read_data;
-use tealight::{cli, models::Sampling, prelude::*};
+use tealight::cli;
+use tealight::models::Sampling;
+use tealight::prelude::*;
 
 const TOKENIZER_FILE: &str = "tokenizer.json";
 

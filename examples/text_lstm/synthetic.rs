@@ -1,6 +1,7 @@
 //! `--synthetic`: the work that the benchmarks time.
 
-use tealight::{cli, prelude::*};
+use tealight::cli;
+use tealight::prelude::*;
 
 use crate::{Arguments, build_model, build_trainer};
 

@@ -1,4 +1,5 @@
-use tealight::{cli, models::TransformerPreset};
+use tealight::cli;
+use tealight::models::TransformerPreset;
 
 use crate::corpus::SubwordFlags;
 

@@ -1,16 +1,12 @@
 //! Reads the subword pairs that the flags name.
 
-use std::{
-    io::{Write, stderr},
-    path::{Path, PathBuf},
-};
+use std::io::{Write, stderr};
+use std::path::{Path, PathBuf};
 
-use tealight::{
-    cli::{Flags, Job},
-    data::{PairColumns, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer},
-    models::Translator,
-    prelude::*,
-};
+use tealight::cli::{Flags, Job};
+use tealight::data::{PairColumns, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer};
+use tealight::models::Translator;
+use tealight::prelude::*;
 
 const TOKENIZER_FILE: &str = "tokenizer.json";
 

@@ -4,17 +4,13 @@ mod arguments;
 mod corpus;
 mod synthetic;
 
-use std::{
-    io::{Write, stdout},
-    path::Path,
-};
+use std::io::{Write, stdout};
+use std::path::Path;
 
 use arguments::Arguments;
-use tealight::{
-    cli,
-    models::{BeamSearch, Transformer, TransformerConfig, TransformerPreset, Translator},
-    prelude::*,
-};
+use tealight::cli;
+use tealight::models::{BeamSearch, Transformer, TransformerConfig, TransformerPreset, Translator};
+use tealight::prelude::*;
 
 const CONFIG_FILE: &str = "config.json";
 

@@ -1,6 +1,8 @@
 //! `--synthetic`: the work that the benchmarks time.
 
-use tealight::{cli, models::TransformerPreset, prelude::*};
+use tealight::cli;
+use tealight::models::TransformerPreset;
+use tealight::prelude::*;
 
 use crate::{Arguments, CONFIG_FILE, build_model, build_trainer, choose_preset};
 

@@ -1,6 +1,7 @@
 //! A budget holds from the process's start, and scanning the data does not affect the plan.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 use crate::support::Sandbox;
 

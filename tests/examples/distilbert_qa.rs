@@ -1,10 +1,9 @@
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use serde_json::json;
-use tealight::{
-    Module,
-    models::{Bert, BertConfig},
-};
+use tealight::Module;
+use tealight::models::{Bert, BertConfig};
 
 use crate::support::{Finished, Sandbox};
 

@@ -1,18 +1,15 @@
 //! Signals and full disks.
 
-use std::{
-    fs,
-    process::{Child, Command, Stdio},
-    thread::sleep,
-    time::Duration,
-};
+use std::fs;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
-use crate::{
-    support::{Finished, Sandbox},
-    tensorboard::lasting_events,
-};
+use crate::support::{Finished, Sandbox};
+use crate::tensorboard::lasting_events;
 
 const STEPS: usize = 400;
 /// A checkpoint takes longer than a step, so most kills come while one is being written.

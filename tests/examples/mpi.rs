@@ -1,18 +1,14 @@
 //! The examples under Open MPI's `mpirun`.
 
-use std::{
-    fs,
-    process::{Child, Command, Stdio},
-    thread::sleep,
-    time::Duration,
-};
+use std::fs;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::{
-    support::{Finished, Sandbox, head},
-    tensorboard::event_files,
-};
+use crate::support::{Finished, Sandbox, head};
+use crate::tensorboard::event_files;
 
 /// With dropout, and with 41 pairs to train on in batches of 8, so the last has one.
 const PAIRS: &str = "--data pairs.tsv --vocab 300 --batch-size 8 --beam 1 --threads 1";

@@ -1,11 +1,10 @@
 //! A user's own program on the shared flags, run in this process.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
-use tealight::{
-    cli::{Flags, Job, clap},
-    prelude::*,
-};
+use tealight::cli::{Flags, Job, clap};
+use tealight::prelude::*;
 
 #[derive(clap::Parser)]
 struct Arguments {

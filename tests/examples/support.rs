@@ -1,10 +1,8 @@
-use std::{
-    collections::BTreeSet,
-    env, fs,
-    path::PathBuf,
-    process::{Command, Output},
-    sync::Mutex,
-};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::sync::Mutex;
+use std::{env, fs};
 
 use serde_json::Value;
 use tempfile::TempDir;

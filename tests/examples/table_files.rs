@@ -1,6 +1,7 @@
 //! Messy tables: each gives the clean file's result, or an error that says how to mend it.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use crate::support::Sandbox;
 

@@ -1,4 +1,5 @@
-use std::{env, fs, process::Command};
+use std::process::Command;
+use std::{env, fs};
 
 use serde_json::Value;
 

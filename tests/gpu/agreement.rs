@@ -1,11 +1,11 @@
 //! The result does not depend on where it is computed.
 
-use tealight::{candle_core, candle_nn, models::Seq2Seq, prelude::*};
+use tealight::models::Seq2Seq;
+use tealight::prelude::*;
+use tealight::{candle_core, candle_nn};
 
-use crate::{
-    process::{is_alone, output_alone},
-    support::{Words, assert_close, card, in_16_bits, weights},
-};
+use crate::process::{is_alone, output_alone};
+use crate::support::{Words, assert_close, card, in_16_bits, weights};
 
 const WORDS: Words = Words::SMALL;
 const STEPS: usize = 10;

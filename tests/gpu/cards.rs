@@ -8,11 +8,9 @@ use std::thread;
 
 use tealight::prelude::*;
 
-use crate::{
-    emulator::{Counters, emulated, set_busy},
-    process::{alone, is_alone, output_alone},
-    support::{MIB, TWO_CARDS, Words, assert_says},
-};
+use crate::emulator::{Counters, emulated, set_busy};
+use crate::process::{alone, is_alone, output_alone};
+use crate::support::{MIB, TWO_CARDS, Words, assert_says};
 
 /// CUDA's card 0 is the one that `nvidia-smi` calls 1.
 const SWAPPED: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "1,0");

@@ -1,14 +1,12 @@
 //! The driver calls, waits and transfers of one step after warm-up.
 
-use tealight::{
-    models::{Bert, BertConfig, BertForQuestionAnswering, Seq2Seq, Transformer, TransformerConfig},
-    prelude::*,
+use tealight::models::{
+    Bert, BertConfig, BertForQuestionAnswering, Seq2Seq, Transformer, TransformerConfig,
 };
+use tealight::prelude::*;
 
-use crate::{
-    emulator::{Counters, emulated},
-    support::{Words, card},
-};
+use crate::emulator::{Counters, emulated};
+use crate::support::{Words, card};
 
 const WARM_UP: usize = 2;
 const TIME_STEPS: usize = Words::SYNTHETIC.line_lengths[1];

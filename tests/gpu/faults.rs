@@ -2,10 +2,8 @@
 
 use tealight::prelude::*;
 
-use crate::{
-    emulator::{Counters, assert_counters, emulated, fail_allocation},
-    support::{Words, assert_only_state_is_held, card, out_of_memory, weights},
-};
+use crate::emulator::{Counters, assert_counters, emulated, fail_allocation};
+use crate::support::{Words, assert_only_state_is_held, card, out_of_memory, weights};
 
 const WORDS: Words = Words { batch_size: 4, line_lengths: [1, 3], ..Words::SMALL };
 

@@ -1,14 +1,12 @@
 //! Caps on a card's memory, and running out of it with the planner turned off.
 
-use tealight::{Bytes, MemoryKind, MemoryLimit, prelude::*};
+use tealight::prelude::*;
+use tealight::{Bytes, MemoryKind, MemoryLimit};
 
-use crate::{
-    emulator::{counters_to_check, emulated, set_busy, with_and_without_counters},
-    process::alone,
-    support::{
-        MIB, Words, assert_close, assert_only_state_is_held, assert_says, card, out_of_memory,
-        weights,
-    },
+use crate::emulator::{counters_to_check, emulated, set_busy, with_and_without_counters};
+use crate::process::alone;
+use crate::support::{
+    MIB, Words, assert_close, assert_only_state_is_held, assert_says, card, out_of_memory, weights,
 };
 
 /// A model whose activations are larger than its weights.

@@ -1,6 +1,8 @@
 //! Dynamic loss scaling in f16.
 
-use tealight::{DType, prelude::*, train::Step};
+use tealight::DType;
+use tealight::prelude::*;
+use tealight::train::Step;
 
 use crate::support::{assert_close, card, weights};
 

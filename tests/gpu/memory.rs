@@ -1,12 +1,11 @@
 //! The ledger compared with the driver's counters, and freeing memory.
 
-use tealight::{MemoryKind, prelude::*};
+use tealight::MemoryKind;
+use tealight::prelude::*;
 
-use crate::{
-    emulator::{Counters, assert_counters, emulated, with_and_without_counters},
-    process::alone,
-    support::{MIB, Words, assert_only_state_is_held, card},
-};
+use crate::emulator::{Counters, assert_counters, emulated, with_and_without_counters};
+use crate::process::alone;
+use crate::support::{MIB, Words, assert_only_state_is_held, card};
 
 /// Much larger than the 2 MiB by which the driver's pool grows.
 const LARGE: Words = Words { vocabulary: 8_000, batch_size: 16, ..Words::SYNTHETIC };

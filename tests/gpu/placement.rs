@@ -1,12 +1,11 @@
 //! Layers that are pinned to a device.
 
-use tealight::{MemoryKind, prelude::*};
+use tealight::MemoryKind;
+use tealight::prelude::*;
 
-use crate::{
-    emulator::{Counters, emulated},
-    process::alone,
-    support::{TWO_CARDS, Words, assert_close, card},
-};
+use crate::emulator::{Counters, emulated};
+use crate::process::alone;
+use crate::support::{TWO_CARDS, Words, assert_close, card};
 
 /// The layers that hold memory of this kind on a device, and how much.
 fn holders(device: Device, kind: MemoryKind) -> Vec<(String, usize)> {

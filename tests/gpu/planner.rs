@@ -1,16 +1,16 @@
 //! Budgets on a card, and other processes that take and free its memory.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{prelude::*, train::TrainError};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::prelude::*;
+use tealight::train::TrainError;
 
-use crate::{
-    cases::{Case, STEPS},
-    emulator::{
-        Counters, counters_to_check, emulated, fail_allocation, set_busy, with_and_without_counters,
-    },
-    process::alone,
-    support::{MIB, Words, assert_close, assert_says, card},
+use crate::cases::{Case, STEPS};
+use crate::emulator::{
+    Counters, counters_to_check, emulated, fail_allocation, set_busy, with_and_without_counters,
 };
+use crate::process::alone;
+use crate::support::{MIB, Words, assert_close, assert_says, card};
 
 /// Small enough for the emulator.
 const SCALE: usize = 3;

@@ -1,11 +1,10 @@
 //! Training in 16 bits, and the parts that stay in float32.
 
-use tealight::{DType, prelude::*};
+use tealight::DType;
+use tealight::prelude::*;
 
-use crate::{
-    emulator::{assert_counters, emulated},
-    support::{Words, assert_close, assert_says, card, in_16_bits},
-};
+use crate::emulator::{assert_counters, emulated};
+use crate::support::{Words, assert_close, assert_says, card, in_16_bits};
 
 in_16_bits!(a_hundred_updates_end_within_two_percent_of_float32);
 fn a_hundred_updates_end_within_two_percent_of_float32(precision: Precision) -> Result<()> {

@@ -1,16 +1,17 @@
 //! Data parallel training on the cards of one machine.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{MemoryKind, prelude::*, train::TrainError};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::MemoryKind;
+use tealight::prelude::*;
+use tealight::train::TrainError;
 
-use crate::{
-    cases::{Case, STEPS},
-    emulator::{
-        Counters, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
-    },
-    process::{alone, is_alone, output_alone},
-    support::{MIB, Words, assert_close, assert_says},
+use crate::cases::{Case, STEPS};
+use crate::emulator::{
+    Counters, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
 };
+use crate::process::{alone, is_alone, output_alone};
+use crate::support::{MIB, Words, assert_close, assert_says};
 
 const FOUR_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "256,256,256,256");
 

@@ -1,7 +1,9 @@
 //! The model of the `text_lstm` example at small sizes, and ways to compare runs.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{MemoryKind, OutOfMemory, prelude::*};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::prelude::*;
+use tealight::{MemoryKind, OutOfMemory};
 
 pub const MIB: usize = 1 << 20;
 pub const TWO_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "1024,512");

@@ -1,6 +1,7 @@
 //! Micro-batches, placement and batch sizes never change the mathematics.
 
-use tealight::{IGNORED_LABEL, prelude::*};
+use tealight::IGNORED_LABEL;
+use tealight::prelude::*;
 
 use crate::support::{WORDS, assert_close, devices, language_model, lines, weights};
 

@@ -1,6 +1,7 @@
 //! A struct of a user's own gets every memory technique, and the same gradients.
 
-use tealight::{GradientCheck, prelude::*};
+use tealight::GradientCheck;
+use tealight::prelude::*;
 
 use crate::support::{assert_close, assert_refused, devices, random, sequences, take_gradients};
 

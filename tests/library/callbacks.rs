@@ -1,4 +1,5 @@
-use std::{cell::Cell, fs};
+use std::cell::Cell;
+use std::fs;
 
 use tealight::prelude::*;
 

@@ -1,12 +1,11 @@
 //! candle and candle-nn computations as layers.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{
-    GradientCheck,
-    candle_core::Tensor as CandleTensor,
-    candle_nn::{self, VarBuilder, ops},
-    prelude::*,
-};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::GradientCheck;
+use tealight::candle_core::Tensor as CandleTensor;
+use tealight::candle_nn::{self, VarBuilder, ops};
+use tealight::prelude::*;
 
 use crate::support::{assert_refused, devices, random, take_gradients, weights};
 

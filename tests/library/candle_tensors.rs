@@ -2,13 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use tealight::{
-    candle_core::{
-        self, CpuStorage, CustomOp1, InplaceOp1, Layout, Shape, Storage, Tensor as CandleTensor,
-        op::BackpropOp,
-    },
-    prelude::*,
+use tealight::candle_core::op::BackpropOp;
+use tealight::candle_core::{
+    self, CpuStorage, CustomOp1, InplaceOp1, Layout, Shape, Storage, Tensor as CandleTensor,
 };
+use tealight::prelude::*;
 
 use crate::support::{assert_refused, devices, random};
 

@@ -1,9 +1,7 @@
 //! Resuming, in one process. `tests/examples` kills real ones.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use tealight::prelude::*;
 

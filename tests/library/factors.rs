@@ -1,6 +1,7 @@
 //! A wide head's gradient, kept as factors, against that of a plain product.
 
-use tealight::{IGNORED_LABEL, Initializer, prelude::*};
+use tealight::prelude::*;
+use tealight::{IGNORED_LABEL, Initializer};
 use tealight_core::internal::ParameterExt;
 
 use crate::support::{assert_close, assert_refused, devices, random};

@@ -1,26 +1,18 @@
 //! What a server or a window needs: error kinds, notices, a stop flag and its own signal handlers.
 
-use std::{
-    path::Path,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    thread,
-};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::thread;
 
-use tealight::{
-    ErrorKind, NoticeLevel, Notices,
-    models::{Hub, Pretrained},
-    prelude::*,
-    send_notices_to,
-    train::TrainError,
-};
+use tealight::models::{Hub, Pretrained};
+use tealight::prelude::*;
+use tealight::train::TrainError;
+use tealight::{ErrorKind, NoticeLevel, Notices, send_notices_to};
 
-use crate::{
-    process::{alone, is_alone, output_alone},
-    support::{language_model, lines, weights},
-};
+use crate::process::{alone, is_alone, output_alone};
+use crate::support::{language_model, lines, weights};
 
 const EPOCHS: usize = 2;
 const STEPS: usize = 6;
@@ -266,7 +258,8 @@ fn the_log_crate_takes_all_notices_and_progress() -> Result<()> {
 #[cfg(unix)]
 #[allow(unsafe_code)]
 mod signals {
-    use std::{ffi::c_int, sync::atomic::AtomicUsize};
+    use std::ffi::c_int;
+    use std::sync::atomic::AtomicUsize;
 
     use libc::{SIG_DFL, SIG_IGN, SIGINT, SIGTERM, sighandler_t};
 

@@ -1,6 +1,7 @@
 //! The built-in layers. `pytorch` compares their values with PyTorch's.
 
-use tealight::{CrossEntropyOptions, DType, GradientCheck, prelude::*};
+use tealight::prelude::*;
+use tealight::{CrossEntropyOptions, DType, GradientCheck};
 
 use crate::support::{assert_close, devices, random, sequences, take_gradients, weights};
 

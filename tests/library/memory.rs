@@ -1,7 +1,8 @@
 //! Large tensors that must never be allocated. Tests share the process's ledger, so each reads only
 //! its own layers' entries.
 
-use tealight::{MemoryKind, prelude::*};
+use tealight::MemoryKind;
+use tealight::prelude::*;
 
 use crate::support::{devices, random, sequences};
 

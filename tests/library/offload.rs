@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use tealight::{MemoryKind, prelude::*};
+use tealight::MemoryKind;
+use tealight::prelude::*;
 
 use crate::support::{WORDS, assert_close, assert_refused, devices, lines, weights};
 

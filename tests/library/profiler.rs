@@ -1,14 +1,14 @@
 //! A profiler sees its whole process, so each of these tests runs in one of its own.
 
-use std::{collections::BTreeSet, thread};
+use std::collections::BTreeSet;
+use std::thread;
 
 use serde_json::Value;
-use tealight::{MemoryKind, Parts, Phase, Profile, Profiler, prelude::*};
+use tealight::prelude::*;
+use tealight::{MemoryKind, Parts, Phase, Profile, Profiler};
 
-use crate::{
-    process::alone,
-    support::{assert_refused, devices, language_model, lines, random, weights},
-};
+use crate::process::alone;
+use crate::support::{assert_refused, devices, language_model, lines, random, weights};
 
 fn train(model: &Sequential, device: Device, steps: usize) -> Result<History> {
     let trainer = Trainer::new(model, Adam::new(0.01)).device(device).progress(false);

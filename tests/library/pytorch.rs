@@ -1,9 +1,13 @@
 //! Twenty updates from the same weights as PyTorch. `scripts/pytorch_fixtures.py` makes the fixtures.
 
-use std::{collections::HashMap, fs, path::PathBuf};
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
 
 use serde::Deserialize;
-use tealight::{models::Seq2Seq, prelude::*, train::Algorithm};
+use tealight::models::Seq2Seq;
+use tealight::prelude::*;
+use tealight::train::Algorithm;
 
 use crate::support::devices;
 

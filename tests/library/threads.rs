@@ -1,15 +1,14 @@
 //! A `forward` that starts threads gives the serial result with a `Context`, and is refused without.
 
-use std::{
-    sync::{Barrier, Mutex, mpsc},
-    thread,
-};
+use std::sync::{Barrier, Mutex, mpsc};
+use std::thread;
 
-use tealight::{Context, MemoryKind, Phase, Profiler, prelude::*};
+use tealight::prelude::*;
+use tealight::{Context, MemoryKind, Phase, Profiler};
 
-use crate::{
-    process::alone,
-    support::{WORDS, assert_close, assert_refused, lines, sequences, take_gradients, weights},
+use crate::process::alone;
+use crate::support::{
+    WORDS, assert_close, assert_refused, lines, sequences, take_gradients, weights,
 };
 
 const WIDTH: usize = 8;

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use tealight::{candle_core, prelude::*};
+use tealight::candle_core;
+use tealight::prelude::*;
 
 use crate::support::{assert_refused, devices, language_model, weights};
 

@@ -1,6 +1,8 @@
 //! Losses as people write them, of outputs `[examples, CLASSES]`, a weight and the batch.
 
-use tealight::{CrossEntropyOptions, loss::squared_error, prelude::*};
+use tealight::CrossEntropyOptions;
+use tealight::loss::squared_error;
+use tealight::prelude::*;
 
 use crate::support::{CLASSES, labels};
 

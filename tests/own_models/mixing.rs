@@ -1,12 +1,13 @@
 //! Splits that would change the result are never planned, and are refused by name.
 
-use tealight::{candle_nn, prelude::*};
+use tealight::candle_nn;
+use tealight::prelude::*;
 
-use crate::{
-    losses::{self, LossOf},
-    process::alone,
-    stages::{self, Gated, WIDTH},
-    support::{CLASSES, FEATURES, Loss, assert_close, assert_fails, rows_of_features, with_room},
+use crate::losses::{self, LossOf};
+use crate::process::alone;
+use crate::stages::{self, Gated, WIDTH};
+use crate::support::{
+    CLASSES, FEATURES, Loss, assert_close, assert_fails, rows_of_features, with_room,
 };
 
 const BATCH: usize = 24;
@@ -214,7 +215,8 @@ fn a_hand_written_loop_can_say_where_its_micro_batch_starts() -> Result<()> {
 
 #[test]
 fn mixing_that_starts_late_is_found_in_its_first_step() -> Result<()> {
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
 
     let data = rows_of_features(256)?;
     let fit = |micro_batch: Option<usize>| {

@@ -1,14 +1,14 @@
 //! Random models and losses under random splits, against one pass over the whole batch.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{prelude::*, train::TrainError};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::prelude::*;
+use tealight::train::TrainError;
 
-use crate::{
-    losses::{self, LossOf},
-    process::alone,
-    stages::{self, Gated, WIDTH},
-    support::{CLASSES, Loss, difference, with_room},
-};
+use crate::losses::{self, LossOf};
+use crate::process::alone;
+use crate::stages::{self, Gated, WIDTH};
+use crate::support::{CLASSES, Loss, difference, with_room};
 
 const WORDS: usize = 20;
 const STEPS: usize = 3;

@@ -1,6 +1,7 @@
 //! Layers as people write them, from `[rows, WIDTH]` to the same.
 
-use tealight::{AttentionOptions, candle_nn, prelude::*};
+use tealight::prelude::*;
+use tealight::{AttentionOptions, candle_nn};
 
 pub const WIDTH: usize = 6;
 

@@ -1,6 +1,7 @@
 //! Running statistics move in any loop.
 
-use tealight::{candle_nn, prelude::*};
+use tealight::candle_nn;
+use tealight::prelude::*;
 
 use crate::support::assert_close;
 

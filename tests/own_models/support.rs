@@ -1,6 +1,7 @@
 use std::fmt::Debug;
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tealight::prelude::*;
 
 pub const FEATURES: usize = 5;

@@ -1,7 +1,9 @@
 //! Seeded random models, data and recipes, with dropout on.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{prelude::*, train::Algorithm};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::prelude::*;
+use tealight::train::Algorithm;
 
 pub const STEPS: usize = 3;
 

@@ -1,11 +1,10 @@
 use std::fs;
 
-use tealight::{prelude::*, set_spill_folder};
+use tealight::prelude::*;
+use tealight::set_spill_folder;
 
-use crate::{
-    process::{alone, is_alone, output_alone},
-    support::{MIB, peak_resident_bytes, smallest_budget},
-};
+use crate::process::{alone, is_alone, output_alone};
+use crate::support::{MIB, peak_resident_bytes, smallest_budget};
 
 const WORDS: usize = 60_000;
 

@@ -1,11 +1,10 @@
 //! Layers that mix the examples of a batch.
 
-use tealight::{candle_nn, prelude::*};
+use tealight::candle_nn;
+use tealight::prelude::*;
 
-use crate::{
-    process::alone,
-    support::{MIB, peak_resident_bytes, smallest_budget, suggestion},
-};
+use crate::process::alone;
+use crate::support::{MIB, peak_resident_bytes, smallest_budget, suggestion};
 
 const WIDTH: usize = 2048;
 const ROWS: usize = 1024;

@@ -1,13 +1,12 @@
 use std::env;
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tealight::prelude::*;
 
-use crate::{
-    cases::{Case, STEPS},
-    process::{is_alone, output_alone},
-    support::{MIB, peak_resident_bytes, suggestion},
-};
+use crate::cases::{Case, STEPS};
+use crate::process::{is_alone, output_alone};
+use crate::support::{MIB, peak_resident_bytes, suggestion};
 
 const SCALE: usize = 16;
 

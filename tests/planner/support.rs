@@ -1,6 +1,7 @@
 use std::fs;
 
-use tealight::{prelude::*, train::TrainError};
+use tealight::prelude::*;
+use tealight::train::TrainError;
 
 pub const MIB: usize = 1 << 20;
 

@@ -1,12 +1,8 @@
-use tealight::{
-    models::{BeamSearch, Transformer, TransformerConfig},
-    prelude::*,
-};
+use tealight::models::{BeamSearch, Transformer, TransformerConfig};
+use tealight::prelude::*;
 
-use crate::{
-    process::alone,
-    support::{MIB, peak_resident_bytes, smallest_budget},
-};
+use crate::process::alone;
+use crate::support::{MIB, peak_resident_bytes, smallest_budget};
 
 /// The tied table is 12 MiB, and so is streamed in slices.
 const WORDS: u32 = 50_000;

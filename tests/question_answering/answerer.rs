@@ -1,11 +1,9 @@
 //! From logits to answers, with a model whose logits are known.
 
 use serde_json::json;
-use tealight::{
-    data::Squad,
-    models::{Answerer, Bert, BertForQuestionAnswering},
-    prelude::*,
-};
+use tealight::data::Squad;
+use tealight::models::{Answerer, Bert, BertForQuestionAnswering};
+use tealight::prelude::*;
 
 use crate::support::{
     answerer, assert_refused, built_in_questions, examples, fixture, open, span_trainer, windows,

@@ -1,18 +1,15 @@
 //! Downloads and the cache, against a mock of the hub.
 
-use std::{fs, thread, time::Duration};
+use std::time::Duration;
+use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
-use tealight::{
-    ErrorKind, Result,
-    models::{Hub, HubError, Pretrained},
-};
+use tealight::models::{Hub, HubError, Pretrained};
+use tealight::{ErrorKind, Result};
 use tempfile::TempDir;
 
-use crate::{
-    mock_hub::{Fault, MockHub, NAME},
-    support::{MODEL_FILES, answerer, assert_refused, fixture},
-};
+use crate::mock_hub::{Fault, MockHub, NAME};
+use crate::support::{MODEL_FILES, answerer, assert_refused, fixture};
 
 fn start() -> (MockHub, Hub, TempDir) {
     let (server, cache) = (MockHub::start(), tempfile::tempdir().unwrap());

@@ -1,12 +1,11 @@
 //! Folders in the layout of `transformers`: what loads, what is reported and what is refused.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
-use tealight::{
-    models::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification},
-    prelude::*,
-};
+use tealight::models::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification};
+use tealight::prelude::*;
 use tealight_core::internal::ParameterExt;
 use tealight_nn::save_weights;
 use tempfile::TempDir;

@@ -3,11 +3,9 @@
 use std::fs;
 
 use serde_json::json;
-use tealight::{
-    Adapters,
-    models::{Bert, BertForQuestionAnswering, BertForSequenceClassification},
-    prelude::*,
-};
+use tealight::Adapters;
+use tealight::models::{Bert, BertForQuestionAnswering, BertForSequenceClassification};
+use tealight::prelude::*;
 use tealight_nn::TensorFile;
 
 use crate::support::{

@@ -1,13 +1,10 @@
 //! A local server that speaks the hub's protocol for one tiny model, and can inject faults.
 
-use std::{
-    collections::VecDeque,
-    fs,
-    io::{self, BufRead, BufReader, Write},
-    net::{TcpListener, TcpStream},
-    sync::{Arc, Mutex, MutexGuard},
-    thread,
-};
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
 

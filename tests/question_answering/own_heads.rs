@@ -1,11 +1,9 @@
 //! A model of the user's own around a `Bert`.
 
 use serde_json::json;
-use tealight::{
-    Adapters,
-    models::{Bert, BertConfig, BertForQuestionAnswering, Pretrained, PretrainedModel},
-    prelude::*,
-};
+use tealight::Adapters;
+use tealight::models::{Bert, BertConfig, BertForQuestionAnswering, Pretrained, PretrainedModel};
+use tealight::prelude::*;
 use tealight_nn::TensorFile;
 
 use crate::support::{

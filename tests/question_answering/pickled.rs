@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use tealight::{models::Answerer, prelude::*};
+use tealight::models::Answerer;
+use tealight::prelude::*;
 use tealight_nn::TensorFile;
 
 use crate::support::{answerer, assert_refused, copy_of, fixture, in_repository, open};

@@ -4,26 +4,22 @@
 //! - `PYTHON`: an interpreter that has PyTorch, `transformers` and PEFT. Default: `python3`.
 //! - `SQUAD_SAMPLE`: questions in the official JSON of SQuAD 1.1. Default: the built-in ones.
 
-use std::{
-    env,
-    ffi::OsStr,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use tealight::{
-    data::Squad,
-    models::{Answerer, Bert, BertForSequenceClassification, Pretrained, PretrainedModel},
-    prelude::*,
+use tealight::data::Squad;
+use tealight::models::{
+    Answerer, Bert, BertForSequenceClassification, Pretrained, PretrainedModel,
 };
+use tealight::prelude::*;
 
-use crate::{
-    own_heads::Reader,
-    reference::compare,
-    support::{
-        answerer, assert_close, built_in_questions, examples, first_batch, fixture, in_repository,
-        logits, open, span_trainer, windows,
-    },
+use crate::own_heads::Reader;
+use crate::reference::compare;
+use crate::support::{
+    answerer, assert_close, built_in_questions, examples, first_batch, fixture, in_repository,
+    logits, open, span_trainer, windows,
 };
 
 const DISTILBERT: &str = "distilbert/distilbert-base-uncased";

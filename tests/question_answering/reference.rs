@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use tealight::{
-    data::Squad,
-    models::{Bert, BertForQuestionAnswering, BertForSequenceClassification, Pretrained},
-    prelude::*,
-};
+use tealight::data::Squad;
+use tealight::models::{Bert, BertForQuestionAnswering, BertForSequenceClassification, Pretrained};
+use tealight::prelude::*;
 use tealight_nn::TensorFile;
 
 use crate::distance::compare_gradients;

@@ -1,14 +1,10 @@
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tealight::{
-    data::{Batching, SlidingWindows, Squad},
-    models::{Bert, BertForQuestionAnswering, Hub, Pretrained},
-    prelude::*,
-};
+use tealight::data::{Batching, SlidingWindows, Squad};
+use tealight::models::{Bert, BertForQuestionAnswering, Hub, Pretrained};
+use tealight::prelude::*;
 use tempfile::TempDir;
 
 pub use crate::distance::{distance, largest};

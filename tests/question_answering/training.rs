@@ -1,9 +1,7 @@
 //! The same result however a BERT's batch is split and wherever its parts run.
 
-use tealight::{
-    models::{Bert, BertForQuestionAnswering},
-    prelude::*,
-};
+use tealight::models::{Bert, BertForQuestionAnswering};
+use tealight::prelude::*;
 
 use crate::support::{
     FAMILIES, answerer, assert_close, assert_refused, examples, fixture, open, span_trainer,

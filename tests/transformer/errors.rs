@@ -1,6 +1,7 @@
 //! Bad input names the layer and the cause.
 
-use tealight::{AttentionOptions, prelude::*};
+use tealight::AttentionOptions;
+use tealight::prelude::*;
 
 use crate::support::*;
 

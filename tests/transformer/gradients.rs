@@ -1,6 +1,7 @@
 //! Gradients against finite differences and across precisions, with dropout on.
 
-use tealight::{AttentionOptions, DType, GradientCheck, prelude::*};
+use tealight::prelude::*;
+use tealight::{AttentionOptions, DType, GradientCheck};
 
 use crate::support::*;
 

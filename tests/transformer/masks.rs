@@ -1,6 +1,7 @@
 //! What a token may see: not padding, not another example and, if causal, not the future.
 
-use tealight::{AttentionOptions, DType, prelude::*};
+use tealight::prelude::*;
+use tealight::{AttentionOptions, DType};
 
 use crate::support::*;
 

@@ -1,6 +1,7 @@
 //! What a block keeps, by the ledger's count.
 
-use tealight::{MemoryKind, prelude::*};
+use tealight::MemoryKind;
+use tealight::prelude::*;
 
 use crate::support::*;
 

@@ -1,9 +1,8 @@
-use std::{
-    iter::zip,
-    sync::{Mutex, PoisonError},
-};
+use std::iter::zip;
+use std::sync::{Mutex, PoisonError};
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tealight::prelude::*;
 
 /// Runs `body` on each device, and alone: the ledger is the whole process's.

@@ -2,28 +2,24 @@
 
 pub use tealight_kernels::{Collective, Rule, Work};
 
-pub use crate::{
-    autograd::{
-        mixing::{GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ},
-        pass::{trainer_pass, unrecorded_pass},
-        recompute::{Forward, in_groups, observe_block, recompute},
-    },
-    context::{
-        dry_run::{BlockCall, Cost, DryRun, DryRunReport},
-        layer_name::{LayerIdentity, new_layer_name},
-        observer::{Observation, Observer},
-        replica::{PerReplica, Replica},
-        scope::Entered,
-        span::{OpRecord, Span},
-    },
-    memory::{Footprint, PoolLimit, RunLimit, obtainable_bytes, take_recent_footprint},
-    ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, expect_logits},
-    parameter::{
-        OptimizerClaim, ParameterExt, backward_with_scaler,
-        store::{Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes},
-        update::{Measured, ParameterUpdate, commit, measure},
-    },
-    sync::{
-        Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,
-    },
+pub use crate::autograd::mixing::{
+    GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ,
+};
+pub use crate::autograd::pass::{trainer_pass, unrecorded_pass};
+pub use crate::autograd::recompute::{Forward, in_groups, observe_block, recompute};
+pub use crate::context::dry_run::{BlockCall, Cost, DryRun, DryRunReport};
+pub use crate::context::layer_name::{LayerIdentity, new_layer_name};
+pub use crate::context::observer::{Observation, Observer};
+pub use crate::context::replica::{PerReplica, Replica};
+pub use crate::context::scope::Entered;
+pub use crate::context::span::{OpRecord, Span};
+pub use crate::memory::{Footprint, PoolLimit, RunLimit, obtainable_bytes, take_recent_footprint};
+pub use crate::ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, expect_logits};
+pub use crate::parameter::store::{
+    Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes,
+};
+pub use crate::parameter::update::{Measured, ParameterUpdate, commit, measure};
+pub use crate::parameter::{OptimizerClaim, ParameterExt, backward_with_scaler};
+pub use crate::sync::{
+    Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,
 };

@@ -11,26 +11,26 @@ mod ops;
 mod parameter;
 mod sync;
 
-pub use autograd::{gradient_check::GradientCheck, pass::Pass, rows::Rows, tensor::Tensor};
-pub use context::{
-    Context,
-    device::Device,
-    error::{Error, ErrorKind, Result},
-    layer_name::LayerName,
-    precision::Precision,
-    span::Phase,
-    usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory},
-};
+pub use autograd::gradient_check::GradientCheck;
+pub use autograd::pass::Pass;
+pub use autograd::rows::Rows;
+pub use autograd::tensor::Tensor;
+pub use context::Context;
+pub use context::device::Device;
+pub use context::error::{Error, ErrorKind, Result};
+pub use context::layer_name::LayerName;
+pub use context::precision::Precision;
+pub use context::span::Phase;
+pub use context::usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};
 pub use memory::MemoryLimit;
 pub use ops::{Activation, AttentionOptions, Classified, CrossEntropyOptions, IGNORED_LABEL};
-pub use parameter::{Initializer, Parameter, store::set_spill_folder};
+pub use parameter::store::set_spill_folder;
+pub use parameter::{Initializer, Parameter};
 pub use tealight_kernels::{Card, DType, instruction_set, set_threads, threads};
 
 // Short paths for use inside this crate.
-use context::{
-    dry_run::DryRun,
-    observer::{Observation, Observer},
-    scope::Entered,
-    span::{OpRecord, Span},
-};
+use context::dry_run::DryRun;
+use context::observer::{Observation, Observer};
+use context::scope::Entered;
+use context::span::{OpRecord, Span};
 use parameter::store::Tier;

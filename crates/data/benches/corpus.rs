@@ -3,14 +3,13 @@
 //!
 //! The files and their scan take about 400 bytes for each pair, in the temporary folder.
 
-use std::{
-    fs::File,
-    io::{BufWriter, Write},
-    path::Path,
-    time::Instant,
-};
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+use std::time::Instant;
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tealight_core::Result;
 use tealight_data::{Batching, Files, SubwordPairs};
 use tealight_sys::{Bytes, platform};

@@ -1,10 +1,9 @@
 //! The errors of this crate. Each says where the problem is and how to fix it.
 
-use std::fmt;
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 /// The result of reading or batching data. `?` turns its error into the general one.
 pub type Result<T, E = DataError> = std::result::Result<T, E>;

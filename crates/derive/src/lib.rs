@@ -2,10 +2,9 @@
 
 use proc_macro::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{
-    Data, DeriveInput, Field, Member, ext::IdentExt, parse_macro_input, parse_quote,
-    spanned::Spanned,
-};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Field, Member, parse_macro_input, parse_quote};
 
 /// Implements `Module` for a struct. Each field becomes a part with the field's name.
 ///

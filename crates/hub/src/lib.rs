@@ -8,7 +8,9 @@ mod error;
 mod remote;
 mod repository;
 
-use std::{env, fmt, fs, path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fmt, fs};
 
 pub use error::HubError;
 #[cfg(feature = "download")]

@@ -7,10 +7,8 @@
 //! .locks/models--OWNER--NAME/HASH.lock          held during a download
 //! ```
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use tealight_core::Result;
 

@@ -2,15 +2,14 @@
 //!
 //! Its kernels pass the same checks as real ones, so a step that runs here also runs on the device.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 
-use crate::{
-    Buffer, DType, Location, Result, View, ViewMut, Work,
-    args::{KernelArgs, take_checked_bytes},
-    cpu::Cpu,
-    table::kernel_table,
-    traits::{FinishDownload, Kernels, Memory},
-};
+use crate::args::{KernelArgs, take_checked_bytes};
+use crate::cpu::Cpu;
+use crate::table::kernel_table;
+use crate::traits::{FinishDownload, Kernels, Memory};
+use crate::{Buffer, DType, Location, Result, View, ViewMut, Work};
 
 thread_local!(static WORK: RefCell<BTreeMap<Location, Work>> = RefCell::default());
 

@@ -1,7 +1,8 @@
 //! What the CPU, CUDA and meta devices implement. [`Backend`](crate::Backend) checks the arguments
 //! of each method before it calls a device, and documents the methods.
 
-use crate::{Buffer, DType, Location, Result, View, ViewMut, table::kernel_table};
+use crate::table::kernel_table;
+use crate::{Buffer, DType, Location, Result, View, ViewMut};
 
 /// Completes an upload. Dropping it must also order the device's later work after the copy.
 pub(crate) type FinishUpload = Box<dyn FnOnce() -> Result<()> + Send + Sync>;

@@ -1,7 +1,8 @@
 //! Losses, each a float32 **sum**: divide it once by the whole batch's number of targets, and
 //! micro-batches cannot change the result. The softmax cross-entropy is [`Tensor::cross_entropy`].
 
-use tealight_core::{DType, Error, Result, Tensor, internal::expect_logits};
+use tealight_core::internal::expect_logits;
+use tealight_core::{DType, Error, Result, Tensor};
 
 /// The sum of `(prediction − target)²`. Its mean is the mean squared error.
 ///

@@ -1,6 +1,8 @@
 //! What the library tells the user besides its results and errors, and where that goes.
 
-use std::{fmt::Display, io::Write, sync::Arc};
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 

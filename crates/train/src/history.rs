@@ -1,8 +1,10 @@
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Metrics, metrics::StoredFloat};
+use crate::Metrics;
+use crate::metrics::StoredFloat;
 
 /// What a run has done since its start, resumed or not.
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,8 @@
 //! Telling the files that tealight wrote from the user's, by their content.
 
-use std::{fs::File, io, path::Path};
+use std::fs::File;
+use std::io;
+use std::path::Path;
 
 use tealight_core::{Error, Result};
 use tealight_nn::TensorFile;

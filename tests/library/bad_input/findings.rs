@@ -3,13 +3,12 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tealight::{
-    data::{PretrainedTokenizer, Schema, Squad, SubwordTokenizer, WordTokenizer},
-    models::BertConfig,
-    prelude::*,
-};
+use tealight::data::{PretrainedTokenizer, Schema, Squad, SubwordTokenizer, WordTokenizer};
+use tealight::models::BertConfig;
+use tealight::prelude::*;
 
-use super::{Folder, assert_refused, capped, fixture, fuzz_data::TABLE, utf16, whole};
+use super::fuzz_data::TABLE;
+use super::{Folder, assert_refused, capped, fixture, utf16, whole};
 use crate::support::{language_model, lines};
 
 fn edit(path: &std::path::Path, change: impl FnOnce(&mut Value)) {

@@ -2,13 +2,12 @@
 
 use std::fs;
 
-use tealight::{
-    MemoryLimit,
-    data::{Lines, MaxLength, PretrainedTokenizer, SlidingWindows, Squad, SubwordPairs},
-    prelude::*,
-};
+use tealight::MemoryLimit;
+use tealight::data::{Lines, MaxLength, PretrainedTokenizer, SlidingWindows, Squad, SubwordPairs};
+use tealight::prelude::*;
 
-use super::{Folder, capped, fixture, fuzzer::fuzz, utf16, whole};
+use super::fuzzer::fuzz;
+use super::{Folder, capped, fixture, utf16, whole};
 
 pub const TABLE: &str = "height,wick,wax\n1.5,cotton,soy\n20,\"wood, thin\",bees\n-3e1,cotton,soy\n\
                          4,\"two\nlines\",bees\n5.25,cotton,tallow\n";

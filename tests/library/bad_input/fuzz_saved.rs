@@ -1,23 +1,18 @@
 //! Fuzzes the files of a saved model, and checkpoints.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
-use tealight::{
-    Adapters, candle_core,
-    data::{
-        PairVocabularies, PretrainedTokenizer, Schema, SubwordPairs, SubwordTokenizer,
-        WordTokenizer,
-    },
-    models::{Bert, BertConfig, Transformer, TransformerConfig},
-    prelude::*,
+use tealight::data::{
+    PairVocabularies, PretrainedTokenizer, Schema, SubwordPairs, SubwordTokenizer, WordTokenizer,
 };
+use tealight::models::{Bert, BertConfig, Transformer, TransformerConfig};
+use tealight::prelude::*;
+use tealight::{Adapters, candle_core};
 
-use super::{
-    Folder, capped, fixture,
-    fuzz_data::{PAIRS, TABLE},
-    fuzzer::fuzz,
-    whole,
-};
+use super::fuzz_data::{PAIRS, TABLE};
+use super::fuzzer::fuzz;
+use super::{Folder, capped, fixture, whole};
 use crate::support::{language_model, lines, weights};
 
 const SENTENCE: &str = "Wax melts, and the café's 蝋燭 burns 12 hours.";

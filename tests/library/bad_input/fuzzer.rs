@@ -3,12 +3,12 @@
 //! `TEALIGHT_FUZZ_CASES` and `TEALIGHT_FUZZ_SEED` choose the cases. A case that panics or exceeds a
 //! resource limit stays in the file that the test prints.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use tealight::Result;
 

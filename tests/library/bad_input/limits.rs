@@ -1,17 +1,14 @@
 //! Oversized input is refused, in a process whose memory is too small to hold it.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::PathBuf,
-};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
 
-use flate2::{Compression, write::GzEncoder};
-use tealight::{
-    data::{Lines, PretrainedTokenizer, Schema, Squad, SubwordPairs, SubwordTokenizer},
-    models::{BertConfig, TransformerConfig},
-    prelude::*,
-};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tealight::data::{Lines, PretrainedTokenizer, Schema, Squad, SubwordPairs, SubwordTokenizer};
+use tealight::models::{BertConfig, TransformerConfig};
+use tealight::prelude::*;
 
 use super::{Folder, assert_refused, capped};
 

@@ -7,7 +7,9 @@ mod fuzzer;
 mod limits;
 mod spellings;
 
-use std::{env, fs, path::PathBuf, process::Command, thread};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
 
 use tealight::prelude::*;
 use tempfile::TempDir;

@@ -1,6 +1,8 @@
 //! Random tables, spelt in random ways, against the values that they were made from.
 
-use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use tealight::prelude::*;
 
 use super::{Folder, fuzzer, utf16, whole};

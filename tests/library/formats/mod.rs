@@ -5,7 +5,8 @@
 
 mod samples;
 
-use std::{fs, path::PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use serde_json::Value;
 use tealight::Result;

@@ -4,12 +4,10 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use tealight::{
-    Adapters,
-    data::{PairVocabularies, Schema, Squad, SubwordPairs, SubwordTokenizer},
-    models::{Pretrained, Transformer, TransformerConfig},
-    prelude::*,
-};
+use tealight::Adapters;
+use tealight::data::{PairVocabularies, Schema, Squad, SubwordPairs, SubwordTokenizer};
+use tealight::models::{Pretrained, Transformer, TransformerConfig};
+use tealight::prelude::*;
 
 pub const TEXT: &str = "the wick is short\nthe flame is tall and thin\na draught bends the flame\n\
                     wax runs down\nthe tin is warm\nthe light is low\na wick burns down\n";

@@ -4,11 +4,10 @@ mod table;
 mod transformer;
 
 use table::{Input, Row};
-use tealight::{
-    DType, GradientCheck,
-    candle_core::{self, DType::F64},
-    prelude::*,
-};
+use tealight::candle_core::DType::F64;
+use tealight::candle_core::{self};
+use tealight::prelude::*;
+use tealight::{DType, GradientCheck};
 
 use crate::support::{assert_close, assert_refused, devices, random};
 

@@ -3,13 +3,10 @@
 //! A reference is candle's own arithmetic in float64, which shares no code with tealight's kernels.
 
 use Input::*;
-use tealight::{
-    CrossEntropyOptions, DType, IGNORED_LABEL,
-    candle_core::{self, Tensor as Exact},
-    candle_nn::ops::{log_softmax, softmax},
-    loss,
-    prelude::*,
-};
+use tealight::candle_core::{self, Tensor as Exact};
+use tealight::candle_nn::ops::{log_softmax, softmax};
+use tealight::prelude::*;
+use tealight::{CrossEntropyOptions, DType, IGNORED_LABEL, loss};
 
 use super::transformer;
 

@@ -1,13 +1,12 @@
 //! The table's rows for attention, layer norm and padding.
 
-use tealight::{
-    AttentionOptions,
-    candle_core::{self, D, Tensor as Exact},
-    candle_nn::ops::softmax,
-    prelude::*,
-};
+use tealight::AttentionOptions;
+use tealight::candle_core::{self, D, Tensor as Exact};
+use tealight::candle_nn::ops::softmax;
+use tealight::prelude::*;
 
-use super::table::{Input::*, Row, op};
+use super::table::Input::*;
+use super::table::{Row, op};
 
 const HEADS: usize = 2;
 const EPSILON: f32 = 0.25;

@@ -1,9 +1,12 @@
 //! The page as Chromium renders it.
 
-use std::{env, fs, path::Path, process::Command};
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
 
 use serde_json::{Value, json};
-use tealight::{Parts, prelude::*};
+use tealight::Parts;
+use tealight::prelude::*;
 
 use super::watched;
 use crate::support::{language_model, lines};

@@ -2,14 +2,15 @@
 
 mod browser;
 
-use std::{cell::Cell, fs, path::Path};
+use std::cell::Cell;
+use std::fs;
+use std::path::Path;
 
-use tealight::{MemoryKind, Phase, Profiler, prelude::*};
+use tealight::prelude::*;
+use tealight::{MemoryKind, Phase, Profiler};
 
-use crate::{
-    process::alone,
-    support::{assert_refused, devices, language_model, lines, weights},
-};
+use crate::process::alone;
+use crate::support::{assert_refused, devices, language_model, lines, weights};
 
 fn watched<'a, M: Model>(model: &'a M, folder: &Path) -> Trainer<'a, M> {
     let trainer = Trainer::new(model, Adam::new(0.01)).batch_size(2).progress(false);

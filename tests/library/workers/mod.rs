@@ -3,10 +3,8 @@
 mod faults;
 mod traffic;
 
-use tealight::{
-    models::{Transformer, TransformerConfig},
-    prelude::*,
-};
+use tealight::models::{Transformer, TransformerConfig};
+use tealight::prelude::*;
 
 use crate::support::{WORDS, assert_close, language_model, lines, random, weights};
 

@@ -6,11 +6,10 @@ mod plans;
 mod reference;
 mod saving;
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight::{
-    models::{Transformer, TransformerConfig},
-    prelude::*,
-};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight::models::{Transformer, TransformerConfig};
+use tealight::prelude::*;
 
 const START: u32 = 0;
 const STOP: u32 = 1;

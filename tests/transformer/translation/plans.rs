@@ -1,6 +1,7 @@
 //! No plan changes the gradients or the translations.
 
-use tealight::{GradientCheck, models::BeamSearch};
+use tealight::GradientCheck;
+use tealight::models::BeamSearch;
 use tealight_core::internal::{Residence, Tier};
 use tealight_nn::{Arrangement, Handling};
 

@@ -1,16 +1,15 @@
 //! Against PyTorch's `nn.Transformer`. `scripts/translation_reference.py` makes the fixtures.
 
-use std::{collections::HashMap, fs};
+use std::collections::HashMap;
+use std::fs;
 
 use serde::Deserialize;
 use tealight::DType;
 use tealight_nn::TensorFile;
 
 use super::*;
-use crate::{
-    distance::{compare_gradients, distance},
-    support::*,
-};
+use crate::distance::{compare_gradients, distance};
+use crate::support::*;
 
 const FIXTURE: &str = "tests/fixtures/pytorch/transformer";
 

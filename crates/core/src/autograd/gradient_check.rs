@@ -1,4 +1,5 @@
-use crate::{Error, Parameter, Pass, Result, Tensor, context::random::Key};
+use crate::context::random::Key;
+use crate::{Error, Parameter, Pass, Result, Tensor};
 
 /// Compares a computation's gradients with finite differences, in a float32 training pass.
 ///

@@ -1,13 +1,10 @@
-use std::{fmt, ops::Range};
+use std::fmt;
+use std::ops::Range;
 
-use crate::{
-    Device, Precision, Result,
-    context::{
-        random::Key,
-        scope::{Mode, Scope, ScopeSnapshot},
-    },
-    parameter::move_statistics_before,
-};
+use crate::context::random::Key;
+use crate::context::scope::{Mode, Scope, ScopeSnapshot};
+use crate::parameter::move_statistics_before;
+use crate::{Device, Precision, Result};
 
 /// One forward pass over a batch or a micro-batch. A `Trainer` makes these; a hand-written loop
 /// makes its own.

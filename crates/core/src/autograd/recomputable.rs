@@ -4,7 +4,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::{LayerName, Result, autograd::tape::Saved, memory::array::Array};
+use crate::autograd::tape::Saved;
+use crate::memory::array::Array;
+use crate::{LayerName, Result};
 
 /// Makes an op that saves this tensor keep a [`Recomputation`] in place of the values.
 #[derive(Clone)]

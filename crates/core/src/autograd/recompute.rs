@@ -1,23 +1,19 @@
 //! Activation checkpointing, and running a block on groups of examples. Both need a forward pass
 //! without side effects, and random numbers that can be replayed.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
-use crate::{
-    Device, Error,
-    MemoryKind::Activations,
-    Parameter, Result, Rows, Tensor, Tier,
-    autograd::tape::{self, Op, Saved},
-    context::{
-        dry_run,
-        scope::{Scope, ScopeSnapshot},
-        threads::is_forked,
-    },
-    memory::array::Array,
-    memory::dry_run_activation_bytes,
-    ops::Head,
-    parameter::store::{PendingDownload, Store, StoreLocation},
-};
+use crate::MemoryKind::Activations;
+use crate::autograd::tape::{self, Op, Saved};
+use crate::context::dry_run;
+use crate::context::scope::{Scope, ScopeSnapshot};
+use crate::context::threads::is_forked;
+use crate::memory::array::Array;
+use crate::memory::dry_run_activation_bytes;
+use crate::ops::Head;
+use crate::parameter::store::{PendingDownload, Store, StoreLocation};
+use crate::{Device, Error, Parameter, Result, Rows, Tensor, Tier};
 
 /// A computation that the library may call when and as often as it likes.
 pub type Forward = Arc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync>;

@@ -1,9 +1,9 @@
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
-use crate::{
-    Error, Result,
-    context::{random::Key, scope::Scope},
-};
+use crate::context::random::Key;
+use crate::context::scope::Scope;
+use crate::{Error, Result};
 
 /// Which example each index of a tensor's first dimension belongs to.
 ///

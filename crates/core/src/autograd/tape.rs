@@ -4,27 +4,23 @@
 //! closure is dropped, with all that it saved, as soon as it has run. Ops on the other threads of a
 //! pass are numbered again when the pass's own thread uses their result, so timing plays no part.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use crate::{
-    DType, Device, Error, LayerName,
-    MemoryKind::Scratch,
-    Parameter, Phase, Result, Rows, Span, Tensor,
-    autograd::mixing::{Origin, Source},
-    autograd::recomputable::Recomputation,
-    context::{self, dry_run, scope::Scope, threads::Creator},
-    memory::array::Array,
-    parameter::{ParameterExt, RowGroups},
-};
+use crate::MemoryKind::Scratch;
+use crate::autograd::mixing::{Origin, Source};
+use crate::autograd::recomputable::Recomputation;
+use crate::context::scope::Scope;
+use crate::context::threads::Creator;
+use crate::context::{self, dry_run};
+use crate::memory::array::Array;
+use crate::parameter::{ParameterExt, RowGroups};
+use crate::{DType, Device, Error, LayerName, Parameter, Phase, Result, Rows, Span, Tensor};
 
 static RECORDED: AtomicU64 = AtomicU64::new(0);
 

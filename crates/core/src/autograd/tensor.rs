@@ -1,19 +1,18 @@
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 use tealight_kernels::{Element, MAX_RANK};
 
-use crate::{
-    DType, Device, Error, LayerName,
-    MemoryKind::{Activations, Scratch},
-    Parameter, Result, Rows,
-    autograd::mixing::{Origin, Source},
-    autograd::recomputable::Recomputable,
-    autograd::tape::{self, Edge, Saved},
-    context::{self, threads::Creator},
-    memory::array::{Array, element_count},
-    ops::Logits,
-    parameter::move_statistics_after_backward,
-};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::mixing::{Origin, Source};
+use crate::autograd::recomputable::Recomputable;
+use crate::autograd::tape::{self, Edge, Saved};
+use crate::context::threads::Creator;
+use crate::context::{self};
+use crate::memory::array::{Array, element_count};
+use crate::ops::Logits;
+use crate::parameter::move_statistics_after_backward;
+use crate::{DType, Device, Error, LayerName, Parameter, Result, Rows};
 
 /// Floats or ids with a shape, on one device. No op changes a tensor, and clones share their memory.
 ///

@@ -1,13 +1,11 @@
 //! Naming, choosing and opening devices.
 
-use std::{
-    cmp::Ordering,
-    collections::BTreeMap,
-    env, fmt,
-    hash::{Hash, Hasher},
-    str::FromStr,
-    sync::{LazyLock, Once},
-};
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+use std::sync::{LazyLock, Once};
+use std::{env, fmt};
 
 use parking_lot::Mutex;
 use tealight_kernels::{Card, Location};

@@ -4,7 +4,8 @@
 //! separate, empty state. The ops are the real ones, so the bytes are exact, and the weights, the
 //! gradients and the real ledgers stay untouched.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tealight_kernels::{Work, take_meta_work};

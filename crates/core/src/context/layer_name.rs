@@ -1,16 +1,14 @@
 //! A layer's identity in errors, memory reports and random streams.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::{Device, Entered, Precision, context::random::Key, context::scope::Scope};
+use crate::context::random::Key;
+use crate::context::scope::Scope;
+use crate::{Device, Entered, Precision};
 
 /// A layer as errors and the ledger name it: by its path in the model, and its type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

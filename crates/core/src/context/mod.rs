@@ -16,16 +16,12 @@ pub(crate) mod span;
 pub(crate) mod threads;
 pub(crate) mod usage;
 
-use std::{
-    any::Any,
-    cell::RefCell,
-    fmt,
-    marker::PhantomData,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicU64, Ordering},
-    },
-};
+use std::any::Any;
+use std::cell::RefCell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use scope::Scope;

@@ -1,10 +1,8 @@
 //! The hook through which a profiler learns of ops and memory. Unused, it costs one atomic load.
 
-use std::{
-    any::Any,
-    marker::PhantomData,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 

@@ -1,6 +1,7 @@
 //! With several workers in one process, a model has one copy of its state for each: a replica.
 
-use std::{iter, sync::OnceLock};
+use std::iter;
+use std::sync::OnceLock;
 
 use super::{Restore, replace, with};
 

@@ -1,14 +1,11 @@
 //! The settings of the running pass and layer.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::{
-    AnyCell, Restore,
-    random::Key,
-    replace,
-    threads::{RunningPass, Uses, count_use},
-    with,
-};
+use super::random::Key;
+use super::threads::{RunningPass, Uses, count_use};
+use super::{AnyCell, Restore, replace, with};
 use crate::{Device, Error, LayerName, Precision, Result};
 
 #[derive(Clone, Copy)]

@@ -1,18 +1,13 @@
 //! Measuring the time and memory of one op, for an [`Observer`](super::observer::Observer).
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    time::{Duration, Instant},
-};
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::{Duration, Instant};
 
 use tealight_kernels::Backend;
 
-use super::{
-    dry_run,
-    observer::{is_observed, note_op},
-    with,
-};
+use super::observer::{is_observed, note_op};
+use super::{dry_run, with};
 use crate::LayerName;
 
 /// A part of a step.

@@ -4,18 +4,16 @@
 //! `Context::run` is then a *branch*, and so is the pass's own thread. The branches of one fork run
 //! in an unknown order, so nothing may depend on it.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread::{self, ThreadId},
-};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, ThreadId};
 
 use parking_lot::Mutex;
 
-use super::{ContextState, Restore, last_id, new_id, random::Key, replace, scope::Mode, with};
+use super::random::Key;
+use super::scope::Mode;
+use super::{ContextState, Restore, last_id, new_id, replace, with};
 use crate::{Error, Result};
 
 /// An outermost pass. Passes inside it, such as a teacher model's, share it.

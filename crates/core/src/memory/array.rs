@@ -1,13 +1,15 @@
 //! Contiguous elements with a shape: a tensor's data, without the tape.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
+use std::sync::Arc;
 
 use tealight_kernels::{
     Backend, Element, Fill, GatherRows, Matrix, Reduce, Reduction, Strided, StridedCopy, View,
     ViewMut, check_candle,
 };
 
-use crate::{DType, Device, Error, LayerName, MemoryKind, Result, memory::Storage};
+use crate::memory::Storage;
+use crate::{DType, Device, Error, LayerName, MemoryKind, Result};
 
 /// Clones share their storage, which is written only while a single array refers to it.
 #[derive(Clone)]

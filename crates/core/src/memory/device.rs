@@ -6,10 +6,9 @@ use parking_lot::Mutex;
 use tealight_kernels::{Backend, Location};
 
 use super::ledger::Ledger;
-use crate::{
-    Device, Error, MemoryLimit, MemoryUsage, Observation, Observer, Result,
-    context::{dry_run, span::note_card_use},
-};
+use crate::context::dry_run;
+use crate::context::span::note_card_use;
+use crate::{Device, Error, MemoryLimit, MemoryUsage, Observation, Observer, Result};
 
 #[derive(Default)]
 struct Resources {

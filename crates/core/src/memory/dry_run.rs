@@ -1,14 +1,15 @@
 //! The ledgers of a dry run.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Footprint, ledger::Ledger};
-use crate::{
-    Device, DryRun, MemoryKind,
-    context::{AnyCell, dry_run, threads::Branch},
-};
+use super::Footprint;
+use super::ledger::Ledger;
+use crate::context::threads::Branch;
+use crate::context::{AnyCell, dry_run};
+use crate::{Device, DryRun, MemoryKind};
 
 impl DryRun {
     /// Each device's peak memory.

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use tealight_kernels::{Backend, Buffer, Error::OutOfMemory as DeviceIsFull};
+use tealight_kernels::Error::OutOfMemory as DeviceIsFull;
+use tealight_kernels::{Backend, Buffer};
 
-use super::{
-    dry_run::Overlap,
-    pool::{Pool, bytes_of, size_class},
-};
+use super::dry_run::Overlap;
+use super::pool::{Pool, bytes_of, size_class};
+use crate::context::observer::note_memory;
 use crate::{
     DType, Device, Error, Holder, LayerName, MemoryKind, MemoryUsage, OutOfMemory, Result,
-    context::observer::note_memory,
 };
 
 /// The layer and the purpose that a buffer is counted under.

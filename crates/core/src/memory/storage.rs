@@ -1,13 +1,10 @@
 use tealight_kernels::Buffer;
 
-use super::{
-    dry_run::DryRunEntry,
-    ledger::{Account, Ledger},
-};
-use crate::{
-    DType, Device, LayerName, MemoryKind, Result,
-    context::{observer::is_observed, scope::Scope},
-};
+use super::dry_run::DryRunEntry;
+use super::ledger::{Account, Ledger};
+use crate::context::observer::is_observed;
+use crate::context::scope::Scope;
+use crate::{DType, Device, LayerName, MemoryKind, Result};
 
 /// A buffer that a ledger counts for as long as it lives.
 pub(crate) struct Storage {

@@ -3,12 +3,12 @@
 use tealight_kernels::{Function, Unary, UnaryBackward};
 
 use super::begin_op;
-use crate::{
-    MemoryKind::{Activations, Scratch},
-    Result, Tensor,
-    autograd::{mixing::Origin, recomputable::Recomputable, tape::Saved},
-    memory::array::Array,
-};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::mixing::Origin;
+use crate::autograd::recomputable::Recomputable;
+use crate::autograd::tape::Saved;
+use crate::memory::array::Array;
+use crate::{Result, Tensor};
 
 /// A layer's non-linearity.
 #[derive(Clone, Copy, Debug, PartialEq)]

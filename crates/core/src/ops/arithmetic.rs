@@ -5,13 +5,10 @@ use std::iter::{repeat_n, zip};
 use tealight_kernels::{Binary, Function, Operator, Reduction, Strided};
 
 use super::begin_op;
-use crate::{
-    DType, Error,
-    MemoryKind::{self, Activations, Scratch},
-    Result, Tensor,
-    autograd::tape::Saved,
-    memory::array::{Array, strides_of},
-};
+use crate::MemoryKind::{self, Activations, Scratch};
+use crate::autograd::tape::Saved;
+use crate::memory::array::{Array, strides_of};
+use crate::{DType, Error, Result, Tensor};
 
 pub(super) const NEGATE: Function = Function::Affine { scale: -1.0, shift: 0.0 };
 

@@ -2,14 +2,12 @@
 
 use tealight_kernels::{self as kernels, AttentionBackward, AttentionInputs, Heads};
 
-use super::{begin_op_on, dropout::Mask, op_device};
-use crate::{
-    DType, Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
-    context::scope::Scope,
-    memory::array::Array,
-};
+use super::dropout::Mask;
+use super::{begin_op_on, op_device};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::context::scope::Scope;
+use crate::memory::array::Array;
+use crate::{DType, Error, Result, Rows, Tensor};
 
 const NAME: &str = "attention";
 

@@ -1,7 +1,8 @@
 //! The steps with which an op begins.
 
 use super::op_device;
-use crate::{DType, Device, Result, Span, Tensor, autograd::tape::Op};
+use crate::autograd::tape::Op;
+use crate::{DType, Device, Result, Span, Tensor};
 
 /// Begins an op on floats: opens the profiler's span, refuses ids, moves the operands to one device
 /// and prepares the tape's record. The result will have the first operand's rows, if its first

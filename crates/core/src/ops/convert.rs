@@ -1,9 +1,9 @@
 //! Changes of type and of device. The tape converts each gradient back.
 
-use crate::{
-    DType, Device, Error, LayerName, MemoryKind::Activations, Result, Span, Tensor,
-    autograd::tape::Op, memory::array::Array,
-};
+use crate::MemoryKind::Activations;
+use crate::autograd::tape::Op;
+use crate::memory::array::Array;
+use crate::{DType, Device, Error, LayerName, Result, Span, Tensor};
 
 impl Tensor {
     /// The same values on another device. The gradient flows back to this tensor.

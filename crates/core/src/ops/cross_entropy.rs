@@ -7,17 +7,12 @@ use tealight_kernels::{
 };
 
 use super::row_count;
-use crate::{
-    DType::F32,
-    Device, Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Span, Tensor,
-    autograd::{
-        mixing::Origin,
-        tape::{Gradients, Op},
-    },
-    memory::array::Array,
-};
+use crate::DType::F32;
+use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::mixing::Origin;
+use crate::autograd::tape::{Gradients, Op};
+use crate::memory::array::Array;
+use crate::{Device, Error, Result, Span, Tensor};
 
 const NAME: &str = "cross_entropy";
 

@@ -3,13 +3,11 @@
 use tealight_kernels::{Dropout, DropoutMask};
 
 use super::begin_op;
-use crate::{
-    Device, Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
-    context::{random::Key, scope::Scope},
-    memory::array::Array,
-};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::context::random::Key;
+use crate::context::scope::Scope;
+use crate::memory::array::Array;
+use crate::{Device, Error, Result, Rows, Tensor};
 
 /// What a mask is computed from: a key of eight bytes for each row.
 pub(super) struct Mask {

@@ -4,14 +4,14 @@ use tealight_kernels::{
     LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual,
 };
 
-use super::{begin_op_on, dropout::Mask, op_device, row_count};
-use crate::{
-    DType, Error, LayerName,
-    MemoryKind::{self, Activations, Scratch},
-    Result, Tensor,
-    autograd::{mixing::Provenance, recomputable::Recomputable, tape::Saved},
-    memory::array::Array,
-};
+use super::dropout::Mask;
+use super::{begin_op_on, op_device, row_count};
+use crate::MemoryKind::{self, Activations, Scratch};
+use crate::autograd::mixing::Provenance;
+use crate::autograd::recomputable::Recomputable;
+use crate::autograd::tape::Saved;
+use crate::memory::array::Array;
+use crate::{DType, Error, LayerName, Result, Tensor};
 
 const NAME: &str = "layer_norm";
 

@@ -2,14 +2,12 @@
 
 use std::iter::zip;
 
-use super::{
-    CrossEntropyOptions, IGNORED_LABEL,
-    cross_entropy::{Softmax, TileRange},
-    row_count,
-};
-use crate::{
-    DType::F32, Error, LayerName, MemoryKind::Scratch, Result, Tensor, memory::array::Array,
-};
+use super::cross_entropy::{Softmax, TileRange};
+use super::{CrossEntropyOptions, IGNORED_LABEL, row_count};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::memory::array::Array;
+use crate::{Error, LayerName, Result, Tensor};
 
 const NAME: &str = "likeliest";
 

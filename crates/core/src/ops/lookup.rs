@@ -1,15 +1,13 @@
 //! Picking rows by id, in place of a product with a one-hot matrix.
 
 use super::begin_op;
-use crate::{
-    DType, Error,
-    MemoryKind::Activations,
-    Result, Tensor,
-    autograd::tensor::checked_rank,
-    context::{dry_run, scope::Scope},
-    memory::array::element_count,
-    parameter::RowGroups,
-};
+use crate::MemoryKind::Activations;
+use crate::autograd::tensor::checked_rank;
+use crate::context::dry_run;
+use crate::context::scope::Scope;
+use crate::memory::array::element_count;
+use crate::parameter::RowGroups;
+use crate::{DType, Error, Result, Tensor};
 
 impl Tensor {
     /// The rows of this table `[vocabulary, ..]` that `ids` name, in the pass's precision.

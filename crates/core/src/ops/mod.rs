@@ -29,7 +29,8 @@ pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL, expect_l
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 
-use crate::{Device, Error, Result, Tensor, context::scope::Scope};
+use crate::context::scope::Scope;
+use crate::{Device, Error, Result, Tensor};
 
 /// The device of an op: that of its first parameter, or else the one that all operands are on, or
 /// else the running layer's, or else the first card among the operands.

@@ -1,8 +1,8 @@
 //! Random numbers that do not depend on how a batch is split.
 
-use crate::{
-    Device, Pass, Result, Rows, Tensor, context::scope::Scope, memory::array::element_count,
-};
+use crate::context::scope::Scope;
+use crate::memory::array::element_count;
+use crate::{Device, Pass, Result, Rows, Tensor};
 
 impl Tensor {
     /// Standard normal numbers, `row_shape` of them for each of `rows`, on the pass's device.

@@ -3,11 +3,8 @@
 use tealight_kernels::NONE;
 
 use super::begin_op;
-use crate::{
-    Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
-};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::{Error, Result, Rows, Tensor};
 
 /// The mapping between packed tokens and the positions `[examples, time]`.
 struct Packing {

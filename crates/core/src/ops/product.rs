@@ -2,13 +2,13 @@
 
 use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, ViewMut};
 
-use super::{
-    Activation, activation::sigmoid_origin, begin_op_on, op_device, row_count, with_width,
-};
-use crate::{
-    DType, Error, MemoryKind::Activations, Result, Tensor, autograd::mixing::Provenance,
-    context::scope::Scope, memory::array::Array,
-};
+use super::activation::sigmoid_origin;
+use super::{Activation, begin_op_on, op_device, row_count, with_width};
+use crate::MemoryKind::Activations;
+use crate::autograd::mixing::Provenance;
+use crate::context::scope::Scope;
+use crate::memory::array::Array;
+use crate::{DType, Error, Result, Tensor};
 
 impl Array {
     /// `self = left × right`, or `self += left × right`.

@@ -3,13 +3,10 @@
 use tealight_kernels::{Function, Operator, Reduction, Strided};
 
 use super::{around, begin_op};
-use crate::{
-    Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Tensor,
-    autograd::mixing::Origin,
-    memory::array::Array,
-};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::mixing::Origin;
+use crate::memory::array::Array;
+use crate::{Error, Result, Tensor};
 
 impl Array {
     /// Reduces the middle of three dimensions, and keeps it with size 1.

@@ -3,13 +3,10 @@
 use std::iter::repeat_n;
 
 use super::begin_op;
-use crate::{
-    DType::F32,
-    Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Rows, Tensor,
-    parameter::RowGroups,
-};
+use crate::DType::F32;
+use crate::MemoryKind::{Activations, Scratch};
+use crate::parameter::RowGroups;
+use crate::{Error, Result, Rows, Tensor};
 
 impl Tensor {
     /// The sum of each sequence's rows: `[tokens, ..]` to `[examples, ..]`.

@@ -5,17 +5,14 @@ use std::ops::Range;
 
 use tealight_kernels::{Strided, StridedCopy};
 
-use super::{
-    arithmetic::{broadcast_shape, broadcast_strides},
-    around, begin_op, begin_op_on, op_device,
-};
-use crate::{
-    DType, Error,
-    MemoryKind::{self, Activations, Scratch},
-    Result, Rows, Span, Tensor,
-    autograd::{mixing::Provenance, tape::Op, tensor::checked_rank},
-    memory::array::{Array, element_count, strides_of},
-};
+use super::arithmetic::{broadcast_shape, broadcast_strides};
+use super::{around, begin_op, begin_op_on, op_device};
+use crate::MemoryKind::{self, Activations, Scratch};
+use crate::autograd::mixing::Provenance;
+use crate::autograd::tape::Op;
+use crate::autograd::tensor::checked_rank;
+use crate::memory::array::{Array, element_count, strides_of};
+use crate::{DType, Error, Result, Rows, Span, Tensor};
 
 /// A range of the middle dimension of `[outer, size, inner]`.
 struct Slab {

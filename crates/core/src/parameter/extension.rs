@@ -4,15 +4,13 @@ use std::borrow::Borrow;
 
 use tealight_kernels::{View, coded_len};
 
-use super::{
-    Definition, Gradient, Initializer, Parameter,
-    storage::{Contents, ValueSource},
-    store::{Residence, Store, StoreLocation, through_host},
-};
-use crate::{
-    DType::F32, Device, LayerName, MemoryKind, Result, context::replica::Replica,
-    memory::array::chunk_ranges,
-};
+use super::storage::{Contents, ValueSource};
+use super::store::{Residence, Store, StoreLocation, through_host};
+use super::{Definition, Gradient, Initializer, Parameter};
+use crate::DType::F32;
+use crate::context::replica::Replica;
+use crate::memory::array::chunk_ranges;
+use crate::{Device, LayerName, MemoryKind, Result};
 
 impl ParameterExt for Parameter {}
 

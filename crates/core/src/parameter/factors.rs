@@ -1,17 +1,16 @@
 //! A head's gradient, kept as the two factors whose product it is. After a pass of few tokens the
 //! factors are far smaller than the product, which the update then computes a tile at a time.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
 use tealight_kernels::{FactoredUpdate, Product};
 
 use super::{Gradient, Parameter, State};
-use crate::{
-    DType::F32,
-    MemoryKind::{Gradients, Scratch},
-    Result,
-    memory::array::Array,
-};
+use crate::DType::F32;
+use crate::MemoryKind::{Gradients, Scratch};
+use crate::Result;
+use crate::memory::array::Array;
 
 /// A gradient of fewer weights stays in the CPU's cache anyway.
 const FEWEST_WEIGHTS: usize = 1 << 20;

@@ -4,18 +4,13 @@ use std::ops::Range;
 
 use tealight_kernels::NONE;
 
-use super::{
-    Factors, Parameter, ParameterExt, RowGroups,
-    storage::Placement,
-    store::{OVERLAPPED_ELEMENTS, PendingDownload, Store, StoreLocation, runs_of},
-};
-use crate::{
-    DType::F32,
-    Device,
-    MemoryKind::{Gradients, Scratch},
-    Result,
-    memory::array::Array,
-};
+use super::storage::Placement;
+use super::store::{OVERLAPPED_ELEMENTS, PendingDownload, Store, StoreLocation, runs_of};
+use super::{Factors, Parameter, ParameterExt, RowGroups};
+use crate::DType::F32;
+use crate::MemoryKind::{Gradients, Scratch};
+use crate::memory::array::Array;
+use crate::{Device, Result};
 
 pub(crate) enum Gradient {
     Dense(Array),

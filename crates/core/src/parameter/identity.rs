@@ -1,9 +1,9 @@
 //! What a model says about a parameter: its name, its layer, and how it is trained.
 
-use crate::{
-    LayerName,
-    context::{layer_name::unnamed_key, random::Key, scope::Entered},
-};
+use crate::LayerName;
+use crate::context::layer_name::unnamed_key;
+use crate::context::random::Key;
+use crate::context::scope::Entered;
 
 /// The name and the random key change only together, so initial values follow from the name.
 #[derive(Clone, Default)]

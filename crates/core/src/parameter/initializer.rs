@@ -1,11 +1,10 @@
 //! A parameter's initial values.
 
 use super::store::{PIECE, Store};
-use crate::{
-    Device, MemoryKind, Result,
-    context::random::Key,
-    memory::{Storage, array::element_count},
-};
+use crate::context::random::Key;
+use crate::memory::Storage;
+use crate::memory::array::element_count;
+use crate::{Device, MemoryKind, Result};
 
 /// A parameter's initial values. They follow from the seed and the parameter's name alone, so they
 /// are the same on every device, in whatever order parameters are first used.

@@ -2,21 +2,14 @@
 
 use std::ops::Range;
 
-use super::{
-    Parameter, State,
-    state::StateGuard,
-    store::{DeviceCopy, OVERLAPPED_ELEMENTS, Store},
-};
-use crate::{
-    DType, Device,
-    MemoryKind::{Activations, Scratch},
-    Result,
-    context::{
-        dry_run::{self, DryRun},
-        scope::Entered,
-    },
-    memory::array::Array,
-};
+use super::state::StateGuard;
+use super::store::{DeviceCopy, OVERLAPPED_ELEMENTS, Store};
+use super::{Parameter, State};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::context::dry_run::{self, DryRun};
+use crate::context::scope::Entered;
+use crate::memory::array::Array;
+use crate::{DType, Device, Result};
 
 impl Parameter {
     /// The values, on the parameter's device. A copy of streamed weights stays there for the next op.

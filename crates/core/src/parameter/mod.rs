@@ -18,10 +18,8 @@ pub(crate) mod store;
 pub(crate) mod update;
 mod usage;
 
-use std::{
-    fmt,
-    sync::{Arc, Weak},
-};
+use std::fmt;
+use std::sync::{Arc, Weak};
 
 pub use extension::ParameterExt;
 pub(crate) use factors::Factors;
@@ -34,11 +32,9 @@ use state::{State, States};
 pub use statistics::OptimizerClaim;
 pub(crate) use statistics::{move_statistics_after_backward, move_statistics_before};
 
-use crate::{
-    DType, Device, Error, MemoryKind, Result, Tensor,
-    autograd::mixing::note_cleared_gradient,
-    memory::array::{Array, element_count},
-};
+use crate::autograd::mixing::note_cleared_gradient;
+use crate::memory::array::{Array, element_count};
+use crate::{DType, Device, Error, MemoryKind, Result, Tensor};
 
 /// A shared handle to float32 weights. Clones are the same parameter, which is how weights are tied.
 ///

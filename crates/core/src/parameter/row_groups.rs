@@ -2,7 +2,9 @@
 
 use tealight_kernels::SumRows;
 
-use crate::{DType::F32, MemoryKind, Result, memory::array::Array};
+use crate::DType::F32;
+use crate::memory::array::Array;
+use crate::{MemoryKind, Result};
 
 /// Rows grouped by their id. Sorting on the host fixes the order of the sums on every device.
 pub(crate) struct RowGroups {

@@ -2,13 +2,15 @@
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::{
-    Parameter, gradient::Accumulator, identity::Identity, storage::WeightStorage, usage::Usage,
-};
-use crate::{
-    Device,
-    context::{dry_run, replica::PerReplica, scope::Entered},
-};
+use super::Parameter;
+use super::gradient::Accumulator;
+use super::identity::Identity;
+use super::storage::WeightStorage;
+use super::usage::Usage;
+use crate::Device;
+use crate::context::dry_run;
+use crate::context::replica::PerReplica;
+use crate::context::scope::Entered;
 
 #[derive(Default)]
 pub(crate) struct State {

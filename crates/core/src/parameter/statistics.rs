@@ -5,10 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::WeakParameter;
-use crate::{
-    DType, MemoryKind, Parameter, Result, Tensor,
-    context::{self, dry_run, random::Key, scope::Scope, threads::count_use},
-};
+use crate::context::random::Key;
+use crate::context::scope::Scope;
+use crate::context::threads::count_use;
+use crate::context::{self, dry_run};
+use crate::{DType, MemoryKind, Parameter, Result, Tensor};
 
 /// Gives `access` the proposals of a hand-written loop, each with the training batch that made it.
 fn with_pending<T>(access: impl FnOnce(&mut Vec<(WeakParameter, Option<Key>)>) -> T) -> T {

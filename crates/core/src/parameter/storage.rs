@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{
-    Definition,
-    store::{DeviceCopy, PrefetchGroup, Residence, Store, StoreLocation},
-};
-use crate::{
-    DType::F32,
-    Device, Result,
-    context::{random::Key, replica::Replica},
-    memory::array::Array,
-};
+use super::Definition;
+use super::store::{DeviceCopy, PrefetchGroup, Residence, Store, StoreLocation};
+use crate::DType::F32;
+use crate::context::random::Key;
+use crate::context::replica::Replica;
+use crate::memory::array::Array;
+use crate::{Device, Result};
 
 /// Fills a slice with a parameter's elements, starting at the given index.
 pub(super) type ValueSource = Arc<dyn Fn(usize, &mut [f32]) -> Result<()> + Send + Sync>;

@@ -3,12 +3,16 @@
 //! The buckets exist before the first call, so a worker that has run out of memory can still make
 //! every call that the others wait for.
 
-use std::{collections::VecDeque, ops::Range};
+use std::collections::VecDeque;
+use std::ops::Range;
 
 use tealight_kernels::Collective;
 
 use super::{Bucket, Endpoint, Pending};
-use crate::{Device, Error, MemoryKind::Scratch, Result, memory::Storage, parameter::store::Store};
+use crate::MemoryKind::Scratch;
+use crate::memory::Storage;
+use crate::parameter::store::Store;
+use crate::{Device, Error, Result};
 
 /// One is filled while the other is in flight.
 const BUCKETS: usize = 2;

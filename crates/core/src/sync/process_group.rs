@@ -1,10 +1,12 @@
 //! Connecting workers: by NCCL where they can be, and otherwise through the host.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use tealight_kernels::{Collective, Communicator};
 
-use super::{Bucket, Pending, Transport, threads::ThreadTransport};
+use super::threads::ThreadTransport;
+use super::{Bucket, Pending, Transport};
 use crate::{Device, Error, ErrorKind, Result};
 use tealight_sys::warn;
 

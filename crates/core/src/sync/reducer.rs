@@ -1,23 +1,18 @@
 //! One step's traffic between workers: gradients while the backward pass runs, then weights.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use tealight_kernels::Collective;
 
-use super::{
-    Endpoint,
-    bucket_queue::{BucketQueue, TensorSource, Visit},
-    shards::{bucket_len, shard_owners},
-};
-use crate::{
-    Parameter, Result, Tensor,
-    context::dry_run,
-    parameter::{
-        ParameterExt,
-        store::{Store, runs_of},
-    },
-};
+use super::Endpoint;
+use super::bucket_queue::{BucketQueue, TensorSource, Visit};
+use super::shards::{bucket_len, shard_owners};
+use crate::context::dry_run;
+use crate::parameter::ParameterExt;
+use crate::parameter::store::{Store, runs_of};
+use crate::{Parameter, Result, Tensor};
 
 /// One worker's side of a step. Parameters go by their index.
 ///

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use crate::{Parameter, parameter::ParameterExt};
+use crate::Parameter;
+use crate::parameter::ParameterExt;
 
 /// For each parameter, the one worker that holds its optimizer state and updates it, or `None` if
 /// all do. Among threads, a pinned parameter exists once and is always the first worker's.

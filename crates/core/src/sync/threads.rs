@@ -1,9 +1,7 @@
 //! The transport between the threads of one process.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, mpsc},
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
 use tealight_kernels::Collective;

@@ -2,7 +2,10 @@
 
 use tealight_kernels::{Collective, CollectiveCall, Strided, StridedCopy, View, ViewMut};
 
-use crate::{DType::F32, Device, Error, MemoryKind::Scratch, Result, memory::array::Array};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::memory::array::Array;
+use crate::{Device, Error, Result};
 
 /// Waits for a collective, and gives its bucket back.
 pub type Pending = Box<dyn FnOnce() -> Result<Bucket> + Send>;

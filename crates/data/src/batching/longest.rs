@@ -1,6 +1,7 @@
 //! The largest batch that a data set could give, which the planner must make room for.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use super::{BatchSize, Batching};
 use crate::dataset::{Indexed, Source, blocks};

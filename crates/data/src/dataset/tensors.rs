@@ -1,6 +1,7 @@
 //! Converts a batch to tensors.
 
-use tealight_core::{Error, ErrorKind, Result, Rows, Tensor, internal::as_batch_field};
+use tealight_core::internal::as_batch_field;
+use tealight_core::{Error, ErrorKind, Result, Rows, Tensor};
 
 use super::Values;
 use crate::{Batch, DataError, Field, Slot};

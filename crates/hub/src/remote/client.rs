@@ -1,16 +1,19 @@
 //! The two requests of the hub's protocol: HEAD for a file's metadata, and GET for its bytes.
 
-use std::{cell::Cell, io::Read, sync::Arc, thread, time::Duration};
+use std::cell::Cell;
+use std::io::Read;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use tealight_sys::warn;
-use ureq::{
-    Agent, Body,
-    http::{Method, Response, StatusCode},
-    tls::{RootCerts, TlsConfig},
-};
+use ureq::http::{Method, Response, StatusCode};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
 
 use super::address::{is_hub, resolve};
-use crate::{Hub, Repository, repository::is_safe_name};
+use crate::repository::is_safe_name;
+use crate::{Hub, Repository};
 
 const MAX_REDIRECTS: u32 = 10;
 /// A timeout, a rate limit, and a server that is failing or overloaded.

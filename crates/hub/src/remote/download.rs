@@ -1,21 +1,17 @@
 //! Downloads one file. The file gets its final name only once it is complete and verified.
 
-use std::{
-    fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
-    path::Path,
-};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
 use tealight_core::Result;
 use tealight_sys::{Bytes, notice, notices_go_to_stderr};
 
-use super::{
-    cache_error,
-    client::{Client, RemoteFile, RequestError, Retries},
-    partial::PartialDownload,
-};
+use super::cache_error;
+use super::client::{Client, RemoteFile, RequestError, Retries};
+use super::partial::PartialDownload;
 use crate::HubError;
 
 const PIECE_BYTES: usize = 1 << 16;

@@ -5,11 +5,9 @@ mod client;
 mod download;
 mod partial;
 
-use std::{
-    fs::{self, File, TryLockError},
-    io::{self, Write},
-    path::Path,
-};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::Path;
 
 use client::{Client, MetadataError, Reason, RemoteFile};
 use download::download;

@@ -3,11 +3,9 @@
 //! On some cluster file systems every process gets the lock. So each process writes to its own
 //! file, and only reads the others' files.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use tealight_sys::platform;
 use tempfile::NamedTempFile;

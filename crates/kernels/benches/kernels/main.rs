@@ -11,7 +11,8 @@ mod transformer;
 
 use std::time::{Duration, Instant};
 
-use rand::{Rng, SeedableRng, rngs::SmallRng};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 use tealight_kernels::{Backend, Buffer, DType, Result, instruction_set, set_threads, threads};
 use tealight_sys::platform;
 

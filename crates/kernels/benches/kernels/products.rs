@@ -114,7 +114,8 @@ pub fn run(bench: &Bench) -> Result<()> {
 /// faer is at its best on column-major outputs, so this asks it for the transposed product.
 #[cfg(feature = "faer")]
 fn with_faer(left: Matrix<'_>, right: Matrix<'_>, out: &mut [f32]) {
-    use faer::{Accum, MatMut, MatRef, Par, linalg::matmul::matmul};
+    use faer::linalg::matmul::matmul;
+    use faer::{Accum, MatMut, MatRef, Par};
 
     fn transposed(matrix: Matrix<'_>) -> MatRef<'_, f32> {
         let values = matrix.data.on_host().expect("the buffer holds float32");

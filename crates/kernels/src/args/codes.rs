@@ -1,7 +1,8 @@
 //! Optimizer state in eight bits for each value.
 
 use super::{Check, KernelArgs};
-use crate::{DType::F32, Result, View, ViewMut};
+use crate::DType::F32;
+use crate::{Result, View, ViewMut};
 
 /// The values that share one scale.
 pub const CODE_BLOCK: usize = 256;

@@ -1,7 +1,8 @@
 //! Layer normalisation of floats `[rows, width]`. Weights and statistics are float32.
 
 use super::{Check, KernelArgs};
-use crate::{DType::F32, DropoutMask, Result, View, ViewMut};
+use crate::DType::F32;
+use crate::{DropoutMask, Result, View, ViewMut};
 
 /// A residual connection, added to the input of a [`LayerNorm`].
 pub struct Residual<'a> {

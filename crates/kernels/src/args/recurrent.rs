@@ -3,7 +3,8 @@
 //! `gates` sets the stored type, `T`. A state that is `None` is zeros.
 
 use super::{Check, KernelArgs};
-use crate::{DType::F32, Result, View, ViewMut};
+use crate::DType::F32;
+use crate::{Result, View, ViewMut};
 
 /// The terms that LSTM and GRU cells add up before their activations.
 pub struct GateInputs<'a> {

@@ -1,10 +1,8 @@
 //! Softmax cross-entropy over logits that arrive a tile of classes at a time. All floats are float32.
 
 use super::{Check, KernelArgs};
-use crate::{
-    DType::{F32, U32},
-    Result, View, ViewMut,
-};
+use crate::DType::{F32, U32};
+use crate::{Result, View, ViewMut};
 
 /// The floats of running state that each row carries between tiles: the largest logit, the sum of
 /// `exp(logit − largest)`, the target-weighted sum of logits, and the argmax class as bits.

@@ -1,10 +1,8 @@
 //! The gradient norm and the optimizers, for many tensors in one call. All floats are float32.
 
 use super::{Check, KernelArgs};
-use crate::{
-    DType::{F32, U32},
-    Location, Matrix, Result, View, ViewMut, Work,
-};
+use crate::DType::{F32, U32};
+use crate::{Location, Matrix, Result, View, ViewMut, Work};
 
 /// The partial sums that [`SumSquares`] gives for each tensor.
 pub const PARTIAL_SUMS: usize = 128;

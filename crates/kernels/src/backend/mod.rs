@@ -4,16 +4,19 @@
 mod candle;
 mod transfer;
 
-use std::{marker::PhantomData, sync::Arc};
+use std::marker::PhantomData;
+use std::sync::Arc;
 
 #[cfg(feature = "candle")]
 pub use candle::check_candle;
 pub use transfer::Transfer;
 
-use crate::{
-    Buffer, Card, DType, Location, Result, View, ViewMut, args::*, cpu::Cpu, meta::Meta,
-    table::kernel_table, traits::Kernels,
-};
+use crate::args::*;
+use crate::cpu::Cpu;
+use crate::meta::Meta;
+use crate::table::kernel_table;
+use crate::traits::Kernels;
+use crate::{Buffer, Card, DType, Location, Result, View, ViewMut};
 
 /// Lists the visible cards without making a context on any. If there are none, the error says why.
 pub fn cards() -> Result<Vec<Card>> {

@@ -1,9 +1,7 @@
 //! Copies between the host and a device that overlap with its kernels.
 
-use crate::{
-    Backend, DType, Location, Result, View, ViewMut,
-    traits::{FinishDownload, FinishUpload},
-};
+use crate::traits::{FinishDownload, FinishUpload};
+use crate::{Backend, DType, Location, Result, View, ViewMut};
 
 /// A copy that [`Backend::begin_upload`] or [`Backend::begin_download`] has started.
 ///

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use super::{
-    cast_buffer::{BLOCK, CastBuffer},
-    convert::{copy, slice},
-    isa::vectorized,
-    parallel::{run, spans},
-};
+use super::cast_buffer::{BLOCK, CastBuffer};
+use super::convert::{copy, slice};
+use super::isa::vectorized;
+use super::parallel::{run, spans};
 use crate::{DType, Matrix};
 
 /// The side of the square that is transposed in registers.

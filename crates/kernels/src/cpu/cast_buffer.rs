@@ -4,10 +4,8 @@ use std::ops::{Deref, DerefMut, Range};
 
 use half::{bf16, f16};
 
-use super::{
-    convert::{copy, slice, slice_mut},
-    parallel::{run, spans},
-};
+use super::convert::{copy, slice, slice_mut};
+use super::parallel::{run, spans};
 use crate::{DType, Element, View, ViewMut};
 
 /// The most elements that a [`CastBuffer`] holds. Several blocks fit in the L1 cache together.

@@ -1,13 +1,13 @@
 //! Eight-bit codes. Magnitudes are handled as their bits, which sort as the numbers do.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    convert::{slice, slice_mut},
-    isa::vectorized,
-    parallel::{elements, for_rows},
-};
-use crate::{CODE_BLOCK, Decode, Encode, args::BLOCK_WORDS, random_bits};
+use super::convert::{slice, slice_mut};
+use super::isa::vectorized;
+use super::parallel::{elements, for_rows};
+use crate::args::BLOCK_WORDS;
+use crate::{CODE_BLOCK, Decode, Encode, random_bits};
 
 /// The low bits of a float32's mantissa, which are zero in a level.
 const CUT_BITS: u32 = 20;

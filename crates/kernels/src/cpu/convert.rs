@@ -2,7 +2,8 @@
 
 use std::iter::zip;
 
-use half::{bf16, f16, slice::HalfFloatSliceExt};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use super::isa::vectorized;
 use crate::{DType, Element, View, ViewMut};

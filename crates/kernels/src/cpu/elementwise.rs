@@ -1,14 +1,13 @@
 //! Elementwise kernels on contiguous arrays.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    cast_buffer::{CastBuffer, blocks},
-    convert::{copy, slice},
-    isa::vectorized,
-    math::{add_to, relu},
-    parallel::{for_rows, run},
-};
+use super::cast_buffer::{CastBuffer, blocks};
+use super::convert::{copy, slice};
+use super::isa::vectorized;
+use super::math::{add_to, relu};
+use super::parallel::{for_rows, run};
 use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
 
 /// Runs `work` on each block of `out`, with the index of the block's first element.

@@ -1,18 +1,14 @@
 //! Layer normalisation. A row stays in the cache between the passes over it.
 
-use std::{
-    iter::zip,
-    ops::{Add, Range},
-};
+use std::iter::zip;
+use std::ops::{Add, Range};
 
-use super::{
-    cast_buffer::{BLOCK, CastBuffer, blocks},
-    convert::{slice, slice_mut},
-    isa::vectorized,
-    lanes::fold_lanes,
-    parallel::{for_rows, run, spans},
-    prefetch::{ROWS_AHEAD, prefetch_all},
-};
+use super::cast_buffer::{BLOCK, CastBuffer, blocks};
+use super::convert::{slice, slice_mut};
+use super::isa::vectorized;
+use super::lanes::fold_lanes;
+use super::parallel::{for_rows, run, spans};
+use super::prefetch::{ROWS_AHEAD, prefetch_all};
 use crate::{
     DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, View,
     ViewMut, random_bits,

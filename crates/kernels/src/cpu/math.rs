@@ -3,10 +3,8 @@
 //! They are accurate to a few units in the last place, give zero in place of most denormal
 //! results, and keep a NaN.
 
-use std::{
-    f32::consts::{FRAC_1_SQRT_2, LOG2_E},
-    iter::zip,
-};
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::iter::zip;
 
 use super::isa::vectorized;
 

@@ -27,11 +27,9 @@ pub use isa::instruction_set;
 pub use pool::{set_threads, threads};
 use tealight_sys::platform;
 
-use crate::{
-    Buffer, DType, Location, Result, View, ViewMut,
-    table::kernel_table,
-    traits::{FinishDownload, Kernels, Memory},
-};
+use crate::table::kernel_table;
+use crate::traits::{FinishDownload, Kernels, Memory};
+use crate::{Buffer, DType, Location, Result, View, ViewMut};
 
 pub(crate) struct Cpu;
 

@@ -1,16 +1,13 @@
 //! A thread pool in which the caller never waits for a worker that has not yet joined its job.
 
-use std::{
-    any::Any,
-    num::NonZero,
-    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
-    sync::{
-        LazyLock,
-        atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::*},
-    },
-    thread::{self, Thread},
-    time::{Duration, Instant},
-};
+use std::any::Any;
+use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::*;
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 

@@ -2,15 +2,14 @@
 
 #![expect(clippy::too_many_arguments, reason = "`side_by_side` makes a parameter of each slice")]
 
-use std::{array, ops::Range};
+use std::array;
+use std::ops::Range;
 
-use super::{
-    cast_buffer::{CastBlock, CastBuffer, blocks, or_zeros},
-    convert::{slice, slice_mut},
-    isa::vectorized_slices,
-    math::flush,
-    parallel::{for_rows, run},
-};
+use super::cast_buffer::{CastBlock, CastBuffer, blocks, or_zeros};
+use super::convert::{slice, slice_mut};
+use super::isa::vectorized_slices;
+use super::math::flush;
+use super::parallel::{for_rows, run};
 use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, View, ViewMut};
 
 /// Some columns of one row.

@@ -1,16 +1,12 @@
 //! Sums and maxima. Sums are kept in float64, so that long sums stay accurate.
 
-use std::{
-    iter::zip,
-    ops::{Add, Range},
-};
+use std::iter::zip;
+use std::ops::{Add, Range};
 
-use super::{
-    cast_buffer::{BLOCK, CastBuffer, blocks},
-    isa::vectorized,
-    lanes::fold_lanes,
-    parallel::{elements, for_rows, run, spans},
-};
+use super::cast_buffer::{BLOCK, CastBuffer, blocks};
+use super::isa::vectorized;
+use super::lanes::fold_lanes;
+use super::parallel::{elements, for_rows, run, spans};
 use crate::{Reduce, Reduction, View};
 
 #[inline(always)]

@@ -1,14 +1,13 @@
 //! Gathering, summing and dropout, by rows.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    cast_buffer::{CastBuffer, blocks, row_blocks},
-    convert::{copy, slice, slice_mut},
-    isa::vectorized,
-    math::add_to,
-    parallel::{elements, for_each, for_rows, row_tasks, run},
-};
+use super::cast_buffer::{CastBuffer, blocks, row_blocks};
+use super::convert::{copy, slice, slice_mut};
+use super::isa::vectorized;
+use super::math::add_to;
+use super::parallel::{elements, for_each, for_rows, row_tasks, run};
 use crate::{Dropout, DropoutMask, GatherRows, SumRows, random_bits};
 
 pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {

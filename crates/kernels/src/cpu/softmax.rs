@@ -1,18 +1,14 @@
 //! Softmax cross-entropy, a tile of classes at a time.
 
-use std::{
-    iter::zip,
-    ops::{Add, Range},
-};
+use std::iter::zip;
+use std::ops::{Add, Range};
 
-use super::{
-    cast_buffer::{blocks, or_zeros},
-    convert::{slice, slice_mut},
-    isa::vectorized,
-    lanes::fold_lanes,
-    math::Math,
-    parallel::for_rows,
-};
+use super::cast_buffer::{blocks, or_zeros};
+use super::convert::{slice, slice_mut};
+use super::isa::vectorized;
+use super::lanes::fold_lanes;
+use super::math::Math;
+use super::parallel::for_rows;
 use crate::{LogitTile, NONE, RUNNING_WIDTH, SoftmaxGradient, SoftmaxTile, SoftmaxTotals, View};
 
 /// A row's running state, carried from tile to tile.

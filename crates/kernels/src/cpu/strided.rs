@@ -1,19 +1,15 @@
 //! Kernels that walk their arguments with strides.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    block,
-    cast_buffer::{BLOCK, CastBuffer},
-    convert,
-    isa::vectorized,
-    math::add_to,
-    parallel::{for_rows, run, spans},
-};
-use crate::{
-    Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut,
-    args::{Dimension, merge_dimensions},
-};
+use super::cast_buffer::{BLOCK, CastBuffer};
+use super::isa::vectorized;
+use super::math::add_to;
+use super::parallel::{for_rows, run, spans};
+use super::{block, convert};
+use crate::args::{Dimension, merge_dimensions};
+use crate::{Binary, MAX_RANK, Matrix, Operator, StridedCopy, View, ViewMut};
 
 /// A shape with the strides of two arguments, innermost dimension first.
 #[derive(Clone, Copy)]

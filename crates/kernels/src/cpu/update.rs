@@ -1,20 +1,16 @@
 //! The gradient norm, and the optimizers in one pass over the weights, state and gradient.
 
-use std::{
-    iter::zip,
-    ops::{Add, Range},
-};
+use std::iter::zip;
+use std::ops::{Add, Range};
 
-use super::{
-    cast_buffer::{ZEROS, blocks},
-    convert::{slice, slice_mut},
-    isa::vectorized,
-    lanes::{LANES, fold_lanes},
-    math::flush,
-    parallel::{elements, for_each, for_rows, row_tasks, run},
-    product::{Strips, check_len},
-    rows::index_tasks,
-};
+use super::cast_buffer::{ZEROS, blocks};
+use super::convert::{slice, slice_mut};
+use super::isa::vectorized;
+use super::lanes::{LANES, fold_lanes};
+use super::math::flush;
+use super::parallel::{elements, for_each, for_rows, row_tasks, run};
+use super::product::{Strips, check_len};
+use super::rows::index_tasks;
 use crate::{
     FactoredUpdate, GradientRows, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, View,
 };

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use candle_core::{CudaDevice, CudaStorage, Device, Storage, Tensor, cuda::CudaStorageSlice};
+use candle_core::cuda::CudaStorageSlice;
+use candle_core::{CudaDevice, CudaStorage, Device, Storage, Tensor};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, sys};
 
-use super::{status::Status, stream::Stream};
+use super::status::Status;
+use super::stream::Stream;
 use crate::{Error, Result, View, ViewMut};
 
 /// Where a candle storage's elements are.

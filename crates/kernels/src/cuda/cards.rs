@@ -1,13 +1,13 @@
 //! Finding the cards without making a context on any of them.
 
-use std::{env, sync::LazyLock};
+use std::env;
+use std::sync::LazyLock;
 
-use cudarc::driver::{
-    DriverError,
-    result::{self, device},
-    sys::{self, CUdevice_attribute, CUresult},
-};
-use nvml_wrapper::{Nvml, enums::device::UsedGpuMemory};
+use cudarc::driver::DriverError;
+use cudarc::driver::result::{self, device};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::enums::device::UsedGpuMemory;
 
 use super::status::{Status, describe};
 use crate::{Card, Error, Result};

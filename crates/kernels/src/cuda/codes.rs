@@ -1,11 +1,9 @@
 //! The launches of `device/codes.cu`.
 
-use super::{
-    Gpu,
-    launch::{Grid, Pointer, parameters},
-    module::EntryPoint,
-    row_threads::RowThreads,
-};
+use super::Gpu;
+use super::launch::{Grid, Pointer, parameters};
+use super::module::EntryPoint;
+use super::row_threads::RowThreads;
 use crate::{CODE_BLOCK, Decode, Encode, Result};
 
 pub(super) fn encode(gpu: &Gpu, args: Encode<'_>) -> Result<()> {

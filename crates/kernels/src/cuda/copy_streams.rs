@@ -4,19 +4,19 @@
 //! when its [`PendingCopy`] is finished or dropped. Each direction has its own stream, because the
 //! bus is full duplex.
 
-use std::{ptr, sync::Arc};
+use std::ptr;
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUstream};
 use parking_lot::Mutex;
 
-use super::{
-    event::Event,
-    pinned::{BLOCK_BYTES, Lease, PinnedPool},
-    staging::ByteCopy,
-    status::Status,
-    stream::Stream,
-};
-use crate::{Result, View, ViewMut, memory::Allocation};
+use super::event::Event;
+use super::pinned::{BLOCK_BYTES, Lease, PinnedPool};
+use super::staging::ByteCopy;
+use super::status::Status;
+use super::stream::Stream;
+use crate::memory::Allocation;
+use crate::{Result, View, ViewMut};
 
 pub(super) struct CopyStreams {
     main: Stream,

@@ -3,12 +3,10 @@
 use cudarc::driver::sys::{cuMemsetD16Async, cuMemsetD32Async};
 use half::{bf16, f16};
 
-use super::{
-    Gpu,
-    launch::{Floats, Grid, Pointer, parameters},
-    module::EntryPoint,
-    status::Status,
-};
+use super::Gpu;
+use super::launch::{Floats, Grid, Pointer, parameters};
+use super::module::EntryPoint;
+use super::status::Status;
 use crate::{DType, Fill, Function, Result, Unary, UnaryBackward};
 
 pub(super) fn fill(gpu: &Gpu, Fill { out, value }: Fill<'_>) -> Result<()> {

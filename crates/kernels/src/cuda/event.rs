@@ -1,11 +1,10 @@
 //! A point in one stream's work, which other streams and the host can wait for.
 
-use cudarc::driver::{
-    result::{event, stream},
-    sys::{CUevent, CUevent_flags, CUevent_wait_flags},
-};
+use cudarc::driver::result::{event, stream};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUevent_wait_flags};
 
-use super::{status::Status, stream::Stream};
+use super::status::Status;
+use super::stream::Stream;
 use crate::Result;
 
 pub(crate) struct Event {

@@ -3,14 +3,17 @@
 //! A graph contains addresses, so its cache key is the whole list of calls and it is never stale.
 //! Graphs are captured on a side stream, so that other threads' work cannot end up in them.
 
-use std::{collections::VecDeque, env, ptr};
+use std::collections::VecDeque;
+use std::{env, ptr};
 
-use cudarc::driver::{
-    result::{graph, stream},
-    sys::{self, CUgraphExec, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL},
-};
+use cudarc::driver::result::{graph, stream};
+use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+use cudarc::driver::sys::{self, CUgraphExec};
 
-use super::{Gpu, Queue, recording::Call, status::Status, stream::Stream};
+use super::recording::Call;
+use super::status::Status;
+use super::stream::Stream;
+use super::{Gpu, Queue};
 use crate::Result;
 
 const MAX_RECORDINGS: usize = 64;

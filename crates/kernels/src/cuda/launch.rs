@@ -4,12 +4,10 @@ use std::ptr;
 
 use cudarc::driver::result;
 
-use super::{
-    Gpu,
-    module::{EntryPoint, TARGET},
-    status::Status,
-    stream::Stream,
-};
+use super::Gpu;
+use super::module::{EntryPoint, TARGET};
+use super::status::Status;
+use super::stream::Stream;
 use crate::{DType, Result, View, ViewMut};
 
 /// As in `device/grid.cuh`.

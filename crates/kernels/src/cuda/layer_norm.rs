@@ -1,12 +1,10 @@
 //! The launches of `device/layer_norm.cu`.
 
-use super::{
-    Gpu,
-    launch::{Floats, Pointer, parameters, quads_in},
-    module::EntryPoint,
-    reduce::ReduceLayout,
-    row_threads::{Mask, RowThreads},
-};
+use super::Gpu;
+use super::launch::{Floats, Pointer, parameters, quads_in};
+use super::module::EntryPoint;
+use super::reduce::ReduceLayout;
+use super::row_threads::{Mask, RowThreads};
 use crate::{LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, Result};
 
 pub(super) fn layer_norm(gpu: &Gpu, args: LayerNorm<'_>) -> Result<()> {

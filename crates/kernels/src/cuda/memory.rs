@@ -3,22 +3,16 @@
 use std::sync::Arc;
 
 use candle_core::{CudaDevice, Device};
-use cudarc::driver::{
-    DevicePtr, DeviceRepr,
-    result::{device, mem_get_info, mem_pool},
-    sys::{CUmemPool_attribute, CUmemoryPool},
-};
+use cudarc::driver::result::{device, mem_get_info, mem_pool};
+use cudarc::driver::sys::{CUmemPool_attribute, CUmemoryPool};
+use cudarc::driver::{DevicePtr, DeviceRepr};
 use half::{bf16, f16};
 
-use super::{
-    Gpu, cards,
-    recording::{self, Recorded},
-    status::Status,
-};
-use crate::{
-    Buffer, DType, Element, Error, Location, Result, View, ViewMut,
-    traits::{FinishDownload, FinishUpload, Memory},
-};
+use super::recording::{self, Recorded};
+use super::status::Status;
+use super::{Gpu, cards};
+use crate::traits::{FinishDownload, FinishUpload, Memory};
+use crate::{Buffer, DType, Element, Error, Location, Result, View, ViewMut};
 
 impl Memory for Gpu {
     fn location(&self) -> Location {

@@ -37,11 +37,17 @@ use candle_core::{CudaDevice, Device};
 use parking_lot::Mutex;
 
 pub(crate) use self::cards::cards;
-use self::{
-    copy_streams::CopyStreams, graphs::Graphs, memory::Pool, module::Functions, product::Blas,
-    staging::Staging, status::opening_failed, stream::Stream,
-};
-use crate::{Card, Result, table::kernel_table, traits::Kernels};
+use self::copy_streams::CopyStreams;
+use self::graphs::Graphs;
+use self::memory::Pool;
+use self::module::Functions;
+use self::product::Blas;
+use self::staging::Staging;
+use self::status::opening_failed;
+use self::stream::Stream;
+use crate::table::kernel_table;
+use crate::traits::Kernels;
+use crate::{Card, Result};
 
 /// An open card.
 pub(crate) struct Gpu {

@@ -1,9 +1,11 @@
 //! The compiled kernels, loaded once for each card.
 
 use candle_core::CudaDevice;
-use cudarc::driver::{CudaFunction, sys::CUfunction};
+use cudarc::driver::CudaFunction;
+use cudarc::driver::sys::CUfunction;
 
-use crate::{Card, Error, Result, table::kernel_table};
+use crate::table::kernel_table;
+use crate::{Card, Error, Result};
 
 /// The compute capability that the build compiled for, as `CUDA_COMPUTE_CAP` writes it.
 pub(super) const TARGET: u32 = match u32::from_str_radix(env!("TEALIGHT_PTX_CAPABILITY"), 10) {

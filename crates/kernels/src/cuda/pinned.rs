@@ -4,7 +4,8 @@ use std::ptr;
 
 use cudarc::driver::result;
 
-use super::{event::Event, status::Status};
+use super::event::Event;
+use super::status::Status;
 use crate::{Error, Result};
 
 /// Large enough to nearly saturate the bus, and small enough to spend a whole block on a bias.

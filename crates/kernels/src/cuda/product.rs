@@ -1,15 +1,18 @@
 //! Matrix products, through cuBLAS.
 
-use std::{ffi::c_int, ptr, sync::Arc};
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::Arc;
 
-use cudarc::cublas::{
-    CudaBlas, result,
-    sys::{
-        self, cublasComputeType_t, cublasGemmAlgo_t, cublasMath_t, cublasOperation_t, cudaDataType,
-    },
+use cudarc::cublas::sys::{
+    self, cublasComputeType_t, cublasGemmAlgo_t, cublasMath_t, cublasOperation_t, cudaDataType,
 };
+use cudarc::cublas::{CudaBlas, result};
 
-use super::{Gpu, Queue, elementwise::fill, recording::Call, status::Status};
+use super::elementwise::fill;
+use super::recording::Call;
+use super::status::Status;
+use super::{Gpu, Queue};
 use crate::{Card, DType, Error, Fill, Matrix, Pack, Product, Result};
 
 /// Uses tensor cores for 16-bit operands, and never rounds float32 ones to TF32.

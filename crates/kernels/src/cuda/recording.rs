@@ -1,9 +1,13 @@
 //! The calls of a thread's [`Recording`](crate::Recording), as plain values that can be compared.
 
-use std::{cell::RefCell, sync::Arc};
+use std::cell::RefCell;
+use std::sync::Arc;
 
-use super::{Gpu, Queue, product::Gemm, recurrent::Step};
-use crate::{Error, Result, View, memory::Allocation};
+use super::product::Gemm;
+use super::recurrent::Step;
+use super::{Gpu, Queue};
+use crate::memory::Allocation;
+use crate::{Error, Result, View};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Call {

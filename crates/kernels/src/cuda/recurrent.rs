@@ -1,12 +1,10 @@
 //! The launches of `device/recurrent.cu`.
 
-use super::{
-    Gpu,
-    launch::{Grid, Pointer, Type},
-    module::EntryPoint,
-    recording::Call,
-    stream::Stream,
-};
+use super::Gpu;
+use super::launch::{Grid, Pointer, Type};
+use super::module::EntryPoint;
+use super::recording::Call;
+use super::stream::Stream;
 use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Result, View};
 
 /// The launch of one time step.

@@ -1,10 +1,8 @@
 //! The thread layout of `device/reduce.cuh`, and the launch of `device/reduce.cu`.
 
-use super::{
-    Gpu,
-    launch::{BLOCK_THREADS, Floats, Grid, parameters, quads_in},
-    module::EntryPoint,
-};
+use super::Gpu;
+use super::launch::{BLOCK_THREADS, Floats, Grid, parameters, quads_in};
+use super::module::EntryPoint;
 use crate::{Reduce, Reduction, Result};
 
 /// Eight quads of float32 are a cache line. This and `MAX_SPLIT_BLOCKS` size the scratch array.

@@ -1,10 +1,8 @@
 //! The launches of `device/rows.cu`.
 
-use super::{
-    Gpu,
-    launch::{Floats, Grid, Pointer, parameters},
-    module::EntryPoint,
-};
+use super::Gpu;
+use super::launch::{Floats, Grid, Pointer, parameters};
+use super::module::EntryPoint;
 use crate::{Dropout, GatherRows, Result, SumRows};
 
 pub(super) fn gather_rows(gpu: &Gpu, args: GatherRows<'_>) -> Result<()> {

@@ -1,11 +1,9 @@
 //! The launches of `device/softmax.cu`.
 
-use super::{
-    Gpu,
-    launch::{Grid, Pointer, parameters, quads_in},
-    module::EntryPoint,
-    reduce::ReduceLayout,
-};
+use super::Gpu;
+use super::launch::{Grid, Pointer, parameters, quads_in};
+use super::module::EntryPoint;
+use super::reduce::ReduceLayout;
 use crate::{
     LogitTile, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,
 };

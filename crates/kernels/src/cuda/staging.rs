@@ -8,7 +8,8 @@ use std::ptr;
 
 use cudarc::driver::{result, sys};
 
-use super::{status::Status, stream::Stream};
+use super::status::Status;
+use super::stream::Stream;
 use crate::{Result, View, ViewMut};
 
 /// Large enough for the bus to reach its full speed, and small enough that the card fetches one

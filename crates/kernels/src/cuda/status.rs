@@ -1,10 +1,10 @@
 //! Turns what the driver, cuBLAS and candle report into errors that say what to do.
 
 use candle_core::cuda::CudaError;
-use cudarc::{
-    cublas::{result::CublasError, sys::cublasStatus_t},
-    driver::{DriverError, sys::CUresult},
-};
+use cudarc::cublas::result::CublasError;
+use cudarc::cublas::sys::cublasStatus_t;
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
 
 use crate::{Card, Error, Result};
 

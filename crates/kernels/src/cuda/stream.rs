@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use candle_core::CudaDevice;
-use cudarc::{
-    cublas::CudaBlas,
-    driver::{CudaStream, result, sys::CUstream},
-};
+use cudarc::cublas::CudaBlas;
+use cudarc::driver::sys::CUstream;
+use cudarc::driver::{CudaStream, result};
 
-use super::{recording, status::Status};
+use super::recording;
+use super::status::Status;
 use crate::Result;
 
 #[derive(Clone)]

@@ -1,14 +1,10 @@
 //! The launch of `device/strided.cu`, after merging the shape's dimensions.
 
-use super::{
-    Gpu,
-    launch::{Floats, Grid, quads_in},
-    module::EntryPoint,
-};
-use crate::{
-    Binary, MAX_RANK, Operator, Result, Strided, StridedCopy,
-    args::{Dimension, merge_dimensions},
-};
+use super::Gpu;
+use super::launch::{Floats, Grid, quads_in};
+use super::module::EntryPoint;
+use crate::args::{Dimension, merge_dimensions};
+use crate::{Binary, MAX_RANK, Operator, Result, Strided, StridedCopy};
 
 /// Eight float32 fill a sector, the least that a card reads from memory.
 const TRANSPOSE_BAND: usize = 8;

@@ -1,10 +1,8 @@
 //! The launches of `device/update.cu`. A call is one launch, unless it has too many tensors.
 
-use super::{
-    Gpu,
-    launch::{Grid, Pointer, parameters},
-    module::{EntryPoint, TARGET},
-};
+use super::Gpu;
+use super::launch::{Grid, Pointer, parameters};
+use super::module::{EntryPoint, TARGET};
 use crate::{FactoredUpdate, PARTIAL_SUMS, Result, Rule, SumSquares, Update, Updates, ViewMut};
 
 /// As in `device/update.cu`: the number of tensors that fit in a kernel's parameters.

@@ -1,6 +1,7 @@
 //! One allocation on any device.
 
-use std::{any::Any, sync::Arc};
+use std::any::Any;
+use std::sync::Arc;
 
 use half::{bf16, f16};
 

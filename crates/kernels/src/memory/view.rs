@@ -1,6 +1,7 @@
 //! Slices of elements on any device. Kernels reach memory only through these.
 
-use std::{fmt, ops::Range};
+use std::fmt;
+use std::ops::Range;
 
 use half::{bf16, f16};
 

@@ -4,11 +4,9 @@ use std::thread;
 
 use tealight_kernels::{Backend, DType, Location, Matrix, Product, Result, cards};
 
-use crate::{
-    emulator::{Counters, assert_counters, emulated, with_and_without_counters},
-    process::{alone, is_alone, output_alone},
-    support::{MIB, assert_says, get, put},
-};
+use crate::emulator::{Counters, assert_counters, emulated, with_and_without_counters};
+use crate::process::{alone, is_alone, output_alone};
+use crate::support::{MIB, assert_says, get, put};
 
 const TWO_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "1024,512");
 

@@ -5,7 +5,9 @@
 
 #![allow(unsafe_code)]
 
-use std::{cell::Cell, ffi::CStr, sync::LazyLock};
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::sync::LazyLock;
 
 use libloading::Library;
 use serde_json::Value;

@@ -4,11 +4,9 @@ use std::thread;
 
 use tealight_kernels::*;
 
-use crate::{
-    emulator::{assert_costs, assert_counters, emulated, with_and_without_counters},
-    process::alone,
-    support::{assert_says, get, put},
-};
+use crate::emulator::{assert_costs, assert_counters, emulated, with_and_without_counters};
+use crate::process::alone;
+use crate::support::{assert_says, get, put};
 
 const ADDITIONS: usize = 3;
 

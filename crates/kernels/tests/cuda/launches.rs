@@ -2,10 +2,8 @@
 
 use tealight_kernels::*;
 
-use crate::{
-    emulator::{assert_costs, emulated, set_busy},
-    support::{MIB, get, put},
-};
+use crate::emulator::{assert_costs, emulated, set_busy};
+use crate::support::{MIB, get, put};
 
 /// Asserts that a call is this many launches and cuBLAS calls, and nothing else.
 #[track_caller]

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use tealight_kernels::*;
 
-use crate::{
-    emulator::{assert_counters, emulated, with_and_without_counters},
-    process::alone,
-    support::{MIB, get, put},
-};
+use crate::emulator::{assert_counters, emulated, with_and_without_counters};
+use crate::process::alone;
+use crate::support::{MIB, get, put};
 
 with_and_without_counters!(a_download_keeps_its_source_with_and_without_pinned_memory);
 fn a_download_keeps_its_source_with_and_without_pinned_memory() -> Result<()> {

@@ -2,14 +2,11 @@
 
 use tealight_kernels::{Backend, DType, Error, Fill, Result, cards};
 
-use crate::{
-    emulator::{
-        assert_costs, assert_counters, emulated, fail_allocation, set_busy,
-        with_and_without_counters,
-    },
-    process::alone,
-    support::{MIB, get, put},
+use crate::emulator::{
+    assert_costs, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
 };
+use crate::process::alone;
+use crate::support::{MIB, get, put};
 
 fn hold_and_drop(gpu: &Backend, bytes: usize) -> Result<()> {
     drop(gpu.allocate(DType::F32, bytes / 4)?);

@@ -6,14 +6,11 @@ use std::thread;
 
 use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Result, Transfer};
 
-use crate::{
-    emulator::{
-        assert_costs, assert_counters, emulated, fail_allocation, set_busy,
-        with_and_without_counters,
-    },
-    process::alone,
-    support::{MIB, get, put, random},
+use crate::emulator::{
+    assert_costs, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
 };
+use crate::process::alone;
+use crate::support::{MIB, get, put, random};
 
 fn begin_put(gpu: &Backend, values: &[f32]) -> Result<(Transfer, Buffer)> {
     let mut buffer = gpu.allocate(DType::F32, values.len())?;

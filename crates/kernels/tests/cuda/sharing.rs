@@ -2,10 +2,8 @@
 
 use tealight_kernels::*;
 
-use crate::{
-    process::{is_alone, output_alone},
-    support::{get, put, random, random_whole},
-};
+use crate::process::{is_alone, output_alone};
+use crate::support::{get, put, random, random_whole};
 
 fn reduced(
     gpu: &Backend,

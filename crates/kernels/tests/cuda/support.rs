@@ -1,6 +1,7 @@
 //! Moving test data to and from a backend.
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tealight_kernels::{Backend, Buffer, Element, Result};
 
 pub const MIB: usize = 1 << 20;

@@ -4,11 +4,9 @@ use std::thread;
 
 use tealight_kernels::{Backend, DType, Result};
 
-use crate::{
-    emulator::{assert_costs, with_and_without_counters},
-    process::alone,
-    support::{MIB, get, put, random},
-};
+use crate::emulator::{assert_costs, with_and_without_counters};
+use crate::process::alone;
+use crate::support::{MIB, get, put, random};
 
 with_and_without_counters!(an_upload_does_not_wait_yet_its_source_may_change);
 fn an_upload_does_not_wait_yet_its_source_may_change() -> Result<()> {

@@ -1,12 +1,12 @@
 use std::iter::{repeat, zip};
 
+use tealight_kernels::DType::{self, *};
 use tealight_kernels::{
-    Attention, AttentionBackward, AttentionInputs,
-    DType::{self, *},
-    DropoutMask, Heads, Result, random_bits,
+    Attention, AttentionBackward, AttentionInputs, DropoutMask, Heads, Result, random_bits,
 };
 
-use crate::{contracts::assert_refused, support::*};
+use crate::contracts::assert_refused;
+use crate::support::*;
 
 const THRESHOLD: u32 = u32::MAX / 5;
 const SCALE: f32 = 1.25;

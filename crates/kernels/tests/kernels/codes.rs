@@ -2,9 +2,11 @@
 
 use std::iter::zip;
 
-use tealight_kernels::{DType::F32, *};
+use tealight_kernels::DType::F32;
+use tealight_kernels::*;
 
-use crate::{contracts::assert_refused, support::*};
+use crate::contracts::assert_refused;
+use crate::support::*;
 
 /// The floats with three bits of mantissa, from 2⁻¹⁰⁰ up.
 fn levels() -> Vec<f64> {

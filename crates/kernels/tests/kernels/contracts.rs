@@ -1,8 +1,8 @@
 //! Transfers, and arguments that break a contract.
 
+use tealight_kernels::DType::*;
 use tealight_kernels::{
-    DType::*, Error, Fill, Function, GatherRows, Matrix, Product, Result, Strided, StridedCopy,
-    Unary,
+    Error, Fill, Function, GatherRows, Matrix, Product, Result, Strided, StridedCopy, Unary,
 };
 
 use crate::support::*;

@@ -1,6 +1,7 @@
 //! What a meta device counts for a call. Plans come from these counts.
 
-use tealight_kernels::{DType::*, *};
+use tealight_kernels::DType::*;
+use tealight_kernels::*;
 
 const CARD: Location = Location::Cuda(0);
 

@@ -1,11 +1,9 @@
-use std::{f64::consts::PI, iter::zip};
+use std::f64::consts::PI;
+use std::iter::zip;
 
-use tealight_kernels::{
-    DType::*,
-    Fill,
-    Function::{self, *},
-    Result, Unary, UnaryBackward,
-};
+use tealight_kernels::DType::*;
+use tealight_kernels::Function::{self, *};
+use tealight_kernels::{Fill, Result, Unary, UnaryBackward};
 
 use crate::support::*;
 

@@ -1,6 +1,8 @@
 //! What only the CPU has: instruction sets, threads, a workspace, and stalls on denormal numbers.
 
-use std::{env, hint::black_box, process::Command, thread};
+use std::hint::black_box;
+use std::process::Command;
+use std::{env, thread};
 
 use tealight_kernels::*;
 

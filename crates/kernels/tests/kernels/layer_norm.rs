@@ -1,8 +1,9 @@
 use std::iter::zip;
 
+use tealight_kernels::DType::*;
 use tealight_kernels::{
-    DType::*, DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized,
-    Residual, Result, random_bits,
+    DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual,
+    Result, random_bits,
 };
 
 use crate::support::*;

@@ -1,11 +1,10 @@
 use std::iter::zip;
 
-use tealight_kernels::{
-    DType::{self, *},
-    Matrix, Pack, Product, Result, instruction_set, set_threads,
-};
+use tealight_kernels::DType::{self, *};
+use tealight_kernels::{Matrix, Pack, Product, Result, instruction_set, set_threads};
 
-use crate::{process::alone, support::*};
+use crate::process::alone;
+use crate::support::*;
 
 #[derive(Clone, Copy, Debug)]
 struct Case {

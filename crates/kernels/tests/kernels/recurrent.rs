@@ -1,9 +1,7 @@
 use std::array;
 
-use tealight_kernels::{
-    DType::{self, *},
-    GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Result,
-};
+use tealight_kernels::DType::{self, *};
+use tealight_kernels::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, Result};
 
 use crate::support::*;
 

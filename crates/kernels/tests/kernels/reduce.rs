@@ -1,6 +1,7 @@
 use std::iter::zip;
 
-use tealight_kernels::{DType::*, PARTIAL_SUMS, Reduce, Reduction, Result, SumSquares};
+use tealight_kernels::DType::*;
+use tealight_kernels::{PARTIAL_SUMS, Reduce, Reduction, Result, SumSquares};
 
 use crate::support::*;
 

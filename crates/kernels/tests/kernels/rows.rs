@@ -1,8 +1,7 @@
 use std::iter::zip;
 
-use tealight_kernels::{
-    DType::*, Dropout, DropoutMask, GatherRows, NONE, Result, SumRows, random_bits,
-};
+use tealight_kernels::DType::*;
+use tealight_kernels::{Dropout, DropoutMask, GatherRows, NONE, Result, SumRows, random_bits};
 
 use crate::support::*;
 

@@ -1,6 +1,7 @@
+use tealight_kernels::DType::F32;
 use tealight_kernels::{
-    DType::F32, LogitTile, NONE, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile,
-    SoftmaxTotals, View,
+    LogitTile, NONE, RUNNING_WIDTH, Result, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,
+    View,
 };
 
 use crate::support::*;

@@ -1,6 +1,7 @@
 use std::iter::zip;
 
-use tealight_kernels::{Binary, DType::*, Operator, Result, Strided, StridedCopy};
+use tealight_kernels::DType::*;
+use tealight_kernels::{Binary, Operator, Result, Strided, StridedCopy};
 
 use crate::support::*;
 

@@ -1,21 +1,17 @@
 //! Runs one test body on every device, and compares what comes back with float64.
 
-use std::{
-    cell::RefCell,
-    fmt::Debug,
-    hash::{DefaultHasher, Hasher},
-    iter::{repeat_n, zip},
-    sync::LazyLock,
-};
+use std::cell::RefCell;
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hasher};
+use std::iter::{repeat_n, zip};
+use std::sync::LazyLock;
 
 use half::{bf16, f16};
 use parking_lot::Mutex;
-use rand::{Rng, SeedableRng, rngs::StdRng};
-use tealight_kernels::{
-    Backend, Buffer,
-    DType::{self, *},
-    Element, Location, Result, View, ViewMut, set_threads,
-};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tealight_kernels::DType::{self, *};
+use tealight_kernels::{Backend, Buffer, Element, Location, Result, View, ViewMut, set_threads};
 
 pub const FLOATS: [DType; 3] = [F32, F16, BF16];
 /// Set for the runs that only try another instruction set.

@@ -1,8 +1,10 @@
 //! Transfers that are begun and finished, on every device.
 
-use tealight_kernels::{DType::*, Result};
+use tealight_kernels::DType::*;
+use tealight_kernels::Result;
 
-use crate::{contracts::assert_refused, support::*};
+use crate::contracts::assert_refused;
+use crate::support::*;
 
 #[test]
 fn values_come_back_as_they_were_when_the_upload_began() -> Result<()> {

@@ -1,8 +1,7 @@
 use std::iter::zip;
 
-use tealight_kernels::{
-    DType::F32, FactoredUpdate, GradientRows, NONE, Result, Rule, Update, Updates,
-};
+use tealight_kernels::DType::F32;
+use tealight_kernels::{FactoredUpdate, GradientRows, NONE, Result, Rule, Update, Updates};
 
 use crate::support::*;
 

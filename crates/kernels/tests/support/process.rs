@@ -1,6 +1,7 @@
 //! Runs a test in a child process, for tests that read or change the state of a whole process.
 
-use std::{env, process::Command, thread};
+use std::process::Command;
+use std::{env, thread};
 
 const IS_ALONE: &str = "TEALIGHT_TEST_IS_ALONE";
 

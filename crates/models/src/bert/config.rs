@@ -1,23 +1,18 @@
 //! A model's `config.json`.
 
-use std::{io::Write, path::Path};
+use std::io::Write;
+use std::path::Path;
 
 use serde_json::{Value, json};
 use tealight_core::{Activation, ErrorKind, Parameter, Result};
 use tealight_nn::{FileError, Module, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
-use super::{
-    Bert,
-    family::{BERT, DISTILBERT, Family},
-};
-use crate::{
-    MAX_LAYERS, MAX_SIZE,
-    pretrained::{
-        BaseNames, Config, bad_config,
-        settings::{Object, Settings, numbered_labels},
-    },
-};
+use super::Bert;
+use super::family::{BERT, DISTILBERT, Family};
+use crate::pretrained::settings::{Object, Settings, numbered_labels};
+use crate::pretrained::{BaseNames, Config, bad_config};
+use crate::{MAX_LAYERS, MAX_SIZE};
 
 const VOCABULARY: &str = "vocab_size";
 const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";

@@ -1,11 +1,13 @@
 use std::sync::OnceLock;
 
-use tealight_core::{Device, Error, ErrorKind, Result, Tensor, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Device, Error, ErrorKind, Result, Tensor};
 use tealight_nn::{
     Adapters, Block, Dropout, Embedding, EncoderBlock, Layer, LayerNorm, Model, Module, Parts,
 };
 
-use super::{BertConfig, config::Sizes};
+use super::BertConfig;
+use super::config::Sizes;
 use crate::packed;
 
 /// The encoder of BERT or of DistilBERT: packed ids `[tokens]` to `[tokens, width]`.

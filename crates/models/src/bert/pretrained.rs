@@ -8,7 +8,8 @@ use tealight_hub::Hub;
 use tealight_nn::Module;
 
 use super::BertConfig;
-use crate::{LoadReport, pretrained::ModelFolder};
+use crate::LoadReport;
+use crate::pretrained::ModelFolder;
 
 /// A model that [`Pretrained::save`] can describe to `transformers` and to PEFT.
 pub trait PretrainedModel: Module {

@@ -1,4 +1,5 @@
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_data::{Vocabulary, WordTokenizer};
 use tealight_nn::Layer;

@@ -1,6 +1,7 @@
 //! Corpus BLEU, as `sacrebleu` computes it.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use regex::Regex;
 

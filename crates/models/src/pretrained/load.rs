@@ -1,6 +1,7 @@
 //! Matches a model's parameters with a file's tensors.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
+use std::fmt;
 
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{Adapters, FileError, Module, TensorFile};

@@ -1,6 +1,7 @@
 //! Writes a folder that `transformers` and PEFT load.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use tealight_core::{ErrorKind, Result};
 use tealight_nn::{AdapterBase, Adapters, FileError, Module};

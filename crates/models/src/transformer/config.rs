@@ -1,13 +1,15 @@
 //! A Transformer's sizes, and the file that keeps them beside its weights.
 
-use std::{io::Write, path::Path};
+use std::io::Write;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{FileError, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
-use crate::{MAX_LAYERS, MAX_SIZE, pretrained::bad_config};
+use crate::pretrained::bad_config;
+use crate::{MAX_LAYERS, MAX_SIZE};
 
 const VERSION: &str = "1";
 

@@ -1,8 +1,8 @@
-use tealight_core::{
-    Activation, Initializer, Parameter, Pass, Result, Tensor, internal::LayerIdentity,
-};
+use tealight_core::internal::LayerIdentity;
+use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Tensor};
 
-use crate::{Layer, Module, Parts, lora::AdapterSlot};
+use crate::lora::AdapterSlot;
+use crate::{Layer, Module, Parts};
 
 /// `activation(input × weightᵀ + bias)`: `[.., inputs]` to `[.., outputs]`.
 ///

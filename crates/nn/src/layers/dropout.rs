@@ -1,4 +1,5 @@
-use tealight_core::{Pass, Result, Tensor, internal::LayerIdentity};
+use tealight_core::internal::LayerIdentity;
+use tealight_core::{Pass, Result, Tensor};
 
 use crate::{Layer, Module, Parts};
 

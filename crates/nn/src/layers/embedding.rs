@@ -1,7 +1,5 @@
-use tealight_core::{
-    Device, Initializer, Parameter, Result, Tensor,
-    internal::{LayerIdentity, ParameterExt},
-};
+use tealight_core::internal::{LayerIdentity, ParameterExt};
+use tealight_core::{Device, Initializer, Parameter, Result, Tensor};
 
 use crate::{Block, Layer, Module, Parts};
 

@@ -1,4 +1,5 @@
-use tealight_core::{Activation, Result, Tensor, internal::LayerIdentity};
+use tealight_core::internal::LayerIdentity;
+use tealight_core::{Activation, Result, Tensor};
 
 use super::layer_norm::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};

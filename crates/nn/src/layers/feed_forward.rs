@@ -1,4 +1,5 @@
-use tealight_core::{Activation, Result, Tensor, internal::LayerIdentity};
+use tealight_core::internal::LayerIdentity;
+use tealight_core::{Activation, Result, Tensor};
 
 use crate::{Dense, Layer, Module};
 

@@ -1,6 +1,5 @@
-use tealight_core::{
-    Error, Initializer, Parameter, Precision, Result, Tensor, internal::LayerIdentity,
-};
+use tealight_core::internal::LayerIdentity;
+use tealight_core::{Error, Initializer, Parameter, Precision, Result, Tensor};
 
 use crate::{Embedding, Layer, Module, Parts};
 

@@ -1,4 +1,5 @@
-use tealight_core::{Initializer, Parameter, Result, Tensor, internal::LayerIdentity};
+use tealight_core::internal::LayerIdentity;
+use tealight_core::{Initializer, Parameter, Result, Tensor};
 
 use crate::{Layer, Module, Parts};
 

@@ -1,9 +1,9 @@
-use std::{any::TypeId, slice, sync::Arc};
+use std::any::TypeId;
+use std::slice;
+use std::sync::Arc;
 
-use tealight_core::{
-    Result, Tensor,
-    internal::{GroupCheck, in_groups},
-};
+use tealight_core::internal::{GroupCheck, in_groups};
+use tealight_core::{Result, Tensor};
 
 use crate::{Block, Layer, Module, Parts};
 

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tealight_core::{Initializer, Parameter, Pass, Result, Tensor, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Initializer, Parameter, Pass, Result, Tensor};
 
-use crate::{Module, Parts, module::ModuleTree, weights::Sink};
+use crate::module::ModuleTree;
+use crate::weights::Sink;
+use crate::{Module, Parts};
 
 /// A merged weight is computed this many elements at a time.
 const MERGED_ELEMENTS: usize = 1 << 14;

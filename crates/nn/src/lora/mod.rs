@@ -3,18 +3,19 @@
 mod adapter;
 mod peft;
 
-use std::{fmt, path::Path, sync::Arc};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use adapter::AdapterSlot;
 use adapter::{Adapter, FrozenByLora, Settings};
 pub use peft::AdapterBase;
-use tealight_core::{Error, ErrorKind, Parameter, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Error, ErrorKind, Parameter, Result};
 
-use crate::{
-    Module,
-    module::ModuleTree,
-    weights::{self, OWN_NAMES_KEY, Rename, Sink},
-};
+use crate::Module;
+use crate::module::ModuleTree;
+use crate::weights::{self, OWN_NAMES_KEY, Rename, Sink};
 
 /// LoRA: freezes a model, and gives some of its [`Dense`](crate::Dense) layers a trainable term of
 /// low rank, so that a weight `W` acts as `W + (alpha / rank) × B × A`.

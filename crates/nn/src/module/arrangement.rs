@@ -1,18 +1,15 @@
 //! Applies the user's and the planner's choices of where parameters are stored and how blocks run.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tealight_core::{
-    Device, Parameter,
-    internal::{ParameterExt, PerReplica, Residence, Tier, set_prefetch_order},
-};
+use tealight_core::internal::{ParameterExt, PerReplica, Residence, Tier, set_prefetch_order};
+use tealight_core::{Device, Parameter};
 
-use crate::{Module, module::ModuleTree};
+use crate::Module;
+use crate::module::ModuleTree;
 
 /// The planner's choices, which add to the options written in the model. Checkpoints store them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,14 +1,13 @@
-use std::{any::TypeId, sync::Arc};
+use std::any::TypeId;
+use std::sync::Arc;
 
-use tealight_core::{
-    Device, Precision, Result, Tensor,
-    internal::{Forward, GroupCheck, LayerIdentity, Tier, in_groups, observe_block, recompute},
+use tealight_core::internal::{
+    Forward, GroupCheck, LayerIdentity, Tier, in_groups, observe_block, recompute,
 };
+use tealight_core::{Device, Precision, Result, Tensor};
 
-use super::{
-    Layer, Module, ModuleTree, Parts,
-    arrangement::{Handling, Offload, PlannedHandling},
-};
+use super::arrangement::{Handling, Offload, PlannedHandling};
+use super::{Layer, Module, ModuleTree, Parts};
 
 /// A module with options for where and how it runs. The planner works on blocks.
 ///

@@ -1,16 +1,13 @@
 //! The walk through a model that finds its layers and parameters.
 
-use std::{any::Any, sync::Arc};
+use std::any::Any;
+use std::sync::Arc;
 
-use tealight_core::{
-    Activation, Device, LayerName, Parameter, Precision,
-    internal::{LayerIdentity, ParameterExt, new_layer_name},
-};
+use tealight_core::internal::{LayerIdentity, ParameterExt, new_layer_name};
+use tealight_core::{Activation, Device, LayerName, Parameter, Precision};
 
-use super::{
-    Arrangement, Module,
-    arrangement::{Offload, PlannedHandling},
-};
+use super::arrangement::{Offload, PlannedHandling};
+use super::{Arrangement, Module};
 
 /// A type that a field of a [`Module`] may have.
 #[diagnostic::on_unimplemented(

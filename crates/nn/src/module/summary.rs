@@ -1,9 +1,11 @@
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
+use std::fmt;
 
 use tealight_core::{Device, Parameter, Precision};
 use tealight_sys::{Bytes, write_columns};
 
-use crate::{Module, module::ModuleTree};
+use crate::Module;
+use crate::module::ModuleTree;
 
 /// Each layer's device, precision and size. Displays as a table.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,5 @@
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::io;
+use std::path::{Path, PathBuf};
 
 /// An error in a saved model or a checkpoint.
 /// [`Error::downcast_ref`](tealight_core::Error::downcast_ref) finds it.

@@ -8,14 +8,17 @@ mod source;
 mod stack;
 mod write;
 
-use std::{collections::BTreeMap, fs::File, path::Path};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
 
 pub use error::FileError;
 pub use names::Rename;
 pub(crate) use names::{OWN_NAMES_KEY, renamed};
 pub use read::TensorFile;
 use stack::Stack;
-use tealight_core::{Parameter, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Parameter, Result};
 use tealight_sys::write_atomically;
 pub use write::Entry;
 use write::ReadValues;

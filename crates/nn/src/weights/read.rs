@@ -1,20 +1,20 @@
-use std::{
-    collections::{BTreeMap, HashMap},
-    io::{BufReader, Read, Seek},
-    path::Path,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::io::{BufReader, Read, Seek};
+use std::path::Path;
+use std::sync::Arc;
 
-use safetensors::{Dtype, tensor::Metadata};
-use tealight_core::{Error, Parameter, Result, internal::ParameterExt};
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Error, Parameter, Result};
 use tealight_sys::open_plain_file;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::source::{Layout, OpenFile, Stored, decoder};
+use super::stack::split_index;
 use super::{
     BLANK_CHECKSUM, CHECKSUM_START, FileError, HEADER_LIMIT_BYTES, LENGTH_BYTES, LFS_POINTER_START,
     PIECE_BYTES, VERSION, VERSION_KEY,
-    source::{Layout, OpenFile, Stored, decoder},
-    stack::split_index,
 };
 
 const LISTED_PROBLEMS: usize = 4;

@@ -1,14 +1,13 @@
 //! Writes safetensors. The `safetensors` crate needs each tensor whole in memory, and writes
 //! metadata in hash order.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    io::{self, Seek, SeekFrom, Write},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use serde_json::json;
-use tealight_core::{ErrorKind, Parameter, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{ErrorKind, Parameter, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{

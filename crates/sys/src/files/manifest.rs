@@ -1,11 +1,9 @@
 //! The list of files that a run has saved, which tells a later run which files it may replace.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, BufReader, Read, Write},
-    path::{Component, Path},
-};
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};

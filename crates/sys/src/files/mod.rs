@@ -3,11 +3,9 @@
 mod manifest;
 mod staging;
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::Path,
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 pub use manifest::{MANIFEST_FILE, Manifest, checksum};

@@ -4,18 +4,14 @@
 //! are moved into place. If the process dies, the next reader finishes the moves. The old weights
 //! are removed first and the new ones arrive last, so other programs find a whole model or none.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use crate::platform;
 
-use super::{
-    manifest::{MANIFEST_FILE, Manifest, checksum, exists, has_blocked_parent},
-    open_lock_file,
-};
+use super::manifest::{MANIFEST_FILE, Manifest, checksum, exists, has_blocked_parent};
+use super::open_lock_file;
 
 /// The name of a saved model's weights.
 pub const WEIGHTS_FILE: &str = "model.safetensors";

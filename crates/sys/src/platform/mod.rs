@@ -6,14 +6,12 @@ mod signals;
 #[cfg(unix)]
 mod unix;
 
-use std::{
-    env,
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    path::Path,
-    sync::LazyLock,
-    time::Duration,
-};
+use std::env;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 pub use signals::SignalListener;

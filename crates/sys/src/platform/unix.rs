@@ -1,12 +1,10 @@
 //! The platform for Linux, macOS and other Unix systems.
 
-use std::{
-    fs::File,
-    io,
-    os::unix::fs::{FileExt, symlink},
-    path::Path,
-    time::Duration,
-};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, symlink};
+use std::path::Path;
+use std::time::Duration;
 
 use super::Platform;
 

@@ -2,15 +2,11 @@
 
 use std::num::NonZeroUsize;
 
-use super::{
-    Flags, joined,
-    outputs::{LOG_FILE, PAGE_FILE},
-    values::CONFIGURE,
-};
-use crate::{
-    Module, Precision, set_threads,
-    train::{Checkpoints, CsvLog, Trainer},
-};
+use super::outputs::{LOG_FILE, PAGE_FILE};
+use super::values::CONFIGURE;
+use super::{Flags, joined};
+use crate::train::{Checkpoints, CsvLog, Trainer};
+use crate::{Module, Precision, set_threads};
 
 impl Flags {
     const SYNTHETIC_STEPS: usize = 20;

@@ -1,11 +1,16 @@
 //! The flags, as clap parses them.
 
-use std::{convert::Infallible, num::NonZeroUsize, path::PathBuf, sync::Arc};
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{origin::Origin, values::Usage};
-use crate::{Device, MemoryLimit, Precision, Result, train::Workers};
+use super::origin::Origin;
+use super::values::Usage;
+use crate::train::Workers;
+use crate::{Device, MemoryLimit, Precision, Result};
 
 /// The flags of a training program. Add them to yours with `#[command(flatten)]`.
 ///

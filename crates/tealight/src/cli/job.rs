@@ -1,24 +1,17 @@
-use std::{
-    fmt,
-    fs::File,
-    io::{Write, stderr, stdout},
-    path::Path,
-};
+use std::fmt;
+use std::fs::File;
+use std::io::{Write, stderr, stdout};
+use std::path::Path;
 
 use tealight_sys::warn;
 use tealight_train::ExtraFiles;
 
-use super::{
-    Flags, joined,
-    outputs::{LOG_FILE, PAGE_FILE, expect_own_output},
-    report,
-};
-use crate::{
-    ErrorKind::{Setting, Stopped},
-    FileError, Module, Profiler, Result,
-    data::Dataset,
-    train::{History, Trainer},
-};
+use super::outputs::{LOG_FILE, PAGE_FILE, expect_own_output};
+use super::{Flags, joined, report};
+use crate::ErrorKind::{Setting, Stopped};
+use crate::data::Dataset;
+use crate::train::{History, Trainer};
+use crate::{FileError, Module, Profiler, Result};
 
 type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
 

@@ -31,18 +31,17 @@ mod report;
 mod saved;
 mod values;
 
-use std::{io, process::ExitCode};
+use std::io;
+use std::process::ExitCode;
 
 pub use clap;
 pub use flags::Flags;
 pub use job::Job;
 use tealight_sys::{NoticeLevel, notice_at};
 
-use crate::{
-    Error, Result,
-    data::DataError,
-    train::{TrainError, Workers},
-};
+use crate::data::DataError;
+use crate::train::{TrainError, Workers};
+use crate::{Error, Result};
 
 /// Parses the command line, runs `program`, and turns the outcome into an exit status.
 ///

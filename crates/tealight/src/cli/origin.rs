@@ -1,14 +1,14 @@
 //! What a run's checkpoints record of its flags: the model that it started from, and its split.
 
-use std::{path::Path, sync::OnceLock};
+use std::path::Path;
+use std::sync::OnceLock;
 
 use tealight_sys::{checksum, finish_saving};
 
-use super::{Flags, flags::Validation};
-use crate::{
-    ErrorKind, Result,
-    train::{Checkpoints, MODEL_FILE},
-};
+use super::Flags;
+use super::flags::Validation;
+use crate::train::{Checkpoints, MODEL_FILE};
+use crate::{ErrorKind, Result};
 
 const MODEL_KEY: &str = "--model";
 const LIMIT_KEY: &str = "--validation limit";

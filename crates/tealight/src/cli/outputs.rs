@@ -1,11 +1,9 @@
 //! Checks that a run's outputs replace neither its inputs nor files that tealight did not write.
 
-use std::{
-    fs::{self, File},
-    io::{self, BufReader, Read},
-    path::{Path, PathBuf},
-    sync::OnceLock,
-};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use tealight_train::{checkpoint_files, expect_replaceable, output_is_input};
 

@@ -1,14 +1,14 @@
 //! The JSON object of `--report`.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::{Job, outputs::expect_own_output};
-use crate::{
-    Device, FileError, Result,
-    train::{History, Metrics, Plan},
-};
+use super::Job;
+use super::outputs::expect_own_output;
+use crate::train::{History, Metrics, Plan};
+use crate::{Device, FileError, Result};
 
 pub(super) fn write(
     path: &Path,

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use tealight_sys::{finish_saving, warn};
 use tealight_train::checkpoint_files;
 
-use super::{Flags, job::EarlyExit, joined};
-use crate::{Error, ErrorKind, Module, Result, train::MODEL_FILE};
+use super::job::EarlyExit;
+use super::{Flags, joined};
+use crate::train::MODEL_FILE;
+use crate::{Error, ErrorKind, Module, Result};
 
 const UNFINISHED: &str = "Finish it by repeating its command with --resume. With --steps 0 too, that only writes the model so far";
 

@@ -1,17 +1,16 @@
 //! The flags' values, and a record of which ones the program has read.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
-use super::{Flags, flags::Validation, origin::DEFAULT_FRACTION};
-use crate::{
-    Device, ErrorKind, Precision, Result,
-    data::{Dataset, Example, Files, HoldOut},
-};
+use super::Flags;
+use super::flags::Validation;
+use super::origin::DEFAULT_FRACTION;
+use crate::data::{Dataset, Example, Files, HoldOut};
+use crate::{Device, ErrorKind, Precision, Result};
 
 /// The flags that the program has read.
 #[derive(Debug, Default)]

@@ -1,9 +1,11 @@
 //! The state behind [`Trainer::keep_best`](crate::Trainer::keep_best).
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{Initializer, Parameter, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Initializer, Parameter, Result};
 
-use super::{Monitor, monitor::BestScore};
+use super::Monitor;
+use super::monitor::BestScore;
 use crate::{History, Metrics};
 
 /// Not a callback, because a resumed run must have the same callbacks with state as its checkpoint,

@@ -1,8 +1,6 @@
-use std::{
-    fs::File,
-    io::{self, Read, Seek, Write},
-    path::PathBuf,
-};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::PathBuf;
 
 use tealight_core::Result;
 use tealight_nn::{FileError, replace_file};

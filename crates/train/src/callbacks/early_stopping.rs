@@ -1,10 +1,8 @@
 use tealight_core::{Parameter, Result};
 
-use super::{
-    Callback, Monitor, Run,
-    best_epoch::{blank_copies, copy_weights},
-    monitor::BestScore,
-};
+use super::best_epoch::{blank_copies, copy_weights};
+use super::monitor::BestScore;
+use super::{Callback, Monitor, Run};
 
 /// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
 /// its best epoch however the run ends.

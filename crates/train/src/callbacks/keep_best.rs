@@ -2,8 +2,10 @@ use std::path::PathBuf;
 
 use tealight_core::Result;
 
-use super::{Callback, Monitor, Run, monitor::BestScore};
-use crate::{expect_replaceable, ownership::is_saved_model};
+use super::monitor::BestScore;
+use super::{Callback, Monitor, Run};
+use crate::expect_replaceable;
+use crate::ownership::is_saved_model;
 
 /// Saves the model's weights after each epoch that is the best so far.
 #[derive(Debug)]

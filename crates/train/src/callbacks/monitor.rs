@@ -3,10 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tealight_core::{ErrorKind, Result};
 
-use crate::{
-    History, Metrics, TrainError,
-    metrics::{LOSS, StoredFloat},
-};
+use crate::metrics::{LOSS, StoredFloat};
+use crate::{History, Metrics, TrainError};
 
 /// The metric that a callback compares epochs by. It is measured on the validation data, or on the
 /// training data if there is none. Default: the lowest loss.

@@ -1,6 +1,7 @@
 use tealight_core::{Error, Result};
 
-use super::{Callback, Monitor, Run, monitor::BestScore};
+use super::monitor::BestScore;
+use super::{Callback, Monitor, Run};
 
 /// Lowers the learning rate whenever a metric has not improved for some epochs.
 #[derive(Debug)]

@@ -1,9 +1,7 @@
 //! The files in a run's `checkpoints` folder: naming, listing and removing them.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use tealight_core::Result;
 use tealight_nn::{FileError, TensorFile};

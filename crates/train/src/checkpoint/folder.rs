@@ -1,22 +1,19 @@
 //! A run's folder: its lock, and which checkpoints are written, kept and removed.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File, TryLockError},
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use tealight_core::{Error, ErrorKind, Parameter, Result};
 use tealight_nn::{FileError, TensorFile};
 use tealight_sys::{Manifest, PARTIAL_PREFIX, finish_saving, open_lock_file, warn};
 
-use super::{
-    CHECKPOINTS_FOLDER, Checkpoints, ExtraFiles, LOCK_FILE, MODEL_FILE, ModelFiles,
-    files::{self, checkpoint_files},
-    format::{self, MODEL_PREFIX},
-};
-use crate::{TrainError, ownership::is_saved_model};
+use super::files::{self, checkpoint_files};
+use super::format::{self, MODEL_PREFIX};
+use super::{CHECKPOINTS_FOLDER, Checkpoints, ExtraFiles, LOCK_FILE, MODEL_FILE, ModelFiles};
+use crate::TrainError;
+use crate::ownership::is_saved_model;
 
 const REGULAR_KEY: &str = "regular_steps";
 

@@ -2,21 +2,20 @@
 //!
 //! There is no random state to save: every random number follows from the seed and the position.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{ErrorKind, Parameter, Result, internal::Replica};
+use tealight_core::internal::Replica;
+use tealight_core::{ErrorKind, Parameter, Result};
 use tealight_nn::{Entry, FileError, TensorFile};
 use tealight_sys::warn;
 
-use crate::{
-    Callback, Epoch, History, Metrics, Optimizer, TrainError,
-    callbacks::{BestEpoch, BestState},
-    distributed::Sink,
-    distributed::first_difference,
-    optimizer::{Counters, stored_moments},
-    planner::SavedPlan,
-};
+use crate::callbacks::{BestEpoch, BestState};
+use crate::distributed::{Sink, first_difference};
+use crate::optimizer::{Counters, stored_moments};
+use crate::planner::SavedPlan;
+use crate::{Callback, Epoch, History, Metrics, Optimizer, TrainError};
 
 pub(super) const VERSION_KEY: &str = "tealight_checkpoint";
 const VERSION: &str = "1";

@@ -5,12 +5,10 @@ mod folder;
 mod format;
 mod model_files;
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use files::checkpoint_files;
 pub(crate) use folder::Folder;

@@ -1,20 +1,16 @@
 //! The saved model in a run's folder: which files it may replace, and replacing them.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use tealight_core::{Error, Parameter, Result};
 use tealight_nn::{FileError, save_weights};
 use tealight_sys::{MANIFEST_FILE, Manifest, Staging, checksum};
 
 use super::{CHECKPOINTS_FOLDER, LOCK_FILE, MODEL_FILE};
-use crate::{
-    TrainError,
-    ownership::{is_saved_model, output_is_input},
-    report::tensorboard::is_event_file,
-};
+use crate::TrainError;
+use crate::ownership::{is_saved_model, output_is_input};
+use crate::report::tensorboard::is_event_file;
 
 /// Version 0.1 wrote these beside a `config.json`, and removed them when it saved the next model.
 const ADAPTER_FILES: [&str; 2] =

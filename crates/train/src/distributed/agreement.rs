@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tealight_core::{Error, ErrorKind, Result, internal::Transport};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tealight_core::internal::Transport;
+use tealight_core::{Error, ErrorKind, Result};
 
 use crate::TrainError;
 

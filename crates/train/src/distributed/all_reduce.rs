@@ -4,16 +4,13 @@
 //! in all of them, and comes before the commit point.
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{
-    Error, ErrorKind, Parameter, Result, Tensor,
-    internal::{Endpoint, ParameterUpdate, Reducer, Transport, commit},
-};
+use tealight_core::internal::{Endpoint, ParameterUpdate, Reducer, Transport, commit};
+use tealight_core::{Error, ErrorKind, Parameter, Result, Tensor};
 
-use super::{
-    agree,
-    gradient_sync::{BatchInfo, GradientSync, Measure, Measurements, total},
-};
-use crate::{Step, metrics::StoredFloat};
+use super::agree;
+use super::gradient_sync::{BatchInfo, GradientSync, Measure, Measurements, total};
+use crate::Step;
+use crate::metrics::StoredFloat;
 
 pub(super) struct AllReduce<'s> {
     transport: &'s dyn Transport,

@@ -1,9 +1,7 @@
 //! A trainer's workers: the cards of this process, or one device in each of several processes.
 
-use tealight_core::{
-    Device, Error, ErrorKind, Parameter, Result, instruction_set,
-    internal::{ParameterExt, ProcessGroup, Replica},
-};
+use tealight_core::internal::{ParameterExt, ProcessGroup, Replica};
+use tealight_core::{Device, Error, ErrorKind, Parameter, Result, instruction_set};
 use tealight_data::Batching;
 
 use super::Workers;

@@ -1,12 +1,11 @@
 //! The points of a training step at which workers communicate.
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{
-    Parameter, Result, Tensor,
-    internal::{Endpoint, ParameterExt, ParameterUpdate, commit},
-};
+use tealight_core::internal::{Endpoint, ParameterExt, ParameterUpdate, commit};
+use tealight_core::{Parameter, Result, Tensor};
 
-use super::{agree, all_reduce::AllReduce};
+use super::agree;
+use super::all_reduce::AllReduce;
 use crate::{Metrics, Step};
 
 /// A worker's share of a batch, or the whole batch.

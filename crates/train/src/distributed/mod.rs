@@ -9,18 +9,18 @@ mod launch;
 mod mpi;
 mod shards;
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex, PoisonError, Weak},
-};
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use agreement::agree;
 pub(crate) use agreement::{asks_for_retry, is_from_another_worker, most_severe};
 pub(crate) use data_parallel::DataParallel;
 pub(crate) use gradient_sync::{BatchInfo, begin_step, sum_metrics};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 pub(crate) use shards::Sink;
-use tealight_core::{Result, internal::Transport};
+use tealight_core::Result;
+use tealight_core::internal::Transport;
 
 use crate::TrainError;
 

@@ -1,9 +1,7 @@
 //! Optimizer state that only one worker holds, and how a checkpoint reads it.
 
-use tealight_core::{
-    ErrorKind, Parameter, Result,
-    internal::{ParameterExt, Replica, Transport, shard_owners},
-};
+use tealight_core::internal::{ParameterExt, Replica, Transport, shard_owners};
+use tealight_core::{ErrorKind, Parameter, Result};
 
 use super::{DataParallel, Workers};
 use crate::Optimizer;

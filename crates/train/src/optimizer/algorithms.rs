@@ -1,6 +1,7 @@
 //! The update rules, with PyTorch's formulas.
 
-use tealight_core::{Error, Parameter, Result, internal::Rule};
+use tealight_core::internal::Rule;
+use tealight_core::{Error, Parameter, Result};
 
 /// An update rule and its constants: an [`Adam`], [`AdamW`], [`Sgd`] or [`RmsProp`].
 #[derive(Clone, Copy, Debug, PartialEq)]

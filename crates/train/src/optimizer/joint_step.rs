@@ -1,9 +1,7 @@
 //! One step of the optimizers that share a loss.
 
-use tealight_core::{
-    ErrorKind, Result,
-    internal::{ParameterExt, measure},
-};
+use tealight_core::internal::{ParameterExt, measure};
+use tealight_core::{ErrorKind, Result};
 
 use super::{Optimizer, Step};
 

@@ -12,12 +12,13 @@ pub use algorithms::{Adam, AdamW, Algorithm, RmsProp, Sgd};
 use loss_scale::LossScale;
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
-use tealight_core::{
-    Error, Parameter, Precision, Result, Tensor,
-    internal::{OptimizerClaim, ParameterExt, ParameterUpdate, backward_with_scaler, commit},
+use tealight_core::internal::{
+    OptimizerClaim, ParameterExt, ParameterUpdate, backward_with_scaler, commit,
 };
+use tealight_core::{Error, Parameter, Precision, Result, Tensor};
 
-use crate::{TrainError, metrics::StoredFloat};
+use crate::TrainError;
+use crate::metrics::StoredFloat;
 
 /// Updates parameters from their gradients. A [`Trainer`](crate::Trainer) has its own; a
 /// hand-written loop makes one.

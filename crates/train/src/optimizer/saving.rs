@@ -1,6 +1,7 @@
 //! An optimizer's state in a file of its own. `docs/reference/formats.md` describes it.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tealight_core::{ErrorKind, Parameter, Result};

@@ -1,12 +1,12 @@
 //! Applying a plan to the model, the optimizer and the devices' limits.
 
-use tealight_core::{
-    Device, Error, Parameter, Result,
-    internal::{ParameterExt, PoolLimit, Residence, Tier},
-};
+use tealight_core::internal::{ParameterExt, PoolLimit, Residence, Tier};
+use tealight_core::{Device, Error, Parameter, Result};
 use tealight_nn::Module;
 
-use super::{ActivePlan, Choices, Plan, Planner, Probes, budget::Budget, choices::Candidate};
+use super::budget::Budget;
+use super::choices::Candidate;
+use super::{ActivePlan, Choices, Plan, Planner, Probes};
 
 impl<M: Module> Planner<'_, '_, M> {
     /// Applies the active plan again after `Module::prepare` has undone it, unless options have changed.

@@ -1,9 +1,11 @@
 //! How much memory a run may take on each device.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::{Device, MemoryLimit, Result, internal::obtainable_bytes, threads};
+use tealight_core::internal::obtainable_bytes;
+use tealight_core::{Device, MemoryLimit, Result, threads};
 use tealight_data::counted_process_bytes;
 use tealight_sys::{Bytes, platform};
 

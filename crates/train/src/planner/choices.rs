@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tealight_core::{
-    Device,
-    internal::{DryRunReport, Footprint},
-};
+use tealight_core::Device;
+use tealight_core::internal::{DryRunReport, Footprint};
 use tealight_nn::Arrangement;
 
-use super::{budget::Budget, offload_order::ParameterFootprint};
+use super::budget::Budget;
+use super::offload_order::ParameterFootprint;
 
 /// All that a plan decides. Checkpoints store it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

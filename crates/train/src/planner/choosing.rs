@@ -4,10 +4,11 @@ use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::Module;
 use tealight_sys::{notice, warn};
 
-use super::{
-    Choices, Plan, Planner, Probes, SavedPlan, budget::Budget, choices::Candidate, search::Search,
-    search_space::SearchSpace,
-};
+use super::budget::Budget;
+use super::choices::Candidate;
+use super::search::Search;
+use super::search_space::SearchSpace;
+use super::{Choices, Plan, Planner, Probes, SavedPlan};
 use crate::step::Purpose;
 
 impl<M: Module> Planner<'_, '_, M> {

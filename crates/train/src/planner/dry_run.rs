@@ -1,16 +1,14 @@
 //! Finding the memory and time of some choices, by running the real steps on devices that only count.
 
-use tealight_core::{
-    Parameter, Result,
-    internal::{DryRun, ParameterExt},
-};
+use tealight_core::internal::{DryRun, ParameterExt};
+use tealight_core::{Parameter, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
 
-use super::{
-    Choices, Planner, Probes, choices::Candidate, offload_order::ParameterFootprint,
-    speed::seconds_for,
-};
+use super::choices::Candidate;
+use super::offload_order::ParameterFootprint;
+use super::speed::seconds_for;
+use super::{Choices, Planner, Probes};
 use crate::step::{Purpose, WorkerStep};
 
 impl<M: Module> Planner<'_, '_, M> {

@@ -1,9 +1,7 @@
 //! Fitting a model into a budget for inference. There is no data for a dry run, so a rule replaces the search.
 
-use tealight_core::{
-    Parameter, Result,
-    internal::{ParameterExt, Tier},
-};
+use tealight_core::internal::{ParameterExt, Tier};
+use tealight_core::{Parameter, Result};
 use tealight_nn::Module;
 
 use super::{Choices, Planner};

@@ -1,13 +1,12 @@
 //! Measuring the memory that a run may use, and setting the devices' limits to it.
 
-use tealight_core::{
-    Device, MemoryLimit, Parameter, Result,
-    internal::{ParameterExt, Replica, RunLimit, spill_folder, spill_room_bytes},
-};
+use tealight_core::internal::{ParameterExt, Replica, RunLimit, spill_folder, spill_room_bytes};
+use tealight_core::{Device, MemoryLimit, Parameter, Result};
 use tealight_nn::{Module, Summary};
 use tealight_sys::Bytes;
 
-use super::{Planner, budget::Budget};
+use super::Planner;
+use super::budget::Budget;
 use crate::TrainError;
 
 impl<M: Module> Planner<'_, '_, M> {

@@ -27,20 +27,16 @@ pub use plan::Plan;
 use probes::Probes;
 pub(crate) use recovery::{RetryState, can_replan_after};
 use split_checks::SplitChecks;
-use tealight_core::{
-    Error, Parameter,
-    internal::{PoolLimit, RunLimit},
-};
+use tealight_core::internal::{PoolLimit, RunLimit};
+use tealight_core::{Error, Parameter};
 use tealight_data::Dataset;
 use tealight_nn::Arrangement;
 use tealight_sys::warn;
 
-use crate::{
-    Callback, Optimizer,
-    callbacks::BestEpoch,
-    distributed::DataParallel,
-    step::{BatchOptions, Passes},
-};
+use crate::callbacks::BestEpoch;
+use crate::distributed::DataParallel;
+use crate::step::{BatchOptions, Passes};
+use crate::{Callback, Optimizer};
 
 /// One worker's planner: its state, and the parts of the run that it plans for. The thread must be
 /// in that worker's [`Replica`](tealight_core::internal::Replica).

@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 
-use tealight_core::{
-    Device, Parameter,
-    internal::{ParameterExt, Residence, Tier},
-};
+use tealight_core::internal::{ParameterExt, Residence, Tier};
+use tealight_core::{Device, Parameter};
 
-use super::{Choices, choices::Candidate};
+use super::Choices;
+use super::choices::Candidate;
 
 /// What one parameter keeps, and where.
 #[derive(Clone)]

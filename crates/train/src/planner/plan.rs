@@ -1,14 +1,15 @@
 //! A plan as users see it.
 
-use std::{fmt, path::PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 
-use tealight_core::{
-    Device, MemoryKind, Result,
-    internal::{Footprint, Tier, spill_folder},
-};
+use tealight_core::internal::{Footprint, Tier, spill_folder};
+use tealight_core::{Device, MemoryKind, Result};
 use tealight_sys::Bytes;
 
-use super::{budget::Budget, choices::Candidate, offload_order::ParameterFootprint};
+use super::budget::Budget;
+use super::choices::Candidate;
+use super::offload_order::ParameterFootprint;
 
 /// How a trainer will run its steps in the memory there is. It displays as a table.
 #[derive(Clone, Debug)]

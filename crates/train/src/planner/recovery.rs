@@ -6,10 +6,8 @@ use tealight_nn::Module;
 use tealight_sys::warn;
 
 use super::{Planner, PlannerState};
-use crate::{
-    TrainError,
-    step::{PlannedSplitMixes, Purpose},
-};
+use crate::TrainError;
+use crate::step::{PlannedSplitMixes, Purpose};
 
 /// After a second failure, the next plan may need at most this share of what was refused.
 const SHRINK_FACTOR: f64 = 0.85;

@@ -5,12 +5,10 @@ use std::fmt::Write;
 use tealight_core::{Device, Error, MemoryKind, Result};
 use tealight_sys::Bytes;
 
-use super::{
-    Choices,
-    budget::{MIB, OVERHEAD_STEP},
-    choices::Candidate,
-    search::{Search, Shortfall},
-};
+use super::Choices;
+use super::budget::{MIB, OVERHEAD_STEP};
+use super::choices::Candidate;
+use super::search::{Search, Shortfall};
 use crate::TrainError;
 
 /// What users can opt in to, and the share of each kind of memory that it saves.

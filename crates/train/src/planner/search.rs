@@ -3,16 +3,14 @@
 //! Each combination of micro-batch size and recomputation gets a dry run, and then offloads as little
 //! from each device as makes it fit. One that is too slow even before offloading is skipped.
 
-use tealight_core::{Device, Result, internal::Tier};
+use tealight_core::internal::Tier;
+use tealight_core::{Device, Result};
 
-use super::{
-    Choices,
-    budget::Budget,
-    choices::Candidate,
-    offload_order::offload_order,
-    refusal,
-    search_space::{RecomputePolicy, SearchSpace, choices},
-};
+use super::budget::Budget;
+use super::choices::Candidate;
+use super::offload_order::offload_order;
+use super::search_space::{RecomputePolicy, SearchSpace, choices};
+use super::{Choices, refusal};
 
 /// Plans that are this near to the fastest count as equally fast.
 const SPEED_TOLERANCE: f64 = 1.03;

@@ -1,11 +1,8 @@
 //! The time that a step should take. Speeds are nominal and never measured, so that one command
 //! always gives one plan.
 
-use tealight_core::{
-    Device, instruction_set,
-    internal::{Cost, Work},
-    threads,
-};
+use tealight_core::internal::{Cost, Work};
+use tealight_core::{Device, instruction_set, threads};
 
 const BUS_BYTES_PER_SECOND: f64 = 10e9;
 const DISK_BYTES_PER_SECOND: f64 = 1.5e9;

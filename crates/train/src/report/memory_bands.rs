@@ -1,6 +1,7 @@
 //! A device's memory at one moment, split into the bands of a stacked chart.
 
-use tealight_core::{MemoryKind, internal::Footprint};
+use tealight_core::MemoryKind;
+use tealight_core::internal::Footprint;
 
 use super::profile::MemorySample;
 

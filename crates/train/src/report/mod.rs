@@ -7,19 +7,18 @@ mod profiled_steps;
 pub(crate) mod progress;
 pub(crate) mod tensorboard;
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{BufWriter, Read, Write},
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use memory_bands::MemoryBands;
 use page::Page;
 use profile::Timeline;
 use profiled_steps::ProfiledSteps;
-use tealight_core::{Device, Error, Result, internal::Footprint};
+use tealight_core::internal::Footprint;
+use tealight_core::{Device, Error, Result};
 use tealight_nn::{FileError, Summary, replace_file};
 
 use crate::{History, Plan, expect_replaceable};

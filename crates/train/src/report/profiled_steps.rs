@@ -1,6 +1,7 @@
 //! Op times and memory from a few profiled steps near the start of a run.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tealight_core::{Device, LayerName, MemoryKind, Phase};
 

@@ -1,9 +1,7 @@
 //! Progress as a bar on a terminal, as lines in a log, or as notices if those are redirected.
 
-use std::{
-    io::{IsTerminal, Write, stderr},
-    time::{Duration, Instant},
-};
+use std::io::{IsTerminal, Write, stderr};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use tealight_core::Device;

@@ -1,6 +1,7 @@
 //! How a batch is split into micro-batches.
 
-use std::{fmt, ops::Range};
+use std::fmt;
+use std::ops::Range;
 
 use tealight_core::{Error, Result};
 use tealight_data::Batch;

@@ -1,9 +1,7 @@
 //! Refusing to split a batch whose examples influence each other.
 
-use tealight_core::{
-    Error, ErrorKind, Result,
-    internal::{Mixing, Tracer},
-};
+use tealight_core::internal::{Mixing, Tracer};
+use tealight_core::{Error, ErrorKind, Result};
 
 use super::Passes;
 

@@ -9,16 +9,12 @@ mod passes;
 pub(crate) use batch_options::{BatchOptions, BatchSize};
 pub(crate) use mixing::{PlannedSplitMixes, refuse_micro_batches, refuse_workers};
 pub(crate) use passes::{ModelRef, Passes, Purpose, examples_of};
-use tealight_core::{
-    Parameter, Result,
-    internal::{Endpoint, measure},
-};
+use tealight_core::internal::{Endpoint, measure};
+use tealight_core::{Parameter, Result};
 use tealight_data::Batch;
 
-use crate::{
-    Metrics, Optimizer, Score, Step,
-    distributed::{BatchInfo, begin_step, sum_metrics},
-};
+use crate::distributed::{BatchInfo, begin_step, sum_metrics};
+use crate::{Metrics, Optimizer, Score, Step};
 
 /// One worker and its share of a batch.
 pub(crate) struct WorkerStep<'t, 'a, M> {

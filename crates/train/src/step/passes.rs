@@ -1,17 +1,14 @@
 //! Running the model on one batch, a micro-batch at a time.
 
-use std::{
-    ops::{Deref, Range},
-    sync::Arc,
-};
+use std::ops::{Deref, Range};
+use std::sync::Arc;
 
-use tealight_core::{
-    Device, Error, Pass, Precision, Result, Tensor,
-    internal::{Mixing, Tracer, trainer_pass},
-};
+use tealight_core::internal::{Mixing, Tracer, trainer_pass};
+use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::{Batch, IdLimits};
 
-use super::{micro_batching::MicroBatching, refuse_micro_batches};
+use super::micro_batching::MicroBatching;
+use super::refuse_micro_batches;
 use crate::{Score, Task, TrainError};
 
 /// What a batch is run for. A model may mix examples for one purpose and not for another.

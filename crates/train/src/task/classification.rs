@@ -1,9 +1,10 @@
+use tealight_core::internal::expect_logits;
 use tealight_core::{
     CrossEntropyOptions, DType, Error, ErrorKind, IGNORED_LABEL, Pass, Result, Tensor,
-    internal::expect_logits,
 };
 use tealight_data::Batch;
-use tealight_nn::{Model, loss::binary_cross_entropy};
+use tealight_nn::Model;
+use tealight_nn::loss::binary_cross_entropy;
 
 use super::{Score, Task, float_target, only_target, target_numbers};
 use crate::metrics::ACCURACY;

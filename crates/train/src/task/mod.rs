@@ -7,11 +7,8 @@ mod span;
 pub use classification::{BinaryClassification, Classification};
 pub use regression::Regression;
 pub use span::SpanExtraction;
-use tealight_core::{
-    Device,
-    ErrorKind::{Data, Model},
-    Result, Tensor,
-};
+use tealight_core::ErrorKind::{Data, Model};
+use tealight_core::{Device, Result, Tensor};
 use tealight_data::{Batch, Field};
 
 use crate::metrics::LOSS;

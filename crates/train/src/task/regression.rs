@@ -1,6 +1,7 @@
 use tealight_core::{Result, Tensor};
 use tealight_data::Batch;
-use tealight_nn::{Model, loss::squared_error};
+use tealight_nn::Model;
+use tealight_nn::loss::squared_error;
 
 use super::{Score, Task, float_target, target_numbers};
 

@@ -4,26 +4,27 @@ mod fit;
 mod options;
 mod workers;
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, atomic::AtomicBool},
-};
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use fit::Length;
-use tealight_core::{Device, ErrorKind, Pass, Precision, Result, Tensor, internal::Replica};
+use tealight_core::internal::Replica;
+use tealight_core::{Device, ErrorKind, Pass, Precision, Result, Tensor};
 use tealight_data::Dataset;
 use tealight_nn::{Model, Module, Summary};
 use workers::WorkerState;
 
+use crate::callbacks::BestEpoch;
+use crate::checkpoint::{Folder, Position};
+use crate::distributed::DataParallel;
+use crate::planner::PlannerState;
+use crate::report::Report;
+use crate::report::tensorboard::EventLog;
+use crate::step::{BatchOptions, ModelRef, Passes, Purpose};
 use crate::{
     Algorithm, Callback, Checkpoints, Classification, History, Metrics, Optimizer, Plan, Run, Task,
     TrainError,
-    callbacks::BestEpoch,
-    checkpoint::{Folder, Position},
-    distributed::DataParallel,
-    planner::PlannerState,
-    report::{Report, tensorboard::EventLog},
-    step::{BatchOptions, ModelRef, Passes, Purpose},
 };
 
 /// Trains, evaluates and runs a model. It is `Send`, so it can move to another thread.

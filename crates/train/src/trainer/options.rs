@@ -1,18 +1,16 @@
-use std::{
-    path::PathBuf,
-    sync::{Arc, Mutex, atomic::AtomicBool},
-};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use tealight_core::{Device, Pass, Precision, Result};
 use tealight_data::Dataset;
 
 use super::{Trainer, Validation};
-use crate::{
-    Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers,
-    callbacks::BestEpoch,
-    report::{Report, tensorboard::EventLog},
-    step::BatchSize,
-};
+use crate::callbacks::BestEpoch;
+use crate::report::Report;
+use crate::report::tensorboard::EventLog;
+use crate::step::BatchSize;
+use crate::{Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers};
 
 /// Options. One that cannot work is an error when the trainer is first used.
 impl<'a, M> Trainer<'a, M> {

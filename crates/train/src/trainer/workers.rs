@@ -1,18 +1,18 @@
 //! Running work on this process's workers, and again under a leaner plan if memory runs out.
 
-use std::{panic::resume_unwind, thread};
+use std::panic::resume_unwind;
+use std::thread;
 
-use tealight_core::{Device, Error, Result, internal::Replica};
+use tealight_core::internal::Replica;
+use tealight_core::{Device, Error, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
 use super::{Trainer, Validation};
-use crate::{
-    Workers,
-    distributed::{asks_for_retry, is_from_another_worker, most_severe},
-    planner::{Planner, PlannerState, RetryState, can_replan_after},
-    step::{Outcome, Passes, Purpose, WorkerStep},
-};
+use crate::Workers;
+use crate::distributed::{asks_for_retry, is_from_another_worker, most_severe};
+use crate::planner::{Planner, PlannerState, RetryState, can_replan_after};
+use crate::step::{Outcome, Passes, Purpose, WorkerStep};
 
 /// What each worker of this process has of its own.
 pub(super) struct WorkerState<'a, M> {

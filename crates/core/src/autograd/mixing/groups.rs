@@ -1,16 +1,16 @@
 //! Checking that a block gives the same result on groups of examples.
 
-use std::{any::TypeId, collections::HashMap, ops::Range};
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::ops::Range;
 
 use parking_lot::Mutex;
 
 use super::{Mixing, Origin, Provenance, Source, Tracer};
-use crate::{
-    DryRun, Error, Pass, Result, Rows, Tensor,
-    autograd::recompute::{remove_heads, run_on_examples},
-    context::dry_run,
-    context::scope::{Scope, ScopeSnapshot},
-};
+use crate::autograd::recompute::{remove_heads, run_on_examples};
+use crate::context::dry_run;
+use crate::context::scope::{Scope, ScopeSnapshot};
+use crate::{DryRun, Error, Pass, Result, Rows, Tensor};
 
 /// Caches the check's result for each of a block's computations, in training and in inference.
 #[derive(Default)]

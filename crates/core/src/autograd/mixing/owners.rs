@@ -1,8 +1,11 @@
 //! Which example each element of a tensor belongs to, in a few numbers for each row.
 
-use std::{iter::repeat_n, ops::Range, sync::Arc};
+use std::iter::repeat_n;
+use std::ops::Range;
+use std::sync::Arc;
 
-use crate::{Rows, memory::array::strides_of};
+use crate::Rows;
+use crate::memory::array::strides_of;
 
 /// The owner of an element that belongs to no example, such as padding.
 pub(super) const NO_EXAMPLE: u32 = u32::MAX;

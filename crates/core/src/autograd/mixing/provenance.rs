@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::{
-    Origin,
-    owners::{NO_EXAMPLE, Owners, common},
-    source::{Source, Sum, Term},
-};
-use crate::{Rows, memory::array::element_count, ops::broadcast_shape};
+use super::Origin;
+use super::owners::{NO_EXAMPLE, Owners, common};
+use super::source::{Source, Sum, Term};
+use crate::Rows;
+use crate::memory::array::element_count;
+use crate::ops::broadcast_shape;
 
 /// The source and shape of an operand or an intermediate result of the op that `origin` names.
 #[derive(Clone)]

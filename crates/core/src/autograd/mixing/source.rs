@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Mixing, Origin, owners::Owners};
+use super::owners::Owners;
+use super::{Mixing, Origin};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Source {

@@ -1,11 +1,10 @@
 //! Whether the results of a batch's parts add up to the whole batch's.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::{
-    Mixing, Origin, Source, Tracer,
-    source::{Sum, Term},
-};
+use super::source::{Sum, Term};
+use super::{Mixing, Origin, Source, Tracer};
 use crate::Tensor;
 
 /// Far above the rounding of a float32 factor, and far below the effect of one more example.

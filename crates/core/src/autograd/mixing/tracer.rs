@@ -3,15 +3,11 @@
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Mixing, Origin, Provenance, Source};
-use crate::{
-    Rows, Tensor,
-    context::{
-        dry_run,
-        scope::{Scope, Tracing},
-        threads::is_forked,
-    },
-    memory::array::element_count,
-};
+use crate::context::dry_run;
+use crate::context::scope::{Scope, Tracing};
+use crate::context::threads::is_forked;
+use crate::memory::array::element_count;
+use crate::{Rows, Tensor};
 
 /// Follows examples through the ops of the passes that it [runs](Self::run). By default they
 /// compute in float32, so that their results can be compared too.

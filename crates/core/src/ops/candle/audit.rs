@@ -8,10 +8,9 @@ use std::iter::zip;
 use candle_core::{DType, Tensor, Var};
 
 use super::{CandleCache, CandleCall, expect_none_dropped};
-use crate::{
-    Error, LayerName, Result,
-    context::{dry_run, random::Key},
-};
+use crate::context::dry_run;
+use crate::context::random::Key;
+use crate::{Error, LayerName, Result};
 
 /// Comparisons for each operand, each at another point and in another direction.
 const TRIALS: u64 = 8;

@@ -4,9 +4,10 @@
 use candle_core::Tensor;
 
 use super::CandleCall;
-use crate::{
-    Pass, Result, autograd::mixing::Provenance, context::random::Key, memory::array::element_count,
-};
+use crate::autograd::mixing::Provenance;
+use crate::context::random::Key;
+use crate::memory::array::element_count;
+use crate::{Pass, Result};
 
 const NAME: &str = "candle code";
 /// The numbers of examples in the two parts that are run apart.

@@ -9,15 +9,14 @@ use std::collections::{HashMap, HashSet};
 use candle_core::Var;
 use parking_lot::Mutex;
 
-use crate::{
-    DType::F32,
-    Device, Error, LayerName,
-    MemoryKind::{Activations, Scratch},
-    Result, Span, Tensor,
-    autograd::{tape::Op, tensor::checked_rank},
-    context::dry_run,
-    memory::{Storage, array::Array},
-};
+use crate::DType::F32;
+use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::tape::Op;
+use crate::autograd::tensor::checked_rank;
+use crate::context::dry_run;
+use crate::memory::Storage;
+use crate::memory::array::Array;
+use crate::{Device, Error, LayerName, Result, Span, Tensor};
 
 const NAME: &str = "the candle computation";
 const OP: &str = "candle";

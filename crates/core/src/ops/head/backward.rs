@@ -3,13 +3,11 @@
 use tealight_kernels::Product;
 
 use super::{Operands, Softmax, TileRange, compute};
-use crate::{
-    MemoryKind::{self, Scratch},
-    Parameter, Result,
-    autograd::tape::{Gradients, Opened, Saved},
-    memory::array::Array,
-    parameter::{Factors, Gradient, ParameterExt, SlicedGradient},
-};
+use crate::MemoryKind::{self, Scratch};
+use crate::autograd::tape::{Gradients, Opened, Saved};
+use crate::memory::array::Array;
+use crate::parameter::{Factors, Gradient, ParameterExt, SlicedGradient};
+use crate::{Parameter, Result};
 
 const INPUT: usize = 0;
 pub(super) const WEIGHT: usize = 1;

@@ -7,24 +7,18 @@
 
 mod backward;
 
-use std::{ops::Range, sync::OnceLock};
+use std::ops::Range;
+use std::sync::OnceLock;
 
-use super::{
-    Classified,
-    cross_entropy::{Softmax, TileRange},
-    op_device,
-    product::{linear_provenance, linear_sizes},
-    row_count, with_width,
-};
-use crate::{
-    DType::{self, F32},
-    Device, Entered,
-    MemoryKind::{self, Activations, Scratch},
-    Precision, Result, Tensor,
-    autograd::tape::{Op, Saved},
-    context::scope::Scope,
-    memory::array::{Array, chunk_ranges},
-};
+use super::cross_entropy::{Softmax, TileRange};
+use super::product::{linear_provenance, linear_sizes};
+use super::{Classified, op_device, row_count, with_width};
+use crate::DType::{self, F32};
+use crate::MemoryKind::{self, Activations, Scratch};
+use crate::autograd::tape::{Op, Saved};
+use crate::context::scope::Scope;
+use crate::memory::array::{Array, chunk_ranges};
+use crate::{Device, Entered, Precision, Result, Tensor};
 
 const NAME: &str = "logits";
 const TILE_ROWS: usize = 512;

@@ -2,14 +2,18 @@
 
 use tealight_kernels::{GruStepBackward, LstmStepBackward, Recording, Reduction};
 
+use super::forward::History;
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_CELL, INITIAL_HIDDEN, INPUT, INPUT_BIAS,
-    INPUT_WEIGHT, OrderedInput, SavedRecurrence, StepWeights, forward::History,
+    INPUT_WEIGHT, OrderedInput, SavedRecurrence, StepWeights,
 };
-use crate::{
-    DType::F32, MemoryKind::Scratch, Result, autograd::tape::Gradients, context::scope::Scope,
-    memory::array::Array, parameter::RowGroups,
-};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::Result;
+use crate::autograd::tape::Gradients;
+use crate::context::scope::Scope;
+use crate::memory::array::Array;
+use crate::parameter::RowGroups;
 
 impl SavedRecurrence {
     pub fn backward(

@@ -4,18 +4,16 @@ use std::ops::Range;
 
 use tealight_kernels::{GateInputs, GruStep, LstmStep, Recording, View, ViewMut};
 
+use super::schedule::{Schedule, Step};
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_HIDDEN, INPUT_BIAS, INPUT_WEIGHT, OrderedInput,
     StepWeights,
-    schedule::{Schedule, Step},
 };
-use crate::{
-    DType::{self, F32},
-    MemoryKind::{Activations, Scratch},
-    Result, Tensor,
-    context::scope::Scope,
-    memory::array::Array,
-};
+use crate::DType::{self, F32};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::context::scope::Scope;
+use crate::memory::array::Array;
+use crate::{Result, Tensor};
 
 /// The results of all steps, which the backward pass needs.
 pub(super) struct History {

@@ -7,19 +7,15 @@ mod schedule;
 
 use tealight_kernels::{Matrix, Pack, Product, ViewMut};
 
-use self::{forward::History, schedule::Schedule};
+use self::forward::History;
+use self::schedule::Schedule;
 use super::op_device;
-use crate::{
-    DType, Error,
-    MemoryKind::{Activations, Scratch},
-    Result, Rows, Span, Tensor,
-    autograd::{
-        mixing::Provenance,
-        tape::{Op, Saved},
-    },
-    context::scope::Scope,
-    memory::array::Array,
-};
+use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::mixing::Provenance;
+use crate::autograd::tape::{Op, Saved};
+use crate::context::scope::Scope;
+use crate::memory::array::Array;
+use crate::{DType, Error, Result, Rows, Span, Tensor};
 
 const NAME: &str = "a recurrent layer";
 const OP: &str = "recurrence";

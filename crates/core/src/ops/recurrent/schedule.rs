@@ -5,7 +5,8 @@
 //! index when tokens are ordered by step and then by rank. States are stored in the same order,
 //! after the initial ones if there are any.
 
-use std::{cmp::Reverse, ops::Range};
+use std::cmp::Reverse;
+use std::ops::Range;
 
 use tealight_kernels::NONE;
 

@@ -1,16 +1,15 @@
 //! A flat run of elements, in a device's memory or on disk, that is read and written in parts.
 
-use std::{mem::replace, ops::Range};
+use std::mem::replace;
+use std::ops::Range;
 
 use tealight_kernels::{Strided, StridedCopy, View, ViewMut};
 
-use super::{StoreLocation, spill::Extent};
-use crate::{
-    DType, Device,
-    MemoryKind::{self, Scratch},
-    Result,
-    memory::array::{Array, chunk_ranges, element_count},
-};
+use super::StoreLocation;
+use super::spill::Extent;
+use crate::MemoryKind::{self, Scratch};
+use crate::memory::array::{Array, chunk_ranges, element_count};
+use crate::{DType, Device, Result};
 
 /// Elements are initialized, loaded and saved this many at a time, so that no second copy of a
 /// weight exists. Initial values depend on this number.

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Parameter, Result, parameter::WeakParameter};
+use crate::parameter::WeakParameter;
+use crate::{Parameter, Result};
 
 struct PrefetchOrder {
     groups: Vec<Vec<WeakParameter>>,

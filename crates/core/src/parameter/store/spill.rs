@@ -1,18 +1,17 @@
 //! The file that memory spills to. It has no name, so it vanishes however the process ends.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom, Write},
-    path::{Path, PathBuf},
-    sync::{Arc, Weak},
-};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tealight_kernels::{View, ViewMut};
 use tealight_sys::platform;
 
-use crate::{DType, Error, ErrorKind, Result, context::dry_run};
+use crate::context::dry_run;
+use crate::{DType, Error, ErrorKind, Result};
 use tealight_sys::warn;
 
 const PAGE_BYTES: u64 = 4096;

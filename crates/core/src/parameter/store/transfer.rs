@@ -5,7 +5,10 @@ use std::ops::Range;
 use tealight_kernels::Transfer;
 
 use super::{Store, StoreLocation};
-use crate::{DType::F32, Device, MemoryKind::Scratch, Result, memory::array::Array};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::memory::array::Array;
+use crate::{Device, Result};
 
 /// The largest whole parameter whose copies overlap, because they need pinned memory of its size.
 pub(crate) const OVERLAPPED_ELEMENTS: usize = 4 << 20;

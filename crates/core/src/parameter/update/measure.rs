@@ -1,21 +1,16 @@
 //! Gradient norms, with which the host decides about overflow and clipping before a step.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    iter::zip,
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::zip;
 
 use tealight_kernels::{PARTIAL_SUMS, SumSquares};
 
-use crate::{
-    DType::F32,
-    Device,
-    MemoryKind::Scratch,
-    Parameter, Phase, Result, Span, Tensor,
-    memory::array::Array,
-    parameter::{Factors, Gradient},
-};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::memory::array::Array;
+use crate::parameter::{Factors, Gradient};
+use crate::{Device, Parameter, Phase, Result, Span, Tensor};
 
 /// The result of [`measure`].
 pub struct Measured {

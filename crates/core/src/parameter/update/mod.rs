@@ -3,17 +3,21 @@
 mod measure;
 mod staged;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 pub use measure::{Measured, measure};
 use staged::{StagedUpdate, StagingBuffers};
 use tealight_kernels::{FactoredUpdate, GradientRows, Rule, Update, Updates, View, ViewMut};
 
-use super::{
-    Factors, Gradient, Parameter, ParameterExt, State, state::StateGuard, storage::WeightStorage,
-    store::Store,
-};
-use crate::{DType::F32, Device, MemoryKind::Scratch, Phase, Result, Span, memory::array::Array};
+use super::state::StateGuard;
+use super::storage::WeightStorage;
+use super::store::Store;
+use super::{Factors, Gradient, Parameter, ParameterExt, State};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::memory::array::Array;
+use crate::{Device, Phase, Result, Span};
 
 /// One parameter's update: `weights = weights·decay − step_size·direction`.
 #[allow(missing_docs, reason = "the formula names them")]

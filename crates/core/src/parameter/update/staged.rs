@@ -4,7 +4,9 @@
 //! point, and the usual kernel runs on each piece. While the host updates one piece of a card's
 //! weights, the next piece is downloaded.
 
-use std::{iter::zip, ops::Range, slice};
+use std::iter::zip;
+use std::ops::Range;
+use std::slice;
 
 use tealight_kernels::{
     Backend, CODE_BLOCK, Decode, Encode, GradientRows, Rule, Transfer, Update, Updates, ViewMut,
@@ -12,14 +14,11 @@ use tealight_kernels::{
 };
 
 use super::ParameterUpdate;
-use crate::{
-    DType::F32,
-    Device,
-    MemoryKind::Scratch,
-    Parameter, Result,
-    memory::array::{Array, chunk_ranges},
-    parameter::store::{Store, runs_of},
-};
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::memory::array::{Array, chunk_ranges};
+use crate::parameter::store::{Store, runs_of};
+use crate::{Device, Parameter, Result};
 
 /// All four float buffers stay in the CPU's last-level cache, and each fills whole pinned blocks.
 const PIECE: usize = 1 << 19;

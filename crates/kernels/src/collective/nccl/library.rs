@@ -1,10 +1,8 @@
 //! NCCL's functions, loaded at run time so that a program also starts without NCCL.
 
-use std::{
-    env,
-    ffi::{CStr, OsString, c_char, c_int, c_void},
-    sync::LazyLock,
-};
+use std::env;
+use std::ffi::{CStr, OsString, c_char, c_int, c_void};
+use std::sync::LazyLock;
 
 use cudarc::driver::sys::CUstream;
 use libloading::Library;

@@ -3,16 +3,17 @@
 mod library;
 mod peers;
 
-use std::{ffi::c_int, ptr, sync::Arc};
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::Arc;
 
 use library::{FLOAT32, Handle, Id, Nccl, SUM};
 use parking_lot::Mutex;
 
-use crate::{
-    Backend, Collective, DType, Error, Location, Result, ViewMut,
-    cuda::{event::Event, stream::Stream},
-    memory::Allocation,
-};
+use crate::cuda::event::Event;
+use crate::cuda::stream::Stream;
+use crate::memory::Allocation;
+use crate::{Backend, Collective, DType, Error, Location, Result, ViewMut};
 
 /// One card's NCCL communicator.
 pub struct Communicator {

@@ -3,11 +3,14 @@
 //! Within a process NCCL may read and write a peer's buffer directly. The peer access that NCCL
 //! enables does not cover the driver's memory pools, from which all of tealight's buffers come.
 
-use std::{ffi::c_int, mem};
+use std::ffi::c_int;
+use std::mem;
 
-use cudarc::driver::{result::device, sys};
+use cudarc::driver::result::device;
+use cudarc::driver::sys;
 
-use crate::{Backend, Result, cuda::status::Status};
+use crate::cuda::status::Status;
+use crate::{Backend, Result};
 
 /// `CU_MEM_LOCATION_TYPE_DEVICE`
 const ON_CARD: c_int = 1;

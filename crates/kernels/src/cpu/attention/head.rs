@@ -1,19 +1,16 @@
 //! One head of one sequence: its tiles, and its columns of the packed matrices.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
 use super::probabilities::{LANES, Query, QueryDropout};
-use crate::{
-    AttentionInputs, DType, Matrix, View, ViewMut,
-    cpu::{
-        block,
-        convert::{copy, slice, slice_mut},
-        isa::vectorized,
-        parallel::{run, spans},
-        prefetch::Prefetcher,
-        product::Panels,
-    },
-};
+use crate::cpu::block;
+use crate::cpu::convert::{copy, slice, slice_mut};
+use crate::cpu::isa::vectorized;
+use crate::cpu::parallel::{run, spans};
+use crate::cpu::prefetch::Prefetcher;
+use crate::cpu::product::Panels;
+use crate::{AttentionInputs, DType, Matrix, View, ViewMut};
 
 /// The most queries in a tile: a multiple of the rows that a product takes at once.
 const TILE: usize = 96;

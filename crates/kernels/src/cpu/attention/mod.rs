@@ -6,19 +6,15 @@
 mod head;
 mod probabilities;
 
-use std::{
-    cmp::Reverse,
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
 use self::head::{Head, padded};
-use super::{
-    block, pool,
-    prefetch::Prefetcher,
-    product::{Extent, Panels, workspace},
-};
+use super::prefetch::Prefetcher;
+use super::product::{Extent, Panels, workspace};
+use super::{block, pool};
 use crate::{Attention, AttentionBackward, AttentionInputs, Matrix, Result, View};
 
 /// The fewest scores that are worth handing to another thread.

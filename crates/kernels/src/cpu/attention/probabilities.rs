@@ -1,14 +1,11 @@
 //! The softmax of one query's scores with its dropout, and their derivative.
 
-use std::{iter::zip, ops::Add};
+use std::iter::zip;
+use std::ops::Add;
 
-use crate::{
-    cpu::{
-        isa::vectorized,
-        math::{Math, flush},
-    },
-    random_bits,
-};
+use crate::cpu::isa::vectorized;
+use crate::cpu::math::{Math, flush};
+use crate::random_bits;
 
 /// Rows of scores are a multiple of this long.
 pub(super) const LANES: usize = 16;

@@ -1,22 +1,17 @@
 //! Chooses the microkernel for an instruction set and a type, and packs operands for it.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    pairs::{self, Paired},
-    partition::even_part,
-    tile::{self, Band, ROWS},
-    vector::{self, Vector},
-};
-use crate::{
-    DType, Matrix,
-    cpu::{
-        block::{self, part},
-        isa::Isa,
-        parallel::spans,
-        prefetch::Prefetcher,
-    },
-};
+use super::pairs::{self, Paired};
+use super::partition::even_part;
+use super::tile::{self, Band, ROWS};
+use super::vector::{self, Vector};
+use crate::cpu::block::{self, part};
+use crate::cpu::isa::Isa;
+use crate::cpu::parallel::spans;
+use crate::cpu::prefetch::Prefetcher;
+use crate::{DType, Matrix};
 
 /// The most steps in one slab of depth.
 pub(super) const MAX_STEPS: usize = 256;

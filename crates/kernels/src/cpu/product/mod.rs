@@ -21,12 +21,11 @@ pub(super) mod workspace;
 
 use parking_lot::Mutex;
 
-pub(super) use self::{
-    panels::{check_len, pack, packed_len},
-    small::{Extent, Panels},
-    strips::Strips,
-};
-use self::{partition::Partition, task::Operands};
+pub(super) use self::panels::{check_len, pack, packed_len};
+use self::partition::Partition;
+pub(super) use self::small::{Extent, Panels};
+pub(super) use self::strips::Strips;
+use self::task::Operands;
 use super::{elementwise, parallel};
 use crate::{Fill, Product, Result};
 

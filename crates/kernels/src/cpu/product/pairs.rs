@@ -7,16 +7,12 @@ use std::iter::zip;
 use half::bf16;
 
 use super::vector::Vector;
-use crate::{
-    Matrix,
-    cpu::{
-        block::{self, part},
-        cast_buffer::{BLOCK, CastBuffer},
-        convert::slice,
-        isa::vectorized,
-        parallel::{run, spans},
-    },
-};
+use crate::Matrix;
+use crate::cpu::block::{self, part};
+use crate::cpu::cast_buffer::{BLOCK, CastBuffer};
+use crate::cpu::convert::slice;
+use crate::cpu::isa::vectorized;
+use crate::cpu::parallel::{run, spans};
 
 /// Which neighbours in a matrix share a word.
 #[derive(Clone, Copy)]
@@ -130,7 +126,8 @@ pub(super) use x86::Avx512;
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::{arch::x86_64::*, mem::transmute};
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
 
     #[derive(Clone, Copy)]
     #[repr(transparent)]

@@ -5,16 +5,13 @@
 
 use std::ops::Range;
 
-use super::{microkernel::Microkernel, tile::MAX_PANEL_WIDTH};
-use crate::{
-    Location, Matrix, Pack, Result, View,
-    args::Check,
-    cpu::{
-        block::part,
-        convert::slice_mut,
-        parallel::{for_each, run, spans},
-    },
-};
+use super::microkernel::Microkernel;
+use super::tile::MAX_PANEL_WIDTH;
+use crate::args::Check;
+use crate::cpu::block::part;
+use crate::cpu::convert::slice_mut;
+use crate::cpu::parallel::{for_each, run, spans};
+use crate::{Location, Matrix, Pack, Result, View};
 
 /// The packed length of a matrix, which is enough for any type.
 pub fn packed_len(rows: usize, columns: usize) -> Option<usize> {

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use super::{
-    microkernel::{MAX_STEPS, Microkernel, THIN_ROWS},
-    tile::{MAX_PANEL_WIDTH, ROWS},
-};
-use crate::{DType, Product, cpu::parallel::TASKS_PER_THREAD};
+use super::microkernel::{MAX_STEPS, Microkernel, THIN_ROWS};
+use super::tile::{MAX_PANEL_WIDTH, ROWS};
+use crate::cpu::parallel::TASKS_PER_THREAD;
+use crate::{DType, Product};
 
 /// The most columns in a task.
 const MAX_COLUMNS: usize = 1024;

@@ -1,11 +1,10 @@
 //! Products that stay in one thread's cache, for kernels that do a great many of them.
 
-use super::{
-    denormals::FlushToZero,
-    microkernel::{Microkernel, bands},
-    tile::{Band, MAX_PANEL_WIDTH},
-};
-use crate::{DType, Matrix, cpu::prefetch::Prefetcher};
+use super::denormals::FlushToZero;
+use super::microkernel::{Microkernel, bands};
+use super::tile::{Band, MAX_PANEL_WIDTH};
+use crate::cpu::prefetch::Prefetcher;
+use crate::{DType, Matrix};
 
 /// A right operand, packed as float32.
 #[derive(Clone, Copy)]

@@ -1,20 +1,15 @@
 //! A product of small depth that is never stored: each piece is used while it is in the L1 cache.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    denormals::FlushToZero,
-    microkernel::{Microkernel, bands},
-    tile::{Band, ROWS},
-};
-use crate::{
-    DType, FactoredUpdate, Matrix,
-    cpu::{
-        block::{self, part},
-        parallel::spans,
-        prefetch::Prefetcher,
-    },
-};
+use super::denormals::FlushToZero;
+use super::microkernel::{Microkernel, bands};
+use super::tile::{Band, ROWS};
+use crate::cpu::block::{self, part};
+use crate::cpu::parallel::spans;
+use crate::cpu::prefetch::Prefetcher;
+use crate::{DType, FactoredUpdate, Matrix};
 
 /// The rows of the left operand that are copied at one time, and their stride in the copy.
 const STRIP: usize = 8 * ROWS;

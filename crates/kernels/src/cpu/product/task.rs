@@ -1,23 +1,18 @@
 //! Computes one rectangle of a product.
 
-use std::{iter::zip, ops::Range};
+use std::iter::zip;
+use std::ops::Range;
 
-use super::{
-    denormals::FlushToZero,
-    microkernel::{Microkernel, bands},
-    panels,
-    partition::{Partition, Task},
-    tile::{Band, ROWS},
-};
-use crate::{
-    DType, Matrix, Product, View, ViewMut,
-    cpu::{
-        block::part,
-        convert::{copy, slice},
-        parallel::{run, spans},
-        prefetch::Prefetcher,
-    },
-};
+use super::denormals::FlushToZero;
+use super::microkernel::{Microkernel, bands};
+use super::panels;
+use super::partition::{Partition, Task};
+use super::tile::{Band, ROWS};
+use crate::cpu::block::part;
+use crate::cpu::convert::{copy, slice};
+use crate::cpu::parallel::{run, spans};
+use crate::cpu::prefetch::Prefetcher;
+use crate::{DType, Matrix, Product, View, ViewMut};
 
 /// The rows of the left operand that are fetched, and converted if need be, at one time.
 const STRIP: usize = 8 * ROWS;

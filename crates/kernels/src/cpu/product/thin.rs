@@ -1,13 +1,13 @@
 //! A band with too few rows to make packing worthwhile. It reads the right operand in place, row
 //! after row, and keeps its sums in the L1 cache. The sums have the same bits as a tile's.
 
-use std::{mem::MaybeUninit, ops::Range};
+use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use super::{
-    tile::{Band, ROWS, UNROLL},
-    vector::Vector,
-};
-use crate::cpu::{parallel::spans, prefetch::prefetch};
+use super::tile::{Band, ROWS, UNROLL};
+use super::vector::Vector;
+use crate::cpu::parallel::spans;
+use crate::cpu::prefetch::prefetch;
 
 /// The most columns that are summed at one time, a multiple of every vector's length.
 const RUN: usize = 512;

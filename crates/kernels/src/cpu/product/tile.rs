@@ -5,7 +5,8 @@
 
 use std::mem::MaybeUninit;
 
-use super::{thin, vector::Vector};
+use super::thin;
+use super::vector::Vector;
 use crate::cpu::prefetch::{CACHE_LINE, Prefetcher, prefetch};
 
 /// The most rows in a tile. Rows a power of two apart fall in one set of the eight-way L1 cache.

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::{Buffer, DType, Result, cpu::convert::slice_mut};
+use crate::cpu::convert::slice_mut;
+use crate::{Buffer, DType, Result};
 
 /// Idle buffers, each with the thread that used it last and may still have it in its cache.
 static IDLE: Mutex<Vec<(usize, Buffer)>> = Mutex::new(Vec::new());

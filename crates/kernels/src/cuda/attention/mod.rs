@@ -3,13 +3,11 @@
 mod group;
 
 use self::group::{Group, groups};
-use super::{
-    Gpu,
-    launch::{Floats, Grid, Pointer, parameters},
-    module::EntryPoint,
-    product::product,
-    row_threads::{Mask, RowThreads},
-};
+use super::Gpu;
+use super::launch::{Floats, Grid, Pointer, parameters};
+use super::module::EntryPoint;
+use super::product::product;
+use super::row_threads::{Mask, RowThreads};
 use crate::{
     Attention, AttentionBackward, AttentionInputs, DType, Matrix, Product, Result, View, ViewMut,
 };

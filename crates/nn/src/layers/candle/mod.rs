@@ -6,10 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use candle_core::{DType, ModuleT, Tensor as CandleTensor};
 use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
-use tealight_core::{
-    Parameter, Pass, Precision, Result, Tensor,
-    internal::{CandleCache, CandleCall, LayerIdentity},
-};
+use tealight_core::internal::{CandleCache, CandleCall, LayerIdentity};
+use tealight_core::{Parameter, Pass, Precision, Result, Tensor};
 
 use crate::{Layer, Module, Parts};
 

@@ -1,4 +1,5 @@
-use tealight_core::{Result, Tensor, internal::Cell};
+use tealight_core::internal::Cell;
+use tealight_core::{Result, Tensor};
 
 use super::Recurrent;
 

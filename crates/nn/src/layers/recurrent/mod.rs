@@ -7,10 +7,8 @@ mod lstm;
 pub use bidirectional::Bidirectional;
 pub use gru::Gru;
 pub use lstm::{Lstm, LstmState};
-use tealight_core::{
-    Error, Initializer, Parameter, Result, Rows, Tensor,
-    internal::{Cell, LayerIdentity, Recurrence},
-};
+use tealight_core::internal::{Cell, LayerIdentity, Recurrence};
+use tealight_core::{Error, Initializer, Parameter, Result, Rows, Tensor};
 
 use crate::Parts;
 

@@ -1,15 +1,16 @@
 //! Writes adapters so that `PeftModel.from_pretrained` takes them.
 
-use std::{collections::BTreeSet, fs, io::Write, path::Path};
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+use std::path::Path;
 
 use serde_json::json;
 use tealight_core::{ErrorKind, Result};
 
 use super::{CONFIG_FILE, PREFIX, WEIGHTS_FILE};
-use crate::{
-    Adapters, FileError, TensorFile, replace_file,
-    weights::{self, OWN_NAMES_KEY, Rename},
-};
+use crate::weights::{self, OWN_NAMES_KEY, Rename};
+use crate::{Adapters, FileError, TensorFile, replace_file};
 
 /// The metadata key of adapters that were written as a part of a merged model's folder.
 const WITH_MODEL_KEY: &str = "tealight_with_model";

@@ -3,14 +3,12 @@
 
 mod pickle;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek},
-    ops::Range,
-    path::Path,
-    rc::Rc,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
 
 use pickle::{Pickle, Value, View, invalid, malformed, number};
 use safetensors::Dtype;
@@ -18,10 +16,8 @@ use tealight_core::Result;
 use tealight_sys::open_plain_file;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::{
-    FileError, LFS_POINTER_START, TensorFile,
-    source::{Layout, OpenFile, Stored},
-};
+use super::source::{Layout, OpenFile, Stored};
+use super::{FileError, LFS_POINTER_START, TensorFile};
 
 const ZIP_START: &[u8] = b"PK\x03\x04";
 const PICKLE_START: &[u8] = b"\x80";

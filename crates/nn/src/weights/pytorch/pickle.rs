@@ -3,12 +3,10 @@
 //! candle's reader trusts a file's lengths and copies shared objects, so a damaged file can take
 //! any amount of memory there.
 
-use std::{
-    collections::HashMap,
-    io::{self, BufRead, Read},
-    mem,
-    rc::Rc,
-};
+use std::collections::HashMap;
+use std::io::{self, BufRead, Read};
+use std::mem;
+use std::rc::Rc;
 
 /// BERT large takes 60 KiB.
 const LIMIT_BYTES: u64 = 2 << 20;

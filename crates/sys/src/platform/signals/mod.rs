@@ -7,12 +7,11 @@
 #[cfg_attr(not(unix), path = "portable.rs")]
 mod action;
 
-use std::{
-    ffi::c_int,
-    iter::successors,
-    mem, ptr,
-    sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize, Ordering::SeqCst},
-};
+use std::ffi::c_int;
+use std::iter::successors;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize};
+use std::{mem, ptr};
 
 use action::Action;
 use parking_lot::Mutex;

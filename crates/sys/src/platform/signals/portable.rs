@@ -1,6 +1,7 @@
 //! Signal actions through standard C's `signal`, which is all that Windows has.
 
-use std::{ffi::c_int, mem};
+use std::ffi::c_int;
+use std::mem;
 
 /// A static, because two casts of one function may give different addresses.
 static OURS: extern "C" fn(c_int) = handle;

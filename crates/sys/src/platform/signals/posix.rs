@@ -1,9 +1,7 @@
 //! Signal actions through `sigaction`.
 
-use std::{
-    ffi::{c_int, c_void},
-    mem, ptr,
-};
+use std::ffi::{c_int, c_void};
+use std::{mem, ptr};
 
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 

@@ -1,15 +1,11 @@
 //! Noticing that another worker has died. MPI itself would wait for it for ever.
 
-use std::{
-    env, thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use mpi::{
-    request::{Request, StaticScope},
-    topology::SimpleCommunicator,
-    traits::*,
-};
+use mpi::request::{Request, StaticScope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::*;
 use tealight_sys::{NoticeLevel, notice_at, warn};
 
 const BEAT: Duration = Duration::from_secs(1);

@@ -4,20 +4,16 @@
 mod heartbeat;
 mod requests;
 
-use std::{
-    sync::{Mutex, PoisonError, mpsc},
-    thread::{self, JoinHandle},
-};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
 
 use requests::{MpiThread, ThreadRequest};
-use tealight_core::{
-    Error, ErrorKind, Result,
-    internal::{Bucket, Collective, Pending, Transport},
-    set_threads, threads,
-};
+use tealight_core::internal::{Bucket, Collective, Pending, Transport};
+use tealight_core::{Error, ErrorKind, Result, set_threads, threads};
 use tealight_sys::{NoticeLevel, notice_at, platform};
 
-use super::{Processes, agree, launch::ALONE};
+use super::launch::ALONE;
+use super::{Processes, agree};
 use crate::TrainError;
 
 /// A message's last byte.

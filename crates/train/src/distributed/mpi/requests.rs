@@ -1,20 +1,16 @@
 //! The thread that talks to MPI.
 
-use std::{
-    sync::mpsc::{Receiver, RecvTimeoutError, Sender},
-    thread,
-    time::{Duration, Instant},
-};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use mpi::{
-    Count, Threading,
-    collective::SystemOperation,
-    datatype::PartitionMut,
-    environment::{self, Universe},
-    request::{self, Request, Scope},
-    topology::SimpleCommunicator,
-    traits::*,
-};
+use mpi::collective::SystemOperation;
+use mpi::datatype::PartitionMut;
+use mpi::environment::{self, Universe};
+use mpi::request::{self, Request, Scope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::*;
+use mpi::{Count, Threading};
 use tealight_core::internal::{Bucket, Collective};
 
 use super::heartbeat::Heartbeat;

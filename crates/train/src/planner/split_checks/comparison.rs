@@ -3,10 +3,8 @@
 use super::Finding;
 use std::collections::BTreeMap;
 
-use tealight_core::{
-    Error, Parameter, Pass, Result, Tensor,
-    internal::{Mixing, Tracer, measure, results_differ, unrecorded_pass},
-};
+use tealight_core::internal::{Mixing, Tracer, measure, results_differ, unrecorded_pass};
+use tealight_core::{Error, Parameter, Pass, Result, Tensor};
 use tealight_data::Batch;
 
 use crate::step::{Passes, Purpose};

@@ -8,14 +8,13 @@ mod comparison;
 mod room;
 mod tracing;
 
-use tealight_core::{
-    Parameter, Result,
-    internal::{DryRun, Mixing, ParameterExt},
-};
+use tealight_core::internal::{DryRun, Mixing, ParameterExt};
+use tealight_core::{Parameter, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 
-use super::{Planner, probes::first_full_batch};
+use super::Planner;
+use super::probes::first_full_batch;
 use crate::step::{BatchSize, Purpose, refuse_micro_batches, refuse_workers};
 
 /// Two parts of two examples each show all that ops can.

@@ -1,14 +1,13 @@
 //! Comparing as many examples together as the plan has room for.
 
 use super::Finding;
-use tealight_core::{
-    Device, Error, Parameter, Result,
-    internal::{DryRun, Mixing, ParameterExt},
-};
+use tealight_core::internal::{DryRun, Mixing, ParameterExt};
+use tealight_core::{Device, Error, Parameter, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
 
-use crate::{planner::Planner, step::Purpose};
+use crate::planner::Planner;
+use crate::step::Purpose;
 
 /// What a comparison may take beyond the plan. With it, a small model's batch is compared whole.
 const BEYOND_PLAN_BYTES: usize = 1 << 20;

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tealight_core::{
-    Result,
-    internal::{Mixing, Total, Tracer},
-};
+use tealight_core::Result;
+use tealight_core::internal::{Mixing, Total, Tracer};
 use tealight_data::{Batch, Field};
 
 use crate::step::{Passes, Purpose, examples_of};

@@ -5,7 +5,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{axis::Axis, html::Text};
+use super::axis::Axis;
+use super::html::Text;
 
 /// The side of the square in which shapes are drawn.
 const SIDE: f64 = 1000.0;

@@ -2,13 +2,12 @@
 
 use std::fmt::{self, Formatter};
 
-use super::{
-    Page,
-    axis::{Axis, is_drawable},
-    chart::{Chart, Point},
-    html::{EMPTY_CELL, Table, count, counted, number, section},
-};
-use crate::{Epoch, History, Metrics, metrics::LOSS};
+use super::Page;
+use super::axis::{Axis, is_drawable};
+use super::chart::{Chart, Point};
+use super::html::{EMPTY_CELL, Table, count, counted, number, section};
+use crate::metrics::LOSS;
+use crate::{Epoch, History, Metrics};
 
 const MAX_POINTS: usize = 240;
 const MAX_DOTS: usize = 40;

@@ -5,13 +5,12 @@ use std::fmt::{self, Formatter};
 use tealight_core::Device;
 use tealight_sys::Bytes;
 
-use super::{
-    Page,
-    axis::Axis,
-    chart::Chart,
-    html::{Table, count, section, size},
-};
-use crate::report::{MemoryBands, memory_bands::KINDS};
+use super::Page;
+use super::axis::Axis;
+use super::chart::Chart;
+use super::html::{Table, count, section, size};
+use crate::report::MemoryBands;
+use crate::report::memory_bands::KINDS;
 
 impl Page<'_> {
     pub(super) fn peaks(&self) -> impl Iterator<Item = (Device, MemoryBands)> {

@@ -7,13 +7,11 @@ mod html;
 mod memory;
 mod tables;
 
-use std::{
-    env,
-    fmt::{self, Display, Formatter},
-    fs::File,
-    io::{self, Read, Seek, SeekFrom},
-    path::{self, Path},
-};
+use std::env;
+use std::fmt::{self, Display, Formatter};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{self, Path};
 
 use html::{Text, count, counted, number};
 use tealight_sys::Bytes;

@@ -1,16 +1,12 @@
 //! The slowest ops, the layers, the plan and the settings.
 
-use std::{
-    collections::BTreeMap,
-    fmt::{self, Formatter},
-};
+use std::collections::BTreeMap;
+use std::fmt::{self, Formatter};
 
 use tealight_core::{Device, LayerName, MemoryKind, Phase};
 
-use super::{
-    Page,
-    html::{EMPTY_CELL, Table, Text, count, counted, section, size},
-};
+use super::Page;
+use super::html::{EMPTY_CELL, Table, Text, count, counted, section, size};
 use crate::report::profile::layer_name;
 
 const SHOWN_OPS: usize = 12;

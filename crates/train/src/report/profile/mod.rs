@@ -13,7 +13,8 @@ pub use results::{MemorySample, OpCost, Profile};
 pub(super) use table::layer_name;
 pub(super) use timeline::Timeline;
 
-use tealight_core::{ErrorKind, Result, internal::Observation};
+use tealight_core::internal::Observation;
+use tealight_core::{ErrorKind, Result};
 
 /// Records the time and memory of every op on every thread, until it is finished or dropped.
 ///

@@ -1,19 +1,13 @@
 //! What a running profiler holds. Nothing here grows with the length of the run.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
-use super::{
-    MemorySample, OpCost, Profile,
-    timeline::Timeline,
-    trace::{Label, Trace},
-};
-use tealight_core::{
-    Device, Holder, LayerName, MemoryKind, MemoryUsage,
-    internal::{Observer, OpRecord},
-};
+use super::timeline::Timeline;
+use super::trace::{Label, Trace};
+use super::{MemorySample, OpCost, Profile};
+use tealight_core::internal::{Observer, OpRecord};
+use tealight_core::{Device, Holder, LayerName, MemoryKind, MemoryUsage};
 
 struct DeviceMemory {
     now: MemorySample,

@@ -1,6 +1,8 @@
 //! A profiler's results.
 
-use std::{collections::BTreeMap, fmt, io, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
+use std::{fmt, io};
 
 use super::trace::Trace;
 use tealight_core::{Device, Holder, LayerName, MemoryKind, Phase};

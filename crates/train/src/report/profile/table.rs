@@ -1,6 +1,9 @@
 //! A profile as text.
 
-use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
 
 use super::{OpCost, Profile};
 use tealight_core::{Device, LayerName, MemoryKind, Phase};

@@ -1,15 +1,14 @@
 //! The first events of a run in full, and their form as Chrome trace JSON.
 
-use std::{
-    collections::HashMap,
-    io::{self, BufWriter, Write},
-    thread::{self, ThreadId},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Write};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-use super::{MemorySample, table::layer_name};
+use super::MemorySample;
+use super::table::layer_name;
 use tealight_core::{Device, LayerName, MemoryKind, Phase};
 
 const FORMAT: u32 = 1;

@@ -3,11 +3,9 @@
 //! A killed run has logged steps past its last checkpoint. TensorBoard's readers differ in how they
 //! drop those, so a resumed run copies the valid records to a new file.
 
-use std::{
-    fs::{self, File},
-    io::{self, BufReader, BufWriter, Write},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use tealight_core::Result;
 use tealight_nn::{FileError, replace_file};

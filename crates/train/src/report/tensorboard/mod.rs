@@ -3,15 +3,14 @@
 mod file;
 mod records;
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use file::EventFile;
 pub(crate) use file::is_event_file;
-use tealight_core::{Device, MemoryKind, Result, internal::Footprint};
+use tealight_core::internal::Footprint;
+use tealight_core::{Device, MemoryKind, Result};
 
 use crate::{History, Metrics};
 

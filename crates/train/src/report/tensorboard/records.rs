@@ -2,10 +2,8 @@
 //!
 //! A run needs nine fields of `event.proto` and `summary.proto`, so they are encoded here.
 
-use std::{
-    io::Read,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::io::Read;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use crc::{CRC_32_ISCSI, Crc};
 

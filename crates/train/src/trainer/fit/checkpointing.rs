@@ -1,20 +1,16 @@
 //! Writing a run's checkpoints, and resuming from one.
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_data::Dataset;
 use tealight_nn::{Module, Summary, TensorFile};
 
 use super::{Fit, Trainer, data_fact};
-use crate::{
-    Checkpoints, TrainError,
-    checkpoint::{Folder, NamedValues, Snapshot},
-    planner::SavedPlan,
-};
+use crate::checkpoint::{Folder, NamedValues, Snapshot};
+use crate::planner::SavedPlan;
+use crate::{Checkpoints, TrainError};
 
 impl<M: Module> Trainer<'_, M> {
     /// The settings that must not change when a run resumes. Devices, workers, precision,

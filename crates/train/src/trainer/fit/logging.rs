@@ -4,16 +4,17 @@
 
 use std::time::Instant;
 
-use tealight_core::{Error, ErrorKind, Result, internal::take_recent_footprint};
+use tealight_core::internal::take_recent_footprint;
+use tealight_core::{Error, ErrorKind, Result};
 use tealight_data::Batch;
 use tealight_nn::{Module, Summary};
 
 use super::{Fit, Outcome, Trainer};
-use crate::{
-    History, TrainError,
-    checkpoint::Folder,
-    report::{Report, RunState, Status, profile::profile_briefly, tensorboard::EventLog},
-};
+use crate::checkpoint::Folder;
+use crate::report::profile::profile_briefly;
+use crate::report::tensorboard::EventLog;
+use crate::report::{Report, RunState, Status};
+use crate::{History, TrainError};
 
 impl<M: Module> Fit<'_, '_, M> {
     pub(super) fn check_report(&self) -> Result<()> {

@@ -7,27 +7,27 @@ mod saved_model;
 mod stopping;
 mod validation;
 
-use std::{path::PathBuf, time::Instant};
+use std::path::PathBuf;
+use std::time::Instant;
 
 use stopping::StopRequests;
-use tealight_core::{Device, Parameter, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Device, Parameter, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
 use tealight_sys::SignalListener;
 
 use super::{Trainer, Validation, data_fact};
-use crate::{
-    Checkpoints, Epoch, ExtraFiles, History, Metrics, TrainError,
-    callbacks::BestEpoch,
-    checkpoint::{Folder, NamedValues},
-    distributed::BatchInfo,
-    history::Timing,
-    metrics::StoredFloat,
-    planner::RetryState,
-    report::progress::{Progress, RunLength},
-    report::tensorboard::EventLog,
-    step::{Outcome, Purpose},
-};
+use crate::callbacks::BestEpoch;
+use crate::checkpoint::{Folder, NamedValues};
+use crate::distributed::BatchInfo;
+use crate::history::Timing;
+use crate::metrics::StoredFloat;
+use crate::planner::RetryState;
+use crate::report::progress::{Progress, RunLength};
+use crate::report::tensorboard::EventLog;
+use crate::step::{Outcome, Purpose};
+use crate::{Checkpoints, Epoch, ExtraFiles, History, Metrics, TrainError};
 
 /// How often a run that was short of memory checks whether more has become free.
 const STEPS_BETWEEN_MEMORY_CHECKS: u64 = 10;

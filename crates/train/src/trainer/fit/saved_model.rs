@@ -1,11 +1,13 @@
 //! Saving the final model, and checking before training that it can be saved.
 
-use tealight_core::{ErrorKind, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{ErrorKind, Result};
 use tealight_data::Dataset;
 use tealight_nn::Module;
 
 use super::{Fit, Length};
-use crate::{ExtraFiles, History, Trainer, checkpoint::ModelFiles};
+use crate::checkpoint::ModelFiles;
+use crate::{ExtraFiles, History, Trainer};
 
 impl<M: Module> Trainer<'_, M> {
     /// [`fit_steps`](Self::fit_steps), or else [`fit`](Self::fit), with more files in the saved model.

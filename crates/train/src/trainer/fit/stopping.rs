@@ -1,9 +1,7 @@
 //! Ending a run early, because of a signal or the trainer's stop flag.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 use tealight_core::Result;

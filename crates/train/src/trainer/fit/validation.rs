@@ -2,15 +2,14 @@
 
 use std::sync::PoisonError;
 
-use tealight_core::{Parameter, Result, internal::ParameterExt};
+use tealight_core::internal::ParameterExt;
+use tealight_core::{Parameter, Result};
 use tealight_nn::Module;
 
 use super::Fit;
-use crate::{
-    Metrics,
-    step::Passes,
-    trainer::{Validation, Validator},
-};
+use crate::Metrics;
+use crate::step::Passes;
+use crate::trainer::{Validation, Validator};
 
 impl<M: Module> Fit<'_, '_, M> {
     pub(super) fn validate(&mut self) -> Result<Option<Metrics>> {
