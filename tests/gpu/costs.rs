@@ -1,7 +1,5 @@
 //! The driver calls, waits and transfers of one step after warm-up.
 
-use std::sync::{Arc, Mutex};
-
 use tealight::models::{
     Bert, BertConfig, BertForQuestionAnswering, Seq2Seq, Transformer, TransformerConfig,
 };
@@ -15,12 +13,11 @@ const TIME_STEPS: usize = Words::SYNTHETIC.line_lengths[1];
 const CALLS: [&str; 3] = ["launches", "blas_calls", "graph_launches"];
 
 /// The counters after each step.
-#[derive(Clone, Default)]
-struct Meter(Arc<Mutex<Vec<Counters>>>);
+struct Meter(Vec<Counters>);
 
 impl Callback for Meter {
     fn after_step(&mut self, _: &mut Run<'_>) -> Result<()> {
-        self.0.lock().unwrap().push(Counters::now());
+        self.0.push(Counters::now());
         Ok(())
     }
 }
@@ -32,9 +29,9 @@ impl Meter {
     }
 
     fn watch<M: Module>(trainer: Trainer<'_, M>, data: &Dataset) -> Result<Self> {
-        let meter = Self::default();
+        let mut meter = Self(Vec::new());
         let trainer = trainer.device(card()?).steps_per_epoch(1000).progress(false);
-        let history = trainer.callback(meter.clone()).fit_steps(data, WARM_UP + 2)?;
+        let history = trainer.callback(&mut meter).fit_steps(data, WARM_UP + 2)?;
         assert_eq!(history.skipped_updates(), 0);
         Ok(meter)
     }
@@ -42,7 +39,7 @@ impl Meter {
     /// The most that one step after warm-up added to the sum of these counters.
     fn per_step(&self, names: &[&str]) -> usize {
         let total = |counters: &Counters| names.iter().map(|name| counters.get(0, name)).sum();
-        let totals: Vec<usize> = self.0.lock().unwrap()[WARM_UP - 1..].iter().map(total).collect();
+        let totals: Vec<usize> = self.0[WARM_UP - 1..].iter().map(total).collect();
         totals.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
     }
 
@@ -196,13 +193,13 @@ fn micro_batches_clipping_and_a_limit_add_no_wait_and_no_slow_allocation() -> Re
 fn events_and_a_report_add_waits_to_the_few_profiled_steps_only() -> Result<()> {
     emulated(&[], || {
         let (model, folder) = (Words::SMALL.model(card()?), tempfile::tempdir()?);
-        let (meter, page) = (Meter::default(), folder.path().join("report.html"));
+        let (mut meter, page) = (Meter(Vec::new()), folder.path().join("report.html"));
         let trainer = Words::SMALL.trainer(&model, card()?).tensorboard(folder.path());
         let trainer = trainer.html_report(&page).steps_per_epoch(1000);
-        trainer.callback(meter.clone()).fit_steps(&Words::SMALL.data(), WARM_UP + 4)?;
+        trainer.callback(&mut meter).fit_steps(&Words::SMALL.data(), WARM_UP + 4)?;
 
         assert!(meter.per_step(&["waits"]) > 1);
-        meter.0.lock().unwrap().remove(0);
+        meter.0.remove(0);
         assert_eq!(meter.per_step(&["waits"]), 1);
         assert_eq!(meter.per_step(&["driver_allocations", "pageable_copies"]), 0);
         Ok(())

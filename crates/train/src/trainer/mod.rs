@@ -5,8 +5,8 @@ mod options;
 mod workers;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
 use fit::Length;
 use tealight_core::internal::Replica;
@@ -69,7 +69,7 @@ pub struct Trainer<'a, M> {
     folder: Option<Folder>,
 }
 
-type Validator<'a, M> = Arc<Mutex<dyn FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a>>;
+type Validator<'a, M> = Arc<dyn Fn(&M, &Pass) -> Result<Metrics> + Send + Sync + 'a>;
 
 enum Validation<'a, M> {
     Data(Dataset),

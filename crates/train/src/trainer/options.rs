@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tealight_core::{Device, Pass, Precision, Result};
 use tealight_data::Dataset;
 
-use super::{Trainer, Validation};
+use super::{Trainer, Validation, Validator};
 use crate::callbacks::BestEpoch;
 use crate::report::Report;
 use crate::report::tensorboard::EventLog;
@@ -163,7 +163,7 @@ impl<'a, M> Trainer<'a, M> {
     /// given the model and an inference pass to call it in. It takes the place of
     /// [`validation`](Self::validation).
     pub fn validator(self, validate: impl FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a) -> Self {
-        Self { validation: Some(Validation::Own(Arc::new(Mutex::new(validate)))), ..self }
+        Self { validation: Some(Validation::Own(shared(validate))), ..self }
     }
 
     /// Adds to each validation's metrics those of your own code, such as BLEU beside the loss. It
@@ -172,7 +172,7 @@ impl<'a, M> Trainer<'a, M> {
         self,
         measure: impl FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a,
     ) -> Self {
-        Self { further_metrics: Some(Arc::new(Mutex::new(measure))), ..self }
+        Self { further_metrics: Some(shared(measure)), ..self }
     }
 
     /// Ends the run with the weights of its best validated epoch, which are then the ones that are
@@ -239,4 +239,14 @@ impl<'a, M> Trainer<'a, M> {
     pub fn progress(self, shows_progress: bool) -> Self {
         Self { shows_progress, ..self }
     }
+}
+
+/// The lock is inside the closure, because a `Mutex<dyn FnMut + 'a>` would make `Trainer` invariant in `'a`.
+fn shared<'a, M>(
+    validate: impl FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a,
+) -> Validator<'a, M> {
+    let validate = Mutex::new(validate);
+    Arc::new(move |model, pass| {
+        validate.lock().unwrap_or_else(PoisonError::into_inner)(model, pass)
+    })
 }

@@ -1,7 +1,5 @@
 //! Validation during a run: on data or by the user's code, and once for each set of weights.
 
-use std::sync::PoisonError;
-
 use tealight_core::internal::ParameterExt;
 use tealight_core::{Parameter, Result};
 use tealight_nn::Module;
@@ -53,7 +51,6 @@ impl<M: Module> Fit<'_, '_, M> {
     }
 
     fn run_validator(&mut self, validate: Validator<'_, M>) -> Result<Metrics> {
-        let mut validate = validate.lock().unwrap_or_else(PoisonError::into_inner);
         let validate = |passes: &Passes<'_, M>| validate(passes.model(), &passes.inference());
         // Only the first worker validates, so that each example counts once.
         self.with_signals_released(|fit| {
