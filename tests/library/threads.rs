@@ -254,6 +254,38 @@ fn a_layer_that_ran_without_the_context_on_a_plain_input_is_refused_by_its_resul
 }
 
 #[test]
+fn a_layer_on_a_thread_that_takes_and_returns_plain_numbers_is_refused_in_training() {
+    #[derive(Module)]
+    struct NumbersOnly(Dense);
+    impl Layer for NumbersOnly {
+        fn forward(&self, input: &Tensor) -> Result<Tensor> {
+            let values = input.to_vec()?;
+            let work = || self.0.forward(&Tensor::new(values, input.shape())?)?.to_vec();
+            let values = thread::scope(|scope| scope.spawn(work).join().unwrap())?;
+            input.add(&Tensor::new(values, input.shape())?)
+        }
+    }
+    let model = model(NumbersOnly(Dense::new(WIDTH, WIDTH)));
+
+    assert_refused(trainer(&model).fit(&lines(&[3, 5]), 1), &["Context::current()"]);
+}
+
+#[test]
+fn a_second_trainer_is_refused_while_another_thread_trains_the_model() -> Result<()> {
+    let (model, data) = (model(Dense::new(WIDTH, WIDTH)), lines(&[3, 5]));
+    let second = || trainer(&model).fit(&data, 1);
+    trainer(&model)
+        .validator(|_, _| {
+            let meanwhile = thread::scope(|scope| scope.spawn(second).join().unwrap());
+            assert_refused(meanwhile, &["another thread is training"]);
+            Ok(Metrics::default())
+        })
+        .fit(&data, 1)?;
+
+    thread::scope(|scope| scope.spawn(second).join().unwrap()).map(drop)
+}
+
+#[test]
 fn what_would_depend_on_the_order_of_the_threads_is_refused() {
     let input = sequences(&[2, 3], WIDTH, 0);
     let (dropout, statistic) = (Dropout::new(0.5), Parameter::new([1], Initializer::ZEROS));

@@ -19,7 +19,7 @@ pub use crate::parameter::store::{
     Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes,
 };
 pub use crate::parameter::update::{Measured, ParameterUpdate, commit, measure};
-pub use crate::parameter::{OptimizerClaim, ParameterExt, backward_with_scaler};
+pub use crate::parameter::{OptimizerClaim, ParameterExt, TrainingLock, backward_with_scaler};
 pub use crate::sync::{
     Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,
 };

@@ -315,6 +315,7 @@ impl Tensor {
             Contents::Stored(_, edge) => Ok(edge.clone()),
             Contents::Parameter(parameter) if parameter.is_frozen() => Ok(None),
             Contents::Parameter(parameter) => {
+                parameter.expect_not_trained_elsewhere()?;
                 parameter.state().usage.note_op();
                 Ok(Some(Edge::Parameter(parameter.clone())))
             }

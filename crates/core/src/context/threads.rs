@@ -104,6 +104,11 @@ pub(crate) fn is_forked() -> bool {
     Branch::current().is_some()
 }
 
+/// Whether this thread neither runs a pass nor is one of a trainer's further workers.
+pub(crate) fn is_outside_any_pass() -> bool {
+    with(|state| state.pass.is_none() && state.replica == 0)
+}
+
 /// The use count and the last branch of each resource whose order of use matters, such as a layer's
 /// random stream.
 pub(super) type Uses = HashMap<Key, (u64, Option<Branch>)>;

@@ -10,11 +10,11 @@ mod identity;
 mod initializer;
 mod load;
 mod row_groups;
-
 mod state;
 mod statistics;
 mod storage;
 pub(crate) mod store;
+mod training_lock;
 pub(crate) mod update;
 mod usage;
 
@@ -31,6 +31,7 @@ pub(crate) use row_groups::RowGroups;
 use state::{State, States};
 pub use statistics::OptimizerClaim;
 pub(crate) use statistics::{move_statistics_after_backward, move_statistics_before};
+pub use training_lock::TrainingLock;
 
 use crate::autograd::mixing::note_cleared_gradient;
 use crate::memory::array::{Array, element_count};
@@ -57,6 +58,8 @@ struct Shared {
     states: States,
     /// The [claims](OptimizerClaim) of the optimizers that hold this parameter.
     optimizers: Mutex<Vec<Weak<()>>>,
+    /// The thread that holds a [`TrainingLock`] on this parameter.
+    trainer: Mutex<Option<std::thread::ThreadId>>,
 }
 
 /// What is fixed when a parameter is made, and is the same in every replica.
@@ -77,7 +80,8 @@ impl Parameter {
     }
 
     fn define(definition: Definition) -> Self {
-        Self(Arc::new(Shared { definition, states: States::new(), optimizers: Mutex::default() }))
+        let (optimizers, trainer) = Default::default();
+        Self(Arc::new(Shared { definition, states: States::new(), optimizers, trainer }))
     }
 
     /// The weights, for use in ops. The tensor refers to the parameter and shows its later updates;

@@ -64,6 +64,10 @@ pub trait Platform: Sync {
     /// Asks the allocator to return freed memory to the system.
     fn release_freed_memory(&self) {}
 
+    /// Makes new threads share the allocator's heaps. A heap of their own would keep freed memory
+    /// that no other thread can reuse, and that no plan counts.
+    fn share_heaps(&self) {}
+
     /// The resident memory that the process has now.
     fn resident_bytes(&self) -> Option<usize> {
         None

@@ -84,6 +84,12 @@ impl Platform for Unix {
         unsafe { libc::malloc_trim(0) };
     }
 
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    fn share_heaps(&self) {
+        // SAFETY: the call sets one of the allocator's options, under its lock.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+
     #[cfg(target_os = "linux")]
     fn resident_bytes(&self) -> Option<usize> {
         Some(status("VmRSS:")?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)

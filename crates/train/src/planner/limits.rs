@@ -3,7 +3,7 @@
 use tealight_core::internal::{ParameterExt, Replica, RunLimit, spill_folder, spill_room_bytes};
 use tealight_core::{Device, MemoryLimit, Parameter, Result};
 use tealight_nn::{Module, Summary};
-use tealight_sys::Bytes;
+use tealight_sys::{Bytes, platform};
 
 use super::Planner;
 use super::budget::Budget;
@@ -42,6 +42,9 @@ impl<M: Module> Planner<'_, '_, M> {
         // The user's own limits on the ledgers count, and those of an earlier plan do not.
         self.state.limits.clear();
         self.optimizer.clear_gradients();
+        if self.state.budgets.memory.is_some() {
+            platform().share_heaps();
+        }
         let (devices, common_bytes) = (self.placed_devices(), self.common_bytes());
         let persistent = self.persistent_tensors(0);
         let own_bytes = |device| {

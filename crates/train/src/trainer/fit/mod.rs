@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use stopping::StopRequests;
-use tealight_core::internal::ParameterExt;
+use tealight_core::internal::{ParameterExt, TrainingLock};
 use tealight_core::{Device, Parameter, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
@@ -70,6 +70,7 @@ impl<M: Module> Trainer<'_, M> {
         length: Length,
         mut extra_files: Option<ExtraFiles<'_>>,
     ) -> Result<History> {
+        let _lock = TrainingLock::new(&self.optimizer.parameters)?;
         let summary = self.prepare()?;
         self.parallel.expect_optimizer_state(&self.optimizer)?;
         let recipe = self.recipe(data, &summary);
