@@ -91,10 +91,10 @@ fn a_second_pass_or_another_use_of_the_weights_adds_to_the_factors() -> Result<(
 
 #[test]
 fn offloaded_state_8_bit_state_and_streaming_give_the_same_step() -> Result<()> {
-    type Rung = fn(Block<SoftmaxHead>) -> Block<SoftmaxHead>;
+    type Offload = fn(Block<SoftmaxHead>) -> Block<SoftmaxHead>;
     let (input, labels) = (random(&[3, WIDTH], 1), Tensor::ids([0, 7, 8008], [3])?);
-    let step = |device, rung: Rung, has_8_bits| {
-        let head = rung(Block::new(SoftmaxHead::new(WIDTH, CLASSES)));
+    let step = |device, offload: Offload, has_8_bits| {
+        let head = offload(Block::new(SoftmaxHead::new(WIDTH, CLASSES)));
         head.prepare(device, 0);
         let descent = Optimizer::new(Sgd::new(1.0).momentum(0.9), head.parameters());
         head.forward(&input)?.cross_entropy(&labels)?.backward()?;
@@ -102,14 +102,14 @@ fn offloaded_state_8_bit_state_and_streaming_give_the_same_step() -> Result<()> 
         head.parameters()[0].tensor().to_vec()
     };
     let expected = step(Device::cpu(), |head| head, false)?;
-    let ways: [(Rung, bool); 3] = [
+    let ways: [(Offload, bool); 3] = [
         (|head| head, true),
         (|head| head.optimizer_offloaded(), false),
         (|head| head.streamed(), false),
     ];
     for device in devices() {
-        for (rung, has_8_bits) in ways {
-            assert_close("weights", &step(device, rung, has_8_bits)?, &expected, 1e-5);
+        for (offload, has_8_bits) in ways {
+            assert_close("weights", &step(device, offload, has_8_bits)?, &expected, 1e-5);
         }
     }
     Ok(())

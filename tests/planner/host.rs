@@ -148,7 +148,7 @@ fn an_iterators_unforeseen_batch_is_planned_for_and_done_again() -> Result<()> {
 }
 
 #[test]
-fn the_users_micro_batch_stays_and_other_rungs_make_the_room() -> Result<()> {
+fn the_users_micro_batch_stays_and_other_measures_make_the_room() -> Result<()> {
     alone(&[], || {
         let (model, data) = (deep_model(), lines([400; 8]));
         let budget = smallest_budget(trainer(&model).micro_batch(8), &data)? + 4 * MIB;

@@ -35,12 +35,12 @@ fn a_transformer_trains_and_translates_alike_in_its_smallest_budget() -> Result<
             Result::<_>::Ok((losses, trainer.inference()?.run(translate)?))
         };
 
-        let squeezed = model()?;
-        let budget = smallest_budget(trainer(&squeezed), &data)? + 2 * MIB;
-        let mut limited = trainer(&squeezed).memory(budget.to_string());
+        let budgeted = model()?;
+        let budget = smallest_budget(trainer(&budgeted), &data)? + 2 * MIB;
+        let mut limited = trainer(&budgeted).memory(budget.to_string());
         let measures = limited.plan(&data)?.measures().join("; ");
         assert!(measures.contains("weights on disk, streamed"), "{measures}");
-        let found = run(&squeezed, &mut limited)?;
+        let found = run(&budgeted, &mut limited)?;
         assert!(peak_resident_bytes() <= budget, "{} of {budget}", peak_resident_bytes());
         drop(limited);
 
