@@ -12,6 +12,7 @@ mod candle_tensors;
 mod checkpoints;
 mod factors;
 mod formats;
+mod generation;
 mod inside_a_program;
 mod layers;
 mod memory;

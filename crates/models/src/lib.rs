@@ -16,7 +16,7 @@ pub use bert::{
     Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification, Pretrained,
     PretrainedModel,
 };
-pub use generate::{Answer, Answerer, BeamSearch, Beams, Sampling};
+pub use generate::{Answer, Answerer, BeamSearch, Beams, Generator, Prefixes, Sampling};
 pub use metrics::{Bleu, SquadScores};
 pub use pretrained::LoadReport;
 pub use seq2seq::Seq2Seq;

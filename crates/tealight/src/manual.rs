@@ -10,6 +10,8 @@ struct Checkpoints;
 struct Data;
 #[doc = include_str!("../../../docs/how-to/fine-tuning.md")]
 struct FineTuning;
+#[doc = include_str!("../../../docs/how-to/generation.md")]
+struct Generation;
 #[doc = include_str!("../../../docs/how-to/inside-a-program.md")]
 struct InsideAProgram;
 #[doc = include_str!("../../../docs/how-to/lora.md")]

@@ -2,8 +2,11 @@
 
 mod answerer;
 mod beam;
+mod generator;
 mod sampling;
+mod words;
 
 pub use answerer::{Answer, Answerer};
 pub use beam::{BeamSearch, Beams};
+pub use generator::{Generator, Prefixes};
 pub use sampling::Sampling;

@@ -1,38 +1,39 @@
-use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+//! Choosing one token from a model's logits.
+
 use tealight_core::{Error, ErrorKind, Result};
-use tealight_data::{Vocabulary, WordTokenizer};
-use tealight_nn::Layer;
-use tealight_sys::warn;
 
-use crate::packed;
-
-/// How a language model's next word is chosen.
+/// How a language model's next token is chosen. A [`Generator`](super::Generator) applies it.
+///
+/// As in `transformers`, the temperature is applied first, then top-k, then top-p.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Sampling {
     temperature: f64,
     top_k: Option<usize>,
-    seed: u64,
+    top_p: Option<f64>,
+    pub(super) seed: u64,
 }
 
 impl Sampling {
-    /// The context length in words, which is the longest example of a default `TextCorpus`.
-    const CONTEXT: usize = 128;
-
-    /// Always the likeliest word.
+    /// Always the likeliest token. A tie goes to the lower id.
     pub fn greedy() -> Self {
         Self::temperature(0.0)
     }
 
     /// Draws from the softmax of the logits divided by `temperature`. Zero is greedy.
     pub fn temperature(temperature: f64) -> Self {
-        Self { temperature, top_k: None, seed: 0 }
+        Self { temperature, top_k: None, top_p: None, seed: 0 }
     }
 
-    /// Draws among the `top_k` likeliest words only. Default: among all.
+    /// Draws among the `top_k` likeliest tokens only. Default: among all.
     pub fn top_k(self, top_k: impl Into<Option<usize>>) -> Self {
         Self { top_k: top_k.into(), ..self }
+    }
+
+    /// Draws among the fewest likeliest tokens whose probabilities add up to `top_p`, which is above
+    /// 0 and at most 1. Default: among all.
+    pub fn top_p(self, top_p: impl Into<Option<f64>>) -> Self {
+        Self { top_p: top_p.into(), ..self }
     }
 
     /// Default: 0.
@@ -40,76 +41,59 @@ impl Sampling {
         Self { seed, ..self }
     }
 
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         if !(0.0..f64::INFINITY).contains(&self.temperature) {
             return Err(Error::setting("the temperature", self.temperature, "0 or more"));
         }
         if self.top_k == Some(0) {
             return Err(Error::setting("top-k", 0, "at least 1"));
         }
-        Ok(())
+        match self.top_p.filter(|&top_p| !(top_p > 0.0 && top_p <= 1.0)) {
+            Some(top_p) => Err(Error::setting("top-p", top_p, "above 0 and at most 1")),
+            None => Ok(()),
+        }
     }
 
-    /// The `count` words that follow `prompt`, never padding or the unknown word. Call it inside an
-    /// inference pass. The model turns a sequence of ids into logits, at each position or the last.
-    /// A prompt that is mostly unknown is refused.
-    pub fn continue_text(
-        &self,
-        model: &impl Layer,
-        tokenizer: &WordTokenizer,
-        prompt: &str,
-        count: usize,
-    ) -> Result<String> {
-        self.check()?;
-        let mut ids = tokenizer.encode(prompt);
-        let prompt_len = ids.len();
-        if prompt_len == 0 {
-            return Err(Error::setting("the prompt", format!("{prompt:?}"), "at least one word"));
+    /// `draw` is uniform from 0 to 1. A token whose logit is minus infinity is never chosen.
+    pub(super) fn choose(&self, logits: &[f32], draw: f64) -> Result<u32> {
+        if logits.iter().any(|&logit| logit.is_nan() || logit == f32::INFINITY) {
+            return Err(ErrorKind::NotFinite.error("the model's logits are not numbers"));
         }
-        tokenizer.check_known(prompt)?;
-        if let unknown @ 1.. =
-            ids.iter().filter(|&&id| id == Vocabulary::UNKNOWN && count > 0).count()
-        {
-            warn(format_args!(
-                "words of the prompt that the model does not know: {unknown} of {prompt_len}"
-            ));
-        }
-        let mut random = StdRng::seed_from_u64(self.seed);
-        for _ in 0..count {
-            let context = &ids[ids.len().saturating_sub(Self::CONTEXT)..];
-            let logits = model.forward(&packed::pack(&[context])?)?;
-            let positions = logits.shape().first().copied().unwrap_or(0);
-            let logits = logits.slice(0, positions.saturating_sub(1)..positions)?.to_vec()?;
-            let id = self.choose(&logits, random.random());
-            let not_finite = || ErrorKind::NotFinite.error("the model's logits are not numbers");
-            ids.push(id.ok_or_else(not_finite)?);
-        }
-        Ok(tokenizer.decode(&ids[prompt_len..]))
-    }
-
-    /// `draw` is uniform from 0 to 1.
-    fn choose(&self, logits: &[f32], draw: f64) -> Option<u32> {
-        let is_word = |&id: &u32| {
-            ![Vocabulary::PADDING, Vocabulary::UNKNOWN].contains(&id)
-                && logits[id as usize].is_finite()
-        };
         // Sort only the ids, in place: the ledger does not count this memory.
-        let mut ranked = Vec::from_iter((0..logits.len() as u32).filter(is_word));
-        ranked.sort_unstable_by(|&a, &b| {
-            logits[b as usize].total_cmp(&logits[a as usize]).then(a.cmp(&b))
-        });
-        ranked.truncate(self.top_k.unwrap_or(usize::MAX));
-        let (likeliest, logit) = (*ranked.first()?, |id: u32| f64::from(logits[id as usize]));
-        if self.temperature == 0.0 {
-            return Some(likeliest);
+        let is_possible = |&id: &u32| logits[id as usize].is_finite();
+        let mut ranked = Vec::from_iter((0..logits.len() as u32).filter(is_possible));
+        let order =
+            |&a: &u32, &b: &u32| logits[b as usize].total_cmp(&logits[a as usize]).then(a.cmp(&b));
+        let most = if self.temperature == 0.0 { Some(1) } else { self.top_k };
+        if let Some(most) = most.filter(|&most| most < ranked.len()) {
+            ranked.select_nth_unstable_by(most, order);
+            ranked.truncate(most);
         }
+        ranked.sort_unstable_by(order);
+        let &likeliest = ranked.first().ok_or_else(|| {
+            ErrorKind::NotFinite
+                .error("no token can be chosen: each is suppressed, or its logit is minus infinity")
+        })?;
+        if ranked.len() == 1 {
+            return Ok(likeliest);
+        }
+
+        let logit = |id: u32| f64::from(logits[id as usize]);
         let weight = |&id: &u32| ((logit(id) - logit(likeliest)) / self.temperature).exp();
-        let mut left = draw * ranked.iter().map(weight).sum::<f64>();
-        let chosen = ranked.iter().find(|word| {
-            left -= weight(word);
-            left < 0.0
-        });
-        Some(chosen.copied().unwrap_or(likeliest))
+        // The first place at which the weights so far exceed, or reach, a share of their total.
+        let place_of = |ids: &[u32], share: f64, has_passed: fn(f64) -> bool| {
+            let mut left = share * ids.iter().map(weight).sum::<f64>();
+            ids.iter().position(|id| {
+                left -= weight(id);
+                has_passed(left)
+            })
+        };
+        if let Some(last) =
+            self.top_p.and_then(|top_p| place_of(&ranked, top_p, |left| left <= 0.0))
+        {
+            ranked.truncate(last + 1);
+        }
+        Ok(ranked[place_of(&ranked, draw, |left| left < 0.0).unwrap_or(0)])
     }
 }
 
@@ -118,9 +102,9 @@ mod tests {
     use super::*;
 
     /// How often each id is chosen by 1,000 evenly spread draws.
-    fn shares(sampling: Sampling) -> [u32; 5] {
-        let logits = [9.0, 9.0, 1f32.ln(), 3f32.ln(), 6f32.ln()];
-        let mut counts = [0; 5];
+    fn shares(sampling: Sampling) -> [u32; 4] {
+        let logits = [0f32, 1.0, 3.0, 6.0].map(f32::ln);
+        let mut counts = [0; 4];
         for draw in 0..1000 {
             counts[sampling.choose(&logits, (f64::from(draw) + 0.5) / 1000.0).unwrap() as usize] +=
                 1;
@@ -129,9 +113,9 @@ mod tests {
     }
 
     #[test]
-    fn words_are_drawn_by_their_tempered_probability_and_special_tokens_never() {
-        assert_eq!(shares(Sampling::greedy()), [0, 0, 0, 0, 1000]);
-        assert_eq!(shares(Sampling::temperature(1.0)), [0, 0, 100, 300, 600]);
-        assert_eq!(shares(Sampling::temperature(0.5).top_k(2)), [0, 0, 0, 200, 800]);
+    fn tokens_are_drawn_by_their_tempered_probability() {
+        assert_eq!(shares(Sampling::greedy()), [0, 0, 0, 1000]);
+        assert_eq!(shares(Sampling::temperature(1.0)), [0, 100, 300, 600]);
+        assert_eq!(shares(Sampling::temperature(0.5).top_k(2)), [0, 0, 200, 800]);
     }
 }
