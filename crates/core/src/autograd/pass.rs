@@ -23,7 +23,8 @@ pub struct Pass(Scope);
 impl Pass {
     /// Dropout is on and gradients are recorded. Give all micro-batches of a batch one number.
     pub fn training(seed: u64, batch_number: u64) -> Self {
-        Self(Scope { mode: Mode::Training(Key::new(seed).with(batch_number)), ..Scope::default() })
+        let mode = Mode::Training(Key::new(seed).with(batch_number));
+        Self(Scope { mode, ..Scope::default() }).step(batch_number as usize, None)
     }
 
     /// Dropout is off and nothing is kept for a backward pass.
@@ -74,6 +75,29 @@ impl Pass {
         Scope::read(|scope| scope.token_limit)
     }
 
+    /// Sets the number of updates before this pass, and that of the whole run. A `Trainer` sets them
+    /// itself. Default: a training pass's batch number, or else those of the enclosing pass.
+    #[must_use]
+    pub fn step(mut self, step: usize, run_steps: impl Into<Option<usize>>) -> Self {
+        self.0.step = Some((step, run_steps.into()));
+        self
+    }
+
+    /// The number of updates that the weights have had in this run: 0 in the first step, and where
+    /// no [`step`](Self::step) is set.
+    ///
+    /// It is the same in every micro-batch, worker and recomputation, and after a resume. A trainer's
+    /// evaluations, predictions and dry runs see the number that its next step would.
+    pub fn current_step() -> usize {
+        Scope::read(|scope| scope.step).map_or(0, |(step, _)| step)
+    }
+
+    /// The number of steps at which the run will end, as schedules count it. `None` before a trainer's
+    /// first `fit`, and for epochs of data whose number of batches is not known.
+    pub fn run_steps() -> Option<usize> {
+        Scope::read(|scope| scope.step)?.1
+    }
+
     /// Runs `forward` as this pass. A thread that it starts needs the [`Context`](crate::Context).
     pub fn run<T>(&self, forward: impl FnOnce() -> Result<T>) -> Result<T> {
         let (mut scope, outer) = (self.0.clone(), Scope::current());
@@ -82,6 +106,7 @@ impl Pass {
         }
         // A pass inside another, such as a teacher's, is over the same examples.
         (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
+        scope.step = if outer.is_run_by_trainer { outer.step } else { scope.step.or(outer.step) };
         scope.is_run_by_trainer |= outer.is_run_by_trainer;
         ScopeSnapshot::start_of_pass(scope).replay(forward)
     }

@@ -78,6 +78,7 @@ impl Tensor {
         if tape::Op::new("to_candle", [self])?.is_recorded() {
             return Err(Error::NeedsGradient { layer: LayerName::current() });
         }
+        self.note_read();
         self.load()?.to_candle()
     }
 

@@ -37,6 +37,8 @@ pub(crate) struct Scope {
     /// Whether a trainer runs the pass, and so updates running statistics at its commit point.
     pub is_run_by_trainer: bool,
     pub token_limit: Option<usize>,
+    /// The updates before this pass, and those of the whole run if that is known.
+    pub step: Option<(usize, Option<usize>)>,
 }
 
 /// The state of a [`Tracer`](crate::Tracer).
@@ -62,6 +64,7 @@ impl Default for Scope {
             tracer: None,
             is_run_by_trainer: false,
             token_limit: None,
+            step: None,
         }
     }
 }

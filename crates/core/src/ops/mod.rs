@@ -7,6 +7,7 @@ mod begin;
 mod candle;
 mod convert;
 mod cross_entropy;
+mod custom;
 mod dropout;
 mod head;
 mod layer_norm;
@@ -24,8 +25,9 @@ pub use activation::Activation;
 pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};
-pub use candle::{CandleCache, CandleCall};
+pub use candle::{CandleCache, CandleCall, CandleOp};
 pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL, expect_logits};
+pub use custom::{CustomOp, HostFloats, HostOp};
 pub(crate) use head::{Head, Logits};
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 

@@ -4,7 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use tealight_core::internal::{LayerIdentity, ParameterExt, new_layer_name};
-use tealight_core::{Activation, Device, LayerName, Parameter, Precision};
+use tealight_core::{
+    Activation, CandleOp, CustomOp, Device, HostOp, LayerName, Parameter, Precision,
+};
 
 use super::arrangement::{Offload, PlannedHandling};
 use super::{Arrangement, Module};
@@ -246,3 +248,4 @@ macro_rules! settings {
 }
 settings!(bool, char, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 settings!(String, Activation, Device, Precision);
+settings!(CandleOp, CustomOp, HostOp);

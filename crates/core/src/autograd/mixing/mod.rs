@@ -4,6 +4,7 @@
 //! That depends on shapes and indices and not on values, so a branch whose gate starts at zero, or
 //! a term that is zero at first, is seen like any other.
 
+mod gradients;
 mod groups;
 mod owners;
 mod provenance;
@@ -17,8 +18,8 @@ pub use groups::GroupCheck;
 pub(crate) use provenance::Provenance;
 pub(crate) use source::Source;
 pub use total::Total;
-pub(crate) use tracer::note_cleared_gradient;
 pub use tracer::{Tracer, as_batch_field, results_differ};
+pub(crate) use tracer::{note_cleared_gradient, reading_examples};
 
 use crate::{Error, LayerName};
 

@@ -1,11 +1,13 @@
 //! The tracer, and the hooks through which tensors report to it.
 
+use std::collections::BTreeMap;
+
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Mixing, Origin, Provenance, Source};
-use crate::context::dry_run;
 use crate::context::scope::{Scope, Tracing};
 use crate::context::threads::is_forked;
+use crate::context::{self, dry_run};
 use crate::memory::array::element_count;
 use crate::{Rows, Tensor};
 
@@ -19,8 +21,8 @@ struct Findings {
     /// A new host tensor with as many rows as one of these is assumed to hold the same examples.
     assumed_rows: Vec<Rows>,
     has_read_input: bool,
-    /// Whether values that are made from examples have gone to the host.
-    has_read_values: bool,
+    /// How often values that are made from examples have gone to the host, by thread of the pass.
+    reads: BTreeMap<u64, usize>,
     /// The factors that examples have been scaled by since then.
     host_factors: Vec<(f32, Origin)>,
     side_effect: Option<Mixing>,
@@ -83,7 +85,15 @@ fn note<T>(change: impl FnOnce(&mut Findings) -> T) -> Option<T> {
 
 /// Whether the host may hold values of examples. Another thread could be reading some just now.
 fn host_knows_examples() -> bool {
-    note(|findings| findings.has_read_values).is_some_and(|has_read| has_read || is_forked())
+    note(|findings| !findings.reads.is_empty()).is_some_and(|has_read| has_read || is_forked())
+}
+
+/// Runs `work`, and says whether it took traced values of examples to the host.
+pub(crate) fn reading_examples<T>(work: impl FnOnce() -> T) -> (T, bool) {
+    let branch = context::with(|state| state.branch);
+    let reads = || note(|findings| findings.reads.get(&branch).copied());
+    let (before, result) = (reads(), work());
+    (result, reads() != before)
 }
 
 pub(super) fn note_selection(origin: &Origin) {
@@ -180,7 +190,8 @@ impl Tensor {
 
     pub(crate) fn note_read(&self) {
         if self.source.as_deref().is_some_and(Source::is_of_examples) {
-            note(|findings| findings.has_read_values = true);
+            let branch = context::with(|state| state.branch);
+            note(|findings| *findings.reads.entry(branch).or_default() += 1);
         }
     }
 

@@ -4,6 +4,7 @@
 //! no trace of the op that lost the rest. Only comparing with finite differences shows it.
 
 use std::iter::zip;
+use std::sync::atomic::Ordering::Relaxed;
 
 use candle_core::{DType, Tensor, Var};
 
@@ -31,11 +32,10 @@ const FEWEST_ELEMENTS: usize = 4096;
 const MOST_SHAPES: usize = 16;
 
 impl CandleCall<'_> {
-    /// Refuses a computation that gives another result each time. Returns false if nothing was
-    /// compared, as in a dry run.
-    pub fn check_repeatable(&self) -> Result<bool> {
-        if dry_run::is_running() {
-            return Ok(false);
+    /// Refuses a computation that gives another result each time. One comparison is enough.
+    pub fn check_repeatable(&self) -> Result<()> {
+        if dry_run::is_running() || self.cache.is_repeatable.load(Relaxed) {
+            return Ok(());
         }
         let (_, operands) = self.prepare()?;
         let run = || floats(&(self.computation)(&operands)?);
@@ -44,7 +44,8 @@ impl CandleCall<'_> {
         if first.len() != second.len() || change > REORDERING * norm(first.iter().copied()) {
             return Err(Error::NotRepeatable { layer: LayerName::current() });
         }
-        Ok(!first.is_empty())
+        self.cache.is_repeatable.fetch_or(!first.is_empty(), Relaxed);
+        Ok(())
     }
 
     /// Checks the gradients that have not been checked yet, at the cost of sixteen calls for each.
@@ -86,15 +87,17 @@ impl CandleCall<'_> {
         Ok(())
     }
 
-    /// Cuts the input to a few rows, which are enough to check, unless the computation refuses them.
+    /// Cuts the inputs to a few rows, which are enough to check, unless the computation refuses them.
     fn on_first_rows(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let (input, mut fewer) = (&operands[0], operands.clone());
         let Some(&rows) = input.dims().first() else { return Ok(operands) };
         let enough = FEWEST_ROWS.max(FEWEST_ELEMENTS * rows / input.elem_count().max(1));
-        if rows <= enough {
+        if rows <= enough || (self.may_index_inputs() && !self.device.is_cpu()) {
             return Ok(operands);
         }
-        fewer[0] = input.detach().narrow(0, 0, enough)?;
+        for input in &mut fewer[..self.inputs] {
+            *input = input.detach().narrow(0, 0, enough)?;
+        }
         Ok(if (self.computation)(&fewer).is_ok() { fewer } else { operands })
     }
 

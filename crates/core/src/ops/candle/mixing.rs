@@ -1,13 +1,15 @@
 //! Whether a candle computation mixes examples. Its ops cannot be traced, so it is run on random
 //! examples, together and apart. The weights are random too, so that no gate of zero hides a branch.
 
+use std::iter::zip;
+
 use candle_core::Tensor;
 
-use super::CandleCall;
+use super::{CandleCall, remembered};
 use crate::autograd::mixing::Provenance;
 use crate::context::random::Key;
 use crate::memory::array::element_count;
-use crate::{Pass, Result};
+use crate::{Device, Pass, Result};
 
 const NAME: &str = "candle code";
 /// The numbers of examples in the two parts that are run apart.
@@ -25,50 +27,68 @@ pub(super) enum Behaviour {
 impl CandleCall<'_> {
     /// What an output of this shape is made from.
     pub(super) fn provenance(&self, output_shape: &[usize]) -> Provenance {
-        let (input, operand) = (self.operands[0].1.provenance(NAME).mapped(), &self.operands[0].1);
-        let weights = self.operands[1..].iter().map(|(_, own)| own.provenance(NAME).summed_all());
+        let all =
+            Vec::from_iter(self.operands.iter().map(|(_, own)| own.provenance(NAME).mapped()));
+        let shape = |index: usize| self.operands[index].1.shape();
         let all_in_one = || {
-            let input = input.clone().reshaped(&[operand.element_count()]).reduced(0);
-            weights.clone().fold(input, Provenance::merged)
+            let whole = |(index, own): (usize, &Provenance)| {
+                own.clone().reshaped(&[element_count(shape(index))]).reduced(0)
+            };
+            all.iter().enumerate().map(whole).reduce(Provenance::merged).expect("there is an input")
         };
-        let dimensions = input.example_dimensions();
+        let (inputs, weights) = all.split_at(self.inputs);
         if self.statistics > 0 && Pass::is_training() {
-            input.note_statistic();
+            inputs.iter().for_each(Provenance::note_statistic);
         }
-        if dimensions.len() != 1 {
+        let dimensions = Vec::from_iter(inputs.iter().map(Provenance::example_dimensions));
+        if dimensions.iter().any(|own| own.len() != 1)
+            || weights.iter().any(|own| own.source.is_of_examples())
+        {
             return all_in_one();
         }
-        let (dimension, mut shape) = (dimensions.start, operand.shape().to_vec());
-        let count = std::mem::take(&mut shape[dimension]);
-        let behaviour = *(self.cache.behaviours.lock())
-            .entry((shape.clone(), Pass::is_training()))
-            .or_insert_with(|| self.behaviour(&shape, dimension).unwrap_or(Behaviour::Mixes));
-        match behaviour {
+        let dimensions = Vec::from_iter(dimensions.into_iter().map(|own| own.start));
+        let count = shape(0)[dimensions[0]];
+        if dimensions.iter().enumerate().any(|(index, &at)| shape(index)[at] != count) {
+            return all_in_one();
+        }
+        let key = (self.shapes_with(|index| Some(dimensions[index]), 0), Pass::is_training());
+        let probe = || self.behaviour(&dimensions).unwrap_or(Behaviour::Mixes);
+        let around = |shape: &[usize], at: usize, inner: usize| {
+            [element_count(&shape[..at]), count, inner * element_count(&shape[at + 1..])]
+        };
+        let of_examples = || {
+            let of_input = |(index, own): (usize, &Provenance)| {
+                own.clone()
+                    .reshaped(&around(shape(index), dimensions[index], 1))
+                    .reduced(2)
+                    .reduced(0)
+            };
+            let all = inputs.iter().enumerate().map(of_input);
+            all.reduce(Provenance::merged).expect("there is an input")
+        };
+        match remembered(&self.cache.behaviours, key, probe) {
             Behaviour::PerExample(at)
                 if output_shape.get(at).is_some_and(|size| size.is_multiple_of(count)) =>
             {
-                let around = |shape: &[usize], at: usize, inner: usize| {
-                    [element_count(&shape[..at]), count, inner * element_count(&shape[at + 1..])]
-                };
-                let of_examples =
-                    input.reshaped(&around(operand.shape(), dimension, 1)).reduced(2).reduced(0);
-                of_examples.broadcast(&around(output_shape, at, output_shape[at] / count))
+                of_examples().broadcast(&around(output_shape, at, output_shape[at] / count))
             }
-            Behaviour::Sums => input.summed_all(),
+            Behaviour::Sums => of_examples().summed_all(),
             _ => all_in_one(),
         }
     }
 
-    fn behaviour(&self, shape: &[usize], dimension: usize) -> Result<Behaviour> {
-        let mut whole_shape = shape.to_vec();
-        whole_shape[dimension] = WHOLE;
-        let random = |index| self.random_operand(index, &whole_shape);
-        let mut operands: Vec<Tensor> =
-            (0..self.operands.len()).map(random).collect::<Result<_>>()?;
-        let (input, together) = (operands[0].clone(), (self.computation)(&operands)?);
-        let mut part = |start, len| {
-            operands[0] = input.narrow(dimension, start, len)?.contiguous()?;
-            (self.computation)(&operands)
+    /// `dimensions` has the dimension of each input's examples.
+    fn behaviour(&self, dimensions: &[usize]) -> Result<Behaviour> {
+        let shapes = self.shapes_with(|index| Some(dimensions[index]), WHOLE);
+        let random = |(index, shape): (usize, &Vec<usize>)| self.random_operand(index, shape);
+        let operands: Vec<Tensor> = shapes.iter().enumerate().map(random).collect::<Result<_>>()?;
+        let together = (self.computation)(&operands)?;
+        let part = |start, len| {
+            let mut fewer = operands.clone();
+            for (input, &dimension) in zip(&mut fewer, dimensions) {
+                *input = input.narrow(dimension, start, len)?.contiguous()?;
+            }
+            (self.computation)(&fewer)
         };
         let parts = [part(0, PARTS[0])?, part(PARTS[0], PARTS[1])?];
         let growing =
@@ -89,17 +109,21 @@ impl CandleCall<'_> {
     }
 
     /// Positive where a logarithm or a root may follow, and small enough to saturate nothing.
-    fn random_operand(&self, index: usize, input_shape: &[usize]) -> Result<Tensor> {
+    fn random_operand(&self, index: usize, shape: &[usize]) -> Result<Tensor> {
         let (operand, key) = (&self.operands[index].1, Key::new(index as u64));
-        let shape = if index == 0 { input_shape } else { operand.shape() };
-        let (counters, device) = (0..element_count(shape) as u32, self.device.to_candle()?);
+        let device = if self.may_index_inputs() { Device::cpu() } else { self.device };
+        let (counters, device) = (0..element_count(shape) as u32, device.to_candle()?);
         if !operand.dtype().is_float() {
             let ids = Vec::from_iter(counters.map(|at| u32::from(key.uniform(at) > 0.5)));
             return Ok(Tensor::from_vec(ids, shape, &device)?);
         }
         let spread = (element_count(shape.get(1..).unwrap_or_default()) as f32).sqrt().recip();
         let value = |at| {
-            if index == 0 || shape.len() < 2 { key.uniform(at) } else { spread * key.normal(at) }
+            if index < self.inputs || shape.len() < 2 {
+                key.uniform(at)
+            } else {
+                spread * key.normal(at)
+            }
         };
         Ok(Tensor::from_vec(Vec::from_iter(counters.map(value)), shape, &device)?)
     }

@@ -1,12 +1,16 @@
 //! A candle computation as one op, differentiated by candle.
 
 mod audit;
+mod function;
 mod mixing;
 mod sizes;
 
 use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::sync::atomic::AtomicBool;
 
 use candle_core::Var;
+pub use function::CandleOp;
 use parking_lot::Mutex;
 
 use crate::DType::F32;
@@ -20,9 +24,14 @@ use crate::{Device, Error, LayerName, Result, Span, Tensor};
 
 const NAME: &str = "the candle computation";
 const OP: &str = "candle";
+/// Bounds a cache for operands whose shapes keep changing.
+const MOST_REMEMBERED: usize = 1024;
 
 type Computation<'a> =
     &'a dyn Fn(&[candle_core::Tensor]) -> candle_core::Result<candle_core::Tensor>;
+
+/// The shape of each operand.
+type Shapes = Vec<Vec<usize>>;
 
 /// One call of a candle computation. It gets float32 copies of its operands, and its results are
 /// copied back, so that nothing that candle keeps or changes can reach tealight's memory.
@@ -31,6 +40,8 @@ pub struct CandleCall<'a> {
     pub device: Device,
     /// Each operand, with its name for error messages.
     pub operands: Vec<(String, Tensor)>,
+    /// How many of the first operands are inputs, whose first dimensions grow together. At least one.
+    pub inputs: usize,
     /// How many of the last operands are running statistics, which candle may set.
     pub statistics: usize,
     /// Takes one candle tensor for each operand.
@@ -42,10 +53,11 @@ pub struct CandleCall<'a> {
 /// What has been measured and checked of one computation, so that it is done only once.
 #[derive(Default)]
 pub struct CandleCache {
-    /// By the shape of the input's rows. `None` if the computation does not work row by row.
-    sizes: Mutex<HashMap<Vec<usize>, Option<[sizes::Size; 2]>>>,
-    /// By the input's shape, with 0 for the number of examples, and by whether the pass trains.
-    behaviours: Mutex<HashMap<(Vec<usize>, bool), mixing::Behaviour>>,
+    /// By the shapes, with 0 for the inputs' rows. `None` if the computation does not work row by row.
+    sizes: Mutex<HashMap<Shapes, Option<[sizes::Size; 3]>>>,
+    /// By the shapes, with 0 for the number of examples, and by whether the pass trains.
+    behaviours: Mutex<HashMap<(Shapes, bool), mixing::Behaviour>>,
+    is_repeatable: AtomicBool,
     /// Each operand's position, and whether the input had several rows: the gradient of `conv1d` is
     /// right only for one. A frozen operand is audited when it is unfrozen.
     audited_operands: Mutex<HashSet<(usize, bool)>>,
@@ -72,8 +84,7 @@ impl CandleCall<'_> {
         let reserve_scratch = move || Storage::reserve(device, Scratch, scratch_bytes);
         let _scratch = reserve_scratch()?;
         if dry_run::is_running() {
-            return self
-                .dry_run(&size.output_shape, move || reserve_scratch().map(|_| drop(graph)));
+            return self.dry_run(&size, move || reserve_scratch().map(|_| drop(graph)));
         }
 
         let (op, operands) = self.prepare()?;
@@ -110,7 +121,7 @@ impl CandleCall<'_> {
     /// Takes the memory that [`run`](Self::run) would, without calling candle.
     fn dry_run(
         &self,
-        output_shape: &[usize],
+        size: &sizes::Size,
         backward: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let copy = |(_, operand): &(String, Tensor)| {
@@ -119,12 +130,29 @@ impl CandleCall<'_> {
         let copies: Vec<Array> = self.operands.iter().map(copy).collect::<Result<_>>()?;
         let statistics = &copies[copies.len() - self.statistics..];
         let statistics = statistics.iter().cloned().map(Tensor::constant).collect();
-        let output = Array::new(self.device, Activations, F32, checked_rank(NAME, output_shape)?)?;
+        let shape = checked_rank(NAME, &size.output_shape)?;
+        let output = Array::new(self.device, Activations, size.output_dtype, shape)?;
         let output = self.op()?.finish(output, move |_, gradients| {
             backward()?;
             copies.into_iter().enumerate().try_for_each(|(index, copy)| gradients.add(index, copy))
         })?;
         Ok((output, statistics))
+    }
+
+    /// The operands' shapes, with `size` in the dimension that `dimension_of` gives for each input.
+    fn shapes_with(&self, dimension_of: impl Fn(usize) -> Option<usize>, size: usize) -> Shapes {
+        let mut shapes = Vec::from_iter(self.operands.iter().map(|(_, own)| own.shape().to_vec()));
+        for (index, shape) in shapes.iter_mut().enumerate().take(self.inputs) {
+            dimension_of(index).into_iter().for_each(|dimension| shape[dimension] = size);
+        }
+        shapes
+    }
+
+    /// Whether ids may point at rows of an input. On a card, one that points past the end of fewer
+    /// rows would not be an error but end the process's use of the card.
+    fn may_index_inputs(&self) -> bool {
+        let is_ids = |(_, own): &(String, Tensor)| !own.dtype().is_float();
+        self.operands[1..].iter().any(is_ids) || (self.inputs > 1 && is_ids(&self.operands[0]))
     }
 
     fn op(&self) -> Result<Op> {
@@ -146,6 +174,18 @@ impl CandleCall<'_> {
         let operands = self.operands.iter().enumerate().map(copy).collect::<Result<_>>()?;
         Ok((op, operands))
     }
+}
+
+fn remembered<K: Eq + Hash, V: Clone>(
+    cache: &Mutex<HashMap<K, V>>,
+    key: K,
+    find: impl FnOnce() -> V,
+) -> V {
+    let mut cache = cache.lock();
+    if cache.len() >= MOST_REMEMBERED {
+        cache.clear();
+    }
+    cache.entry(key).or_insert_with(find).clone()
 }
 
 fn expect_none_dropped<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {

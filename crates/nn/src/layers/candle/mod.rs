@@ -1,8 +1,6 @@
 mod discovery;
 mod pooling;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use candle_core::{DType, ModuleT, Tensor as CandleTensor};
 use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
@@ -41,7 +39,6 @@ pub struct CandleLayer {
     computation: Computation,
     cache: CandleCache,
     is_trusted: bool,
-    is_repeatable: AtomicBool,
     identity: LayerIdentity,
 }
 
@@ -87,7 +84,6 @@ impl CandleLayer {
             computation,
             cache: CandleCache::default(),
             is_trusted: false,
-            is_repeatable: false.into(),
             identity: LayerIdentity::new("CandleLayer"),
         }
     }
@@ -123,13 +119,14 @@ impl Layer for CandleLayer {
         let call = CandleCall {
             device,
             operands,
+            inputs: 1,
             statistics: self.statistics.len(),
             computation: &computation,
             cache: &self.cache,
         };
 
-        if is_training && !self.is_repeatable.load(Ordering::Relaxed) && call.check_repeatable()? {
-            self.is_repeatable.store(true, Ordering::Relaxed);
+        if is_training {
+            call.check_repeatable()?;
         }
         if !self.is_trusted {
             call.audit()?;
