@@ -19,12 +19,16 @@ mod memory;
 mod offload;
 mod ops;
 mod own_loop;
+mod own_ops;
+mod predictor;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
 mod profiler;
 mod pytorch;
+mod ratios;
 mod refusals;
 mod reports;
+mod steps;
 mod support;
 mod tasks;
 mod threads;

@@ -5,6 +5,7 @@
 mod cases;
 mod host;
 mod mixing;
+mod predictor;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
 mod random;

@@ -21,6 +21,7 @@
 //! | Read files, or bring data of your own | [`data`], [`Dataset`](data::Dataset) |
 //! | Build a model | [`layers`], [`Module`](trait@Module), [`Tensor`], [`models`] |
 //! | Train it | [`Trainer`](train::Trainer), or [`Optimizer`](train::Optimizer) and [`Pass`] by hand |
+//! | Predict, from any number of threads | [`Predictor`](train::Predictor) |
 //! | Place layers, and see their memory | [`Device`], [`Block`] |
 //! | Handle errors and messages in a larger program | [`ErrorKind`], [`send_notices_to`] |
 //!
@@ -37,6 +38,7 @@ pub use tealight_core::{
     MemoryLimit, MemoryUsage, OutOfMemory, Parameter, Pass, Phase, Precision, Result, Rows, Tensor,
     instruction_set, set_spill_folder, set_threads, threads,
 };
+pub use tealight_core::{CandleOp, CustomOp, HostFloats, HostOp};
 pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,
 };
@@ -93,6 +95,7 @@ pub mod train {
         Plan, ReduceOnPlateau, Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction,
         Step, Task, TrainError, Trainer, Workers,
     };
+    pub use tealight_train::{Average, Predictor};
 }
 
 /// What most programs need: `use tealight::prelude::*`.
@@ -112,5 +115,10 @@ pub mod prelude {
             EarlyStopping, History, KeepBest, Metrics, Monitor, Optimizer, ReduceOnPlateau,
             Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction, Task, Trainer,
         },
+    };
+    #[doc(no_inline)]
+    pub use crate::{
+        CandleOp, CustomOp, HostOp,
+        train::{Average, Predictor},
     };
 }

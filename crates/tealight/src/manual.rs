@@ -24,6 +24,8 @@ struct OwnLayer;
 struct OwnLoop;
 #[doc = include_str!("../../../docs/how-to/own-loss.md")]
 struct OwnLoss;
+#[doc = include_str!("../../../docs/how-to/own-op.md")]
+struct OwnOp;
 #[doc = include_str!("../../../docs/how-to/placement.md")]
 struct Placement;
 #[doc = include_str!("../../../docs/how-to/question-answering.md")]

@@ -24,5 +24,7 @@ pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, S
 pub use ownership::{expect_replaceable, output_is_input};
 pub use planner::Plan;
 pub use report::profile::{MemorySample, OpCost, Profile, Profiler};
-pub use task::{BinaryClassification, Classification, Regression, Score, SpanExtraction, Task};
-pub use trainer::Trainer;
+pub use task::{
+    Average, BinaryClassification, Classification, Regression, Score, SpanExtraction, Task,
+};
+pub use trainer::{Predictor, Trainer};

@@ -51,7 +51,7 @@ pub struct Optimizer {
     /// Each parameter's moments. They are allocated at its first update.
     pub(crate) moments: Vec<Vec<Parameter>>,
     pub(crate) counters: Counters,
-    claim: OptimizerClaim,
+    pub(crate) claim: OptimizerClaim,
 }
 
 /// All of an optimizer's state but its moments.

@@ -112,8 +112,9 @@ fn fetch(
     scores: Vec<Score>,
     parameters: &[Parameter],
 ) -> Result<(Metrics, Vec<f64>)> {
-    let (names, tensors): (Vec<_>, Vec<_>) =
-        scores.into_iter().flat_map(|score| score.sums).unzip();
-    let measured = measure(parameters, &tensors)?;
-    Ok((Metrics::of(targets, names.into_iter().zip(measured.totals)), measured.squares))
+    let sums = scores.iter().flat_map(|score| &score.sums);
+    let measured = measure(parameters, &Vec::from_iter(sums.map(|(_, sum)| sum.clone())))?;
+    let (mut metrics, mut totals) = (Metrics::of(targets, []), measured.totals.into_iter());
+    scores.iter().for_each(|score| score.add_to(&mut metrics, &mut totals));
+    Ok((metrics, measured.squares))
 }

@@ -29,6 +29,9 @@ pub(crate) struct Passes<'a, M> {
     pub device: Device,
     pub precision: Precision,
     pub seed: u64,
+    /// The updates so far, and those of the whole run if that is known.
+    pub step: usize,
+    pub run_steps: Option<usize>,
     pub micro_batching: MicroBatching,
     /// The tokens of the heaviest batch that has been planned for.
     pub most_tokens: Option<usize>,
@@ -94,7 +97,7 @@ impl<M> Passes<'_, M> {
     }
 
     fn configured(&self, pass: Pass) -> Pass {
-        pass.device(self.device).precision(self.precision)
+        pass.device(self.device).precision(self.precision).step(self.step, self.run_steps)
     }
 
     /// The task is not asked about an empty batch, which a worker's share may be.

@@ -4,14 +4,15 @@ mod classification;
 mod regression;
 mod span;
 
-pub use classification::{BinaryClassification, Classification};
+pub use classification::{Average, BinaryClassification, Classification};
 pub use regression::Regression;
 pub use span::SpanExtraction;
 use tealight_core::ErrorKind::{Data, Model};
 use tealight_core::{Device, Result, Tensor};
 use tealight_data::{Batch, Field};
 
-use crate::metrics::LOSS;
+use crate::Metrics;
+use crate::metrics::{ClassCounts, LOSS, Role};
 
 /// Turns a model and some examples into a loss.
 ///
@@ -63,17 +64,29 @@ pub trait Task<M: ?Sized>: Send + Sync {
 pub struct Score {
     /// The loss first.
     pub(crate) sums: Vec<(&'static str, Tensor)>,
+    /// One for each sum.
+    roles: Vec<Role>,
+    classes: Option<ClassCounts>,
 }
 
 impl Score {
     /// The sum of the losses, as one number.
     pub fn new(loss_sum: Tensor) -> Self {
-        Self { sums: vec![(LOSS, loss_sum)] }
+        Self { sums: vec![(LOSS, loss_sum)], roles: vec![Role::Mean], classes: None }
     }
 
     /// Adds a metric: the sum of the tensor's elements, reported as a mean over the targets.
     pub fn metric(mut self, name: &'static str, sum: Tensor) -> Self {
         self.sums.push((name, sum));
+        self.roles.push(Role::Mean);
+        self
+    }
+
+    /// Adds a metric that is one sum over all the data divided by another, as precision is. The
+    /// elements of each tensor are summed. The metric is 0 if the denominator's sum is.
+    pub fn ratio(mut self, name: &'static str, numerator: Tensor, denominator: Tensor) -> Self {
+        self.sums.extend([(name, numerator), (name, denominator)]);
+        self.roles.extend([Role::Numerator, Role::Denominator]);
         self
     }
 
@@ -85,7 +98,15 @@ impl Score {
     /// Frees the activations that the tape still holds for the metrics.
     pub(crate) fn detached(self) -> Result<Self> {
         let sums = self.sums.into_iter().map(|(name, sum)| Ok((name, sum.detach()?)));
-        Ok(Self { sums: sums.collect::<Result<_>>()? })
+        Ok(Self { sums: sums.collect::<Result<_>>()?, ..self })
+    }
+
+    /// Adds this score to `metrics`, taking the total of each of its sums from `totals`.
+    pub(crate) fn add_to(&self, metrics: &mut Metrics, totals: impl Iterator<Item = f64>) {
+        for (((name, _), &role), total) in self.sums.iter().zip(&self.roles).zip(totals) {
+            metrics.add_part(name, role, total);
+        }
+        self.classes.iter().for_each(|classes| metrics.add_classes(classes));
     }
 }
 

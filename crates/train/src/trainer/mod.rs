@@ -2,6 +2,7 @@
 
 mod fit;
 mod options;
+mod predictor;
 mod workers;
 
 use std::collections::BTreeSet;
@@ -9,9 +10,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use fit::Length;
+pub use predictor::Predictor;
 use tealight_core::internal::Replica;
 use tealight_core::{Device, ErrorKind, Pass, Precision, Result, Tensor};
-use tealight_data::Dataset;
+use tealight_data::{Batch, Dataset};
 use tealight_nn::{Model, Module, Summary};
 use workers::WorkerState;
 
@@ -67,6 +69,8 @@ pub struct Trainer<'a, M> {
     /// The fingerprint of the data that `position` is in.
     fitted_data: Option<u64>,
     folder: Option<Folder>,
+    /// The step that passes are told in place of the history's.
+    fixed_step: Option<usize>,
 }
 
 type Validator<'a, M> = Arc<dyn Fn(&M, &Pass) -> Result<Metrics> + Send + Sync + 'a>;
@@ -116,6 +120,8 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             device: Device::cpu(),
             precision: Precision::F32,
             seed: 0,
+            step: 0,
+            run_steps: None,
             micro_batching: Default::default(),
             most_tokens: None,
             mixing: Default::default(),
@@ -140,6 +146,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             fitted: (0, 0),
             fitted_data: None,
             folder: None,
+            fixed_step: None,
         }
     }
 
@@ -253,12 +260,22 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
     ) -> Result<()> {
         self.prepare()?;
         data.batches(&self.batches.in_order(), 0, 0)?.try_for_each(|batch| {
-            let (batch, mut done) = (batch?, 0);
+            let batch = batch?;
             self.size_plans_for(data, &batch, Purpose::Predicting)?;
-            self.run_alone(0, Some((&batch, Purpose::Predicting)), |passes| {
-                passes.predict(&batch.slice(done..batch.len()), |answers, examples| {
-                    receive(answers).map(|()| done += examples)
-                })
+            self.predict_batch(&batch, &mut receive)
+        })
+    }
+
+    /// If memory runs out, the next plan goes on after the examples that have been received.
+    fn predict_batch(
+        &mut self,
+        batch: &Batch,
+        mut receive: impl FnMut(Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        self.run_alone(0, Some((batch, Purpose::Predicting)), |passes| {
+            passes.predict(&batch.slice(done..batch.len()), |answers, examples| {
+                receive(answers).map(|()| done += examples)
             })
         })
     }
@@ -326,7 +343,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
         if metrics.targets() == 0 {
             return Err(TrainError::NoTargets { which: "validation" }.into());
         }
-        Ok(Some(metrics))
+        Ok(Some(metrics.finished()))
     }
 }
 

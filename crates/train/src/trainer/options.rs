@@ -159,7 +159,7 @@ impl<'a, M> Trainer<'a, M> {
         Self { validation: (!data.is_empty()).then(|| Validation::Data(data.clone())), ..self }
     }
 
-    /// Validates with code of your own, for a metric such as F1 that is no sum over batches. It is
+    /// Validates with code of your own, for a metric such as BLEU that is no sum over batches. It is
     /// given the model and an inference pass to call it in. It takes the place of
     /// [`validation`](Self::validation).
     pub fn validator(self, validate: impl FnMut(&M, &Pass) -> Result<Metrics> + Send + 'a) -> Self {

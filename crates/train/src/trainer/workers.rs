@@ -89,6 +89,8 @@ impl<'a, M: Module> Trainer<'a, M> {
     ) -> T {
         let _replica = Replica::enter(index);
         let WorkerState { passes, planning } = &mut self.workers[index];
+        // All work is planned before it runs, so this also tells the real passes.
+        passes.step = self.fixed_step.unwrap_or(self.history.steps());
         work(&mut Planner {
             state: planning,
             index,

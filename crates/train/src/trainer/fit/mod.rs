@@ -87,6 +87,7 @@ impl<M: Module> Trainer<'_, M> {
             Length::Steps(steps) => RunLength { epochs: None, steps: Some(steps) },
         };
         self.optimizer.run_steps = run_length.steps;
+        self.workers.iter_mut().for_each(|worker| worker.passes.run_steps = run_length.steps);
         self.optimizer.check()?;
         self.optimizer.clear_gradients();
         let earlier_data = self.fitted_data.replace(data.fingerprint());
@@ -295,7 +296,7 @@ impl<M: Module> Fit<'_, '_, M> {
         let validation = self.validate()?;
         let Trainer { optimizer, position, history, best, .. } = &mut *self.trainer;
         let learning_rate = StoredFloat(optimizer.latest_learning_rate()?);
-        let training = std::mem::take(&mut position.epoch_metrics);
+        let training = std::mem::take(&mut position.epoch_metrics).finished();
         history.epochs.push(Epoch { steps: history.steps(), learning_rate, training, validation });
         (position.batch, self.saved_to) = (0, None);
         self.progress.epoch(history);
