@@ -18,6 +18,7 @@ mod layers;
 mod memory;
 mod offload;
 mod ops;
+mod optimizers;
 mod own_loop;
 mod own_ops;
 mod predictor;

@@ -60,14 +60,16 @@ impl Case {
             Example::new(Field::id_sequence(&ids[..length]), Field::id_sequence(&ids[1..]))
         };
         let data = Dataset::from_examples((0..2 * batch_size).map(line))?;
-        let algorithms = [
+        let algorithms: [Algorithm; 4] = [
             AdamW::new(1e-3).into(),
             RmsProp::new(1e-3).into(),
             Sgd::new(0.1).momentum(0.9).into(),
             Sgd::new(0.1).into(),
         ];
-        let (algorithm, micro_batch) =
-            (algorithms[random.random_range(0..4)], random.random_bool(0.2).then_some(batch_size));
+        let (algorithm, micro_batch) = (
+            algorithms[random.random_range(0..4)].clone(),
+            random.random_bool(0.2).then_some(batch_size),
+        );
         Ok(Self {
             model: RandomModel { embedding, body, head },
             data,
@@ -78,7 +80,7 @@ impl Case {
     }
 
     pub fn trainer(&self) -> Trainer<'_, RandomModel> {
-        let trainer = Trainer::new(&self.model, self.algorithm).batch_size(self.batch_size);
+        let trainer = Trainer::new(&self.model, self.algorithm.clone()).batch_size(self.batch_size);
         trainer.micro_batch(self.micro_batch).clip_norm(0.5).validation(&self.data).progress(false)
     }
 

@@ -18,7 +18,10 @@ pub use crate::ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput,
 pub use crate::parameter::store::{
     Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes,
 };
-pub use crate::parameter::update::{Measured, ParameterUpdate, commit, measure};
+pub use crate::parameter::update::{
+    AverageUpdate, Changes, CustomUpdate, Measured, ParameterUpdate, PendingAverages, commit,
+    measure, swap_averages,
+};
 pub use crate::parameter::{OptimizerClaim, ParameterExt, TrainingLock, backward_with_scaler};
 pub use crate::sync::{
     Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,

@@ -92,8 +92,8 @@ pub mod train {
     pub use tealight_train::{
         Adam, AdamW, Algorithm, BinaryClassification, Callback, Checkpoints, Classification,
         CsvLog, EarlyStopping, Epoch, History, KeepBest, MODEL_FILE, Metrics, Monitor, Optimizer,
-        Plan, ReduceOnPlateau, Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction,
-        Step, Task, TrainError, Trainer, Workers,
+        ParameterGroup, Plan, ReduceOnPlateau, Regression, RmsProp, Run, Schedule, Score, Sgd,
+        SpanExtraction, Step, Task, TrainError, Trainer, Update, UpdateRule, Workers,
     };
     pub use tealight_train::{Average, Predictor};
 }
@@ -111,9 +111,10 @@ pub mod prelude {
         layers::*,
         loss,
         train::{
-            Adam, AdamW, BinaryClassification, Callback, Checkpoints, Classification, CsvLog,
-            EarlyStopping, History, KeepBest, Metrics, Monitor, Optimizer, ReduceOnPlateau,
-            Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction, Task, Trainer,
+            Adam, AdamW, Algorithm, BinaryClassification, Callback, Checkpoints, Classification,
+            CsvLog, EarlyStopping, History, KeepBest, Metrics, Monitor, Optimizer, ParameterGroup,
+            ReduceOnPlateau, Regression, RmsProp, Run, Schedule, Score, Sgd, SpanExtraction, Task,
+            Trainer, Update, UpdateRule,
         },
     };
     #[doc(no_inline)]

@@ -20,7 +20,10 @@ pub use distributed::Workers;
 pub use error::TrainError;
 pub use history::{Epoch, History};
 pub use metrics::Metrics;
-pub use optimizer::{Adam, AdamW, Algorithm, Optimizer, RmsProp, Schedule, Sgd, Step};
+pub use optimizer::{
+    Adam, AdamW, Algorithm, Optimizer, ParameterGroup, RmsProp, Schedule, Sgd, Step, Update,
+    UpdateRule,
+};
 pub use ownership::{expect_replaceable, output_is_input};
 pub use planner::Plan;
 pub use report::profile::{MemorySample, OpCost, Profile, Profiler};

@@ -14,11 +14,23 @@ use crate::{Device, LayerName, MemoryKind, Result};
 
 impl ParameterExt for Parameter {}
 
+fn optimizer_state(weights: &Parameter, shape: Vec<usize>, is_quantized: bool) -> Parameter {
+    let (initializer, kind) = (Initializer::ZEROS, MemoryKind::Optimizer);
+    let state = Parameter::define(Definition { shape, initializer, kind, is_quantized });
+    state.colocate_with(weights);
+    state
+}
+
 /// The methods with which models, trainers and planners name, place, save and replicate parameters.
 pub trait ParameterExt: Borrow<Parameter> {
     /// Sets the name and the layer. The name and `seed` determine the initial values.
     fn set_name(&self, name: &str, layer: &LayerName, seed: u64) {
         self.borrow().state().identity.set_name(name, layer, seed);
+    }
+
+    /// Whether a model has named the parameter.
+    fn has_name(&self) -> bool {
+        self.borrow().state().identity.has_name()
     }
 
     /// Marks an embedding's table, of which a batch touches few rows.
@@ -90,10 +102,12 @@ pub trait ParameterExt: Borrow<Parameter> {
         let (weights, len) = (self.borrow(), self.borrow().element_count());
         let is_quantized = wants_8_bits && !weights.is_table() && len >= FEWEST_QUANTIZED;
         let shape = if is_quantized { vec![coded_len(len)] } else { weights.shape().to_vec() };
-        let (initializer, kind) = (Initializer::ZEROS, MemoryKind::Optimizer);
-        let state = Parameter::define(Definition { shape, initializer, kind, is_quantized });
-        state.colocate_with(weights);
-        state
+        optimizer_state(weights, shape, is_quantized)
+    }
+
+    /// Float32 zeros of any shape, for an optimizer to keep for this parameter.
+    fn new_optimizer_state_of(&self, shape: Vec<usize>) -> Parameter {
+        optimizer_state(self.borrow(), shape, false)
     }
 
     /// Whether the floats hold 8-bit codes of optimizer state.

@@ -34,6 +34,10 @@ impl Identity {
         self.key = Key::new(seed).named(name);
     }
 
+    pub fn has_name(&self) -> bool {
+        self.name.is_some()
+    }
+
     pub fn name(&self) -> &str {
         self.name.as_deref().unwrap_or("an unnamed parameter")
     }

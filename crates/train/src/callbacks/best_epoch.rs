@@ -36,13 +36,14 @@ impl BestEpoch {
 
     /// Call this before each `fit`. It puts the last step's weights back, so that the run continues
     /// exactly. If the data or the weights have changed, it forgets the best epoch instead.
-    pub fn start(&mut self, model: &[Parameter], is_same_data: bool) -> Result<()> {
+    /// Returns whether it has put weights back.
+    pub fn start(&mut self, model: &[Parameter], is_same_data: bool) -> Result<bool> {
         let swapped = self.swapped.take();
         if !is_same_data || swapped.as_ref().is_some_and(|then| *then != versions(model)) {
             self.state = BestState::default();
-            return Ok(());
+            return Ok(false);
         }
-        swapped.map_or(Ok(()), |_| self.swap_with(model))
+        swapped.map_or(Ok(false), |_| self.swap_with(model).map(|()| true))
     }
 
     /// Scores on different data do not compare, so after a change the next epoch is the best.

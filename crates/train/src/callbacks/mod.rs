@@ -61,7 +61,8 @@ pub trait Callback: Send {
         Ok(())
     }
 
-    /// After each epoch and its validation.
+    /// After each epoch and its validation. With an [EMA](crate::Trainer::ema), the model holds the
+    /// average here and in [`at_end`](Self::at_end).
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
         Ok(())
     }

@@ -148,7 +148,9 @@ impl Snapshot<'_, '_> {
             return Err(TrainError::Changed { checkpoint: path.into(), what, then, now }.into());
         }
         file.expect_exactly(MODEL_PREFIX, &self.parameters)?;
-        if state.optimizer.updates_by_parameter.len() != self.parameters.len() {
+        if state.optimizer.updates_by_parameter.len() != self.parameters.len()
+            || !state.optimizer.is_sized_as(&self.optimizer.counters)
+        {
             return Err(FileError::damaged(path, "its optimizer and its model do not agree"));
         }
         let changed = state.settings.iter().zip(&self.settings).filter(|(then, now)| then != now);
@@ -183,7 +185,10 @@ impl Snapshot<'_, '_> {
     fn tensors(&self) -> Vec<(String, Parameter, Option<[usize; 2]>)> {
         let mut tensors = Vec::new();
         for (index, (name, parameter)) in self.parameters.iter().enumerate() {
-            tensors.push((format!("{MODEL_PREFIX}{name}"), parameter.clone(), None));
+            let (trained, average) = self.optimizer.trained_and_average(index);
+            let trained = if average.is_some() { trained } else { parameter };
+            tensors.push((format!("{MODEL_PREFIX}{name}"), trained.clone(), None));
+            tensors.extend(average.map(|average| (format!("ema.{name}"), average.clone(), None)));
             let updates = self.optimizer.counters.updates_by_parameter[index];
             let moments = stored_moments(parameter, &self.optimizer.moments[index], updates);
             for (number, moment) in moments.iter().enumerate() {

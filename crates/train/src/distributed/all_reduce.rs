@@ -4,7 +4,7 @@
 //! in all of them, and comes before the commit point.
 
 use serde::{Deserialize, Serialize};
-use tealight_core::internal::{Endpoint, ParameterUpdate, Reducer, Transport, commit};
+use tealight_core::internal::{Changes, Endpoint, PendingAverages, Reducer, Transport, commit};
 use tealight_core::{Error, ErrorKind, Parameter, Result, Tensor};
 
 use super::agree;
@@ -71,10 +71,11 @@ impl<'s> AllReduce<'s> {
         Ok((Self { transport, reducer, parameters, all_are_ready: None }, batch))
     }
 
-    fn vote(&mut self, own: Result<()>) -> Result<()> {
-        let votes = agree(self.transport, "updating", own);
+    fn vote<T>(&mut self, own: Result<T>) -> Result<T> {
+        let mut value = None;
+        let votes = agree(self.transport, "updating", own.map(|own| value = Some(own)));
         self.all_are_ready = Some(votes.is_ok());
-        votes.map(drop)
+        votes.and(value.ok_or(Error::WorkerLeft))
     }
 }
 
@@ -104,10 +105,10 @@ impl GradientSync for AllReduce<'_> {
         Ok((total(&metrics), (0..squares[0].len()).map(of_owner).collect()))
     }
 
-    fn commit(&mut self, updates: &[ParameterUpdate<'_>], scale: f32) -> Result<()> {
+    fn commit(&mut self, changes: &Changes<'_>) -> Result<PendingAverages> {
         let prepared = self.reducer.prepare_updates();
         let committed =
-            prepared.and_then(|()| commit(updates, scale, self.parameters, || self.vote(Ok(()))));
+            prepared.and_then(|()| commit(changes, self.parameters, || self.vote(Ok(()))));
         // A worker that failed before the vote still has to take part in it.
         if self.all_are_ready.is_some() { committed } else { self.vote(committed) }
     }

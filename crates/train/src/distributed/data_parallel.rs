@@ -77,6 +77,10 @@ impl DataParallel {
     /// Checks the list of devices, and gives each further card a replica of the parameters.
     pub fn replicate(&mut self, optimizer: &Optimizer) -> Result<()> {
         self.check_devices()?;
+        // A custom rule's products may round differently on each card, and the copies would drift apart.
+        let has_custom_rule =
+            (0..optimizer.parameters.len()).any(|at| optimizer.has_custom_rule(at));
+        self.is_sharded |= has_custom_rule && self.count() > 1;
         if self.threads() == 1 {
             self.replicas = None;
             return Ok(());

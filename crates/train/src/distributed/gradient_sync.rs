@@ -1,7 +1,7 @@
 //! The points of a training step at which workers communicate.
 
 use serde::{Deserialize, Serialize};
-use tealight_core::internal::{Endpoint, ParameterExt, ParameterUpdate, commit};
+use tealight_core::internal::{Changes, Endpoint, ParameterExt, PendingAverages, commit};
 use tealight_core::{Parameter, Result, Tensor};
 
 use super::agree;
@@ -37,7 +37,7 @@ pub(crate) trait GradientSync {
     fn sum_measurements(&mut self, measure: Measure<'_>) -> Result<Measurements>;
 
     /// Applies the updates in all workers or in none.
-    fn commit(&mut self, updates: &[ParameterUpdate<'_>], scale: f32) -> Result<()>;
+    fn commit(&mut self, changes: &Changes<'_>) -> Result<PendingAverages>;
 
     /// Gives every worker the weights that only one has updated.
     fn share_weights(&mut self, step: Result<Step>) -> Result<Step>;
@@ -83,8 +83,8 @@ impl GradientSync for SingleWorker<'_> {
         measure()
     }
 
-    fn commit(&mut self, updates: &[ParameterUpdate<'_>], scale: f32) -> Result<()> {
-        commit(updates, scale, self.0, || Ok(()))
+    fn commit(&mut self, changes: &Changes<'_>) -> Result<PendingAverages> {
+        commit(changes, self.0, || Ok(()))
     }
 
     fn share_weights(&mut self, step: Result<Step>) -> Result<Step> {

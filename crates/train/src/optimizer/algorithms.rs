@@ -1,19 +1,32 @@
 //! The update rules, with PyTorch's formulas.
 
-use tealight_core::internal::Rule;
+use std::sync::Arc;
+
+use tealight_core::internal::{ParameterExt, Rule};
 use tealight_core::{Error, Parameter, Result};
 
-/// An update rule and its constants: an [`Adam`], [`AdamW`], [`Sgd`] or [`RmsProp`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+use super::custom::{CustomRule, UpdateRule};
+
+/// An update rule and its constants: an [`Adam`], [`AdamW`], [`Sgd`] or [`RmsProp`], or a
+/// [`custom`](Self::custom) one.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
 pub struct Algorithm {
     pub(crate) learning_rate: f64,
     weight_decay: f64,
     decays_vectors: bool,
-    kind: Kind,
+    pub(super) kind: Kind,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Kind {
+    Fused(FusedRule),
+    Custom(CustomRule),
+}
+
+/// The rules that have a kernel.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+pub(super) enum FusedRule {
     Sgd { momentum: f64 },
     Adam { betas: [f64; 2], epsilon: f64 },
     RmsProp { smoothing: f64, epsilon: f64 },
@@ -134,7 +147,7 @@ impl RmsProp {
 
 impl From<Adam> for Algorithm {
     fn from(Adam { learning_rate, betas, epsilon }: Adam) -> Self {
-        Self::new(learning_rate, Kind::Adam { betas, epsilon })
+        Self::new(learning_rate, Kind::Fused(FusedRule::Adam { betas, epsilon }))
     }
 }
 
@@ -146,28 +159,41 @@ impl From<AdamW> for Algorithm {
 
 impl From<Sgd> for Algorithm {
     fn from(Sgd { learning_rate, momentum }: Sgd) -> Self {
-        Self::new(learning_rate, Kind::Sgd { momentum })
+        Self::new(learning_rate, Kind::Fused(FusedRule::Sgd { momentum }))
     }
 }
 
 impl From<RmsProp> for Algorithm {
     fn from(RmsProp { learning_rate, smoothing, epsilon }: RmsProp) -> Self {
-        Self::new(learning_rate, Kind::RmsProp { smoothing, epsilon })
+        Self::new(learning_rate, Kind::Fused(FusedRule::RmsProp { smoothing, epsilon }))
     }
 }
 
 impl Algorithm {
+    /// An optimizer of your own, with this learning rate.
+    pub fn custom(rule: impl UpdateRule, learning_rate: f64) -> Self {
+        Self::new(learning_rate, Kind::Custom(CustomRule(Arc::new(rule))))
+    }
+
+    /// Decoupled decay, as in [`AdamW`]: each step also takes `learning_rate * weight_decay` times
+    /// the old weights off. Default: 0, or an `AdamW`'s own.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
     fn new(learning_rate: f64, kind: Kind) -> Self {
         Self { learning_rate, weight_decay: 0.0, decays_vectors: true, kind }
     }
 
     /// Checkpoints store these names, so they must not change.
-    pub(crate) fn name(&self) -> &'static str {
-        match self.kind {
-            Kind::Sgd { momentum: 0.0 } => "SGD",
-            Kind::Sgd { .. } => "SGD with momentum",
-            Kind::Adam { .. } => "Adam",
-            Kind::RmsProp { .. } => "RMSprop",
+    pub(crate) fn name(&self) -> String {
+        match &self.kind {
+            Kind::Fused(FusedRule::Sgd { momentum: 0.0 }) => "SGD".into(),
+            Kind::Fused(FusedRule::Sgd { .. }) => "SGD with momentum".into(),
+            Kind::Fused(FusedRule::Adam { .. }) => "Adam".into(),
+            Kind::Fused(FusedRule::RmsProp { .. }) => "RMSprop".into(),
+            // Marked, so that it never passes for a built-in rule of the same name.
+            Kind::Custom(rule) => format!("{} (custom)", rule.0.name()),
         }
     }
 
@@ -187,29 +213,47 @@ impl Algorithm {
         amount("the learning rate", self.learning_rate)?;
         amount("the weight decay", self.weight_decay)?;
         match self.kind {
-            Kind::Sgd { momentum } => share("the momentum", momentum),
-            Kind::Adam { betas, epsilon } => {
+            Kind::Custom(_) => Ok(()),
+            Kind::Fused(FusedRule::Sgd { momentum }) => share("the momentum", momentum),
+            Kind::Fused(FusedRule::Adam { betas, epsilon }) => {
                 share("a beta", betas[0]).and(share("a beta", betas[1])).and(small(epsilon))
             }
-            Kind::RmsProp { smoothing, epsilon } => {
+            Kind::Fused(FusedRule::RmsProp { smoothing, epsilon }) => {
                 share("the smoothing", smoothing).and(small(epsilon))
             }
         }
     }
 
-    pub(super) fn states(&self) -> usize {
-        self.rule(1, false).0.states()
+    /// The state for a parameter, which is not allocated yet. A custom rule's has 32 bits, because
+    /// the 8-bit codes suit only the built-in moments.
+    pub(super) fn new_state(&self, parameter: &Parameter, wants_8_bits: bool) -> Vec<Parameter> {
+        match &self.kind {
+            Kind::Fused(fused) => {
+                let states = 0..fused.rule(1, false).0.states();
+                states.map(|_| parameter.new_optimizer_state(wants_8_bits)).collect()
+            }
+            Kind::Custom(rule) => {
+                let shapes = rule.0.state_shapes(parameter.shape()).into_iter();
+                shapes.map(|shape| parameter.new_optimizer_state_of(shape)).collect()
+            }
+        }
     }
 
+    pub(super) fn weight_decay_of(&self, parameter: &Parameter) -> f64 {
+        if self.decays_vectors || parameter.shape().len() > 1 { self.weight_decay } else { 0.0 }
+    }
+}
+
+impl FusedRule {
     /// The rule for a parameter's `count`-th update, from 1, and a factor for the learning rate.
-    pub(super) fn rule(&self, count: u64, is_row_wise: bool) -> (Rule, f64) {
-        match self.kind {
-            Kind::Sgd { momentum: 0.0 } => (Rule::Plain, 1.0),
-            Kind::Sgd { momentum } => (Rule::Momentum { momentum: momentum as f32 }, 1.0),
-            Kind::RmsProp { smoothing, epsilon } => {
+    pub(super) fn rule(self, count: u64, is_row_wise: bool) -> (Rule, f64) {
+        match self {
+            Self::Sgd { momentum: 0.0 } => (Rule::Plain, 1.0),
+            Self::Sgd { momentum } => (Rule::Momentum { momentum: momentum as f32 }, 1.0),
+            Self::RmsProp { smoothing, epsilon } => {
                 (Rule::RmsProp { rate: (1.0 - smoothing) as f32, epsilon: epsilon as f32 }, 1.0)
             }
-            Kind::Adam { betas, epsilon } => {
+            Self::Adam { betas, epsilon } => {
                 let [first, second] = betas.map(|beta| 1.0 - beta.powf(count as f64));
                 // `SparseAdam` corrects the bias after adding epsilon, and `Adam` before.
                 let (root_scale, factor) = match is_row_wise {
@@ -221,9 +265,5 @@ impl Algorithm {
                 (Rule::Adam { first_rate, second_rate, root_scale, epsilon }, factor)
             }
         }
-    }
-
-    pub(super) fn weight_decay_of(&self, parameter: &Parameter) -> f64 {
-        if self.decays_vectors || parameter.shape().len() > 1 { self.weight_decay } else { 0.0 }
     }
 }

@@ -8,8 +8,9 @@ use super::{Optimizer, Step};
 impl Optimizer {
     /// [`step`](Self::step) for optimizers whose gradients all come from the **first** one's
     /// [`backward`](Self::backward). They take its loss scale, and if one's gradients overflow, all
-    /// skip the update. They update in turn, so one that runs out of memory for its first moments
-    /// leaves those before it updated.
+    /// skip the update. They update in turn, so one that fails or runs out of memory leaves those
+    /// before it updated. [Groups](Self::group) in one optimizer have neither that limit nor
+    /// separate clipping norms.
     ///
     /// ```
     /// # use tealight_core::{Initializer, Parameter};

@@ -59,8 +59,10 @@ impl<M: Module> Planner<'_, '_, M> {
         choices.arrangement.apply(self.passes.model(), self.passes.device);
         self.passes.micro_batching.planned_tokens = choices.micro_batch_tokens;
         self.passes.most_tokens = self.state.probes.as_ref().map(Probes::most_tokens);
-        for (parameter, moments) in self.optimizer.parameters.iter().zip(&self.optimizer.moments) {
-            moments.iter().for_each(|moment| moment.colocate_with(parameter));
+        for (index, parameter) in self.optimizer.parameters.iter().enumerate() {
+            let state =
+                self.optimizer.moments[index].iter().chain(self.optimizer.average_of(index));
+            state.for_each(|tensor| tensor.colocate_with(parameter));
         }
         let tier = if choices.spills_copies { Tier::Disk } else { Tier::Device };
         for copy in self.weight_copies(self.index) {

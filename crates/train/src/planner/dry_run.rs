@@ -46,22 +46,29 @@ impl<M: Module> Planner<'_, '_, M> {
         };
         let moments =
             Vec::from_iter(self.optimizer.parameters.iter().enumerate().map(held_moments));
+        let held_average = |index: usize| {
+            let average = self.optimizer.average_of(index)?;
+            let is_held = moments[index].is_some() || self.optimizer.counters.is_averaged[index];
+            is_held.then(|| average.clone())
+        };
+        let averages = Vec::from_iter((0..moments.len()).map(held_average));
         let (named, copies) =
             (self.passes.model.named_parameters(), self.weight_copies(self.index));
         let all = self.optimizer.parameters.iter().chain(moments.iter().flatten().flatten());
+        let all = all.chain(averages.iter().flatten());
         let all = Vec::from_iter(all.chain(&copies).filter(|own| !own.is_borrowed()).cloned());
         all.iter().try_for_each(Parameter::materialize)?;
         self.dry_run_comparison(probes.purpose)?;
 
-        let mut seconds = 0.0;
+        let (mut seconds, updates) = (0.0, self.optimizer.updates());
         for _ in 0..rounds {
             dry_run.take_cost();
             self.passes.micro_batching.overfills = false;
-            self.run_probe(&probes.typical, probes.purpose, is_sharded)?;
+            self.run_probe(&probes.typical, probes.purpose, is_sharded, updates)?;
             seconds = seconds_for(&dry_run.take_cost());
             self.passes.micro_batching.overfills = true;
             for (batch, purpose) in &probes.heavy {
-                self.run_probe(batch, *purpose, is_sharded)?;
+                self.run_probe(batch, *purpose, is_sharded, updates)?;
             }
         }
         // Saving a checkpoint reads them like this.
@@ -70,6 +77,8 @@ impl<M: Module> Planner<'_, '_, M> {
         let footprint = |(index, (name, own)): (usize, (String, Parameter))| {
             let is_in_own_shard = possible_shards.is_held_by(index, rank);
             ParameterFootprint::of(name, &own, moments[index].as_deref(), is_in_own_shard)
+                .with_average(averages[index].as_ref())
+                .with_proposals(self.optimizer.has_custom_rule(index) && moments[index].is_some())
         };
         Ok(Candidate {
             choices: Choices { is_sharded: is_sharded && has_others, ..choices.clone() },
@@ -82,10 +91,18 @@ impl<M: Module> Planner<'_, '_, M> {
         })
     }
 
-    fn run_probe(&mut self, share: &Batch, purpose: Purpose, is_sharded: bool) -> Result<()> {
+    fn run_probe(
+        &mut self,
+        share: &Batch,
+        purpose: Purpose,
+        is_sharded: bool,
+        updates: usize,
+    ) -> Result<()> {
         // An evaluation frees its buckets before the first pass, so they do not add to its peak.
         let group = self.parallel.group.as_ref().filter(|_| purpose == Purpose::Training);
         let endpoint = group.map(|group| group.dry_run_endpoint(self.index));
+        // A custom schedule may be undefined past the end of the run, so every probe is the next update.
+        self.optimizer.counters.updates = updates;
         let (passes, optimizer, endpoint) =
             (&*self.passes, &mut *self.optimizer, endpoint.as_ref());
         let step = WorkerStep { passes, optimizer, share, endpoint, is_sharded };

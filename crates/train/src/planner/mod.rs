@@ -140,6 +140,9 @@ impl<M> Planner<'_, '_, M> {
     /// All tensors of a worker that outlive a step.
     fn persistent_tensors(&self, worker: usize) -> Vec<Parameter> {
         let Optimizer { parameters, moments, .. } = &*self.optimizer;
-        [parameters.clone(), moments.concat(), self.weight_copies(worker)].concat()
+        let averages = (0..parameters.len()).filter(|_| worker == 0);
+        let averages = averages.filter_map(|index| self.optimizer.average_of(index)).cloned();
+        [parameters.clone(), moments.concat(), averages.collect(), self.weight_copies(worker)]
+            .concat()
     }
 }

@@ -17,6 +17,10 @@ pub(super) struct ParameterFootprint {
     pub weight_bytes: usize,
     gradient_bytes: usize,
     pub moment_bytes: usize,
+    /// The EMA, which is stored with the moments but is never sharded.
+    pub average_bytes: usize,
+    /// Whether an update holds new weights and moments beside the old ones.
+    has_proposals: bool,
     /// Whether this worker would still hold its moments after sharding.
     is_in_own_shard: bool,
     is_borrowed: bool,
@@ -43,6 +47,8 @@ impl ParameterFootprint {
             weight_bytes: parameter.bytes(),
             gradient_bytes: if has_dense_gradient { parameter.bytes() } else { 0 },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
+            average_bytes: 0,
+            has_proposals: false,
             is_in_own_shard,
             is_borrowed: parameter.is_borrowed(),
             is_pinned: parameter.is_pinned(),
@@ -50,6 +56,14 @@ impl ParameterFootprint {
             is_row_wise: parameter.is_row_wise() && is_only_looked_up,
             is_worth_streaming: parameter.is_worth_streaming(),
         }
+    }
+
+    pub fn with_average(self, average: Option<&Parameter>) -> Self {
+        Self { average_bytes: average.map_or(0, Parameter::bytes), ..self }
+    }
+
+    pub fn with_proposals(self, has_proposals: bool) -> Self {
+        Self { has_proposals, ..self }
     }
 
     fn takes_memory_of(&self, device: Device, tier: Tier) -> bool {
@@ -118,12 +132,15 @@ pub(super) fn offload_order(device: Device, start: &Candidate) -> Vec<OffloadMov
     let mut sharded_bytes = 0;
     for held in start.parameters.iter().filter(is_movable) {
         let here = |tier, bytes| if held.takes_memory_of(device, tier) { bytes } else { 0 };
-        let mut moments = here(held.residence.moments, held.moment_bytes);
-        let weights = here(held.residence.weights, held.weight_bytes + held.gradient_bytes);
+        let copies = 1 + usize::from(held.has_proposals && !held.is_row_wise);
+        let mut moments = here(held.residence.moments, copies * held.moment_bytes);
+        let weights =
+            here(held.residence.weights, copies * held.weight_bytes + held.gradient_bytes);
         if start.may_shard && !held.is_in_own_shard {
             sharded_bytes +=
                 std::mem::take(&mut moments) + here(held.residence.weights, held.gradient_bytes);
         }
+        moments += here(held.residence.moments, held.average_bytes);
         let (for_moments, for_weights) = match (held.is_only_looked_up, held.is_row_wise) {
             (true, _) if !device.is_cpu() => {
                 add(MoveKind::TableToHost, &held.name, moments + weights);

@@ -144,7 +144,8 @@ fn measures(Candidate { choices, parameters, .. }: &Candidate) -> Vec<String> {
             let in_tier = parameters.iter().map(bytes).filter(|&(own, _)| own == tier);
             Bytes(in_tier.map(|(_, bytes)| bytes).sum())
         };
-        let moments = total(|held| (held.residence.moments, held.moment_bytes));
+        let moments =
+            total(|held| (held.residence.moments, held.moment_bytes + held.average_bytes));
         let weights = total(|held| (held.residence.weights, held.weight_bytes));
         let place = place(tier).unwrap_or_default();
         measures.extend((moments.0 > 0).then(|| format!("{moments} of optimizer state {place}")));

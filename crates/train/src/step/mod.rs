@@ -9,7 +9,7 @@ mod passes;
 pub(crate) use batch_options::{BatchOptions, BatchSize};
 pub(crate) use mixing::{PlannedSplitMixes, refuse_micro_batches, refuse_workers};
 pub(crate) use passes::{ModelRef, Passes, Purpose, examples_of};
-use tealight_core::internal::{Endpoint, measure};
+use tealight_core::internal::{Endpoint, PendingAverages, measure};
 use tealight_core::{Parameter, Result};
 use tealight_data::Batch;
 
@@ -71,10 +71,13 @@ impl<M> WorkerStep<'_, '_, M> {
             Ok((metrics, squares))
         })?;
 
-        let step = optimizer.step_with_commit(&squares, &with_gradient, |updates, scale| {
-            sync.commit(updates, scale)
+        let mut averages = None;
+        let step = optimizer.step_with_commit(&squares, &with_gradient, |changes| {
+            sync.commit(changes).map(|pending| averages = Some(pending))
         });
-        Ok(Outcome { batch, metrics, step: Some(sync.share_weights(step)?) })
+        let step = sync.share_weights(step)?;
+        averages.map_or(Ok(()), PendingAverages::finish)?;
+        Ok(Outcome { batch, metrics, step: Some(step) })
     }
 
     /// `step` is the run's number of updates, for an error to name.

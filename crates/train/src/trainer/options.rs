@@ -4,13 +4,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tealight_core::{Device, Pass, Precision, Result};
 use tealight_data::Dataset;
+use tealight_nn::Module;
 
 use super::{Trainer, Validation, Validator};
 use crate::callbacks::BestEpoch;
 use crate::report::Report;
 use crate::report::tensorboard::EventLog;
 use crate::step::BatchSize;
-use crate::{Callback, Checkpoints, Metrics, Monitor, Schedule, Task, Workers};
+use crate::{
+    Algorithm, Callback, Checkpoints, Metrics, Monitor, ParameterGroup, Schedule, Task, Workers,
+};
 
 /// Options. One that cannot work is an error when the trainer is first used.
 impl<'a, M> Trainer<'a, M> {
@@ -142,7 +145,8 @@ impl<'a, M> Trainer<'a, M> {
         Self { optimizer: self.optimizer.clip_norm(norm), ..self }
     }
 
-    /// Default: the one that the algorithm was made with.
+    /// The rates of the [groups](Self::group) so far change in proportion. Default: the one that
+    /// the algorithm was made with.
     pub fn learning_rate(mut self, learning_rate: f64) -> Self {
         self.optimizer.set_learning_rate(learning_rate);
         self
@@ -151,6 +155,43 @@ impl<'a, M> Trainer<'a, M> {
     /// Default: a constant learning rate.
     pub fn schedule(self, schedule: Schedule) -> Self {
         Self { optimizer: self.optimizer.schedule(schedule), ..self }
+    }
+
+    /// See [`Optimizer::schedule_with`](crate::Optimizer::schedule_with). Default: none.
+    pub fn schedule_with(
+        self,
+        name: &str,
+        factor: impl Fn(usize) -> f64 + Send + Sync + 'static,
+    ) -> Self {
+        Self { optimizer: self.optimizer.schedule_with(name, factor), ..self }
+    }
+
+    /// Gives some parameters an algorithm of their own: see
+    /// [`Optimizer::group`](crate::Optimizer::group). The model need not be prepared.
+    pub fn group(mut self, group: ParameterGroup<'_>, algorithm: impl Into<Algorithm>) -> Self
+    where
+        M: Module,
+    {
+        self.workers.iter_mut().for_each(|worker| worker.planning.forget_plan());
+        let named = self.passes().model.named_parameters();
+        let name =
+            |own| named.iter().find(|(_, other)| other.is_same(own)).map(|(name, _)| name.clone());
+        let names = Vec::from_iter(self.optimizer.parameters.iter().map(name));
+        Self {
+            optimizer: self.optimizer.group_with_names(&group, algorithm.into(), &names),
+            ..self
+        }
+    }
+
+    /// Keeps an exponential moving average of the weights, as [`Optimizer::ema`](crate::Optimizer::ema)
+    /// does. The average is what is validated and saved, and what the model holds when `fit`
+    /// succeeds. Training on, resumed or by another `fit`, starts from the last step's weights.
+    ///
+    /// It takes one copy of the trained weights, which the plan keeps with the optimizer's state,
+    /// and another in each checkpoint. Default: none.
+    pub fn ema(mut self, decay: f64) -> Self {
+        self.first().planning.forget_plan();
+        Self { optimizer: self.optimizer.ema(decay), ..self }
     }
 
     /// Data to evaluate on after each epoch and at the end. An empty data set is the same as none.

@@ -1,12 +1,17 @@
 //! The end of a step: [`measure`] waits once for the gradient norms, then [`commit`] updates.
 
+mod average;
 mod measure;
+mod proposal;
 mod staged;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+pub use average::{AverageUpdate, PendingAverages, swap_averages};
 pub use measure::{Measured, measure};
+pub use proposal::CustomUpdate;
+use proposal::{Proposal, propose};
 use staged::{StagedUpdate, StagingBuffers};
 use tealight_kernels::{FactoredUpdate, GradientRows, Rule, Update, Updates, View, ViewMut};
 
@@ -18,6 +23,18 @@ use crate::DType::F32;
 use crate::MemoryKind::Scratch;
 use crate::memory::array::Array;
 use crate::{Device, Phase, Result, Span};
+
+/// All that one step changes. No parameter is updated twice.
+pub struct Changes<'a> {
+    /// The updates by a built-in rule's kernel.
+    pub fused: Vec<ParameterUpdate<'a>>,
+    /// The updates by a user's rule.
+    pub custom: Vec<CustomUpdate<'a>>,
+    /// The moving averages of the weights.
+    pub averages: Vec<AverageUpdate>,
+    /// What all gradients are multiplied by, for clipping and to undo the loss scale.
+    pub gradient_scale: f32,
+}
 
 /// One parameter's update: `weights = weights·decay − step_size·direction`.
 #[allow(missing_docs, reason = "the formula names them")]
@@ -68,21 +85,22 @@ enum UpdatePath {
     Staged(Device),
 }
 
-/// Applies `updates`, each to a different parameter, and the proposed running statistics among
-/// `parameters`; then clears the gradients of `parameters`.
+/// Applies `changes`, and the proposed running statistics among `parameters`; then clears the
+/// gradients of `parameters`. The caller must finish the averages.
 ///
 /// `before_commit` runs once all memory is allocated. If it fails, or if memory runs out, nothing
 /// has changed.
 pub fn commit(
-    updates: &[ParameterUpdate<'_>],
-    gradient_scale: f32,
+    changes: &Changes<'_>,
     parameters: &[Parameter],
     before_commit: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    let _span = Span::commit();
+) -> Result<PendingAverages> {
+    let (_span, gradient_scale) = (Span::commit(), changes.gradient_scale);
+    let proposals = propose(&changes.custom, gradient_scale)?;
+    let averages = PendingAverages::prepare(&changes.averages)?;
     let statistics = Vec::from_iter(parameters.iter().filter(|own| own.has_proposal()));
     statistics.iter().try_for_each(|statistic| statistic.make_writable())?;
-    let mut prepared: Vec<_> = updates.iter().map(Prepared::new).collect::<Result<_>>()?;
+    let mut prepared: Vec<_> = changes.fused.iter().map(Prepared::new).collect::<Result<_>>()?;
     let mut staging = staging_buffers(&prepared)?;
     before_commit()?;
 
@@ -109,9 +127,10 @@ pub fn commit(
         }
     }
     drop(prepared);
+    proposals.into_iter().try_for_each(Proposal::apply)?;
     statistics.iter().try_for_each(|statistic| statistic.state().storage.apply_proposed())?;
     parameters.iter().for_each(Parameter::clear_gradient);
-    Ok(())
+    Ok(averages)
 }
 
 /// Allocates each device's buffers for its longest piece, and warms up every route that pieces take.

@@ -67,6 +67,12 @@ impl StagingBuffers {
         })
     }
 
+    /// Buffers for a rule that keeps no state.
+    pub fn without_moments(device: Device, len: usize) -> Result<Self> {
+        let new = |len| Array::new(device, Scratch, F32, &[len]).map(StagingBuffer);
+        Ok(Self { floats: [new(len)?, new(len)?, new(0)?, new(0)?], codes: new(0)? })
+    }
+
     /// Reads one piece, so that a card pins the memory for its transfers before the commit point.
     pub fn warm_up(&mut self, store: &Store) -> Result<()> {
         let buffer = &mut self.floats[0];

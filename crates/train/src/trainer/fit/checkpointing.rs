@@ -22,13 +22,18 @@ impl<M: Module> Trainer<'_, M> {
             ("the training data".into(), data_fact(data)),
             ("the batching".into(), self.batches.to_string()),
             ("the seed".into(), self.passes().seed.to_string()),
-            ("the optimizer".into(), self.optimizer.algorithm.name().into()),
+            ("the optimizer".into(), self.optimizer.algorithm.name()),
             ("the optimizer's state".into(), state_size.into()),
             ("the number of callbacks with state".into(), states.count().to_string()),
         ];
         for layer in summary.rows() {
             recipe.push((format!("layer `{}`", layer.name), format!("({})", layer.shape)));
         }
+        for (index, parameter) in self.optimizer.parameters.iter().enumerate() {
+            let named = |state| (format!("the optimizer of `{}`", parameter.name()), state);
+            recipe.extend(self.optimizer.describe_state(index).map(named));
+        }
+        recipe.extend(self.optimizer.ema_decay().map(|_| ("the EMA".into(), "present".into())));
         recipe
     }
 

@@ -111,8 +111,8 @@ impl<M: Module> Fit<'_, '_, M> {
             ("device", devices.join(", ")),
             ("workers", parallel.count().to_string()),
             ("precision", passes.precision.to_string()),
-            ("optimizer", optimizer.algorithm.name().into()),
-            ("learning rate", optimizer.algorithm.learning_rate.to_string()),
+            ("optimizer", optimizer.name()),
+            ("learning rate", optimizer.describe_rates()),
             ("batches", batches.to_string()),
             ("seed", passes.seed.to_string()),
         ];

@@ -95,9 +95,9 @@ impl<M: Module> Trainer<'_, M> {
         if !is_same_data {
             (self.position.batch, self.position.epoch_metrics) = (0, Metrics::default());
         }
-        if let Some(best) = &mut self.best {
-            best.start(&self.optimizer.parameters, is_same_data)?;
-        }
+        let start = |best: &mut BestEpoch| best.start(&self.optimizer.parameters, is_same_data);
+        let is_restored = self.best.as_mut().map_or(Ok(false), start)?;
+        self.optimizer.return_to_training(is_restored)?;
         self.history.best_epoch = None;
 
         let mut devices = self.used_devices();
@@ -124,7 +124,11 @@ impl<M: Module> Trainer<'_, M> {
         fit.trainer.parallel.processes.agree("starting", started)?;
         fit.open_folder()?;
         fit.trainer.set_best_epoch_data();
-        let outcome = fit.train();
+        let mut outcome = fit.train();
+        if !fit.is_ending {
+            // The run has failed or been stopped, and leaves the weights of its last step.
+            outcome = outcome.and(fit.trainer.optimizer.swap_average_out());
+        }
         fit.end_logging(outcome.as_ref().err());
         drop(fit);
         outcome?;
@@ -146,7 +150,7 @@ impl<M: Module> Trainer<'_, M> {
         let facts = [
             ("the run's length", format!("{length:?}")),
             ("the precision", self.passes().precision.to_string()),
-            ("the optimizer's constants", format!("{:?}", self.optimizer.algorithm)),
+            ("the optimizer's constants", self.optimizer.constants()),
             ("the validation data", self.describe_validation().unwrap_or("none".into())),
             ("the epoch to keep", best),
             ("having further metrics", self.further_metrics.is_some().to_string()),
@@ -207,6 +211,7 @@ impl<M: Module> Fit<'_, '_, M> {
 
     fn step(&mut self, batch: &Batch, asked: Instant) -> Result<()> {
         let waiting = asked.elapsed();
+        self.trainer.optimizer.swap_average_out()?;
         if !self.is_probed
             || self.trainer.position.batches_seen.is_multiple_of(STEPS_BETWEEN_MEMORY_CHECKS)
         {
@@ -293,6 +298,8 @@ impl<M: Module> Fit<'_, '_, M> {
         if self.trainer.position.epoch_metrics.targets() == 0 {
             return Err(TrainError::NoTargets { which: "training" }.into());
         }
+        // It stays until the next step, so that callbacks save the weights that were validated.
+        self.trainer.optimizer.swap_average_in()?;
         let validation = self.validate()?;
         let Trainer { optimizer, position, history, best, .. } = &mut *self.trainer;
         let learning_rate = StoredFloat(optimizer.latest_learning_rate()?);
@@ -330,6 +337,7 @@ impl<M: Module> Fit<'_, '_, M> {
             self.progress
                 .line(&format!("updates skipped because float16 gradients overflowed: {skipped}"));
         }
+        self.trainer.optimizer.swap_average_in()?;
         (self.stop_requests.signals, self.is_ending) = (None, true);
         let last_steps_versions = self.weight_versions();
         self.choose_weights()?;
