@@ -32,6 +32,7 @@ mod reports;
 mod steps;
 mod support;
 mod tasks;
+mod tensors;
 mod threads;
 mod weights;
 mod workers;

@@ -23,8 +23,10 @@ pub use context::precision::Precision;
 pub use context::span::Phase;
 pub use context::usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};
 pub use memory::MemoryLimit;
-pub use ops::{Activation, AttentionOptions, Classified, CrossEntropyOptions, IGNORED_LABEL};
-pub use ops::{CandleOp, CustomOp, HostFloats, HostOp};
+pub use ops::{
+    Activation, AttentionOptions, CandleOp, Classified, CrossEntropyOptions, CustomOp, HostFloats,
+    HostOp, IGNORED_LABEL, Operand,
+};
 pub use parameter::store::set_spill_folder;
 pub use parameter::{Initializer, Parameter};
 pub use tealight_kernels::{Card, DType, instruction_set, set_threads, threads};

@@ -14,8 +14,7 @@ use tealight_core::{DType, Error, Result, Tensor};
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub fn squared_error(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-    let targets = shaped_like("squared_error", predictions, targets)?;
-    let errors = predictions.to_dtype(DType::F32)?.sub(&targets)?;
+    let errors = errors("squared_error", predictions, targets)?;
     errors.mul(&errors)?.sum_all()
 }
 
@@ -34,6 +33,62 @@ pub fn binary_cross_entropy(
         Some(weights) => losses.mul(&shaped_like(NAME, &logits, weights)?)?.sum_all(),
         None => losses.sum_all(),
     }
+}
+
+/// The sum of `|prediction − target|`. Its mean is the mean absolute error.
+pub fn l1(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    errors("l1", predictions, targets)?.abs()?.sum_all()
+}
+
+/// The sum of `error² / 2` for errors up to `delta`, and of `delta · (|error| − delta / 2)` for
+/// larger ones. PyTorch's default `delta` is 1.
+pub fn huber(predictions: &Tensor, targets: &Tensor, delta: f32) -> Result<Tensor> {
+    if delta.is_nan() || delta <= 0.0 {
+        return Err(Error::setting("the `delta` of the Huber loss", delta, "above 0"));
+    }
+    let errors = errors("huber", predictions, targets)?;
+    // The clamped error is the slope on both pieces, so it needs no gradient of its own.
+    let slopes = errors.detach()?.clamp(-delta, delta)?;
+    (&slopes * (errors - &slopes * 0.5))?.sum_all()
+}
+
+/// The Kullback-Leibler divergence: the sum of `target · (ln target − log_probability)`. As in
+/// PyTorch, the first argument holds logarithms, such as from [`Tensor::log_softmax`], and the
+/// second holds probabilities, which may be zero.
+pub fn kl_div(log_probabilities: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    let targets = shaped_like("kl_div", log_probabilities, targets)?.to_dtype(DType::F32)?;
+    let logarithms = targets.masked_fill(&targets.eq(0.0)?, 1.0)?.log()?;
+    (&targets * (logarithms - log_probabilities))?.sum_all()
+}
+
+/// For pairs of vectors `[.., width]` with signs `[..]`: the sum of `1 − cosine` where the sign is 1,
+/// and of `max(cosine − margin, 0)` where it is −1. Other pairs add nothing. PyTorch's default
+/// `margin` is 0.
+pub fn cosine_embedding(
+    first: &Tensor,
+    second: &Tensor,
+    signs: &Tensor,
+    margin: f32,
+) -> Result<Tensor> {
+    const NAME: &str = "cosine_embedding";
+    /// PyTorch's, which is added to each squared length.
+    const EPSILON: f32 = 1e-12;
+    let second = shaped_like(NAME, first, second)?.to_dtype(DType::F32)?;
+    let first = first.to_dtype(DType::F32)?;
+    let last = first.shape().len().checked_sub(1);
+    let last = last.ok_or_else(|| Error::shape(NAME, "takes vectors, but was given []"))?;
+    let inverse_length = |own: &Tensor| (own.square()?.sum(last)? + EPSILON)?.rsqrt();
+    let products = (&first * &second)?.sum(last)?;
+    let cosines = (products * inverse_length(&first)? * inverse_length(&second)?)?;
+    let signs = shaped_like(NAME, &cosines, signs)?;
+    let apart = signs.eq(-1.0)?.where_cond((&cosines - margin)?.relu()?, 0.0)?;
+    signs.eq(1.0)?.where_cond(1.0 - &cosines, apart)?.sum_all()
+}
+
+/// `predictions − targets`, in float32.
+fn errors(operation: &'static str, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    let targets = shaped_like(operation, predictions, targets)?;
+    predictions.to_dtype(DType::F32)?.sub(&targets)
 }
 
 /// Reshapes `targets` to the shape of `outputs`. Broadcasting `[n]` against `[n, 1]` would silently

@@ -1,5 +1,7 @@
 //! Runs the table of ops over devices and precisions.
 
+mod elementwise;
+pub mod pytorch;
 mod table;
 mod transformer;
 

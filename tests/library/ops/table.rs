@@ -8,7 +8,7 @@ use tealight::candle_nn::ops::{log_softmax, softmax};
 use tealight::prelude::*;
 use tealight::{CrossEntropyOptions, DType, IGNORED_LABEL, loss};
 
-use super::transformer;
+use super::{elementwise, transformer};
 
 #[derive(Clone, Copy)]
 pub enum Input {
@@ -19,7 +19,7 @@ pub enum Input {
     Ids(&'static [u32]),
 }
 
-type Run = fn(&[Tensor]) -> Result<Tensor>;
+pub type Run = fn(&[Tensor]) -> Result<Tensor>;
 type Reference = fn(&[Exact]) -> candle_core::Result<Exact>;
 
 pub struct Row {
@@ -50,6 +50,7 @@ impl Row {
 pub fn rows() -> Vec<Row> {
     [functions(), arithmetic(), products(), reductions(), shapes(), losses(), transformer::rows()]
         .into_iter()
+        .chain([elementwise::rows()])
         .flatten()
         .collect()
 }

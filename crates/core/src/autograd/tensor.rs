@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use tealight_kernels::{Element, MAX_RANK};
@@ -384,10 +383,4 @@ pub(crate) fn checked_rank<'a>(operation: &'static str, shape: &'a [usize]) -> R
         return Err(Error::shape(operation, problem));
     }
     Ok(shape)
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "Tensor({:?}, {}, {})", self.shape(), self.dtype(), self.device())
-    }
 }

@@ -39,6 +39,11 @@ impl Key {
         ((random_bits(self.words(), counter) >> 9) as f32 + 0.5) / (1 << 23) as f32
     }
 
+    /// Uniform below `limit`. Scaling 64 bits leaves no bias that a run could show.
+    pub fn below(self, counter: u32, limit: u32) -> u32 {
+        ((u128::from(self.with(counter.into()).0) * u128::from(limit)) >> 64) as u32
+    }
+
     /// Standard normal, by Box and Muller's transform.
     #[inline]
     pub fn normal(self, counter: u32) -> f32 {

@@ -8,7 +8,7 @@ use crate::autograd::mixing::Origin;
 use crate::autograd::recomputable::Recomputable;
 use crate::autograd::tape::Saved;
 use crate::memory::array::Array;
-use crate::{Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 /// A layer's non-linearity.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,6 +28,10 @@ pub enum Activation {
     Silu,
     /// [`Tensor::softplus`].
     Softplus,
+    /// [`Tensor::gelu_tanh`].
+    GeluTanh,
+    /// [`Tensor::elu`], with its `alpha`.
+    Elu(f32),
 }
 
 impl Activation {
@@ -40,6 +44,8 @@ impl Activation {
             Self::Gelu => Function::Gelu,
             Self::Silu => Function::Silu,
             Self::Softplus => Function::Softplus,
+            Self::GeluTanh => Function::GeluTanh,
+            Self::Elu(alpha) => Function::Elu { alpha },
         }
     }
 }
@@ -113,6 +119,40 @@ functions! {
     abs() = Function::Abs;
     /// `x` to a power.
     powf(exponent) = Function::Power { exponent };
+    /// `x²`.
+    square() = Function::Square;
+    /// `1 / √x`.
+    rsqrt() = Function::Rsqrt;
+    /// `1 / x`.
+    reciprocal() = Function::Reciprocal;
+    /// The sine of radians.
+    sin() = Function::Sin;
+    /// The cosine of radians.
+    cos() = Function::Cos;
+    /// The tangent of radians.
+    tan() = Function::Tan;
+    /// −1, 0 or 1, and 0 for NaN. The gradient is zero.
+    sign() = Function::Sign;
+    /// Rounds down. The gradient is zero.
+    floor() = Function::Floor;
+    /// Rounds up. The gradient is zero.
+    ceil() = Function::Ceil;
+    /// Rounds to the nearest whole number, and ties to the even one. The gradient is zero.
+    round() = Function::Round;
+    /// The error function.
+    erf() = Function::Erf;
+    /// `ln(1 + x)`, accurate near zero.
+    log1p() = Function::Log1p;
+    /// `eˣ − 1`, accurate near zero.
+    expm1() = Function::Expm1;
+    /// The logarithm to base 2.
+    log2() = Function::Log2;
+    /// `ln(sigmoid(x))`, without underflow.
+    log_sigmoid() = Function::LogSigmoid;
+    /// `x` above zero, and `alpha · (eˣ − 1)` below. PyTorch's default `alpha` is 1.
+    elu(alpha) = Function::Elu { alpha };
+    /// The approximation of [`gelu`](Self::gelu) with `tanh`.
+    gelu_tanh() = Function::GeluTanh;
 }
 
 impl Tensor {
@@ -121,13 +161,43 @@ impl Tensor {
         self.map("activate", activation.function())
     }
 
+    /// Limits each value to `min..=max`. A NaN stays, and only values strictly between the bounds
+    /// pass a gradient. For bounds that are tensors, see [`maximum`](Self::maximum).
+    pub fn clamp(&self, min: f32, max: f32) -> Result<Self> {
+        if min.is_nan() || max.is_nan() {
+            return Err(Error::setting("a bound of `clamp`", f32::NAN, "a number"));
+        }
+        self.map("clamp", Function::Clamp { min, max })
+    }
+
+    /// [`clamp`](Self::clamp) from below only.
+    pub fn clamp_min(&self, min: f32) -> Result<Self> {
+        self.clamp(min, f32::INFINITY)
+    }
+
+    /// [`clamp`](Self::clamp) from above only.
+    pub fn clamp_max(&self, max: f32) -> Result<Self> {
+        self.clamp(f32::NEG_INFINITY, max)
+    }
+
     pub(super) fn map(&self, name: &'static str, function: Function) -> Result<Self> {
         let (_span, op, [input]) = begin_op(name, [self])?;
         let output = input.load()?.map(function)?;
-        let output = if let Function::Affine { scale, .. } = function {
-            let derivative = Function::Affine { scale, shift: 0.0 };
+        // A linear function's derivative, with its scale and shift.
+        let linear = match function {
+            Function::Affine { scale, shift } => {
+                Some((Function::Affine { scale, shift: 0.0 }, scale, shift))
+            }
+            Function::Divide { divisor } => Some((function, divisor.recip(), 0.0)),
+            _ => None,
+        };
+        let output = if let Some((derivative, ..)) = linear {
             op.finish(output, move |incoming, gradients| {
                 gradients.add(0, incoming.map(derivative)?)
+            })
+        } else if function.is_piecewise_constant() {
+            op.finish(output, |incoming, gradients| {
+                gradients.add(0, incoming.writable(Scratch)?.filled(0.0)?)
             })
         } else {
             let saved = match function.differentiates_from_output() {
@@ -142,8 +212,8 @@ impl Tensor {
             output.map(|output| output.with_recomputable(recomputable.flatten()))
         };
         let output = output?.with_probabilities(sigmoid_origin(function));
-        Ok(output.traced(|| match function {
-            Function::Affine { scale, shift }
+        Ok(output.traced(|| match linear {
+            Some((_, scale, shift))
                 if shift == 0.0 || self.provenance(name).source.is_of_examples() =>
             {
                 let input = self.provenance(name);

@@ -8,7 +8,7 @@ use super::begin_op;
 use crate::MemoryKind::{self, Activations, Scratch};
 use crate::autograd::tape::Saved;
 use crate::memory::array::{Array, strides_of};
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Error, Result, Rows, Tensor};
 
 pub(super) const NEGATE: Function = Function::Affine { scale: -1.0, shift: 0.0 };
 
@@ -27,6 +27,39 @@ pub(crate) fn broadcast_shape(left: &[usize], right: &[usize]) -> Option<Vec<usi
         .collect()
 }
 
+/// The shape and the rows of an elementwise function of `operands`.
+pub(super) fn expect_broadcast(
+    name: &'static str,
+    operands: &[&Tensor],
+) -> Result<(Vec<usize>, Option<Rows>)> {
+    let mut shape = Vec::new();
+    for (index, other) in operands.iter().enumerate() {
+        operands[..index].iter().try_for_each(|one| expect_pair(name, one, other))?;
+        shape = broadcast_shape(&shape, other.shape()).expect("every pair broadcasts");
+    }
+    let aligned = operands.iter().filter(|own| own.shape().len() == shape.len());
+    let rows = aligned.filter_map(|own| own.rows()).find(|rows| rows.row_count() == shape[0]);
+    let rows = rows.cloned();
+    Ok((shape, rows))
+}
+
+fn expect_pair(name: &'static str, one: &Tensor, other: &Tensor) -> Result<()> {
+    let (own, theirs) = (one.shape(), other.shape());
+    let problem = if broadcast_shape(own, theirs).is_none() {
+        format!(
+            "cannot broadcast {own:?} with {theirs:?}: counted from the end, sizes must be equal or 1"
+        )
+    } else if one.rows().is_some() && other.rows().is_some() && own.len() != theirs.len() {
+        format!(
+            "would pair each example of {own:?} with the wrong ones of {theirs:?}, as dimensions \
+             are matched from the end. Give both as many dimensions, with `unsqueeze`"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::shape(name, problem))
+}
+
 pub(super) fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<usize> {
     let own =
         zip(strides_of(shape), shape).map(|(stride, &size)| if size == 1 { 0 } else { stride });
@@ -41,8 +74,18 @@ impl Array {
         operator: Operator,
         right: &Self,
     ) -> Result<Self> {
-        let shape = &broadcast_shape(self.shape(), right.shape()).expect("checked by the op");
         let dtype = if self.dtype() == right.dtype() { self.dtype() } else { DType::F32 };
+        self.combine_as(kind, dtype, operator, right)
+    }
+
+    pub(super) fn combine_as(
+        &self,
+        kind: MemoryKind,
+        dtype: DType,
+        operator: Operator,
+        right: &Self,
+    ) -> Result<Self> {
+        let shape = &broadcast_shape(self.shape(), right.shape()).expect("checked by the op");
         let mut out = self.new_empty(kind, dtype, shape)?;
         let strides = [self, right].map(|own| broadcast_strides(own.shape(), shape.len()));
         let left = Strided { data: self.view(), strides: &strides[0] };
@@ -91,29 +134,15 @@ impl Tensor {
         self.combine("div", Operator::Divide, other)
     }
 
-    fn combine(&self, name: &'static str, operator: Operator, other: &Self) -> Result<Self> {
-        let (own, theirs) = (self.shape(), other.shape());
-        if broadcast_shape(own, theirs).is_none() {
-            let problem = format!(
-                "cannot broadcast {own:?} with {theirs:?}: counted from the end, sizes must be equal or 1"
-            );
-            return Err(Error::shape(name, problem));
-        }
-        if self.rows().is_some() && other.rows().is_some() && own.len() != theirs.len() {
-            let problem = format!(
-                "would pair each example of {own:?} with the wrong ones of {theirs:?}, as dimensions \
-                 are matched from the end. Give both as many dimensions, with `unsqueeze`"
-            );
-            return Err(Error::shape(name, problem));
-        }
+    pub(super) fn combine(
+        &self,
+        name: &'static str,
+        operator: Operator,
+        other: &Self,
+    ) -> Result<Self> {
+        let (_, rows) = expect_broadcast(name, &[self, other])?;
         let (_span, op, [left, right]) = begin_op(name, [self, other])?;
         let output = left.load()?.combine(Activations, operator, &right.load()?)?;
-        let aligned =
-            [&left, &right].into_iter().filter(|own| own.shape().len() == output.shape().len());
-        let rows = aligned
-            .filter_map(Self::rows)
-            .find(|rows| rows.row_count() == output.shape()[0])
-            .cloned();
 
         let save = |tensor: &Self, is_needed: bool| is_needed.then(|| tensor.save()).transpose();
         let (left_factor, right_factor) = match operator {
@@ -149,7 +178,7 @@ impl Tensor {
                 Operator::Add | Operator::Subtract => left.added(right),
                 Operator::Multiply => left.multiplied(right),
                 Operator::Divide => left.divided(right),
-                Operator::Equal => left.merged(right),
+                _ => left.merged(right),
             }
         }))
     }

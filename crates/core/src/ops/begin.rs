@@ -34,6 +34,11 @@ pub(super) fn begin_op_on<'a>(
     Ok((span, Op::new(name, &operands)?.with_rows(rows), operands))
 }
 
+/// [`begin_op`] for an op that only moves or converts the elements of one tensor, and so takes ids too.
+pub(super) fn begin_rearranging(name: &'static str, input: &Tensor) -> Result<(Option<Span>, Op)> {
+    Ok((Span::forward(name), Op::new(name, [input])?.with_rows(input.rows().cloned())))
+}
+
 impl Tensor {
     /// These floats on `device` as `dtype`. A parameter on that device is left as it is.
     pub(super) fn operand(&self, name: &'static str, device: Device, dtype: DType) -> Result<Self> {

@@ -57,7 +57,7 @@ impl Tensor {
     /// # Ok::<(), tealight_core::Error>(())
     /// ```
     pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f32) -> Result<Self> {
-        self.normalize(None, [weight, bias], epsilon)
+        self.add_and_normalize(None, [weight, bias], epsilon)
     }
 
     /// `self.dropout(dropout)?.add(residual)?.layer_norm(..)` in one pass, for equal shapes. Two
@@ -80,10 +80,10 @@ impl Tensor {
             [_, _] => (self.clone(), dropout),
             _ => (self.dropout(dropout)?, 0.0),
         };
-        input.normalize(Some((residual, dropout)), [weight, bias], epsilon)
+        input.add_and_normalize(Some((residual, dropout)), [weight, bias], epsilon)
     }
 
-    fn normalize(
+    fn add_and_normalize(
         &self,
         residual: Option<(&Self, f32)>,
         [weight, bias]: [&Self; 2],

@@ -6,13 +6,17 @@ use std::ops::Range;
 use tealight_kernels::{Strided, StridedCopy};
 
 use super::arithmetic::{broadcast_shape, broadcast_strides};
-use super::{around, begin_op, begin_op_on, op_device};
+use super::begin::begin_rearranging;
+use super::ids::strided_offset;
+use super::{around, begin_op_on, op_device};
 use crate::MemoryKind::{self, Activations, Scratch};
 use crate::autograd::mixing::Provenance;
 use crate::autograd::tape::Op;
 use crate::autograd::tensor::checked_rank;
 use crate::memory::array::{Array, element_count, strides_of};
 use crate::{DType, Error, Result, Rows, Span, Tensor};
+
+const JOIN: &str = "concatenate";
 
 /// A range of the middle dimension of `[outer, size, inner]`.
 struct Slab {
@@ -33,10 +37,7 @@ impl Slab {
         if matrix[0] == 1 {
             return Ok(whole.window(start, shape));
         }
-        let mut out = whole.new_empty(kind, whole.dtype(), shape)?;
-        let data = whole.view().slice(start..whole.len());
-        out.assign_strided(&matrix, Strided { data, strides: &strides }, false)?;
-        Ok(out)
+        Ok(whole.strided(kind, whole.dtype(), &matrix, start, &strides)?.reshaped(shape))
     }
 
     fn write(&self, whole: &mut Array, part: &Array, accumulate: bool) -> Result<()> {
@@ -53,6 +54,25 @@ impl Slab {
 }
 
 impl Array {
+    /// A copy of the elements that `strides` reach from `start`. Ids are copied on the host.
+    pub(super) fn strided(
+        &self,
+        kind: MemoryKind,
+        dtype: DType,
+        shape: &[usize],
+        start: usize,
+        strides: &[usize],
+    ) -> Result<Self> {
+        if !self.dtype().is_float() {
+            let ids = self.to_vec::<u32>()?;
+            return Self::on_host(shape, |at| Ok(ids[start + strided_offset(at, shape, strides)]));
+        }
+        let mut out = self.new_empty(kind, dtype, shape)?;
+        let data = self.view().slice(start..self.len());
+        out.assign_strided(shape, Strided { data, strides }, false)?;
+        Ok(out)
+    }
+
     pub(super) fn transposed(
         &self,
         kind: MemoryKind,
@@ -62,9 +82,7 @@ impl Array {
         let (mut shape, mut strides) = (self.shape().to_vec(), strides_of(self.shape()));
         shape.swap(swap[0], swap[1]);
         strides.swap(swap[0], swap[1]);
-        let mut out = self.new_empty(kind, dtype, &shape)?;
-        out.assign_strided(&shape, Strided { data: self.view(), strides: &strides }, false)?;
-        Ok(out)
+        self.strided(kind, dtype, &shape, 0, &strides)
     }
 }
 
@@ -104,8 +122,8 @@ impl Tensor {
     pub fn transpose(&self, first: usize, second: usize) -> Result<Self> {
         around("transpose", self.shape(), first.max(second))?;
         let swap = [first, second];
-        let (_span, op, [input]) = begin_op("transpose", [self])?;
-        let output = input.load()?.transposed(Activations, self.dtype(), swap)?;
+        let (_span, op) = begin_rearranging("transpose", self)?;
+        let output = self.load()?.transposed(Activations, self.dtype(), swap)?;
         let output = op.finish(output, move |incoming, gradients| {
             gradients.add(0, incoming.transposed(Scratch, incoming.dtype(), swap)?)
         })?;
@@ -121,11 +139,9 @@ impl Tensor {
             let problem = format!("cannot stretch {own:?} to {shape:?}");
             return Err(Error::shape("broadcast_to", problem));
         }
-        let (_span, op, [input]) = begin_op("broadcast_to", [self])?;
-        let input = input.load()?;
-        let mut output = input.new_empty(Activations, input.dtype(), shape)?;
-        let strides = &broadcast_strides(&own, shape.len());
-        output.assign_strided(shape, Strided { data: input.view(), strides }, false)?;
+        let (_span, op) = begin_rearranging("broadcast_to", self)?;
+        let strides = broadcast_strides(&own, shape.len());
+        let output = self.load()?.strided(Activations, self.dtype(), shape, 0, &strides)?;
         let rows = self.rows().filter(|_| own.len() == shape.len() && own[0] == shape[0]).cloned();
         let output =
             op.finish(output, move |incoming, gradients| gradients.add(0, incoming.sum_to(&own)?))?;
@@ -133,7 +149,7 @@ impl Tensor {
         Ok(output.with_rows_unchecked(rows).traced(rule))
     }
 
-    /// A range of one dimension. Ids can be sliced in their first dimension only.
+    /// A range of one dimension.
     pub fn slice(&self, dimension: usize, range: Range<usize>) -> Result<Self> {
         let _span = Span::forward("slice");
         let whole = around("slice", self.shape(), dimension)?;
@@ -145,7 +161,7 @@ impl Tensor {
         if let Some(logits) = self.as_logits().filter(|_| dimension + 1 < self.shape().len()) {
             return logits.head.clone().apply(&logits.input.slice(dimension, range)?);
         }
-        let input = if whole[0] == 1 { self.load()? } else { self.floats("slice")? };
+        let input = self.load()?;
         let mut shape = self.shape().to_vec();
         shape[dimension] = range.len();
         let (start, count) = (range.start, range.len());
@@ -167,10 +183,8 @@ impl Tensor {
 
     /// Joins tensors along a dimension; their other sizes are equal. Two float types give float32.
     pub fn concatenate(parts: &[&Self], dimension: usize) -> Result<Self> {
-        const NAME: &str = "concatenate";
-
-        let first = parts.first().ok_or_else(|| Error::shape(NAME, "was given no tensors"))?;
-        let [outer, _, inner] = around(NAME, first.shape(), dimension)?;
+        let first = parts.first().ok_or_else(|| Error::shape(JOIN, "was given no tensors"))?;
+        let [outer, _, inner] = around(JOIN, first.shape(), dimension)?;
         let mut shape = first.shape().to_vec();
         let mut ranges = Vec::new();
         for part in parts {
@@ -180,7 +194,7 @@ impl Tensor {
                 let (first, part) = (first.shape(), part.shape());
                 let problem =
                     format!("cannot join {first:?} and {part:?} along dimension {dimension}");
-                return Err(Error::shape(NAME, problem));
+                return Err(Error::shape(JOIN, problem));
             }
             ranges.push(start..start + shape[dimension]);
             shape[dimension] += start;
@@ -188,23 +202,10 @@ impl Tensor {
         let whole = [outer, shape[dimension], inner];
         let slabs: Vec<_> = ranges.iter().cloned().map(|range| Slab { whole, range }).collect();
 
-        let device = op_device(parts);
-        let (_span, op, moved) =
-            begin_op_on(NAME, device, parts.iter().map(|&part| (part, part.dtype())))?;
-        let is_uniform = parts.iter().all(|part| part.dtype() == first.dtype());
-        let dtype = if is_uniform { first.dtype() } else { DType::F32 };
-        let mut output = Array::new(device, Activations, dtype, &shape)?;
-        for (slab, part) in slabs.iter().zip(&moved) {
-            slab.write(&mut output, &part.load()?, false)?;
-        }
-        let output = op.finish(output, move |incoming, gradients| {
-            for (index, slab) in slabs.iter().enumerate() {
-                if gradients.wants(index) {
-                    gradients.add(index, slab.read(&incoming, Scratch, &slab.layout().0)?)?;
-                }
-            }
-            Ok(())
-        })?;
+        let output = match parts.iter().any(|part| part.dtype().is_float()) {
+            true => join_floats(parts, slabs, &shape)?,
+            false => join_ids(parts, &slabs, &shape)?,
+        };
         let mut rows = parts.iter().map(|part| part.rows());
         let rows = match dimension {
             0 => Option::<Vec<_>>::from_iter(rows).and_then(|rows| Rows::join(&rows)),
@@ -213,8 +214,41 @@ impl Tensor {
         let are_probabilities = parts.iter().all(|part| part.probabilities().is_some());
         let probabilities = first.probabilities().filter(|_| are_probabilities).cloned();
         Ok(output.with_rows_unchecked(rows).with_probabilities(probabilities).traced(|| {
-            let parts = parts.iter().map(|part| part.provenance(NAME)).collect();
+            let parts = parts.iter().map(|part| part.provenance(JOIN)).collect();
             Provenance::joined(parts, &ranges, dimension, &shape)
         }))
     }
+}
+
+fn join_floats(parts: &[&Tensor], slabs: Vec<Slab>, shape: &[usize]) -> Result<Tensor> {
+    let device = op_device(parts);
+    let (_span, op, moved) =
+        begin_op_on(JOIN, device, parts.iter().map(|&part| (part, part.dtype())))?;
+    let is_uniform = parts.iter().all(|part| part.dtype() == parts[0].dtype());
+    let dtype = if is_uniform { parts[0].dtype() } else { DType::F32 };
+    let mut output = Array::new(device, Activations, dtype, shape)?;
+    for (slab, part) in slabs.iter().zip(&moved) {
+        slab.write(&mut output, &part.load()?, false)?;
+    }
+    op.finish(output, move |incoming, gradients| {
+        for (index, slab) in slabs.iter().enumerate() {
+            if gradients.wants(index) {
+                gradients.add(index, slab.read(&incoming, Scratch, &slab.layout().0)?)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn join_ids(parts: &[&Tensor], slabs: &[Slab], shape: &[usize]) -> Result<Tensor> {
+    let _span = Span::forward(JOIN);
+    let ids: Vec<_> = parts.iter().map(|part| part.read_ids(JOIN)).collect::<Result<_>>()?;
+    let [_, size, inner] = slabs[0].whole;
+    let output = Array::on_host(shape, |at| {
+        let (row, place) = (at / (size * inner), at % (size * inner));
+        let part = slabs.partition_point(|slab| slab.range.end * inner <= place);
+        let ([_, width], _, start) = slabs[part].layout();
+        Ok(ids[part][row * width + place - start])
+    })?;
+    Op::new(JOIN, parts.iter().copied())?.finish(output, |_, _| Ok(()))
 }

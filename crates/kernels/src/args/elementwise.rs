@@ -46,7 +46,8 @@ impl KernelArgs for StridedCopy<'_> {
     }
 }
 
-/// A function of one number, with PyTorch's values and derivatives. A NaN stays a NaN.
+/// A function of one number, with PyTorch's values and derivatives. A NaN stays a NaN, except
+/// in `Sign`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
     /// `x * scale + shift`.
@@ -72,6 +73,35 @@ pub enum Function {
     Power {
         exponent: f32,
     },
+    Divide {
+        divisor: f32,
+    },
+    /// `max` wins if the bounds cross. Neither may be NaN. No gradient passes at a finite bound.
+    Clamp {
+        min: f32,
+        max: f32,
+    },
+    Sin,
+    Cos,
+    Tan,
+    Square,
+    Rsqrt,
+    Reciprocal,
+    Sign,
+    Floor,
+    Ceil,
+    /// Ties go to the even number.
+    Round,
+    Erf,
+    Log1p,
+    Expm1,
+    Log2,
+    LogSigmoid,
+    Elu {
+        alpha: f32,
+    },
+    /// The approximation with `tanh`.
+    GeluTanh,
 }
 
 impl Function {
@@ -80,7 +110,12 @@ impl Function {
     /// Whether the derivative is computed from the output, so that the input need not be kept.
     pub fn differentiates_from_output(self) -> bool {
         use Function::*;
-        matches!(self, Affine { .. } | Relu | Sigmoid | Tanh | Exp | Sqrt)
+        matches!(self, Affine { .. } | Relu | Sigmoid | Tanh | Exp | Sqrt | Rsqrt | Reciprocal)
+    }
+
+    /// Whether the gradient is zero everywhere.
+    pub fn is_piecewise_constant(self) -> bool {
+        matches!(self, Self::Sign | Self::Floor | Self::Ceil | Self::Round)
     }
 }
 
@@ -131,6 +166,18 @@ pub enum Operator {
     Divide,
     /// One where they are equal, otherwise zero.
     Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    /// NaN if either is.
+    Maximum,
+    /// NaN if either is.
+    Minimum,
+    Power,
+    /// `left` where `right` is not zero, otherwise zero, even if `left` is not finite.
+    Where,
+    /// `left` where `right` is zero, otherwise zero.
+    Unless,
 }
 
 /// `out = left operator right` over `shape`, on floats of any mix of types. `out` is contiguous.

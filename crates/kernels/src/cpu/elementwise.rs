@@ -1,5 +1,6 @@
 //! Elementwise kernels on contiguous arrays.
 
+use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E};
 use std::iter::zip;
 use std::ops::Range;
 
@@ -9,6 +10,10 @@ use super::isa::vectorized;
 use super::math::{add_to, relu};
 use super::parallel::{for_rows, run};
 use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
+
+/// The tanh form of GELU is `x · sigmoid(x · (GELU_LINEAR + GELU_CUBIC · x²))`.
+const GELU_LINEAR: f32 = 1.595_769_2;
+const GELU_CUBIC: f32 = 0.044_715 * GELU_LINEAR;
 
 /// Runs `work` on each block of `out`, with the index of the block's first element.
 fn for_blocks(mut out: ViewMut<'_>, is_read: bool, work: impl Fn(usize, &mut [f32]) + Sync) {
@@ -68,11 +73,40 @@ fn apply(function: Function, values: &mut [f32]) {
         Function::Log => each!(|math, x| math.log(x)),
         Function::Sqrt => each!(|x| x.sqrt()),
         Function::Abs => each!(|x| x.abs()),
-        Function::Power { exponent: 2.0 } => each!(|x| x * x),
+        Function::Square | Function::Power { exponent: 2.0 } => each!(|x| x * x),
         Function::Power { exponent: 3.0 } => each!(|x| x * x * x),
-        Function::Power { exponent: -1.0 } => each!(|x| 1.0 / x),
-        Function::Power { exponent } => values.iter_mut().for_each(|x| *x = x.powf(exponent)),
+        Function::Reciprocal | Function::Power { exponent: -1.0 } => each!(|x| 1.0 / x),
+        Function::Power { exponent } => call_on_each(values, |x| x.powf(exponent)),
+        Function::Divide { divisor } => each!(|x| x / divisor),
+        Function::Clamp { min, max } => each!(|x| {
+            let raised = if x < min { min } else { x };
+            if raised > max { max } else { raised }
+        }),
+        Function::Sin => call_on_each(values, f32::sin),
+        Function::Cos => call_on_each(values, f32::cos),
+        Function::Tan => call_on_each(values, f32::tan),
+        Function::Rsqrt => each!(|x| 1.0 / x.sqrt()),
+        Function::Sign => each!(|x| f32::from(x > 0.0) - f32::from(x < 0.0)),
+        Function::Floor => each!(|x| x.floor()),
+        Function::Ceil => each!(|x| x.ceil()),
+        Function::Round => each!(|x| x.round_ties_even()),
+        Function::Erf => call_on_each(values, libm::erff),
+        Function::Log1p => call_on_each(values, f32::ln_1p),
+        Function::Expm1 => call_on_each(values, f32::exp_m1),
+        Function::Log2 => call_on_each(values, f32::log2),
+        Function::LogSigmoid => each!(|math, x| -math.softplus(-x)),
+        Function::Elu { alpha } => {
+            call_on_each(values, |x| if x > 0.0 { x } else { alpha * x.exp_m1() });
+        }
+        Function::GeluTanh => {
+            each!(|math, x| x * math.sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)));
+        }
     }
+}
+
+/// For functions of the maths library, whose calls do not vectorise.
+fn call_on_each(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    values.iter_mut().for_each(|x| *x = function(*x));
 }
 
 pub(super) fn unary_backward(UnaryBackward { function, saved, gradient }: UnaryBackward<'_>) {
@@ -116,8 +150,31 @@ fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
         Function::Sqrt => times!(|y| 0.5 / y),
         Function::Abs => times!(|x| if x == 0.0 { 0.0 } else { x.signum() }),
         Function::Power { exponent: 0.0 } => gradient.fill(0.0),
-        Function::Power { exponent: 2.0 } => times!(|x| 2.0 * x),
+        Function::Square | Function::Power { exponent: 2.0 } => times!(|x| 2.0 * x),
         Function::Power { exponent: 3.0 } => times!(|x| 3.0 * x * x),
         Function::Power { exponent } => times!(|x| exponent * x.powf(exponent - 1.0)),
+        Function::Divide { divisor } => times!(|_| 1.0 / divisor),
+        Function::Clamp { min, max } => vectorized!(for (gradient, &x) in zip(gradient, saved) {
+            let is_at_bound = x.is_finite() && (x == min || x == max);
+            *gradient = if x >= min && x <= max && !is_at_bound { *gradient } else { 0.0 };
+        }),
+        Function::Sin => times!(|x| x.cos()),
+        Function::Cos => times!(|x| -x.sin()),
+        Function::Tan => times!(|x| 1.0 + x.tan().powi(2)),
+        Function::Rsqrt => times!(|y| -0.5 * y * y * y),
+        Function::Reciprocal => times!(|y| -y * y),
+        Function::Sign | Function::Floor | Function::Ceil | Function::Round => gradient.fill(0.0),
+        Function::Erf => times!(|math, x| FRAC_2_SQRT_PI * math.exp(-x * x)),
+        Function::Log1p => times!(|x| 1.0 / (1.0 + x)),
+        Function::Expm1 => times!(|math, x| math.exp(x)),
+        Function::Log2 => times!(|x| LOG2_E / x),
+        Function::LogSigmoid => times!(|math, x| math.sigmoid(-x)),
+        Function::Elu { alpha } => {
+            times!(|math, x| if x > 0.0 { 1.0 } else { alpha * math.exp(x) });
+        }
+        Function::GeluTanh => times!(|math, x| {
+            let sigmoid = math.sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
+            sigmoid * (1.0 + x * (1.0 - sigmoid) * (GELU_LINEAR + 3.0 * GELU_CUBIC * x * x))
+        }),
     }
 }

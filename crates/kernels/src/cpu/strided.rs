@@ -163,5 +163,17 @@ fn combine(operator: Operator, left: &[f32], right: &[f32], out: &mut [f32]) {
         Operator::Multiply => each!(|left, right| left * right),
         Operator::Divide => each!(|left, right| left / right),
         Operator::Equal => each!(|left, right| f32::from(left == right)),
+        Operator::NotEqual => each!(|left, right| f32::from(left != right)),
+        Operator::Less => each!(|left, right| f32::from(left < right)),
+        Operator::LessOrEqual => each!(|left, right| f32::from(left <= right)),
+        Operator::Maximum => {
+            each!(|left, right| if left > right || left.is_nan() { *left } else { *right });
+        }
+        Operator::Minimum => {
+            each!(|left, right| if left < right || left.is_nan() { *left } else { *right });
+        }
+        Operator::Power => each!(|left, right| left.powf(*right)),
+        Operator::Where => each!(|left, right| if *right != 0.0 { *left } else { 0.0 }),
+        Operator::Unless => each!(|left, right| if *right == 0.0 { *left } else { 0.0 }),
     }
 }

@@ -18,6 +18,14 @@ enum Operation {
     Multiply,
     Divide,
     Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Maximum,
+    Minimum,
+    Power,
+    Where,
+    Unless,
 }
 
 #[repr(C)]
@@ -44,6 +52,14 @@ pub(super) fn binary(gpu: &Gpu, args: Binary<'_>) -> Result<()> {
         Operator::Multiply => Operation::Multiply,
         Operator::Divide => Operation::Divide,
         Operator::Equal => Operation::Equal,
+        Operator::NotEqual => Operation::NotEqual,
+        Operator::Less => Operation::Less,
+        Operator::LessOrEqual => Operation::LessOrEqual,
+        Operator::Maximum => Operation::Maximum,
+        Operator::Minimum => Operation::Minimum,
+        Operator::Power => Operation::Power,
+        Operator::Where => Operation::Where,
+        Operator::Unless => Operation::Unless,
     };
     let mut strides = [1usize; MAX_RANK];
     for axis in (1..args.shape.len()).rev() {

@@ -7,7 +7,7 @@ use tealight_kernels::{Fill, Result, Unary, UnaryBackward};
 
 use crate::support::*;
 
-const FUNCTIONS: [Function; 19] = [
+const FUNCTIONS: [Function; 38] = [
     Function::IDENTITY,
     Affine { scale: -1.5, shift: 0.25 },
     Relu,
@@ -27,6 +27,25 @@ const FUNCTIONS: [Function; 19] = [
     Power { exponent: 3.0 },
     Power { exponent: -1.0 },
     Power { exponent: 1.5 },
+    Divide { divisor: 3.0 },
+    Clamp { min: -0.5, max: 2.0 },
+    Sin,
+    Cos,
+    Tan,
+    Square,
+    Rsqrt,
+    Reciprocal,
+    Sign,
+    Floor,
+    Ceil,
+    Round,
+    Erf,
+    Log1p,
+    Expm1,
+    Log2,
+    LogSigmoid,
+    Elu { alpha: 0.5 },
+    GeluTanh,
 ];
 
 /// The normal distribution's cumulative probability, by a series that converges everywhere.
@@ -57,12 +76,32 @@ fn reference(function: Function, x: f64) -> f64 {
         Sqrt => x.sqrt(),
         Abs => x.abs(),
         Power { exponent } => x.powf(exponent.into()),
+        Divide { divisor } => x / f64::from(divisor),
+        Clamp { min, max } => x.clamp(min.into(), max.into()),
+        Sin => x.sin(),
+        Cos => x.cos(),
+        Tan => x.tan(),
+        Square => x * x,
+        Rsqrt => 1.0 / x.sqrt(),
+        Reciprocal => 1.0 / x,
+        Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
+        Floor => x.floor(),
+        Ceil => x.ceil(),
+        Round => x.round_ties_even(),
+        Erf => 2.0 * normal(x * 2f64.sqrt()) - 1.0,
+        Log1p => x.ln_1p(),
+        Expm1 => x.exp_m1(),
+        Log2 => x.log2(),
+        LogSigmoid => -reference(Softplus, -x),
+        Elu { alpha } if x < 0.0 => f64::from(alpha) * x.exp_m1(),
+        Elu { .. } => x,
+        GeluTanh => 0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
     }
 }
 
 /// The size of the terms that cancel inside a function, if any do.
 fn terms(function: Function) -> f64 {
-    if matches!(function, Affine { .. } | Gelu) { 1.0 } else { 0.0 }
+    if matches!(function, Affine { .. } | Gelu | GeluTanh | Erf) { 1.0 } else { 0.0 }
 }
 
 #[test]
@@ -152,8 +191,11 @@ fn a_bias_is_added_to_each_row_before_the_function() -> Result<()> {
 fn derivatives_match_finite_differences() -> Result<()> {
     on_every_device(|device| {
         for function in FUNCTIONS {
-            let is_for_positives = matches!(function, Log | Sqrt | Power { exponent: 1.5 });
-            let in_domain = |x: f64| if is_for_positives { x.abs() } else { x };
+            let in_domain = |x: f64| match function {
+                Log | Log2 | Log1p | Sqrt | Rsqrt | Power { exponent: 1.5 } => x.abs(),
+                Tan => x / 3.0,
+                _ => x,
+            };
             let inputs = device.numbers(1100, 4.0).into_iter().filter(|x| x.abs() > 0.05);
             let inputs = device.array(F32, &Vec::from_iter(inputs.map(in_domain))).read();
             let saved = Vec::from_iter(inputs.iter().map(|&x| {

@@ -102,12 +102,20 @@ fn operators_broadcast_over_any_mix_of_types() -> Result<()> {
         (&[3, 4, 5], &[1, 3, 12], &[5, 0, 1]),
     ];
     type Formula = fn(f64, f64) -> f64;
-    const OPERATORS: [(Operator, Formula); 5] = [
+    const OPERATORS: [(Operator, Formula); 13] = [
         (Operator::Add, |left, right| left + right),
         (Operator::Subtract, |left, right| left - right),
         (Operator::Multiply, |left, right| left * right),
         (Operator::Divide, |left, right| left / right),
         (Operator::Equal, |left, right| f64::from(left == right)),
+        (Operator::NotEqual, |left, right| f64::from(left != right)),
+        (Operator::Less, |left, right| f64::from(left < right)),
+        (Operator::LessOrEqual, |left, right| f64::from(left <= right)),
+        (Operator::Maximum, f64::max),
+        (Operator::Minimum, f64::min),
+        (Operator::Power, f64::powf),
+        (Operator::Where, |left, right| if right != 0.0 { left } else { 0.0 }),
+        (Operator::Unless, |left, right| if right == 0.0 { left } else { 0.0 }),
     ];
     on_every_device(|device| {
         for (shape, left_strides, right_strides) in LAYOUTS {

@@ -126,6 +126,19 @@ impl Logits {
         Ok(self.computed.get_or_init(|| computed))
     }
 
+    /// These rows, or all, computed apart from the tape and the tracer. The logits stay lazy.
+    pub(super) fn preview(&self, rows: Option<Range<usize>>) -> Result<Array> {
+        let mut head = self.head.clone();
+        (head.scope.records, head.scope.tracer, head.scope.checks_for_nan) = (false, None, false);
+        let _head = head.scope.clone().enter();
+        let rows_of = |whole: &Tensor| rows.map_or(Ok(whole.clone()), |rows| whole.slice(0, rows));
+        if let Some(computed) = self.computed.get() {
+            return rows_of(computed)?.load();
+        }
+        self.saved_weight.expect_unchanged()?;
+        head.apply(&rows_of(&self.input)?)?.load()
+    }
+
     fn computed_in_slices(&self) -> Result<Tensor> {
         let (Head { weight, bias, .. }, last) = (&self.head, self.shape.len() - 1);
         let part = |classes: Range<usize>| {

@@ -3,7 +3,10 @@
 
 constexpr int MAX_RANK = 8;
 
-enum class Operator : u32 { Left, Add, Subtract, Multiply, Divide, Equal };
+enum class Operator : u32 {
+    Left, Add, Subtract, Multiply, Divide, Equal, NotEqual, Less, LessOrEqual, Maximum, Minimum,
+    Power, Where, Unless
+};
 
 struct Dimension {
     u64 size;
@@ -29,6 +32,14 @@ __device__ inline float apply(Operator operation, float left, float right) {
         case Operator::Multiply: return left * right;
         case Operator::Divide: return left / right;
         case Operator::Equal: return left == right;
+        case Operator::NotEqual: return left != right;
+        case Operator::Less: return left < right;
+        case Operator::LessOrEqual: return left <= right;
+        case Operator::Maximum: return left > right || isnan(left) ? left : right;
+        case Operator::Minimum: return left < right || isnan(left) ? left : right;
+        case Operator::Power: return powf(left, right);
+        case Operator::Where: return right != 0 ? left : 0;
+        case Operator::Unless: return right == 0 ? left : 0;
     }
     __builtin_unreachable();
 }
