@@ -6,6 +6,7 @@ mod mixing;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
 mod random;
+mod routing;
 mod stages;
 mod statistics;
 mod support;

@@ -58,7 +58,7 @@ fn example_by_example(input: &Tensor) -> Result<Tensor> {
     Tensor::concatenate(&Vec::from_iter(&parts), 0)?.with_rows_of(input)
 }
 
-const SEPARATE: [Function; 14] = [
+const SEPARATE: [Function; 19] = [
     |x| x.gelu()?.dropout(0.3),
     |x| x.sub(&x.mean(1)?.unsqueeze(1)?),
     |x| x.mul(&x.softmax(1)?)?.add(&x.max(1)?.unsqueeze(1)?),
@@ -87,9 +87,20 @@ const SEPARATE: [Function; 14] = [
     |x| x.attention(x, x, AttentionOptions::new(2).dropout(0.2)),
     routed,
     example_by_example,
+    |x| x.sub(&x.logsumexp_keepdim(1)?)?.add(&x.std_keepdim(1, 1)?)?.sub(&x.min_keepdim(1)?),
+    |x| x.sort(1, true)?.0.cumsum(1)?.div(&x.norm_keepdim(1)?.affine(1.0, 1.0)?),
+    |x| {
+        let (largest, columns) = x.topk(2, 1)?;
+        x.scatter_add(1, &columns, &largest.tanh()?)
+    },
+    |x| x.index_add(1, &ids([4, 0, 4])?, &x.index_select(1, &ids([1, 1, 5])?)?),
+    |x| {
+        let [rows, _] = x.argmax_keepdim(1)?.nonzero_tuple()?;
+        x.index_add(0, &rows, &x.index_select(0, &rows)?.dropout(0.3)?)
+    },
 ];
 
-const MIXING: [Function; 11] = [
+const MIXING: [Function; 16] = [
     |x| x.sub(&x.mean(0)?),
     |x| x.sub(&x.max(0)?),
     |x| x.softmax(0),
@@ -110,6 +121,11 @@ const MIXING: [Function; 11] = [
             .reshape(x.shape())?
             .with_rows_of(x)
     },
+    |x| x.cumsum(0)?.tanh(),
+    |x| x.sub(&x.var_keepdim(0, 0)?),
+    |x| x.sort(0, false)?.0.with_rows_of(x),
+    |x| x.add(&x.gather(0, &x.argmax_keepdim(0)?)?),
+    |x| x.index_add(0, &ids((0..count(x)).map(|row| row / 2))?, x),
 ];
 
 fn one(layer: impl Layer) -> Sequential {

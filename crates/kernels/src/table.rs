@@ -21,6 +21,8 @@ macro_rules! kernel_table {
             strided::copy(StridedCopy) [combine];
             strided::binary(Binary) [];
             reduce::reduce(Reduce) [reduce];
+            order::top_k(TopK) [top_k];
+            order::cumulative_sum(CumulativeSum) [cumulative_sum];
             product::pack(Pack) [];
             product::product(Product) [];
             rows::gather_rows(GatherRows) [gather_rows];

@@ -12,6 +12,8 @@ struct Data;
 struct FineTuning;
 #[doc = include_str!("../../../docs/how-to/generation.md")]
 struct Generation;
+#[doc = include_str!("../../../docs/how-to/indexing.md")]
+struct Indexing;
 #[doc = include_str!("../../../docs/how-to/inside-a-program.md")]
 struct InsideAProgram;
 #[doc = include_str!("../../../docs/how-to/lora.md")]

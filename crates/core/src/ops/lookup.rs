@@ -22,7 +22,7 @@ impl Tensor {
         self.pick("select_rows", indices, self.dtype())
     }
 
-    fn pick(&self, name: &'static str, ids: &Self, dtype: DType) -> Result<Self> {
+    pub(super) fn pick(&self, name: &'static str, ids: &Self, dtype: DType) -> Result<Self> {
         let Some((&count, row_shape)) =
             self.shape().split_first().filter(|(_, row)| !row.contains(&0))
         else {

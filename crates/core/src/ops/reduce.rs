@@ -21,7 +21,7 @@ impl Array {
 }
 
 impl Tensor {
-    /// The sum over a dimension, which is removed. [`unsqueeze`](Self::unsqueeze) puts it back.
+    /// The sum over a dimension, which is removed. [`sum_keepdim`](Self::sum_keepdim) keeps it.
     pub fn sum(&self, dimension: usize) -> Result<Self> {
         let shape @ [_, _, inner] = around("sum", self.shape(), dimension)?;
         let (_span, op, [input]) = begin_op("sum", [self])?;
@@ -100,7 +100,11 @@ impl Tensor {
     }
 
     /// [`around`], for a dimension that is not empty.
-    fn around_nonempty(&self, operation: &'static str, dimension: usize) -> Result<[usize; 3]> {
+    pub(super) fn around_nonempty(
+        &self,
+        operation: &'static str,
+        dimension: usize,
+    ) -> Result<[usize; 3]> {
         let shape = self.shape();
         if shape.get(dimension) == Some(&0) {
             let problem = format!("has nothing to work on in dimension {dimension} of {shape:?}");
@@ -110,7 +114,7 @@ impl Tensor {
     }
 
     /// Gives `reduced` this tensor's shape and rows, less one dimension.
-    fn without_dimension(&self, dimension: usize, reduced: Self) -> Result<Self> {
+    pub(super) fn without_dimension(&self, dimension: usize, reduced: Self) -> Result<Self> {
         let mut shape = self.shape().to_vec();
         shape.remove(dimension);
         let rows = self.rows().filter(|_| dimension > 0).cloned();

@@ -111,7 +111,8 @@ impl<'a> View<'a> {
         Self { address: 0, len, dtype, location, is_meta: true, allocation: None }
     }
 
-    pub(crate) fn is_meta(&self) -> bool {
+    /// Whether it is a dry run's, and has no values.
+    pub fn is_meta(&self) -> bool {
         self.is_meta
     }
 

@@ -8,6 +8,7 @@ mod costs;
 mod elementwise;
 mod host;
 mod layer_norm;
+mod order;
 #[path = "../support/process.rs"]
 mod process;
 mod product;

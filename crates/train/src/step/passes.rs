@@ -78,8 +78,15 @@ impl<M> Passes<'_, M> {
 
     /// Tries the model on the data's largest ids, so that a table which is too small fails at once.
     pub fn probe(&self, batch: &Batch, limits: &IdLimits) -> Result<()> {
-        let sample = batch.slice(0..1).with_largest_ids(limits);
-        self.scores(&self.inference(), &sample, Purpose::Evaluating, |_, _| Ok(())).map(drop)
+        let run = |sample: &Batch| {
+            self.scores(&self.inference(), sample, Purpose::Evaluating, |_, _| Ok(())).map(drop)
+        };
+        let first = batch.slice(0..1);
+        match run(&first.with_largest_ids(limits)) {
+            // Indices into an example's own rows, such as a graph's edges, may not fit another example.
+            Err(Error::Shape { .. }) => run(&first),
+            outcome => outcome,
+        }
     }
 
     pub fn inference(&self) -> Pass {

@@ -8,6 +8,7 @@ mod gradients;
 mod groups;
 mod owners;
 mod provenance;
+mod scatter;
 mod source;
 mod total;
 mod tracer;

@@ -29,7 +29,11 @@ impl Provenance {
     }
 
     /// `find` runs only if `shape` has elements, and returns `None` if examples are mixed.
-    fn with_owners(&self, shape: &[usize], find: impl FnOnce() -> Option<Owners>) -> Self {
+    pub(super) fn with_owners(
+        &self,
+        shape: &[usize],
+        find: impl FnOnce() -> Option<Owners>,
+    ) -> Self {
         let owners =
             if element_count(shape) == 0 { Some(Owners::uniform(NO_EXAMPLE)) } else { find() };
         let mixed = || Source::Mixed(self.origin.combining());
@@ -109,7 +113,11 @@ impl Provenance {
     pub fn added(self, other: Self) -> Self {
         let shape = self.broadcast_shape_with(&other);
         let stays_in_one_example = match (&self.source, &other.source) {
-            (Source::Examples(one), Source::Examples(other)) => one.only() == other.only(),
+            // Two experts may each have filled the rows of one example, in tensors of zeros.
+            (Source::Examples(left), Source::Examples(right)) => {
+                left.only() == right.only()
+                    || self.clone().merged(other.clone()).source.owners().is_some()
+            }
             (Source::Examples(_), Source::Constant(_))
             | (Source::Constant(_), Source::Examples(_)) => true,
             // A bias is a part of an example's result, but a scalar added to a loss is a term.
