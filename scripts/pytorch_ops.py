@@ -207,6 +207,84 @@ def losses() -> Ops:
     )
 
 
+def statistics() -> Ops:
+    ties = floats([2, -1, 2, -1], [0, -0.0, 0, 0], [0.1, 0.1, 0.1, 0.1], [90, 100, -100, 3])
+    special = floats([1, nan, 3, nan], [inf, 1, inf, 0], [-inf] * 4, [-inf, 2, 0, 5])
+    ordinary = [[ties], [counting(2, 3, 2) * 5 % 7]]
+    full = [*ordinary, [special], [counting(0, 3)]]
+    lanes = [[counting(2, 0)], [counting(2, 1)]]
+    ordered = [*full, [ids([2**24 + 1, 2**24, 7, 2**24 + 1], [3, 0, 0, 3])]]
+    return (
+        each(full, {"min": lambda x: x.amin(1)})
+        | each(
+            full + lanes,
+            {
+                "var": lambda x: x.var(1),
+                "std": lambda x: x.std(1, correction=0),
+                "norm": lambda x: x.norm(dim=1),
+                "logsumexp": lambda x: x.logsumexp(1),
+                "cumsum": lambda x: x.cumsum(1),
+            },
+        )
+        | each(
+            ordinary,
+            {
+                "mean_keepdim": lambda x: x.mean(1, keepdim=True),
+                "max_keepdim": lambda x: x.amax(1, keepdim=True),
+                "min_keepdim": lambda x: x.amin(0, keepdim=True),
+                "var_keepdim": lambda x: x.var(0, correction=0, keepdim=True),
+                "std_keepdim": lambda x: x.std(1, keepdim=True),
+                "norm_keepdim": lambda x: x.norm(dim=0, keepdim=True),
+                "logsumexp_keepdim": lambda x: x.logsumexp(0, keepdim=True),
+            },
+        )
+        | each([[ties], [special]], {"argmax_all": torch.argmax, "argmin_all": torch.argmin})
+        | each(ordered, {"argmax": lambda x: x.argmax(1), "argmin": lambda x: x.argmin(1)})
+        # Which of equal values `topk` takes is unspecified. A stable sort settles it.
+        | each(ordered, {"topk": lambda x: x.detach().topk(2, 1).values})
+        | each(ordered, {"topk's indices": lambda x: falling_order(x)[:, :2]})
+        | each(
+            ordered + lanes,
+            {
+                "sort": lambda x: x.sort(dim=1, stable=True).values,
+                "argsort": falling_order,
+                "nonzero": torch.nonzero,
+            },
+        )
+    )
+
+
+def falling_order(values: Tensor) -> Tensor:
+    return values.argsort(dim=1, descending=True, stable=True)
+
+
+def indexing() -> Ops:
+    special, cube = floats([nan, inf, 1], [-inf, 2, 3]), counting(2, 3, 2)
+    repeated, grid = ids(1, 2, 1), ids([[2], [0], [2], [2]])
+    tables = [special, cube, counting(0, 3), counting(2, 3, 0)]
+    selections = [[table, index] for table in tables for index in (repeated, ids())]
+    elements = [[special, ids([1, 1], [0, 2])], [cube, grid], [special, ids([], [])]]
+    return {
+        "index_select": (
+            lambda x, index: x.index_select(1, index),
+            [*selections, [cube.long() + 2**24, repeated]],
+        ),
+        "index_add": (
+            lambda x, index, source: x.index_add(1, index, source),
+            [[x, index, -x.flip(1).index_select(1, index)] for x, index in selections],
+        ),
+        "gather": (lambda x, index: x.gather(1, index), [*elements, [cube.long() + 2**24, grid]]),
+        "scatter_add": (
+            lambda x, index, source: x.scatter_add(1, index, source),
+            [[x, index, -x.gather(1, index)] for x, index in elements],
+        ),
+        "scatter_add from a larger source": (
+            lambda x, index, source: x.scatter_add(1, index, source.detach()),
+            [[cube, grid, counting(2, 5, 3)]],
+        ),
+    }
+
+
 def printed() -> list[dict[str, object]]:
     """Each tensor repeats its first values, so that a large one takes little room."""
     cases: list[tuple[Tensor, list[int]]] = [
@@ -231,6 +309,7 @@ def cycled(first: Tensor, shape: list[int]) -> Tensor:
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     groups = {"elementwise": functions() | pairs() | shapes() | losses()}
+    groups["indexing"] = statistics() | indexing()
     for group, ops in groups.items():
         lines = [
             outcome(name, function, sample)

@@ -7,12 +7,13 @@ use tealight_kernels::{CumulativeSum, Result, TopK};
 
 use crate::support::*;
 
+fn compare(one: f64, other: f64) -> Ordering {
+    one.partial_cmp(&other).unwrap_or(one.is_nan().cmp(&other.is_nan()))
+}
+
 #[test]
 fn top_k_is_the_start_of_a_stable_sort_with_nan_as_the_largest() -> Result<()> {
     const SPECIAL: [f64; 6] = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0];
-    let compare = |one: f64, other: f64| -> Ordering {
-        one.partial_cmp(&other).unwrap_or(one.is_nan().cmp(&other.is_nan()))
-    };
     on_every_device(|device| {
         let cases = [(0, 3, 1), (3, 1, 1), (5, 7, 7), (9, 21, 4), (33, 1031, 3), (2, 130, 70)];
         for (case, (rows, width, count)) in cases.into_iter().enumerate() {
