@@ -28,6 +28,8 @@ struct OwnLoop;
 struct OwnLoss;
 #[doc = include_str!("../../../docs/how-to/own-op.md")]
 struct OwnOp;
+#[doc = include_str!("../../../docs/how-to/own-optimizer.md")]
+struct OwnOptimizer;
 #[doc = include_str!("../../../docs/how-to/placement.md")]
 struct Placement;
 #[doc = include_str!("../../../docs/how-to/question-answering.md")]

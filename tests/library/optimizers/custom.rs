@@ -153,7 +153,7 @@ fn a_failing_rule_changes_nothing_and_the_step_can_be_repeated() -> Result<()> {
     type Fault = fn(&Update, &mut [Tensor]) -> Result<Tensor>;
     let faults: [(Fault, &[&str]); 5] = [
         (|_, _| Err("out of ideas".into()), &["out of ideas"]),
-        (|update, _| update.weights.sum_all(), &["Sketch gave [] for `3.bias`, not [13]"]),
+        (|update, _| update.weights.sum_all(), &["Sketch gave [] for `3.bias`, which is [13]"]),
         (|update, _| update.weights.scale(f32::NAN), &["Sketch gave NaN", "`3.bias`"]),
         (|_, _| Tensor::ids([0; WORDS], [WORDS]), &["floats"]),
         (

@@ -27,7 +27,7 @@ pub use plan::Plan;
 use probes::Probes;
 pub(crate) use recovery::{RetryState, can_replan_after};
 use split_checks::SplitChecks;
-use tealight_core::internal::{PoolLimit, RunLimit};
+use tealight_core::internal::{PoolLimit, Replica, RunLimit};
 use tealight_core::{Error, Parameter};
 use tealight_data::Dataset;
 use tealight_nn::Arrangement;
@@ -39,7 +39,7 @@ use crate::step::{BatchOptions, Passes};
 use crate::{Callback, Optimizer};
 
 /// One worker's planner: its state, and the parts of the run that it plans for. The thread must be
-/// in that worker's [`Replica`](tealight_core::internal::Replica).
+/// in that worker's [`Replica`].
 pub(crate) struct Planner<'t, 'a, M> {
     pub state: &'t mut PlannerState,
     /// The worker's number in this process.
@@ -140,8 +140,8 @@ impl<M> Planner<'_, '_, M> {
     /// All tensors of a worker that outlive a step.
     fn persistent_tensors(&self, worker: usize) -> Vec<Parameter> {
         let Optimizer { parameters, moments, .. } = &*self.optimizer;
-        let averages = (0..parameters.len()).filter(|_| worker == 0);
-        let averages = averages.filter_map(|index| self.optimizer.average_of(index)).cloned();
+        let _replica = Replica::enter(worker);
+        let averages = (0..parameters.len()).filter_map(|index| self.optimizer.average_of(index)).cloned();
         [parameters.clone(), moments.concat(), averages.collect(), self.weight_copies(worker)]
             .concat()
     }

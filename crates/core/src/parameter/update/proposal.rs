@@ -90,9 +90,10 @@ impl<'a> CustomUpdate<'a> {
                 let (found, expected) = (values.shape(), shape_of(target, rows.as_deref()));
                 if found != expected {
                     let (name, what) = (self.name, self.describe(index));
-                    let problem = format!("{name} gave {found:?} for {what}, not {expected:?}");
+                    let problem = format!("{name} gave {found:?} for {what}, which is {expected:?}");
                     return Err(Error::shape("the optimizer", problem));
                 }
+                values.expect_floats("the optimizer")?;
                 let values = values.to_dtype(F32)?;
                 Ok((Proposal::new(target, &values, rows.clone())?, values.sum_all()?))
             };
@@ -112,8 +113,8 @@ impl<'a> CustomUpdate<'a> {
         };
         if let Some(other) = self.moments.iter().find(|own| rows.is_some() && own.shape() != shape)
         {
-            return Err(ErrorKind::Setting.error(format!(
-                "`{}` is updated row-wise, but {} keeps state of {:?} for its {shape:?}. Turn \
+            return Err(Error::shape("the optimizer", format!(
+                "cannot update `{}` row-wise, because {} keeps state of {:?} for its {shape:?}. Turn \
                  `row_wise` off, or put it in a group with another algorithm",
                 self.parameter.name(),
                 self.name,
