@@ -24,6 +24,7 @@ fn main() -> Result<()> {
 
     let run = tempfile::tempdir()?;
     run_that_keeps_its_best(&folder.join("run"), 20)?;
+    run_with_a_custom_rule(&folder.join("custom-run"), SAVED_STEP)?;
     losses_of_run(run.path(), SAVED_STEP)?;
     let checkpoint = run.path().join("checkpoints").read_dir()?.next().unwrap()?.path();
     fs::copy(checkpoint, folder.join("checkpoint.safetensors"))?;

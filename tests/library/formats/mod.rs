@@ -13,6 +13,7 @@ use tealight::Result;
 
 use self::samples::{
     SAVED_STEP, fingerprints, fixtures, losses_of_run, outputs, run_that_keeps_its_best,
+    run_with_a_custom_rule,
 };
 use crate::support::assert_close;
 
@@ -66,5 +67,19 @@ fn a_stored_run_folder_resumes_with_its_best_epoch() -> Result<()> {
     assert_close("weights", &kept, &expected, 1e-4);
     let [saved, stored] = [run.path(), &stored].map(|own| fs::read(own.join("model.safetensors")));
     assert!(saved? == stored?);
+    Ok(())
+}
+
+#[test]
+fn a_stored_run_resumes_with_its_custom_rule_its_groups_and_its_average() -> Result<()> {
+    let (name, run) =
+        (format!("checkpoints/step-{SAVED_STEP:010}.safetensors"), tempfile::tempdir()?);
+    fs::create_dir(run.path().join("checkpoints"))?;
+    fs::copy(fixtures().join("formats/0.2/custom-run").join(&name), run.path().join(&name))?;
+    assert_eq!(run_with_a_custom_rule(run.path(), 0)?.0.steps(), SAVED_STEP, "it has not resumed");
+    let (resumed, average) = run_with_a_custom_rule(run.path(), 2 * SAVED_STEP)?;
+    let (unbroken, expected) = run_with_a_custom_rule(tempfile::tempdir()?.path(), 2 * SAVED_STEP)?;
+    assert_close("losses", resumed.losses(), unbroken.losses(), 1e-4);
+    assert_close("the average", &average, &expected, 1e-4);
     Ok(())
 }

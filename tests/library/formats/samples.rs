@@ -126,6 +126,39 @@ pub fn run_that_keeps_its_best(folder: &Path, epochs: usize) -> Result<(History,
     Ok((history, weights(&model)?))
 }
 
+/// Descends along a running mean of each row's gradient, so that its state has a shape of its own.
+struct RowMomentum;
+
+impl UpdateRule for RowMomentum {
+    fn name(&self) -> &str {
+        "row momentum"
+    }
+
+    fn state_shapes(&self, shape: &[usize]) -> Vec<Vec<usize>> {
+        vec![vec![shape[0], 1]]
+    }
+
+    fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor> {
+        state[0] = state[0].scale(0.9)?.add(&update.gradient.mean(1)?.unsqueeze(1)?)?;
+        update.descend(&update.gradient.add(&state[0])?)
+    }
+}
+
+/// Trains or resumes a run with a custom rule, groups and an EMA. Returns the history and the
+/// averaged weights.
+pub fn run_with_a_custom_rule(folder: &Path, steps: usize) -> Result<(History, Vec<f32>)> {
+    let model = Sequential::new().add(Embedding::new(24, 2)).add(SoftmaxHead::new(2, 24));
+    let history = Trainer::new(&model, Adam::new(0.1))
+        .group(ParameterGroup::named("1.weight"), Algorithm::custom(RowMomentum, 0.5))
+        .group(ParameterGroup::named("1.bias"), RmsProp::new(0.05))
+        .schedule_with("decay", |update| 0.9f64.powi(update as i32))
+        .ema(0.9)
+        .checkpoints(Checkpoints::new(folder).keep(1).resume(true).handle_signals(false))
+        .progress(false)
+        .fit_steps(&TextCorpus::from_text(TEXT)?.next_word(), steps)?;
+    Ok((history, weights(&model)?))
+}
+
 fn weights(model: &impl Module) -> Result<Vec<f32>> {
     let parts = model.parameters().into_iter().map(|parameter| parameter.tensor().to_vec());
     Ok(parts.collect::<Result<Vec<_>>>()?.concat())

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tealight::MemoryLimit;
 use tealight::prelude::*;
 use tealight::train::MODEL_FILE;
 
-use super::{built_in, data, mixed, model, plain, resuming};
-use crate::support::{assert_close, assert_refused, devices, weights};
+use super::{DEEP_BYTES, built_in, data, deep, mixed, model, plain, resuming};
+use crate::process::alone;
+use crate::support::{assert_close, assert_refused, devices, lines, weights};
 
 const DECAY: f32 = 0.75;
 
@@ -148,4 +150,27 @@ fn a_parameter_is_averaged_over_the_steps_that_give_it_no_gradient() -> Result<(
     assert_refused(optimizer.ema(1.0).step(), &["decay", "below 1"]);
     assert_refused(Optimizer::new(Sgd::new(1.0), []).with_ema(|| Ok(())), &[".ema(decay)"]);
     Ok(())
+}
+
+#[test]
+fn the_planner_offloads_the_average_when_memory_is_short() -> Result<()> {
+    alone(&[], || {
+        let run = || {
+            let (model, data) = (deep(), lines(&[2, 1]));
+            let mut trainer =
+                Trainer::new(&model, Sgd::new(0.1)).ema(0.5).validation(&data).progress(false);
+            assert_eq!(trainer.fit_steps(&data, 3)?.recoveries(), 0);
+            Result::<_>::Ok((
+                trainer.current_plan().unwrap().measures().join("; "),
+                weights(&model),
+            ))
+        };
+        let (_, expected) = run()?;
+        // Plain descent has no state, so only the average can be what leaves.
+        Device::cpu().limit_memory(Some(MemoryLimit::bytes(DEEP_BYTES * 27 / 10)))?;
+        let (plan, found) = run()?;
+        assert!(plan.contains("optimizer state on disk") && !plan.contains("streamed"), "{plan}");
+        assert_eq!(found, expected);
+        Ok(())
+    })
 }

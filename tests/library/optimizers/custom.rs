@@ -7,7 +7,7 @@ use tealight::prelude::*;
 use tealight::{ErrorKind, MemoryLimit};
 
 use super::rules::{Adafactor, Lamb, Lion, momentum, sketch};
-use super::{built_in, data, mixed, model, plain, resuming};
+use super::{DEEP_BYTES, built_in, data, deep, mixed, model, plain, resuming};
 use crate::process::alone;
 use crate::support::{WORDS, assert_close, assert_refused, devices, lines, weights};
 
@@ -222,26 +222,19 @@ fn state_that_cannot_follow_a_row_wise_table_is_refused() {
 #[test]
 fn running_out_of_memory_in_a_rule_changes_nothing_and_the_planner_makes_room() -> Result<()> {
     alone(&[], || {
-        const LAYER_BYTES: usize = 128 * 128 * 4;
-        let build = || {
-            let first = Sequential::new().add(Embedding::new(WORDS, 128));
-            (0..24)
-                .fold(first, |model, _| model.add(Dense::new(128, 128)))
-                .add(SoftmaxHead::new(128, WORDS))
-        };
         let run = |model: &Sequential, is_planned| {
             let trainer = Trainer::new(model, sketch(0.1, momentum)).ema(0.5).planned(is_planned);
             trainer.progress(false).fit_steps(&lines(&[2, 1]), 2)
         };
-        let roomy = build();
+        let roomy = deep();
         run(&roomy, true)?;
-        let (first, last) = (build(), weights(&roomy));
+        let (first, last) = (deep(), weights(&roomy));
         drop(roomy);
         first.prepare(Device::cpu(), 0);
         let before = weights(&first);
 
         // Room for the weights, their gradients and the state, but not for the proposals.
-        Device::cpu().limit_memory(Some(MemoryLimit::bytes(24 * LAYER_BYTES * 7 / 2)))?;
+        Device::cpu().limit_memory(Some(MemoryLimit::bytes(DEEP_BYTES * 7 / 2)))?;
         assert_eq!(run(&first, false).map(drop).unwrap_err().kind(), ErrorKind::OutOfMemory);
         assert_eq!(weights(&first), before);
         let history = run(&first, true)?;

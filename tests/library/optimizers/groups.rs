@@ -97,3 +97,25 @@ fn a_closure_gives_the_built_in_schedules_bits_and_is_asked_only_about_the_run()
     assert_refused(built_in(&found).schedule_with("bad", |_| f64::NAN).fit(&data(), 1), &["NaN"]);
     Ok(())
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_shared_flags_scale_every_groups_rate_and_keep_the_rules() -> Result<()> {
+    use tealight::cli::clap::{self, Parser};
+
+    use super::mixed;
+
+    #[derive(Parser)]
+    struct Arguments {
+        #[command(flatten)]
+        flags: tealight::cli::Flags,
+    }
+    let words = "train --learning-rate 0.01 --optimizer-bits 8 --shard-optimizer --device cpu";
+    let Arguments { flags } = Arguments::parse_from(words.split(' '));
+    let (expected, found) = (plain(), plain());
+    let halved = |update| 0.5 * 0.9f64.powi(update as i32);
+    mixed(&expected).schedule_with("halved", halved).fit(&data(), 1)?;
+    flags.configure(mixed(&found)).fit(&data(), 1)?;
+    assert_close("the weights", &weights(&found), &weights(&expected), 1e-6);
+    Ok(())
+}

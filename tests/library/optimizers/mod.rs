@@ -27,6 +27,16 @@ fn plain() -> Block<Sequential> {
     model(|model| model)
 }
 
+/// About the size of [`deep`]'s weights.
+const DEEP_BYTES: usize = 24 * 128 * 128 * 4;
+
+/// Has many layers of one size, so that a plan can offload any share of it.
+fn deep() -> Sequential {
+    let first = Sequential::new().add(Embedding::new(WORDS, 128));
+    let layers = (0..24).fold(first, |model, _| model.add(Dense::new(128, 128)));
+    layers.add(SoftmaxHead::new(128, WORDS))
+}
+
 /// Three batches of four.
 fn data() -> Dataset {
     lines(&[3, 1, 1, 2, 2, 4, 1, 3, 2, 1, 1, 2])

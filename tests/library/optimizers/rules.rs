@@ -3,12 +3,12 @@
 use tealight::prelude::*;
 
 fn norm(x: &Tensor) -> Result<Tensor> {
-    x.mul(x)?.sum_all()?.sqrt()
+    x.square()?.sum_all()?.sqrt()
 }
 
 /// `old` moved by `rate` towards `new`.
 fn lerp(old: &Tensor, new: &Tensor, rate: f32) -> Result<Tensor> {
-    old.scale(1.0 - rate)?.add(&new.scale(rate)?)
+    old + rate * (new - old)?
 }
 
 pub struct Muon;
@@ -23,12 +23,12 @@ impl UpdateRule for Muon {
     }
 
     fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor> {
-        state[0] = state[0].scale(0.95)?.add(&update.gradient)?;
-        let mut x = state[0].div(&norm(&state[0])?.affine(1.0, 1e-7)?)?;
+        state[0] = (0.95 * &state[0] + &update.gradient)?;
+        let mut x = (&state[0] / (norm(&state[0])? + 1e-7))?;
         for _ in 0..5 {
             let gram = x.matmul(&x.transpose(0, 1)?)?;
-            let factor = gram.scale(-4.775)?.add(&gram.matmul(&gram)?.scale(2.0315)?)?;
-            x = x.scale(3.4445)?.add(&factor.matmul(&x)?)?;
+            let factor = (2.0315 * gram.matmul(&gram)? - (4.775 * gram)?)?;
+            x = (3.4445 * &x + factor.matmul(&x)?)?;
         }
         update.descend(&x)
     }
@@ -48,7 +48,7 @@ impl UpdateRule for Lion {
     fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor> {
         let blend = lerp(&state[0], &update.gradient, 0.1)?;
         state[0] = lerp(&state[0], &update.gradient, 0.01)?;
-        update.descend(&blend.div(&blend.abs()?.affine(1.0, 1e-30)?)?)
+        update.descend(&blend.sign()?)
     }
 }
 
@@ -66,12 +66,11 @@ impl UpdateRule for Lamb {
     fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor> {
         let Update { weights, gradient, step, .. } = update;
         state[0] = lerp(&state[0], gradient, 0.1)?;
-        state[1] = lerp(&state[1], &gradient.mul(gradient)?, 0.01)?;
-        let unbiased =
-            |at: usize, beta: f32| state[at].scale(1.0 / (1.0 - beta.powi(*step as i32)));
-        let adam = unbiased(0, 0.9)?.div(&unbiased(1, 0.99)?.sqrt()?.affine(1.0, 1e-6)?)?;
-        let direction = adam.add(&weights.scale(0.01)?)?;
-        update.descend(&direction.mul(&norm(weights)?.div(&norm(&direction)?)?)?)
+        state[1] = lerp(&state[1], &gradient.square()?, 0.01)?;
+        let unbiased = |at: usize, beta: f32| &state[at] / (1.0 - beta.powi(*step as i32));
+        let adam = (unbiased(0, 0.9)? / (unbiased(1, 0.99)?.sqrt()? + 1e-6))?;
+        let direction = (adam + 0.01 * weights)?;
+        update.descend(&(&direction * norm(weights)? / norm(&direction)?)?)
     }
 }
 
@@ -91,20 +90,19 @@ impl UpdateRule for Adafactor {
     }
 
     fn update(&self, update: &Update, state: &mut [Tensor]) -> Result<Tensor> {
-        let at_least = |x: Tensor, floor: f32| x.affine(1.0, -floor)?.relu()?.affine(1.0, floor);
-        let rms = |x: &Tensor| x.mul(x)?.mean_all()?.sqrt();
-        let (squares, rate) = (update.gradient.powf(2.0)?, (update.step as f32).powf(-0.8));
+        let rms = |x: &Tensor| x.square()?.mean_all()?.sqrt();
+        let (squares, rate) = (update.gradient.square()?, (update.step as f32).powf(-0.8));
         let variance = if let [rows, columns] = state {
             *rows = lerp(rows, &squares.mean(1)?.unsqueeze(1)?, rate)?;
             *columns = lerp(columns, &squares.mean(0)?.unsqueeze(0)?, rate)?;
-            rows.matmul(columns)?.div(&at_least(rows.mean_all()?, f32::EPSILON)?)?
+            (rows.matmul(columns)? / rows.mean_all()?.maximum(f32::EPSILON))?
         } else {
             state[0] = lerp(&state[0], &squares, rate)?;
             state[0].clone()
         };
-        let direction = update.gradient.div(&at_least(variance, f32::EPSILON.powi(2))?.sqrt()?)?;
-        let size = at_least(rms(&update.weights)?, 1e-3)?.div(&at_least(rms(&direction)?, 1.0)?)?;
-        update.descend(&direction.mul(&size)?)
+        let direction = (&update.gradient * variance.maximum(f32::EPSILON.powi(2))?.rsqrt())?;
+        let size = rms(&update.weights)?.maximum(1e-3)? / rms(&direction)?.maximum(1.0);
+        update.descend(&(direction * size)?)
     }
 }
 

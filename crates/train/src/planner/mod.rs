@@ -141,7 +141,8 @@ impl<M> Planner<'_, '_, M> {
     fn persistent_tensors(&self, worker: usize) -> Vec<Parameter> {
         let Optimizer { parameters, moments, .. } = &*self.optimizer;
         let _replica = Replica::enter(worker);
-        let averages = (0..parameters.len()).filter_map(|index| self.optimizer.average_of(index)).cloned();
+        let averages =
+            (0..parameters.len()).filter_map(|index| self.optimizer.average_of(index)).cloned();
         [parameters.clone(), moments.concat(), averages.collect(), self.weight_copies(worker)]
             .concat()
     }

@@ -90,7 +90,8 @@ impl<'a> CustomUpdate<'a> {
                 let (found, expected) = (values.shape(), shape_of(target, rows.as_deref()));
                 if found != expected {
                     let (name, what) = (self.name, self.describe(index));
-                    let problem = format!("{name} gave {found:?} for {what}, which is {expected:?}");
+                    let problem =
+                        format!("{name} gave {found:?} for {what}, which is {expected:?}");
                     return Err(Error::shape("the optimizer", problem));
                 }
                 values.expect_floats("the optimizer")?;
@@ -113,13 +114,16 @@ impl<'a> CustomUpdate<'a> {
         };
         if let Some(other) = self.moments.iter().find(|own| rows.is_some() && own.shape() != shape)
         {
-            return Err(Error::shape("the optimizer", format!(
-                "cannot update `{}` row-wise, because {} keeps state of {:?} for its {shape:?}. Turn \
+            return Err(Error::shape(
+                "the optimizer",
+                format!(
+                    "cannot update `{}` row-wise, because {} keeps state of {:?} for its {shape:?}. Turn \
                  `row_wise` off, or put it in a group with another algorithm",
-                self.parameter.name(),
-                self.name,
-                other.shape()
-            )));
+                    self.parameter.name(),
+                    self.name,
+                    other.shape()
+                ),
+            ));
         }
         let gradient = Tensor::constant(values);
         Ok((if scale == 1.0 { gradient } else { gradient.scale(scale)? }, rows))
