@@ -8,6 +8,7 @@ mod interruptions;
 mod lost_files;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod own_gpt;
 #[cfg(feature = "cli")]
 mod own_program;
 mod seq2seq_lstm;

@@ -58,7 +58,7 @@ fn example_by_example(input: &Tensor) -> Result<Tensor> {
     Tensor::concatenate(&Vec::from_iter(&parts), 0)?.with_rows_of(input)
 }
 
-const SEPARATE: [Function; 19] = [
+const SEPARATE: [Function; 20] = [
     |x| x.gelu()?.dropout(0.3),
     |x| x.sub(&x.mean(1)?.unsqueeze(1)?),
     |x| x.mul(&x.softmax(1)?)?.add(&x.max(1)?.unsqueeze(1)?),
@@ -85,6 +85,10 @@ const SEPARATE: [Function; 19] = [
     },
     |x| x.add(&x.normal_noise_like()?.scale(0.1)?),
     |x| x.attention(x, x, AttentionOptions::new(2).dropout(0.2)),
+    |x| {
+        let heads = x.rms_norm_heads(&Tensor::full(0.7, [3], x.device())?, 0.1)?;
+        heads.rotary(&RotaryOptions::new(2))?.gated(Activation::Silu, x)
+    },
     routed,
     example_by_example,
     |x| x.sub(&x.logsumexp_keepdim(1)?)?.add(&x.std_keepdim(1, 1)?)?.sub(&x.min_keepdim(1)?),

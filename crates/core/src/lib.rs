@@ -25,7 +25,7 @@ pub use context::usage::{Holder, MemoryKind, MemoryUsage, OutOfMemory};
 pub use memory::MemoryLimit;
 pub use ops::{
     Activation, AttentionOptions, CandleOp, Classified, CrossEntropyOptions, CustomOp, HostFloats,
-    HostOp, IGNORED_LABEL, Operand,
+    HostOp, IGNORED_LABEL, KvCache, Operand, RotaryOptions,
 };
 pub use parameter::store::set_spill_folder;
 pub use parameter::{Initializer, Parameter};

@@ -18,6 +18,8 @@ macro_rules! kernel_table {
             elementwise::fill(Fill) [];
             elementwise::unary(Unary) [unary];
             elementwise::unary_backward(UnaryBackward) [unary_backward];
+            elementwise::gated(Gated) [gated];
+            elementwise::gated_backward(GatedBackward) [gated_backward];
             strided::copy(StridedCopy) [combine];
             strided::binary(Binary) [];
             reduce::reduce(Reduce) [reduce];
@@ -26,6 +28,7 @@ macro_rules! kernel_table {
             product::pack(Pack) [];
             product::product(Product) [];
             rows::gather_rows(GatherRows) [gather_rows];
+            rows::write_rows(WriteRows) [write_rows];
             rows::sum_rows(SumRows) [sum_rows];
             rows::dropout(Dropout) [dropout];
             recurrent::lstm_step(LstmStep) [lstm_step];
@@ -35,8 +38,9 @@ macro_rules! kernel_table {
             softmax::softmax_tile(SoftmaxTile) [softmax_tile];
             softmax::softmax_totals(SoftmaxTotals) [softmax_totals];
             softmax::softmax_gradient(SoftmaxGradient) [softmax_gradient];
-            attention::attention(Attention) [move_heads, attention_softmax];
-            attention::attention_backward(AttentionBackward) [];
+            attention::attention(Attention) [move_heads, attention_softmax, cached_scores, cached_mixture];
+            attention::attention_backward(AttentionBackward) [attention_bias_gradient];
+            rotary::rotate(Rotate) [rotate];
             layer_norm::layer_norm(LayerNorm) [layer_norm];
             layer_norm::layer_norm_backward(LayerNormBackward) [layer_norm_backward];
             layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient) [layer_norm_weight_gradient];

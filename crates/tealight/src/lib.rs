@@ -39,6 +39,7 @@ pub use tealight_core::{
     Rows, Tensor, instruction_set, set_spill_folder, set_threads, threads,
 };
 pub use tealight_core::{CandleOp, CustomOp, HostFloats, HostOp};
+pub use tealight_core::{KvCache, RotaryOptions};
 pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,
 };
@@ -102,8 +103,8 @@ pub mod train {
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Activation, Block, DType, Device, Error, Initializer, Layer, Lora, Model, Module,
-        Parameter, Pass, Precision, Result, Rows, Tensor,
+        Activation, Block, DType, Device, Error, Initializer, KvCache, Layer, Lora, Model, Module,
+        Parameter, Pass, Precision, Result, RotaryOptions, Rows, Tensor,
         data::{
             Batch, Batching, Dataset, Example, Field, Files, Lines, SentencePairs, Table,
             TextCorpus, WordTokenizer,

@@ -46,6 +46,8 @@ struct Training;
 struct Translation;
 #[doc = include_str!("../../../docs/reference/attention.md")]
 struct Attention;
+#[doc = include_str!("../../../docs/reference/decoders.md")]
+struct Decoders;
 #[cfg(feature = "cli")]
 #[doc = include_str!("../../../docs/reference/flags.md")]
 struct Flags;

@@ -1,4 +1,4 @@
-//! The table's rows for attention, layer norm and padding.
+//! The table's rows for attention, norms, rotary positions, gates and padding.
 
 use tealight::AttentionOptions;
 use tealight::candle_core::{self, D, Tensor as Exact};
@@ -13,7 +13,7 @@ const EPSILON: f32 = 0.25;
 const PADDING: [u32; 6] = [0, 0, 1, 1, 0, 1];
 
 pub fn rows() -> Vec<Row> {
-    [attentions(), norms(), paddings()].into_iter().flatten().collect()
+    [attentions(), norms(), decoders(), paddings()].into_iter().flatten().collect()
 }
 
 /// For `[examples, time, width]`.
@@ -78,6 +78,50 @@ fn norms() -> Vec<Row> {
         .on(&[Floats(&[2, 3, 5]), Floats(&[2, 3, 5]), Floats(&[5]), Floats(&[5])])
         .refuses(&[Floats(&[2, 3]), Floats(&[3]), Floats(&[3]), Floats(&[3])], "residual [3]"),
     ]
+}
+
+/// Over the last dimension of `[.., heads × width]`, where the weight is `[width]`.
+fn rms_norm(x: &[Exact]) -> candle_core::Result<Exact> {
+    let heads = x[0].reshape(((), x[1].elem_count()))?;
+    let size = (heads.sqr()?.mean_keepdim(1)? + f64::from(EPSILON))?.sqrt()?;
+    heads.broadcast_div(&size)?.broadcast_mul(&x[1])?.reshape(x[0].shape())
+}
+
+/// For `[examples, time, heads × 4]` and a base of 100.
+fn rotary(input: &Exact) -> candle_core::Result<Exact> {
+    let ((examples, time, _), device) = (input.dims3()?, input.device());
+    let angles = (0..time).flat_map(|position| [1.0, 0.1].map(|speed| position as f64 * speed));
+    let angles = Exact::from_iter(angles, device)?.reshape((time, 1, 2))?;
+    let heads = input.reshape((examples, time, (), 4))?;
+    let (x, y, sine, cosine) =
+        (heads.narrow(3, 0, 2)?, heads.narrow(3, 2, 2)?, angles.sin()?, angles.cos()?);
+    let first = (x.broadcast_mul(&cosine)? - y.broadcast_mul(&sine)?)?;
+    let second = (y.broadcast_mul(&cosine)? + x.broadcast_mul(&sine)?)?;
+    Exact::cat(&[first, second], 3)?.reshape(input.shape())
+}
+
+fn decoders() -> Vec<Row> {
+    let gates = [
+        op("SwiGLU", |x| x[0].gated(Activation::Silu, &x[1]), |x| x[0].silu()? * &x[1]),
+        op("GeGLU", |x| x[0].gated(Activation::Gelu, &x[1]), |x| x[0].gelu_erf()? * &x[1]),
+        op("tanh GeGLU", |x| x[0].gated(Activation::GeluTanh, &x[1]), |x| x[0].gelu()? * &x[1]),
+    ];
+    let sampled = |row: Row| {
+        row.on(&[Floats(&[3, 19]); 2]).refuses(&[Floats(&[2, 3]), Floats(&[3])], "[2, 3] and [3]")
+    };
+    let others = [
+        op("rms_norm", |x| x[0].rms_norm(&x[1], EPSILON), rms_norm)
+            .on(&[Floats(&[2, 3, 37]), Floats(&[37])])
+            .refuses(&[Floats(&[2, 8]), Floats(&[4])], "4 features")
+            .refuses(&[Ids(&[1]), Floats(&[1])], "floats"),
+        op("rms_norm_heads", |x| x[0].rms_norm_heads(&x[1], EPSILON), rms_norm)
+            .on(&[Floats(&[2, 15]), Floats(&[5])])
+            .refuses(&[Floats(&[2, 7]), Floats(&[4])], "[4] for [2, 7]"),
+        op("rotary", |x| x[0].rotary(&RotaryOptions::new(4).base(100.0)), |x| rotary(&x[0]))
+            .on(&[Floats(&[2, 5, 12])])
+            .refuses(&[Floats(&[5, 4])], "with_rows"),
+    ];
+    gates.map(sampled).into_iter().chain(others).collect()
 }
 
 fn paddings() -> Vec<Row> {

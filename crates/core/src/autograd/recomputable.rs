@@ -28,15 +28,31 @@ pub(crate) struct Recomputation {
 impl Recomputable {
     /// `make` must turn `source` into the same bits as `values`.
     ///
-    /// Returns `None` if the source is recomputable too, so that recomputations never form chains.
+    /// Returns `None` if the source is recomputable too, so that recomputations form no long chains.
     pub fn new(
         values: &Array,
         source: &Saved,
         make: impl Fn(Array) -> Result<Array> + Send + Sync + 'static,
     ) -> Option<Self> {
-        if matches!(source, Saved::Recomputable(_)) {
-            return None;
-        }
+        (!matches!(source, Saved::Recomputable(_))).then(|| Self::of(values, source, make))
+    }
+
+    /// For an op that saves nothing itself. It gains only if `source` is recomputed too, in one
+    /// step: otherwise keeping the source would cost as much as keeping the values.
+    pub fn after_another(
+        values: &Array,
+        source: &Saved,
+        make: impl Fn(Array) -> Result<Array> + Send + Sync + 'static,
+    ) -> Option<Self> {
+        let Saved::Recomputable(first) = source else { return None };
+        (!matches!(first.source, Saved::Recomputable(_))).then(|| Self::of(values, source, make))
+    }
+
+    fn of(
+        values: &Array,
+        source: &Saved,
+        make: impl Fn(Array) -> Result<Array> + Send + Sync + 'static,
+    ) -> Self {
         let values = Arc::new(values.clone());
         let recomputation = Recomputation {
             original: Arc::downgrade(&values),
@@ -45,7 +61,7 @@ impl Recomputable {
             owner: LayerName::current(),
             made: Mutex::default(),
         };
-        Some(Self { _values: values, recomputation: Arc::new(recomputation) })
+        Self { _values: values, recomputation: Arc::new(recomputation) }
     }
 }
 

@@ -1,13 +1,15 @@
-//! Attention. The tape keeps its three inputs, and the backward pass recomputes the rest.
+//! Attention. The tape keeps its inputs, and the backward pass recomputes the rest.
 
-use tealight_kernels::{self as kernels, AttentionBackward, AttentionInputs, Heads};
+use tealight_kernels::{self as kernels, AttentionBackward, AttentionInputs, Heads, ScoreBias};
 
 use super::dropout::Mask;
 use super::{begin_op_on, op_device};
 use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::mixing::Provenance;
+use crate::autograd::tape::Saved;
 use crate::context::scope::Scope;
 use crate::memory::array::Array;
-use crate::{DType, Error, Result, Rows, Tensor};
+use crate::{DType, Device, Error, Result, Rows, Tensor};
 
 const NAME: &str = "attention";
 
@@ -16,6 +18,9 @@ const NAME: &str = "attention";
 #[must_use]
 pub struct AttentionOptions {
     heads: usize,
+    key_value_heads: usize,
+    window: Option<usize>,
+    scale: Option<f32>,
     dropout: f32,
     is_causal: bool,
 }
@@ -23,7 +28,31 @@ pub struct AttentionOptions {
 impl AttentionOptions {
     /// Attention with this many heads, which share the features equally.
     pub fn new(heads: usize) -> Self {
-        Self { heads, dropout: 0.0, is_causal: false }
+        Self {
+            heads,
+            key_value_heads: heads,
+            window: None,
+            scale: None,
+            dropout: 0.0,
+            is_causal: false,
+        }
+    }
+
+    /// Grouped-query attention: the keys and values have only this many heads, and each serves as
+    /// many neighbouring query heads. Default: as many as the queries have.
+    pub fn key_value_heads(self, heads: usize) -> Self {
+        Self { key_value_heads: heads, ..self }
+    }
+
+    /// A sliding window: a query sees its own key and the `tokens − 1` before it, and as many after
+    /// it unless attention is [`causal`](Self::causal). Default: no limit.
+    pub fn window(self, tokens: usize) -> Self {
+        Self { window: Some(tokens), ..self }
+    }
+
+    /// What the scores are multiplied by. Default: one over the root of the head width.
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
     }
 
     /// The dropout on the attention weights, in training. Default: 0.
@@ -40,37 +69,176 @@ impl AttentionOptions {
     }
 }
 
-/// What both passes need besides the three inputs.
-struct Setup {
+/// A call whose shapes have been checked: what both passes need besides the tensors.
+pub(super) struct Setup {
     options: AttentionOptions,
     head_width: usize,
+    pub query_rows: Rows,
+    pub key_rows: Rows,
     query_offsets: Vec<u32>,
     key_offsets: Vec<u32>,
+    /// Each sequence's first row, if the keys lie in a cache.
+    key_starts: Option<Vec<u32>>,
     mask: Option<Mask>,
 }
 
 impl Setup {
+    pub fn new([queries, keys, values]: [&Tensor; 3], options: AttentionOptions) -> Result<Self> {
+        let (query_rows, key_rows) = (sequences_of(NAME, queries)?, sequences_of(NAME, keys)?);
+        let AttentionOptions { heads, key_value_heads, window, scale, .. } = options;
+        let width = queries.shape()[queries.shape().len() - 1];
+        if width == 0 || !width.is_multiple_of(heads) {
+            let problem = format!(
+                "cannot share {width} features equally among {heads} heads. \
+                 Make the width a multiple of the number of heads"
+            );
+            return Err(Error::shape(NAME, problem));
+        }
+        if !heads.is_multiple_of(key_value_heads) {
+            let expected = format!("a divisor of the {heads} query heads");
+            return Err(Error::setting(
+                "the number of key and value heads",
+                key_value_heads,
+                expected,
+            ));
+        }
+        if window == Some(0) {
+            return Err(Error::setting("the attention window", 0, "at least 1"));
+        }
+        if let Some(scale) = scale.filter(|scale| !(*scale > 0.0 && scale.is_finite())) {
+            return Err(Error::setting("the attention scale", scale, "above 0"));
+        }
+        let head_width = width / heads;
+        if keys.shape() != values.shape()
+            || keys.shape().last() != Some(&(key_value_heads * head_width))
+        {
+            let wide = match key_value_heads == heads {
+                true => "are as wide as the queries".into(),
+                false => format!("have {key_value_heads} heads of {head_width}"),
+            };
+            let problem = format!(
+                "takes keys and values of one shape that {wide}, but was given queries {:?}, keys \
+                 {:?} and values {:?}",
+                queries.shape(),
+                keys.shape(),
+                values.shape()
+            );
+            return Err(Error::shape(NAME, problem));
+        }
+        if query_rows.example_count() != key_rows.example_count() {
+            let problem = format!(
+                "was given queries of {} examples and keys of {}. Give each example one sequence \
+                 of each, which may be empty",
+                query_rows.example_count(),
+                key_rows.example_count()
+            );
+            return Err(Error::shape(NAME, problem));
+        }
+        let (query_offsets, key_offsets) = (offsets(&query_rows), offsets(&key_rows));
+        let (key_starts, mask) = (None, None);
+        Ok(Self {
+            options,
+            head_width,
+            query_rows,
+            key_rows,
+            query_offsets,
+            key_offsets,
+            key_starts,
+            mask,
+        })
+    }
+
+    /// Reads the keys from a cache, in which the sequences of `key_rows` begin at `starts`.
+    pub fn cached(self, key_rows: Rows, starts: Vec<u32>) -> Self {
+        Self { key_offsets: offsets(&key_rows), key_rows, key_starts: Some(starts), ..self }
+    }
+
+    pub fn draw_mask(&mut self, queries: &Tensor, device: Device) -> Result<()> {
+        let rows = || queries.expect_rows("dropout in attention").map(|_| &self.query_rows);
+        self.mask = Mask::draw(self.options.dropout, device, rows)?;
+        Ok(())
+    }
+
+    pub fn check_bias(&self, bias: &Tensor) -> Result<()> {
+        let (examples, heads) = (self.query_rows.example_count(), self.options.heads);
+        let [queries, keys] =
+            [&self.query_rows, &self.key_rows].map(|rows| rows.lengths().max().unwrap_or(0));
+        let queries = if self.key_starts.is_some() { keys } else { queries };
+        let (shape, [own_examples, own_heads, rows, columns]) =
+            (bias.shape(), bias_shape(bias.shape()));
+        // Without all four dimensions, a bias's examples would be read as heads or queries.
+        let least_rank = if bias.rows().is_some() { 4 } else { 1 };
+        let fits = (least_rank..=4).contains(&shape.len())
+            && [1, examples].contains(&own_examples)
+            && [1, heads].contains(&own_heads)
+            && (rows == 1 || rows >= queries)
+            && columns >= keys;
+        if fits {
+            return Ok(());
+        }
+        let problem = format!(
+            "takes a bias [examples, heads, queries, keys], here {:?}, but was given {shape:?}. Each \
+             of the first three sizes may be 1, and the last two may be larger. A bias with `Rows` \
+             needs all four",
+            [examples, heads, queries, keys]
+        );
+        Err(Error::shape(NAME, problem))
+    }
+
     /// The kernel's inputs, and scratch space for it.
-    fn prepare<'a>(&'a self, inputs: &'a [Array; 3]) -> Result<(AttentionInputs<'a>, Array)> {
+    fn prepare<'a>(
+        &'a self,
+        inputs: [&'a Array; 3],
+        bias: Option<&'a Array>,
+    ) -> Result<(AttentionInputs<'a>, Array)> {
+        let AttentionOptions { heads, key_value_heads, window, scale, is_causal, .. } =
+            self.options;
+        let plain = Heads::new(heads, self.head_width, [&self.query_offsets, &self.key_offsets]);
         let heads = Heads {
-            count: self.options.heads,
-            width: self.head_width,
-            query_offsets: &self.query_offsets,
-            key_offsets: &self.key_offsets,
-            is_causal: self.options.is_causal,
+            key_count: key_value_heads,
+            key_starts: self.key_starts.as_deref(),
+            is_causal,
+            window: window.and_then(|window| window.try_into().ok()).unwrap_or(plain.window),
+            scale: scale.unwrap_or(plain.scale),
+            ..plain
         };
-        let [queries, keys, values] = inputs.each_ref().map(Array::view);
+        let [queries, keys, values] = inputs.map(Array::view);
         let scratch_len = *heads.scratch_lens(queries.location()).end();
         let scratch = inputs[0].new_empty(Scratch, DType::F32, &[scratch_len])?;
         let dropout = self.mask.as_ref().map(Mask::arguments);
-        Ok((AttentionInputs { heads, queries, keys, values, dropout }, scratch))
+        let bias = bias.map(|bias| ScoreBias {
+            values: bias.view(),
+            shape: bias_shape(bias.shape()),
+            is_by_position: self.key_starts.is_some(),
+        });
+        Ok((AttentionInputs { heads, queries, keys, values, dropout, bias }, scratch))
+    }
+
+    pub fn forward(&self, arrays: [&Array; 3], bias: Option<&Array>) -> Result<Array> {
+        let mut output = arrays[0].new_empty(Activations, arrays[0].dtype(), arrays[0].shape())?;
+        let (inputs, mut scratch) = self.prepare(arrays, bias)?;
+        let (scratch, out) = (scratch.view_mut(), output.view_mut());
+        arrays[0].backend().attention(kernels::Attention { inputs, scratch, out })?;
+        Ok(output)
+    }
+
+    /// What each element of the output `shape` takes from a bias.
+    fn bias_provenance(&self, bias: &Tensor, shape: &[usize]) -> Provenance {
+        let examples = Rows::examples(bias_shape(bias.shape())[0]);
+        let own = bias.provenance(NAME).by_sequence(&examples);
+        if examples.example_count() == 1 { own } else { own.over_rows(&self.query_rows, shape) }
     }
 }
 
+/// The last four dimensions, with 1 for any that is missing.
+fn bias_shape(shape: &[usize]) -> [usize; 4] {
+    std::array::from_fn(|at| (at + shape.len()).checked_sub(4).map_or(1, |at| shape[at]))
+}
+
 /// The sequences of a tensor, counted in tokens.
-fn sequences_of(tensor: &Tensor) -> Result<Rows> {
+pub(super) fn sequences_of(name: &'static str, tensor: &Tensor) -> Result<Rows> {
     match *tensor.shape() {
-        [_, _] => tensor.expect_rows(NAME).cloned(),
+        [_, _] => tensor.expect_rows(name).cloned(),
         [examples, time, _] if tensor.rows().is_none_or(|rows| !rows.is_sequences()) => {
             let rows = Rows::sequences(std::iter::repeat_n(time, examples))?;
             let first = tensor.rows().unwrap_or(&rows).first_example();
@@ -82,7 +250,7 @@ fn sequences_of(tensor: &Tensor) -> Result<Rows> {
                  example, but was given {:?}",
                 tensor.shape()
             );
-            Err(Error::shape(NAME, problem))
+            Err(Error::shape(name, problem))
         }
     }
 }
@@ -108,81 +276,91 @@ impl Tensor {
     /// # Ok::<(), tealight_core::Error>(())
     /// ```
     pub fn attention(&self, keys: &Self, values: &Self, options: AttentionOptions) -> Result<Self> {
-        let (query_rows, key_rows) = (sequences_of(self)?, sequences_of(keys)?);
-        let (width, heads) = (self.shape()[self.shape().len() - 1], options.heads);
-        if keys.shape() != values.shape() || keys.shape().last() != Some(&width) {
-            let problem = format!(
-                "takes keys and values of one shape that are as wide as the queries, but was given \
-                 queries {:?}, keys {:?} and values {:?}",
-                self.shape(),
-                keys.shape(),
-                values.shape()
-            );
-            return Err(Error::shape(NAME, problem));
-        }
-        if width == 0 || !width.is_multiple_of(heads) {
-            let problem = format!(
-                "cannot share {width} features equally among {heads} heads. \
-                 Make the width a multiple of the number of heads"
-            );
-            return Err(Error::shape(NAME, problem));
-        }
-        if query_rows.example_count() != key_rows.example_count() {
-            let problem = format!(
-                "was given queries of {} examples and keys of {}. Give each example one sequence \
-                 of each, which may be empty",
-                query_rows.example_count(),
-                key_rows.example_count()
-            );
-            return Err(Error::shape(NAME, problem));
-        }
+        self.attend([keys, values], None, options)
+    }
 
+    /// [`attention`](Self::attention) with a `bias` that is added to the scaled scores, and that
+    /// gets a gradient. Minus infinity hides a key; a query that sees none gives zeros.
+    ///
+    /// The bias is `[examples, heads, queries, keys]`, with the queries and keys counted within
+    /// their sequence. It must cover the longest sequence, and shorter ones use its first rows and
+    /// columns. Each of the first three dimensions may be 1, and leading ones may be left out.
+    ///
+    /// ```
+    /// # use tealight_core::{AttentionOptions, Rows, Tensor};
+    /// let values = Tensor::new([2.0, 4.0], [2, 1])?.with_rows(Rows::sequences([2])?)?;
+    /// let only_the_last = Tensor::new([f32::NEG_INFINITY, 0.0], [2])?;
+    /// let output = values.attention_with_bias(&values, &values, &only_the_last, AttentionOptions::new(1))?;
+    /// assert_eq!(output.to_vec()?, [4.0, 4.0]);
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn attention_with_bias(
+        &self,
+        keys: &Self,
+        values: &Self,
+        bias: &Self,
+        options: AttentionOptions,
+    ) -> Result<Self> {
+        self.attend([keys, values], Some(bias), options)
+    }
+
+    fn attend(
+        &self,
+        [keys, values]: [&Self; 2],
+        bias: Option<&Self>,
+        options: AttentionOptions,
+    ) -> Result<Self> {
+        let mut setup = Setup::new([self, keys, values], options)?;
+        bias.map_or(Ok(()), |bias| setup.check_bias(bias))?;
         let (device, dtype) =
             (op_device(&[self, keys, values]), Scope::current().precision.dtype());
+        let typed = [self, keys, values].map(|own| (own, dtype)).into_iter();
         let (_span, op, operands) =
-            begin_op_on(NAME, device, [self, keys, values].map(|own| (own, dtype)))?;
+            begin_op_on(NAME, device, typed.chain(bias.zip(Some(DType::F32))))?;
         let saved = [operands[0].save()?, operands[1].save()?, operands[2].save()?];
-        let mask = Mask::draw(options.dropout, device, || {
-            self.expect_rows("dropout in attention").map(|_| &query_rows)
-        })?;
-        let draws = mask.is_some();
-        let setup = Setup {
-            options,
-            head_width: width / heads,
-            query_offsets: offsets(&query_rows),
-            key_offsets: offsets(&key_rows),
-            mask,
-        };
+        let saved_bias = operands.get(3).map(Self::save).transpose()?;
+        setup.draw_mask(self, device)?;
 
         let load = |index: usize| operands[index].load()?.cast(Scratch, dtype);
-        let arrays = [load(0)?, load(1)?, load(2)?];
-        let mut output = Array::new(device, Activations, dtype, self.shape())?;
-        let (inputs, mut scratch) = setup.prepare(&arrays)?;
-        let (scratch, out) = (scratch.view_mut(), output.view_mut());
-        arrays[0].backend().attention(kernels::Attention { inputs, scratch, out })?;
+        let loaded_bias = operands.get(3).map(Self::load).transpose()?;
+        let output = setup.forward([&load(0)?, &load(1)?, &load(2)?], loaded_bias.as_ref())?;
+        let provenance = Scope::is_traced().then(|| {
+            let [keys, values] =
+                [keys, values].map(|own| own.provenance(NAME).by_sequence(&setup.key_rows));
+            let seen = keys.merged(values).over_rows(&setup.query_rows, self.shape());
+            let biases = bias.iter().map(|bias| setup.bias_provenance(bias, self.shape()));
+            let output =
+                biases.fold(self.provenance(NAME).reduced_last().merged(seen), Provenance::merged);
+            if setup.mask.is_some() {
+                output.with_random_numbers(&setup.query_rows)
+            } else {
+                output
+            }
+        });
 
         let output = op.finish(output, move |incoming, gradients| {
             let load = |index: usize| saved[index].load_as(dtype);
             let arrays = [load(0)?, load(1)?, load(2)?];
+            let bias = saved_bias.as_ref().map(Saved::load).transpose()?;
             let like_keys = || arrays[1].new_empty(Scratch, dtype, arrays[1].shape());
             let mut results = [incoming.writable(Scratch)?, like_keys()?, like_keys()?];
             let [gradient, key_gradient, value_gradient] = results.each_mut().map(Array::view_mut);
-            let (inputs, mut scratch) = setup.prepare(&arrays)?;
+            let (inputs, mut scratch) = setup.prepare(arrays.each_ref(), bias.as_ref())?;
+            let mut for_bias = gradients.open(3)?;
+            if let Some(opened) = for_bias.as_mut().filter(|opened| !opened.accumulate) {
+                opened.array.fill(0.0)?;
+            }
             arrays[0].backend().attention_backward(AttentionBackward {
                 inputs,
                 scratch: scratch.view_mut(),
                 gradient,
                 key_gradient,
                 value_gradient,
+                bias_gradient: for_bias.as_mut().map(|opened| opened.array.view_mut()),
             })?;
+            gradients.close(for_bias)?;
             (0..).zip(results).try_for_each(|(input, result)| gradients.add(input, result))
         })?;
-        Ok(output.traced(|| {
-            let [keys, values] =
-                [keys, values].map(|own| own.provenance(NAME).by_sequence(&key_rows));
-            let seen = keys.merged(values).over_rows(&query_rows, self.shape());
-            let output = self.provenance(NAME).reduced_last().merged(seen);
-            if draws { output.with_random_numbers(&query_rows) } else { output }
-        }))
+        Ok(provenance.into_iter().fold(output, |output, own| output.with_source(own.source)))
     }
 }

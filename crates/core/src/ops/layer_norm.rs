@@ -1,11 +1,11 @@
-//! Layer normalisation. The tape keeps the input, and the output is recomputed from it when needed.
+//! Layer and RMS normalisation. The tape keeps the input, and the output is recomputed from it when needed.
 
 use tealight_kernels::{
     LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual,
 };
 
 use super::dropout::Mask;
-use super::{begin_op_on, op_device, row_count};
+use super::{begin_op_on, op_device};
 use crate::MemoryKind::{self, Activations, Scratch};
 use crate::autograd::mixing::Provenance;
 use crate::autograd::recomputable::Recomputable;
@@ -14,10 +14,12 @@ use crate::memory::array::Array;
 use crate::{DType, Error, LayerName, Result, Tensor};
 
 const NAME: &str = "layer_norm";
+const RMS_NAME: &str = "rms_norm";
 
 struct Norm {
     weight: Saved,
-    bias: Saved,
+    /// `None` for an RMS norm.
+    bias: Option<Saved>,
     epsilon: f32,
 }
 
@@ -31,12 +33,14 @@ impl Norm {
     ) -> Result<(Array, Array)> {
         let dtype = residual.as_ref().map_or(input.dtype(), |residual| residual.sum.view().dtype());
         let mut output = input.new_empty(kind, dtype, input.shape())?;
-        let mut statistics = input.new_empty(kind, DType::F32, &[row_count(input.shape()), 2])?;
+        let (weight, bias) =
+            (self.weight.load()?, self.bias.as_ref().map(Saved::load).transpose()?);
+        let mut statistics = input.new_empty(kind, DType::F32, &[input.len() / weight.len(), 2])?;
         input.backend().layer_norm(LayerNorm {
             input: input.view(),
             residual,
-            weight: self.weight.load()?.view(),
-            bias: self.bias.load()?.view(),
+            weight: weight.view(),
+            bias: bias.as_ref().map(Array::view),
             epsilon: self.epsilon,
             statistics: statistics.view_mut(),
             out: output.view_mut(),
@@ -57,7 +61,29 @@ impl Tensor {
     /// # Ok::<(), tealight_core::Error>(())
     /// ```
     pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f32) -> Result<Self> {
-        self.add_and_normalize(None, [weight, bias], epsilon)
+        self.add_and_normalize(None, weight, Some(bias), epsilon)
+    }
+
+    /// Divides the last dimension by its root mean square, `√(mean(x²) + epsilon)`, then multiplies
+    /// by `weight`, which is `[width]`. The arithmetic is float32 whatever the input.
+    ///
+    /// ```
+    /// # use tealight_core::Tensor;
+    /// let weight = Tensor::new([1.0, 10.0], [2])?;
+    /// assert_eq!(Tensor::new([4.0, -4.0], [1, 2])?.rms_norm(&weight, 1e-12)?.to_vec()?, [1.0, -10.0]);
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn rms_norm(&self, weight: &Self, epsilon: f32) -> Result<Self> {
+        if let &[width] = weight.shape() {
+            self.floats(RMS_NAME)?.expect_width(RMS_NAME, width)?;
+        }
+        self.rms_norm_heads(weight, epsilon)
+    }
+
+    /// [`rms_norm`](Self::rms_norm) of each head of `[.., heads × head_width]`, with one `weight`
+    /// `[head_width]` for all of them.
+    pub fn rms_norm_heads(&self, weight: &Self, epsilon: f32) -> Result<Self> {
+        self.add_and_normalize(None, weight, None, epsilon)
     }
 
     /// `self.dropout(dropout)?.add(residual)?.layer_norm(..)` in one pass, for equal shapes. Two
@@ -80,40 +106,36 @@ impl Tensor {
             [_, _] => (self.clone(), dropout),
             _ => (self.dropout(dropout)?, 0.0),
         };
-        input.add_and_normalize(Some((residual, dropout)), [weight, bias], epsilon)
+        input.add_and_normalize(Some((residual, dropout)), weight, Some(bias), epsilon)
     }
 
     fn add_and_normalize(
         &self,
         residual: Option<(&Self, f32)>,
-        [weight, bias]: [&Self; 2],
+        weight: &Self,
+        bias: Option<&Self>,
         epsilon: f32,
     ) -> Result<Self> {
-        let (&[width @ (1..)], true) = (weight.shape(), weight.shape() == bias.shape()) else {
-            let (weight, bias) = (weight.shape(), bias.shape());
-            let problem = format!(
-                "takes a weight and a bias [width], with a width above 0, but was given \
-                 {weight:?} and {bias:?}"
-            );
-            return Err(Error::shape(NAME, problem));
-        };
+        let (name, is_centred) = (if bias.is_some() { NAME } else { RMS_NAME }, bias.is_some());
+        let width = self.norm_width(weight, bias)?;
         if !(epsilon > 0.0 && epsilon.is_finite()) {
             let expected = format!("above 0 in {}", LayerName::current());
             return Err(Error::setting("the epsilon", epsilon, expected));
         }
-        self.floats(NAME)?.expect_width(NAME, width)?;
         let device = op_device(&[weight, self]);
-        let typed = [(self, self.dtype()), (weight, DType::F32), (bias, DType::F32)];
-        let typed =
-            typed.into_iter().chain(residual.map(|(residual, _)| (residual, residual.dtype())));
-        let (_span, op, operands) = begin_op_on(NAME, device, typed)?;
+        let typed = [(self, self.dtype()), (weight, DType::F32)]
+            .into_iter()
+            .chain(bias.zip(Some(DType::F32)));
+        let typed = typed.chain(residual.map(|(residual, _)| (residual, residual.dtype())));
+        let (_span, op, operands) = begin_op_on(name, device, typed)?;
         let rows = self.rows().or(residual.and_then(|(residual, _)| residual.rows()));
         let mask = Mask::draw(residual.map_or(0.0, |(_, dropout)| dropout), device, || {
             rows.ok_or_else(|| Error::missing_rows("dropout"))
         })?;
 
         let masked_rows = rows.filter(|_| mask.is_some());
-        let norm = Norm { weight: operands[1].save()?, bias: operands[2].save()?, epsilon };
+        let bias = operands.get(2).map(Self::save).transpose()?;
+        let norm = Norm { weight: operands[1].save()?, bias, epsilon };
         let input = operands[0].load()?;
         let (normalized, (output, statistics)) = match operands.get(3) {
             None => (operands[0].save()?, norm.run(Activations, &input, None)?),
@@ -150,6 +172,7 @@ impl Tensor {
             backend.layer_norm_backward(LayerNormBackward {
                 rows,
                 weight: weight.load()?.view(),
+                is_centred,
                 gradient: gradient.view_mut(),
             })?;
             drop((input, normalized));
@@ -162,12 +185,39 @@ impl Tensor {
             gradients.add(3, gradient)
         })?;
         Ok(output.with_rows_unchecked(rows.cloned()).with_recomputable(recomputable).traced(|| {
-            let [input, weight, bias] = [0, 1, 2].map(|index| operands[index].provenance(NAME));
-            let sum = operands[3..]
-                .iter()
-                .fold(input, |sum, residual| sum.merged(residual.provenance(NAME)));
+            let own = |operand: &Self| operand.provenance(name);
+            let sum = operands.iter().skip(3).map(own).fold(own(&operands[0]), Provenance::merged);
             let sum = masked_rows.into_iter().fold(sum, Provenance::with_random_numbers);
-            sum.reduced_last().merged(weight).merged(bias)
+            let heads = sum.reshaped(&[self.element_count() / width, width]);
+            let parameters = operands.iter().skip(1).take(2).map(own);
+            parameters.fold(heads.reduced_last(), Provenance::merged).reshaped(self.shape())
         }))
+    }
+
+    /// Checks the shapes, and returns the number of features that are normalised together.
+    fn norm_width(&self, weight: &Self, bias: Option<&Self>) -> Result<usize> {
+        let (own, weight) = (self.shape(), weight.shape());
+        match (weight, bias.map(Self::shape)) {
+            (&[width @ (1..)], Some(bias)) if bias == weight => {
+                self.floats(NAME)?.expect_width(NAME, width).map(|()| width)
+            }
+            (_, Some(bias)) => {
+                let problem = format!(
+                    "takes a weight and a bias [width], with a width above 0, but was given \
+                     {weight:?} and {bias:?}"
+                );
+                Err(Error::shape(NAME, problem))
+            }
+            (&[width @ (1..)], None) if own.last().is_some_and(|last| last % width == 0) => {
+                Ok(width)
+            }
+            (_, None) => {
+                let problem = format!(
+                    "takes a weight [width], with a width above 0 that divides the last dimension, \
+                     but was given {weight:?} for {own:?}"
+                );
+                Err(Error::shape(RMS_NAME, problem))
+            }
+        }
     }
 }

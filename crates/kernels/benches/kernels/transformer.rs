@@ -32,17 +32,12 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
     let mask_keys = Vec::from_iter(0..(2 * sequences * time) as u32);
     let (queries, keys, values) = (bench.random(len)?, bench.random(len)?, bench.random(len)?);
     let inputs = AttentionInputs {
-        heads: Heads {
-            count,
-            width: HEAD_WIDTH,
-            query_offsets: offsets,
-            key_offsets: offsets,
-            is_causal: false,
-        },
+        heads: Heads::new(count, HEAD_WIDTH, [offsets, offsets]),
         queries: queries.view(),
         keys: keys.view(),
         values: values.view(),
         dropout: Some(mask(&mask_keys)),
+        bias: None,
     };
     let (mut out, mut scratch) = (bench.random(len)?, bench.random(0)?);
     let (mut for_keys, mut for_values) = (bench.random(len)?, bench.random(len)?);
@@ -61,6 +56,7 @@ fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) ->
             gradient: out.view_mut(),
             key_gradient: for_keys.view_mut(),
             value_gradient: for_values.view_mut(),
+            bias_gradient: None,
         })
     })?;
     println!("{:63} {backward}", format!("{name}, backward"));
@@ -84,7 +80,7 @@ fn layer_norm(bench: &Bench) -> Result<()> {
             input: input.view(),
             residual: Some(Residual { values, dropout, sum: sum.view_mut() }),
             weight: weight.view(),
-            bias: weight.view(),
+            bias: Some(weight.view()),
             epsilon: 1e-5,
             statistics: statistics.view_mut(),
             out: out.view_mut(),
@@ -93,7 +89,7 @@ fn layer_norm(bench: &Bench) -> Result<()> {
     let rows = Normalized { width, input: sum.view(), statistics: statistics.view() };
     time("layer norm, backward", 3, &mut || {
         let (weight, gradient) = (weight.view(), out.view_mut());
-        backend.layer_norm_backward(LayerNormBackward { rows, weight, gradient })
+        backend.layer_norm_backward(LayerNormBackward { rows, weight, is_centred: true, gradient })
     })?;
     time("layer norm, the weight's gradient", 2, &mut || {
         backend.layer_norm_weight_gradient(LayerNormWeightGradient {

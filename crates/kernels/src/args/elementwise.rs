@@ -157,6 +157,41 @@ impl KernelArgs for UnaryBackward<'_> {
     }
 }
 
+/// `out = function(gate) × value`, on floats.
+pub struct Gated<'a> {
+    pub function: Function,
+    pub gate: View<'a>,
+    pub value: View<'a>,
+    pub out: ViewMut<'a>,
+}
+
+impl KernelArgs for Gated<'_> {
+    fn check(&self, check: Check) -> Result<()> {
+        let views = [("gate", self.gate), ("value", self.value), ("out", self.out.view())];
+        views.into_iter().try_for_each(|(name, view)| check.floats(name, view, self.gate.len()))
+    }
+}
+
+/// The gradients of [`Gated`], from its inputs alone.
+pub struct GatedBackward<'a> {
+    pub function: Function,
+    pub gate: View<'a>,
+    pub value: View<'a>,
+    /// Holds the output's gradient, and receives the gate's.
+    pub gradient: ViewMut<'a>,
+    pub value_gradient: ViewMut<'a>,
+}
+
+impl KernelArgs for GatedBackward<'_> {
+    fn check(&self, check: Check) -> Result<()> {
+        let len = self.gate.len();
+        check.floats("gate", self.gate, len)?;
+        check.floats("value", self.value, len)?;
+        check.floats("gradient", &self.gradient, len)?;
+        check.floats("value_gradient", &self.value_gradient, len)
+    }
+}
+
 /// A function of two numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operator {

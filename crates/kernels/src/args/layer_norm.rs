@@ -14,13 +14,15 @@ pub struct Residual<'a> {
 }
 
 /// `out = (x − mean) / √(variance + epsilon) × weight + bias` for each row `x`.
+///
+/// Without a bias it is an RMS norm: the mean is taken as zero, also in the variance.
 pub struct LayerNorm<'a> {
     pub input: View<'a>,
     pub residual: Option<Residual<'a>>,
     /// `[width]`.
     pub weight: View<'a>,
     /// `[width]`.
-    pub bias: View<'a>,
+    pub bias: Option<View<'a>>,
     pub epsilon: f32,
     /// `[rows, 2]`: receives the mean, and `1 / √(variance + epsilon)`.
     pub statistics: ViewMut<'a>,
@@ -33,7 +35,7 @@ impl KernelArgs for LayerNorm<'_> {
         let statistics = self.statistics.view();
         Normalized { width, input: self.input, statistics }.check(check, self.out.view())?;
         check.typed("weight", self.weight, F32, width)?;
-        check.typed("bias", self.bias, F32, width)?;
+        check.optional("bias", self.bias, F32, width)?;
         let Some(Residual { values, dropout, sum }) = &self.residual else { return Ok(()) };
         check.floats("residual", *values, len)?;
         check.floats("sum", sum, len)?;
@@ -64,6 +66,8 @@ pub struct LayerNormBackward<'a> {
     pub rows: Normalized<'a>,
     /// `[width]`.
     pub weight: View<'a>,
+    /// False for an RMS norm.
+    pub is_centred: bool,
     pub gradient: ViewMut<'a>,
 }
 

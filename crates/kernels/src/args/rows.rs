@@ -26,6 +26,29 @@ impl KernelArgs for GatherRows<'_> {
     }
 }
 
+/// `table[indices[i]] = source[i]`, on rows of floats. An index past the table is skipped, and the
+/// row of a repeated index is unspecified.
+pub struct WriteRows<'a> {
+    pub width: usize,
+    pub source: View<'a>,
+    pub indices: View<'a>,
+    pub table: ViewMut<'a>,
+}
+
+impl KernelArgs for WriteRows<'_> {
+    fn check(&self, check: Check) -> Result<()> {
+        let table_rows = check.rows("table", &self.table, self.width)?;
+        check.floats("table", &self.table, table_rows * self.width)?;
+        let rows = check.rows("source", self.source, self.width)?;
+        check.floats("source", self.source, rows * self.width)?;
+        check.typed("indices", self.indices, DType::U32, rows)
+    }
+
+    fn cost(&self, _: Location, _: usize) -> Work {
+        Work::moving(2 * self.source.byte_len())
+    }
+}
+
 /// Adds up groups of rows in a fixed order, so that an embedding's gradient is deterministic.
 ///
 /// Group `g` is the rows `source[members[i]]` for `i` in `starts[g]..starts[g + 1]`. Its sum goes

@@ -9,7 +9,7 @@ use super::convert::{copy, slice};
 use super::isa::vectorized;
 use super::math::{add_to, relu};
 use super::parallel::{for_rows, run};
-use crate::{Fill, Function, Unary, UnaryBackward, ViewMut};
+use crate::{Fill, Function, Gated, GatedBackward, Unary, UnaryBackward, ViewMut};
 
 /// The tanh form of GELU is `x · sigmoid(x · (GELU_LINEAR + GELU_CUBIC · x²))`.
 const GELU_LINEAR: f32 = 1.595_769_2;
@@ -177,4 +177,43 @@ fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
             sigmoid * (1.0 + x * (1.0 - sigmoid) * (GELU_LINEAR + 3.0 * GELU_CUBIC * x * x))
         }),
     }
+}
+
+pub(super) fn gated(Gated { function, gate, value, out }: Gated<'_>) {
+    for_blocks(out, false, |start, out| {
+        let block = run(start, out.len());
+        copy(gate.slice(block.clone()), (&mut *out).into());
+        apply(function, out);
+        multiply(out, CastBuffer::new().read(value.slice(block)));
+    });
+}
+
+pub(super) fn gated_backward(args: GatedBackward<'_>) {
+    let GatedBackward { function, gate, value, mut gradient, mut value_gradient } = args;
+    let split_off = |range: &Range<usize>| {
+        (gradient.take_front(range.len()), value_gradient.take_front(range.len()))
+    };
+    for_rows(gate.len(), 1, split_off, |range, (mut for_gates, mut for_values)| {
+        let [first, second, third, fourth] = &mut [const { CastBuffer::new() }; 4];
+        for block in blocks(range.len()).map(|block| run(range.start + block.start, block.len())) {
+            let gate = first.read(gate.slice(block.clone()));
+            let for_gate = &mut *second.open(for_gates.take_front(block.len()), true);
+            let for_value = &mut *third.open(for_values.take_front(block.len()), false);
+            let activated = fourth.scratch(block.len());
+            activated.copy_from_slice(gate);
+            apply(function, activated);
+            for_value.copy_from_slice(for_gate);
+            multiply(for_value, activated);
+            differentiate(
+                function,
+                if function.differentiates_from_output() { activated } else { gate },
+                for_gate,
+            );
+            multiply(for_gate, fourth.read(value.slice(block)));
+        }
+    });
+}
+
+fn multiply(out: &mut [f32], factors: &[f32]) {
+    vectorized!(zip(out, factors).for_each(|(out, factor)| *out *= factor));
 }

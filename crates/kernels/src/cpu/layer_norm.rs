@@ -3,7 +3,7 @@
 use std::iter::zip;
 use std::ops::{Add, Range};
 
-use super::cast_buffer::{BLOCK, CastBuffer, blocks};
+use super::cast_buffer::{BLOCK, CastBuffer, blocks, or_zeros};
 use super::convert::{slice, slice_mut};
 use super::isa::vectorized;
 use super::lanes::fold_lanes;
@@ -24,7 +24,7 @@ impl<'a> Normalized<'a> {
 
 pub(super) fn layer_norm(args: LayerNorm<'_>) {
     let LayerNorm { input, residual, weight, bias, epsilon, mut statistics, mut out } = args;
-    let (weight, bias, width) = (slice::<f32>(weight), slice::<f32>(bias), weight.len());
+    let (weight, width) = (slice::<f32>(weight), weight.len());
     let (addend, mut sums) =
         residual.map(|Residual { values, dropout, sum }| ((values, dropout), sum)).unzip();
     let split_off = |rows: &Range<usize>| {
@@ -42,13 +42,13 @@ pub(super) fn layer_norm(args: LayerNorm<'_>) {
                 values = sum.into_view();
             }
             let [reader, writer, _] = &mut casts;
-            let (mean, variance) = moments(values, reader);
+            let (mean, variance) = moments(values, bias.is_some(), reader);
             let inverse_std = (variance + epsilon).sqrt().recip();
             *statistics = [mean, inverse_std];
             for columns in blocks(width) {
                 let values = reader.read(values.slice(columns.clone()));
                 let out = &mut *writer.open(out.take_front(columns.len()), false);
-                let parameters = zip(&weight[columns.clone()], &bias[columns]);
+                let parameters = zip(&weight[columns.clone()], or_zeros(bias, columns));
                 vectorized!(for ((out, x), (weight, bias)) in zip(zip(out, values), parameters) {
                     *out = (x - mean) * inverse_std * weight + bias;
                 });
@@ -81,9 +81,9 @@ fn add(
 }
 
 /// The mean and the variance, in two passes: a sum of squares would cancel under a large mean.
-fn moments(row: View<'_>, cast: &mut CastBuffer) -> (f32, f32) {
+fn moments(row: View<'_>, is_centred: bool, cast: &mut CastBuffer) -> (f32, f32) {
     let (mut sum, mut squares) = (0.0, 0.0);
-    for columns in blocks(row.len()) {
+    for columns in blocks(row.len()).filter(|_| is_centred) {
         let values = cast.read(row.slice(columns));
         sum += vectorized!(fold_lanes!([x in values] x, 0.0, f32::add));
     }
@@ -96,7 +96,7 @@ fn moments(row: View<'_>, cast: &mut CastBuffer) -> (f32, f32) {
 }
 
 pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
-    let LayerNormBackward { rows: normalized, weight, mut gradient } = args;
+    let LayerNormBackward { rows: normalized, weight, is_centred, mut gradient } = args;
     let (weight, width) = (slice::<f32>(weight), normalized.width);
     let split_off = |rows: &Range<usize>| gradient.take_front(rows.len() * width);
     for_rows(normalized.input.len() / width, width, split_off, |rows, mut gradients| {
@@ -109,8 +109,10 @@ pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
                 let values = first.read(values.slice(columns.clone()));
                 let upstream = second.read(gradient.view().slice(columns.clone()));
                 let weight = &weight[columns];
-                mean_gradient +=
-                    vectorized!(fold_lanes!([g in upstream, w in weight] g * w, 0.0, f32::add));
+                if is_centred {
+                    mean_gradient +=
+                        vectorized!(fold_lanes!([g in upstream, w in weight] g * w, 0.0, f32::add));
+                }
                 projection += vectorized!(
                     fold_lanes!([g in upstream, w in weight, x in values] g * w * (x - mean), 0.0, f32::add)
                 );

@@ -19,6 +19,7 @@ mod prefetch;
 mod product;
 mod recurrent;
 mod reduce;
+mod rotary;
 mod rows;
 mod softmax;
 mod strided;

@@ -8,7 +8,7 @@ use super::convert::{copy, slice, slice_mut};
 use super::isa::vectorized;
 use super::math::add_to;
 use super::parallel::{elements, for_each, for_rows, row_tasks, run};
-use crate::{Dropout, DropoutMask, GatherRows, SumRows, random_bits};
+use crate::{Dropout, DropoutMask, GatherRows, SumRows, WriteRows, random_bits};
 
 pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {
     let (indices, table_rows) = (slice::<u32>(indices), table.len() / width);
@@ -22,6 +22,17 @@ pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherR
             copy(cast.read_or_zeros(source, columns).into(), out);
         }
     });
+}
+
+pub(super) fn write_rows(WriteRows { width, source, indices, mut table }: WriteRows<'_>) {
+    let table_rows = table.view().len() / width;
+    let rows = slice::<u32>(indices).iter().map(|&index| index as usize).enumerate();
+    for (row, index) in rows.filter(|&(_, index)| index < table_rows) {
+        copy(
+            source.slice(run(row * width, width)),
+            table.reborrow().slice(run(index * width, width)),
+        );
+    }
 }
 
 /// Splits increasing indices into tasks, each with the range of `0..rows` that only it may write.

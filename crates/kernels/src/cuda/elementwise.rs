@@ -7,7 +7,7 @@ use super::Gpu;
 use super::launch::{Floats, Grid, Pointer, parameters};
 use super::module::EntryPoint;
 use super::status::Status;
-use crate::{DType, Fill, Function, Result, Unary, UnaryBackward};
+use crate::{DType, Fill, Function, Gated, GatedBackward, Result, Unary, UnaryBackward};
 
 pub(super) fn fill(gpu: &Gpu, Fill { out, value }: Fill<'_>) -> Result<()> {
     let out = out.view();
@@ -101,4 +101,32 @@ pub(super) fn unary_backward(gpu: &Gpu, args: UnaryBackward<'_>) -> Result<()> {
     };
     // SAFETY: by the check, both views hold `len` floats.
     unsafe { gpu.launch(EntryPoint::unary_backward, Grid::over_quads(1, len), &parameters) }
+}
+
+pub(super) fn gated(gpu: &Gpu, args: Gated<'_>) -> Result<()> {
+    let len = args.gate.len();
+    let parameters = parameters! {
+        function: Formula = args.function,
+        len: usize,
+        gate: Floats = args.gate,
+        value: Floats = args.value,
+        out: Floats = args.out,
+    };
+    // SAFETY: by the check, all views hold `len` floats.
+    unsafe { gpu.launch(EntryPoint::gated, Grid::over_quads(1, len), &parameters) }
+}
+
+pub(super) fn gated_backward(gpu: &Gpu, args: GatedBackward<'_>) -> Result<()> {
+    let len = args.gate.len();
+    let parameters = parameters! {
+        function: Formula = args.function,
+        len: usize,
+        gate: Floats = args.gate,
+        value: Floats = args.value,
+        gradient: Floats = args.gradient,
+        value_gradient: Floats = args.value_gradient,
+        is_from_output: bool = args.function.differentiates_from_output(),
+    };
+    // SAFETY: by the check, all views hold `len` floats.
+    unsafe { gpu.launch(EntryPoint::gated_backward, Grid::over_quads(1, len), &parameters) }
 }

@@ -59,6 +59,7 @@ pub(super) fn layer_norm_backward(gpu: &Gpu, args: LayerNormBackward<'_>) -> Res
         gradient: Floats = args.gradient,
         weight: Pointer = args.weight,
         threads: RowThreads,
+        is_centred: bool = args.is_centred,
     };
     // SAFETY: by the check both matrices are `[rows, width]`, and each row has its statistics.
     unsafe { gpu.launch(EntryPoint::layer_norm_backward, grid, &parameters) }

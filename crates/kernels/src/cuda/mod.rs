@@ -23,6 +23,7 @@ mod product;
 mod recording;
 mod recurrent;
 mod reduce;
+mod rotary;
 mod row_threads;
 mod rows;
 mod softmax;

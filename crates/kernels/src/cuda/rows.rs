@@ -3,7 +3,7 @@
 use super::Gpu;
 use super::launch::{Floats, Grid, Pointer, parameters};
 use super::module::EntryPoint;
-use crate::{Dropout, GatherRows, Result, SumRows};
+use crate::{Dropout, GatherRows, Result, SumRows, WriteRows};
 
 pub(super) fn gather_rows(gpu: &Gpu, args: GatherRows<'_>) -> Result<()> {
     let (rows, width) = (args.indices.len(), args.width);
@@ -17,6 +17,20 @@ pub(super) fn gather_rows(gpu: &Gpu, args: GatherRows<'_>) -> Result<()> {
     };
     // SAFETY: by the check the output has a row for each index, and the kernel checks the indices.
     unsafe { gpu.launch(EntryPoint::gather_rows, Grid::over_quads(rows, width), &parameters) }
+}
+
+pub(super) fn write_rows(gpu: &Gpu, args: WriteRows<'_>) -> Result<()> {
+    let (rows, width) = (args.indices.len(), args.width);
+    let parameters = parameters! {
+        rows: usize,
+        width: usize,
+        table_rows: usize = args.table.view().len() / width,
+        source: Floats = args.source,
+        table: Floats = args.table,
+        indices: Pointer = args.indices,
+    };
+    // SAFETY: by the check the source has a row for each index, and the kernel checks the indices.
+    unsafe { gpu.launch(EntryPoint::write_rows, Grid::over_quads(rows, width), &parameters) }
 }
 
 pub(super) fn sum_rows(gpu: &Gpu, args: SumRows<'_>) -> Result<()> {

@@ -85,14 +85,13 @@ fn sequences_of_many_lengths_share_the_launches_of_attention() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
         let offsets = &[0, 9, 20, 25, 41, 41, 55, 64];
-        let (query_offsets, key_offsets) = (offsets, offsets);
-        let heads = Heads { count: 2, width: 64, query_offsets, key_offsets, is_causal: false };
+        let heads = Heads::new(2, 64, [offsets, offsets]);
         let ones = put(&gpu, &[1.0f32; 64 * 128])?;
         let mut result = gpu.allocate(DType::F32, 64 * 128)?;
         let mut scratch = gpu.allocate(DType::F32, *heads.scratch_lens(gpu.location()).end())?;
 
         let [queries, keys, values] = [ones.view(); 3];
-        let inputs = AttentionInputs { heads, queries, keys, values, dropout: None };
+        let inputs = AttentionInputs { heads, queries, keys, values, dropout: None, bias: None };
         let attention = Attention { inputs, scratch: scratch.view_mut(), out: result.view_mut() };
         assert_launches(5, 2, || gpu.attention(attention))
     })

@@ -2,7 +2,8 @@ use std::iter::{repeat, zip};
 
 use tealight_kernels::DType::{self, *};
 use tealight_kernels::{
-    Attention, AttentionBackward, AttentionInputs, DropoutMask, Heads, Result, random_bits,
+    Attention, AttentionBackward, AttentionInputs, DropoutMask, Heads, Result, ScoreBias,
+    random_bits,
 };
 
 use crate::contracts::assert_refused;
@@ -16,6 +17,13 @@ struct Case<'a> {
     /// Each sequence's numbers of queries and of keys.
     lengths: &'a [[u32; 2]],
     heads: usize,
+    per_key_head: usize,
+    window: u32,
+    scale: Option<f32>,
+    /// Whether a bias varies with the sequence, the head and the query.
+    bias: Option<[bool; 3]>,
+    /// Whether the sequences' keys lie in reverse order, with NaN between them.
+    is_cached: bool,
     width: usize,
     dtype: DType,
     is_causal: bool,
@@ -28,6 +36,11 @@ struct Case<'a> {
 const PLAIN: Case<'_> = Case {
     lengths: &[[5, 5], [1, 1], [19, 19]],
     heads: 3,
+    per_key_head: 1,
+    window: u32::MAX,
+    scale: None,
+    bias: None,
+    is_cached: false,
     width: 5,
     dtype: F32,
     is_causal: false,
@@ -55,72 +68,147 @@ fn dot(left: &[f64], right: &[f64]) -> f64 {
     zip(left, right).map(|(x, y)| x * y).sum()
 }
 
-/// The output, and the gradients of the queries, the keys and the values.
-fn reference(heads: Heads<'_>, mask: Option<&[u32]>, inputs: &[Vec<f64>; 4]) -> [Sums; 4] {
-    let [queries, keys, values, outer] = inputs;
-    let [mut out, mut for_queries, mut for_keys, mut for_values] = [queries, queries, keys, keys]
-        .map(|like| Sums { values: vec![0.0; like.len()], sizes: vec![0.0; like.len()] });
-    let (width, scale) = (heads.width, (heads.width as f64).powf(-0.5));
-    for (own, seen) in zip(heads.query_offsets.windows(2), heads.key_offsets.windows(2)) {
-        for (row, head) in (own[0]..own[1]).flat_map(|row| zip(repeat(row), 0..heads.count)) {
-            let start = |row: u32| (row as usize * heads.count + head) * width;
-            let hidden = if heads.is_causal { own[1] - 1 - row } else { 0 };
-            let visible = Vec::from_iter((seen[0]..seen[1].saturating_sub(hidden)).map(start));
-            let (query, outer) = (&queries[start(row)..][..width], &outer[start(row)..][..width]);
-
-            let share = |&at: &usize| (dot(query, &keys[at..]) * scale).exp();
-            let total: f64 = visible.iter().map(share).sum();
-            let probabilities = Vec::from_iter(visible.iter().map(|at| share(at) / total));
-            let kept = |position: usize| {
-                let Some(mask) = mask else { return 1.0 };
-                let counter = (position * heads.count + head) as u32;
-                let bits = random_bits(mask.as_chunks().0[row as usize], counter);
-                if bits >= THRESHOLD { SCALE.into() } else { 0.0 }
+/// The output, and the gradients of the queries, the keys, the values and the bias.
+fn reference(
+    case: Case<'_>,
+    mask: &[u32],
+    bias_shape: [usize; 4],
+    inputs: &[Vec<f64>; 5],
+) -> [Sums; 5] {
+    let [queries, keys, values, outer, bias] = inputs;
+    let [mut out, mut for_queries, mut for_keys, mut for_values, mut for_bias] =
+        [queries, queries, keys, keys, bias]
+            .map(|like| Sums { values: vec![0.0; like.len()], sizes: vec![0.0; like.len()] });
+    let Case { heads, width, per_key_head, .. } = case;
+    let scale = case.scale.map_or((width as f64).powf(-0.5), f64::from);
+    let [query_offsets, key_offsets] = offsets(case);
+    for (sequence, &[query_count, key_count]) in case.lengths.iter().enumerate() {
+        for (index, head) in (0..query_count).flat_map(|index| zip(repeat(index), 0..heads)) {
+            let row = (query_offsets[sequence] + index) as usize;
+            let own = i64::from(key_count + index) - i64::from(query_count);
+            let is_near = |key: i64| {
+                (key - own).abs() < case.window.into() && (key <= own || !case.is_causal)
             };
-            let slope =
-                |(position, &at): (usize, &usize)| kept(position) * dot(outer, &values[at..]);
-            let slopes = Vec::from_iter(visible.iter().enumerate().map(slope));
+            let visible =
+                Vec::from_iter((0..key_count as usize).filter(|&key| is_near(key as i64)));
+            let start = (row * heads + head) * width;
+            let key_start = |key: usize| {
+                ((key_offsets[sequence] as usize + key) * heads + head) / per_key_head * width
+            };
+            let bias_at = |key: usize| {
+                let place = [
+                    sequence,
+                    head,
+                    if case.is_cached { own as usize } else { index as usize },
+                    key,
+                ];
+                case.bias.map(|_| {
+                    zip(place, bias_shape).fold(0, |at, (place, size)| at * size + place % size)
+                })
+            };
+            let (query, outer) = (&queries[start..][..width], &outer[start..][..width]);
+
+            let share = |&key: &usize| {
+                (dot(query, &keys[key_start(key)..]) * scale
+                    + bias_at(key).map_or(0.0, |at| bias[at]))
+                .exp()
+            };
+            let total = visible.iter().map(share).sum::<f64>().max(f64::MIN_POSITIVE);
+            let probabilities = Vec::from_iter(visible.iter().map(|key| share(key) / total));
+            let kept = |key: usize| match case.drops {
+                false => 1.0,
+                true if random_bits(mask.as_chunks().0[row], (key * heads + head) as u32)
+                    < THRESHOLD =>
+                {
+                    0.0
+                }
+                true => SCALE.into(),
+            };
+            let slope = |&key: &usize| kept(key) * dot(outer, &values[key_start(key)..]);
+            let slopes = Vec::from_iter(visible.iter().map(slope));
             let level = dot(&probabilities, &slopes);
 
-            for (position, &at) in visible.iter().enumerate() {
-                let probability = probabilities[position];
-                let weight = probability * kept(position);
-                out.add(start(row), weight, weight, &values[at..][..width]);
+            for (&key, (probability, slope)) in zip(&visible, zip(probabilities, slopes)) {
+                let (at, weight) = (key_start(key), probability * kept(key));
+                out.add(start, weight, weight, &values[at..][..width]);
                 for_values.add(at, weight, weight, outer);
-                let for_score = probability * (slopes[position] - level) * scale;
-                let size = probability * (slopes[position].abs() + level.abs()) * scale;
-                for_queries.add(start(row), for_score, size, &keys[at..][..width]);
-                for_keys.add(at, for_score, size, query);
+                let (for_score, size) =
+                    (probability * (slope - level), probability * (slope.abs() + level.abs()));
+                for_queries.add(start, for_score * scale, size * scale, &keys[at..][..width]);
+                for_keys.add(at, for_score * scale, size * scale, query);
+                bias_at(key).into_iter().for_each(|at| for_bias.add(at, for_score, size, &[1.0]));
             }
         }
     }
-    [out, for_queries, for_keys, for_values]
+    [out, for_queries, for_keys, for_values, for_bias]
+}
+
+fn offsets(case: Case<'_>) -> [Vec<u32>; 2] {
+    [0, 1].map(|side| {
+        let end = |sequences| case.lengths[..sequences].iter().map(|pair| pair[side]).sum();
+        Vec::from_iter((0..=case.lengths.len()).map(end))
+    })
+}
+
+/// Packed rows as a cache holds them, with each sequence's first row.
+fn as_cache(packed: &[f64], offsets: &[u32], width: usize) -> (Vec<f64>, Vec<u32>) {
+    let (mut cache, mut starts) = (Vec::new(), Vec::new());
+    for rows in offsets.windows(2).rev() {
+        starts.insert(0, (cache.len() / width) as u32);
+        cache.extend(&packed[rows[0] as usize * width..rows[1] as usize * width]);
+        cache.resize(cache.len() + 2 * width, f64::NAN);
+    }
+    (cache, starts)
 }
 
 fn check(device: &Device, case: Case<'_>) -> Result<()> {
-    let Case { heads: count, width, dtype, is_causal, shift, .. } = case;
-    let [query_offsets, key_offsets] = &[0, 1].map(|side| {
-        let end = |sequences| case.lengths[..sequences].iter().map(|pair| pair[side]).sum();
-        Vec::<u32>::from_iter((0..=case.lengths.len()).map(end))
-    });
-    let heads = Heads { count, width, query_offsets, key_offsets, is_causal };
+    let Case { heads: count, width, dtype, is_causal, window, shift, is_cached, .. } = case;
+    let ([query_offsets, key_offsets], key_count) = (&offsets(case), count / case.per_key_head);
     let [query_rows, key_rows] =
         [query_offsets, key_offsets].map(|all| all[all.len() - 1] as usize);
-    let around = |rows: usize, middle: f64| {
-        let numbers = device.numbers(rows * count * width, 1.0);
+    let around = |heads: usize, middle: f64| {
+        let numbers = device.numbers(heads * width, 1.0);
         device.array(dtype, &Vec::from_iter(numbers.iter().map(|number| number + middle)))
     };
-    let (queries, keys) = (around(query_rows, shift), around(key_rows, -shift));
-    let (values, mut gradient) = (around(key_rows, 0.0), around(query_rows, 0.0));
+    let (queries, mut keys) =
+        (around(query_rows * count, shift), around(key_rows * key_count, -shift));
+    let (mut values, mut gradient) =
+        (around(key_rows * key_count, 0.0), around(query_rows * count, 0.0));
     let mask = device.below(2 * query_rows, u32::MAX);
-    let all = [&queries, &keys, &values, &gradient].map(Array::read);
-    let expected = reference(heads, case.drops.then_some(&mask), &all);
 
+    let longest = case.lengths.iter().flatten().max().map_or(0, |&longest| longest as usize);
+    let size = |at: usize, size| case.bias.map_or(0, |varies| if varies[at] { size } else { 1 });
+    let shape = [size(0, case.lengths.len()), size(1, count), size(2, longest), longest + 1];
+    // Some keys are hidden, and so are all keys of a few queries.
+    let hide = |number| if number < -1.4 { f64::NEG_INFINITY } else { number };
+    let bias = Vec::from_iter(device.numbers(shape.iter().product(), 2.0).into_iter().map(hide));
+    let (mut for_bias, earlier) = device.output(F32, bias.len(), true);
+    let bias = device.array(F32, &bias);
+    let all = [&queries, &keys, &values, &gradient, &bias].map(Array::read);
+    let mut expected = reference(case, &mask, shape, &all);
+    expected[4].add(0, 1.0, 1.0, &earlier);
+
+    let [(cached_keys, starts), (cached_values, _)] =
+        [&all[1], &all[2]].map(|packed| as_cache(packed, key_offsets, key_count * width));
+    if is_cached {
+        (keys, values) = (device.array(dtype, &cached_keys), device.array(dtype, &cached_values));
+    }
+    let plain = Heads::new(count, width, [query_offsets, key_offsets]);
+    let (key_starts, scale) = (is_cached.then_some(&starts[..]), case.scale.unwrap_or(plain.scale));
+    let heads = Heads { key_count, key_starts, is_causal, window, scale, ..plain };
     let mask = device.indices(&mask);
     let dropout = DropoutMask { keys: mask.view(), threshold: THRESHOLD, scale: SCALE };
     let [queries, keys, values] = [&queries, &keys, &values].map(Array::view);
-    let inputs =
-        AttentionInputs { heads, queries, keys, values, dropout: case.drops.then_some(dropout) };
+    let bias =
+        case.bias.map(|_| ScoreBias { values: bias.view(), shape, is_by_position: is_cached });
+    let inputs = AttentionInputs {
+        heads,
+        queries,
+        keys,
+        values,
+        dropout: case.drops.then_some(dropout),
+        bias,
+    };
     let (least, most) = heads.scratch_lens(device.backend.location()).into_inner();
     let mut scratch = device.blank(F32, if case.has_least_scratch { least } else { most });
     let [mut out, mut for_keys, mut for_values] =
@@ -130,20 +218,27 @@ fn check(device: &Device, case: Case<'_>) -> Result<()> {
         scratch: scratch.view_mut(),
         out: out.view_mut(),
     })?;
-    device.backend.attention_backward(AttentionBackward {
+    let backward = device.backend.attention_backward(AttentionBackward {
         inputs,
         scratch: scratch.view_mut(),
         gradient: gradient.view_mut(),
         key_gradient: for_keys.view_mut(),
         value_gradient: for_values.view_mut(),
-    })?;
+        bias_gradient: bias.map(|_| for_bias.view_mut()),
+    });
+    match is_cached {
+        true => assert_refused(backward, "a cache has no backward pass"),
+        false => backward?,
+    }
     scratch.read();
 
     // A score's absolute error is its probability's relative error. A card rounds once more.
     let scores = 1.0 + shift * shift * (width as f64).sqrt();
     let error = 2e-6 * scores + if device.is_cpu() { 0.0 } else { rounding(dtype) };
-    let names = ["output", "queries' gradient", "keys' gradient", "values' gradient"];
-    for (name, (found, sums)) in zip(names, zip([out, gradient, for_keys, for_values], expected)) {
+    let names =
+        ["output", "queries' gradient", "keys' gradient", "values' gradient", "bias's gradient"];
+    let results = zip(names, zip([out, gradient, for_keys, for_values, for_bias], expected));
+    for (name, (found, sums)) in results.take(if is_cached { 1 } else { names.len() }) {
         let terms = sums.sizes.into_iter().fold(0.0, f64::max);
         found.assert_within(&sums.values, error, terms, &(name, case));
     }
@@ -207,6 +302,69 @@ fn scores_far_below_zero_still_make_probabilities() -> Result<()> {
 }
 
 #[test]
+fn heads_that_share_keys_add_up_their_gradients() -> Result<()> {
+    on_every_device(|device| {
+        let grouped = Case { heads: 6, scale: Some(0.7), is_causal: true, drops: true, ..PLAIN };
+        for (dtype, per_key_head) in [(F32, 2), (F32, 6), (F16, 3), (BF16, 3)] {
+            for has_least_scratch in [false, true] {
+                check(device, Case { dtype, per_key_head, has_least_scratch, ..grouped })?;
+            }
+        }
+        check(device, Case { lengths: &[[50, 50]], per_key_head: 3, ..grouped })
+    })
+}
+
+#[test]
+fn a_window_hides_distant_keys_in_every_tile() -> Result<()> {
+    on_every_device(|device| {
+        let lengths = &[[101, 170], [7, 7], [0, 2], [40, 3]];
+        for (is_causal, window) in [(true, 1), (true, 30), (false, 5)] {
+            let bias = (window == 30).then_some([false, true, true]);
+            let case = Case { lengths, heads: 2, per_key_head: 2, drops: true, bias, ..PLAIN };
+            check(device, Case { is_causal, window, ..case })?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_bias_gets_its_gradient_however_it_is_broadcast() -> Result<()> {
+    on_every_device(|device| {
+        let lengths = &[[5, 5], [1, 1], [2, 0], [41, 37], [30, 40]];
+        for number in 0..8 {
+            let bias = Some([1, 2, 4].map(|bit| number & bit != 0));
+            let case =
+                Case { lengths, heads: 4, per_key_head: 2, bias, drops: number > 5, ..PLAIN };
+            let (dtype, is_causal) = (FLOATS[number % 3], number % 3 == 0);
+            check(device, Case { dtype, is_causal, has_least_scratch: number == 0, ..case })?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_cache_is_read_between_its_gaps() -> Result<()> {
+    on_every_device(|device| {
+        let cached = Case {
+            heads: 4,
+            per_key_head: 2,
+            width: 21,
+            is_causal: true,
+            is_cached: true,
+            ..PLAIN
+        };
+        for lengths in [&[[1, 37], [0, 4], [1, 1], [0, 0]][..], &[[1, 20]], &[[3, 9], [1, 18]]] {
+            for (dtype, has_least_scratch) in [(F32, false), (F16, true), (BF16, false)] {
+                let case = Case { lengths, dtype, has_least_scratch, ..cached };
+                check(device, case)?;
+                check(device, Case { window: 7, bias: Some([true; 3]), drops: true, ..case })?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn offsets_that_do_not_describe_the_rows_are_refused() -> Result<()> {
     on_every_device(|device| {
         let (rows, mut out) = (device.random(F32, 6), device.blank(F32, 6));
@@ -215,9 +373,10 @@ fn offsets_that_do_not_describe_the_rows_are_refused() -> Result<()> {
             [(&[0, 3][..], "sequences"), (&[0, 4, 3], "rise"), (&[0, 1, 4], "`queries`")]
         {
             let key_offsets = &[0, 1, 3];
-            let heads = Heads { count: 1, width: 2, query_offsets, key_offsets, is_causal: false };
+            let heads = Heads::new(1, 2, [query_offsets, key_offsets]);
             let [queries, keys, values] = [rows.view(); 3];
-            let inputs = AttentionInputs { heads, queries, keys, values, dropout: None };
+            let inputs =
+                AttentionInputs { heads, queries, keys, values, dropout: None, bias: None };
             let args = Attention { inputs, scratch: scratch.view_mut(), out: out.view_mut() };
             assert_refused(device.backend.attention(args), reason);
         }

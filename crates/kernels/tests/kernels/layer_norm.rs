@@ -46,7 +46,7 @@ fn rows_get_a_mean_of_zero_and_a_variance_of_one() -> Result<()> {
                     input: input.view(),
                     residual: None,
                     weight: weight.view(),
-                    bias: bias.view(),
+                    bias: Some(bias.view()),
                     epsilon: EPSILON,
                     statistics: statistics.view_mut(),
                     out: out.view_mut(),
@@ -83,7 +83,7 @@ fn a_residual_is_added_after_dropout_and_before_the_norm() -> Result<()> {
                     input: input.view(),
                     residual: Some(Residual { values, dropout, sum: sum.view_mut() }),
                     weight: weight.view(),
-                    bias: bias.view(),
+                    bias: Some(bias.view()),
                     epsilon: EPSILON,
                     statistics: statistics.view_mut(),
                     out: out.view_mut(),
@@ -126,6 +126,7 @@ fn the_gradients_of_rows_and_weight_follow_the_formula() -> Result<()> {
                 device.backend.layer_norm_backward(LayerNormBackward {
                     rows: kept,
                     weight: weight.view(),
+                    is_centred: true,
                     gradient: gradient.view_mut(),
                 })?;
 
@@ -139,6 +140,55 @@ fn the_gradients_of_rows_and_weight_follow_the_formula() -> Result<()> {
                 let steepest = statistics.read().into_iter().fold(0.0, f64::max);
                 gradient.assert_close(&Vec::from_iter(expected), steepest, &case);
             }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn an_rms_norm_and_its_gradient_leave_the_mean_in() -> Result<()> {
+    on_every_device(|device| {
+        for ((rows, width), dtype) in
+            SHAPES.into_iter().flat_map(|shape| FLOATS.map(|dtype| (shape, dtype)))
+        {
+            let numbers = device.numbers(rows * width, 1.0);
+            let input = device.array(dtype, &Vec::from_iter(numbers.iter().map(|x| x + 2.0)));
+            let (weight, mut gradient) =
+                (device.random(F32, width), device.random(dtype, rows * width));
+            let (values, weights, outer) = (input.read(), weight.read(), gradient.read());
+            let (mut statistics, mut out) =
+                (device.blank(F32, 2 * rows), device.blank(dtype, rows * width));
+            device.backend.layer_norm(LayerNorm {
+                input: input.view(),
+                residual: None,
+                weight: weight.view(),
+                bias: None,
+                epsilon: EPSILON,
+                statistics: statistics.view_mut(),
+                out: out.view_mut(),
+            })?;
+            device.backend.layer_norm_backward(LayerNormBackward {
+                rows: Normalized { width, input: input.view(), statistics: statistics.view() },
+                weight: weight.view(),
+                is_centred: false,
+                gradient: gradient.view_mut(),
+            })?;
+
+            let (mut outputs, mut slopes) = (Vec::new(), Vec::new());
+            for (row, outer) in zip(values.chunks(width), outer.chunks(width)) {
+                let square =
+                    row.iter().map(|x| x * x).sum::<f64>() / width as f64 + f64::from(EPSILON);
+                let tilt = (0..width).map(|at| row[at] * weights[at] * outer[at]).sum::<f64>()
+                    / width as f64;
+                outputs.extend(zip(row, &weights).map(|(x, weight)| x * weight / square.sqrt()));
+                slopes.extend(
+                    (0..width).map(|at| {
+                        (weights[at] * outer[at] - row[at] * tilt / square) / square.sqrt()
+                    }),
+                );
+            }
+            out.assert_close(&outputs, 1.0, &(rows, width));
+            gradient.assert_close(&slopes, 1.0, &(rows, width));
         }
         Ok(())
     })

@@ -5,6 +5,7 @@ mod attention;
 mod codes;
 mod contracts;
 mod costs;
+mod decoder;
 mod elementwise;
 mod host;
 mod layer_norm;

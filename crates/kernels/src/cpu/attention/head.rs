@@ -1,4 +1,4 @@
-//! One head of one sequence: its tiles, and its columns of the packed matrices.
+//! One head of one sequence: its tiles, and its columns of the packed matrices and of the bias.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -10,13 +10,17 @@ use crate::cpu::isa::vectorized;
 use crate::cpu::parallel::{run, spans};
 use crate::cpu::prefetch::Prefetcher;
 use crate::cpu::product::Panels;
-use crate::{AttentionInputs, DType, Matrix, View, ViewMut};
+use crate::{AttentionInputs, DType, Heads, Matrix, ScoreBias, View, ViewMut};
 
 /// The most queries in a tile: a multiple of the rows that a product takes at once.
 const TILE: usize = 96;
+/// The keys that are widened together when a cache is read in place. They stay in the L1 cache.
+pub(super) const KEYS_AT_ONCE: usize = 16;
 
+#[derive(Clone)]
 pub(super) struct Head<'a> {
     inputs: AttentionInputs<'a>,
+    sequence: usize,
     number: usize,
     queries: Range<usize>,
     keys: Range<usize>,
@@ -25,7 +29,16 @@ pub(super) struct Head<'a> {
 impl<'a> Head<'a> {
     pub fn new(inputs: AttentionInputs<'a>, sequence: usize, number: usize) -> Self {
         let [queries, keys] = inputs.heads.rows(sequence);
-        Self { inputs, number, queries, keys }
+        Self { inputs, sequence, number, queries, keys }
+    }
+
+    /// This head and the next ones, `count` in all.
+    pub fn with_next(&self, count: usize) -> impl Iterator<Item = Self> {
+        run(self.number, count).map(|number| Self { number, ..self.clone() })
+    }
+
+    pub fn reads_in_place(&self) -> bool {
+        self.inputs.heads.reads_in_place(self.queries.len())
     }
 
     /// The scratch lengths of a key matrix, a tile of queries and a tile of scores. Each is enough
@@ -33,6 +46,10 @@ impl<'a> Head<'a> {
     pub fn matrix_lens(&self) -> [usize; 3] {
         let (keys, width) = (padded(self.keys.len()), self.inputs.heads.width);
         let tile = self.queries.len().min(TILE).next_multiple_of(LANES);
+        if self.reads_in_place() {
+            let heads = self.inputs.heads.per_key_head();
+            return [KEYS_AT_ONCE * width, heads * width, heads * keys];
+        }
         let like_keys = Panels::len(keys, width).max(Panels::len(width, keys));
         [like_keys, Panels::len(tile, width), tile * keys]
     }
@@ -43,40 +60,78 @@ impl<'a> Head<'a> {
         like_queries: [View<'a>; QUERIES],
         like_keys: [View<'a>; KEYS],
     ) -> impl Iterator<Item = Prefetcher> {
-        let keys = like_keys.into_iter().map(|source| (source, &self.keys));
-        let parts = keys.chain(like_queries.into_iter().map(|source| (source, &self.queries)));
-        parts.map(|(source, rows)| Prefetcher::over(self.part(source, rows)))
+        let keys = like_keys.into_iter().map(|source| self.key_part(source, &(0..self.keys.len())));
+        let queries =
+            like_queries.into_iter().map(|source| self.query_columns().of(source, &self.queries));
+        keys.chain(queries).map(Prefetcher::over)
     }
 
-    /// The positions of each tile's queries, and how many keys the last of them sees.
-    pub fn tiles(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
-        spans(0..self.queries.len(), TILE)
-            .map(|positions| (positions.clone(), self.visible(positions.end - 1)))
+    /// The positions of each tile's queries, and of the keys for which it has scores.
+    pub fn tiles(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        spans(0..self.queries.len(), TILE).map(|positions| {
+            let first = self.visible(positions.start).start;
+            let seen = first - first % Panels::COLUMN_STEP..self.visible(positions.end - 1).end;
+            (positions, seen)
+        })
     }
 
-    pub fn query(&self, position: usize) -> Query {
-        let AttentionInputs { heads, dropout, .. } = self.inputs;
+    /// The query at `position`, for a row of scores that starts at the key `first_key`.
+    #[inline]
+    pub fn query(&self, position: usize, first_key: usize) -> Query<'a> {
+        let AttentionInputs { heads, dropout, bias, .. } = self.inputs;
         let dropout = dropout.map(|mask| QueryDropout {
             key: slice(mask.keys).as_chunks().0[self.queries.start + position],
-            head: self.number as u32,
+            first_counter: (first_key * heads.count + self.number) as u32,
             heads: heads.count as u32,
             threshold: mask.threshold,
             scale: mask.scale,
         });
-        Query { visible: self.visible(position), score_scale: heads.score_scale(), dropout }
+        let bias = bias.map(|bias| &slice(bias.values)[self.bias_place(&bias, position)]);
+        let Range { start, end } = self.visible(position);
+        let visible = start - first_key..end - first_key;
+        Query { visible, score_scale: heads.scale, bias, dropout }
     }
 
-    fn visible(&self, position: usize) -> usize {
-        let later = if self.inputs.heads.is_causal { self.queries.len() - 1 - position } else { 0 };
-        self.keys.len().saturating_sub(later)
+    /// The positions of the keys that a query sees.
+    #[inline]
+    pub fn visible(&self, position: usize) -> Range<usize> {
+        let (heads, keys) = (&self.inputs.heads, self.keys.len() as i64);
+        let (own, window) =
+            (keys - (self.queries.len() - position) as i64, i64::from(heads.window));
+        let end = own + if heads.is_causal { 1 } else { window };
+        (own + 1 - window).max(0) as usize..end.clamp(0, keys) as usize
+    }
+
+    /// The bias's elements for the keys that a query sees.
+    fn bias_place(&self, bias: &ScoreBias<'_>, position: usize) -> Range<usize> {
+        let earlier = if bias.is_by_position { self.keys.len() - self.queries.len() } else { 0 };
+        let [sequence, head, row] = bias.strides();
+        let start = self.sequence * sequence + self.number * head + (earlier + position) * row;
+        let visible = self.visible(position);
+        run(start + visible.start, visible.len())
+    }
+
+    /// The part of the bias's gradient for the keys that a query sees.
+    ///
+    /// # Safety
+    /// While the result lives, nothing else may touch this head's part of `all`.
+    pub unsafe fn bias_gradient<'b>(
+        &self,
+        position: usize,
+        all: Option<&'b ViewMut<'_>>,
+    ) -> Option<&'b mut [f32]> {
+        let part = all?.view().slice(self.bias_place(&self.inputs.bias?, position));
+        // SAFETY: the caller vouches for the head.
+        Some(slice_mut(unsafe { ViewMut::new(part) }))
     }
 
     /// Borrows a row at a time, because other threads may be writing the columns between.
     pub fn read_queries(&self, source: View<'_>, positions: &Range<usize>, out: &mut [f32]) {
         let rows = run(self.queries.start + positions.start, positions.len());
         let rows = zip(rows, out.chunks_mut(self.inputs.heads.width));
+        let columns = self.query_columns();
         vectorized!(for (row, out) in rows {
-            copy_row(source.slice(self.place(row)), out.into());
+            copy_row(source.slice(columns.place(row)), out.into());
         });
     }
 
@@ -87,7 +142,7 @@ impl<'a> Head<'a> {
         transposed: bool,
         scratch: &'b mut [f32],
     ) -> Panels<'b> {
-        let (keys, width) = (self.part(source, &self.keys), self.inputs.heads.width);
+        let (keys, width) = (self.key_part(source, &(0..self.keys.len())), self.inputs.heads.width);
         match transposed {
             true => Panels::new(keys.transpose(), padded(self.keys.len()), scratch),
             false => Panels::new(keys, width, scratch),
@@ -97,40 +152,68 @@ impl<'a> Head<'a> {
     /// # Safety
     /// No other thread may touch this head's part of `out`.
     pub unsafe fn write_queries(&self, tile: &[f32], positions: &Range<usize>, out: &ViewMut<'_>) {
+        let rows = run(self.queries.start + positions.start, positions.len());
         // SAFETY: the caller vouches for the head.
-        unsafe { self.write(tile, run(self.queries.start + positions.start, positions.len()), out) }
+        unsafe { self.query_columns().write(tile, rows, out) }
     }
 
     /// # Safety
-    /// No other thread may touch this head's part of `out`.
+    /// No other thread may touch this head's part of `out`, which other heads may share.
     pub unsafe fn write_keys(&self, values: &[f32], out: &ViewMut<'_>) {
         // SAFETY: the caller vouches for the head.
-        unsafe { self.write(values, self.keys.clone(), out) }
+        unsafe { self.key_columns().write(values, self.keys.clone(), out) }
     }
 
-    unsafe fn write(&self, values: &[f32], rows: Range<usize>, out: &ViewMut<'_>) {
-        vectorized!(for (row, values) in zip(rows, values.chunks(self.inputs.heads.width)) {
+    /// This head's part of a key-shaped matrix, at some positions.
+    pub fn key_part<'b>(&self, source: View<'b>, positions: &Range<usize>) -> Matrix<'b> {
+        self.key_columns().of(source, &run(self.keys.start + positions.start, positions.len()))
+    }
+
+    fn query_columns(&self) -> Columns {
+        let heads = &self.inputs.heads;
+        Columns { first: self.number * heads.width, width: heads.width, stride: heads.features() }
+    }
+
+    fn key_columns(&self) -> Columns {
+        let heads @ Heads { width, key_count, .. } = self.inputs.heads;
+        Columns {
+            first: self.number / heads.per_key_head() * width,
+            width,
+            stride: key_count * width,
+        }
+    }
+}
+
+/// One head's columns of a packed matrix, whose rows are `stride` long.
+#[derive(Clone, Copy)]
+struct Columns {
+    first: usize,
+    width: usize,
+    stride: usize,
+}
+
+impl Columns {
+    #[inline(always)]
+    fn place(self, row: usize) -> Range<usize> {
+        run(row * self.stride + self.first, self.width)
+    }
+
+    fn of<'a>(self, source: View<'a>, rows: &Range<usize>) -> Matrix<'a> {
+        if rows.is_empty() {
+            return Matrix::new(source.slice(0..0), 0, self.width);
+        }
+        let whole = Matrix::new(source, source.len() / self.stride, self.stride);
+        block::part(whole, rows, &run(self.first, self.width))
+    }
+
+    /// # Safety
+    /// No other thread may touch these columns of these rows of `out`.
+    unsafe fn write(self, values: &[f32], rows: Range<usize>, out: &ViewMut<'_>) {
+        vectorized!(for (row, values) in zip(rows, values.chunks(self.width)) {
             let target = out.view().slice(self.place(row));
-            // SAFETY: these are the head's columns of one of its rows, for which the caller vouches.
+            // SAFETY: the caller vouches for this part of the row.
             copy_row(values.into(), unsafe { ViewMut::new(target) });
         });
-    }
-
-    /// This head's elements of one row.
-    #[inline(always)]
-    fn place(&self, row: usize) -> Range<usize> {
-        let heads = &self.inputs.heads;
-        run(row * heads.features() + self.number * heads.width, heads.width)
-    }
-
-    /// This head's columns of some rows.
-    fn part<'b>(&self, source: View<'b>, rows: &Range<usize>) -> Matrix<'b> {
-        let (width, features) = (self.inputs.heads.width, self.inputs.heads.features());
-        if rows.is_empty() {
-            return Matrix::new(source.slice(0..0), 0, width);
-        }
-        let whole = Matrix::new(source, source.len() / features, features);
-        block::part(whole, rows, &run(self.number * width, width))
     }
 }
 

@@ -1,9 +1,10 @@
-//! Attention. A task is one head of one sequence, whose matrices stay in one thread's cache.
+//! Attention. A task is one head of keys in one sequence, whose matrices stay in one thread's cache.
 //!
 //! Scores exist for a tile of queries at a time. A tile holds whole rows, so the backward pass
 //! needs no statistics from the forward pass.
 
 mod head;
+mod in_place;
 mod probabilities;
 
 use std::cmp::Reverse;
@@ -20,12 +21,23 @@ use crate::{Attention, AttentionBackward, AttentionInputs, Matrix, Result, View}
 /// The fewest scores that are worth handing to another thread.
 const GRAIN: usize = 4 * 1024;
 
-/// Runs `work` on each head. `matrices` counts the key, query and score matrices of scratch space.
+/// How the heads are divided among threads.
+#[derive(Clone, Copy)]
+struct Division {
+    /// The neighbouring query heads in a task. They share their keys.
+    heads_per_task: usize,
+    /// Whether all sequences, and whether all heads, add to the same sums. Such tasks go to one
+    /// thread, in a fixed order.
+    shared: [bool; 2],
+}
+
+/// Runs `work` on each task's first head. `matrices` counts the key, query and score matrices of scratch space.
 ///
 /// A head's rows are short and far apart, which defeats the hardware prefetcher. So `work` also
 /// gets prefetchers for the next head's part of `like_queries` and `like_keys`.
 fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     inputs: AttentionInputs<'a>,
+    Division { heads_per_task, shared }: Division,
     (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
     matrices: [usize; 3],
     work: impl Fn(&Head<'_>, &mut [f32], &mut [Prefetcher]) + Sync,
@@ -41,13 +53,26 @@ fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     };
     let scratch_len = order.iter().map(scratch_for).max().unwrap_or(0);
     let cost = order.iter().copied().map(scores).sum::<usize>().saturating_mul(heads.count);
-    let (tasks, next) = (order.len() * heads.count, AtomicUsize::new(0));
-    let threads = pool::threads().min(tasks).min(cost / GRAIN).max(1);
-    let head = |task: usize| Head::new(inputs, order[task / heads.count], task % heads.count);
+    let (sequences, per_sequence) = (order.len(), heads.count / heads_per_task);
+    let (tasks, next) = (sequences * per_sequence, AtomicUsize::new(0));
+    let together = match shared {
+        [false, false] => None,
+        [false, true] => Some(per_sequence),
+        [true, false] => Some(sequences.max(1)),
+        [true, true] => Some(tasks.max(1)),
+    };
+    let threads = pool::threads().min(tasks / together.unwrap_or(1)).min(cost / GRAIN).max(1);
+    let head = |task: usize| {
+        let (place, number) = match shared[0] {
+            true => (task % sequences, task / sequences),
+            false => (task / per_sequence, task % per_sequence),
+        };
+        Head::new(inputs, order[place], number * heads_per_task)
+    };
     // Neighbouring heads share pages, so a thread claims several while many are left.
     let claim = || {
         let batch = tasks.saturating_sub(next.load(Ordering::Relaxed)) / (4 * threads);
-        let count = batch.clamp(1, heads.count);
+        let count = together.unwrap_or(batch.clamp(1, per_sequence));
         let first = next.fetch_add(count, Ordering::Relaxed);
         (first < tasks).then(|| first..tasks.min(first + count))
     };
@@ -82,76 +107,101 @@ fn matrix(values: &[f32], rows: usize, columns: usize) -> Matrix<'_> {
 }
 
 pub(super) fn attention(Attention { inputs, out, .. }: Attention<'_>) -> Result<()> {
-    let width = inputs.heads.width;
+    let (heads, width) = (inputs.heads, inputs.heads.width);
+    // Heads that share keys pack them once, unless that would leave threads idle.
+    let is_enough = heads.sequences() * heads.key_count >= pool::threads();
+    let heads_per_task = if is_enough { heads.per_key_head() } else { 1 };
+    let division = Division { heads_per_task, shared: [false; 2] };
     let touched = ([inputs.queries, out.view()], [inputs.keys, inputs.values]);
-    for_each_head(inputs, touched, [2, 1, 1], |head, mut scratch, ahead| {
-        let [key_len, tile_len, scores_len] = head.matrix_lens();
+    for_each_head(inputs, division, touched, [2, 1, 1], |first, mut scratch, ahead| {
+        let [key_len, tile_len, scores_len] = first.matrix_lens();
         let [keys, values] = take(&mut scratch, key_len);
         let ([tile], [scores]) = (take(&mut scratch, tile_len), take(&mut scratch, scores_len));
-        let keys = head.pack_keys(inputs.keys, true, keys);
-        let values = head.pack_keys(inputs.values, false, values);
-
-        for (positions, seen) in head.tiles() {
-            let (rows, stride) = (positions.len(), padded(seen));
-            let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
-            head.read_queries(inputs.queries, &positions, tile);
-            keys.multiply((tile, width), to_scores, (scores, stride), ahead);
-            for (position, scores) in positions.clone().zip(scores.chunks_mut(stride)) {
-                head.query(position).turn_into_weights(scores);
-            }
-            let from_scores = Extent { columns: width, depth: seen, ..to_scores };
-            values.multiply((scores, stride), from_scores, (tile, width), ahead);
+        if first.reads_in_place() {
+            let heads = (first, heads_per_task);
             // SAFETY: each head goes to one thread, once.
-            unsafe { head.write_queries(tile, &positions, &out) };
+            return unsafe { in_place::attend(&inputs, heads, [keys, tile, scores], &out) };
+        }
+        let keys = first.pack_keys(inputs.keys, true, keys);
+        let values = first.pack_keys(inputs.values, false, values);
+
+        for head in first.with_next(heads_per_task) {
+            for (positions, seen) in head.tiles() {
+                let (keys, values) = (keys.skip_columns(seen.start), values.skip_rows(seen.start));
+                let (rows, stride) = (positions.len(), padded(seen.len()));
+                let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
+                head.read_queries(inputs.queries, &positions, tile);
+                keys.multiply((tile, width), to_scores, (scores, stride), ahead);
+                for (position, scores) in positions.clone().zip(scores.chunks_mut(stride)) {
+                    head.query(position, seen.start).turn_into_weights(scores);
+                }
+                let from_scores = Extent { columns: width, depth: seen.len(), ..to_scores };
+                values.multiply((scores, stride), from_scores, (tile, width), ahead);
+                // SAFETY: each head goes to one thread, once.
+                unsafe { head.write_queries(tile, &positions, &out) };
+            }
         }
     })
 }
 
 pub(super) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
-    let AttentionBackward { inputs, gradient, key_gradient, value_gradient, .. } = args;
-    let width = inputs.heads.width;
+    let AttentionBackward { inputs, gradient, key_gradient, value_gradient, bias_gradient, .. } =
+        args;
+    let (width, heads_per_task) = (inputs.heads.width, inputs.heads.per_key_head());
+    let summed_bias = inputs.bias.filter(|_| bias_gradient.is_some());
+    let shared = [0, 1].map(|at| summed_bias.is_some_and(|bias| bias.shape[at] == 1));
+    let division = Division { heads_per_task, shared };
     let like_keys = [inputs.keys, inputs.values, key_gradient.view(), value_gradient.view()];
     let touched = ([inputs.queries, gradient.view()], like_keys);
-    for_each_head(inputs, touched, [5, 3, 3], |head, mut scratch, ahead| {
-        let [key_len, tile_len, scores_len] = head.matrix_lens();
+    for_each_head(inputs, division, touched, [5, 3, 3], |first, mut scratch, ahead| {
+        let [key_len, tile_len, scores_len] = first.matrix_lens();
         let [keys, keys_transposed, values, key_sums, value_sums] = take(&mut scratch, key_len);
         let [queries, upstream, panels] = take(&mut scratch, tile_len);
         let [scores, gradients, transposed] = take(&mut scratch, scores_len);
-        let keys = head.pack_keys(inputs.keys, false, keys);
-        let keys_transposed = head.pack_keys(inputs.keys, true, keys_transposed);
-        let values = head.pack_keys(inputs.values, true, values);
+        let keys = first.pack_keys(inputs.keys, false, keys);
+        let keys_transposed = first.pack_keys(inputs.keys, true, keys_transposed);
+        let values = first.pack_keys(inputs.values, true, values);
         key_sums.fill(0.0);
         value_sums.fill(0.0);
 
-        for (positions, seen) in head.tiles() {
-            let (rows, stride) = (positions.len(), padded(seen));
-            let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
-            head.read_queries(inputs.queries, &positions, queries);
-            head.read_queries(gradient.view(), &positions, upstream);
-            keys_transposed.multiply((queries, width), to_scores, (scores, stride), ahead);
-            values.multiply((upstream, width), to_scores, (gradients, stride), ahead);
-            let both = scores.chunks_mut(stride).zip(gradients.chunks_mut(stride));
-            for (position, (scores, gradients)) in positions.clone().zip(both) {
-                head.query(position).differentiate(scores, gradients);
-            }
+        for head in first.with_next(heads_per_task) {
+            for (positions, seen) in head.tiles() {
+                let [keys_transposed, values] =
+                    [keys_transposed, values].map(|all| all.skip_columns(seen.start));
+                let (rows, stride) = (positions.len(), padded(seen.len()));
+                let to_scores = Extent { rows, columns: stride, depth: width, accumulate: false };
+                head.read_queries(inputs.queries, &positions, queries);
+                head.read_queries(gradient.view(), &positions, upstream);
+                keys_transposed.multiply((queries, width), to_scores, (scores, stride), ahead);
+                values.multiply((upstream, width), to_scores, (gradients, stride), ahead);
+                let both = scores.chunks_mut(stride).zip(gradients.chunks_mut(stride));
+                for (position, (scores, gradients)) in positions.clone().zip(both) {
+                    // SAFETY: the heads that share a part of the bias go to one thread.
+                    let for_bias = unsafe { head.bias_gradient(position, bias_gradient.as_ref()) };
+                    head.query(position, seen.start).differentiate(scores, gradients, for_bias);
+                }
 
-            let to_keys = Extent { rows: seen, columns: width, depth: rows, accumulate: true };
-            for (left, right, sums) in
-                [(&*scores, &*upstream, &mut *value_sums), (gradients, queries, key_sums)]
-            {
-                block::read(matrix(left, rows, stride).transpose(), transposed, rows);
-                let right = Panels::new(matrix(right, rows, width), width, panels);
-                right.multiply((transposed, rows), to_keys, (sums, width), ahead);
+                let to_keys =
+                    Extent { rows: seen.len(), columns: width, depth: rows, accumulate: true };
+                for (left, right, sums) in
+                    [(&*scores, &*upstream, &mut *value_sums), (gradients, queries, key_sums)]
+                {
+                    block::read(matrix(left, rows, stride).transpose(), transposed, rows);
+                    let right = Panels::new(matrix(right, rows, width), width, panels);
+                    let sums = &mut sums[seen.start * width..];
+                    right.multiply((transposed, rows), to_keys, (sums, width), ahead);
+                }
+                let from_scores = Extent { columns: width, depth: seen.len(), ..to_scores };
+                let keys = keys.skip_rows(seen.start);
+                keys.multiply((gradients, stride), from_scores, (upstream, width), ahead);
+                // SAFETY: each head goes to one thread, once.
+                unsafe { head.write_queries(upstream, &positions, &gradient) };
             }
-            let from_scores = Extent { columns: width, depth: seen, ..to_scores };
-            keys.multiply((gradients, stride), from_scores, (upstream, width), ahead);
-            // SAFETY: each head goes to one thread, once.
-            unsafe { head.write_queries(upstream, &positions, &gradient) };
         }
-        // SAFETY: as above.
+        // SAFETY: the task has all the heads that share these keys.
         unsafe {
-            head.write_keys(key_sums, &key_gradient);
-            head.write_keys(value_sums, &value_gradient);
+            first.write_keys(key_sums, &key_gradient);
+            first.write_keys(value_sums, &value_gradient);
         }
     })
 }

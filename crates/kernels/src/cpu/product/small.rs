@@ -11,6 +11,8 @@ use crate::{DType, Matrix};
 pub(in crate::cpu) struct Panels<'a> {
     words: &'a [f32],
     rows: usize,
+    /// The rows that a product leaves out.
+    first_row: usize,
     kernel: Microkernel,
 }
 
@@ -38,7 +40,20 @@ impl<'a> Panels<'a> {
             kernel.pack(matrix, &mut scratch[..filled]);
         }
         scratch[filled..len].fill(0.0);
-        Self { words: &scratch[..len], rows: matrix.rows, kernel }
+        Self { words: &scratch[..len], rows: matrix.rows, first_row: 0, kernel }
+    }
+
+    /// A whole number of panels on every instruction set.
+    pub const COLUMN_STEP: usize = MAX_PANEL_WIDTH;
+
+    /// Without the first columns, whose number is a multiple of [`COLUMN_STEP`](Self::COLUMN_STEP).
+    pub fn skip_columns(self, count: usize) -> Self {
+        assert!(count.is_multiple_of(Self::COLUMN_STEP));
+        Self { words: &self.words[count * self.rows..], ..self }
+    }
+
+    pub fn skip_rows(self, count: usize) -> Self {
+        Self { first_row: self.first_row + count, ..self }
     }
 
     /// Multiplies `left` by the panels' first rows and columns, and advances `ahead` meanwhile.
@@ -50,7 +65,7 @@ impl<'a> Panels<'a> {
         ahead: &mut [Prefetcher],
     ) {
         let (kernel, width) = (self.kernel, self.kernel.panel_width);
-        assert!(depth <= self.rows && columns * self.rows <= self.words.len());
+        assert!(self.first_row + depth <= self.rows && columns * self.rows <= self.words.len());
         assert!(rows * left_stride <= left.len() && depth <= left_stride);
         assert!(rows * out_stride <= out.len() && columns <= out_stride);
         if depth == 0 && !accumulate {
@@ -66,7 +81,7 @@ impl<'a> Panels<'a> {
                     steps: slab.len(),
                     left: left[rows.start * left_stride + slab.start..].as_ptr(),
                     left_stride,
-                    panels: self.words[slab.start * width..].as_ptr(),
+                    panels: self.words[(self.first_row + slab.start) * width..].as_ptr(),
                     panel_stride: self.rows * width,
                     unpacked: None,
                     out: out[rows.start * out_stride..].as_mut_ptr(),

@@ -4,12 +4,13 @@ mod group;
 
 use self::group::{Group, groups};
 use super::Gpu;
-use super::launch::{Floats, Grid, Pointer, parameters};
+use super::launch::{Floats, Grid, Pointer, parameters, quads_in};
 use super::module::EntryPoint;
 use super::product::product;
 use super::row_threads::{Mask, RowThreads};
 use crate::{
-    Attention, AttentionBackward, AttentionInputs, DType, Matrix, Product, Result, View, ViewMut,
+    Attention, AttentionBackward, AttentionInputs, DType, Matrix, Product, Result, ScoreBias, View,
+    ViewMut,
 };
 
 /// One matrix for each head of a group, in scratch space.
@@ -56,6 +57,22 @@ impl<'a> Scores<'a> {
 
     fn result(&self) -> Matrix<'_> {
         self.narrow.as_ref().unwrap_or(&self.wide).read()
+    }
+}
+
+/// Mirrors `Bias` in `device/attention.cu`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Bias {
+    values: Pointer,
+    strides: [usize; 3],
+    is_by_position: bool,
+}
+
+impl From<ScoreBias<'_>> for Bias {
+    fn from(bias: ScoreBias<'_>) -> Self {
+        let ScoreBias { values, is_by_position, .. } = bias;
+        Self { values: values.into(), strides: bias.strides(), is_by_position }
     }
 }
 
@@ -115,12 +132,59 @@ impl Launcher<'_> {
             weights: Floats = scores.result().data,
             score_gradients: Floats = gradients.map_or(Floats::ABSENT, |gradients| gradients.result().data.into()),
             mask: Mask = inputs.dropout,
-            score_scale: f32 = inputs.heads.score_scale(),
+            bias: Bias = inputs.bias.map(Bias::from).unwrap_or_default(),
+            score_scale: f32 = inputs.heads.scale,
             threads: RowThreads,
-            is_causal: bool = inputs.heads.is_causal,
         };
-        // SAFETY: the scores have the group's shape, and by the check each query has a dropout key.
+        // SAFETY: the scores have the group's shape. By the check each query has a dropout key, and
+        // the bias covers the scores.
         unsafe { self.gpu.launch(EntryPoint::attention_softmax, grid, &parameters) }
+    }
+
+    fn add_bias_gradient(
+        &self,
+        (bias, score_scale): (ScoreBias<'_>, f32),
+        gradients: &Scores<'_>,
+        out: &mut ViewMut<'_>,
+    ) -> Result<()> {
+        let [matrices, queries, keys, _] = self.group.shape();
+        let parameters = parameters! {
+            group: Group = self.group,
+            score_gradients: Floats = gradients.result().data,
+            out: Bias = ScoreBias { values: out.view(), ..bias },
+            score_scale: f32,
+        };
+        let grid = Grid::over(matrices * queries * keys);
+        // SAFETY: the gradients have the group's shape, and `out` that of the bias.
+        unsafe { self.gpu.launch(EntryPoint::attention_bias_gradient, grid, &parameters) }
+    }
+
+    /// Attention for one query of each sequence, with no copy of the keys or values.
+    fn attend_in_place(
+        &self,
+        inputs: &AttentionInputs<'_>,
+        scores: &mut Scores<'_>,
+        out: &mut ViewMut<'_>,
+    ) -> Result<()> {
+        let [matrices, _, keys, width] = self.group.shape();
+        let pointer = Pointer::from(scores.wide.data.view());
+        let launch = |kernel, (threads, grid), like_queries: View<'_>, like_keys: View<'_>| {
+            let parameters = parameters! {
+                group: Group = self.group,
+                like_queries: Floats = like_queries,
+                like_keys: Floats = like_keys,
+                scores: Pointer = pointer,
+                threads: RowThreads,
+            };
+            // SAFETY: the scores have the group's shape, and its rows were checked against the
+            // views. The scores and `out` are borrowed exclusively.
+            unsafe { self.gpu.launch(kernel, grid, &parameters) }
+        };
+        let for_each_key = RowThreads::for_rows(matrices * keys, width);
+        launch(EntryPoint::cached_scores, for_each_key, inputs.queries, inputs.keys)?;
+        self.softmax(inputs, scores, None)?;
+        let for_each_quad = RowThreads::for_rows(matrices * quads_in(width), keys);
+        launch(EntryPoint::cached_mixture, for_each_quad, out.view(), inputs.values)
     }
 }
 
@@ -129,6 +193,13 @@ pub(super) fn attention(gpu: &Gpu, args: Attention<'_>) -> Result<()> {
     let dtype = inputs.queries.dtype();
     for group in groups(&inputs.heads, scratch.view().len()) {
         let ([count, rows, columns, width], space) = (group.shape(), &mut scratch.reborrow());
+        if group.reads_in_place() {
+            let mut scores = Scores::take(space, DType::F32, [count, rows, columns]);
+            for group in group.tiles() {
+                Launcher { gpu, group }.attend_in_place(&inputs, &mut scores, &mut out)?;
+            }
+            continue;
+        }
         let [mut tile, mut keys, mut values] =
             [rows, columns, columns].map(|rows| Matrices::take(space, dtype, [count, rows, width]));
         let mut scores = Scores::take(space, dtype, [count, rows, columns]);
@@ -167,6 +238,9 @@ pub(super) fn attention_backward(gpu: &Gpu, mut args: AttentionBackward<'_>) -> 
             scores.wide.set(gpu, [queries.read(), keys.read().transpose()], false)?;
             gradients.wide.set(gpu, [upstream.read(), values.read().transpose()], false)?;
             part.softmax(&inputs, &mut scores, Some(&mut gradients))?;
+            if let Some((bias, out)) = inputs.bias.zip(args.bias_gradient.as_mut()) {
+                part.add_bias_gradient((bias, inputs.heads.scale), &gradients, out)?;
+            }
             value_sums.set(gpu, [scores.result().transpose(), upstream.read()], number > 0)?;
             key_sums.set(gpu, [gradients.result().transpose(), queries.read()], number > 0)?;
             upstream.set(gpu, [gradients.result(), keys.read()], false)?;

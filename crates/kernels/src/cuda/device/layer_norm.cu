@@ -7,6 +7,7 @@ struct LayerNorm {
     u64 rows, width;
     Floats input, residual, sum, out;
     Mask mask;
+    // The bias is null for an RMS norm.
     const float *weight, *bias;
     float* statistics;
     float epsilon;
@@ -28,7 +29,7 @@ KERNEL layer_norm(LayerNorm args) {
 
     // Two passes, because a sum of squares would cancel under a large mean.
     float sum = 0, squares = 0;
-    threads.for_each_quad(width, [&](u64 column, int count) {
+    threads.for_each_quad(args.bias ? width : 0, [&](u64 column, int count) {
         sum += sum_of(load(values, start + column, count), count);
     });
     float mean = threads.sum(sum) / args.width;
@@ -47,7 +48,7 @@ KERNEL layer_norm(LayerNorm args) {
             return (x - mean) * inverse_std * weight + bias;
         };
         Quad weight = load(float32(args.weight), column, count);
-        Quad bias = load(float32(args.bias), column, count);
+        Quad bias = load(float32(args.bias), column, args.bias ? count : 0);
         store(args.out, start + column, map(output, load(values, start + column, count), weight, bias), count);
     });
 }
@@ -69,6 +70,7 @@ struct LayerNormBackward {
     Floats gradient;
     const float* weight;
     RowThreads threads;
+    bool is_centred;
 };
 
 KERNEL layer_norm_backward(LayerNormBackward args) {
@@ -85,7 +87,7 @@ KERNEL layer_norm_backward(LayerNormBackward args) {
         mean_gradient += sum_of(upstream, count);
         projection += sum_of(upstream * normalized.x_hat(row, column, count), count);
     });
-    mean_gradient = threads.sum(mean_gradient) / normalized.width;
+    mean_gradient = threads.sum(args.is_centred ? mean_gradient : 0) / normalized.width;
     projection = threads.sum(projection) / normalized.width;
 
     threads.for_each_quad(width, [&](u64 column, int count) {

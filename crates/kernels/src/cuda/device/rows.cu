@@ -17,6 +17,21 @@ KERNEL gather_rows(GatherRows args) {
     });
 }
 
+struct WriteRows {
+    u64 rows, width, table_rows;
+    Floats source, table;
+    const u32* indices;
+};
+
+KERNEL write_rows(WriteRows args) {
+    for_each_quad(args.rows, args.width, [&](u64 row, u64 column, int count) {
+        u64 index = args.indices[row];
+        if (index >= args.table_rows) return;
+        Quad quad = load(args.source, row * args.width + column, count);
+        store(args.table, index * args.width + column, quad, count);
+    });
+}
+
 struct SumRows {
     u64 groups, width, source_rows, member_count, out_rows;
     Floats source;
