@@ -1,5 +1,6 @@
 //! Statistics, sorting and indexing: their rows of the table, and PyTorch's numbers.
 
+use tealight::GradientCheck;
 use tealight::candle_core::{self, Tensor as Exact};
 use tealight::prelude::*;
 
@@ -161,6 +162,38 @@ fn a_sort_that_is_too_long_for_a_card_is_the_same() -> Result<()> {
         assert_eq!((found.to_vec()?, found.device()), (expected.clone(), device));
     }
     Ok(())
+}
+
+#[test]
+fn routing_to_experts_has_the_right_gradients_when_one_gets_no_rows() -> Result<()> {
+    let mixture = |inputs: &[Tensor]| {
+        let [x, scores, experts] = inputs else { unreachable!() };
+        let (scores, chosen) = scores.topk(2, 1)?;
+        let (gates, mut output) = (scores.softmax(1)?, x.zeros_like()?);
+        for (id, expert) in (0u32..).zip(experts.unbind(0)?) {
+            let [rows, slots] = chosen.eq(id)?.nonzero_tuple()?;
+            let gate = gates.index_select(0, &rows)?.gather(1, &slots.unsqueeze(1)?)?;
+            let answer = x.index_select(0, &rows)?.linear(&expert, None, None)?;
+            output = output.index_add(0, &rows, &answer.mul(&gate)?)?;
+        }
+        Ok(output)
+    };
+    let scores = Tensor::new([0.9, 0.1, 0.5, -1.0, 0.2, 0.7, 0.4, -1.0], [2, 4])?;
+    let inputs = [random(&[2, 3], 0), scores, random(&[4, 3, 3], 1)];
+    devices().into_iter().try_for_each(|device| {
+        let moved: Result<Vec<_>> = inputs.iter().map(|own| own.to_device(device)).collect();
+        GradientCheck::new().samples(8).run(&moved?, mixture)
+    })
+}
+
+#[test]
+fn a_parameter_is_selected_from_like_any_tensor() -> Result<()> {
+    let table = Parameter::new([4, 3], Initializer::Normal(0.0, 1.0));
+    let index = Tensor::ids([2, 0, 2], [3])?;
+    let select = |_: &[Tensor]| table.tensor().index_select(0, &index);
+    assert_eq!(select(&[])?.to_vec()?[..3], table.tensor().to_vec()?[6..9]);
+    assert_eq!(table.tensor().index_select(0, &Tensor::ids([], [0])?)?.shape(), [0, 3]);
+    GradientCheck::new().parameters([table.clone()]).run(&[], select)
 }
 
 #[test]

@@ -99,8 +99,8 @@ impl Places {
             return table.gather(kind, table.dtype(), &self.rows);
         }
         let (ids, width) = (table.to_vec::<u32>()?, self.table[1]);
-        let rows = self.rows.iter().flat_map(|&row| &ids[row as usize * width..][..width]);
-        Array::from_slice(Device::cpu(), kind, &Vec::from_iter(rows.copied()))
+        let id = |at: usize| Ok(ids[self.rows[at / width] as usize * width + at % width]);
+        Array::on_host(&[self.rows.len(), width], id)
     }
 
     /// Adds the rows of `source` to a float32 table.
