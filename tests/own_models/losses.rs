@@ -46,11 +46,18 @@ pub fn triplets(output: &Tensor, _: &Tensor, batch: &Batch) -> Result<Tensor> {
         .sum_all()
 }
 
-pub const SEPARATE: [LossOf; 10] = [
+pub const SEPARATE: [LossOf; 11] = [
     |output, _, batch| plain(output, batch),
     |output, _, batch| squared_error(output, &one_hot(batch)?),
     |output, _, batch| output.log_softmax(1)?.mul(&one_hot(batch)?)?.sum(0)?.sum(0)?.neg(),
     |output, _, batch| plain(output, batch)?.add(&output.abs()?.mean(1)?.sum(0)?.scale(0.1)?),
+    |output, _, batch| {
+        let wanted = batch.target(0)?.one_hot(CLASSES)?;
+        let signs = (batch.target(0)?.eq(0)? * 2.0)?.affine(1.0, -1.0)?;
+        loss::kl_div(&output.log_softmax(1)?, &wanted)?
+            + loss::l1(output, &wanted)? / 3.0
+            + loss::cosine_embedding(output, &wanted, &signs, 0.1)?
+    },
     |output, _, batch| output.mul(output)?.mean_all()?.scale(batch.len() as f32),
     |output, weight, batch| {
         plain(output, batch)?.add(&squares(weight)?.scale(0.01 * batch.len() as f32)?)
@@ -74,12 +81,13 @@ pub const SEPARATE: [LossOf; 10] = [
     },
 ];
 
-pub const MIXING: [LossOf; 14] = [
+pub const MIXING: [LossOf; 15] = [
     in_batch_negatives,
     triplets,
     |output, _, _| output.mul(output)?.mean_all(),
     |output, _, batch| plain(output, batch)?.scale(1.0 / batch.len() as f32),
     |output, _, batch| squares(&output.scale(1.0 / batch.len() as f32)?),
+    |output, _, batch| plain(output, batch)? / batch.len() as f32,
     |output, _, _| squares(output)?.sqrt(),
     |output, weight, batch| plain(output, batch)?.add(&squares(weight)?),
     |output, _, batch| plain(output, batch)?.add(&squares(&output.softmax(1)?.mean(0)?)?),

@@ -58,7 +58,7 @@ fn example_by_example(input: &Tensor) -> Result<Tensor> {
     Tensor::concatenate(&Vec::from_iter(&parts), 0)?.with_rows_of(input)
 }
 
-const SEPARATE: [Function; 20] = [
+const SEPARATE: [Function; 24] = [
     |x| x.gelu()?.dropout(0.3),
     |x| x.sub(&x.mean(1)?.unsqueeze(1)?),
     |x| x.mul(&x.softmax(1)?)?.add(&x.max(1)?.unsqueeze(1)?),
@@ -83,6 +83,24 @@ const SEPARATE: [Function; 20] = [
         let ones = Tensor::full(1.0, [count(x), 1], x.device())?;
         Tensor::concatenate(&[&ones, x], 1)?.softmax(1)?.slice(1, 1..WIDTH + 1)
     },
+    |x| x.gt(0.0)?.where_cond(x.sin()?, x.clamp(-0.5, 0.5)? / 2.0),
+    |x| x.maximum(x.flip(1)?)? - (x.square()? + 1.0)?.pow(x.normalize(1)?)?,
+    |x| {
+        let halves = x.pad(1, 1, 1, 0.5)?.chunk(2, 1)?;
+        let turned = Tensor::stack(&[&halves[1], &halves[0]], 0)?.permute([2, 0, 1])?.softmax(0)?;
+        turned
+            .permute([2, 1, 0])?
+            .tril(1)?
+            .narrow(2, 0, 1)?
+            .squeeze(2)?
+            .repeat([1, 3])?
+            .with_rows_of(x)
+    },
+    |x| {
+        let signs = x.gt(0.0)?.long()?.flip(1)?;
+        let classes = (&signs + Tensor::random_ids(x.rows().unwrap(), [1], 0..2)?)?.one_hot(3)?;
+        x * &classes.unbind(2)?[1] + x.uniform_noise_like()? + x.ones_like()?.dropout(0.5)?
+    },
     |x| x.add(&x.normal_noise_like()?.scale(0.1)?),
     |x| x.attention(x, x, AttentionOptions::new(2).dropout(0.2)),
     |x| {
@@ -104,13 +122,17 @@ const SEPARATE: [Function; 20] = [
     },
 ];
 
-const MIXING: [Function; 16] = [
+const MIXING: [Function; 20] = [
     |x| x.sub(&x.mean(0)?),
     |x| x.sub(&x.max(0)?),
     |x| x.softmax(0),
     |x| x.div(&x.mul(x)?.sum_all()?.affine(1.0, 1.0)?.sqrt()?),
     |x| x.matmul(&x.transpose(0, 1)?)?.softmax(1)?.matmul(x),
     |x| x.matmul(&x.transpose(0, 1)?.matmul(x)?.tanh()?),
+    |x| x.triu(-2),
+    |x| x.maximum(x.flip(0)?),
+    |x| x.masked_fill(&x.gt(x.mean(0)?)?, 0.0),
+    |x| x + x.pad(0, 1, 0, 0.0)?.narrow(0, 0, count(x))?,
     |x| x.add(&x.slice(0, 0..1)?),
     |x| x.mul(&x.select_rows(&ids((0..count(x)).rev())?)?),
     |x| x.reshape([WIDTH, count(x)])?.transpose(0, 1)?.softmax(1)?.with_rows_of(x),

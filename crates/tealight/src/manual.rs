@@ -36,6 +36,8 @@ struct Placement;
 struct QuestionAnswering;
 #[doc = include_str!("../../../docs/how-to/runs.md")]
 struct Runs;
+#[doc = include_str!("../../../docs/reference/tensors.md")]
+struct Tensors;
 #[doc = include_str!("../../../docs/how-to/several-gpus.md")]
 struct SeveralGpus;
 #[doc = include_str!("../../../docs/how-to/tables.md")]

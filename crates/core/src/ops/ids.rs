@@ -78,6 +78,7 @@ impl Tensor {
         if !self.dtype().is_float() {
             return Ok(self.clone());
         }
+        self.note_read();
         let input = self.detach()?;
         let values = input.load()?.to_floats()?;
         input.converted("long", self.shape(), |index| {
