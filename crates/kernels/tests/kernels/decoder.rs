@@ -58,7 +58,8 @@ fn pairs_turn_by_their_position_times_their_frequency() -> Result<()> {
 #[test]
 fn a_gate_and_its_gradients_follow_the_formula() -> Result<()> {
     on_every_device(|device| {
-        let formulas: [(_, fn(f64) -> f64); 2] =
+        type Formula = fn(f64) -> f64;
+        let formulas: [(_, Formula); 2] =
             [(Function::Silu, |x| x * sigmoid(x)), (Function::Sigmoid, sigmoid)];
         for (function, formula) in formulas {
             for (dtype, len) in [(F32, 0), (F32, 40_001), (F16, 1031), (BF16, 7)] {

@@ -119,10 +119,10 @@ impl<'a> Head<'a> {
         &self,
         position: usize,
         all: Option<&'b ViewMut<'_>>,
-    ) -> Option<&'b mut [f32]> {
+    ) -> Option<ViewMut<'b>> {
         let part = all?.view().slice(self.bias_place(&self.inputs.bias?, position));
         // SAFETY: the caller vouches for the head.
-        Some(slice_mut(unsafe { ViewMut::new(part) }))
+        Some(unsafe { ViewMut::new(part) })
     }
 
     /// Borrows a row at a time, because other threads may be writing the columns between.

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use self::head::{Head, padded};
+use super::convert::slice_mut;
 use super::prefetch::Prefetcher;
 use super::product::{Extent, Panels, workspace};
 use super::{block, pool};
@@ -178,7 +179,11 @@ pub(super) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
                 for (position, (scores, gradients)) in positions.clone().zip(both) {
                     // SAFETY: the heads that share a part of the bias go to one thread.
                     let for_bias = unsafe { head.bias_gradient(position, bias_gradient.as_ref()) };
-                    head.query(position, seen.start).differentiate(scores, gradients, for_bias);
+                    head.query(position, seen.start).differentiate(
+                        scores,
+                        gradients,
+                        for_bias.map(slice_mut),
+                    );
                 }
 
                 let to_keys =
