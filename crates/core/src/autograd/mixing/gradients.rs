@@ -19,7 +19,7 @@ impl Provenance {
     }
 
     /// Whether micro-batches that compute this tensor's gradient as `gradient` give the whole batch's.
-    pub fn is_split_exactly_by(self, gradient: Self) -> bool {
+    pub fn splits_exactly_with(self, gradient: Self) -> bool {
         match (&self.source, &gradient.source) {
             (Source::Constant(_), _) => true,
             (Source::Mixed(_), _) => false,

@@ -29,8 +29,14 @@ type Backward = dyn Fn(&[HostFloats<'_>], &[f32], &mut [&mut [f32]]) -> Result<(
 /// let cube = HostOp::new(
 ///     "cube",
 ///     |shapes| Ok(shapes[0].to_vec()),
-///     |x, out| Ok((0..out.len()).for_each(|i| out[i] = x[0][i].powi(3))),
-///     |x, gradient, out| Ok((0..gradient.len()).for_each(|i| out[0][i] = 3.0 * x[0][i].powi(2) * gradient[i])),
+///     |x, out| {
+///         (0..out.len()).for_each(|at| out[at] = x[0][at].powi(3));
+///         Ok(())
+///     },
+///     |x, gradient, out| {
+///         (0..gradient.len()).for_each(|at| out[0][at] = 3.0 * x[0][at].powi(2) * gradient[at]);
+///         Ok(())
+///     },
 /// );
 /// GradientCheck::new().run(&[Tensor::new([0.5, -1.0], [2])?], |x| cube.apply(&[&x[0]]))?;
 /// # Ok::<(), tealight_core::Error>(())

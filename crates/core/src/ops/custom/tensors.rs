@@ -166,7 +166,7 @@ impl CustomOp {
             let is_exact = |(input, gradient): (&Tensor, &Option<Tensor>)| {
                 let gradient = gradient.as_ref().filter(|_| input.dtype().is_float());
                 gradient.is_none_or(|gradient| {
-                    input.provenance(self.name).is_split_exactly_by(gradient.provenance(self.name))
+                    input.provenance(self.name).splits_exactly_with(gradient.provenance(self.name))
                 })
             };
             let effect = "mixes the examples of a batch in its backward pass";
