@@ -18,3 +18,4 @@ mod table_files;
 mod tensorboard;
 mod text_lstm;
 mod transformer_mt;
+mod two_towers;

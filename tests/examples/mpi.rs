@@ -189,3 +189,14 @@ fn processes_on_a_card_each_start_nccl_and_on_one_card_go_through_the_host() {
         assert_eq!(said.stderr.contains("through the host"), uses_host, "{}", said.stderr);
     }
 }
+
+#[test]
+fn processes_gather_for_a_contrastive_loss() {
+    let sandbox = Sandbox::new("two_towers");
+    let lines = include_str!("../../examples/data/pairs.tsv");
+    sandbox.write("pairs.tsv", head(lines, 26));
+    sandbox.write("held.tsv", head(lines, 5));
+    let flags =
+        "--data pairs.tsv --validation held.tsv --vocab 509 --batch-size 12 --epochs 1 --threads 1";
+    assert_same_losses(&run(&sandbox, 3, flags), &run(&sandbox, 1, flags));
+}

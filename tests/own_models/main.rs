@@ -1,5 +1,6 @@
 //! The promises, for models and losses that a user writes.
 
+mod cuts;
 mod diffusion;
 mod gradients;
 mod losses;

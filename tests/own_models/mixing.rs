@@ -27,15 +27,28 @@ fn trainer(model: &Sequential, loss: LossOf) -> Trainer<'_, Sequential> {
     Trainer::with_task(model, Adam::new(1e-2), task).batch_size(BATCH).progress(false)
 }
 
+/// No pass can be cut after a weight has gone to the host.
+fn prevent_cuts(model: &Sequential) -> Result<()> {
+    model.parameters()[0].tensor().to_vec().map(drop)
+}
+
+fn uncut(model: &Sequential, loss: LossOf) -> Trainer<'_, Sequential> {
+    trainer(model, loss).task(Loss(move |model: &Sequential, batch: &Batch| {
+        prevent_cuts(model)?;
+        loss(&model.forward(&batch.input(0)?)?, &model.parameters()[1].tensor(), batch)
+    }))
+}
+
 #[test]
 fn a_refusal_names_the_op_and_the_layer() -> Result<()> {
     let (data, cross_entropy) = (rows_of_features(BATCH)?, losses::SEPARATE[0]);
     let gated = around(Gated::new(stages::mixing(0)?));
     let named = ["`mean` in layer `1.branch.0` (Lambda) mixes the examples"];
-    assert_fails(trainer(&gated, cross_entropy).micro_batch(4).fit(&data, 1), &named);
-    assert_fails(trainer(&gated, cross_entropy).devices([Device::cpu(); 2]).fit(&data, 1), &named);
-    assert_fails(trainer(&gated, cross_entropy).micro_batch(4).evaluate(&data), &named);
-    assert_fails(trainer(&gated, cross_entropy).micro_batch(4).predict(&data), &named);
+    assert_fails(uncut(&gated, cross_entropy).micro_batch(4).fit(&data, 1), &named);
+    assert_fails(uncut(&gated, cross_entropy).devices([Device::cpu(); 2]).fit(&data, 1), &named);
+    assert_fails(uncut(&gated, cross_entropy).micro_batch(4).evaluate(&data), &named);
+    let at_once = Sequential::new().add(stages::mixing(0)?).add(Dense::new(FEATURES, CLASSES));
+    assert_fails(trainer(&at_once, cross_entropy).micro_batch(4).predict(&data), &["`mean`"]);
 
     for (loss, words) in [
         (losses::MIXING[0], "`matmul` in code outside any layer mixes"),
@@ -48,10 +61,7 @@ fn a_refusal_names_the_op_and_the_layer() -> Result<()> {
         ),
         (losses::MIXING[8], "`slice` in code outside any layer picks examples"),
     ] {
-        assert_fails(
-            trainer(&plain(), loss).micro_batch(4).fit(&data, 1),
-            &["micro-batches", words],
-        );
+        assert_fails(uncut(&plain(), loss).micro_batch(4).fit(&data, 1), &["micro-batches", words]);
     }
     Ok(())
 }
@@ -71,7 +81,7 @@ fn batch_norm_is_refused_in_groups_and_without_a_planner_but_splits_outside_trai
     let (data, loss) = (rows_of_features(BATCH)?, losses::SEPARATE[0]);
     let (model, grouped) = (around(norm()?), around(norm()?.examples_at_a_time(4)));
     let named = "`candle code` in layer `1` (CandleLayer) keeps statistics";
-    assert_fails(trainer(&model, loss).planned(false).micro_batch(8).fit(&data, 1), &[named]);
+    assert_fails(uncut(&model, loss).planned(false).micro_batch(8).fit(&data, 1), &[named]);
     assert_fails(trainer(&grouped, loss).fit(&data, 1), &[named, "examples_at_a_time"]);
     let input = data.batches(&Batching::examples(8), 0, 0)?.next().unwrap()?.input(0)?;
     assert_fails(Pass::training(0, 0).run(|| grouped.forward(&input)), &[named]);
@@ -90,6 +100,7 @@ fn a_metric_that_mixes_is_refused_before_training_starts() -> Result<()> {
         }
 
         fn score(&self, model: &Sequential, batch: &Batch) -> Result<Score> {
+            prevent_cuts(model)?;
             let output = model.forward(&batch.input(0)?)?;
             let score = Score::new(output.cross_entropy(&batch.target(0)?)?);
             Ok(if Pass::is_training() { score } else { score.metric("spread", output.max(0)?) })
@@ -131,6 +142,7 @@ fn examples_without_targets_that_still_have_a_loss_keep_the_batch_whole() -> Res
         }
 
         fn score(&self, model: &Sequential, batch: &Batch) -> Result<Score> {
+            prevent_cuts(model)?;
             Ok(Score::new(model.forward(&batch.input(0)?)?.powf(2.0)?.sum_all()?))
         }
     }
@@ -244,11 +256,11 @@ fn mixing_that_starts_late_is_found_in_its_first_step() -> Result<()> {
 }
 
 #[test]
-fn every_loss_that_mixes_is_refused_even_one_example_at_a_time() -> Result<()> {
+fn without_a_cut_every_loss_that_mixes_is_refused_even_one_example_at_a_time() -> Result<()> {
     let data = rows_of_features(BATCH)?;
     for loss in losses::MIXING {
         assert_fails(
-            trainer(&plain(), loss).micro_batch(1).fit(&data, 1),
+            uncut(&plain(), loss).micro_batch(1).fit(&data, 1),
             &["would change the result"],
         );
     }
@@ -268,7 +280,7 @@ fn large_targets_hide_no_mixing_and_cause_no_refusal() -> Result<()> {
         let mean = prices.iter().sum::<f32>() / prices.len() as f32;
         loss::squared_error(output, &batch.target(0)?.affine(1e-6, -1e-6 * mean)?)
     };
-    assert_fails(trainer(&plain(), centred).micro_batch(3).fit(&data, 1), &["on the host"]);
+    assert_fails(uncut(&plain(), centred).micro_batch(3).fit(&data, 1), &["on the host"]);
     let plain_error: LossOf =
         |output, _, batch| loss::squared_error(&output.affine(1e6, 2e6)?, &batch.target(0)?);
     assert_eq!(trainer(&plain(), plain_error).micro_batch(3).fit(&data, 1)?.steps(), 1);
@@ -281,6 +293,7 @@ fn side_effects_that_depend_on_the_split_are_refused() -> Result<()> {
     let fit = |effect: fn(&Parameter, &Tensor) -> Result<()>| {
         let model = plain();
         let task = Loss(move |model: &Sequential, batch: &Batch| {
+            prevent_cuts(model)?;
             let output = model.forward(&batch.input(0)?)?;
             effect(&model.parameters()[3], &output)?;
             output.cross_entropy(&batch.target(0)?)
@@ -308,6 +321,7 @@ fn workers_refuse_a_count_of_targets_that_does_not_add_up() -> Result<()> {
         }
 
         fn score(&self, model: &Sequential, batch: &Batch) -> Result<Score> {
+            prevent_cuts(model)?;
             Ok(Score::new(model.forward(&batch.input(0)?)?.cross_entropy(&batch.target(0)?)?))
         }
     }

@@ -90,9 +90,12 @@ impl Case {
         Ok(Self { seed, data: Dataset::from_examples(examples)?, split, stages, loss, loss_mixes })
     }
 
+    fn model_mixes(&self) -> bool {
+        self.stages.iter().any(|(_, mixes, _)| *mixes)
+    }
+
     fn may_be_refused(&self) -> bool {
-        let model_mixes = self.stages.iter().any(|(_, mixes, _)| *mixes);
-        model_mixes || (self.loss_mixes && !matches!(self.split, Split::Groups(_)))
+        self.model_mixes() && matches!(self.split, Split::Groups(_))
     }
 
     fn model(&self, groups: Option<usize>) -> Result<Net> {
@@ -209,11 +212,15 @@ fn every_split_gives_the_whole_batch_result_or_is_refused_for_a_reason() -> Resu
             let is_too_small = |error: &Error| {
                 matches!(case.split, Split::Budget(_))
                     && matches!(error.downcast_ref(), Some(TrainError::DoesNotFit { .. }))
-                    && (case.may_be_refused() || !error.to_string().contains("stay whole"))
+                    && (case.model_mixes()
+                        || case.loss_mixes
+                        || !error.to_string().contains("stay whole"))
             };
             match (case.whole()?, case.split()) {
                 (whole, Ok((split, plan))) => {
-                    cut_by_planner += usize::from(plan.contains("each pass"));
+                    let is_split =
+                        plan.contains("each pass") || plan.contains("until examples mix");
+                    cut_by_planner += usize::from(is_split);
                     for (part, (split, whole)) in split.iter().zip(&whole).enumerate() {
                         let share = difference(split, whole);
                         faults.extend(
@@ -230,7 +237,7 @@ fn every_split_gives_the_whole_batch_result_or_is_refused_for_a_reason() -> Resu
         }
         assert!(faults.is_empty(), "{}", faults.join("\n"));
         println!("{refused} refused, and {cut_by_planner} cut by the planner");
-        assert!(refused > cases as usize / 5 && cut_by_planner > cases as usize / 20);
+        assert!(refused > 0 && cut_by_planner > cases as usize / 20);
         Ok(())
     })
 }

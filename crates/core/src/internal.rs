@@ -2,6 +2,7 @@
 
 pub use tealight_kernels::{Collective, Rule, Work};
 
+pub use crate::autograd::cut::{Boundary, Cut, CutMissed, count_block};
 pub use crate::autograd::mixing::{
     GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ,
 };
@@ -13,7 +14,9 @@ pub use crate::context::observer::{Observation, Observer};
 pub use crate::context::replica::{PerReplica, Replica};
 pub use crate::context::scope::Entered;
 pub use crate::context::span::{OpRecord, Span};
-pub use crate::memory::{Footprint, PoolLimit, RunLimit, obtainable_bytes, take_recent_footprint};
+pub use crate::memory::{
+    Footprint, PoolLimit, Reservation, RunLimit, obtainable_bytes, take_recent_footprint,
+};
 pub use crate::ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, expect_logits};
 pub use crate::parameter::store::{
     Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes,

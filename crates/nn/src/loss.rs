@@ -35,6 +35,45 @@ pub fn binary_cross_entropy(
     }
 }
 
+/// InfoNCE: the sum of the cross-entropies with which each row of `queries`, `[count, width]`, picks
+/// the same row of `keys` from all of them. The logits are the cosines over `temperature`, and are
+/// only ever built in tiles. Further rows of `keys` are negatives for every query.
+///
+/// It mixes the examples of a batch, so a trainer splits only what comes before it.
+///
+/// ```
+/// # use tealight_core::Tensor;
+/// # use tealight_nn::loss::in_batch_contrastive;
+/// let vectors = Tensor::new([3.0, 0.0, 0.0, 5.0], [2, 2])?;
+/// let loss = in_batch_contrastive(&vectors, &vectors, 1.0)?.to_scalar()?;
+/// assert!((loss - 2.0 * (1.0 + (-1.0f32).exp()).ln()).abs() < 1e-6);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub fn in_batch_contrastive(queries: &Tensor, keys: &Tensor, temperature: f32) -> Result<Tensor> {
+    /// Added to a squared length, so that a row of zeros has a cosine of zero.
+    const EPSILON: f32 = 1e-16;
+    let count = match (queries.shape(), keys.shape()) {
+        (&[count @ (1..), width @ (1..)], &[more, same]) if more >= count && same == width => count,
+        (queries, keys) => {
+            let problem = format!(
+                "takes queries [count, width] and at least as many keys of that width, with no \
+                 size of 0, but was given {queries:?} and {keys:?}"
+            );
+            return Err(Error::shape("in_batch_contrastive", problem));
+        }
+    };
+    if !(temperature.is_normal() && temperature > 0.0) {
+        return Err(Error::setting("the temperature", temperature, "a number above 0"));
+    }
+    let directions = |rows: &Tensor| {
+        let rows = rows.to_dtype(DType::F32)?;
+        rows.div(&rows.mul(&rows)?.sum(1)?.affine(1.0, EPSILON)?.sqrt()?.unsqueeze(1)?)
+    };
+    let (queries, keys) = (directions(queries)?.scale(temperature.recip())?, directions(keys)?);
+    let own_keys = Tensor::ids(Vec::from_iter(0..count as u32), [count])?;
+    queries.logits(&keys, None)?.cross_entropy(&own_keys)
+}
+
 /// The sum of `|prediction − target|`. Its mean is the mean absolute error.
 pub fn l1(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
     errors("l1", predictions, targets)?.abs()?.sum_all()

@@ -1,5 +1,6 @@
 //! Tensors, and the tape that differentiates them.
 
+pub(crate) mod cut;
 pub(crate) mod gradient_check;
 pub(crate) mod mixing;
 pub(crate) mod pass;

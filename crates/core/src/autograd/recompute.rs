@@ -210,7 +210,7 @@ pub(crate) fn remove_heads(outputs: Vec<Tensor>) -> (Vec<Tensor>, Vec<Option<Hea
     outputs.into_iter().map(split).unzip()
 }
 
-fn restore_heads(outputs: Vec<Tensor>, heads: Vec<Option<Head>>) -> Result<Vec<Tensor>> {
+pub(crate) fn restore_heads(outputs: Vec<Tensor>, heads: Vec<Option<Head>>) -> Result<Vec<Tensor>> {
     let join = |(output, head): (Tensor, Option<Head>)| match head {
         Some(head) => head.recording_as_now().apply(&output),
         None => Ok(output),

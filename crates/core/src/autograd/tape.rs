@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use crate::MemoryKind::Scratch;
+use crate::autograd::cut;
 use crate::autograd::mixing::{Origin, Source};
 use crate::autograd::recomputable::Recomputation;
 use crate::context::scope::Scope;
@@ -152,6 +153,7 @@ impl Op {
         let (records, is_traced) = Scope::read(|scope| (scope.records, scope.tracer.is_some()));
         let (mut sources, mut creator) = (Vec::new(), Creator::NoPass(0));
         let input = |tensor: &Tensor| {
+            tensor.note_use();
             sources.extend(is_traced.then(|| tensor.provenance(name).source));
             creator.include(&tensor.creator, tensor.as_parameter().is_some());
             if records { Input::of(tensor) } else { Ok(None) }
@@ -197,7 +199,7 @@ impl Op {
         outputs: Vec<Array>,
         backward: impl FnOnce(Vec<Option<Array>>, &mut Gradients<'_>) -> Result<()> + Send + 'static,
     ) -> Result<Vec<Tensor>> {
-        let checks_for_nan = Scope::read(|scope| scope.checks_for_nan);
+        let checks_for_nan = Scope::read(|scope| scope.checks_for_nan) && !dry_run::is_skipping();
         for output in outputs.iter().filter(|output| checks_for_nan && output.dtype().is_float()) {
             // Minus infinity is how masks are written.
             if output.to_floats()?.iter().any(|value| value.is_nan() || *value == f32::INFINITY) {
@@ -217,7 +219,7 @@ impl Op {
             tensor.creator.include(&self.creator, false);
             self.source.iter().cloned().fold(tensor, Tensor::with_source)
         };
-        Ok(outputs.into_iter().enumerate().map(tensor).collect())
+        cut::count_results(self.name, outputs.into_iter().enumerate().map(tensor).collect())
     }
 }
 

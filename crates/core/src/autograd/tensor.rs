@@ -3,6 +3,7 @@ use std::sync::Arc;
 use tealight_kernels::{Element, MAX_RANK};
 
 use crate::MemoryKind::{Activations, Scratch};
+use crate::autograd::cut;
 use crate::autograd::mixing::{Origin, Source};
 use crate::autograd::recomputable::Recomputable;
 use crate::autograd::tape::{self, Edge, Saved};
@@ -32,6 +33,8 @@ pub struct Tensor {
     /// The softmax or sigmoid whose result this is, perhaps rearranged.
     probabilities: Option<Origin>,
     pub(super) creator: Creator,
+    /// Its place in a search for [cuts](cut). `None` outside one, and for values from the host.
+    pub(super) mark: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -59,7 +62,8 @@ impl Tensor {
     pub fn full(value: f32, shape: impl AsRef<[usize]>, device: Device) -> Result<Self> {
         let shape = checked_rank("full", shape.as_ref())?;
         let values = Array::new(device, Activations, DType::F32, shape)?.filled(value)?;
-        Ok(Self::constant(values).made_on_host(|| Some(value)))
+        let full = Self::constant(values).made_on_host(|| Some(value));
+        Ok(cut::count_results("full", vec![full])?.remove(0))
     }
 
     /// A copy of a candle tensor of f32, f16, bf16 or u32. No gradient flows into candle.
@@ -152,7 +156,7 @@ impl Tensor {
 
     /// The same values, through which no gradient flows.
     pub fn detach(&self) -> Result<Self> {
-        Ok(Self::constant(self.load()?).with_metadata_of(self))
+        Ok(Self { mark: self.mark, ..Self::constant(self.load()?).with_metadata_of(self) })
     }
 
     /// The same values as the start of a new computation, whose [`gradient`](Self::gradient) is kept.
@@ -208,7 +212,8 @@ impl Tensor {
             let problem = format!("of {shape:?} cannot be made of {} values", values.len());
             return Err(Error::shape("a tensor", problem));
         }
-        Ok(Self::constant(Array::from_slice(Device::cpu(), Activations, values)?.reshaped(shape)))
+        let values = Array::from_slice(Device::cpu(), Activations, values)?.reshaped(shape);
+        Ok(Self::of(Contents::Stored(values, None)))
     }
 
     pub(crate) fn constant(values: Array) -> Self {
@@ -216,7 +221,17 @@ impl Tensor {
     }
 
     pub(crate) fn stored(values: Array, edge: Option<Edge>) -> Self {
-        Self::of(Contents::Stored(values, edge))
+        Self { mark: cut::new_mark(), ..Self::of(Contents::Stored(values, edge)) }
+    }
+
+    /// This tensor with the values from the other side of a cut.
+    pub(super) fn with_contents(self, values: Array, edge: Option<Edge>) -> Self {
+        let contents = Contents::Stored(values, edge);
+        Self { contents, recomputable: None, mark: Some(usize::MAX), ..self }
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        matches!(self.contents, Contents::Stored(..))
     }
 
     pub(crate) fn of_gradient(values: Array) -> Self {
@@ -232,8 +247,16 @@ impl Tensor {
     }
 
     fn of(contents: Contents) -> Self {
-        let (rows, recomputable, source, probabilities) = Default::default();
-        Self { contents, rows, recomputable, source, probabilities, creator: Creator::current() }
+        let (rows, recomputable, source, probabilities, mark) = Default::default();
+        Self {
+            contents,
+            rows,
+            recomputable,
+            source,
+            probabilities,
+            creator: Creator::current(),
+            mark,
+        }
     }
 
     /// Copies the rows and the tracing of `other`, which has the same elements.
@@ -265,7 +288,8 @@ impl Tensor {
     }
 
     pub(crate) fn with_recomputable(self, recomputable: Option<Recomputable>) -> Self {
-        Self { recomputable, ..self }
+        // What crosses a cut cannot be recomputed from the skipped side.
+        Self { recomputable: recomputable.filter(|_| self.mark.is_none()), ..self }
     }
 
     pub(crate) fn as_parameter(&self) -> Option<&Parameter> {
@@ -292,6 +316,7 @@ impl Tensor {
 
     /// The elements, to be held only while an op runs.
     pub(crate) fn load(&self) -> Result<Array> {
+        self.note_use();
         self.creator.expect_usable()?;
         match &self.contents {
             Contents::Stored(values, _) => Ok(values.clone()),
@@ -310,6 +335,7 @@ impl Tensor {
     }
 
     pub(crate) fn edge(&self) -> Result<Option<Edge>> {
+        self.note_use();
         self.creator.expect_usable()?;
         match &self.contents {
             Contents::Stored(_, edge) => Ok(edge.clone()),

@@ -23,6 +23,8 @@ pub(super) struct DryRunState {
     block_depth: usize,
     /// This thread's share of the activation bytes and the arithmetic.
     own: (isize, f64),
+    /// If it is [`Skipping`], the dry run or the real work that it interrupts.
+    interrupted: Option<Option<Box<DryRunState>>>,
 }
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ struct Shared {
     ledgers: BTreeMap<Device, Arc<AnyCell>>,
     cost: Cost,
     report: DryRunReport,
+    /// How often the host has been given zeros in place of computed values.
+    reads: usize,
 }
 
 /// The work that a part of a dry run would have done on real devices.
@@ -71,13 +75,18 @@ pub struct DryRun {
     _outer: Restore<Option<DryRunState>>,
 }
 
+impl DryRunState {
+    fn new() -> Self {
+        let (number, (shared, block_depth, own, interrupted)) = (new_id(), Default::default());
+        Self { number, shared, counts_arithmetic: true, block_depth, own, interrupted }
+    }
+}
+
 impl DryRun {
     /// Starts with empty devices.
     pub fn begin() -> Self {
         collect_work();
-        let (number, (shared, block_depth, own)) = (new_id(), Default::default());
-        let state = DryRunState { number, shared, counts_arithmetic: true, block_depth, own };
-        Self { _outer: replace(|state| &mut state.dry_run, Some(state)) }
+        Self { _outer: replace(|state| &mut state.dry_run, Some(DryRunState::new())) }
     }
 
     /// The cost since the last call.
@@ -102,6 +111,58 @@ impl DryRun {
         collect_work();
         with_changed(|state| &mut state.counts_arithmetic, false, || (work(), collect_work()).0)
     }
+}
+
+/// A dry run of the start of a pass, whose results are known already. Nothing counts its memory or work.
+pub(crate) struct Skipping(());
+
+impl Skipping {
+    pub fn begin() -> Self {
+        collect_work();
+        with(|state| {
+            let interrupted = Some(state.dry_run.take().map(Box::new));
+            state.dry_run = Some(DryRunState { interrupted, ..DryRunState::new() });
+        });
+        Self(())
+    }
+
+    /// Goes back to the interrupted work, in the middle of the pass.
+    pub fn end() {
+        collect_work();
+        if let Some(outer) = with_state(|state| state.interrupted.take()).flatten() {
+            drop(with(|state| std::mem::replace(&mut state.dry_run, outer.map(|outer| *outer))));
+        }
+    }
+}
+
+impl Drop for Skipping {
+    fn drop(&mut self) {
+        Self::end();
+    }
+}
+
+#[inline]
+pub(crate) fn is_skipping() -> bool {
+    with_state(|state| state.interrupted.is_some()).unwrap_or(false)
+}
+
+/// Runs `work` as a part of what [`Skipping`] has interrupted.
+pub(crate) fn unskipped<T>(work: impl FnOnce() -> T) -> T {
+    let Some(outer) = with_state(|state| state.interrupted.clone()).flatten() else {
+        return work();
+    };
+    collect_work();
+    let _outer = replace(|state| &mut state.dry_run, outer.map(|outer| *outer));
+    (work(), collect_work()).0
+}
+
+pub(crate) fn note_read() {
+    with_shared(|shared| shared.reads += 1);
+}
+
+/// How often the host has been given zeros in place of computed values.
+pub(crate) fn reads() -> usize {
+    with_shared(|shared| shared.reads).unwrap_or(0)
 }
 
 fn with_state<T>(access: impl FnOnce(&mut DryRunState) -> T) -> Option<T> {

@@ -111,6 +111,10 @@ pub(crate) struct ContextState {
     pub loss_scaler: Option<u64>,
     /// The running statistics for which a hand-written loop has proposed new values.
     pub pending_statistics: Arc<AnyCell>,
+    /// The search for the cuts of the running pass.
+    pub cut_search: Option<Arc<AnyCell>>,
+    /// How far a pass on one side of a cut has come.
+    pub cut_replay: Option<Arc<AnyCell>>,
 }
 
 thread_local! {

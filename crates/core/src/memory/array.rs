@@ -76,6 +76,7 @@ impl Array {
 
     /// A copy that no ledger counts. In a dry run, computed values are zeros.
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
+        self.storage.note_read();
         let copy = self.backend().copy_to_candle(self.view())?;
         Ok(copy.to_device(&self.device().to_candle()?)?.reshape(self.shape())?)
     }
@@ -245,6 +246,7 @@ impl Array {
     }
 
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.storage.note_read();
         let mut values = bytemuck::zeroed_vec(self.len());
         self.backend().download(&mut [(self.view(), values.as_mut_slice().into())])?;
         Ok(values)

@@ -14,4 +14,5 @@ pub(crate) use dry_run::dry_run_activation_bytes;
 pub use ledger::{Footprint, take_recent_footprint};
 pub use limits::{PoolLimit, RunLimit};
 pub use size::MemoryLimit;
+pub use storage::Reservation;
 pub(crate) use storage::Storage;

@@ -2,6 +2,7 @@ use tealight_kernels::Buffer;
 
 use super::dry_run::DryRunEntry;
 use super::ledger::{Account, Ledger};
+use crate::context::dry_run;
 use crate::context::observer::is_observed;
 use crate::context::scope::Scope;
 use crate::{DType, Device, LayerName, MemoryKind, Result};
@@ -43,6 +44,9 @@ impl Storage {
         dtype: DType,
         len: usize,
     ) -> Result<Self> {
+        if device.is_cpu() && dry_run::is_skipping() {
+            return dry_run::unskipped(|| Self::for_host_values(device, kind, dtype, len));
+        }
         let mut storage = Self::allocate(device, kind, dtype, len)?;
         if storage.dry_run.is_some() && device.is_cpu() {
             storage.host_values = Some(device.real_backend()?.allocate(dtype, len)?);
@@ -80,12 +84,29 @@ impl Storage {
         outcome
     }
 
+    /// Tells a dry run if reading this buffer gives it zeros in place of the values.
+    pub fn note_read(&self) {
+        if self.host_values.is_none() && (self.dry_run.is_some() || !self.device.is_cpu()) {
+            dry_run::note_read();
+        }
+    }
+
     pub fn buffer(&self) -> &Buffer {
         self.host_values.as_ref().or(self.buffer.as_ref()).expect("present until dropped")
     }
 
     pub fn buffer_mut(&mut self) -> &mut Buffer {
         self.host_values.as_mut().or(self.buffer.as_mut()).expect("present until dropped")
+    }
+}
+
+/// Counts host memory that other code allocates, until it is dropped.
+pub struct Reservation(#[expect(dead_code)] Storage);
+
+impl Reservation {
+    /// Fails if the bytes do not fit.
+    pub fn on_host(bytes: usize) -> Result<Self> {
+        Storage::reserve(Device::cpu(), MemoryKind::Scratch, bytes).map(Self)
     }
 }
 

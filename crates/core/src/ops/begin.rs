@@ -1,6 +1,7 @@
 //! The steps with which an op begins.
 
 use super::op_device;
+use crate::autograd::cut;
 use crate::autograd::tape::Op;
 use crate::{DType, Device, Result, Span, Tensor};
 
@@ -43,13 +44,13 @@ impl Tensor {
     /// These floats on `device` as `dtype`. A parameter on that device is left as it is.
     pub(super) fn operand(&self, name: &'static str, device: Device, dtype: DType) -> Result<Self> {
         self.expect_floats(name)?;
-        if self.as_parameter().is_some() && self.device() == device {
+        if self.device() == device && (self.as_parameter().is_some() || self.dtype() == dtype) {
             return Ok(self.clone());
         }
         // The narrower of the two types is the one that is transferred.
-        match dtype.bytes() < self.dtype().bytes() {
+        cut::uncounted(|| match dtype.bytes() < self.dtype().bytes() {
             true => self.to_dtype(dtype)?.to_device(device),
             false => self.to_device(device)?.to_dtype(dtype),
-        }
+        })
     }
 }

@@ -40,12 +40,15 @@ pub(super) struct States {
     pub replicas: PerReplica<Mutex<State>>,
     /// The number of the latest dry run, and the state that it sees in place of the real one.
     dry_run: Mutex<(u64, State)>,
+    /// The same for a skipped start of a pass, which any worker may be in, inside a dry run too.
+    skipping: PerReplica<Mutex<(u64, State)>>,
 }
 
 impl States {
     pub fn new() -> Self {
         let first = State { identity: Identity::unnamed(), ..State::default() };
-        Self { replicas: PerReplica::new(Mutex::new(first)), dry_run: Mutex::default() }
+        let (dry_run, skipping) = Default::default();
+        Self { replicas: PerReplica::new(Mutex::new(first)), dry_run, skipping }
     }
 
     /// The first replica's real state, whichever replica or dry run the thread is in.
@@ -61,6 +64,16 @@ impl Parameter {
         let real = || states.replicas.current(|| Mutex::new(states.first().blank())).lock();
         match dry_run::number() {
             0 => MutexGuard::map(real(), |state| state),
+            number if dry_run::is_skipping() => MutexGuard::map(
+                states.skipping.current(Mutex::default).lock(),
+                |(latest, state)| {
+                    if std::mem::replace(latest, number) != number {
+                        let outer = dry_run::unskipped(|| self.state());
+                        *state = State { storage: outer.storage.stand_in(), ..outer.blank() };
+                    }
+                    state
+                },
+            ),
             number => MutexGuard::map(states.dry_run.lock(), |(latest, state)| {
                 if std::mem::replace(latest, number) != number {
                     *state = real().blank();

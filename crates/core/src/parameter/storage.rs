@@ -79,6 +79,11 @@ impl WeightStorage {
         Self { placement: self.placement, ..Self::default() }
     }
 
+    /// The same without values, but with the version, so that what is saved of it stays valid.
+    pub(super) fn stand_in(&self) -> Self {
+        Self { version: self.version, ..self.blank() }
+    }
+
     /// Lets the tape, and others, tell whether the values are still the ones that they saw.
     pub fn version(&self) -> u64 {
         self.version

@@ -19,9 +19,9 @@ pub(crate) enum Values {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
     pub(crate) values: Values,
-    rows: usize,
-    row_shape: Vec<usize>,
-    offsets: Option<Vec<u32>>,
+    pub(super) rows: usize,
+    pub(super) row_shape: Vec<usize>,
+    pub(super) offsets: Option<Vec<u32>>,
 }
 
 impl Field {

@@ -9,6 +9,7 @@ mod split;
 mod tensors;
 mod transform;
 mod views;
+mod words;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};

@@ -2,7 +2,7 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use tealight_core::internal::{
-    Forward, GroupCheck, LayerIdentity, Tier, in_groups, observe_block, recompute,
+    Forward, GroupCheck, LayerIdentity, Tier, count_block, in_groups, observe_block, recompute,
 };
 use tealight_core::{Device, Precision, Result, Tensor};
 
@@ -162,22 +162,28 @@ impl<M: Module + ?Sized> Block<M> {
             true => recompute(inputs, &M::parameters(&self.module), input_tier, forward.clone()),
             false => forward(inputs),
         };
-        let mut group_size = examples_at_a_time.or(planned.examples_at_a_time);
-        let mixing =
-            group_size.map(|size| self.groups.mixing(computation, size, &inputs, &*forward));
-        if let Some(mixing) = mixing.transpose()?.flatten() {
-            if examples_at_a_time.is_some() {
-                let split = format!("feeding {} a few examples at a time", self.identity.owner());
-                return Err(mixing.refusal(
-                    split,
-                    "Leave `examples_at_a_time` out, or put it on the layers that do not mix",
-                ));
+        count_block(|is_plain| {
+            if is_plain {
+                return forward(&inputs);
             }
-            group_size = None;
-        }
-        observe_block(|| match group_size {
-            Some(examples) => in_groups(examples, &inputs, once),
-            None => once(&inputs),
+            let mut group_size = examples_at_a_time.or(planned.examples_at_a_time);
+            let mixing =
+                group_size.map(|size| self.groups.mixing(computation, size, &inputs, &*forward));
+            if let Some(mixing) = mixing.transpose()?.flatten() {
+                if examples_at_a_time.is_some() {
+                    let split =
+                        format!("feeding {} a few examples at a time", self.identity.owner());
+                    return Err(mixing.refusal(
+                        split,
+                        "Leave `examples_at_a_time` out, or put it on the layers that do not mix",
+                    ));
+                }
+                group_size = None;
+            }
+            observe_block(|| match group_size {
+                Some(examples) => in_groups(examples, &inputs, once),
+                None => once(&inputs),
+            })
         })
     }
 }

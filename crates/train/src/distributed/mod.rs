@@ -3,6 +3,7 @@
 mod agreement;
 mod all_reduce;
 mod data_parallel;
+mod gather;
 mod gradient_sync;
 mod launch;
 #[cfg(feature = "mpi")]
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use agreement::agree;
 pub(crate) use agreement::{asks_for_retry, is_from_another_worker, most_severe};
 pub(crate) use data_parallel::DataParallel;
+pub(crate) use gather::gather_words;
 pub(crate) use gradient_sync::{BatchInfo, begin_step, sum_metrics};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

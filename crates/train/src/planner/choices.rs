@@ -46,6 +46,8 @@ pub(super) struct Candidate {
     pub copy_bytes: usize,
     /// Whether there are other workers, and the optimizer's state is not sharded yet.
     pub may_shard: bool,
+    /// Whether micro-batches end where the examples mix.
+    pub is_cut: bool,
 }
 
 impl Candidate {

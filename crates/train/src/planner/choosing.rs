@@ -67,7 +67,15 @@ impl<M: Module> Planner<'_, '_, M> {
             .filter(|budget| !budget.is_stated && baseline.needs(budget.device) > budget.room())
             .map(|budget| (budget.device.to_string(), budget.total_bytes))
             .collect();
+        let is_short = !baseline.fits(&budgets);
+        if is_short
+            || self.state.saved.iter().any(|saved| saved.choices.micro_batch_tokens.is_some())
+        {
+            self.find_cuts();
+        }
+        let is_cut = self.passes.cuts[probes.purpose as usize].is_some();
         let space = SearchSpace {
+            may_cut: is_cut && is_short,
             typical_lengths: probes.typical.lengths().collect(),
             most_tokens: probes.most_tokens(),
             may_split: self.passes.micro_batching.is_left_to_planner(),
@@ -99,7 +107,8 @@ impl<M: Module> Planner<'_, '_, M> {
         budgets: &mut Vec<Budget>,
     ) -> Option<Candidate> {
         let SavedPlan { settings, choices, .. } = self.state.saved.clone()?;
-        let is_exact = space.mixing.is_none() || choices.micro_batch_tokens.is_none();
+        let is_cut = self.passes.cuts[probes.purpose as usize].is_some();
+        let is_exact = space.mixing.is_none() || is_cut || choices.micro_batch_tokens.is_none();
         if !probes.is_training() || settings != self.settings() || !is_exact {
             return None;
         }

@@ -83,6 +83,7 @@ impl<M: Module> Planner<'_, '_, M> {
         Ok(Candidate {
             choices: Choices { is_sharded: is_sharded && has_others, ..choices.clone() },
             may_shard: probes.is_training() && has_others && !is_sharded,
+            is_cut: self.passes.cuts[probes.purpose as usize].is_some(),
             footprints: dry_run.footprints(),
             seconds,
             report: dry_run.report(),
@@ -99,7 +100,9 @@ impl<M: Module> Planner<'_, '_, M> {
         updates: usize,
     ) -> Result<()> {
         // An evaluation frees its buckets before the first pass, so they do not add to its peak.
-        let group = self.parallel.group.as_ref().filter(|_| purpose == Purpose::Training);
+        let gathers = self.passes.cuts[purpose as usize].is_some();
+        let group =
+            self.parallel.group.as_ref().filter(|_| purpose == Purpose::Training || gathers);
         let endpoint = group.map(|group| group.dry_run_endpoint(self.index));
         // A custom schedule may be undefined past the end of the run, so every probe is the next update.
         self.optimizer.counters.updates = updates;

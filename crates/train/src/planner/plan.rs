@@ -121,8 +121,10 @@ impl Plan {
     }
 }
 
-fn measures(Candidate { choices, parameters, .. }: &Candidate) -> Vec<String> {
+fn measures(Candidate { choices, parameters, is_cut, .. }: &Candidate) -> Vec<String> {
     let mut measures = Vec::from_iter(choices.micro_batch_tokens.map(|tokens| match tokens {
+        1 if *is_cut => "one example at a time until examples mix".into(),
+        _ if *is_cut => format!("at most {tokens} tokens at a time until examples mix"),
         1 => "one example in each pass".into(),
         _ => format!("at most {tokens} tokens in each pass"),
     }));

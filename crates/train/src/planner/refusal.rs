@@ -62,8 +62,10 @@ pub(super) fn explain(
         explanation.extend(asked.exceeded().filter(|_| is_by_peak).map(|cause| cause + "\n"));
     }
     if let Some(mixing) = &search.space.mixing {
-        explanation +=
-            &format!("Batches stay whole, because {mixing}. A smaller batch size needs less.\n");
+        let from = if search.space.may_cut { " Only what comes before that is split." } else { "" };
+        explanation += &format!(
+            "Batches stay whole, because {mixing}.{from} A smaller batch size needs less.\n"
+        );
     } else if !search.space.may_split {
         explanation +=
             "Without your own micro-batch size, the planner could cut batches smaller.\n";

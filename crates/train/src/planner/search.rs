@@ -80,11 +80,14 @@ impl Search<'_> {
             policy.values().any(|block| block.examples_at_a_time.is_some())
         };
         let ungrouped = policies.iter().rfind(|policy| !is_grouped(policy));
-        let grouped = policies.last().filter(|_| limit.is_none());
+        let grouped = policies.last().filter(|_| limit.is_none() || self.space.may_cut);
         let mut starts =
             Vec::from_iter([policies.first(), ungrouped, grouped].into_iter().flatten());
         starts.dedup();
-        starts.into_iter().map(|policy| choices(policy, limit)).collect()
+        // What crosses a cut may take more memory than the cut saves.
+        let limits = [Some(limit), limit.filter(|_| self.space.may_cut).map(|_| None)];
+        let with_limit = |limit| starts.iter().map(move |policy| choices(policy, limit));
+        limits.into_iter().flatten().flat_map(with_limit).collect()
     }
 
     /// The candidates that fit. If none does, the smallest shortfall on the last device that any reached.

@@ -15,8 +15,10 @@ pub(super) struct SearchSpace {
     pub most_tokens: usize,
     /// False if the user has chosen the micro-batches.
     pub may_split: bool,
-    /// The reason why batches cannot be split.
+    /// The reason why batches cannot be split from end to end.
     pub mixing: Option<Mixing>,
+    /// Whether they may still be split up to the point where they mix.
+    pub may_cut: bool,
     pub is_training: bool,
 }
 
@@ -34,7 +36,7 @@ impl SearchSpace {
     pub(super) fn token_limits(&self) -> Vec<Option<usize>> {
         let (examples, tokens) =
             (self.typical_lengths.len(), self.typical_lengths.iter().sum::<usize>());
-        if !self.may_split || self.mixing.is_some() || examples == 0 {
+        if !self.may_split || (self.mixing.is_some() && !self.may_cut) || examples == 0 {
             return vec![None];
         }
         // A little extra keeps most uneven batches from ending in a tiny pass.

@@ -21,13 +21,18 @@ impl<M> Passes<'_, M> {
     ) -> Result<T> {
         let Some(tracer) = is_split.then(Tracer::of_step).flatten() else { return pass() };
         let result = tracer.run(pass)?;
-        match check(&tracer, &result) {
-            Ok(()) => Ok(result),
-            Err(mixing) if self.workers > 1 => Err(refuse_workers(&mixing, self.workers)),
-            Err(mixing) if self.micro_batching.is_left_to_planner() => {
-                Err(ErrorKind::Model.error(PlannedSplitMixes(mixing)))
-            }
-            Err(mixing) => Err(refuse_micro_batches(&mixing)),
+        check(&tracer, &result).map_err(|mixing| self.inexact_split(mixing, self.workers > 1))?;
+        Ok(result)
+    }
+
+    /// The error of a pass that has turned out to change the result.
+    pub(super) fn inexact_split(&self, mixing: Mixing, is_shared: bool) -> Error {
+        if is_shared {
+            refuse_workers(&mixing, self.workers)
+        } else if self.micro_batching.is_left_to_planner() {
+            ErrorKind::Model.error(PlannedSplitMixes(mixing))
+        } else {
+            refuse_micro_batches(&mixing)
         }
     }
 }

@@ -2,15 +2,17 @@
 //! all that differs is behind [`GradientSync`](crate::distributed::GradientSync).
 
 mod batch_options;
+mod cut_batch;
 mod micro_batching;
 mod mixing;
 mod passes;
 
 pub(crate) use batch_options::{BatchOptions, BatchSize};
+use cut_batch::CutBatch;
 pub(crate) use mixing::{PlannedSplitMixes, refuse_micro_batches, refuse_workers};
 pub(crate) use passes::{ModelRef, Passes, Purpose, examples_of};
 use tealight_core::internal::{Endpoint, PendingAverages, measure};
-use tealight_core::{Parameter, Result};
+use tealight_core::{Parameter, Result, Tensor};
 use tealight_data::Batch;
 
 use crate::distributed::{BatchInfo, begin_step, sum_metrics};
@@ -47,7 +49,8 @@ impl<M> WorkerStep<'_, '_, M> {
     fn try_to_train(&mut self, number: u64) -> Result<Outcome> {
         let (passes, share, parameters) =
             (self.passes, self.share, self.optimizer.parameters.clone());
-        let own = self.share_info();
+        let cut = passes.cut_batch(share, Purpose::Training, self.endpoint)?;
+        let own = self.share_info(cut.as_ref());
         let own_targets = own.as_ref().map_or(0, |own| own.targets);
         let (mut sync, batch) = begin_step(self.endpoint, "training", &parameters, own)?;
         if batch.targets == 0 {
@@ -56,9 +59,15 @@ impl<M> WorkerStep<'_, '_, M> {
 
         let (pass, optimizer) = (passes.training(number), &mut *self.optimizer);
         let mut scores = Vec::new();
-        let backward = passes.scores(&pass, share, Purpose::Training, |score, is_last| {
-            optimizer.backward_by(batch.targets, |seed| sync.backward(score.loss(), seed, is_last))
-        });
+        let mut backward = |loss: &Tensor, is_last| {
+            optimizer.backward_by(batch.targets, |seed| sync.backward(loss, seed, is_last))
+        };
+        let backward = match cut {
+            Some(cut) => cut.train(&pass, cut.gather(&pass)?, &parameters, backward),
+            None => passes.scores(&pass, share, Purpose::Training, |score, is_last| {
+                backward(score.loss(), is_last)
+            }),
+        };
         let with_gradient = sync.sum_gradients(backward.map(|all| scores = all))?;
 
         let (metrics, squares) = sync.sum_measurements(&mut || {
@@ -83,13 +92,20 @@ impl<M> WorkerStep<'_, '_, M> {
     /// `step` is the run's number of updates, for an error to name.
     pub fn evaluate(self, step: usize) -> Result<Outcome> {
         let (passes, share, parameters) = (self.passes, self.share, &self.optimizer.parameters);
-        let own = self.share_info();
+        let cut = passes.cut_batch(share, Purpose::Evaluating, self.endpoint)?;
+        let own = self.share_info(cut.as_ref());
         let targets = own.as_ref().map_or(0, |own| own.targets);
         // Only for its start, which gives all workers the same weights.
         let (_, batch) = begin_step(self.endpoint, "evaluating", parameters, own)?;
+        let pass = passes.inference();
+        let cut = cut.filter(|_| batch.targets > 0);
+        let gathered = cut.as_ref().map(|cut| cut.gather(&pass)).transpose()?;
         let evaluate = || {
-            let pass = passes.inference();
-            let scores = passes.scores(&pass, share, Purpose::Evaluating, |_, _| Ok(()))?;
+            let scores = match cut.zip(gathered) {
+                Some((cut, gathered)) => cut.evaluate(&pass, gathered)?,
+                None if batch.targets == 0 => Vec::new(),
+                None => passes.scores(&pass, share, Purpose::Evaluating, |_, _| Ok(()))?,
+            };
             let (metrics, _) = fetch(targets, scores, &[])?;
             match targets == 0 || metrics.loss().is_finite() {
                 true => Ok(metrics),
@@ -99,11 +115,12 @@ impl<M> WorkerStep<'_, '_, M> {
         Ok(Outcome { batch, metrics: sum_metrics(self.endpoint, evaluate())?, step: None })
     }
 
-    fn share_info(&self) -> Result<BatchInfo> {
+    fn share_info(&self, cut: Option<&CutBatch<'_, '_, M>>) -> Result<BatchInfo> {
         Ok(BatchInfo {
             examples: self.share.len(),
             tokens: self.share.tokens(),
-            targets: self.passes.targets_in(self.share)?,
+            targets: cut
+                .map_or_else(|| self.passes.targets_in(self.share), CutBatch::own_targets)?,
             is_sharded: self.is_sharded,
         })
     }

@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use tealight_core::internal::{Mixing, Tracer, trainer_pass};
+use tealight_core::internal::{Cut, Mixing, Tracer, trainer_pass};
 use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::{Batch, IdLimits};
 
@@ -35,8 +35,10 @@ pub(crate) struct Passes<'a, M> {
     pub micro_batching: MicroBatching,
     /// The tokens of the heaviest batch that has been planned for.
     pub most_tokens: Option<usize>,
-    /// For each purpose, the reason why its batches cannot be split.
+    /// For each purpose, the reason why its batches cannot be split from end to end.
     pub mixing: [Option<Mixing>; 3],
+    /// For each purpose that mixes examples, the point up to which its batches can be split.
+    pub cuts: [Option<Arc<Cut>>; 3],
     /// The number of workers that share each batch.
     pub workers: usize,
 }
@@ -44,7 +46,7 @@ pub(crate) struct Passes<'a, M> {
 impl<M> Clone for Passes<'_, M> {
     fn clone(&self) -> Self {
         let (model, task) = (self.model.clone(), self.task.clone());
-        Self { model, task, mixing: self.mixing.clone(), ..*self }
+        Self { model, task, mixing: self.mixing.clone(), cuts: self.cuts.clone(), ..*self }
     }
 }
 
@@ -60,6 +62,9 @@ impl<M> Passes<'_, M> {
         mut receive: impl FnMut(Tensor, usize) -> Result<()>,
     ) -> Result<()> {
         let pass = self.inference();
+        if let Some(cut) = self.cut_batch(batch, Purpose::Predicting, None)? {
+            return receive(cut.results(&pass, &mut cut.boundary(&pass)?)?.remove(0), batch.len());
+        }
         self.micro_batches(batch, Purpose::Predicting)?.try_for_each(|part| {
             let is_split = part.len() < batch.len();
             let check = |tracer: &Tracer, answers: &Tensor| tracer.answers(answers).map(drop);
@@ -165,9 +170,12 @@ impl<M> Passes<'_, M> {
         let floats =
             batch.inputs().iter().chain(batch.targets()).filter_map(|field| field.as_floats());
         let has_bad_data = floats.flatten().any(|value| !value.is_finite());
-        if let Err(first @ Error::NotFinite { .. }) =
-            self.scores(&pass.clone().checking_for_nan(), batch, purpose, |_, _| Ok(()))
-        {
+        let pass = pass.clone().checking_for_nan();
+        let again = || match self.cut_batch(batch, purpose, None)? {
+            Some(cut) => cut.evaluate(&pass, cut.gather(&pass)?),
+            None => self.scores(&pass, batch, purpose, |_, _| Ok(())),
+        };
+        if let Err(first @ Error::NotFinite { .. }) = again() {
             cause += &format!(", starting in {first}");
         }
         let advice = match self.precision {

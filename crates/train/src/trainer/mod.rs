@@ -125,6 +125,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             micro_batching: Default::default(),
             most_tokens: None,
             mixing: Default::default(),
+            cuts: Default::default(),
             workers: 1,
         };
         Self {

@@ -1,6 +1,7 @@
 //! Running work on this process's workers, and again under a leaner plan if memory runs out.
 
 use std::panic::resume_unwind;
+use std::sync::Arc;
 use std::thread;
 
 use tealight_core::internal::Replica;
@@ -112,9 +113,22 @@ impl<'a, M: Module> Trainer<'a, M> {
         &mut self,
         mut plan: impl FnMut(&mut Self, usize) -> Result<()>,
     ) -> Result<()> {
-        let failure =
-            most_severe((0..self.workers.len()).filter_map(|index| plan(self, index).err()));
+        let failure = most_severe((0..self.workers.len()).filter_map(|index| {
+            self.copy_cuts_to(index);
+            plan(self, index).err()
+        }));
         self.parallel.processes.agree("planning", failure.map_or(Ok(()), Err)).map(drop)
+    }
+
+    /// Gives a worker the cuts that the first one has found, since all must join batches at the same op.
+    fn copy_cuts_to(&mut self, index: usize) {
+        let (mixing, cuts) = (self.passes().mixing.clone(), self.passes().cuts.clone());
+        let WorkerState { passes, planning } = &mut self.workers[index];
+        let address = |cut: &Option<_>| cut.as_ref().map(Arc::as_ptr);
+        if passes.cuts.iter().map(address).ne(cuts.iter().map(address)) {
+            planning.forget_plan();
+            (passes.mixing, passes.cuts) = (mixing, cuts);
+        }
     }
 
     /// Sizes each worker's next plan for `data`, unless the present plan covers it.

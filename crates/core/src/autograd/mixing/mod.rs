@@ -13,6 +13,7 @@ mod source;
 mod total;
 mod tracer;
 
+use std::borrow::Cow;
 use std::fmt;
 
 pub use groups::GroupCheck;
@@ -37,7 +38,7 @@ impl Origin {
     }
 
     pub fn mixing(&self, effect: &'static str) -> Mixing {
-        Mixing { origin: Some(self.clone()), effect }
+        Mixing { origin: Some(self.clone()), effect: effect.into() }
     }
 
     pub fn combining(&self) -> Mixing {
@@ -49,13 +50,19 @@ impl Origin {
 #[derive(Clone, Debug)]
 pub struct Mixing {
     origin: Option<Origin>,
-    effect: &'static str,
+    effect: Cow<'static, str>,
 }
 
 impl Mixing {
     /// Mixing that no single op causes. `effect` is a whole clause.
     pub fn unnamed(effect: &'static str) -> Self {
-        Self { origin: None, effect }
+        Self { origin: None, effect: effect.into() }
+    }
+
+    /// The same finding, with a clause on why no part of the pass can be split either.
+    #[must_use]
+    pub fn and(self, more: impl fmt::Display) -> Self {
+        Self { effect: format!("{}, and {more}", self.effect).into(), ..self }
     }
 
     /// Refuses a `split`, such as "micro-batches".
@@ -69,6 +76,6 @@ impl fmt::Display for Mixing {
         if let Some(Origin { layer, operation }) = &self.origin {
             write!(formatter, "`{operation}` in {layer} ")?;
         }
-        formatter.write_str(self.effect)
+        formatter.write_str(&self.effect)
     }
 }

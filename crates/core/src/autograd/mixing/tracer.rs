@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Mixing, Origin, Provenance, Source};
+use crate::autograd::cut;
 use crate::context::scope::{Scope, Tracing};
 use crate::context::threads::is_forked;
 use crate::context::{self, dry_run};
@@ -40,8 +41,12 @@ impl Tracer {
 
     /// A tracer for a real step, which keeps the precision. `None` in a dry run.
     pub fn of_step() -> Option<Self> {
-        (!dry_run::is_running())
-            .then(|| Self(Tracing { keeps_precision: true, ..Tracing::default() }))
+        (!dry_run::is_running()).then(Self::keeping_precision)
+    }
+
+    /// A tracer whose passes compute in the precision that they ask for.
+    pub fn keeping_precision() -> Self {
+        Self(Tracing { keeps_precision: true, ..Tracing::default() })
     }
 
     /// Traces `work`, and the threads that enter its context.
@@ -106,6 +111,7 @@ fn note_side_effect(mixing: Mixing) {
 
 /// Clearing gradients inside a pass would throw away those of the passes before it.
 pub(crate) fn note_cleared_gradient() {
+    cut::note_own_gradients();
     if Scope::is_traced() {
         let effect = "throws away the earlier passes' gradients";
         note_side_effect(Origin::here("clear_gradient").mixing(effect));
@@ -183,9 +189,14 @@ impl Tensor {
 
     /// As [`Provenance::note_statistic`].
     pub(crate) fn note_statistic_by(&self, operation: &'static str) {
+        cut::note_effect();
         if Scope::is_traced() {
             self.provenance(operation).note_statistic();
         }
+    }
+
+    pub(crate) fn is_mixed(&self) -> bool {
+        matches!(self.source.as_deref(), Some(Source::Mixed(_)))
     }
 
     pub(crate) fn note_read(&self) {
@@ -197,6 +208,7 @@ impl Tensor {
 
     /// A gradient taken inside a pass is independent for each example only if the loss is a sum.
     pub(crate) fn note_differentiated(&self) {
+        cut::note_own_gradients();
         if let Some(Source::Mixed(mixing)) = self.source.as_deref() {
             note_side_effect(mixing.clone());
         }

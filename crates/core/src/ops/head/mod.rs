@@ -15,6 +15,7 @@ use super::product::{linear_provenance, linear_sizes};
 use super::{Classified, op_device, row_count, with_width};
 use crate::DType::{self, F32};
 use crate::MemoryKind::{self, Activations, Scratch};
+use crate::autograd::cut;
 use crate::autograd::tape::{Op, Saved};
 use crate::context::scope::Scope;
 use crate::memory::array::{Array, chunk_ranges};
@@ -119,10 +120,10 @@ impl Logits {
         }
         self.saved_weight.expect_unchanged()?;
         let _head = self.enter();
-        let computed = match self.saved_weight.streamed() {
-            Some(_) if !self.head.scope.records => self.computed_in_slices()?,
-            _ => self.input.linear(&self.head.weight, self.head.bias.as_ref(), None)?,
-        };
+        let computed = cut::uncounted(|| match self.saved_weight.streamed() {
+            Some(_) if !self.head.scope.records => self.computed_in_slices(),
+            _ => self.input.linear(&self.head.weight, self.head.bias.as_ref(), None),
+        })?;
         Ok(self.computed.get_or_init(|| computed))
     }
 

@@ -31,6 +31,9 @@ impl<M> Passes<'_, M> {
         if !self.has_result(together, purpose) {
             return Ok(None);
         }
+        if let Some(cut) = &self.cuts[purpose as usize] {
+            return unless_step_fails_too(self.compare_at_cut(cut, together, purpose));
+        }
         let alone = self.singles(together, purpose, singles);
         let compare = |pass: Pass| match purpose {
             Purpose::Predicting => self.compare_answers(&pass, together, &alone),
@@ -63,11 +66,18 @@ impl<M> Passes<'_, M> {
                 score.loss().backward()?;
                 size += f64::from(score.loss().to_scalar()?).abs();
             }
-            Ok((measure(parameters, &[])?.squares.into_iter().map(f64::sqrt).collect(), size))
+            Ok((gradient_norms(parameters)?, size))
         };
         let compare = || {
             let (whole, size) = norms(std::slice::from_ref(together))?;
-            let (apart, _) = norms(&self.singles(together, Purpose::Training, singles))?;
+            let apart = match &self.cuts[Purpose::Training as usize] {
+                Some(cut) => {
+                    parameters.iter().for_each(Parameter::clear_gradient);
+                    self.backward_through(cut, &pass, together)?;
+                    gradient_norms(parameters)?
+                }
+                None => norms(&self.singles(together, Purpose::Training, singles))?.0,
+            };
             let all = whole.iter().map(|norm| norm * norm).sum::<f64>().sqrt();
             let differs = |(whole, apart): (&f64, f64)| {
                 (whole - apart).abs() > OF_ITSELF * whole + OF_ALL * all
@@ -177,6 +187,10 @@ impl<M> Passes<'_, M> {
             Ok(Ok(sums))
         })
     }
+}
+
+fn gradient_norms(parameters: &[Parameter]) -> Result<Vec<f64>> {
+    Ok(measure(parameters, &[])?.squares.into_iter().map(f64::sqrt).collect())
 }
 
 /// How far a sum of this `size` may be off by rounding alone. A regression's errors are differences

@@ -3,12 +3,15 @@
 //! A dry run first [traces](tracing) the examples through the ops. Ops cannot show everything, such
 //! as a number that the task computes on the host. So if batches are in fact split, real passes are
 //! [compared](comparison) too. After that, the step itself traces every pass of a split batch.
+//!
+//! A batch that mixes may still be split up to [a cut](cuts), which is compared in the same way.
 
 mod comparison;
+mod cuts;
 mod room;
 mod tracing;
 
-use tealight_core::internal::{DryRun, Mixing, ParameterExt};
+use tealight_core::internal::{Cut, DryRun, Mixing, ParameterExt};
 use tealight_core::{Parameter, Result};
 use tealight_data::{Batch, Dataset};
 use tealight_nn::Module;
@@ -21,6 +24,7 @@ use crate::step::{BatchSize, Purpose, refuse_micro_batches, refuse_workers};
 const FEWEST_TRACED: usize = 4;
 /// Enough for examples that differ in label, in length and in having a target.
 const MOST_COMPARED: usize = 32;
+const NO_CUT: &str = "no earlier part of the pass can run by itself";
 const PURPOSES: [Purpose; 3] = [Purpose::Training, Purpose::Evaluating, Purpose::Predicting];
 
 /// What a comparison has found: why a split would change the result, or `None` if it would not.
@@ -42,6 +46,8 @@ struct Check {
     is_split_by_user: bool,
     is_traced: bool,
     is_compared: bool,
+    /// The cuts that are left to try, the latest last. `None` until they are searched for.
+    cuts: Option<Vec<Cut>>,
 }
 
 impl<M: Module> Planner<'_, '_, M> {
@@ -50,7 +56,7 @@ impl<M: Module> Planner<'_, '_, M> {
         if self.state.split_checks.settings != settings {
             self.state.split_checks =
                 SplitChecks { settings: settings.into(), ..Default::default() };
-            self.passes.mixing = Default::default();
+            (self.passes.mixing, self.passes.cuts) = Default::default();
         }
     }
 
@@ -82,8 +88,10 @@ impl<M: Module> Planner<'_, '_, M> {
             sample,
             is_traced: false,
             is_compared: false,
+            cuts: None,
         });
         self.passes.mixing[purpose as usize] = None;
+        self.passes.cuts[purpose as usize] = None;
         Ok(())
     }
 
@@ -114,18 +122,26 @@ impl<M: Module> Planner<'_, '_, M> {
     /// Does the same by comparing real passes, for the purposes whose batches are split.
     pub(super) fn compare_samples(&mut self) -> Result<()> {
         for purpose in PURPOSES {
-            let is_due = |check: &&Check| !check.is_compared && self.is_split(purpose);
-            let Some(check) = self.check(purpose).filter(is_due) else {
-                continue;
-            };
-            self.optimizer.parameters.iter().try_for_each(Parameter::materialize)?;
-            let found = self.compare_as_far_as_fits(&check.sample, purpose);
-            // Running statistics that these passes proposed must not reach the first step.
-            self.optimizer.clear_gradients();
-            self.set_mixing(purpose, found?);
-            let check = &mut self.state.split_checks.by_purpose[purpose as usize];
-            check.iter_mut().for_each(|check| check.is_compared = true);
-            self.expect_no_inexact_split(purpose)?;
+            while let Some(check) =
+                self.check(purpose).filter(|check| !check.is_compared && self.is_split(purpose))
+            {
+                self.optimizer.parameters.iter().try_for_each(Parameter::materialize)?;
+                let found = self.compare_as_far_as_fits(&check.sample, purpose);
+                // Running statistics that these passes proposed must not reach the first step.
+                self.optimizer.clear_gradients();
+                let (found, check) =
+                    (found?, &mut self.state.split_checks.by_purpose[purpose as usize]);
+                check.iter_mut().for_each(|check| check.is_compared = true);
+                match (found, &self.passes.cuts[purpose as usize]) {
+                    (None, _) => {}
+                    (found, None) => self.set_mixing(purpose, found),
+                    (Some(_), Some(_)) => {
+                        self.take_next_cut(purpose);
+                        self.state.active = None;
+                    }
+                }
+                self.expect_no_inexact_split(purpose)?;
+            }
         }
         Ok(())
     }
@@ -140,20 +156,30 @@ impl<M: Module> Planner<'_, '_, M> {
     }
 
     /// Records whether a purpose mixes examples. If so, a plan with micro-batches is dropped.
+    /// If the purpose had a cut, that has failed in a step, and no other is tried.
     pub(super) fn set_mixing(&mut self, purpose: Purpose, found: Option<Mixing>) {
         if found.is_some() && self.passes.micro_batching.planned_tokens.is_some() {
             self.state.active = None;
         }
         self.passes.mixing[purpose as usize] = found;
+        self.passes.cuts[purpose as usize] = None;
+        if self.is_asked_to_split(purpose) {
+            self.find_cut(purpose);
+            // A plan was made for passes that the cut now replaces.
+            self.state.active.take_if(|_| self.passes.cuts[purpose as usize].is_some());
+        }
     }
 
     fn expect_no_inexact_split(&self, purpose: Purpose) -> Result<()> {
         let is_split_by_user = self.check(purpose).is_some_and(|check| check.is_split_by_user);
         match &self.passes.mixing[purpose as usize] {
+            _ if self.passes.cuts[purpose as usize].is_some() => Ok(()),
             Some(mixing) if self.is_shared(purpose) => {
-                Err(refuse_workers(mixing, self.parallel.count()))
+                Err(refuse_workers(&mixing.clone().and(NO_CUT), self.parallel.count()))
             }
-            Some(mixing) if is_split_by_user => Err(refuse_micro_batches(mixing)),
+            Some(mixing) if is_split_by_user => {
+                Err(refuse_micro_batches(&mixing.clone().and(NO_CUT)))
+            }
             _ => Ok(()),
         }
     }
@@ -177,7 +203,8 @@ impl<M: Module> Planner<'_, '_, M> {
 
     fn is_split(&self, purpose: Purpose) -> bool {
         let is_planned = self.passes.micro_batching.planned_tokens.is_some();
-        self.passes.mixing[purpose as usize].is_none()
+        (self.passes.mixing[purpose as usize].is_none()
+            || self.passes.cuts[purpose as usize].is_some())
             && (is_planned || self.is_asked_to_split(purpose))
     }
 }
