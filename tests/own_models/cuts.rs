@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tealight::loss::in_batch_contrastive;
 use tealight::prelude::*;
-use tealight::{GradientCheck, candle_nn};
+use tealight::{CustomOp, GradientCheck, candle_nn};
 
 use crate::losses;
 use crate::process::alone;
@@ -97,11 +97,13 @@ fn contrastive(model: &Towers, batch: &Batch) -> Result<Score> {
     in_batch_contrastive(&left, &right, 0.5).map(Score::new)
 }
 
-/// A function of a weight and the labels come before the towers, and one tower has no gradient.
+/// A function of a weight and the labels come before the towers. One tower ends in an op of the
+/// user's own, and the other has no gradient.
 fn with_learnt_temperature(model: &Towers, batch: &Batch) -> Result<Score> {
     let sharpness = model.sharpness.tensor().exp()?;
-    let labels = Tensor::ids(Vec::from_iter(0..batch.len() as u32), [batch.len()])?;
-    let left = model.left.forward(&batch.input(0)?)?;
+    let labels = Tensor::arange(0..batch.len())?;
+    let halved = CustomOp::new("halved", |x| x[0].tanh(), |_, back| Ok(vec![back.scale(0.5)?]));
+    let left = halved.apply(&[&model.left.forward(&batch.input(0)?)?])?;
     let teacher = model.right.forward(&batch.input(1)?)?.detach()?;
     let logits = left.matmul(&teacher.tanh()?.transpose(0, 1)?)?.mul(&sharpness)?;
     let classified = logits.classify(&labels, Default::default())?;
@@ -111,7 +113,7 @@ fn with_learnt_temperature(model: &Towers, batch: &Batch) -> Result<Score> {
 
 fn pairs(count: u32) -> Result<Dataset> {
     let side = |at: u32| {
-        Field::id_sequence(Vec::from_iter((0..2 + at % 5).map(|t| (at * 7 + t * t * at) % WORDS)))
+        Field::id_sequence(Vec::from_iter((0..(at + 1) % 7).map(|t| (at * 7 + t * t * at) % WORDS)))
     };
     let example = |at| Example::from_fields([side(at), side(at + 1)], [Field::id(0)]);
     Ok(Dataset::from_examples((0..count).map(example))?)

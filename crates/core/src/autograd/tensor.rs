@@ -62,8 +62,7 @@ impl Tensor {
     pub fn full(value: f32, shape: impl AsRef<[usize]>, device: Device) -> Result<Self> {
         let shape = checked_rank("full", shape.as_ref())?;
         let values = Array::new(device, Activations, DType::F32, shape)?.filled(value)?;
-        let full = Self::constant(values).made_on_host(|| Some(value));
-        Ok(cut::count_results("full", vec![full])?.remove(0))
+        Self::constant(values).made_on_host(|| Some(value)).counted_as("full")
     }
 
     /// A copy of a candle tensor of f32, f16, bf16 or u32. No gradient flows into candle.
@@ -145,6 +144,7 @@ impl Tensor {
 
     /// The ids in row-major order.
     pub fn to_ids(&self) -> Result<Vec<u32>> {
+        self.note_given_to_user();
         self.read_ids("to_ids")
     }
 
@@ -156,7 +156,8 @@ impl Tensor {
 
     /// The same values, through which no gradient flows.
     pub fn detach(&self) -> Result<Self> {
-        Ok(Self { mark: self.mark, ..Self::constant(self.load()?).with_metadata_of(self) })
+        let detached = Self::constant(self.load()?).with_metadata_of(self);
+        Ok(Self { mark: self.mark.or(detached.mark), ..detached })
     }
 
     /// The same values as the start of a new computation, whose [`gradient`](Self::gradient) is kept.
@@ -212,8 +213,7 @@ impl Tensor {
             let problem = format!("of {shape:?} cannot be made of {} values", values.len());
             return Err(Error::shape("a tensor", problem));
         }
-        let values = Array::from_slice(Device::cpu(), Activations, values)?.reshaped(shape);
-        Ok(Self::of(Contents::Stored(values, None)))
+        Ok(Self::constant(Array::from_slice(Device::cpu(), Activations, values)?.reshaped(shape)))
     }
 
     pub(crate) fn constant(values: Array) -> Self {
@@ -221,7 +221,8 @@ impl Tensor {
     }
 
     pub(crate) fn stored(values: Array, edge: Option<Edge>) -> Self {
-        Self { mark: cut::new_mark(), ..Self::of(Contents::Stored(values, edge)) }
+        let mark = (!values.has_host_values()).then(cut::new_mark).flatten();
+        Self { mark, ..Self::of(Contents::Stored(values, edge)) }
     }
 
     /// This tensor with the values from the other side of a cut.

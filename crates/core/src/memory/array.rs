@@ -8,6 +8,7 @@ use tealight_kernels::{
     ViewMut, check_candle,
 };
 
+use crate::context::dry_run;
 use crate::memory::Storage;
 use crate::{DType, Device, Error, LayerName, MemoryKind, Result};
 
@@ -76,7 +77,7 @@ impl Array {
 
     /// A copy that no ledger counts. In a dry run, computed values are zeros.
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
-        self.storage.note_read();
+        self.note_read();
         let copy = self.backend().copy_to_candle(self.view())?;
         Ok(copy.to_device(&self.device().to_candle()?)?.reshape(self.shape())?)
     }
@@ -245,8 +246,19 @@ impl Array {
         Ok(out)
     }
 
+    /// Whether a dry run reads these elements, and not zeros.
+    pub fn has_host_values(&self) -> bool {
+        self.storage.has_host_values()
+    }
+
+    fn note_read(&self) {
+        if !self.has_host_values() {
+            dry_run::note_read();
+        }
+    }
+
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.storage.note_read();
+        self.note_read();
         let mut values = bytemuck::zeroed_vec(self.len());
         self.backend().download(&mut [(self.view(), values.as_mut_slice().into())])?;
         Ok(values)

@@ -84,11 +84,9 @@ impl Storage {
         outcome
     }
 
-    /// Tells a dry run if reading this buffer gives it zeros in place of the values.
-    pub fn note_read(&self) {
-        if self.host_values.is_none() && (self.dry_run.is_some() || !self.device.is_cpu()) {
-            dry_run::note_read();
-        }
+    /// Whether a dry run reads this buffer's elements, and not zeros.
+    pub fn has_host_values(&self) -> bool {
+        self.host_values.is_some() || (self.dry_run.is_none() && self.device.is_cpu())
     }
 
     pub fn buffer(&self) -> &Buffer {

@@ -9,7 +9,7 @@ impl Tensor {
     /// The same values on another device. The gradient flows back to this tensor.
     pub fn to_device(&self, device: Device) -> Result<Self> {
         if device == self.device() {
-            return self.unchanged_by("to_device");
+            return self.counted_as("to_device");
         }
         let _span = Span::forward("to_device");
         let values = self.load()?;
@@ -23,7 +23,7 @@ impl Tensor {
     /// The same floats, rounded to another float type.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() {
-            return self.unchanged_by("to_dtype");
+            return self.counted_as("to_dtype");
         }
         if !dtype.is_float() {
             let (layer, expected) = (LayerName::current(), "a float type");

@@ -20,7 +20,7 @@ impl Tensor {
     /// One value everywhere, with this tensor's shape, type and rows. Floats are on its device.
     pub fn full_like(&self, value: f32) -> Result<Self> {
         let filled = self.filler("full_like", value, self.shape())?.made_on_host(|| Some(value));
-        self.rows().cloned().into_iter().try_fold(filled, Self::with_rows)
+        self.rows().cloned().into_iter().try_fold(filled.counted_as("full_like")?, Self::with_rows)
     }
 
     /// [`full_like`](Self::full_like) with zeros.

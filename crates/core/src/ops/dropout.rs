@@ -62,7 +62,10 @@ impl Tensor {
     pub fn dropout(&self, probability: f32) -> Result<Self> {
         self.expect_floats("dropout")?;
         let mask = Mask::draw(probability, self.device(), || self.expect_rows("dropout"))?;
-        let Some(mask) = mask.filter(|_| self.element_count() > 0) else { return Ok(self.clone()) };
+        let Some(mask) = mask else { return Ok(self.clone()) };
+        if self.element_count() == 0 {
+            return self.counted_as("dropout");
+        }
         let (_span, op, [input]) = begin_op("dropout", [self])?;
         let input = input.load()?;
         let mut output = input.new_empty(Activations, input.dtype(), input.shape())?;

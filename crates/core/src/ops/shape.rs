@@ -97,7 +97,7 @@ impl Tensor {
             return Err(Error::shape("reshape", problem));
         }
         if shape == self.shape() {
-            return self.unchanged_by("reshape");
+            return self.counted_as("reshape");
         }
         let rows = self.rows().zip(shape.first()).and_then(|(rows, &count)| rows.reshaped(count));
         let output = self.passing_gradient("reshape", self.load()?.reshaped(shape))?;

@@ -15,6 +15,7 @@ use replay::Replay;
 use search::Trace;
 
 use crate::autograd::recompute::{remove_heads, restore_heads};
+use crate::context::{self, dry_run};
 use crate::{LayerName, Result, Tensor};
 
 const BLOCK: &str = "block";
@@ -48,7 +49,7 @@ enum Role {
 /// Whether the running code counts steps.
 #[inline]
 pub(crate) fn is_counting() -> bool {
-    crate::context::with(|state| state.cut_search.is_some() || state.cut_replay.is_some())
+    context::with(|state| state.cut_search.is_some() || state.cut_replay.is_some())
 }
 
 /// Counts the results of one op. At the cut this fails, unless the rest of the pass is to run.
@@ -65,7 +66,7 @@ pub(crate) fn count_results(name: &'static str, results: Vec<Tensor>) -> Result<
     results.into_iter().enumerate().map(step).collect()
 }
 
-/// Runs `work` without counting steps, because their number depends on the plan.
+/// Runs `work` without counting steps, because it is a part of one op.
 pub(crate) fn uncounted<T>(work: impl FnOnce() -> T) -> T {
     match (Trace::current(), Replay::current()) {
         (Some(trace), _) => trace.uncounted(work),
@@ -104,9 +105,9 @@ pub(crate) fn new_mark() -> Option<usize> {
 }
 
 impl Tensor {
-    /// The result of an op that had nothing to do. It is a step all the same, so that the steps do
-    /// not depend on precision, placement or the number of examples.
-    pub(crate) fn unchanged_by(&self, name: &'static str) -> Result<Self> {
+    /// This tensor as the result of an op that leaves nothing on the tape. One that had nothing to do
+    /// is a step too, so that the steps do not depend on precision, placement or the examples.
+    pub(crate) fn counted_as(&self, name: &'static str) -> Result<Self> {
         if !is_counting() {
             return Ok(self.clone());
         }
@@ -114,6 +115,14 @@ impl Tensor {
         // The host's values are real on both sides of a cut.
         result.mark = result.mark.filter(|_| self.mark.is_some());
         Ok(result)
+    }
+
+    /// Notes that the user's code gets these values. Computed ids are on the host in a dry run too,
+    /// but may be made from its zeros.
+    pub(crate) fn note_given_to_user(&self) {
+        if self.mark.is_some() {
+            dry_run::note_read();
+        }
     }
 
     #[inline]

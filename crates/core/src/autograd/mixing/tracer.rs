@@ -200,6 +200,7 @@ impl Tensor {
     }
 
     pub(crate) fn note_read(&self) {
+        self.note_given_to_user();
         if self.source.as_deref().is_some_and(Source::is_of_examples) {
             let branch = context::with(|state| state.branch);
             note(|findings| *findings.reads.entry(branch).or_default() += 1);

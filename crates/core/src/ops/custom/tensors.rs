@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::expect_inputs;
 use crate::MemoryKind::Scratch;
+use crate::autograd::cut;
 use crate::autograd::mixing::{Origin, Provenance, Source, reading_examples};
 use crate::autograd::tape::{Op, Saved};
 use crate::context::dry_run;
@@ -72,7 +73,8 @@ impl CustomOp {
         let _span = Span::forward(self.name);
         let (op, start) = (Op::new(self.name, inputs.iter().copied())?, ScopeSnapshot::now());
         let detached: Vec<_> = inputs.iter().map(|input| input.detach()).collect::<Result<_>>()?;
-        let (output, has_read_examples) = reading_examples(|| (self.forward)(&detached));
+        let (output, has_read_examples) =
+            reading_examples(|| cut::uncounted(|| (self.forward)(&detached)));
         let output = output?;
         // The inputs are detached, so only a captured tensor can have put the output on the tape.
         if Scope::read(|scope| scope.records) && output.edge()?.is_some() {
@@ -82,7 +84,9 @@ impl CustomOp {
         }
         let output = output.detach()?;
         let mixing = match Scope::is_traced() {
-            true => self.find_mixing(&detached, &output, has_read_examples, &start)?,
+            true => {
+                cut::uncounted(|| self.find_mixing(&detached, &output, has_read_examples, &start))?
+            }
             false => None,
         };
         drop(detached);
