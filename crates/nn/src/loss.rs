@@ -50,8 +50,6 @@ pub fn binary_cross_entropy(
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub fn in_batch_contrastive(queries: &Tensor, keys: &Tensor, temperature: f32) -> Result<Tensor> {
-    /// Added to a squared length, so that a row of zeros has a cosine of zero.
-    const EPSILON: f32 = 1e-16;
     let count = match (queries.shape(), keys.shape()) {
         (&[count @ (1..), width @ (1..)], &[more, same]) if more >= count && same == width => count,
         (queries, keys) => {
@@ -65,10 +63,7 @@ pub fn in_batch_contrastive(queries: &Tensor, keys: &Tensor, temperature: f32) -
     if !(temperature.is_normal() && temperature > 0.0) {
         return Err(Error::setting("the temperature", temperature, "a number above 0"));
     }
-    let directions = |rows: &Tensor| {
-        let rows = rows.to_dtype(DType::F32)?;
-        rows.div(&rows.mul(&rows)?.sum(1)?.affine(1.0, EPSILON)?.sqrt()?.unsqueeze(1)?)
-    };
+    let directions = |rows: &Tensor| rows.to_dtype(DType::F32)?.normalize(1);
     let (queries, keys) = (directions(queries)?.scale(temperature.recip())?, directions(keys)?);
     let own_keys = Tensor::ids(Vec::from_iter(0..count as u32), [count])?;
     queries.logits(&keys, None)?.cross_entropy(&own_keys)
