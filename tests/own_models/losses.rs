@@ -87,7 +87,6 @@ pub const MIXING: [LossOf; 15] = [
     |output, _, _| output.mul(output)?.mean_all(),
     |output, _, batch| plain(output, batch)?.scale(1.0 / batch.len() as f32),
     |output, _, batch| squares(&output.scale(1.0 / batch.len() as f32)?),
-    |output, _, batch| plain(output, batch)? / batch.len() as f32,
     |output, _, _| squares(output)?.sqrt(),
     |output, weight, batch| plain(output, batch)?.add(&squares(weight)?),
     |output, _, batch| plain(output, batch)?.add(&squares(&output.softmax(1)?.mean(0)?)?),
@@ -115,4 +114,5 @@ pub const MIXING: [LossOf; 15] = [
         let mean = labels(batch).iter().sum::<u32>() as f32 / batch.len() as f32;
         squares(&output.affine(1.0, -mean)?)
     },
+    |output, _, batch| plain(output, batch)? / batch.len() as f32,
 ];
