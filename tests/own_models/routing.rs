@@ -269,12 +269,14 @@ fn a_graph_network_has_the_whole_batch_losses_in_every_split() -> Result<()> {
 
 #[test]
 fn edges_that_are_not_offset_are_found_to_mix_the_graphs() -> Result<()> {
-    let (model, data) = (GraphNetwork::new(0.0), graphs(13)?);
+    let data = graphs(13)?;
     let loss: LossOf<GraphNetwork> = |model, batch| {
         model.node.forward(&batch.input(0)?)?.index_select(0, &batch.input(1)?)?.sum_all()
     };
-    let outcome = trainer(&model, loss, &data).micro_batch(4).fit(&data, 1);
-    assert_fails(outcome, &["`index_select`", "mixes the examples"]);
+    let fit = |examples| {
+        trainer(&GraphNetwork::new(0.0), loss, &data).micro_batch(examples).fit(&data, 2)
+    };
+    assert_close(fit(4)?.losses(), fit(13)?.losses());
     Ok(())
 }
 
@@ -282,6 +284,8 @@ fn edges_that_are_not_offset_are_found_to_mix_the_graphs() -> Result<()> {
 fn sums_by_label_mix_even_if_the_first_labels_all_differ() -> Result<()> {
     let (model, data) = (Dense::new(FEATURES, CLASSES), rows_of_features(4)?);
     let task = Loss(|model: &Dense, batch: &Batch| {
+        // Reading a weight rules out a cut, so that the finding shows as a refusal.
+        model.parameters()[0].tensor().to_vec()?;
         let labels = &[2, 0, 3, 1][batch.first_example()..][..batch.len()];
         let labels = Tensor::ids(labels, [batch.len()])?;
         let zeros = Tensor::full(0.0, [4, CLASSES], Device::cpu())?;

@@ -109,7 +109,7 @@ fn splits_recomputation_workers_and_a_resume_keep_the_losses() -> Result<()> {
 }
 
 #[test]
-fn positions_or_a_bias_that_span_examples_are_not_split() -> Result<()> {
+fn positions_or_a_bias_that_span_examples_see_the_whole_batch() -> Result<()> {
     type Function = fn(&Tensor) -> Result<Tensor>;
     let as_one_sequence: Function = |x| {
         let joined = x.clone().with_rows(Rows::sequences([x.shape()[0]])?)?;
@@ -127,14 +127,16 @@ fn positions_or_a_bias_that_span_examples_are_not_split() -> Result<()> {
         )
     };
     on_every_device(|device| {
-        let split = |function: Function| {
+        let fit = |function: Function, examples: Option<usize>| {
             let model =
                 Sequential::new().add(Embedding::new(WORDS, WIDTH)).add(Lambda::new(function));
             let model = model.add(SoftmaxHead::new(WIDTH, WORDS));
-            trainer(&model, device).micro_batch(2).fit_steps(&lines()?, 1)
+            trainer(&model, device).micro_batch(examples).fit_steps(&lines()?, 2)
         };
-        assert_refused(split(as_one_sequence), &["`rotary`", "mixes"]);
-        assert_refused(split(bias_of_all), &["mixes"]);
-        split(own_bias).map(drop)
+        for function in [as_one_sequence, bias_of_all, own_bias] {
+            let (split, whole) = (fit(function, Some(2))?, fit(function, None)?);
+            assert_close(split.losses(), whole.losses(), 1e-5);
+        }
+        Ok(())
     })
 }
