@@ -5,6 +5,7 @@ mod diffusion;
 mod gradients;
 mod losses;
 mod mixing;
+mod ports;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
 mod random;
