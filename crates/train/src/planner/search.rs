@@ -42,6 +42,10 @@ impl Search<'_> {
         let mut fitting = if baseline.fits(&self.budgets) {
             policies.truncate(1);
             vec![baseline.clone()]
+        } else if let Some(cut) = self.coarsest_cut_that_fits() {
+            // Groups would cost the same second forward pass, and their dry runs are slow.
+            policies.retain(|policy| policy.values().all(|own| own.examples_at_a_time.is_none()));
+            vec![cut]
         } else {
             let leanest = self.leanest(&policies);
             match self.fit_any(&leanest)? {
@@ -66,6 +70,24 @@ impl Search<'_> {
             }
         }
         Ok(best(fitting))
+    }
+
+    /// Batches that mix tend to be large, so this spares the dry runs of one example at a time.
+    fn coarsest_cut_that_fits(&mut self) -> Option<Candidate> {
+        let mut least_bytes = usize::MAX;
+        for limit in self.space.token_limits().into_iter().flatten().filter(|_| self.space.may_cut)
+        {
+            let plan = (self.dry_run)(&choices(&RecomputePolicy::new(), Some(limit))).ok()?;
+            let bytes = plan.footprints.values().map(|footprint| footprint.needed_bytes).sum();
+            if plan.fits(&self.budgets) {
+                return Some(plan);
+            }
+            // The peak is after the cut.
+            if bytes >= std::mem::replace(&mut least_bytes, bytes) {
+                break;
+            }
+        }
+        None
     }
 
     fn dry_run_unless_baseline(&mut self, choices: &Choices) -> Result<Candidate> {
