@@ -357,7 +357,9 @@ fn inference_passes_share_a_tensor_that_one_of_them_has_cached() -> Result<()> {
 fn a_running_pass_takes_data_that_another_thread_prepares() -> Result<()> {
     let (sender, receiver) = mpsc::channel();
     let output = Pass::inference().run(|| {
-        thread::spawn(move || sender.send(Tensor::new([1.0, -2.0], [2]).and_then(|raw| raw.abs())));
+        thread::spawn(move || {
+            sender.send(Tensor::new([1.0, -2.0], [2]).and_then(|raw| raw.abs())).unwrap();
+        });
         receiver.recv().unwrap()?.scale(2.0)
     })?;
     assert_eq!(output.to_vec()?, [2.0, 4.0]);
