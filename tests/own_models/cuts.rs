@@ -182,6 +182,7 @@ fn the_planner_cuts_only_when_memory_is_short_and_then_needs_a_tenth() -> Result
             let trainer = model.trainer(contrastive).batch_size(128);
             let mut trainer = trainer.devices(vec![Device::cpu(); workers]);
             let plan = trainer.plan(&data)?.measures().join("; ");
+            assert!(!plan.contains("cpu:"), "the workers' plans differ: {plan}");
             Ok((results(&model, trainer, &data)?, plan))
         };
         let (whole, plan) = run(1)?;

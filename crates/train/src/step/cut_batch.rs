@@ -10,7 +10,7 @@ use tealight_data::Batch;
 
 use super::{Passes, Purpose};
 use crate::Score;
-use crate::distributed::gather_words;
+use crate::distributed::{BatchInfo, gather_words};
 
 /// One worker's side of such a batch.
 pub(crate) struct CutBatch<'b, 'a, M> {
@@ -83,6 +83,11 @@ impl<M> CutBatch<'_, '_, M> {
     /// Every worker runs the whole batch after the cut, and only the first one's run counts.
     pub(super) fn own_targets(&self) -> Result<usize> {
         if self.rank() == 0 { self.passes.targets_in(self.whole()) } else { Ok(0) }
+    }
+
+    /// The totals with the whole batch's targets, which a further worker's dry run is not told.
+    pub(super) fn totals(&self, batch: BatchInfo) -> Result<BatchInfo> {
+        Ok(BatchInfo { targets: self.passes.targets_in(self.whole())?, ..batch })
     }
 
     /// Runs each part up to the cut, keeping nothing for a backward pass.

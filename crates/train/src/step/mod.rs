@@ -53,6 +53,7 @@ impl<M> WorkerStep<'_, '_, M> {
         let own = self.share_info(cut.as_ref());
         let own_targets = own.as_ref().map_or(0, |own| own.targets);
         let (mut sync, batch) = begin_step(self.endpoint, "training", &parameters, own)?;
+        let batch = cut.as_ref().map_or(Ok(batch), |cut| cut.totals(batch))?;
         if batch.targets == 0 {
             return Ok(Outcome { batch, metrics: Metrics::default(), step: None });
         }
@@ -97,6 +98,7 @@ impl<M> WorkerStep<'_, '_, M> {
         let targets = own.as_ref().map_or(0, |own| own.targets);
         // Only for its start, which gives all workers the same weights.
         let (_, batch) = begin_step(self.endpoint, "evaluating", parameters, own)?;
+        let batch = cut.as_ref().map_or(Ok(batch), |cut| cut.totals(batch))?;
         let pass = passes.inference();
         let cut = cut.filter(|_| batch.targets > 0);
         let gathered = cut.as_ref().map(|cut| cut.gather(&pass)).transpose()?;
