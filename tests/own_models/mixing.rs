@@ -67,6 +67,24 @@ fn a_refusal_names_the_op_and_the_layer() -> Result<()> {
 }
 
 #[test]
+fn a_refusal_names_the_term_that_mixes_wherever_it_stands() -> Result<()> {
+    fn terms(output: &Tensor, batch: &Batch) -> Result<[Tensor; 2]> {
+        let balance = output.softmax(1)?.mean(0)?.square()?.sum_all()?;
+        Ok([output.cross_entropy(&batch.target(0)?)?, (batch.len() as f32 * balance)?])
+    }
+    let losses: [LossOf; 3] = [
+        |output, _, batch| terms(output, batch).and_then(|[plain, balance]| plain + balance),
+        |output, _, batch| terms(output, batch).and_then(|[plain, balance]| balance + plain),
+        |output, _, batch| Tensor::stack(&terms(output, batch)?.each_ref(), 0)?.sum_all(),
+    ];
+    let data = rows_of_features(BATCH)?;
+    for loss in losses {
+        assert_fails(uncut(&plain(), loss).micro_batch(4).fit(&data, 1), &["`mean`"]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_micro_batch_that_holds_the_batch_is_no_split() -> Result<()> {
     let data = rows_of_features(BATCH)?;
     let whole = trainer(&plain(), losses::triplets).micro_batch(BATCH).fit(&data, 2)?;

@@ -110,8 +110,17 @@ impl Provenance {
         })
     }
 
+    /// Adding or joining does not make a sum over examples mix them, so it is not to be blamed.
+    fn first_mixed<'a>(operands: impl IntoIterator<Item = &'a Self>) -> Option<Source> {
+        let mut sources = operands.into_iter().map(|own| &own.source);
+        sources.find(|source| matches!(source, Source::Mixed(_))).cloned()
+    }
+
     pub fn added(self, other: Self) -> Self {
         let shape = self.broadcast_shape_with(&other);
+        if let Some(mixed) = Self::first_mixed([&self, &other]) {
+            return self.with(mixed, &shape);
+        }
         let stays_in_one_example = match (&self.source, &other.source) {
             // Two experts may each have filled the rows of one example, in tensors of zeros.
             (Source::Examples(left), Source::Examples(right)) => {
@@ -256,6 +265,9 @@ impl Provenance {
         shape: &[usize],
     ) -> Self {
         let (first, origin) = (parts[0].clone(), &parts[0].origin);
+        if let Some(mixed) = Self::first_mixed(&parts) {
+            return first.with(mixed, shape);
+        }
         let is_sum = |part: &Self| matches!(part.source, Source::Sum(_));
         let is_mixed = |part: &Self| matches!(part.source.clone().collapsed(), Source::Mixed(_));
         // Losses may be stacked before they are added up.
