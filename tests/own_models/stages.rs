@@ -58,7 +58,7 @@ fn example_by_example(input: &Tensor) -> Result<Tensor> {
     Tensor::concatenate(&Vec::from_iter(&parts), 0)?.with_rows_of(input)
 }
 
-const SEPARATE: [Function; 24] = [
+const SEPARATE: [Function; 25] = [
     |x| x.gelu()?.dropout(0.3),
     |x| x.sub(&x.mean(1)?.unsqueeze(1)?),
     |x| x.mul(&x.softmax(1)?)?.add(&x.max(1)?.unsqueeze(1)?),
@@ -119,6 +119,10 @@ const SEPARATE: [Function; 24] = [
     |x| {
         let [rows, _] = x.argmax_keepdim(1)?.nonzero_tuple()?;
         x.index_add(0, &rows, &x.index_select(0, &rows)?.dropout(0.3)?)
+    },
+    |x| match x.rows().is_some_and(Rows::is_sequences) {
+        true => x.mean_sequences()?.tanh()?.repeat_over_sequences(x)?.dropout(0.3)?.add(x),
+        false => x.tanh(),
     },
 ];
 

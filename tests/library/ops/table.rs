@@ -196,7 +196,17 @@ fn reductions() -> Vec<Row> {
         op("mean_sequences", |x| x[0].mean_sequences(), |x| pooled(&x[0], |length| length as f64)),
     ]
     .map(|row| row.on(&[Sequences(&LENGTHS, 5)]).refuses(&[Floats(&[3, 5])], "with_rows"));
-    over_one.into_iter().chain(over_all).chain(over_sequences).collect()
+    let repeated = op(
+        "repeat_over_sequences",
+        |x| x[0].repeat_over_sequences(&x[1])?.add(&x[1]),
+        |x| {
+            x[0].index_select(&Exact::new(&[0u32, 0, 0, 2, 3, 3, 3, 3], x[0].device())?, 0)? + &x[1]
+        },
+    )
+    .on(&[Floats(&[4, 5]), Sequences(&LENGTHS, 5)])
+    .refuses(&[Floats(&[5, 5]), Sequences(&LENGTHS, 5)], "each of the 4 sequences")
+    .refuses(&[Floats(&[3, 5]), Floats(&[3, 5])], "with_rows");
+    over_one.into_iter().chain(over_all).chain(over_sequences).chain([repeated]).collect()
 }
 
 fn shapes() -> Vec<Row> {

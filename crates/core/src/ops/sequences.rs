@@ -1,4 +1,4 @@
-//! Ops along each of the packed sequences. The results are float32.
+//! Ops along each of the packed sequences. Pooled results are float32.
 
 use std::iter::repeat_n;
 
@@ -33,6 +33,30 @@ impl Tensor {
         let mut shape = vec![1; self.shape().len()];
         shape[0] = lengths.len();
         self.sum_sequences()?.div(&Self::new(lengths, shape)?.to_device(self.device())?)
+    }
+
+    /// Repeats each example's row for every token that it has in `sequences`: `[examples, ..]` to
+    /// `[tokens, ..]`, with the [`Rows`] of `sequences`, whose values are not used.
+    ///
+    /// ```
+    /// # use tealight_core::{Rows, Tensor};
+    /// let x = Tensor::new([1.0, 3.0, 9.0], [3, 1])?.with_rows(Rows::sequences([2, 1])?)?;
+    /// assert_eq!(x.mean_sequences()?.repeat_over_sequences(&x)?.to_vec()?, [2.0, 2.0, 9.0]);
+    /// # Ok::<(), tealight_core::Error>(())
+    /// ```
+    pub fn repeat_over_sequences(&self, sequences: &Self) -> Result<Self> {
+        const NAME: &str = "repeat_over_sequences";
+        let rows = sequences.expect_sequences(NAME)?;
+        self.expect_floats(NAME)?;
+        if self.shape().first() != Some(&rows.example_count()) {
+            let (own, other, count) = (self.shape(), sequences.shape(), rows.example_count());
+            let problem = format!(
+                "takes one row for each of the {count} sequences in {other:?}, but was given {own:?}"
+            );
+            return Err(Error::shape(NAME, problem));
+        }
+        let examples = Self::ids(example_of_each_row(rows), [rows.row_count()])?;
+        self.pick(NAME, &examples, self.dtype())?.with_rows_of(sequences)
     }
 
     /// The largest of each sequence's rows, feature by feature, and zeros for an empty one:
