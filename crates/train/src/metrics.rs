@@ -144,6 +144,11 @@ impl Metrics {
         }
     }
 
+    /// The same sums, as those of so many targets.
+    pub(crate) fn over(self, targets: usize) -> Self {
+        Self { targets: targets as u64, ..self }
+    }
+
     pub(crate) fn add_classes(&mut self, more: &ClassCounts) {
         let classes = self.classes.get_or_insert_default();
         for (&class, more) in &more.0 {

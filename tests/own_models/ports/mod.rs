@@ -18,8 +18,6 @@ struct Port<M: Module> {
     data: fn(u32) -> Result<Dataset>,
     model: fn() -> M,
     trainer: for<'a> fn(&'a M) -> Trainer<'a, M>,
-    /// The loss mixes examples, so a split may be refused.
-    mixes: bool,
 }
 
 fn assert_close(losses: &[f32], expected: &[f32]) {
@@ -53,12 +51,7 @@ impl<M: Module> Port<M> {
     /// Compares a split run with a whole one. The last batch of each epoch is short.
     fn splits(&self, split: impl Fn(Trainer<'_, M>) -> Trainer<'_, M>) -> Result<()> {
         let data = (self.data)(75)?;
-        let parts = match split((self.trainer)(&(self.model)())).fit(&data, 3) {
-            Err(error) if self.mixes && error.to_string().contains("mixes the examples") => {
-                return Ok(());
-            }
-            parts => parts?,
-        };
+        let parts = split((self.trainer)(&(self.model)())).fit(&data, 3)?;
         let whole = (self.trainer)(&(self.model)()).planned(false).fit(&data, 3)?;
         assert_close(parts.losses(), whole.losses());
         Ok(())
@@ -113,18 +106,25 @@ impl<M: Module> Port<M> {
     }
 }
 
+/// Scores are read in several lots once a step has hundreds of passes.
+#[test]
+fn a_step_of_very_many_passes_counts_each_once() -> Result<()> {
+    let data = diffusion::data(300)?;
+    let fit = |examples| {
+        let model = diffusion::model();
+        diffusion::trainer(&model).batch_size(300).micro_batch(examples).fit(&data, 2)
+    };
+    assert_close(fit(1)?.losses(), fit(300)?.losses());
+    Ok(())
+}
+
 macro_rules! tests {
-    ($tests:ident, $port:ident, original: $original:expr, mixes: $mixes:expr) => {
+    ($tests:ident, $port:ident, original: $original:expr) => {
         mod $tests {
             use super::*;
 
             fn port() -> Port<impl Module> {
-                Port {
-                    data: $port::data,
-                    model: $port::model,
-                    trainer: $port::trainer,
-                    mixes: $mixes,
-                }
+                Port { data: $port::data, model: $port::model, trainer: $port::trainer }
             }
 
             #[test]
@@ -156,8 +156,8 @@ macro_rules! tests {
     };
 }
 
-tests!(a_mixture_of_experts, experts, original: 0.050, mixes: true);
-tests!(a_diffusion_model, diffusion, original: 0.39, mixes: false);
-tests!(a_vae, vae, original: 2.08, mixes: false);
-tests!(a_graph_network, graphs, original: 0.001, mixes: false);
-tests!(a_forecaster, forecaster, original: 0.014, mixes: false);
+tests!(a_mixture_of_experts, experts, original: 0.050);
+tests!(a_diffusion_model, diffusion, original: 0.39);
+tests!(a_vae, vae, original: 2.08);
+tests!(a_graph_network, graphs, original: 0.001);
+tests!(a_forecaster, forecaster, original: 0.014);

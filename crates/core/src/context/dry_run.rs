@@ -48,7 +48,7 @@ pub struct Cost {
 /// What a dry run has seen of the model.
 #[derive(Clone, Debug, Default)]
 pub struct DryRunReport {
-    /// Each call of a block in a forward pass.
+    /// The calls of blocks in forward passes, added up so that many micro-batches take no more memory.
     pub calls: Vec<BlockCall>,
     /// A layer that has given a gradient to a parameter that no optimizer holds.
     pub untrained_layer: Option<LayerName>,
@@ -57,7 +57,7 @@ pub struct DryRunReport {
     pub peak_spilled_bytes: usize,
 }
 
-/// One call of a block.
+/// All calls of one block at one depth.
 #[derive(Clone, Debug)]
 pub struct BlockCall {
     /// The block's name.
@@ -87,6 +87,11 @@ impl DryRun {
     pub fn begin() -> Self {
         collect_work();
         Self { _outer: replace(|state| &mut state.dry_run, Some(DryRunState::new())) }
+    }
+
+    /// Whether this thread's work is a dry run.
+    pub fn is_running() -> bool {
+        is_running()
     }
 
     /// The cost since the last call.
@@ -246,7 +251,15 @@ pub(crate) fn note_block<T, E>(
     let Some(depth) = depth else { return call() };
     let outputs = with_changed(|state| &mut state.block_depth, depth + 1, call)?;
     let ((kept_bytes, flop), block) = (measure(&outputs), LayerName::current());
-    with_shared(|shared| shared.report.calls.push(BlockCall { block, depth, kept_bytes, flop }));
+    with_shared(|Shared { report: DryRunReport { calls, .. }, .. }| {
+        let is_same = |own: &&mut BlockCall| own.depth == depth && own.block.path() == block.path();
+        match calls.iter_mut().find(is_same) {
+            Some(own) => {
+                (own.kept_bytes, own.flop) = (own.kept_bytes + kept_bytes, own.flop + flop)
+            }
+            None => calls.push(BlockCall { block, depth, kept_bytes, flop }),
+        }
+    });
     Ok(outputs)
 }
 

@@ -6,17 +6,19 @@ mod cut_batch;
 mod micro_batching;
 mod mixing;
 mod passes;
+mod scores;
 
 pub(crate) use batch_options::{BatchOptions, BatchSize};
 use cut_batch::CutBatch;
 pub(crate) use mixing::{PlannedSplitMixes, refuse_micro_batches, refuse_workers};
 pub(crate) use passes::{ModelRef, Passes, Purpose, examples_of};
-use tealight_core::internal::{Endpoint, PendingAverages, measure};
-use tealight_core::{Parameter, Result, Tensor};
+use scores::Scores;
+use tealight_core::internal::{Endpoint, PendingAverages};
+use tealight_core::{Result, Tensor};
 use tealight_data::Batch;
 
 use crate::distributed::{BatchInfo, begin_step, sum_metrics};
-use crate::{Metrics, Optimizer, Score, Step};
+use crate::{Metrics, Optimizer, Step};
 
 /// One worker and its share of a batch.
 pub(crate) struct WorkerStep<'t, 'a, M> {
@@ -59,12 +61,14 @@ impl<M> WorkerStep<'_, '_, M> {
         }
 
         let (pass, optimizer) = (passes.training(number), &mut *self.optimizer);
-        let mut scores = Vec::new();
+        let mut scores = Scores::default();
         let mut backward = |loss: &Tensor, is_last| {
             optimizer.backward_by(batch.targets, |seed| sync.backward(loss, seed, is_last))
         };
         let backward = match cut {
-            Some(cut) => cut.train(&pass, cut.gather(&pass)?, &parameters, backward),
+            Some(cut) => {
+                cut.train(&pass, cut.gather(&pass)?, &parameters, backward).map(Scores::from)
+            }
             None => passes.scores(&pass, share, Purpose::Training, |score, is_last| {
                 backward(score.loss(), is_last)
             }),
@@ -72,7 +76,7 @@ impl<M> WorkerStep<'_, '_, M> {
         let with_gradient = sync.sum_gradients(backward.map(|all| scores = all))?;
 
         let (metrics, squares) = sync.sum_measurements(&mut || {
-            let (metrics, squares) = fetch(own_targets, std::mem::take(&mut scores), &parameters)?;
+            let (metrics, squares) = std::mem::take(&mut scores).fetch(own_targets, &parameters)?;
             if own_targets > 0 && !metrics.loss().is_finite() {
                 optimizer.clear_gradients();
                 let step = optimizer.updates() + 1;
@@ -104,11 +108,11 @@ impl<M> WorkerStep<'_, '_, M> {
         let gathered = cut.as_ref().map(|cut| cut.gather(&pass)).transpose()?;
         let evaluate = || {
             let scores = match cut.zip(gathered) {
-                Some((cut, gathered)) => cut.evaluate(&pass, gathered)?,
-                None if batch.targets == 0 => Vec::new(),
+                Some((cut, gathered)) => cut.evaluate(&pass, gathered)?.into(),
+                None if batch.targets == 0 => Scores::default(),
                 None => passes.scores(&pass, share, Purpose::Evaluating, |_, _| Ok(()))?,
             };
-            let (metrics, _) = fetch(targets, scores, &[])?;
+            let (metrics, _) = scores.fetch(targets, &[])?;
             match targets == 0 || metrics.loss().is_finite() {
                 true => Ok(metrics),
                 false => Err(passes.explain_nan(&pass, share, Purpose::Evaluating, step)),
@@ -126,17 +130,4 @@ impl<M> WorkerStep<'_, '_, M> {
             is_sharded: self.is_sharded,
         })
     }
-}
-
-/// Reads the scores and each gradient's sum of squares together, so that a step waits for a GPU once.
-fn fetch(
-    targets: usize,
-    scores: Vec<Score>,
-    parameters: &[Parameter],
-) -> Result<(Metrics, Vec<f64>)> {
-    let sums = scores.iter().flat_map(|score| &score.sums);
-    let measured = measure(parameters, &Vec::from_iter(sums.map(|(_, sum)| sum.clone())))?;
-    let (mut metrics, mut totals) = (Metrics::of(targets, []), measured.totals.into_iter());
-    scores.iter().for_each(|score| score.add_to(&mut metrics, &mut totals));
-    Ok((metrics, measured.squares))
 }

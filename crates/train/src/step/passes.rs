@@ -9,6 +9,7 @@ use tealight_data::{Batch, IdLimits};
 
 use super::micro_batching::MicroBatching;
 use super::refuse_micro_batches;
+use super::scores::Scores;
 use crate::{Score, Task, TrainError};
 
 /// What a batch is run for. A model may mix examples for one purpose and not for another.
@@ -139,11 +140,11 @@ impl<M> Passes<'_, M> {
         batch: &Batch,
         purpose: Purpose,
         mut then: impl FnMut(&Score, bool) -> Result<()>,
-    ) -> Result<Vec<Score>> {
+    ) -> Result<Scores> {
         let if_wanted = |part| self.targets_in(&part).map(|count| (count > 0).then_some(part));
         let parts =
             self.micro_batches(batch, purpose)?.map(if_wanted).filter_map(Result::transpose);
-        let (mut scores, mut parts) = (Vec::new(), parts.peekable());
+        let (mut scores, mut parts) = (Scores::default(), parts.peekable());
         while let Some(part) = parts.next() {
             let part = part?;
             let check = |tracer: &Tracer, score: &Score| {
@@ -152,7 +153,7 @@ impl<M> Passes<'_, M> {
             let is_split = part.len() < batch.len() || (self.workers > 1 && batch.len() > 1);
             let score = self.traced_if_split(is_split, || self.score(pass, &part), check)?;
             then(&score, parts.peek().is_none())?;
-            scores.push(score.detached()?);
+            scores.push(score)?;
         }
         Ok(scores)
     }
@@ -172,7 +173,7 @@ impl<M> Passes<'_, M> {
         let has_bad_data = floats.flatten().any(|value| !value.is_finite());
         let pass = pass.clone().checking_for_nan();
         let again = || match self.cut_batch(batch, purpose, None)? {
-            Some(cut) => cut.evaluate(&pass, cut.gather(&pass)?),
+            Some(cut) => cut.evaluate(&pass, cut.gather(&pass)?).map(Scores::from),
             None => self.scores(&pass, batch, purpose, |_, _| Ok(())),
         };
         if let Err(first @ Error::NotFinite { .. }) = again() {

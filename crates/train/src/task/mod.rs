@@ -58,7 +58,8 @@ pub trait Task<M: ?Sized>: Send + Sync {
     }
 }
 
-/// The sums that a [`Task`] gives for a micro-batch. They stay on their device until the step ends.
+/// The sums that a [`Task`] gives for a micro-batch. They stay on their device until the step ends,
+/// or for 256 micro-batches.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Score {
