@@ -134,6 +134,74 @@ fn two_towers_give_the_whole_batch_result_in_every_split() -> Result<()> {
     Ok(())
 }
 
+/// A sum over examples, and a `term` of the embeddings that depends on the step.
+fn with_late_term(
+    model: &Towers,
+    batch: &Batch,
+    term: fn(&Tensor, usize) -> Result<Tensor>,
+) -> Result<Score> {
+    let [left, right] = sides(model, batch)?;
+    let sum = left.sub(&right)?.square()?.sum_all()?;
+    sum.add(&term(&left.add(&right)?.affine(1.0, 1.0)?, Pass::current_step())?).map(Score::new)
+}
+
+#[test]
+fn a_term_that_mixes_only_in_later_steps_gives_the_whole_batch_result() -> Result<()> {
+    let scores: [fn(&Towers, &Batch) -> Result<Score>; 4] = [
+        |model, batch| {
+            with_late_term(model, batch, |x, step| x.square()?.mean_all()?.scale(step as f32))
+        },
+        |model, batch| {
+            with_late_term(
+                model,
+                batch,
+                |x, step| if step >= 2 { x.mean_all() } else { x.sum_all() },
+            )
+        },
+        // In none of the steps that are checked before the run.
+        |model, batch| {
+            with_late_term(model, batch, |x, step| {
+                x.square()?.mean_all()?.scale(f32::from(step == 3))
+            })
+        },
+        |model, batch| {
+            with_late_term(model, batch, |x, step| {
+                let squares = || x.to_vec().map(|all| all.iter().map(|x| x * x).sum::<f32>());
+                let total = if step >= 2 { squares()? } else { 0.0 };
+                x.scale(1.0 / (1.0 + total))?.square()?.sum_all()
+            })
+        },
+    ];
+    let data = pairs(30)?;
+    for score in scores {
+        let model = Towers::new(8);
+        let whole = results(&model, model.trainer(score).batch_size(6), &data)?;
+        for split in splits() {
+            let model = Towers::new(8);
+            assert_same(
+                &results(&model, split(model.trainer(score).batch_size(6)), &data)?,
+                &whole,
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_refused_evaluation_leaves_predictions_alone() -> Result<()> {
+    let (model, data) = (Dense::new(FEATURES, CLASSES), rows_of_features(8)?);
+    let loss = |model: &Dense, batch: &Batch| {
+        let input = batch.input(0)?;
+        model.forward(&input.sub(&input.mean(0)?)?)?.sum_all()
+    };
+    let mut trainer = Trainer::with_task(&model, Sgd::new(RATE), Loss(loss)).micro_batch(3);
+
+    assert_fails(trainer.evaluate(&data), &["`mean`"]);
+    assert_eq!(trainer.predict(&data)?.shape(), [8, CLASSES]);
+    assert_fails(trainer.evaluate(&data), &["`mean`"]);
+    Ok(())
+}
+
 #[test]
 fn metrics_count_once_among_workers() -> Result<()> {
     let (model, data) = (Towers::new(16), pairs(26)?);

@@ -6,7 +6,7 @@ pub use crate::autograd::cut::{Boundary, Cut, CutMissed, count_block};
 pub use crate::autograd::mixing::{
     GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ,
 };
-pub use crate::autograd::pass::{trainer_pass, unrecorded_pass};
+pub use crate::autograd::pass::{noting_step_reads, trainer_pass, unrecorded_pass};
 pub use crate::autograd::recompute::{Forward, in_groups, observe_block, recompute};
 pub use crate::context::dry_run::{BlockCall, Cost, DryRun, DryRunReport};
 pub use crate::context::layer_name::{LayerIdentity, new_layer_name};

@@ -1,5 +1,7 @@
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::context::random::Key;
 use crate::context::scope::{Mode, Scope, ScopeSnapshot};
@@ -89,7 +91,10 @@ impl Pass {
     /// It is the same in every micro-batch, worker and recomputation, and after a resume. A trainer's
     /// evaluations, predictions and dry runs see the number that its next step would.
     pub fn current_step() -> usize {
-        Scope::read(|scope| scope.step).map_or(0, |(step, _)| step)
+        Scope::read(|scope| {
+            scope.reads_step.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+            scope.step.map_or(0, |(step, _)| step)
+        })
     }
 
     /// The number of steps at which the run will end, as schedules count it. `None` before a trainer's
@@ -107,6 +112,7 @@ impl Pass {
         // A pass inside another, such as a teacher's, is over the same examples.
         (scope.examples, scope.tracer) = (scope.examples.or(outer.examples), outer.tracer);
         scope.step = if outer.is_run_by_trainer { outer.step } else { scope.step.or(outer.step) };
+        scope.reads_step = scope.reads_step.or(outer.reads_step.clone());
         scope.is_run_by_trainer |= outer.is_run_by_trainer;
         ScopeSnapshot::start_of_pass(scope).replay(forward)
     }
@@ -125,6 +131,11 @@ impl Pass {
 /// The same pass, leaving running statistics to the trainer's commit point.
 pub fn trainer_pass(pass: Pass) -> Pass {
     Pass(Scope { is_run_by_trainer: true, ..pass.0 })
+}
+
+/// The same pass, which sets `flag` if its code calls [`Pass::current_step`].
+pub fn noting_step_reads(pass: Pass, flag: &Arc<AtomicBool>) -> Pass {
+    Pass(Scope { reads_step: Some(flag.clone()), ..pass.0 })
 }
 
 /// The same pass, keeping nothing for a backward pass even in training.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::random::Key;
 use super::threads::{RunningPass, Uses, count_use};
@@ -39,6 +40,8 @@ pub(crate) struct Scope {
     pub token_limit: Option<usize>,
     /// The updates before this pass, and those of the whole run if that is known.
     pub step: Option<(usize, Option<usize>)>,
+    /// Set when the user's code asks for the step.
+    pub reads_step: Option<Arc<AtomicBool>>,
 }
 
 /// The state of a [`Tracer`](crate::Tracer).
@@ -65,6 +68,7 @@ impl Default for Scope {
             is_run_by_trainer: false,
             token_limit: None,
             step: None,
+            reads_step: None,
         }
     }
 }

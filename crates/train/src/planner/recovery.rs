@@ -48,6 +48,9 @@ impl<M: Module> Planner<'_, '_, M> {
             self.set_mixing(purpose, Some(mixing.clone()));
             retry.failure = None;
         }
+        if let Some((_, purpose)) = retry.batch {
+            self.check_this_step(purpose)?;
+        }
         loop {
             match retry.failure.take().map_or_else(|| self.ensure_plan(), Err) {
                 Ok(()) => return Ok(()),

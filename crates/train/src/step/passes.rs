@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use tealight_core::internal::{Cut, Mixing, Tracer, trainer_pass};
+use tealight_core::internal::{Cut, Mixing, Tracer, noting_step_reads, trainer_pass};
 use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::{Batch, IdLimits};
 
@@ -33,6 +34,8 @@ pub(crate) struct Passes<'a, M> {
     /// The updates so far, and those of the whole run if that is known.
     pub step: usize,
     pub run_steps: Option<usize>,
+    /// Whether the model or the task has ever asked for the step.
+    pub reads_step: Arc<AtomicBool>,
     pub micro_batching: MicroBatching,
     /// The tokens of the heaviest batch that has been planned for.
     pub most_tokens: Option<usize>,
@@ -47,7 +50,8 @@ pub(crate) struct Passes<'a, M> {
 impl<M> Clone for Passes<'_, M> {
     fn clone(&self) -> Self {
         let (model, task) = (self.model.clone(), self.task.clone());
-        Self { model, task, mixing: self.mixing.clone(), cuts: self.cuts.clone(), ..*self }
+        let (mixing, cuts) = (self.mixing.clone(), self.cuts.clone());
+        Self { model, task, mixing, cuts, reads_step: self.reads_step.clone(), ..*self }
     }
 }
 
@@ -110,7 +114,8 @@ impl<M> Passes<'_, M> {
     }
 
     fn configured(&self, pass: Pass) -> Pass {
-        pass.device(self.device).precision(self.precision).step(self.step, self.run_steps)
+        let pass = pass.device(self.device).precision(self.precision);
+        noting_step_reads(pass.step(self.step, self.run_steps), &self.reads_step)
     }
 
     /// The task is not asked about an empty batch, which a worker's share may be.

@@ -122,6 +122,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             seed: 0,
             step: 0,
             run_steps: None,
+            reads_step: Arc::default(),
             micro_batching: Default::default(),
             most_tokens: None,
             mixing: Default::default(),

@@ -11,6 +11,9 @@ mod cuts;
 mod room;
 mod tracing;
 
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
 use tealight_core::internal::{Cut, DryRun, Mixing, ParameterExt};
 use tealight_core::{Parameter, Result};
 use tealight_data::{Batch, Dataset};
@@ -44,7 +47,8 @@ struct Check {
     sample: Batch,
     /// Whether the user's micro-batch size splits that batch.
     is_split_by_user: bool,
-    is_traced: bool,
+    /// The step and the run's length at the latest trace.
+    traced_at: Option<(usize, Option<usize>)>,
     is_compared: bool,
     /// The cuts that are left to try, the latest last. `None` until they are searched for.
     cuts: Option<Vec<Cut>>,
@@ -86,7 +90,7 @@ impl<M: Module> Planner<'_, '_, M> {
             fingerprint: data.fingerprint(),
             is_split_by_user: self.passes.micro_batching.without_plan().split(&sample).len() > 1,
             sample,
-            is_traced: false,
+            traced_at: None,
             is_compared: false,
             cuts: None,
         });
@@ -99,24 +103,75 @@ impl<M: Module> Planner<'_, '_, M> {
     /// change the result, and drops a plan that has one.
     pub(super) fn trace_samples(&mut self) -> Result<()> {
         for purpose in PURPOSES {
-            let is_shared = self.is_shared(purpose);
-            let Some(check) = &mut self.state.split_checks.by_purpose[purpose as usize] else {
-                continue;
+            let run_steps = self.passes.run_steps;
+            let is_outdated = |check: &&Check| {
+                check.traced_at.is_none_or(|(_, then)| then != run_steps && self.reads_step())
             };
-            if !std::mem::replace(&mut check.is_traced, true) {
-                let whole = check.sample.repeated(FEWEST_TRACED.div_ceil(check.sample.len()))?;
-                let found = {
-                    let _dry_run = DryRun::begin();
-                    let miscounted = || is_shared.then(|| self.passes.compare_counts(&whole))?;
-                    self.passes.trace(&whole, purpose).or_else(miscounted)
-                };
-                let least = if check.sample.len() == 1 { &whole } else { &check.sample };
-                check.sample = self.passes.lightest(least, MOST_COMPARED.min(least.len()), purpose);
+            if let Some(sample) =
+                self.check(purpose).filter(is_outdated).map(|check| check.sample.clone())
+            {
+                let whole = sample.repeated(FEWEST_TRACED.div_ceil(sample.len()))?;
+                let found = self.at_several_steps(|planner| Ok(planner.trace(&whole, purpose)))?;
+                let least = if sample.len() == 1 { &whole } else { &sample };
+                let sample = self.passes.lightest(least, MOST_COMPARED.min(least.len()), purpose);
+                let traced_at = Some((self.passes.step, run_steps));
+                let check = &mut self.state.split_checks.by_purpose[purpose as usize];
+                *check = check.take().map(|check| Check {
+                    sample,
+                    traced_at,
+                    is_compared: false,
+                    cuts: None,
+                    ..check
+                });
                 self.set_mixing(purpose, found);
             }
             self.expect_no_inexact_split(purpose)?;
         }
         Ok(())
+    }
+
+    /// Traces code that depends on the step again before each split step, since it may mix only in some.
+    pub(super) fn check_this_step(&mut self, purpose: Purpose) -> Result<()> {
+        let step = self.passes.step;
+        let is_due = self.reads_step()
+            && self.is_split(purpose)
+            && self.passes.mixing[purpose as usize].is_none();
+        let check =
+            self.state.split_checks.by_purpose[purpose as usize].as_mut().filter(|_| is_due);
+        let Some(Check { sample, traced_at: Some((then, _)), .. }) = check else { return Ok(()) };
+        if std::mem::replace(then, step) != step {
+            let whole = sample.repeated(FEWEST_TRACED.div_ceil(sample.len()))?;
+            if let found @ Some(_) = self.trace(&whole, purpose) {
+                self.set_mixing(purpose, found);
+            }
+        }
+        Ok(())
+    }
+
+    fn trace(&self, whole: &Batch, purpose: Purpose) -> Option<Mixing> {
+        let _dry_run = DryRun::begin();
+        let miscounted = || self.is_shared(purpose).then(|| self.passes.compare_counts(whole))?;
+        self.passes.trace(whole, purpose).or_else(miscounted)
+    }
+
+    /// The first finding of `check` at this step or, if the code depends on the step, at the run's first,
+    /// middle or last. An annealed term has no effect at first, and must be found all the same.
+    fn at_several_steps(&mut self, check: impl Fn(&Self) -> Finding) -> Finding {
+        let now = self.passes.step;
+        let last = self.passes.run_steps.map_or(now, |steps| steps.saturating_sub(1));
+        let mut found = check(self);
+        for step in BTreeSet::from([0, last / 2, last]) {
+            if matches!(found, Ok(None)) && step != now && self.reads_step() {
+                self.passes.step = step;
+                found = check(self);
+            }
+        }
+        self.passes.step = now;
+        found
+    }
+
+    fn reads_step(&self) -> bool {
+        self.passes.reads_step.load(Ordering::Relaxed)
     }
 
     /// Does the same by comparing real passes, for the purposes whose batches are split.
@@ -125,8 +180,10 @@ impl<M: Module> Planner<'_, '_, M> {
             while let Some(check) =
                 self.check(purpose).filter(|check| !check.is_compared && self.is_split(purpose))
             {
+                let sample = check.sample.clone();
                 self.optimizer.parameters.iter().try_for_each(Parameter::materialize)?;
-                let found = self.compare_as_far_as_fits(&check.sample, purpose);
+                let found = self
+                    .at_several_steps(|planner| planner.compare_as_far_as_fits(&sample, purpose));
                 // Running statistics that these passes proposed must not reach the first step.
                 self.optimizer.clear_gradients();
                 let (found, check) =
@@ -170,18 +227,19 @@ impl<M: Module> Planner<'_, '_, M> {
         }
     }
 
-    fn expect_no_inexact_split(&self, purpose: Purpose) -> Result<()> {
+    /// A refusal also forgets its check, so that it does not stop calls for other purposes.
+    fn expect_no_inexact_split(&mut self, purpose: Purpose) -> Result<()> {
         let is_split_by_user = self.check(purpose).is_some_and(|check| check.is_split_by_user);
-        match &self.passes.mixing[purpose as usize] {
-            _ if self.passes.cuts[purpose as usize].is_some() => Ok(()),
-            Some(mixing) if self.is_shared(purpose) => {
-                Err(refuse_workers(&mixing.clone().and(NO_CUT), self.parallel.count()))
-            }
-            Some(mixing) if is_split_by_user => {
-                Err(refuse_micro_batches(&mixing.clone().and(NO_CUT)))
-            }
-            _ => Ok(()),
-        }
+        let is_refused = self.passes.cuts[purpose as usize].is_none()
+            && (is_split_by_user || self.is_shared(purpose));
+        let Some(mixing) = self.passes.mixing[purpose as usize].take_if(|_| is_refused) else {
+            return Ok(());
+        };
+        self.state.split_checks.by_purpose[purpose as usize] = None;
+        Err(match self.is_shared(purpose) {
+            true => refuse_workers(&mixing.and(NO_CUT), self.parallel.count()),
+            false => refuse_micro_batches(&mixing.and(NO_CUT)),
+        })
     }
 
     fn check(&self, purpose: Purpose) -> Option<&Check> {
