@@ -196,11 +196,15 @@ fn a_budget_gives_one_plan_for_every_order_of_the_threads_and_holds() -> Result<
 }
 
 #[test]
-fn mixing_on_a_thread_is_found() {
-    let centred = model(Lambda::new(|input| {
-        Schedule::Together.run(|| input.tanh(), || input.sub(&input.mean(0)?))
-    }));
-    assert_refused(train(&centred, |trainer| trainer.micro_batch(2)), &["`mean` in layer `1`"]);
+fn mixing_on_a_thread_is_found() -> Result<()> {
+    let centred = || {
+        model(Lambda::new(|input| {
+            Schedule::Together.run(|| input.tanh(), || input.sub(&input.mean(0)?))
+        }))
+    };
+    let whole = train(&centred(), |trainer| trainer)?;
+    assert_close("results", &train(&centred(), |trainer| trainer.micro_batch(2))?, &whole, 1e-4);
+    Ok(())
 }
 
 #[test]

@@ -110,7 +110,8 @@ impl OutOfMemory {
                 true => format!("making {} smaller", largest.layer),
                 false => format!("pinning {} to the CPU with `.on(Device::cpu())`", largest.layer),
             };
-            let is_mostly_fixed = fixed_bytes > (self.usage.used_bytes + self.request.bytes) / 2;
+            let is_mostly_fixed =
+                fixed_bytes > self.usage.used_bytes.saturating_add(self.request.bytes) / 2;
             remedies.insert(usize::from(!is_mostly_fixed), remedy);
         }
         remedies.push("`.recomputed()` on the layers with most activations".into());
