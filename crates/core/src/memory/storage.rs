@@ -132,7 +132,7 @@ fn warn_if_unoptimised() {
             tealight_sys::warn(
                 "tealight is built unoptimised, and trains many times slower. \
                  Use --release, or add these lines to your Cargo.toml:\n\n\
-                 [profile.dev.package.\"*\"]\nopt-level = 3\n",
+                 [profile.dev]\nopt-level = 1\n[profile.dev.package]\ntealight-kernels.opt-level = 3\n",
             );
         });
     }
