@@ -101,9 +101,9 @@ fn an_annealed_run_resumes_exactly_and_evaluation_sees_the_updates_so_far() -> R
     let (resumed_epochs, resumed, seen) = run(1, 0)?;
     assert_eq!((resumed_epochs, resumed), (epochs, expected));
 
-    // The dry runs and the trial pass of the resumed run are at its first step, 2.
-    let evaluated = [2, 4, 6].map(|step| (false, step, Some(STEPS)));
-    let trained = (2..STEPS).map(|step| (true, step, Some(STEPS)));
+    // The resumed run is planned at step 2, and also traced at the run's first and last step.
+    let evaluated = [0, 2, 4, 5, 6].map(|step| (false, step, Some(STEPS)));
+    let trained = [0, 2, 3, 4, 5].map(|step| (true, step, Some(STEPS)));
     assert_eq!(seen.into_inner().unwrap(), evaluated.into_iter().chain(trained).collect());
     Ok(())
 }
