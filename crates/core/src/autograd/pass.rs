@@ -89,7 +89,8 @@ impl Pass {
     /// no [`step`](Self::step) is set.
     ///
     /// It is the same in every micro-batch, worker and recomputation, and after a resume. A trainer's
-    /// evaluations, predictions and dry runs see the number that its next step would.
+    /// evaluations, predictions and dry runs see the number that its next step would. Its checks for
+    /// mixing also run at the run's first, middle and last step.
     pub fn current_step() -> usize {
         Scope::read(|scope| {
             scope.reads_step.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));

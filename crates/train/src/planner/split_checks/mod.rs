@@ -174,7 +174,8 @@ impl<M: Module> Planner<'_, '_, M> {
         self.passes.reads_step.load(Ordering::Relaxed)
     }
 
-    /// Does the same by comparing real passes, for the purposes whose batches are split.
+    /// Compares real passes, for the purposes whose batches are split. A finding has the same effect
+    /// as in [`trace_samples`](Self::trace_samples).
     pub(super) fn compare_samples(&mut self) -> Result<()> {
         for purpose in PURPOSES {
             while let Some(check) =
