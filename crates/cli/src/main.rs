@@ -1,0 +1,3 @@
+//! The `tealight` command.
+
+fn main() {}
