@@ -1,0 +1,1 @@
+//! Decoders from files: loading, frozen bases, chats, generation, checkpoints and exports.
