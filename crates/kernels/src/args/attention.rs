@@ -107,6 +107,11 @@ impl<'a> Heads<'a> {
         self.query_offsets.len().saturating_sub(1)
     }
 
+    /// The scores of one head in a sequence, visible or not.
+    pub(crate) fn scores(&self, sequence: usize) -> usize {
+        self.rows(sequence).iter().map(Range::len).product()
+    }
+
     /// The rows of a sequence's queries, and those of its keys.
     pub(crate) fn rows(&self, sequence: usize) -> [Range<usize>; 2] {
         let [queries, keys] = [self.query_offsets, self.key_offsets]

@@ -12,6 +12,7 @@ mod isa;
 mod lanes;
 mod layer_norm;
 mod math;
+mod nf4;
 mod order;
 mod parallel;
 mod pool;

@@ -17,6 +17,7 @@ mod launch;
 mod layer_norm;
 mod memory;
 mod module;
+mod nf4;
 mod order;
 mod pinned;
 mod product;

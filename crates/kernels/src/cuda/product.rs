@@ -73,6 +73,7 @@ pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
     let gemm = Gemm {
         operands: [Operand::new(args.right)?, Operand::new(args.left)?],
         out: out.address(),
+        out_stride: size(args.out_stride())?,
         sides: [size(args.right.columns)?, size(args.left.rows)?, size(args.left.columns)?],
         batches: size(args.batches)?,
         types: [args.left.data.dtype(), out.dtype()],
@@ -87,6 +88,7 @@ pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
 pub(super) struct Gemm {
     operands: [Operand; 2],
     out: usize,
+    out_stride: c_int,
     sides: [c_int; 3],
     batches: c_int,
     /// The type of the operands, and the type of the output.
@@ -98,7 +100,7 @@ impl Gemm {
     /// # Safety
     /// Each batch of each matrix must lie in a buffer on the queue's card.
     pub unsafe fn issue(&self, Queue { stream, blas }: &Queue) -> Result<()> {
-        let Self { operands: [a, b], sides: [m, n, k], batches, .. } = *self;
+        let Self { operands: [a, b], sides: [m, n, k], out_stride, batches, .. } = *self;
         let [a_data, b_data] = [a.address, b.address].map(ptr::without_provenance);
         let (c, [operands, result]) =
             (ptr::without_provenance_mut(self.out), self.types.map(data_type));
@@ -116,7 +118,7 @@ impl Gemm {
                     handle, a.operation, b.operation, m, n, k,
                     alpha, a_data, operands, a.stride,
                     b_data, operands, b.stride,
-                    beta, c, result, m,
+                    beta, c, result, out_stride,
                     COMPUTE_TYPE, ALGORITHM,
                 )
             } else {
@@ -124,7 +126,7 @@ impl Gemm {
                     handle, a.operation, b.operation, m, n, k,
                     alpha, a_data, operands, a.stride, a.batch_stride,
                     b_data, operands, b.stride, b.batch_stride,
-                    beta, c, result, m, i64::from(m) * i64::from(n),
+                    beta, c, result, out_stride, i64::from(out_stride) * i64::from(n),
                     batches, COMPUTE_TYPE, ALGORITHM,
                 )
             }

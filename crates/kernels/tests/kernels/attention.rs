@@ -314,6 +314,17 @@ fn heads_that_share_keys_add_up_their_gradients() -> Result<()> {
     })
 }
 
+/// With one thread the key heads are whole tasks, and with three their tiles are shared out.
+#[test]
+fn one_long_sequence_has_the_same_gradients_on_any_threads() -> Result<()> {
+    on_every_device(|device| {
+        let long = Case { heads: 2, per_key_head: 2, width: 8, is_causal: true, ..PLAIN };
+        check(device, Case { lengths: &[[200, 200]], drops: true, ..long })?;
+        let lengths = &[[3, 3], [0, 5], [130, 170], [2, 0]];
+        check(device, Case { lengths, dtype: BF16, window: 40, ..long })
+    })
+}
+
 #[test]
 fn a_window_hides_distant_keys_in_every_tile() -> Result<()> {
     on_every_device(|device| {

@@ -67,9 +67,21 @@ fn wrong_arguments_are_refused_before_anything_is_written() -> Result<()> {
             (matrix(2, 3), matrix(2, 3), "inner sizes"),
             (matrix(2, 3), matrix(3, 3), "`right`"),
             (matrix(2, 2), matrix(2, 2), "`out`"),
-            (matrix(2, 2), Matrix::new(halves.view(), 2, 3), "types differ"),
+            (Matrix::new(halves.view(), 2, 2), matrix(2, 3), "types differ"),
         ] {
             assert_refused(backend.product(Product::new(left, right, out.view_mut())), reason);
+        }
+        for (stride, reason) in [(2, "overlap"), (4, "`out`")] {
+            let product = Product::new(matrix(2, 2), matrix(2, 3), out.view_mut());
+            assert_refused(
+                backend.product(Product { out_stride: Some(stride), ..product }),
+                reason,
+            );
+        }
+        if !device.is_cpu() {
+            let right = Matrix::new(halves.view(), 2, 3);
+            let product = Product::new(matrix(2, 2), right, out.view_mut());
+            assert_refused(backend.product(product), "types differ");
         }
         if backend.packed_len(2, 3).is_some() {
             let product = Product::new(matrix(2, 2), matrix(2, 3), out.view_mut());

@@ -7,8 +7,10 @@ mod contracts;
 mod costs;
 mod decoder;
 mod elementwise;
+mod frozen;
 mod host;
 mod layer_norm;
+mod nf4;
 mod order;
 #[path = "../support/process.rs"]
 mod process;

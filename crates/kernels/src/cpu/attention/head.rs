@@ -17,6 +17,9 @@ const TILE: usize = 96;
 /// The keys that are widened together when a cache is read in place. They stay in the L1 cache.
 pub(super) const KEYS_AT_ONCE: usize = 16;
 
+/// The positions of some queries, and of the keys for which they have scores.
+pub(super) type Tile = (Range<usize>, Range<usize>);
+
 #[derive(Clone)]
 pub(super) struct Head<'a> {
     inputs: AttentionInputs<'a>,
@@ -66,8 +69,7 @@ impl<'a> Head<'a> {
         keys.chain(queries).map(Prefetcher::over)
     }
 
-    /// The positions of each tile's queries, and of the keys for which it has scores.
-    pub fn tiles(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    pub fn tiles(&self) -> impl Iterator<Item = Tile> {
         spans(0..self.queries.len(), TILE).map(|positions| {
             let first = self.visible(positions.start).start;
             let seen = first - first % Panels::COLUMN_STEP..self.visible(positions.end - 1).end;

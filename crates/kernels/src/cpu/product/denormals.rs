@@ -5,6 +5,15 @@
 //! crate's one known exception. The mode covers only a product's loops, where such a change could
 //! do no more than keep a denormal number.
 
+use crate::cpu::math::add_to;
+
+/// Adds a product's result to `out`, with the same bits as if the product had accumulated.
+pub(in crate::cpu) fn accumulate(out: &mut [f32], product: &[f32]) {
+    // SAFETY: the additions go from memory to memory.
+    let _flushing = unsafe { FlushToZero::begin() };
+    add_to(out, product);
+}
+
 /// Until dropped, makes this thread read and write denormal floats as zeros.
 pub(super) struct FlushToZero {
     #[cfg(target_arch = "x86_64")]

@@ -3,10 +3,12 @@
 use std::iter::zip;
 use std::ops::Range;
 
+use super::few_rows::{self, FewRows};
 use super::pairs::{self, Paired};
 use super::partition::even_part;
 use super::tile::{self, Band, ROWS};
 use super::vector::{self, Vector};
+use super::widening::{self, Widening};
 use crate::cpu::block::{self, part};
 use crate::cpu::isa::Isa;
 use crate::cpu::parallel::spans;
@@ -24,6 +26,10 @@ pub(super) struct Microkernel {
     takes_pairs: bool,
     /// [`tile::multiply`], for an instruction set that the machine runs.
     pub multiply: unsafe fn(&Band, &mut [Prefetcher]),
+    /// [`few_rows::multiply`] likewise, unless the kernel takes pairs.
+    pub few_rows: Option<unsafe fn(&FewRows<'_>, Range<usize>)>,
+    /// [`widening::read`] likewise.
+    widen: Option<unsafe fn(Matrix<'_>, &mut [f32], usize)>,
 }
 
 impl Microkernel {
@@ -31,20 +37,30 @@ impl Microkernel {
     pub fn chosen(dtype: DType) -> Self {
         match (Isa::chosen(), dtype == DType::BF16 && Isa::multiplies_bf16()) {
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, true) => Self::of::<pairs::Avx512>(true),
-            (_, true) => Self::of::<pairs::Emulated>(true),
+            (Isa::Avx512, true) => Self::of_pairs::<pairs::Avx512>(),
+            (_, true) => Self::of_pairs::<pairs::Emulated>(),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx512, _) => Self::of::<vector::x86::Avx512>(false),
+            (Isa::Avx512, _) => Self::of::<vector::x86::Avx512>(),
             #[cfg(target_arch = "x86_64")]
-            (Isa::Avx2, _) => Self::of::<vector::x86::Avx2>(false),
+            (Isa::Avx2, _) => Self::of::<vector::x86::Avx2>(),
             #[cfg(target_arch = "aarch64")]
-            (Isa::Neon, _) => Self::of::<vector::arm::Neon>(false),
-            (Isa::Portable, _) => Self::of::<vector::Portable>(false),
+            (Isa::Neon, _) => Self::of::<vector::arm::Neon>(),
+            (Isa::Portable, _) => Self::of::<vector::Portable>(),
         }
     }
 
-    fn of<V: Vector>(takes_pairs: bool) -> Self {
-        Self { panel_width: V::PER_ROW * V::LANES, takes_pairs, multiply: tile::multiply::<V> }
+    fn of<V: Widening>() -> Self {
+        Self {
+            takes_pairs: false,
+            few_rows: Some(few_rows::multiply::<V>),
+            widen: Some(widening::read::<V>),
+            ..Self::of_pairs::<V>()
+        }
+    }
+
+    fn of_pairs<V: Vector>() -> Self {
+        let (panel_width, multiply) = (V::PER_ROW * V::LANES, tile::multiply::<V>);
+        Self { panel_width, takes_pairs: true, multiply, few_rows: None, widen: None }
     }
 
     /// The number of 32-bit words that hold `depth` elements.
@@ -90,9 +106,11 @@ impl Microkernel {
     }
 
     fn read(self, matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stride: usize) {
-        match self.takes_pairs {
-            true => pairs::read(matrix, paired, out, out_stride),
-            false => block::read(matrix, out, out_stride),
+        match self.widen {
+            None => pairs::read(matrix, paired, out, out_stride),
+            Some(_) if matrix.data.dtype() == DType::F32 => block::read(matrix, out, out_stride),
+            // SAFETY: the kernel was chosen for this machine.
+            Some(widen) => unsafe { widen(matrix, out, out_stride) },
         }
     }
 }

@@ -7,6 +7,7 @@
 //! other rows, or whether the right operand was packed beforehand.
 
 mod denormals;
+mod few_rows;
 mod microkernel;
 mod pairs;
 mod panels;
@@ -17,17 +18,32 @@ mod task;
 mod thin;
 mod tile;
 mod vector;
+mod widening;
+#[cfg(target_arch = "x86_64")]
+mod widening_x86;
 pub(super) mod workspace;
 
 use parking_lot::Mutex;
 
+pub(super) use self::denormals::accumulate;
+use self::microkernel::Microkernel;
 pub(super) use self::panels::{check_len, pack, packed_len};
 use self::partition::Partition;
 pub(super) use self::small::{Extent, Panels};
 pub(super) use self::strips::Strips;
 use self::task::Operands;
 use super::{elementwise, parallel};
-use crate::{Fill, Product, Result};
+use crate::{DType, Fill, Product, Result};
+
+impl Product<'_> {
+    /// Where a product may be sliced along its depth, given the type of its left operand.
+    ///
+    /// On the CPU, slices that start at multiples of this, have `whole_depth` set and are accumulated
+    /// in order into float32 give the same bits as the whole product.
+    pub fn depth_step(whole_depth: usize, left: DType) -> usize {
+        Microkernel::chosen(left).slab_depth(whole_depth)
+    }
+}
 
 pub(super) fn product(args: Product<'_>) -> Result<()> {
     if let Some(packed) = args.packed_right {
@@ -39,8 +55,14 @@ pub(super) fn product(args: Product<'_>) -> Result<()> {
         }
         return Ok(());
     }
-    let partition = Partition::new(&args, super::threads());
-    let operands = Operands::new(args, &partition);
+    let (kernel, depth) = (Microkernel::chosen(args.left.data.dtype()), args.left.columns);
+    let slab_depth = kernel.slab_depth(args.whole_depth.unwrap_or(depth));
+    if let Some(multiply) = kernel.few_rows.filter(|_| few_rows::suits(&args)) {
+        few_rows::product(args, slab_depth, multiply);
+        return Ok(());
+    }
+    let partition = Partition::new(&args, slab_depth, super::threads());
+    let operands = Operands::new(args, slab_depth, &partition);
     let outcome = Mutex::new(Ok(()));
     parallel::with_work_stealing(partition.threads, partition.tasks(), |tasks| {
         // SAFETY: each task goes to one thread, once.

@@ -50,7 +50,7 @@ pub(super) struct Partition {
 
 impl Partition {
     /// The product must not be empty.
-    pub fn new(args: &Product<'_>, threads: usize) -> Self {
+    pub fn new(args: &Product<'_>, slab_depth: usize, threads: usize) -> Self {
         let (batches, rows, columns) = (args.batches, args.left.rows, args.right.columns);
         let depth = args.left.columns;
         // A product of very few rows is bound by reading the right operand.
@@ -66,7 +66,7 @@ impl Partition {
 
         let most_row_parts = (rows / MIN_ROWS).max(1);
         let kernel = Microkernel::chosen(args.left.data.dtype());
-        let steps = kernel.steps(kernel.slab_depth(depth));
+        let steps = kernel.steps(slab_depth);
         let is_unpacked = args.packed_right.is_none();
         let panels = match args.left.data.dtype() {
             // Thin bands pack nothing, and are faster on long rows.

@@ -26,7 +26,9 @@ pub(super) struct Operands<'a> {
     packed_right: Option<View<'a>>,
     /// Tasks write interleaved rectangles of it, which no slice can describe.
     out: ViewMut<'a>,
+    out_stride: usize,
     accumulate: bool,
+    slab_depth: usize,
 }
 
 /// Rows of float32 that one thread alone may write.
@@ -37,10 +39,21 @@ struct Sums {
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(args: Product<'a>, partition: &'a Partition) -> Self {
+    pub fn new(args: Product<'a>, slab_depth: usize, partition: &'a Partition) -> Self {
+        let out_stride = args.out_stride();
         let Product { left, right, packed_right, out, accumulate, .. } = args;
         let kernel = Microkernel::chosen(left.data.dtype());
-        Self { partition, kernel, left, right, packed_right, out, accumulate }
+        Self {
+            partition,
+            kernel,
+            left,
+            right,
+            packed_right,
+            out,
+            out_stride,
+            accumulate,
+            slab_depth,
+        }
     }
 
     fn reads_left_in_place(&self) -> bool {
@@ -53,7 +66,7 @@ impl<'a> Operands<'a> {
 
     /// The workspace lengths for a block of panels, for a strip, and for a task's sums.
     fn workspace_parts(&self) -> [usize; 3] {
-        let steps = self.kernel.steps(self.kernel.slab_depth(self.left.columns));
+        let steps = self.kernel.steps(self.slab_depth);
         let columns = self.partition.task_columns;
         [
             if self.packed_right.is_some() { 0 } else { steps * columns },
@@ -72,7 +85,7 @@ impl<'a> Operands<'a> {
         let Some(task) = self.partition.task(number) else { return };
         let [panels_len, strip_len, _] = self.workspace_parts();
         let (workspace, spare) = workspace.split_at_mut(panels_len + strip_len);
-        let (width, columns) = (self.right.columns, task.columns.len());
+        let (width, columns) = (self.out_stride, task.columns.len());
         let row_start =
             |row: usize| (task.batch * self.left.rows + row) * width + task.columns.start;
 
@@ -106,7 +119,7 @@ impl<'a> Operands<'a> {
         let (left, depth) = (batch(self.left, task.batch), self.left.columns);
         // SAFETY: bands do the only arithmetic on floats; conversions to float32 are exact.
         let _flushing = unsafe { FlushToZero::begin() };
-        for slab in self.kernel.slabs(depth) {
+        for slab in spans(0..depth, self.slab_depth) {
             let (block, steps) = (self.right_block(task, &slab), self.kernel.steps(slab.len()));
             let (panels, mut unpacked) = self.panels(block, panel_scratch);
             let [next_left, next_block] = self.operands_after(task, number, &slab);
@@ -180,7 +193,7 @@ impl<'a> Operands<'a> {
     fn operands_after(&self, task: &Task, number: usize, slab: &Range<usize>) -> [Prefetcher; 2] {
         let depth = self.left.columns;
         let operands = |task: &Task, start: usize| {
-            let slab = start..depth.min(start + self.kernel.slab_depth(depth));
+            let slab = start..depth.min(start + self.slab_depth);
             let rows = run(task.rows.start, task.rows.len().min(STRIP));
             let strip = part(batch(self.left, task.batch), &rows, &slab);
             [strip, self.right_block(task, &slab)].map(Prefetcher::over)

@@ -1,0 +1,104 @@
+//! Divides heads among threads, and gives each thread its scratch space.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::head::Head;
+use crate::cpu::pool;
+use crate::cpu::prefetch::Prefetcher;
+use crate::cpu::product::workspace;
+use crate::{AttentionInputs, Result, View};
+
+/// The fewest scores that are worth handing to another thread.
+pub(super) const GRAIN: usize = 4 * 1024;
+
+/// How the heads are divided among threads.
+#[derive(Clone, Copy)]
+pub(super) struct Division {
+    /// The neighbouring query heads in a task. They share their keys.
+    pub heads_per_task: usize,
+    /// Whether all sequences, and whether all heads, add to the same sums. Such tasks go to one
+    /// thread, in a fixed order.
+    pub shared: [bool; 2],
+}
+
+/// Runs `work` on each task's first head. `matrices` counts the key, query and score matrices of scratch space.
+///
+/// A head's rows are short and far apart, which defeats the hardware prefetcher. So `work` also
+/// gets prefetchers for the next head's part of `like_queries` and `like_keys`.
+pub(super) fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
+    inputs: AttentionInputs<'a>,
+    Division { heads_per_task, shared }: Division,
+    (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
+    matrices: [usize; 3],
+    work: impl Fn(&Head<'_>, &mut [f32], &mut [Prefetcher]) + Sync,
+) -> Result<()> {
+    let heads = inputs.heads;
+    let scores = |sequence: usize| heads.scores(sequence);
+    // Longest first, so that the threads finish together.
+    let mut order = Vec::from_iter(0..heads.sequences());
+    order.sort_by_key(|&sequence| Reverse::<usize>(scores(sequence)));
+    let scratch_len = scratch_len(inputs, matrices);
+    let cost = order.iter().copied().map(scores).sum::<usize>().saturating_mul(heads.count);
+    let (sequences, per_sequence) = (order.len(), heads.count / heads_per_task);
+    let (tasks, next) = (sequences * per_sequence, AtomicUsize::new(0));
+    let together = match shared {
+        [false, false] => None,
+        [false, true] => Some(per_sequence),
+        [true, false] => Some(sequences.max(1)),
+        [true, true] => Some(tasks.max(1)),
+    };
+    let threads = pool::threads().min(tasks / together.unwrap_or(1)).min(cost / GRAIN).max(1);
+    let head = |task: usize| {
+        let (place, number) = match shared[0] {
+            true => (task % sequences, task / sequences),
+            false => (task / per_sequence, task % per_sequence),
+        };
+        Head::new(inputs, order[place], number * heads_per_task)
+    };
+    // Neighbouring heads share pages, so a thread claims several while many are left.
+    let claim = || {
+        let batch = tasks.saturating_sub(next.load(Ordering::Relaxed)) / (4 * threads);
+        let count = together.unwrap_or(batch.clamp(1, per_sequence));
+        let first = next.fetch_add(count, Ordering::Relaxed);
+        (first < tasks).then(|| first..tasks.min(first + count))
+    };
+
+    let outcome = Mutex::new(Ok(()));
+    pool::broadcast(threads, &|_| {
+        let run = |scratch: &mut [f32]| {
+            let (mut heads, mut ahead) =
+                (std::iter::from_fn(claim).flatten().map(head).peekable(), Vec::new());
+            while let Some(head) = heads.next() {
+                ahead.clear();
+                if let Some(next) = heads.peek() {
+                    ahead.extend(next.prefetchers(like_queries, like_keys));
+                }
+                work(&head, scratch, &mut ahead);
+            }
+        };
+        workspace::with(scratch_len, run).unwrap_or_else(|error| *outcome.lock() = Err(error));
+    });
+    outcome.into_inner()
+}
+
+/// The floats that hold these numbers of key, query and score matrices, for any sequence.
+pub(super) fn scratch_len(inputs: AttentionInputs<'_>, matrices: [usize; 3]) -> usize {
+    let for_sequence = |sequence: usize| {
+        let lens = Head::new(inputs, sequence, 0).matrix_lens();
+        std::iter::zip(matrices, lens).map(|(count, len)| count * len).sum()
+    };
+    (0..inputs.heads.sequences()).map(for_sequence).max().unwrap_or(0)
+}
+
+/// Splits `COUNT` pieces of `len` off the front of the scratch space.
+pub(super) fn take<'a, const COUNT: usize>(
+    scratch: &mut &'a mut [f32],
+    len: usize,
+) -> [&'a mut [f32]; COUNT] {
+    std::array::from_fn(|_| {
+        scratch.split_off_mut(..len).expect("the scratch space was sized for the head")
+    })
+}
