@@ -8,12 +8,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tealight_sys::platform;
 
-/// Room for the code that reads and plans, and for what a scan leaves behind.
+/// Room for the system's libraries, and for what a scan leaves behind.
 const READING_BYTES: usize = 2 << 20;
-/// A program's size varies by a few hundred KiB from run to run, so it is counted in steps. The
-/// first step has room for a plain program.
+/// How much of an executable is resident varies by a MiB from run to run, so all of it is counted.
+/// A larger one than this has much code that never runs.
+const MAX_EXECUTABLE_BYTES: usize = 32 << 20;
+/// The heap varies a little too, so the sum is counted in steps. The first has room for a plain
+/// program on a system that gives no sizes.
 const FIRST_STEP_BYTES: usize = 12 << 20;
-const STEP_BYTES: usize = 4 << 20;
+const STEP_BYTES: usize = 2 << 20;
 
 static PROGRAM_BYTES: OnceLock<usize> = OnceLock::new();
 static CHARGED_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -45,8 +48,10 @@ impl Drop for MemoryCharge {
 pub(crate) fn record_baseline() {
     PROGRAM_BYTES.get_or_init(|| {
         platform().release_freed_memory();
-        let resident = platform().resident_bytes().unwrap_or(0);
-        let own = resident.saturating_sub(CHARGED_BYTES.load(Ordering::Relaxed));
+        let code = platform().executable_bytes().unwrap_or(0).min(MAX_EXECUTABLE_BYTES);
+        let with_code = platform().anonymous_bytes().unwrap_or(0) + code;
+        let process = platform().resident_bytes().unwrap_or(0).max(with_code);
+        let own = process.saturating_sub(CHARGED_BYTES.load(Ordering::Relaxed));
         (own + READING_BYTES).next_multiple_of(STEP_BYTES).max(FIRST_STEP_BYTES)
     });
 }

@@ -73,6 +73,16 @@ pub trait Platform: Sync {
         None
     }
 
+    /// The part of the resident memory that no file holds: the heap and the stacks.
+    fn anonymous_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// The size of the executable's code and constants, whether or not they are resident yet.
+    fn executable_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// The most resident memory that the process has had.
     fn peak_resident_bytes(&self) -> Option<usize> {
         None

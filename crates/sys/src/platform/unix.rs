@@ -92,12 +92,28 @@ impl Platform for Unix {
 
     #[cfg(target_os = "linux")]
     fn resident_bytes(&self) -> Option<usize> {
-        Some(status("VmRSS:")?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
+        status_bytes("VmRSS:")
+    }
+
+    #[cfg(target_os = "linux")]
+    fn anonymous_bytes(&self) -> Option<usize> {
+        status_bytes("RssAnon:")
+    }
+
+    #[cfg(target_os = "linux")]
+    fn executable_bytes(&self) -> Option<usize> {
+        let executable = std::env::current_exe().ok()?;
+        let size = |mapping: &str| {
+            let (start, end) = mapping.split_once(' ')?.0.split_once('-')?;
+            Some(usize::from_str_radix(end, 16).ok()? - usize::from_str_radix(start, 16).ok()?)
+        };
+        let (name, maps) = (executable.to_str()?, std::fs::read_to_string("/proc/self/maps").ok()?);
+        maps.lines().filter(|mapping| mapping.ends_with(name)).map(size).sum()
     }
 
     #[cfg(target_os = "linux")]
     fn peak_resident_bytes(&self) -> Option<usize> {
-        Some(status("VmHWM:")?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
+        status_bytes("VmHWM:")
     }
 
     #[cfg(target_os = "linux")]
@@ -133,6 +149,11 @@ unsafe fn advise(buffer: *mut [u8], page_bytes: usize, advice: libc::c_int) {
         // SAFETY: the pages are the buffer's own, and the caller vouches for the advice.
         unsafe { libc::madvise(buffer.with_addr(start).cast(), end - start, advice) };
     }
+}
+
+#[cfg(target_os = "linux")]
+fn status_bytes(field: &str) -> Option<usize> {
+    Some(status(field)?.strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
 }
 
 /// One field of `/proc/self/status`.
