@@ -1,1 +1,8 @@
 //! Decoders from files: loading, frozen bases, chats, generation, checkpoints and exports.
+
+mod frozen_base;
+#[allow(dead_code, reason = "the library's own tests use the rest")]
+#[path = "../library/support.rs"]
+mod library_support;
+#[path = "../../crates/kernels/tests/support/process.rs"]
+mod process;

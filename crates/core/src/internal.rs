@@ -19,7 +19,7 @@ pub use crate::memory::{
 };
 pub use crate::ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, expect_logits};
 pub use crate::parameter::store::{
-    Residence, Tier, set_prefetch_order, spill_folder, spill_room_bytes,
+    FileTensor, Residence, Tier, WeightFile, set_prefetch_order, spill_folder, spill_room_bytes,
 };
 pub use crate::parameter::update::{
     AverageUpdate, Changes, CustomUpdate, Measured, ParameterUpdate, PendingAverages, commit,

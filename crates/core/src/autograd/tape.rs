@@ -408,6 +408,19 @@ impl Saved {
             .window(rows.start * whole.row_len(), &[&[rows.len()], &whole.shape()[1..]].concat()))
     }
 
+    /// [`load_rows`](Self::load_rows) as the right side of a product of `dtype`.
+    pub fn load_for_product(&self, rows: Range<usize>, dtype: DType) -> Result<Array> {
+        let Self::Parameter(parameter, _) = self else {
+            return self.load_rows(rows)?.cast(Scratch, dtype);
+        };
+        self.expect_unchanged().and_then(|()| parameter.load_for_product(rows, dtype))
+    }
+
+    /// How many rows a product of `dtype` takes at a time, if these weights are in their file.
+    pub fn slice_height(&self, dtype: DType) -> Option<usize> {
+        if let Self::Parameter(parameter, _) = self { parameter.slice_height(dtype) } else { None }
+    }
+
     /// The parameter, if its weights are offloaded from its device.
     pub fn streamed(&self) -> Option<&Parameter> {
         match self {

@@ -19,6 +19,8 @@ pub(super) struct DryRunState {
     number: u64,
     shared: Arc<Mutex<Shared>>,
     counts_arithmetic: bool,
+    /// How many times a real step does the running work.
+    repeats: usize,
     /// How many blocks the running code is inside.
     block_depth: usize,
     /// This thread's share of the activation bytes and the arithmetic.
@@ -41,7 +43,7 @@ struct Shared {
 pub struct Cost {
     /// The kernels' work on each device.
     pub work: BTreeMap<Device, Work>,
-    /// The bytes read from and written to the spill file.
+    /// The bytes read from and written to the spill file, and those read from weight files.
     pub disk_bytes: usize,
 }
 
@@ -78,7 +80,7 @@ pub struct DryRun {
 impl DryRunState {
     fn new() -> Self {
         let (number, (shared, block_depth, own, interrupted)) = (new_id(), Default::default());
-        Self { number, shared, counts_arithmetic: true, block_depth, own, interrupted }
+        Self { number, shared, counts_arithmetic: true, repeats: 1, block_depth, own, interrupted }
     }
 }
 
@@ -190,6 +192,13 @@ fn with_changed<F, T>(
     result
 }
 
+/// Counts the cost of `work` so many times.
+pub(crate) fn repeated<T>(times: usize, work: impl FnOnce() -> T) -> T {
+    collect_work();
+    let repeats = times * with_state(|state| state.repeats).unwrap_or(1);
+    with_changed(|state| &mut state.repeats, repeats, || (work(), collect_work()).0)
+}
+
 /// Moves the work that the meta devices have counted on this thread into its dry run.
 pub(super) fn collect_work() {
     let counted = take_meta_work();
@@ -198,13 +207,14 @@ pub(super) fn collect_work() {
         for &device in ledgers.keys() {
             let Some(more) = counted.get(&device.location()) else { continue };
             let work = cost.work.entry(device).or_default();
-            work.bus_bytes += more.bus_bytes;
+            let times = state.repeats as f64;
+            work.bus_bytes += times * more.bus_bytes;
             if state.counts_arithmetic {
-                work.flop += more.flop;
-                work.half_flop += more.half_flop;
-                work.bytes += more.bytes;
-                work.calls += more.calls;
-                state.own.1 += more.flop + more.half_flop;
+                work.flop += times * more.flop;
+                work.half_flop += times * more.half_flop;
+                work.bytes += times * more.bytes;
+                work.calls += times * more.calls;
+                state.own.1 += times * (more.flop + more.half_flop);
             }
         }
     });
@@ -274,7 +284,7 @@ pub(crate) fn note_untrained() {
 }
 
 pub(crate) fn note_disk_traffic(bytes: usize) {
-    with_shared(|shared| shared.cost.disk_bytes += bytes);
+    with_state(|state| state.shared.lock().cost.disk_bytes += state.repeats * bytes);
 }
 
 /// `dry_run` is the number of the dry run in which the bytes were first spilled.

@@ -35,6 +35,21 @@ pub(crate) fn chunk_ranges(len: usize, step: usize) -> impl Iterator<Item = Rang
     (0..len).step_by(step).map(move |start| start..len.min(start + step))
 }
 
+/// Calls `each` for the [`chunk_ranges`], all of which must cost the same if they are as long. A dry
+/// run then needs only one of each length.
+pub(crate) fn for_each_chunk(
+    len: usize,
+    step: usize,
+    mut each: impl FnMut(Range<usize>) -> Result<()>,
+) -> Result<()> {
+    if len <= step || !dry_run::is_running() {
+        return chunk_ranges(len, step).try_for_each(each);
+    }
+    let count = len / step;
+    dry_run::repeated(count, || each(0..step))?;
+    if count * step < len { each(count * step..len) } else { Ok(()) }
+}
+
 impl Array {
     /// An array of unspecified values.
     pub fn new(device: Device, kind: MemoryKind, dtype: DType, shape: &[usize]) -> Result<Self> {

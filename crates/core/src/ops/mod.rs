@@ -18,6 +18,7 @@ mod index;
 mod kv_cache;
 mod layer_norm;
 mod likeliest;
+mod linear_slices;
 mod lookup;
 mod masking;
 mod noise;

@@ -3,7 +3,7 @@
 use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, ViewMut};
 
 use super::activation::sigmoid_origin;
-use super::{Activation, begin_op_on, op_device, row_count, with_width};
+use super::{Activation, begin_op_on, linear_slices, op_device, row_count, with_width};
 use crate::MemoryKind::Activations;
 use crate::autograd::mixing::Provenance;
 use crate::context::scope::Scope;
@@ -146,7 +146,7 @@ impl Tensor {
         let mut output =
             Array::new(device, Activations, dtype, &with_width(self.shape(), outputs))?;
         let flat = input.load_as(dtype)?.reshaped(&[rows, inputs]);
-        output.set_product(flat.matrix(), weight.load_as(dtype)?.matrix().transpose(), false)?;
+        linear_slices::multiply(&flat, &weight, &mut output)?;
         if bias.is_some() || function.is_some() {
             let bias = operands.get(2).map(Self::load).transpose()?;
             flat.backend().unary(Unary {
@@ -170,9 +170,7 @@ impl Tensor {
                 let transposed = incoming.matrix().transpose();
                 gradients.write(1, |out, add| out.set_product(transposed, input.matrix(), add))?;
             }
-            gradients.write(0, |out, add| {
-                out.set_product(incoming.matrix(), weight.load_as(dtype)?.matrix(), add)
-            })?;
+            linear_slices::add_input_gradient(&incoming, &weight, inputs, gradients)?;
             gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
         })?;
         let output = output.with_probabilities(function.and_then(sigmoid_origin));

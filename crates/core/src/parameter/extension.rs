@@ -2,10 +2,10 @@
 
 use std::borrow::Borrow;
 
-use tealight_kernels::{View, coded_len};
+use tealight_kernels::{View, coded_len, nf4_len};
 
 use super::storage::{Contents, ValueSource};
-use super::store::{Residence, Store, StoreLocation, through_host};
+use super::store::{Backed, FileTensor, Residence, Store, StoreLocation, through_host};
 use super::{Definition, Gradient, Initializer, Parameter};
 use crate::DType::F32;
 use crate::context::replica::Replica;
@@ -38,9 +38,17 @@ pub trait ParameterExt: Borrow<Parameter> {
         self.borrow().state().identity.options.is_table = true;
     }
 
-    /// The size of the values.
+    /// The size of the values in memory.
     fn bytes(&self) -> usize {
-        self.borrow().element_count().saturating_mul(size_of::<f32>())
+        let parameter = self.borrow();
+        let widened = parameter.element_count().saturating_mul(size_of::<f32>());
+        parameter.unwidened(&parameter.state()).map_or(widened, Backed::bytes)
+    }
+
+    /// The size as NF4, if `linear` has read the weights while they were in their file.
+    fn bytes_as_nf4(&self) -> Option<usize> {
+        let has_linear = self.borrow().state().usage.has_linear;
+        has_linear.then(|| nf4_len(self.borrow().element_count()) * size_of::<f32>())
     }
 
     /// Moves the parameter at its next use, unless it is pinned. Moving discards its gradient.
@@ -164,17 +172,21 @@ pub trait ParameterExt: Borrow<Parameter> {
 
     /// Creates the values, or moves them to where they belong, without waiting for their next use.
     fn materialize(&self) -> Result<()> {
-        self.borrow().with_store(&mut self.borrow().state(), |_| Ok(()))
+        let (parameter, mut state) = (self.borrow(), self.borrow().state());
+        match parameter.settle(&mut state)? {
+            Some(_) => Ok(()),
+            None => parameter.with_store(&mut state, |_| Ok(())),
+        }
     }
 
-    /// Whether the values have been initialized or read.
+    /// Whether the values are in memory or in the spill file.
     fn has_values(&self) -> bool {
-        self.borrow().state().storage.store().is_some()
+        self.borrow().state().storage.location().is_some()
     }
 
     /// The device whose memory holds the values now.
     fn occupied_device(&self) -> Option<Device> {
-        self.borrow().state().storage.store()?.location().device()
+        self.borrow().state().storage.location()?.device()
     }
 
     /// Whether the values are in a higher tier than they belong, so that materializing frees memory.
@@ -189,11 +201,41 @@ pub trait ParameterExt: Borrow<Parameter> {
     /// Takes the values from `source`. If there are none yet, it is read on first use, so that they
     /// go straight to wherever a plan puts them.
     fn set_source(&self, source: ValueSource) -> Result<()> {
-        if self.has_values() {
+        if self.borrow().state().storage.store().is_some() {
             self.borrow().make_writable()?;
         }
         let (_layer, mut state) = self.borrow().enter();
         state.storage.set_source(source)
+    }
+
+    /// Takes the values from a tensor of the same size, in which they [stay](Parameter::is_in_file)
+    /// while they are frozen. If there are none yet, it is read on first use.
+    fn attach(&self, tensor: FileTensor) -> Result<()> {
+        assert_eq!(tensor.element_count(), self.borrow().element_count(), "the sizes agree");
+        let had_values = self.has_values();
+        self.borrow().state().storage.attach(Backed::new(tensor, false));
+        if had_values { self.materialize() } else { Ok(()) }
+    }
+
+    /// The tensor of a parameter that [is in its file](Parameter::is_in_file).
+    fn file_tensor(&self) -> Option<FileTensor> {
+        self.borrow().state().in_file().map(|backed| backed.tensor().clone())
+    }
+
+    /// Fills `out` with the values from the index `start` on, without moving any that exist.
+    fn read_range(&self, start: usize, out: &mut [f32]) -> Result<()> {
+        let (parameter, (_layer, mut state)) = (self.borrow(), self.borrow().enter());
+        assert!(start + out.len() <= parameter.element_count(), "a read stays inside the values");
+        let (key, host) = (state.identity.key(), Device::cpu());
+        match (state.storage.contents(), state.storage.backed()) {
+            (Contents::Stored(store), _) => store.read(start, out.into(), host),
+            (_, Some(backed)) => backed.read(start, out.into()),
+            (Contents::Unread(source), _) => source(start, out),
+            (Contents::Uninitialized, _) => {
+                let store = state.storage.materialize(&parameter.0.definition, key)?;
+                store.read(start, out.into(), host)
+            }
+        }
     }
 
     /// Passes the values to `read` in order, a few MiB at a time, without moving them.
@@ -201,16 +243,17 @@ pub trait ParameterExt: Borrow<Parameter> {
         let (parameter, (_layer, mut state)) = (self.borrow(), self.borrow().enter());
         let mut read_view = |_, piece: View<'_>| piece.on_host().map_or(Ok(()), &mut read);
         let key = state.identity.key();
-        match state.storage.contents() {
-            Contents::Stored(store) => store.read_pieces(read_view),
-            Contents::Unread(source) => {
+        match (state.storage.contents(), state.storage.backed()) {
+            (Contents::Stored(store), _) => store.read_pieces(read_view),
+            (_, Some(backed)) => backed.read_pieces(read_view),
+            (Contents::Unread(source), _) => {
                 through_host(F32, parameter.element_count(), |range, mut piece| {
                     let floats = piece.reborrow().on_host();
                     floats.map_or(Ok(()), |floats| source(range.start, floats))?;
                     read_view(range.start, piece.view())
                 })
             }
-            Contents::Uninitialized => {
+            (Contents::Uninitialized, _) => {
                 state.storage.materialize(&parameter.0.definition, key)?.read_pieces(read_view)
             }
         }
@@ -260,6 +303,8 @@ pub trait ParameterExt: Borrow<Parameter> {
             own.identity.options = first.identity.options;
             if first.storage.placement.is_pinned {
                 own.storage.borrow_from(&first.storage);
+            } else if first.in_file().is_some() {
+                own.storage.follow_file_of(&first.storage);
             }
         }
     }

@@ -7,6 +7,7 @@ mod extension;
 mod factors;
 mod gradient;
 mod identity;
+mod in_file;
 mod initializer;
 mod load;
 mod row_groups;
@@ -40,6 +41,7 @@ use crate::{DType, Device, Error, MemoryKind, Result, Tensor};
 /// A shared handle to float32 weights. Clones are the same parameter, which is how weights are tied.
 ///
 /// Making one allocates nothing. Its values are initialized on first use, or read from a file.
+/// While it is frozen, it may [stay in that file](Self::is_in_file), and in the file's type.
 ///
 /// ```
 /// # use tealight_core::{Initializer, Parameter};

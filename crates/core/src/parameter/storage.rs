@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Definition;
-use super::store::{DeviceCopy, PrefetchGroup, Residence, Store, StoreLocation};
+use super::store::{Backed, DeviceCopy, PrefetchGroup, Residence, Store, StoreLocation};
 use crate::DType::F32;
 use crate::context::random::Key;
 use crate::context::replica::Replica;
@@ -22,18 +22,20 @@ pub(crate) struct WeightStorage {
     /// Streamed weights on their device. Dropped when the weights or their placement may change.
     pub(super) device_copy: Option<DeviceCopy>,
     contents: Contents,
+    /// The file that has the values, until they change. `contents` is then a widened copy, or none.
+    backed: Option<Backed>,
     pub(super) placement: Placement,
     pub(super) prefetch_group: Option<PrefetchGroup>,
     version: u64,
     /// The version at which all workers last had the same values.
     synced_version: Option<u64>,
-    /// Whether the values have ever come from a [`ValueSource`].
+    /// Whether the values have ever come from a file.
     pub(super) was_loaded: bool,
 }
 
 #[derive(Default)]
 pub(super) enum Contents {
-    /// To be made by the initializer.
+    /// To be widened from the file that backs them, or else made by the initializer.
     #[default]
     Uninitialized,
     /// To be read from this source.
@@ -74,9 +76,10 @@ impl Placement {
 }
 
 impl WeightStorage {
-    /// The same placement, without values.
+    /// The same placement and file, without values.
     pub(super) fn blank(&self) -> Self {
-        Self { placement: self.placement, ..Self::default() }
+        let backed = self.backed.as_ref().map(Backed::unread);
+        Self { placement: self.placement, backed, ..Self::default() }
     }
 
     /// The same without values, but with the version, so that what is saved of it stays valid.
@@ -93,7 +96,40 @@ impl WeightStorage {
         &self.contents
     }
 
-    /// The values, if they exist. They may not have moved to the placement's location yet.
+    pub(super) fn backed(&self) -> Option<&Backed> {
+        self.backed.as_ref()
+    }
+
+    /// Where the values are now, widened or not. `None` while only their origin has them.
+    pub(super) fn location(&self) -> Option<StoreLocation> {
+        let unwidened = || self.backed.as_ref()?.occupied_device().map(StoreLocation::Memory);
+        self.store().map(Store::location).or_else(unwidened)
+    }
+
+    /// Replaces the values by those of a file, which is read on first use.
+    pub(super) fn attach(&mut self, backed: Backed) {
+        (self.backed, self.device_copy, self.was_loaded) = (Some(backed), None, true);
+        self.contents = Contents::Uninitialized;
+        self.version += 1;
+    }
+
+    /// Takes the file of the `first` replica, if that has one.
+    pub(super) fn follow_file_of(&mut self, first: &Self) {
+        let is_new = |theirs: &&Backed| !self.backed().is_some_and(|own| own.is_same(theirs));
+        if let Some(backed) = first.backed().filter(is_new) {
+            self.attach(backed.unread());
+        }
+    }
+
+    /// Drops any widened copy of a file's values, and moves them to the placement's location.
+    pub(super) fn settle(&mut self) -> Result<Option<Backed>> {
+        let Some(backed) = &mut self.backed else { return Ok(None) };
+        (self.contents, self.device_copy) = (Contents::Uninitialized, None);
+        backed.settle(self.placement.location())?;
+        Ok(Some(backed.clone()))
+    }
+
+    /// The float32 values, if they exist. They may not have moved to the placement's location yet.
     pub(super) fn store(&self) -> Option<&Store> {
         if let Contents::Stored(store) = &self.contents { Some(store) } else { None }
     }
@@ -125,14 +161,16 @@ impl WeightStorage {
             (definition, self.placement.location());
         if self.store().is_none_or(|store| store.location() != location) {
             let mut store = Store::new(location, *kind, F32, shape)?;
-            match &self.contents {
-                Contents::Uninitialized => initializer.initialize(&mut store, key, shape),
-                Contents::Unread(source) => store.write_pieces(&**source),
-                Contents::Stored(elsewhere) => {
+            match (&self.contents, &self.backed) {
+                (Contents::Stored(elsewhere), _) => {
                     elsewhere.read_pieces(|start, piece| store.write(start, piece, Device::cpu()))
                 }
+                (_, Some(backed)) => backed.widen_into(&mut store),
+                (Contents::Uninitialized, _) => initializer.initialize(&mut store, key, shape),
+                (Contents::Unread(source), _) => store.write_pieces(&**source),
             }?;
             self.contents = Contents::Stored(store);
+            self.backed = self.backed.as_ref().map(Backed::unread);
         }
         Ok(self.store().expect("just stored"))
     }
@@ -146,6 +184,7 @@ impl WeightStorage {
         {
             *values = values.copy(definition.kind, F32)?;
         }
+        self.backed = None;
         Ok(())
     }
 
@@ -157,7 +196,7 @@ impl WeightStorage {
 
     /// Reads `source` into values that are writable, or keeps it until there are values.
     pub(super) fn set_source(&mut self, source: ValueSource) -> Result<()> {
-        self.was_loaded = true;
+        (self.was_loaded, self.backed) = (true, None);
         match self.store_mut() {
             Some(store) => store.write_pieces(&*source)?,
             None => self.contents = Contents::Unread(source),
@@ -172,7 +211,7 @@ impl WeightStorage {
     /// Frees this replica's values, in favour of those of the pinned `first` replica.
     pub(super) fn borrow_from(&mut self, first: &Self) {
         self.placement = Placement { residence: self.placement.residence, ..first.placement };
-        self.version = first.version;
+        (self.version, self.backed) = (first.version, first.backed().map(Backed::unread));
         self.free();
     }
 }

@@ -10,6 +10,8 @@ pub(crate) struct Usage {
     pub(super) has_lookup: bool,
     /// Whether the weights have been read in any other way.
     pub(super) has_dense_read: bool,
+    /// Whether `linear` has read them while they were in their file.
+    pub has_linear: bool,
     /// The row that a dry run looks up next.
     next_row: usize,
 }

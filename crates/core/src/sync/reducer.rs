@@ -97,10 +97,14 @@ impl<'a> Reducer<'a> {
         self.shard_owners[index].unwrap_or(0)
     }
 
-    /// The weights that have changed, or first appeared, outside the workers' common steps.
+    /// The weights that have changed, or first appeared, outside the workers' common steps. Each
+    /// worker reads those that are in a file for itself.
     pub fn stale(&self) -> Vec<usize> {
         let is_stale = |&index: &usize| {
-            !self.exists_once(index) && !self.parameters[index].state().storage.is_synced()
+            let parameter = &self.parameters[index];
+            !self.exists_once(index)
+                && !parameter.is_in_file()
+                && !parameter.state().storage.is_synced()
         };
         (0..self.parameters.len()).filter(is_stale).filter(|_| !dry_run::is_running()).collect()
     }

@@ -97,7 +97,8 @@ pub trait Module: Send + Sync + 'static {
 
     /// Loads the weights from a safetensors file. If a name or a shape does not match, nothing
     /// changes. Weights that have not been used yet are read on their first use, straight to their
-    /// device. Until then the file may be moved or replaced, but not overwritten in place.
+    /// device, and frozen ones [stay in the file](Parameter::is_in_file). Meanwhile the file may be
+    /// moved or replaced, but not overwritten in place.
     fn load(&self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use tealight_core::internal::ParameterExt;
 use tealight_core::{Device, Parameter, Precision};
 use tealight_sys::{Bytes, write_columns};
 
@@ -23,7 +24,7 @@ pub struct SummaryRow {
     pub kind: &'static str,
     /// The device of the layer's weights, gradients, optimizer state and computation.
     pub device: Device,
-    /// The precision of the computation. The weights are float32.
+    /// The precision of the computation. Trained weights are float32.
     pub precision: Precision,
     /// The layer's sizes, such as `256 → 512`.
     pub shape: String,
@@ -48,6 +49,7 @@ impl Summary {
             let shapes = layer.parameters.iter().map(|own| format!("{:?}", own.shape()));
             let weights_device = layer.parameters.first().map(Parameter::device);
             let parameters = sum(own.clone().map(Parameter::element_count));
+            let bytes = sum(own.clone().map(Parameter::bytes));
             SummaryRow {
                 name: layer.owner.path().into(),
                 kind: layer.owner.kind(),
@@ -56,7 +58,7 @@ impl Summary {
                 shape: layer.shape.clone().unwrap_or_else(|| Vec::from_iter(shapes).join(" ")),
                 parameters,
                 frozen: sum(own.filter(|own| own.is_frozen()).map(Parameter::element_count)),
-                bytes: parameters.saturating_mul(size_of::<f32>()),
+                bytes,
             }
         });
         Self { rows: rows.collect() }

@@ -54,8 +54,8 @@ pub enum FileError {
 
     /// A file changed while weights were still to be read from it.
     #[error(
-        "{path} was written over after it was loaded, and before all of its weights were used. \
-         Load it again"
+        "{path} was written over after it was loaded, and the model still reads weights from it. \
+         Put the file back as it was, and load it again"
     )]
     #[non_exhaustive]
     Overwritten {

@@ -1,12 +1,12 @@
 use std::collections::{BTreeMap, HashMap};
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
-use tealight_core::internal::ParameterExt;
-use tealight_core::{Error, Parameter, Result};
+use tealight_core::internal::{FileTensor, ParameterExt, WeightFile};
+use tealight_core::{DType, Error, Parameter, Result};
 use tealight_sys::open_plain_file;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -90,17 +90,16 @@ impl TensorFile {
 
     /// Reads the whole file, and compares it with the checksum that it was written with.
     pub fn verify_checksum(&self) -> Result<()> {
-        let failed = FileError::io("read", &self.open.path);
         let (mut checksum, mut piece) = (Xxh3::new(), Vec::new());
         let mut digits = LENGTH_BYTES + CHECKSUM_START.len()
             ..LENGTH_BYTES + CHECKSUM_START.len() + BLANK_CHECKSUM.len();
-        let mut file = self.open.file.lock();
-        file.rewind().map_err(&failed)?;
-        while (&*file).take(PIECE_BYTES as u64).read_to_end(&mut piece).map_err(&failed)? > 0 {
+        let len = self.open.byte_len();
+        for start in (0..len).step_by(PIECE_BYTES) {
+            piece.resize((len - start).min(PIECE_BYTES as u64) as usize, 0);
+            self.open.read_at(start, &mut piece)?;
             // The checksum's digits are in the first piece.
             piece.get_mut(std::mem::take(&mut digits)).unwrap_or_default().fill(b'0');
             checksum.update(&piece);
-            piece.clear();
         }
         match self.metadata("checksum") == Some(&format!("{:016x}", checksum.digest())) {
             true => Ok(()),
@@ -161,6 +160,32 @@ impl TensorFile {
         parameter.set_source(Arc::new(self.source_for(name, parameter)?))
     }
 
+    /// Like [`read_into`](Self::read_into), but while the parameter is frozen it
+    /// [stays in this file](Parameter::is_in_file), which must then not be changed or replaced. A
+    /// tensor that is transposed, or of float64, is copied.
+    pub fn attach(&self, name: &str, parameter: &Parameter) -> Result<()> {
+        self.attach_as(name, parameter, |tensor| tensor)
+    }
+
+    pub(super) fn attach_as(
+        &self,
+        name: &str,
+        parameter: &Parameter,
+        configure: fn(FileTensor) -> FileTensor,
+    ) -> Result<()> {
+        let (whole, first) = self.locate(name, parameter)?;
+        let &Stored { dtype, position, layout, .. } = self.info(whole)?;
+        let dtype = match (dtype, layout) {
+            (Dtype::F32, Layout::RowMajor) => DType::F32,
+            (Dtype::F16, Layout::RowMajor) => DType::F16,
+            (Dtype::BF16, Layout::RowMajor) => DType::BF16,
+            _ => return self.read_into(name, parameter),
+        };
+        let position = position + (first * dtype.bytes()) as u64;
+        let len = parameter.element_count();
+        parameter.attach(configure(FileTensor::new(self.open.clone(), name, dtype, position, len)))
+    }
+
     /// Overwrites a parameter with the mean of the tensors of this name in one or more files.
     pub fn read_mean_into(files: &[Self], name: &str, parameter: &Parameter) -> Result<()> {
         /// Elements are added up this many at a time.
@@ -187,6 +212,13 @@ impl TensorFile {
         name: &str,
         parameter: &Parameter,
     ) -> Result<impl Fn(usize, &mut [f32]) -> Result<()> + use<>> {
+        let (name, first) = self.locate(name, parameter)?;
+        let source = self.source(name, parameter.is_quantized())?;
+        Ok(move |start, floats: &mut [f32]| source(first + start, floats))
+    }
+
+    /// The tensor that holds a parameter, and the index there of the parameter's first element.
+    fn locate<'a>(&self, name: &'a str, parameter: &Parameter) -> Result<(&'a str, usize)> {
         let holds_part =
             |&(whole, index): &(&str, usize)| match (self.shape(whole), parameter.shape()) {
                 (Some([rows, row @ ..]), [own_rows, own_row @ ..]) => {
@@ -198,9 +230,7 @@ impl TensorFile {
         let Some((name, index)) = alone.or(split_index(name).filter(holds_part)) else {
             return Err(self.mismatch(format!("it has no `{name}` of {:?}", parameter.shape())));
         };
-        let (source, first) =
-            (self.source(name, parameter.is_quantized())?, index * parameter.element_count());
-        Ok(move |start, floats: &mut [f32]| source(first + start, floats))
+        Ok((name, index * parameter.element_count()))
     }
 
     /// Reads a small tensor whole.

@@ -1,15 +1,16 @@
 //! Reads a tensor lazily, when its parameter is first used.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::fs::{self, File, Metadata};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use half::{bf16, f16};
-use parking_lot::Mutex;
 use safetensors::Dtype;
 use tealight_core::Result;
+use tealight_core::internal::WeightFile;
+use tealight_sys::platform;
 
 use super::FileError;
 
@@ -36,22 +37,55 @@ pub(super) enum Layout {
 /// An open file, which stays readable if it is renamed, replaced or deleted.
 pub(super) struct OpenFile {
     pub path: PathBuf,
-    pub file: Mutex<File>,
-    stamp: (u64, Option<SystemTime>),
+    absolute_path: PathBuf,
+    file: File,
+    stamp: Stamp,
+}
+
+/// A file's length, and the time of its last change.
+type Stamp = (u64, Option<SystemTime>);
+
+impl WeightFile for OpenFile {
+    fn path(&self) -> &Path {
+        &self.absolute_path
+    }
+
+    fn read_at(&self, position: u64, bytes: &mut [u8]) -> Result<()> {
+        let (read, failed) =
+            (platform().read_at(&self.file, position, bytes), FileError::io("read", &self.path));
+        // After the read, so that a change during it is found too.
+        if stamp(&self.file.metadata().map_err(&failed)?) != self.stamp {
+            return Err(FileError::Overwritten { path: self.path.clone() }.into());
+        }
+        read.map_err(failed)
+    }
+
+    fn expect_not_replaced(&self) -> Result<()> {
+        match fs::metadata(&self.absolute_path).is_ok_and(|now| stamp(&now) != self.stamp) {
+            true => Err(FileError::Overwritten { path: self.path.clone() }.into()),
+            false => Ok(()),
+        }
+    }
+
+    fn read_ahead(&self, bytes: Range<u64>) {
+        /// Linux may ignore what one call asks for beyond this.
+        const ADVISED_BYTES: u64 = 128 << 10;
+        for start in bytes.clone().step_by(ADVISED_BYTES as usize) {
+            platform().read_ahead(&self.file, start, ADVISED_BYTES.min(bytes.end - start));
+        }
+    }
 }
 
 impl OpenFile {
     pub fn new(path: &Path, file: File) -> Result<Arc<Self>> {
-        let stamp = stamp(&file).map_err(FileError::io("read", path))?;
-        Ok(Arc::new(Self { path: path.into(), file: file.into(), stamp }))
+        let failed = FileError::io("read", path);
+        let stamp = stamp(&file.metadata().map_err(&failed)?);
+        let absolute_path = std::path::absolute(path).map_err(failed)?;
+        Ok(Arc::new(Self { path: path.into(), absolute_path, file, stamp }))
     }
 
-    fn read_at(&self, position: u64, bytes: &mut [u8]) -> Result<()> {
-        let (mut file, failed) = (self.file.lock(), FileError::io("read", &self.path));
-        if stamp(&file).map_err(&failed)? != self.stamp {
-            return Err(FileError::Overwritten { path: self.path.clone() }.into());
-        }
-        file.seek(SeekFrom::Start(position)).and_then(|_| file.read_exact(bytes)).map_err(failed)
+    pub fn byte_len(&self) -> u64 {
+        self.stamp.0
     }
 
     /// A function that fills a slice with a tensor's elements from an index on, in row-major order.
@@ -102,8 +136,8 @@ impl OpenFile {
     }
 }
 
-fn stamp(file: &File) -> std::io::Result<(u64, Option<SystemTime>)> {
-    file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()))
+fn stamp(metadata: &Metadata) -> Stamp {
+    (metadata.len(), metadata.modified().ok())
 }
 
 pub(super) fn decoder(dtype: Dtype) -> Option<fn(&[u8]) -> f32> {

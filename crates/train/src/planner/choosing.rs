@@ -33,6 +33,9 @@ impl<M: Module> Planner<'_, '_, M> {
             let whose =
                 (self.parallel.count() > 1).then(|| format!(" of worker {rank}, on {device}"));
             notice(format_args!("plan{}: {}", whose.unwrap_or_default(), measures.join("; ")));
+            if let Some(suggestion) = shown.and_then(Plan::suggestion).filter(|_| rank == 0) {
+                notice(format_args!("{suggestion}"));
+            }
         }
         Ok(())
     }

@@ -72,7 +72,8 @@ impl<M: Module> Planner<'_, '_, M> {
             }
         }
         // Saving a checkpoint reads them like this.
-        all.iter().try_for_each(|parameter| parameter.read_pieces(|_| Ok(())))?;
+        let mut saved = all.iter().filter(|parameter| !parameter.is_in_file());
+        saved.try_for_each(|parameter| parameter.read_pieces(|_| Ok(())))?;
 
         let footprint = |(index, (name, own)): (usize, (String, Parameter))| {
             let is_in_own_shard = possible_shards.is_held_by(index, rank);

@@ -48,11 +48,16 @@ impl<M: Module> Planner<'_, '_, M> {
         let (devices, common_bytes) = (self.placed_devices(), self.common_bytes());
         let persistent = self.persistent_tensors(0);
         let own_bytes = |device| {
-            let of_worker = |index| {
-                let _replica = Replica::enter(index);
-                bytes_of(persistent.iter().filter(|own| own.occupied_device() == Some(device)))
+            let of_all_workers = |own: &Parameter| {
+                let of_worker = |index| {
+                    let _replica = Replica::enter(index);
+                    if own.occupied_device() == Some(device) { own.bytes() } else { 0 }
+                };
+                let copies = (0..self.parallel.threads()).map(of_worker);
+                // Workers share a copy of what is in a file.
+                if own.is_in_file() { copies.max().unwrap_or(0) } else { copies.sum() }
             };
-            (0..self.parallel.threads()).map(of_worker).sum()
+            persistent.iter().map(of_all_workers).sum()
         };
         let is_first = self.index == 0;
         self.state.budgets.measure(&devices, own_bytes, batch_bytes, common_bytes, is_first)
@@ -76,8 +81,8 @@ impl<M: Module> Planner<'_, '_, M> {
             .filter(|(own, _)| is_training && !own.is_frozen())
             .flat_map(|(_, moments)| moments);
         let in_memory = budgets.iter().map(Budget::room).fold(0, usize::saturating_add);
-        let beyond =
-            bytes_of(self.optimizer.parameters.iter().chain(trained)).saturating_sub(in_memory);
+        let weights = self.optimizer.parameters.iter().filter(|own| !own.is_in_file());
+        let beyond = bytes_of(weights.chain(trained)).saturating_sub(in_memory);
         self.expect_room_on_disk(beyond)
     }
 

@@ -15,6 +15,10 @@ pub(super) struct ParameterFootprint {
     pub device: Device,
     pub residence: Residence,
     pub weight_bytes: usize,
+    /// Whether the weights leave memory without being written anywhere.
+    pub is_in_file: bool,
+    /// What NF4 would take off `weight_bytes`.
+    pub nf4_saving_bytes: usize,
     gradient_bytes: usize,
     pub moment_bytes: usize,
     /// The EMA, which is stored with the moments but is never sharded.
@@ -45,6 +49,9 @@ impl ParameterFootprint {
             device: parameter.device(),
             residence: parameter.residence(),
             weight_bytes: parameter.bytes(),
+            is_in_file: parameter.is_in_file(),
+            nf4_saving_bytes: (parameter.bytes_as_nf4())
+                .map_or(0, |bytes| parameter.bytes().saturating_sub(bytes)),
             gradient_bytes: if has_dense_gradient { parameter.bytes() } else { 0 },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
             average_bytes: 0,
@@ -66,7 +73,7 @@ impl ParameterFootprint {
         Self { has_proposals, ..self }
     }
 
-    fn takes_memory_of(&self, device: Device, tier: Tier) -> bool {
+    pub fn takes_memory_of(&self, device: Device, tier: Tier) -> bool {
         match tier {
             Tier::Device => self.device == device,
             Tier::Host => device.is_cpu(),
@@ -84,8 +91,11 @@ enum MoveKind {
     Copies,
     /// Only a batch's rows are transferred.
     TableToHost,
+    TableInFile,
     RowWiseMoments,
     RowWiseWeights,
+    /// Read in each pass, but never written.
+    WeightsInFile,
     /// Transferred both ways once in each step.
     Moments,
     TableWeights,
@@ -112,7 +122,11 @@ impl OffloadMove {
             MoveKind::RowWiseMoments | MoveKind::Moments => {
                 arrangement.residences.entry(residence()).or_default().moments = self.below;
             }
-            MoveKind::RowWiseWeights | MoveKind::TableWeights | MoveKind::Weights => {
+            MoveKind::TableInFile
+            | MoveKind::RowWiseWeights
+            | MoveKind::WeightsInFile
+            | MoveKind::TableWeights
+            | MoveKind::Weights => {
                 arrangement.residences.entry(residence()).or_default().weights = self.below;
             }
         }
@@ -146,6 +160,8 @@ pub(super) fn offload_order(device: Device, start: &Candidate) -> Vec<OffloadMov
                 add(MoveKind::TableToHost, &held.name, moments + weights);
                 continue;
             }
+            (true, _) if held.is_in_file => (MoveKind::Moments, MoveKind::TableInFile),
+            _ if held.is_in_file => (MoveKind::Moments, MoveKind::WeightsInFile),
             (_, true) => (MoveKind::RowWiseMoments, MoveKind::RowWiseWeights),
             (true, false) => (MoveKind::Moments, MoveKind::TableWeights),
             (false, false) => (MoveKind::Moments, MoveKind::Weights),

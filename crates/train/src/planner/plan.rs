@@ -16,6 +16,7 @@ use super::offload_order::ParameterFootprint;
 pub struct Plan {
     devices: Vec<(Budget, Footprint)>,
     measures: Vec<String>,
+    suggestion: Option<String>,
     seconds: f64,
     /// The spill file's peak size, and its folder.
     spill: Option<(usize, PathBuf)>,
@@ -33,6 +34,7 @@ impl Plan {
         Ok(Self {
             devices: budgets.iter().map(with_footprint).collect(),
             measures: measures(candidate),
+            suggestion: suggestion(&candidate.parameters),
             seconds: candidate.seconds,
             spill: (spilled > 0)
                 .then(|| spill_folder().map(|folder| (spilled, folder)))
@@ -87,6 +89,11 @@ impl Plan {
     /// What is done to save memory, in words. There is nothing if batches run whole and in place.
     pub fn measures(&self) -> &[String] {
         &self.measures
+    }
+
+    /// An option that would make this plan faster, but changes the numbers and so is the user's choice.
+    pub fn suggestion(&self) -> Option<&str> {
+        self.suggestion.as_deref()
     }
 
     pub(super) fn footprints(&self) -> &[(Budget, Footprint)] {
@@ -148,14 +155,44 @@ fn measures(Candidate { choices, parameters, is_cut, .. }: &Candidate) -> Vec<St
         };
         let moments =
             total(|held| (held.residence.moments, held.moment_bytes + held.average_bytes));
-        let weights = total(|held| (held.residence.weights, held.weight_bytes));
+        let weights = total(|held| match is_read_from_file(held) {
+            true => (Tier::Disk, 0),
+            false => (held.residence.weights, held.weight_bytes),
+        });
         let place = place(tier).unwrap_or_default();
         measures.extend((moments.0 > 0).then(|| format!("{moments} of optimizer state {place}")));
         measures.extend((weights.0 > 0).then(|| format!("{weights} of weights {place}, streamed")));
     }
+    let in_files = parameters.iter().filter(|held| is_read_from_file(held));
+    let read = Bytes(in_files.map(|held| held.weight_bytes).sum());
+    measures.extend((read.0 > 0).then(|| format!("{read} of frozen weights read from their file")));
     measures
         .extend(choices.spills_copies.then(|| "callbacks' copies of the weights on disk".into()));
     measures
+}
+
+fn is_read_from_file(held: &ParameterFootprint) -> bool {
+    held.is_in_file && held.residence.weights == Tier::Disk
+}
+
+/// Suggests NF4 if linear weights are streamed, and would then all stay in memory. It would not help
+/// those that are still read from their file, which would be quantised again for each use.
+fn suggestion(parameters: &[ParameterFootprint]) -> Option<String> {
+    let linear = || parameters.iter().filter(|held| held.nf4_saving_bytes > 0);
+    let bytes = |is_counted: fn(&&ParameterFootprint) -> bool| -> usize {
+        linear().filter(is_counted).map(|held| held.weight_bytes).sum()
+    };
+    let (all, read) = (bytes(|_| true), bytes(|held| is_read_from_file(held)));
+    let is_streamed = linear().any(|held| held.residence.weights != Tier::Device);
+    let saved: usize = linear().map(|held| held.nf4_saving_bytes).sum();
+    (is_streamed && saved >= read).then(|| {
+        format!(
+            "in 4 bits (--base-bits 4) the frozen linear weights would take {} and not {}, and less \
+             would be streamed. That changes the numbers, so it is yours to choose",
+            Bytes(all - saved),
+            Bytes(all)
+        )
+    })
 }
 
 fn place(tier: Tier) -> Option<&'static str> {
@@ -180,6 +217,7 @@ impl fmt::Display for Plan {
         if let Some((bytes, folder)) = &self.spill {
             writeln!(formatter, "on disk: {}, in {}", Bytes(*bytes), folder.display())?;
         }
+        self.suggestion.iter().try_for_each(|suggestion| writeln!(formatter, "{suggestion}"))?;
         write!(formatter, "about {:.3} s for each step, at nominal speeds", self.seconds)
     }
 }

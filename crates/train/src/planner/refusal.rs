@@ -88,6 +88,16 @@ fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String 
         });
         let _ = write!(text, "\n  {option:44}{lean:>16}{fast:>16}");
     }
+    let [lean, fast] = [leanest, baseline].map(|plan| {
+        let here = plan
+            .parameters
+            .iter()
+            .filter(|held| held.takes_memory_of(device, held.residence.weights));
+        Bytes(here.map(|held| held.nf4_saving_bytes).sum())
+    });
+    if fast.0 > 0 {
+        let _ = write!(text, "\n  {:44}{lean:>16}{fast:>16}", "a 4-bit base (--base-bits 4)");
+    }
     text
 }
 

@@ -121,7 +121,9 @@ impl Logits {
         self.saved_weight.expect_unchanged()?;
         let _head = self.enter();
         let computed = cut::uncounted(|| match self.saved_weight.streamed() {
-            Some(_) if !self.head.scope.records => self.computed_in_slices(),
+            Some(weight) if !self.head.scope.records && !weight.is_in_file() => {
+                self.computed_in_slices()
+            }
             _ => self.input.linear(&self.head.weight, self.head.bias.as_ref(), None),
         })?;
         Ok(self.computed.get_or_init(|| computed))
@@ -215,14 +217,13 @@ struct Operands {
 }
 
 impl Operands {
-    /// Passes each tile's range to `each`, with the weights of its classes in the input's type. All
+    /// Passes each tile's range to `each`, with the weights of its classes, to multiply the input by. All
     /// tiles of the same classes come together, so each weight is loaded once.
     fn for_each_tile(&self, mut each: impl FnMut(&TileRange, &Array) -> Result<()>) -> Result<()> {
         let [height, width] = self.tile_shape();
         let rows = self.input.shape()[0];
         for classes in chunk_ranges(if rows == 0 { 0 } else { self.classes }, width) {
-            let weight =
-                self.weight.load_rows(classes.clone())?.cast(Scratch, self.input.dtype())?;
+            let weight = self.weight.load_for_product(classes.clone(), self.input.dtype())?;
             chunk_ranges(rows, height).try_for_each(|rows| {
                 each(&TileRange { rows, classes: classes.clone() }, &weight)
             })?;
@@ -239,8 +240,11 @@ impl Operands {
         let even =
             |size: usize, most: usize| size.div_ceil(size.div_ceil(most.max(1)).max(1)).max(1);
         let height = even(rows, TILE_ROWS.max(elements / classes));
-        let widest =
-            if is_streamed { slice_height(self.input.device(), inputs) } else { usize::MAX };
+        let widest = match self.weight.slice_height(self.input.dtype()) {
+            Some(height) => height,
+            None if is_streamed => slice_height(self.input.device(), inputs),
+            None => usize::MAX,
+        };
         [height, even(classes, widest.min(elements / height)).next_multiple_of(64)]
     }
 }

@@ -1,11 +1,15 @@
 //! Offloading: elements that are stored on the host or on disk, and copied to a device for use.
 
+mod backed;
 mod elements;
+mod file;
 mod prefetch;
 mod spill;
 mod transfer;
 
+pub(crate) use backed::Backed;
 pub(crate) use elements::{PIECE, Store, runs_of, through_host};
+pub use file::{FileTensor, WeightFile};
 pub(super) use prefetch::PrefetchGroup;
 pub use prefetch::set_prefetch_order;
 use serde::{Deserialize, Serialize};
@@ -24,7 +28,7 @@ pub enum Tier {
     Device,
     /// In the host's memory. For the CPU this is the same as `Device`.
     Host,
-    /// In the spill file.
+    /// In the spill file, or for a frozen weight in its own file.
     Disk,
 }
 

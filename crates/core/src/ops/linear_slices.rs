@@ -1,0 +1,72 @@
+//! The two products of `linear` that read its weight. A weight that is in its file may come a slice
+//! of rows at a time, so that it is never whole in memory, or in a wider type.
+
+use std::ops::Range;
+
+use tealight_kernels::{Matrix, Product};
+
+use crate::DType::F32;
+use crate::MemoryKind::Scratch;
+use crate::Result;
+use crate::autograd::tape::{Gradients, Saved};
+use crate::memory::array::{Array, for_each_chunk};
+
+/// `output = input × weightᵀ`, for `input` of `[rows, inputs]`.
+pub(super) fn multiply(input: &Array, weight: &Saved, output: &mut Array) -> Result<()> {
+    let (len, outputs) = (output.len(), output.shape().last().copied().unwrap_or(1));
+    for_each_slice(weight, input, |columns, slice| {
+        let out_stride = (columns.len() < outputs).then_some(outputs);
+        let out = output.view_mut().slice(columns.start..len);
+        let product = Product::new(input.matrix(), slice.matrix().transpose(), out);
+        Ok(input.backend().product(Product { out_stride, ..product })?)
+    })
+}
+
+/// Adds `incoming × weight` to the gradient of the op's first operand. `incoming` is `[rows, outputs]`.
+pub(super) fn add_input_gradient(
+    incoming: &Array,
+    weight: &Saved,
+    inputs: usize,
+    gradients: &mut Gradients<'_>,
+) -> Result<()> {
+    let (rows, outputs) = (incoming.shape()[0], incoming.row_len());
+    let write = |out: &mut Array, accumulate: bool| {
+        for_each_slice(weight, incoming, |columns, slice| {
+            let data = incoming.view().slice(columns.start..incoming.len());
+            let left = Matrix { stride: outputs, ..Matrix::new(data, rows, columns.len()) };
+            Ok(incoming.backend().product(Product {
+                accumulate: accumulate || columns.start > 0,
+                whole_depth: (columns.len() < outputs).then_some(outputs),
+                ..Product::new(left, slice.matrix(), out.view_mut())
+            })?)
+        })
+    };
+    let dtype = incoming.dtype();
+    let is_sliced = || weight.slice_height(dtype).is_some_and(|height| height < outputs);
+    if dtype == F32 || !gradients.wants(0) || !is_sliced() {
+        return gradients.write(0, write);
+    }
+    // In 16 bits, each slice would round the sum again.
+    let mut sums = incoming.new_empty(Scratch, F32, &[rows, inputs])?;
+    write(&mut sums, false)?;
+    gradients.add(0, sums)
+}
+
+/// Passes each range of the weight's rows to `each`, with those rows in a type that goes with `left`.
+fn for_each_slice(
+    weight: &Saved,
+    left: &Array,
+    mut each: impl FnMut(Range<usize>, &Array) -> Result<()>,
+) -> Result<()> {
+    let dtype = left.dtype();
+    let (Saved::Parameter(parameter, _), Some(height)) = (weight, weight.slice_height(dtype))
+    else {
+        let whole = weight.load_as(dtype)?;
+        return each(0..whole.shape()[0], &whole);
+    };
+    parameter.state().usage.has_linear = true;
+    let outputs = if left.len() == 0 { 0 } else { parameter.shape()[0] };
+    for_each_chunk(outputs, height, |rows| {
+        each(rows.clone(), &weight.load_for_product(rows, dtype)?)
+    })
+}
