@@ -115,7 +115,9 @@ impl<C: Config> ModelFolder<C> {
                 _ => report.new.push(name.clone()),
             }
         }
-        found.iter().try_for_each(|(stored, parameter)| file.attach(stored, parameter))?;
+        found
+            .iter()
+            .try_for_each(|(stored, parameter)| file.attach_replaceable(stored, parameter))?;
         Adapters::of(model).train_new_layers();
         Ok(LoadReport { loaded: found.len(), unused: unused.into_iter().collect(), ..report })
     }

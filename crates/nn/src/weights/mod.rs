@@ -17,7 +17,7 @@ pub use names::Rename;
 pub(crate) use names::{OWN_NAMES_KEY, renamed};
 pub use read::TensorFile;
 use stack::Stack;
-use tealight_core::internal::{FileTensor, ParameterExt};
+use tealight_core::internal::ParameterExt;
 use tealight_core::{Parameter, Result};
 use tealight_sys::write_atomically;
 pub use write::Entry;
@@ -69,8 +69,5 @@ pub(crate) fn load(parameters: &[(String, Parameter)], path: &Path) -> Result<()
     let stacks = Stack::all(parameters);
     let shapes = Vec::from_iter(stacks.iter().map(|stack| (stack.name, stack.shape())));
     file.expect_shapes("", &shapes)?;
-    parameters.iter().try_for_each(|(name, parameter)| {
-        // A model may be saved over the file that it was loaded from.
-        file.attach_as(name, parameter, FileTensor::allowing_replacement)
-    })
+    parameters.iter().try_for_each(|(name, parameter)| file.attach_replaceable(name, parameter))
 }

@@ -161,18 +161,19 @@ impl TensorFile {
     }
 
     /// Like [`read_into`](Self::read_into), but while the parameter is frozen it
-    /// [stays in this file](Parameter::is_in_file), which must then not be changed or replaced. A
-    /// tensor that is transposed, or of float64, is copied.
+    /// [stays in this file](Parameter::is_in_file). A tensor that is transposed, or of float64, is copied.
+    ///
+    /// The file becomes the model's [base](FileTensor::is_base), and must not be changed or replaced.
     pub fn attach(&self, name: &str, parameter: &Parameter) -> Result<()> {
-        self.attach_as(name, parameter, |tensor| tensor)
+        self.attach_as(name, parameter, true)
     }
 
-    pub(super) fn attach_as(
-        &self,
-        name: &str,
-        parameter: &Parameter,
-        configure: fn(FileTensor) -> FileTensor,
-    ) -> Result<()> {
+    /// Like [`attach`](Self::attach), but the file is no base: the model may be saved in its place.
+    pub fn attach_replaceable(&self, name: &str, parameter: &Parameter) -> Result<()> {
+        self.attach_as(name, parameter, false)
+    }
+
+    fn attach_as(&self, name: &str, parameter: &Parameter, is_base: bool) -> Result<()> {
         let (whole, first) = self.locate(name, parameter)?;
         let &Stored { dtype, position, layout, .. } = self.info(whole)?;
         let dtype = match (dtype, layout) {
@@ -183,7 +184,8 @@ impl TensorFile {
         };
         let position = position + (first * dtype.bytes()) as u64;
         let len = parameter.element_count();
-        parameter.attach(configure(FileTensor::new(self.open.clone(), name, dtype, position, len)))
+        parameter
+            .attach(FileTensor::new(self.open.clone(), name, dtype, position, len).base(is_base))
     }
 
     /// Overwrites a parameter with the mean of the tensors of this name in one or more files.

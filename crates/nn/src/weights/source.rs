@@ -11,6 +11,7 @@ use safetensors::Dtype;
 use tealight_core::Result;
 use tealight_core::internal::WeightFile;
 use tealight_sys::platform;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::FileError;
 
@@ -58,6 +59,18 @@ impl WeightFile for OpenFile {
             return Err(FileError::Overwritten { path: self.path.clone() }.into());
         }
         read.map_err(failed)
+    }
+
+    fn checksum(&self, bytes: Range<u64>) -> Result<u64> {
+        /// Small, because no plan counts it.
+        const HASHED_BYTES: u64 = 256 << 10;
+        let (mut checksum, mut piece) = (Xxh3::new(), Vec::new());
+        for start in bytes.clone().step_by(HASHED_BYTES as usize) {
+            piece.resize(HASHED_BYTES.min(bytes.end - start) as usize, 0);
+            self.read_at(start, &mut piece)?;
+            checksum.update(&piece);
+        }
+        Ok(checksum.digest())
     }
 
     fn expect_not_replaced(&self) -> Result<()> {

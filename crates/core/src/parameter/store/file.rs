@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tealight_kernels::ViewMut;
 
@@ -16,6 +16,9 @@ pub trait WeightFile: Send + Sync {
 
     /// Fills `bytes` from `position`. It fails if the file has changed since it was opened.
     fn read_at(&self, position: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// A hash of these bytes.
+    fn checksum(&self, bytes: Range<u64>) -> Result<u64>;
 
     /// Fails if another file has taken its place.
     fn expect_not_replaced(&self) -> Result<()>;
@@ -32,7 +35,8 @@ pub struct FileTensor {
     dtype: DType,
     position: u64,
     len: usize,
-    may_be_replaced: bool,
+    is_base: bool,
+    checksum: Arc<OnceLock<u64>>,
 }
 
 impl FileTensor {
@@ -44,13 +48,29 @@ impl FileTensor {
         position: u64,
         len: usize,
     ) -> Self {
-        Self { file, name: name.into(), dtype, position, len, may_be_replaced: false }
+        let (name, checksum) = (name.into(), Arc::default());
+        Self { file, name, dtype, position, len, is_base: false, checksum }
     }
 
-    /// Goes on streaming from the open file after another has taken its place. Default: an error.
+    /// Sets [`is_base`](Self::is_base). Default: false.
     #[must_use]
-    pub fn allowing_replacement(self) -> Self {
-        Self { may_be_replaced: true, ..self }
+    pub fn base(self, is_base: bool) -> Self {
+        Self { is_base, ..self }
+    }
+
+    /// Whether the file must outlast the run, so that what the run saves need not hold the tensor.
+    /// Streaming from it then fails once another file has taken its place.
+    pub fn is_base(&self) -> bool {
+        self.is_base
+    }
+
+    /// A hash of the file's own bytes, which are read once for it.
+    pub fn checksum(&self) -> Result<u64> {
+        if let Some(&known) = self.checksum.get() {
+            return Ok(known);
+        }
+        let checksum = self.file.checksum(self.position..self.position + self.byte_len() as u64)?;
+        Ok(*self.checksum.get_or_init(|| checksum))
     }
 
     /// The file's absolute path.
@@ -98,9 +118,9 @@ impl FileTensor {
     }
 
     pub(crate) fn expect_not_replaced(&self) -> Result<()> {
-        match self.may_be_replaced || dry_run::is_running() {
-            true => Ok(()),
-            false => self.file.expect_not_replaced(),
+        match self.is_base && !dry_run::is_running() {
+            true => self.file.expect_not_replaced(),
+            false => Ok(()),
         }
     }
 
