@@ -2,6 +2,7 @@
 
   fixtures          writes tests/fixtures/decoders: a tiny model of each family, with its results
   results MODEL OUT writes the results of any model, by its name or folder, to the file OUT
+  logits FOLDER...  writes each model's logits after the first sequence to its logits.safetensors
 
 Sequences go through one at a time, so that nothing is padded.
 """
@@ -109,7 +110,7 @@ VARIANTS: list[tuple[str, dict[str, Any]]] = [
             "sliding_window_pattern": 2,
             "rope_theta": 300.0,
             "rope_local_base_freq": 20.0,
-            "rope_scaling": YARN,
+            "rope_scaling": YARN | {"rope_type": "yarn"},
         },
     ),
 ]
@@ -253,6 +254,10 @@ def main() -> None:
             write_fixtures()
         case ["results", model, out]:
             save_file(results(model), out)
+        case ["logits", *folders]:
+            for folder in folders:
+                logits = last_logits(load(folder), sequences()[0], 1).detach().clone()
+                save_file({"logits": logits}, Path(folder) / "logits.safetensors")
         case _:
             sys.exit(__doc__)
 

@@ -1,5 +1,6 @@
 //! Decoders from files: loading, frozen bases, chats, generation, checkpoints and exports.
 
+mod decoder;
 mod frozen_base;
 #[allow(dead_code, reason = "the library's own tests use the rest")]
 #[path = "../library/support.rs"]

@@ -6,6 +6,8 @@ mod answerer;
 mod distance;
 #[cfg(feature = "hub")]
 mod hub;
+#[cfg(feature = "hub")]
+mod hub_files;
 mod loading;
 mod lora;
 #[cfg(feature = "hub")]

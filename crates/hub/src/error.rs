@@ -16,6 +16,32 @@ pub enum HubError {
         name: String,
     },
 
+    /// The name of a file to download is no plain path inside a repository.
+    #[error(
+        "{file:?} is no name of a file on the hub. Give a path inside the repository, of letters, \
+         digits, `-`, `_` and `.`"
+    )]
+    #[non_exhaustive]
+    BadFileName {
+        /// The file, as it was named.
+        file: String,
+    },
+
+    /// The hub has the model, but not a file that is needed.
+    #[error(
+        "`{name}` has no {file} on {endpoint}. Choose another model or revision, or load it in \
+         `transformers`, call `save_pretrained` and give that folder"
+    )]
+    #[non_exhaustive]
+    MissingFile {
+        /// The model, as it was named.
+        name: String,
+        /// The hub's address.
+        endpoint: String,
+        /// The file's name, or the names of all that would do.
+        file: String,
+    },
+
     /// The hub has no such model, or will not show it.
     #[error(
         "`{name}` is no folder, and {endpoint} does not give a model of that name ({reason}). \
@@ -46,7 +72,7 @@ pub enum HubError {
         /// The hub's address.
         endpoint: String,
         /// The file's name.
-        file: &'static str,
+        file: String,
         /// The HTTP status, with the hub's message.
         reason: String,
     },

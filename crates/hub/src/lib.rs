@@ -4,19 +4,23 @@
 //! it brings an async runtime and the Xet client.
 
 mod error;
+mod files;
+mod names;
 #[cfg(feature = "download")]
 mod remote;
 mod repository;
+mod shards;
 
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
 pub use error::HubError;
+pub use files::FileSet;
 #[cfg(feature = "download")]
 use remote::update;
 use repository::Repository;
-pub use repository::{FileSet, Need};
+pub use shards::ShardIndex;
 use tealight_core::Result;
 use tealight_sys::warn;
 
@@ -136,29 +140,36 @@ impl Hub {
     pub fn retry_pause(self, retry_pause: Duration) -> Self {
         Self { retry_pause, ..self }
     }
-}
 
-/// Brings `files` of the repository `name` up to date, and returns their folder in the cache.
-pub fn snapshot(hub: &Hub, name: &str, files: &FileSet) -> Result<PathBuf> {
-    let repository = Repository::new(&hub.cache, name)?;
-    if let Some(folder) = repository.pinned_snapshot(files) {
-        return Ok(folder);
+    /// Brings one file of the repository `name` up to date, and returns its path in the cache.
+    pub fn download(&self, name: &str, file: &str) -> Result<PathBuf> {
+        Ok(self.snapshot(name, &FileSet::new(file))?.join(file))
     }
-    let outcome = match hub.is_offline {
-        true => Update::Unreachable("downloads are turned off (HF_HUB_OFFLINE)".into()),
-        false => update(hub, &repository, files)?,
-    };
-    match (outcome, repository.cached_snapshot(files)) {
-        (Update::Done(folder), _) => Ok(folder),
-        (Update::Unreachable(reason), Some(folder)) => {
-            if !hub.is_offline {
-                warn(format_args!("using {name} from the cache, as {reason}"));
-            }
-            Ok(folder)
+
+    /// Brings `files` of the repository `name` up to date, and returns their folder in the cache.
+    /// The folder is named after their commit.
+    pub fn snapshot(&self, name: &str, files: &FileSet) -> Result<PathBuf> {
+        files.check_names()?;
+        let repository = Repository::new(&self.cache, name)?;
+        if let Some(folder) = repository.pinned_snapshot(files) {
+            return Ok(folder);
         }
-        (Update::Unreachable(reason), None) => {
-            Err(HubError::Unreachable { name: name.into(), cache: hub.cache.clone(), reason }
-                .into())
+        let outcome = match self.is_offline {
+            true => Update::Unreachable("downloads are turned off (HF_HUB_OFFLINE)".into()),
+            false => update(self, &repository, files)?,
+        };
+        match (outcome, repository.cached_snapshot(files)) {
+            (Update::Done(folder), _) => Ok(folder),
+            (Update::Unreachable(reason), Some(folder)) => {
+                if !self.is_offline {
+                    warn(format_args!("using {name} from the cache, as {reason}"));
+                }
+                Ok(folder)
+            }
+            (Update::Unreachable(reason), None) => {
+                Err(HubError::Unreachable { name: name.into(), cache: self.cache.clone(), reason }
+                    .into())
+            }
         }
     }
 }

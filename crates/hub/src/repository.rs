@@ -10,39 +10,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tealight_core::Result;
-
 use crate::HubError;
-
-/// The files to download from a repository. All come from one commit.
-pub struct FileSet {
-    /// The file that is downloaded first. A repository without it counts as absent.
-    pub first: &'static str,
-    /// Checks the first file, so that a useless repository is refused before a large download.
-    pub check: fn(&Path) -> Result<()>,
-    /// The other files, in order. Of each group, the first file that exists is downloaded.
-    pub groups: &'static [(Need, &'static [&'static str])],
-}
-
-/// What it means if the cache has no file of a group.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Need {
-    /// Nothing.
-    Optional,
-    /// The hub is asked for the file, even for a commit that is in the cache.
-    Expected,
-    /// The repository does not count as cached.
-    Required,
-}
-
-impl FileSet {
-    /// Whether `snapshot` has the first file, and a file of each group of at least this `need`.
-    pub(crate) fn is_in(&self, snapshot: &Path, need: Need) -> bool {
-        let has = |file: &&str| snapshot.join(file).is_file();
-        has(&self.first)
-            && self.groups.iter().all(|(own, files)| *own < need || files.iter().any(has))
-    }
-}
+use crate::files::{FileSet, Need};
+use crate::names::is_safe_name;
 
 #[cfg_attr(not(feature = "download"), allow(dead_code, reason = "only downloads read the name"))]
 pub(crate) struct Repository {
@@ -91,10 +61,4 @@ impl Repository {
         let snapshot = self.cached_snapshot(files).filter(|_| !self.reference().exists())?;
         files.is_in(&snapshot, Need::Expected).then_some(snapshot)
     }
-}
-
-/// Whether `word` is safe as one part of a path or of an address.
-pub(crate) fn is_safe_name(word: &str) -> bool {
-    word.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-        && word.chars().all(|found| found.is_ascii_alphanumeric() || "-_.".contains(found))
 }

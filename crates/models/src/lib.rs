@@ -5,6 +5,7 @@
 extern crate tealight_nn as tealight;
 
 mod bert;
+mod decoder;
 mod generate;
 mod metrics;
 mod packed;
@@ -16,15 +17,18 @@ pub use bert::{
     Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification, Pretrained,
     PretrainedModel,
 };
+pub use decoder::{
+    Decoder, DecoderConfig, DecoderFamily, PretrainedDecoder, RotaryPositions, RotaryScaling,
+};
 pub use generate::{Answer, Answerer, BeamSearch, Beams, Generator, Prefixes, Sampling};
 pub use metrics::{Bleu, SquadScores};
 pub use pretrained::LoadReport;
 pub use seq2seq::Seq2Seq;
-pub use tealight_hub::{Hub, HubError};
+pub use tealight_hub::{FileSet, Hub, HubError, ShardIndex};
 pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Translator};
 
 tealight_nn::debug_modules!(Bert, BertForQuestionAnswering, BertForSequenceClassification);
-tealight_nn::debug_modules!(Seq2Seq, Transformer);
+tealight_nn::debug_modules!(Decoder, Seq2Seq, Transformer);
 
 /// Building a block allocates a little, so a damaged file must not be able to ask for billions.
 const MAX_LAYERS: usize = 1000;

@@ -235,9 +235,11 @@ impl Tensor {
     ) -> Result<Classified> {
         let _head = self.as_logits().map(|logits| logits.enter());
         let _span = Span::forward(NAME);
-        let labels = labels.read_ids_below((NAME, "label"), classes, Some(IGNORED_LABEL))?;
+        let mut labels = labels.read_ids_below((NAME, "label"), classes, Some(IGNORED_LABEL))?;
+        let fewer = self.as_logits().map(|logits| logits.without_ignored_rows(&mut labels));
+        let fewer = fewer.transpose()?.flatten();
         let mut softmax = Softmax::new(self.device(), &labels, classes, options)?;
-        if let Some(logits) = self.as_logits() {
+        if let Some(logits) = fewer.as_ref().unwrap_or(self).as_logits() {
             return logits.classify(softmax);
         }
         let range = TileRange { rows: 0..rows, classes: 0..classes };

@@ -12,7 +12,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::address::{is_hub, resolve};
-use crate::repository::is_safe_name;
+use crate::names::is_safe_name;
 use crate::{Hub, Repository};
 
 const MAX_REDIRECTS: u32 = 10;
@@ -51,6 +51,8 @@ pub(super) struct Reason {
     pub status: u16,
     /// The status, with the hub's message.
     pub text: String,
+    /// Whether the model exists, and its owner must grant access.
+    pub is_gated: bool,
 }
 
 impl<'a> Client<'a> {
@@ -188,11 +190,12 @@ impl<'a> Client<'a> {
 fn reason(response: &Response<Body>) -> Reason {
     let status = response.status().as_u16();
     let words = header(response, "x-error-message").map(|words| format!(": {words}"));
-    Reason { status, text: format!("HTTP {status}{}", words.unwrap_or_default()) }
+    let is_gated = header(response, "x-error-code") == Some("GatedRepo");
+    Reason { status, text: format!("HTTP {status}{}", words.unwrap_or_default()), is_gated }
 }
 
 fn request_error(response: &Response<Body>) -> RequestError {
-    let Reason { status, text } = reason(response);
+    let Reason { status, text, .. } = reason(response);
     let seconds = header(response, "retry-after").and_then(|seconds| seconds.parse().ok());
     let wait = Duration::from_secs(seconds.unwrap_or(0));
     RequestError { cause: text, wait: TRANSIENT_STATUSES.contains(&status).then_some(wait) }

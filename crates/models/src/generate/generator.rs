@@ -35,6 +35,28 @@ pub struct Generator {
     stop_ids: Vec<u32>,
     suppressed_ids: Vec<u32>,
     seeds: Option<Vec<u64>>,
+    limits: Option<Vec<usize>>,
+}
+
+/// A prompt with the tokens that it has gained. Its generation can be interrupted and taken up again.
+pub(crate) struct Sequence {
+    pub ids: Vec<u32>,
+    /// The number of tokens that it may still gain.
+    pub room: usize,
+    /// The place of its prompt among all.
+    pub index: usize,
+    prompt_length: usize,
+    random: StdRng,
+}
+
+impl Sequence {
+    pub(super) fn new(index: usize, ids: Vec<u32>, room: usize, random: StdRng) -> Self {
+        Self { prompt_length: ids.len(), ids, room, index, random }
+    }
+
+    pub fn into_new_ids(mut self) -> Vec<u32> {
+        self.ids.split_off(self.prompt_length)
+    }
 }
 
 /// The unfinished sequences, in the order of their prompts. A model gives the next logits for each.
@@ -48,8 +70,8 @@ pub struct Prefixes<'a> {
 impl Generator {
     /// Adds at most `max_new_tokens` to each prompt.
     pub fn new(sampling: Sampling, max_new_tokens: usize) -> Self {
-        let (stop_ids, suppressed_ids, seeds) = Default::default();
-        Self { sampling, max_new_tokens, stop_ids, suppressed_ids, seeds }
+        let (stop_ids, suppressed_ids, seeds, limits) = Default::default();
+        Self { sampling, max_new_tokens, stop_ids, suppressed_ids, seeds, limits }
     }
 
     /// Ids that end a sequence. They are not a part of its result. Default: none.
@@ -66,6 +88,11 @@ impl Generator {
     /// [`Sampling`]'s seed for all.
     pub fn seeds(self, seeds: impl IntoIterator<Item = u64>) -> Self {
         Self { seeds: Some(Vec::from_iter(seeds)), ..self }
+    }
+
+    /// The most new tokens for each prompt, where that is below `max_new_tokens`. Default: that for all.
+    pub fn limits(self, limits: impl IntoIterator<Item = usize>) -> Self {
+        Self { limits: Some(Vec::from_iter(limits)), ..self }
     }
 
     /// The new ids of each prompt.
@@ -88,64 +115,73 @@ impl Generator {
         next_logits: impl FnMut(&Prefixes<'_>) -> Result<Tensor>,
         receive: impl FnMut(usize, u32) -> Result<()>,
     ) -> Result<Vec<Vec<u32>>> {
-        let seeds = self.seeds.clone().unwrap_or_else(|| vec![self.sampling.seed; prompts.len()]);
-        if seeds.len() != prompts.len() {
-            let expected = format!("{}, one for each prompt", prompts.len());
-            return Err(Error::setting("the number of seeds", seeds.len(), expected));
-        }
-        let prompts = zip(prompts.iter().map(AsRef::as_ref), seeds);
-        let prompts = prompts.map(|(ids, seed)| (ids.to_vec(), random_numbers(seed, ids)));
-        self.run(prompts.collect(), next_logits, receive)
+        let mut sequences = self.start(prompts)?;
+        self.advance(&mut sequences, next_logits, receive)?;
+        Ok(sequences.into_iter().map(Sequence::into_new_ids).collect())
     }
 
-    /// Takes each prompt with its random numbers.
-    pub(super) fn run(
+    /// Checks the options and the prompts.
+    pub(crate) fn start(&self, prompts: &[impl AsRef<[u32]>]) -> Result<Vec<Sequence>> {
+        let counts = [
+            ("the number of seeds", self.seeds.as_ref().map(Vec::len)),
+            ("the number of limits", self.limits.as_ref().map(Vec::len)),
+        ];
+        for (setting, count) in counts {
+            if let Some(count) = count.filter(|&count| count != prompts.len()) {
+                let expected = format!("{}, one for each prompt", prompts.len());
+                return Err(Error::setting(setting, count, expected));
+            }
+        }
+        self.sampling.check()?;
+        let start = |(index, ids): (usize, &[u32])| {
+            if ids.is_empty() {
+                let found = format!("0 for prompt {index}");
+                let expected = "at least 1, such as a start id";
+                return Err(Error::setting("a prompt's length", found, expected));
+            }
+            let seed = self.seeds.as_ref().map_or(self.sampling.seed, |seeds| seeds[index]);
+            let limit = self.limits.as_ref().map_or(usize::MAX, |limits| limits[index]);
+            let room = limit.min(self.max_new_tokens);
+            Ok(Sequence::new(index, ids.to_vec(), room, random_numbers(seed, ids)))
+        };
+        prompts.iter().map(AsRef::as_ref).enumerate().map(start).collect()
+    }
+
+    /// Continues the sequences that have room, until none has.
+    pub(crate) fn advance(
         &self,
-        mut sequences: Vec<(Vec<u32>, StdRng)>,
+        sequences: &mut [Sequence],
         mut next_logits: impl FnMut(&Prefixes<'_>) -> Result<Tensor>,
         mut receive: impl FnMut(usize, u32) -> Result<()>,
-    ) -> Result<Vec<Vec<u32>>> {
-        self.sampling.check()?;
-        let prompt_lengths = Vec::from_iter(sequences.iter().map(|(ids, _)| ids.len()));
-        if let Some(index) = prompt_lengths.iter().position(|&length| length == 0) {
-            let found = format!("0 for prompt {index}");
-            return Err(Error::setting(
-                "a prompt's length",
-                found,
-                "at least 1, such as a start id",
-            ));
-        }
-        let (mut unfinished, mut kept) = (Vec::from_iter(0..sequences.len()), None::<Vec<usize>>);
-        for step in 0..self.max_new_tokens {
-            if unfinished.is_empty() {
-                break;
-            }
+    ) -> Result<()> {
+        let mut unfinished = Vec::from_iter(sequences.iter_mut().filter(|own| own.room > 0));
+        let (mut kept, mut step) = (None::<Vec<usize>>, 0);
+        while !unfinished.is_empty() {
+            let count = unfinished.len();
             let logits = next_logits(&Prefixes {
-                sequences: unfinished.iter().map(|&prompt| &sequences[prompt].0[..]).collect(),
-                prompts: &unfinished,
+                sequences: unfinished.iter().map(|own| &own.ids[..]).collect(),
+                prompts: &Vec::from_iter(unfinished.iter().map(|own| own.index)),
                 kept: kept.as_deref(),
                 step,
             })?;
-            let (mut logits, vocabulary) = last_rows(&logits, unfinished.len())?;
+            let (mut logits, vocabulary) = last_rows(&logits, count)?;
             self.expect_ids_below(vocabulary)?;
-            let mut going_on = Vec::new();
-            for (place, logits) in logits.chunks_mut(vocabulary).enumerate() {
-                let (ids, random) = &mut sequences[unfinished[place]];
+            for (sequence, logits) in zip(&mut unfinished, logits.chunks_mut(vocabulary)) {
                 self.suppressed_ids.iter().for_each(|&id| logits[id as usize] = f32::NEG_INFINITY);
-                let id = self.sampling.choose(logits, random.random())?;
-                if !self.stop_ids.contains(&id) {
-                    ids.push(id);
-                    going_on.push(place);
-                    receive(unfinished[place], id)?;
+                let id = self.sampling.choose(logits, sequence.random.random())?;
+                if self.stop_ids.contains(&id) {
+                    sequence.room = 0;
+                } else {
+                    sequence.ids.push(id);
+                    sequence.room -= 1;
+                    receive(sequence.index, id)?;
                 }
             }
-            let has_fewer = going_on.len() < unfinished.len();
-            unfinished = going_on.iter().map(|&place| unfinished[place]).collect();
-            kept = has_fewer.then_some(going_on);
+            let going_on = Vec::from_iter((0..count).filter(|&place| unfinished[place].room > 0));
+            unfinished.retain(|own| own.room > 0);
+            (kept, step) = ((going_on.len() < count).then_some(going_on), step + 1);
         }
-        Ok(zip(sequences, prompt_lengths)
-            .map(|((mut ids, _), start)| ids.split_off(start))
-            .collect())
+        Ok(())
     }
 
     fn expect_ids_below(&self, vocabulary: usize) -> Result<()> {

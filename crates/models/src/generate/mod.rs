@@ -8,5 +8,6 @@ mod words;
 
 pub use answerer::{Answer, Answerer};
 pub use beam::{BeamSearch, Beams};
+pub(crate) use generator::Sequence;
 pub use generator::{Generator, Prefixes};
 pub use sampling::Sampling;

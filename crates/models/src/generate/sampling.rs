@@ -57,15 +57,21 @@ impl Sampling {
     /// `draw` is uniform from 0 to 1. A token whose logit is minus infinity is never chosen.
     pub(super) fn choose(&self, logits: &[f32], draw: f64) -> Result<u32> {
         if logits.iter().any(|&logit| logit.is_nan() || logit == f32::INFINITY) {
-            return Err(ErrorKind::NotFinite.error("the model's logits are not numbers"));
+            return Err(ErrorKind::NotFinite.error(
+                "the model's logits are not numbers. If it runs in f16, a value has overflowed: use \
+                 `--precision bf16` or `--precision f32`",
+            ));
         }
         // Sort only the ids, in place: the ledger does not count this memory.
         let is_possible = |&id: &u32| logits[id as usize].is_finite();
-        let mut ranked = Vec::from_iter((0..logits.len() as u32).filter(is_possible));
+        let possible = (0..logits.len() as u32).filter(is_possible);
         let order =
             |&a: &u32, &b: &u32| logits[b as usize].total_cmp(&logits[a as usize]).then(a.cmp(&b));
-        let most = if self.temperature == 0.0 { Some(1) } else { self.top_k };
-        if let Some(most) = most.filter(|&most| most < ranked.len()) {
+        let mut ranked = match self.temperature == 0.0 {
+            true => Vec::from_iter(possible.min_by(order)),
+            false => Vec::from_iter(possible),
+        };
+        if let Some(most) = self.top_k.filter(|&most| most < ranked.len()) {
             ranked.select_nth_unstable_by(most, order);
             ranked.truncate(most);
         }

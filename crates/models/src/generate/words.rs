@@ -7,7 +7,7 @@ use tealight_data::{Vocabulary, WordTokenizer};
 use tealight_nn::Layer;
 use tealight_sys::warn;
 
-use super::generator::{Generator, Prefixes};
+use super::generator::{Generator, Prefixes, Sequence};
 use super::sampling::Sampling;
 
 /// The context length in words, which is the longest example of a default `TextCorpus`.
@@ -41,7 +41,8 @@ impl Sampling {
         let generator =
             Generator::new(*self, count).suppress_ids([Vocabulary::PADDING, Vocabulary::UNKNOWN]);
         let logits = |prefixes: &Prefixes<'_>| model.forward(&prefixes.last_ids(CONTEXT)?);
-        let prompts = vec![(ids, StdRng::seed_from_u64(self.seed))];
-        Ok(tokenizer.decode(&generator.run(prompts, logits, |_, _| Ok(()))?[0]))
+        let mut sequence = Sequence::new(0, ids, count, StdRng::seed_from_u64(self.seed));
+        generator.advance(std::slice::from_mut(&mut sequence), logits, |_, _| Ok(()))?;
+        Ok(tokenizer.decode(&sequence.into_new_ids()))
     }
 }

@@ -129,7 +129,7 @@ fn spellings(name: String) -> impl Iterator<Item = String> {
     [name].into_iter().chain(old)
 }
 
-fn with_advice(error: Error) -> Error {
+pub(super) fn with_advice(error: Error) -> Error {
     match error.downcast_ref() {
         Some(FileError::Damaged { .. }) => ErrorKind::File.error(format!(
             "{error}. If a download was cut short, delete the file and fetch it again"

@@ -4,6 +4,7 @@ mod load;
 mod names;
 mod save;
 pub(crate) mod settings;
+mod weight_files;
 
 use std::path::{Path, PathBuf};
 
@@ -11,11 +12,12 @@ pub use load::LoadReport;
 pub(crate) use names::BaseNames;
 use tealight_core::{Error, ErrorKind, Parameter, Result};
 use tealight_data::PretrainedTokenizer;
-use tealight_hub::{FileSet, Hub, HubError, Need, snapshot};
+use tealight_hub::{FileSet, Hub, HubError};
 use tealight_nn::FileError;
 use tealight_sys::WEIGHTS_FILE;
+pub(crate) use weight_files::{INDEX_FILE, WeightFiles};
 
-const CONFIG_FILE: &str = "config.json";
+pub(crate) const CONFIG_FILE: &str = "config.json";
 /// The first that exists is read.
 const WEIGHTS_FILES: [&str; 2] = [WEIGHTS_FILE, "pytorch_model.bin"];
 
@@ -49,38 +51,19 @@ pub(crate) struct ModelFolder<C> {
 }
 
 impl<C: Config> ModelFolder<C> {
-    const FILES: FileSet = FileSet {
-        first: CONFIG_FILE,
-        check: |path| C::read(path).map(drop),
-        groups: &[
-            (Need::Optional, &["tokenizer_config.json"]),
-            (Need::Expected, &["tokenizer.json", "vocab.txt"]),
-            (Need::Required, &WEIGHTS_FILES),
-        ],
-    };
-
     /// Opens the folder `given` or, if there is none, the model of that name on `hub`.
     pub fn open(hub: &Hub, given: &Path) -> Result<Self> {
-        let text = given.to_string_lossy();
-        let (name, folder) = match given.is_dir() {
-            true => (full_path(given)?.display().to_string(), given.to_owned()),
-            false if given.exists() => {
-                return Err(HubError::BadName { name: text.into() }.into());
-            }
-            false => (text.to_string(), snapshot(hub, &text, &Self::FILES)?),
-        };
-        tealight_sys::finish_saving(&folder)?;
-        let missing =
-            |file, advice| ErrorKind::File.error(format!("{text} has no {file}. {advice}"));
-        if !folder.join(CONFIG_FILE).is_file() {
-            let advice = "Give a model that `save_pretrained` or --out has finished writing";
-            return Err(missing(CONFIG_FILE, advice));
-        }
+        let files = FileSet::new(CONFIG_FILE)
+            .check_first(|path| C::read(path).map(drop))
+            .optional(["tokenizer_config.json"])
+            .expected(["tokenizer.json", "vocab.txt"])
+            .required(WEIGHTS_FILES);
+        let Location { name, folder, .. } = Location::find(hub, given, &files)?;
         let mut weights = WEIGHTS_FILES.iter().map(|file| folder.join(file));
         let weights = weights.find(|path| path.is_file()).ok_or_else(|| {
             let advice = "Nor has it a pytorch_model.bin. If its weights are in shards or another \
                           format, load it in `transformers` and call `save_pretrained`";
-            missing(WEIGHTS_FILE, advice)
+            missing_file(given, WEIGHTS_FILE, advice)
         })?;
         let config = C::read(&folder.join(CONFIG_FILE))?;
         let tokenizer = PretrainedTokenizer::load(&folder)?;
@@ -94,11 +77,42 @@ impl<C: Config> ModelFolder<C> {
     }
 }
 
+/// Where a model's files are.
+#[derive(Clone, Debug)]
+pub(crate) struct Location {
+    /// The hub's name or the folder's full path, by which another program can find the model.
+    pub name: String,
+    pub folder: PathBuf,
+    pub is_from_hub: bool,
+}
+
+impl Location {
+    /// The folder `given` or, if there is none, `files` of the model of that name on `hub`.
+    pub fn find(hub: &Hub, given: &Path, files: &FileSet) -> Result<Self> {
+        let (text, is_from_hub) = (given.to_string_lossy(), !given.is_dir());
+        let (name, folder) = match is_from_hub {
+            false => (full_path(given)?.display().to_string(), given.to_owned()),
+            true if given.exists() => return Err(HubError::BadName { name: text.into() }.into()),
+            true => (text.to_string(), hub.snapshot(&text, files)?),
+        };
+        tealight_sys::finish_saving(&folder)?;
+        if !folder.join(CONFIG_FILE).is_file() {
+            let advice = "Give a model that `save_pretrained` or --out has finished writing";
+            return Err(missing_file(given, CONFIG_FILE, advice));
+        }
+        Ok(Self { name, folder, is_from_hub })
+    }
+}
+
+fn missing_file(model: &Path, file: &str, advice: &str) -> Error {
+    ErrorKind::File.error(format!("{} has no {file}. {advice}", model.display()))
+}
+
 pub(crate) fn bad_config(path: &Path, problem: String) -> Error {
     let path = path.display();
     ErrorKind::File.error(format!("{path}: {problem}. Mend the file, or choose another model"))
 }
 
-fn full_path(path: &Path) -> Result<PathBuf> {
+pub(crate) fn full_path(path: &Path) -> Result<PathBuf> {
     path.canonicalize().map_err(FileError::io("open", path))
 }

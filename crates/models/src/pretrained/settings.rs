@@ -26,6 +26,23 @@ impl Settings<'_> {
         Ok(())
     }
 
+    /// A number above zero that float32 can hold.
+    pub fn positive(&self, key: &str) -> Result<Option<f64>, String> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        let found = value.as_f64().filter(|&found| found > 0.0 && (found as f32).is_normal());
+        found.map(Some).ok_or_else(|| format!("`{key}` is {value}, not a number above 0"))
+    }
+
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, String> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        value.as_bool().map(Some).ok_or_else(|| format!("`{key}` is {value}, not true or false"))
+    }
+
+    pub fn object(&self, key: &str) -> Result<Option<&Object>, String> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        value.as_object().map(Some).ok_or_else(|| format!("`{key}` is {value}, not an object"))
+    }
+
     pub fn choice<T, const COUNT: usize>(
         &self,
         key: &str,
@@ -53,7 +70,7 @@ impl Settings<'_> {
         (0..names.as_object().map_or(0, Map::len).max(1)).map(name).collect()
     }
 
-    fn get(&self, key: &str) -> Option<&Value> {
+    pub fn get(&self, key: &str) -> Option<&Value> {
         self.0.get(key).filter(|value| !value.is_null())
     }
 }

@@ -3,7 +3,7 @@ use tealight_core::{Activation, Result, Tensor};
 
 use crate::{Dense, Layer, Module, Parts};
 
-/// A gated MLP without biases, `down(activation(gate(x)) · up(x))`: `[.., width]` to `[.., width]`.
+/// A gated MLP, `down(activation(gate(x)) · up(x))`: `[.., width]` to `[.., width]`.
 ///
 /// ```
 /// # use tealight_core::{Activation, Tensor};
@@ -30,6 +30,14 @@ impl GatedFeedForward {
             activation: Activation::Silu,
             identity: LayerIdentity::new("GatedFeedForward"),
         }
+    }
+
+    /// Gives all three projections a bias. Default: none has one.
+    #[must_use]
+    pub fn biased(self) -> Self {
+        let &[inner, width] = self.gate.weight().shape() else { unreachable!("it is a matrix") };
+        let (gate, up) = (Dense::new(width, inner), Dense::new(width, inner));
+        Self { gate, up, down: Dense::new(inner, width), ..self }
     }
 
     /// Default: [`Activation::Silu`], which makes it SwiGLU.

@@ -6,7 +6,8 @@ use crate::{Dense, Layer, Module, Parts, RmsNorm};
 /// The self-attention of today's decoders: grouped heads, rotary positions, a window and a cache.
 ///
 /// Inputs are shaped as for [`MultiHeadAttention`](crate::MultiHeadAttention). The four projections
-/// have no biases, unless [`query_key_value_bias`](Self::query_key_value_bias) adds three.
+/// have no biases, unless [`query_key_value_bias`](Self::query_key_value_bias) and
+/// [`output_bias`](Self::output_bias) add them.
 ///
 /// ```
 /// # use tealight_core::{KvCache, Pass, RotaryOptions, Rows, Tensor};
@@ -37,6 +38,7 @@ struct Sizes {
     /// `None` if the heads do not divide the width, and no other was given.
     head_width: Option<usize>,
     has_bias: bool,
+    has_output_bias: bool,
 }
 
 impl Sizes {
@@ -48,7 +50,8 @@ impl Sizes {
         };
         let [query, key, value] =
             [self.heads, self.key_value_heads, self.key_value_heads].map(to_heads);
-        [query, key, value, Dense::new(features(self.heads), self.width).without_bias()]
+        let output = Dense::new(features(self.heads), self.width);
+        [query, key, value, if self.has_output_bias { output } else { output.without_bias() }]
     }
 }
 
@@ -56,7 +59,8 @@ impl GroupedQueryAttention {
     /// `key_value_heads` divides `heads`. If the two are equal, it is multi-head attention.
     pub fn new(width: usize, heads: usize, key_value_heads: usize) -> Self {
         let head_width = width.checked_div(heads).filter(|_| width.is_multiple_of(heads));
-        let sizes = Sizes { width, heads, key_value_heads, head_width, has_bias: false };
+        let (has_bias, has_output_bias) = (false, false);
+        let sizes = Sizes { width, heads, key_value_heads, head_width, has_bias, has_output_bias };
         Self {
             projections: sizes.projections(),
             norms: None,
@@ -78,6 +82,13 @@ impl GroupedQueryAttention {
     #[must_use]
     pub fn query_key_value_bias(self) -> Self {
         let sizes = Sizes { has_bias: true, ..self.sizes };
+        Self { projections: sizes.projections(), sizes, ..self }
+    }
+
+    /// Gives the output projection a bias. Default: it has none.
+    #[must_use]
+    pub fn output_bias(self) -> Self {
+        let sizes = Sizes { has_output_bias: true, ..self.sizes };
         Self { projections: sizes.projections(), sizes, ..self }
     }
 

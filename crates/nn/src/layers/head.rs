@@ -12,6 +12,7 @@ pub struct SoftmaxHead {
     weight: Parameter,
     bias: Option<Parameter>,
     is_mixed: bool,
+    skips_ignored: bool,
     identity: LayerIdentity,
 }
 
@@ -32,6 +33,7 @@ impl SoftmaxHead {
             weight,
             bias: Some(bias),
             is_mixed: false,
+            skips_ignored: false,
             identity: LayerIdentity::new("SoftmaxHead"),
         }
     }
@@ -74,6 +76,13 @@ impl SoftmaxHead {
         Self { is_mixed: true, ..self }
     }
 
+    /// [Leaves out](Tensor::skipping_ignored_rows) the rows whose label is ignored, which saves
+    /// their arithmetic. Default: they are computed, and count for nothing.
+    #[must_use]
+    pub fn skip_ignored_rows(self) -> Self {
+        Self { skips_ignored: true, ..self }
+    }
+
     /// `[classes, inputs]`.
     pub fn weight(&self) -> &Parameter {
         &self.weight
@@ -99,6 +108,8 @@ impl Layer for SoftmaxHead {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let _layer = self.identity.enter();
         let logits = if self.is_mixed { Tensor::mixed_logits } else { Tensor::logits };
-        logits(input, &self.weight.tensor(), self.bias().map(Parameter::tensor).as_ref())
+        let bias = self.bias().map(Parameter::tensor);
+        let logits = logits(input, &self.weight.tensor(), bias.as_ref())?;
+        if self.skips_ignored { logits.skipping_ignored_rows() } else { Ok(logits) }
     }
 }

@@ -243,6 +243,15 @@ impl TensorFile {
         Ok(floats)
     }
 
+    /// Reads a tensor's elements from `start` on, in row-major order, to fill `floats`.
+    pub fn read_range(&self, name: &str, start: usize, floats: &mut [f32]) -> Result<()> {
+        let len: usize = self.info(name)?.shape.iter().product();
+        match start.checked_add(floats.len()).filter(|&end| end <= len) {
+            Some(_) => self.source(name, false)?(start, floats),
+            None => Err(self.mismatch(format!("`{name}` has only {len} elements"))),
+        }
+    }
+
     fn source(
         &self,
         name: &str,

@@ -12,11 +12,12 @@ use std::sync::OnceLock;
 
 use super::cross_entropy::{Softmax, TileRange};
 use super::product::{linear_provenance, linear_sizes};
-use super::{Classified, op_device, row_count, with_width};
+use super::{Classified, IGNORED_LABEL, op_device, row_count, with_width};
 use crate::DType::{self, F32};
 use crate::MemoryKind::{self, Activations, Scratch};
 use crate::autograd::cut;
 use crate::autograd::tape::{Op, Saved};
+use crate::context::dry_run;
 use crate::context::scope::Scope;
 use crate::memory::array::{Array, chunk_ranges};
 use crate::{Device, Entered, Precision, Result, Tensor};
@@ -39,6 +40,7 @@ pub(crate) struct Head {
     bias: Option<Tensor>,
     /// The type in which the products of tiles take their inputs.
     inputs: DType,
+    skips_ignored: bool,
     scope: Scope,
 }
 
@@ -72,7 +74,16 @@ impl Tensor {
         let mut scope = Scope::current();
         scope.precision = Precision::F32;
         let bias = bias.map(|bias| bias.operand(NAME, device, F32)).transpose()?;
-        Head { weight: weight.operand(NAME, device, F32)?, bias, inputs, scope }.apply(self)
+        let weight = weight.operand(NAME, device, F32)?;
+        Head { weight, bias, inputs, skips_ignored: false, scope }.apply(self)
+    }
+
+    /// The same [`logits`](Self::logits), of which a cross-entropy computes only the rows whose label
+    /// is not [`IGNORED_LABEL`]. Any other tensor is returned as it is.
+    pub fn skipping_ignored_rows(&self) -> Result<Self> {
+        let Some(logits) = self.as_logits() else { return Ok(self.clone()) };
+        let skipping = Head { skips_ignored: true, ..logits.head.clone() }.apply(&logits.input)?;
+        Ok(skipping.with_rows_unchecked(self.rows().cloned()))
     }
 }
 
@@ -152,6 +163,24 @@ impl Logits {
         let slices =
             chunk_ranges(weight.shape()[0], slice_height(self.device(), weight.shape()[1]));
         Tensor::concatenate(&Vec::from_iter(&slices.map(part).collect::<Result<Vec<_>>>()?), last)
+    }
+
+    /// If the head skips ignored rows: the logits of the others, whose labels stay in `labels`.
+    pub(super) fn without_ignored_rows(&self, labels: &mut Vec<u32>) -> Result<Option<Tensor>> {
+        if !self.head.skips_ignored {
+            return Ok(None);
+        }
+        // A plan must hold for a batch of any labels, so a dry run takes all rows.
+        let keeps_all = dry_run::is_running() || labels.iter().all(|&own| own == IGNORED_LABEL);
+        let is_kept = |label: u32| keeps_all || label != IGNORED_LABEL;
+        let rows = (0..).zip(&*labels).filter_map(|(row, &label)| is_kept(label).then_some(row));
+        let (rows, shape) = (Vec::from_iter(rows), [labels.len(), self.head.weight.shape()[1]]);
+        labels.retain(|&label| is_kept(label));
+        self.saved_weight.expect_unchanged()?;
+        cut::uncounted(|| {
+            let rows = Tensor::ids(rows, [labels.len()])?;
+            self.head.clone().apply(&self.input.reshape(shape)?.select_rows(&rows)?).map(Some)
+        })
     }
 
     pub(super) fn classify(&self, mut softmax: Softmax) -> Result<Classified> {

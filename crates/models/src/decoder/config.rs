@@ -1,0 +1,368 @@
+//! A decoder's `config.json`. Each option that changes the arithmetic is read here, or refused.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tealight_core::{Activation, DType, Device, Precision, Result};
+use tealight_nn::FileError;
+use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
+
+use super::DecoderFamily::{self, Gemma3, Llama, Mistral, Qwen2, Qwen3};
+use super::positions::{FULL, RotaryPositions, RotaryScaling, SLIDING};
+use crate::pretrained::settings::{Object, Settings};
+use crate::pretrained::{CONFIG_FILE, bad_config};
+use crate::{MAX_LAYERS, MAX_SIZE};
+
+const VOCABULARY: &str = "vocab_size";
+/// Building a block works out a frequency for each pair of a head's features.
+const MAX_HEAD_WIDTH: usize = 1 << 12;
+/// Float32 counts exactly up to here.
+const MAX_POSITIONS: usize = 1 << f32::MANTISSA_DIGITS;
+
+/// The keys that are refused unless they are `null` or `false`, each with what it asks for.
+const UNSUPPORTED: [(&str, &str); 8] = [
+    (
+        "quantization_config",
+        "weights that were saved quantised. Give the model that they were made from, and `--base-bits 4` if memory is short",
+    ),
+    ("attn_logit_softcapping", "soft-capped attention scores"),
+    ("final_logit_softcapping", "soft-capped logits"),
+    ("use_bidirectional_attention", "attention to later tokens"),
+    ("num_experts", "a mixture of experts"),
+    ("num_local_experts", "a mixture of experts"),
+    ("per_layer_config", "layers of different sizes"),
+    ("vision_config", "a vision tower"),
+];
+
+/// The sizes and options of a [`Decoder`](crate::Decoder), as in a `config.json` of `transformers`.
+///
+/// ```
+/// # use tealight_models::DecoderConfig;
+/// let config = DecoderConfig::from_json(r#"{"model_type": "mistral", "num_hidden_layers": 2}"#)?;
+/// assert_eq!((config.layer_count(), config.head_width(), config.window(0)), (2, 128, Some(4096)));
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct DecoderConfig {
+    family: DecoderFamily,
+    vocabulary: usize,
+    width: usize,
+    inner_width: usize,
+    heads: usize,
+    key_value_heads: usize,
+    head_width: usize,
+    max_length: usize,
+    epsilon: f32,
+    score_scale: f32,
+    activation: Activation,
+    is_tied: bool,
+    /// One for each layer.
+    windows: Vec<Option<usize>>,
+    /// For the layers without a window, and for those with one.
+    positions: [RotaryPositions; 2],
+    pub(super) biases: Biases,
+    pub(super) attention_dropout: f32,
+    /// The pretrained model whose weights must be loaded before the first pass.
+    pub(super) required_weights: Option<String>,
+    /// The file as it was read, so that saving keeps the keys that mean nothing here.
+    json: Object,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Biases {
+    pub query_key_value: bool,
+    pub output: bool,
+    pub feed_forward: bool,
+}
+
+impl DecoderConfig {
+    /// Reads a `config.json`. An option that tealight does not compute is an error that names it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = read_text(path, SETTINGS_LIMIT_BYTES).map_err(FileError::io("read", path))?;
+        Self::parse(&text).map_err(|problem| bad_config(path, problem))
+    }
+
+    /// As [`load`](Self::load), from the file's text. Absent keys have the defaults of `transformers`.
+    pub fn from_json(text: &str) -> Result<Self> {
+        Self::parse(text).map_err(|problem| bad_config(Path::new(CONFIG_FILE), problem))
+    }
+
+    /// The shape of SmolLM2-135M: 30 layers of 576 features, and a tied head over 49,152 tokens.
+    pub fn smollm2_135m() -> Self {
+        let json = json!({
+            "model_type": "llama", VOCABULARY: 49_152, "hidden_size": 576,
+            "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9,
+            "num_key_value_heads": 3, "max_position_embeddings": 8192, "rms_norm_eps": 1e-5,
+            "rope_theta": 1e5, "tie_word_embeddings": true,
+        });
+        Self::parse(&json.to_string()).expect("these settings are valid")
+    }
+
+    /// Sets the number of rows in the embedding and the head.
+    pub fn with_vocabulary_size(mut self, vocabulary: usize) -> Self {
+        self.json.insert(VOCABULARY.into(), vocabulary.into());
+        Self { vocabulary, ..self }
+    }
+
+    /// Lets a model of a pretrained one's shape run without its weights.
+    pub fn with_random_weights(self) -> Self {
+        Self { required_weights: None, ..self }
+    }
+
+    /// The `model_type`.
+    pub fn family(&self) -> DecoderFamily {
+        self.family
+    }
+
+    /// The rows of the embedding and of the head. A tokenizer may have fewer ids.
+    pub fn vocabulary_size(&self) -> usize {
+        self.vocabulary
+    }
+
+    /// The features of a token between the blocks: `hidden_size`.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The features inside a block's feed-forward layer: `intermediate_size`.
+    pub fn inner_width(&self) -> usize {
+        self.inner_width
+    }
+
+    /// The number of blocks.
+    pub fn layer_count(&self) -> usize {
+        self.windows.len()
+    }
+
+    /// The number of query heads.
+    pub fn heads(&self) -> usize {
+        self.heads
+    }
+
+    /// The number of heads of the keys, and of the values.
+    pub fn key_value_heads(&self) -> usize {
+        self.key_value_heads
+    }
+
+    /// The features of one head.
+    pub fn head_width(&self) -> usize {
+        self.head_width
+    }
+
+    /// The most tokens in a sequence: `max_position_embeddings`, or what YaRN extends it to.
+    pub fn max_length(&self) -> usize {
+        self.max_length
+    }
+
+    /// What the norms add to the mean square.
+    pub fn epsilon(&self) -> f32 {
+        self.epsilon
+    }
+
+    /// What attention scores are multiplied by, apart from the positions'
+    /// [`attention_factor`](RotaryPositions::attention_factor).
+    pub fn score_scale(&self) -> f32 {
+        self.score_scale
+    }
+
+    /// The activation of the feed-forward layers' gates.
+    pub fn activation(&self) -> Activation {
+        self.activation
+    }
+
+    /// Whether the head is the embedding's table.
+    pub fn is_tied(&self) -> bool {
+        self.is_tied
+    }
+
+    /// How many tokens a token sees in this layer, with itself. `None` means all before it.
+    pub fn window(&self, layer: usize) -> Option<usize> {
+        self.windows.get(layer).copied().flatten()
+    }
+
+    /// This layer's rotary positions.
+    pub fn positions(&self, layer: usize) -> &RotaryPositions {
+        &self.positions[usize::from(self.window(layer).is_some())]
+    }
+
+    /// [`Precision::fastest_on`], except that Gemma 3, which overflows f16, gets bf16 or else f32.
+    pub fn fastest_precision(&self, device: Device) -> Precision {
+        match Precision::fastest_on(device) {
+            Precision::MixedF16 if self.family == Gemma3 => {
+                Precision::MixedBf16.check(device).map_or(Precision::F32, |()| Precision::MixedBf16)
+            }
+            fastest => fastest,
+        }
+    }
+
+    /// The text of a `config.json` for weights of this type, which old and new readers understand.
+    pub fn to_json(&self, dtype: DType) -> String {
+        let dtype = match dtype {
+            DType::F16 => "float16",
+            DType::BF16 => "bfloat16",
+            _ => "float32",
+        };
+        let mut json = self.json.clone();
+        json.remove("transformers_version");
+        json.extend([
+            ("architectures".into(), json!([self.family.class()])),
+            ("dtype".into(), dtype.into()),
+            ("torch_dtype".into(), dtype.into()),
+            ("tie_word_embeddings".into(), self.is_tied.into()),
+        ]);
+        RotaryPositions::write(&self.positions, self.family, &mut json);
+        format!("{:#}\n", Value::from(json))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let json: Object = serde_json::from_str(text).map_err(|cause| cause.to_string())?;
+        let family = DecoderFamily::of(&json)?;
+        let mut filled = family.defaults();
+        filled.extend(json.clone());
+        let settings = Settings(&filled);
+        refuse_unsupported(&settings)?;
+
+        let size_or = |key, mut size, largest| {
+            settings.size(key, &mut size, largest)?;
+            let problem = || format!("`{key}` needs a whole number from 1 to {largest}");
+            (1..=largest).contains(&size).then_some(size).ok_or_else(problem)
+        };
+        let size = |key| size_or(key, 0, MAX_SIZE);
+        let (width, heads) = (size("hidden_size")?, size("num_attention_heads")?);
+        let key_value_heads = size_or("num_key_value_heads", heads, MAX_SIZE)?;
+        let head_width = size_or("head_dim", width / heads, MAX_HEAD_WIDTH)?;
+        if !heads.is_multiple_of(key_value_heads) {
+            return Err(format!(
+                "`num_key_value_heads` is {key_value_heads}, which does not divide the {heads} heads"
+            ));
+        }
+        if head_width % 2 == 1 || heads.saturating_mul(head_width) > MAX_SIZE {
+            return Err(format!(
+                "`head_dim` is {head_width}, but must be even, and at most {MAX_SIZE} for all {heads} heads"
+            ));
+        }
+
+        let stated_length = size("max_position_embeddings")?;
+        let positions = RotaryPositions::read(family, &settings, stated_length)?;
+        let length_of = |own: &RotaryPositions| match own.scaling() {
+            RotaryScaling::Yarn { factor, original_length, .. } => {
+                stated_length.max((factor * original_length) as usize)
+            }
+            _ => stated_length,
+        };
+        let number = |key| settings.positive(key)?.ok_or(format!("`{key}` needs a number above 0"));
+        let is_on = |key| settings.flag(key).map(|flag| flag == Some(true));
+        // As in `transformers`, each family reads only the keys that its layers have.
+        let has_attention_bias =
+            matches!(family, Llama | Qwen3 | Gemma3) && is_on("attention_bias")?;
+        let score_divisor =
+            if family == Gemma3 { number("query_pre_attn_scalar")? } else { head_width as f64 };
+        let mut attention_dropout = 0.0;
+        settings.fraction("attention_dropout", &mut attention_dropout)?;
+        Ok(Self {
+            family,
+            vocabulary: size(VOCABULARY)?,
+            width,
+            inner_width: size("intermediate_size")?,
+            heads,
+            key_value_heads,
+            head_width,
+            max_length: positions.iter().map(length_of).fold(MAX_POSITIONS, usize::min),
+            epsilon: number("rms_norm_eps")? as f32,
+            score_scale: score_divisor.sqrt().recip() as f32,
+            activation: activation(family, &settings)?,
+            is_tied: is_on("tie_word_embeddings")?,
+            windows: windows(family, &settings, size_or("num_hidden_layers", 0, MAX_LAYERS)?)?,
+            positions,
+            biases: Biases {
+                query_key_value: has_attention_bias || family == Qwen2,
+                output: has_attention_bias,
+                feed_forward: family == Llama && is_on("mlp_bias")?,
+            },
+            attention_dropout,
+            required_weights: None,
+            json,
+        })
+    }
+}
+
+fn refuse_unsupported(settings: &Settings) -> Result<(), String> {
+    let is_set = |key| settings.get(key).is_some_and(|value| *value != false);
+    if let Some((key, meaning)) = UNSUPPORTED.into_iter().find(|(key, _)| is_set(key)) {
+        return Err(format!("it has `{key}`, and tealight does not compute {meaning}"));
+    }
+    let classes = settings.object("auto_map")?;
+    if classes.is_some_and(|own| own.keys().any(|class| class.starts_with("AutoModel"))) {
+        return Err(
+            "its `auto_map` names Python code of its own, which may compute something else. \
+                    If the model is just what its `model_type` says, remove that key"
+                .into(),
+        );
+    }
+    settings.choice("is_causal", [(json!(true), ())])?;
+    settings.choice("partial_rotary_factor", [(json!(1.0), ()), (json!(1), ())]).map(drop)
+}
+
+fn activation(family: DecoderFamily, settings: &Settings) -> Result<Activation, String> {
+    let key = if family == Gemma3 { "hidden_activation" } else { "hidden_act" };
+    let known = [
+        ("silu", Activation::Silu),
+        ("swish", Activation::Silu),
+        ("gelu", Activation::Gelu),
+        ("gelu_pytorch_tanh", Activation::GeluTanh),
+        ("gelu_new", Activation::GeluTanh),
+        ("relu", Activation::Relu),
+    ];
+    let chosen = settings.choice(key, known.map(|(name, own)| (json!(name), own)))?;
+    chosen.ok_or(format!("`{key}` is null, not a name such as \"silu\""))
+}
+
+fn windows(
+    family: DecoderFamily,
+    settings: &Settings,
+    layers: usize,
+) -> Result<Vec<Option<usize>>, String> {
+    let has_window = match family {
+        Llama => false,
+        Qwen2 | Qwen3 => settings.flag("use_sliding_window")? == Some(true),
+        Mistral | Gemma3 => true,
+    };
+    let mut tokens = 0;
+    if has_window {
+        settings.size("sliding_window", &mut tokens, u32::MAX as usize)?;
+    }
+    let window = (tokens > 0).then_some(tokens);
+
+    let is_sliding = match (settings.get("layer_types"), family) {
+        (Some(Value::Array(kinds)), _) if kinds.len() == layers => {
+            if let Some(kind) = kinds.iter().find(|&kind| kind != FULL && kind != SLIDING) {
+                return Err(format!(
+                    "`layer_types` has {kind}, and tealight computes only \"{FULL}\" or \"{SLIDING}\""
+                ));
+            }
+            Vec::from_iter(kinds.iter().map(|kind| kind == SLIDING))
+        }
+        (Some(_), _) => {
+            return Err(format!("`layer_types` is no list of {layers} names, one for each layer"));
+        }
+        (None, Gemma3) => {
+            let mut period = 1;
+            settings.size("sliding_window_pattern", &mut period, MAX_SIZE)?;
+            Vec::from_iter((1..=layers).map(|number| number % period != 0))
+        }
+        (None, Qwen2 | Qwen3) if window.is_some() => {
+            let first = settings.get("max_window_layers").and_then(Value::as_u64);
+            let first = first.ok_or("`max_window_layers` needs a whole number from 0 on")?;
+            Vec::from_iter((0..layers as u64).map(|layer| layer >= first))
+        }
+        (None, _) => vec![window.is_some(); layers],
+    };
+    if window.is_none() && is_sliding.contains(&true) {
+        return Err(format!(
+            "some of its `layer_types` are \"{SLIDING}\", but no `sliding_window` is in force"
+        ));
+    }
+    Ok(is_sliding.into_iter().map(|is_sliding| window.filter(|_| is_sliding)).collect())
+}
