@@ -15,6 +15,7 @@ mod tokenizers;
 pub use crate::batching::{Batches, Batching};
 pub use crate::dataset::{Batch, Dataset, Example, Field, HoldOut, IdLimits, Indexable, Slot};
 pub use crate::error::{DataError, Result};
+pub use crate::formats::chats::{Chats, ChatsBuilder, Prompts, PromptsBuilder, Reference};
 pub use crate::formats::lines::{LineResult, Lines, LinesBuilder};
 pub use crate::formats::pairs::{
     MaxLength, PairColumns, SentencePairs, SentencePairsBuilder, SubwordPairs, SubwordPairsBuilder,
@@ -24,6 +25,6 @@ pub use crate::formats::table::{PredictionWriter, Schema, Table, TableBuilder};
 pub use crate::formats::text::{TextCorpus, TextCorpusBuilder};
 pub use crate::io::{Files, counted_process_bytes};
 pub use crate::tokenizers::{
-    CharacterVocabulary, PairVocabularies, PretrainedTokenizer, SubwordTokenizer, Vocabulary,
-    WordTokenizer,
+    CharacterVocabulary, ChatDate, ChatFormat, ChatTemplate, DecodeStream, Message,
+    PairVocabularies, PretrainedTokenizer, SubwordTokenizer, Tokens, Vocabulary, WordTokenizer,
 };

@@ -74,12 +74,13 @@ pub mod layers {
 /// ```
 pub mod data {
     pub use tealight_data::{
-        Batch, Batches, Batching, CharacterVocabulary, DataError, Dataset, Example, Field, Files,
-        HoldOut, Indexable, LineResult, Lines, LinesBuilder, MaxLength, PairColumns,
-        PairVocabularies, PredictionWriter, PretrainedTokenizer, Question, Result, Schema,
-        SentencePairs, SentencePairsBuilder, SlidingWindows, Slot, Squad, SquadBuilder,
-        SubwordPairs, SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder, TextCorpus,
-        TextCorpusBuilder, Vocabulary, Window, WordTokenizer,
+        Batch, Batches, Batching, CharacterVocabulary, ChatDate, ChatFormat, ChatTemplate, Chats,
+        ChatsBuilder, DataError, Dataset, DecodeStream, Example, Field, Files, HoldOut, Indexable,
+        LineResult, Lines, LinesBuilder, MaxLength, Message, PairColumns, PairVocabularies,
+        PredictionWriter, PretrainedTokenizer, Prompts, PromptsBuilder, Question, Reference,
+        Result, Schema, SentencePairs, SentencePairsBuilder, SlidingWindows, Slot, Squad,
+        SquadBuilder, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder,
+        TextCorpus, TextCorpusBuilder, Tokens, Vocabulary, Window, WordTokenizer,
     };
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A reader scans its files once into records on disk, and makes examples from those records.
 
+pub mod chats;
 mod examples;
 pub mod lines;
 pub mod pairs;

@@ -1,14 +1,15 @@
 //! The JSON files that go with a saved model.
 
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tealight_sys::write_atomically;
 
+use super::encoding::decode;
 use super::quoted;
-use crate::{DataError, Result};
+use crate::{DataError, Files, Result};
 
 /// Room for a vocabulary of tens of millions of words.
 const LIMIT_BYTES: usize = 1 << 30;
@@ -31,6 +32,17 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 /// Reads a file that should hold `what`, such as "a tokenizer".
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
     parse(&read_text(path)?, path, what)
+}
+
+/// As [`read_json`], without holding the file's text in memory.
+pub(crate) fn stream_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    let mut text = decode(&Files::from(path).inputs[0])?.reader;
+    if text.fill_buf().is_ok_and(|start| start.starts_with(BYTE_ORDER_MARK)) {
+        text.consume(BYTE_ORDER_MARK.len());
+    }
+    let parsed = serde_json::from_reader(BufReader::new(text.take(LIMIT_BYTES as u64)));
+    parsed.map_err(|cause| unreadable(path, what, &cause))
 }
 
 /// Parses one of tealight's own formats, whose `format` field is `name`, a hyphen and a version up
@@ -62,8 +74,10 @@ pub(crate) fn parse_versioned_json<T: DeserializeOwned>(
 }
 
 fn parse<T: DeserializeOwned>(text: &str, path: &Path, what: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|cause| {
-        let problem = format!("this is not {what} that this version of tealight reads: {cause}");
-        DataError::bad_file(path, problem)
-    })
+    serde_json::from_str(text).map_err(|cause| unreadable(path, what, &cause))
+}
+
+fn unreadable(path: &Path, what: &str, cause: &serde_json::Error) -> DataError {
+    let problem = format!("this is not {what} that this version of tealight reads: {cause}");
+    DataError::bad_file(path, problem)
 }

@@ -5,7 +5,6 @@ use tokenizers::{Result, Tokenizer};
 
 use crate::DataError;
 use crate::error::catch_panic;
-use crate::fingerprint::Fingerprint;
 use crate::io::quoted;
 
 /// The library, and then an embedding, take memory for every id up to the largest.
@@ -14,27 +13,30 @@ const MOST_UNUSED_IDS: u64 = 1_000_000;
 /// The memory that the library's code, its patterns and the text being encoded take.
 pub(super) const LIBRARY_BYTES: usize = 4 << 20;
 
-/// Builds the tokenizer that a `tokenizer.json` defines, and hashes the definition.
-pub(super) fn build(definition: Value) -> Result<(Tokenizer, Fingerprint)> {
+/// Builds the tokenizer that a `tokenizer.json` defines.
+pub(super) fn build(definition: Value) -> Result<Tokenizer> {
     if let Some(ids) = definition["model"]["vocab"].as_object() {
-        let (count, largest) = (ids.len(), ids.values().filter_map(Value::as_u64).max());
-        if let Some(id) = largest.filter(|&id| id >= count as u64 + MOST_UNUSED_IDS) {
-            let problem = format!(
-                "it has the id {id} among {count} tokens, and at most {MOST_UNUSED_IDS} ids may be unused"
-            );
-            return Err(problem.into());
-        }
+        check_ids(ids.len(), ids.values().filter_map(Value::as_u64).max())?;
     }
     // The library parses the text into its own tree. Two at once would be a small run's peak.
     let text = definition.to_string();
     drop(definition);
-    let fingerprint = Fingerprint::default().text(&text);
-    let tokenizer = guarded(|| Tokenizer::from_bytes(text)).map_err(|cause| {
+    guarded(|| Tokenizer::from_bytes(text)).map_err(|cause| {
         // The position in the message is in `text`, not in the user's file.
         let cause = cause.to_string();
-        cause.rsplit_once(" at line 1 column ").map_or(&*cause, |(cause, _)| cause).to_owned()
-    })?;
-    Ok((tokenizer, fingerprint))
+        cause.rsplit_once(" at line 1 column ").map_or(&*cause, |(cause, _)| cause).into()
+    })
+}
+
+/// Refuses a vocabulary of `count` tokens whose `largest` id is far beyond them.
+pub(super) fn check_ids(count: usize, largest: Option<u64>) -> Result<()> {
+    match largest.filter(|&id| id >= count as u64 + MOST_UNUSED_IDS) {
+        Some(id) => Err(format!(
+            "it has the id {id} among {count} tokens, and at most {MOST_UNUSED_IDS} ids may be unused"
+        )
+        .into()),
+        None => Ok(()),
+    }
 }
 
 /// One more than the largest id.

@@ -1,27 +1,23 @@
 //! Walks SQuAD's official JSON, a list of rows or JSON Lines, one paragraph at a time.
 
-use std::cell::{Cell, RefCell};
 use std::fmt;
-use std::io::{self, Read};
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::error::Category;
 
 use super::rows::{KEYS, Object, RowVisitor};
-use crate::io::{InputFile, LineReader};
+use crate::io::{InputFile, ParseState, TextBytes};
 use crate::{DataError, Result};
 
 /// The keys under which files nest their articles, paragraphs or rows.
 const NESTING_KEYS: [&str; 2] = ["data", "paragraphs"];
-/// A paragraph or a row is held whole. It may be this large, or as long as a line may be.
-const OBJECT_LIMIT_BYTES: usize = 4 << 20;
 const MOST_KEPT_KEYS: usize = 32;
 
 /// Calls `receive` with each paragraph or flat row, with the line on which it starts.
 pub(super) fn walk(input: &InputFile, receive: &mut RowVisitor) -> Result<()> {
     let (path, state) = (&input.path, ParseState::default());
-    let text = TextBytes { lines: LineReader::open(input)?, position: None, state: &state };
+    let text = TextBytes::open(input, &state, "SQuAD's layout")?;
     let mut parser = serde_json::Deserializer::from_reader(text);
     // `end` fails, and consumes nothing, while another value follows.
     while parser.end().is_err() {
@@ -45,74 +41,6 @@ pub(super) fn walk(input: &InputFile, receive: &mut RowVisitor) -> Result<()> {
         })?;
     }
     Ok(())
-}
-
-/// State that the reader and the visitor share, since serde passes none between them.
-#[derive(Default)]
-struct ParseState {
-    line: Cell<u64>,
-    /// The bytes read of the innermost object or list, without its nested objects and lists.
-    own_bytes: Cell<usize>,
-    failure: RefCell<Option<DataError>>,
-}
-
-impl ParseState {
-    fn fail(&self, error: DataError) -> &'static str {
-        self.failure.borrow_mut().get_or_insert(error);
-        "stopped"
-    }
-}
-
-/// Adapts the line reader to `Read`. The official files are one line of many megabytes.
-struct TextBytes<'a> {
-    lines: LineReader<'a>,
-    /// The bytes read of the current piece. `None` when the next piece is due.
-    position: Option<usize>,
-    state: &'a ParseState,
-}
-
-impl Read for TextBytes<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.read_piece(buffer)?;
-        self.state.own_bytes.update(|bytes| bytes + count);
-        let limit_bytes = self.lines.limit_bytes.max(OBJECT_LIMIT_BYTES);
-        if self.state.own_bytes.get() > limit_bytes {
-            let problem = format!(
-                "by line {}, one paragraph or row is over the limit of {limit_bytes} bytes. Check \
-                 that this is SQuAD's layout, or raise `Files::line_limit_bytes`",
-                self.lines.number
-            );
-            let error = DataError::bad_file(self.lines.path, problem);
-            return Err(io::Error::other(self.state.fail(error)));
-        }
-        Ok(count)
-    }
-}
-
-impl TextBytes<'_> {
-    fn read_piece(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let Some(position) = self.position else {
-                let advanced = self.lines.advance_in_pieces();
-                if !advanced.map_err(|error| io::Error::other(self.state.fail(error)))? {
-                    return Ok(0);
-                }
-                self.state.line.set(self.lines.number);
-                self.position = Some(0);
-                continue;
-            };
-            let mut rest = &self.lines.text().as_bytes()[position..];
-            if !rest.is_empty() {
-                let count = rest.read(buffer)?;
-                self.position = Some(position + count);
-                return Ok(count);
-            }
-            self.position = None;
-            if self.lines.ends_line {
-                return b"\n".as_slice().read(buffer);
-            }
-        }
-    }
 }
 
 struct Walk<'a> {

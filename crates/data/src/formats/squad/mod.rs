@@ -2,8 +2,6 @@
 
 mod json;
 mod locate;
-#[cfg(feature = "parquet")]
-mod parquet;
 mod question;
 mod questions;
 mod rows;

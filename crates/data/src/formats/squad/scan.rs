@@ -1,15 +1,11 @@
 //! Scans files, in any of the formats, into stored questions.
 
-use std::io::Read;
-
 use super::rows::{Object, questions_in};
 use super::{Squad, json};
 use crate::fingerprint::Fingerprint;
 use crate::formats::{Scan, Scanner, impl_reader};
-use crate::io::InputFile;
+use crate::io::{InputFile, is_parquet, walk_parquet};
 use crate::{DataError, Files, Result};
-
-const PARQUET_MAGIC: &[u8; 4] = b"PAR1";
 
 /// The options of [`Squad`].
 #[derive(Clone, Debug, Default)]
@@ -65,9 +61,10 @@ fn scan(input: &InputFile, is_strict: bool, scanner: &mut Scanner) -> Result<boo
         }
         Ok(())
     };
-    let mut magic = [0; PARQUET_MAGIC.len()];
-    if input.open()?.read_exact(&mut magic).is_ok() && magic == *PARQUET_MAGIC {
-        walk_parquet(&input.path, &mut receive)?;
+    if is_parquet(input)? {
+        walk_parquet(&input.path, &mut |number, row| {
+            receive(number, &serde_json::from_str(row).map_err(DataError::custom)?)
+        })?;
     } else {
         json::walk(input, &mut receive)?;
     }
@@ -79,13 +76,4 @@ fn scan(input: &InputFile, is_strict: bool, scanner: &mut Scanner) -> Result<boo
         scanner.warn(&input.path, warning);
     }
     Ok(has_unanswerable)
-}
-
-#[cfg(feature = "parquet")]
-use super::parquet::walk as walk_parquet;
-
-#[cfg(not(feature = "parquet"))]
-fn walk_parquet(path: &std::path::Path, _: &mut super::rows::RowVisitor) -> Result<()> {
-    let problem = "this is Parquet. Build with `--features parquet`, or export it as JSON Lines";
-    Err(DataError::bad_file(path, problem))
 }

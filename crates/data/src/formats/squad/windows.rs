@@ -80,6 +80,12 @@ impl SlidingWindows {
     /// Windows of at most `max_length` tokens, where neighbours share `stride` tokens of the
     /// context. As in `transformers`, the stride is the overlap; the usual sizes are 384 and 128.
     pub fn new(tokenizer: &PretrainedTokenizer, max_length: usize, stride: usize) -> Result<Self> {
+        // A window without an answer points at this token.
+        if tokenizer.template().before.is_empty() {
+            let problem = "it does not start a pair of texts with a token like [CLS]. Give the \
+                           tokenizer of a BERT-like model";
+            return Err(DataError::bad_option("tokenizer", problem));
+        }
         // The shortest question has one token, and a window must add at least one new token.
         let needed = stride.saturating_add(tokenizer.template().len() + 2);
         if max_length < needed {
@@ -110,14 +116,14 @@ impl SlidingWindows {
             let Question { context, span, .. } = question?;
             // A token covers at least one byte, so few contexts need to be tokenized.
             let Some(span) = span.filter(|span| span.len() > longest) else { return Ok(longest) };
-            Ok(longest.max(self.tokenizer.tokens(&context)?.covering(&span).len()))
+            Ok(longest.max(self.tokenizer.tokenize(&context)?.covering(&span).len()))
         })
     }
 
     /// The windows of a question whose answer is not known. There is at least one.
     pub fn cut(&self, question: &str, context: &str) -> Result<Vec<Window>> {
-        let context = self.tokenizer.tokens(context)?.into();
-        let windows = self.windows(self.tokenizer.tokens(question)?, &context, None);
+        let context = self.tokenizer.tokenize(context)?.into();
+        let windows = self.windows(self.tokenizer.tokenize(question)?, &context, None);
         windows.map_err(|problem| DataError::shape(format!("the question {problem}")))
     }
 
@@ -133,10 +139,10 @@ impl SlidingWindows {
             if question.context != context {
                 // Free the old context first, or two long ones would be in memory at once.
                 (context, tokens) = Default::default();
-                tokens = self.tokenizer.tokens(&question.context)?.into();
+                tokens = self.tokenizer.tokenize(&question.context)?.into();
                 context.clone_from(&question.context);
             }
-            let question_tokens = self.tokenizer.tokens(&question.text)?;
+            let question_tokens = self.tokenizer.tokenize(&question.text)?;
             let windows = self.windows(question_tokens, &tokens, question.span.as_ref());
             let unusable =
                 |problem| squad.files.unusable(format!("question {} {problem}", question.id));

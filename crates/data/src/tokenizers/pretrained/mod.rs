@@ -1,36 +1,41 @@
 //! The tokenizer that comes with a pretrained model.
 
+mod definition;
+mod settings;
+mod stream;
+mod template;
 mod tokens;
+mod word_pieces;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use tokenizers::Tokenizer;
+use tealight_sys::platform;
+use tokenizers::{AddedToken, ModelWrapper, Tokenizer};
 
-pub(crate) use self::tokens::Tokens;
+use self::definition::{Built, Definition};
+use self::settings::{Object, SETTINGS};
+pub use self::stream::DecodeStream;
+use self::template::Template;
+pub(crate) use self::template::inputs;
+pub use self::tokens::Tokens;
+pub(crate) use self::tokens::{EncodeStream, Encoder};
+use self::word_pieces::{NORMALISER_OPTIONS, word_pieces};
 use crate::fingerprint::Fingerprint;
-use crate::io::{MemoryCharge, read_json, read_text, write_json};
-use crate::tokenizers::library::{self, LIBRARY_BYTES, guarded};
+use crate::io::{KeptFile, MemoryCharge, stream_json, write_json};
+use crate::tokenizers::chat_template::ChatTemplate;
+use crate::tokenizers::library::{LIBRARY_BYTES, guarded};
 use crate::{DataError, Field, Result};
 
-type Object = serde_json::Map<String, Value>;
-
 const DEFINITION: &str = "tokenizer.json";
-const SETTINGS: &str = "tokenizer_config.json";
 const VOCABULARY: &str = "vocab.txt";
-/// The memory that one id takes in the library's tables.
-const ID_BYTES: usize = 200;
-/// Each option of BERT's normaliser: its name in the settings, and in the definition.
-const NORMALISER_OPTIONS: [(&str, &str); 3] = [
-    ("do_lower_case", "lowercase"),
-    ("strip_accents", "strip_accents"),
-    ("tokenize_chinese_chars", "handle_chinese_chars"),
-];
+/// The memory that an added token takes, in the library's tables and in the settings.
+const ADDED_TOKEN_BYTES: usize = 1500;
 
-/// The tokenizer of a BERT-like model: its `tokenizer.json`, or else its `vocab.txt`. Cloning is
-/// cheap.
+/// The tokenizer of a pretrained model: its `tokenizer.json`, or else BERT's `vocab.txt`. Cloning
+/// is cheap.
 ///
 /// Any truncation or padding that the file asks for is turned off, so no token is silently lost.
 #[derive(Clone)]
@@ -38,97 +43,74 @@ pub struct PretrainedTokenizer(Arc<Pretrained>);
 
 struct Pretrained {
     tokenizer: Tokenizer,
+    file: KeptFile,
     settings: Object,
-    template: Template,
+    named_tokens: BTreeMap<String, String>,
+    chat_template: Option<ChatTemplate>,
+    single: Template,
+    pair: Template,
     id_count: usize,
     fingerprint: Fingerprint,
     _charge: MemoryCharge,
 }
 
-/// The special tokens around a pair of texts.
-pub(crate) struct Template {
-    pub before: Vec<u32>,
-    pub between: Vec<u32>,
-    pub after: Vec<u32>,
-    /// The segment id of the second text and what follows it.
-    pub second_segment: u32,
-}
-
-impl Template {
-    fn of(tokenizer: &Tokenizer) -> Option<Self> {
-        let pair = guarded(|| tokenizer.encode(("a", "a"), true)).ok()?;
-        let (ids, texts) = (pair.get_ids(), pair.get_sequence_ids());
-        let span = |text| {
-            let is_in = |found: &Option<usize>| *found == Some(text);
-            Some(texts.iter().position(is_in)?..texts.iter().rposition(is_in)? + 1)
-        };
-        let (first, second) = (span(0).filter(|span| span.start > 0)?, span(1)?);
-        Some(Self {
-            before: ids[..first.start].into(),
-            between: ids.get(first.end..second.start)?.into(),
-            after: ids[second.end..].into(),
-            second_segment: pair.get_type_ids()[second.start],
-        })
-    }
-
-    pub fn len(&self) -> usize {
-        self.before.len() + self.between.len() + self.after.len()
-    }
-
-    /// The ids of a pair, and where the second text starts among them.
-    pub fn join(&self, first: &[u32], second: &[u32]) -> (Vec<u32>, usize) {
-        let ids = [&self.before, first, &self.between, second, &self.after].concat();
-        (ids, self.before.len() + first.len() + self.between.len())
-    }
-}
-
-/// A model's two inputs: the ids, and the segment that each is in.
-pub(crate) fn inputs(ids: Vec<u32>, second_start: usize, second_segment: u32) -> [Field; 2] {
-    let segment = |position| if position < second_start { 0 } else { second_segment };
-    let segments = Vec::from_iter((0..ids.len()).map(segment));
-    [Field::id_sequence(ids), Field::id_sequence(segments)]
-}
-
 impl PretrainedTokenizer {
-    /// Reads the tokenizer in a model's folder.
+    /// Reads the tokenizer in a model's folder, with its special tokens and its chat template.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
-        let file = |name| Some(folder.as_ref().join(name)).filter(|path| path.exists());
-        let settings = file(SETTINGS).map(|path| read_json(&path, "a tokenizer's settings"));
-        let settings: Object = settings.transpose()?.unwrap_or_default();
-        let (definition, path): (Value, _) = match (file(DEFINITION), file(VOCABULARY)) {
-            (Some(path), _) => (read_json(&path, "a tokenizer")?, path),
-            (None, Some(path)) => (word_pieces(&path, &settings)?, path),
+        let folder = folder.as_ref();
+        let file = |name| Some(folder.join(name)).filter(|path| path.exists());
+        let settings = settings::read(folder)?;
+        let (definition, path): (Definition, _) = match (file(DEFINITION), file(VOCABULARY)) {
+            (Some(path), _) => (stream_json(&path, "a tokenizer")?, path),
+            (None, Some(path)) => {
+                let definition = serde_json::from_value(word_pieces(&path, &settings)?);
+                (definition.map_err(DataError::custom)?, path)
+            }
             (None, None) => {
                 let problem = format!(
                     "there is no {DEFINITION} or {VOCABULARY}. Copy the tokenizer's files from the \
                      model that this one was trained from"
                 );
-                return Err(DataError::bad_file(folder.as_ref(), problem));
+                return Err(DataError::bad_file(folder, problem));
             }
         };
-        Self::new(definition, settings).map_err(|cause| {
-            DataError::bad_file(&path, format!("{cause}. Give the tokenizer of a BERT-like model"))
+        let chat_template = ChatTemplate::find(folder, settings.get("chat_template"))?;
+        let tokenizer = Self::new(definition, KeptFile::open(&path)?, settings, chat_template);
+        platform().release_freed_memory();
+        tokenizer.map_err(|cause| {
+            DataError::bad_file(&path, format!("{cause}. Get the file again from the model"))
         })
     }
 
-    fn new(definition: Value, settings: Object) -> tokenizers::Result<Self> {
-        let (mut tokenizer, fingerprint) = library::build(definition)?;
-        tokenizer.with_padding(None).with_truncation(None)?;
-        let template = Template::of(&tokenizer)
-            .ok_or("it does not start a pair of texts with a token like [CLS]")?;
-        let mut special = template.before.iter().chain(&template.between).chain(&template.after);
-        if let Some(id) = special.find(|&&id| tokenizer.id_to_token(id).is_none()) {
-            return Err(format!("it puts the id {id} around texts, but has no such token").into());
-        }
-        let id_count = library::id_count(&tokenizer);
-        let _charge = MemoryCharge::new(LIBRARY_BYTES + tokenizer.get_vocab_size(false) * ID_BYTES);
-        let inner = Pretrained { tokenizer, settings, template, id_count, fingerprint, _charge };
-        Ok(Self(inner.into()))
+    fn new(
+        definition: Definition,
+        file: KeptFile,
+        settings: Object,
+        chat_template: Option<ChatTemplate>,
+    ) -> tokenizers::Result<Self> {
+        let Built { mut tokenizer, id_count, table_bytes } = definition.build()?;
+        let missing = settings::missing_tokens(&settings, &tokenizer);
+        guarded(|| tokenizer.add_tokens(missing))?;
+        let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        Ok(Self(Arc::new(Pretrained {
+            id_count: added.keys().map(|&id| id as usize + 1).fold(id_count, usize::max),
+            single: Template::of(&tokenizer, false)?,
+            pair: Template::of(&tokenizer, true)?,
+            named_tokens: settings::named_tokens(&settings),
+            fingerprint: file.fingerprint.json(&settings),
+            _charge: MemoryCharge::new(
+                LIBRARY_BYTES + table_bytes + added.len() * ADDED_TOKEN_BYTES,
+            ),
+            tokenizer,
+            file,
+            settings,
+            chat_template,
+        })))
     }
 
     /// Writes the files that `AutoTokenizer` reads, into a folder that exists.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let tokenizer = &self.0.tokenizer;
+        let (folder, tokenizer) = (folder.as_ref(), &self.0.tokenizer);
         let normaliser =
             serde_json::to_value(tokenizer.get_normalizer()).map_err(DataError::custom)?;
         let mut settings = self.0.settings.clone();
@@ -138,8 +120,17 @@ impl PretrainedTokenizer {
                 settings.insert(setting.into(), value.clone());
             }
         }
-        write_json(&folder.as_ref().join(DEFINITION), tokenizer)?;
-        write_json(&folder.as_ref().join(SETTINGS), &settings)
+        if let Some(template) = &self.0.chat_template
+            && template.save(folder)?
+        {
+            settings.remove("chat_template");
+        }
+        match tokenizer.get_model() {
+            // The library would first build the text of every merge, beside a model that fills the budget.
+            ModelWrapper::BPE(_) => self.0.file.copy_to(&folder.join(DEFINITION))?,
+            _ => write_json(&folder.join(DEFINITION), tokenizer)?,
+        }
+        write_json(&folder.join(SETTINGS), &settings)
     }
 
     /// One more than the largest id.
@@ -147,11 +138,16 @@ impl PretrainedTokenizer {
         self.0.id_count
     }
 
+    /// A text's tokens, with no special token added. One that the text spells is read as that token.
+    pub fn tokenize(&self, text: &str) -> Result<Tokens> {
+        self.encoder(false).tokens(text, 0, usize::MAX)
+    }
+
     /// A text as a model's inputs: the ids with their special tokens, and their segments. The
     /// text's end is cut off to leave at most `max_length`.
     pub fn encode(&self, text: &str, max_length: usize) -> Result<[Field; 2]> {
-        let Template { before, after, .. } = self.template();
-        let mut ids = Tokens::of(&self.0.tokenizer, text, max_length)?.ids;
+        let Template { before, after, .. } = &self.0.single;
+        let mut ids = self.encoder(false).tokens(text, 0, max_length)?.ids;
         ids.truncate(room(max_length, before.len() + after.len())?);
         Ok(inputs([&before[..], &ids, after].concat(), usize::MAX, 0))
     }
@@ -160,24 +156,108 @@ impl PretrainedTokenizer {
     /// truncated first.
     pub fn encode_pair(&self, first: &str, second: &str, max_length: usize) -> Result<[Field; 2]> {
         let (template, room) = (self.template(), room(max_length, self.template().len())?);
-        let mut first = Tokens::of(&self.0.tokenizer, first, room)?.ids;
-        let mut second = Tokens::of(&self.0.tokenizer, second, room)?.ids;
+        let mut first = self.encoder(false).tokens(first, 0, room)?.ids;
+        let mut second = self.encoder(false).tokens(second, 0, room)?.ids;
         first.truncate(room.saturating_sub(second.len()).max(room / 2));
         second.truncate(room - first.len());
         let (ids, second_start) = template.join(&first, &second);
         Ok(inputs(ids, second_start, template.second_segment))
     }
 
-    pub(crate) fn tokens(&self, text: &str) -> Result<Tokens> {
-        Tokens::of(&self.0.tokenizer, text, usize::MAX)
+    /// The text of `ids`, without the special tokens and the ids that have no token.
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        self.text_of(ids, true)
     }
 
+    /// As [`decode`](Self::decode), with the special tokens.
+    pub fn decode_with_special_tokens(&self, ids: &[u32]) -> Result<String> {
+        self.text_of(ids, false)
+    }
+
+    /// Decodes one id at a time, and never gives half a character.
+    pub fn decode_stream(&self) -> DecodeStream {
+        DecodeStream::new(self.clone())
+    }
+
+    /// The id of a token, spelt as in the vocabulary.
+    pub fn token_to_id(&self, token: &str) -> Option<u32> {
+        self.0.tokenizer.token_to_id(token)
+    }
+
+    /// A token as the vocabulary spells it, such as `Ġthe`.
+    pub fn id_to_token(&self, id: u32) -> Option<String> {
+        self.0.tokenizer.id_to_token(id)
+    }
+
+    /// Whether this is a special token, which [`decode`](Self::decode) leaves out.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.added_token(id).is_some_and(|token| token.special)
+    }
+
+    /// The special token that the settings give a name, such as `eos_token` or `unk_token`.
+    pub fn special_token(&self, name: &str) -> Option<&str> {
+        self.0.named_tokens.get(name).map(String::as_str)
+    }
+
+    /// The id of `bos_token`.
+    pub fn bos_id(&self) -> Option<u32> {
+        self.token_to_id(self.special_token("bos_token")?)
+    }
+
+    /// The id of `eos_token`.
+    pub fn eos_id(&self) -> Option<u32> {
+        self.token_to_id(self.special_token("eos_token")?)
+    }
+
+    /// The id of `pad_token`.
+    pub fn pad_id(&self) -> Option<u32> {
+        self.token_to_id(self.special_token("pad_token")?)
+    }
+
+    /// Whether [`encode`](Self::encode) puts a special token before a text.
+    pub fn adds_bos(&self) -> bool {
+        !self.leading_ids().is_empty()
+    }
+
+    /// The model's chat template. `chat_template.jinja` wins over the one in the settings.
+    pub fn chat_template(&self) -> Option<&ChatTemplate> {
+        self.0.chat_template.as_ref()
+    }
+
+    pub(crate) fn encoder(&self, has_escapes: bool) -> Encoder<'_> {
+        Encoder { tokenizer: &self.0.tokenizer, has_escapes }
+    }
+
+    /// The special tokens before a single text.
+    pub(crate) fn leading_ids(&self) -> &[u32] {
+        &self.0.single.before
+    }
+
+    /// The special tokens around a pair of texts.
     pub(crate) fn template(&self) -> &Template {
-        &self.0.template
+        &self.0.pair
+    }
+
+    pub(crate) fn named_tokens(&self) -> &BTreeMap<String, String> {
+        &self.0.named_tokens
+    }
+
+    /// The tokens that are found in a text before it is split into words, special or not.
+    pub(crate) fn added_tokens(&self) -> impl Iterator<Item = (&u32, &AddedToken)> {
+        self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder().iter()
+    }
+
+    pub(crate) fn added_token(&self, id: u32) -> Option<&AddedToken> {
+        self.0.tokenizer.get_added_vocabulary().get_added_tokens_decoder().get(&id)
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         self.0.fingerprint
+    }
+
+    fn text_of(&self, ids: &[u32], skip_special_tokens: bool) -> Result<String> {
+        guarded(|| self.0.tokenizer.decode(ids, skip_special_tokens))
+            .map_err(|cause| DataError::bad_option("tokenizer", format!("cannot decode: {cause}")))
     }
 }
 
@@ -192,47 +272,4 @@ fn room(max_length: usize, special_tokens: usize) -> Result<usize> {
         let problem = format!("{max_length} leaves no room beside {special_tokens} special tokens");
         DataError::bad_option("max_length", problem)
     })
-}
-
-/// The definition of BERT's WordPiece tokenizer, for a model that is older than `tokenizer.json`.
-fn word_pieces(path: &Path, settings: &Object) -> Result<Value> {
-    let text = read_text(path)?;
-    // Python, which numbers the same lines, also ends one at a lone CR.
-    let pieces = text.lines().flat_map(|line| line.split('\r')).map(str::trim_ascii_end);
-    let ids: Object = pieces.zip(0u32..).map(|(piece, id)| (piece.into(), id.into())).collect();
-    if let Some(token) = ["[UNK]", "[CLS]", "[SEP]"].iter().find(|token| !ids.contains_key(**token))
-    {
-        let problem =
-            format!("there is no {token} in it. Give the vocabulary of a BERT-like model");
-        return Err(DataError::bad_file(path, problem));
-    }
-    let special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"].into_iter().filter_map(|token| {
-        Some(json!({
-            "id": ids.get(token)?, "content": token, "special": true,
-            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
-        }))
-    });
-    let mut normaliser = json!({
-        "type": "BertNormalizer", "clean_text": true,
-        "handle_chinese_chars": true, "strip_accents": null, "lowercase": true,
-    });
-    for (setting, option) in NORMALISER_OPTIONS {
-        if let Some(value @ Value::Bool(_)) = settings.get(setting) {
-            normaliser[option] = value.clone();
-        }
-    }
-    Ok(json!({
-        "version": "1.0",
-        "added_tokens": Vec::from_iter(special),
-        "normalizer": normaliser,
-        "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": {
-            "type": "BertProcessing", "sep": ["[SEP]", ids["[SEP]"]], "cls": ["[CLS]", ids["[CLS]"]],
-        },
-        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
-        "model": {
-            "type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100, "vocab": ids,
-        },
-    }))
 }

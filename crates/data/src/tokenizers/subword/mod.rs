@@ -67,7 +67,7 @@ impl SubwordTokenizer {
 
     fn new(mut definition: Value) -> tokenizers::Result<Self> {
         definition::make_deterministic(&mut definition);
-        let (mut tokenizer, _) = library::build(definition)?;
+        let mut tokenizer = library::build(definition)?;
         // The library's word cache would grow outside any budget. `Encoder` has a bounded one.
         if let ModelWrapper::BPE(model) = tokenizer.get_model() {
             let mut model = model.clone();

@@ -1,0 +1,300 @@
+//! Turns rows into stored examples, and counts what became of them.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::layout::{Content, PREFERENCE, Row};
+use super::record::Record;
+use super::source::Fault;
+use crate::formats::Scanner;
+use crate::io::{InputFile, LineReader};
+use crate::tokenizers::chat::message::ASSISTANT;
+use crate::tokenizers::chat::{Conversation, Renderer, Turn};
+use crate::tokenizers::pretrained::EncodeStream;
+use crate::{ChatFormat, Message, Result};
+
+/// How many rows something happened to in one file, and the line of the first.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub rows: usize,
+    pub first_line: u64,
+}
+
+impl Tally {
+    fn add(&mut self, line: u64) {
+        *self = Self {
+            rows: self.rows + 1,
+            first_line: if self.rows == 0 { line } else { self.first_line },
+        };
+    }
+}
+
+#[derive(Default)]
+pub(super) struct FileTallies<'a> {
+    pub too_long: Tally,
+    /// Rows whose first answers fit, but not all.
+    pub shortened: Tally,
+    pub spelling: Tally,
+    pub first_spelt: Option<&'a str>,
+}
+
+/// What the reader needs of a scan, beside its records.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Totals {
+    /// The layouts' names.
+    pub layouts: Vec<String>,
+    pub too_long: usize,
+    /// The least and the greatest limit that one of the rows that were too long needs.
+    pub needed_lengths: Option<(usize, usize)>,
+    pub has_answers: bool,
+    pub largest_id: Option<u32>,
+    pub special_ids: BTreeSet<u32>,
+}
+
+pub(super) struct Writer<'a> {
+    pub totals: Totals,
+    pub tallies: FileTallies<'a>,
+    format: &'a ChatFormat,
+    /// An error here matters only to a row that needs the template.
+    renderer: &'a Result<Renderer<'a>>,
+    max_length: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        format: &'a ChatFormat,
+        renderer: &'a Result<Renderer<'a>>,
+        max_length: usize,
+    ) -> Self {
+        Self {
+            totals: Totals::default(),
+            tallies: FileTallies::default(),
+            format,
+            renderer,
+            max_length,
+        }
+    }
+
+    pub fn write_row(&mut self, line: u64, row: Row, scanner: &mut Scanner) -> Result<(), Fault> {
+        if row.is_preference {
+            return Err(Fault::Row(PREFERENCE.into()));
+        }
+        let no_answer = || {
+            let others = if row.unread.0.is_empty() {
+                String::new()
+            } else {
+                format!(", and also has {}", row.unread.names())
+            };
+            Fault::Row(format!(
+                "the row has no answer. It was read as {}{others}",
+                row.layout.name()
+            ))
+        };
+        match row.content {
+            Content::Text(text) => {
+                let mut document = Document::new(self.format, false);
+                document.push(&text, self, scanner)?;
+                document.finish(self, scanner)?;
+            }
+            Content::Completion(prompt, answer) => {
+                let answer = answer.filter(|it| !it.trim().is_empty()).ok_or_else(no_answer)?;
+                if self.format.is_plain() {
+                    let turn = self.continuation(&prompt, &answer);
+                    self.write_turns(line, [turn], scanner)?;
+                } else {
+                    let messages = vec![Message::user(prompt), Message::assistant(answer)];
+                    self.write_conversation(line, Conversation { messages, tools: None }, scanner)?;
+                }
+            }
+            Content::Conversation(mut conversation) => {
+                // A greeting before anyone has spoken answers nothing.
+                let greetings =
+                    conversation.messages.iter_mut().take_while(|it| it.role == ASSISTANT);
+                greetings.for_each(|greeting| greeting.is_answer = false);
+                let mut answers = conversation.messages.iter().filter(|it| it.is_answer).peekable();
+                answers.peek().ok_or_else(no_answer)?;
+                if answers
+                    .any(|it| it.content().trim().is_empty() && it.field("tool_calls").is_none())
+                {
+                    return Err(Fault::Row("the row has an empty answer".into()));
+                }
+                self.write_conversation(line, conversation, scanner)?;
+            }
+        }
+        self.note_layout(row.layout.name());
+        Ok(())
+    }
+
+    /// Writes a whole file as one document.
+    pub fn write_text(&mut self, input: &InputFile, scanner: &mut Scanner) -> Result<()> {
+        let (mut lines, mut document) =
+            (LineReader::open(input)?, Document::new(self.format, true));
+        let (mut line_end, mut is_blank) = ("", true);
+        while lines.advance_in_pieces()? {
+            is_blank &= lines.text().trim().is_empty();
+            if !is_blank {
+                document.push(&[line_end, lines.text()].concat(), self, scanner)?;
+                line_end = if lines.ends_line { "\n" } else { "" };
+            }
+        }
+        self.note_layout("plain text");
+        if is_blank { Ok(()) } else { document.finish(self, scanner) }
+    }
+
+    fn write_conversation(
+        &mut self,
+        line: u64,
+        mut conversation: Conversation,
+        scanner: &mut Scanner,
+    ) -> Result<(), Fault> {
+        let renderer = self.renderer.as_ref().map_err(Clone::clone)?;
+        let spelt = renderer.prepare(&mut conversation).map_err(Fault::of_row)?;
+        let answers = (0..conversation.messages.len())
+            .filter(|&index| conversation.messages[index].is_answer);
+        let turns = answers.map(|index| renderer.turn(&conversation, index).map_err(Fault::of_row));
+        self.write_turns(line, turns, scanner)?;
+        if let Some(token) = spelt {
+            self.tallies.spelling.add(line);
+            self.tallies.first_spelt.get_or_insert(token);
+        }
+        Ok(())
+    }
+
+    fn continuation(&self, prompt: &str, answer: &str) -> Result<Turn, Fault> {
+        let end = self.format.end_of_text()?;
+        let mut ids = self.format.continuation(prompt).map_err(Fault::of_row)?;
+        let (answer_start, encoder) = (ids.len(), self.format.tokenizer().encoder(false));
+        ids.extend(encoder.ids(&[prompt, answer].concat(), prompt.len()).map_err(Fault::of_row)?);
+        ids.extend((ids[answer_start..].last() != Some(&end)).then_some(end));
+        Ok(Turn { ids, answer_start })
+    }
+
+    /// Answers share an example as long as each one's prompt continues the ids before it.
+    fn write_turns(
+        &mut self,
+        line: u64,
+        turns: impl IntoIterator<Item = Result<Turn, Fault>>,
+        scanner: &mut Scanner,
+    ) -> Result<(), Fault> {
+        let (mut records, mut needed) = (Vec::<Record>::new(), None);
+        for turn in turns {
+            let Turn { ids, answer_start } = turn?;
+            if ids.len() - 1 > self.max_length {
+                needed = Some(ids.len() - 1);
+                break;
+            }
+            let span = answer_start..ids.len();
+            match records.last_mut().filter(|last| ids[..answer_start].starts_with(&last.ids)) {
+                Some(last) => {
+                    last.ids = ids;
+                    last.trained.push(span);
+                }
+                None => {
+                    let starts_row = records.is_empty();
+                    records.push(Record {
+                        ids,
+                        trained: vec![span],
+                        starts_row,
+                        has_answers: true,
+                    });
+                }
+            }
+        }
+        match needed {
+            Some(length) if records.is_empty() => {
+                self.tallies.too_long.add(line);
+                let (least, most) = self.totals.needed_lengths.unwrap_or((length, length));
+                self.totals.needed_lengths = Some((least.min(length), most.max(length)));
+                self.totals.too_long += 1;
+            }
+            Some(_) => self.tallies.shortened.add(line),
+            None => {}
+        }
+        Ok(records.iter().try_for_each(|record| self.store(record, scanner))?)
+    }
+
+    fn store(&mut self, record: &Record, scanner: &mut Scanner) -> Result<()> {
+        let (totals, tokenizer) = (&mut self.totals, self.format.tokenizer());
+        totals.has_answers |= record.has_answers;
+        totals.largest_id = totals.largest_id.max(record.ids.iter().copied().max());
+        totals.special_ids.extend(record.ids.iter().filter(|&&id| tokenizer.is_special(id)));
+        scanner.records.push(&record.to_bytes(), record.len())
+    }
+
+    fn note_layout(&mut self, name: &str) {
+        if !self.totals.layouts.iter().any(|known| known == name) {
+            self.totals.layouts.push(name.into());
+        }
+    }
+}
+
+/// Cuts a text of any length into examples, so that each of its tokens is a target once.
+///
+/// An example starts with BOS, if the tokenizer adds it, and the last id of the example before.
+struct Document<'a> {
+    format: &'a ChatFormat,
+    stream: EncodeStream<'a>,
+    /// The example being filled.
+    ids: Vec<u32>,
+    first_target: usize,
+    /// How many of the text's ids have been added.
+    count: usize,
+    starts_row: bool,
+    /// A whole file is too large a unit to hold out, so there each example counts as a row.
+    is_file: bool,
+}
+
+impl<'a> Document<'a> {
+    fn new(format: &'a ChatFormat, is_file: bool) -> Self {
+        let ids = format.tokenizer().leading_ids().to_vec();
+        let stream = EncodeStream::new(format.tokenizer().encoder(false));
+        Self {
+            format,
+            stream,
+            first_target: ids.len().max(1),
+            ids,
+            count: 0,
+            starts_row: true,
+            is_file,
+        }
+    }
+
+    fn push(&mut self, text: &str, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
+        self.stream.push(text)?.into_iter().try_for_each(|id| self.add(id, writer, scanner))
+    }
+
+    fn finish(mut self, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
+        self.stream.finish()?.into_iter().try_for_each(|id| self.add(id, writer, scanner))?;
+        let end = self.format.end_of_text()?;
+        if self.count == 0 || self.ids.last() != Some(&end) {
+            self.add(end, writer, scanner)?;
+        }
+        self.flush(writer, scanner)
+    }
+
+    fn add(&mut self, id: u32, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
+        self.count += 1;
+        // The text itself starts with BOS.
+        if self.count == 1 && self.ids.last() == Some(&id) {
+            return Ok(());
+        }
+        if self.ids.len() > writer.max_length {
+            self.flush(writer, scanner)?;
+        }
+        self.ids.push(id);
+        Ok(())
+    }
+
+    fn flush(&mut self, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
+        let Some(&last) = self.ids.get(self.first_target..).and_then(<[u32]>::last) else {
+            return Ok(());
+        };
+        let next = [self.format.tokenizer().leading_ids(), &[last]].concat();
+        let trained = Vec::from_iter(std::iter::once(self.first_target..self.ids.len()));
+        self.first_target = next.len();
+        let (ids, starts_row) = (std::mem::replace(&mut self.ids, next), self.starts_row);
+        self.starts_row = self.is_file;
+        writer.store(&Record { ids, trained, starts_row, has_answers: false }, scanner)
+    }
+}
