@@ -2,6 +2,10 @@
 
 mod batching;
 mod cache;
+mod chat_layouts;
+mod chat_masks;
+mod chat_support;
+mod chat_templates;
 mod datasets;
 mod files;
 mod hold_out;
@@ -9,6 +13,7 @@ mod lines;
 mod pair_layouts;
 mod pairs;
 mod predictions;
+mod pretrained;
 mod squad;
 mod subwords;
 mod support;
