@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures/decoders"
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -171,7 +171,7 @@ def write_model(family: str) -> None:
     write_tokenizer(FIXTURES / family)
 
 
-def load(name: str | Path) -> Any:
+def load(name: str | Path) -> PreTrainedModel:
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
@@ -180,11 +180,11 @@ def sequences() -> list[Tensor]:
     return [torch.randint(3, 310, [length], generator=generator) for length in LENGTHS]
 
 
-def last_logits(model: Any, ids: Tensor, rows: int) -> Tensor:
+def last_logits(model: PreTrainedModel, ids: Tensor, rows: int) -> Tensor:
     return model(ids[None], use_cache=False).logits[0, -rows:]
 
 
-def greedy(model: Any, ids: Tensor) -> Tensor:
+def greedy(model: PreTrainedModel, ids: Tensor) -> Tensor:
     for _ in range(NEW_TOKENS):
         ids = torch.cat([ids, last_logits(model, ids, 1).argmax(-1)])
     return ids[-NEW_TOKENS:]

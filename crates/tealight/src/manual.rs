@@ -50,6 +50,10 @@ struct Translation;
 struct Attention;
 #[doc = include_str!("../../../docs/reference/decoders.md")]
 struct Decoders;
+#[doc = include_str!("../../../docs/reference/pretrained-decoders.md")]
+struct PretrainedDecoders;
+#[doc = include_str!("../../../docs/reference/hub.md")]
+struct Hub;
 #[cfg(feature = "cli")]
 #[doc = include_str!("../../../docs/reference/flags.md")]
 struct Flags;

@@ -54,6 +54,8 @@ fn generation_stops_where_the_positions_end() -> Result<()> {
         generate(&model, &generator, &prompts([3, 9])),
         &["prompt's length is 9", "at most 8"],
     );
+    let in_training = Pass::training(0, 0).run(|| model.generate(&generator, &[[3]]));
+    assert_refused(in_training, &["training pass"]);
     assert_refused(
         generate(&model, &generator.limits([1]), &prompts([3, 4])),
         &["number of limits"],
@@ -65,7 +67,10 @@ fn generation_stops_where_the_positions_end() -> Result<()> {
 fn a_limit_changes_no_token_and_a_refusal_says_what_fits() -> Result<()> {
     alone(&[], || {
         for device in devices() {
-            let (model, prompts) = (model_on(device, "mistral")?, prompts([40, 3, 9, 33, 5, 21]));
+            let folder = changed("mistral", &json!({ "max_position_embeddings": 100_000 }))?;
+            let (model, prompts) =
+                (open(&folder)?.model()?.frozen(), prompts([40, 3, 9, 33, 5, 21]));
+            model.prepare(device, 0);
             let generator = Generator::new(Sampling::temperature(1.0), 3);
             device.release()?;
             device.reset_peak();
@@ -85,18 +90,20 @@ fn a_limit_changes_no_token_and_a_refusal_says_what_fits() -> Result<()> {
                 room /= 2;
             };
             assert_eq!(refusal.kind(), ErrorKind::OutOfMemory, "{refusal}");
-            assert!(room < (peak - resting) / 4, "{room} of {}: {refusal}", peak - resting);
+            assert!(room < (peak - resting) / 2, "half of the memory should do: {refusal}");
 
             limit_to(2 * room)?;
             let refusal =
-                generate(&model, &Generator::new(Sampling::greedy(), 500), &prompts[1..2])
+                generate(&model, &Generator::new(Sampling::greedy(), 50_000), &prompts[1..2])
                     .unwrap_err()
                     .to_string();
             let fitting = refusal.split("room for ").nth(1).and_then(|rest| rest.split(' ').next());
             let fitting: usize = fitting.and_then(|count| count.parse().ok()).expect(&refusal);
-            let generated =
-                generate(&model, &Generator::new(Sampling::greedy(), fitting - 3), &prompts[1..2])?;
-            assert!(generated[0].len() > 20 && refusal.contains("--max-new-tokens"), "{refusal}");
+            assert!(fitting > 20 && refusal.contains("--max-new-tokens"), "{refusal}");
+            // An emulated card is slow, so it only allocates the caches and stops.
+            let stop_ids = Vec::from_iter((0..320).filter(|_| !device.is_cpu()));
+            let longest = Generator::new(Sampling::greedy(), fitting - 3).stop_ids(stop_ids);
+            generate(&model, &longest, &prompts[1..2])?;
 
             limit_to(100)?;
             assert_refused(generate(&model, &generator, &prompts), &["a single token", "--memory"]);

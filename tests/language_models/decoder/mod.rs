@@ -1,5 +1,7 @@
 //! The one decoder, on the tiny models of `scripts/language_model_reference.py`.
 
+#[cfg(target_os = "linux")]
+mod budget;
 mod folders;
 mod generation;
 mod options;

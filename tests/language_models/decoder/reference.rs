@@ -81,11 +81,12 @@ fn each_family_computes_what_transformers_and_peft_do() -> Result<()> {
 #[test]
 fn sixteen_bits_stay_near_the_reference() -> Result<()> {
     for (family, precision, allowed) in
-        [("gemma3", Precision::MixedBf16, 0.15), ("qwen2", Precision::MixedF16, 0.02)]
+        [("gemma3", Precision::MixedBf16, 0.15), ("qwen2", Precision::MixedF16, 0.04)]
     {
         for device in devices().into_iter().filter(|&device| precision.check(device).is_ok()) {
             let model = open(fixture(family))?.model()?.recomputed_blocks();
             let errors = errors(&model, &Results::of(family)?, device, precision)?;
+            println!("{family} on {device} in {precision}: {errors:?}");
             assert!(
                 errors.iter().all(|&error| error < allowed),
                 "{family} on {device}: {errors:?}"

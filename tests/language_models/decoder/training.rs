@@ -38,8 +38,7 @@ fn micro_batches_and_recomputation_do_not_change_training() -> Result<()> {
             .batch_size(4)
             .micro_batch(micro_batch)
             .progress(false);
-        let losses =
-            Vec::from_iter(trainer.fit(&data, 2)?.losses().iter().map(|&loss| loss as f32));
+        let losses = trainer.fit(&data, 2)?.losses().to_vec();
         drop(trainer);
         Ok::<_, Error>((losses, weights(&model)))
     };
@@ -115,6 +114,30 @@ fn a_sequence_past_the_last_position_is_refused() -> Result<()> {
     assert_refused(
         Pass::inference().run(|| model.forward(&pack(&[vec![3; 513]])?)),
         &["513", "at most 512"],
+    );
+    Ok(())
+}
+
+#[test]
+fn adapters_learn_an_answer_that_generation_then_gives() -> Result<()> {
+    let pretrained = open(fixture("llama"))?;
+    let model = pretrained.model()?;
+    model.lora(16).apply(&model)?;
+    let (ids, targets) = ([1, 40, 41, 42], [IGNORED_LABEL, IGNORED_LABEL, 42, 2]);
+    let data = Dataset::from_examples([Example::new(
+        Field::id_sequence(ids),
+        Field::id_sequence(targets),
+    )])?;
+    Trainer::new(&model, AdamW::new(1e-2)).progress(false).fit(&data, 20)?;
+    assert!(
+        model.block_weights().len() == 14
+            && model.block_weights().iter().all(Parameter::is_in_file)
+    );
+
+    let generator = Generator::new(Sampling::greedy(), 50).stop_ids([2]);
+    assert_eq!(
+        Predictor::new(&model).run(|model| model.generate(&generator, &[[1, 40, 41]]))?,
+        [[42]]
     );
     Ok(())
 }

@@ -43,7 +43,10 @@ impl DecoderFamily {
                 true => ". This model wraps a decoder: save that alone in `transformers`",
                 false => "",
             };
-            format!("`model_type` is {model_type}, and the decoders that tealight builds are {known}{hint}")
+            format!(
+                "`model_type` is {model_type}, and the decoders that tealight builds are \
+                 {known}{hint}"
+            )
         })
     }
 

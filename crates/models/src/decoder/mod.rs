@@ -5,6 +5,7 @@ mod config;
 mod family;
 mod generation;
 mod model;
+mod options;
 mod positions;
 mod pretrained;
 mod tensors;

@@ -136,8 +136,8 @@ impl Decoder {
         if self.embedding.module().weight().is_as_initialised() {
             return Err(ErrorKind::Model.error(format!(
                 "the model was built from the configuration of `{name}`, but its weights are still \
-                 random. Make it with `PretrainedDecoder::model`. To start from random weights, build \
-                 it from `DecoderConfig::with_random_weights`"
+                 random. Make it with `PretrainedDecoder::model`. To start from random weights, \
+                 build it from `DecoderConfig::with_random_weights`"
             )));
         }
         self.is_loaded.get_or_init(|| ());

@@ -186,7 +186,8 @@ impl RotaryPositions {
         // `transformers` would drop this base without a word.
         match Settings(&parameters).positive(BASE)? {
             Some(base) if stated_base.is_none() && base != positions.base => Err(format!(
-                "`{SCALING}` hides the `{BASE}` of {base} in `{PARAMETERS}`, so give only one of the two"
+                "`{SCALING}` hides the `{BASE}` of {base} in `{PARAMETERS}`, so give only one of \
+                 the two"
             )),
             _ => Ok([positions.clone(), positions]),
         }

@@ -12,12 +12,13 @@ use super::{Choices, Planner};
 const MOST_RESERVED_BYTES: usize = 256 << 20;
 
 impl<M: Module> Planner<'_, '_, M> {
-    /// Keeps to the active plan, or without one to the stated budgets.
-    pub fn prepare_inference(&mut self) -> Result<()> {
+    /// Keeps to the active plan, or without one to the stated budgets. `extra_bytes` are needed on
+    /// the trainer's device beside the activations.
+    pub fn prepare_inference(&mut self, extra_bytes: usize) -> Result<()> {
         if self.state.plan().is_some() {
             return Ok(());
         }
-        self.stream_what_does_not_fit()?;
+        self.stream_what_does_not_fit(extra_bytes)?;
         self.limit_all_without_plan()
     }
 
@@ -26,7 +27,7 @@ impl<M: Module> Planner<'_, '_, M> {
     ///
     /// Weights that are in a file go first, and only as many as must. They also make way where the
     /// memory that is free is too little.
-    fn stream_what_does_not_fit(&mut self) -> Result<()> {
+    fn stream_what_does_not_fit(&mut self, extra_bytes: usize) -> Result<()> {
         let stated = &self.state.budgets;
         let has_limit = stated.memory.is_some() || stated.gpu_memory.is_some();
         let has_files = || self.optimizer.parameters.iter().any(Parameter::is_in_file);
@@ -45,7 +46,13 @@ impl<M: Module> Planner<'_, '_, M> {
             here.retain(|(_, own)| is_here(own) && !own.is_borrowed());
             let (bytes, room) =
                 (here.iter().map(|(_, own)| own.bytes()).sum::<usize>(), budget.room());
-            let mut excess = bytes.saturating_sub(room - (room / 2).min(MOST_RESERVED_BYTES));
+            let extra = if budget.device == self.passes.device { extra_bytes } else { 0 };
+            // The ledger rounds a buffer up by at most a sixteenth.
+            let reserved = (room / 2)
+                .min(MOST_RESERVED_BYTES)
+                .saturating_add(extra)
+                .saturating_add(extra / 16);
+            let mut excess = bytes.saturating_sub(room.saturating_sub(reserved));
             if excess == 0 {
                 continue;
             }

@@ -285,8 +285,12 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
     /// An inference pass on this trainer's device and in its precision, to call the model in. It
     /// keeps to the current plan. Without one, weights are streamed if a budget has no room for them.
     pub fn inference(&mut self) -> Result<Pass> {
+        self.inference_with_room(0)
+    }
+
+    fn inference_with_room(&mut self, bytes: usize) -> Result<Pass> {
         self.prepare()?;
-        self.with_planner(0, |planner| planner.prepare_inference())?;
+        self.with_planner(0, |planner| planner.prepare_inference(bytes))?;
         Ok(self.passes().inference())
     }
 

@@ -156,8 +156,19 @@ impl<'a, M: Module + 'a> Predictor<'a, M> {
     /// generation. Weights are streamed if a budget has no room for them. Nothing else is planned:
     /// going over a budget is an error.
     pub fn run<T>(&self, work: impl FnOnce(&M) -> Result<T>) -> Result<T> {
-        self.in_turn(|State { trainer, .. }| {
-            trainer.inference()?.run(|| work(trainer.passes().model()))
+        self.run_with_room(0, work)
+    }
+
+    /// As [`run`](Self::run), for work that holds this many bytes beside its activations, such as
+    /// the caches of a generation. More weights are streamed, if that makes room for them.
+    pub fn run_with_room<T>(&self, bytes: usize, work: impl FnOnce(&M) -> Result<T>) -> Result<T> {
+        self.in_turn(|State { trainer, planned }| {
+            if bytes > 0 {
+                // A plan for batches has not counted them.
+                trainer.first().planning.forget_plan();
+                *planned = None;
+            }
+            trainer.inference_with_room(bytes)?.run(|| work(trainer.passes().model()))
         })
     }
 
