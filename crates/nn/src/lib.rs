@@ -11,10 +11,10 @@ mod module;
 mod weights;
 
 pub use layers::*;
-pub use lora::{AdapterBase, Adapters, Lora};
+pub use lora::{AdapterBase, Adapters, Lora, SavedAdapters};
 pub use module::{
     Arrangement, Block, Handling, Layer, Model, Module, Part, Parts, Summary, SummaryRow,
     debug_module,
 };
 pub use tealight_derive::Module;
-pub use weights::{Entry, FileError, TensorFile, replace_file, save as save_weights};
+pub use weights::{BaseIdentity, Entry, FileError, TensorFile, replace_file, save_without_base};

@@ -40,6 +40,7 @@ pub use tealight_core::{
 };
 pub use tealight_core::{CandleOp, CustomOp, HostFloats, HostOp};
 pub use tealight_core::{KvCache, RotaryOptions};
+pub use tealight_nn::SavedAdapters;
 pub use tealight_nn::{
     Adapters, Block, FileError, Layer, Lora, Model, Module, Part, Parts, Summary, SummaryRow, loss,
 };

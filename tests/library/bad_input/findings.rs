@@ -155,13 +155,13 @@ fn a_later_checkpoint_is_refused_and_not_set_aside_as_damaged() -> Result<()> {
     let [version, checksum] = [r#""tealight_checkpoint":""#, r#""checksum":""#].map(|key| {
         bytes.windows(key.len()).position(|found| found == key.as_bytes()).unwrap() + key.len()
     });
-    bytes[version] = b'2';
+    bytes[version] = b'9';
     bytes[checksum..][..16].fill(b'0');
     let digits = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes));
     bytes[checksum..][..16].copy_from_slice(digits.as_bytes());
     fs::write(&path, bytes)?;
 
-    assert_refused(fit(), &["version 2", "Upgrade"]);
+    assert_refused(fit(), &["version 9", "Upgrade"]);
     assert!(path.exists());
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub(crate) use adapter::AdapterSlot;
 use adapter::{Adapter, FrozenByLora, Settings};
-pub use peft::AdapterBase;
+pub use peft::{AdapterBase, SavedAdapters};
 use tealight_core::internal::ParameterExt;
 use tealight_core::{Error, ErrorKind, Parameter, Result};
 
@@ -161,6 +161,8 @@ fn has_segment(path: &str, part: &str) -> bool {
 pub struct Adapters {
     slots: Vec<(String, AdapterSlot)>,
     parameters: Vec<(String, Parameter)>,
+    /// The further names of weights that layers share.
+    tied: Vec<(String, Parameter)>,
 }
 
 impl Adapters {
@@ -168,7 +170,7 @@ impl Adapters {
     pub fn of(model: &(impl Module + ?Sized)) -> Self {
         let mut slots = AdapterSlot::all_in(model);
         slots.retain(|(_, slot)| slot.adapter().is_some());
-        Self { slots, parameters: model.named_parameters() }
+        Self { slots, parameters: model.named_parameters(), tied: peft::tied_names(model) }
     }
 
     /// Whether there are none.
@@ -212,6 +214,12 @@ impl Adapters {
         Self::write_merged(&self.slots, &plain, &[(OWN_NAMES_KEY, own_names.as_deref())], path)
     }
 
+    /// Passes `sink` the values that [`merge`](Self::merge) would give a parameter, in pieces.
+    #[doc(hidden)]
+    pub fn read_merged(&self, parameter: &Parameter, sink: Sink<'_>) -> Result<()> {
+        read_merged(&self.slots, parameter, sink)
+    }
+
     /// Writes `parameters`, with the adapters of `slots` added to their weights.
     fn write_merged(
         slots: &[(String, AdapterSlot)],
@@ -219,13 +227,7 @@ impl Adapters {
         metadata: &[(&str, Option<&str>)],
         path: &Path,
     ) -> Result<()> {
-        let read = |parameter: &Parameter, sink: Sink<'_>| match slots
-            .iter()
-            .find(|(_, slot)| slot.weight().is_same(parameter))
-        {
-            Some((_, slot)) => slot.read_merged(sink),
-            None => parameter.read_pieces(sink),
-        };
+        let read = |parameter: &Parameter, sink: Sink<'_>| read_merged(slots, parameter, sink);
         weights::save_with(parameters, &read, metadata, path)
     }
 
@@ -234,6 +236,17 @@ impl Adapters {
             ErrorKind::Setting
                 .error("the model has LoRA adapters already. Merge them before adding others")
         })
+    }
+}
+
+fn read_merged(
+    slots: &[(String, AdapterSlot)],
+    parameter: &Parameter,
+    sink: Sink<'_>,
+) -> Result<()> {
+    match slots.iter().find(|(_, slot)| slot.weight().is_same(parameter)) {
+        Some((_, slot)) => slot.read_merged(sink),
+        None => parameter.read_pieces(sink),
     }
 }
 

@@ -99,6 +99,8 @@ pub trait Module: Send + Sync + 'static {
     /// changes. Weights that have not been used yet are read on their first use, straight to their
     /// device, and frozen ones [stay in the file](Parameter::is_in_file). Meanwhile the file may be
     /// moved or replaced, but not overwritten in place.
+    ///
+    /// A run's file leaves out a decoder's frozen base. Load that first: another is refused.
     fn load(&self, path: impl AsRef<Path>) -> Result<()>
     where
         Self: Sized,

@@ -63,6 +63,18 @@ pub enum FileError {
         path: PathBuf,
     },
 
+    /// The file was trained on other frozen weights than the model has.
+    #[error("{path} was trained on the base in {base}, but {problem}")]
+    #[non_exhaustive]
+    OtherBase {
+        /// The checkpoint, saved model or adapter.
+        path: PathBuf,
+        /// The folder that the base was in.
+        base: PathBuf,
+        /// How the model's base differs, and the way out.
+        problem: String,
+    },
+
     /// A later tealight wrote the file.
     #[error(
         "{path} has format version {found}, and this tealight reads up to {known}. Upgrade tealight"

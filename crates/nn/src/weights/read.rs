@@ -14,7 +14,7 @@ use super::source::{Layout, OpenFile, Stored, decoder};
 use super::stack::split_index;
 use super::{
     BLANK_CHECKSUM, CHECKSUM_START, FileError, HEADER_LIMIT_BYTES, LENGTH_BYTES, LFS_POINTER_START,
-    PIECE_BYTES, VERSION, VERSION_KEY,
+    PIECE_BYTES, VERSION_KEY, VERSION_WITH_BASE,
 };
 
 const LISTED_PROBLEMS: usize = 4;
@@ -69,7 +69,7 @@ impl TensorFile {
     /// Opens a model's safetensors file, and checks its format's version.
     pub fn open_model(path: &Path) -> Result<Self> {
         let file = Self::open(path)?;
-        file.expect_version(VERSION_KEY, VERSION).map(|()| file)
+        file.expect_version(VERSION_KEY, VERSION_WITH_BASE).map(|()| file)
     }
 
     /// One entry of the header's metadata.
@@ -77,9 +77,11 @@ impl TensorFile {
         self.metadata.get(key).map(String::as_str)
     }
 
-    /// Fails if the file has `key` with a value other than `known`.
+    /// Fails if the file has `key` with anything but a version from 1 to `known`.
     pub fn expect_version(&self, key: &str, known: &'static str) -> Result<()> {
-        match self.metadata(key).filter(|&found| found != known) {
+        let is_known =
+            |found: &str| (1..=known.parse().unwrap_or(0)).any(|own: u8| own.to_string() == found);
+        match self.metadata(key).filter(|found| !is_known(found)) {
             Some(found) => {
                 Err(FileError::TooNew { path: self.open.path.clone(), found: found.into(), known }
                     .into())
@@ -114,6 +116,11 @@ impl TensorFile {
         let mut names = Vec::from_iter(self.tensors.keys().cloned());
         names.sort_by_key(|name| self.tensors[name].position);
         names
+    }
+
+    /// Treats the file as if it lacked this tensor.
+    pub(crate) fn ignore(&mut self, name: &str) {
+        self.tensors.remove(name);
     }
 
     /// A tensor's shape, if the file has it.
@@ -209,7 +216,7 @@ impl TensorFile {
         }))
     }
 
-    fn source_for(
+    pub(super) fn source_for(
         &self,
         name: &str,
         parameter: &Parameter,

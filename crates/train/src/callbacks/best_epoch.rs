@@ -2,17 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 use tealight_core::internal::ParameterExt;
-use tealight_core::{Initializer, Parameter, Result};
+use tealight_core::{Parameter, Result};
 
 use super::Monitor;
 use super::monitor::BestScore;
+use super::weight_copies::WeightCopies;
 use crate::{History, Metrics};
 
 /// Not a callback, because a resumed run must have the same callbacks with state as its checkpoint,
 /// and `keep_best` may be added or removed.
 pub(crate) struct BestEpoch {
     monitor: Monitor,
-    weights: Vec<Parameter>,
+    weights: WeightCopies,
     pub state: BestState,
     is_validated: bool,
     /// Set while the model holds the best epoch's weights and `weights` holds the last step's: the
@@ -30,7 +31,7 @@ pub(crate) struct BestState {
 
 impl BestEpoch {
     pub fn new(monitor: Monitor, model: &[Parameter]) -> Self {
-        let (weights, state) = (blank_copies(model), BestState::default());
+        let (weights, state) = (WeightCopies::new(model), BestState::default());
         Self { monitor, weights, state, is_validated: false, swapped: None }
     }
 
@@ -39,11 +40,18 @@ impl BestEpoch {
     /// Returns whether it has put weights back.
     pub fn start(&mut self, model: &[Parameter], is_same_data: bool) -> Result<bool> {
         let swapped = self.swapped.take();
-        if !is_same_data || swapped.as_ref().is_some_and(|then| *then != versions(model)) {
+        let is_same_base = self.weights.fits(model);
+        if !is_same_base {
+            self.weights = WeightCopies::new(model);
+        }
+        if !is_same_data
+            || !is_same_base
+            || swapped.as_ref().is_some_and(|then| *then != versions(model))
+        {
             self.state = BestState::default();
             return Ok(false);
         }
-        swapped.map_or(Ok(false), |_| self.swap_with(model).map(|()| true))
+        swapped.map_or(Ok(false), |_| self.weights.swap_with(model).map(|()| true))
     }
 
     /// Scores on different data do not compare, so after a change the next epoch is the best.
@@ -60,7 +68,7 @@ impl BestEpoch {
         if !self.is_validated {
             self.state.record = BestScore::default();
         } else if self.state.record.observe(&self.monitor, history)? {
-            copy_weights(model, &self.weights)?;
+            self.weights.copy_from(model)?;
         }
         Ok(())
     }
@@ -76,23 +84,19 @@ impl BestEpoch {
 
     /// Swaps the best weights into the model, and keeps the last step's for [`start`](Self::start).
     pub fn swap_into(&mut self, model: &[Parameter]) -> Result<()> {
-        self.swap_with(model)?;
+        self.weights.swap_with(model)?;
         self.swapped = Some(versions(model));
         Ok(())
     }
 
     /// The copies of the weights that a plan must count.
     pub fn copies(&self) -> &[Parameter] {
-        if self.is_validated { &self.weights } else { self.stored() }
+        if self.is_validated { self.weights.tensors() } else { self.stored() }
     }
 
     /// The copies of the weights that a checkpoint must hold.
     pub fn stored(&self) -> &[Parameter] {
-        self.epoch().map_or(&[], |_| &self.weights)
-    }
-
-    fn swap_with(&self, model: &[Parameter]) -> Result<()> {
-        self.weights.iter().zip(model).try_for_each(|(copy, own)| own.swap_with(copy))
+        self.epoch().map_or(&[], |_| self.weights.tensors())
     }
 
     pub fn describe(&self) -> String {
@@ -102,14 +106,4 @@ impl BestEpoch {
 
 fn versions(model: &[Parameter]) -> Vec<u64> {
     model.iter().map(Parameter::version).collect()
-}
-
-/// Room for a copy of the weights: in host memory, or on disk if the plan says so. Nothing is
-/// allocated until the first use.
-pub(super) fn blank_copies(model: &[Parameter]) -> Vec<Parameter> {
-    model.iter().map(|own| Parameter::new(own.shape(), Initializer::ZEROS)).collect()
-}
-
-pub(super) fn copy_weights(from: &[Parameter], to: &[Parameter]) -> Result<()> {
-    from.iter().zip(to).try_for_each(|(from, to)| to.copy_from(from))
 }

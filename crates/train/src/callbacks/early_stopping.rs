@@ -1,14 +1,14 @@
 use tealight_core::{Parameter, Result};
 
-use super::best_epoch::{blank_copies, copy_weights};
 use super::monitor::BestScore;
+use super::weight_copies::WeightCopies;
 use super::{Callback, Monitor, Run};
 
 /// Stops when a metric has not improved for some epochs, and leaves the model with the weights of
 /// its best epoch however the run ends.
 ///
 /// It keeps one copy of the weights in host memory, or on disk if the plan says so, and in each
-/// checkpoint.
+/// checkpoint. Frozen weights that stay in their files are not copied.
 #[derive(Debug)]
 #[must_use]
 pub struct EarlyStopping {
@@ -16,7 +16,7 @@ pub struct EarlyStopping {
     monitor: Monitor,
     restores_best: bool,
     record: BestScore,
-    best_weights: Vec<Parameter>,
+    best_weights: Option<WeightCopies>,
 }
 
 impl EarlyStopping {
@@ -44,15 +44,20 @@ impl EarlyStopping {
 
 impl Callback for EarlyStopping {
     fn at_start(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if self.restores_best && self.best_weights.is_empty() {
-            self.best_weights = blank_copies(&run.model().parameters());
+        let model = run.model().parameters();
+        if self.best_weights.take_if(|weights| !weights.fits(&model)).is_some() {
+            self.record = BestScore::default();
+        }
+        if self.restores_best && self.best_weights.is_none() {
+            self.best_weights = Some(WeightCopies::new(&model));
         }
         Ok(())
     }
 
     fn after_epoch(&mut self, run: &mut Run<'_>) -> Result<()> {
         if self.record.observe(&self.monitor, run.history())? {
-            return copy_weights(&run.model().parameters(), &self.best_weights);
+            let model = run.model().parameters();
+            return self.best_weights.iter().try_for_each(|weights| weights.copy_from(&model));
         }
         if self.record.epochs_without_gain >= self.patience {
             run.stop();
@@ -61,8 +66,8 @@ impl Callback for EarlyStopping {
     }
 
     fn at_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        let restore = |_| copy_weights(&self.best_weights, &run.model().parameters());
-        self.best_epoch().map_or(Ok(()), restore)
+        let best = self.best_epoch().and(self.best_weights.as_ref());
+        best.map_or(Ok(()), |weights| weights.copy_to(&run.model().parameters()))
     }
 
     fn state(&self) -> Option<String> {
@@ -74,6 +79,6 @@ impl Callback for EarlyStopping {
     }
 
     fn tensors(&self) -> Vec<Parameter> {
-        self.best_weights.clone()
+        self.best_weights.iter().flat_map(WeightCopies::tensors).cloned().collect()
     }
 }

@@ -7,6 +7,7 @@ mod early_stopping;
 mod keep_best;
 mod monitor;
 mod plateau;
+mod weight_copies;
 
 use std::path::Path;
 
@@ -17,7 +18,7 @@ pub use keep_best::KeepBest;
 pub use monitor::Monitor;
 pub use plateau::ReduceOnPlateau;
 use tealight_core::{Parameter, Result};
-use tealight_nn::{Module, save_weights};
+use tealight_nn::{Module, save_without_base};
 
 use crate::{History, Optimizer};
 
@@ -126,10 +127,11 @@ impl Run<'_> {
         self.is_first_worker
     }
 
-    /// Saves the model's weights, as [`Module::save`] does. Of several processes, only the first writes.
+    /// Saves the model's weights for [`Module::load`], but for frozen ones that stay in their files.
+    /// Of several processes, only the first writes.
     pub fn save_model(&self, path: impl AsRef<Path>) -> Result<()> {
         match self.is_first_worker {
-            true => save_weights(&self.model.named_parameters(), path.as_ref()),
+            true => save_without_base(&self.model.named_parameters(), path.as_ref()),
             false => Ok(()),
         }
     }

@@ -181,7 +181,7 @@ impl Folder {
         if files.len() < 2 {
             return Ok(());
         }
-        parameters.iter().try_for_each(|(name, parameter)| {
+        parameters.iter().filter(|(_, own)| !own.is_in_file()).try_for_each(|(name, parameter)| {
             TensorFile::read_mean_into(&files, &format!("{MODEL_PREFIX}{name}"), parameter)
         })
     }

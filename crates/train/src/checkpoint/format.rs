@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tealight_core::internal::Replica;
 use tealight_core::{ErrorKind, Parameter, Result};
-use tealight_nn::{Entry, FileError, TensorFile};
+use tealight_nn::{BaseIdentity, Entry, FileError, TensorFile};
 use tealight_sys::warn;
 
 use crate::callbacks::{BestEpoch, BestState};
@@ -19,6 +19,8 @@ use crate::{Callback, Epoch, History, Metrics, Optimizer, TrainError};
 
 pub(super) const VERSION_KEY: &str = "tealight_checkpoint";
 const VERSION: &str = "1";
+/// The version of a checkpoint that leaves out its base.
+const VERSION_WITH_BASE: &str = "2";
 pub(super) const STATE_KEY: &str = "state";
 pub(super) const MODEL_PREFIX: &str = "model.";
 const LOSSES: &str = "history.losses";
@@ -82,7 +84,7 @@ type ReadMoment<'a> = dyn Fn([usize; 2], &Parameter, &mut Sink<'_>) -> Result<()
 pub(super) fn open(path: &Path) -> Result<TensorFile> {
     let file = TensorFile::open(path)?;
     file.verify_checksum()?;
-    file.expect_version(VERSION_KEY, VERSION)?;
+    file.expect_version(VERSION_KEY, VERSION_WITH_BASE)?;
     Ok(file)
 }
 
@@ -121,7 +123,7 @@ impl Snapshot<'_, '_> {
             plans: self.plans.clone(),
         };
         let state = serde_json::to_string(&state).map_err(|error| ErrorKind::Bug.error(error))?;
-        let tensors = self.tensors();
+        let tensors = self.tensors(|_, own| !BaseIdentity::includes(own));
         let mut entries = Vec::from_iter(tensors.iter().map(|(name, tensor, place)| {
             let entry = place.map_or(Entry::Parameter(tensor), |place| {
                 Entry::Pieces(tensor, Box::new(move |sink| read_moment(place, tensor, sink)))
@@ -129,7 +131,10 @@ impl Snapshot<'_, '_> {
             (name.clone(), entry)
         }));
         entries.push((LOSSES.into(), Entry::Floats(&self.history.losses)));
-        let mut metadata = BTreeMap::from([(VERSION_KEY, VERSION), (STATE_KEY, &state)]);
+        let base = BaseIdentity::of(&self.parameters)?.map(|base| base.to_metadata());
+        let version = if base.is_some() { VERSION_WITH_BASE } else { VERSION };
+        let mut metadata = BTreeMap::from([(VERSION_KEY, version), (STATE_KEY, &state)]);
+        metadata.extend(base.as_deref().map(|base| (BaseIdentity::KEY, base)));
         metadata.extend(attachments.iter().map(|(key, text)| (key.as_str(), text.as_str())));
         TensorFile::write(path, &metadata, &entries, true)
     }
@@ -147,7 +152,8 @@ impl Snapshot<'_, '_> {
         if let Some([what, then, now]) = first_difference(&state.recipe, self.recipe) {
             return Err(TrainError::Changed { checkpoint: path.into(), what, then, now }.into());
         }
-        file.expect_exactly(MODEL_PREFIX, &self.parameters)?;
+        let held = file.expect_base(MODEL_PREFIX, &self.parameters)?;
+        file.expect_exactly(MODEL_PREFIX, &held)?;
         if state.optimizer.updates_by_parameter.len() != self.parameters.len()
             || !state.optimizer.is_sized_as(&self.optimizer.counters)
         {
@@ -172,19 +178,27 @@ impl Snapshot<'_, '_> {
         let SavedHistory { epochs, examples, skipped_updates } = state.history;
         let losses = file.read_floats(LOSSES)?;
         *self.history = History { losses, epochs, examples, skipped_updates, ..History::default() };
-        for (name, tensor, place) in self.tensors() {
+        for (name, tensor, place) in self.tensors(|name, _| held.iter().any(|(own, _)| own == name))
+        {
             for replica in 0..if place.is_some() { replicas } else { 1 } {
                 let _replica = Replica::enter(replica);
-                file.read_into(&name, &tensor)?;
+                file.restore_into(&name, &tensor)?;
             }
         }
         Ok(state.plans)
     }
 
-    /// All tensors with their stored names. Optimizer moments also have their indices.
-    fn tensors(&self) -> Vec<(String, Parameter, Option<[usize; 2]>)> {
+    /// The tensors of the parameters that the file holds, and all copies, with their stored names.
+    /// Optimizer moments also have their indices.
+    fn tensors(
+        &self,
+        is_held: impl Fn(&str, &Parameter) -> bool,
+    ) -> Vec<(String, Parameter, Option<[usize; 2]>)> {
         let mut tensors = Vec::new();
         for (index, (name, parameter)) in self.parameters.iter().enumerate() {
+            if !is_held(name, parameter) {
+                continue;
+            }
             let (trained, average) = self.optimizer.trained_and_average(index);
             let trained = if average.is_some() { trained } else { parameter };
             tensors.push((format!("{MODEL_PREFIX}{name}"), trained.clone(), None));

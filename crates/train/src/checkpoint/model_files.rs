@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tealight_core::{Error, Parameter, Result};
-use tealight_nn::{FileError, save_weights};
+use tealight_nn::{BaseIdentity, FileError, save_without_base};
 use tealight_sys::{MANIFEST_FILE, Manifest, Staging, checksum};
 
 use super::{CHECKPOINTS_FOLDER, LOCK_FILE, MODEL_FILE};
@@ -45,6 +45,9 @@ pub(crate) struct ModelFiles<'a, 'c> {
 impl ModelFiles<'_, '_> {
     /// Checks before training for anything that [`save`](Self::save) would refuse afterwards.
     pub fn check(&mut self) -> Result<()> {
+        self.expect_base_elsewhere()?;
+        // Read the base now, so that a checkpoint is quick, and can still be saved if it changes.
+        BaseIdentity::of(&self.parameters)?;
         let listed = Manifest::read(self.folder)?;
         // A resumed run keeps its checkpoints, which prove that the files are tealight's.
         if self.is_finished_run(listed.is_some()) && !self.holds_old_run {
@@ -62,6 +65,7 @@ impl ModelFiles<'_, '_> {
     }
 
     pub fn save(&mut self) -> Result<()> {
+        self.expect_base_elsewhere()?;
         let staging = Staging::new(self.folder).map_err(self.failed())?;
         self.write(&staging.path())?;
         let mut next = staging.manifest().map_err(self.failed())?;
@@ -74,8 +78,14 @@ impl ModelFiles<'_, '_> {
         staging.commit(&next).map_err(self.failed())
     }
 
+    /// The saved model leaves its base out, so it must not take the base's place.
+    fn expect_base_elsewhere(&self) -> Result<()> {
+        BaseIdentity::file_at(&self.parameters, self.folder)
+            .map_or(Ok(()), |file| Err(output_is_input(&file)))
+    }
+
     fn write(&mut self, folder: &Path) -> Result<()> {
-        save_weights(&self.parameters, &folder.join(MODEL_FILE))?;
+        save_without_base(&self.parameters, &folder.join(MODEL_FILE))?;
         self.extra_files.as_mut().map_or(Ok(()), |extra_files| (extra_files.save)(folder))
     }
 

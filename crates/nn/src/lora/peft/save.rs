@@ -8,9 +8,10 @@ use std::path::Path;
 use serde_json::json;
 use tealight_core::{ErrorKind, Result};
 
+use super::tied::TYING_OPTION;
 use super::{CONFIG_FILE, PREFIX, WEIGHTS_FILE};
 use crate::weights::{self, OWN_NAMES_KEY, Rename};
-use crate::{Adapters, FileError, TensorFile, replace_file};
+use crate::{Adapters, BaseIdentity, FileError, TensorFile, replace_file};
 
 /// The metadata key of adapters that were written as a part of a merged model's folder.
 const WITH_MODEL_KEY: &str = "tealight_with_model";
@@ -63,13 +64,14 @@ impl Adapters {
             (targets, whole) = (std::mem::take(&mut merged), self.whole_layers(None));
         }
         let is_target = |layer: &str| targets.iter().any(|(path, _)| path == layer);
-        let kept = self.parameters.iter().filter(|(name, _)| match Self::is_adapter(name) {
+        let is_kept = |(name, _): &(String, _)| match Self::is_adapter(name) {
             true => is_target(layer_of(layer_of(name))),
             false => whole.contains(layer_of(name)),
-        });
-        let kept = Vec::from_iter(kept.cloned());
+        };
+        let (mut kept, left_out): (Vec<_>, Vec<_>) =
+            self.parameters.iter().cloned().partition(is_kept);
         let modules = whole.iter().filter(|layer| !layer.is_empty() && !is_target(layer));
-        let config = json!({
+        let mut config = json!({
             "peft_type": "LORA",
             "task_type": task_type,
             "base_model_name_or_path": base.name,
@@ -81,10 +83,18 @@ impl Adapters {
             "target_modules": Vec::from_iter(targets.iter().map(|(path, _)| (base.rename)(path))),
             "modules_to_save": Vec::from_iter(modules.map(|layer| (base.rename)(layer))),
         });
+        let mut tied = self.tied.clone();
+        tied.retain(|(_, tied)| kept.iter().any(|(_, own)| own.is_same(tied)));
+        if base.task_type == Some("CAUSAL_LM") && !tied.is_empty() {
+            config[TYING_OPTION] = true.into();
+            kept.extend(tied);
+        }
 
+        let identity = BaseIdentity::of(&left_out)?.map(|identity| identity.to_metadata());
         let (kept, own_names) = weights::renamed(&kept, PREFIX, base.rename);
         let metadata = [
             (OWN_NAMES_KEY, own_names.as_deref()),
+            (BaseIdentity::KEY, identity.as_deref()),
             (WITH_MODEL_KEY, base.is_beside_model.then_some("true")),
         ];
         Self::write_merged(&merged, &kept, &metadata, &folder.join(WEIGHTS_FILE))?;

@@ -1,7 +1,7 @@
 //! Choosing the weights that a run ends with: the last, a mean, or the best epoch's.
 
 use tealight_core::Result;
-use tealight_nn::Module;
+use tealight_nn::{BaseIdentity, Module};
 
 use super::Fit;
 use crate::Trainer;
@@ -18,7 +18,7 @@ impl<M: Module> Fit<'_, '_, M> {
     pub(super) fn choose_weights(&mut self) -> Result<()> {
         let Trainer { checkpoints, folder, position, history, best, .. } = &*self.trainer;
         if checkpoints.as_ref().is_some_and(|options| options.averaged > 1) {
-            let parameters = self.trainer.passes().model.named_parameters();
+            let parameters = BaseIdentity::others(&self.trainer.passes().model.named_parameters());
             let Some(folder) = folder else { return Ok(()) };
             return folder.average_into(history.steps(), &parameters);
         }

@@ -14,7 +14,7 @@ use stopping::StopRequests;
 use tealight_core::internal::{ParameterExt, TrainingLock};
 use tealight_core::{Device, Parameter, Result};
 use tealight_data::{Batch, Dataset};
-use tealight_nn::Module;
+use tealight_nn::{BaseIdentity, Module};
 use tealight_sys::SignalListener;
 
 use super::{Trainer, Validation, data_fact};
@@ -75,7 +75,7 @@ impl<M: Module> Trainer<'_, M> {
         self.parallel.expect_optimizer_state(&self.optimizer)?;
         let recipe = self.recipe(data, &summary);
         self.parallel.processes.expect_same(
-            &[recipe.clone(), self.optimizer.settings(), self.shared_settings(length)].concat(),
+            &[recipe.clone(), self.optimizer.settings(), self.shared_settings(length)?].concat(),
         )?;
         self.parallel.connect()?;
         let batches = data.batch_count(&self.batches.for_training(self.passes().seed))?;
@@ -143,8 +143,12 @@ impl<M: Module> Trainer<'_, M> {
         Ok(self.history.clone())
     }
 
-    /// The settings that all workers must share, but that a resumed run may change.
-    fn shared_settings(&self, length: Length) -> NamedValues {
+    /// What all workers must share beside the recipe. Each process reads the base from its own files.
+    fn shared_settings(&self, length: Length) -> Result<NamedValues> {
+        let base = match self.parallel.processes.count() {
+            1 => None,
+            _ => BaseIdentity::of(&self.passes().model.named_parameters())?,
+        };
         let best = self.best.as_ref().map_or("the last".into(), BestEpoch::describe);
         let checkpoints = self.checkpoints.as_ref().map_or("none".into(), Checkpoints::settings);
         let facts = [
@@ -155,8 +159,9 @@ impl<M: Module> Trainer<'_, M> {
             ("the epoch to keep", best),
             ("having further metrics", self.further_metrics.is_some().to_string()),
             ("the checkpoints", checkpoints),
+            ("the frozen base", base.map_or("none".into(), |base| base.to_string())),
         ];
-        facts.map(|(what, value)| (what.into(), value)).into()
+        Ok(facts.map(|(what, value)| (what.into(), value)).into())
     }
 
     fn describe_validation(&self) -> Option<String> {
