@@ -7,3 +7,4 @@ mod frozen_base;
 mod library_support;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
+mod saving;

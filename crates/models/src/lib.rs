@@ -6,6 +6,7 @@ extern crate tealight_nn as tealight;
 
 mod bert;
 mod decoder;
+mod export;
 mod generate;
 mod metrics;
 mod packed;
@@ -20,6 +21,7 @@ pub use bert::{
 pub use decoder::{
     Decoder, DecoderConfig, DecoderFamily, PretrainedDecoder, RotaryPositions, RotaryScaling,
 };
+pub use export::{Export, GgufType};
 pub use generate::{Answer, Answerer, BeamSearch, Beams, Generator, Prefixes, Sampling};
 pub use metrics::{Bleu, SquadScores};
 pub use pretrained::LoadReport;

@@ -10,8 +10,9 @@ mod platform;
 pub use bytes::Bytes;
 pub use columns::write_columns;
 pub use files::{
-    MANIFEST_FILE, Manifest, PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, Staging, WEIGHTS_FILE, checksum,
-    finish_saving, open_lock_file, open_plain_file, read_text, write_atomically,
+    MANIFEST_FILE, Manifest, PARTIAL_PREFIX, SETTINGS_LIMIT_BYTES, SHARD_INDEX_FILE, Staging,
+    UnnamedFile, WEIGHTS_FILE, checksum, finish_saving, open_lock_file, open_plain_file, read_text,
+    write_atomically,
 };
 pub use notice::{
     NoticeLevel, Notices, notice, notice_at, notices_go_to_stderr, send_notices_to, warn,

@@ -8,6 +8,8 @@ struct FirstModel;
 struct Checkpoints;
 #[doc = include_str!("../../../docs/how-to/data.md")]
 struct Data;
+#[doc = include_str!("../../../docs/how-to/export.md")]
+struct Export;
 #[doc = include_str!("../../../docs/how-to/fine-tuning.md")]
 struct FineTuning;
 #[doc = include_str!("../../../docs/how-to/generation.md")]

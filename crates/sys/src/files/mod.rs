@@ -2,6 +2,7 @@
 
 mod manifest;
 mod staging;
+mod unnamed;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -9,7 +10,8 @@ use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
 pub use manifest::{MANIFEST_FILE, Manifest, checksum};
-pub use staging::{Staging, WEIGHTS_FILE, finish_saving};
+pub use staging::{SHARD_INDEX_FILE, Staging, WEIGHTS_FILE, finish_saving};
+pub use unnamed::UnnamedFile;
 
 use crate::{Bytes, platform};
 

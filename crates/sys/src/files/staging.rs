@@ -15,6 +15,8 @@ use super::open_lock_file;
 
 /// The name of a saved model's weights.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
+/// The list of a model's shards, without which no program reads them.
+pub const SHARD_INDEX_FILE: &str = "model.safetensors.index.json";
 /// Starts with [`PARTIAL_PREFIX`](super::PARTIAL_PREFIX), so a later run removes it.
 const UNCOMMITTED: &str = ".tealight-partial-model";
 const COMMITTED: &str = ".tealight-next-model";
@@ -142,10 +144,11 @@ fn changes(folder: &Path) -> io::Result<Vec<Change>> {
         let path = folder.join(name);
         return Err(io::Error::other(format!("{} is in the way. Move it", path.display())));
     }
-    let (weights, others): (Vec<_>, Vec<_>) =
-        waiting.into_iter().cloned().partition(|name| name == WEIGHTS_FILE);
+    let is_weights = |name: &String| name == WEIGHTS_FILE || name == SHARD_INDEX_FILE;
+    let (weights, others): (Vec<_>, Vec<_>) = waiting.into_iter().cloned().partition(is_weights);
     let is_stale = |name: &&String| !next.files.contains_key(*name) && old.holds(folder, name);
-    let stale = Vec::from_iter(old.files.keys().filter(is_stale).cloned());
+    let mut stale = Vec::from_iter(old.files.keys().filter(is_stale).cloned());
+    stale.sort_by_key(|name| !is_weights(name));
     let fits_old_weights =
         stale.is_empty() && others.iter().all(|name| old.files.get(name) == next.files.get(name));
 

@@ -44,6 +44,16 @@ pub trait Platform: Sync {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    /// Creates a file on a folder's disk that has no name, and so ends with its process.
+    fn create_unnamed(&self, _folder: &Path) -> io::Result<File> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Gives a file from [`create_unnamed`](Self::create_unnamed) a name that is still free.
+    fn name_file(&self, _file: &File, _path: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// The free space on a folder's disk.
     fn free_disk_bytes(&self, _folder: &Path) -> Option<u64> {
         None

@@ -43,6 +43,21 @@ impl Platform for Unix {
         symlink(target, path)
     }
 
+    #[cfg(target_os = "linux")]
+    fn create_unnamed(&self, folder: &Path) -> io::Result<File> {
+        use rustix::fs::{Mode, OFlags};
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666))?);
+        // Without /proc it could never be named.
+        std::fs::metadata(descriptor_path(&file)).map(|_| file)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn name_file(&self, file: &File, path: &Path) -> io::Result<()> {
+        use rustix::fs::{AtFlags, CWD};
+        Ok(rustix::fs::linkat(CWD, descriptor_path(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
     fn free_disk_bytes(&self, folder: &Path) -> Option<u64> {
         let disk = rustix::fs::statvfs(folder).ok()?;
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
@@ -132,6 +147,11 @@ impl Platform for Unix {
 fn is_unsupported(error: &io::Error) -> bool {
     let codes = [libc::EINVAL, libc::ENOSYS, libc::ENOTSUP, libc::ENOTTY, libc::EOPNOTSUPP];
     error.raw_os_error().is_some_and(|code| codes.contains(&code))
+}
+
+#[cfg(target_os = "linux")]
+fn descriptor_path(file: &File) -> String {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file))
 }
 
 #[cfg(target_os = "linux")]
