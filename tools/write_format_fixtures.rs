@@ -25,6 +25,10 @@ fn main() -> Result<()> {
     let run = tempfile::tempdir()?;
     run_that_keeps_its_best(&folder.join("run"), 20)?;
     run_with_a_custom_rule(&folder.join("custom-run"), SAVED_STEP)?;
+    let base = tempfile::NamedTempFile::new()?;
+    fs::copy(fixtures().join("formats/0.1/model.safetensors"), &base)?;
+    let (_, adapted) = run_on_a_base(&folder.join("base-run"), base.path(), SAVED_STEP)?;
+    Adapters::of(&adapted).save(folder.join("base-run/adapter"), None, None)?;
     losses_of_run(run.path(), SAVED_STEP)?;
     let checkpoint = run.path().join("checkpoints").read_dir()?.next().unwrap()?.path();
     fs::copy(checkpoint, folder.join("checkpoint.safetensors"))?;

@@ -9,13 +9,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::Value;
-use tealight::Result;
+use tealight::{Adapters, Lora, Module, Result};
 
 use self::samples::{
-    SAVED_STEP, fingerprints, fixtures, losses_of_run, outputs, run_that_keeps_its_best,
-    run_with_a_custom_rule,
+    SAVED_STEP, fingerprints, fixtures, losses_of_run, model_on_a_base, outputs, run_on_a_base,
+    run_that_keeps_its_best, run_with_a_custom_rule,
 };
-use crate::support::assert_close;
+use crate::support::{assert_close, weights};
 
 const RELEASES: [&str; 1] = ["0.1"];
 
@@ -81,5 +81,27 @@ fn a_stored_run_resumes_with_its_custom_rule_its_groups_and_its_average() -> Res
     let (unbroken, expected) = run_with_a_custom_rule(tempfile::tempdir()?.path(), 2 * SAVED_STEP)?;
     assert_close("losses", resumed.losses(), unbroken.losses(), 1e-4);
     assert_close("the average", &average, &expected, 1e-4);
+    Ok(())
+}
+
+#[test]
+fn a_stored_run_on_a_base_still_recognises_it_and_resumes() -> Result<()> {
+    let [stored, base] =
+        ["0.2/base-run", "0.1/model.safetensors"].map(|own| fixtures().join("formats").join(own));
+    let (name, run) =
+        (format!("checkpoints/step-{SAVED_STEP:010}.safetensors"), tempfile::tempdir()?);
+    fs::create_dir(run.path().join("checkpoints"))?;
+    fs::copy(stored.join(&name), run.path().join(&name))?;
+    let (history, restored) = run_on_a_base(run.path(), &base, 0)?;
+    assert_eq!(history.steps(), SAVED_STEP, "it has not resumed");
+    let (saved, adapted) = (model_on_a_base(&base)?, model_on_a_base(&base)?);
+    Lora::new(2).targets(["4"]).apply(&saved)?;
+    saved.load(stored.join("model.safetensors"))?;
+    Adapters::load(&adapted, stored.join("adapter"))?;
+    assert!(weights(&saved) == weights(&restored) && weights(&adapted) == weights(&restored));
+
+    let (resumed, _) = run_on_a_base(run.path(), &base, 2 * SAVED_STEP)?;
+    let (unbroken, _) = run_on_a_base(tempfile::tempdir()?.path(), &base, 2 * SAVED_STEP)?;
+    assert_close("losses", resumed.losses(), unbroken.losses(), 1e-4);
     Ok(())
 }

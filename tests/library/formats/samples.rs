@@ -8,6 +8,7 @@ use tealight::Adapters;
 use tealight::data::{PairVocabularies, Schema, Squad, SubwordPairs, SubwordTokenizer};
 use tealight::models::{Pretrained, Transformer, TransformerConfig};
 use tealight::prelude::*;
+use tealight_nn::TensorFile;
 
 pub const TEXT: &str = "the wick is short\nthe flame is tall and thin\na draught bends the flame\n\
                     wax runs down\nthe tin is warm\nthe light is low\na wick burns down\n";
@@ -157,6 +158,30 @@ pub fn run_with_a_custom_rule(folder: &Path, steps: usize) -> Result<(History, V
         .progress(false)
         .fit_steps(&TextCorpus::from_text(TEXT)?.next_word(), steps)?;
     Ok((history, weights(&model)?))
+}
+
+/// Trains or resumes adapters on the weights in `base`, which are release 0.1's saved model. They
+/// stay in that file, one of them as NF4.
+pub fn run_on_a_base(folder: &Path, base: &Path, steps: usize) -> Result<(History, Sequential)> {
+    let model = model_on_a_base(base)?;
+    Lora::new(2).targets(["4"]).apply(&model)?;
+    let history = Trainer::new(&model, Adam::new(0.01))
+        .checkpoints(Checkpoints::new(folder).keep(1).resume(true).handle_signals(false))
+        .progress(false)
+        .fit_steps(&TextCorpus::from_text(TEXT)?.next_word(), steps)?;
+    Ok((history, model))
+}
+
+pub fn model_on_a_base(base: &Path) -> Result<Sequential> {
+    let (model, file) =
+        (model(TextCorpus::from_text(TEXT)?.vocabulary().len()), TensorFile::open(base)?);
+    for (name, parameter) in model.named_parameters() {
+        file.attach(&name, &parameter)?;
+        if name == "6.weight" {
+            parameter.quantize_to_nf4()?;
+        }
+    }
+    Ok(model)
 }
 
 fn weights(model: &impl Module) -> Result<Vec<f32>> {
