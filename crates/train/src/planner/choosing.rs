@@ -81,6 +81,7 @@ impl<M: Module> Planner<'_, '_, M> {
             may_cut: is_cut && is_short,
             typical_lengths: probes.typical.lengths().collect(),
             most_tokens: probes.most_tokens(),
+            most_examples: probes.most_examples(),
             may_split: self.passes.micro_batching.is_left_to_planner(),
             mixing: self.passes.mixing[probes.purpose as usize].clone(),
             is_training: probes.is_training(),

@@ -31,7 +31,7 @@ pub(super) struct ParameterFootprint {
     is_pinned: bool,
     is_only_looked_up: bool,
     is_row_wise: bool,
-    is_worth_streaming: bool,
+    pub is_worth_streaming: bool,
 }
 
 impl ParameterFootprint {
@@ -112,6 +112,10 @@ pub(super) struct OffloadMove {
 }
 
 impl OffloadMove {
+    pub fn is_of_file(&self) -> bool {
+        matches!(self.kind, MoveKind::TableInFile | MoveKind::WeightsInFile)
+    }
+
     pub fn apply(&self, choices: &mut Choices) {
         let Choices { arrangement, spills_copies, is_sharded, .. } = choices;
         let residence = || self.name.clone();

@@ -32,6 +32,10 @@ impl Probes {
         self.all().map(Batch::tokens).max().unwrap_or(0)
     }
 
+    pub fn most_examples(&self) -> usize {
+        self.all().map(Batch::len).max().unwrap_or(0)
+    }
+
     pub fn batch_bytes(&self) -> usize {
         let bytes =
             |field: &Field| 4 * field.row_count() * field.row_shape().iter().product::<usize>();

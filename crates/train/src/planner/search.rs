@@ -4,12 +4,12 @@
 //! from each device as makes it fit. One that is too slow even before offloading is skipped.
 
 use tealight_core::internal::Tier;
-use tealight_core::{Device, Result};
+use tealight_core::{Device, MemoryKind, Result};
 
 use super::budget::Budget;
 use super::choices::Candidate;
-use super::offload_order::offload_order;
-use super::search_space::{RecomputePolicy, SearchSpace, choices};
+use super::offload_order::{OffloadMove, offload_order};
+use super::search_space::{RecomputePolicy, SearchSpace, choices, is_grouped};
 use super::{Choices, refusal};
 
 /// Plans that are this near to the fastest count as equally fast.
@@ -44,16 +44,13 @@ impl Search<'_> {
             vec![baseline.clone()]
         } else if let Some(cut) = self.coarsest_cut_that_fits() {
             // Groups would cost the same second forward pass, and their dry runs are slow.
-            policies.retain(|policy| policy.values().all(|own| own.examples_at_a_time.is_none()));
+            policies.retain(|policy| !is_grouped(policy));
             vec![cut]
+        } else if baseline.parameters.iter().any(|held| held.is_in_file && held.is_worth_streaming)
+        {
+            return self.run_with_files(policies);
         } else {
-            let leanest = self.leanest(&policies);
-            match self.fit_any(&leanest)? {
-                Ok(fitting) => fitting,
-                Err(shortfall) => {
-                    return Err(refusal::explain(&mut self, &leanest, shortfall)?);
-                }
-            }
+            self.leanest_or_refusal(&policies)?
         };
 
         for policy in &policies {
@@ -70,6 +67,66 @@ impl Search<'_> {
             }
         }
         Ok(best(fitting))
+    }
+
+    /// The search where frozen weights may be read from their files. Each further pass then reads
+    /// them again, so it tries the largest passes first, and seldom gets to the slow dry runs of small ones.
+    fn run_with_files(mut self, all_policies: Vec<RecomputePolicy>) -> Result<Candidate> {
+        let (floor, limits) = (self.without_surplus_of_files()?, self.space.token_limits());
+        let (mut policies, mut fitting) = (all_policies.clone(), Vec::<Candidate>::new());
+        // Groups read the weights as often as micro-batches do, and save less.
+        policies.retain(|policy| !is_grouped(policy) || limits.len() == 1 || self.space.may_cut);
+        for limit in limits {
+            let mut fast_enough = Vec::new();
+            for policy in policies {
+                let fastest = fitting.iter().map(|plan| plan.seconds).fold(f64::INFINITY, f64::min);
+                let most_seconds = (fastest * SPEED_TOLERANCE).min(f64::MAX);
+                let mut choices = Choices { micro_batch_tokens: limit, ..floor.choices.clone() };
+                choices.arrangement.blocks = policy.clone();
+                let is_floor = choices == floor.choices;
+                let start = if is_floor { Ok(floor.clone()) } else { (self.dry_run)(&choices) };
+                let Ok(start) = start else { continue };
+                // Later policies recompute more.
+                if start.seconds > most_seconds {
+                    break;
+                }
+                fitting.extend(self.fit(start, most_seconds)?.ok());
+                fast_enough.push(policy);
+            }
+            policies = fast_enough;
+            if fitting.is_empty() {
+                fitting = self.leanest_or_refusal(&all_policies)?;
+            }
+        }
+        Ok(best(fitting))
+    }
+
+    /// The baseline without the weights from files that no plan has room for, even without activations.
+    fn without_surplus_of_files(&mut self) -> Result<Candidate> {
+        let mut plan = self.baseline.clone();
+        for budget in &self.budgets {
+            let bytes = plan.footprint(budget.device).bytes_by_kind;
+            let kept = bytes[MemoryKind::Weights as usize] + bytes[MemoryKind::Optimizer as usize];
+            let (mut surplus, mut choices) =
+                (kept.saturating_sub(budget.room()), plan.choices.clone());
+            let mut moves = offload_order(budget.device, &plan);
+            moves.truncate(moves.iter().rposition(OffloadMove::is_of_file).map_or(0, |at| at + 1));
+            for offload in &moves {
+                if surplus > 0 {
+                    offload.apply(&mut choices);
+                    surplus = surplus.saturating_sub(offload.bytes);
+                }
+            }
+            if choices != plan.choices {
+                plan = (self.dry_run)(&choices)?;
+            }
+        }
+        Ok(plan)
+    }
+
+    fn leanest_or_refusal(&mut self, policies: &[RecomputePolicy]) -> Result<Vec<Candidate>> {
+        let leanest = self.leanest(policies);
+        self.fit_any(&leanest)?.or_else(|short| Err(refusal::explain(self, &leanest, short)?))
     }
 
     /// Batches that mix tend to be large, so this spares the dry runs of one example at a time.
@@ -98,9 +155,6 @@ impl Search<'_> {
     /// The choices that may need least memory. There are several, as recomputation does not always save any.
     fn leanest(&self, policies: &[RecomputePolicy]) -> Vec<Choices> {
         let limit = self.space.token_limits().pop().flatten();
-        let is_grouped = |policy: &&RecomputePolicy| {
-            policy.values().any(|block| block.examples_at_a_time.is_some())
-        };
         let ungrouped = policies.iter().rfind(|policy| !is_grouped(policy));
         let grouped = policies.last().filter(|_| limit.is_none() || self.space.may_cut);
         let mut starts =

@@ -13,6 +13,8 @@ pub(super) struct SearchSpace {
     pub typical_lengths: Vec<usize>,
     /// The tokens of the heaviest batch.
     pub most_tokens: usize,
+    /// The most examples in any batch.
+    pub most_examples: usize,
     /// False if the user has chosen the micro-batches.
     pub may_split: bool,
     /// The reason why batches cannot be split from end to end.
@@ -25,6 +27,10 @@ pub(super) struct SearchSpace {
 /// How each block is run, by its path.
 pub(super) type RecomputePolicy = BTreeMap<String, Handling>;
 
+pub(super) fn is_grouped(policy: &RecomputePolicy) -> bool {
+    policy.values().any(|block| block.examples_at_a_time.is_some())
+}
+
 pub(super) fn choices(policy: &RecomputePolicy, micro_batch_tokens: Option<usize>) -> Choices {
     let mut choices = Choices { micro_batch_tokens, ..Choices::default() };
     choices.arrangement.blocks = policy.clone();
@@ -36,7 +42,8 @@ impl SearchSpace {
     pub(super) fn token_limits(&self) -> Vec<Option<usize>> {
         let (examples, tokens) =
             (self.typical_lengths.len(), self.typical_lengths.iter().sum::<usize>());
-        if !self.may_split || (self.mixing.is_some() && !self.may_cut) || examples == 0 {
+        let is_whole = !self.may_split || (self.mixing.is_some() && !self.may_cut);
+        if is_whole || examples == 0 || self.most_examples == 1 {
             return vec![None];
         }
         // A little extra keeps most uneven batches from ending in a tiny pass.
