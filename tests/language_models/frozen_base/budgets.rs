@@ -107,3 +107,35 @@ fn the_smallest_budget_holds_by_the_systems_count_and_has_no_room_for_one_matrix
         Ok(())
     })
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn eight_billion_weights_are_planned_in_512_mib_or_in_1_gib_of_a_card() -> Result<()> {
+    use tealight::models::{Decoder, DecoderConfig};
+
+    alone(&[], || {
+        tealight::set_threads(2);
+        let config = serde_json::json!({
+            "model_type": "llama", "vocab_size": 128_256, "hidden_size": 4096,
+            "intermediate_size": 14_336, "num_hidden_layers": 32, "num_attention_heads": 32,
+            "num_key_value_heads": 8, "max_position_embeddings": 8192, "tie_word_embeddings": false,
+        });
+        let (folder, config) = (tempdir()?, DecoderConfig::from_json(&config.to_string())?);
+        let (model, path) = (Decoder::new(&config), folder.path().join("base"));
+        files::write_zeros(&model, DType::BF16, &path)?;
+        model.load(&path)?;
+        model.lora(16).apply(&model)?;
+        let ids = || Field::id_sequence(Vec::from_iter(0..512));
+        let data = Dataset::from_examples([Example::new(ids(), ids())])?;
+        for device in devices() {
+            let trainer = Trainer::new(&model, AdamW::new(1e-4)).batch_size(1).device(device);
+            let trainer = trainer.precision(Precision::fastest_on(device)).progress(false);
+            let plan = trainer.memory("512MiB").gpu_memory("1GiB").plan(&data)?;
+            let budget = if device.is_cpu() { 512 << 20 } else { 1 << 30 };
+            assert!(plan.peak_bytes(device).unwrap() <= budget);
+            assert!(plan.to_string().contains("GiB of frozen weights read from their"), "{plan}");
+        }
+        assert!(model.parameters().iter().all(|own| own.is_in_file() == own.is_frozen()));
+        Ok(())
+    })
+}

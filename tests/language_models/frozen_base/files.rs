@@ -23,8 +23,8 @@ pub fn set(model: &impl Module) -> Result<()> {
     })
 }
 
-/// Writes the [`values`] without holding them in memory.
-pub fn write(model: &impl Module, dtype: DType, path: &Path) -> Result<()> {
+/// Starts a file, and returns it with the number of bytes that must follow.
+fn with_header(model: &impl Module, dtype: DType, path: &Path) -> Result<(File, usize)> {
     let (mut header, mut end) = (Map::new(), 0);
     for (name, parameter) in model.named_parameters() {
         let start = end;
@@ -32,9 +32,22 @@ pub fn write(model: &impl Module, dtype: DType, path: &Path) -> Result<()> {
         let (dtype, shape) = (dtype.to_string().to_uppercase(), parameter.shape());
         header.insert(name, json!({"dtype": dtype, "shape": shape, "data_offsets": [start, end]}));
     }
-    let (header, mut file) = (Value::from(header).to_string(), BufWriter::new(File::create(path)?));
+    let (header, mut file) = (Value::from(header).to_string(), File::create(path)?);
     file.write_all(&(header.len() as u64).to_le_bytes())?;
     file.write_all(header.as_bytes())?;
+    Ok((file, end))
+}
+
+/// Writes zeros, which take no room on a disk that has sparse files.
+#[cfg(target_os = "linux")]
+pub fn write_zeros(model: &impl Module, dtype: DType, path: &Path) -> Result<()> {
+    let (file, bytes) = with_header(model, dtype, path)?;
+    Ok(file.set_len(file.metadata()?.len() + bytes as u64)?)
+}
+
+/// Writes the [`values`] without holding them in memory.
+pub fn write(model: &impl Module, dtype: DType, path: &Path) -> Result<()> {
+    let mut file = BufWriter::new(with_header(model, dtype, path)?.0);
     for (number, parameter) in model.parameters().iter().enumerate() {
         for bits in values(number, parameter.element_count()).map(f32::to_bits) {
             let stored = match dtype {

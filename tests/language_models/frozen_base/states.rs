@@ -1,14 +1,16 @@
 //! Freezing, unfreezing and setting weights that came from a file, and changes to that file.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use tealight::FileError;
+use tealight::models::PretrainedDecoder;
 use tealight::prelude::*;
 use tempfile::tempdir;
 
 use super::{adapted, adapted_from_file, files, lines, trained_weights, trainer, weight_bytes};
-use crate::library_support::{assert_close, devices};
+use crate::library_support::{assert_close, assert_refused, devices};
 use crate::process::alone;
 
 const SIZES: [usize; 3] = [16, 24, 2];
@@ -73,6 +75,46 @@ fn a_streamed_file_that_is_cut_or_written_over_stops_training_before_an_update()
         assert_eq!(trained_weights(&model)?, before);
     }
     Ok(())
+}
+
+#[test]
+fn a_pretrained_base_may_move_while_it_is_streamed_but_not_be_replaced() -> Result<()> {
+    let (folder, ids) =
+        (tempdir()?, Tensor::ids([3, 1, 4], [3])?.with_rows(Rows::sequences([3])?)?);
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/decoders/qwen2");
+    for name in ["config.json", "model.safetensors"] {
+        fs::copy(fixture.join(name), folder.path().join(name))?;
+    }
+    let model = PretrainedDecoder::open(folder.path().to_str().unwrap())?.model()?;
+    let (model, path) = (model.frozen().streamed(), folder.path().join("model.safetensors"));
+    model.prepare(Device::cpu(), 0);
+    let expected = model.forward(&ids)?.to_vec()?;
+
+    fs::rename(&path, folder.path().join("moved"))?;
+    assert_eq!(model.forward(&ids)?.to_vec()?, expected);
+    fs::write(&path, "another base")?;
+    assert_refused(model.forward(&ids), &["model.safetensors", "written over"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs 2 cards"]
+#[cfg(feature = "cuda")]
+fn two_cards_stream_one_host_copy_and_train_as_the_cpu_does() -> Result<()> {
+    alone(&[("CUDA_EMU_DEVICES", "4096,4096")], || {
+        let (folder, data) = (tempdir()?, lines()?);
+        let expected = {
+            let plain = adapted(SIZES, files::set)?;
+            trainer(&plain).fit(&data, 1)?;
+            trained_weights(&plain)?
+        };
+        let model = adapted_from_file(SIZES, &folder.path().join("base"))?.streamed();
+        let trainer = Trainer::new(&model, Sgd::new(0.1)).batch_size(4).precision(Precision::F32);
+        trainer.devices([Device::cuda(0)?, Device::cuda(1)?]).progress(false).fit(&data, 1)?;
+        assert_close("adapters", &trained_weights(&model)?, &expected, 1e-4);
+        assert!(model.parameters().iter().all(|own| own.is_in_file() == own.is_frozen()));
+        Ok(())
+    })
 }
 
 #[test]

@@ -109,6 +109,17 @@ impl<'a> Reducer<'a> {
         (0..self.parameters.len()).filter(is_stale).filter(|_| !dry_run::is_running()).collect()
     }
 
+    /// For each weight, a checksum if it is in a file. Where those differ, the weight is stale too.
+    pub fn file_checksums(&self) -> Result<Vec<Option<u64>>> {
+        let checksum = |parameter: &Parameter| {
+            // Threads read one file.
+            let is_compared = !self.endpoint.is_thread && !dry_run::is_running();
+            let tensor = parameter.file_tensor().filter(|_| is_compared);
+            tensor.map(|tensor| Ok(tensor.checksum()? ^ u64::from(parameter.is_nf4()))).transpose()
+        };
+        self.parameters.iter().map(checksum).collect()
+    }
+
     /// Makes sure that [`broadcast_from_first`](Self::broadcast_from_first) cannot run out of memory.
     pub fn prepare_broadcast(&self, stale: &[usize]) -> Result<()> {
         stale.iter().try_for_each(|&index| self.parameters[index].make_writable())

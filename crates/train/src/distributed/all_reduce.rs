@@ -26,6 +26,7 @@ struct StartMessage {
     share: BatchInfo,
     stale: Vec<usize>,
     frozen: Vec<usize>,
+    file_checksums: Vec<Option<u64>>,
 }
 
 impl<'s> AllReduce<'s> {
@@ -38,9 +39,10 @@ impl<'s> AllReduce<'s> {
     ) -> Result<(Self, BatchInfo)> {
         let (transport, mut reducer) = (endpoint.transport(), None);
         let message = share.and_then(|share| {
-            let stale = reducer.insert(Reducer::new(endpoint, parameters)?).stale();
+            let reducer = reducer.insert(Reducer::new(endpoint, parameters)?);
+            let (stale, file_checksums) = (reducer.stale(), reducer.file_checksums()?);
             let frozen = (0..parameters.len()).filter(|&at| parameters[at].is_frozen()).collect();
-            Ok(StartMessage { share, stale, frozen })
+            Ok(StartMessage { share, stale, frozen, file_checksums })
         });
         let all = agree(transport, topic, message)?;
         let mut reducer = reducer.ok_or(Error::WorkerLeft)?;
@@ -50,6 +52,10 @@ impl<'s> AllReduce<'s> {
         }
 
         let mut stale = Vec::from_iter(all.iter().flat_map(|other| other.stale.iter().copied()));
+        let differs = |&at: &usize| {
+            all.iter().any(|other| other.file_checksums.get(at) != all[0].file_checksums.get(at))
+        };
+        stale.extend((0..parameters.len()).filter(differs));
         stale.sort_unstable();
         stale.dedup();
         if !stale.is_empty() {
