@@ -1,6 +1,7 @@
 //! Files that are damaged, mistaken or too large, each read by a process with little memory.
 
 mod findings;
+mod fuzz_chats;
 mod fuzz_data;
 mod fuzz_saved;
 mod fuzzer;

@@ -57,6 +57,7 @@ fn tables_give_the_same_examples() {
         ("a.csv", "prompt,completion\n", format!("{question}, 42\n")),
         ("b.CSV", "Candles;;\r\n\"Output\";Instruction;\r\n", format!(" 42;{question};\r\n;;\r\n")),
         ("c.txt", "\tprompt\tcompletion\n", format!("7\t{question}\t 42\n\tprompt\tcompletion\n")),
+        ("spaced.csv", "completion, prompt\n", format!(" 42, {question}\n")),
         ("d.csv", "messages\n", format!("\"{messages}\"\n")),
     ] {
         assert_is_the_chat_twice(folder.file(name, format!("{header}{row}{row}")));
@@ -154,6 +155,7 @@ fn a_damaged_file_is_refused_with_its_line() {
         ("g.csv", "prompt,completion\n\"a,b\n\"c\",d\n".into(), ["line 2", "quotation mark"]),
         ("h.csv", "prompt,reply\na,b\n".into(), ["no answer", "\"reply\""]),
         ("i.csv", "prompt,completion,label\na,b,False\n".into(), ["line 2", "preference"]),
+        ("k.csv", "prompt,completion\r\"a\nb\",c\r".into(), ["k.csv", "end in CR"]),
         ("j.txt", " \n\n".into(), ["j.txt", "no rows"]),
     ] {
         assert_fails(Chats::open(folder.file(name, content), &turns()), &phrases);

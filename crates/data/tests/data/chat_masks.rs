@@ -123,7 +123,9 @@ fn each_token_of_a_long_text_is_trained_once_and_one_eos_ends_it() -> Result<()>
         let format = without_template(name);
         let expected = [format.tokenizer().tokenize(&book)?.ids(), &[EOS]].concat();
         let row = |book: &str| serde_json::json!({"text": book}).to_string();
-        for file in [book.clone(), row(&book), row(&format!("{book}</s>"))] {
+        for file in
+            [format!("\n{book}\n \n\n"), row(&book) + "\n" + &row(""), row(&format!("{book}</s>"))]
+        {
             let chats = Chats::builder().max_length(50).open(text(&file), &format)?;
             let pieces = examples(&chats);
             assert!(pieces.iter().all(|(ids, _)| ids.len() <= 50 && ids[0] == BOS));

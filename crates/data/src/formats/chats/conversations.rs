@@ -14,9 +14,9 @@ use crate::{
     ChatFormat, DataError, Dataset, Files, HoldOut, IdLimits, PretrainedTokenizer, Result,
 };
 
-/// What a scan leaves in memory: the code of the template engine and of the tokenizer, and the
-/// tables that the tokenizer's patterns build as they run.
-const SCAN_BYTES: usize = 3 << 20;
+/// What a scan leaves in memory: the compiled template, and the tables that the tokenizer's
+/// patterns build as they run. It is counted for a cached scan too.
+const SCAN_BYTES: usize = 1 << 20;
 
 /// Conversations or texts to fine-tune a language model on, kept on disk as ids. Cloning is cheap.
 ///

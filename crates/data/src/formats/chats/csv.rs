@@ -13,31 +13,52 @@ const DELIMITERS: [u8; 4] = *b",\t;|";
 const MOST_TITLE_LINES: usize = 10;
 const MOST_COLUMNS: usize = 4096;
 
-/// The delimiter and the names of the columns, if `line` is the header of a known layout.
-pub(super) fn header(line: &str) -> Option<(u8, Vec<String>)> {
-    DELIMITERS.into_iter().find_map(|delimiter| {
-        let cells = line.split(char::from(delimiter)).take(MOST_COLUMNS);
-        let names = Vec::from_iter(cells.map(|name| name.trim().trim_matches('"').to_owned()));
-        names.iter().any(|name| Layout::is_key(name)).then_some((delimiter, names))
-    })
+pub(super) struct Header {
+    delimiter: u8,
+    /// Whether a space follows each delimiter, as people type it, and is no part of a cell.
+    is_spaced: bool,
+    names: Vec<String>,
+}
+
+impl Header {
+    /// `None` unless `line` names a column of a known layout.
+    pub fn parse(line: &str) -> Option<Self> {
+        DELIMITERS.into_iter().find_map(|delimiter| {
+            let cells = line.split(char::from(delimiter)).take(MOST_COLUMNS);
+            let is_spaced = cells.clone().nth(1).is_some_and(|cell| cell.starts_with(' '));
+            let names = Vec::from_iter(cells.map(|name| name.trim().trim_matches('"').to_owned()));
+            let is_known = names.iter().any(|name| Layout::is_key(name));
+            is_known.then_some(Self { delimiter, is_spaced, names })
+        })
+    }
+
+    /// Whether it names both a prompt and an answer, as no ordinary line of text does.
+    pub fn is_unmistakable(&self) -> bool {
+        let has = |key: &str| self.names.iter().any(|name| name.eq_ignore_ascii_case(key));
+        let has_answer = ["completion", "output", "response"].into_iter().any(has);
+        has_answer && (has("prompt") || has("instruction"))
+    }
 }
 
 /// `is_tsv` says that a file of one column has no commas between cells.
 pub(super) fn walk(input: &InputFile, is_tsv: bool, receive: &mut RowVisitor) -> Result<()> {
     let mut lines = LineReader::open(input)?;
-    let Some((delimiter, names)) = find_header(&mut lines)? else { return Ok(()) };
-    let delimiter = if is_tsv && names.len() == 1 { b'\t' } else { delimiter };
+    let Some(mut header) = find_header(&mut lines)? else { return Ok(()) };
+    if is_tsv && header.names.len() == 1 {
+        header.delimiter = b'\t';
+    }
+    let (delimiter, names) = (header.delimiter, &header.names);
     let mut parser =
         ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
     while lines.advance()? {
         if lines.text().trim().is_empty() {
             continue;
         }
-        let (line, cells) = (lines.number, read_row(&mut lines, &mut parser, delimiter)?);
+        let (line, cells) = (lines.number, read_row(&mut lines, &mut parser, &header)?);
         // Spreadsheets leave empty rows and cells at the end, and joined files repeat the header.
         let used =
             cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1);
-        if used == 0 || cells.iter().map(|cell| cell.trim()).eq(&names) {
+        if used == 0 || cells.iter().map(|cell| cell.trim()).eq(names) {
             continue;
         }
         let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
@@ -55,13 +76,17 @@ pub(super) fn walk(input: &InputFile, is_tsv: bool, receive: &mut RowVisitor) ->
 }
 
 /// `None` if the file has only blank lines.
-fn find_header(lines: &mut LineReader) -> Result<Option<(u8, Vec<String>)>> {
+fn find_header(lines: &mut LineReader) -> Result<Option<Header>> {
     let mut titles = Vec::new();
     while titles.len() <= MOST_TITLE_LINES && lines.advance()? {
-        match header(lines.text()) {
+        if lines.text().contains('\r') {
+            let problem = "some of its lines end in CR, and others in LF. Save it with LF or CR LF";
+            return Err(DataError::bad_file(lines.path, problem));
+        }
+        match Header::parse(lines.text()) {
             // Further down, one such word is more likely a cell of a table that has other columns.
-            Some((_, names)) if titles.is_empty() || is_full_header(&names) => {
-                return Ok(header(lines.text()));
+            Some(header) if titles.is_empty() || header.is_unmistakable() => {
+                return Ok(Some(header));
             }
             _ if lines.text().trim().is_empty() => {}
             _ => titles.push(quoted(lines.text())),
@@ -73,15 +98,8 @@ fn find_header(lines: &mut LineReader) -> Result<Option<(u8, Vec<String>)>> {
     })
 }
 
-/// Whether the names include those of both a prompt and an answer.
-pub(super) fn is_full_header(names: &[String]) -> bool {
-    let has = |key: &str| names.iter().any(|name| name.eq_ignore_ascii_case(key));
-    let has_answer = ["completion", "output", "response"].into_iter().any(has);
-    has_answer && (has("prompt") || has("instruction"))
-}
-
 /// The cells of the row that starts on the current line.
-fn read_row(lines: &mut LineReader, parser: &mut Reader, delimiter: u8) -> Result<Vec<String>> {
+fn read_row(lines: &mut LineReader, parser: &mut Reader, header: &Header) -> Result<Vec<String>> {
     let (path, first_line) = (lines.path, lines.number);
     let refuse = |problem: &str| DataError::bad_file(path, format!("line {first_line} {problem}"));
     let unclosed = || refuse("opens a quotation mark that is not closed. Close it, or remove it");
@@ -96,7 +114,7 @@ fn read_row(lines: &mut LineReader, parser: &mut Reader, delimiter: u8) -> Resul
             rest = &rest[read..];
             if let ReadFieldResult::Field { record_end } = result {
                 raw.pop();
-                cells.push(checked(&raw, &cell, delimiter).ok_or_else(unclosed)?);
+                cells.push(checked(&raw, &cell, header.delimiter).ok_or_else(unclosed)?);
                 if record_end {
                     return Ok(cells);
                 } else if cells.len() >= MOST_COLUMNS {
@@ -105,6 +123,7 @@ fn read_row(lines: &mut LineReader, parser: &mut Reader, delimiter: u8) -> Resul
                     )));
                 }
                 (raw, cell) = Default::default();
+                rest = rest.strip_prefix(b" ").filter(|_| header.is_spaced).unwrap_or(rest);
             }
         }
         row_bytes += line.len();

@@ -98,7 +98,7 @@ pub(super) const PREFERENCE: &str = "the row holds a preference (`chosen` and `r
 
 fn content(layout: Layout, main: &Value, entries: &mut Entries) -> Result<Content, String> {
     let mut turns = match layout {
-        Layout::Text => return filled(text(main, "text")?, "text").map(Content::Text),
+        Layout::Text => return text(main, "text").map(Content::Text),
         Layout::Messages | Layout::ShareGpt => messages(main, layout.keys()[0])?,
         Layout::Alpaca => alpaca(main, entries)?,
         Layout::Completion => completion(main, entries)?,

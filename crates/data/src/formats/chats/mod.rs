@@ -2,6 +2,7 @@
 
 mod conversations;
 mod csv;
+mod document;
 mod json;
 mod layout;
 mod messages;

@@ -112,6 +112,9 @@ struct PromptWriter<'a> {
 impl PromptWriter<'_> {
     fn write(&self, content: Content, scanner: &mut Scanner) -> Result<(), Fault> {
         let ids = match content {
+            Content::Text(text) if text.trim().is_empty() => {
+                return Err(Fault::Row("`text` is empty".into()));
+            }
             Content::Completion(prompt, _) if !self.format.is_plain() => {
                 self.render(Conversation { messages: vec![Message::user(prompt)], tools: None })?
             }

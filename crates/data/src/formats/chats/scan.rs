@@ -41,7 +41,7 @@ impl ChatsBuilder {
             return Err(DataError::bad_option("max length", problem));
         }
         let kinds = Kind::of_each(&files)?;
-        let settings = format.fingerprint().text("chats").number(max_length as u64).json(&kinds);
+        let settings = format.fingerprint().text("chats 1").number(max_length as u64).json(&kinds);
         let (scan, totals) = Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
             self.scan(&files, &kinds, format, scanner)
         })?;

@@ -60,7 +60,7 @@ impl Kind {
         let is_json = ["{\"", "[{"].iter().any(|sign| start.starts_with(sign))
             || matches!(extension, "json" | "jsonl" | "ndjson");
         let goes_on = first.starts_with('{') && is_whole && first.ends_with(['{', '[', ',']);
-        let has_header = csv::header(&first).is_some_and(|(_, names)| csv::is_full_header(&names));
+        let has_header = csv::Header::parse(&first).is_some_and(|it| it.is_unmistakable());
         Ok(match extension {
             _ if is_json && (first.starts_with('[') || goes_on) => Self::Json,
             _ if is_json => Self::JsonLines,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::document::Document;
 use super::layout::{Content, PREFERENCE, Row};
 use super::record::Record;
 use super::source::Fault;
@@ -11,8 +12,10 @@ use crate::formats::Scanner;
 use crate::io::{InputFile, LineReader};
 use crate::tokenizers::chat::message::ASSISTANT;
 use crate::tokenizers::chat::{Conversation, Renderer, Turn};
-use crate::tokenizers::pretrained::EncodeStream;
 use crate::{ChatFormat, Message, Result};
+
+/// Blank lines wait for the next text, but only this much of them.
+const MOST_HELD_BYTES: usize = 64 << 10;
 
 /// How many rows something happened to in one file, and the line of the first.
 #[derive(Clone, Copy, Default)]
@@ -92,10 +95,13 @@ impl<'a> Writer<'a> {
             ))
         };
         match row.content {
+            // A text that was cut into rows has one for each blank line.
+            Content::Text(text) if text.trim().is_empty() => {}
             Content::Text(text) => {
-                let mut document = Document::new(self.format, false);
-                document.push(&text, self, scanner)?;
-                document.finish(self, scanner)?;
+                let mut document = Document::new(self.format, self.max_length, false);
+                let mut store = |record: &Record| self.store(record, scanner);
+                document.push(&text, &mut store)?;
+                document.finish(&mut store)?;
             }
             Content::Completion(prompt, answer) => {
                 let answer = answer.filter(|it| !it.trim().is_empty()).ok_or_else(no_answer)?;
@@ -126,20 +132,24 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Writes a whole file as one document.
+    /// Writes a whole file as one document, without the blank lines at its ends.
     pub fn write_text(&mut self, input: &InputFile, scanner: &mut Scanner) -> Result<()> {
-        let (mut lines, mut document) =
-            (LineReader::open(input)?, Document::new(self.format, true));
-        let (mut line_end, mut is_blank) = ("", true);
+        self.note_layout("plain text");
+        let mut document = Document::new(self.format, self.max_length, true);
+        let mut store = |record: &Record| self.store(record, scanner);
+        let (mut lines, mut held, mut has_text) = (LineReader::open(input)?, String::new(), false);
         while lines.advance_in_pieces()? {
-            is_blank &= lines.text().trim().is_empty();
-            if !is_blank {
-                document.push(&[line_end, lines.text()].concat(), self, scanner)?;
-                line_end = if lines.ends_line { "\n" } else { "" };
+            let is_blank = lines.text().trim().is_empty();
+            has_text |= !is_blank;
+            if has_text {
+                held += lines.text();
+                if !is_blank || held.len() > MOST_HELD_BYTES {
+                    document.push(&std::mem::take(&mut held), &mut store)?;
+                }
+                held.extend(lines.ends_line.then_some('\n'));
             }
         }
-        self.note_layout("plain text");
-        if is_blank { Ok(()) } else { document.finish(self, scanner) }
+        if has_text { document.finish(&mut store) } else { Ok(()) }
     }
 
     fn write_conversation(
@@ -226,75 +236,5 @@ impl<'a> Writer<'a> {
         if !self.totals.layouts.iter().any(|known| known == name) {
             self.totals.layouts.push(name.into());
         }
-    }
-}
-
-/// Cuts a text of any length into examples, so that each of its tokens is a target once.
-///
-/// An example starts with BOS, if the tokenizer adds it, and the last id of the example before.
-struct Document<'a> {
-    format: &'a ChatFormat,
-    stream: EncodeStream<'a>,
-    /// The example being filled.
-    ids: Vec<u32>,
-    first_target: usize,
-    /// How many of the text's ids have been added.
-    count: usize,
-    starts_row: bool,
-    /// A whole file is too large a unit to hold out, so there each example counts as a row.
-    is_file: bool,
-}
-
-impl<'a> Document<'a> {
-    fn new(format: &'a ChatFormat, is_file: bool) -> Self {
-        let ids = format.tokenizer().leading_ids().to_vec();
-        let stream = EncodeStream::new(format.tokenizer().encoder(false));
-        Self {
-            format,
-            stream,
-            first_target: ids.len().max(1),
-            ids,
-            count: 0,
-            starts_row: true,
-            is_file,
-        }
-    }
-
-    fn push(&mut self, text: &str, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
-        self.stream.push(text)?.into_iter().try_for_each(|id| self.add(id, writer, scanner))
-    }
-
-    fn finish(mut self, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
-        self.stream.finish()?.into_iter().try_for_each(|id| self.add(id, writer, scanner))?;
-        let end = self.format.end_of_text()?;
-        if self.count == 0 || self.ids.last() != Some(&end) {
-            self.add(end, writer, scanner)?;
-        }
-        self.flush(writer, scanner)
-    }
-
-    fn add(&mut self, id: u32, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
-        self.count += 1;
-        // The text itself starts with BOS.
-        if self.count == 1 && self.ids.last() == Some(&id) {
-            return Ok(());
-        }
-        if self.ids.len() > writer.max_length {
-            self.flush(writer, scanner)?;
-        }
-        self.ids.push(id);
-        Ok(())
-    }
-
-    fn flush(&mut self, writer: &mut Writer, scanner: &mut Scanner) -> Result<()> {
-        let Some(&last) = self.ids.get(self.first_target..).and_then(<[u32]>::last) else {
-            return Ok(());
-        };
-        let next = [self.format.tokenizer().leading_ids(), &[last]].concat();
-        let trained = Vec::from_iter(std::iter::once(self.first_target..self.ids.len()));
-        self.first_target = next.len();
-        let (ids, starts_row) = (std::mem::replace(&mut self.ids, next), self.starts_row);
-        self.starts_row = self.is_file;
-        writer.store(&Record { ids, trained, starts_row, has_answers: false }, scanner)
     }
 }

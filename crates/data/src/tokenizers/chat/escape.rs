@@ -48,7 +48,7 @@ impl<'a> Escaper<'a> {
         let mut escaped = String::with_capacity(text.len());
         for (start, character) in text.char_indices() {
             if character == ESCAPE {
-                let problem = "one has U+FDD0, which Unicode does not allow in stored text";
+                let problem = "one has U+FDD0, which Unicode keeps for a program's own use";
                 return Err(DataError::bad_option("messages", problem));
             }
             escaped.push(character);
