@@ -58,6 +58,40 @@ fn a_long_text_has_the_ids_that_the_library_gives_it_whole() -> Result<()> {
 }
 
 #[test]
+fn every_kind_of_model_is_read_as_the_library_reads_it_even_if_unnamed() -> Result<()> {
+    let ids = json!({"?": 0, "a": 1, "b": 2, "ab": 3, "##b": 4, "b.": 5});
+    let scores = json!([["?", 0.0], ["a", -1.0], ["b", -1.0], ["ab", -1.5]]);
+    let pieces = json!({
+        "vocab": ids, "unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 3,
+    });
+    for (kind, mut model) in [
+        ("Unigram", json!({"vocab": scores, "unk_id": 0})),
+        ("WordPiece", pieces),
+        ("WordLevel", json!({"vocab": ids, "unk_token": "?"})),
+        ("BPE", json!({"vocab": ids, "merges": ["a b"], "unk_token": "?", "fuse_unk": true})),
+        (
+            "BPE",
+            json!({"vocab": ids, "merges": [], "ignore_merges": true, "end_of_word_suffix": "."}),
+        ),
+    ] {
+        let file = |model: &Value| json!({"model": model, "pre_tokenizer": {"type": "Whitespace"}});
+        let unnamed = file(&model);
+        model["type"] = kind.into();
+        let library = tokenizers::Tokenizer::from_bytes(file(&model).to_string()).unwrap();
+        let text = "ab abb bab abbb xxa";
+        for file in [file(&model), unnamed] {
+            let tokenizer =
+                PretrainedTokenizer::load(folder_with(&[("tokenizer.json", file)]).path(""))?;
+            assert_eq!(
+                tokenizer.tokenize(text)?.ids(),
+                library.encode(text, false).unwrap().get_ids()
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_stream_gives_the_whole_text_and_never_half_a_character() -> Result<()> {
     for name in TOKENIZERS {
         let tokenizer = PretrainedTokenizer::load(fixture(name))?;

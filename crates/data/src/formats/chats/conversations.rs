@@ -101,7 +101,7 @@ impl Chats {
         self.totals.has_answers
     }
 
-    /// How many of the files' rows were left out for [`max_length`](super::ChatsBuilder::max_length).
+    /// How many rows were left out for [`max_length`](super::ChatsBuilder::max_length).
     pub fn too_long(&self) -> usize {
         self.totals.too_long
     }

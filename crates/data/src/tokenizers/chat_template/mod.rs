@@ -26,7 +26,7 @@ const TOOL_USE: &str = "tool_use";
 const FILES: [(&str, &str); 2] =
     [(DEFAULT, "chat_template.jinja"), (TOOL_USE, "additional_chat_templates/tool_use.jinja")];
 const SOURCE_LIMIT_BYTES: usize = 1 << 20;
-/// A unit of fuel is one instruction, or 64 bytes of text. A plain conversation takes a few hundred.
+/// A unit of fuel is one instruction, or 64 bytes of text. A plain chat takes a few hundred.
 const FUEL: u64 = 200_000;
 const FUEL_PER_MESSAGE: u64 = 1000;
 const MESSAGE_BYTES_PER_FUEL: u64 = 2;

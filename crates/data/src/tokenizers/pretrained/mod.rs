@@ -126,7 +126,7 @@ impl PretrainedTokenizer {
             settings.remove("chat_template");
         }
         match tokenizer.get_model() {
-            // The library would first build the text of every merge, beside a model that fills the budget.
+            // The library would first build the text of every merge, when memory is short.
             ModelWrapper::BPE(_) => self.0.file.copy_to(&folder.join(DEFINITION))?,
             _ => write_json(&folder.join(DEFINITION), tokenizer)?,
         }
@@ -138,7 +138,7 @@ impl PretrainedTokenizer {
         self.0.id_count
     }
 
-    /// A text's tokens, with no special token added. One that the text spells is read as that token.
+    /// A text's tokens, with no special token added. One that the text spells is read as such.
     pub fn tokenize(&self, text: &str) -> Result<Tokens> {
         self.encoder(false).tokens(text, 0, usize::MAX)
     }

@@ -1,4 +1,4 @@
-//! `tokenizer_config.json` and `special_tokens_map.json`: which tokens are special, and their names.
+//! `tokenizer_config.json` and `special_tokens_map.json`: the special tokens and their names.
 
 use std::collections::BTreeMap;
 use std::path::Path;

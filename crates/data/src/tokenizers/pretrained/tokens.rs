@@ -16,7 +16,7 @@ const PART_BYTES: usize = 4 << 10;
 /// How much of the text before and after a part may change its tokens.
 const CONTEXT_BYTES: usize = 256;
 
-/// The tokens of a text, from [`PretrainedTokenizer::tokenize`](crate::PretrainedTokenizer::tokenize).
+/// A text's tokens, from [`tokenize`](crate::PretrainedTokenizer::tokenize).
 #[derive(Clone, Debug, Default)]
 pub struct Tokens {
     pub(crate) ids: Vec<u32>,
@@ -101,7 +101,7 @@ impl Encoder<'_> {
         added.map_err(|cause| library::encode_error(&window[own_start..], &cause))
     }
 
-    /// The library's steps, with two more: escapes are dropped, and so are the words before `start`.
+    /// The library's steps, and two more that drop the escapes and the words before `start`.
     fn encode(self, text: &str, start: usize) -> tokenizers::Result<Encoding> {
         let tokenizer = self.tokenizer;
         let added = tokenizer.get_added_vocabulary();
