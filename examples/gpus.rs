@@ -1,60 +1,7 @@
-//! Lists the GPUs without opening any of them.
+//! Lists the GPUs without opening any of them, as `tealight gpus` does.
 
-use std::io::{IsTerminal, Write, stdout};
-use std::thread::sleep;
-use std::time::Duration;
-
-use tealight::prelude::*;
-use tealight::{Bytes, cli};
-
-/// Shows each GPU's memory and load, and which one `--device auto` would take.
-#[derive(clap::Parser)]
-struct Arguments {
-    /// Refresh every second, until Ctrl-C
-    #[arg(long)]
-    watch: bool,
-}
+use tealight::cli;
 
 fn main() -> std::process::ExitCode {
-    cli::main(|Arguments { watch }| {
-        const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
-        let start = if watch && stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-        loop {
-            write!(stdout(), "{start}{}", table()?)?;
-            if !watch {
-                return Ok(());
-            }
-            sleep(Duration::from_secs(1));
-        }
-    })
-}
-
-pub(crate) fn table() -> Result<String> {
-    let cards = match Device::list() {
-        Ok(cards) => cards,
-        Err(Error::NoDevice { reason, .. }) => return Ok(format!("No GPU: {reason}\n")),
-        Err(error) => return Err(error),
-    };
-    let name_width = cards.iter().map(|card| card.name.len()).fold(4, usize::max);
-    let line = |[device, smi, name, capability, total, free, load, uuid]: [&str; 8]| {
-        format!(
-            "{device:7}  {smi:10}  {name:name_width$}  {capability:>10}  {total:>10}  {free:>10}  {load:>4}  {uuid}\n"
-        )
-    };
-    let known = |cell: Option<String>| cell.unwrap_or("?".into());
-    let mut table =
-        line(["device", "nvidia-smi", "name", "capability", "total", "free", "load", "uuid"]);
-    for card in &cards {
-        table += &line([
-            &format!("cuda:{}", card.ordinal),
-            &known(card.nvml_index.map(|index| index.to_string())),
-            &card.name,
-            &format!("{}.{}", card.capability.0, card.capability.1),
-            &Bytes(card.total_bytes).to_string(),
-            &known(card.free_bytes.map(|bytes| Bytes(bytes).to_string())),
-            &known(card.load_percent.map(|percent| format!("{percent}%"))),
-            &card.uuid,
-        ]);
-    }
-    Ok(format!("{table}auto takes {}\n", Device::auto()?))
+    cli::main(cli::Gpus::show)
 }

@@ -4,6 +4,8 @@
 //! cargo run --example write_format_fixtures -- tests/fixtures/formats/VERSION
 //! ```
 
+#[path = "../tests/language_models/job/sample.rs"]
+mod chat;
 #[path = "../tests/library/formats/samples.rs"]
 mod samples;
 
@@ -29,6 +31,13 @@ fn main() -> Result<()> {
     fs::copy(fixtures().join("formats/0.1/model.safetensors"), &base)?;
     let (_, adapted) = run_on_a_base(&folder.join("base-run"), base.path(), SAVED_STEP)?;
     Adapters::of(&adapted).save(folder.join("base-run/adapter"), None, None)?;
+    // A copy, so that the stored run names no folder of this checkout.
+    let decoder = tempfile::tempdir()?;
+    for file in chat::base().read_dir()? {
+        let file = file?;
+        fs::copy(file.path(), decoder.path().join(file.file_name()))?;
+    }
+    chat::chat_run(chat::settings(), decoder.path(), &folder.join("chat-run"), chat::SAVED_STEP)?;
     losses_of_run(run.path(), SAVED_STEP)?;
     let checkpoint = run.path().join("checkpoints").read_dir()?.next().unwrap()?.path();
     fs::copy(checkpoint, folder.join("checkpoint.safetensors"))?;

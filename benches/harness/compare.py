@@ -1,4 +1,4 @@
-"""Times the examples on the CPU beside PyTorch, Keras and stock candle, and writes the results
+"""Times the workloads on the CPU beside PyTorch, Keras and stock candle, and writes the results
 into the manual. Each run is saved when it finishes, so after a stop the same command resumes."""
 
 import argparse
@@ -116,7 +116,7 @@ def list_work(journal: Journal, options: argparse.Namespace) -> Work:
 def build(options: argparse.Namespace) -> Programs:
     examples = ["text_lstm"] * ("text" in options.parts)
     if {"speed", "scaling"} & set(options.parts):
-        examples += [WORKLOADS[name].example for name in options.workloads]
+        examples += [WORKLOADS[name].program for name in options.workloads]
     benches = [CANDLE_PROGRAM] * ("speed" in options.parts and "candle" in options.peers)
     if not examples:
         return {}

@@ -49,7 +49,7 @@ def parse() -> argparse.Namespace:
 def obtain_programs(options: argparse.Namespace) -> tuple[Programs, Record]:
     if packed := pack.read():
         return packed
-    examples = ["gpus", *(workload.example for workload in WORKLOADS.values())]
+    examples = ["gpus", *(workload.program for workload in WORKLOADS.values())]
     built = programs.build(examples, tests=TESTS, cuda=True, release=options.release)
     return built, {
         "commit": machine.commit(),
@@ -127,8 +127,8 @@ def summary(*tests: Record) -> str:
     return "\n".join([f"{passed} passed, {failed} failed, {reasons.total()} skipped", *lines])
 
 
-def runners(program: Path, workload: Workload, precision: str) -> Iterator[Runner]:
-    own: list[str | Path] = [program, "--synthetic", *workload.flags(DEVICE, precision)]
+def runners(built: Programs, workload: Workload, precision: str) -> Iterator[Runner]:
+    own = workload.command(built, DEVICE, precision)
     environment = machine.with_cuda_libraries()
     if workload.example == "text_lstm":
         # PyTorch's embedding is on the card, so that is the like-for-like run.
@@ -150,9 +150,7 @@ def time_workload(
     # An emulator can show that every part runs, but not how fast.
     if machine.is_emulated():
         workload, rounds = workload.tiny(), 1
-    results = summaries(
-        run_rounds(list(runners(built[workload.example], workload, precision)), rounds)
-    )
+    results = summaries(run_rounds(list(runners(built, workload, precision)), rounds))
     if machine.is_emulated():
         for result in results.values():
             for timing in ("seconds", "seconds_per_step", "seconds_by_round"):

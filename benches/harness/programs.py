@@ -1,4 +1,4 @@
-"""Builds the examples, tests and benchmarks with cargo."""
+"""Builds the examples, the command, tests and benchmarks with cargo."""
 
 import json
 import subprocess
@@ -8,13 +8,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CANDLE_PROGRAM = "candle_peer"
 CANDLE = ("core", "nn")
+COMMAND = "tealight"
 
 Programs = dict[str, Path]
 """Executables, by the name of their cargo target."""
 
 
 def build(
-    examples: Iterable[str],
+    names: Iterable[str],
     *,
     tests: Iterable[str] = (),
     benches: Collection[str] = (),
@@ -22,7 +23,7 @@ def build(
     release: bool,
 ) -> Programs:
     command = ["cargo", "build", "--message-format=json-render-diagnostics"]
-    command += [f"--example={name}" for name in sorted(set(examples))]
+    command += [f"--{'bin' if name == COMMAND else 'example'}={name}" for name in sorted(set(names))]
     command += [f"--test={name}" for name in tests]
     command += [f"--bench={name}" for name in benches]
     command += ["--features=cuda"] * cuda + ["--release"] * release

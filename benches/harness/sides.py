@@ -2,15 +2,19 @@
 
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import machine
-from programs import CANDLE_PROGRAM, ROOT, Programs
+from programs import CANDLE_PROGRAM, COMMAND, ROOT, Programs
 from runner import TEALIGHT, Runner
+
+SUBCOMMANDS = {"lm_finetune": ["train", "chat"]}
+"""The workloads that the command runs. Each of the others is an example of its name."""
 
 
 @dataclass(frozen=True)
 class Workload:
-    """An example's `--synthetic` run. The peers know it by the example's name."""
+    """A program's `--synthetic` run. The peers know it by the name in `example`."""
 
     example: str
     vocabulary: int
@@ -24,6 +28,15 @@ class Workload:
     @property
     def is_recurrent(self) -> bool:
         return self.example.endswith("lstm")
+
+    @property
+    def program(self) -> str:
+        return COMMAND if self.example in SUBCOMMANDS else self.example
+
+    def command(self, built: Programs, device: str, precision: str) -> list[str | Path]:
+        """How tealight runs it."""
+        start = [*SUBCOMMANDS.get(self.example, []), "--synthetic"]
+        return [built[self.program], *start, *self.flags(device, precision)]
 
     def tiny(self) -> "Workload":
         """The smallest version of the workload, which only shows that it runs."""
@@ -46,6 +59,16 @@ class Workload:
         def feed_forward(width: int) -> int:
             return 2 * width * 4 * width
 
+        if self.example == "lm_finetune":
+            # A block's linear layers: query and output, key and value, and the gated three.
+            layers = 2 * [(576, 576)] + 2 * [(576, 192)] + 3 * [(576, 1536)]
+            frozen = 30 * sum(a * b for a, b in layers) + 576 * self.vocabulary
+            adapters = 30 * sum(16 * (a + b) for a, b in layers)
+            # Scores and values, over half of the 256 keys on average.
+            causal_attention = 30 * 2 * 128 * 576
+            # A frozen weight has no gradient, so its product is needed only once backward.
+            return 2 * (2 * frozen + 3 * (adapters + causal_attention)) * 256 * self.batch_size
+
         # For one example. A one-hot input is a look-up, not a product.
         multiplications = {
             "text_lstm": context_words * (lstm(256, 256) + lstm(256, 512)) + 512 * self.vocabulary,
@@ -63,6 +86,7 @@ WORKLOADS = {
     "seq2seq_lstm": Workload("seq2seq_lstm", 100, 64, steps=12, rounds=2),
     "distilbert_qa": Workload("distilbert_qa", 30_522, 16, steps=3, rounds=1),
     "transformer_mt": Workload("transformer_mt", 32_000, 128, steps=3, rounds=1),
+    "lm_finetune": Workload("lm_finetune", 49_152, 4, steps=4, rounds=1),
 }
 
 
@@ -108,8 +132,7 @@ def peer_runner(name: str, workload: Workload, device: str, precision: str) -> R
 def cpu_runner(side: str, workload: Workload, precision: str, built: Programs) -> Runner:
     """The runner of any side. tealight plans its own step, as it does for a user."""
     if side == TEALIGHT:
-        flags = workload.flags("cpu", precision)
-        return Runner(side, [built[workload.example], "--synthetic", *flags])
+        return Runner(side, workload.command(built, "cpu", precision))
     if side == "candle":
         # candle's steps take several times as long, so fewer of them give a stable time.
         flags = replace(workload, steps=min(workload.steps, 4)).flags("cpu", precision)

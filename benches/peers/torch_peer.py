@@ -105,11 +105,38 @@ class TransformerMt(nn.Module):
         return [torch.optim.Adam(self.parameters(), 1e-4, betas=(0.9, 0.98), fused=True)]
 
 
-MODELS: dict[str, type[TextLstm | Seq2SeqLstm | DistilBertQa | TransformerMt]] = {
+class LmFinetune(nn.Module):
+    """A frozen decoder with the sizes of SmolLM2-135M, and LoRA on its blocks' linear layers."""
+
+    def __init__(self, vocabulary: int) -> None:
+        # Imported here, or their memory would count against the other workloads.
+        import peft
+        import transformers
+
+        super().__init__()
+        sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+        heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+        config = transformers.LlamaConfig(
+            vocab_size=vocabulary, tie_word_embeddings=True, **sizes, **heads
+        )
+        adapters = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+        self.model = peft.get_peft_model(transformers.LlamaForCausalLM(config), adapters)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        logits = self.model(input_ids=rows[:, :-1], use_cache=False).logits
+        return cross_entropy(logits.flatten(0, 1), rows[:, 1:].flatten())
+
+    def optimizers(self) -> list[Optimizer]:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return [torch.optim.AdamW(trained, 2e-4, fused=True)]
+
+
+MODELS: dict[str, type[TextLstm | Seq2SeqLstm | DistilBertQa | TransformerMt | LmFinetune]] = {
     "text_lstm": TextLstm,
     "seq2seq_lstm": Seq2SeqLstm,
     "distilbert_qa": DistilBertQa,
     "transformer_mt": TransformerMt,
+    "lm_finetune": LmFinetune,
 }
 
 
@@ -123,6 +150,11 @@ def build_step(job: Job) -> Step:
         # On such a CPU, autocast would ask oneDNN for an LSTM that it does not have.
         torch.backends.mkldnn.enabled = False
     model = MODELS[job.workload](job.vocab).to(device).train()
+    if job.workload == "lm_finetune":
+        # Nothing updates the frozen weights, so they need no float32 copy for autocast to convert.
+        for parameter in model.parameters():
+            if not parameter.requires_grad:
+                parameter.data = parameter.data.to(DTYPES[job.precision])
     if job.recompute:
         model.model.gradient_checkpointing_enable()
     optimizers = model.optimizers()

@@ -1,4 +1,4 @@
-"""The shapes of the examples' `--synthetic` workloads: uniform random ids, without padding."""
+"""The shapes of the `--synthetic` workloads: uniform random ids, without padding."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ CONTEXT_WORDS = 20
 SOURCE_CHARACTERS, TARGET_CHARACTERS = 60, 70
 QUESTION_TOKENS = 384
 SENTENCE_TOKENS = 32
+CHAT_TOKENS = 256
 
 Batch = NDArray[np.int64]
 """`[examples, ids]`, with the labels at the end of each row."""
@@ -22,6 +23,7 @@ ROW_WIDTHS = {
     "seq2seq_lstm": SOURCE_CHARACTERS + TARGET_CHARACTERS + 1,
     "distilbert_qa": QUESTION_TOKENS + 2,
     "transformer_mt": 2 * SENTENCE_TOKENS + 1,
+    "lm_finetune": CHAT_TOKENS + 1,
 }
 
 

@@ -1,11 +1,8 @@
 //! Choosing a card, and leaving the others alone.
 
-#[expect(dead_code, reason = "only its table is tested")]
-#[path = "../../examples/gpus.rs"]
-mod gpus;
-
 use std::thread;
 
+use tealight::cli::Gpus;
 use tealight::prelude::*;
 
 use crate::emulator::{Counters, emulated, set_busy};
@@ -41,7 +38,7 @@ fn auto_opens_the_card_that_it_measured_when_nvml_numbers_them_differently() -> 
 #[ignore = "needs the emulator"]
 fn gpus_shows_both_numbers_of_each_card_and_opens_none() -> Result<()> {
     emulated(&[TWO_CARDS, SWAPPED, ("CUDA_EMU_BUSY", "900,0")], || {
-        let table = gpus::table()?;
+        let table = Gpus::table()?;
 
         let lines = table.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
         let [_, first, second, choice] = &Vec::from_iter(lines)[..] else { panic!("{table}") };
@@ -132,7 +129,7 @@ fn asking_for_a_card_by_its_number_in_nvidia_smi_explains_the_numbering() -> Res
 fn asking_for_a_card_on_a_machine_without_one_says_why() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "")], || {
         assert_says(Device::cuda(0).unwrap_err(), &["cannot use cuda:0", "found no NVIDIA card"]);
-        assert_says(gpus::table()?, &["No GPU: found no NVIDIA card"]);
+        assert_says(Gpus::table()?, &["No GPU: found no NVIDIA card"]);
         Ok(())
     })
 }

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod frozen_base;
+mod job;
 #[allow(dead_code, reason = "the library's own tests use the rest")]
 #[path = "../library/support.rs"]
 mod library_support;

@@ -18,6 +18,7 @@
 //!
 //! | To | See |
 //! |---|---|
+//! | Fine-tune a chat model on a file | [`jobs`] |
 //! | Read files, or bring data of your own | [`data`], [`Dataset`](data::Dataset) |
 //! | Build a model | [`layers`], [`Module`](trait@Module), [`Tensor`], [`models`] |
 //! | Train it | [`Trainer`](train::Trainer), or [`Optimizer`](train::Optimizer) and [`Pass`] by hand |
@@ -29,6 +30,7 @@
 
 #[cfg(feature = "cli")]
 pub mod cli;
+pub mod jobs;
 
 pub use candle_core;
 pub use candle_nn;

@@ -4,6 +4,8 @@
 struct Readme;
 #[doc = include_str!("../../../docs/getting-started/first-model.md")]
 struct FirstModel;
+#[doc = include_str!("../../../docs/how-to/chat.md")]
+struct Chat;
 #[doc = include_str!("../../../docs/how-to/checkpoints.md")]
 struct Checkpoints;
 #[doc = include_str!("../../../docs/how-to/data.md")]

@@ -6,7 +6,7 @@ use super::outputs::{LOG_FILE, PAGE_FILE};
 use super::values::CONFIGURE;
 use super::{Flags, joined};
 use crate::train::{Checkpoints, CsvLog, Trainer};
-use crate::{Module, Precision, set_threads};
+use crate::{Device, Module, Precision, set_threads};
 
 impl Flags {
     const SYNTHETIC_STEPS: usize = 20;
@@ -18,13 +18,10 @@ impl Flags {
         if let Some(threads) = self.threads {
             set_threads(threads.get());
         }
-        let fastest = Precision::fastest_on(self.devices()[0]);
-        let suits_all =
-            self.devices().iter().all(|&device| Precision::fastest_on(device) == fastest);
         let mut trainer = trainer
             .devices(self.devices())
             .workers(&joined())
-            .precision(self.precision.unwrap_or(if suits_all { fastest } else { Precision::F32 }))
+            .precision(self.precision_or(Precision::fastest_on))
             .seed(self.seed)
             .shuffle(!self.no_shuffle);
         if let Some(rate) = self.learning_rate {
@@ -59,6 +56,13 @@ impl Flags {
             .callback(CsvLog::new(folder.join(LOG_FILE)))
             .tensorboard(folder)
             .html_report(folder.join(PAGE_FILE))
+    }
+
+    /// The value of `--precision`, or else the one that `fastest` gives for all devices, or else float32.
+    pub fn precision_or(&self, fastest: impl Fn(Device) -> Precision) -> Precision {
+        let first = fastest(self.devices()[0]);
+        let suits_all = self.devices().iter().all(|&device| fastest(device) == first);
+        self.precision.unwrap_or(if suits_all { first } else { Precision::F32 })
     }
 
     /// The checkpoint options from the flags, if there is an `--out`.

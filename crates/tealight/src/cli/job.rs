@@ -11,7 +11,7 @@ use super::{Flags, joined, report};
 use crate::ErrorKind::{Setting, Stopped};
 use crate::data::Dataset;
 use crate::train::{History, Trainer};
-use crate::{FileError, Module, Profiler, Result};
+use crate::{FileError, Module, Profiler, Result, Summary};
 
 type Save<'a> = Box<dyn FnMut(&Path) -> Result<()> + 'a>;
 
@@ -29,6 +29,7 @@ pub struct Job<'a> {
     pub(super) vocabulary: Option<usize>,
     pub(super) shows_perplexity: bool,
     leaves_stdout: bool,
+    is_brief: bool,
     data_summary: Option<String>,
     save: Option<Save<'a>>,
 }
@@ -43,6 +44,7 @@ impl<'a> Job<'a> {
             vocabulary: None,
             shows_perplexity: false,
             leaves_stdout: false,
+            is_brief: false,
             data_summary: None,
             save: None,
         }
@@ -79,6 +81,12 @@ impl<'a> Job<'a> {
         Self { leaves_stdout, ..self }
     }
 
+    /// Keeps standard output for the result. What was read goes to standard error, and so do the
+    /// model's totals, in place of the table of its layers.
+    pub fn brief(self) -> Self {
+        Self { is_brief: true, ..self }
+    }
+
     /// Saves what the model needs beside its weights, such as a tokenizer.
     ///
     /// `save` is given a new folder that holds the weights. The folder's files then replace the
@@ -88,16 +96,27 @@ impl<'a> Job<'a> {
         Self { save: Some(Box::new(save)), ..self }
     }
 
-    /// Prints in the first process. Errors are ignored, so that a closed pipe does not end the run.
-    fn print(&self, text: impl fmt::Display) {
-        let _ = if !joined().is_first() {
-            Ok(())
-        } else if self.leaves_stdout {
-            writeln!(stderr(), "{text}")
-        } else {
-            writeln!(stdout(), "{text}")
-        };
+    fn print(&self, result: impl fmt::Display) {
+        print(result, self.leaves_stdout);
     }
+
+    fn print_remark(&self, text: impl fmt::Display) {
+        print(text, self.leaves_stdout || self.is_brief);
+    }
+
+    fn print_model(&self, summary: &Summary) {
+        let table = summary.to_string();
+        self.print_remark(table.lines().last().filter(|_| self.is_brief).unwrap_or(&table));
+    }
+}
+
+/// Prints in the first process. Errors are ignored, so that a closed pipe does not end the run.
+fn print(text: impl fmt::Display, to_stderr: bool) {
+    let _ = match (joined().is_first(), to_stderr) {
+        (false, _) => Ok(()),
+        (true, true) => writeln!(stderr(), "{text}"),
+        (true, false) => writeln!(stdout(), "{text}"),
+    };
 }
 
 impl fmt::Debug for Job<'_> {
@@ -136,14 +155,16 @@ impl Flags {
         }
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if let Some(summary) = &job.data_summary {
-            job.print(format_args!("{}\n", summary.trim_end()));
+            job.print_remark(format_args!("{}\n", summary.trim_end()));
         }
         if self.plan {
             let plan = trainer.plan(job.data)?;
-            job.print(format_args!("{}\n\n{plan}", trainer.summary()));
+            job.print_model(&trainer.summary());
+            job.print_remark("");
+            job.print(plan);
             return Err(Stopped.error(EarlyExit));
         }
-        job.print(trainer.summary());
+        job.print_model(&trainer.summary());
         let epochs = self.epochs.unwrap_or(if self.synthetic { 1 } else { job.epochs });
         let mut save = job.save.take().unwrap_or_else(|| Box::new(|_| Ok(())));
         let extra_files =

@@ -24,7 +24,9 @@
 
 mod configure;
 mod flags;
+mod gpus;
 mod job;
+mod new_folder;
 mod origin;
 mod outputs;
 mod report;
@@ -36,6 +38,7 @@ use std::process::ExitCode;
 
 pub use clap;
 pub use flags::Flags;
+pub use gpus::Gpus;
 pub use job::Job;
 use tealight_sys::{NoticeLevel, notice_at};
 
@@ -59,9 +62,15 @@ pub fn main<Arguments: clap::Parser>(program: impl FnOnce(Arguments) -> Result<(
         .and_then(|matches| Ok((Arguments::from_arg_matches(&matches)?, matches)));
     match parsed {
         Ok((arguments, matches)) => {
+            let (mut common, mut level) = (Vec::new(), &matches);
+            while let Some((name, inner)) = level.subcommand() {
+                common.extend(common_flags(level));
+                common.push((format!("the subcommand {name}"), "given".into()));
+                level = inner;
+            }
+            common.extend(common_flags(level));
             outputs::record_arguments(&matches);
-            let outcome =
-                workers.expect_same(&common_flags(&matches)).and_then(|()| program(arguments));
+            let outcome = workers.expect_same(&common).and_then(|()| program(arguments));
             end(outcome, &workers)
         }
         Err(usage) => {

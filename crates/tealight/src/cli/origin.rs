@@ -26,6 +26,14 @@ pub(super) struct Origin {
 }
 
 impl Flags {
+    /// As [`model`](Self::model), for a program that itself refuses to resume from another model,
+    /// as the [`jobs`](crate::jobs) do. Checkpoints then store no checksum of it, which would take
+    /// one more read of all its weights. Call it before [`configure`](Self::configure).
+    pub fn model_that_the_job_checks(&self) -> Option<&Path> {
+        self.origin.given_model.get_or_init(|| "a job's model".into());
+        self.model()
+    }
+
     pub(super) fn with_origin(&self, checkpoints: Checkpoints) -> Checkpoints {
         let limit = match self.validation {
             // An explicit `--validation 0.2` is the default split without its limit.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
+use std::iter::successors;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -12,11 +13,14 @@ use crate::{Error, ErrorKind, FileError, Result};
 
 pub(super) const LOG_FILE: &str = "log.csv";
 pub(super) const PAGE_FILE: &str = "report.html";
-/// The files that the examples save beside their weights.
-const MODEL_FILES: [&str; 6] = [
+/// The files that the examples and the command save beside their weights.
+const MODEL_FILES: [&str; 9] = [
     "characters.json",
+    "chat_template.jinja",
     "config.json",
+    "generation_config.json",
     "schema.json",
+    "tealight_job.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.txt",
@@ -30,10 +34,12 @@ pub(super) fn record_arguments(matches: &clap::ArgMatches) {
     let may_be_input = |id: &&str| {
         !["out", "report", "profile"].contains(id) && !id.starts_with(char::is_uppercase)
     };
-    let ids = matches.ids().map(clap::Id::as_str).filter(may_be_input);
-    ARGUMENTS.get_or_init(|| {
-        ids.filter_map(|id| matches.get_raw(id)).flatten().map(PathBuf::from).collect()
+    let levels = successors(Some(matches), |level| Some(level.subcommand()?.1));
+    let values = levels.flat_map(|level| {
+        let ids = level.ids().map(clap::Id::as_str).filter(may_be_input);
+        ids.filter_map(|id| level.get_raw(id)).flatten()
     });
+    ARGUMENTS.get_or_init(|| values.map(PathBuf::from).collect());
 }
 
 /// Refuses an existing file that neither `--report` nor `--profile` wrote. The error names `flag`.

@@ -1,16 +1,14 @@
 //! The `--model` flag.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use tealight_sys::{finish_saving, warn};
-use tealight_train::checkpoint_files;
+use tealight_sys::finish_saving;
 
 use super::job::EarlyExit;
 use super::{Flags, joined};
+use crate::jobs::expect_finished;
 use crate::train::MODEL_FILE;
 use crate::{Error, ErrorKind, Module, Result};
-
-const UNFINISHED: &str = "Finish it by repeating its command with --resume. With --steps 0 too, that only writes the model so far";
 
 impl Flags {
     /// Whether a saved model is evaluated on a validation file, and there is no other data.
@@ -68,22 +66,7 @@ impl Flags {
         self.model.is_some() && self.data.is_empty() && !self.synthetic
     }
 
-    /// Checks that the run in `--model` has finished: its model is newer than its checkpoints.
     fn expect_finished(&self) -> Result<()> {
-        let Some(folder) = &self.model else { return Ok(()) };
-        let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-        finish_saving(folder)?;
-        let checkpoints = checkpoint_files(folder).unwrap_or_default();
-        let Some(saved) = checkpoints.iter().filter_map(|path| written(path)).max() else {
-            return Ok(());
-        };
-        let (model, folder) = (written(&folder.join(MODEL_FILE)), folder.display());
-        let unfinished = || format!("the run in {folder} is unfinished. {UNFINISHED}");
-        if model.ok_or_else(|| ErrorKind::File.error(unfinished()))? < saved && !self.resume {
-            warn(format_args!(
-                "the model in {folder} is older than the checkpoints there, whose run may be unfinished. {UNFINISHED}"
-            ));
-        }
-        Ok(())
+        self.model.as_deref().map_or(Ok(()), |folder| expect_finished(folder, self.resume))
     }
 }

@@ -77,6 +77,11 @@ impl Checkpoints {
         }
     }
 
+    /// The run's folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// Also saves after every so many updates.
     pub fn every(self, steps: impl Into<Option<usize>>) -> Self {
         Self { every_steps: steps.into(), ..self }

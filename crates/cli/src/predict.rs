@@ -1,0 +1,165 @@
+//! `tealight predict`.
+
+use std::io::{BufRead, IsTerminal, Read, Write, stderr, stdin, stdout};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use tealight::data::Files;
+use tealight::jobs::{ChatModel, Conversation};
+use tealight::models::Sampling;
+use tealight::{Device, Error, Precision, Result};
+
+use crate::progress;
+
+const LINE_LIMIT_BYTES: u64 = 1 << 20;
+/// An input with no space and one of these endings is meant as a file, even if there is none.
+const DATA_ENDINGS: [&str; 7] = [".csv", ".gz", ".json", ".jsonl", ".parquet", ".tsv", ".txt"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A run, an adapter folder, a model's folder, or a model on the Hugging Face hub
+    #[arg(value_name = "DIR|NAME")]
+    model: PathBuf,
+    /// A message, or a file of prompts: one on each line, or rows as for training. Default: converse on standard input, a turn on each line
+    #[arg(value_name = "TEXT|FILE")]
+    input: Option<String>,
+
+    /// The system prompt. Default: the run's
+    #[arg(long, value_name = "TEXT", help_heading = "Answers")]
+    system: Option<String>,
+    /// Draw the tokens at this temperature. Default: always the likeliest, or 1 with --top-p
+    #[arg(long, value_name = "X", allow_negative_numbers = true, help_heading = "Answers")]
+    temperature: Option<f64>,
+    /// Draw among the fewest likeliest tokens whose probabilities add up to this
+    #[arg(long, value_name = "P", allow_negative_numbers = true, help_heading = "Answers")]
+    top_p: Option<f64>,
+    /// Fixes the draws
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Answers")]
+    seed: u64,
+    /// The most tokens in an answer
+    #[arg(long, value_name = "N", default_value_t = ChatModel::MAX_NEW_TOKENS, help_heading = "Answers")]
+    max_new_tokens: usize,
+    /// Write each answer as a line of JSON, {"answer": ...}
+    #[arg(long, help_heading = "Answers")]
+    json: bool,
+
+    /// The encoding of the file, such as gbk. Default: UTF-8, or what a byte-order mark says
+    #[arg(long, value_name = "NAME", requires = "input", help_heading = "Files")]
+    encoding: Option<String>,
+    /// Where the base of the adapters is, if it has moved
+    #[arg(long, value_name = "NAME|DIR", help_heading = "Files")]
+    base: Option<PathBuf>,
+
+    /// auto (the GPU with most free memory, or else the CPU), cpu or cuda:N
+    #[arg(long, default_value = "auto", help_heading = "Hardware")]
+    device: Device,
+    /// f32, f16 or bf16. Default: the fastest that suits the device and the model
+    #[arg(long, help_heading = "Hardware")]
+    precision: Option<Precision>,
+    /// Keep the weights in 4 bits (NF4), which changes the numbers. Default: as the run did
+    #[arg(long, value_name = "4", help_heading = "Hardware")]
+    base_bits: Option<u8>,
+    /// CPU threads. Default: all that the process may use
+    #[arg(long, value_name = "N", help_heading = "Hardware")]
+    threads: Option<NonZeroUsize>,
+    /// A budget for the process's memory, such as 256MiB
+    #[arg(long, value_name = "SIZE", help_heading = "Hardware")]
+    memory: Option<String>,
+    /// A budget for the GPU, such as 2GiB or 30%
+    #[arg(long, value_name = "SIZE", help_heading = "Hardware")]
+    gpu_memory: Option<String>,
+    /// The most prompts of a file that are answered together
+    #[arg(long, value_name = "N", default_value_t = ChatModel::BATCH_SIZE, help_heading = "Hardware")]
+    batch_size: usize,
+}
+
+impl Arguments {
+    pub fn run(&self) -> Result<()> {
+        if let Some(threads) = self.threads {
+            tealight::set_threads(threads.get());
+        }
+        let model = self.open()?;
+        match self.input.as_deref() {
+            Some(input) if names_file(input) => self.answer_file(&model, input),
+            Some(text) => self.answer(&mut Conversation::new(&model), text),
+            None => self.converse(&model),
+        }
+    }
+
+    fn open(&self) -> Result<ChatModel> {
+        let builder = ChatModel::builder().base(self.base.clone()).base_bits(self.base_bits);
+        let model = builder.system(self.system.as_deref()).open(&self.model)?;
+        let precision = self.precision.unwrap_or(model.config().fastest_precision(self.device));
+        let temperature = self.temperature.unwrap_or(if self.top_p.is_some() { 1.0 } else { 0.0 });
+        let model = model
+            .device(self.device)
+            .precision(precision)
+            .sampling(Sampling::temperature(temperature).top_p(self.top_p).seed(self.seed))
+            .max_new_tokens(self.max_new_tokens)
+            .batch_size(self.batch_size);
+        let model = self.memory.iter().fold(model, ChatModel::memory);
+        Ok(self.gpu_memory.iter().fold(model, ChatModel::gpu_memory))
+    }
+
+    fn answer(&self, conversation: &mut Conversation<'_>, text: &str) -> Result<()> {
+        if self.json {
+            return write_json(&conversation.say(text, |_| Ok(()))?);
+        }
+        let mut out = stdout();
+        conversation.say(text, |piece| Ok(write!(out, "{piece}").and_then(|()| out.flush())?))?;
+        Ok(writeln!(out)?)
+    }
+
+    /// One line for each prompt, so that the two can be put side by side.
+    fn answer_file(&self, model: &ChatModel, path: &str) -> Result<()> {
+        let prompts = model.read_prompts(Files::new([path]).encoding(self.encoding.as_deref()))?;
+        let bar = progress::bar("answering");
+        bar.set_length(prompts.len() as u64);
+        model.answer_each(&prompts, |answer| {
+            bar.inc(1);
+            bar.suspend(|| match self.json {
+                true => write_json(&answer),
+                false => {
+                    Ok(writeln!(stdout(), "{}", answer.replace('\n', "\\n").replace('\r', "\\r"))?)
+                }
+            })
+        })
+    }
+
+    fn converse(&self, model: &ChatModel) -> Result<()> {
+        let mut conversation = Conversation::new(model);
+        let sign = if stdin().is_terminal() { "> " } else { "" };
+        for number in 1.. {
+            let _ = write!(stderr(), "{sign}");
+            let Some(line) = read_line(number)? else { break };
+            let text = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+            if !text.trim().is_empty() {
+                self.answer(&mut conversation, text)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names_file(input: &str) -> bool {
+    let looks_like_one =
+        !input.contains(' ') && DATA_ENDINGS.iter().any(|ending| input.ends_with(ending));
+    looks_like_one || Path::new(input).metadata().is_ok_and(|found| !found.is_dir())
+}
+
+/// The next line of standard input, with its line break.
+fn read_line(number: usize) -> Result<Option<String>> {
+    let refusal = |problem: &str| Error::other(format!("standard input, line {number}: {problem}"));
+    let mut bytes = Vec::new();
+    match stdin().lock().take(LINE_LIMIT_BYTES + 1).read_until(b'\n', &mut bytes)? as u64 {
+        0 => Ok(None),
+        1..=LINE_LIMIT_BYTES => String::from_utf8(bytes).map(Some).map_err(|_| {
+            refusal("this is not UTF-8. Convert it, or give it as a file with --encoding")
+        }),
+        _ => Err(refusal("it is over the limit of 1 MiB. Put each turn on a line of its own")),
+    }
+}
+
+fn write_json(answer: &str) -> Result<()> {
+    Ok(writeln!(stdout(), "{}", serde_json::json!({ "answer": answer }))?)
+}

@@ -1,0 +1,8 @@
+//! The `tealight` command, run as a user runs it, on tiny models.
+
+mod bad_input;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod predict;
+mod support;
+mod train;

@@ -1,0 +1,13 @@
+//! The chat job: a decoder that learns a file's answers, or to continue its texts.
+
+mod conversation;
+mod exact_match;
+mod loading;
+mod model;
+mod task;
+mod training;
+
+pub use conversation::Conversation;
+pub use model::{ChatModel, ChatModelBuilder};
+pub use task::NextToken;
+pub use training::{ChatTraining, ChatTrainingBuilder};

@@ -1,0 +1,28 @@
+//! Fine-tuning a pretrained model on a file, and using the result. The `tealight` command is a thin
+//! layer over this module.
+//!
+//! ```no_run
+//! use tealight::jobs::{ChatModel, ChatTraining};
+//!
+//! let base = "HuggingFaceTB/SmolLM2-135M-Instruct";
+//! let training = ChatTraining::builder().checkpoints("runs/bot").open(base, "chats.jsonl")?;
+//! training.fit(&mut training.trainer().memory("256MiB"), 1)?;
+//!
+//! let bot = ChatModel::open("runs/bot")?.memory("256MiB");
+//! println!("{}", bot.answer("Play some jazz")?);
+//! # Ok::<(), tealight::Error>(())
+//! ```
+
+mod chat;
+mod finished;
+mod recipe;
+mod record;
+mod run;
+mod source;
+
+pub use chat::{
+    ChatModel, ChatModelBuilder, ChatTraining, ChatTrainingBuilder, Conversation, NextToken,
+};
+#[cfg(feature = "cli")]
+pub(crate) use finished::expect_finished;
+pub use record::Tuning;
