@@ -22,6 +22,7 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "tied": ("qwen2", {"modules_to_save": ["embed_tokens", "norm"], "ensure_weight_tying": True}),
     "head": ("qwen2", {"target_modules": ["lm_head"]}),
     "bias": ("llama-biased", {"bias": "lora_only"}),
+    "pickled": ("mistral", {"layers_to_transform": [1]}),
 }
 REFUSED = ["head", "bias"]
 
@@ -43,7 +44,8 @@ def write_adapter(folder: Path, family: str, options: dict[str, Any]) -> None:
         if weight.requires_grad:
             weight.data += 0.1 * torch.randn_like(weight)
     config.base_model_name_or_path = family
-    model.bfloat16().save_pretrained(folder, save_embedding_layers=False)
+    is_safe = folder.name != "pickled"
+    model.bfloat16().save_pretrained(folder, is_safe, save_embedding_layers=False)
     (folder / "README.md").unlink()
     if folder.name not in REFUSED:
         logits = last_logits(PeftModel.from_pretrained(base(family), folder))

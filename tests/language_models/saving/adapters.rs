@@ -17,7 +17,7 @@ use crate::library_support::{assert_close, assert_refused, lines};
 
 #[test]
 fn pefts_16_bit_adapters_give_its_logits_and_train_on() -> Result<()> {
-    for name in ["rslora", "tied"] {
+    for name in ["rslora", "tied", "pickled"] {
         let (folder, again) = (fixture("adapters").join(name), tempdir()?);
         let saved = SavedAdapters::open(&folder)?;
         assert_eq!(

@@ -178,9 +178,12 @@ fn weights_from_module_load_are_no_base_and_a_run_holds_them_all() -> Result<()>
     first.save(&path)?;
     first.load(&path)?;
     trainer(&first, run.path()).fit(&data(), 1)?;
-    let unbroken = build();
+    let (unbroken, resumed) = (build(), build());
     unbroken.load(&path)?;
     let expected = trainer(&unbroken, tempdir()?.path()).fit(&data(), 2)?;
+    resumed.load(&path)?;
+    trainer(&resumed, run.path()).fit(&data(), 1)?;
+    assert!(resumed.parameters()[0].is_in_file(), "or its plan would differ");
     folder.close()?;
 
     build().load(run.path().join("model.safetensors"))?;
@@ -211,5 +214,29 @@ fn several_workers_resume_on_a_base_that_stays_in_its_file() -> Result<()> {
         assert_close("losses", history.losses(), &expected.losses()[..2 * epochs], 1e-4);
         assert!(model.block_weights().iter().all(Parameter::is_in_file));
     }
+    Ok(())
+}
+
+struct Unfreeze(Parameter);
+
+impl Callback for Unfreeze {
+    fn after_step(&mut self, _: &mut Run<'_>) -> Result<()> {
+        self.0.set_frozen(false);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_weight_that_leaves_the_base_during_a_run_is_saved_from_then_on() -> Result<()> {
+    let (base, run) = (decoder("qwen2"), tempdir()?);
+    let (model, resumed, other) = (adapted(&base)?, adapted(&base)?, adapted(&base)?);
+    let unfreeze = |model: &Decoder| Unfreeze(model.block_weights()[0].clone());
+    trainer(&model, run.path()).callback(unfreeze(&model)).fit(&data(), 1)?;
+    fit(&resumed, run.path(), 1)?;
+    assert_eq!(logits(&resumed)?, logits(&model)?);
+
+    let folder = tempdir()?;
+    let best = trainer(&other, folder.path()).validation(&data()).keep_best(Monitor::default());
+    assert_refused(best.callback(unfreeze(&other)).fit(&data(), 1), &["q_proj", "Unfreeze it"]);
     Ok(())
 }

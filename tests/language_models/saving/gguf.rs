@@ -207,7 +207,12 @@ fn the_tokenizer_has_a_token_for_each_row_its_template_and_its_stop_tokens() -> 
 
 #[test]
 fn the_tokenizers_own_steps_choose_llama_cpps() -> Result<()> {
+    let mut first = sentence_piece(false);
+    first["normalizer"] = Value::Null;
+    first["pre_tokenizer"] =
+        json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false});
     for (changes, expected) in [
+        (first, json!(["llama", "default", false])),
         (by_pattern(true), json!(["gpt2", "qwen2", null])),
         (by_pattern(false), json!(["gpt2", "llama-bpe", null])),
         (sentence_piece(false), json!(["llama", "default", true])),

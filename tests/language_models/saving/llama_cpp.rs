@@ -10,7 +10,7 @@ use tealight::prelude::*;
 use tempfile::tempdir;
 
 use super::gguf::{by_pattern, changed, sentence_piece};
-use super::{last_logits, tuned};
+use super::{decoder, last_logits, tuned};
 use crate::library_support::assert_close;
 
 const HARD_TEXT: &str = "<|im_start|>the wick's   tall, WE'LL see 1234567 in\r\n\n\t ticks     \
@@ -26,7 +26,7 @@ fn run(program: &str, model: &Path, flags: &[&str]) -> String {
 }
 
 /// Compares the ids of hard text, and the logits after `prompt`.
-pub fn assert_agrees(
+fn assert_agrees(
     what: &str,
     folder: &Path,
     prompt: &str,
@@ -73,5 +73,5 @@ fn llama_cpp_gives_our_ids_and_logits() -> Result<()> {
             5e-3,
         )?;
     }
-    assert_agrees("Q8_0", &super::decoder("qwen2"), PROMPT, GgufType::Q8_0, 0.1)
+    assert_agrees("Q8_0", &decoder("qwen2"), PROMPT, GgufType::Q8_0, 0.1)
 }

@@ -65,7 +65,7 @@ impl<'a> Export<'a> {
 
     /// The type of a [merged](Self::merged) folder's weights. Sixteen bits halve its size, but can
     /// round a light fine-tune away. Default: the type that loses nothing, which is the files' own
-    /// for weights as they were loaded, and otherwise float32.
+    /// for frozen weights as they were loaded, and otherwise float32.
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype: Some(dtype), ..self }
     }

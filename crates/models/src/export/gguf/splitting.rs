@@ -2,6 +2,7 @@
 //! never the model's family.
 
 use serde_json::{Value, json};
+use tealight_sys::warn;
 
 const LLAMA_3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const QWEN_2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
@@ -28,7 +29,23 @@ pub(super) enum SpacePrefix {
     Never,
     /// Only at the very start, and so not after a special token.
     First,
+    /// At the start and after each special token, unless a space is there.
+    WhereMissing,
     Always,
+}
+
+impl SpacePrefix {
+    /// llama.cpp has only `Always` and `Never`. Returns whether the first is the closer one.
+    pub fn in_llama_cpp(self, chats_start_special: bool) -> bool {
+        let is_never = self == Self::Never || (self == Self::First && chats_start_special);
+        if !is_never && self != Self::Always {
+            warn(
+                "llama.cpp puts a space before a text and after each special token, and this \
+                 tokenizer not always, so a few ids can differ",
+            );
+        }
+        !is_never
+    }
 }
 
 impl Splitting {
@@ -83,7 +100,7 @@ impl Splitting {
             ([], [step]) if is_metaspace(step) => match step["prepend_scheme"].as_str()? {
                 "never" => SpacePrefix::Never,
                 "first" => SpacePrefix::First,
-                "always" => SpacePrefix::Always,
+                "always" => SpacePrefix::WhereMissing,
                 _ => return None,
             },
             _ => return None,

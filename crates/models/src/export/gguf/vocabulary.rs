@@ -13,7 +13,7 @@ use tealight_nn::FileError;
 use tealight_sys::{open_plain_file, platform, warn};
 
 use super::format::Metadata;
-use super::splitting::{SPACE, SpacePrefix, Splitting};
+use super::splitting::{SPACE, Splitting};
 
 const TOKENIZER_FILE: &str = "tokenizer.json";
 /// A loaded tokenizer takes up to this many times its file's size.
@@ -88,16 +88,16 @@ pub(super) fn describe(
     metadata: &mut Metadata,
     refusal: &dyn Fn(String) -> Error,
 ) -> Result<()> {
-    let is_for_chats = describe_special_tokens(&ChatFormat::load(folder)?, metadata)?;
+    let starts_special = describe_special_tokens(&ChatFormat::load(folder)?, metadata)?;
     platform().release_freed_memory();
     let path = folder.join(TOKENIZER_FILE);
     let (file, _) = open_plain_file(&path).map_err(FileError::io("read", &path))?;
     let definition: Definition = serde_json::from_reader(BufReader::new(file))
         .map_err(|cause| refusal(format!("the `model` in {TOKENIZER_FILE} is no BPE ({cause})")))?;
-    definition.describe(rows, is_for_chats, metadata).map_err(refusal)
+    definition.describe(rows, starts_special, metadata).map_err(refusal)
 }
 
-/// Returns whether there is a chat template.
+/// Returns whether a chat starts with a special token.
 fn describe_special_tokens(format: &ChatFormat, metadata: &mut Metadata) -> Result<bool> {
     let tokenizer = format.tokenizer();
     let mut stop_ids = Vec::from_iter(tokenizer.eos_id());
@@ -114,23 +114,22 @@ fn describe_special_tokens(format: &ChatFormat, metadata: &mut Metadata) -> Resu
         metadata.add(&format!("tokenizer.ggml.{key}_token_id"), id);
     }
     // llama.cpp adds the token to chats too, and then drops the one that the template writes.
-    let adds_bos = match format.has_template() {
-        true => format.prompt(&[Message::user("Hello")])?.first() == tokenizer.bos_id().as_ref(),
-        false => true,
-    };
+    let chat = format.has_template().then(|| format.prompt(&[Message::user("Hello")]));
+    let first_id = chat.transpose()?.and_then(|ids| ids.first().copied());
+    let adds_bos = first_id.is_none() || first_id == tokenizer.bos_id();
     metadata.add("tokenizer.ggml.add_bos_token", adds_bos && tokenizer.adds_bos());
     metadata.add("tokenizer.ggml.add_eos_token", false);
     if let Some(template) = tokenizer.chat_template() {
         metadata.add("tokenizer.chat_template", template.source());
     }
-    Ok(format.has_template())
+    Ok(first_id.is_some_and(|id| tokenizer.is_special(id)))
 }
 
 impl Definition {
     fn describe(
         &self,
         rows: usize,
-        is_for_chats: bool,
+        starts_special: bool,
         metadata: &mut Metadata,
     ) -> Result<(), String> {
         let (splitting, tokens) = (self.splitting()?, self.tokens(rows)?);
@@ -143,9 +142,7 @@ impl Definition {
                 metadata.add_list("tokenizer.ggml.merges", merges);
             }
             Splitting::SentencePiece(prefix) => {
-                // llama.cpp puts a space after every special token, or nowhere. Chats start with one.
-                let adds_space = prefix == SpacePrefix::Always
-                    || (prefix == SpacePrefix::First && !is_for_chats);
+                let adds_space = prefix.in_llama_cpp(starts_special);
                 metadata.add("tokenizer.ggml.model", "llama");
                 metadata.add("tokenizer.ggml.pre", "default");
                 metadata.add("tokenizer.ggml.add_space_prefix", adds_space);
