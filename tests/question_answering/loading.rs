@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tealight::models::{Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification};
 use tealight::prelude::*;
 use tealight_core::internal::ParameterExt;
-use tealight_nn::save_weights;
+use tealight_nn::save_without_base;
 use tempfile::TempDir;
 
 use crate::support::{
@@ -30,7 +30,7 @@ fn renamed(rename: impl Fn(&str) -> Option<String>) -> Result<TempDir> {
     let (folder, model) = (copy_of("bert"), answerer(&open(fixture("bert"))?)?);
     let parameters = model.named_parameters().into_iter();
     let parameters = parameters.filter_map(|(name, own)| Some((rename(&name)?, own)));
-    save_weights(&Vec::from_iter(parameters), &folder.path().join(WEIGHTS)).map(|()| folder)
+    save_without_base(&Vec::from_iter(parameters), &folder.path().join(WEIGHTS)).map(|()| folder)
 }
 
 fn logits_of(folder: &impl AsRef<Path>) -> Result<Vec<f32>> {
