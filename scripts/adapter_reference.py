@@ -1,7 +1,7 @@
 """Adapters and merged decoders in PEFT and transformers.
 
-  fixtures          writes tests/fixtures/adapters: PEFT's own folders, with their logits
-  logits FOLDER...  opens each adapter or merged model, and prints its logits as a line of JSON
+fixtures          writes tests/fixtures/adapters: PEFT's own folders, with their logits
+logits FOLDER...  opens each adapter or merged model, and prints its logits as a line of JSON
 """
 
 import json
@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
+from torch.nn import Module
 from transformers import AutoModelForCausalLM
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
@@ -27,12 +28,13 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
 REFUSED = ["head", "bias"]
 
 
-def last_logits(model: Any) -> list[float]:
+def last_logits(model: Module) -> list[float]:
     with torch.no_grad():
-        return model(torch.tensor([IDS]), use_cache=False).logits[0, -1].float().tolist()
+        logits = model(torch.tensor([IDS]), use_cache=False).logits
+    return [float(own) for own in logits[0, -1]]
 
 
-def base(family: str) -> Any:
+def base(family: str) -> Module:
     folder = FIXTURES / "decoders" / family
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
@@ -52,7 +54,7 @@ def write_adapter(folder: Path, family: str, options: dict[str, Any]) -> None:
         (folder / "logits.json").write_text(json.dumps([round(own, 6) for own in logits]) + "\n")
 
 
-def load(folder: Path) -> Any:
+def load(folder: Path) -> Module:
     """A merged model gets the type that its own configuration names."""
     if (folder / "adapter_config.json").exists():
         return AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
