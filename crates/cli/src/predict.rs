@@ -102,12 +102,23 @@ impl Arguments {
     }
 
     fn answer(&self, conversation: &mut Conversation<'_>, text: &str) -> Result<()> {
-        if self.json {
-            return write_json(&conversation.say(text, |_| Ok(()))?);
-        }
         let mut out = stdout();
-        conversation.say(text, |piece| Ok(write!(out, "{piece}").and_then(|()| out.flush())?))?;
-        Ok(writeln!(out)?)
+        let reply = conversation.say(text, |piece| match self.json {
+            true => Ok(()),
+            false => Ok(write!(out, "{piece}").and_then(|()| out.flush())?),
+        })?;
+        match self.json {
+            true => write_json(&reply.text)?,
+            false => writeln!(out)?,
+        }
+        if reply.is_cut {
+            let limit = self.max_new_tokens;
+            let _ = writeln!(
+                stderr(),
+                "tealight: warning: the answer was cut at --max-new-tokens {limit}, or at the model's last position"
+            );
+        }
+        Ok(())
     }
 
     /// One line for each prompt, so that the two can be put side by side.

@@ -36,6 +36,25 @@ fn a_program_trains_asks_and_exports_as_the_manual_shows() -> Result<()> {
 }
 
 #[test]
+fn two_workers_train_and_validate_as_one() -> Result<()> {
+    let scores = |workers: usize| -> Result<Vec<f32>> {
+        let builder = ChatTraining::builder().validation(Files::from_text(CHATS));
+        let training = builder.open(base(), Files::from_text(CHATS))?;
+        let mut trainer = training.trainer().devices(vec![Device::cpu(); workers]).progress(false);
+        let history = training.fit_steps(&mut trainer, 2)?;
+        let validation = history.validation().unwrap().iter().map(|(_, score)| score as f32);
+        Ok(history.losses().iter().copied().chain(validation).collect())
+    };
+    let (alone, together) = (scores(1)?, scores(2)?);
+    assert_eq!((alone.len(), together.len()), (4, 4));
+    assert!(
+        alone.iter().zip(&together).all(|(a, b)| (a - b).abs() < 1e-4),
+        "{together:?} for {alone:?}"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_stored_chat_run_opens_and_resumes_with_its_settings() -> Result<()> {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/0.2/chat-run");
     let (run, unbroken) = (tempfile::tempdir()?, tempfile::tempdir()?);

@@ -21,7 +21,7 @@ mod run;
 mod source;
 
 pub use chat::{
-    ChatModel, ChatModelBuilder, ChatTraining, ChatTrainingBuilder, Conversation, NextToken,
+    ChatModel, ChatModelBuilder, ChatTraining, ChatTrainingBuilder, Conversation, NextToken, Reply,
 };
 #[cfg(feature = "cli")]
 pub(crate) use finished::expect_finished;

@@ -1,6 +1,6 @@
 use tealight_sys::warn;
 
-use super::model::ChatModel;
+use super::model::{ChatModel, Reply};
 use crate::Result;
 use crate::data::Message;
 
@@ -20,7 +20,7 @@ impl<'a> Conversation<'a> {
     /// The answer to `text`, which `receive` is also given piece by piece. When the model has no
     /// room for all earlier turns, the oldest are dropped, with a warning. A model that continues
     /// text sees none of them. After an error the history is as before.
-    pub fn say(&mut self, text: &str, receive: impl FnMut(&str) -> Result<()>) -> Result<String> {
+    pub fn say(&mut self, text: &str, receive: impl FnMut(&str) -> Result<()>) -> Result<Reply> {
         let mut messages =
             if self.model.continues_text()? { Vec::new() } else { self.history.clone() };
         messages.push(Message::user(text));
@@ -31,9 +31,9 @@ impl<'a> Conversation<'a> {
         if messages.len() < count {
             warn("the conversation is too long for the model, so its oldest turns are dropped");
         }
-        let answer = self.model.reply(&messages, receive)?;
-        messages.push(Message::assistant(answer.as_str()));
+        let reply = self.model.reply(&messages, receive)?;
+        messages.push(Message::assistant(reply.text.as_str()));
         self.history = messages;
-        Ok(answer)
+        Ok(reply)
     }
 }

@@ -8,6 +8,6 @@ mod task;
 mod training;
 
 pub use conversation::Conversation;
-pub use model::{ChatModel, ChatModelBuilder};
+pub use model::{ChatModel, ChatModelBuilder, Reply};
 pub use task::NextToken;
 pub use training::{ChatTraining, ChatTrainingBuilder};

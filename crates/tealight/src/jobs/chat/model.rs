@@ -31,6 +31,16 @@ pub struct ChatModel {
     batch_size: usize,
 }
 
+/// A model's turn in a conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// What it said, without special tokens.
+    pub text: String,
+    /// Whether the limit on new tokens or on the model's positions ended it, and not the model.
+    pub is_cut: bool,
+}
+
 /// The options for opening a [`ChatModel`]. A run needs none.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -125,7 +135,7 @@ impl ChatModel {
         Self { sampling, ..self }
     }
 
-    /// An answer that is longer is cut, with a warning. Default: 512.
+    /// An answer that is longer is cut, which a warning or the [`Reply`] says. Default: 512.
     pub fn max_new_tokens(self, max_new_tokens: usize) -> Self {
         Self { max_new_tokens, ..self }
     }
@@ -139,7 +149,11 @@ impl ChatModel {
     /// The answer to one message. A model without a chat template, or one that was trained on plain
     /// text, continues it.
     pub fn answer(&self, text: &str) -> Result<String> {
-        self.reply(&[Message::user(text)], |_| Ok(()))
+        let reply = self.reply(&[Message::user(text)], |_| Ok(()))?;
+        if reply.is_cut {
+            self.warn_of_cuts("the answer was");
+        }
+        Ok(reply.text)
     }
 
     /// The next turn of a conversation. `receive` is given each piece of it as soon as that is known.
@@ -147,7 +161,7 @@ impl ChatModel {
         &self,
         messages: &[Message],
         mut receive: impl FnMut(&str) -> Result<()>,
-    ) -> Result<String> {
+    ) -> Result<Reply> {
         let (prompt, generator) = (self.prompt(messages)?, self.generator()?);
         let (mut stream, mut answer) = (self.format()?.tokenizer().decode_stream(), String::new());
         let mut add = |piece: String| {
@@ -159,10 +173,7 @@ impl ChatModel {
             model.stream(&generator, &[&prompt], |_, id| add(stream.push(id)?))
         })?;
         add(stream.finish()?)?;
-        if self.is_cut(&prompt, &ids[0]) {
-            self.warn_of_cuts("the answer was");
-        }
-        Ok(answer)
+        Ok(Reply { text: answer, is_cut: self.is_cut(&prompt, &ids[0]) })
     }
 
     /// Reads a file's prompts: its lines, or rows as for training, whose last answers are left out.
