@@ -20,7 +20,15 @@ from programs import Programs
 from runner import TEALIGHT, Record, Runner, run_rounds, summaries, table
 from sides import WORKLOADS, Workload, peer_runner
 
-TESTS = ("kernels", "cuda", "gpu", "library", "transformer", "question_answering", "language_models")
+TESTS = (
+    "kernels",
+    "cuda",
+    "gpu",
+    "library",
+    "transformer",
+    "question_answering",
+    "language_models",
+)
 DEVICE = "cuda:0"
 STEPS = 40
 OUTCOME = re.compile(r"^test (\S+) \.\.\. (ok|FAILED|ignored)(?:, (.*))?$", re.MULTILINE)

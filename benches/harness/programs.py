@@ -23,7 +23,9 @@ def build(
     release: bool,
 ) -> Programs:
     command = ["cargo", "build", "--message-format=json-render-diagnostics"]
-    command += [f"--{'bin' if name == COMMAND else 'example'}={name}" for name in sorted(set(names))]
+    command += [
+        f"--{'bin' if name == COMMAND else 'example'}={name}" for name in sorted(set(names))
+    ]
     command += [f"--test={name}" for name in tests]
     command += [f"--bench={name}" for name in benches]
     command += ["--features=cuda"] * cuda + ["--release"] * release

@@ -20,13 +20,19 @@ use tealight::jobs::Tuning;
 )]
 pub struct Shared {
     /// Train LoRA adapters of this rank, and freeze the model's own weights
-    #[arg(long, value_name = "RANK", help_heading = "Model")]
+    #[arg(long, value_name = "RANK", help_heading = "Model", display_order = 1)]
     lora: Option<usize>,
     /// Train all weights, which takes far more memory
-    #[arg(long, conflicts_with = "lora", help_heading = "Model")]
+    #[arg(long, conflicts_with = "lora", help_heading = "Model", display_order = 2)]
     full: bool,
     /// Where the base of the adapters in --model is, if it has moved
-    #[arg(long, value_name = "NAME|DIR", conflicts_with = "synthetic", help_heading = "Model")]
+    #[arg(
+        long,
+        value_name = "NAME|DIR",
+        conflicts_with = "synthetic",
+        help_heading = "Model",
+        display_order = 3
+    )]
     pub base: Option<PathBuf>,
     /// The most tokens in an example
     #[arg(long, value_name = "N", help_heading = "Data")]
