@@ -1,0 +1,1 @@
+//! Classifying, tagging, embedding and answering with pretrained encoders.
