@@ -1,1 +1,3 @@
 //! Classifying, tagging, embedding and answering with pretrained encoders.
+
+mod roberta;

@@ -127,10 +127,10 @@ fn labels_are_saved_and_a_head_of_another_size_starts_anew() -> Result<()> {
 
 #[test]
 fn an_unknown_architecture_is_refused() {
-    let folder = with_setting("bert", "model_type", json!("roberta"));
+    let folder = with_setting("bert", "model_type", json!("deberta"));
     assert_refused(
         open(folder.path()),
-        &["config.json", "\"roberta\"", "\"bert\" and \"distilbert\""],
+        &["config.json", "\"deberta\"", "\"bert\", \"distilbert\", \"roberta\""],
     );
 }
 

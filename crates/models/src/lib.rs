@@ -15,8 +15,8 @@ mod seq2seq;
 mod transformer;
 
 pub use bert::{
-    Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification, Pretrained,
-    PretrainedModel,
+    Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification,
+    BertForTokenClassification, Pretrained, PretrainedModel,
 };
 pub use decoder::{
     Decoder, DecoderConfig, DecoderFamily, PretrainedDecoder, RotaryPositions, RotaryScaling,
@@ -30,7 +30,7 @@ pub use tealight_hub::{FileSet, Hub, HubError, ShardIndex};
 pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Translator};
 
 tealight_nn::debug_modules!(Bert, BertForQuestionAnswering, BertForSequenceClassification);
-tealight_nn::debug_modules!(Decoder, Seq2Seq, Transformer);
+tealight_nn::debug_modules!(BertForTokenClassification, Decoder, Seq2Seq, Transformer);
 
 /// Building a block allocates a little, so a damaged file must not be able to ask for billions.
 const MAX_LAYERS: usize = 1000;

@@ -22,7 +22,12 @@ pub(crate) fn pack(sequences: &[&[u32]]) -> Result<Tensor> {
 
 /// Each token's position in its sequence.
 pub(crate) fn positions(rows: &Rows) -> Result<Tensor> {
-    let positions = Vec::from_iter(rows.lengths().flat_map(|length| 0..length as u32));
+    positions_from(0, rows)
+}
+
+/// As [`positions`], where each sequence begins at `first`.
+pub(crate) fn positions_from(first: u32, rows: &Rows) -> Result<Tensor> {
+    let positions = Vec::from_iter(rows.lengths().flat_map(|length| first..first + length as u32));
     Tensor::ids(positions, [rows.row_count()])?.with_rows(rows.clone())
 }
 

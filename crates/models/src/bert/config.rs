@@ -9,7 +9,7 @@ use tealight_nn::{FileError, Module, replace_file};
 use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
 
 use super::Bert;
-use super::family::{BERT, DISTILBERT, Family};
+use super::family::{BERT, DISTILBERT, FAMILIES, Family};
 use crate::pretrained::settings::{Object, Settings, numbered_labels};
 use crate::pretrained::{BaseNames, Config, bad_config};
 use crate::{MAX_LAYERS, MAX_SIZE};
@@ -17,9 +17,10 @@ use crate::{MAX_LAYERS, MAX_SIZE};
 const VOCABULARY: &str = "vocab_size";
 const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";
 const MAX_ANSWER_TOKENS: &str = "max_answer_tokens";
+const PAD_ID: &str = "pad_token_id";
 const SPAN_DROPOUT: &str = "qa_dropout";
 
-/// The sizes and settings of a BERT or a DistilBERT: its `config.json`.
+/// The sizes and settings of a BERT, DistilBERT, RoBERTa or XLM-RoBERTa: its `config.json`.
 ///
 /// Settings that the file leaves out have the defaults of `transformers`.
 #[derive(Clone, Debug)]
@@ -42,7 +43,9 @@ pub struct BertConfig {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizes {
     pub vocabulary: usize,
+    /// The rows of the position embedding, and the one that a first token uses.
     pub positions: usize,
+    pub first_position: usize,
     pub segments: usize,
     pub width: usize,
     pub layers: usize,
@@ -79,11 +82,10 @@ impl BertConfig {
         let Some(model_type) = json.get("model_type") else {
             return Err(unusable("it has no `model_type`, such as \"bert\"".into()));
         };
-        let Some(family) = [&BERT, &DISTILBERT].into_iter().find(|own| model_type == own.name)
-        else {
+        let Some(family) = FAMILIES.into_iter().find(|own| model_type == own.model_type) else {
+            let known = FAMILIES.map(|own| format!("{:?}", own.model_type)).join(", ");
             return Err(ErrorKind::File.error(format!(
-                "{}: `model_type` is {model_type}, and tealight builds \"bert\" and \"distilbert\". \
-                 Choose a model of one of those types",
+                "{}: `model_type` is {model_type}, and tealight builds {known}. Choose a model of one of those types",
                 path.display()
             )));
         };
@@ -149,7 +151,22 @@ impl BertConfig {
 
     /// The longest sequence that the model takes, in tokens.
     pub fn max_length(&self) -> usize {
-        self.sizes.positions
+        self.sizes.positions - self.sizes.first_position
+    }
+
+    /// The `model_type`, such as `bert` or `xlm-roberta`.
+    pub fn model_type(&self) -> &'static str {
+        self.family.model_type
+    }
+
+    /// Whether the file names a Python class that ends in this, such as `ForTokenClassification`.
+    pub fn is_saved_as(&self, class_suffix: &str) -> bool {
+        let classes = self.json.get("architectures").and_then(Value::as_array);
+        classes
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .any(|own| own.ends_with(class_suffix))
     }
 
     /// The size of each token's vector.
@@ -166,10 +183,20 @@ impl BertConfig {
         let (layers, span, classifier) =
             if family.is_distilled() { (6, 0.1, 0.2) } else { (12, 0.0, 0.1) };
         let (vocabulary, positions, segments) = (30_522, 512, 2);
+        let vocabulary = if family.model_type == "roberta" { 50_265 } else { vocabulary };
         let (width, heads, inner) = (768, 12, 3072);
         Self {
             family,
-            sizes: Sizes { vocabulary, positions, segments, width, layers, heads, inner },
+            sizes: Sizes {
+                vocabulary,
+                positions,
+                first_position: 0,
+                segments,
+                width,
+                layers,
+                heads,
+                inner,
+            },
             dropout: Dropouts { hidden: 0.1, attention: 0.1, span, classifier },
             activation: Activation::Gelu,
             epsilon: 1e-12,
@@ -185,6 +212,9 @@ impl BertConfig {
         let (sizes, dropout) = (&mut self.sizes, &mut self.dropout);
         file.size(VOCABULARY, &mut sizes.vocabulary, MAX_SIZE)?;
         file.size("max_position_embeddings", &mut sizes.positions, MAX_SIZE)?;
+        if self.family.is_roberta() {
+            sizes.first_position = first_position(&file, sizes.positions)?;
+        }
         file.size(keys.width, &mut sizes.width, MAX_SIZE)?;
         file.size(keys.layers, &mut sizes.layers, MAX_LAYERS)?;
         file.size(keys.heads, &mut sizes.heads, MAX_SIZE)?;
@@ -213,6 +243,17 @@ impl BertConfig {
     }
 }
 
+/// RoBERTa keeps the row of the pad id for padding, and never uses those before it.
+fn first_position(file: &Settings<'_>, positions: usize) -> Result<usize, String> {
+    let pad_id = file.get(PAD_ID).cloned().unwrap_or(json!(1));
+    let usable = pad_id.as_u64().filter(|&id| id < positions as u64 - 1);
+    usable.map(|id| id as usize + 1).ok_or_else(|| {
+        format!(
+            "`{PAD_ID}` is {pad_id}, not an id that has one of the {positions} positions after it"
+        )
+    })
+}
+
 impl Config for BertConfig {
     const BASE: BaseNames = BaseNames {
         rust_type: "Bert",
@@ -236,7 +277,7 @@ impl Config for BertConfig {
         let by_id = Object::from_iter(labels().map(|(id, name)| (id.to_string(), json!(name))));
         let by_name = Object::from_iter(labels().map(|(id, name)| (name.clone(), json!(id))));
         json.extend([
-            ("model_type".into(), self.family.name.into()),
+            ("model_type".into(), self.family.model_type.into()),
             ("architectures".into(), json!([format!("{}{class_suffix}", self.family.class)])),
             ("dtype".into(), "float32".into()),
             ("id2label".into(), by_id.into()),
@@ -246,7 +287,7 @@ impl Config for BertConfig {
         replace_file(path, |file| writeln!(file, "{json:#}").map_err(FileError::io("write", path)))
     }
 
-    fn model_type(&self) -> &'static str {
+    fn base_name(&self) -> &'static str {
         self.family.name
     }
 

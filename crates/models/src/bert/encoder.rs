@@ -3,17 +3,18 @@ use std::sync::OnceLock;
 use tealight_core::internal::ParameterExt;
 use tealight_core::{Device, Error, ErrorKind, Result, Tensor};
 use tealight_nn::{
-    Adapters, Block, Dropout, Embedding, EncoderBlock, Layer, LayerNorm, Model, Module, Parts,
+    Adapters, Block, Dropout, Embedding, EncoderBlock, Layer, LayerNorm, Lora, Model, Module, Parts,
 };
 
-use super::BertConfig;
 use super::config::Sizes;
+use super::{BertConfig, PretrainedModel};
 use crate::packed;
 
-/// The encoder of BERT or of DistilBERT: packed ids `[tokens]` to `[tokens, width]`.
+/// The encoder of BERT, DistilBERT, RoBERTa or XLM-RoBERTa: packed ids `[tokens]` to
+/// `[tokens, width]`.
 ///
-/// A second input, if there is one, holds each token's segment; DistilBERT ignores it. Sequences
-/// are never padded, so there is no attention mask.
+/// A second input, if there is one, holds each token's segment. DistilBERT ignores it, as does a
+/// RoBERTa with one segment. Sequences are never padded, so there is no attention mask.
 ///
 /// ```
 /// # use tealight_core::Device;
@@ -68,6 +69,11 @@ impl Bert {
         &self.config
     }
 
+    /// LoRA on every dense layer.
+    pub fn lora(&self, rank: usize) -> Lora {
+        Lora::new(rank)
+    }
+
     /// Fails if the pretrained weights were not loaded: the output would be silently wrong.
     fn expect_loaded(&self) -> Result<()> {
         let (Some(name), None) = (&self.config.required_weights, self.is_loaded.get()) else {
@@ -111,8 +117,21 @@ impl Model for Bert {
                 return Err(Error::shape("BERT", problem));
             }
         };
+        // A RoBERTa may come with BERT's tokenizer, whose second segment it has no row for.
+        let has_one = self.config.family.is_roberta() && self.config.sizes.segments == 1;
+        let segments = segments.filter(|_| !has_one);
         let embedded = self.embeddings.forward(ids, segments)?;
         self.blocks.iter().try_fold(embedded, |tokens, block| block.forward(&tokens))
+    }
+}
+
+/// The encoder by itself is saved without a pooler.
+impl PretrainedModel for Bert {
+    const CLASS_SUFFIX: &str = "Model";
+    const PEFT_TASK: &str = "FEATURE_EXTRACTION";
+
+    fn config(&self) -> BertConfig {
+        self.config.clone()
     }
 }
 
@@ -120,6 +139,7 @@ impl Model for Bert {
 struct Embeddings {
     words: Block<Embedding>,
     positions: Embedding,
+    first_position: usize,
     segments: Option<Embedding>,
     norm: LayerNorm,
     dropout: Dropout,
@@ -127,10 +147,11 @@ struct Embeddings {
 
 impl Embeddings {
     fn new(config: &BertConfig) -> Self {
-        let Sizes { vocabulary, positions, segments, width, .. } = config.sizes;
+        let Sizes { vocabulary, positions, first_position, segments, width, .. } = config.sizes;
         Self {
             words: Block::new(Embedding::new(vocabulary, width)),
             positions: Embedding::new(positions, width),
+            first_position,
             segments: (!config.family.is_distilled()).then(|| Embedding::new(segments, width)),
             norm: LayerNorm::new(width).epsilon(config.epsilon),
             dropout: Dropout::new(config.dropout.hidden),
@@ -150,12 +171,12 @@ impl Embeddings {
 
     fn positions_of(&self, ids: &Tensor) -> Result<Tensor> {
         let rows = packed::sequences_of("BERT", ids)?;
-        let limit = self.positions.weight().shape()[0];
+        let limit = self.positions.weight().shape()[0] - self.first_position;
         if let Some(length) = rows.lengths().find(|length| !(1..=limit).contains(length)) {
             let expected = format!("from 1 to {limit}, the number of positions that the model has");
             return Err(Error::setting("a sequence's length", length, expected));
         }
-        packed::positions(rows)
+        packed::positions_from(self.first_position as u32, rows)
     }
 }
 

@@ -1,9 +1,10 @@
-//! All that differs between BERT and DistilBERT in `transformers`, which is mostly names.
+//! All that differs between the kinds of BERT in `transformers`, which is mostly names.
 
 /// One architecture's names for its settings and its layers.
 #[derive(Debug, PartialEq)]
 pub(super) struct Family {
-    /// `model_type`, and also the encoder's name within a model that has a head.
+    pub model_type: &'static str,
+    /// The encoder's name within a model that has a head.
     pub name: &'static str,
     /// The start of the family's Python class names.
     pub class: &'static str,
@@ -28,6 +29,7 @@ pub(super) struct Keys {
 }
 
 pub(super) const BERT: Family = Family {
+    model_type: "bert",
     name: "bert",
     class: "Bert",
     keys: Keys {
@@ -54,6 +56,7 @@ pub(super) const BERT: Family = Family {
 };
 
 pub(super) const DISTILBERT: Family = Family {
+    model_type: "distilbert",
     name: "distilbert",
     class: "DistilBert",
     keys: Keys {
@@ -79,7 +82,18 @@ pub(super) const DISTILBERT: Family = Family {
     ],
 };
 
+const ROBERTA: Family = Family { model_type: "roberta", name: "roberta", class: "Roberta", ..BERT };
+
+const XLM_ROBERTA: Family = Family { model_type: "xlm-roberta", class: "XLMRoberta", ..ROBERTA };
+
+pub(super) const FAMILIES: [&Family; 4] = [&BERT, &DISTILBERT, &ROBERTA, &XLM_ROBERTA];
+
 impl Family {
+    /// RoBERTa's positions begin after the pad id, and its classifier has two layers of its own.
+    pub fn is_roberta(&self) -> bool {
+        self.name == ROBERTA.name
+    }
+
     /// DistilBERT has no segments, no pooler and no dropout on the attention's output.
     pub fn is_distilled(&self) -> bool {
         *self == DISTILBERT

@@ -1,4 +1,4 @@
-//! BERT and DistilBERT, whose parameters have the names that `transformers` gives them.
+//! BERT, DistilBERT and RoBERTa, whose parameters have the names that `transformers` gives them.
 
 mod config;
 mod encoder;
@@ -8,5 +8,7 @@ mod pretrained;
 
 pub use config::BertConfig;
 pub use encoder::Bert;
-pub use heads::{BertForQuestionAnswering, BertForSequenceClassification};
+pub use heads::{
+    BertForQuestionAnswering, BertForSequenceClassification, BertForTokenClassification,
+};
 pub use pretrained::{Pretrained, PretrainedModel};

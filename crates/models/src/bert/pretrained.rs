@@ -1,4 +1,4 @@
-//! Published BERT and DistilBERT models.
+//! Published BERT, DistilBERT and RoBERTa models.
 
 use std::path::Path;
 
@@ -22,7 +22,7 @@ pub trait PretrainedModel: Module {
     fn config(&self) -> BertConfig;
 }
 
-/// A BERT or DistilBERT on disk: its configuration, its tokenizer, and weights that are not yet read.
+/// An encoder on disk: its configuration, its tokenizer, and weights that are not yet read.
 ///
 /// ```no_run
 /// # use tealight_models::{Bert, BertForQuestionAnswering, Pretrained};

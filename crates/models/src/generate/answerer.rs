@@ -192,8 +192,11 @@ impl Answerer {
         if threshold.is_some_and(|threshold| no_answer_score - score > threshold) {
             bytes = 0..0;
         }
-        let text = context.get(bytes.clone()).unwrap_or_default().into();
-        Answer { text, bytes, score, no_answer_score }
+        // Some tokenizers' offsets take in the space before a word.
+        let whole = context.get(bytes.clone()).unwrap_or_default();
+        let (text, start) = (whole.trim(), bytes.start + whole.len() - whole.trim_start().len());
+        let bytes = start..start + text.len();
+        Answer { text: text.into(), bytes, score, no_answer_score }
     }
 
     /// Checks the options. Answering checks them too.

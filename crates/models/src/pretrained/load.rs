@@ -66,7 +66,7 @@ impl fmt::Display for LoadReport {
 
 impl<C: Config> ModelFolder<C> {
     pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
-        let (path, model_type) = (&self.weights, self.config.model_type());
+        let (path, base_name) = (&self.weights, self.config.base_name());
         let wrong = |problem: String| {
             ErrorKind::File.error(format!("{} does not fit the model: {problem}", path.display()))
         };
@@ -84,11 +84,11 @@ impl<C: Config> ModelFolder<C> {
             )));
         }
         let BaseNames { rust_type, architecture, embedding, .. } = C::BASE;
-        let ours = C::BASE.prefix(parameters.iter().map(|(name, _)| name), model_type);
+        let ours = C::BASE.prefix(parameters.iter().map(|(name, _)| name), base_name);
         let ours = ours.ok_or_else(|| {
             wrong(format!("the model holds no `{rust_type}`. Build it around one"))
         })?;
-        let theirs = C::BASE.prefix(&unused, model_type).ok_or_else(|| {
+        let theirs = C::BASE.prefix(&unused, base_name).ok_or_else(|| {
             wrong(format!("it has no `{embedding}`. Give the weights of a {architecture}"))
         })?;
 

@@ -30,8 +30,8 @@ pub(crate) trait Config: Sized {
     /// Writes the file for a Python class that ends in `class_suffix`.
     fn write(&self, path: &Path, class_suffix: &str) -> Result<()>;
 
-    /// The `model_type`, which `transformers` also uses as the base model's name.
-    fn model_type(&self) -> &'static str;
+    /// What `transformers` calls the base model within a model that has a head.
+    fn base_name(&self) -> &'static str;
 
     fn embedding_rows(&self) -> usize;
 

@@ -19,10 +19,10 @@ impl BaseNames {
     pub fn prefix<'a>(
         &self,
         names: impl IntoIterator<Item = &'a String>,
-        model_type: &str,
+        base_name: &str,
     ) -> Option<String> {
         let all = names.into_iter().filter_map(|name| name.strip_suffix(self.embedding));
-        all.min_by_key(|prefix| prefix.strip_suffix('.') != Some(model_type)).map(String::from)
+        all.min_by_key(|prefix| prefix.strip_suffix('.') != Some(base_name)).map(String::from)
     }
 
     /// Whether the parameter `name` is in the base model at `prefix`.

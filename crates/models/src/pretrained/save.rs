@@ -26,7 +26,7 @@ impl<C: Config> ModelFolder<C> {
         let (adapters, ours) = (Adapters::of(model), checked_prefix(model, config)?);
         let theirs = match class_suffix {
             BARE_CLASS_SUFFIX => String::new(),
-            _ => format!("{}.", config.model_type()),
+            _ => format!("{}.", config.base_name()),
         };
         let rename = &|name: &str| C::BASE.rename(name, &ours, &theirs);
 
@@ -66,7 +66,7 @@ impl<C: Config> ModelFolder<C> {
 /// The base model's prefix in `model`, which must have every parameter that `config` describes.
 fn checked_prefix<C: Config>(model: &impl Module, config: &C) -> Result<String> {
     let (parameters, base) = (model.named_parameters(), C::BASE.rust_type);
-    let prefix = C::BASE.prefix(parameters.iter().map(|(name, _)| name), config.model_type());
+    let prefix = C::BASE.prefix(parameters.iter().map(|(name, _)| name), config.base_name());
     let prefix = prefix.ok_or_else(|| {
         ErrorKind::Model.error(format!("the model to save holds no `{base}`. Build it around one"))
     })?;

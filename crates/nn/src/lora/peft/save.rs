@@ -71,6 +71,13 @@ impl Adapters {
         let (mut kept, left_out): (Vec<_>, Vec<_>) =
             self.parameters.iter().cloned().partition(is_kept);
         let modules = whole.iter().filter(|layer| !layer.is_empty() && !is_target(layer));
+        // PEFT takes RoBERTa's `classifier` whole, and cannot also take the layers inside it.
+        let is_inside =
+            |layer: &str| task_type == Some("SEQ_CLS") && layer.starts_with("classifier.");
+        let mut modules = Vec::from_iter(
+            modules.map(|&layer| if is_inside(layer) { "classifier" } else { layer }),
+        );
+        modules.dedup();
         let mut config = json!({
             "peft_type": "LORA",
             "task_type": task_type,
@@ -81,7 +88,7 @@ impl Adapters {
             "bias": "none",
             "inference_mode": true,
             "target_modules": Vec::from_iter(targets.iter().map(|(path, _)| (base.rename)(path))),
-            "modules_to_save": Vec::from_iter(modules.map(|layer| (base.rename)(layer))),
+            "modules_to_save": Vec::from_iter(modules.iter().map(|layer| (base.rename)(layer))),
         });
         let mut tied = self.tied.clone();
         tied.retain(|(_, tied)| kept.iter().any(|(_, own)| own.is_same(tied)));
