@@ -16,14 +16,16 @@ pub use crate::batching::{Batches, Batching};
 pub use crate::dataset::{Batch, Dataset, Example, Field, HoldOut, IdLimits, Indexable, Slot};
 pub use crate::error::{DataError, Result};
 pub use crate::formats::chats::{Chats, ChatsBuilder, Prompts, PromptsBuilder, Reference};
+pub use crate::formats::labelled::{LabelType, LabelledTexts, LabelledTextsBuilder, TextSchema};
 pub use crate::formats::lines::{LineResult, Lines, LinesBuilder};
 pub use crate::formats::pairs::{
     MaxLength, PairColumns, SentencePairs, SentencePairsBuilder, SubwordPairs, SubwordPairsBuilder,
 };
+pub use crate::formats::rows::{TextRow, TextRows};
 pub use crate::formats::squad::{Question, SlidingWindows, Squad, SquadBuilder, Window};
 pub use crate::formats::table::{PredictionWriter, Schema, Table, TableBuilder};
 pub use crate::formats::text::{TextCorpus, TextCorpusBuilder};
-pub use crate::io::{Files, counted_process_bytes};
+pub use crate::io::{Files, csv_cell, counted_process_bytes};
 pub use crate::tokenizers::{
     CharacterVocabulary, ChatDate, ChatFormat, ChatTemplate, DecodeStream, Message,
     PairVocabularies, PretrainedTokenizer, SubwordTokenizer, Tokens, Vocabulary, WordTokenizer,

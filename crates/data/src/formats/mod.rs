@@ -1,11 +1,14 @@
-//! The readers, one module for each file format. No format imports another.
+//! The readers, one module for each file format. No format imports another, and
+//! those whose rows have named columns share `rows`.
 //!
 //! A reader scans its files once into records on disk, and makes examples from those records.
 
 pub mod chats;
 mod examples;
+pub mod labelled;
 pub mod lines;
 pub mod pairs;
+pub mod rows;
 mod scan;
 pub mod squad;
 pub mod table;

@@ -3,6 +3,7 @@
 mod blob;
 mod cache;
 mod counter;
+mod csv_cell;
 mod encoding;
 mod files;
 mod indices;
@@ -18,6 +19,8 @@ mod text;
 pub(crate) use blob::{Blob, BlobWriter};
 pub(crate) use cache::Cache;
 pub(crate) use counter::{KeyCounter, KeyCounts};
+pub(crate) use csv_cell::as_text;
+pub use csv_cell::csv_cell;
 pub use files::Files;
 pub(crate) use files::InputFile;
 pub(crate) use indices::{IndexWriter, Indices};

@@ -3,7 +3,6 @@
 mod conversations;
 mod csv;
 mod document;
-mod json;
 mod layout;
 mod messages;
 mod preview;

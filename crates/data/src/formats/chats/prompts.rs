@@ -73,7 +73,7 @@ impl PromptsBuilder {
         let (scan, ()) = Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
             let writer = PromptWriter { format, renderer: format.renderer() };
             files.inputs.iter().zip(&kinds).try_for_each(|(input, &kind)| match kind {
-                Kind::PlainText => self.scan_lines(input, &writer, scanner),
+                Kind::PLAIN_TEXT => self.scan_lines(input, &writer, scanner),
                 _ => kind.walk(input, scanner, &mut |_, row, scanner| {
                     writer.write(row.content, scanner)
                 }),

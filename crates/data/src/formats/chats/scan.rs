@@ -45,7 +45,7 @@ impl ChatsBuilder {
         let (scan, totals) = Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
             self.scan(&files, &kinds, format, scanner)
         })?;
-        let is_running_text = kinds.iter().all(|&kind| kind == Kind::PlainText);
+        let is_running_text = kinds.iter().all(|&kind| kind == Kind::PLAIN_TEXT);
         Ok(Chats::new(scan, format.tokenizer(), totals, is_running_text))
     }
 
@@ -60,7 +60,7 @@ impl ChatsBuilder {
         let mut writer = Writer::new(format, &renderer, self.max_length);
         for (input, &kind) in files.inputs.iter().zip(kinds) {
             match kind {
-                Kind::PlainText => writer.write_text(input, scanner)?,
+                Kind::PLAIN_TEXT => writer.write_text(input, scanner)?,
                 _ => kind.walk(input, scanner, &mut |line, row, scanner| {
                     writer.write_row(line, row, scanner)
                 })?,

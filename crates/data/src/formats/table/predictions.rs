@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::Table;
-use super::cells::plain_number;
+use crate::io::as_text;
 use crate::{DataError, Result};
 
 /// Writes one CSV row for each row of a table, from [`Table::prediction_writer`].
@@ -82,13 +82,6 @@ fn likeliest(classes: &[String], probabilities: &[f32]) -> Result<[String; 2]> {
         }
     }
     Ok([as_text(best.0), format!("{:.4}", best.1)])
-}
-
-/// Keeps a spreadsheet from running a user's text. A number such as `-1` is harmless.
-fn as_text(cell: &str) -> String {
-    const FORMULA_STARTS: [char; 10] = ['=', '+', '-', '@', '\t', '\r', '＝', '＋', '－', '＠'];
-    let is_formula = cell.starts_with(FORMULA_STARTS) && plain_number(cell, false).is_none();
-    if is_formula { format!("'{cell}") } else { cell.to_owned() }
 }
 
 /// Keeps the system's own error, so that a caller can forgive a closed pipe.

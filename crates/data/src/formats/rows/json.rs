@@ -2,19 +2,17 @@
 
 use std::fmt;
 
-use minijinja::Value;
-use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use crate::io::{InputFile, LineReader, ParseState, TextBytes};
 use crate::{DataError, Result};
 
 /// Receives a row, or what is wrong with it, and the line on which it starts.
-pub(super) type RowVisitor<'a> = dyn FnMut(u64, Result<Value, String>) -> Result<()> + 'a;
+pub(crate) type RowVisitor<'a, R> = dyn FnMut(u64, Result<R, String>) -> Result<()> + 'a;
 
 /// Parses each line by itself, so that a bad one can be skipped.
-pub(super) fn walk_lines(input: &InputFile, receive: &mut RowVisitor) -> Result<()> {
+pub(crate) fn walk_lines<R: DeserializeOwned>(input: &InputFile, receive: &mut RowVisitor<R>) -> Result<()> {
     let mut lines = LineReader::open(input)?;
     while lines.advance()? {
         if !lines.text().trim().is_empty() {
@@ -24,14 +22,14 @@ pub(super) fn walk_lines(input: &InputFile, receive: &mut RowVisitor) -> Result<
     Ok(())
 }
 
-pub(super) fn parse(row: &str) -> Result<Value, String> {
+pub(crate) fn parse<R: DeserializeOwned>(row: &str) -> Result<R, String> {
     serde_json::from_str(row).map_err(|cause| {
         let cause = cause.to_string().replace(" at line 1 column ", " at column ");
         format!("this is not valid JSON ({cause})")
     })
 }
 
-pub(super) fn walk_stream(input: &InputFile, receive: &mut RowVisitor) -> Result<()> {
+pub(crate) fn walk_stream<R: DeserializeOwned>(input: &InputFile, receive: &mut RowVisitor<R>) -> Result<()> {
     let state = ParseState::default();
     let mut parser =
         serde_json::Deserializer::from_reader(TextBytes::open(input, &state, "a list of rows")?);
@@ -52,22 +50,22 @@ pub(super) fn walk_stream(input: &InputFile, receive: &mut RowVisitor) -> Result
 }
 
 /// As a visitor it reads a list of rows, or one row. As a seed it reads one row of a list.
-struct Rows<'a> {
-    receive: &'a mut dyn FnMut(u64, Result<Value, String>) -> Result<()>,
+struct Rows<'a, R> {
+    receive: &'a mut dyn FnMut(u64, Result<R, String>) -> Result<()>,
     state: &'a ParseState,
 }
 
-impl<'de> DeserializeSeed<'de> for Rows<'_> {
+impl<'de, R: DeserializeOwned> DeserializeSeed<'de> for Rows<'_, R> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        let (line, row) = (self.state.line.get(), Value::deserialize(deserializer)?);
+        let (line, row) = (self.state.line.get(), R::deserialize(deserializer)?);
         self.state.own_bytes.set(0);
         (self.receive)(line, Ok(row)).map_err(|error| de::Error::custom(self.state.fail(error)))
     }
 }
 
-impl<'de> Visitor<'de> for Rows<'_> {
+impl<'de, R: DeserializeOwned> Visitor<'de> for Rows<'_, R> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
