@@ -4,9 +4,9 @@ use std::io::{Write, stderr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use tealight::jobs::ChatModel;
+use tealight::jobs::{ChatModel, JobKind, export_encoder};
 use tealight::models::GgufType;
-use tealight::{DType, Error, Result};
+use tealight::{DType, Error, MemoryLimit, Result};
 
 use crate::progress;
 
@@ -43,6 +43,11 @@ impl Arguments {
             tealight::set_threads(threads.get());
         }
         let target = self.target()?;
+        if let job @ (JobKind::Classify | JobKind::Tag | JobKind::Embed | JobKind::Qa) =
+            JobKind::of(&self.model)?
+        {
+            return self.export_encoder(job, target);
+        }
         let model = ChatModel::builder().base(self.base.clone()).open(&self.model)?;
         let bar = progress::bar("exporting");
         let shown = bar.clone();
@@ -61,6 +66,27 @@ impl Arguments {
             model.system().map(|text| format!(". Give other programs its system prompt, {text:?}"));
         let _ = writeln!(stderr(), "wrote {}{}", self.to.display(), system.unwrap_or_default());
         Ok(())
+    }
+
+    /// It copies files, so it keeps to any budget that the process can start in.
+    fn export_encoder(&self, job: JobKind, target: Target) -> Result<()> {
+        self.memory.iter().try_for_each(|budget| budget.parse::<MemoryLimit>().map(drop))?;
+        let problem = match target {
+            Target::Gguf(_) => "GGUF is for chat models. Export it to a folder",
+            Target::Folder(Some(DType::F16 | DType::BF16)) => {
+                "it is exported in f32. Leave --type out"
+            }
+            _ if self.base.is_some() => "it needs no base. Leave --base out",
+            Target::Folder(_) => {
+                export_encoder(&self.model, &self.to)?;
+                let _ = writeln!(stderr(), "wrote {}", self.to.display());
+                return Ok(());
+            }
+        };
+        Err(Error::other(format!(
+            "{} is a model of the job {job}: {problem}",
+            self.model.display()
+        )))
     }
 
     fn target(&self) -> Result<Target> {

@@ -13,7 +13,8 @@ const EXAMPLES: &str = "\
 Examples:
   tealight train chat --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out runs/bot
   tealight predict runs/bot \"Play some jazz\"
-  tealight export runs/bot bot.gguf";
+  tealight export runs/bot bot.gguf
+  tealight train classify --model sentence-transformers/all-MiniLM-L6-v2 --data reviews.csv";
 
 /// Fine-tunes a pretrained model in the memory you have
 #[derive(clap::Parser)]
@@ -22,7 +23,7 @@ enum Command {
     /// Fine-tune a model on a file
     #[command(subcommand)]
     Train(Box<train::Job>),
-    /// Answer a text, a file's prompts, or standard input
+    /// Use a model on a text, a file, or standard input
     Predict(predict::Arguments),
     /// Merge a run into a folder for transformers, or a GGUF file for llama.cpp
     Export(export::Arguments),

@@ -1,11 +1,14 @@
 //! `tealight predict`.
 
+mod classify;
+mod encoder;
+
 use std::io::{BufRead, IsTerminal, Read, Write, stderr, stdin, stdout};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use tealight::data::Files;
-use tealight::jobs::{ChatModel, Conversation};
+use tealight::jobs::{ChatModel, Conversation, JobKind};
 use tealight::models::Sampling;
 use tealight::{Device, Error, Precision, Result};
 
@@ -20,7 +23,7 @@ pub struct Arguments {
     /// A run, an adapter folder, a model's folder, or a model on the Hugging Face hub
     #[arg(value_name = "DIR|NAME")]
     model: PathBuf,
-    /// A message, or a file of prompts: one on each line, or rows as for training. Default: converse on standard input, a turn on each line
+    /// A text, or a file of them: one on each line, or rows as for training. Default: the lines of standard input, with which a chat model converses
     #[arg(value_name = "TEXT|FILE")]
     input: Option<String>,
 
@@ -71,12 +74,20 @@ pub struct Arguments {
     /// The most prompts of a file that are answered together
     #[arg(long, value_name = "N", default_value_t = ChatModel::BATCH_SIZE, help_heading = "Hardware")]
     batch_size: usize,
+
+    #[command(flatten)]
+    encoder: encoder::EncoderFlags,
 }
 
 impl Arguments {
     pub fn run(&self) -> Result<()> {
         if let Some(threads) = self.threads {
             tealight::set_threads(threads.get());
+        }
+        let job = JobKind::of(&self.model)?;
+        self.refuse_unused(job)?;
+        if job != JobKind::Chat {
+            return self.run_encoder(job);
         }
         let model = self.open()?;
         match self.input.as_deref() {

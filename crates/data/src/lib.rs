@@ -25,7 +25,7 @@ pub use crate::formats::rows::{TextRow, TextRows};
 pub use crate::formats::squad::{Question, SlidingWindows, Squad, SquadBuilder, Window};
 pub use crate::formats::table::{PredictionWriter, Schema, Table, TableBuilder};
 pub use crate::formats::text::{TextCorpus, TextCorpusBuilder};
-pub use crate::io::{Files, csv_cell, counted_process_bytes};
+pub use crate::io::{Files, counted_process_bytes, csv_cell};
 pub use crate::tokenizers::{
     CharacterVocabulary, ChatDate, ChatFormat, ChatTemplate, DecodeStream, Message,
     PairVocabularies, PretrainedTokenizer, SubwordTokenizer, Tokens, Vocabulary, WordTokenizer,

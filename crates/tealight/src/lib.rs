@@ -18,7 +18,7 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | Fine-tune a chat model on a file | [`jobs`] |
+//! | Fine-tune a pretrained model on a file | [`jobs`] |
 //! | Read files, or bring data of your own | [`data`], [`Dataset`](data::Dataset) |
 //! | Build a model | [`layers`], [`Module`](trait@Module), [`Tensor`], [`models`] |
 //! | Train it | [`Trainer`](train::Trainer), or [`Optimizer`](train::Optimizer) and [`Pass`] by hand |
@@ -85,6 +85,8 @@ pub mod data {
         SquadBuilder, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder,
         TextCorpus, TextCorpusBuilder, Tokens, Vocabulary, Window, WordTokenizer,
     };
+    pub use tealight_data::{LabelType, LabelledTexts, LabelledTextsBuilder, TextSchema};
+    pub use tealight_data::{TextRow, TextRows, csv_cell};
 }
 
 /// The built-in models, with their decoding.

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod checkpoint;
+mod confusions;
 mod distributed;
 mod error;
 mod history;

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::confusions::{Confusions, Mistake};
+
 pub(crate) const LOSS: &str = "loss";
 pub(crate) const ACCURACY: &str = "accuracy";
 pub(crate) const PRECISION: &str = "precision";
@@ -80,6 +82,11 @@ pub struct Metrics {
     ratios: Vec<(String, [StoredFloat; 2])>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     classes: Option<ClassCounts>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    confusions: Option<Confusions>,
+    /// What is left of the confusions when the metrics are finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    mistakes: Vec<Mistake>,
 }
 
 impl Metrics {
@@ -116,6 +123,7 @@ impl Metrics {
         means
             .chain(ratios)
             .chain(self.classes.iter().flat_map(|own| -> [(&str, f64); 3] { own.averages() }))
+            .chain(self.confusions.iter().map(|own| (F1, own.macro_f1())))
     }
 
     /// The number of targets that the means are over.
@@ -134,6 +142,15 @@ impl Metrics {
         other.sums.iter().for_each(|(name, sum)| self.add_sum(name, sum.0));
         other.ratios.iter().for_each(|(name, sums)| self.add_ratio(name, sums.map(|sum| sum.0)));
         other.classes.iter().for_each(|classes| self.add_classes(classes));
+        other.confusions.iter().for_each(|confusions| self.add_confusions(confusions));
+    }
+
+    pub(crate) fn add_confusions(&mut self, more: &Confusions) {
+        self.confusions.get_or_insert_default().add(more);
+    }
+
+    pub(crate) fn mistakes(&self) -> &[Mistake] {
+        &self.mistakes
     }
 
     pub(crate) fn add_part(&mut self, name: &str, role: Role, sum: f64) {
@@ -164,6 +181,10 @@ impl Metrics {
     pub(crate) fn finished(mut self) -> Self {
         for (name, average) in self.classes.take().iter().flat_map(ClassCounts::averages) {
             self.add_ratio(name, [average, 1.0]);
+        }
+        if let Some(confusions) = self.confusions.take() {
+            self.add_ratio(F1, [confusions.macro_f1(), 1.0]);
+            self.mistakes = confusions.mistakes();
         }
         self
     }

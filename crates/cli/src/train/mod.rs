@@ -1,6 +1,8 @@
 //! `tealight train`.
 
 mod chat;
+mod classify;
+mod encoder;
 mod shared;
 mod synthetic;
 
@@ -10,12 +12,15 @@ use tealight::Result;
 pub enum Job {
     /// Teach a language model the answers in a file of chats, or to continue its texts
     Chat(chat::Arguments),
+    /// Teach an encoder to give a text a class, several labels or a number
+    Classify(classify::Arguments),
 }
 
 impl Job {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Chat(arguments) => arguments.run(),
+            Self::Classify(arguments) => arguments.run(),
         }
     }
 }

@@ -18,6 +18,7 @@ const VOCABULARY: &str = "vocab_size";
 const NO_ANSWER_THRESHOLD: &str = "no_answer_threshold";
 const MAX_ANSWER_TOKENS: &str = "max_answer_tokens";
 const PAD_ID: &str = "pad_token_id";
+const PROBLEM_TYPE: &str = "problem_type";
 const SPAN_DROPOUT: &str = "qa_dropout";
 
 /// The sizes and settings of a BERT, DistilBERT, RoBERTa or XLM-RoBERTa: its `config.json`.
@@ -115,6 +116,22 @@ impl BertConfig {
     /// Sets the names of a classifier's classes, and so their number.
     pub fn with_labels(self, labels: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { labels: labels.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets the `problem_type` by which `transformers` chooses a classifier's loss, such as `regression`.
+    pub fn with_problem_type(mut self, problem_type: &str) -> Self {
+        self.json.insert(PROBLEM_TYPE.into(), problem_type.into());
+        self
+    }
+
+    /// The `problem_type`, if the model was saved with one.
+    pub fn problem_type(&self) -> Option<&str> {
+        self.json.get(PROBLEM_TYPE)?.as_str()
+    }
+
+    /// The number of blocks.
+    pub fn layers(&self) -> usize {
+        self.sizes.layers
     }
 
     /// Sets the no-answer threshold that is saved with the model; `None` changes nothing.

@@ -59,6 +59,11 @@ impl Pretrained {
         &self.0.tokenizer
     }
 
+    /// The hub's name for the model, or its folder's full path.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
     /// The folder of the model's files. For a model from the hub, it is in the cache.
     pub fn folder(&self) -> &Path {
         &self.0.folder
@@ -84,7 +89,13 @@ impl Pretrained {
     /// Parameters that the file lacks, and a head whose shape differs, stay as they are and are
     /// named in the report. If the encoder's shapes differ, that is an error and nothing changes.
     pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
-        self.0.load(model)
+        self.0.load(model, true)
+    }
+
+    /// As [`load`](Self::load), but the head stays new even if the file has one of its shape, as it
+    /// must for other labels.
+    pub fn load_with_new_head(&self, model: &impl Module) -> Result<LoadReport> {
+        self.0.load(model, false)
     }
 
     /// Writes `model`, its configuration and this tokenizer as `from_pretrained` reads them.

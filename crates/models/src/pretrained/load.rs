@@ -65,7 +65,8 @@ impl fmt::Display for LoadReport {
 }
 
 impl<C: Config> ModelFolder<C> {
-    pub fn load(&self, model: &impl Module) -> Result<LoadReport> {
+    /// Without `has_head`, only the base model and the layers under its name are read.
+    pub fn load(&self, model: &impl Module, has_head: bool) -> Result<LoadReport> {
         let (path, base_name) = (&self.weights, self.config.base_name());
         let wrong = |problem: String| {
             ErrorKind::File.error(format!("{} does not fit the model: {problem}", path.display()))
@@ -95,6 +96,10 @@ impl<C: Config> ModelFolder<C> {
         let (mut report, mut found) = (LoadReport::default(), Vec::new());
         for (name, parameter) in &parameters {
             let is_in_base = C::BASE.contains(&ours, name);
+            if !has_head && !name.starts_with(&ours) {
+                report.new.push(name.clone());
+                continue;
+            }
             // A head under the base model's prefix may be stored under the file's prefix too.
             let beside = name.strip_prefix(&ours).map(|rest| format!("{theirs}{rest}"));
             let names = [C::BASE.rename(name, &ours, &theirs)].into_iter().chain(beside);

@@ -14,7 +14,10 @@
 //! ```
 
 mod chat;
+mod classify;
+mod encoder;
 mod finished;
+mod kind;
 mod recipe;
 mod record;
 mod run;
@@ -23,6 +26,9 @@ mod source;
 pub use chat::{
     ChatModel, ChatModelBuilder, ChatTraining, ChatTrainingBuilder, Conversation, NextToken, Reply,
 };
+pub use classify::{Classifier, ClassifyOptions, ClassifyTraining, Prediction};
+pub use encoder::{EncoderTraining, EncoderTrainingBuilder, export_encoder};
 #[cfg(feature = "cli")]
 pub(crate) use finished::expect_finished;
+pub use kind::JobKind;
 pub use record::Tuning;

@@ -53,6 +53,16 @@ pub(super) struct Record {
 #[serde(tag = "job", rename_all = "snake_case")]
 pub(super) enum Job {
     Chat(ChatSettings),
+    Classify(EncoderSettings),
+    Tag(EncoderSettings),
+    Embed(EncoderSettings),
+    Qa(EncoderSettings),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct EncoderSettings {
+    /// Only the job itself reads them.
+    pub settings: Value,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
+use super::kind::JobKind;
 use super::record::{Job, Record, Tuning};
 use super::source::{ADAPTER_FOLDER, Source};
 use crate::train::Checkpoints;
@@ -65,6 +66,16 @@ impl<'a> Start<'a> {
     /// The record whose settings are the defaults.
     pub fn earlier(&self) -> Option<&Record> {
         self.resumed.as_ref().or(self.source.record.as_ref())
+    }
+
+    /// Refuses to resume another job's run.
+    pub fn expect_job(&self, job: JobKind) -> Result<()> {
+        match self.resumed.as_ref().map(|then| then.job.kind()).filter(|then| *then != job) {
+            Some(then) => Err(ErrorKind::Setting.error(format!(
+                "cannot resume the run: its job is {then}, and not {job}. Start a new run in another folder"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Refuses a setting that differs from the resumed run's.

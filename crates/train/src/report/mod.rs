@@ -43,6 +43,7 @@ pub(crate) struct RunState<'a> {
     pub summary: Summary,
     pub plan: Option<Plan>,
     pub settings: Vec<(&'static str, String)>,
+    pub class_names: &'a [String],
 }
 
 /// The data for the HTML report. Its size does not grow with the length of the run.

@@ -12,6 +12,7 @@ use tealight_core::{Device, Result, Tensor};
 use tealight_data::{Batch, Field};
 
 use crate::Metrics;
+use crate::confusions::Confusions;
 use crate::metrics::{ClassCounts, LOSS, Role};
 
 /// Turns a model and some examples into a loss.
@@ -68,12 +69,18 @@ pub struct Score {
     /// One for each sum.
     roles: Vec<Role>,
     classes: Option<ClassCounts>,
+    confusions: Option<Confusions>,
 }
 
 impl Score {
     /// The sum of the losses, as one number.
     pub fn new(loss_sum: Tensor) -> Self {
-        Self { sums: vec![(LOSS, loss_sum)], roles: vec![Role::Mean], classes: None }
+        Self {
+            sums: vec![(LOSS, loss_sum)],
+            roles: vec![Role::Mean],
+            classes: None,
+            confusions: None,
+        }
     }
 
     /// Adds a metric: the sum of the tensor's elements, reported as a mean over the targets.
@@ -88,6 +95,15 @@ impl Score {
     pub fn ratio(mut self, name: &'static str, numerator: Tensor, denominator: Tensor) -> Self {
         self.sums.extend([(name, numerator), (name, denominator)]);
         self.roles.extend([Role::Numerator, Role::Denominator]);
+        self
+    }
+
+    /// Adds `f1`: the macro F1 from 0 to 100, over all the data's pairs of a label and its answer. The
+    /// run's page then shows the most confused classes. For several labels, give a pair for each
+    /// example and label, with `None` where that label does not apply or is not answered.
+    pub fn macro_f1(mut self, cases: impl IntoIterator<Item = (Option<u32>, Option<u32>)>) -> Self {
+        let confusions = self.confusions.get_or_insert_default();
+        cases.into_iter().for_each(|(label, answer)| confusions.count(label, answer));
         self
     }
 
@@ -108,6 +124,7 @@ impl Score {
             metrics.add_part(name, role, total);
         }
         self.classes.iter().for_each(|classes| metrics.add_classes(classes));
+        self.confusions.iter().for_each(|confusions| metrics.add_confusions(confusions));
     }
 }
 

@@ -59,6 +59,7 @@ pub struct Trainer<'a, M> {
     checkpoints: Option<Checkpoints>,
     events: Option<EventLog>,
     report: Option<Report>,
+    class_names: Vec<String>,
     shows_progress: bool,
     stop_flag: Option<Arc<AtomicBool>>,
 
@@ -141,6 +142,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             checkpoints: None,
             events: None,
             report: None,
+            class_names: Vec::new(),
             shows_progress: true,
             stop_flag: None,
             position: Position::default(),

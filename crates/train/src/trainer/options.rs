@@ -269,6 +269,12 @@ impl<'a, M> Trainer<'a, M> {
         Self { report: Some(Report::new(path.into())), ..self }
     }
 
+    /// What the [page](Self::html_report) calls the classes of [`Score::macro_f1`](crate::Score::macro_f1).
+    /// Default: their ids.
+    pub fn class_names(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { class_names: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
     /// Lets another thread stop `fit`. Once `flag` is `true`, the run finishes its step, saves a
     /// checkpoint if it has a folder, and returns [`Stopped`](crate::TrainError::Stopped). Clear
     /// the flag and repeat the call, or resume from the checkpoint, to continue exactly.

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::layout::Row;
 use super::csv;
+use super::layout::Row;
 use crate::formats::Scanner;
 use crate::formats::rows::{RowKind, json};
 use crate::io::{InputFile, walk_parquet};
@@ -48,7 +48,8 @@ impl Kind {
     }
 
     fn of(input: &InputFile) -> Result<Self> {
-        let is_header = |line: &str| csv::parse_header(line).is_some_and(|it| csv::is_unmistakable(&it));
+        let is_header =
+            |line: &str| csv::parse_header(line).is_some_and(|it| csv::is_unmistakable(&it));
         RowKind::detect(input, is_header).map(Self)
     }
 

@@ -4,8 +4,18 @@ use crate::formats::rows::{Row, find_text_columns};
 use crate::io::quoted;
 
 pub(super) const LABEL_NAMES: [&str; 12] = [
-    "label", "labels", "class", "category", "target", "intent", "sentiment", "topic", "tags",
-    "score", "rating", "stars",
+    "label",
+    "labels",
+    "class",
+    "category",
+    "target",
+    "intent",
+    "sentiment",
+    "topic",
+    "tags",
+    "score",
+    "rating",
+    "stars",
 ];
 /// Columns that only number the rows.
 const INDEX_NAMES: [&str; 5] = ["", "id", "idx", "index", "unnamed: 0"];
@@ -20,7 +30,8 @@ pub(super) fn choose(row: &Row, given: &Choice, usual: &Choice) -> Result<Choice
         return Err(format!("it has no column {}, only {listed}", quoted(name)));
     }
     let [mut texts, mut labels] = [0, 1].map(|index| {
-        let fits = given[index].is_empty() && usual[index].iter().all(|name| row.get(name).is_some());
+        let fits =
+            given[index].is_empty() && usual[index].iter().all(|name| row.get(name).is_some());
         if fits { usual[index].clone() } else { given[index].clone() }
     });
     if texts.is_empty() {

@@ -117,7 +117,8 @@ impl LabelCounts {
 
     /// A label that is other labels, or numbers, with a separator between them.
     fn joined_label(&self) -> Option<(&str, char)> {
-        let is_label = |part: &str| self.spellings.contains_key(part.trim()) || number(part).is_some();
+        let is_label =
+            |part: &str| self.spellings.contains_key(part.trim()) || number(part).is_some();
         self.spellings.keys().find_map(|label| {
             let joins = |&mark: &char| label.contains(mark) && label.split(mark).any(is_label);
             [',', ';', '|'].into_iter().find(joins).map(|mark| (label.as_str(), mark))

@@ -27,6 +27,8 @@ impl Labels {
         let text = value.as_str().map(str::trim);
         // pandas writes a list into a table's cell as Python prints it.
         let printed = text.and_then(|text| text.strip_prefix('[')?.strip_suffix(']'));
+        let printed =
+            printed.filter(|inner| !inner.starts_with(char::is_alphabetic) || inner.contains(','));
         let split = |text: &str, separator: &str| -> Vec<Value> {
             let parts = text.split(separator).map(|part| part.trim().trim_matches(['\'', '"']));
             parts.filter(|part| !part.is_empty()).map(Value::from).collect()

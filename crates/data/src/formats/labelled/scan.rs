@@ -20,7 +20,7 @@ use crate::{DataError, Files, PretrainedTokenizer, Result};
 #[must_use]
 pub struct LabelledTextsBuilder {
     columns: Choice,
-    usual_columns: Choice,
+    usual: Option<TextSchema>,
     label_type: Option<LabelType>,
     separator: Option<String>,
     known_labels: Vec<String>,
@@ -33,7 +33,7 @@ impl Default for LabelledTextsBuilder {
     fn default() -> Self {
         Self {
             columns: Choice::default(),
-            usual_columns: Choice::default(),
+            usual: None,
             label_type: None,
             separator: None,
             known_labels: Vec::new(),
@@ -78,9 +78,10 @@ impl LabelledTextsBuilder {
         Self { max_length, ..self }
     }
 
-    /// Uses the columns of `schema` where none are named, if the files have them.
-    pub fn usual_columns(self, schema: &TextSchema) -> Self {
-        Self { usual_columns: [schema.text_columns.clone(), schema.label_columns.clone()], ..self }
+    /// How earlier files were read. Their columns are used where none are named, if these files have
+    /// them, and for those label columns so are their type and separator.
+    pub fn usual(self, schema: &TextSchema) -> Self {
+        Self { usual: Some(schema.clone()), ..self }
     }
 
     /// A model's labels. If the files have just these, they keep their order and spelling.
@@ -94,7 +95,11 @@ impl LabelledTextsBuilder {
     }
 
     /// Scans a file, or several [`Files`], into the ids of `tokenizer`.
-    pub fn open(&self, files: impl Into<Files>, tokenizer: &PretrainedTokenizer) -> Result<LabelledTexts> {
+    pub fn open(
+        &self,
+        files: impl Into<Files>,
+        tokenizer: &PretrainedTokenizer,
+    ) -> Result<LabelledTexts> {
         let files = files.into();
         let is_several = self.separator.is_some() || self.columns[1].len() > 1;
         if self.separator.as_deref() == Some("") {
@@ -103,7 +108,8 @@ impl LabelledTextsBuilder {
             let problem = "with --label-separator or several label columns, it must be `several`";
             return Err(DataError::bad_option("--label-type", problem));
         }
-        let named = self.columns.iter().chain(&self.usual_columns).flatten().map(String::as_str);
+        let usual = self.usual_columns();
+        let named = self.columns.iter().chain(&usual).flatten().map(String::as_str);
         let known = Vec::from_iter(named.chain(text_column_names()).chain(LABEL_NAMES));
         let header = Columns { known: &known, may_lack_header: false };
         let kinds = RowKind::of_each(&files, &header)?;
@@ -115,6 +121,22 @@ impl LabelledTextsBuilder {
             walk.write(totals, tokenizer, scanner).map(Some)
         })?;
         Ok(LabelledTexts { scan, totals: totals.ok_or_else(DataError::changed_cache)? })
+    }
+
+    fn usual_columns(&self) -> Choice {
+        let columns = |own: &TextSchema| [own.text_columns.clone(), own.label_columns.clone()];
+        self.usual.as_ref().map(columns).unwrap_or_default()
+    }
+
+    /// The type and the separator of the labels in `columns`, as far as they are known.
+    fn reading(&self, columns: &[String]) -> (Option<LabelType>, Option<&str>) {
+        let given = self.label_type.or(self.separator.as_ref().map(|_| LabelType::Several));
+        let usual = self.usual.as_ref().filter(|usual| {
+            usual.label_columns == columns && given.is_none_or(|given| given == usual.label_type)
+        });
+        let separator =
+            self.separator.as_deref().or(usual.and_then(|own| own.separator.as_deref()));
+        (given.or(usual.map(|own| own.label_type)), separator)
     }
 }
 
@@ -141,13 +163,15 @@ impl Walk<'_> {
             }
             kind.walk(input, header, &mut |line, row| {
                 if let (Ok(row), None) = (&row, &chosen) {
-                    let choice = choose(row, &options.columns, &options.usual_columns).map_err(refusal)?;
+                    let choice =
+                        choose(row, &options.columns, &options.usual_columns()).map_err(refusal)?;
                     *chosen = Some((choice.clone(), unused(row, &choice)));
                 }
                 let parse = |row: Row| -> Parsed {
                     let ([texts, labels], _) = chosen.as_ref().ok_or("the row has no columns")?;
-                    let texts = texts.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?;
-                    let labels = Labels::of(&row, labels, options.separator.as_deref())?;
+                    let texts =
+                        texts.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?;
+                    let labels = Labels::of(&row, labels, options.reading(labels).1)?;
                     Ok((texts, labels))
                 };
                 receive(&input.path, line, row.and_then(parse))
@@ -166,15 +190,20 @@ impl Walk<'_> {
             }
             Err(problem) => scanner.reject(path, line, problem),
         })?;
-        let Some(([text_columns, label_columns], unused)) = self.chosen.clone().filter(|_| !counts.is_empty()) else {
+        let Some(([text_columns, label_columns], unused)) =
+            self.chosen.clone().filter(|_| !counts.is_empty())
+        else {
             return Ok(None);
         };
         let (options, unusable) = (self.options, |problem: String| self.files.unusable(problem));
-        let label_type = options.label_type.map_or_else(|| counts.label_type(), Ok).map_err(unusable)?;
+        let (known_type, separator) = options.reading(&label_columns);
+        let label_type = known_type.map_or_else(|| counts.label_type(), Ok).map_err(unusable)?;
         let labels = match label_type {
             _ if options.has_only_known_labels => options.known_labels.clone(),
             _ if label_columns.len() > 1 => label_columns.clone(),
-            LabelType::Number => counts.names(label_type).map(|_| label_columns.clone()).map_err(unusable)?,
+            LabelType::Number => {
+                counts.names(label_type).map(|_| label_columns.clone()).map_err(unusable)?
+            }
             _ if counts.are(&options.known_labels) => options.known_labels.clone(),
             _ => counts.names(label_type).map_err(unusable)?,
         };
@@ -182,12 +211,17 @@ impl Walk<'_> {
             let warning = format!("has the labels {spellings}, which are taken as one");
             scanner.warn(&self.files.inputs[0].path, warning);
         }
-        let separator = options.separator.clone();
+        let separator = separator.map(String::from);
         let schema = TextSchema { text_columns, label_columns, label_type, separator, labels };
         Ok(Some(Totals::new(schema, unused, options.label_type.is_none())))
     }
 
-    fn write(&mut self, mut totals: Totals, tokenizer: &PretrainedTokenizer, scanner: &mut Scanner) -> Result<Totals> {
+    fn write(
+        &mut self,
+        mut totals: Totals,
+        tokenizer: &PretrainedTokenizer,
+        scanner: &mut Scanner,
+    ) -> Result<Totals> {
         let (schema, max_length) = (totals.schema.clone(), self.options.max_length);
         let ids = HashMap::from_iter(schema.labels.iter().map(|label| key(label)).zip(0..));
         let (mut cut, mut first_cut) = (0, None);
@@ -217,7 +251,11 @@ impl Walk<'_> {
 }
 
 /// The ids of a row's labels, or the bits of its number.
-fn target(labels: &Labels, schema: &TextSchema, ids: &HashMap<String, u32>) -> Result<Vec<u32>, String> {
+fn target(
+    labels: &Labels,
+    schema: &TextSchema,
+    ids: &HashMap<String, u32>,
+) -> Result<Vec<u32>, String> {
     let id = |name: &String| {
         ids.get(&key(name)).copied().ok_or_else(|| {
             let known = Vec::from_iter(schema.labels.iter().take(5).map(|label| quoted(label)));

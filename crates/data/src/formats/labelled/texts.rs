@@ -105,7 +105,8 @@ impl LabelledTexts {
     /// A [`split`](Dataset::split) holds out the same share of each class.
     pub fn examples(&self) -> Dataset {
         let schema = self.schema().clone();
-        let view = Fingerprint::default().json(&schema.label_type).number(schema.labels.len() as u64);
+        let view =
+            Fingerprint::default().json(&schema.label_type).number(schema.labels.len() as u64);
         let examples = Examples { records: self.scan.records.clone(), schema };
         Dataset { id_limits: self.totals.id_limits.clone(), ..self.scan.dataset(examples, view) }
     }
@@ -137,7 +138,8 @@ impl LabelledTexts {
         if !unused_columns.is_empty() {
             text += &format!(" Not used: {}.", list(unused_columns));
         }
-        let [fewest, most] = [counts.iter().min(), counts.iter().max()].map(|own| own.unwrap_or(&0));
+        let [fewest, most] =
+            [counts.iter().min(), counts.iter().max()].map(|own| own.unwrap_or(&0));
         let each = format!("with {fewest} to {most} rows each: {}", list(labels));
         text += &match (schema.label_type, self.range()) {
             (_, Some([least, most])) => format!("\nA number to predict, from {least} to {most}."),

@@ -27,7 +27,11 @@ impl Header {
     }
 
     /// Gives `receive` the cells of each row after the current line.
-    pub fn walk(&self, lines: &mut LineReader, receive: &mut RowVisitor<Vec<String>>) -> Result<()> {
+    pub fn walk(
+        &self,
+        lines: &mut LineReader,
+        receive: &mut RowVisitor<Vec<String>>,
+    ) -> Result<()> {
         let (names, mut parser) = (&self.names, self.parser());
         while lines.advance()? {
             if lines.text().trim().is_empty() {

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor,
+};
 
 use crate::io::{InputFile, LineReader, ParseState, TextBytes};
 use crate::{DataError, Result};
@@ -12,7 +14,10 @@ use crate::{DataError, Result};
 pub(crate) type RowVisitor<'a, R> = dyn FnMut(u64, Result<R, String>) -> Result<()> + 'a;
 
 /// Parses each line by itself, so that a bad one can be skipped.
-pub(crate) fn walk_lines<R: DeserializeOwned>(input: &InputFile, receive: &mut RowVisitor<R>) -> Result<()> {
+pub(crate) fn walk_lines<R: DeserializeOwned>(
+    input: &InputFile,
+    receive: &mut RowVisitor<R>,
+) -> Result<()> {
     let mut lines = LineReader::open(input)?;
     while lines.advance()? {
         if !lines.text().trim().is_empty() {
@@ -29,7 +34,10 @@ pub(crate) fn parse<R: DeserializeOwned>(row: &str) -> Result<R, String> {
     })
 }
 
-pub(crate) fn walk_stream<R: DeserializeOwned>(input: &InputFile, receive: &mut RowVisitor<R>) -> Result<()> {
+pub(crate) fn walk_stream<R: DeserializeOwned>(
+    input: &InputFile,
+    receive: &mut RowVisitor<R>,
+) -> Result<()> {
     let state = ParseState::default();
     let mut parser =
         serde_json::Deserializer::from_reader(TextBytes::open(input, &state, "a list of rows")?);

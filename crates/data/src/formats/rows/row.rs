@@ -40,7 +40,9 @@ impl Row {
             Value::String(text) if !text.trim().is_empty() => Ok(text.trim().into()),
             Value::Number(number) => Ok(number.to_string()),
             Value::String(_) | Value::Null => Err(format!("the text in {} is empty", quoted(name))),
-            other => Err(format!("{} holds {}, and no text", quoted(name), quoted(&other.to_string()))),
+            other => {
+                Err(format!("{} holds {}, and no text", quoted(name), quoted(&other.to_string())))
+            }
         }
     }
 

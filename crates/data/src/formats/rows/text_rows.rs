@@ -31,7 +31,9 @@ impl TextRow {
         match texts.iter().filter(|text| !text.is_empty()).count() {
             found if found == count && texts.len() == count => Ok(Self { line, texts }),
             _ if count == 1 => Err("the text is empty".into()),
-            found => Err(format!("expected {count} texts with a tab between them, and found {found}")),
+            found => {
+                Err(format!("expected {count} texts with a tab between them, and found {found}"))
+            }
         }
     }
 }
@@ -87,7 +89,10 @@ impl TextRows {
     }
 
     /// Calls `receive` with each row, in order.
-    pub fn read<E: From<DataError>>(&self, mut receive: impl FnMut(TextRow) -> Result<(), E>) -> Result<(), E> {
+    pub fn read<E: From<DataError>>(
+        &self,
+        mut receive: impl FnMut(TextRow) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut failure = None;
         let outcome = self.files.inputs.iter().try_for_each(|input| {
             self.read_file(input, &mut |row| {
@@ -98,24 +103,33 @@ impl TextRows {
         failure.map_or(outcome.map_err(E::from), Err)
     }
 
-    fn read_file(&self, input: &InputFile, receive: &mut dyn FnMut(TextRow) -> Result<()>) -> Result<()> {
+    fn read_file(
+        &self,
+        input: &InputFile,
+        receive: &mut dyn FnMut(TextRow) -> Result<()>,
+    ) -> Result<()> {
         let named = self.columns.iter().chain(&self.usual_columns).map(String::as_str);
         // `label` helps to tell a header from a line of text.
         let known = Vec::from_iter(named.chain(text_column_names()).chain(["label"]));
         let header = Columns { known: &known, may_lack_header: false };
         let (kind, path) = (RowKind::of(input, &header)?, &input.path);
         if kind == RowKind::PlainText && !self.columns.is_empty() {
-            let problem = "plain text has no columns. Leave --text-column out, or name the file .csv or .tsv";
+            let problem =
+                "plain text has no columns. Leave --text-column out, or name the file .csv or .tsv";
             return Err(DataError::bad_file(path, problem));
         }
         let (mut columns, mut rows, mut skipped) = (Vec::new(), 0, 0);
         kind.walk(input, &header, &mut |line, row| {
             if let (Ok(row), true) = (&row, columns.is_empty() && kind != RowKind::PlainText) {
-                columns = self.columns_of(row).map_err(|problem| DataError::bad_file(path, problem))?;
+                columns =
+                    self.columns_of(row).map_err(|problem| DataError::bad_file(path, problem))?;
             }
             let row = row.and_then(|row| match kind {
                 RowKind::PlainText => TextRow::parse(line, &row.text("text")?, self.texts_per_row),
-                _ => Ok(TextRow::new(line, columns.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?)),
+                _ => Ok(TextRow::new(
+                    line,
+                    columns.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?,
+                )),
             });
             rows += 1;
             match row {
@@ -130,7 +144,9 @@ impl TextRows {
         if skipped > 0 {
             warn(format_args!("bad rows skipped in {}: {skipped}", path.display()));
         }
-        (rows > 0).then_some(()).ok_or_else(|| DataError::bad_file(path, "there are no rows of data"))
+        (rows > 0)
+            .then_some(())
+            .ok_or_else(|| DataError::bad_file(path, "there are no rows of data"))
     }
 
     fn columns_of(&self, row: &Row) -> Result<Vec<String>, String> {

@@ -32,7 +32,13 @@ impl Columns<'_> {
             let is_usual = header.delimiter == usual;
             let is_split = header.names.len() > 1;
             let is_tab = header.delimiter == b'\t';
-            (self.known_in(header), is_split && is_tab, is_split && is_usual, header.names.len(), is_usual)
+            (
+                self.known_in(header),
+                is_split && is_tab,
+                is_split && is_usual,
+                header.names.len(),
+                is_usual,
+            )
         };
         headers.into_iter().max_by_key(rank).unwrap_or_else(|| Header::split(line, usual))
     }
@@ -54,7 +60,12 @@ impl Columns<'_> {
         Ok(first)
     }
 
-    fn walk_table(&self, input: &InputFile, is_tsv: bool, receive: &mut RowVisitor<Row>) -> Result<()> {
+    fn walk_table(
+        &self,
+        input: &InputFile,
+        is_tsv: bool,
+        receive: &mut RowVisitor<Row>,
+    ) -> Result<()> {
         let Some(first) = self.header_line(input, is_tsv)? else { return Ok(()) };
         let mut lines = LineReader::open(input)?;
         while lines.number < first && lines.advance()? {}
@@ -69,7 +80,8 @@ impl Columns<'_> {
             header.names = (1..=cells.len()).map(|number| number.to_string()).collect();
             receive(first, Ok(row(&header, cells)))?;
         }
-        header.walk(&mut lines, &mut |line, cells| receive(line, cells.map(|own| row(&header, own))))
+        header
+            .walk(&mut lines, &mut |line, cells| receive(line, cells.map(|own| row(&header, own))))
     }
 }
 
@@ -84,7 +96,12 @@ impl RowKind {
 
     /// Calls `receive` with each row, or with what is wrong with it. A line of plain text is a row
     /// with the one column `text`.
-    pub fn walk(self, input: &InputFile, columns: &Columns, receive: &mut RowVisitor<Row>) -> Result<()> {
+    pub fn walk(
+        self,
+        input: &InputFile,
+        columns: &Columns,
+        receive: &mut RowVisitor<Row>,
+    ) -> Result<()> {
         match self {
             Self::JsonLines => json::walk_lines(input, receive),
             Self::Json => json::walk_stream(input, receive),

@@ -166,11 +166,18 @@ impl PretrainedTokenizer {
 
     /// [`encode`](Self::encode) for one text, or [`encode_pair`](Self::encode_pair) for two, and
     /// whether anything was cut off.
-    pub fn encode_texts(&self, texts: &[impl AsRef<str>], max_length: usize) -> Result<([Field; 2], bool)> {
+    pub fn encode_texts(
+        &self,
+        texts: &[impl AsRef<str>],
+        max_length: usize,
+    ) -> Result<([Field; 2], bool)> {
         let encode = |limit: usize| match texts {
             [text] => self.encode(text.as_ref(), limit),
             [first, second] => self.encode_pair(first.as_ref(), second.as_ref(), limit),
-            _ => Err(DataError::shape(format!("expected one text or two, and found {}", texts.len()))),
+            _ => Err(DataError::shape(format!(
+                "expected one text or two, and found {}",
+                texts.len()
+            ))),
         };
         let inputs = encode(max_length)?;
         let is_cut = inputs[0].row_count() == max_length

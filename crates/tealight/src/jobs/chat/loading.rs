@@ -42,9 +42,9 @@ pub(super) fn load_format(
 impl ChatSettings {
     /// Those of an earlier run, if there is one. An empty `system` takes its system prompt away.
     pub(super) fn new(earlier: Option<&Record>, system: Option<&str>) -> Self {
-        let mut settings = earlier.map_or_else(
+        let mut settings = earlier.and_then(Self::of).map_or_else(
             || Self { system: None, date: ChatDate::today(), continues_text: false },
-            |record| Self::of(record).clone(),
+            Self::clone,
         );
         if let Some(system) = system {
             settings.system = (!system.is_empty()).then(|| system.into());
@@ -52,9 +52,9 @@ impl ChatSettings {
         settings
     }
 
-    pub(super) fn of(record: &Record) -> &Self {
-        let Job::Chat(settings) = &record.job;
-        settings
+    pub(super) fn of(record: &Record) -> Option<&Self> {
+        let Job::Chat(settings) = &record.job else { return None };
+        Some(settings)
     }
 
     /// Refuses a system prompt that the model would never see.

@@ -9,6 +9,7 @@ use super::exact_match::exact_match;
 use super::loading::{expect_trained_tokens, load_decoder, load_format};
 use super::task::NextToken;
 use crate::data::{ChatFormat, Chats, Dataset, Files, HoldOut, Reference};
+use crate::jobs::kind::JobKind;
 use crate::jobs::recipe;
 use crate::jobs::record::{ChatSettings, Job, Record, Tuning};
 use crate::jobs::run::{self, Base, RunOptions, Start};
@@ -110,10 +111,11 @@ impl ChatTrainingBuilder {
     /// Opens `model` as [`ChatModel::open`](super::ChatModel::open) does, and scans the files.
     pub fn open(&self, model: impl AsRef<Path>, files: impl Into<Files>) -> Result<ChatTraining> {
         let start = Start::new(model.as_ref(), &self.run)?;
+        start.expect_job(JobKind::Chat)?;
         let pretrained = PretrainedDecoder::open(&start.source.base)?;
         let mut settings = ChatSettings::new(start.earlier(), self.system.as_deref());
         let mut record = start.record(Job::Chat(settings.clone()), base_of(&pretrained))?;
-        start.expect_unchanged("--system", &record, |own| ChatSettings::of(own).system.clone())?;
+        start.expect_unchanged("--system", &record, |own| ChatSettings::of(own)?.system.clone())?;
 
         let model = load_decoder(&pretrained, &start.source, record.base_bits)?;
         if let (Tuning::Lora(rank), None) = (record.tuning, &start.source.adapters) {

@@ -5,6 +5,7 @@ mod chart;
 mod curves;
 mod html;
 mod memory;
+mod mistakes;
 mod tables;
 
 use std::env;
@@ -147,6 +148,7 @@ impl Display for Page<'_> {
         writeln!(out, "<style>\n{STYLE}</style></head><body><main>")?;
         self.write_header(out)?;
         self.write_curves(out)?;
+        self.write_mistakes(out)?;
         self.write_memory(out)?;
         self.write_ops(out)?;
         self.write_layers(out)?;

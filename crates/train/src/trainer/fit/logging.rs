@@ -118,7 +118,9 @@ impl<M: Module> Fit<'_, '_, M> {
         ];
         let summary = Summary::new(passes.model(), passes.device, passes.precision);
         let plan = self.trainer.current_plan();
-        if let Some(error) = report.write(&RunState { status, history, summary, plan, settings }) {
+        let class_names = &self.trainer.class_names;
+        let state = RunState { status, history, summary, plan, settings, class_names };
+        if let Some(error) = report.write(&state) {
             self.progress.warn(format!("{error}. The run is not affected"));
         }
         self.trainer.report = Some(report);

@@ -1,0 +1,14 @@
+//! The path that the encoders' jobs share, from a model's name and a file to a saved folder, and
+//! from that to predictions. A job adds its reader, head, scores and defaults.
+
+mod builder;
+mod export;
+mod opening;
+mod saved;
+mod training;
+
+pub use builder::EncoderTrainingBuilder;
+pub use export::export_encoder;
+pub(super) use opening::{JobParts, epochs_for};
+pub(super) use saved::{EncoderModel, Saved, impl_model_options};
+pub use training::EncoderTraining;
