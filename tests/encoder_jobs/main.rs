@@ -1,3 +1,4 @@
 //! Classifying, tagging, embedding and answering with pretrained encoders.
 
 mod roberta;
+mod tag;

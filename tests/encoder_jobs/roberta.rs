@@ -49,15 +49,17 @@ fn batch(pretrained: &Pretrained, reference: &Path) -> Result<Batch> {
     Ok(Batch::from_examples(examples)?)
 }
 
-/// Compares with the files that the script's `reference` wrote.
-pub fn compare(pretrained: &Pretrained, reference: &Path) -> Result<()> {
+/// The largest error of each head, against the files that the script's `reference` wrote.
+pub fn errors(pretrained: &Pretrained, reference: &Path) -> Result<[f32; 4]> {
     let batch = batch(pretrained, reference)?;
     let file = TensorFile::open(&reference.join("logits.safetensors"))?;
     let (bert, against) = (|| encoder(pretrained), (pretrained, &batch, &file));
-    compare_head("bare", &bert(), against)?;
-    compare_head("class", &BertForSequenceClassification::new(bert()), against)?;
-    compare_head("token", &BertForTokenClassification::new(bert()), against)?;
-    compare_head("span", &BertForQuestionAnswering::new(bert()), against)?;
+    let errors = [
+        error_of("bare", &bert(), against)?,
+        error_of("class", &BertForSequenceClassification::new(bert()), against)?,
+        error_of("token", &BertForTokenClassification::new(bert()), against)?,
+        error_of("span", &BertForQuestionAnswering::new(bert()), against)?,
+    ];
 
     let inputs = read_json(reference.join("inputs.json"));
     let [question, context] = [0, 1].map(|text| inputs["texts"][1][text].as_str().unwrap());
@@ -65,14 +67,14 @@ pub fn compare(pretrained: &Pretrained, reference: &Path) -> Result<()> {
     let piece = |place| (place, &context[window.bytes(place, place).unwrap()]);
     assert_eq!(json!(Vec::from_iter(window.context().map(piece))), inputs["context"]);
     assert_eq!(json!(window.example().inputs()[0].as_ids()), inputs["ids"][1]);
-    Ok(())
+    Ok(errors)
 }
 
-fn compare_head(
+fn error_of(
     head: &str,
     model: &impl Model,
     (pretrained, batch, file): (&Pretrained, &Batch, &TensorFile),
-) -> Result<()> {
+) -> Result<f32> {
     let report = pretrained.load(model)?;
     for (name, parameter) in model.named_parameters() {
         if report.newly_initialised().contains(&name) {
@@ -82,15 +84,16 @@ fn compare_head(
     let (found, expected) = (outputs(model, batch)?, file.read_floats(head)?);
     assert_eq!(found.len(), expected.len());
     let errors = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs());
-    let error = errors.max_by(f32::total_cmp).unwrap();
-    println!("{head}: {error:.1e}");
-    assert!(error <= 1e-4, "the outputs of `{head}` are off by {error}");
-    Ok(())
+    Ok(errors.max_by(f32::total_cmp).unwrap())
 }
 
 #[test]
 fn every_head_computes_as_in_transformers() -> Result<()> {
-    FAMILIES.map(fixture).iter().try_for_each(|folder| compare(&Pretrained::open(folder)?, folder))
+    for folder in FAMILIES.map(fixture) {
+        let errors = errors(&Pretrained::open(&folder)?, &folder)?;
+        assert!(errors.iter().all(|&error| error <= 1e-4), "{errors:?}");
+    }
+    Ok(())
 }
 
 #[test]

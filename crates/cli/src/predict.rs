@@ -2,6 +2,7 @@
 
 mod classify;
 mod encoder;
+mod tag;
 
 use std::io::{BufRead, IsTerminal, Read, Write, stderr, stdin, stdout};
 use std::num::NonZeroUsize;

@@ -24,6 +24,10 @@ pub use crate::formats::pairs::{
 pub use crate::formats::rows::{TextRow, TextRows};
 pub use crate::formats::squad::{Question, SlidingWindows, Squad, SquadBuilder, Window};
 pub use crate::formats::table::{PredictionWriter, Schema, Table, TableBuilder};
+pub use crate::formats::tags::{
+    Entity, TagSet, TaggedText, TaggedTexts, TaggedTextsBuilder, WordWindow, WordWindows,
+    word_ranges,
+};
 pub use crate::formats::text::{TextCorpus, TextCorpusBuilder};
 pub use crate::io::{Files, counted_process_bytes, csv_cell};
 pub use crate::tokenizers::{

@@ -23,7 +23,7 @@ pub use decoder::{
 };
 pub use export::{Export, GgufType};
 pub use generate::{Answer, Answerer, BeamSearch, Beams, Generator, Prefixes, Sampling};
-pub use metrics::{Bleu, SquadScores};
+pub use metrics::{Bleu, EntityScores, SquadScores};
 pub use pretrained::LoadReport;
 pub use seq2seq::Seq2Seq;
 pub use tealight_hub::{FileSet, Hub, HubError, ShardIndex};

@@ -85,6 +85,10 @@ pub mod data {
         SquadBuilder, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder,
         TextCorpus, TextCorpusBuilder, Tokens, Vocabulary, Window, WordTokenizer,
     };
+    pub use tealight_data::{
+        Entity, TagSet, TaggedText, TaggedTexts, TaggedTextsBuilder, WordWindow, WordWindows,
+        word_ranges,
+    };
     pub use tealight_data::{LabelType, LabelledTexts, LabelledTextsBuilder, TextSchema};
     pub use tealight_data::{TextRow, TextRows, csv_cell};
 }

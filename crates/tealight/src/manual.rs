@@ -46,6 +46,8 @@ struct Tensors;
 struct SeveralGpus;
 #[doc = include_str!("../../../docs/how-to/tables.md")]
 struct Tables;
+#[doc = include_str!("../../../docs/how-to/tag.md")]
+struct Tag;
 #[doc = include_str!("../../../docs/how-to/training.md")]
 struct Training;
 #[doc = include_str!("../../../docs/how-to/translation.md")]

@@ -4,6 +4,7 @@ use std::fs;
 
 use tealight::MemoryLimit;
 use tealight::data::{Lines, MaxLength, PretrainedTokenizer, SlidingWindows, Squad, SubwordPairs};
+use tealight::data::{TagSet, TaggedTexts, WordWindows};
 use tealight::prelude::*;
 
 use super::fuzzer::fuzz;
@@ -46,6 +47,30 @@ fn tables() -> Result<()> {
             );
             // A saved model reads its own training file as training did.
             assert_eq!(whole(&reader.schema(schema).open(path).unwrap().examples()), rows);
+            Ok(())
+        });
+        Ok(())
+    })
+}
+
+#[test]
+fn tagged_texts() -> Result<()> {
+    let seeds = [
+        "-DOCSTART- O\n\n# id = 1\nZoë\tB-PER\nN\tI-PER\n\t\n# O\n東 S-LOC\n",
+        r#"{"tokens": ["a", "", "b"], "tags": ["B-X", "E-X", "O"]}"#,
+        r#"{"text": "Zoë 😀 東京", "spans": [[0, 3, "A"], {"start": 6, "end": 8, "label": "B"}]}"#,
+    ];
+    capped(|| {
+        let windows = WordWindows::new(&PretrainedTokenizer::load(fixture("bert"))?, 5, 1)?;
+        let mut turn = 0;
+        fuzz("tags.txt", &seeds, |path| {
+            turn += 1;
+            let texts = TaggedTexts::builder().skip_bad_rows(turn % 2 == 0).open(path)?;
+            let examples = texts.examples(&windows, &TagSet::of_types(texts.types())).unwrap();
+            let batch = whole(&examples);
+            let targets = batch.targets()[0].as_ids().unwrap().iter();
+            let words: usize = texts.texts().map(|text| text.unwrap().words.len()).sum();
+            assert_eq!(targets.filter(|&&id| id != tealight::IGNORED_LABEL).count(), words);
             Ok(())
         });
         Ok(())

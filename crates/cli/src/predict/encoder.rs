@@ -6,7 +6,7 @@ use tealight::data::{Files, TextRow, TextRows};
 use tealight::jobs::{ChatModel, JobKind};
 use tealight::{Error, Result};
 
-use super::{Arguments, LINE_LIMIT_BYTES, classify, names_file};
+use super::{Arguments, LINE_LIMIT_BYTES, classify, names_file, tag};
 
 /// A batch ends early once its texts are this large, so that long rows take no more memory.
 const BATCH_LIMIT_BYTES: usize = 1 << 20;
@@ -42,6 +42,7 @@ impl Arguments {
     pub(super) fn run_encoder(&self, job: JobKind) -> Result<()> {
         match job {
             JobKind::Classify => classify::run(self),
+            JobKind::Tag => tag::run(self),
             _ => Err(Error::other(format!("this tealight cannot predict for the job {job}"))),
         }
     }
@@ -61,7 +62,7 @@ impl Arguments {
             ("--base", self.base.is_some(), is_chat),
             ("--base-bits", self.base_bits.is_some(), is_chat),
             ("--encoding", self.encoding.is_some(), is_chat || is_file),
-            ("--pair", own.pair.is_some(), !is_chat && !is_file),
+            ("--pair", own.pair.is_some(), !is_chat && !is_file && job != JobKind::Tag),
             ("--text-column", !own.text_column.is_empty(), !is_chat && is_file),
             ("--skip-bad-rows", own.skip_bad_rows, !is_chat),
         ];
@@ -136,10 +137,10 @@ impl Arguments {
                     "this is not UTF-8. Convert it, or give it as a file with --encoding",
                 ))
             })?;
-            let text = text.trim_start_matches('\u{feff}').trim();
+            let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
             match TextRow::parse(line, text, texts_per_row) {
                 Ok(row) => batch.push(row)?,
-                Err(_) if text.is_empty() => {}
+                Err(_) if text.trim().is_empty() => {}
                 Err(problem) if self.encoder.skip_bad_rows => warn(&refusal(&problem)),
                 Err(problem) => return Err(Error::other(refusal(&problem))),
             }

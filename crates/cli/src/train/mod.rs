@@ -5,6 +5,7 @@ mod classify;
 mod encoder;
 mod shared;
 mod synthetic;
+mod tag;
 
 use tealight::Result;
 
@@ -14,6 +15,8 @@ pub enum Job {
     Chat(chat::Arguments),
     /// Teach an encoder to give a text a class, several labels or a number
     Classify(classify::Arguments),
+    /// Teach an encoder to find names and other entities in a text
+    Tag(tag::Arguments),
 }
 
 impl Job {
@@ -21,6 +24,7 @@ impl Job {
         match self {
             Self::Chat(arguments) => arguments.run(),
             Self::Classify(arguments) => arguments.run(),
+            Self::Tag(arguments) => arguments.run(),
         }
     }
 }

@@ -5,4 +5,5 @@ mod bad_input;
 mod mpi;
 mod predict;
 mod support;
+mod tag;
 mod train;

@@ -12,6 +12,7 @@ pub mod rows;
 mod scan;
 pub mod squad;
 pub mod table;
+pub mod tags;
 pub mod text;
 
 use scan::{RecordExamples, Scan, Scanner};

@@ -32,4 +32,4 @@ pub use memory::counted_process_bytes;
 pub(crate) use memory::{MemoryCharge, record_baseline};
 pub(crate) use parquet::{is_parquet, walk_parquet};
 pub(crate) use records::{RecordWriter, Records, record_words};
-pub(crate) use text::{folded, normal_form, quoted};
+pub(crate) use text::{UNSPACED, folded, normal_form, quoted};

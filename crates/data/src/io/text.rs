@@ -4,6 +4,10 @@ use std::borrow::Cow;
 
 use unicode_normalization_alignments::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
+/// The scripts that put no spaces between words, and Japanese's mark for a long vowel.
+pub(crate) const UNSPACED: &str =
+    r"\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}";
+
 /// The first byte of U+0300 in UTF-8. No character before that one changes under NFC.
 const FIRST_COMBINING_BYTE: u8 = 0xcc;
 

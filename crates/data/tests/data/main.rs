@@ -23,6 +23,7 @@ mod table_missing;
 mod table_numbers;
 mod table_rows;
 mod table_versions;
+mod tags;
 mod text;
 mod tokenizer;
 mod windows;

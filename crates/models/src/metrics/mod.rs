@@ -1,7 +1,9 @@
 //! Scores of decoded outputs.
 
 mod bleu;
+mod entities;
 mod squad;
 
 pub use bleu::Bleu;
+pub use entities::EntityScores;
 pub use squad::SquadScores;

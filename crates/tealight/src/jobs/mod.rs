@@ -22,6 +22,7 @@ mod recipe;
 mod record;
 mod run;
 mod source;
+mod tag;
 
 pub use chat::{
     ChatModel, ChatModelBuilder, ChatTraining, ChatTrainingBuilder, Conversation, NextToken, Reply,
@@ -32,3 +33,4 @@ pub use encoder::{EncoderTraining, EncoderTrainingBuilder, export_encoder};
 pub(crate) use finished::expect_finished;
 pub use kind::JobKind;
 pub use record::Tuning;
+pub use tag::{Span, TagOptions, TagTraining, Tagger};

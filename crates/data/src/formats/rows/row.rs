@@ -36,8 +36,12 @@ impl Row {
 
     /// A column's text, without white space at its ends. It is never empty.
     pub fn text(&self, name: &str) -> Result<String, String> {
+        Ok(self.untrimmed_text(name)?.trim().into())
+    }
+
+    pub fn untrimmed_text(&self, name: &str) -> Result<String, String> {
         match self.value(name)? {
-            Value::String(text) if !text.trim().is_empty() => Ok(text.trim().into()),
+            Value::String(text) if !text.trim().is_empty() => Ok(text.clone()),
             Value::Number(number) => Ok(number.to_string()),
             Value::String(_) | Value::Null => Err(format!("the text in {} is empty", quoted(name))),
             other => {

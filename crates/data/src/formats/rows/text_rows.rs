@@ -14,12 +14,14 @@ pub struct TextRow {
     pub line: u64,
     /// None is empty.
     pub texts: Vec<String>,
+    /// The first text with any white space at its ends, from which spans are counted.
+    pub untrimmed: String,
 }
 
 impl TextRow {
     /// The row at `line`.
     pub fn new(line: u64, texts: Vec<String>) -> Self {
-        Self { line, texts }
+        Self { line, untrimmed: texts.first().cloned().unwrap_or_default(), texts }
     }
 
     /// A line of plain text that holds `count` texts, with tabs between them.
@@ -29,7 +31,14 @@ impl TextRow {
             _ => text.trim().split('\t').map(|part| part.trim().into()).collect(),
         };
         match texts.iter().filter(|text| !text.is_empty()).count() {
-            found if found == count && texts.len() == count => Ok(Self { line, texts }),
+            found if found == count && texts.len() == count => {
+                let untrimmed = if count == 1 {
+                    text.into()
+                } else {
+                    texts.first().cloned().unwrap_or_default()
+                };
+                Ok(Self { line, texts, untrimmed })
+            }
             _ if count == 1 => Err("the text is empty".into()),
             found => {
                 Err(format!("expected {count} texts with a tab between them, and found {found}"))
@@ -125,11 +134,15 @@ impl TextRows {
                     self.columns_of(row).map_err(|problem| DataError::bad_file(path, problem))?;
             }
             let row = row.and_then(|row| match kind {
-                RowKind::PlainText => TextRow::parse(line, &row.text("text")?, self.texts_per_row),
-                _ => Ok(TextRow::new(
-                    line,
-                    columns.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?,
-                )),
+                RowKind::PlainText => {
+                    TextRow::parse(line, &row.untrimmed_text("text")?, self.texts_per_row)
+                }
+                _ => {
+                    let texts =
+                        columns.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?;
+                    let first = columns.first().map(|name| row.untrimmed_text(name)).transpose()?;
+                    Ok(TextRow { line, texts, untrimmed: first.unwrap_or_default() })
+                }
             });
             rows += 1;
             match row {

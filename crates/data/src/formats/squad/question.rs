@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use crate::io::UNSPACED;
+
 /// A question about a text, with the answers that count as right.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
@@ -64,10 +66,6 @@ impl Question {
         if truths.is_empty() { vec![Vec::new()] } else { truths }
     }
 }
-
-/// The scripts that put no spaces between words, and Japanese's mark for a long vowel.
-const UNSPACED: &str =
-    r"\p{Han}\p{Hiragana}\p{Katakana}ーｰ\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}";
 
 /// One character of such a script, or a word of any other.
 static UNIT: LazyLock<Regex> =

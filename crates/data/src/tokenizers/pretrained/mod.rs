@@ -254,6 +254,10 @@ impl PretrainedTokenizer {
         &self.0.single.before
     }
 
+    pub(crate) fn single_template(&self) -> &Template {
+        &self.0.single
+    }
+
     /// The special tokens around a pair of texts.
     pub(crate) fn template(&self) -> &Template {
         &self.0.pair

@@ -90,7 +90,9 @@ impl Classifier {
         let refusal = |problem: &str| Err(ErrorKind::Data.error(problem.to_owned()));
         match (self.schema.as_ref().map(|schema| schema.text_columns.len()), texts.len()) {
             (Some(2), 1) => {
-                return refusal("the model was trained on pairs of texts: give two, as with --pair");
+                return refusal(
+                    "the model was trained on pairs of texts: give two, as with --pair",
+                );
             }
             (Some(1), 2) => {
                 return refusal("the model was trained on single texts, and not on pairs");
