@@ -35,7 +35,8 @@ fn every_layout_and_scheme_gives_the_same_entities() -> Result<()> {
     assert_eq!(entities, [("PER", 1..3), ("PER", 3..4), ("LOC", 1..3)]);
 
     let rows = |first, second| format!("{first}\n{second}\n");
-    let spans = json!([{"start": 12, "end": 14, "label": "PER"}, [1, 12, "PER"], [2, 11, "PER"]]);
+    let spans =
+        json!([{"start": 12, "end": 14, "label": "PER"}, [1, 12, "PER"], [2.0, "11", "PER"]]);
     let layouts = [
         CLEAN.replace('\t', "  "),
         CLEAN.replace("\n\n", "\n\t\n").replace('\n', "\r\n"),
@@ -43,6 +44,8 @@ fn every_layout_and_scheme_gives_the_same_entities() -> Result<()> {
         format!("-DOCSTART- -X- O\n\n{}", CLEAN.replace('\t', " NN B-NP ")),
         CLEAN.replace("\n\n", "\n-DOCSTART-\tO\n"),
         format!("\u{feff}word\ttag\n{}", CLEAN.trim_end()),
+        format!("\"{}\"", CLEAN.trim_end().replace('\t', "\"\t\"").replace('\n', "\"\n\""))
+            .replace("\"\"", ""),
         // IOB1, in which an entity begins with `I-`, and BIOES.
         CLEAN.replace("ë\tB", "ë\tI").replace("B-LOC", "I-LOC"),
         CLEAN.replace("I-", "E-").replace("Al\tB", "Al\tS"),

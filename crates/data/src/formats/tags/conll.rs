@@ -64,6 +64,10 @@ fn cells(line: &str) -> Vec<&str> {
     trimmed.filter(|cell| !cell.is_empty()).collect()
 }
 
+fn unquoted(cell: &str) -> Option<&str> {
+    cell.strip_prefix('"')?.strip_suffix('"')
+}
+
 struct Layout<'a> {
     options: &'a Options,
     /// From 0. By default they are the first and the last.
@@ -129,13 +133,20 @@ impl<'a> Layout<'a> {
                 quoted(&cells.join(" "))
             ));
         };
-        let advice = match (found, self.tag_column) {
-            (3.., None) => ". If the last column holds no tags, give --label-column",
+        // A word may have quotes of its own, but a tag has only a spreadsheet's.
+        let (word, tag) = match unquoted(tag) {
+            Some(tag) => {
+                (unquoted(word).map_or(word.to_string(), |own| own.replace("\"\"", "\"")), tag)
+            }
+            None => (word.to_string(), *tag),
+        };
+        let advice = match (self.width, self.tag_column) {
+            (None, None) => ". If the tags are not last, give --text-column and --label-column",
             _ => "",
         };
         let tag = self.options.tag(tag).map_err(|problem| problem + advice)?;
         self.width.get_or_insert((found, line));
-        Ok((word.to_string(), tag))
+        Ok((word, tag))
     }
 }
 

@@ -83,6 +83,12 @@ fn from_spans(text: &str, spans: &[Value]) -> Result<TaggedText, String> {
     Ok(TaggedText { words: words.into_iter().map(|word| text[word].into()).collect(), entities })
 }
 
+/// Tools that pass numbers through a table write `12.0` or `"12"`.
+fn whole_number(value: &Value) -> Option<usize> {
+    let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
+}
+
 struct Span<'a> {
     characters: Range<usize>,
     label: &'a str,
@@ -96,7 +102,7 @@ impl<'a> Span<'a> {
             span.get(index).or_else(|| keys.iter().find_map(|key| span.get(key)))
         };
         let read = || {
-            let offset = |index, keys| usize::try_from(field(index, keys)?.as_u64()?).ok();
+            let offset = |index, keys| whole_number(field(index, keys)?);
             let label = match field(2, &TYPE)? {
                 Value::Array(one) if one.len() == 1 => &one[0],
                 label => label,
