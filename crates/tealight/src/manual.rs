@@ -8,6 +8,8 @@ struct FirstModel;
 struct Chat;
 #[doc = include_str!("../../../docs/how-to/checkpoints.md")]
 struct Checkpoints;
+#[doc = include_str!("../../../docs/how-to/classify.md")]
+struct Classify;
 #[doc = include_str!("../../../docs/how-to/data.md")]
 struct Data;
 #[doc = include_str!("../../../docs/how-to/export.md")]

@@ -3,6 +3,7 @@
 mod findings;
 mod fuzz_chats;
 mod fuzz_data;
+mod fuzz_labelled;
 mod fuzz_saved;
 mod fuzzer;
 mod limits;

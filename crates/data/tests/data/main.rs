@@ -9,6 +9,7 @@ mod chat_templates;
 mod datasets;
 mod files;
 mod hold_out;
+mod labelled;
 mod lines;
 mod pair_layouts;
 mod pairs;

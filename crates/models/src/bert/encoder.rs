@@ -34,16 +34,27 @@ pub struct Bert {
 impl Bert {
     /// An encoder with random weights, which [`Pretrained::load`](crate::Pretrained::load) replaces.
     pub fn new(config: &BertConfig) -> Self {
+        Self::build(config, false)
+    }
+
+    /// As [`new`](Self::new), for a head that reads only each sequence's first token. It gives those,
+    /// `[examples, width]`, and its last block does less work.
+    pub fn for_first_tokens(config: &BertConfig) -> Self {
+        Self::build(config, true)
+    }
+
+    fn build(config: &BertConfig, keeps_first_tokens: bool) -> Self {
         let (Sizes { width, heads, inner, layers, .. }, dropout) = (config.sizes, config.dropout);
         let after_attention = if config.family.is_distilled() { 0.0 } else { dropout.hidden };
-        let block = |_| {
+        let block = |index: usize| {
             let block = EncoderBlock::new(width, heads, inner)
                 .activation(config.activation)
                 .epsilon(config.epsilon)
                 .dropout(dropout.hidden)
                 .attention_dropout(dropout.attention)
                 .attention_output_dropout(after_attention);
-            Block::new(block)
+            let is_cut = keeps_first_tokens && index + 1 == layers;
+            Block::new(if is_cut { block.first_tokens_only() } else { block })
         };
         let blocks = (0..layers).map(block).collect();
         let (embeddings, is_loaded) = (Embeddings::new(config), OnceLock::new());

@@ -1,5 +1,5 @@
 use tealight_core::internal::LayerIdentity;
-use tealight_core::{Activation, Result, Tensor};
+use tealight_core::{Activation, Error, Result, Tensor};
 
 use super::layer_norm::Residual;
 use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
@@ -26,6 +26,8 @@ pub struct EncoderBlock {
     #[module(skip)]
     residual: Residual,
     attention_output_dropout: Option<f32>,
+    #[module(skip)]
+    keeps_first_tokens: bool,
     identity: LayerIdentity,
 }
 
@@ -39,6 +41,7 @@ impl EncoderBlock {
             feed_forward_norm: LayerNorm::new(width),
             residual: Residual::default(),
             attention_output_dropout: None,
+            keeps_first_tokens: false,
             identity: LayerIdentity::new("EncoderBlock"),
         }
     }
@@ -91,6 +94,13 @@ impl EncoderBlock {
     pub fn attention_output_dropout(self, probability: f32) -> Self {
         Self { attention_output_dropout: Some(probability), ..self }
     }
+
+    /// Gives only each sequence's first token, `[examples, width]`, and spares the others the
+    /// feed-forward. It suits the last block under a classifier. Default: every token.
+    #[must_use]
+    pub fn first_tokens_only(self) -> Self {
+        Self { keeps_first_tokens: true, ..self }
+    }
 }
 
 impl Layer for EncoderBlock {
@@ -100,7 +110,15 @@ impl Layer for EncoderBlock {
         let attended =
             Residual { dropout, ..self.residual }
                 .apply(&self.attention_norm, input, |input| self.attention.forward(input))?;
+        let attended = if self.keeps_first_tokens { first_tokens(&attended)? } else { attended };
         self.residual
             .apply(&self.feed_forward_norm, &attended, |input| self.feed_forward.forward(input))
     }
+}
+
+fn first_tokens(tokens: &Tensor) -> Result<Tensor> {
+    let rows = tokens.rows().ok_or_else(|| Error::missing_rows("pooling"))?;
+    let examples = rows.example_count();
+    let starts = Vec::from_iter((0..examples).map(|example| rows.rows_of(example).start as u32));
+    tokens.select_rows(&Tensor::ids(starts, [examples])?.with_rows(rows.pooled())?)
 }

@@ -53,6 +53,9 @@ pub(super) fn choose(row: &Row, given: &Choice, usual: &Choice) -> Result<Choice
         _ if texts.iter().any(|name| is_among(name, &labels)) => {
             return Err("one column cannot be both --text-column and --label-column".into());
         }
+        _ if (1..labels.len()).any(|index| is_among(&labels[index], &labels[..index])) => {
+            return Err("--label-column names a column twice".into());
+        }
         _ => return Ok([texts, labels]),
     };
     Err(format!("its columns are {listed}. Say which to use with {flags}"))

@@ -1,6 +1,6 @@
 //! Scans files twice: for their labels, and then into stored examples.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use serde::Serialize;
@@ -200,7 +200,12 @@ impl Walk<'_> {
         let label_type = known_type.map_or_else(|| counts.label_type(), Ok).map_err(unusable)?;
         let labels = match label_type {
             _ if options.has_only_known_labels => options.known_labels.clone(),
-            _ if label_columns.len() > 1 => label_columns.clone(),
+            _ if label_columns.len() > 1 => {
+                match have_same_keys(&label_columns, &options.known_labels) {
+                    true => options.known_labels.clone(),
+                    false => label_columns.clone(),
+                }
+            }
             LabelType::Number => {
                 counts.names(label_type).map(|_| label_columns.clone()).map_err(unusable)?
             }
@@ -248,6 +253,11 @@ impl Walk<'_> {
         }
         Ok(totals)
     }
+}
+
+fn have_same_keys(one: &[String], other: &[String]) -> bool {
+    let keys = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| key(name)));
+    one.len() == other.len() && keys(one) == keys(other)
 }
 
 /// The ids of a row's labels, or the bits of its number.

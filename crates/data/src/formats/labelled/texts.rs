@@ -140,7 +140,8 @@ impl LabelledTexts {
         }
         let [fewest, most] =
             [counts.iter().min(), counts.iter().max()].map(|own| own.unwrap_or(&0));
-        let each = format!("with {fewest} to {most} rows each: {}", list(labels));
+        let least = if fewest < most { format!("{fewest} to ") } else { String::new() };
+        let each = format!("with {least}{most} rows each: {}", list(labels));
         text += &match (schema.label_type, self.range()) {
             (_, Some([least, most])) => format!("\nA number to predict, from {least} to {most}."),
             (LabelType::Several, _) => format!("\nAny of {} labels, {each}.", labels.len()),

@@ -34,7 +34,8 @@ impl Classifier {
             labels: config.labels().into(),
             schema: saved.settings()?,
             max_length: saved.max_length().unwrap_or(config.max_length()),
-            encoder: saved.load(BertForSequenceClassification::new(Bert::new(&config)), task)?,
+            encoder: saved
+                .load(BertForSequenceClassification::new(Bert::for_first_tokens(&config)), task)?,
         })
     }
 

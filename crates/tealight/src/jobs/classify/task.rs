@@ -34,11 +34,12 @@ impl Labelling {
         }
     }
 
-    /// What makes an epoch the best.
+    /// What makes an epoch the best. On little data scores often tie, and the later epoch then wins.
     pub fn monitor(self) -> Monitor {
+        const TIE: f64 = -1e-9;
         match self.0 {
-            LabelType::Class => Monitor::highest("accuracy"),
-            LabelType::Several => Monitor::highest("f1"),
+            LabelType::Class => Monitor::highest("accuracy").margin(TIE),
+            LabelType::Several => Monitor::highest("f1").margin(TIE),
             LabelType::Number => Monitor::lowest("loss"),
         }
     }

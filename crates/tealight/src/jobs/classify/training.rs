@@ -110,7 +110,7 @@ impl EncoderTrainingBuilder<ClassifyOptions> {
         let config = config.with_labels(&labels).with_problem_type(task.problem_type());
         let (count, rate) = (train.len().unwrap_or(0), opening.learning_rate());
         opening.finish(JobParts {
-            model: BertForSequenceClassification::new(Bert::new(&config)),
+            model: BertForSequenceClassification::new(Bert::for_first_tokens(&config)),
             lora: BertForSequenceClassification::lora,
             keeps_head,
             settings: serde_json::json!(schema),
