@@ -53,7 +53,7 @@ def reference(name: str, out: Path) -> None:
     (out / "inputs.json").write_text(json.dumps(described) + "\n", encoding="utf-8")
 
 
-def byte_level(text: str) -> Any:
+def byte_level(text: str) -> Tokenizer:
     """Its pad id is 3, where most models have 1."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -66,7 +66,7 @@ def byte_level(text: str) -> Any:
     return tokenizer
 
 
-def unigram(text: str) -> Any:
+def unigram(text: str) -> Tokenizer:
     tokenizer = Tokenizer(models.Unigram())
     steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
