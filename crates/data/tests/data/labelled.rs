@@ -143,6 +143,8 @@ fn spellings_are_merged_and_long_texts_cut_with_a_warning() -> Result<()> {
     assert_eq!(texts.schema().labels, ["art", "open sea"]);
     assert_eq!(targets(&texts.examples()), [1, 1, 0, 1]);
     assert_warns(texts.warnings(), "taken as one");
+    let typed = read("a.csv", &with_labels(&["C", "Ｃ", "C.", "C", "C++"]))?;
+    assert_eq!(typed.schema().labels, ["C", "C++"]);
 
     let texts = read_with(LabelledTexts::builder().max_length(4), "a.csv", CLEAN)?;
     assert_eq!(Vec::from_iter(whole(&texts.examples()).lengths()), [4, 4, 3]);

@@ -1,6 +1,7 @@
 //! Reads the labels of one row.
 
 use serde_json::Value;
+use unicode_normalization_alignments::UnicodeNormalization;
 
 use crate::formats::rows::Row;
 use crate::io::{normal_form, quoted};
@@ -60,7 +61,12 @@ impl Labels {
 
 /// What two spellings of one label have in common.
 pub(super) fn key(label: &str) -> String {
-    Vec::from_iter(normal_form(label).split_whitespace()).join(" ").to_lowercase()
+    let plain = String::from_iter(label.nfkc().map(|(character, _)| character));
+    let plain = plain
+        .strip_suffix('.')
+        .filter(|rest| rest.ends_with(char::is_alphabetic))
+        .unwrap_or(&plain);
+    Vec::from_iter(plain.split_whitespace()).join(" ").to_lowercase()
 }
 
 pub(super) fn number(label: &str) -> Option<f32> {
