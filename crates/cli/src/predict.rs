@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tealight::data::Files;
 use tealight::jobs::{ChatModel, Conversation, JobKind};
 use tealight::models::Sampling;
-use tealight::{Device, Error, Precision, Result};
+use tealight::{Device, Error, ErrorKind, Precision, Result};
 
 use crate::progress;
 
@@ -150,17 +150,30 @@ impl Arguments {
     }
 
     fn converse(&self, model: &ChatModel) -> Result<()> {
-        let mut conversation = Conversation::new(model);
+        let (mut conversation, mut unanswered) = (Conversation::new(model), 0);
         let sign = if stdin().is_terminal() { "> " } else { "" };
         for number in 1.. {
             let _ = write!(stderr(), "{sign}");
             let Some(line) = read_line(number)? else { break };
             let text = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-            if !text.trim().is_empty() {
-                self.answer(&mut conversation, text)?;
+            if text.trim().is_empty() {
+                continue;
+            }
+            match self.answer(&mut conversation, text) {
+                // The fault is this turn's, so a shorter one may follow.
+                Err(error) if matches!(error.kind(), ErrorKind::Data | ErrorKind::OutOfMemory) => {
+                    unanswered += 1;
+                    let _ = writeln!(stderr(), "tealight: line {number} is left out: {error}");
+                }
+                outcome => outcome?,
             }
         }
-        Ok(())
+        match unanswered {
+            1.. if !stdin().is_terminal() => {
+                Err(Error::other(format!("turns that got no answer: {unanswered}")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

@@ -52,6 +52,10 @@ impl Arguments {
 
     fn train(&self, flags: &Flags) -> Result<()> {
         let training = self.open(flags)?;
+        let only_scores = !flags.takes_steps() && training.checkpoints().is_none();
+        if only_scores && training.validation_examples().len() == Some(0) {
+            return Err("with --steps 0 there is nothing to score: give --validation FILE".into());
+        }
         let config = training.model().config();
         let mut trainer = flags.configure(training.trainer());
         trainer = trainer.precision(flags.precision_or(|device| config.fastest_precision(device)));

@@ -1,6 +1,7 @@
 //! The `tealight` command, run as a user runs it, on tiny models.
 
 mod bad_input;
+mod base_files;
 mod classify;
 #[cfg(feature = "mpi")]
 mod mpi;

@@ -54,3 +54,28 @@ fn what_cannot_be_answered_is_refused() {
         assert!(said.status == Some(1) && said.stderr.contains(problem), "{}", said.stderr);
     }
 }
+
+#[test]
+fn a_blank_line_gets_a_blank_answer_and_an_overlong_one_is_named() {
+    let sandbox = Sandbox::new();
+    let (ask, long) = (format!("predict base {SHORT}"), "7,".repeat(400));
+    sandbox.write("prompts.txt", "\nwick?\n \nwax?\n\n");
+    let answers = sandbox.run(&format!("{ask} prompts.txt --batch-size 2")).stdout;
+    let blanks = Vec::from_iter(answers.lines().map(|line| line == r#"{"answer":""}"#));
+    assert_eq!(blanks, [true, false, true, false, true]);
+
+    let turns = format!("wick?\n{long}\nwax?\n");
+    let said = finish(sandbox.command(&ask), turns.as_bytes());
+    assert!(said.status == Some(1) && said.stderr.contains("line 2"), "{}", said.stderr);
+    assert_eq!(said.stdout, sandbox.run_with_input(&ask, "wick?\nwax?\n").stdout);
+    sandbox.write("prompts.txt", turns);
+    sandbox.assert_refused("predict base prompts.txt", &["line 2", "512", "Mend the row\n"]);
+}
+
+#[test]
+fn the_refusal_of_a_budget_names_one_that_works() {
+    let (sandbox, ask) = (Sandbox::new(), format!("predict base wick? {SHORT} --memory"));
+    let refusal = finish(sandbox.command(&format!("{ask} 1MiB")), b"").stderr;
+    assert!(!refusal.contains("--vocab"), "{refusal}");
+    sandbox.run(&format!("{ask} {}", refusal.rsplit_once("Try --memory").unwrap().1));
+}

@@ -174,3 +174,22 @@ fn help_shows_only_the_flags_that_the_job_takes() {
     sandbox.assert_refused(&format!("{TRAIN} --dropout 0.1"), &["no use for --dropout"]);
     assert!(!sandbox.run("gpus").stdout.is_empty());
 }
+
+#[test]
+fn no_steps_need_something_to_score_or_to_save() {
+    let (sandbox, line) =
+        (Sandbox::new(), "train chat --model base --data chats.jsonl --validation 0");
+    sandbox.assert_refused(&format!("{line} --steps 0"), &["nothing to score"]);
+    sandbox.run(&format!("{line} --steps 1 --out run"));
+    let said = sandbox.run(&format!("{line} --steps 0 --out run --resume")).stderr;
+    assert!(said.contains("stays at step 1"), "{said}");
+}
+
+#[test]
+fn a_run_on_plain_text_drops_the_earlier_system_prompt() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("{TRAIN} --steps 1 --system Brief --out first"));
+    sandbox.write("text.txt", "The wax melts.");
+    sandbox.run("train chat --model first --data text.txt --validation 0 --steps 1 --out run");
+    assert!(sandbox.json("run/tealight_job.json")["system"].is_null());
+}

@@ -166,10 +166,47 @@ fn a_damaged_file_is_refused_with_its_line() {
 fn each_line_of_plain_text_is_a_prompt() -> Result<()> {
     let (format, file) = (turns(), text("[Wax]?\r\n\r\nWick?\n"));
     let prompts = Prompts::open(file.clone(), &format)?;
-    assert_eq!((prompts.len(), prompts.get(1)?), (2, format.prompt(&[Message::user("Wick?")])?));
+    assert_eq!((prompts.len(), prompts.get(2)?), (3, format.prompt(&[Message::user("Wick?")])?));
+    assert!(prompts.get(1)?.is_empty());
     let texts = Prompts::builder().continuation(true).open(file, &format)?;
     assert_eq!(texts.get(0)?, format.continuation("[Wax]?")?);
-    assert_fails(texts.get(2), &["no prompt 2"]);
+    assert_fails(texts.get(3), &["no prompt 3"]);
     assert_fails(Prompts::open(text(r#"{"messages": []}"#), &format), &["line 1", "no message"]);
+    Ok(())
+}
+
+#[test]
+fn no_part_of_a_row_is_dropped_in_silence() -> Result<()> {
+    let (format, good) = (turns(), chat(&["a", "b"]));
+    let answer_with = |field: &str| good.replace("\"b\"", &format!("\"b\", {field}"));
+    for (row, phrase) in [
+        (r#"{"prompt": "a", "input": "x", "completion": "b"}"#.into(), "`input` beside `prompt`"),
+        (
+            r#"{"instruction": "a", "input": "x", "context": "y", "output": "b"}"#.into(),
+            "both `input`",
+        ),
+        (r#"{"instruction": "a", "output": "b", "response": "c"}"#.into(), "both `output`"),
+        (r#"{"text": "a", "response": "b"}"#.into(), "`response` beside `text`"),
+        (good.replace("]}", r#"], "history": [["x", "y"]]}"#), "`history`"),
+        (answer_with(r#""function_call": {"name": "w"}"#), "`function_call`"),
+        (answer_with(r#""reasoning_content": "why""#), "`reasoning_content`"),
+        (good.replace('"', "'"), "Python"),
+    ] {
+        assert_fails(Chats::open(text(&row), &format), &[phrase]);
+    }
+    let history = r#"{"history": [["a", "b"]], "prompt": "c d", "input": "d", "response": "e"}"#;
+    assert_eq!(trained(text(history), &format), ["b<|end|>", "e<|end|>"]);
+    let row = answer_with(r#""mood": "calm""#).replace("]}", r#"], "id": 7}"#);
+    assert!(Chats::open(text(&row), &format)?.summary()?.ends_with(r#"ignored: "id", "mood""#));
+    Ok(())
+}
+
+#[test]
+fn a_message_far_past_the_limit_is_left_out_before_it_is_rendered() -> Result<()> {
+    // Rendering would refuse this character.
+    let long = format!("{}\u{fdd0}", "wax ".repeat(20_000));
+    let rows = [chat(&[&long, "a"]), chat(&["b", "c", &long, "d"]), chat(&["e", &long])].concat();
+    let chats = Chats::builder().max_length(99).open(text(&rows), &turns())?;
+    assert_eq!((chats.len(), chats.too_long()), (1, 2));
     Ok(())
 }

@@ -195,6 +195,29 @@ impl DecoderConfig {
         }
     }
 
+    /// The settings that change what given weights compute, each under its key in `config.json`.
+    /// The values are equal however the file spells them, and are for comparing only.
+    pub fn arithmetic(&self) -> Vec<(&'static str, String)> {
+        let mut positions = Vec::from_iter(
+            (0..self.layer_count()).map(|layer| self.positions(layer).settings().to_string()),
+        );
+        positions.sort();
+        positions.dedup();
+        let windows = self.windows.iter().any(Option::is_some).then_some(&self.windows);
+        vec![
+            ("architectures", self.family.class().into()),
+            ("num_attention_heads", self.heads.to_string()),
+            ("num_key_value_heads", self.key_value_heads.to_string()),
+            ("hidden_act", format!("{:?}", self.activation).to_lowercase()),
+            ("rms_norm_eps", self.epsilon.to_string()),
+            ("query_pre_attn_scalar", self.score_scale.to_string()),
+            ("rope_parameters", positions.join(", ")),
+            ("sliding_window", json!(windows).to_string()),
+            ("tie_word_embeddings", self.is_tied.to_string()),
+            ("attention_dropout", self.attention_dropout.to_string()),
+        ]
+    }
+
     /// The text of a `config.json` for weights of this type, which old and new readers understand.
     pub fn to_json(&self, dtype: DType) -> String {
         let dtype = match dtype {

@@ -8,6 +8,7 @@ mod model;
 mod options;
 mod positions;
 mod pretrained;
+mod stop_ids;
 mod tensors;
 mod untrained;
 

@@ -67,6 +67,12 @@ pub enum RotaryScaling {
 }
 
 impl RotaryPositions {
+    /// The settings, with every number as a float, so that `100` equals `100.0`.
+    pub(super) fn settings(&self) -> Value {
+        let plain = |value: &Value| value.as_f64().map_or_else(|| value.clone(), Value::from);
+        self.json.iter().map(|(key, value)| (key.clone(), plain(value))).collect()
+    }
+
     /// The `rope_theta`.
     pub fn base(&self) -> f64 {
         self.base

@@ -2,15 +2,16 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tealight_core::{DType, Result};
-use tealight_data::PretrainedTokenizer;
+use tealight_core::{DType, ErrorKind, Result};
+use tealight_data::{ChatFormat, PretrainedTokenizer};
 use tealight_hub::{FileSet, Hub};
 use tealight_nn::{Adapters, FileError, replace_file};
 use tealight_sys::{WEIGHTS_FILE, open_plain_file};
 
+use super::stop_ids::GENERATION_FILE;
 use super::untrained::is_untrained;
 use super::{Decoder, DecoderConfig, tensors};
 use crate::pretrained::{CONFIG_FILE, INDEX_FILE, Location, WeightFiles};
@@ -18,7 +19,7 @@ use crate::pretrained::{CONFIG_FILE, INDEX_FILE, Location, WeightFiles};
 const TOKENIZER_FILE: &str = "tokenizer.json";
 /// The small files that a model may have beside its configuration and its tokenizer.
 const OPTIONAL_FILES: [&str; 5] = [
-    "generation_config.json",
+    GENERATION_FILE,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -41,6 +42,8 @@ pub struct PretrainedDecoder {
     weights: Arc<WeightFiles>,
     /// Those of the tokenizer's file and the optional ones that the folder has.
     small_files: Vec<&'static str>,
+    /// Where the tokenizer is, if not beside the weights.
+    other_tokenizer: Option<PathBuf>,
 }
 
 impl PretrainedDecoder {
@@ -67,7 +70,34 @@ impl PretrainedDecoder {
             tensors::expect_one_table(&weights, folder)?;
         }
         let small_files = small_files().filter(|file| folder.join(file).is_file()).collect();
-        Ok(Self { location, config, weights, small_files })
+        Ok(Self { location, config, weights, small_files, other_tokenizer: None })
+    }
+
+    /// Takes the tokenizer and the chat template from `folder`, if it has them, as a PEFT adapter's
+    /// folder may. They are then the ones that are read, saved and exported.
+    pub fn prefer_tokenizer_in(mut self, folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let found = Vec::from_iter(tokenizer_files().filter(|file| folder.join(file).is_file()));
+        match found.first() {
+            None => return Ok(self),
+            Some(&TOKENIZER_FILE) => {}
+            Some(file) => {
+                return Err(ErrorKind::File.error(format!(
+                    "{} has a {file} but no {TOKENIZER_FILE}. Save the whole tokenizer there, or \
+                     remove its files to use that of {}",
+                    folder.display(),
+                    self.name()
+                )));
+            }
+        }
+        self.small_files.retain(|&file| file == GENERATION_FILE);
+        self.small_files.extend(found);
+        Ok(Self { other_tokenizer: Some(folder.into()), ..self })
+    }
+
+    /// The folder of the tokenizer and the chat template.
+    pub fn tokenizer_folder(&self) -> &Path {
+        self.other_tokenizer.as_deref().unwrap_or(self.folder())
     }
 
     /// The sizes and options. A model that is built from them runs only once it is [loaded](Self::load).
@@ -92,7 +122,12 @@ impl PretrainedDecoder {
 
     /// Reads the tokenizer that the model was trained with.
     pub fn tokenizer(&self) -> Result<PretrainedTokenizer> {
-        Ok(PretrainedTokenizer::load(self.folder())?)
+        Ok(PretrainedTokenizer::load(self.tokenizer_folder())?)
+    }
+
+    /// Reads the tokenizer, with its chat template and the model's stop ids.
+    pub fn chat_format(&self) -> Result<ChatFormat> {
+        Ok(ChatFormat::of_model(&self.tokenizer()?, self.folder())?)
     }
 
     /// A new model with these weights. All are trainable; those that are then frozen, as by LoRA,
@@ -140,19 +175,28 @@ impl PretrainedDecoder {
         self.write_settings(&self.config, folder, dtype)
     }
 
-    fn write_settings(&self, config: &DecoderConfig, folder: &Path, dtype: DType) -> Result<()> {
-        for file in small_files() {
-            let (source, path) = (self.folder().join(file), folder.join(file));
-            if self.small_files.contains(&file) {
-                let (mut own, _) =
-                    open_plain_file(&source).map_err(FileError::io("read", &source))?;
-                let failed = FileError::io("write", &path);
-                replace_file(&path, |copy| io::copy(&mut own, copy).map(drop).map_err(failed))?;
-            } else if path.is_file() {
-                // An earlier model's template or stop ids would be taken for this one's.
-                fs::remove_file(&path).map_err(FileError::io("remove", &path))?;
-            }
+    /// Copies the tokenizer's files and the chat template into a folder that exists.
+    pub fn save_tokenizer(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        tokenizer_files().try_for_each(|file| self.copy(file, self.tokenizer_folder(), folder))
+    }
+
+    fn copy(&self, file: &'static str, from: &Path, to: &Path) -> Result<()> {
+        let (source, path) = (from.join(file), to.join(file));
+        if self.small_files.contains(&file) {
+            let (mut own, _) = open_plain_file(&source).map_err(FileError::io("read", &source))?;
+            let failed = FileError::io("write", &path);
+            replace_file(&path, |copy| io::copy(&mut own, copy).map(drop).map_err(failed))?;
+        } else if path.is_file() {
+            // An earlier model's template or stop ids would be taken for this one's.
+            fs::remove_file(&path).map_err(FileError::io("remove", &path))?;
         }
+        Ok(())
+    }
+
+    fn write_settings(&self, config: &DecoderConfig, folder: &Path, dtype: DType) -> Result<()> {
+        self.save_tokenizer(folder)?;
+        self.copy(GENERATION_FILE, self.folder(), folder)?;
         let (path, text) = (folder.join(CONFIG_FILE), config.to_json(dtype));
         replace_file(&path, |file| {
             file.write_all(text.as_bytes()).map_err(FileError::io("write", &path))
@@ -162,4 +206,8 @@ impl PretrainedDecoder {
 
 fn small_files() -> impl Iterator<Item = &'static str> {
     [TOKENIZER_FILE].into_iter().chain(OPTIONAL_FILES)
+}
+
+fn tokenizer_files() -> impl Iterator<Item = &'static str> {
+    small_files().filter(|&file| file != GENERATION_FILE)
 }

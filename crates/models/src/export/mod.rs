@@ -10,6 +10,7 @@ use std::path::Path;
 
 pub use gguf::GgufType;
 use tealight_core::{DType, Device, ErrorKind, MemoryLimit, Result};
+use tealight_data::ChatFormat;
 use tealight_nn::FileError;
 use tealight_sys::{Bytes, platform};
 
@@ -19,6 +20,8 @@ use crate::{Decoder, PretrainedDecoder};
 const EXPORT_KEY: &str = "tealight.export";
 /// The pieces that are read, merged and encoded, and the small files that are copied.
 const WORKING_BYTES: usize = 16 << 20;
+
+type FormatCheck<'a> = Box<dyn Fn(&ChatFormat) -> Result<()> + 'a>;
 
 /// Writes a decoder as a folder for `transformers`, or as a GGUF file for llama.cpp.
 ///
@@ -47,6 +50,7 @@ pub struct Export<'a> {
     shard_bytes: usize,
     extra_files: Vec<(String, String)>,
     progress: Box<dyn Fn(u64, u64) + 'a>,
+    check_format: FormatCheck<'a>,
 }
 
 impl<'a> Export<'a> {
@@ -54,7 +58,16 @@ impl<'a> Export<'a> {
     pub fn new(pretrained: &'a PretrainedDecoder, model: &'a Decoder) -> Self {
         let (memory, dtype, extra_files) = Default::default();
         let (shard_bytes, progress) = (4 << 30, Box::new(|_, _| {}));
-        Self { pretrained, model, memory, dtype, shard_bytes, extra_files, progress }
+        Self {
+            pretrained,
+            model,
+            memory,
+            dtype,
+            shard_bytes,
+            extra_files,
+            progress,
+            check_format: Box::new(|_| Ok(())),
+        }
     }
 
     /// The most memory that the whole process may take, such as `"256MiB"`. An export that needs
@@ -85,6 +98,17 @@ impl<'a> Export<'a> {
     /// Calls `progress` with the number of weights that are written, and of all weights.
     pub fn progress(self, progress: impl Fn(u64, u64) + 'a) -> Self {
         Self { progress: Box::new(progress), ..self }
+    }
+
+    /// Calls `check` with the tokenizer and the chat template, before anything is written. Its error
+    /// ends the export.
+    pub fn check_format(self, check: impl Fn(&ChatFormat) -> Result<()> + 'a) -> Self {
+        Self { check_format: Box::new(check), ..self }
+    }
+
+    fn chat_format(&self) -> Result<ChatFormat> {
+        let format = self.pretrained.chat_format()?;
+        (self.check_format)(&format).map(|()| format)
     }
 
     fn expect_same_model(&self) -> Result<()> {

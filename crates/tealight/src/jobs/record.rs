@@ -1,5 +1,6 @@
 //! What a saved folder says about the job that made it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
 use std::path::Path;
@@ -72,6 +73,9 @@ pub(super) struct ChatSettings {
     pub date: ChatDate,
     /// Whether the data was plain text, so that a prompt is continued and not answered.
     pub continues_text: bool,
+    /// What the result depends on beside the weights: the configuration, the tokenizer and the template.
+    #[serde(default)]
+    pub base_settings: BTreeMap<String, String>,
 }
 
 impl Record {

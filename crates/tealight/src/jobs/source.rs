@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use tealight_sys::checksum;
 
 use super::finished::expect_finished;
-use super::record::Record;
+use super::record::{Record, Tuning};
 use crate::{Error, ErrorKind, FileError, Result, SavedAdapters};
 
 /// Where a run keeps its adapters.
@@ -32,6 +32,14 @@ impl Source {
         if name.is_dir() {
             expect_finished(name, resumes)?;
             (record, adapters) = (Record::load(name)?, AdapterFolder::find(name)?);
+        }
+        let is_lora = record.as_ref().is_some_and(|own| own.tuning != Tuning::Full);
+        if is_lora && adapters.is_none() && !name.join("config.json").exists() {
+            return Err(ErrorKind::File.error(format!(
+                "the run in {} has lost its `{ADAPTER_FOLDER}` folder. Repeat its command with --resume \
+                 to write that again",
+                name.display()
+            )));
         }
         let base = match (&adapters, moved_base) {
             (None, None) => name.into(),

@@ -72,7 +72,7 @@ impl Budget {
         (self.total_bytes < self.earlier_peak_bytes).then(|| {
             format!(
                 "A budget holds from the process's start, and it had taken {} before the run. \
-                 If that was for a vocabulary, a smaller --vocab takes less.",
+                 If that was for a vocabulary, a smaller one takes less.",
                 Bytes(self.earlier_peak_bytes)
             )
         })

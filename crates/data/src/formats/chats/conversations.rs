@@ -203,6 +203,10 @@ impl Chats {
         if too_long + bad > 0 {
             lines += &format!("\nrows left out: {too_long} too long, {bad} bad");
         }
+        if !self.totals.ignored_keys.is_empty() {
+            let keys = Vec::from_iter(self.totals.ignored_keys.iter().map(String::as_str));
+            lines += &format!("\nkeys that are ignored: {}", keys.join(", "));
+        }
         Ok(lines)
     }
 

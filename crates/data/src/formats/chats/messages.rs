@@ -106,7 +106,7 @@ fn message(item: &Value) -> Result<Message, String> {
         let calls = list(&calls, "tool_calls")?;
         entries.0.extend((!calls.is_empty()).then(|| ("tool_calls".into(), calls.into())));
     }
-    if content.is_none() && !entries.has(&["tool_calls"]) {
+    if content.is_none() && !entries.has(&["tool_calls", "function_call"]) {
         return Err("there is no `content`".into());
     }
     // OpenAI's way to keep an answer out of the loss.

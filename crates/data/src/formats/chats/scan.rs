@@ -41,7 +41,7 @@ impl ChatsBuilder {
             return Err(DataError::bad_option("max length", problem));
         }
         let kinds = Kind::of_each(&files)?;
-        let settings = format.fingerprint().text("chats 1").number(max_length as u64).json(&kinds);
+        let settings = format.fingerprint().text("chats 2").number(max_length as u64).json(&kinds);
         let (scan, totals) = Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
             self.scan(&files, &kinds, format, scanner)
         })?;
@@ -67,13 +67,20 @@ impl ChatsBuilder {
             }
             self.warn(&input.path, std::mem::take(&mut writer.tallies), scanner);
         }
-        if let Some((least, most)) =
-            writer.totals.needed_lengths.filter(|_| scanner.records.len() == 0)
-        {
+        if scanner.records.len() == 0 && writer.totals.too_long > 0 {
+            let advice = match writer.totals.needed_lengths {
+                None => "Shorten the rows".into(),
+                Some((least, _)) if writer.totals.has_unmeasured => {
+                    format!("With --max-length {least} the shortest would")
+                }
+                Some((least, most)) => format!(
+                    "With --max-length {least} the shortest would, and with --max-length {most} \
+                     each row's first answer would"
+                ),
+            };
+            let limit = self.max_length;
             return Err(files.unusable(format!(
-                "no row's answer ends within the limit of {} tokens. With --max-length {least} the \
-                 shortest would, and with --max-length {most} each row's first answer would",
-                self.max_length
+                "no row's answer ends within the limit of {limit} tokens. {advice}"
             )));
         }
         if format.has_system() && !writer.totals.has_answers {

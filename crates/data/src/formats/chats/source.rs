@@ -1,9 +1,11 @@
 //! Finds out what kind of file this is, and gives its rows.
 
+use std::cell::Cell;
+
 use serde::Serialize;
 
 use super::csv;
-use super::layout::Row;
+use super::layout::{Layout, Row};
 use crate::formats::Scanner;
 use crate::formats::rows::{RowKind, json};
 use crate::io::{InputFile, walk_parquet};
@@ -48,9 +50,17 @@ impl Kind {
     }
 
     fn of(input: &InputFile) -> Result<Self> {
-        let is_header =
-            |line: &str| csv::parse_header(line).is_some_and(|it| csv::is_unmistakable(&it));
-        RowKind::detect(input, is_header).map(Self)
+        let is_python = Cell::new(false);
+        let kind = RowKind::detect(input, |line| {
+            is_python.set(Layout::is_python_row(line));
+            csv::parse_header(line).is_some_and(|it| csv::is_unmistakable(&it))
+        })?;
+        if is_python.get() {
+            let problem = "its rows are Python's dicts, with single quotation marks, and not JSON. \
+                           Write each with `json.dumps`";
+            return Err(DataError::bad_file(&input.path, problem));
+        }
+        Ok(Self(kind))
     }
 
     /// Calls `receive` with each row, and rejects those that are bad or change the layout. Plain

@@ -9,13 +9,14 @@ use super::layout::{Content, PREFERENCE, Row};
 use super::record::Record;
 use super::source::Fault;
 use crate::formats::Scanner;
-use crate::io::{InputFile, LineReader};
+use crate::io::{InputFile, LineReader, quoted};
 use crate::tokenizers::chat::message::ASSISTANT;
 use crate::tokenizers::chat::{Conversation, Renderer, Turn};
 use crate::{ChatFormat, Message, Result};
 
 /// Blank lines wait for the next text, but only this much of them.
 const MOST_HELD_BYTES: usize = 64 << 10;
+const MOST_IGNORED_KEYS: usize = 16;
 
 /// How many rows something happened to in one file, and the line of the first.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +51,9 @@ pub(super) struct Totals {
     pub too_long: usize,
     /// The least and the greatest limit that one of the rows that were too long needs.
     pub needed_lengths: Option<(usize, usize)>,
+    /// Whether a row was so far past the limit that it was not measured.
+    pub has_unmeasured: bool,
+    pub ignored_keys: BTreeSet<String>,
     pub has_answers: bool,
     pub largest_id: Option<u32>,
     pub special_ids: BTreeSet<u32>,
@@ -107,7 +111,7 @@ impl<'a> Writer<'a> {
                 let answer = answer.filter(|it| !it.trim().is_empty()).ok_or_else(no_answer)?;
                 if self.format.is_plain() {
                     let turn = self.continuation(&prompt, &answer);
-                    self.write_turns(line, [turn], scanner)?;
+                    self.write_turns(line, [turn], false, scanner)?;
                 } else {
                     let messages = vec![Message::user(prompt), Message::assistant(answer)];
                     self.write_conversation(line, Conversation { messages, tools: None }, scanner)?;
@@ -128,6 +132,7 @@ impl<'a> Writer<'a> {
                 self.write_conversation(line, conversation, scanner)?;
             }
         }
+        row.unread.0.iter().for_each(|(key, _)| self.note_ignored(key));
         self.note_layout(row.layout.name());
         Ok(())
     }
@@ -159,11 +164,20 @@ impl<'a> Writer<'a> {
         scanner: &mut Scanner,
     ) -> Result<(), Fault> {
         let renderer = self.renderer.as_ref().map_err(Clone::clone)?;
+        let overlong = self.format.first_overlong(&conversation.messages, self.max_length)?;
+        let loses_answers = overlong.is_some_and(|first| {
+            conversation.messages.split_off(first).iter().any(|message| message.is_answer)
+        });
         let spelt = renderer.prepare(&mut conversation).map_err(Fault::of_row)?;
         let answers = (0..conversation.messages.len())
             .filter(|&index| conversation.messages[index].is_answer);
         let turns = answers.map(|index| renderer.turn(&conversation, index).map_err(Fault::of_row));
-        self.write_turns(line, turns, scanner)?;
+        self.write_turns(line, turns, loses_answers, scanner)?;
+        for (key, _) in conversation.messages.iter().flat_map(|message| &message.fields) {
+            if !renderer.reads(key) {
+                self.note_ignored(key);
+            }
+        }
         if let Some(token) = spelt {
             self.tallies.spelling.add(line);
             self.tallies.first_spelt.get_or_insert(token);
@@ -181,10 +195,12 @@ impl<'a> Writer<'a> {
     }
 
     /// Answers share an example as long as each one's prompt continues the ids before it.
+    /// `loses_answers` says that later ones are far past the limit.
     fn write_turns(
         &mut self,
         line: u64,
         turns: impl IntoIterator<Item = Result<Turn, Fault>>,
+        loses_answers: bool,
         scanner: &mut Scanner,
     ) -> Result<(), Fault> {
         let (mut records, mut needed) = (Vec::<Record>::new(), None);
@@ -219,6 +235,12 @@ impl<'a> Writer<'a> {
                 self.totals.too_long += 1;
             }
             Some(_) => self.tallies.shortened.add(line),
+            None if loses_answers && records.is_empty() => {
+                self.tallies.too_long.add(line);
+                self.totals.has_unmeasured = true;
+                self.totals.too_long += 1;
+            }
+            None if loses_answers => self.tallies.shortened.add(line),
             None => {}
         }
         Ok(records.iter().try_for_each(|record| self.store(record, scanner))?)
@@ -230,6 +252,12 @@ impl<'a> Writer<'a> {
         totals.largest_id = totals.largest_id.max(record.ids.iter().copied().max());
         totals.special_ids.extend(record.ids.iter().filter(|&&id| tokenizer.is_special(id)));
         scanner.records.push(&record.to_bytes(), record.len())
+    }
+
+    fn note_ignored(&mut self, key: &str) {
+        if !key.trim().is_empty() && self.totals.ignored_keys.len() < MOST_IGNORED_KEYS {
+            self.totals.ignored_keys.insert(quoted(key));
+        }
     }
 
     fn note_layout(&mut self, name: &str) {

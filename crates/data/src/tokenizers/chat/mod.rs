@@ -1,5 +1,6 @@
 //! How a language model's conversations and texts become ids.
 
+mod checksums;
 mod escape;
 pub(crate) mod message;
 mod renderer;
@@ -10,7 +11,7 @@ use serde_json::Value;
 
 pub(crate) use self::message::Conversation;
 pub use self::message::Message;
-use self::message::USER;
+use self::message::{ASSISTANT, USER};
 pub(crate) use self::renderer::{Renderer, Turn};
 use crate::fingerprint::Fingerprint;
 use crate::io::read_json;
@@ -18,6 +19,8 @@ use crate::{ChatDate, ChatTemplate, DataError, PretrainedTokenizer, Result};
 
 /// The files that may list the ids that end a text.
 const CONFIG_FILES: [&str; 2] = ["generation_config.json", "config.json"];
+/// A shorter message costs little to render, however many tokens it has.
+const LONG_MESSAGE_BYTES: usize = 64 << 10;
 
 /// A tokenizer with its chat template: everything that decides a conversation's ids. Training and
 /// generation must use the same one. Cloning is cheap.
@@ -47,7 +50,12 @@ impl ChatFormat {
 
     /// Reads the tokenizer in a model's folder, and the `eos_token_id` of its configurations.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
-        let mut format = Self::new(&PretrainedTokenizer::load(&folder)?);
+        Self::of_model(&PretrainedTokenizer::load(&folder)?, folder)
+    }
+
+    /// As [`load`](Self::load), with a tokenizer from elsewhere, such as an adapter's folder.
+    pub fn of_model(tokenizer: &PretrainedTokenizer, folder: impl AsRef<Path>) -> Result<Self> {
+        let mut format = Self::new(tokenizer);
         for path in CONFIG_FILES.map(|name| folder.as_ref().join(name)) {
             if path.exists() {
                 let config: Value = read_json(&path, "a model's configuration")?;
@@ -141,6 +149,28 @@ impl ChatFormat {
     /// Whether a prompt is simply continued. A system prompt needs a template.
     pub(crate) fn is_plain(&self) -> bool {
         self.template.is_none() && self.system.is_none()
+    }
+
+    /// The first message that alone has over twice `limit` tokens. Only its start is encoded.
+    pub(crate) fn first_overlong(
+        &self,
+        messages: &[Message],
+        limit: usize,
+    ) -> Result<Option<usize>> {
+        let (encoder, enough) = (self.tokenizer.encoder(false), limit.saturating_mul(2));
+        let last = messages.len().saturating_sub(1);
+        for (index, message) in messages.iter().enumerate() {
+            // A template may shorten an earlier answer.
+            let is_whole = message.role != ASSISTANT || index == last;
+            let text = message.content();
+            if is_whole
+                && text.len() > LONG_MESSAGE_BYTES.max(enough)
+                && encoder.tokens(text, 0, enough + 1)?.ids.len() > enough
+            {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn has_system(&self) -> bool {

@@ -74,14 +74,19 @@ impl<'a> Renderer<'a> {
         {
             messages.insert(0, Message::system(system));
         }
-        let has_calls = messages.iter().any(|message| message.field("tool_calls").is_some());
-        for (name, is_used) in [("tools", conversation.tools.is_some()), ("tool_calls", has_calls)]
-        {
+        let has = |name| messages.iter().any(|own| own.field(name).is_some_and(Value::is_true));
+        let calls = ["tool_calls", "function_call"].map(|name| (name, has(name)));
+        for (name, is_used) in [("tools", conversation.tools.is_some())].into_iter().chain(calls) {
             if is_used && !self.template.mentions(name) {
                 return Err(refusal(format!("it has no place for `{name}`, which would be lost")));
             }
         }
         self.escaper.escape(conversation)
+    }
+
+    /// Whether the template may write a message's field of this name.
+    pub fn reads(&self, field: &str) -> bool {
+        REASONING_FIELDS.contains(&field) || self.template.mentions(field)
     }
 
     /// The ids that make the model answer the first `count` messages.
@@ -94,6 +99,15 @@ impl<'a> Renderer<'a> {
         let (mut ids, mut text) = self.prompt_and_text(conversation, index)?;
         let (answer_start, answer_byte) = (ids.len(), text.len());
         text += &self.answer_text(conversation, index, &text)?;
+        for name in REASONING_FIELDS {
+            let reasoning = conversation.messages[index].field(name).and_then(Value::as_str);
+            if reasoning.is_some_and(|own| !text[answer_byte..].contains(own.trim())) {
+                return Err(refusal(format!(
+                    "it has no place for an answer's `{name}`, which would be lost. Put it in the \
+                     `content`, or remove it"
+                )));
+            }
+        }
         // Encoded from its own first byte, so that no token joins it to the prompt.
         let mut answer = self.encoder.ids(&text, answer_byte)?;
         match answer.iter().position(|id| self.ends.contains(id)) {

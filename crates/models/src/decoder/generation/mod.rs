@@ -65,8 +65,7 @@ impl Decoder {
             let group = &mut sequences[done..done + count];
             match self.finish(generator, group, sizes.piece_tokens, &mut receive) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && !receiver_failed.get() => {
-                    sizes =
-                        sizes.smaller_than(group).ok_or_else(|| self.refusal(&group[0], error))?;
+                    sizes = sizes.smaller_than(group).ok_or_else(|| self.refusal(&group[0]))?;
                 }
                 outcome => outcome?,
             }

@@ -37,7 +37,7 @@ impl Decoder {
             return Ok(());
         }
         self.try_capacity(capacity(sequence)).map_err(|error| match error.kind() {
-            ErrorKind::OutOfMemory => self.refusal(sequence, error),
+            ErrorKind::OutOfMemory => self.refusal(sequence),
             _ => error,
         })
     }
@@ -50,26 +50,23 @@ impl Decoder {
     }
 
     /// Says how many tokens do fit, which it finds by trying fewer and fewer.
-    pub(super) fn refusal(&self, sequence: &Sequence, error: Error) -> Error {
+    pub(super) fn refusal(&self, sequence: &Sequence) -> Error {
         let fewer = |&tokens: &usize| (tokens > 1).then_some(tokens * 3 / 4);
         // In 16 bits a token takes half as much.
         let most =
             self.room_bytes().map_or(usize::MAX, |room| 2 * (room / self.config().cache_bytes(1)));
         let first = (capacity(sequence) * 3 / 4).min(most).max(1);
         if self.try_capacity(1).is_err() {
-            let cause = error.to_string();
-            return ErrorKind::OutOfMemory.error(format!(
-                "there is no room to generate a single token: {} Raise --memory or --gpu-memory",
-                cause.lines().next().unwrap_or_default()
-            ));
+            return ErrorKind::OutOfMemory.error(
+                "there is no room to generate a single token. Raise --memory or --gpu-memory",
+            );
         }
         let mut tried = std::iter::successors(Some(first), fewer);
         let fitting = tried.find(|&tokens| self.try_capacity(tokens).is_ok()).unwrap_or(1);
         ErrorKind::OutOfMemory.error(format!(
-            "prompt {} does not fit in memory: it has {} tokens and may gain {}, whose keys and \
+            "a prompt does not fit in memory: it has {} tokens and may gain {}, whose keys and \
              values take up to {}. There is room for {fitting} tokens in all. Lower \
              --max-new-tokens, shorten the prompt, or raise --memory or --gpu-memory",
-            sequence.index,
             sequence.ids.len(),
             sequence.room,
             Bytes(self.config().cache_bytes(capacity(sequence))),

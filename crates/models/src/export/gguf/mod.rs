@@ -4,7 +4,7 @@ mod architecture;
 mod format;
 mod splitting;
 mod tensors;
-mod vocabulary;
+pub(super) mod vocabulary;
 
 use std::fmt;
 use std::fs::{self, File};
@@ -84,7 +84,9 @@ impl Export<'_> {
         let tensors = GgufTensor::all(&architecture, &rows.parameters, kind).map_err(refusal)?;
         let largest_group = tensors.iter().map(GgufTensor::group_len).max().unwrap_or(0);
         let row_bytes = rows.adapter_bytes + 4 * largest_group * size_of::<f32>();
-        self.expect_memory(row_bytes.max(vocabulary::needed_bytes(self.pretrained.folder())))?;
+        self.expect_memory(
+            row_bytes.max(vocabulary::needed_bytes(self.pretrained.tokenizer_folder())),
+        )?;
 
         let mut metadata = Metadata::default();
         metadata.add("general.architecture", architecture.name);
@@ -94,7 +96,8 @@ impl Export<'_> {
         metadata.add("general.quantization_version", QUANTIZATION_VERSION);
         architecture.describe(&mut metadata);
         vocabulary::describe(
-            self.pretrained.folder(),
+            self.chat_format()?,
+            self.pretrained.tokenizer_folder(),
             config.vocabulary_size(),
             &mut metadata,
             &refusal,

@@ -76,19 +76,21 @@ enum TokenType {
 }
 
 /// The memory that [`describe`] takes at most.
-pub(super) fn needed_bytes(folder: &Path) -> usize {
+pub(in crate::export) fn needed_bytes(folder: &Path) -> usize {
     let file_bytes = folder.join(TOKENIZER_FILE).metadata().map_or(0, |file| file.len());
     (file_bytes as usize).saturating_mul(MEMORY_FACTOR)
 }
 
 /// Adds the tokenizer in `folder`, for an embedding of `rows` rows.
 pub(super) fn describe(
+    format: ChatFormat,
     folder: &Path,
     rows: usize,
     metadata: &mut Metadata,
     refusal: &dyn Fn(String) -> Error,
 ) -> Result<()> {
-    let starts_special = describe_special_tokens(&ChatFormat::load(folder)?, metadata)?;
+    let starts_special = describe_special_tokens(&format, metadata)?;
+    drop(format);
     platform().release_freed_memory();
     let path = folder.join(TOKENIZER_FILE);
     let (file, _) = open_plain_file(&path).map_err(FileError::io("read", &path))?;

@@ -12,10 +12,12 @@ use target::Target;
 use tealight_core::internal::ParameterExt;
 use tealight_core::{DType, Error, Result};
 use tealight_nn::FileError;
-use tealight_sys::{SHARD_INDEX_FILE, Staging, WEIGHTS_FILE};
+use tealight_sys::{SHARD_INDEX_FILE, Staging, WEIGHTS_FILE, platform};
 
+use super::gguf::vocabulary;
 use super::rows::MergedRows;
 use super::{Export, expect_disk_space};
+use crate::PretrainedDecoder;
 
 impl Export<'_> {
     /// Writes the weights, the configuration, the tokenizer and the chat template as
@@ -24,7 +26,9 @@ impl Export<'_> {
         let (folder, rows) = (folder.as_ref(), MergedRows::of(self)?);
         let dtype = self.dtype.unwrap_or_else(|| lossless_type(&rows));
         let shards = Shard::all(&rows.parameters, dtype, self.shard_bytes)?;
-        self.expect_memory(rows.adapter_bytes)?;
+        let tokenizer_bytes = vocabulary::needed_bytes(self.pretrained.tokenizer_folder());
+        self.expect_memory(rows.adapter_bytes.max(tokenizer_bytes))?;
+        let format = self.chat_format()?;
         let target = Target::open(folder, self.pretrained.folder(), &rows.parameters)?;
         let total_bytes = shards.iter().map(Shard::bytes).sum();
         expect_disk_space(folder, folder, total_bytes)?;
@@ -32,6 +36,9 @@ impl Export<'_> {
         let failed = FileError::io("write", folder);
         let staging = Staging::new(folder).map_err(&failed)?;
         self.pretrained.save_settings(staging.path(), dtype)?;
+        PretrainedDecoder::save_stop_ids(&format, staging.path())?;
+        drop(format);
+        platform().release_freed_memory();
         for (name, text) in &self.extra_files {
             if Path::new(name).file_name() != Some(name.as_ref()) {
                 return Err(Error::setting(

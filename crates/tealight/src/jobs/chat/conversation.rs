@@ -28,10 +28,10 @@ impl<'a> Conversation<'a> {
         while messages.len() > 1 && !self.model.has_room_after(&messages)? {
             messages.drain(..2);
         }
+        let reply = self.model.reply(&messages, receive)?;
         if messages.len() < count {
             warn("the conversation is too long for the model, so its oldest turns are dropped");
         }
-        let reply = self.model.reply(&messages, receive)?;
         messages.push(Message::assistant(reply.text.as_str()));
         self.history = messages;
         Ok(reply)

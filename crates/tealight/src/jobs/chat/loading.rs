@@ -1,10 +1,27 @@
 //! A decoder and its chat format, as training and answering both need them.
 
+use super::base_settings::{self, BaseSettings};
 use crate::data::{ChatDate, ChatFormat};
 use crate::jobs::record::{ChatSettings, Job, Record};
 use crate::jobs::source::Source;
 use crate::models::{Decoder, PretrainedDecoder};
 use crate::{Adapters, Error, ErrorKind, Module, Parameter, Result};
+
+/// The base, with the adapters' own tokenizer if they have one.
+pub(super) fn open_base(source: &Source) -> Result<PretrainedDecoder> {
+    let mut pretrained = PretrainedDecoder::open(&source.base)?;
+    if let Some(adapters) = &source.adapters {
+        pretrained = pretrained.prefer_tokenizer_in(&adapters.path)?;
+    }
+    let now = base_settings::of_config(&pretrained);
+    base_settings::expect_unchanged(&pretrained, &needed_by(source), &now).map(|()| pretrained)
+}
+
+/// What the source's adapters were trained with. A whole model has no base, so its files may be edited.
+pub(super) fn needed_by(source: &Source) -> BaseSettings {
+    let record = source.record.as_ref().filter(|_| source.adapters.is_some());
+    record.and_then(ChatSettings::of).map(|own| own.base_settings.clone()).unwrap_or_default()
+}
 
 /// The model with the source's adapters, if it has any. The base's weights are not read.
 pub(super) fn load_decoder(
@@ -28,12 +45,12 @@ pub(super) fn load_format(
     pretrained: &PretrainedDecoder,
     settings: &ChatSettings,
 ) -> Result<ChatFormat> {
-    let format = ChatFormat::load(pretrained.folder())?;
+    let format = pretrained.chat_format()?;
     let (ids, rows) = (format.tokenizer().vocabulary_size(), pretrained.config().vocabulary_size());
     if ids > rows {
         return Err(ErrorKind::File.error(format!(
             "the tokenizer of {} has {ids} ids, but the model has rows for only {rows}. Restore its own tokenizer",
-            pretrained.name()
+            pretrained.tokenizer_folder().display()
         )));
     }
     Ok(format.date(settings.date).system(settings.system.as_deref()))
@@ -43,7 +60,12 @@ impl ChatSettings {
     /// Those of an earlier run, if there is one. An empty `system` takes its system prompt away.
     pub(super) fn new(earlier: Option<&Record>, system: Option<&str>) -> Self {
         let mut settings = earlier.and_then(Self::of).map_or_else(
-            || Self { system: None, date: ChatDate::today(), continues_text: false },
+            || Self {
+                system: None,
+                date: ChatDate::today(),
+                continues_text: false,
+                base_settings: BaseSettings::new(),
+            },
             Self::clone,
         );
         if let Some(system) = system {

@@ -1,5 +1,6 @@
 //! The chat job: a decoder that learns a file's answers, or to continue its texts.
 
+mod base_settings;
 mod conversation;
 mod exact_match;
 mod loading;

@@ -4,16 +4,20 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use tealight_sys::warn;
+use tealight_sys::{platform, warn};
 
-use super::loading::{load_decoder, load_format};
+use super::base_settings::{self, BaseSettings};
+use super::loading::{load_decoder, load_format, needed_by, open_base};
 use super::task::NextToken;
-use crate::data::{ChatFormat, Files, Message, Prompts};
+use crate::data::{ChatFormat, DataError, Files, Message, Prompts};
 use crate::jobs::record::{ChatSettings, Job, RECORD_FILE, Record};
 use crate::jobs::source::Source;
 use crate::models::{Decoder, DecoderConfig, Export, Generator, PretrainedDecoder, Sampling};
 use crate::train::Predictor;
-use crate::{Device, ErrorKind, Module, Precision, Result};
+use crate::{Device, Error, ErrorKind, MemoryLimit, Module, Precision, Result};
+
+/// More than the planner sets aside for the process, and a small model needs for one token.
+const SPARE_BYTES: usize = 16 << 20;
 
 /// A language model that answers, inside a memory budget. Threads that share it take turns.
 /// [The module](crate::jobs) has an example.
@@ -24,7 +28,10 @@ pub struct ChatModel {
     predictor: Predictor<'static, Decoder>,
     settings: ChatSettings,
     record: Option<Record>,
-    /// Loaded on first use, because a tokenizer can be larger than all that an export needs.
+    needed: BaseSettings,
+    memory: Option<String>,
+    device: Device,
+    /// Loaded on first use, so that an export can first check its budget.
     format: OnceLock<ChatFormat>,
     sampling: Sampling,
     max_new_tokens: usize,
@@ -70,7 +77,7 @@ impl ChatModelBuilder {
     /// See [`ChatModel::open`].
     pub fn open(&self, name: impl AsRef<Path>) -> Result<ChatModel> {
         let source = Source::find(name.as_ref(), self.moved_base.as_deref(), false)?;
-        let pretrained = PretrainedDecoder::open(&source.base)?;
+        let pretrained = open_base(&source)?;
         let model =
             Arc::new(load_decoder(&pretrained, &source, self.base_bits.or(source.base_bits()))?);
         // Only frozen weights stay in their file and their type.
@@ -78,6 +85,9 @@ impl ChatModelBuilder {
         let opened = ChatModel {
             predictor: Predictor::shared(model.clone(), NextToken),
             settings: ChatSettings::new(source.record.as_ref(), self.system.as_deref()),
+            needed: needed_by(&source),
+            memory: None,
+            device: Device::cpu(),
             record: source.record,
             pretrained,
             model,
@@ -112,7 +122,7 @@ impl ChatModel {
 
     /// Default: the CPU.
     pub fn device(self, device: Device) -> Self {
-        Self { predictor: self.predictor.device(device), ..self }
+        Self { predictor: self.predictor.device(device), device, ..self }
     }
 
     /// Default: [`Precision::F32`].
@@ -122,7 +132,7 @@ impl ChatModel {
 
     /// A budget for the process's resident memory while it answers, such as `"256MiB"`.
     pub fn memory(self, budget: impl fmt::Display) -> Self {
-        Self { predictor: self.predictor.memory(budget), ..self }
+        Self { memory: Some(budget.to_string()), predictor: self.predictor.memory(budget), ..self }
     }
 
     /// A budget for the GPU, such as `"2GiB"` or `"30%"`.
@@ -168,8 +178,14 @@ impl ChatModel {
             answer += &piece;
             if piece.is_empty() { Ok(()) } else { receive(&piece) }
         };
-        let room = self.cache_bytes(prompt.len());
-        let ids = self.predictor.run_with_room(room, |model| {
+        let limit = self.config().max_length();
+        if prompt.len() > limit {
+            return Err(ErrorKind::Data.error(format!(
+                "the prompt has {} tokens, and the model takes at most {limit}. Shorten it",
+                prompt.len()
+            )));
+        }
+        let ids = self.run(prompt.len(), |model| {
             model.stream(&generator, &[&prompt], |_, id| add(stream.push(id)?))
         })?;
         add(stream.finish()?)?;
@@ -178,10 +194,18 @@ impl ChatModel {
 
     /// Reads a file's prompts: its lines, or rows as for training, whose last answers are left out.
     pub fn read_prompts(&self, files: impl Into<Files>) -> Result<Prompts> {
-        Ok(Prompts::builder().continuation(self.continues_text()?).open(files, self.format()?)?)
+        let reader = Prompts::builder().continuation(self.continues_text()?);
+        let opened = reader.max_length(self.config().max_length()).open(files, self.format()?);
+        opened.map_err(|error| match error {
+            // No row can be skipped, since the answers would no longer line up with the rows.
+            DataError::BadRow { path, line, problem, .. } => ErrorKind::Data
+                .error(format!("{}, line {line}: {problem}. Mend the row", path.display())),
+            other => other.into(),
+        })
     }
 
-    /// Answers the prompts in batches, and gives `receive` each answer, in their order.
+    /// Answers the prompts in batches, and gives `receive` each answer, in their order. That of a
+    /// blank line is empty.
     pub fn answer_each(
         &self,
         prompts: &Prompts,
@@ -194,10 +218,13 @@ impl ChatModel {
             if batch.is_empty() {
                 break;
             }
-            let room = self.cache_bytes(batch.iter().map(Vec::len).max().unwrap_or(0));
-            let answers =
-                self.predictor.run_with_room(room, |model| model.generate(&generator, &batch))?;
-            for (prompt, ids) in batch.iter().zip(answers) {
+            let asked = Vec::from_iter(batch.iter().filter(|prompt| !prompt.is_empty()));
+            let longest = asked.iter().map(|prompt| prompt.len()).max();
+            let answers = longest
+                .map(|longest| self.run(longest, |model| model.generate(&generator, &asked)));
+            let mut answers = answers.transpose()?.into_iter().flatten();
+            for prompt in &batch {
+                let ids = if prompt.is_empty() { None } else { answers.next() }.unwrap_or_default();
                 cut += usize::from(self.is_cut(prompt, &ids));
                 receive(tokenizer.decode(&ids)?)?;
             }
@@ -212,7 +239,8 @@ impl ChatModel {
     /// The folder keeps the run's record. Other programs do not read that, so give them the
     /// [system prompt](Self::system) yourself.
     pub fn export(&self) -> Export<'_> {
-        let export = Export::new(&self.pretrained, &self.model);
+        let export = Export::new(&self.pretrained, &self.model)
+            .check_format(|format| self.expect_same(format));
         match self.record.clone() {
             Some(record) => {
                 let record = Record { job: Job::Chat(self.settings.clone()), ..record };
@@ -262,7 +290,35 @@ impl ChatModel {
             return Ok(format);
         }
         let format = load_format(&self.pretrained, &self.settings)?;
+        self.expect_same(&format)?;
         Ok(self.format.get_or_init(|| format))
+    }
+
+    fn expect_same(&self, format: &ChatFormat) -> Result<()> {
+        if self.needed.is_empty() {
+            return Ok(());
+        }
+        let now = base_settings::of_format(format)?;
+        base_settings::expect_unchanged(&self.pretrained, &self.needed, &now)
+    }
+
+    /// Runs `work` with room for a prompt of this length.
+    fn run<T>(&self, prompt_tokens: usize, work: impl FnOnce(&Decoder) -> Result<T>) -> Result<T> {
+        let room = self.cache_bytes(prompt_tokens);
+        self.predictor.run_with_room(room, work).map_err(|error| self.name_budget(error, room))
+    }
+
+    /// Adds a budget with room for the caches and a block's weights, to the refusal of a smaller one.
+    fn name_budget(&self, error: Error, cache_bytes: usize) -> Error {
+        let is_refusal = error.kind() == ErrorKind::OutOfMemory && self.device.is_cpu();
+        let stated = self.memory.as_ref().filter(|_| is_refusal);
+        let stated =
+            stated.and_then(|own| own.parse::<MemoryLimit>().ok()?.bytes_on(self.device).ok());
+        let Some(stated) = stated else { return error };
+        let block = 4 * self.config().width() * self.config().inner_width() * size_of::<f32>();
+        let held = platform().resident_bytes().unwrap_or(0).max(stated);
+        let enough = (held + cache_bytes + cache_bytes / 8 + block + SPARE_BYTES).div_ceil(1 << 20);
+        ErrorKind::OutOfMemory.error(format!("{error}. Try --memory {enough}MiB"))
     }
 
     /// The room for one sequence. Several run together if there is more.

@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use tealight_train::ExtraFiles;
 
+use super::base_settings;
 use super::exact_match::exact_match;
-use super::loading::{expect_trained_tokens, load_decoder, load_format};
+use super::loading::{expect_trained_tokens, load_decoder, load_format, needed_by, open_base};
 use super::task::NextToken;
 use crate::data::{ChatFormat, Chats, Dataset, Files, HoldOut, Reference};
 use crate::jobs::kind::JobKind;
 use crate::jobs::recipe;
 use crate::jobs::record::{ChatSettings, Job, Record, Tuning};
 use crate::jobs::run::{self, Base, RunOptions, Start};
+use crate::jobs::source::ADAPTER_FOLDER;
 use crate::models::{Decoder, PretrainedDecoder};
 use crate::train::{Checkpoints, History, Trainer};
 use crate::{DType, Result};
@@ -112,7 +114,7 @@ impl ChatTrainingBuilder {
     pub fn open(&self, model: impl AsRef<Path>, files: impl Into<Files>) -> Result<ChatTraining> {
         let start = Start::new(model.as_ref(), &self.run)?;
         start.expect_job(JobKind::Chat)?;
-        let pretrained = PretrainedDecoder::open(&start.source.base)?;
+        let pretrained = open_base(&start.source)?;
         let mut settings = ChatSettings::new(start.earlier(), self.system.as_deref());
         let mut record = start.record(Job::Chat(settings.clone()), base_of(&pretrained))?;
         start.expect_unchanged("--system", &record, |own| ChatSettings::of(own)?.system.clone())?;
@@ -123,6 +125,14 @@ impl ChatTrainingBuilder {
         }
 
         let format = load_format(&pretrained, &settings)?;
+        let mut now = base_settings::of_config(&pretrained);
+        now.extend(base_settings::of_format(&format)?);
+        base_settings::expect_unchanged(&pretrained, &needed_by(&start.source), &now)?;
+        if start.resumed.is_some() {
+            base_settings::expect_unchanged(&pretrained, &settings.base_settings, &now)?;
+        }
+        settings.base_settings = now;
+
         let reader =
             Chats::builder().max_length(record.max_length).skip_bad_rows(self.skip_bad_rows);
         let all = reader.open(files, &format)?;
@@ -138,6 +148,7 @@ impl ChatTrainingBuilder {
             expect_trained_tokens(&pretrained, &model, &format)?;
         }
         settings.continues_text = !all.has_answers();
+        settings.system.take_if(|_| !all.has_answers());
         record.job = Job::Chat(settings);
 
         Ok(ChatTraining {
@@ -232,10 +243,16 @@ impl ChatTraining {
     /// Completes a folder to which the trainer has written its weights, as [`fit`](Self::fit) does.
     pub fn save_beside_weights(&self, folder: &Path) -> Result<()> {
         match self.record.tuning {
-            Tuning::Full => self.pretrained.save_settings(folder, DType::F32)?,
+            Tuning::Full => {
+                self.pretrained.save_settings(folder, DType::F32)?;
+                PretrainedDecoder::save_stop_ids(&self.format, folder)?;
+            }
             Tuning::Lora(_) => {
                 let names = [without_revision(&self.pretrained), "CAUSAL_LM"];
                 run::save_adapters(&self.model, &self.record, names, folder)?;
+                if self.pretrained.tokenizer_folder() != self.pretrained.folder() {
+                    self.pretrained.save_tokenizer(folder.join(ADAPTER_FOLDER))?;
+                }
             }
         }
         self.record.save(folder)
@@ -264,6 +281,11 @@ impl ChatTraining {
     /// The examples that are trained on.
     pub fn examples(&self) -> &Dataset {
         &self.train
+    }
+
+    /// The examples that are validated on.
+    pub fn validation_examples(&self) -> &Dataset {
+        &self.validation
     }
 
     /// What was read, the first example with its trained part marked, and what is trained.

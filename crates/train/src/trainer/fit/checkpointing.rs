@@ -90,7 +90,11 @@ impl<'a, M: Module> Fit<'_, 'a, M> {
         self.trainer.restore_plans(plans);
         self.saved_to = Some(path.into());
         let is_finished = self.is_over() || self.has_all_steps();
-        let status = if is_finished { "the run is already finished" } else { "resuming" };
+        let status = match self.length {
+            super::Length::Steps(0) => "no step is asked for, so the run stays",
+            _ if is_finished => "the run is already finished",
+            _ => "resuming",
+        };
         let step = self.trainer.history.steps();
         self.progress.line(&format!("{status} at step {step}, from {}", path.display()));
         Ok(())
