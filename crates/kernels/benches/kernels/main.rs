@@ -8,6 +8,7 @@ mod memory;
 mod products;
 mod recurrent;
 mod transformer;
+mod weights;
 
 use std::time::{Duration, Instant};
 
@@ -101,6 +102,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         println!("{}, {} threads", instruction_set(), threads());
         products::print_heading();
         products::run(&bench)?;
+        weights::run(&bench)?;
         recurrent::run(&bench)?;
         transformer::run(&bench)?;
         memory::run(&bench)?;

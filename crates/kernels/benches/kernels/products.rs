@@ -21,7 +21,7 @@ const STEP: &[Form] = &[Forward, InputGradient];
 
 /// A name, the products that it needs, then its tokens, inputs and outputs. The weights of a `step`
 /// come packed.
-const LAYERS: [(&str, &[Form], [usize; 3]); 19] = [
+const LAYERS: [(&str, &[Form], [usize; 3]); 22] = [
     ("LSTM 256, step", STEP, [64, 256, 1024]),
     ("LSTM 512, step", STEP, [64, 512, 2048]),
     ("LSTM 512, late step", STEP, [5, 512, 2048]),
@@ -40,6 +40,9 @@ const LAYERS: [(&str, &[Form], [usize; 3]); 19] = [
     ("Transformer, attention", ALL, [4096, 512, 512]),
     ("Transformer, widening", ALL, [4096, 512, 2048]),
     ("Transformer, narrowing", ALL, [4096, 2048, 512]),
+    ("SmolLM2, widening", STEP, [1024, 576, 1536]),
+    ("LoRA, down", ALL, [1024, 576, 16]),
+    ("LoRA, up", ALL, [1024, 16, 1536]),
     ("square", &[InputGradient], [2048, 2048, 2048]),
 ];
 

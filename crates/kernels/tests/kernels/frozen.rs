@@ -40,7 +40,7 @@ fn a_sixteen_bit_weight_gives_the_bits_of_the_widened_one_for_any_number_of_rows
             let wide = device.array(F32, &narrow.read());
             for is_forward in [true, false] {
                 let [narrow, wide] = [&narrow, &wide].map(|all| weight(all, shape, is_forward));
-                let most = 23;
+                let most = 29;
                 let left = device.random(F32, most * wide.rows);
                 let start = device.numbers(most * wide.columns, 1.0);
                 for start in [None, Some(&start[..])] {
@@ -90,7 +90,7 @@ fn slices_of_a_weight_give_the_whole_product() -> Result<()> {
     on_every_device(|device| {
         let shape @ [outputs, inputs] = [601, 37];
         let step = Product::depth_step(outputs, F32);
-        for (rows, dtype) in zip([2, 19, 19], FLOATS) {
+        for (rows, dtype) in zip([2, 29, 29], FLOATS) {
             let stored = device.random(if device.is_cpu() { dtype } else { F32 }, outputs * inputs);
             let input = device.random(F32, rows * inputs);
             let gradient = device.random(F32, rows * outputs);

@@ -15,15 +15,13 @@ use crate::cpu::prefetch::{CACHE_LINE, prefetch};
 use crate::{DType, Element, Matrix, Product};
 
 /// With more rows, packing is faster.
-const MAX_ROWS: usize = 16;
+const MAX_ROWS: usize = 24;
 /// The most rows whose sums stay in registers.
 const MAX_HEIGHT: usize = 8;
 /// The most floats in a vector, on any instruction set.
 const MAX_LANES: usize = 16;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 16 * 1024;
-/// How far along each stored row the matrix is prefetched.
-const BYTES_AHEAD: usize = 8 * CACHE_LINE;
 
 /// A product that [`suits`] this kernel, and whose output its threads share.
 pub(super) struct FewRows<'a> {
@@ -52,7 +50,7 @@ pub(super) fn product(
     assert!(suits(&args));
     let Matrix { rows: depth, columns, .. } = args.right;
     let threads = pool::threads().min(args.left.rows * depth * columns / GRAIN).max(1);
-    let width = columns.div_ceil(threads * TASKS_PER_THREAD).next_multiple_of(2 * MAX_LANES);
+    let width = columns.div_ceil(threads * TASKS_PER_THREAD).next_multiple_of(MAX_LANES);
     let product = FewRows { args, slab_depth };
     parallel::with_work_stealing(threads, columns.div_ceil(width), |tasks| {
         // SAFETY: `multiply` does the only arithmetic on floats.
@@ -80,27 +78,25 @@ pub(super) unsafe fn multiply<V: Widening>(product: &FewRows<'_>, columns: Range
 }
 
 unsafe fn multiply_typed<V: Widening, T: Element>(product: &FewRows<'_>, columns: Range<usize>) {
-    let all_rows = product.args.left.rows;
-    // One sum alone would wait for its own additions, so a single row takes two vectors at a time.
-    for columns in spans(columns, if all_rows == 1 { 2 * V::LANES } else { V::LANES }) {
-        for rows in spans(0..all_rows, MAX_HEIGHT) {
-            // SAFETY: the constants cover the rows and columns, and the caller vouches for the rest.
+    for columns in spans(columns, V::LANES) {
+        for rows in spans(0..product.args.left.rows, MAX_HEIGHT) {
+            // SAFETY: the constant covers the rows, and the caller vouches for the rest.
             unsafe {
                 match rows.len() {
-                    1 if columns.len() > V::LANES => sum::<V, T, 1, 2>(product, &rows, &columns),
-                    1 | 2 => sum::<V, T, 2, 1>(product, &rows, &columns),
-                    3 | 4 => sum::<V, T, 4, 1>(product, &rows, &columns),
-                    _ => sum::<V, T, MAX_HEIGHT, 1>(product, &rows, &columns),
+                    1 => sum::<V, T, 1>(product, &rows, &columns),
+                    2 => sum::<V, T, 2>(product, &rows, &columns),
+                    3 | 4 => sum::<V, T, 4>(product, &rows, &columns),
+                    _ => sum::<V, T, MAX_HEIGHT>(product, &rows, &columns),
                 }
             }
         }
     }
 }
 
-/// Computes at most `HEIGHT` rows and `VECTORS` vectors of columns. A block that would end outside
-/// the matrix is moved back inside it, and the part that it then repeats is left out.
-#[expect(clippy::needless_range_loop, reason = "the loops unroll into named registers")]
-unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize, const VECTORS: usize>(
+/// Computes at most `HEIGHT` rows and one vector of columns. A block that would end outside the
+/// matrix is moved back inside it, and the part that it then repeats is left out.
+#[expect(clippy::needless_range_loop, reason = "the loop unrolls into named registers")]
+unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize>(
     FewRows { args, slab_depth }: &FewRows<'_>,
     rows: &Range<usize>,
     columns: &Range<usize>,
@@ -111,90 +107,61 @@ unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize, const VECTORS: usize
         ptr::with_exposed_provenance::<f32>(args.left.data.address())
             .wrapping_add(row * args.left.stride)
     });
-    let firsts: [usize; VECTORS] = std::array::from_fn(|vector| {
-        (columns.start + vector * V::LANES).min(args.right.columns - V::LANES)
-    });
-    let right = ptr::with_exposed_provenance::<T>(args.right.data.address());
-    let right = firsts.map(|first| right.wrapping_add(first * stride));
-    let out = ptr::with_exposed_provenance_mut::<f32>(args.out.view().address());
-    // Each part of the output: its row and vector here, its lanes, and its place.
-    let parts = || {
-        rows.clone().enumerate().flat_map(|(row, out_row)| {
-            spans(columns.clone(), V::LANES).enumerate().map(move |(vector, own)| {
-                let place = out.wrapping_add(out_row * args.out_stride() + own.start);
-                (row, vector, run(own.start - firsts[vector], own.len()), place)
-            })
-        })
+    let first = columns.start.min(args.right.columns - V::LANES);
+    let right =
+        ptr::with_exposed_provenance::<T>(args.right.data.address()).wrapping_add(first * stride);
+    let out = |row: usize| {
+        ptr::with_exposed_provenance_mut::<f32>(args.out.view().address())
+            .wrapping_add((rows.start + row) * args.out_stride() + columns.start)
     };
-    let ahead = (BYTES_AHEAD / size_of::<T>()).min(depth);
+    let lanes = run(columns.start - first, columns.len());
     // Adding to minus zero changes no bit.
-    let mut totals = [[[-0.0f32; MAX_LANES]; VECTORS]; HEIGHT];
+    let mut totals = [[-0.0f32; MAX_LANES]; HEIGHT];
 
     // SAFETY: the product's check covers every row and column, `suits` that a block fits, and the
     // caller vouches for the output and the instruction set.
     unsafe {
-        if args.accumulate {
-            for (row, vector, lanes, place) in parts() {
-                place.copy_to(totals[row][vector][lanes.clone()].as_mut_ptr(), lanes.len());
-            }
+        for row in 0..if args.accumulate { rows.len() } else { 0 } {
+            out(row).copy_to(totals[row][lanes.clone()].as_mut_ptr(), lanes.len());
         }
-        let totals_so_far = &mut totals;
+        let so_far = &mut totals;
         V::enter(
             #[inline(always)]
             move || {
                 for slab in spans(0..depth, *slab_depth) {
-                    let mut sums = [[V::splat(0.0); HEIGHT]; VECTORS];
-                    let mut at = slab.start;
-                    while at + width <= slab.end {
-                        // Past the end of these stored rows come the next call's.
-                        let upcoming = match at + ahead < depth {
-                            true => at + ahead,
-                            false => at + ahead - depth + VECTORS * V::LANES * stride,
-                        };
-                        macro_rules! add_block {
-                            ($vector:expr) => {
-                                for lane in 0..V::LANES {
-                                    let place = upcoming + lane * stride;
-                                    prefetch(right[$vector].wrapping_add(place).addr());
-                                }
-                                V::for_each_column(
-                                    right[$vector].add(at),
-                                    stride,
-                                    #[inline(always)]
-                                    |step, column| {
-                                        add(&mut sums[$vector], &left, at + step, column)
-                                    },
-                                );
-                            };
+                    let mut sums = [V::splat(0.0); HEIGHT];
+                    for at in slab.clone().step_by(width) {
+                        // Memory is fastest when read in order, as the next columns are here.
+                        let upcoming = right.wrapping_add((stride + at) * V::LANES).addr();
+                        for line in 0..(V::LANES * width * size_of::<T>()).div_ceil(CACHE_LINE) {
+                            prefetch(upcoming + line * CACHE_LINE);
                         }
-                        add_block!(0);
-                        if VECTORS > 1 {
-                            add_block!(VECTORS - 1);
+                        if at + width <= slab.end {
+                            V::for_each_column(
+                                right.add(at),
+                                stride,
+                                #[inline(always)]
+                                |step, column| add(&mut sums, &left, at + step, column),
+                            );
+                            continue;
                         }
-                        at += width;
-                    }
-                    if at < slab.end {
-                        let start = at.min(depth - width);
-                        for vector in 0..VECTORS {
-                            let mut block = MaybeUninit::<[V; MAX_BLOCK_WIDTH]>::uninit();
-                            let block = block.as_mut_ptr().cast::<V>();
-                            transpose(right[vector].add(start), stride, block);
-                            for step in at..slab.end {
-                                add(&mut sums[vector], &left, step, *block.add(step - start));
-                            }
+                        let mut block = MaybeUninit::<[V; MAX_BLOCK_WIDTH]>::uninit();
+                        let (block, start) =
+                            (block.as_mut_ptr().cast::<V>(), at.min(depth - width));
+                        transpose(right.add(start), stride, block);
+                        for step in at..slab.end {
+                            add(&mut sums, &left, step, *block.add(step - start));
                         }
                     }
                     for row in 0..HEIGHT {
-                        for vector in 0..VECTORS {
-                            let total = totals_so_far[row][vector].as_mut_ptr();
-                            V::load(total).add(sums[vector][row]).store(total);
-                        }
+                        let total = so_far[row].as_mut_ptr();
+                        V::load(total).add(sums[row]).store(total);
                     }
                 }
             },
         );
-        for (row, vector, lanes, place) in parts() {
-            place.copy_from(totals[row][vector][lanes.clone()].as_ptr(), lanes.len());
+        for row in 0..rows.len() {
+            out(row).copy_from(totals[row][lanes.clone()].as_ptr(), lanes.len());
         }
     }
 }
