@@ -2,6 +2,9 @@
 
 use tealight_core::{Error, ErrorKind, Result};
 
+/// The likeliest tokens that are put in order before any others.
+const FIRST_SORTED: usize = 64;
+
 /// How a language model's next token is chosen. A [`Generator`](super::Generator) applies it.
 ///
 /// As in `transformers`, the temperature is applied first, then top-k, then top-p.
@@ -75,8 +78,7 @@ impl Sampling {
             ranked.select_nth_unstable_by(most, order);
             ranked.truncate(most);
         }
-        ranked.sort_unstable_by(order);
-        let &likeliest = ranked.first().ok_or_else(|| {
+        let likeliest = ranked.iter().copied().min_by(order).ok_or_else(|| {
             ErrorKind::NotFinite
                 .error("no token can be chosen: each is suppressed, or its logit is minus infinity")
         })?;
@@ -86,20 +88,27 @@ impl Sampling {
 
         let logit = |id: u32| f64::from(logits[id as usize]);
         let weight = |&id: &u32| ((logit(id) - logit(likeliest)) / self.temperature).exp();
-        // The first place at which the weights so far exceed, or reach, a share of their total.
-        let place_of = |ids: &[u32], share: f64, has_passed: fn(f64) -> bool| {
-            let mut left = share * ids.iter().map(weight).sum::<f64>();
-            ids.iter().position(|id| {
-                left -= weight(id);
+        // The first rank at which the weights so far exceed, or reach, a share of their total.
+        let place_of = |ids: &mut [u32], share: f64, has_passed: fn(f64) -> bool| {
+            let (mut left, mut sorted) = (share * ids.iter().map(weight).sum::<f64>(), 0);
+            (0..ids.len()).find(|&place| {
+                // Few tokens hold most of the weight, and sorting all would outlast a small model.
+                if place == sorted {
+                    sorted = ids.len().min(FIRST_SORTED.max(8 * place));
+                    ids[place..].select_nth_unstable_by(sorted - place - 1, order);
+                    ids[place..sorted].sort_unstable_by(order);
+                }
+                left -= weight(&ids[place]);
                 has_passed(left)
             })
         };
         if let Some(last) =
-            self.top_p.and_then(|top_p| place_of(&ranked, top_p, |left| left <= 0.0))
+            self.top_p.and_then(|top_p| place_of(&mut ranked, top_p, |left| left <= 0.0))
         {
             ranked.truncate(last + 1);
         }
-        Ok(ranked[place_of(&ranked, draw, |left| left < 0.0).unwrap_or(0)])
+        let place = place_of(&mut ranked, draw, |left| left < 0.0);
+        Ok(ranked[place.unwrap_or(0)])
     }
 }
 
@@ -123,5 +132,17 @@ mod tests {
         assert_eq!(shares(Sampling::greedy()), [0, 0, 0, 1000]);
         assert_eq!(shares(Sampling::temperature(1.0)), [0, 100, 300, 600]);
         assert_eq!(shares(Sampling::temperature(0.5).top_k(2)), [0, 0, 200, 800]);
+    }
+
+    #[test]
+    fn draws_go_through_a_large_vocabulary_from_the_likeliest_token() {
+        // Weights of 1 to 1,000 in a shuffled order, which add up to 500,500.
+        let weight = |id: u32| id * 377 % 1000 + 1;
+        let logits = Vec::from_iter((0..1000).map(|id| (weight(id) as f32).ln()));
+        for wanted in [1000, 937, 936, 489, 488, 3] {
+            let before = f64::from((wanted + 1..=1000).sum::<u32>());
+            let draw = (before + f64::from(wanted) / 2.0) / 500_500.0;
+            assert_eq!(weight(Sampling::temperature(1.0).choose(&logits, draw).unwrap()), wanted);
+        }
     }
 }
