@@ -1,5 +1,6 @@
 //! Decoders from files: loading, frozen bases, chats, generation, checkpoints and exports.
 
+mod adapter_sum;
 mod decoder;
 mod frozen_base;
 mod job;

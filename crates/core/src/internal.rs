@@ -17,7 +17,9 @@ pub use crate::context::span::{OpRecord, Span};
 pub use crate::memory::{
     Footprint, PoolLimit, Reservation, RunLimit, obtainable_bytes, take_recent_footprint,
 };
-pub use crate::ops::{CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, expect_logits};
+pub use crate::ops::{
+    CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, add_linear, expect_logits,
+};
 pub use crate::parameter::store::{
     FileTensor, Residence, Tier, WeightFile, set_prefetch_order, spill_folder, spill_room_bytes,
 };

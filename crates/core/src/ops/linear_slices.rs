@@ -11,14 +11,19 @@ use crate::Result;
 use crate::autograd::tape::{Gradients, Saved};
 use crate::memory::array::{Array, for_each_chunk};
 
-/// `output = input × weightᵀ`, for `input` of `[rows, inputs]`.
-pub(super) fn multiply(input: &Array, weight: &Saved, output: &mut Array) -> Result<()> {
+/// `output = input × weightᵀ` or `output += input × weightᵀ`, for `input` of `[rows, inputs]`.
+pub(super) fn multiply(
+    input: &Array,
+    weight: &Saved,
+    output: &mut Array,
+    accumulate: bool,
+) -> Result<()> {
     let (len, outputs) = (output.len(), output.shape().last().copied().unwrap_or(1));
     for_each_slice(weight, input, |columns, slice| {
         let out_stride = (columns.len() < outputs).then_some(outputs);
         let out = output.view_mut().slice(columns.start..len);
         let product = Product::new(input.matrix(), slice.matrix().transpose(), out);
-        Ok(input.backend().product(Product { out_stride, ..product })?)
+        Ok(input.backend().product(Product { out_stride, accumulate, ..product })?)
     })
 }
 

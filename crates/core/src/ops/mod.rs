@@ -1,6 +1,7 @@
 //! Differentiable ops. Each keeps its backward pass beside its forward pass.
 
 mod activation;
+mod add_linear;
 mod arithmetic;
 mod attention;
 mod begin;
@@ -42,6 +43,7 @@ mod sort;
 mod statistics;
 
 pub use activation::Activation;
+pub use add_linear::add_linear;
 pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};

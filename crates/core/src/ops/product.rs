@@ -146,7 +146,7 @@ impl Tensor {
         let mut output =
             Array::new(device, Activations, dtype, &with_width(self.shape(), outputs))?;
         let flat = input.load_as(dtype)?.reshaped(&[rows, inputs]);
-        linear_slices::multiply(&flat, &weight, &mut output)?;
+        linear_slices::multiply(&flat, &weight, &mut output, false)?;
         if bias.is_some() || function.is_some() {
             let bias = operands.get(2).map(Self::load).transpose()?;
             flat.backend().unary(Unary {

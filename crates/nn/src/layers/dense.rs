@@ -79,7 +79,7 @@ impl Dense {
         let Some(adapter) = self.slot.adapter() else {
             return input.linear(&weight, bias.as_ref(), activation);
         };
-        let sum = input.linear(&weight, bias.as_ref(), None)?.add(&adapter.forward(input)?)?;
+        let sum = adapter.add_to(input.linear(&weight, bias.as_ref(), None)?, input)?;
         activation.map_or(Ok(sum.clone()), |activation| sum.activate(activation))
     }
 }

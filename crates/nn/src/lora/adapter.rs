@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tealight_core::internal::ParameterExt;
+use tealight_core::internal::{ParameterExt, add_linear};
 use tealight_core::{Initializer, Parameter, Pass, Result, Tensor};
 
 use crate::module::ModuleTree;
@@ -148,11 +148,11 @@ impl Adapter {
     pub(super) const DOWN: &str = "lora_A.weight";
     pub(super) const UP: &str = "lora_B.weight";
 
-    /// The term that is added to the layer's output.
-    pub fn forward(&self, input: &Tensor) -> Result<Tensor> {
+    /// Adds the adapter's term to the layer's output.
+    pub fn add_to(&self, output: Tensor, input: &Tensor) -> Result<Tensor> {
         let narrow =
             input.dropout(self.settings.dropout)?.linear(&self.down.tensor(), None, None)?;
-        narrow.scale(self.settings.scale())?.linear(&self.up.tensor(), None, None)
+        add_linear(output, &narrow.scale(self.settings.scale())?, &self.up.tensor())
     }
 }
 
