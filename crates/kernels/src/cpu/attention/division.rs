@@ -13,6 +13,8 @@ use crate::{AttentionInputs, Result, View};
 
 /// The fewest scores that are worth handing to another thread.
 pub(super) const GRAIN: usize = 4 * 1024;
+/// The same for a cache, where the time goes into fetching the keys and values.
+const CACHE_GRAIN: usize = 256;
 
 /// How the heads are divided among threads.
 #[derive(Clone, Copy)]
@@ -50,7 +52,8 @@ pub(super) fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
         [true, false] => Some(sequences.max(1)),
         [true, true] => Some(tasks.max(1)),
     };
-    let threads = pool::threads().min(tasks / together.unwrap_or(1)).min(cost / GRAIN).max(1);
+    let grain = if heads.key_starts.is_some() { CACHE_GRAIN } else { GRAIN };
+    let threads = pool::threads().min(tasks / together.unwrap_or(1)).min(cost / grain).max(1);
     let head = |task: usize| {
         let (place, number) = match shared[0] {
             true => (task % sequences, task / sequences),

@@ -7,7 +7,8 @@ use super::head::{Head, KEYS_AT_ONCE, padded};
 use super::probabilities::{LANES, merge_lanes};
 use crate::cpu::block;
 use crate::cpu::isa::vectorized;
-use crate::cpu::parallel::spans;
+use crate::cpu::parallel::{run, spans};
+use crate::cpu::prefetch::prefetch_all;
 use crate::{AttentionInputs, Matrix, View, ViewMut};
 
 /// Attends with `head` and its next heads, `count` in all, which share their keys.
@@ -63,6 +64,11 @@ fn for_rows(
     mut work: impl FnMut(usize, std::slice::Chunks<'_, f32>),
 ) {
     for positions in spans(seen.clone(), KEYS_AT_ONCE) {
+        // The weights have gone through the caches since these rows did, and the rows are far apart.
+        let next =
+            head.key_part(source, &(positions.end..seen.end.min(positions.end + KEYS_AT_ONCE)));
+        (0..next.rows)
+            .for_each(|row| prefetch_all(next.data.slice(run(row * next.stride, next.columns))));
         let part @ Matrix { rows, columns, .. } = head.key_part(source, &positions);
         let rows = match part.data.on_host() {
             Some(floats) => floats.chunks(part.stride),
