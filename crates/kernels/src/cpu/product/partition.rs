@@ -18,6 +18,8 @@ const PANELS: usize = 8;
 const FEW_ROWS: usize = 128;
 /// The fewest rows in a task. Packing the right operand for each task then costs a few percent.
 const MIN_ROWS: usize = 32 * ROWS;
+/// Fetching and packing a block takes no longer than multiplying this many rows by it.
+const PACKING_ROWS: usize = 16;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 128 * 1024;
 /// With this many rows, narrow panels arrive from the last-level cache as fast as they are used.
@@ -88,7 +90,16 @@ impl Partition {
         let for_all_threads = threads.div_ceil(batches * across);
         let row_parts = wanted.div_ceil(across).min(most_row_parts).max(for_all_threads);
         let row_parts = balanced(row_parts, batches * across);
-        let mut task_rows = rows.div_ceil(row_parts).next_multiple_of(ROWS);
+        let rows_for = |row_parts: usize| rows.div_ceil(row_parts).next_multiple_of(ROWS);
+        // The work of the busiest thread. Columns come in whole panels, so a few hundred of them
+        // may divide so unevenly that it pays to pack them for several parts of the rows.
+        let busiest = |&task_rows: &usize| {
+            let tasks = (batches * rows.div_ceil(task_rows) * across).div_ceil(threads);
+            (tasks / across * columns + tasks % across * task_columns) * (task_rows + PACKING_ROWS)
+        };
+        let choices = if is_unpacked && most_row_parts < threads { threads.min(4) } else { 1 };
+        let choices = (1..=choices).map(|factor| rows_for(factor * row_parts));
+        let mut task_rows = choices.min_by_key(busiest).unwrap_or(rows);
         // In a recurrent layer, a thread that always gets the same rows finds them in its cache.
         let keeps_to_rows = args.packed_right.is_some()
             && kernel.panel_width < MAX_PANEL_WIDTH
