@@ -10,8 +10,8 @@ use crate::io::quoted;
 /// The library, and then an embedding, take memory for every id up to the largest.
 const MOST_UNUSED_IDS: u64 = 1_000_000;
 
-/// The memory that the library's code, its patterns and the text being encoded take.
-pub(super) const LIBRARY_BYTES: usize = 4 << 20;
+/// The memory that the library's patterns and the text being encoded take.
+pub(super) const LIBRARY_BYTES: usize = 2 << 20;
 
 /// Builds the tokenizer that a `tokenizer.json` defines.
 pub(super) fn build(definition: Value) -> Result<Tokenizer> {
