@@ -190,6 +190,7 @@ impl Setup {
         &'a self,
         inputs: [&'a Array; 3],
         bias: Option<&'a Array>,
+        is_backward: bool,
     ) -> Result<(AttentionInputs<'a>, Array)> {
         let AttentionOptions { heads, key_value_heads, window, scale, is_causal, .. } =
             self.options;
@@ -203,7 +204,7 @@ impl Setup {
             ..plain
         };
         let [queries, keys, values] = inputs.map(Array::view);
-        let scratch_len = *heads.scratch_lens(queries.location()).end();
+        let scratch_len = inputs[0].backend().attention_scratch_len(&heads, is_backward);
         let scratch = inputs[0].new_empty(Scratch, DType::F32, &[scratch_len])?;
         let dropout = self.mask.as_ref().map(Mask::arguments);
         let bias = bias.map(|bias| ScoreBias {
@@ -216,7 +217,7 @@ impl Setup {
 
     pub fn forward(&self, arrays: [&Array; 3], bias: Option<&Array>) -> Result<Array> {
         let mut output = arrays[0].new_empty(Activations, arrays[0].dtype(), arrays[0].shape())?;
-        let (inputs, mut scratch) = self.prepare(arrays, bias)?;
+        let (inputs, mut scratch) = self.prepare(arrays, bias, false)?;
         let (scratch, out) = (scratch.view_mut(), output.view_mut());
         arrays[0].backend().attention(kernels::Attention { inputs, scratch, out })?;
         Ok(output)
@@ -345,7 +346,7 @@ impl Tensor {
             let like_keys = || arrays[1].new_empty(Scratch, dtype, arrays[1].shape());
             let mut results = [incoming.writable(Scratch)?, like_keys()?, like_keys()?];
             let [gradient, key_gradient, value_gradient] = results.each_mut().map(Array::view_mut);
-            let (inputs, mut scratch) = setup.prepare(arrays.each_ref(), bias.as_ref())?;
+            let (inputs, mut scratch) = setup.prepare(arrays.each_ref(), bias.as_ref(), true)?;
             let mut for_bias = gradients.open(3)?;
             if let Some(opened) = for_bias.as_mut().filter(|opened| !opened.accumulate) {
                 opened.array.fill(0.0)?;

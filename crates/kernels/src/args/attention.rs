@@ -49,8 +49,9 @@ impl<'a> Heads<'a> {
 
     /// The float32 elements of scratch space for a call: from the minimum to the most that helps.
     ///
-    /// The CPU needs none. On a card the upper end grows with the number of tokens up to 64 MiB, or
-    /// further if a single head's keys need more.
+    /// The CPU needs none, but then allocates its own: see [`Backend::attention_scratch_len`](crate::Backend::attention_scratch_len).
+    /// On a card the upper end grows with the number of tokens up to 64 MiB, or further if a single
+    /// head's keys need more.
     pub fn scratch_lens(&self, location: Location) -> RangeInclusive<usize> {
         const MAX_LEN: usize = 16 << 20;
         const FEATURE_COPIES: usize = 6;

@@ -12,7 +12,7 @@ pub use candle::check_candle;
 pub use transfer::Transfer;
 
 use crate::args::*;
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, attention_scratch_len};
 use crate::meta::Meta;
 use crate::table::kernel_table;
 use crate::traits::Kernels;
@@ -93,6 +93,16 @@ impl Backend {
     /// The float32 elements that [`Pack`] writes for a matrix. `None` if this device does not pack.
     pub fn packed_len(&self, rows: usize, columns: usize) -> Option<usize> {
         self.0.packed_len(rows, columns)
+    }
+
+    /// The float32 elements of scratch space to give [`Attention`] or [`AttentionBackward`].
+    ///
+    /// On the CPU that is zero for short sequences, and otherwise grows with the threads.
+    pub fn attention_scratch_len(&self, heads: &Heads<'_>, is_backward: bool) -> usize {
+        match self.location() {
+            Location::Cpu => attention_scratch_len(heads, is_backward),
+            card => *heads.scratch_lens(card).end(),
+        }
     }
 
     /// Host memory that the backend holds for itself: packing space, or pinned transfer buffers.

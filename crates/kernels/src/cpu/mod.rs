@@ -26,6 +26,7 @@ mod softmax;
 mod strided;
 mod update;
 
+pub(crate) use attention::attention_scratch_len;
 pub use isa::instruction_set;
 pub use pool::{set_threads, threads};
 use tealight_sys::platform;

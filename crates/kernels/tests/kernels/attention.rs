@@ -7,6 +7,7 @@ use tealight_kernels::{
 };
 
 use crate::contracts::assert_refused;
+use crate::process::alone;
 use crate::support::*;
 
 const THRESHOLD: u32 = u32::MAX / 5;
@@ -209,7 +210,8 @@ fn check(device: &Device, case: Case<'_>) -> Result<()> {
         dropout: case.drops.then_some(dropout),
         bias,
     };
-    let (least, most) = heads.scratch_lens(device.backend.location()).into_inner();
+    let least = *heads.scratch_lens(device.backend.location()).start();
+    let most = device.backend.attention_scratch_len(&heads, !is_cached);
     let mut scratch = device.blank(F32, if case.has_least_scratch { least } else { most });
     let [mut out, mut for_keys, mut for_values] =
         [queries, keys, keys].map(|like| device.blank(dtype, like.len()));
@@ -230,7 +232,7 @@ fn check(device: &Device, case: Case<'_>) -> Result<()> {
         true => assert_refused(backward, "a cache has no backward pass"),
         false => backward?,
     }
-    scratch.read();
+    scratch.assert_margins();
 
     // A score's absolute error is its probability's relative error. A card rounds once more.
     let scores = 1.0 + shift * shift * (width as f64).sqrt();
@@ -322,6 +324,20 @@ fn one_long_sequence_has_the_same_gradients_on_any_threads() -> Result<()> {
         check(device, Case { lengths: &[[200, 200]], drops: true, ..long })?;
         let lengths = &[[3, 3], [0, 5], [130, 170], [2, 0]];
         check(device, Case { lengths, dtype: BF16, window: 40, ..long })
+    })
+}
+
+#[test]
+fn on_the_cpu_many_keys_take_no_memory_but_the_callers() -> Result<()> {
+    alone(&[(CPU_ONLY, "1")], || {
+        on_every_device(|device| {
+            let long = Case { lengths: &[[20, 2400]], heads: 2, width: 4, ..PLAIN };
+            [1, 2]
+                .into_iter()
+                .try_for_each(|per_key_head| check(device, Case { per_key_head, ..long }))?;
+            assert_eq!(device.backend.workspace_bytes(), 0);
+            Ok(())
+        })
     })
 }
 

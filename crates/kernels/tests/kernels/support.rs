@@ -159,6 +159,14 @@ impl Array<'_> {
         all[margin..][..self.len].to_vec()
     }
 
+    /// For scratch space, whose bits may depend on the threads.
+    #[track_caller]
+    pub fn assert_margins(&self) {
+        let before = self.device.bits_read.borrow().clone();
+        self.read();
+        self.device.bits_read.replace(before);
+    }
+
     /// Allows for float32 arithmetic on terms as large as `terms`, and one rounding to the type.
     #[track_caller]
     pub fn assert_close(&self, expected: &[f64], terms: f64, case: &dyn Debug) {

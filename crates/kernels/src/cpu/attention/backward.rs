@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::division::{Division, GRAIN, for_each_head, scratch_len, take};
+use super::division::{Division, GRAIN, for_each_head};
 use super::head::{Head, Tile, padded};
+use super::scratch::{self, BACKWARD, sums_len, take};
 use crate::cpu::convert::slice_mut;
 use crate::cpu::parallel::elements;
 use crate::cpu::prefetch::Prefetcher;
@@ -17,10 +18,8 @@ use crate::cpu::product::{self, Extent, Panels, workspace};
 use crate::cpu::{block, pool};
 use crate::{AttentionBackward, Matrix, Result};
 
-/// The key, query and score matrices in a thread's scratch space.
-const MATRICES: [usize; 3] = [5, 3, 3];
-
-pub(in crate::cpu) fn attention_backward(args: AttentionBackward<'_>) -> Result<()> {
+pub(in crate::cpu) fn attention_backward(mut args: AttentionBackward<'_>) -> Result<()> {
+    let given = slice_mut(args.scratch.take_front(args.scratch.view().len()));
     let AttentionBackward { inputs, gradient, key_gradient, value_gradient, bias_gradient, .. } =
         &args;
     let heads = inputs.heads;
@@ -30,7 +29,7 @@ pub(in crate::cpu) fn attention_backward(args: AttentionBackward<'_>) -> Result<
     let threads = pool::threads().min(total.saturating_mul(heads.per_key_head()) / GRAIN);
     // Taking turns costs some waiting, so it has to save a third of the time.
     if bias_gradient.is_none() && largest * threads as f64 > 1.5 * total as f64 {
-        return by_tiles(&args, threads);
+        return by_tiles(&args, threads, given);
     }
 
     let summed_bias = inputs.bias.filter(|_| bias_gradient.is_some());
@@ -38,7 +37,7 @@ pub(in crate::cpu) fn attention_backward(args: AttentionBackward<'_>) -> Result<
     let division = Division { heads_per_task: heads.per_key_head(), shared };
     let like_keys = [inputs.keys, inputs.values, key_gradient.view(), value_gradient.view()];
     let touched = ([inputs.queries, gradient.view()], like_keys);
-    for_each_head(*inputs, division, touched, MATRICES, |first, scratch, ahead| {
+    for_each_head(*inputs, division, touched, (BACKWARD, given), |first, scratch, ahead| {
         let mut task = Task::new(&args, first, scratch);
         task.sums.iter_mut().for_each(|sums| sums.fill(0.0));
         for head in first.with_next(heads.per_key_head()) {
@@ -56,7 +55,7 @@ struct Turn<'a> {
     sums: [&'a mut [f32]; 2],
 }
 
-fn by_tiles(args: &AttentionBackward<'_>, threads: usize) -> Result<()> {
+fn by_tiles(args: &AttentionBackward<'_>, threads: usize, mut given: &mut [f32]) -> Result<()> {
     let (inputs, heads) = (args.inputs, args.inputs.heads);
     // Each tile, with its sequence and its head. A head without queries has one that is empty.
     let mut tiles = Vec::new();
@@ -70,13 +69,12 @@ fn by_tiles(args: &AttentionBackward<'_>, threads: usize) -> Result<()> {
     let key_head = |number: usize| {
         tiles.get(number).map(|(sequence, head, _)| (*sequence, head / heads.per_key_head()))
     };
-    let longest = (0..heads.sequences()).map(|sequence| heads.rows(sequence)[1].len()).max();
-    let sums_len = longest.unwrap_or(0) * heads.width;
-    let (next, turned, outcome) = (AtomicUsize::new(0), Condvar::new(), Mutex::new(Ok(())));
+    let (next, turned, sums_len) = (AtomicUsize::new(0), Condvar::new(), sums_len(&heads));
     let claim =
         || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < tiles.len());
 
-    workspace::with(2 * sums_len, |mut sums| {
+    let (given_sums, mut outcome) = (given.split_off_mut(..2 * sums_len), Ok(()));
+    let mut sum_in = |mut sums: &mut [f32]| {
         sums.fill(0.0);
         let turn = Mutex::new(Turn { number: 0, sums: take(&mut sums, sums_len) });
         let add_in_turn = |number: usize, head: &Head<'_>, terms: &[&mut [f32]; 2]| {
@@ -112,12 +110,13 @@ fn by_tiles(args: &AttentionBackward<'_>, threads: usize) -> Result<()> {
                 }
             }
         };
-        let len = scratch_len(inputs, MATRICES);
-        pool::broadcast(threads.min(tiles.len()), &|_| {
-            workspace::with(len, run).unwrap_or_else(|error| *outcome.lock() = Err(error));
-        });
-    })?;
-    outcome.into_inner()
+        outcome = scratch::broadcast(threads.min(tiles.len()), (&heads, BACKWARD), given, run);
+    };
+    match given_sums {
+        Some(sums) => sum_in(sums),
+        None => workspace::with(2 * sums_len, sum_in)?,
+    }
+    outcome
 }
 
 /// # Safety

@@ -1,14 +1,12 @@
-//! Divides heads among threads, and gives each thread its scratch space.
+//! Divides heads among threads.
 
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
-
 use super::head::Head;
+use super::scratch;
 use crate::cpu::pool;
 use crate::cpu::prefetch::Prefetcher;
-use crate::cpu::product::workspace;
 use crate::{AttentionInputs, Result, View};
 
 /// The fewest scores that are worth handing to another thread.
@@ -26,7 +24,7 @@ pub(super) struct Division {
     pub shared: [bool; 2],
 }
 
-/// Runs `work` on each task's first head. `matrices` counts the key, query and score matrices of scratch space.
+/// Runs `work` on each task's first head. `matrices` and `given` are as for [`scratch::broadcast`].
 ///
 /// A head's rows are short and far apart, which defeats the hardware prefetcher. So `work` also
 /// gets prefetchers for the next head's part of `like_queries` and `like_keys`.
@@ -34,7 +32,7 @@ pub(super) fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     inputs: AttentionInputs<'a>,
     Division { heads_per_task, shared }: Division,
     (like_queries, like_keys): ([View<'a>; QUERIES], [View<'a>; KEYS]),
-    matrices: [usize; 3],
+    (matrices, given): ([usize; 3], &mut [f32]),
     work: impl Fn(&Head<'_>, &mut [f32], &mut [Prefetcher]) + Sync,
 ) -> Result<()> {
     let heads = inputs.heads;
@@ -42,7 +40,6 @@ pub(super) fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
     // Longest first, so that the threads finish together.
     let mut order = Vec::from_iter(0..heads.sequences());
     order.sort_by_key(|&sequence| Reverse::<usize>(scores(sequence)));
-    let scratch_len = scratch_len(inputs, matrices);
     let cost = order.iter().copied().map(scores).sum::<usize>().saturating_mul(heads.count);
     let (sequences, per_sequence) = (order.len(), heads.count / heads_per_task);
     let (tasks, next) = (sequences * per_sequence, AtomicUsize::new(0));
@@ -69,39 +66,15 @@ pub(super) fn for_each_head<'a, const QUERIES: usize, const KEYS: usize>(
         (first < tasks).then(|| first..tasks.min(first + count))
     };
 
-    let outcome = Mutex::new(Ok(()));
-    pool::broadcast(threads, &|_| {
-        let run = |scratch: &mut [f32]| {
-            let (mut heads, mut ahead) =
-                (std::iter::from_fn(claim).flatten().map(head).peekable(), Vec::new());
-            while let Some(head) = heads.next() {
-                ahead.clear();
-                if let Some(next) = heads.peek() {
-                    ahead.extend(next.prefetchers(like_queries, like_keys));
-                }
-                work(&head, scratch, &mut ahead);
+    scratch::broadcast(threads, (&heads, matrices), given, |scratch| {
+        let (mut heads, mut ahead) =
+            (std::iter::from_fn(claim).flatten().map(head).peekable(), Vec::new());
+        while let Some(head) = heads.next() {
+            ahead.clear();
+            if let Some(next) = heads.peek() {
+                ahead.extend(next.prefetchers(like_queries, like_keys));
             }
-        };
-        workspace::with(scratch_len, run).unwrap_or_else(|error| *outcome.lock() = Err(error));
-    });
-    outcome.into_inner()
-}
-
-/// The floats that hold these numbers of key, query and score matrices, for any sequence.
-pub(super) fn scratch_len(inputs: AttentionInputs<'_>, matrices: [usize; 3]) -> usize {
-    let for_sequence = |sequence: usize| {
-        let lens = Head::new(inputs, sequence, 0).matrix_lens();
-        std::iter::zip(matrices, lens).map(|(count, len)| count * len).sum()
-    };
-    (0..inputs.heads.sequences()).map(for_sequence).max().unwrap_or(0)
-}
-
-/// Splits `COUNT` pieces of `len` off the front of the scratch space.
-pub(super) fn take<'a, const COUNT: usize>(
-    scratch: &mut &'a mut [f32],
-    len: usize,
-) -> [&'a mut [f32]; COUNT] {
-    std::array::from_fn(|_| {
-        scratch.split_off_mut(..len).expect("the scratch space was sized for the head")
+            work(&head, scratch, &mut ahead);
+        }
     })
 }

@@ -13,7 +13,7 @@ use crate::cpu::product::Panels;
 use crate::{AttentionInputs, DType, Heads, Matrix, ScoreBias, View, ViewMut};
 
 /// The most queries in a tile: a multiple of the rows that a product takes at once.
-const TILE: usize = 96;
+pub(super) const TILE: usize = 96;
 /// The keys that are widened together when a cache is read in place. They stay in the L1 cache.
 pub(super) const KEYS_AT_ONCE: usize = 16;
 
@@ -44,17 +44,8 @@ impl<'a> Head<'a> {
         self.inputs.heads.reads_in_place(self.queries.len())
     }
 
-    /// The scratch lengths of a key matrix, a tile of queries and a tile of scores. Each is enough
-    /// for rows or for panels, transposed or not.
     pub fn matrix_lens(&self) -> [usize; 3] {
-        let (keys, width) = (padded(self.keys.len()), self.inputs.heads.width);
-        let tile = self.queries.len().min(TILE).next_multiple_of(LANES);
-        if self.reads_in_place() {
-            let heads = self.inputs.heads.per_key_head();
-            return [KEYS_AT_ONCE * width, heads * width, heads * keys];
-        }
-        let like_keys = Panels::len(keys, width).max(Panels::len(width, keys));
-        [like_keys, Panels::len(tile, width), tile * keys]
+        matrix_lens(&self.inputs.heads, self.sequence)
     }
 
     /// Prefetchers for this head's part of some query-shaped and some key-shaped matrices.
@@ -230,4 +221,18 @@ fn copy_row(source: View<'_>, out: ViewMut<'_>) {
 /// Rounds up to whole vectors, at least one, so that loops over scores have no remainder.
 pub(super) fn padded(keys: usize) -> usize {
     keys.max(1).next_multiple_of(LANES)
+}
+
+/// The scratch lengths of a sequence's key matrix, tile of queries and tile of scores. Each is enough
+/// for rows or for panels, transposed or not.
+pub(super) fn matrix_lens(heads: &Heads<'_>, sequence: usize) -> [usize; 3] {
+    let [queries, keys] = heads.rows(sequence).map(|rows| rows.len());
+    let (keys, width) = (padded(keys), heads.width);
+    if heads.reads_in_place(queries) {
+        let count = heads.per_key_head();
+        return [KEYS_AT_ONCE * width, count * width, count * keys];
+    }
+    let tile = queries.min(TILE).next_multiple_of(LANES);
+    let like_keys = Panels::len(keys, width).max(Panels::len(width, keys));
+    [like_keys, Panels::len(tile, width), tile * keys]
 }
