@@ -47,7 +47,7 @@ pub(super) struct OpenFile {
 type Stamp = (u64, Option<SystemTime>);
 
 impl WeightFile for OpenFile {
-    fn path(&self) -> &Path {
+    fn absolute_path(&self) -> &Path {
         &self.absolute_path
     }
 

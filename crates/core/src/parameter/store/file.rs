@@ -12,7 +12,7 @@ use crate::{DType, Result};
 /// An open file that weights are read from for as long as a model lives.
 pub trait WeightFile: Send + Sync {
     /// The absolute path at which it was opened.
-    fn path(&self) -> &Path;
+    fn absolute_path(&self) -> &Path;
 
     /// Fills `bytes` from `position`. It fails if the file has changed since it was opened.
     fn read_at(&self, position: u64, bytes: &mut [u8]) -> Result<()>;
@@ -75,7 +75,7 @@ impl FileTensor {
 
     /// The file's absolute path.
     pub fn path(&self) -> &Path {
-        self.file.path()
+        self.file.absolute_path()
     }
 
     /// The tensor's name in the file.

@@ -168,7 +168,6 @@ unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize>(
 
 /// Adds one step's terms to the sums of each row.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "the loop unrolls into named registers")]
 unsafe fn add<V: Widening, const HEIGHT: usize>(
     sums: &mut [V; HEIGHT],
     left: &[*const f32; HEIGHT],
