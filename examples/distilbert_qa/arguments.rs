@@ -1,13 +1,14 @@
+use tealight::jobs::Answering;
 use tealight::{Device, cli};
 
 /// Fine-tunes a model from the Hugging Face hub on questions in SQuAD's formats, and answers one.
 #[derive(clap::Parser)]
 pub struct Arguments {
     /// The most tokens in a window: the question, and a part of its context
-    #[arg(long, value_name = "N", default_value_t = 384)]
+    #[arg(long, value_name = "N", default_value_t = Answering::MAX_LENGTH)]
     pub max_length: usize,
     /// The tokens of context that neighbouring windows share
-    #[arg(long, value_name = "N", default_value_t = 128)]
+    #[arg(long, value_name = "N", default_value_t = Answering::STRIDE)]
     pub stride: usize,
     /// Train only the head and LoRA adapters of this rank
     #[arg(long, value_name = "RANK")]

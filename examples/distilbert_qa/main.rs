@@ -1,19 +1,21 @@
 //! Fine-tunes DistilBERT, or BERT, to find a question's answer in a text.
 
 mod arguments;
-mod questions;
+mod stored_run;
 mod synthetic;
 
 use std::io::{Write, stderr, stdout};
 
 use arguments::Arguments;
-use questions::Questions;
+use stored_run::StoredRun;
 use tealight::cli;
-use tealight::models::{Answerer, Bert, BertConfig, BertForQuestionAnswering, Pretrained};
+use tealight::data::Squad;
+use tealight::jobs::{Answering, Questions};
+use tealight::models::{Bert, BertConfig, BertForQuestionAnswering, Pretrained};
 use tealight::prelude::*;
 
 const DEFAULT_MODEL: &str = "distilbert/distilbert-base-uncased";
-const BATCH_SIZE: usize = 16;
+const BATCH_SIZE: usize = Answering::BATCH_SIZE;
 
 fn main() -> std::process::ExitCode {
     cli::main(|arguments: Arguments| {
@@ -37,27 +39,27 @@ fn build_model(arguments: &Arguments, config: &BertConfig) -> Result<BertForQues
 fn learn_answers(arguments: &Arguments) -> Result<()> {
     let Arguments { flags, question, context, lora, .. } = arguments;
     let should_fit = flags.should_fit(question.is_some())?;
-    let questions = Questions::open(flags)?;
+    let run = StoredRun::find(flags)?;
+    let reader = Squad::builder().skip_bad_rows(flags.skip_bad_rows()).strict_answers(run.is_old);
+    let built_in = || Files::from_text(include_str!("../data/questions.json"));
+    let files = flags.files().unwrap_or_else(built_in);
+    let questions =
+        Questions::open(&reader, files, flags.validation_files(), flags.validation_fraction())?;
     let Questions { all, train, validation, .. } = &questions;
 
     let pretrained = Pretrained::open(flags.model().unwrap_or(DEFAULT_MODEL.as_ref()))?;
-    let windows = pretrained.windows(arguments.max_length, arguments.stride)?;
-    let threshold = arguments.no_answer_threshold.or(pretrained.config().no_answer_threshold());
-    let threshold = threshold.or(all.has_unanswerable().then_some(0.0));
-    let mut config = pretrained.config().clone().with_no_answer_threshold(threshold);
-    let mut answerer = Answerer::new(&windows)
-        .batch_size(flags.micro_batch().or(flags.batch_size()).unwrap_or(BATCH_SIZE))
-        .no_answer_threshold(threshold);
-    answerer.check()?;
-    let limit = questions.answer_limit(&answerer, should_fit && flags.takes_steps())?;
-    if let Some(tokens) = limit {
-        (config, answerer) =
-            (config.with_max_answer_tokens(tokens), answerer.max_answer_tokens(tokens));
-    }
+    let Arguments { max_length, stride, no_answer_threshold, .. } = *arguments;
+    let answering = Answering::new(&pretrained, max_length, stride, no_answer_threshold)?
+        .suited_to(&questions)
+        .batch_size(flags.micro_batch().or(flags.batch_size()).unwrap_or(BATCH_SIZE));
+    answering.answerer().check()?;
+    let limit = run.answer_limit(answering.answerer(), train, should_fit && flags.takes_steps())?;
+    let answering = answering.max_answer_tokens(limit);
+    let (windows, answerer) = (answering.windows(), answering.answerer());
     let asked = question.as_deref().zip(context.as_deref());
     let cut = asked.map(|(question, context)| windows.cut(question, context)).transpose()?;
 
-    let model = build_model(arguments, &config)?;
+    let model = build_model(arguments, answering.config())?;
     let report = pretrained.load(&model)?;
     let _ = writeln!(stderr(), "{report}");
     if !should_fit && !report.newly_initialised().is_empty() {
@@ -71,25 +73,15 @@ fn learn_answers(arguments: &Arguments) -> Result<()> {
     let (batch_size, epochs, rate) =
         if flags.files().is_some() { (BATCH_SIZE, 3, 5e-5) } else { (8, 4, 2e-4) };
     let rate = if lora.is_some() { 10.0 * rate } else { rate };
-    let optimizer = AdamW::new(rate).decay_vectors(false);
-    let mut trainer = Trainer::with_task(&model, optimizer, SpanExtraction::new())
-        .schedule(Schedule::linear().warm_up_share(0.1))
-        .clip_norm(1.0)
-        .batch_size(batch_size);
-    if !validation.is_empty() {
-        trainer = trainer.validator(|model, pass| {
-            let scores = pass.run(|| answerer.evaluate(model, validation))?;
-            Ok(Metrics::from_means(scores.questions(), scores.means()))
-        });
-    }
+    let trainer = answering.trainer(&model, rate, validation).batch_size(batch_size);
     let mut trainer = flags.configure(trainer);
-    if let Some(checkpoints) = questions.checkpoints(flags, limit) {
+    if let Some(checkpoints) = run.checkpoints(flags, limit) {
         trainer = trainer.checkpoints(checkpoints);
     }
     if should_fit {
         windows.check(validation)?;
         let read = if flags.only_evaluates() { validation } else { all };
-        let examples = train.examples(&windows)?;
+        let examples = train.examples(windows)?;
         let job = cli::Job::new(&examples)
             .epochs(epochs)
             .examples(read.len())

@@ -1,7 +1,9 @@
 //! `tealight predict`.
 
 mod classify;
+mod embed;
 mod encoder;
+mod qa;
 mod tag;
 
 use std::io::{BufRead, IsTerminal, Read, Write, stderr, stdin, stdout};

@@ -21,6 +21,7 @@ pub use crate::formats::lines::{LineResult, Lines, LinesBuilder};
 pub use crate::formats::pairs::{
     MaxLength, PairColumns, SentencePairs, SentencePairsBuilder, SubwordPairs, SubwordPairsBuilder,
 };
+pub use crate::formats::pairs::{TextPairs, TextPairsBuilder};
 pub use crate::formats::rows::{TextRow, TextRows};
 pub use crate::formats::squad::{Question, SlidingWindows, Squad, SquadBuilder, Window};
 pub use crate::formats::table::{PredictionWriter, Schema, Table, TableBuilder};
@@ -30,6 +31,7 @@ pub use crate::formats::tags::{
 };
 pub use crate::formats::text::{TextCorpus, TextCorpusBuilder};
 pub use crate::io::{Files, counted_process_bytes, csv_cell};
+pub use crate::tokenizers::PromptedTokenizer;
 pub use crate::tokenizers::{
     CharacterVocabulary, ChatDate, ChatFormat, ChatTemplate, DecodeStream, Message,
     PairVocabularies, PretrainedTokenizer, SubwordTokenizer, Tokens, Vocabulary, WordTokenizer,

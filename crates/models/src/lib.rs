@@ -18,6 +18,7 @@ pub use bert::{
     Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification,
     BertForTokenClassification, Pretrained, PretrainedModel,
 };
+pub use bert::{EmbeddingConfig, Pooling};
 pub use decoder::{
     Decoder, DecoderConfig, DecoderFamily, PretrainedDecoder, RotaryPositions, RotaryScaling,
 };

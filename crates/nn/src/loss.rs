@@ -1,7 +1,9 @@
 //! Losses, each a float32 **sum**: divide it once by the whole batch's number of targets, and
 //! micro-batches cannot change the result. The softmax cross-entropy is [`Tensor::cross_entropy`].
 
-use tealight_core::internal::expect_logits;
+use std::collections::{BTreeSet, HashMap};
+
+use tealight_core::internal::{LeftOut, cross_entropy_without, expect_logits};
 use tealight_core::{DType, Error, Result, Tensor};
 
 /// The sum of `(prediction − target)²`. Its mean is the mean squared error.
@@ -50,6 +52,51 @@ pub fn binary_cross_entropy(
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub fn in_batch_contrastive(queries: &Tensor, keys: &Tensor, temperature: f32) -> Result<Tensor> {
+    let (logits, own_keys) = cosine_logits(queries, keys, temperature)?;
+    logits.cross_entropy(&own_keys)
+}
+
+/// [`in_batch_contrastive`] for batches that may hold the same thing twice. Each query and each key
+/// has an id, such as the hash of its text. A key is no negative of a query if it has that query's
+/// id, or the id of a key that belongs to a query with that id.
+///
+/// ```
+/// # use tealight_core::Tensor;
+/// # use tealight_nn::loss::in_batch_contrastive_by_id;
+/// let vectors = Tensor::new([3.0, 0.0, 0.0, 5.0], [2, 2])?;
+/// let loss = in_batch_contrastive_by_id(&vectors, &vectors, 1.0, [&[1, 2], &[7, 7]])?;
+/// assert_eq!(loss.to_scalar()?, 0.0);
+/// # Ok::<(), tealight_core::Error>(())
+/// ```
+pub fn in_batch_contrastive_by_id(
+    queries: &Tensor,
+    keys: &Tensor,
+    temperature: f32,
+    [query_ids, key_ids]: [&[u64]; 2],
+) -> Result<Tensor> {
+    let (logits, own_keys) = cosine_logits(queries, keys, temperature)?;
+    let counts = [query_ids.len(), key_ids.len()];
+    if logits.shape() != counts {
+        let rows = logits.shape();
+        let problem = format!("takes {rows:?} ids of queries and keys, but was given {counts:?}");
+        return Err(Error::shape("in_batch_contrastive_by_id", problem));
+    }
+    let mut places = HashMap::<u64, Vec<usize>>::new();
+    key_ids.iter().enumerate().for_each(|(place, &id)| places.entry(id).or_default().push(place));
+    let mut matches = HashMap::<u64, BTreeSet<u64>>::new();
+    for (&query, &key) in query_ids.iter().zip(key_ids) {
+        matches.entry(query).or_default().extend([query, key]);
+    }
+    let query_ids = query_ids.to_vec();
+    let left_out = LeftOut::new(move |row, leave_out| {
+        let equal = matches[&query_ids[row]].iter().filter_map(|id| places.get(id)).flatten();
+        equal.filter(|&&place| place != row).for_each(|&place| leave_out(place));
+    });
+    cross_entropy_without(&logits, &own_keys, left_out)
+}
+
+/// The lazy logits of each query with each key, and the labels.
+fn cosine_logits(queries: &Tensor, keys: &Tensor, temperature: f32) -> Result<(Tensor, Tensor)> {
     let count = match (queries.shape(), keys.shape()) {
         (&[count @ (1..), width @ (1..)], &[more, same]) if more >= count && same == width => count,
         (queries, keys) => {
@@ -66,7 +113,7 @@ pub fn in_batch_contrastive(queries: &Tensor, keys: &Tensor, temperature: f32) -
     let directions = |rows: &Tensor| rows.to_dtype(DType::F32)?.normalize(1);
     let (queries, keys) = (directions(queries)?.scale(temperature.recip())?, directions(keys)?);
     let own_keys = Tensor::ids(Vec::from_iter(0..count as u32), [count])?;
-    queries.logits(&keys, None)?.cross_entropy(&own_keys)
+    Ok((queries.logits(&keys, None)?, own_keys))
 }
 
 /// The sum of `|prediction − target|`. Its mean is the mean absolute error.

@@ -90,6 +90,7 @@ pub mod data {
         word_ranges,
     };
     pub use tealight_data::{LabelType, LabelledTexts, LabelledTextsBuilder, TextSchema};
+    pub use tealight_data::{PromptedTokenizer, TextPairs, TextPairsBuilder};
     pub use tealight_data::{TextRow, TextRows, csv_cell};
 }
 

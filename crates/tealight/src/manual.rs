@@ -12,6 +12,8 @@ struct Checkpoints;
 struct Classify;
 #[doc = include_str!("../../../docs/how-to/data.md")]
 struct Data;
+#[doc = include_str!("../../../docs/how-to/embed.md")]
+struct Embed;
 #[doc = include_str!("../../../docs/how-to/export.md")]
 struct Export;
 #[doc = include_str!("../../../docs/how-to/fine-tuning.md")]

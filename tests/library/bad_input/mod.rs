@@ -5,6 +5,7 @@ mod fuzz_chats;
 mod fuzz_data;
 mod fuzz_labelled;
 mod fuzz_saved;
+mod fuzz_text_pairs;
 mod fuzzer;
 mod limits;
 mod spellings;

@@ -6,7 +6,7 @@ use tealight::data::{Files, TextRow, TextRows};
 use tealight::jobs::{ChatModel, JobKind};
 use tealight::{Error, Result};
 
-use super::{Arguments, LINE_LIMIT_BYTES, classify, names_file, tag};
+use super::{Arguments, LINE_LIMIT_BYTES, classify, embed, names_file, qa, tag};
 
 /// A batch ends early once its texts are this large, so that long rows take no more memory.
 const BATCH_LIMIT_BYTES: usize = 1 << 20;
@@ -22,6 +22,10 @@ pub struct EncoderFlags {
     /// Skip and count bad rows, and do not stop at the first
     #[arg(long, help_heading = "Texts")]
     pub skip_bad_rows: bool,
+    #[command(flatten)]
+    pub embed: embed::EmbedFlags,
+    #[command(flatten)]
+    pub qa: qa::QaFlags,
 }
 
 /// Applies the flags about hardware to a job's model.
@@ -43,6 +47,8 @@ impl Arguments {
         match job {
             JobKind::Classify => classify::run(self),
             JobKind::Tag => tag::run(self),
+            JobKind::Embed => embed::run(self),
+            JobKind::Qa => qa::run(self),
             _ => Err(Error::other(format!("this tealight cannot predict for the job {job}"))),
         }
     }
@@ -65,6 +71,10 @@ impl Arguments {
             ("--pair", own.pair.is_some(), !is_chat && !is_file && job != JobKind::Tag),
             ("--text-column", !own.text_column.is_empty(), !is_chat && is_file),
             ("--skip-bad-rows", own.skip_bad_rows, !is_chat),
+            ("--prompt-name", own.embed.prompt_name.is_some(), job == JobKind::Embed),
+            ("--prompt", own.embed.prompt.is_some(), job == JobKind::Embed),
+            ("--context", own.qa.context.is_some(), job == JobKind::Qa),
+            ("--no-answer-threshold", own.qa.no_answer_threshold.is_some(), job == JobKind::Qa),
         ];
         match flags.into_iter().find(|&(_, is_given, has_use)| is_given && !has_use) {
             Some((flag, ..)) => Err(Error::other(format!(

@@ -2,7 +2,9 @@
 
 mod chat;
 mod classify;
+mod embed;
 mod encoder;
+mod qa;
 mod shared;
 mod synthetic;
 mod tag;
@@ -17,6 +19,10 @@ pub enum Job {
     Classify(classify::Arguments),
     /// Teach an encoder to find names and other entities in a text
     Tag(tag::Arguments),
+    /// Teach an encoder to give close vectors to texts that belong together
+    Embed(embed::Arguments),
+    /// Teach an encoder to find a question's answer in a text
+    Qa(qa::Arguments),
 }
 
 impl Job {
@@ -25,6 +31,8 @@ impl Job {
             Self::Chat(arguments) => arguments.run(),
             Self::Classify(arguments) => arguments.run(),
             Self::Tag(arguments) => arguments.run(),
+            Self::Embed(arguments) => arguments.run(),
+            Self::Qa(arguments) => arguments.run(),
         }
     }
 }

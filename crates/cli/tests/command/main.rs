@@ -3,6 +3,7 @@
 mod bad_input;
 mod base_files;
 mod classify;
+mod embed_and_qa;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod predict;

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::embed_and_qa;
 use crate::support::{Finished, Sandbox, TRAIN, assert_close, finish, losses};
 
 fn in_two_processes(sandbox: &Sandbox, lines: [&str; 2]) -> Finished {
@@ -29,4 +30,16 @@ fn two_processes_train_as_one_and_must_have_the_same_flags() {
 
     let said = in_two_processes(&sandbox, [&line, &format!("{line} --lora 2")]);
     assert!(said.status == Some(1) && said.stderr.contains("--lora"), "{}", said.stderr);
+}
+
+#[test]
+fn two_processes_embed_and_answer_as_one() {
+    let sandbox = embed_and_qa::sandbox();
+    for job in [embed_and_qa::EMBED, embed_and_qa::QA] {
+        let line = format!("{job} --steps 2 --report report.json");
+        let said = in_two_processes(&sandbox, [&line, &line]);
+        assert_eq!(said.status, Some(0), "{}", said.stderr);
+        let together = losses(&sandbox.json("report.json"));
+        assert_close(&together, &losses(&sandbox.report(&format!("{job} --steps 2"))));
+    }
 }

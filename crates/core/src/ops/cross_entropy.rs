@@ -6,6 +6,7 @@ use tealight_kernels::{
     LogitTile, NONE, RUNNING_WIDTH, Smoothing, SoftmaxGradient, SoftmaxTile, SoftmaxTotals,
 };
 
+use super::left_out::LeftOut;
 use super::row_count;
 use crate::DType::F32;
 use crate::MemoryKind::{Activations, Scratch};
@@ -70,6 +71,7 @@ pub(super) struct Softmax {
     weights: Option<Array>,
     smoothing: Smoothing,
     running: Array,
+    left_out: Option<LeftOut>,
 }
 
 /// A rectangle of the logits `[rows, classes]`.
@@ -108,6 +110,7 @@ impl Softmax {
             weights: weights.transpose()?,
             smoothing: Smoothing::new(label_smoothing, classes),
             running: Array::new(device, Activations, F32, &[labels.len(), RUNNING_WIDTH])?,
+            left_out: None,
         })
     }
 
@@ -117,6 +120,7 @@ impl Softmax {
         logits: &mut Array,
         bias: Option<&Array>,
     ) -> Result<()> {
+        self.mask(range, logits)?;
         let tile = tile(range, logits, bias, &self.labels, self.smoothing);
         let running = self.running.rows_mut(range.rows.clone());
         Ok(self.labels.backend().softmax_tile(SoftmaxTile { tile, running })?)
@@ -130,6 +134,7 @@ impl Softmax {
         bias: Option<&Array>,
         scale: &Array,
     ) -> Result<()> {
+        self.mask(range, logits)?;
         Ok(scale.backend().softmax_gradient(SoftmaxGradient {
             tile: tile(range, logits, bias, &self.labels, self.smoothing),
             running: self.running.rows(range.rows.clone()),
@@ -157,6 +162,11 @@ impl Softmax {
         let loss =
             op.finish(totals.window(0, &[]), |scale, gradients| backward(self, scale, gradients))?;
         Ok(Classified { loss, correct: Tensor::constant(correct) })
+    }
+
+    fn mask(&self, range: &TileRange, logits: &mut Array) -> Result<()> {
+        let TileRange { rows, classes } = range;
+        self.left_out.as_ref().map_or(Ok(()), |own| own.mask(rows.clone(), classes.clone(), logits))
     }
 
     /// The loss and the number of correct rows.
@@ -195,6 +205,16 @@ pub fn expect_logits(logits: &Tensor, loss: &'static str) -> Result<()> {
     logits.probabilities().cloned().map(refusal).map_or(Ok(()), Err)
 }
 
+/// [`Tensor::cross_entropy`] in which some classes of each row have no share of the softmax. The
+/// logits' provenance must cover whatever `left_out` depends on.
+pub fn cross_entropy_without(
+    logits: &Tensor,
+    labels: &Tensor,
+    left_out: LeftOut,
+) -> Result<Tensor> {
+    Ok(logits.classify_without(labels, CrossEntropyOptions::new(), Some(left_out))?.loss)
+}
+
 impl Tensor {
     /// The **sum** of the softmax cross-entropies of logits `[.., classes]` with labels `[..]`.
     ///
@@ -206,6 +226,15 @@ impl Tensor {
 
     /// [`cross_entropy`](Self::cross_entropy) with options, and with the number of correct rows.
     pub fn classify(&self, labels: &Self, options: CrossEntropyOptions<'_>) -> Result<Classified> {
+        self.classify_without(labels, options, None)
+    }
+
+    fn classify_without(
+        &self,
+        labels: &Self,
+        options: CrossEntropyOptions<'_>,
+        left_out: Option<LeftOut>,
+    ) -> Result<Classified> {
         self.expect_floats(NAME)?;
         let (rows, classes) = (row_count(self.shape()), self.shape().last().copied().unwrap_or(0));
         if classes == 0 || rows != labels.element_count() {
@@ -223,7 +252,8 @@ impl Tensor {
             let of_rows = self.provenance(NAME).reduced_last().reshaped(&[rows]);
             of_rows.merged(labels.provenance(NAME).reshaped(&[rows])).summed(0)
         };
-        let Classified { loss, correct } = self.classify_rows(labels, [rows, classes], options)?;
+        let Classified { loss, correct } =
+            self.classify_rows(labels, [rows, classes], options, left_out)?;
         Ok(Classified { loss: loss.traced(rule), correct: correct.traced(rule) })
     }
 
@@ -232,13 +262,15 @@ impl Tensor {
         labels: &Self,
         [rows, classes]: [usize; 2],
         options: CrossEntropyOptions<'_>,
+        left_out: Option<LeftOut>,
     ) -> Result<Classified> {
         let _head = self.as_logits().map(|logits| logits.enter());
         let _span = Span::forward(NAME);
         let mut labels = labels.read_ids_below((NAME, "label"), classes, Some(IGNORED_LABEL))?;
         let fewer = self.as_logits().map(|logits| logits.without_ignored_rows(&mut labels));
         let fewer = fewer.transpose()?.flatten();
-        let mut softmax = Softmax::new(self.device(), &labels, classes, options)?;
+        let mut softmax =
+            Softmax { left_out, ..Softmax::new(self.device(), &labels, classes, options)? };
         if let Some(logits) = fewer.as_ref().unwrap_or(self).as_logits() {
             return logits.classify(softmax);
         }

@@ -18,6 +18,7 @@ mod ids;
 mod index;
 mod kv_cache;
 mod layer_norm;
+mod left_out;
 mod likeliest;
 mod linear_slices;
 mod lookup;
@@ -48,10 +49,13 @@ pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};
 pub use candle::{CandleCache, CandleCall, CandleOp};
-pub use cross_entropy::{Classified, CrossEntropyOptions, IGNORED_LABEL, expect_logits};
+pub use cross_entropy::{
+    Classified, CrossEntropyOptions, IGNORED_LABEL, cross_entropy_without, expect_logits,
+};
 pub use custom::{CustomOp, HostFloats, HostOp};
 pub(crate) use head::{Head, Logits};
 pub use kv_cache::KvCache;
+pub use left_out::LeftOut;
 pub use operand::Operand;
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 pub use rotary::RotaryOptions;

@@ -26,5 +26,6 @@ mod table_rows;
 mod table_versions;
 mod tags;
 mod text;
+mod text_pairs;
 mod tokenizer;
 mod windows;

@@ -84,6 +84,23 @@ impl Answerer {
         Ok(self.choose(context, &windows, &logits, self.no_answer_threshold))
     }
 
+    /// Chooses the answer from logits that you have computed: two for each token of each of the
+    /// question's windows.
+    pub fn decode(
+        &self,
+        context: &str,
+        windows: &[Window],
+        logits: &[Vec<[f32; 2]>],
+    ) -> Result<Answer> {
+        self.check()?;
+        let is_whole = |(window, own): (&Window, &Vec<_>)| window.context().end <= own.len();
+        if windows.len() != logits.len() || !windows.iter().zip(logits).all(is_whole) {
+            return Err(Error::shape("Answerer", "takes logits for each token of each window"));
+        }
+        logits.iter().try_for_each(|own| expect_finite(own.as_flattened()))?;
+        Ok(self.choose(context, windows, logits, self.no_answer_threshold))
+    }
+
     /// Calls `receive` with each question and its answer, in order, in bounded memory.
     pub fn answer_each(
         &self,
@@ -163,11 +180,7 @@ impl Answerer {
                 return Err(Error::shape("Answerer", problem));
             }
             let logits = output.to_vec()?;
-            if logits.iter().any(|logit| !logit.is_finite()) {
-                return Err(ErrorKind::NotFinite.error(
-                    "the model's logits are NaN or infinite. Use --precision f32, or sound weights",
-                ));
-            }
+            expect_finite(&logits)?;
             let mut logits = logits.as_chunks().0.iter().copied();
             all.extend(batch.lengths().map(|length| logits.by_ref().take(length).collect()));
         }
@@ -211,6 +224,15 @@ impl Answerer {
             }
             _ => Ok(()),
         }
+    }
+}
+
+fn expect_finite(logits: &[f32]) -> Result<()> {
+    match logits.iter().all(|logit| logit.is_finite()) {
+        true => Ok(()),
+        false => Err(ErrorKind::NotFinite.error(
+            "the model's logits are NaN or infinite. Use --precision f32, or sound weights",
+        )),
     }
 }
 

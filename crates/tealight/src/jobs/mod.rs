@@ -15,9 +15,11 @@
 
 mod chat;
 mod classify;
+mod embed;
 mod encoder;
 mod finished;
 mod kind;
+mod qa;
 mod recipe;
 mod record;
 mod run;
@@ -28,9 +30,11 @@ pub use chat::{
     ChatModel, ChatModelBuilder, ChatTraining, ChatTrainingBuilder, Conversation, NextToken, Reply,
 };
 pub use classify::{Classifier, ClassifyOptions, ClassifyTraining, Prediction};
+pub use embed::{EmbedOptions, EmbedTraining, Embedder};
 pub use encoder::{EncoderTraining, EncoderTrainingBuilder, export_encoder};
 #[cfg(feature = "cli")]
 pub(crate) use finished::expect_finished;
 pub use kind::JobKind;
+pub use qa::{Answering, QaModel, QaOptions, QaTraining, Questions};
 pub use record::Tuning;
 pub use tag::{Span, TagOptions, TagTraining, Tagger};

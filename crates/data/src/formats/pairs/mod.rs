@@ -1,6 +1,7 @@
 //! Sentence pairs for translation, from a tab-separated file or from two parallel files.
 //!
-//! `reader` finds the pairs. `characters` and `subwords` tokenize and store them.
+//! `reader` finds the pairs. `characters` and `subwords` tokenize and store them. `texts` reads
+//! pairs and triplets for an embedding model.
 
 mod characters;
 mod columns;
@@ -8,10 +9,12 @@ mod quoting;
 mod reader;
 mod rows;
 mod subwords;
+mod texts;
 
 pub use characters::{MaxLength, SentencePairs, SentencePairsBuilder};
 pub use columns::PairColumns;
 pub use subwords::{SubwordPairs, SubwordPairsBuilder};
+pub use texts::{TextPairs, TextPairsBuilder};
 
 use crate::{Example, Field};
 

@@ -12,6 +12,14 @@ pub(super) type Object = Map<String, Value>;
 /// Receives a paragraph or a flat row, with the line on which it starts.
 pub(super) type RowVisitor<'a> = dyn FnMut(u64, &Object) -> crate::Result<()> + 'a;
 
+/// How a file's answers are read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Answers {
+    Repaired,
+    Strict,
+    Ignored,
+}
+
 /// A question, and whether an offset in it was repaired.
 pub(super) type Checked = Result<(Question, bool), String>;
 
@@ -20,7 +28,7 @@ pub(super) type Checked = Result<(Question, bool), String>;
 pub(super) fn questions_in(
     object: &Object,
     before: usize,
-    is_strict: bool,
+    answers: Answers,
 ) -> impl Iterator<Item = Checked> {
     let (rows, problem) = match object.get("qas") {
         Some(Value::Array(rows)) => (rows.iter().map(Value::as_object).collect(), None),
@@ -34,19 +42,24 @@ pub(super) fn questions_in(
             Some(Value::Number(id)) => id.to_string(),
             _ => format!("#{number}"),
         };
-        question(&id, row, object, is_strict).map_err(|problem| format!("question {id} {problem}"))
+        question(&id, row, object, answers).map_err(|problem| format!("question {id} {problem}"))
     };
     rows.into_iter().zip(before + 1..).map(check).chain(problem)
 }
 
-fn question(id: &str, row: &Object, paragraph: &Object, is_strict: bool) -> Checked {
+fn question(id: &str, row: &Object, paragraph: &Object, answers: Answers) -> Checked {
+    let is_strict = answers == Answers::Strict;
     let (text, context) = (text_of(row, "question")?.trim(), text_of(paragraph, "context")?);
     let is_impossible = match row.get("is_impossible") {
         None | Some(Value::Null) => false,
         Some(Value::Bool(is_impossible)) => *is_impossible,
         Some(other) => return Err(format!("has {other} for `is_impossible`, not true or false")),
     };
-    let stated = if is_impossible { Vec::new() } else { stated_answers(row)? };
+    let stated = if is_impossible || answers == Answers::Ignored {
+        Vec::new()
+    } else {
+        stated_answers(row)?
+    };
     let (mut found, mut first_problem, mut references) = (None, None, Vec::new());
     for (stated, offset) in stated {
         let text = match stated {

@@ -1,11 +1,14 @@
 //! Scans files, in any of the formats, into stored questions.
 
-use super::rows::{Object, questions_in};
+use super::rows::{Answers, Object, questions_in};
 use super::{Squad, json};
 use crate::fingerprint::Fingerprint;
+use crate::formats::rows::{Columns, RowKind};
 use crate::formats::{Scan, Scanner, impl_reader};
 use crate::io::{InputFile, is_parquet, walk_parquet};
 use crate::{DataError, Files, Result};
+
+const COLUMNS: Columns<'_> = Columns { known: &["question", "context"], may_lack_header: false };
 
 /// The options of [`Squad`].
 #[derive(Clone, Debug, Default)]
@@ -26,11 +29,24 @@ impl SquadBuilder {
 
     /// Scans the files, and finds an answer to each question in its context.
     pub fn open(&self, files: impl Into<Files>) -> Result<Squad> {
+        let settings = Fingerprint::default().text("squad 3").number(self.is_strict.into());
+        let answers = if self.is_strict { Answers::Strict } else { Answers::Repaired };
+        self.scan(files.into(), settings, answers)
+    }
+
+    /// Scans questions that are yet to be answered. Any answers are left out, and the files may also
+    /// be CSV or TSV with the columns `question`, `context` and, optionally, `id`.
+    pub fn open_unanswered(&self, files: impl Into<Files>) -> Result<Squad> {
         let files = files.into();
-        let settings = Some(Fingerprint::default().text("squad 3").number(self.is_strict.into()));
+        let settings =
+            Fingerprint::default().text("questions 1").json(&RowKind::of_each(&files, &COLUMNS)?);
+        Ok(Squad { has_unanswerable: false, ..self.scan(files, settings, Answers::Ignored)? })
+    }
+
+    fn scan(&self, files: Files, settings: Fingerprint, answers: Answers) -> Result<Squad> {
         let (scan, has_unanswerable) =
-            Scan::run(&[&files], settings, self.skip_bad_rows, |scanner| {
-                let scan_next = |found, input| Ok(found | scan(input, self.is_strict, scanner)?);
+            Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
+                let scan_next = |found, input| Ok(found | scan(input, answers, scanner)?);
                 files.inputs.iter().try_fold(false, scan_next)
             })?;
         let fingerprint = scan.records.fingerprint();
@@ -39,10 +55,14 @@ impl SquadBuilder {
 }
 
 /// Returns whether the file has an unanswerable question.
-fn scan(input: &InputFile, is_strict: bool, scanner: &mut Scanner) -> Result<bool> {
+fn scan(input: &InputFile, answers: Answers, scanner: &mut Scanner) -> Result<bool> {
     let (mut seen, mut repaired, mut first_repaired, mut has_unanswerable) = (0, 0, None, false);
-    let mut receive = |line: u64, object: &Object| {
-        for checked in questions_in(object, seen, is_strict) {
+    let mut receive = |line: u64, object: Result<&Object, String>| {
+        let object = match object {
+            Ok(object) => object,
+            Err(problem) => return scanner.reject(&input.path, line, problem),
+        };
+        for checked in questions_in(object, seen, answers) {
             seen += 1;
             match checked {
                 Ok((question, is_repaired)) => {
@@ -61,12 +81,22 @@ fn scan(input: &InputFile, is_strict: bool, scanner: &mut Scanner) -> Result<boo
         }
         Ok(())
     };
-    if is_parquet(input)? {
+    let kind = (answers == Answers::Ignored).then(|| RowKind::of(input, &COLUMNS)).transpose()?;
+    if let Some(kind @ RowKind::Table { .. }) = kind {
+        kind.walk(input, &COLUMNS, &mut |line, row| match row {
+            Ok(row) => {
+                let cells = row.0.into_iter().map(|(name, cell)| (name.to_lowercase(), cell));
+                let used = cells.filter(|(name, _)| name != "is_impossible");
+                receive(line, Ok(&used.collect()))
+            }
+            Err(problem) => receive(line, Err(problem)),
+        })?;
+    } else if is_parquet(input)? {
         walk_parquet(&input.path, &mut |number, row| {
-            receive(number, &serde_json::from_str(row).map_err(DataError::custom)?)
+            receive(number, Ok(&serde_json::from_str(row).map_err(DataError::custom)?))
         })?;
     } else {
-        json::walk(input, &mut receive)?;
+        json::walk(input, &mut |line, object| receive(line, Ok(object)))?;
     }
     if let Some(id) = first_repaired {
         let warning = format!(

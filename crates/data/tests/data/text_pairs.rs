@@ -1,0 +1,112 @@
+//! Pairs and triplets for an embedding model, and questions that are yet to be answered.
+
+use tealight_data::{PretrainedTokenizer, PromptedTokenizer, Result, Squad, TextPairs};
+
+use crate::support::{Folder, assert_fails, assert_warns, sequences, whole};
+
+fn tokenizer() -> PretrainedTokenizer {
+    PretrainedTokenizer::load("../../tests/fixtures/transformers/bert").unwrap()
+}
+
+fn tokenizers() -> [PromptedTokenizer; 2] {
+    [(); 2].map(|()| PromptedTokenizer::new(&tokenizer(), "", 6, false).unwrap())
+}
+
+fn open(name: &str, content: &str, columns: &[&str]) -> Result<TextPairs> {
+    let folder = Folder::new();
+    TextPairs::builder()
+        .columns(columns.iter().copied())
+        .open(folder.file(name, content), &tokenizers())
+}
+
+/// Each column's texts, with commas between them.
+fn columns(pairs: &TextPairs) -> Vec<String> {
+    let (batch, tokenizer) = (whole(&pairs.examples()), tokenizer());
+    let text = |ids: &&[u32]| tokenizer.decode(ids).unwrap();
+    batch
+        .inputs()
+        .iter()
+        .map(|field| Vec::from_iter(sequences(field).iter().map(text)).join(","))
+        .collect()
+}
+
+#[test]
+fn every_format_gives_the_same_pairs() -> Result<()> {
+    let expected = ["the bell,a map", "a mill,the inn"];
+    for (name, content, chosen) in [
+        ("a.tsv", "the bell\ta mill\r\n\na map\tthe inn\t\n", &[][..]),
+        ("a.txt", "Positive\tAnchor\na mill\tthe bell\nPositive\tAnchor\nthe inn\ta map", &[]),
+        ("a.tsv", "Pairs\nquery\tanswer\nthe bell\ta mill\na map\tthe inn", &[]),
+        ("a.tsv", "en\tde\nthe bell\ta mill\na map\tthe inn", &[]),
+        ("a.tsv", "1\ta mill\tthe bell\n2\tthe inn\ta map", &["3", "2"]),
+        ("a.csv", "the bell,a mill\n\"a\nmap\",the inn\n", &[]),
+        ("a.csv", "id,en,de\n1,the bell,a mill\n2,a map,the inn\n", &[]),
+        ("a.csv", "x,y,z\nno,the bell,a mill\nno,a map,the inn\n", &["y", "z"]),
+        (
+            "a.jsonl",
+            "{\"z\":\"the bell\",\"a\":\"a mill\"}\n{\"a\":\"the inn\",\"z\":\"a map\"}",
+            &[],
+        ),
+    ] {
+        assert_eq!(columns(&open(name, content, chosen)?), expected, "{content}");
+    }
+    let folder = Folder::new();
+    let (left, right) = (folder.file("a", "the bell\na map"), folder.file("b", "a\tmill\nthe inn"));
+    assert_eq!(columns(&TextPairs::builder().open_parallel(left, right, &tokenizers())?), expected);
+    Ok(())
+}
+
+#[test]
+fn a_third_column_is_a_negative_unless_it_is_a_note_or_a_label() -> Result<()> {
+    let rows = |third: &dyn Fn(usize) -> String| {
+        String::from_iter((0..120).map(|at| format!("the bell\ta mill\t{}\n", third(at))))
+    };
+    let triplets = open("a.tsv", &rows(&|at| format!("map {at}")), &[])?;
+    assert!(triplets.has_negatives() && triplets.examples().len() == Some(120));
+    let noted = open("a.tsv", &rows(&|at| format!("Licence 2.0, by writer {at}")), &[])?;
+    assert!(!noted.has_negatives());
+    assert_warns(noted.warnings(), "column 3");
+    assert_fails(open("a.tsv", &rows(&|at| format!("0.{at}")), &[]), &["labels", "--columns"]);
+    assert_fails(open("a.tsv", &rows(&|at| ["yes", "no"][at % 2].into()), &[]), &["labels"]);
+    assert_fails(open("a.csv", "sentence1,sentence2,score\na,b,0", &[]), &["score", "--columns"]);
+    Ok(())
+}
+
+#[test]
+fn a_bad_row_is_named_or_skipped_and_a_long_text_is_counted() -> Result<()> {
+    for bad in ["a map", "a map\tthe\tinn", " \tthe inn"] {
+        let content = format!("the bell\ta mill\n{bad}\nthe inn\ta bell\n");
+        assert_fails(open("a.tsv", &content, &[]), &["a.tsv", "line 2"]);
+        let folder = Folder::new();
+        let reader = TextPairs::builder().skip_bad_rows(true);
+        assert_eq!(reader.open(folder.file("a.tsv", content), &tokenizers())?.skipped_rows(), 1);
+    }
+    assert_fails(open("a.txt", "the bell\na map\n", &[]), &["one column", "--targets"]);
+    assert_fails(open("a.tsv", "a\tb\n", &["1", "3"]), &["no column", "3"]);
+    let long = open("a.tsv", "the bell in the mill\tthe bell in it\n", &[])?;
+    assert_eq!(columns(&long), ["the bell in the", "the bell in it"]);
+    assert_warns(long.warnings(), "over 6 tokens; cut at the end: 1");
+    Ok(())
+}
+
+#[test]
+fn questions_need_no_answers_in_any_format() -> Result<()> {
+    let folder = Folder::new();
+    for (name, content) in [
+        ("a.csv", "ID,Question,Context\n7,Who?,\"Zoë, of course\"\n"),
+        ("a.jsonl", r#"{"id": 7, "question": "Who?", "context": "Zoë, of course", "answers": 1}"#),
+        (
+            "a.json",
+            r#"{"data": [{"paragraphs": [{"context": "Zoë, of course", "qas": [{"id": "7", "question": "Who?"}]}]}]}"#,
+        ),
+    ] {
+        let question = Squad::builder().open_unanswered(folder.file(name, content))?.question(0)?;
+        assert_eq!(
+            [question.id(), question.text(), question.context()],
+            ["7", "Who?", "Zoë, of course"]
+        );
+    }
+    let empty = folder.file("b.csv", "question,context\nWho?, \n");
+    assert_fails(Squad::builder().open_unanswered(empty), &["line 2", "context"]);
+    Ok(())
+}
