@@ -14,6 +14,8 @@ use super::{Choices, refusal};
 
 /// Plans that are this near to the fastest count as equally fast.
 const SPEED_TOLERANCE: f64 = 1.03;
+/// From so many examples on, dry runs of a cut batch in its smallest parts take too long.
+const LARGE_BATCH_EXAMPLES: usize = 64;
 
 pub(super) struct Search<'a> {
     pub dry_run: &'a mut dyn FnMut(&Choices) -> Result<Candidate>,
@@ -46,6 +48,8 @@ impl Search<'_> {
             // Groups would cost the same second forward pass, and their dry runs are slow.
             policies.retain(|policy| !is_grouped(policy));
             vec![cut]
+        } else if let Some(plan) = self.fastest_offloaded_cut(&policies)? {
+            return Ok(plan);
         } else if baseline.parameters.iter().any(|held| held.is_in_file && held.is_worth_streaming)
         {
             return self.run_with_files(policies);
@@ -139,12 +143,48 @@ impl Search<'_> {
             if plan.fits(&self.budgets) {
                 return Some(plan);
             }
+            // Smaller parts would not help.
+            let is_over = |budget: &Budget| {
+                let bytes = plan.footprint(budget.device).bytes_by_kind;
+                let kinds = [MemoryKind::Weights, MemoryKind::Gradients, MemoryKind::Optimizer];
+                kinds.iter().map(|&kind| bytes[kind as usize]).sum::<usize>() > budget.room()
+            };
+            if self.budgets.iter().any(is_over) {
+                break;
+            }
             // The peak is after the cut.
             if bytes >= std::mem::replace(&mut least_bytes, bytes) {
                 break;
             }
         }
         None
+    }
+
+    /// For a large batch that needs both a cut and offloading. Each part loads the offloaded weights
+    /// again, so it starts from the largest parts, and stops once smaller ones are no faster.
+    fn fastest_offloaded_cut(&mut self, policies: &[RecomputePolicy]) -> Result<Option<Candidate>> {
+        if !self.space.may_cut || self.space.typical_lengths.len() < LARGE_BATCH_EXAMPLES {
+            return Ok(None);
+        }
+        let fastest =
+            |plans: &[Candidate]| plans.iter().map(|own| own.seconds).fold(f64::MAX, f64::min);
+        let mut fitting = Vec::new();
+        for limit in self.space.token_limits() {
+            let before = fastest(&fitting);
+            for policy in policies.iter().rev().filter(|policy| !is_grouped(policy)) {
+                if let Ok(start) = self.dry_run_unless_baseline(&choices(policy, limit)) {
+                    fitting.extend(self.fit(start, fastest(&fitting))?.ok());
+                }
+                // The other policies keep more.
+                if fitting.is_empty() {
+                    break;
+                }
+            }
+            if !fitting.is_empty() && fastest(&fitting) * SPEED_TOLERANCE > before {
+                break;
+            }
+        }
+        Ok((!fitting.is_empty()).then(|| best(fitting)))
     }
 
     fn dry_run_unless_baseline(&mut self, choices: &Choices) -> Result<Candidate> {
