@@ -26,7 +26,7 @@ pub struct Arguments {
     /// A run, an adapter folder, a model's folder, or a model on the Hugging Face hub
     #[arg(value_name = "DIR|NAME")]
     model: PathBuf,
-    /// A text, or a file of them: one on each line, or rows as for training. Default: the lines of standard input, with which a chat model converses
+    /// A text, or a file of them: one on each line, or rows as for training. Default, or with -: the lines of standard input, with which a chat model converses
     #[arg(value_name = "TEXT|FILE")]
     input: Option<String>,
 
@@ -87,17 +87,27 @@ impl Arguments {
         if let Some(threads) = self.threads {
             tealight::set_threads(threads.get());
         }
+        if let Some(folder) = self.input().filter(|input| Path::new(input).is_dir()) {
+            return Err(Error::other(format!(
+                "{folder} is a folder. Give a file in it or, if that is the text, give it on standard input"
+            )));
+        }
         let job = JobKind::of(&self.model)?;
         self.refuse_unused(job)?;
         if job != JobKind::Chat {
             return self.run_encoder(job);
         }
         let model = self.open()?;
-        match self.input.as_deref() {
+        match self.input() {
             Some(input) if names_file(input) => self.answer_file(&model, input),
             Some(text) => self.answer(&mut Conversation::new(&model), text),
             None => self.converse(&model),
         }
+    }
+
+    /// `None` for standard input.
+    fn input(&self) -> Option<&str> {
+        self.input.as_deref().filter(|input| *input != "-")
     }
 
     fn open(&self) -> Result<ChatModel> {

@@ -3,6 +3,7 @@
 use tealight::MemoryLimit;
 use tealight::prelude::*;
 use tealight::train::TrainError;
+use tealight_nn::TensorFile;
 use tempfile::tempdir;
 
 use super::{adapted, adapted_from_file, files, lines, trained_weights, trainer, weight_bytes};
@@ -49,7 +50,13 @@ fn nf4_is_suggested_where_it_would_fit_and_gives_the_same_losses_in_any_budget()
     alone(&[], || {
         let (folder, data, cpu) = (tempdir()?, lines()?, Device::cpu());
         let run = |is_nf4: bool, kibibytes: Option<usize>| -> Result<_> {
-            let model = adapted_from_file(SIZES, &folder.path().join("base"))?;
+            // Only a base can have 4 bits.
+            let model = adapted(SIZES, |model| {
+                let path = folder.path().join("base");
+                files::write(model, DType::BF16, &path)?;
+                let file = TensorFile::open(&path)?;
+                model.named_parameters().iter().try_for_each(|(name, own)| file.attach(name, own))
+            })?;
             let is_linear = |own: &Parameter| own.is_frozen() && own.shape().contains(&SIZES[1]);
             let matrices = model.parameters().into_iter().filter(|own| own.shape().len() == 2);
             matrices

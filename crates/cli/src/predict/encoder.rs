@@ -4,12 +4,13 @@ use std::io::{BufRead, BufReader, Read, Write, stderr, stdin};
 
 use tealight::data::{Files, TextRow, TextRows};
 use tealight::jobs::{ChatModel, JobKind};
-use tealight::{Error, Result};
+use tealight::train::TrainError;
+use tealight::{Bytes, Error, Result};
 
 use super::{Arguments, LINE_LIMIT_BYTES, classify, embed, names_file, qa, tag};
 
 /// A batch ends early once its texts are this large, so that long rows take no more memory.
-const BATCH_LIMIT_BYTES: usize = 1 << 20;
+const BATCH_LIMIT_BYTES: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct EncoderFlags {
@@ -56,7 +57,8 @@ impl Arguments {
     /// Refuses a flag that would silently have no effect.
     pub(super) fn refuse_unused(&self, job: JobKind) -> Result<()> {
         let (own, is_chat) = (&self.encoder, job == JobKind::Chat);
-        let is_file = self.input.as_deref().is_some_and(names_file);
+        let is_file = self.input().is_some_and(names_file);
+        let is_text = self.input().is_some() && !is_file;
         // Each flag, whether it is given, and whether it has a use.
         let flags = [
             ("--system", self.system.is_some(), is_chat),
@@ -67,8 +69,8 @@ impl Arguments {
             ("--json", self.json, is_chat),
             ("--base", self.base.is_some(), is_chat),
             ("--base-bits", self.base_bits.is_some(), is_chat),
-            ("--encoding", self.encoding.is_some(), is_chat || is_file),
-            ("--pair", own.pair.is_some(), !is_chat && !is_file && job != JobKind::Tag),
+            ("--encoding", self.encoding.is_some(), (is_chat && self.input().is_some()) || is_file),
+            ("--pair", own.pair.is_some(), !is_chat && is_text && job != JobKind::Tag),
             ("--text-column", !own.text_column.is_empty(), !is_chat && is_file),
             ("--skip-bad-rows", own.skip_bad_rows, !is_chat),
             ("--prompt-name", own.embed.prompt_name.is_some(), job == JobKind::Embed),
@@ -92,7 +94,7 @@ impl Arguments {
         receive: impl FnMut(&[TextRow]) -> Result<()>,
     ) -> Result<()> {
         let mut batch = Batch { rows: Vec::new(), size: self.batch_size, bytes: 0, receive };
-        let outcome = match self.input.as_deref() {
+        let outcome = match self.input() {
             Some(path) if names_file(path) => {
                 TextRows::new(Files::new([path]).encoding(self.encoding.as_deref()))
                     .columns(&self.encoder.text_column)
@@ -172,7 +174,10 @@ struct Batch<F> {
 
 impl<F: FnMut(&[TextRow]) -> Result<()>> Batch<F> {
     fn push(&mut self, row: TextRow) -> Result<()> {
-        self.bytes += row.texts.iter().map(String::len).sum::<usize>();
+        if self.bytes + bytes_of(&row) > BATCH_LIMIT_BYTES {
+            self.flush()?;
+        }
+        self.bytes += bytes_of(&row);
         self.rows.push(row);
         if self.rows.len() >= self.size || self.bytes >= BATCH_LIMIT_BYTES {
             self.flush()
@@ -184,6 +189,17 @@ impl<F: FnMut(&[TextRow]) -> Result<()>> Batch<F> {
     fn flush(&mut self) -> Result<()> {
         let rows = std::mem::take(&mut self.rows);
         self.bytes = 0;
-        if rows.is_empty() { Ok(()) } else { (self.receive)(&rows) }
+        let Some(longest) = rows.iter().max_by_key(|row| bytes_of(row)) else { return Ok(()) };
+        (self.receive)(&rows).map_err(|error| match error.downcast_ref() {
+            Some(TrainError::DoesNotFit { .. }) => {
+                let (line, size) = (longest.line, Bytes(bytes_of(longest)));
+                error.kind().error(format!("line {line}, with {size} of text: {error}"))
+            }
+            _ => error,
+        })
     }
+}
+
+fn bytes_of(row: &TextRow) -> usize {
+    row.texts.iter().map(String::len).sum()
 }

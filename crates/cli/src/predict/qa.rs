@@ -1,12 +1,13 @@
 //! Answers to questions as JSON Lines.
 
 use std::io::{Write, stdout};
+use std::path::Path;
 
 use serde_json::json;
-use tealight::Result;
 use tealight::data::{Files, Squad};
 use tealight::jobs::QaModel;
 use tealight::models::Answer;
+use tealight::{Error, Result};
 
 use super::encoder::on_hardware;
 use super::{Arguments, names_file};
@@ -23,8 +24,14 @@ pub struct QaFlags {
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let QaFlags { context, no_answer_threshold } = &arguments.encoder.qa;
-    let file = arguments.input.as_deref().filter(|input| names_file(input));
-    if arguments.input.is_some() && file.is_none() && context.is_none() {
+    if let Some(path) = context.as_ref().filter(|context| Path::new(context).is_file()) {
+        return Err(Error::other(format!(
+            "--context takes the text itself, and {path} is a file. Give --context \"$(cat {path})\", \
+             or a file of questions with their contexts as the input"
+        )));
+    }
+    let file = arguments.input().filter(|input| names_file(input));
+    if arguments.input().is_some() && file.is_none() && context.is_none() {
         return Err("a question needs the text that holds its answer: give --context".into());
     }
     if context.is_none() && !arguments.encoder.text_column.is_empty() {

@@ -47,7 +47,7 @@ impl Arguments {
         if flags.is_synthetic() {
             return synthetic::time_decoder(&self.shared, self.base_bits);
         }
-        flags.with_new_folder("runs/chat", |flags| self.train(flags))
+        flags.with_resumed_defaults()?.with_new_folder("runs/chat", |flags| self.train(flags))
     }
 
     fn train(&self, flags: &Flags) -> Result<()> {
@@ -66,6 +66,7 @@ impl Arguments {
             .brief()
             .epochs(training.epochs())
             .examples(training.chats().len())
+            .validation_rows(training.validation_examples().len())
             .vocabulary_size(config.vocabulary_size())
             .data_summary(training.summary()?)
             .save(|folder| training.save_beside_weights(folder));

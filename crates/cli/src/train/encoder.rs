@@ -41,7 +41,7 @@ impl EncoderFlags {
         if let Some((flag, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
             return Err(Error::other(format!("this job has no use for {flag}: leave it out")));
         }
-        self.flags().with_new_folder(stem, |flags| {
+        self.flags().with_resumed_defaults()?.with_new_folder(stem, |flags| {
             let model = flags.model_that_the_job_checks().ok_or("name a model with --model")?;
             let scored = flags.validation_files().filter(|_| !flags.takes_steps());
             let files = flags.files().or(scored).ok_or(
@@ -78,6 +78,7 @@ fn fit<M: PretrainedModel>(flags: &Flags, training: &EncoderTraining<M>) -> Resu
         .brief()
         .epochs(training.epochs())
         .examples(training.rows())
+        .validation_rows(training.validation_rows())
         .vocabulary_size(training.model().config().vocabulary_size())
         .data_summary(training.summary())
         .save(|folder| training.save_beside_weights(folder));

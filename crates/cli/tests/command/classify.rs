@@ -173,3 +173,39 @@ fn what_cannot_work_is_refused_before_training() {
     sandbox.assert_refused("train classify --model base --data rows.csv", &["model_type"]);
     assert!(sandbox.run("train classify --help").stdout.contains("--label-separator"));
 }
+
+#[test]
+fn resuming_alone_keeps_the_length_rate_batch_size_and_seed() {
+    let sandbox = sandbox();
+    let flags = "--learning-rate 3e-3 --batch-size 3 --seed 5";
+    let first = sandbox.report(&format!("{TRAIN} {flags} --epochs 2 --out run"));
+    assert_eq!(losses(&sandbox.report(&format!("{TRAIN} --out run --resume"))), losses(&first));
+
+    sandbox.run(&format!("{TRAIN} {flags} --epochs 2 --out other"));
+    let repeated = sandbox.report(&format!("{TRAIN} {flags} --epochs 4 --out other --resume"));
+    let left_out = sandbox.report(&format!("{TRAIN} --epochs 4 --out run --resume"));
+    assert_eq!(losses(&left_out), losses(&repeated));
+}
+
+#[test]
+fn it_says_what_is_scored_and_where_texts_are_cut_and_gives_advice_that_applies() {
+    let sandbox = sandbox();
+    let said = sandbox.run(&format!("{TRAIN} --steps 1 --max-length 9 --out run")).stderr;
+    assert!(said.contains("rows scored: 6, from rows.csv"), "{said}");
+    assert_eq!(sandbox.json("run/tokenizer_config.json")["model_max_length"], 9);
+    let said = sandbox.run("train classify --model run --data rows.csv --steps 0").stderr;
+    assert!(said.contains("--validation FILE scores a whole file"), "{said}");
+
+    let in_place = "train classify --model run --data rows.csv --out run --lora 2";
+    sandbox.assert_refused(in_place, &["without --lora"]);
+    let small =
+        sandbox.command(&format!("{TRAIN} --lora 1 --memory 1MiB --plan")).output().unwrap();
+    let said = String::from_utf8_lossy(&small.stderr);
+    assert!(
+        said.contains("too small") && !said.contains("4-bit") && !said.contains("LoRA, or"),
+        "{said}"
+    );
+
+    sandbox.write("run/tokenizer_config.json", r#"{"truncation_side": "left"}"#);
+    sandbox.assert_refused("predict run cheese", &["truncation_side"]);
+}

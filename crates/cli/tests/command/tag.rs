@@ -102,3 +102,19 @@ fn bad_data_is_refused_before_the_first_step() {
     sandbox.assert_refused(&format!("{TRAIN} --stride 28"), &["--stride"]);
     sandbox.assert_refused(&format!("{TRAIN} --max-length 31"), &["30"]);
 }
+
+#[test]
+fn a_text_that_does_not_fit_is_refused_by_its_line_and_so_are_split_words() {
+    let sandbox = sandbox();
+    sandbox.run(&format!("{TRAIN} --steps 1 --out run"));
+    sandbox.write("long.txt", format!("\n{}\n", "!".repeat(700_000)));
+    sandbox.assert_refused("predict run long.txt --memory 64MiB", &["line 2", "works is --memory"]);
+
+    sandbox.write("names.txt", NAMES);
+    sandbox.write("words.jsonl", json!({"tokens": ["mara", "won"]}).to_string());
+    for file in ["names.conll", "names.txt", "words.jsonl"] {
+        sandbox.assert_refused(&format!("predict run {file}"), &["split into words"]);
+    }
+    sandbox.assert_refused("predict run bert", &["is a folder"]);
+    assert!(sandbox.run_with_input("predict run -", "mara won\n").stdout.contains("mara won"));
+}

@@ -22,7 +22,7 @@ impl Flags {
             .devices(self.devices())
             .workers(&joined())
             .precision(self.precision_or(Precision::fastest_on))
-            .seed(self.seed)
+            .seed(self.seed())
             .shuffle(!self.no_shuffle);
         if let Some(rate) = self.learning_rate {
             trainer = trainer.learning_rate(rate);
@@ -75,6 +75,6 @@ impl Flags {
             .resume(self.resume)
             // Giving the same folder as `--model` and `--out` asks for its model to be replaced.
             .overwrite(self.overwrite || self.is_own_model());
-        Some(self.with_origin(checkpoints))
+        Some(self.with_origin(self.with_kept(checkpoints)))
     }
 }

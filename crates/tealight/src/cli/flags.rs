@@ -66,9 +66,9 @@ pub struct Flags {
     /// The dropout probability
     #[arg(long, value_name = "P", allow_negative_numbers = true, help_heading = "Training")]
     pub(super) dropout: Option<f32>,
-    /// Fixes the first weights, the order of the examples and the dropout
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Training")]
-    pub(super) seed: u64,
+    /// Fixes the first weights, the order of the examples and the dropout. Default: 0
+    #[arg(long, value_name = "N", help_heading = "Training")]
+    pub(super) seed: Option<u64>,
     /// Keep the examples in their order
     #[arg(long, help_heading = "Training")]
     pub(super) no_shuffle: bool,
@@ -127,6 +127,9 @@ pub struct Flags {
     pub(super) usage: Arc<Mutex<Usage>>,
     #[arg(skip)]
     pub(super) origin: Arc<Origin>,
+    /// What checkpoints store of these flags, for a resumed run.
+    #[arg(skip)]
+    pub(super) kept: Option<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -31,6 +31,7 @@ pub struct Job<'a> {
     leaves_stdout: bool,
     is_brief: bool,
     data_summary: Option<String>,
+    validation_rows: Option<usize>,
     save: Option<Save<'a>>,
 }
 
@@ -46,6 +47,7 @@ impl<'a> Job<'a> {
             leaves_stdout: false,
             is_brief: false,
             data_summary: None,
+            validation_rows: None,
             save: None,
         }
     }
@@ -68,6 +70,11 @@ impl<'a> Job<'a> {
     /// A few lines on what was read, which are shown before training.
     pub fn data_summary(self, summary: impl fmt::Display) -> Self {
         Self { data_summary: Some(summary.to_string()), ..self }
+    }
+
+    /// How many rows are held out or scored, which is shown before training.
+    pub fn validation_rows(self, rows: impl Into<Option<usize>>) -> Self {
+        Self { validation_rows: rows.into(), ..self }
     }
 
     /// Also reports the validation's perplexity.
@@ -156,6 +163,15 @@ impl Flags {
         self.spill_folder.iter().try_for_each(crate::set_spill_folder)?;
         if let Some(summary) = &job.data_summary {
             job.print_remark(format_args!("{}\n", summary.trim_end()));
+        }
+        if let Some(rows) = job.validation_rows {
+            job.print_remark(match self.validation_path() {
+                Some(path) => format!("rows scored: {rows}, from {}", path.display()),
+                None if self.takes_steps() => format!("rows held out for validation: {rows}"),
+                None => format!(
+                    "rows scored: only the {rows} that are held out of --data. --validation FILE scores a whole file"
+                ),
+            });
         }
         if self.plan {
             let plan = trainer.plan(job.data)?;

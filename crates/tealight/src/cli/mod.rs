@@ -30,6 +30,7 @@ mod new_folder;
 mod origin;
 mod outputs;
 mod report;
+mod resumed;
 mod saved;
 mod values;
 

@@ -104,7 +104,7 @@ impl Flags {
         vocabulary: usize,
         example: impl Fn(&mut dyn FnMut(usize) -> Vec<u32>) -> Example + Copy + Send + Sync + 'static,
     ) -> Dataset {
-        let (seed, ids) = (self.seed, 0..vocabulary.max(1) as u32);
+        let (seed, ids) = (self.seed(), 0..vocabulary.max(1) as u32);
         let data = Dataset::from_iterator(move |epoch| {
             let (mut random, ids) =
                 (StdRng::seed_from_u64(seed ^ (epoch as u64).rotate_left(32)), ids.clone());
@@ -137,7 +137,7 @@ impl Flags {
 
     /// The value of `--seed`. Default: 0.
     pub fn seed(&self) -> u64 {
-        self.seed
+        self.seed.unwrap_or(0)
     }
 
     /// The folder of `--out`.

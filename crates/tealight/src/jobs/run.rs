@@ -161,8 +161,9 @@ impl<'a> Start<'a> {
             ),
             Tuning::Lora(_) if self.options.is_folder(base.folder) => refusal(format!(
                 "the adapters would replace their own base in {}. Give another --out, or train all \
-                 weights with --full",
-                base.folder.display()
+                 weights {}",
+                base.folder.display(),
+                if base.tuning == Tuning::Full { "without --lora" } else { "with --full" }
             )),
             _ => Ok(()),
         }

@@ -109,6 +109,8 @@ pub(crate) struct Budgets {
     /// The workers in this process, and the processes on this machine.
     pub threads: usize,
     pub processes: usize,
+    /// What the caller holds on the host beside the run.
+    pub set_aside_bytes: usize,
     /// The process without the model, measured once: later it also holds what the margin covers.
     process: Option<Process>,
 }
@@ -172,7 +174,8 @@ impl Budgets {
                 if self.stated_on(device)?.is_some_and(|stated| stated < process.peak_bytes) {
                     earlier_peak_bytes = process.peak_bytes;
                 }
-                let margin = host_margin(workers * cards.len(), workers * batch_bytes);
+                let margin = host_margin(workers * cards.len(), workers * batch_bytes)
+                    + self.set_aside_bytes;
                 let [planned, measured] = [process.planned_bytes, process.measured_bytes]
                     .map(|bare| bare.max(other_bytes) + margin);
                 [planned, measured - JITTER].map(|bytes| bytes.next_multiple_of(OVERHEAD_STEP))

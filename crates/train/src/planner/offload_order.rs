@@ -15,9 +15,10 @@ pub(super) struct ParameterFootprint {
     pub device: Device,
     pub residence: Residence,
     pub weight_bytes: usize,
+    pub is_frozen: bool,
     /// Whether the weights leave memory without being written anywhere.
     pub is_in_file: bool,
-    /// What NF4 would take off `weight_bytes`.
+    /// What NF4 would take off `weight_bytes`. Only a base can have it.
     pub nf4_saving_bytes: usize,
     gradient_bytes: usize,
     pub moment_bytes: usize,
@@ -49,8 +50,10 @@ impl ParameterFootprint {
             device: parameter.device(),
             residence: parameter.residence(),
             weight_bytes: parameter.bytes(),
+            is_frozen: parameter.is_frozen(),
             is_in_file: parameter.is_in_file(),
             nf4_saving_bytes: (parameter.bytes_as_nf4())
+                .filter(|_| parameter.file_tensor().is_some_and(|file| file.is_base()))
                 .map_or(0, |bytes| parameter.bytes().saturating_sub(bytes)),
             gradient_bytes: if has_dense_gradient { parameter.bytes() } else { 0 },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),

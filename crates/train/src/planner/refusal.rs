@@ -11,12 +11,14 @@ use super::choices::Candidate;
 use super::search::{Search, Shortfall};
 use crate::TrainError;
 
+const FREEZING: &str = "LoRA, or frozen layers";
+
 /// What users can opt in to, and the share of each kind of memory that it saves.
 const SAVINGS: [(&str, &[(MemoryKind, f64)]); 4] = [
     ("16 bits (--precision bf16 or f16)", &[(MemoryKind::Activations, 0.5)]),
     ("8-bit optimizer state (--optimizer-bits 8)", &[(MemoryKind::Optimizer, 0.74)]),
     ("sequences of half the length", &[(MemoryKind::Activations, 0.5)]),
-    ("LoRA, or frozen layers", &[(MemoryKind::Gradients, 1.0), (MemoryKind::Optimizer, 1.0)]),
+    (FREEZING, &[(MemoryKind::Gradients, 1.0), (MemoryKind::Optimizer, 1.0)]),
 ];
 
 /// Raises each budget that is short until one of the `leanest` choices fits them all.
@@ -79,7 +81,14 @@ fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String 
         "These change the numbers, so they are yours to choose. On {device} they would save about:\n  {:44}{:>16}{:>16}",
         "", "leanest plan", "whole batches"
     );
+    let [frozen, trained] = [true, false].map(|is_frozen| {
+        let own = baseline.parameters.iter().filter(|held| held.is_frozen == is_frozen);
+        own.map(|held| held.weight_bytes).sum::<usize>()
+    });
     for (option, shares) in SAVINGS {
+        if option == FREEZING && frozen > trained {
+            continue;
+        }
         let [lean, fast] = [leanest, baseline].map(|plan| {
             let bytes = plan.footprint(device).bytes_by_kind;
             let saved =

@@ -172,6 +172,20 @@ impl<'a, M: Module + 'a> Predictor<'a, M> {
         })
     }
 
+    /// Counts this many bytes of the caller's against the [budget](Self::memory), until the next
+    /// call. Later batches are planned in the rest, or refused with a budget that would do.
+    pub fn set_aside(&self, bytes: usize) -> Result<()> {
+        self.in_turn(|State { trainer, planned }| {
+            let planning = &mut trainer.first().planning;
+            if std::mem::replace(&mut planning.budgets.set_aside_bytes, bytes) != bytes {
+                planning.forget_plan();
+                *planned = None;
+                tealight_sys::platform().release_freed_memory();
+            }
+            Ok(())
+        })
+    }
+
     /// The plan that the latest batch ran under.
     pub fn current_plan(&self) -> Option<Plan> {
         self.state.lock().try_borrow().ok()?.trainer.current_plan()

@@ -51,12 +51,16 @@ impl Classifier {
     ) -> Result<Vec<Prediction>> {
         let (mut rows, mut predictions) = (rows.into_iter(), Vec::new());
         loop {
-            let batch =
-                rows.by_ref().take(self.encoder.batch_size).map(|row| self.encode(row.as_ref()));
+            let mut text_bytes = 0;
+            let batch = rows.by_ref().take(self.encoder.batch_size).map(|row| {
+                text_bytes += row.as_ref().iter().map(|text| text.as_ref().len()).sum::<usize>();
+                self.encode(row.as_ref())
+            });
             let (examples, cuts): (Vec<_>, Vec<_>) = batch.collect::<Result<_>>()?;
             if examples.is_empty() {
                 return Ok(predictions);
             }
+            self.encoder.make_room(text_bytes, 0)?;
             let outputs = self.encoder.predictor.predict_examples(examples)?.to_vec()?;
             if outputs.iter().any(|output| !output.is_finite()) {
                 return Err(ErrorKind::Model.error(

@@ -7,7 +7,9 @@ use tealight_sys::warn;
 use super::task::Labelling;
 use crate::Result;
 use crate::data::{Files, LabelType, LabelledTexts, LabelledTextsBuilder, TextSchema};
-use crate::jobs::encoder::{EncoderTraining, EncoderTrainingBuilder, JobParts, epochs_for};
+use crate::jobs::encoder::{
+    EncoderTraining, EncoderTrainingBuilder, JobParts, epochs_for, save_max_length,
+};
 use crate::jobs::{JobKind, recipe};
 use crate::models::{Bert, BertConfig, BertForSequenceClassification, PretrainedModel};
 
@@ -117,6 +119,7 @@ impl EncoderTrainingBuilder<ClassifyOptions> {
             max_length,
             examples: train,
             rows: examples.len().unwrap_or(0),
+            validation_rows: validation.len().unwrap_or(0),
             summary: all.summary(),
             epochs: epochs_for(count),
             trainer: Box::new(move |model| {
@@ -126,7 +129,7 @@ impl EncoderTrainingBuilder<ClassifyOptions> {
                     .keep_best(task.monitor())
                     .class_names(&labels)
             }),
-            save: Box::new(|_| Ok(())),
+            save: Box::new(move |folder| save_max_length(folder, max_length)),
         })
     }
 

@@ -81,6 +81,7 @@ impl Embedder {
         };
         let mut vectors = Vec::with_capacity(texts.len());
         for texts in texts.chunks(self.encoder.batch_size) {
+            self.encoder.make_room(texts.iter().map(|text| text.as_ref().len()).sum(), 0)?;
             let examples = texts.iter().map(|text| example(text.as_ref()));
             let examples: Vec<Example> = examples.collect::<Result<_>>()?;
             let values = self.encoder.predictor.predict_examples(examples)?.to_vec()?;

@@ -121,6 +121,7 @@ impl EncoderTrainingBuilder<EmbedOptions> {
             settings: serde_json::json!(EmbedSettings { query_prompt, document_prompt }),
             max_length,
             rows: examples.len().unwrap_or(0),
+            validation_rows: validation.len().unwrap_or(0),
             epochs: epochs_for(train.len().unwrap_or(0)).min(MOST_EPOCHS),
             examples: train,
             summary,

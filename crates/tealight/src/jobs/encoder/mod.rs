@@ -6,9 +6,11 @@ mod export;
 mod opening;
 mod saved;
 mod training;
+mod truncation;
 
 pub use builder::EncoderTrainingBuilder;
 pub use export::export_encoder;
 pub(super) use opening::{JobParts, epochs_for};
 pub(super) use saved::{EncoderModel, Saved, impl_model_options};
 pub use training::EncoderTraining;
+pub(super) use truncation::save_max_length;

@@ -8,6 +8,7 @@ use tealight_sys::warn;
 
 use super::saved::{open_pretrained, settings_of};
 use super::training::{MakeTrainer, SaveFiles};
+use super::truncation::expect_cut_at_end;
 use super::{EncoderTraining, EncoderTrainingBuilder};
 use crate::data::Dataset;
 use crate::jobs::kind::{JobKind, run_of_adapter};
@@ -39,6 +40,7 @@ pub(in crate::jobs) struct JobParts<M> {
     pub examples: Dataset,
     /// All that were read, before any were held out.
     pub rows: usize,
+    pub validation_rows: usize,
     pub summary: String,
     pub epochs: usize,
     pub trainer: MakeTrainer<M>,
@@ -55,6 +57,7 @@ impl<O> EncoderTrainingBuilder<O> {
         start.expect_job(kind)?;
         let Self { dropout, only_scores, .. } = *self;
         let pretrained = open_pretrained(&start.source)?;
+        expect_cut_at_end(kind, &pretrained)?;
         Ok(Opening { pretrained, kind, start, options: &self.run, dropout, only_scores })
     }
 }
@@ -130,6 +133,7 @@ impl Opening<'_> {
             record,
             examples,
             rows,
+            validation_rows: parts.validation_rows,
             epochs,
             trainer,
             save,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::truncation::expect_cut_at_end;
 use crate::jobs::kind::{JobKind, run_of_adapter};
 use crate::jobs::record::{RECORD_FILE, Record};
 use crate::jobs::source::Source;
@@ -26,6 +27,20 @@ pub(in crate::jobs) struct EncoderModel<M> {
     pub batch_size: usize,
 }
 
+impl<M: PretrainedModel + 'static> EncoderModel<M> {
+    /// What texts may take out of the margin that every budget has.
+    const UNCOUNTED_BYTES: usize = 1 << 20;
+
+    /// Counts texts of this many bytes against the budget, with a reader's and a caller's copies,
+    /// and `work_bytes` that are made from them. Tells whether they are more than the margin holds.
+    pub fn make_room(&self, text_bytes: usize, work_bytes: usize) -> Result<bool> {
+        let bytes = 5 * text_bytes + work_bytes;
+        let is_counted = bytes > Self::UNCOUNTED_BYTES;
+        self.predictor.set_aside(if is_counted { bytes.next_multiple_of(1 << 20) } else { 0 })?;
+        Ok(is_counted)
+    }
+}
+
 impl Saved {
     /// Any encoder can embed. The other jobs refuse another job's run.
     pub fn open(kind: JobKind, name: &Path) -> Result<Self> {
@@ -38,6 +53,7 @@ impl Saved {
             )));
         }
         let pretrained = open_pretrained(&source)?;
+        expect_cut_at_end(kind, &pretrained)?;
         Ok(Self { pretrained, kind, record: source.record.filter(|_| found == kind) })
     }
 

@@ -26,6 +26,7 @@ pub struct EncoderTraining<M> {
     pub(super) checkpoints: Option<Checkpoints>,
     pub(super) examples: Dataset,
     pub(super) rows: usize,
+    pub(super) validation_rows: usize,
     pub(super) summary: String,
     pub(super) epochs: usize,
     pub(super) trainer: MakeTrainer<M>,
@@ -85,6 +86,11 @@ impl<M: PretrainedModel> EncoderTraining<M> {
     /// How many rows were read from the training files, before any were held out.
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    /// How many rows are scored: those of the validation files, or those that were held out.
+    pub fn validation_rows(&self) -> usize {
+        self.validation_rows
     }
 
     /// What was read, what was chosen, and what is trained.

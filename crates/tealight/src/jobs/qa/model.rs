@@ -57,7 +57,7 @@ impl QaModel {
             return Err(ErrorKind::Data.error("the question or its context is empty. Give both"));
         }
         let windows = self.answering.windows().cut(question.trim(), context)?;
-        self.answering.answerer().decode(context, &windows, &self.logits(&windows)?)
+        self.answering.answerer().decode(context, &windows, &self.logits(&windows, context.len())?)
     }
 
     /// Calls `receive` with each question and its answer, in order, in bounded memory.
@@ -76,7 +76,8 @@ impl QaModel {
                 group.push((question, windows.len()..windows.len() + own.len()));
                 windows.extend(own);
             }
-            let logits = self.logits(&windows)?;
+            let longest = group.iter().map(|(own, _)| own.context().len()).max().unwrap_or(0);
+            let logits = self.logits(&windows, longest)?;
             for (question, own) in group {
                 let (windows, logits) = (&windows[own.clone()], &logits[own]);
                 receive(
@@ -89,7 +90,10 @@ impl QaModel {
     }
 
     /// For each window, the two logits of each token.
-    fn logits(&self, windows: &[Window]) -> Result<Vec<Vec<[f32; 2]>>> {
+    fn logits(&self, windows: &[Window], context_bytes: usize) -> Result<Vec<Vec<[f32; 2]>>> {
+        // A token has an id, a place and two logits, in vectors that may be half empty.
+        let tokens: usize = windows.iter().map(|window| window.context().end).sum();
+        self.encoder.make_room(context_bytes, 40 * tokens)?;
         let mut all = Vec::new();
         for windows in windows.chunks(self.encoder.batch_size) {
             let examples = Vec::from_iter(windows.iter().map(Window::example));

@@ -101,6 +101,7 @@ impl EncoderTrainingBuilder<QaOptions> {
             max_length,
             examples: train.examples(answering.windows())?,
             rows: all.len(),
+            validation_rows: validation.len(),
             summary: all.summary()?,
             epochs: EPOCHS,
             trainer: Box::new(move |model| {

@@ -1,5 +1,6 @@
 //! A trained tagger, from texts to spans.
 
+use std::iter::zip;
 use std::ops::Range;
 use std::path::Path;
 
@@ -11,6 +12,11 @@ use crate::jobs::encoder::{EncoderModel, Saved, impl_model_options};
 use crate::models::{Bert, BertForTokenClassification, PretrainedModel};
 use crate::train::Classification;
 use crate::{ErrorKind, Result};
+
+/// The most that a word takes while it is tagged: its pieces, its guess, and an entity of its own.
+const WORD_BYTES: usize = 96;
+/// Texts are tagged together until they take this much, so that short ones need no room of their own.
+const GROUP_BYTES: usize = 1 << 19;
 
 /// Finds the entities in texts of any length. It is `Send` and `Sync`.
 ///
@@ -75,18 +81,46 @@ impl Tagger {
 
     /// Each text's spans, in order. [`word_ranges`] says what a word is.
     pub fn tag(&self, texts: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Vec<Span>>> {
-        let (mut texts, mut all) = (texts.into_iter().peekable(), Vec::new());
-        while texts.peek().is_some() {
-            let group = Vec::from_iter(texts.by_ref().take(self.encoder.batch_size));
-            let group = Vec::from_iter(group.iter().map(AsRef::as_ref));
-            let words = Vec::from_iter(group.iter().map(|text| Vec::from_iter(word_ranges(text))));
-            let split = group.iter().zip(&words);
-            let found = self.tag_words(
-                split.clone().map(|(text, words)| words.iter().map(|word| &text[word.clone()])),
-            )?;
-            all.extend(split.zip(found).map(|((text, words), found)| spans(text, words, found)));
-        }
+        let mut all = Vec::new();
+        self.tag_each(texts, |_, spans| {
+            all.push(spans.collect());
+            Ok(())
+        })?;
         Ok(all)
+    }
+
+    /// Calls `receive` with each text's index and its spans, which are made one at a time. A long
+    /// text counts against the budget, and is refused if that has no room for it.
+    pub fn tag_each(
+        &self,
+        texts: impl IntoIterator<Item: AsRef<str>>,
+        mut receive: impl FnMut(usize, &mut dyn Iterator<Item = Span>) -> Result<()>,
+    ) -> Result<()> {
+        let mut texts = texts.into_iter().enumerate().peekable();
+        while texts.peek().is_some() {
+            let (mut group, mut text_bytes, mut work_bytes) = (Vec::new(), 0, 0);
+            while group.len() < self.encoder.batch_size
+                && work_bytes < GROUP_BYTES
+                && let Some((index, text)) = texts.next()
+            {
+                let own = text.as_ref();
+                text_bytes += own.len();
+                work_bytes += 4 * own.len() + WORD_BYTES * word_ranges(own).count();
+                group.push((index, text));
+            }
+            let texts = Vec::from_iter(group.iter().map(|(_, text)| text.as_ref()));
+            if self.encoder.make_room(text_bytes, work_bytes)? {
+                // One window, so that a refusal comes before the memory is taken.
+                let longest = texts.iter().max_by_key(|text| text.len()).unwrap_or(&"");
+                let first = self.windows.cut(words_of(longest).take(USUAL_LENGTH))?;
+                self.guess(&first[..first.len().min(1)])?;
+            }
+            let guessed = self.guess_words(texts.iter().map(|text| words_of(text)))?;
+            for ((index, text), guesses) in zip(&group, guessed) {
+                receive(*index, &mut spans(text.as_ref(), self.entities(guesses)))?;
+            }
+        }
+        Ok(())
     }
 
     /// For texts that are split into words already: each one's entities, with their scores.
@@ -94,41 +128,67 @@ impl Tagger {
         &self,
         texts: impl IntoIterator<Item: IntoIterator<Item: AsRef<str>>>,
     ) -> Result<Vec<Vec<(Entity, f32)>>> {
+        Ok(self.guess_words(texts)?.into_iter().map(|own| self.entities(own).collect()).collect())
+    }
+
+    /// For each text, each word's label and its probability.
+    fn guess_words(
+        &self,
+        texts: impl IntoIterator<Item: IntoIterator<Item: AsRef<str>>>,
+    ) -> Result<Vec<Vec<(u32, f32)>>> {
         let (mut windows, mut word_counts) = (Vec::new(), Vec::<usize>::new());
         for words in texts {
             let own = self.windows.cut(words)?;
             word_counts.push(own.iter().map(|window| window.first_pieces().len()).sum());
             windows.extend(own);
         }
+        let mut all = self.guess(&windows)?.into_iter();
+        Ok(word_counts.into_iter().map(|count| all.by_ref().take(count).collect()).collect())
+    }
+
+    fn guess(&self, windows: &[WordWindow]) -> Result<Vec<(u32, f32)>> {
         let mut all = Vec::new();
         for own in windows.chunks(self.encoder.batch_size) {
             let examples = own.iter().map(WordWindow::example);
-            all.extend(guesses(own, &self.encoder.predictor.predict_examples(examples)?)?);
+            let guessed = guesses(own, &self.encoder.predictor.predict_examples(examples)?)?;
+            all.extend(guessed.into_iter().map(|(label, probability)| (label as u32, probability)));
         }
-        let mut all = all.into_iter();
-        let entities = word_counts.into_iter().map(|count| {
-            let (labels, probabilities): (Vec<_>, Vec<_>) = all.by_ref().take(count).unzip();
-            let scored = self.tags.entities(labels).into_iter().map(|entity| {
-                let own = &probabilities[entity.words.clone()];
-                (entity, own.iter().sum::<f32>() / own.len() as f32)
-            });
-            scored.collect()
-        });
-        Ok(entities.collect())
+        Ok(all)
+    }
+
+    fn entities(&self, guesses: Vec<(u32, f32)>) -> impl Iterator<Item = (Entity, f32)> {
+        let entities = self.tags.entities(guesses.iter().map(|guess| guess.0 as usize));
+        entities.into_iter().map(move |entity| {
+            let own = &guesses[entity.words.clone()];
+            (entity, own.iter().map(|guess| guess.1).sum::<f32>() / own.len() as f32)
+        })
     }
 }
 
-fn spans(text: &str, words: &[Range<usize>], entities: Vec<(Entity, f32)>) -> Vec<Span> {
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    word_ranges(text).map(|word| &text[word])
+}
+
+/// The words are found again, so that their places need not be kept.
+fn spans(text: &str, entities: impl Iterator<Item = (Entity, f32)>) -> impl Iterator<Item = Span> {
+    let (mut words, mut words_before) = (word_ranges(text), 0);
     let (mut bytes_before, mut characters_before) = (0, 0);
-    let mut character_at = |byte: usize| {
+    let mut character_at = move |byte: usize| {
         characters_before += text[bytes_before..byte].chars().count();
         bytes_before = byte;
         characters_before
     };
-    let spans = entities.into_iter().map(|(entity, score)| {
-        let bytes = words[entity.words.start].start..words[entity.words.end - 1].end;
+    entities.filter_map(move |(entity, score)| {
+        let own = words.by_ref().skip(entity.words.start - words_before).take(entity.words.len());
+        let bytes = own.reduce(|first, last| first.start..last.end)?;
+        words_before = entity.words.end;
         let characters = character_at(bytes.start)..character_at(bytes.end);
-        Span { label: entity.label, text: text[bytes.clone()].into(), bytes, characters, score }
-    });
-    spans.collect()
+        Some(Span {
+            label: entity.label,
+            text: text[bytes.clone()].into(),
+            bytes,
+            characters,
+            score,
+        })
+    })
 }

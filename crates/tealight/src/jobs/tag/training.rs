@@ -114,6 +114,7 @@ impl EncoderTrainingBuilder<TagOptions> {
             max_length,
             examples,
             rows: all.len(),
+            validation_rows: validation.len(),
             summary,
             // Every word is a target, so fewer examples are needed than to classify.
             epochs: 16_000usize.div_ceil(count.max(1)).clamp(3, 20),
