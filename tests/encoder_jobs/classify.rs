@@ -134,3 +134,23 @@ fn transformers_gives_a_saved_classifier_the_same_scores() -> Result<()> {
     assert_close(&ours, &serde_json::from_slice::<Vec<f32>>(&output.stdout).unwrap(), 1e-4);
     Ok(())
 }
+
+#[test]
+fn numbered_classes_keep_their_head_and_a_text_its_white_space() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let named = rows(&[0, 0, 1, 1, 2, 2].map(|id| format!("LABEL_{id}")));
+    let model = learn(named.clone(), folder.path())?;
+    let predictions = model.classify(["cheese", " cheese"])?;
+    assert_ne!(predictions[0].scores(), predictions[1].scores());
+
+    let loss = |rows: Files, only_scores: bool| -> Result<f32> {
+        let scoring = ClassifyTraining::builder().only_scores(only_scores);
+        let scoring = scoring.validation(rows.clone()).open(folder.path(), rows)?;
+        let history = scoring.fit_steps(&mut scoring.trainer().progress(false), 0)?;
+        Ok(history.validation().unwrap().loss() as f32)
+    };
+    let numbered = rows(&[0, 0, 1, 1, 2, 2]);
+    let found = [loss(numbered.clone(), true)?, loss(numbered, false)?];
+    assert_close(&found, &[loss(named, true)?; 2], 1e-5);
+    Ok(())
+}

@@ -25,7 +25,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let model = on_hardware!(arguments, Tagger::open(&arguments.model)?);
     arguments.for_each_batch(&[], 1, |rows| {
         let mut out = BufWriter::new(stdout().lock());
-        model.tag_each(rows.iter().map(|row| &row.untrimmed), |index, spans| {
+        model.tag_each(rows.iter().map(|row| &row.texts[0]), |index, spans| {
             Ok(write(&mut out, &rows[index], spans)?)
         })?;
         Ok(out.flush()?)
@@ -57,7 +57,7 @@ fn holds_words(path: &Path) -> bool {
 /// Written by hand, since a tree of JSON would take many times the text's memory.
 fn write(out: &mut impl Write, row: &TextRow, spans: impl Iterator<Item = Span>) -> io::Result<()> {
     write!(out, r#"{{"line":{},"text":"#, row.line)?;
-    serde_json::to_writer(&mut *out, &row.untrimmed)?;
+    serde_json::to_writer(&mut *out, &row.texts[0])?;
     write!(out, r#","spans":["#)?;
     for (index, Span { label, text, characters, score, .. }) in spans.enumerate() {
         let comma = if index == 0 { "" } else { "," };

@@ -78,6 +78,7 @@ fn several_labels_come_as_lists_as_columns_or_with_a_separator() -> Result<()> {
         .map(|own| format!(r#"{{"text": "a", "labels": {own}}}"#));
     for texts in [
         read("a.jsonl", &lists.join("\n"))?,
+        read("a.csv", &with_labels(&["['sea' 'art']", "[]", "['sea']"]))?,
         read("a.csv", &with_labels(&["\"['sea', 'art']\"", "[]", "['sea']"]))?,
         read_with(
             builder().label_separator("|"),
@@ -93,6 +94,7 @@ fn several_labels_come_as_lists_as_columns_or_with_a_separator() -> Result<()> {
         assert_eq!(texts.schema().labels, ["art", "sea"]);
         assert_eq!(floats(&texts), [1.0, 1.0, 0.0, 0.0, 0.0, 1.0]);
     }
+    assert_eq!(read("a.csv", &with_labels(&["[10  2]", "[2]"]))?.schema().labels, ["2", "10"]);
     assert_fails(read("a.csv", &with_labels(&["sea|art", "sea"])), &["--label-separator '|'"]);
     assert_fails(read("a.jsonl", r#"{"text": "a", "labels": [0, 1, 0]}"#), &["list of 0 and 1"]);
     Ok(())
@@ -189,5 +191,37 @@ fn texts_to_predict_for_keep_their_lines() -> Result<()> {
         false => assert_fails(rows_of(parquet), &["--features parquet"]),
     }
     assert_eq!(["=1+1", "-1", "a,\"b"].map(csv_cell), ["'=1+1", "-1", "\"a,\"\"b\""]);
+    Ok(())
+}
+
+#[test]
+fn bare_quotation_marks_in_a_tsv_file_join_no_rows() -> Result<()> {
+    let folder = Folder::new();
+    let rows = |content: &str| rows_of(TextRows::new(folder.file("a.tsv", content)));
+    assert_eq!(rows("text\tlabel\n\"a\tx\nb\ty\nc\"\tx\n")?, ["2 \"a", "3 b", "4 c\""]);
+    assert_eq!(rows("label\ttext\nx\t\"a\nb\"\ny\t\"c\n\td\"\n")?, ["2 a\nb", "4 c\n\td"]);
+    Ok(())
+}
+
+#[test]
+fn texts_keep_the_white_space_at_their_ends() -> Result<()> {
+    let roberta = PretrainedTokenizer::load("../../tests/fixtures/encoders/roberta")?;
+    let folder = Folder::new();
+    let table = folder.file("a.csv", "label,text\r\n sea , the ferry \r\nart,a\r\n");
+    let texts = LabelledTexts::builder().open(table.clone(), &roberta)?;
+    assert_eq!(whole(&texts.examples()).slice(0..1).inputs(), roberta.encode(" the ferry ", 30)?);
+    assert_eq!(rows_of(TextRows::new(table))?, ["2  the ferry ", "3 a"]);
+    assert_eq!(rows_of(TextRows::new(Files::from_text(" a \r\n")))?, ["1  a "]);
+    assert_eq!(rows_of(TextRows::new(Files::from_text(" a\tb ")).texts_per_row(2))?, ["1  a+b "]);
+    Ok(())
+}
+
+#[test]
+fn classes_that_a_model_only_numbers_are_found_by_their_numbers() -> Result<()> {
+    let reader =
+        LabelledTexts::builder().labels(LabelType::Class, &["LABEL_0".into(), "LABEL_1".into()]);
+    let texts = read_with(reader.clone(), "a.csv", &with_labels(&["1", "0", "LABEL_1"]))?;
+    assert_eq!(targets(&texts.examples()), [1, 0, 1]);
+    assert_fails(read_with(reader, "a.csv", &with_labels(&["2"])), &["none of the 2"]);
     Ok(())
 }

@@ -172,3 +172,14 @@ fn a_split_keeps_each_text_whole_and_in_one_part() -> Result<()> {
     assert_eq!((held_out.len(), all), (5, read(&content)?));
     Ok(())
 }
+
+#[test]
+fn a_column_of_ids_is_never_taken_for_the_words() -> Result<()> {
+    let rows = "1\tAl\tB-PER\n1\twon\tO\n";
+    for header in ["id\tword\ttag\n", "\tToken\tlabel\n"] {
+        assert_eq!(read(&format!("{header}{rows}"))?[0].words, ["Al", "won"]);
+    }
+    assert_fails(read(&format!("id\tWort\ttag\n{rows}")), &["header", "--text-column 2"]);
+    assert_fails(read(rows), &["--text-column 2"]);
+    Ok(())
+}

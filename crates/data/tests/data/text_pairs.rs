@@ -110,3 +110,58 @@ fn questions_need_no_answers_in_any_format() -> Result<()> {
     assert_fails(Squad::builder().open_unanswered(empty), &["line 2", "context"]);
     Ok(())
 }
+
+#[test]
+fn later_files_are_read_by_the_names_of_the_first() -> Result<()> {
+    let (folder, reader) = (Folder::new(), TextPairs::builder());
+    let first = folder.file("a.csv", "title,body\nthe bell,a mill\na map,the inn\n");
+    let like = reader.clone().like(&reader.open(first, &tokenizers())?);
+    for (name, content) in [
+        ("b.csv", "body,title\ninn,map\n"),
+        ("b.jsonl", r#"{"body": "inn", "title": "map"}"#),
+        ("b.tsv", "positive\tanchor\ninn\tmap\n"),
+    ] {
+        assert_eq!(columns(&like.open(folder.file(name, content), &tokenizers())?), ["map", "inn"]);
+        let both = reader.open(folder.files(&["a.csv", name]), &tokenizers())?;
+        assert_eq!(columns(&both), ["the bell,a map,map", "a mill,the inn,inn"]);
+    }
+    let other = folder.file("c.jsonl", r#"{"text": "inn", "title": "map"}"#);
+    assert_fails(like.open(other, &tokenizers()), &["c.jsonl", "\"title\", \"body\""]);
+    Ok(())
+}
+
+#[test]
+fn labels_and_further_negatives_are_passed_over_only_on_request() -> Result<()> {
+    let graded =
+        "premise,hypothesis,verdict\n".to_owned() + &"a,b,follows\nc,d,does not\n".repeat(4);
+    assert_fails(open("a.csv", &graded, &[]), &["\"verdict\"", "labels"]);
+    assert!(!open("a.csv", &graded, &["1", "2"])?.has_negatives());
+    let negatives = "anchor,positive,negative_1,negative_2\na,b,c,d\n";
+    assert_fails(open("a.csv", negatives, &[]), &["\"negative_2\"", "--columns"]);
+    Ok(())
+}
+
+#[test]
+fn pairs_keep_the_white_space_at_their_ends() -> Result<()> {
+    let roberta = PretrainedTokenizer::load("../../tests/fixtures/encoders/roberta")?;
+    let tokenizers = [(); 2].map(|()| PromptedTokenizer::new(&roberta, "", 20, false).unwrap());
+    let (folder, reader) = (Folder::new(), TextPairs::builder());
+    for pairs in [
+        reader.open(folder.file("a.tsv", " a\t b \t\r\n"), &tokenizers)?,
+        reader.open(folder.file("b.tsv", "\" a\"\t\" b \"\n"), &tokenizers)?,
+        reader.open(folder.file("a.csv", " a, b \n"), &tokenizers)?,
+        reader.open_parallel(folder.file("a", " a\n"), folder.file("b", " b \r\n"), &tokenizers)?,
+    ] {
+        for (found, text) in whole(&pairs.examples()).inputs().iter().zip([" a", " b "]) {
+            assert_eq!(found.as_ids(), roberta.encode(text, 20)?[0].as_ids());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_table_of_answers_is_refused_with_the_formats_that_are_read() {
+    let folder = Folder::new();
+    let table = folder.file("a.csv", "question,context,answer\nWho?,Zoë did,Zoë\n");
+    assert_fails(Squad::open(table), &["CSV", "JSON Lines or Parquet"]);
+}

@@ -36,7 +36,13 @@ impl Labels {
         };
         let items = match (value, printed, text.zip(separator)) {
             (Value::Array(items), ..) => items.clone(),
-            (_, Some(text), _) => split(text, separator.unwrap_or(",")),
+            (_, Some(text), _) => match (printed_items(text), separator) {
+                (Some(items), None) => items.into_iter().map(Value::from).collect(),
+                (Some(items), Some(separator)) => {
+                    items.into_iter().flat_map(|item| split(item, separator)).collect()
+                }
+                (None, _) => split(text, separator.unwrap_or(",")),
+            },
             (_, _, Some((text, separator))) => split(text, separator),
             _ => return label(value, column).map(Self::One),
         };
@@ -57,6 +63,20 @@ impl Labels {
             Self::Flags(_) => &[],
         }
     }
+}
+
+/// The items of a list that are all quoted, or all numbers. NumPy prints no commas between them.
+fn printed_items(list: &str) -> Option<Vec<&str>> {
+    if list.split_whitespace().all(|item| number(item).is_some()) {
+        return Some(list.split_whitespace().map(|item| item.trim_end_matches('.')).collect());
+    }
+    let (mut items, mut rest) = (Vec::new(), list.trim());
+    while let Some(mark) = rest.chars().next() {
+        let (item, after) = rest.strip_prefix(['\'', '"'])?.split_once(mark)?;
+        items.extend(Some(item).filter(|item| !item.is_empty()));
+        rest = after.trim_start_matches(|own: char| own == ',' || own.is_whitespace());
+    }
+    Some(items)
 }
 
 /// What two spellings of one label have in common.

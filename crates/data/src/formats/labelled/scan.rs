@@ -113,7 +113,7 @@ impl LabelledTextsBuilder {
         let known = Vec::from_iter(named.chain(text_column_names()).chain(LABEL_NAMES));
         let header = Columns { known: &known, may_lack_header: false };
         let kinds = RowKind::of_each(&files, &header)?;
-        let settings = tokenizer.fingerprint().text("labelled texts 1").json(self).json(&kinds);
+        let settings = tokenizer.fingerprint().text("labelled texts 2").json(self).json(&kinds);
         let mut walk = Walk { options: self, files: &files, kinds, header, chosen: None };
         let (scan, totals) = Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
             let Some(totals) = walk.find_schema(scanner)? else { return Ok(None) };
@@ -228,7 +228,11 @@ impl Walk<'_> {
         scanner: &mut Scanner,
     ) -> Result<Totals> {
         let (schema, max_length) = (totals.schema.clone(), self.options.max_length);
-        let ids = HashMap::from_iter(schema.labels.iter().map(|label| key(label)).zip(0..));
+        let mut ids = HashMap::from_iter(schema.labels.iter().map(|label| key(label)).zip(0..));
+        // `transformers` calls a class that has only a number `LABEL_0`, and so on.
+        if schema.labels.iter().enumerate().all(|(id, label)| *label == format!("LABEL_{id}")) {
+            ids.extend((0..schema.labels.len() as u32).map(|id| (id.to_string(), id)));
+        }
         let (mut cut, mut first_cut) = (0, None);
         self.rows(|path, line, row| {
             let row = row.and_then(|(texts, labels)| Ok((texts, target(&labels, &schema, &ids)?)));
@@ -272,7 +276,7 @@ fn target(
             format!(
                 "the label {} is none of the {} that the model is trained on, such as {}",
                 quoted(name),
-                ids.len(),
+                schema.labels.len(),
                 known.join(", ")
             )
         })

@@ -17,7 +17,7 @@ use crate::{DataError, Files, Result};
 /// A title above the pairs has at most this many lines.
 const TITLE_LINES: u64 = 5;
 
-/// Receives a source and its target, both in their normal form.
+/// Receives a source and its target, in their normal form unless the reader is verbatim.
 pub(super) type PairVisitor<'a> = dyn FnMut(&str, &str, &mut Scanner) -> Result<()> + 'a;
 
 /// How to find the pairs. `None` is each option's default.
@@ -57,6 +57,7 @@ pub(super) struct PairReader<'a> {
     options: PairOptions,
     /// Whether each file of each list is quoted. Detecting this takes a pass, so it is done once.
     quoted: OnceCell<Vec<Vec<bool>>>,
+    is_verbatim: bool,
 }
 
 impl<'a> PairReader<'a> {
@@ -71,7 +72,12 @@ impl<'a> PairReader<'a> {
         }
         options.columns.map(PairColumns::checked).transpose()?;
         check_not_zero("samples", options.samples)?;
-        Ok(Self { files, options, quoted: OnceCell::new() })
+        Ok(Self { files, options, quoted: OnceCell::new(), is_verbatim: false })
+    }
+
+    /// Gives the lines of parallel files as they are, for a tokenizer that has its own normal form.
+    pub fn verbatim(self) -> Self {
+        Self { is_verbatim: true, ..self }
     }
 
     /// The file that a warning about all the pairs names.
@@ -87,7 +93,9 @@ impl<'a> PairReader<'a> {
         };
         let columns =
             self.has_columns().then(|| self.options.columns.unwrap_or(PairColumns::FIRST_TWO));
-        let mut pass = PairPass { scanner, visit, wanted, half_blank: 0, first_pair: None };
+        let is_verbatim = self.is_verbatim;
+        let mut pass =
+            PairPass { scanner, visit, is_verbatim, wanted, half_blank: 0, first_pair: None };
         for index in 0..self.files[0].inputs.len() {
             let Some(columns) = columns else {
                 pass.read_parallel(rows(0, index)?, rows(1, index)?)?;
@@ -147,6 +155,7 @@ impl<'a> PairReader<'a> {
 struct PairPass<'a, 'b, 'c> {
     scanner: &'a mut Scanner<'b>,
     visit: &'a mut PairVisitor<'c>,
+    is_verbatim: bool,
     wanted: usize,
     half_blank: usize,
     first_pair: Option<String>,
@@ -195,6 +204,7 @@ impl PairPass<'_, '_, '_> {
                 (true, true) => match (sources.text().trim(), targets.text().trim()) {
                     ("", "") => {}
                     ("", _) | (_, "") => self.half_blank += 1,
+                    _ if self.is_verbatim => self.emit(sources.text(), targets.text())?,
                     (source, target) => self.emit(source, target)?,
                 },
             }
@@ -210,7 +220,10 @@ impl PairPass<'_, '_, '_> {
     fn emit(&mut self, source: &str, target: &str) -> Result<()> {
         self.first_pair.get_or_insert_with(|| format!("{} -> {}", quoted(source), quoted(target)));
         self.wanted -= 1;
-        (self.visit)(&normal_form(source), &normal_form(target), self.scanner)
+        match self.is_verbatim {
+            true => (self.visit)(source, target, self.scanner),
+            false => (self.visit)(&normal_form(source), &normal_form(target), self.scanner),
+        }
     }
 }
 

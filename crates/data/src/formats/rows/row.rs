@@ -34,12 +34,8 @@ impl Row {
             .ok_or_else(|| format!("the row has no {}, only {}", quoted(name), self.listed_names()))
     }
 
-    /// A column's text, without white space at its ends. It is never empty.
+    /// A column's text as it is, since a tokenizer may read white space. It is never blank.
     pub fn text(&self, name: &str) -> Result<String, String> {
-        Ok(self.untrimmed_text(name)?.trim().into())
-    }
-
-    pub fn untrimmed_text(&self, name: &str) -> Result<String, String> {
         match self.value(name)? {
             Value::String(text) if !text.trim().is_empty() => Ok(text.clone()),
             Value::Number(number) => Ok(number.to_string()),

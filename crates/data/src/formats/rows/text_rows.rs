@@ -12,33 +12,24 @@ use crate::{DataError, Files, Result};
 pub struct TextRow {
     /// The line on which the row starts, from 1. In Parquet it is the row's number.
     pub line: u64,
-    /// None is empty.
+    /// With any white space at their ends. None is blank.
     pub texts: Vec<String>,
-    /// The first text with any white space at its ends, from which spans are counted.
-    pub untrimmed: String,
 }
 
 impl TextRow {
     /// The row at `line`.
     pub fn new(line: u64, texts: Vec<String>) -> Self {
-        Self { line, untrimmed: texts.first().cloned().unwrap_or_default(), texts }
+        Self { line, texts }
     }
 
     /// A line of plain text that holds `count` texts, with tabs between them.
     pub fn parse(line: u64, text: &str, count: usize) -> Result<Self, String> {
         let texts = match count {
-            1 => vec![text.trim().to_owned()],
-            _ => text.trim().split('\t').map(|part| part.trim().into()).collect(),
+            1 => vec![text.to_owned()],
+            _ => text.trim_matches('\t').split('\t').map(String::from).collect(),
         };
-        match texts.iter().filter(|text| !text.is_empty()).count() {
-            found if found == count && texts.len() == count => {
-                let untrimmed = if count == 1 {
-                    text.into()
-                } else {
-                    texts.first().cloned().unwrap_or_default()
-                };
-                Ok(Self { line, texts, untrimmed })
-            }
+        match texts.iter().filter(|text| !text.trim().is_empty()).count() {
+            found if found == count && texts.len() == count => Ok(Self { line, texts }),
             _ if count == 1 => Err("the text is empty".into()),
             found => {
                 Err(format!("expected {count} texts with a tab between them, and found {found}"))
@@ -134,14 +125,11 @@ impl TextRows {
                     self.columns_of(row).map_err(|problem| DataError::bad_file(path, problem))?;
             }
             let row = row.and_then(|row| match kind {
-                RowKind::PlainText => {
-                    TextRow::parse(line, &row.untrimmed_text("text")?, self.texts_per_row)
-                }
+                RowKind::PlainText => TextRow::parse(line, &row.text("text")?, self.texts_per_row),
                 _ => {
                     let texts =
                         columns.iter().map(|name| row.text(name)).collect::<Result<_, _>>()?;
-                    let first = columns.first().map(|name| row.untrimmed_text(name)).transpose()?;
-                    Ok(TextRow { line, texts, untrimmed: first.unwrap_or_default() })
+                    Ok(TextRow { line, texts })
                 }
             });
             rows += 1;

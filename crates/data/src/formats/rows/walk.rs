@@ -71,6 +71,7 @@ impl Columns<'_> {
         while lines.number < first && lines.advance()? {}
         expect_one_line(&lines)?;
         let mut header = self.header(lines.text(), is_tsv);
+        header.has_bare_quotes = header.delimiter == b'\t';
         let row = |header: &Header, cells: Vec<String>| {
             Row(header.names.iter().cloned().zip(cells.into_iter().map(Value::from)).collect())
         };

@@ -81,8 +81,12 @@ fn scan(input: &InputFile, answers: Answers, scanner: &mut Scanner) -> Result<bo
         }
         Ok(())
     };
-    let kind = (answers == Answers::Ignored).then(|| RowKind::of(input, &COLUMNS)).transpose()?;
-    if let Some(kind @ RowKind::Table { .. }) = kind {
+    if let kind @ RowKind::Table { .. } = RowKind::of(input, &COLUMNS)? {
+        if answers != Answers::Ignored {
+            let problem = "questions with answers cannot be read from CSV or TSV. Give SQuAD's JSON, \
+                           or JSON Lines or Parquet with `question`, `context` and `answers`";
+            return Err(DataError::bad_file(&input.path, problem));
+        }
         kind.walk(input, &COLUMNS, &mut |line, row| match row {
             Ok(row) => {
                 let cells = row.0.into_iter().map(|(name, cell)| (name.to_lowercase(), cell));

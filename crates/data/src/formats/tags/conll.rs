@@ -9,6 +9,8 @@ use crate::{DataError, Result};
 const DOCUMENT_START: &str = "-DOCSTART-";
 /// What a header calls the tags.
 const TAG_HEADINGS: [&str; 6] = ["tag", "tags", "label", "labels", "ner", "ner_tags"];
+/// What a header calls the words.
+const WORD_HEADINGS: [&str; 6] = ["word", "words", "token", "tokens", "form", "text"];
 
 /// Calls `receive` with each text. One bad line makes its whole text a bad row.
 pub(super) fn walk(
@@ -24,8 +26,8 @@ pub(super) fn walk(
         if line.trim().is_empty() || line.trim_start().starts_with(DOCUMENT_START) {
             if text.bytes > 0 {
                 if std::mem::take(&mut is_first) && layout.takes_numbers_for(&text.words) {
-                    let problem = "its first column counts the words. Say which column holds the \
-                                   words, as in --text-column 2";
+                    let problem = "its first column counts the words or the texts. Say which column \
+                                   holds the words, as in --text-column 2";
                     return Err(DataError::bad_file(lines.path, problem));
                 }
                 std::mem::take(&mut text).finish(receive)?;
@@ -37,6 +39,9 @@ pub(super) fn walk(
         }
         let cells = cells(line);
         if text.bytes == 0 && layout.is_comment_or_header(line, &cells) {
+            layout
+                .follow_header(line, &cells)
+                .map_err(|own| DataError::bad_file(lines.path, own))?;
             continue;
         }
         text.add(lines.number, line.len(), layout.read(&cells, lines.number));
@@ -95,7 +100,7 @@ impl<'a> Layout<'a> {
     }
 
     fn takes_numbers_for(&self, words: &[String]) -> bool {
-        let counts = words.iter().zip(1..).all(|(word, number)| word.parse() == Ok(number));
+        let counts = words.iter().all(|word| word.parse::<u64>().is_ok());
         let has_more = self.width.is_some_and(|(width, _)| width > 2);
         self.word_column.is_none() && has_more && words.len() > 1 && counts
     }
@@ -111,6 +116,36 @@ impl<'a> Layout<'a> {
             _ => self.width.is_some() || !TAG_HEADINGS.contains(&&*tag.to_lowercase()),
         };
         !is_word
+    }
+
+    /// Takes the words' column from a header, unless the user has chosen one.
+    fn follow_header(&mut self, line: &str, cells: &[&str]) -> Result<(), String> {
+        let is_among = |cell: &str, names: &[&str]| names.contains(&&*cell.to_lowercase());
+        let is_header = self.tag_cell(cells).is_some_and(|cell| is_among(cell, &TAG_HEADINGS));
+        if !is_header
+            || line.starts_with("# ")
+            || self.width.is_some()
+            || self.word_column.is_some()
+        {
+            return Ok(());
+        }
+        // pandas gives its index a column without a name.
+        let unnamed = usize::from(line.starts_with('\t'));
+        let found = WORD_HEADINGS
+            .iter()
+            .find_map(|name| cells.iter().position(|cell| is_among(cell, &[name])));
+        match found {
+            Some(index) => self.word_column = Some(unnamed + index),
+            None if unnamed + cells.len() > 2 => {
+                return Err(format!(
+                    "its header, {}, does not say which column holds the words. Give its number, \
+                     as in --text-column 2",
+                    quoted(&cells.join(" "))
+                ));
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     fn tag_cell<'b>(&self, cells: &[&'b str]) -> Option<&'b str> {

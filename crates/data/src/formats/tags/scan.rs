@@ -62,7 +62,7 @@ impl TaggedTextsBuilder {
             return Err(DataError::bad_option("--tag-names", problem));
         }
         let kinds = RowKind::of_each(&files, &NO_COLUMNS)?;
-        let settings = Fingerprint::default().text("tags").json(options).json(&kinds);
+        let settings = Fingerprint::default().text("tags 2").json(options).json(&kinds);
         let (scan, types) = Scan::run(&[&files], Some(settings), self.skip_bad_rows, |scanner| {
             let mut types = Types::default();
             for (input, kind) in files.inputs.iter().zip(&kinds) {

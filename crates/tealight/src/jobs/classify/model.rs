@@ -104,9 +104,8 @@ impl Classifier {
             }
             _ => {}
         }
-        // As in training.
-        let texts = Vec::from_iter(texts.iter().map(|text| text.as_ref().trim()));
-        if texts.contains(&"") {
+        let texts = Vec::from_iter(texts.iter().map(AsRef::<str>::as_ref));
+        if texts.iter().any(|text| text.trim().is_empty()) {
             return refusal("a text to classify is empty");
         }
         let (inputs, is_cut) =

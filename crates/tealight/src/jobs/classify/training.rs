@@ -157,8 +157,10 @@ fn expect_like(training: &TextSchema, validation: &TextSchema) -> Result<()> {
 /// Whether the model's head predicts these labels.
 fn fits(config: &BertConfig, schema: &TextSchema) -> bool {
     let is_one_number = schema.label_type == LabelType::Number && config.labels().len() == 1;
+    let are_numbered = config.labels().iter().map(|name| name.strip_prefix("LABEL_"));
+    let are_numbered = are_numbered.eq(schema.labels.iter().map(|name| Some(name.as_str())));
     Labelling::of(config).0 == schema.label_type
-        && (is_one_number || config.labels() == schema.labels)
+        && (is_one_number || are_numbered || config.labels() == schema.labels)
 }
 
 /// Small files get more steps from smaller batches.

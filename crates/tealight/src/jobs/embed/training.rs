@@ -93,11 +93,16 @@ impl EncoderTrainingBuilder<EmbedOptions> {
             PromptedTokenizer::new(tokenizer, prompt, max_length, config.is_lower_case())
         });
         let tokenizers = [for_queries?, for_documents?];
-        let all = self.read(files.into(), &self.own.targets, &tokenizers)?;
+        let all = self.read(files.into(), &self.own.targets, None, &tokenizers)?;
         let examples = all.examples();
         let (train, validation) = match &self.validation_files {
             Some(files) => {
-                let own = self.read(files.clone(), &self.own.validation_targets, &tokenizers)?;
+                let own = self.read(
+                    files.clone(),
+                    &self.own.validation_targets,
+                    Some(&all),
+                    &tokenizers,
+                )?;
                 (examples.clone(), own.examples())
             }
             None => examples.split(self.held_out),
@@ -142,13 +147,17 @@ impl EncoderTrainingBuilder<EmbedOptions> {
         &self,
         files: Files,
         targets: &Option<Files>,
+        earlier: Option<&TextPairs>,
         tokenizers: &[PromptedTokenizer; 2],
     ) -> Result<TextPairs> {
         let reader =
             TextPairs::builder().skip_bad_rows(self.skip_bad_rows).columns(&self.own.columns);
         Ok(match targets {
             Some(targets) => reader.open_parallel(files, targets.clone(), tokenizers)?,
-            None => reader.open(files, tokenizers)?,
+            None => earlier
+                .into_iter()
+                .fold(reader, |own, pairs| own.like(pairs))
+                .open(files, tokenizers)?,
         })
     }
 }

@@ -25,14 +25,25 @@ pub(super) const KNOWN: [&[&str]; 3] = [
     ],
     &["negative", "neg", "hard_negative", "negative_1"],
 ];
-const GRADES: [&str; 6] =
-    ["label", "score", "similarity", "relevance", "is_duplicate", "gold_label"];
+const GRADES: [&str; 9] = [
+    "label",
+    "labels",
+    "label_id",
+    "relation",
+    "score",
+    "similarity",
+    "relevance",
+    "is_duplicate",
+    "gold_label",
+];
 const SAMPLED_ROWS: usize = 100;
 const SAMPLED_BYTES: usize = 1 << 20;
 /// In fewer rows, cells may be alike by chance.
 const FEWEST_ALIKE_ROWS: usize = 8;
 /// Cells that all start with so many equal bytes are a note, such as a licence.
 const NOTE_BYTES: usize = 16;
+/// A longer cell is a text, even if it comes again and again.
+const LABEL_BYTES: usize = 24;
 const MOST_TITLE_LINES: usize = 5;
 const CHOOSE: &str = "Choose the columns of the query, its match and any negative, by name or \
                       number, as in --columns 1,2";
@@ -100,21 +111,25 @@ impl Sample {
 #[derive(Default)]
 pub(super) struct Layout {
     chosen: Vec<String>,
+    has_header: bool,
     /// The names of all cells, if the rows come with numbers in their place.
     names: Option<Vec<String>>,
 }
 
 impl Layout {
-    /// `given` are the user's columns, if any. A header is taken out of `sample`.
+    /// `given` are the user's columns, if any, and `earlier` the names of those in an earlier file. A
+    /// header is taken out of `sample`.
     pub fn choose(
         sample: &mut Sample,
         given: &[String],
+        earlier: &[String],
         warn: &mut dyn FnMut(String),
     ) -> Result<Self, String> {
         let Some(typical) = sample.typical() else { return Ok(Self::default()) };
         let keys = Vec::from_iter(typical.names().map(String::from));
         let is_numbered = keys.iter().zip(1..).all(|(key, number)| *key == number.to_string());
-        let header = if is_numbered { sample.take_header(given) } else { None };
+        let header =
+            if is_numbered { sample.take_header(&[given, earlier].concat()) } else { None };
         if let Some((names, false)) = &header {
             warn(format!(
                 "starts with {}, which was taken for a header",
@@ -127,16 +142,35 @@ impl Layout {
             let key = if is_numbered { (index + 1).to_string() } else { names[index].clone() };
             Vec::from_iter(sample.good().filter_map(|row| row.get(&key)).map(text_of))
         };
-        let chosen = match given {
-            [] if has_header => by_name(&names, column)?,
-            [] => by_content(&names, column, warn)?,
+        let as_earlier: Option<Vec<_>> = earlier.iter().map(|name| named(&names, name)).collect();
+        let has_known = KNOWN[..2].iter().all(|known| first_named(&names, known).is_some());
+        let chosen = match (given, as_earlier) {
+            ([], Some(found)) if !found.is_empty() => {
+                check_unread(&names, &found, column)?;
+                found
+            }
+            (_, Some(found)) if !found.is_empty() => found,
+            ([], None) if !has_known => {
+                return Err(format!(
+                    "it has no header that names {}, which were read from an earlier file. Give \
+                     all files the same names, or choose by number, as in --columns 1,2",
+                    quoted_names(earlier)
+                ));
+            }
+            ([], _) if has_header => by_name(&names, column)?,
+            ([], _) => by_content(&names, column, warn)?,
             _ => given.iter().map(|name| position(&names, name)).collect::<Result<_, _>>()?,
         };
         if BTreeSet::from_iter(&chosen).len() < chosen.len() {
             return Err(format!("a column is chosen twice. {CHOOSE}"));
         }
         let chosen = chosen.into_iter().map(|index| names[index].clone()).collect();
-        Ok(Self { chosen, names: is_numbered.then_some(names) })
+        Ok(Self { chosen, has_header, names: is_numbered.then_some(names) })
+    }
+
+    /// The chosen columns, or none if the file does not name them.
+    pub fn named_columns(&self) -> &[String] {
+        if self.has_header { &self.chosen } else { &[] }
     }
 
     /// The number of texts in a row; 0 if no row could be read.
@@ -170,24 +204,47 @@ impl fmt::Display for Layout {
 }
 
 fn by_name(names: &[String], column: impl Fn(usize) -> Vec<String>) -> Result<Vec<usize>, String> {
-    let find = |known: &[&str]| {
-        known.iter().find_map(|own| names.iter().position(|name| same_name(own, name)))
-    };
+    let find = |known: &[&str]| first_named(names, known);
     if let Some(index) = find(&GRADES) {
         return Err(graded(&names[index]));
     }
     if let [Some(query), Some(positive), negative] = KNOWN.map(find) {
-        return Ok([query, positive].into_iter().chain(negative).collect());
+        let chosen = Vec::from_iter([query, positive].into_iter().chain(negative));
+        return check_unread(names, &chosen, column).map(|()| chosen);
     }
-    let is_id = |index: &usize| {
-        let name = names[*index].to_lowercase();
-        ["", "id", "idx", "index"].contains(&&*name) || name.ends_with("_id")
-    };
-    let rest = Vec::from_iter((0..names.len()).filter(|index| !is_id(index)));
+    let rest = Vec::from_iter((0..names.len()).filter(|&index| !is_id(&names[index])));
     match rest.len() == 2 && rest.iter().all(|&index| !are_numbers(&column(index))) {
         true => Ok(rest),
         false => Err(format!("its columns are {}. {CHOOSE}", quoted_names(names))),
     }
+}
+
+/// Refuses to pass over a column that may say which rows match, or that holds more negatives.
+fn check_unread(
+    names: &[String],
+    chosen: &[usize],
+    column: impl Fn(usize) -> Vec<String>,
+) -> Result<(), String> {
+    for (index, name) in names.iter().enumerate().filter(|(index, _)| !chosen.contains(index)) {
+        let stem = folded(name);
+        let stem = stem.trim_end_matches(|own: char| own.is_ascii_digit() || own == 's');
+        if KNOWN[2].iter().any(|own| same_name(own, stem)) {
+            return Err(format!(
+                "column {} would not be read, since a row has at most one negative. Give each \
+                 negative a row of its own. {CHOOSE}",
+                quoted(name)
+            ));
+        }
+        let cells = column(index);
+        let are_labels = are_repeated(&cells)
+            && cells.iter().all(|cell| cell.len() <= LABEL_BYTES)
+            && cells.iter().any(|cell| !cell.is_empty());
+        let is_grade = GRADES.iter().any(|own| same_name(own, name));
+        if is_grade || (!is_id(name) && (are_labels || are_numbers(&cells))) {
+            return Err(graded(name));
+        }
+    }
+    Ok(())
 }
 
 fn by_content(
@@ -216,9 +273,7 @@ fn by_content(
         warn(format!("has a note such as {start} in column 3, which is not read as a negative"));
         return Ok(vec![0, 1]);
     }
-    let are_classes = third.len() >= FEWEST_ALIKE_ROWS
-        && third.iter().all(|cell| !cell.contains(' '))
-        && 2 * BTreeSet::from_iter(&third).len() <= third.len();
+    let are_classes = are_repeated(&third) && third.iter().all(|cell| !cell.contains(' '));
     if are_classes { Err(graded(&names[2])) } else { Ok(vec![0, 1, 2]) }
 }
 
@@ -233,13 +288,24 @@ fn graded(name: &str) -> String {
 fn position(names: &[String], wanted: &str) -> Result<usize, String> {
     let by_number =
         || wanted.trim().parse::<usize>().ok()?.checked_sub(1).filter(|&own| own < names.len());
+    named(names, wanted).or_else(by_number).ok_or_else(|| {
+        format!("it has no column {}, only {}. {CHOOSE}", quoted(wanted), quoted_names(names))
+    })
+}
+
+fn named(names: &[String], wanted: &str) -> Option<usize> {
     let exact = names.iter().position(|name| name == wanted);
-    exact
-        .or_else(|| names.iter().position(|name| same_name(name, wanted)))
-        .or_else(by_number)
-        .ok_or_else(|| {
-            format!("it has no column {}, only {}. {CHOOSE}", quoted(wanted), quoted_names(names))
-        })
+    exact.or_else(|| names.iter().position(|name| same_name(name, wanted)))
+}
+
+fn first_named(names: &[String], wanted: &[&str]) -> Option<usize> {
+    wanted.iter().find_map(|own| named(names, own))
+}
+
+fn is_id(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["", "id", "idx", "index", "qid", "pid", "unnamed: 0"].contains(&&*name)
+        || name.ends_with("_id")
 }
 
 fn quoted_names(names: &[String]) -> String {
@@ -265,6 +331,10 @@ fn is_number(cell: &str) -> bool {
 /// The first cell may be a header.
 fn are_numbers(cells: &[String]) -> bool {
     !cells.is_empty() && cells.iter().skip(usize::from(cells.len() > 1)).all(|cell| is_number(cell))
+}
+
+fn are_repeated(cells: &[String]) -> bool {
+    cells.len() >= FEWEST_ALIKE_ROWS && 2 * BTreeSet::from_iter(cells).len() <= cells.len()
 }
 
 fn have_same_start(cells: &[String]) -> bool {

@@ -28,6 +28,7 @@ pub struct TextPairs {
 pub struct TextPairsBuilder {
     skip_bad_rows: bool,
     columns: Vec<String>,
+    earlier_names: Vec<String>,
 }
 
 impl_reader!(TextPairs, TextPairsBuilder);
@@ -38,6 +39,8 @@ struct Found {
     /// Where the first example is from, and the start of each of its texts.
     origin: String,
     first: Vec<String>,
+    /// The columns that were read, from the first file that names its own.
+    names: Vec<String>,
 }
 
 impl TextPairs {
@@ -80,6 +83,11 @@ impl TextPairsBuilder {
         Self { columns: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// Finds the columns by the names that they had in `earlier`, as validation data needs.
+    pub fn like(self, earlier: &TextPairs) -> Self {
+        Self { earlier_names: earlier.found.names.clone(), ..self }
+    }
+
     /// Scans the files. The first tokenizer is for queries, and the second for the other texts.
     pub fn open(
         &self,
@@ -92,7 +100,7 @@ impl TextPairsBuilder {
         }
         let files = files.into();
         let kinds = table::kinds(&files)?;
-        let settings = Fingerprint::default().json(&(&kinds, &self.columns));
+        let settings = Fingerprint::default().json(&(&kinds, &self.columns, &self.earlier_names));
         self.scan(&[&files], settings, tokenizers, |writer, scanner| {
             files.inputs.iter().zip(&kinds).try_for_each(|(input, &kind)| {
                 let mut file = TableScan::Sampling(Sample::default());
@@ -131,7 +139,7 @@ impl TextPairsBuilder {
             return Err(DataError::bad_option("columns", problem));
         }
         let files = [&queries.into(), &matches.into()];
-        let reader = PairReader::new(&files, PairOptions::default())?;
+        let reader = PairReader::new(&files, PairOptions::default())?.verbatim();
         self.scan(&files, Fingerprint::default(), tokenizers, |writer, scanner| {
             writer.found.origin = "parallel files".into();
             let mut write = |query: &str, text: &str, scanner: &mut Scanner| {
@@ -152,10 +160,11 @@ impl TextPairsBuilder {
     ) -> Result<TextPairs> {
         let add =
             |hash: Fingerprint, own: &PromptedTokenizer| hash.number(own.fingerprint().value());
-        let settings = tokenizers.iter().fold(settings.text("text pairs 1"), add);
+        let settings = tokenizers.iter().fold(settings.text("text pairs 2"), add);
         let (scan, found) = Scan::run(files, Some(settings), self.skip_bad_rows, |scanner| {
-            let (examples, found) = Default::default();
-            let mut writer = Writer { tokenizers, examples, found, cut: 0 };
+            let found = Found { names: self.earlier_names.clone(), ..Found::default() };
+            let mut writer =
+                Writer { tokenizers, examples: ExampleWriter::default(), found, cut: 0 };
             read(&mut writer, scanner)?;
             if let count @ 1.. = writer.cut {
                 let limit = tokenizers[0].max_length();
@@ -176,8 +185,11 @@ impl TextPairsBuilder {
         scanner: &mut Scanner,
     ) -> Result<Layout> {
         let warn = &mut |warning| scanner.warn(&input.path, warning);
-        let layout = Layout::choose(&mut sample, &self.columns, warn);
+        let layout = Layout::choose(&mut sample, &self.columns, &writer.found.names, warn);
         let layout = layout.map_err(|problem| DataError::bad_file(&input.path, problem))?;
+        if writer.found.names.is_empty() {
+            writer.found.names = layout.named_columns().into();
+        }
         match writer.found.first.len() {
             0 => writer.found.origin = layout.to_string(),
             earlier if layout.len() > 0 && earlier != layout.len() => {

@@ -30,10 +30,16 @@ pub(super) fn walk(
         return with_columns(|columns| kind.walk(input, columns, receive));
     }
     // In most such files a quotation mark is text, which a CSV parser would take for quoting.
-    let mut rows = TsvReader::open(input, is_quoted(input, true)?)?;
+    if is_quoted(input, true)? {
+        let table = RowKind::Table { is_tsv: true };
+        return with_columns(|columns| table.walk(input, columns, receive));
+    }
+    let mut rows = TsvReader::open(input, false)?;
     while rows.advance()? {
-        let text = rows.text().trim_end();
-        if !text.is_empty() {
+        // Blank cells at the end are dropped, but the last text keeps its white space.
+        let (text, used) = (rows.text(), rows.text().trim_end().len());
+        let text = text[used..].find('\t').map_or(text, |end| &text[..used + end]);
+        if used > 0 {
             let cell = |(number, cell): (usize, &str)| (number.to_string(), Value::from(cell));
             receive(rows.number, Ok(Row((1..).zip(text.split('\t')).map(cell).collect())))?;
         }
