@@ -6,6 +6,8 @@
 
 #[path = "../tests/language_models/job/sample.rs"]
 mod chat;
+#[path = "../tests/encoder_jobs/stored/sample.rs"]
+mod encoders;
 #[path = "../tests/library/formats/samples.rs"]
 mod samples;
 
@@ -38,6 +40,9 @@ fn main() -> Result<()> {
         fs::copy(file.path(), decoder.path().join(file.file_name()))?;
     }
     chat::chat_run(chat::settings(), decoder.path(), &folder.join("chat-run"), chat::SAVED_STEP)?;
+    for job in encoders::JOBS {
+        encoders::write_run(job, &folder.join(format!("{job}-run")))?;
+    }
     losses_of_run(run.path(), SAVED_STEP)?;
     let checkpoint = run.path().join("checkpoints").read_dir()?.next().unwrap()?.path();
     fs::copy(checkpoint, folder.join("checkpoint.safetensors"))?;

@@ -5,4 +5,5 @@ mod contrastive;
 mod embed;
 mod qa;
 mod roberta;
+mod stored;
 mod tag;
