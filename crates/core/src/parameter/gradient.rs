@@ -168,7 +168,15 @@ impl Parameter {
         self.multiply_factors()?;
         let (_layer, mut state) = self.enter();
         let sums = |kind| groups.sums(source, kind, &self.shape_of_rows(groups.ids.len()));
+        // The rows of a large batch may be most of the table, which is on disk for lack of room.
+        let goes_to_disk = state.storage.placement.location() == StoreLocation::Disk
+            && !state.identity.options.is_row_wise;
         state.gradient.sum = Some(match state.gradient.take() {
+            None if goes_to_disk => {
+                let mut store = Store::zeros(StoreLocation::Disk, Gradients, self.shape())?;
+                add_rows(&mut store, &groups.ids, &sums(Scratch)?)?;
+                Gradient::Offloaded(store)
+            }
             None => Gradient::Rows { ids: groups.ids.clone(), values: sums(Gradients)? },
             Some(Gradient::Dense(values)) => {
                 let mut values = values.writable(Gradients)?;

@@ -21,6 +21,8 @@ pub(super) struct ParameterFootprint {
     /// What NF4 would take off `weight_bytes`. Only a base can have it.
     pub nf4_saving_bytes: usize,
     gradient_bytes: usize,
+    /// The most that a table's gradient takes while it grows: its old rows, and its new ones.
+    row_gradient_bytes: usize,
     pub moment_bytes: usize,
     /// The EMA, which is stored with the moments but is never sharded.
     pub average_bytes: usize,
@@ -45,6 +47,7 @@ impl ParameterFootprint {
     ) -> Self {
         let is_only_looked_up = parameter.is_only_looked_up();
         let has_dense_gradient = moments.is_some() && !is_only_looked_up;
+        let has_row_gradient = moments.is_some() && is_only_looked_up;
         Self {
             name,
             device: parameter.device(),
@@ -56,6 +59,7 @@ impl ParameterFootprint {
                 .filter(|_| parameter.file_tensor().is_some_and(|file| file.is_base()))
                 .map_or(0, |bytes| parameter.bytes().saturating_sub(bytes)),
             gradient_bytes: if has_dense_gradient { parameter.bytes() } else { 0 },
+            row_gradient_bytes: if has_row_gradient { 2 * parameter.bytes() } else { 0 },
             moment_bytes: moments.into_iter().flatten().map(Parameter::bytes).sum(),
             average_bytes: 0,
             has_proposals: false,
@@ -172,6 +176,12 @@ pub(super) fn offload_order(device: Device, start: &Candidate) -> Vec<OffloadMov
             (_, true) => (MoveKind::RowWiseMoments, MoveKind::RowWiseWeights),
             (true, false) => (MoveKind::Moments, MoveKind::TableWeights),
             (false, false) => (MoveKind::Moments, MoveKind::Weights),
+        };
+        let weights = match for_weights {
+            MoveKind::TableWeights => {
+                weights + here(held.residence.weights, held.row_gradient_bytes)
+            }
+            _ => weights,
         };
         add(for_moments, &held.name, moments);
         add(for_weights, &held.name, if held.is_worth_streaming { weights } else { 0 });
