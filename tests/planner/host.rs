@@ -121,6 +121,30 @@ fn loading_validating_saving_resuming_and_the_best_weights_all_stay_inside() -> 
 }
 
 #[test]
+fn a_batch_that_uses_all_of_a_table_trains_in_less_than_the_table() -> Result<()> {
+    alone(&[], || {
+        const WIDTH: usize = 128;
+        let model =
+            || Sequential::new().add(Embedding::new(WORDS, WIDTH)).add(SoftmaxHead::new(WIDTH, 3));
+        let ids = Vec::from_iter(0..WORDS as u32);
+        let data = Dataset::from_examples(ids.chunks(WORDS / 32).map(|ids| {
+            let classes = Vec::from_iter(ids.iter().map(|id| id % 3));
+            Example::new(Field::id_sequence(ids), Field::id_sequence(classes))
+        }))?;
+        let (lean, free) = (model(), model());
+        let budget = smallest_budget(trainer(&lean).batch_size(32), &data)?;
+        let within = trainer(&lean).batch_size(32).memory(budget.to_string()).fit(&data, 3)?;
+        assert!(Device::cpu().memory().peak_bytes < 4 * WORDS * WIDTH);
+
+        let whole = trainer(&free).batch_size(32).fit(&data, 3)?;
+        for (within, whole) in within.losses().iter().zip(whole.losses()) {
+            assert!((within - whole).abs() < 1e-5, "{within} and {whole}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn the_plan_is_sized_for_the_longest_batch_however_late_it_comes() -> Result<()> {
     alone(&[], || {
         let (model, data) = (deep_model(), lines([3; 80].into_iter().chain([400; 8])));
