@@ -20,11 +20,16 @@ MODES = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoke
 PROMPTS = {"prompts": {"query": "who wrote: ", "document": ""}}
 
 
-def files(pooling: dict[str, Any], count: int, **others: Any) -> dict[str, Any]:
+def files(pooling: dict[str, Any], count: int, **others: object) -> dict[str, Any]:
     modules = [("Transformer", ""), ("Pooling", "pool"), ("Normalize", "unit")][:count]
     return {
         "modules.json": [
-            {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{own}"}
+            {
+                "idx": at,
+                "name": str(at),
+                "path": path,
+                "type": f"sentence_transformers.models.{own}",
+            }
             for at, (own, path) in enumerate(modules)
         ],
         "pool/config.json": {"word_embedding_dimension": 8, **pooling},
@@ -61,7 +66,7 @@ CASES = {
 }
 
 
-def rounded(vectors: Any) -> list[list[float]]:
+def rounded(vectors: torch.Tensor) -> list[list[float]]:
     return [[round(value, 6) for value in vector] for vector in vectors.tolist()]
 
 
@@ -78,7 +83,7 @@ def case(base: str, own_files: dict[str, Any]) -> dict[str, Any]:
         return {
             "base": base,
             "files": own_files,
-            "default": rounded(model.encode(TEXTS)),
+            "default": rounded(model.encode(TEXTS, convert_to_tensor=True)),
             "queries": rounded(queries),
             "loss": torch.nn.functional.cross_entropy(20 * cosines, torch.arange(3)).item(),
         }
@@ -87,7 +92,7 @@ def case(base: str, own_files: dict[str, Any]) -> dict[str, Any]:
 def main() -> None:
     if len(sys.argv) > 1:
         model = SentenceTransformer(sys.argv[1], device="cpu")
-        print(json.dumps(rounded(model.encode_query(sys.argv[2:]))))
+        print(json.dumps(rounded(model.encode_query(sys.argv[2:], convert_to_tensor=True))))
         return
     cases = {name: case(*parts) for name, parts in CASES.items()}
     stored = {"texts": TEXTS, "matches": MATCHES, "cases": cases}

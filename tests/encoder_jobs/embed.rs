@@ -93,7 +93,7 @@ fn a_split_or_several_workers_give_the_losses_of_whole_batches() -> Result<()> {
             let trainer = trainer.devices(devices).learning_rate(1e-3).batch_size(20);
             let history = training.fit_steps(&mut trainer.micro_batch(micro_batch), 2)?;
             let validation = history.validation().unwrap().iter().map(|(_, value)| value as f32);
-            Ok(history.losses().iter().map(|&loss| loss as f32).chain(validation).collect())
+            Ok(history.losses().iter().copied().chain(validation).collect())
         };
         let whole = losses(&[Device::cpu()], 20)?;
         assert_close(case, &losses(&[Device::cpu()], 3)?, &whole);

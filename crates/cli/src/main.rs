@@ -24,7 +24,7 @@ enum Command {
     #[command(subcommand)]
     Train(Box<train::Job>),
     /// Use a model on a text, a file, or standard input
-    Predict(predict::Arguments),
+    Predict(Box<predict::Arguments>),
     /// Merge a run into a folder for transformers, or a GGUF file for llama.cpp
     Export(export::Arguments),
     /// Show each GPU's memory and load, and which one `--device auto` would take

@@ -205,7 +205,7 @@ impl DecoderConfig {
         positions.dedup();
         let windows = self.windows.iter().any(Option::is_some).then_some(&self.windows);
         vec![
-            ("architectures", self.family.class().into()),
+            ("architectures", self.family.class()),
             ("num_attention_heads", self.heads.to_string()),
             ("num_key_value_heads", self.key_value_heads.to_string()),
             ("hidden_act", format!("{:?}", self.activation).to_lowercase()),
