@@ -2,8 +2,6 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::Stdio;
-use std::thread::sleep;
-use std::time::Duration;
 
 use serde_json::json;
 
@@ -134,18 +132,7 @@ fn a_killed_run_resumes_with_its_settings_and_gives_the_same_bits() {
     let sandbox = sandbox();
     let line = format!("{TRAIN} --steps 20 --batch-size 4 --learning-rate 0.01");
     let settings = "--lora 2 --max-length 9";
-    let mut command = sandbox.command(&format!("{line} {settings} --out run"));
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let has_checkpoint = || {
-        let mut files =
-            fs::read_dir(sandbox.path("run/checkpoints")).into_iter().flatten().flatten();
-        files.any(|file| file.file_name().to_string_lossy().starts_with("step-"))
-    };
-    while !has_checkpoint() && child.try_wait().unwrap().is_none() {
-        sleep(Duration::from_millis(1));
-    }
-    child.kill().unwrap();
-    child.wait().unwrap();
+    sandbox.kill_at_first_checkpoint(&format!("{line} {settings} --out run"));
 
     let resume = format!("{line} --out run --resume");
     sandbox.assert_refused(

@@ -2,9 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Stdio;
-use std::thread::sleep;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -142,18 +139,7 @@ fn a_killed_run_resumes_with_its_settings_and_gives_the_same_bits() {
     {
         let (sandbox, line) =
             (sandbox(), format!("{job} --steps 12 --batch-size 3 --checkpoint-every 1"));
-        let mut command = sandbox.command(&format!("{line} {own} --out run"));
-        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let has_checkpoint = || {
-            let mut files =
-                fs::read_dir(sandbox.path("run/checkpoints")).into_iter().flatten().flatten();
-            files.any(|file| file.file_name().to_string_lossy().starts_with("step-"))
-        };
-        while !has_checkpoint() && child.try_wait().unwrap().is_none() {
-            sleep(Duration::from_millis(1));
-        }
-        child.kill().unwrap();
-        child.wait().unwrap();
+        sandbox.kill_at_first_checkpoint(&format!("{line} {own} --out run"));
 
         sandbox.assert_refused(&format!("{line} {other} --out run --resume"), &["has changed"]);
         sandbox.run(&format!("{line} --out run --resume"));

@@ -2,6 +2,8 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -95,6 +97,22 @@ impl Sandbox {
     pub fn report(&self, line: &str) -> Value {
         self.run(&format!("{line} --report report.json"));
         self.json("report.json")
+    }
+
+    /// `line` has `--out run`.
+    pub fn kill_at_first_checkpoint(&self, line: &str) {
+        let mut command = self.command(line);
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let has_checkpoint = || {
+            let mut files =
+                fs::read_dir(self.path("run/checkpoints")).into_iter().flatten().flatten();
+            files.any(|file| file.file_name().to_string_lossy().starts_with("step-"))
+        };
+        while !has_checkpoint() && child.try_wait().unwrap().is_none() {
+            sleep(Duration::from_millis(1));
+        }
+        child.kill().unwrap();
+        child.wait().unwrap();
     }
 
     /// Expects status 1, before any step, and a message with all of these parts.

@@ -1,8 +1,3 @@
-use std::fs;
-use std::process::Stdio;
-use std::thread::sleep;
-use std::time::Duration;
-
 use crate::support::{LEARN, PAIRS, Sandbox, TRAIN, assert_close, losses};
 
 /// Scores `model` on the training file.
@@ -76,18 +71,7 @@ fn a_killed_run_resumes_with_its_settings_and_gives_the_same_bits() {
     let line =
         format!("{TRAIN} --steps 30 --batch-size 3 --checkpoint-every 1 --exact-match-rows 0");
     let settings = "--lora 4 --base-bits 4 --system Brief. --max-length 99";
-    let mut command = sandbox.command(&format!("{line} {settings} --out run"));
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let has_checkpoint = || {
-        let mut files =
-            fs::read_dir(sandbox.path("run/checkpoints")).into_iter().flatten().flatten();
-        files.any(|file| file.file_name().to_string_lossy().starts_with("step-"))
-    };
-    while !has_checkpoint() && child.try_wait().unwrap().is_none() {
-        sleep(Duration::from_millis(1));
-    }
-    child.kill().unwrap();
-    child.wait().unwrap();
+    sandbox.kill_at_first_checkpoint(&format!("{line} {settings} --out run"));
 
     for (other, name) in
         [("--system Long.", "--system"), ("--lora 8", "Lora(4)"), ("--max-length 98", "99")]
