@@ -1,5 +1,7 @@
 //! Passes the optimisation level to the crate and, with `cuda`, compiles each `.cu` file to PTX.
 
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
@@ -47,20 +49,44 @@ fn compile_kernels() -> Result<()> {
     }
     println!("cargo::rustc-env=TEALIGHT_PTX_CAPABILITY={target}");
 
-    let out = env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?;
-    let sources = fs::read_dir(SOURCES).map_err(|error| format!("{SOURCES}: {error}"))?;
-    for source in sources.flatten().map(|entry| entry.path()) {
-        if source.extension().is_some_and(|extension| extension == "cu") {
-            let mut command = Command::new(&nvcc);
-            command.args(["--ptx", "-std=c++17", &format!("-arch=compute_{target}")]);
-            if let Some(host_compiler) = setting("NVCC_CCBIN") {
-                command.args(["-allow-unsupported-compiler", "-ccbin", &host_compiler]);
-            }
-            output_of(command.arg("--output-directory").arg(&out).arg(&source))
-                .map_err(|error| format!("nvcc could not compile {}: {error}", source.display()))?;
+    let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
+    let mut flags = vec!["--ptx".into(), "-std=c++17".into(), format!("-arch=compute_{target}")];
+    if let Some(host_compiler) = setting("NVCC_CCBIN") {
+        flags.extend(["-allow-unsupported-compiler".into(), "-ccbin".into(), host_compiler]);
+    }
+    let version = output_of(Command::new(&nvcc).arg("--version"))?;
+    let mut shared = DefaultHasher::new();
+    (&flags, version, setting("NVCC_PREPEND_FLAGS"), setting("NVCC_APPEND_FLAGS"))
+        .hash(&mut shared);
+    for header in files_with_extension("cuh")? {
+        read(&header)?.hash(&mut shared);
+    }
+
+    // Only changed files are compiled, since all of them together take long.
+    for source in files_with_extension("cu")? {
+        let mut inputs = shared.clone();
+        read(&source)?.hash(&mut inputs);
+        let digest = inputs.finish().to_le_bytes();
+        let stamp = out.join(source.with_extension("digest").file_name().unwrap_or_default());
+        if fs::read(&stamp).is_ok_and(|built| built == digest) {
+            continue;
         }
+        let mut command = Command::new(&nvcc);
+        output_of(command.args(&flags).arg("--output-directory").arg(&out).arg(&source))
+            .map_err(|error| format!("nvcc could not compile {}: {error}", source.display()))?;
+        fs::write(&stamp, digest).map_err(|error| format!("{}: {error}", stamp.display()))?;
     }
     Ok(())
+}
+
+fn files_with_extension(extension: &str) -> Result<BTreeSet<PathBuf>> {
+    let entries = fs::read_dir(SOURCES).map_err(|error| format!("{SOURCES}: {error}"))?;
+    let paths = entries.flatten().map(|entry| entry.path());
+    Ok(paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|error| format!("{}: {error}", path.display()))
 }
 
 /// Reads a variable that candle's build reads too, so that both use one compiler and one target.

@@ -35,7 +35,7 @@ API CUresult cuModuleLoadData(CUmodule* out, const void* image) {
         return fputs("cuda-emu: only PTX can be loaded\n", stderr), CUDA_ERROR_INVALID_IMAGE;
     if (atoi(&ptx[target + 11]) > current->capability) return CUDA_ERROR_INVALID_PTX;
     std::string stem =
-        setting("CUDA_EMU_BUILD") + "/kernels/" + std::to_string(std::hash<std::string>{}(ptx));
+        setting("CUDA_EMU_KERNELS") + "/" + std::to_string(std::hash<std::string>{}(ptx));
     return *out = new CUmod_st{current, ptx, stem}, CUDA_SUCCESS;
 }
 
