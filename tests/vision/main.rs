@@ -1,0 +1,1 @@
+//! Convolutions, batch norm, the image models and their job, against PyTorch and plain loops.
