@@ -51,6 +51,11 @@ def is_emulated() -> bool:
         return False
 
 
+def slowness() -> int:
+    """What time limits are multiplied by."""
+    return 10 if is_emulated() else 1
+
+
 class Card(NamedTuple):
     capability: tuple[int, int]
     total_bytes: int
@@ -73,11 +78,14 @@ def cards() -> list[Card]:
     return [card(ordinal) for ordinal in range(count.value)]
 
 
+def toolkit() -> Path:
+    return Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+
+
 def with_cuda_libraries() -> dict[str, str]:
     """An environment that finds CUDA's libraries in a toolkit, or else in PyTorch's packages."""
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "lib64"
     wheels = [folder for site in sys.path for folder in sorted(Path(site).glob("nvidia/*/lib"))]
-    folders = [os.environ.get("LD_LIBRARY_PATH"), *map(str, [toolkit, *wheels])]
+    folders = [os.environ.get("LD_LIBRARY_PATH"), *map(str, [toolkit() / "lib64", *wheels])]
     return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
 
 

@@ -28,7 +28,7 @@ def chosen(counts: Sequence[Count], workload: str, default: int) -> int:
     return by_name.get(workload, by_name.get("", default))
 
 
-def add_workload_options(parser: argparse.ArgumentParser) -> None:
+def add_workload_options(parser: argparse.ArgumentParser, *, release: bool = False) -> None:
     parser.add_argument(
         "--workloads", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS), metavar="NAME",
         help="any of %(choices)s. Default: all",
@@ -38,7 +38,10 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
             flag, nargs="+", type=count, default=[], metavar="[NAME=]N",
             help=f"{meaning}, for all workloads or for one",
         )  # fmt: skip
-    parser.add_argument("--release", action="store_true", help="build with the release profile")
+    parser.add_argument(
+        "--release", action=argparse.BooleanOptionalAction, default=release,
+        help=f"build with the release profile. Default: {'on' if release else 'off'}",
+    )  # fmt: skip
 
 
 def prepare_output(path: Path) -> None:

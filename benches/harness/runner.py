@@ -1,22 +1,25 @@
 """Runs tealight and its peers on one workload, interleaved, so that noise affects all alike."""
 
 import json
+import math
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import limited
 
 Record = dict[str, Any]
 Reports = dict[str, list[Record]]
 """Each runner's report of each round."""
 
 TEALIGHT = "tealight"
+NO_DEADLINE = limited.Deadline(math.inf)
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,10 @@ class Runner:
     name: str
     command: Sequence[str | Path]
     environment: Mapping[str, str] | None = None
+    deadline: limited.Deadline = NO_DEADLINE
 
     def with_flags(self, name: str, *flags: str) -> "Runner":
-        return Runner(name, [*self.command, *flags], self.environment)
+        return replace(self, name=name, command=[*self.command, *flags])
 
     def run(self) -> Record:
         """The report, or the end of the output under `error`, with the process's `seconds`."""
@@ -37,18 +41,11 @@ class Runner:
             # An empty scan cache, so that every run does the same work.
             environment = {**(self.environment or os.environ), "TEALIGHT_CACHE": folder}
             start = time.perf_counter()
-            finished = subprocess.run(
-                [*self.command, f"--report={report}"],
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                check=False,
-            )
+            command = [*self.command, f"--report={report}"]
+            finished = limited.run(command, self.deadline.seconds_left(), environment)
             seconds = time.perf_counter() - start
-            if finished.returncode != 0:
-                ending = "\n".join(finished.stdout.splitlines()[-8:])
-                return {"error": f"exit status {finished.returncode}\n{ending}"}
+            if finished.failure:
+                return {"error": finished.error(lines=8)}
             record: Record = json.loads(report.read_text())
             return record | {"seconds": seconds}
 

@@ -81,7 +81,7 @@ fn a_streamed_file_that_is_cut_or_written_over_stops_training_before_an_update()
 fn a_pretrained_base_may_move_while_it_is_streamed_but_not_be_replaced() -> Result<()> {
     let (folder, ids) =
         (tempdir()?, Tensor::ids([3, 1, 4], [3])?.with_rows(Rows::sequences([3])?)?);
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/decoders/qwen2");
+    let fixture = Path::new("tests/fixtures/decoders/qwen2");
     for name in ["config.json", "model.safetensors"] {
         fs::copy(fixture.join(name), folder.path().join(name))?;
     }

@@ -56,7 +56,7 @@ fn two_workers_train_and_validate_as_one() -> Result<()> {
 
 #[test]
 fn a_stored_chat_run_opens_and_resumes_with_its_settings() -> Result<()> {
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/0.2/chat-run");
+    let stored = Path::new("tests/fixtures/formats/0.2/chat-run").canonicalize()?;
     let (run, unbroken) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let close = |found: f64, expected: f64| {
         assert!((found - expected).abs() < 1e-4, "{found} for {expected}")

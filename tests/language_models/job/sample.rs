@@ -13,7 +13,7 @@ pub const CHATS: &str = r#"{"prompt": "wick?", "completion": "short"}
 pub const SAVED_STEP: usize = 3;
 
 pub fn base() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/decoders/qwen2")
+    std::env::current_dir().unwrap().join("tests/fixtures/decoders/qwen2")
 }
 
 /// No setting is the default.

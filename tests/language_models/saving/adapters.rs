@@ -94,7 +94,7 @@ fn peft_and_transformers_compute_the_same_from_adapters_and_merged_folders() -> 
     cases.push((tied, logits(&model)?));
 
     let output = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()))
-        .args([concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/adapter_reference.py"), "logits"])
+        .args(["scripts/adapter_reference.py", "logits"])
         .args(cases.iter().map(|(folder, _)| folder))
         .output()?;
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -23,7 +23,7 @@ const FAMILIES: [&str; 5] = ["llama", "mistral", "qwen2", "qwen3", "gemma3"];
 const IDS: [u32; 9] = [5, 300, 17, 42, 42, 199, 7, 88, 260];
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+    std::env::current_dir().unwrap().join("tests/fixtures").join(name)
 }
 
 fn decoder(family: &str) -> PathBuf {

@@ -35,7 +35,7 @@ pub fn random() -> StdRng {
 /// Calls `read` on a file called `name`: first with each seed, which it must accept, and then with
 /// mutations. `read` asserts what must hold for any input that it accepts.
 pub fn fuzz(name: &str, seeds: &[impl AsRef<[u8]>], mut read: impl FnMut(&Path) -> Result<()>) {
-    let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("fuzz").join(name);
+    let path = PathBuf::from("target/tmp/fuzz").join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     println!("the case is in {}", path.display());
     for seed in seeds {

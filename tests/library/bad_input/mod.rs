@@ -66,7 +66,7 @@ impl Folder {
 }
 
 fn fixture(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests", "fixtures", "transformers", name].iter().collect()
+    ["tests", "fixtures", "transformers", name].iter().collect()
 }
 
 /// All examples as one batch. Any file that a reader has accepted must be readable.

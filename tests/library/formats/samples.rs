@@ -19,7 +19,7 @@ const QUESTION: &str = r#"{"id": "1", "question": "who?", "context": "the cat sa
 pub const SAVED_STEP: usize = 5;
 
 pub fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+    std::env::current_dir().unwrap().join("tests/fixtures")
 }
 
 /// Has most kinds of layer, and one tensor that is large enough for 8-bit state.
