@@ -27,6 +27,9 @@ macro_rules! kernel_table {
             order::cumulative_sum(CumulativeSum) [cumulative_sum];
             product::pack(Pack) [];
             product::product(Product) [];
+            convolution::conv(Conv) [];
+            convolution::conv_input_gradient(ConvInputGradient) [];
+            convolution::conv_weight_gradient(ConvWeightGradient) [];
             rows::gather_rows(GatherRows) [gather_rows];
             rows::write_rows(WriteRows) [write_rows];
             rows::sum_rows(SumRows) [sum_rows];

@@ -4,6 +4,7 @@
 //!
 //! With `-p tealight-kernels --features faer`, that crate's products are timed too.
 
+mod convolutions;
 mod memory;
 mod products;
 mod recurrent;
@@ -105,6 +106,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         weights::run(&bench)?;
         recurrent::run(&bench)?;
         transformer::run(&bench)?;
+        convolutions::run(&bench)?;
         memory::run(&bench)?;
     }
     Ok(())

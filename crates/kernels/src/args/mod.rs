@@ -9,6 +9,7 @@
 mod attention;
 mod check;
 mod codes;
+mod convolution;
 mod dimensions;
 mod elementwise;
 mod layer_norm;
@@ -25,6 +26,7 @@ mod work;
 pub use attention::*;
 pub(crate) use check::{Check, take_checked_bytes};
 pub use codes::*;
+pub use convolution::*;
 pub(crate) use dimensions::{Dimension, merge_dimensions};
 pub use elementwise::*;
 pub use layer_norm::*;

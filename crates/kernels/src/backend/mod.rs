@@ -12,7 +12,7 @@ pub use candle::check_candle;
 pub use transfer::Transfer;
 
 use crate::args::*;
-use crate::cpu::{Cpu, attention_scratch_len};
+use crate::cpu::{Cpu, attention_scratch_len, conv_scratch_len};
 use crate::meta::Meta;
 use crate::table::kernel_table;
 use crate::traits::Kernels;
@@ -102,6 +102,18 @@ impl Backend {
         match self.location() {
             Location::Cpu => attention_scratch_len(heads, is_backward),
             card => *heads.scratch_lens(card).end(),
+        }
+    }
+
+    /// The float32 elements of scratch space to give one of a convolution's kernels.
+    ///
+    /// It is bounded whatever the batch and the images' size. On the CPU it grows with the threads.
+    pub fn conv_scratch_len(&self, geometry: &ConvGeometry, pass: ConvPass) -> usize {
+        match self.location() {
+            // The kernel itself will say what is wrong.
+            _ if geometry.lens(self.check("conv", self.location())).is_err() => 0,
+            Location::Cpu => conv_scratch_len(geometry, pass),
+            card => *geometry.scratch_lens(card, pass).end(),
         }
     }
 

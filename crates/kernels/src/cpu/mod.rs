@@ -7,6 +7,7 @@ mod block;
 mod cast_buffer;
 mod codes;
 mod convert;
+mod convolution;
 mod elementwise;
 mod isa;
 mod lanes;
@@ -27,6 +28,7 @@ mod strided;
 mod update;
 
 pub(crate) use attention::attention_scratch_len;
+pub(crate) use convolution::scratch_len as conv_scratch_len;
 pub use isa::instruction_set;
 pub use pool::{set_threads, threads};
 use tealight_sys::platform;

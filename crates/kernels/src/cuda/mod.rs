@@ -9,6 +9,7 @@ mod attention;
 pub(crate) mod candle;
 mod cards;
 mod codes;
+mod convolution;
 mod copy_streams;
 mod elementwise;
 pub(crate) mod event;

@@ -4,6 +4,8 @@
 mod attention;
 mod codes;
 mod contracts;
+mod convolution;
+mod convolution_cpu;
 mod costs;
 mod decoder;
 mod elementwise;

@@ -2,8 +2,8 @@
 //!
 //! Rust's documentation calls any compiled code that runs under a changed MXCSR undefined behaviour,
 //! because the compiler may fold or move arithmetic as if the mode were the usual one. This is the
-//! crate's one known exception. The mode covers only a product's loops, where such a change could
-//! do no more than keep a denormal number.
+//! crate's one known exception. The mode covers only the loops of products and convolutions, where
+//! such a change could do no more than keep a denormal number.
 
 use crate::cpu::math::add_to;
 
@@ -15,7 +15,7 @@ pub(in crate::cpu) fn accumulate(out: &mut [f32], product: &[f32]) {
 }
 
 /// Until dropped, makes this thread read and write denormal floats as zeros.
-pub(super) struct FlushToZero {
+pub(in crate::cpu) struct FlushToZero {
     #[cfg(target_arch = "x86_64")]
     before: u32,
 }

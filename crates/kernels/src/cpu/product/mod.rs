@@ -6,7 +6,7 @@
 //! The order of an element's sum depends on the depth alone: not on the tasks, the threads, the
 //! other rows, or whether the right operand was packed beforehand.
 
-mod denormals;
+pub(super) mod denormals;
 mod few_rows;
 mod microkernel;
 mod pairs;
@@ -17,8 +17,8 @@ mod strips;
 mod task;
 mod thin;
 mod tile;
-mod vector;
-mod widening;
+pub(super) mod vector;
+pub(super) mod widening;
 #[cfg(target_arch = "x86_64")]
 mod widening_x86;
 pub(super) mod workspace;

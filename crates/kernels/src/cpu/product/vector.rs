@@ -2,7 +2,7 @@
 
 /// # Safety
 /// Every method needs a machine that runs the instruction set, and pointers to `LANES` floats.
-pub(super) trait Vector: Copy {
+pub(in crate::cpu) trait Vector: Copy {
     const LANES: usize;
     /// The vectors in a row of a tile: as many as leave a few registers for the operands.
     const PER_ROW: usize;
@@ -31,7 +31,7 @@ pub(super) trait Vector: Copy {
     }
 }
 
-pub(super) type Portable = [f32; 4];
+pub(in crate::cpu) type Portable = [f32; 4];
 
 impl Vector for Portable {
     const LANES: usize = 4;
@@ -59,7 +59,7 @@ macro_rules! vector {
         $name:ident = $type:ty, $per_row:literal, $splat:path, $add:path,
         |$a:ident, $b:ident, $c:ident| $fused:expr $(, $enter:path)?
     ) => {
-        pub(in crate::cpu::product) type $name = $type;
+        pub(in crate::cpu) type $name = $type;
 
         impl super::Vector for $name {
             const LANES: usize = size_of::<Self>() / size_of::<f32>();
@@ -94,7 +94,7 @@ macro_rules! vector {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(super) mod x86 {
+pub(in crate::cpu) mod x86 {
     use std::arch::x86_64::*;
 
     use crate::cpu::isa::{with_avx2, with_avx512};
@@ -118,7 +118,7 @@ pub(super) mod x86 {
 }
 
 #[cfg(target_arch = "aarch64")]
-pub(super) mod arm {
+pub(in crate::cpu) mod arm {
     use std::arch::aarch64::*;
 
     vector!(Neon = float32x4_t, 4, vdupq_n_f32, vaddq_f32, |a, b, c| vfmaq_f32(c, a, b));

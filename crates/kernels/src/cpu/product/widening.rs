@@ -12,7 +12,7 @@ pub(super) const MAX_BLOCK_WIDTH: usize = 32;
 
 /// # Safety
 /// Every method needs a machine that runs the instruction set, and a float type `T`.
-pub(super) trait Widening: Vector {
+pub(in crate::cpu) trait Widening: Vector {
     /// Reads `LANES` elements.
     unsafe fn load_widened<T: Element>(from: *const T) -> Self;
 
