@@ -9,13 +9,17 @@ mod error;
 mod fingerprint;
 mod formats;
 mod io;
+mod parallel;
 mod random;
 mod tokenizers;
 
 pub use crate::batching::{Batches, Batching};
+#[doc(hidden)]
+pub use crate::dataset::Thumbnail;
 pub use crate::dataset::{Batch, Dataset, Example, Field, HoldOut, IdLimits, Indexable, Slot};
 pub use crate::error::{DataError, Result};
 pub use crate::formats::chats::{Chats, ChatsBuilder, Prompts, PromptsBuilder, Reference};
+pub use crate::formats::images::{ImagePaths, ImageProcessor, Images, ImagesBuilder};
 pub use crate::formats::labelled::{LabelType, LabelledTexts, LabelledTextsBuilder, TextSchema};
 pub use crate::formats::lines::{LineResult, Lines, LinesBuilder};
 pub use crate::formats::pairs::{

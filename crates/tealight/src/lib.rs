@@ -78,12 +78,13 @@ pub mod layers {
 pub mod data {
     pub use tealight_data::{
         Batch, Batches, Batching, CharacterVocabulary, ChatDate, ChatFormat, ChatTemplate, Chats,
-        ChatsBuilder, DataError, Dataset, DecodeStream, Example, Field, Files, HoldOut, Indexable,
-        LineResult, Lines, LinesBuilder, MaxLength, Message, PairColumns, PairVocabularies,
-        PredictionWriter, PretrainedTokenizer, Prompts, PromptsBuilder, Question, Reference,
-        Result, Schema, SentencePairs, SentencePairsBuilder, SlidingWindows, Slot, Squad,
-        SquadBuilder, SubwordPairs, SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder,
-        TextCorpus, TextCorpusBuilder, Tokens, Vocabulary, Window, WordTokenizer,
+        ChatsBuilder, DataError, Dataset, DecodeStream, Example, Field, Files, HoldOut, ImagePaths,
+        ImageProcessor, Images, ImagesBuilder, Indexable, LineResult, Lines, LinesBuilder,
+        MaxLength, Message, PairColumns, PairVocabularies, PredictionWriter, PretrainedTokenizer,
+        Prompts, PromptsBuilder, Question, Reference, Result, Schema, SentencePairs,
+        SentencePairsBuilder, SlidingWindows, Slot, Squad, SquadBuilder, SubwordPairs,
+        SubwordPairsBuilder, SubwordTokenizer, Table, TableBuilder, TextCorpus, TextCorpusBuilder,
+        Tokens, Vocabulary, Window, WordTokenizer,
     };
     pub use tealight_data::{
         Entity, TagSet, TaggedText, TaggedTexts, TaggedTextsBuilder, WordWindow, WordWindows,

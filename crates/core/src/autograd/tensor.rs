@@ -53,6 +53,14 @@ impl Tensor {
         Ok(Self::from_slice(values, shape.as_ref())?.made_on_host(only))
     }
 
+    /// As [`new`](Self::new), for values that `write` sets in place, so that they exist only once.
+    #[doc(hidden)]
+    pub fn written(shape: &[usize], write: impl FnOnce(&mut [f32])) -> Result<Self> {
+        let len = element_count(checked_rank("a tensor", shape)?);
+        let values = Array::written(Activations, len, write)?.reshaped(shape);
+        Ok(Self::constant(values).made_on_host(|| None))
+    }
+
     /// Ids or labels. They stay on the CPU, where they can be checked without waiting for a GPU.
     pub fn ids(values: impl AsRef<[u32]>, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(Self::from_slice(values.as_ref(), shape.as_ref())?.made_on_host(|| None))

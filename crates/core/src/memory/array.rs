@@ -72,6 +72,14 @@ impl Array {
         Ok(array)
     }
 
+    /// Float32 values on the CPU, which `write` sets. A dry run has them too.
+    pub fn written(kind: MemoryKind, len: usize, write: impl FnOnce(&mut [f32])) -> Result<Self> {
+        let storage = Arc::new(Storage::for_host_values(Device::cpu(), kind, DType::F32, len)?);
+        let mut array = Self { storage, offset: 0, shape: vec![len] };
+        write(array.view_mut().on_host().expect("host values are on the host"));
+        Ok(array)
+    }
+
     pub fn indices(device: Device, indices: &[u32]) -> Result<Self> {
         Self::from_slice(device, MemoryKind::Scratch, indices)
     }

@@ -30,6 +30,7 @@ pub struct Batching {
     size: BatchSize,
     shuffle: bool,
     seed: u64,
+    augment: bool,
     bucket_by_length: bool,
     steps_per_epoch: Option<usize>,
     prefetch: usize,
@@ -44,6 +45,7 @@ impl Batching {
             size: BatchSize::Examples(examples),
             shuffle: true,
             seed: 0,
+            augment: true,
             bucket_by_length: false,
             steps_per_epoch: None,
             prefetch: 2,
@@ -64,9 +66,15 @@ impl Batching {
         Self { shuffle, ..self }
     }
 
-    /// The seed of the shuffle. Default: 0.
+    /// The seed of the shuffle, and of any augmentation. Default: 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Whether [augmented pictures](crate::Images::augmented) get their random crops and flips.
+    /// The trainer turns them off to validate and to predict. Default: `true`.
+    pub fn augment(self, augment: bool) -> Self {
+        Self { augment, ..self }
     }
 
     /// Whether to batch examples of similar length together. A shuffle then permutes the examples

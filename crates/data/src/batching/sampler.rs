@@ -9,8 +9,14 @@ use std::sync::Arc;
 use super::{BatchSize, Batching};
 use crate::dataset::{Buckets, Indexed, blocks, share_of};
 use crate::io::{Cache, IndexWriter, Indices};
+use crate::parallel::map_on_threads;
 use crate::random::{permute, random};
 use crate::{Batch, DataError, Dataset, Result};
+
+/// Keeps the draws of augmentation apart from those of the shuffle.
+const AUGMENTATION_KEY: u64 = u64::from_le_bytes(*b"augments");
+/// Where several threads make a batch, each makes about so many examples before they are packed.
+const EXAMPLES_PER_THREAD: usize = 4;
 
 enum Boundaries {
     Every(usize),
@@ -60,8 +66,8 @@ impl BatchSampler {
             let problem = format!("{steps} batches were asked for, but there are no examples");
             return Err(DataError::bad_option("steps_per_epoch", problem));
         }
-        let (source, batching, unknown_target) =
-            (source.clone(), batching.clone(), dataset.unknown_target);
+        let batching = batching.clone().augment(batching.augment && dataset.is_augmented);
+        let (source, unknown_target) = (source.clone(), dataset.unknown_target);
         Ok(Self { source, buckets, boundaries, batching, unknown_target, pass_len, steps })
     }
 
@@ -82,14 +88,28 @@ impl BatchSampler {
         let own = share_of(whole.len(), self.batching.worker, self.batching.workers);
         // A worker with no examples reads one anyway, to get the fields' shapes.
         let read = if own.is_empty() { 0..1 } else { own.clone() };
-        let examples = (whole.start + read.start..whole.start + read.end).map(|position| {
-            self.source.get(match (&self.buckets, shuffle) {
+        let positions = whole.start + read.start..whole.start + read.end;
+        let augmentation = random(self.batching.seed ^ AUGMENTATION_KEY, pass);
+        let example_at = |position: usize| {
+            let index = match (&self.buckets, shuffle) {
                 (Some(buckets), _) => buckets.index_at(position, shuffle)?,
                 (None, Some(key)) => permute(position, self.source.len(), key),
                 (None, None) => position,
-            })
-        });
-        let batch = Batch::from_results(examples)?;
+            };
+            match self.batching.augment {
+                true => self.source.augmented(index, augmentation),
+                false => self.source.get(index),
+            }
+        };
+        let batch = match self.source.threads() {
+            1 => Batch::from_results(positions.map(example_at))?,
+            threads => {
+                let positions = Vec::from_iter(positions);
+                let parts = positions.chunks(threads * EXAMPLES_PER_THREAD);
+                let make = |part| map_on_threads(part, threads, |&position| example_at(position));
+                Batch::from_results(parts.flat_map(make))?
+            }
+        };
         let mut batch = if own.is_empty() { batch.slice(0..0) } else { batch };
         (batch.first_example, batch.unknown_target) = (own.start, self.unknown_target);
         Ok(batch)

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::pixels::Pixels;
 use crate::fingerprint::Fingerprint;
 use crate::{DataError, Result};
 
@@ -10,6 +11,7 @@ use crate::{DataError, Result};
 pub(crate) enum Values {
     Ids(Vec<u32>),
     Floats(Vec<f32>),
+    Pixels(Pixels),
 }
 
 /// One input or target: `[rows, ..row_shape]` numbers on the host.
@@ -65,6 +67,20 @@ impl Field {
         Ok(Self::float_rows(values, row_shape)?.into_sequence())
     }
 
+    /// One example's picture of shape `[channels, height, width]`, from a byte for each value.
+    ///
+    /// It stays in bytes, a quarter of the memory, until its batch becomes a tensor. A value is then
+    /// `(byte / 255 - mean) / deviation`, with the mean and the deviation of its channel.
+    pub fn pixels(
+        bytes: impl Into<Vec<u8>>,
+        shape: [usize; 3],
+        means: &[f32],
+        deviations: &[f32],
+    ) -> Result<Self> {
+        let values = Values::Pixels(Pixels::new(bytes.into(), shape, means, deviations)?);
+        Ok(Self { values, rows: 1, row_shape: shape.into(), offsets: None })
+    }
+
     /// One id for each of many examples, for [`Dataset::from_arrays`](crate::Dataset::from_arrays).
     pub fn id_rows(ids: impl Into<Vec<u32>>) -> Self {
         let ids = ids.into();
@@ -90,15 +106,33 @@ impl Field {
     pub fn as_ids(&self) -> Option<&[u32]> {
         match &self.values {
             Values::Ids(ids) => Some(ids),
-            Values::Floats(_) => None,
+            _ => None,
         }
     }
 
-    /// The numbers, if they are floats.
+    /// The numbers, if they are floats. [`pixels`](Self::pixels) need [`to_floats`](Self::to_floats).
     pub fn as_floats(&self) -> Option<&[f32]> {
         match &self.values {
-            Values::Ids(_) => None,
             Values::Floats(floats) => Some(floats),
+            _ => None,
+        }
+    }
+
+    /// A copy of the numbers as a model gets them, unless they are ids.
+    pub fn to_floats(&self) -> Option<Vec<f32>> {
+        match &self.values {
+            Values::Ids(_) => None,
+            Values::Floats(floats) => Some(floats.clone()),
+            Values::Pixels(pixels) => Some(pixels.to_floats()),
+        }
+    }
+
+    /// The memory that the numbers take.
+    pub fn size_bytes(&self) -> usize {
+        match &self.values {
+            Values::Ids(ids) => size_of_val(&ids[..]),
+            Values::Floats(floats) => size_of_val(&floats[..]),
+            Values::Pixels(pixels) => pixels.bytes.len(),
         }
     }
 
@@ -137,6 +171,7 @@ impl Field {
         let values = match &self.values {
             Values::Ids(ids) => Values::Ids(ids[range].to_vec()),
             Values::Floats(floats) => Values::Floats(floats[range].to_vec()),
+            Values::Pixels(pixels) => Values::Pixels(pixels.slice(range)),
         };
         let offsets = self.offsets.as_ref().map(|offsets| {
             let kept = &offsets[examples.start..=examples.end];
@@ -156,6 +191,11 @@ impl Field {
         match (&mut self.values, &other.values) {
             (Values::Ids(ours), Values::Ids(theirs)) if alike => ours.extend(theirs),
             (Values::Floats(ours), Values::Floats(theirs)) if alike => ours.extend(theirs),
+            (Values::Pixels(ours), Values::Pixels(theirs))
+                if alike && ours.scales == theirs.scales =>
+            {
+                ours.bytes.extend(&theirs.bytes)
+            }
             _ => return Err(format!("is {}, but those before are {}", other.kind(), self.kind())),
         }
         if let (Some(ours), Some(theirs)) = (&mut self.offsets, &other.offsets) {
@@ -192,6 +232,12 @@ impl Field {
             (Values::Floats(_), true) => {
                 format!("a sequence of floats of shape {:?}", self.row_shape)
             }
+            (Values::Pixels(Pixels { scales, .. }), _) => {
+                format!(
+                    "pixels of shape {:?} with the means and deviations {scales:?}",
+                    self.row_shape
+                )
+            }
         }
     }
 }
@@ -207,6 +253,10 @@ impl Fingerprint {
         match &field.values {
             Values::Ids(ids) => laid_out.text("ids").bytes(bytemuck::cast_slice(ids)),
             Values::Floats(floats) => laid_out.text("floats").bytes(bytemuck::cast_slice(floats)),
+            Values::Pixels(pixels) => laid_out
+                .text("pixels")
+                .bytes(bytemuck::cast_slice(&pixels.scales))
+                .bytes(&pixels.bytes),
         }
     }
 }

@@ -4,6 +4,7 @@ mod batch;
 mod buckets;
 mod example;
 mod field;
+mod pixels;
 mod source;
 mod split;
 mod tensors;
@@ -20,8 +21,8 @@ pub(crate) use buckets::Buckets;
 pub use example::{Example, Slot};
 pub use field::Field;
 pub(crate) use field::Values;
-pub use source::Indexable;
 pub(crate) use source::{ExampleStream, Indexed, Source, blocks};
+pub use source::{Indexable, Thumbnail};
 pub use split::HoldOut;
 pub(crate) use split::{SplitRule, partition_point, sample};
 pub(crate) use views::{Selection, Subset};
@@ -53,6 +54,8 @@ pub struct Dataset {
     pub(crate) id_limits: IdLimits,
     pub(crate) unknown_target: Option<u32>,
     pub(crate) split_rule: SplitRule,
+    /// Whether batches for training take [`Indexed::augmented`] examples.
+    pub(crate) is_augmented: bool,
     pub(crate) cache: Cache,
     /// The examples sorted by length, made on first need and shared by every epoch.
     pub(crate) buckets: Arc<OnceLock<Arc<Buckets>>>,
@@ -126,6 +129,15 @@ impl Dataset {
         &self.id_limits
     }
 
+    /// A small copy of an example's picture for a report, if the examples are pictures.
+    #[doc(hidden)]
+    pub fn thumbnail(&self, index: usize) -> Result<Option<Thumbnail>> {
+        match self.source()? {
+            Source::Indexed(source) if index < source.len() => source.thumbnail(index),
+            _ => Ok(None),
+        }
+    }
+
     /// The error of an earlier step in the chain, if there was one.
     pub fn check(&self) -> Result<()> {
         self.source().map(|_| ())
@@ -146,6 +158,7 @@ impl Dataset {
             id_limits: IdLimits::default(),
             unknown_target: None,
             split_rule: SplitRule::Sample,
+            is_augmented: false,
             cache: Cache::default(),
             buckets: Arc::default(),
         }

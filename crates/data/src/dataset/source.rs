@@ -20,11 +20,34 @@ pub trait Indexable: Send + Sync + 'static {
     }
 }
 
+/// A small copy of an example's picture.
+#[derive(Clone, Debug)]
+pub struct Thumbnail {
+    /// Its path, from the folder or the table that was read.
+    pub name: String,
+    /// The content of a JPEG file.
+    pub jpeg: Vec<u8>,
+}
+
 /// Random access to examples, and bulk access to the metadata that splitting and bucketing need.
 pub(crate) trait Indexed: Send + Sync {
     fn len(&self) -> usize;
 
     fn get(&self, index: usize) -> Result<Example>;
+
+    /// The example after random changes, which depend only on `key` and on the example.
+    fn augmented(&self, index: usize, _key: u64) -> Result<Example> {
+        self.get(index)
+    }
+
+    /// How many threads should make a batch's examples.
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn thumbnail(&self, _index: usize) -> Result<Option<Thumbnail>> {
+        Ok(None)
+    }
 
     /// [`Example::tokens`] of each example.
     fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {

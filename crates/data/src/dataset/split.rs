@@ -36,7 +36,8 @@ impl Dataset {
         if is_limited && let Some(limit) = held_out.most_examples {
             fingerprint = fingerprint.number(limit as u64);
         }
-        (self.derive(train, fingerprint.number(0)), self.derive(validation, fingerprint.number(1)))
+        let validation = self.derive(validation, fingerprint.number(1));
+        (self.derive(train, fingerprint.number(0)), Self { is_augmented: false, ..validation })
     }
 
     /// The two parts, and whether [`HoldOut::at_most`] may have changed them.

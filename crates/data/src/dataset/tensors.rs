@@ -30,6 +30,7 @@ impl Batch {
         let tensor = match &field.values {
             Values::Ids(ids) => Tensor::ids(&ids[..], shape)?,
             Values::Floats(floats) => Tensor::new(&floats[..], shape)?,
+            Values::Pixels(pixels) => Tensor::written(&shape, |floats| pixels.write(floats))?,
         };
         Ok(as_batch_field(tensor.with_rows(rows)?, matches!(slot, Slot::Input(_))))
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Indexed;
+use super::{Indexed, Thumbnail};
 use crate::io::Indices;
 use crate::{Example, Result};
 
@@ -58,6 +58,18 @@ impl Indexed for Subset {
         self.parent.get(self.in_parent(index)?)
     }
 
+    fn augmented(&self, index: usize, key: u64) -> Result<Example> {
+        self.parent.augmented(self.in_parent(index)?, key)
+    }
+
+    fn threads(&self) -> usize {
+        self.parent.threads()
+    }
+
+    fn thumbnail(&self, index: usize) -> Result<Option<Thumbnail>> {
+        self.parent.thumbnail(self.in_parent(index)?)
+    }
+
     fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.gather(range, |run| self.parent.lengths(run))
     }
@@ -88,6 +100,18 @@ impl<F: Fn(Example) -> Result<Example> + Send + Sync> Indexed for Mapped<F> {
 
     fn get(&self, index: usize) -> Result<Example> {
         (self.change)(self.parent.get(index)?)
+    }
+
+    fn augmented(&self, index: usize, key: u64) -> Result<Example> {
+        (self.change)(self.parent.augmented(index, key)?)
+    }
+
+    fn threads(&self) -> usize {
+        self.parent.threads()
+    }
+
+    fn thumbnail(&self, index: usize) -> Result<Option<Thumbnail>> {
+        self.parent.thumbnail(index)
     }
 
     fn knows_lengths(&self) -> bool {

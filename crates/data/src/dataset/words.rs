@@ -1,7 +1,13 @@
 //! A batch as 32-bit words, in which workers send each other their shares.
 
 use super::Values;
+use super::pixels::Pixels;
 use crate::{Batch, DataError, Field, Result};
+
+// The kinds of values.
+const IDS: u32 = 0;
+const FLOATS: u32 = 1;
+const PIXELS: u32 = 2;
 
 impl Batch {
     /// The examples, for [`from_words`](Self::from_words) in another worker.
@@ -15,13 +21,15 @@ impl Batch {
         list(&[self.inputs.len() as u32, self.targets.len() as u32]);
         list(self.unknown_target.as_slice());
         for field in self.inputs.iter().chain(&self.targets) {
-            list(&[field.rows as u32, field.as_floats().is_some().into()]);
+            let (kind, values) = match &field.values {
+                Values::Ids(ids) => (IDS, &ids[..]),
+                Values::Floats(floats) => (FLOATS, bytemuck::cast_slice(floats)),
+                Values::Pixels(pixels) => (PIXELS, &pixels.to_words()[..]),
+            };
+            list(&[field.rows as u32, kind]);
             list(&Vec::from_iter(field.row_shape.iter().map(|&size| size as u32)));
             list(field.offsets().unwrap_or_default());
-            match &field.values {
-                Values::Ids(ids) => list(ids),
-                Values::Floats(floats) => list(bytemuck::cast_slice(floats)),
-            }
+            list(values);
         }
         words
     }
@@ -54,12 +62,13 @@ fn read_share(mut words: &[u32]) -> Option<Batch> {
         return None;
     };
     let mut field = |_| {
-        let &[rows, is_float] = list()? else { return None };
-        let row_shape = list()?.iter().map(|&size| size as usize).collect();
+        let &[rows, kind] = list()? else { return None };
+        let row_shape = Vec::from_iter(list()?.iter().map(|&size| size as usize));
         let offsets = Some(list()?.to_vec()).filter(|offsets| !offsets.is_empty());
-        let values = match is_float {
-            0 => Values::Ids(list()?.to_vec()),
-            _ => Values::Floats(bytemuck::cast_slice(list()?).to_vec()),
+        let values = match kind {
+            IDS => Values::Ids(list()?.to_vec()),
+            FLOATS => Values::Floats(bytemuck::cast_slice(list()?).to_vec()),
+            _ => Values::Pixels(Pixels::from_words(list()?, rows as usize, &row_shape)?),
         };
         Some(Field { values, rows: rows as usize, row_shape, offsets })
     };

@@ -71,6 +71,7 @@ fn encode(example: &Example) -> Vec<u8> {
         let (kind, values) = match &field.values {
             Values::Ids(ids) => (0, &ids[..]),
             Values::Floats(floats) => (FLOATS, bytemuck::cast_slice(floats)),
+            Values::Pixels(pixels) => (FLOATS, &bytemuck::cast_vec(pixels.to_floats())[..]),
         };
         words.push(kind | field.offsets().map_or(0, |_| SEQUENCE));
         words.push(field.row_shape().len() as u32);

@@ -5,6 +5,7 @@
 
 pub mod chats;
 mod examples;
+pub mod images;
 pub mod labelled;
 pub mod lines;
 pub mod pairs;

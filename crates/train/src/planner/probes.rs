@@ -37,9 +37,9 @@ impl Probes {
     }
 
     pub fn batch_bytes(&self) -> usize {
-        let bytes =
-            |field: &Field| 4 * field.row_count() * field.row_shape().iter().product::<usize>();
-        let total = |batch: &Batch| batch.inputs().iter().chain(batch.targets()).map(bytes).sum();
+        let total = |batch: &Batch| {
+            batch.inputs().iter().chain(batch.targets()).map(Field::size_bytes).sum()
+        };
         self.all().map(total).max().unwrap_or(0)
     }
 }

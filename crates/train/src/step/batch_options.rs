@@ -30,16 +30,17 @@ impl Default for BatchOptions {
 }
 
 impl BatchOptions {
-    /// Every example once, in its order.
+    /// Every example once, in its order and without augmentation.
     pub fn in_order(&self) -> Batching {
-        match self.size {
-            BatchSize::Examples(examples) => Batching::examples(examples).shuffle(false),
-            BatchSize::Tokens(tokens) => Batching::tokens(tokens).shuffle(false),
-        }
+        let sized = match self.size {
+            BatchSize::Examples(examples) => Batching::examples(examples),
+            BatchSize::Tokens(tokens) => Batching::tokens(tokens),
+        };
+        sized.shuffle(false).augment(false)
     }
 
     pub fn for_training(&self, seed: u64) -> Batching {
-        let mixed = self.in_order().shuffle(self.shuffle).seed(seed);
+        let mixed = self.in_order().shuffle(self.shuffle).augment(true).seed(seed);
         mixed.bucket_by_length(self.bucket_by_length).steps_per_epoch(self.steps_per_epoch)
     }
 }

@@ -144,7 +144,7 @@ fn only_target(batch: &Batch) -> Result<&Field> {
 fn target_numbers(batch: &Batch) -> Result<Vec<f32>> {
     let target = only_target(batch)?;
     let ids = target.as_ids().into_iter().flatten().map(|&id| id as f32);
-    Ok(ids.chain(target.as_floats().into_iter().flatten().copied()).collect())
+    Ok(ids.chain(target.to_floats().into_iter().flatten()).collect())
 }
 
 /// The one target as floats on `device`.

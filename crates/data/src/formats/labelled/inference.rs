@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::LabelType;
-use super::labels::{Labels, key, number};
+use super::labels::{Labels, number};
+use crate::formats::rows::{label_key, sort_labels};
 use crate::io::quoted;
 
 const MOST_LABELS: usize = 20_000;
@@ -32,7 +33,7 @@ impl LabelCounts {
         for name in names {
             self.numbers += usize::from(number(name).is_some());
             self.has_fraction |= number(name).is_some_and(|value| value.fract() != 0.0);
-            let key = key(name);
+            let key = label_key(name);
             if self.spellings.len() >= MOST_LABELS && !self.spellings.contains_key(&key) {
                 self.has_too_many = true;
                 continue;
@@ -81,10 +82,7 @@ impl LabelCounts {
             spellings.iter().max_by_key(|(_, count)| **count).map(|(name, _)| name.clone())
         };
         let mut names = Vec::from_iter(self.spellings.values().filter_map(commonest));
-        names.sort();
-        if names.iter().all(|name| name.parse::<i64>().is_ok()) {
-            names.sort_by_key(|name| name.parse::<i64>().ok());
-        }
+        sort_labels(&mut names);
         match &names[..] {
             [] => Err("no row has a label".into()),
             [only] => Err(format!(
@@ -111,7 +109,7 @@ impl LabelCounts {
 
     /// Whether these are the labels, in any order and case.
     pub fn are(&self, labels: &[String]) -> bool {
-        let keys = BTreeSet::from_iter(labels.iter().map(|label| key(label)));
+        let keys = BTreeSet::from_iter(labels.iter().map(|label| label_key(label)));
         keys.len() == labels.len() && keys.iter().eq(self.spellings.keys())
     }
 

@@ -1,14 +1,9 @@
 //! Reads the labels of one row.
 
 use serde_json::Value;
-use unicode_normalization_alignments::UnicodeNormalization;
 
-use crate::formats::rows::Row;
-use crate::io::{normal_form, quoted};
-
-/// How spreadsheets, R, pandas and SQL write that a value is missing.
-const MISSING: [&str; 7] = ["NA", "N/A", "#N/A", "<NA>", "NaN", "NULL", "\\N"];
-const LABEL_LIMIT_BYTES: usize = 256;
+use crate::formats::rows::{Row, label, label_key};
+use crate::io::quoted;
 
 /// A row's labels, as they are spelt.
 pub(super) enum Labels {
@@ -79,44 +74,12 @@ fn printed_items(list: &str) -> Option<Vec<&str>> {
     Some(items)
 }
 
-/// What two spellings of one label have in common.
-pub(super) fn key(label: &str) -> String {
-    let plain = String::from_iter(label.nfkc().map(|(character, _)| character));
-    let plain = plain
-        .strip_suffix('.')
-        .filter(|rest| rest.ends_with(char::is_alphabetic))
-        .unwrap_or(&plain);
-    Vec::from_iter(plain.split_whitespace()).join(" ").to_lowercase()
-}
-
 pub(super) fn number(label: &str) -> Option<f32> {
     label.replace('−', "-").parse().ok().filter(|value: &f32| value.is_finite())
 }
 
-fn label(value: &Value, column: &str) -> Result<String, String> {
-    let column = quoted(column);
-    let text = match value {
-        Value::String(text) => normal_form(text).into_owned(),
-        Value::Null => String::new(),
-        Value::Number(_) | Value::Bool(_) => value.to_string(),
-        _ => return Err(format!("{column} holds {}, and no label", quoted(&value.to_string()))),
-    };
-    // A column of whole numbers with a gap in it comes out of pandas as 1.0, 2.0.
-    let whole = text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok());
-    match whole.unwrap_or(&text) {
-        "" => Err(format!("the label in {column} is missing")),
-        text if MISSING.iter().any(|mark| mark.eq_ignore_ascii_case(text)) => Err(format!(
-            "the label in {column} is {text}, which stands for a missing one. If it is a class, rename it"
-        )),
-        text if text.len() > LABEL_LIMIT_BYTES => Err(format!(
-            "the label in {column} is over {LABEL_LIMIT_BYTES} bytes long. Check --label-column"
-        )),
-        text => Ok(text.into()),
-    }
-}
-
 fn flag(value: &Value, column: &str) -> Result<bool, String> {
-    match key(&label(value, column)?).as_str() {
+    match label_key(&label(value, column)?).as_str() {
         "1" | "true" | "yes" => Ok(true),
         "0" | "false" | "no" => Ok(false),
         other => Err(format!(

@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::columns::{Choice, LABEL_NAMES, choose, unused};
 use super::inference::LabelCounts;
-use super::labels::{Labels, key, number};
+use super::labels::{Labels, number};
 use super::texts::{Record, Totals};
 use super::{LabelType, LabelledTexts, TextSchema};
-use crate::formats::rows::{Columns, Row, RowKind, text_column_names};
+use crate::formats::rows::{Columns, Row, RowKind, label_key, text_column_names};
 use crate::formats::{Scan, Scanner, impl_reader};
 use crate::io::quoted;
 use crate::{DataError, Files, PretrainedTokenizer, Result};
@@ -228,7 +228,8 @@ impl Walk<'_> {
         scanner: &mut Scanner,
     ) -> Result<Totals> {
         let (schema, max_length) = (totals.schema.clone(), self.options.max_length);
-        let mut ids = HashMap::from_iter(schema.labels.iter().map(|label| key(label)).zip(0..));
+        let mut ids =
+            HashMap::from_iter(schema.labels.iter().map(|label| label_key(label)).zip(0..));
         // `transformers` calls a class that has only a number `LABEL_0`, and so on.
         if schema.labels.iter().enumerate().all(|(id, label)| *label == format!("LABEL_{id}")) {
             ids.extend((0..schema.labels.len() as u32).map(|id| (id.to_string(), id)));
@@ -260,7 +261,7 @@ impl Walk<'_> {
 }
 
 fn have_same_keys(one: &[String], other: &[String]) -> bool {
-    let keys = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| key(name)));
+    let keys = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| label_key(name)));
     one.len() == other.len() && keys(one) == keys(other)
 }
 
@@ -271,7 +272,7 @@ fn target(
     ids: &HashMap<String, u32>,
 ) -> Result<Vec<u32>, String> {
     let id = |name: &String| {
-        ids.get(&key(name)).copied().ok_or_else(|| {
+        ids.get(&label_key(name)).copied().ok_or_else(|| {
             let known = Vec::from_iter(schema.labels.iter().take(5).map(|label| quoted(label)));
             format!(
                 "the label {} is none of the {} that the model is trained on, such as {}",

@@ -1,0 +1,16 @@
+//! Decodes a picture to upright RGB of a given size, in memory that its header tells beforehand.
+//! It knows no model and no data set.
+
+mod decoder;
+mod error;
+mod format;
+mod jpeg;
+mod picture;
+mod raster;
+mod resize;
+
+pub use decoder::{Decoder, Resizing};
+pub use error::{PIXEL_LIMIT, PictureError, SIDE_LIMIT};
+pub use format::{Input, has_picture_ending, is_picture};
+pub use picture::{Picture, Region, Size};
+pub use resize::Filter;

@@ -1,0 +1,73 @@
+//! The formats other than JPEG, which the `image` crate decodes whole.
+
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+
+use crate::error::{PictureError, Result};
+use crate::{Input, Size};
+
+/// For colour profiles and other metadata.
+const METADATA_LIMIT_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Raster<'a> {
+    decoder: Box<dyn ImageDecoder + 'a>,
+    format: ImageFormat,
+    pub size: Size,
+}
+
+impl<'a> Raster<'a> {
+    pub fn open(input: &'a mut dyn Input, format: ImageFormat) -> Result<Self> {
+        let mut reader = ImageReader::with_format(input, format);
+        reader.limits(limits(0));
+        let decoder = Box::new(reader.into_decoder().map_err(refusal)?);
+        let (width, height) = decoder.dimensions();
+        Ok(Self { decoder, format, size: Size { width, height } })
+    }
+
+    pub fn orientation(&mut self) -> Option<Orientation> {
+        self.decoder.orientation().ok()
+    }
+
+    /// Only PNG and BMP are decoded in place. The others hold up to two more copies.
+    pub fn memory_bytes(&self) -> usize {
+        let copies = if matches!(self.format, ImageFormat::Png | ImageFormat::Bmp) { 1 } else { 3 };
+        usize::try_from(copies * self.decoder.total_bytes()).unwrap_or(usize::MAX >> 1)
+    }
+
+    /// Gives `receive` the RGB rows from the top, at most `rows` at a time.
+    pub fn read(mut self, rows: usize, receive: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.decoder.set_limits(limits(self.memory_bytes())).map_err(refusal)?;
+        let Size { width, height } = self.size;
+        match DynamicImage::from_decoder(self.decoder).map_err(refusal)? {
+            DynamicImage::ImageRgb8(image) => {
+                image.chunks(3 * width as usize * rows).try_for_each(receive)
+            }
+            image => (0..height).step_by(rows).try_for_each(|top| {
+                let stripe = image.crop_imm(0, top, width, rows as u32).into_rgba8();
+                let pixels = stripe.as_chunks().0.iter().copied().map(on_white);
+                receive(Vec::from_iter(pixels).as_flattened())
+            }),
+        }
+    }
+}
+
+/// Without a background, a black drawing on a transparent one would be all black.
+fn on_white([red, green, blue, alpha]: [u8; 4]) -> [u8; 3] {
+    let darkness = |value: u8| (u32::from(255 - value) * u32::from(alpha) + 127) / 255;
+    [red, green, blue].map(|value| 255 - darkness(value) as u8)
+}
+
+fn limits(pixel_bytes: usize) -> Limits {
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(METADATA_LIMIT_BYTES + pixel_bytes as u64);
+    limits
+}
+
+fn refusal(cause: ImageError) -> PictureError {
+    match cause {
+        ImageError::IoError(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
+            PictureError::CutOff
+        }
+        cause => PictureError::damaged(cause),
+    }
+}
