@@ -58,7 +58,7 @@ fn example_by_example(input: &Tensor) -> Result<Tensor> {
     Tensor::concatenate(&Vec::from_iter(&parts), 0)?.with_rows_of(input)
 }
 
-const SEPARATE: [Function; 25] = [
+const SEPARATE: [Function; 27] = [
     |x| x.gelu()?.dropout(0.3),
     |x| x.sub(&x.mean(1)?.unsqueeze(1)?),
     |x| x.mul(&x.softmax(1)?)?.add(&x.max(1)?.unsqueeze(1)?),
@@ -124,9 +124,19 @@ const SEPARATE: [Function; 25] = [
         true => x.mean_sequences()?.tanh()?.repeat_over_sequences(x)?.dropout(0.3)?.add(x),
         false => x.tanh(),
     },
+    |x| {
+        let images = x.reshape([count(x), 1, 2, 3])?.upsample_bilinear2d([3, 5], false)?;
+        images.max_pool2d(PoolOptions::new(3).stride(2).padding(1))?.flatten()
+    },
+    |x| {
+        // Each row is a group, and is convolved with a kernel that is made of its own values.
+        let (lines, kernels) = (x.reshape([1, count(x), WIDTH])?, x.slice(1, 0..3)?.unsqueeze(1)?);
+        let options = ConvOptions::new().groups(count(x)).same_padding();
+        lines.conv1d(&kernels.tanh()?, None, options)?.reshape(x.shape())?.with_rows_of(x)
+    },
 ];
 
-const MIXING: [Function; 20] = [
+const MIXING: [Function; 22] = [
     |x| x.sub(&x.mean(0)?),
     |x| x.sub(&x.max(0)?),
     |x| x.softmax(0),
@@ -156,13 +166,21 @@ const MIXING: [Function; 20] = [
     |x| x.sort(0, false)?.0.with_rows_of(x),
     |x| x.add(&x.gather(0, &x.argmax_keepdim(0)?)?),
     |x| x.index_add(0, &ids((0..count(x)).map(|row| row / 2))?, x),
+    |x| {
+        let options = PoolOptions::new([3, 1]).stride(1).padding([1, 0]);
+        x.reshape([1, 1, count(x), WIDTH])?.avg_pool2d(options)?.reshape(x.shape())?.with_rows_of(x)
+    },
+    |x| {
+        let kernel = x.slice(0, 0..1)?.slice(1, 0..3)?.unsqueeze(0)?.tanh()?;
+        x.unsqueeze(1)?.conv1d(&kernel, None, ConvOptions::new().padding(1))?.flatten()
+    },
 ];
 
 fn one(layer: impl Layer) -> Sequential {
     Sequential::new().add(layer)
 }
 
-pub const SEPARATE_KINDS: usize = SEPARATE.len() + 4;
+pub const SEPARATE_KINDS: usize = SEPARATE.len() + 5;
 pub const MIXING_KINDS: usize = MIXING.len() + 2;
 
 /// A layer that keeps examples apart.
@@ -172,6 +190,11 @@ pub fn separate(kind: usize) -> Result<Sequential> {
         Some(0) => one(Dense::new(WIDTH, WIDTH).activation(Activation::Tanh)),
         Some(1) => one(LayerNorm::new(WIDTH)),
         Some(2) => one(Gru::new(WIDTH, WIDTH)),
+        Some(3) => one(Lambda::new(|x| x.reshape([count(x), 2, 1, 3])))
+            .add(ConvTranspose2d::new(2, 4, 2).stride(2).groups(2))
+            .add(Conv2d::new(4, 3, 3).padding(1))
+            .add(AdaptiveAvgPool2d::new([1, 2]))
+            .add(Flatten::new()),
         Some(_) => one(CandleLayer::new(|weights| candle_nn::linear(WIDTH, WIDTH, weights))?),
     })
 }

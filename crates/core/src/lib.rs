@@ -27,6 +27,7 @@ pub use ops::{
     Activation, AttentionOptions, CandleOp, Classified, CrossEntropyOptions, CustomOp, HostFloats,
     HostOp, IGNORED_LABEL, KvCache, Operand, RotaryOptions,
 };
+pub use ops::{ConvOptions, PoolOptions, Size2d};
 pub use parameter::store::set_spill_folder;
 pub use parameter::{Initializer, Parameter};
 pub use tealight_kernels::{Card, DType, instruction_set, set_threads, threads};

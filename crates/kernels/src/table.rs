@@ -30,6 +30,10 @@ macro_rules! kernel_table {
             convolution::conv(Conv) [];
             convolution::conv_input_gradient(ConvInputGradient) [];
             convolution::conv_weight_gradient(ConvWeightGradient) [];
+            pooling::max_pool(MaxPool) [max_pool];
+            pooling::max_pool_backward(MaxPoolBackward) [max_pool_backward];
+            pooling::resample(Resample) [resample];
+            pooling::resample_backward(ResampleBackward) [resample_backward];
             rows::gather_rows(GatherRows) [gather_rows];
             rows::write_rows(WriteRows) [write_rows];
             rows::sum_rows(SumRows) [sum_rows];

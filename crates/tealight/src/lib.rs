@@ -41,6 +41,7 @@ pub use tealight_core::{
     Rows, Tensor, instruction_set, set_spill_folder, set_threads, threads,
 };
 pub use tealight_core::{CandleOp, CustomOp, HostFloats, HostOp};
+pub use tealight_core::{ConvOptions, PoolOptions, Size2d};
 pub use tealight_core::{KvCache, RotaryOptions};
 pub use tealight_nn::SavedAdapters;
 pub use tealight_nn::{
@@ -132,7 +133,7 @@ pub mod prelude {
     };
     #[doc(no_inline)]
     pub use crate::{
-        CandleOp, CustomOp, HostOp,
+        CandleOp, ConvOptions, CustomOp, HostOp, PoolOptions,
         train::{Average, Predictor},
     };
 }

@@ -1,6 +1,7 @@
 //! Runs the table of ops over devices and precisions.
 
 mod elementwise;
+mod images;
 mod indexing;
 pub mod pytorch;
 mod table;

@@ -8,7 +8,7 @@ use tealight::candle_nn::ops::{log_softmax, softmax};
 use tealight::prelude::*;
 use tealight::{CrossEntropyOptions, DType, IGNORED_LABEL, loss};
 
-use super::{elementwise, indexing, transformer};
+use super::{elementwise, images, indexing, transformer};
 
 #[derive(Clone, Copy)]
 pub enum Input {
@@ -50,7 +50,7 @@ impl Row {
 pub fn rows() -> Vec<Row> {
     [functions(), arithmetic(), products(), reductions(), shapes(), losses(), transformer::rows()]
         .into_iter()
-        .chain([elementwise::rows(), indexing::rows()])
+        .chain([elementwise::rows(), indexing::rows(), images::rows()])
         .flatten()
         .collect()
 }

@@ -8,6 +8,7 @@ mod begin;
 mod candle;
 mod compare;
 mod convert;
+mod convolution;
 mod create;
 mod cross_entropy;
 mod custom;
@@ -29,6 +30,7 @@ mod operators;
 mod padding;
 mod pairwise;
 mod parts;
+mod pooling;
 mod print;
 mod product;
 mod rearrange;
@@ -42,6 +44,7 @@ mod shape;
 mod similarity;
 mod sort;
 mod statistics;
+mod window;
 
 pub use activation::Activation;
 pub use add_linear::add_linear;
@@ -49,6 +52,7 @@ pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};
 pub use candle::{CandleCache, CandleCall, CandleOp};
+pub use convolution::ConvOptions;
 pub use cross_entropy::{
     Classified, CrossEntropyOptions, IGNORED_LABEL, cross_entropy_without, expect_logits,
 };
@@ -57,8 +61,10 @@ pub(crate) use head::{Head, Logits};
 pub use kv_cache::KvCache;
 pub use left_out::LeftOut;
 pub use operand::Operand;
+pub use pooling::PoolOptions;
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 pub use rotary::RotaryOptions;
+pub use window::Size2d;
 
 use crate::context::scope::Scope;
 use crate::{Device, Error, Result, Tensor};

@@ -17,6 +17,7 @@ mod nf4;
 mod order;
 mod parallel;
 mod pool;
+mod pooling;
 mod prefetch;
 mod product;
 mod recurrent;

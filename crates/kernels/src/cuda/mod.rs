@@ -21,6 +21,8 @@ mod module;
 mod nf4;
 mod order;
 mod pinned;
+mod planes;
+mod pooling;
 mod product;
 mod recording;
 mod recurrent;

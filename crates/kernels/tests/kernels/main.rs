@@ -14,6 +14,7 @@ mod host;
 mod layer_norm;
 mod nf4;
 mod order;
+mod pooling;
 #[path = "../support/process.rs"]
 mod process;
 mod product;
