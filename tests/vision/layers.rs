@@ -34,7 +34,7 @@ fn bars() -> Result<Dataset> {
         let pixels = Vec::from_iter((0..63).map(pixel));
         Ok(Example::new(Field::shaped(pixels, &[1, 7, 9])?, Field::id(class as u32)))
     };
-    Dataset::from_examples((0..24).map(image).collect::<Result<Vec<_>>>()?)
+    Ok(Dataset::from_examples((0..24).map(image).collect::<Result<Vec<_>>>()?)?)
 }
 
 /// Has a layer for each way in which a card convolves.
@@ -58,7 +58,11 @@ fn classifier(features: impl Layer) -> Sequential {
 }
 
 fn trainer(model: &Sequential, device: Device) -> Trainer<'_, Sequential> {
-    Trainer::new(model, Sgd::new(0.3)).device(device).precision(Precision::F32).batch_size(6).progress(false)
+    Trainer::new(model, Sgd::new(0.3))
+        .device(device)
+        .precision(Precision::F32)
+        .batch_size(6)
+        .progress(false)
 }
 
 fn losses(mut trainer: Trainer<'_, Sequential>) -> Result<Vec<f32>> {
@@ -74,7 +78,8 @@ fn every_device_and_plan_gives_the_losses_of_the_whole_batch_on_the_cpu() -> Res
         let lean = classifier(features().recomputed().examples_at_a_time(5).streamed());
         assert_close(&losses(trainer(&lean, device))?, &expected, 1e-5);
     }
-    let shared = losses(trainer(&classifier(features()), Device::cpu()).devices([Device::cpu(); 2]))?;
+    let shared =
+        losses(trainer(&classifier(features()), Device::cpu()).devices([Device::cpu(); 2]))?;
     assert_close(&shared, &expected, 1e-5);
     Ok(())
 }
@@ -82,7 +87,8 @@ fn every_device_and_plan_gives_the_losses_of_the_whole_batch_on_the_cpu() -> Res
 #[test]
 fn a_convolutional_model_learns_in_16_bits() -> Result<()> {
     for device in devices() {
-        let precision = if device.is_cpu() { Precision::MixedBf16 } else { Precision::fastest_on(device) };
+        let precision =
+            if device.is_cpu() { Precision::MixedBf16 } else { Precision::fastest_on(device) };
         let model = classifier(features());
         let trainer = Trainer::new(&model, Adam::new(0.03)).device(device).precision(precision);
         let history = trainer.batch_size(8).progress(false).fit_steps(&bars()?, 30)?;

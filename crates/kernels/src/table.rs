@@ -27,9 +27,9 @@ macro_rules! kernel_table {
             order::cumulative_sum(CumulativeSum) [cumulative_sum];
             product::pack(Pack) [];
             product::product(Product) [];
-            convolution::conv(Conv) [];
-            convolution::conv_input_gradient(ConvInputGradient) [];
-            convolution::conv_weight_gradient(ConvWeightGradient) [];
+            convolution::conv(Conv) [unfold, arrange_weights, place_results, depthwise];
+            convolution::conv_input_gradient(ConvInputGradient) [fill_gaps, depthwise_input_gradient];
+            convolution::conv_weight_gradient(ConvWeightGradient) [depthwise_weight_gradient];
             pooling::max_pool(MaxPool) [max_pool];
             pooling::max_pool_backward(MaxPoolBackward) [max_pool_backward];
             pooling::resample(Resample) [resample];

@@ -14,7 +14,9 @@ pub fn rows() -> Vec<Row> {
 }
 
 fn with_bias(images: Exact, bias: &Exact) -> candle_core::Result<Exact> {
-    images.broadcast_add(&bias.reshape([&[bias.elem_count()], &[1; 2][4 - images.rank()..]].concat())?)
+    images.broadcast_add(
+        &bias.reshape([&[bias.elem_count()], &[1; 2][4 - images.rank()..]].concat())?,
+    )
 }
 
 fn convolutions() -> Vec<Row> {
@@ -31,7 +33,10 @@ fn convolutions() -> Vec<Row> {
         .refuses(&[Floats(&[3, 5, 7]), Floats(&[5, 3, 3, 3]), Floats(&[5])], "`unsqueeze`")
         .refuses(&[Floats(&[2, 5, 7, 3]), Floats(&[5, 3, 3, 3]), Floats(&[5])], "takes 3 channels")
         .refuses(&[Floats(&[2, 3, 5, 7]), Floats(&[5, 3, 3]), Floats(&[5])], "takes a weight")
-        .refuses(&[Floats(&[2, 3, 5, 7]), Floats(&[5, 3, 3, 3]), Floats(&[3])], "each of 5 channels")
+        .refuses(
+            &[Floats(&[2, 3, 5, 7]), Floats(&[5, 3, 3, 3]), Floats(&[3])],
+            "each of 5 channels",
+        )
         .refuses(&[Floats(&[2, 3, 1, 7]), Floats(&[5, 3, 4, 3]), Floats(&[5])], "spans 4 × 3")
         .refuses(&[Floats(&[2, 3, 0, 7]), Floats(&[5, 3, 1, 1]), Floats(&[5])], "no size of 0")
         .refuses(&[Ids(&[1]), Floats(&[5, 3, 3, 3]), Floats(&[5])], "floats"),
@@ -50,7 +55,10 @@ fn convolutions() -> Vec<Row> {
             |x| with_bias(x[0].conv1d(&x[1], 1, 2, 1, 1)?, &x[2]),
         )
         .on(&[Floats(&[3, 2, 11]), Floats(&[5, 2, 4]), Floats(&[5])])
-        .refuses(&[Floats(&[3, 2, 1]), Floats(&[5, 2, 4]), Floats(&[5])], "spans 4 into an input of 1"),
+        .refuses(
+            &[Floats(&[3, 2, 1]), Floats(&[5, 2, 4]), Floats(&[5])],
+            "spans 4 into an input of 1",
+        ),
         op(
             "conv_transpose2d",
             |x| x[0].conv_transpose2d(&x[1], Some(&x[2]), halving().output_padding(1)),
@@ -83,9 +91,17 @@ fn poolings() -> Vec<Row> {
             |x| x[0].avg_pool2d(PoolOptions::new(3).stride(2)),
             |x| x[0].avg_pool2d_with_stride(3, 2),
         ),
-        op("adaptive_max_pool2d", |x| x[0].adaptive_max_pool2d([3, 2]), |x| x[0].max_pool2d((1, 3))),
+        op(
+            "adaptive_max_pool2d",
+            |x| x[0].adaptive_max_pool2d([3, 2]),
+            |x| x[0].max_pool2d((1, 3)),
+        ),
         op("adaptive_avg_pool2d", |x| x[0].adaptive_avg_pool2d(1), |x| x[0].mean_keepdim((2, 3))),
-        op("upsample_nearest2d", |x| x[0].upsample_nearest2d(12), |x| x[0].upsample_nearest2d(12, 12)),
+        op(
+            "upsample_nearest2d",
+            |x| x[0].upsample_nearest2d(12),
+            |x| x[0].upsample_nearest2d(12, 12),
+        ),
         op(
             "upsample_bilinear2d",
             |x| x[0].upsample_bilinear2d([6, 12], false),
@@ -106,7 +122,8 @@ fn poolings() -> Vec<Row> {
             .refuses(&[Floats(&[2, 2, 3, 0])], "no size of 0")
     });
     let of_lines = of_lines.map(|row| {
-        row.on(&[Floats(&[2, 3, 6])]).refuses(&[Floats(&[2, 2, 3, 6])], "[examples, channels, length]")
+        row.on(&[Floats(&[2, 3, 6])])
+            .refuses(&[Floats(&[2, 2, 3, 6])], "[examples, channels, length]")
     });
     of_images.into_iter().chain(of_lines).collect()
 }
@@ -118,7 +135,8 @@ macro_rules! as_in {
             let layer = $layer;
             let output = x[0].$op(&x[1], x.get(2), layer.options())?;
             assert_eq!(layer.parameters().len(), x.len() - 1);
-            zip(layer.parameters(), &x[1..]).try_for_each(|(own, values)| own.set(&values.detach()?))?;
+            zip(layer.parameters(), &x[1..])
+                .try_for_each(|(own, values)| own.set(&values.detach()?))?;
             assert_eq!(layer.forward(&x[0])?.to_vec()?, output.to_vec()?);
             Ok(output)
         }
@@ -131,21 +149,33 @@ fn convolutions_give_the_values_and_gradients_of_pytorch() {
         ("strided", as_in!(conv2d, Conv2d::new(3, 2, (3, 2)).stride((2, 3)).padding((1, 2)))),
         ("grouped", as_in!(conv2d, Conv2d::new(4, 6, 2).dilation([2, 3]).groups(2))),
         ("same", as_in!(conv2d, Conv2d::new(2, 1, [2, 4]).same_padding().dilation([3, 1]))),
-        ("depthwise", as_in!(conv2d, Conv2d::new(2, 4, 3).without_bias().stride(2).padding(1).groups(2))),
+        (
+            "depthwise",
+            as_in!(conv2d, Conv2d::new(2, 4, 3).without_bias().stride(2).padding(1).groups(2)),
+        ),
         ("pointwise", as_in!(conv2d, Conv2d::new(3, 2, 1).stride(2).without_bias())),
         ("line", as_in!(conv1d, Conv1d::new(4, 2, 3).stride(2).padding(3).dilation(2).groups(2))),
         ("same line", as_in!(conv1d, Conv1d::new(2, 3, 4).same_padding())),
-        ("transposed", as_in!(conv_transpose2d, {
-            ConvTranspose2d::new(3, 2, [3, 4]).stride(2).padding(1).output_padding([1, 0])
-        })),
-        ("transposed with gaps", as_in!(conv_transpose2d, {
-            let layer = ConvTranspose2d::new(4, 2, 2).stride([3, 2]).padding([0, 1]);
-            layer.output_padding(2).groups(2).dilation([1, 3])
-        })),
-        ("transposed line", as_in!(conv_transpose1d, {
-            let layer = ConvTranspose1d::new(2, 3, 3).stride(2).padding(2);
-            layer.output_padding(1).without_bias().dilation(2)
-        })),
+        (
+            "transposed",
+            as_in!(conv_transpose2d, {
+                ConvTranspose2d::new(3, 2, [3, 4]).stride(2).padding(1).output_padding([1, 0])
+            }),
+        ),
+        (
+            "transposed with gaps",
+            as_in!(conv_transpose2d, {
+                let layer = ConvTranspose2d::new(4, 2, 2).stride([3, 2]).padding([0, 1]);
+                layer.output_padding(2).groups(2).dilation([1, 3])
+            }),
+        ),
+        (
+            "transposed line",
+            as_in!(conv_transpose1d, {
+                let layer = ConvTranspose1d::new(2, 3, 3).stride(2).padding(2);
+                layer.output_padding(1).without_bias().dilation(2)
+            }),
+        ),
     ];
     compare("convolution", layers);
 }

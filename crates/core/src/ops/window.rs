@@ -89,7 +89,8 @@ impl Axes {
             return Err(Error::shape(name, problem));
         };
         if images[1..].contains(&0) {
-            let problem = format!("takes no size of 0 in [channels, {names}], but was given {shape:?}");
+            let problem =
+                format!("takes no size of 0 in [channels, {names}], but was given {shape:?}");
             return Err(Error::shape(name, problem));
         }
         self.expect_in_limits(name, "an input", images).map(|()| images)
@@ -150,10 +151,13 @@ pub(super) fn refuse_setting(
 
 /// The positions from a window's first tap to its last.
 pub(super) fn extent_of(kernel: [usize; 2], dilation: [usize; 2]) -> Result<[usize; 2]> {
-    let extent = [0, 1].map(|axis| (kernel[axis] - 1).saturating_mul(dilation[axis]).saturating_add(1));
+    let extent =
+        [0, 1].map(|axis| (kernel[axis] - 1).saturating_mul(dilation[axis]).saturating_add(1));
     match extent.iter().all(|&extent| extent <= MAX_SIDE) {
         true => Ok(extent),
-        false => Err(refuse_setting("a window's span", Size2d(extent), format!("at most {MAX_SIDE}"))),
+        false => {
+            Err(refuse_setting("a window's span", Size2d(extent), format!("at most {MAX_SIDE}")))
+        }
     }
 }
 

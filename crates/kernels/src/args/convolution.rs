@@ -5,6 +5,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::unfolding::Unfolding;
 use super::{Check, KernelArgs};
 use crate::{DType, Location, Result, View, ViewMut, Work};
 
@@ -100,10 +101,10 @@ impl ConvGeometry {
     /// The float32 elements of scratch space for a call: from the minimum to the most that helps.
     ///
     /// The CPU needs none, but then allocates its own: see [`Backend::conv_scratch_len`](crate::Backend::conv_scratch_len).
-    pub fn scratch_lens(&self, location: Location, _pass: ConvPass) -> RangeInclusive<usize> {
+    pub fn scratch_lens(&self, location: Location, pass: ConvPass) -> RangeInclusive<usize> {
         match location {
             Location::Cpu => 0..=0,
-            Location::Cuda(_) => 0..=0,
+            Location::Cuda(_) => Unfolding::new(*self, pass).scratch_lens(),
         }
     }
 

@@ -21,6 +21,7 @@ mod recurrent;
 mod rotary;
 mod rows;
 mod softmax;
+mod unfolding;
 mod update;
 mod work;
 
@@ -39,6 +40,8 @@ pub use recurrent::*;
 pub use rotary::*;
 pub use rows::*;
 pub use softmax::*;
+#[cfg(feature = "cuda")]
+pub(crate) use unfolding::{ROW_STEP, UnfoldedAxis, Unfolding, Walk};
 pub use update::*;
 pub use work::Work;
 

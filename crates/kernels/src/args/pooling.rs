@@ -66,7 +66,9 @@ impl PlaneAxis {
     pub(crate) fn most_taps(&self) -> usize {
         match self.sampling {
             Sampling::Sliding(window) => window.size,
-            Sampling::Adaptive if self.input.is_multiple_of(self.output) => self.input / self.output,
+            Sampling::Adaptive if self.input.is_multiple_of(self.output) => {
+                self.input / self.output
+            }
             Sampling::Adaptive => self.input.div_ceil(self.output.max(1)).saturating_add(1),
             Sampling::Nearest => 1,
             Sampling::Linear { .. } => 2,
@@ -87,10 +89,17 @@ impl PlaneAxis {
     /// `device/pooling.cu` has the same function.
     #[inline]
     pub(crate) fn taps_of(&self, output: usize) -> Taps {
-        let run = |start: usize, len, weights| Taps { origin: start as isize, taps: 0..len, weights };
+        let run =
+            |start: usize, len, weights| Taps { origin: start as isize, taps: 0..len, weights };
         let last = self.input - 1;
         match self.sampling {
-            Sampling::Sliding(SlidingWindow { size, stride, padding, dilation, counts_padding }) => {
+            Sampling::Sliding(SlidingWindow {
+                size,
+                stride,
+                padding,
+                dilation,
+                counts_padding,
+            }) => {
                 let start = output * stride;
                 let taps_before = |end: usize| match (end.saturating_sub(start), dilation) {
                     (distance, 1) => distance.min(size),
@@ -108,7 +117,9 @@ impl PlaneAxis {
                 run(start, len, [1.0 / len as f32; 2])
             }
             _ if self.input == self.output => run(output, 1, [1.0; 2]),
-            Sampling::Nearest => run(last.min((output as f32 * self.scale()) as usize), 1, [1.0; 2]),
+            Sampling::Nearest => {
+                run(last.min((output as f32 * self.scale()) as usize), 1, [1.0; 2])
+            }
             Sampling::Linear { align_corners } => {
                 let half = if align_corners { 0.0 } else { 0.5 };
                 let centre = (self.scale() * (output as f32 + half) - half).max(0.0);

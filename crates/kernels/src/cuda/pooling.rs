@@ -5,8 +5,8 @@ use super::launch::{BLOCK_THREADS, Floats, Grid, Pointer, parameters};
 use super::module::EntryPoint;
 use super::planes::{MAX_ITEMS, PlaneDivisor, launches};
 use crate::{
-    MaxPool, MaxPoolBackward, PlaneAxis, Planes, Resample, ResampleBackward, Result, Sampling, View,
-    ViewMut,
+    MaxPool, MaxPoolBackward, PlaneAxis, Planes, Resample, ResampleBackward, Result, Sampling,
+    View, ViewMut,
 };
 
 /// A window gets another thread for every so many taps, up to a warp.
@@ -46,7 +46,11 @@ impl From<PlaneAxis> for Axis {
             padding: window.map_or(0, |window| window.padding as u32),
             counts_padding: window.is_some_and(|window| window.counts_padding).into(),
             scale: axis.scale(),
-            half: if axis.sampling == (Sampling::Linear { align_corners: false }) { 0.5 } else { 0.0 },
+            half: if axis.sampling == (Sampling::Linear { align_corners: false }) {
+                0.5
+            } else {
+                0.0
+            },
         }
     }
 }

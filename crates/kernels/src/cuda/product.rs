@@ -56,6 +56,11 @@ impl Operand {
 }
 
 pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
+    product_sharing_left(gpu, args, false)
+}
+
+/// With `shares_left`, every batch has the same left matrix.
+pub(super) fn product_sharing_left(gpu: &Gpu, args: Product<'_>, shares_left: bool) -> Result<()> {
     if args.packed_right.is_some() {
         return Err(no_packing("product"));
     }
@@ -70,8 +75,10 @@ pub(super) fn product(gpu: &Gpu, args: Product<'_>) -> Result<()> {
     check_type(&gpu.card, args.left.data.dtype())?;
 
     // cuBLAS is column-major, so it sees each matrix transposed, and computes `rightᵀ × leftᵀ`.
+    let left = Operand::new(args.left)?;
+    let left = if shares_left { Operand { batch_stride: 0, ..left } } else { left };
     let gemm = Gemm {
-        operands: [Operand::new(args.right)?, Operand::new(args.left)?],
+        operands: [Operand::new(args.right)?, left],
         out: out.address(),
         out_stride: size(args.out_stride())?,
         sides: [size(args.right.columns)?, size(args.left.rows)?, size(args.left.columns)?],

@@ -6,17 +6,6 @@ use tealight_kernels::{Conv, ConvGeometry, ConvInputGradient, ConvWeightGradient
 
 use crate::support::*;
 
-fn on_devices(body: fn(&Device) -> Result<()>) -> Result<()> {
-    static BODY: std::sync::Mutex<Option<fn(&Device) -> Result<()>>> = std::sync::Mutex::new(None);
-    static ALONE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let _alone = ALONE.lock();
-    *BODY.lock().unwrap() = Some(body);
-    on_every_device(|device| {
-        let body = BODY.lock().unwrap().unwrap();
-        if device.is_cpu() { body(device) } else { Ok(()) }
-    })
-}
-
 /// A square kernel, with the same stride and padding along both axes.
 pub fn square(
     input: [usize; 4],
@@ -145,7 +134,7 @@ fn compare_all(device: &Device, geometries: impl IntoIterator<Item = ConvGeometr
 
 #[test]
 fn the_layers_of_resnet_and_vit_follow_the_definition() -> Result<()> {
-    on_devices(|device| {
+    on_every_device(|device| {
         let geometries = [
             square([2, 3, 17, 19], 9, [7, 2, 3]),
             square([2, 17, 7, 6], 18, [3, 1, 1]),
@@ -160,7 +149,7 @@ fn the_layers_of_resnet_and_vit_follow_the_definition() -> Result<()> {
 
 #[test]
 fn any_stride_padding_dilation_and_groups_follow_the_definition() -> Result<()> {
-    on_devices(|device| {
+    on_every_device(|device| {
         for _ in 0..40 {
             let one = |limit| device.below(1, limit)[0] as usize + 1;
             let two = |limit| [one(limit), one(limit)];
@@ -187,7 +176,7 @@ fn any_stride_padding_dilation_and_groups_follow_the_definition() -> Result<()> 
 
 #[test]
 fn depthwise_and_one_dimensional_convolutions_follow_the_definition() -> Result<()> {
-    on_devices(|device| {
+    on_every_device(|device| {
         let signal = ConvGeometry::new([2, 6, 1, 77], 6, [1, 3]);
         let geometries = [
             ConvGeometry { groups: 19, ..square([2, 19, 9, 18], 19, [3, 1, 1]) },
@@ -203,7 +192,7 @@ fn depthwise_and_one_dimensional_convolutions_follow_the_definition() -> Result<
 
 #[test]
 fn every_type_takes_a_bias_and_adds_to_its_output() -> Result<()> {
-    on_devices(|device| {
+    on_every_device(|device| {
         let depthwise = ConvGeometry { groups: 9, ..square([1, 9, 3, 18], 9, [3, 1, 1]) };
         for geometry in
             [square([1, 16, 4, 5], 17, [3, 1, 1]), square([2, 3, 4, 35], 9, [2, 2, 0]), depthwise]
@@ -224,7 +213,7 @@ fn every_type_takes_a_bias_and_adds_to_its_output() -> Result<()> {
 
 #[test]
 fn empty_batches_and_images_are_accepted() -> Result<()> {
-    on_devices(|device| {
+    on_every_device(|device| {
         let shapes = [([0, 2, 5, 5], 1), ([2, 2, 2, 5], 0), ([2, 2, 0, 3], 2)];
         for (input, padding) in shapes {
             for accumulate in [false, true] {
@@ -238,7 +227,7 @@ fn empty_batches_and_images_are_accepted() -> Result<()> {
 
 #[test]
 fn a_nan_or_an_infinity_reaches_every_result_that_reads_it() -> Result<()> {
-    on_devices(|device| {
+    on_every_device(|device| {
         let geometry = square([1, 16, 5, 7], 16, [3, 1, 1]);
         let lens = lens(&geometry);
         for (operand, value) in

@@ -6,6 +6,7 @@ mod codes;
 mod contracts;
 mod convolution;
 mod convolution_cpu;
+mod convolution_tiles;
 mod costs;
 mod decoder;
 mod elementwise;

@@ -14,7 +14,11 @@ fn sized(input: usize, output: usize, sampling: Sampling) -> PlaneAxis {
 }
 
 /// `[size, stride, padding, dilation]`. Padding counts in an average if the input's size is even.
-fn sliding(input: usize, output: usize, [size, stride, padding, dilation]: [usize; 4]) -> PlaneAxis {
+fn sliding(
+    input: usize,
+    output: usize,
+    [size, stride, padding, dilation]: [usize; 4],
+) -> PlaneAxis {
     let counts_padding = input.is_multiple_of(2);
     sized(input, output, Sliding(SlidingWindow { size, stride, padding, dilation, counts_padding }))
 }
@@ -53,7 +57,8 @@ fn taps(PlaneAxis { input, output, sampling }: PlaneAxis, at: usize) -> Vec<(usi
             weighted(inside, count)
         }
         Adaptive => {
-            let overlaps = |own: &usize| (own + 1) * output > at * input && own * output < (at + 1) * input;
+            let overlaps =
+                |own: &usize| (own + 1) * output > at * input && own * output < (at + 1) * input;
             weighted((0..input).filter(overlaps).collect(), (0..input).filter(overlaps).count())
         }
         Nearest => vec![(at * input / output, 1.0)],
@@ -74,7 +79,9 @@ fn reads(Planes { count, axes: [height, width] }: Planes) -> Vec<Vec<(usize, f64
         [height, width].map(|axis| Vec::from_iter((0..axis.output).map(|at| taps(axis, at))));
     let mut all = Vec::new();
     for plane in 0..count {
-        for (rows, columns) in rows.iter().flat_map(|own| columns.iter().map(move |other| (own, other))) {
+        for (rows, columns) in
+            rows.iter().flat_map(|own| columns.iter().map(move |other| (own, other)))
+        {
             let of_row = |&(row, tall): &(usize, f64)| {
                 let start = (plane * height.input + row) * width.input;
                 columns.iter().map(move |&(column, wide)| (start + column, tall * wide))
@@ -103,15 +110,19 @@ fn a_maximum_is_the_first_of_equals_or_the_last_nan_and_gets_the_gradient() -> R
         let in_the_padding = [sliding(3, 3, [1, 1, 0, 1]), sliding(2, 3, [2, 1, 1, 3])];
         let more = [dilated, in_the_padding].map(|axes| Planes { count: 2, axes });
         for case @ (planes, dtype, accumulate) in variants([windows(), more.into()].concat()) {
-            let values = device.below(input_len(planes), 400).into_iter().map(|number| match number {
-                0..4 => f64::NAN,
-                4..160 => f64::NEG_INFINITY,
-                _ => f64::from(number % 7) - 5.0,
-            });
+            let values =
+                device.below(input_len(planes), 400).into_iter().map(|number| match number {
+                    0..4 => f64::NAN,
+                    4..160 => f64::NEG_INFINITY,
+                    _ => f64::from(number % 7) - 5.0,
+                });
             let (values, reads) = (Vec::from_iter(values), reads(planes));
             let choose = |reads: &Vec<(usize, f64)>| {
                 let better = |best, at: usize| values[at] > values[best] || values[at].is_nan();
-                reads.iter().map(|read| read.0).reduce(|best, at| if better(best, at) { at } else { best })
+                reads
+                    .iter()
+                    .map(|read| read.0)
+                    .reduce(|best, at| if better(best, at) { at } else { best })
             };
             let chosen = Vec::from_iter(reads.iter().map(choose));
             let largest = chosen.iter().map(|at| at.map_or(f64::NEG_INFINITY, |at| values[at]));
@@ -160,13 +171,23 @@ fn averages_and_interpolations_are_weighted_sums_with_the_transpose_as_gradient(
             let terms = if is_linear { planes.axes[1].input as f64 } else { 1.0 };
             let (input, reads) = (device.random(dtype, input_len(planes)), reads(planes));
             let (values, mut out) = (input.read(), device.blank(dtype, reads.len()));
-            device.backend.resample(Resample { planes, input: input.view(), out: out.view_mut() })?;
-            let sum = |own: &Vec<(usize, f64)>| own.iter().map(|&(at, weight)| weight * values[at]).sum();
+            device.backend.resample(Resample {
+                planes,
+                input: input.view(),
+                out: out.view_mut(),
+            })?;
+            let sum =
+                |own: &Vec<(usize, f64)>| own.iter().map(|&(at, weight)| weight * values[at]).sum();
             out.assert_close(&Vec::from_iter(reads.iter().map(sum)), terms, &case);
 
             let gradient = device.random(dtype, reads.len());
             let (mut out, mut expected) = device.output(dtype, values.len(), accumulate);
-            let args = ResampleBackward { planes, gradient: gradient.view(), out: out.view_mut(), accumulate };
+            let args = ResampleBackward {
+                planes,
+                gradient: gradient.view(),
+                out: out.view_mut(),
+                accumulate,
+            };
             device.backend.resample_backward(args)?;
             for (reads, gradient) in zip(&reads, gradient.read()) {
                 reads.iter().for_each(|&(at, weight)| expected[at] += weight * gradient);
@@ -182,7 +203,8 @@ fn choices_from_elsewhere_stay_inside_the_gradient() -> Result<()> {
     on_every_device(|device| {
         for planes in &windows()[..6] {
             let (planes, gradient) = (*planes, device.random(F32, reads(*planes).len()));
-            let choices = device.indices(&device.below(planes.count * planes.choice_words(), u32::MAX));
+            let choices =
+                device.indices(&device.below(planes.count * planes.choice_words(), u32::MAX));
             let mut out = device.blank(F32, input_len(planes));
             device.backend.max_pool_backward(MaxPoolBackward {
                 planes,

@@ -71,7 +71,10 @@ impl Convolution {
             sizes,
             options: self.options.groups(groups),
             initializer,
-            weight: Parameter::new(sizes.weight_shape(), initializer.unwrap_or(sizes.initializer())),
+            weight: Parameter::new(
+                sizes.weight_shape(),
+                initializer.unwrap_or(sizes.initializer()),
+            ),
             bias: self.bias.map(|_| Parameter::new([sizes.outputs], sizes.initializer())),
             ..self
         }

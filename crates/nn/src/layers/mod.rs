@@ -54,7 +54,10 @@ pub use grouped_attention::GroupedQueryAttention;
 pub use head::SoftmaxHead;
 pub use lambda::Lambda;
 pub use layer_norm::LayerNorm;
-pub use pooling::{AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d};
+pub use pooling::{
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool1d,
+    AvgPool2d, MaxPool1d, MaxPool2d,
+};
 pub use recurrent::{Bidirectional, Gru, Lstm, LstmState};
 pub use rms_norm::RmsNorm;
 pub use sequential::Sequential;

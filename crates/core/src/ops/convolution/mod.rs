@@ -15,7 +15,8 @@ use crate::context::scope::Scope;
 use crate::memory::array::Array;
 use crate::{DType, Result, Tensor};
 
-pub(super) const CONV2D: ConvKind = ConvKind { name: "conv2d", axes: Axes::Two, is_transposed: false };
+pub(super) const CONV2D: ConvKind =
+    ConvKind { name: "conv2d", axes: Axes::Two, is_transposed: false };
 
 /// The weight for a convolution of `dtype`. The CPU reads one that is in its file as it is stored.
 pub(super) fn load_conv_weight(weight: &Saved, dtype: DType) -> Result<Array> {

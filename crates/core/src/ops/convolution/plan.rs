@@ -1,7 +1,8 @@
 //! A convolution's checked sizes, and its three passes over any number of examples.
 
 use tealight_kernels::{
-    Conv, ConvGeometry, ConvInputGradient, ConvPass, ConvWeightGradient, View, ViewMut,
+    Conv, ConvGeometry, ConvInputGradient, ConvPass, ConvWeightGradient, Strided, StridedCopy,
+    View, ViewMut,
 };
 
 use super::ConvOptions;
@@ -40,7 +41,8 @@ impl ConvPlan {
         let [examples, channels, height, width] = axes.input(name, input.shape())?;
         let (outputs, kernel) = weight_sizes(kind, input.shape(), weight.shape(), options.groups)?;
         if let Some(bias) = bias.map(Tensor::shape).filter(|&bias| bias != [outputs]) {
-            let problem = format!("takes a bias for each of {outputs} channels, but was given {bias:?}");
+            let problem =
+                format!("takes a bias for each of {outputs} channels, but was given {bias:?}");
             return Err(Error::shape(name, problem));
         }
         let geometry = ConvGeometry {
@@ -74,7 +76,8 @@ impl ConvPlan {
             operand.provenance(self.kind.name).reshaped(&[count, groups, len / groups]).reduced(2)
         };
         let [input_len, output_len] = self.shapes().map(|shape| element_count(&shape));
-        let weights = [weight].into_iter().chain(bias).map(|own| by_group(own, 1, own.element_count()));
+        let weights =
+            [weight].into_iter().chain(bias).map(|own| by_group(own, 1, own.element_count()));
         let merged = weights.fold(by_group(input, examples, input_len), Provenance::merged);
         let spread = merged.broadcast(&[examples, groups, output_len / groups]);
         spread.reshaped(&self.output_shape(examples))
@@ -102,7 +105,6 @@ impl ConvPlan {
         self.convolve(device, !self.kind.is_transposed, [gradient, weight], None, out, accumulate)
     }
 
-    /// `out` is float32.
     pub fn weight_gradient(
         &self,
         device: Device,
@@ -111,6 +113,14 @@ impl ConvPlan {
         out: ViewMut<'_>,
         accumulate: bool,
     ) -> Result<()> {
+        // A weight that is no parameter may be of 16 bits, and the kernel sums only into float32.
+        if out.view().dtype() != DType::F32 {
+            let mut sums = Array::new(device, Scratch, DType::F32, &[out.view().len()])?;
+            self.weight_gradient(device, input, gradient, sums.view_mut(), false)?;
+            let (shape, source) = (sums.shape(), Strided { data: sums.view(), strides: &[1] });
+            let arguments = StridedCopy { shape, source, out, out_strides: &[1], accumulate };
+            return Ok(sums.backend().copy(arguments)?);
+        }
         let [input, gradient] =
             if self.kind.is_transposed { [gradient, input] } else { [input, gradient] };
         let (geometry, mut scratch) = self.prepare(device, ConvPass::WeightGradient, input)?;
@@ -136,15 +146,29 @@ impl ConvPlan {
         let (backend, scratch) = (scratch.backend(), scratch.view_mut());
         if !is_reversed {
             let input = source;
-            return Ok(backend.conv(Conv { geometry, input, weight, bias, scratch, out, accumulate })?);
+            return Ok(backend.conv(Conv {
+                geometry,
+                input,
+                weight,
+                bias,
+                scratch,
+                out,
+                accumulate,
+            })?);
         }
         let gradient = source;
-        let arguments = ConvInputGradient { geometry, gradient, weight, bias, scratch, out, accumulate };
+        let arguments =
+            ConvInputGradient { geometry, gradient, weight, bias, scratch, out, accumulate };
         Ok(backend.conv_input_gradient(arguments)?)
     }
 
     /// The geometry for as many examples as `images` has of its input, and the pass's scratch space.
-    fn prepare(&self, device: Device, pass: ConvPass, images: View<'_>) -> Result<(ConvGeometry, Array)> {
+    fn prepare(
+        &self,
+        device: Device,
+        pass: ConvPass,
+        images: View<'_>,
+    ) -> Result<(ConvGeometry, Array)> {
         let batch = images.len() / element_count(&self.geometry.input_shape());
         let geometry = ConvGeometry { batch, ..self.geometry };
         let len = device.backend()?.conv_scratch_len(&geometry, pass);
@@ -175,7 +199,10 @@ fn weight_sizes(
     let whole = second.saturating_mul(groups);
     let [inputs, outputs] = if is_transposed { [first, whole] } else { [whole, first] };
     if let Some(odd) = [input[1], first].iter().find(|count| !count.is_multiple_of(groups)) {
-        return Err(Error::shape(name, format!("cannot split {odd} channels into {groups} groups")));
+        return Err(Error::shape(
+            name,
+            format!("cannot split {odd} channels into {groups} groups"),
+        ));
     }
     if input[1] != inputs {
         let problem = format!(
@@ -204,7 +231,9 @@ fn forward(kind: ConvKind, geometry: ConvGeometry, options: ConvOptions) -> Resu
     }
     let fitted = geometry.fitted();
     if fitted.output_size.contains(&0) {
-        return Err(kind.axes.refuse_window(kind.name, [extent, fitted.input_size, fitted.padding]));
+        return Err(kind
+            .axes
+            .refuse_window(kind.name, [extent, fitted.input_size, fitted.padding]));
     }
     Ok(fitted)
 }
@@ -224,7 +253,8 @@ fn transposed(kind: ConvKind, own: ConvGeometry, options: ConvOptions) -> Result
     let size = [0, 1].map(|axis| uncut[axis].saturating_sub(2 * own.padding[axis]));
     if size.contains(&0) {
         let (uncut, padding) = (axes.show(uncut), options.padding.unwrap_or(Size2d::from(0)));
-        let problem = format!("has nothing left of an output of {uncut} after a padding of {padding}");
+        let problem =
+            format!("has nothing left of an output of {uncut} after a padding of {padding}");
         return Err(Error::shape(name, problem));
     }
     Ok(ConvGeometry {

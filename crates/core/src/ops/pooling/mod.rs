@@ -81,7 +81,11 @@ impl Tensor {
 
     /// Resizes `[examples, channels, height, width]` by interpolating between neighbours, without
     /// antialiasing. With `align_corners`, the corner elements keep their values.
-    pub fn upsample_bilinear2d(&self, size: impl Into<Size2d>, align_corners: bool) -> Result<Self> {
+    pub fn upsample_bilinear2d(
+        &self,
+        size: impl Into<Size2d>,
+        align_corners: bool,
+    ) -> Result<Self> {
         self.resize("upsample_bilinear2d", Two, size.into(), Linear { align_corners })
     }
 
@@ -130,9 +134,14 @@ impl Tensor {
     fn resample(&self, plan: PoolPlan) -> Result<Self> {
         let (_span, op, [operand]) = begin_op(plan.name, [self])?;
         let (input, examples) = (operand.load()?, self.shape()[0]);
-        let mut output = input.new_empty(Activations, input.dtype(), &plan.output_shape(examples))?;
+        let mut output =
+            input.new_empty(Activations, input.dtype(), &plan.output_shape(examples))?;
         let planes = plan.planes_of(output.view());
-        input.backend().resample(Resample { planes, input: input.view(), out: output.view_mut() })?;
+        input.backend().resample(Resample {
+            planes,
+            input: input.view(),
+            out: output.view_mut(),
+        })?;
 
         let output = op.finish(output, move |incoming, gradients| {
             gradients.write(0, |out, accumulate| {

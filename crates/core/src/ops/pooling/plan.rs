@@ -23,7 +23,12 @@ pub(in crate::ops) struct PoolPlan {
 }
 
 impl PoolPlan {
-    pub fn sliding(name: &'static str, axes: Axes, input: &[usize], options: PoolOptions) -> Result<Self> {
+    pub fn sliding(
+        name: &'static str,
+        axes: Axes,
+        input: &[usize],
+        options: PoolOptions,
+    ) -> Result<Self> {
         let input @ [_, _, height, width] = axes.input(name, input)?;
         let size = axes.setting("the kernel's size", options.kernel_size, 1)?;
         let stride = axes.setting("the stride", options.stride, 1)?;
@@ -65,17 +70,27 @@ impl PoolPlan {
         let size = axes.setting("the output's size", size, 1)?;
         let longest = height.max(width).max(size[0]).max(size[1]);
         if sampling != Sampling::Adaptive && longest > MAX_INTERPOLATED_SIDE {
-            let problem = format!("takes sides up to {MAX_INTERPOLATED_SIDE}, but one is {longest}");
+            let problem =
+                format!("takes sides up to {MAX_INTERPOLATED_SIDE}, but one is {longest}");
             return Err(Error::shape(name, problem));
         }
         // A whole plane is pooled fastest as one row.
         let is_global = sampling == Sampling::Adaptive && size == [1, 1];
         let sides = if is_global { [1, height * width] } else { [height, width] };
-        Self::new(name, axes, input, [0, 1].map(|at| PlaneAxis { input: sides[at], output: size[at], sampling }))
+        Self::new(
+            name,
+            axes,
+            input,
+            [0, 1].map(|at| PlaneAxis { input: sides[at], output: size[at], sampling }),
+        )
     }
 
     fn new(name: &'static str, axes: Axes, input: [usize; 4], own: [PlaneAxis; 2]) -> Result<Self> {
-        axes.expect_in_limits(name, "an output", [input[0], input[1], own[0].output, own[1].output])?;
+        axes.expect_in_limits(
+            name,
+            "an output",
+            [input[0], input[1], own[0].output, own[1].output],
+        )?;
         Ok(Self { name, axes, planes: Planes { count: input[1], axes: own } })
     }
 
@@ -92,7 +107,8 @@ impl PoolPlan {
 
     /// An output comes from one plane of its example.
     pub fn provenance(&self, input: Provenance, examples: usize) -> Provenance {
-        let (shape, Planes { count, axes: [height, width] }) = (self.output_shape(examples), self.planes);
+        let (shape, Planes { count, axes: [height, width] }) =
+            (self.output_shape(examples), self.planes);
         let planes = input.reshaped(&[examples, count, height.input * width.input]).reduced(2);
         planes.broadcast(&[examples, count, element_count(&shape[2..])]).reshaped(&shape)
     }

@@ -44,7 +44,8 @@ pub(in crate::cpu) fn max_pool(MaxPool { planes, input, mut out, mut choices }: 
         (out.take_front(range.len() * output_len), choices)
     };
     for_rows(planes.count, input_len, split_off, |range, (mut out, choices)| {
-        let (input, mut choices) = (input.slice(elements(&range, input_len)), choices.map(slice_mut));
+        let (input, mut choices) =
+            (input.slice(elements(&range, input_len)), choices.map(slice_mut));
         let mut best = Best { values: [0.0; WINDOWS], choices: [0; WINDOWS] };
         let (together, mut cast) = (PaddedRow::windows(&width), CastBuffer::new());
         for columns in spans(0..width.output, together.map_or(WINDOWS, |(_, count)| count)) {
@@ -68,7 +69,13 @@ pub(in crate::cpu) fn max_pool(MaxPool { planes, input, mut out, mut choices }: 
 }
 
 impl Best {
-    fn write(&self, planes: &Planes, at: Range<usize>, out: ViewMut<'_>, words: Option<&mut [u32]>) {
+    fn write(
+        &self,
+        planes: &Planes,
+        at: Range<usize>,
+        out: ViewMut<'_>,
+        words: Option<&mut [u32]>,
+    ) {
         let choices = &self.choices[..at.len()];
         copy(self.values[..at.len()].into(), out);
         match words {
@@ -191,7 +198,8 @@ impl PaddedRow {
             let (mut largest, mut chosen): ([f32; LANES], [u32; LANES]) = (*values, *choices);
             for tap in 0..self.window.size {
                 let start = index * LANES * stride + tap * self.window.dilation;
-                let (row, choice) = (&self.values[start..][..LANES * stride], row_choice + tap as u32);
+                let (row, choice) =
+                    (&self.values[start..][..LANES * stride], row_choice + tap as u32);
                 for lane in 0..LANES {
                     let value = row[lane * stride];
                     let is_better = replaces(value, largest[lane]);
@@ -228,9 +236,10 @@ pub(in crate::cpu) fn max_pool_backward(args: MaxPoolBackward<'_>) {
                 }
                 for row in tile.readers[0].clone() {
                     let at = run(row * width.output + columns.start, columns.len());
-                    let values = cast.read(gradient.slice(run(plane * output_len + at.start, at.len())));
-                    let start =
-                        height.taps_of(row).origin * width.input as isize - tile.elements.start as isize;
+                    let values =
+                        cast.read(gradient.slice(run(plane * output_len + at.start, at.len())));
+                    let start = height.taps_of(row).origin * width.input as isize
+                        - tile.elements.start as isize;
                     let add = |(offset, (origin, value)): (isize, (&isize, &f32))| {
                         if let Some(sum) = sums.get_mut((start + origin + offset) as usize) {
                             *sum += value;

@@ -70,7 +70,8 @@ impl Spans {
         for tap in 0..taps as u32 {
             let spans = zip(zip(&self.starts, &self.ends), &self.weights[usize::from(tap > 0)]);
             for (sum, ((&start, &end), weight)) in zip(&mut *sums, spans) {
-                let (column, at) = (start.wrapping_add(tap), start.wrapping_add(tap).wrapping_sub(first));
+                let (column, at) =
+                    (start.wrapping_add(tap), start.wrapping_add(tap).wrapping_sub(first));
                 let term = weight * line[at as usize % BLOCK];
                 *sum += if (column < end) & (at < len) { term } else { 0.0 };
             }
@@ -109,7 +110,8 @@ pub(in crate::cpu) fn resample(Resample { planes, input, mut out }: Resample<'_>
         let (cast, line, sums) = (&mut CastBuffer::new(), &mut [0.0; BLOCK], &mut [0.0; OUTPUTS]);
         vectorized!(for outputs in spans(0..width.output, OUTPUTS) {
             let (table, sums) = (Spans::new(&width, outputs.clone()), &mut sums[..outputs.len()]);
-            let (read, taps) = (table.of(0).start..table.of(outputs.len() - 1).end, width.most_taps());
+            let (read, taps) =
+                (table.of(0).start..table.of(outputs.len() - 1).end, width.most_taps());
             for plane in range.clone() {
                 for output_row in 0..height.output {
                     let (rows, weights) = span_of(&height, output_row);
@@ -124,7 +126,10 @@ pub(in crate::cpu) fn resample(Resample { planes, input, mut out }: Resample<'_>
                         table.gather(taps, &columns, line, sums);
                     }
                     let start = (plane - range.start) * output_len + output_row * width.output;
-                    copy((&*sums).into(), out.reborrow().slice(run(start + outputs.start, sums.len())));
+                    copy(
+                        (&*sums).into(),
+                        out.reborrow().slice(run(start + outputs.start, sums.len())),
+                    );
                 }
             }
         });
@@ -135,7 +140,8 @@ pub(in crate::cpu) fn resample_backward(args: ResampleBackward<'_>) {
     let ResampleBackward { planes, gradient, out, accumulate } = args;
     let [height, width] = &planes.axes;
     sum_by_tiles(&planes, out, accumulate, || {
-        let (mut cast, mut line, mut table) = (CastBuffer::new(), [0.0; BLOCK], Spans::new(width, 0..0));
+        let (mut cast, mut line, mut table) =
+            (CastBuffer::new(), [0.0; BLOCK], Spans::new(width, 0..0));
         move |plane, tile: &Tile, sums: &mut [f32]| {
             let (cast, line, table) = (&mut cast, &mut line[..tile.columns.len()], &mut table);
             vectorized!(for outputs in spans(tile.readers[1].clone(), OUTPUTS) {

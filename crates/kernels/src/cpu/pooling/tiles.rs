@@ -38,7 +38,8 @@ fn readers(axis: &PlaneAxis, positions: &Range<usize>) -> Range<usize> {
         let (mut low, mut high) = (0, axis.output);
         while low < high {
             let middle = low.midpoint(high);
-            (low, high) = if holds(axis.reach_of(middle)) { (low, middle) } else { (middle + 1, high) };
+            (low, high) =
+                if holds(axis.reach_of(middle)) { (low, middle) } else { (middle + 1, high) };
         }
         low
     };
@@ -66,7 +67,8 @@ pub(super) fn sum_by_tiles<Add: FnMut(usize, &Tile, &mut [f32])>(
         };
         for tile in tiles(planes.axes) {
             for (start, plane) in (0..).step_by(len).zip(range.clone()) {
-                let out = out.reborrow().slice(start + tile.elements.start..start + tile.elements.end);
+                let out =
+                    out.reborrow().slice(start + tile.elements.start..start + tile.elements.end);
                 if is_in_place {
                     add_to(plane, &tile, slice_mut(out));
                     continue;
