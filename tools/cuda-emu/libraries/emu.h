@@ -60,7 +60,9 @@ struct CUctx_st {
 
     u64 free_bytes() const { return total - std::min(total, busy + plain_bytes + pool_reserved); }
     u32 max_shared() const {
-        return capability < 70 ? 49152 : capability < 80 ? 65536 : MAX_SHARED;
+        if (capability < 80) return (capability < 70 ? 48 : capability < 75 ? 96 : 64) * 1024;
+        if (capability == 80 || capability == 87) return 163 * 1024;
+        return capability >= 90 && capability < 120 ? MAX_SHARED : 99 * 1024;
     }
     std::string uuid() const {
         return "GPU-e0e0e0e0-0000-0000-0000-00000000000" + std::to_string(index);

@@ -4,11 +4,13 @@
 
 #include <xmmintrin.h>
 
+#include "tensor_cores.h"
+
 using namespace emu;
 
 namespace {
 constexpr size_t STACK = 64 * 1024 + 64;  // the odd size spreads the stacks over the cache
-enum State { RUNNABLE, AT_BARRIER, AT_EXCHANGE, DONE };
+enum State { RUNNABLE, AT_BARRIER, AT_EXCHANGE, AT_WARP_INSTRUCTION, DONE };
 
 struct Fiber {
     Thread thread;
@@ -16,6 +18,14 @@ struct Fiber {
     State state;
     u32 mask, value;
     const Lanes* lanes;
+    const WarpInstruction* instruction;
+    u32* registers;
+};
+
+// A thread's copies that have not landed, each with the number of its group.
+struct PendingCopies {
+    std::vector<std::pair<u32, AsyncCopy>> copies;
+    u32 committed_groups;
 };
 
 Block block;
@@ -23,6 +33,7 @@ const Kernel* kernel;
 Fiber fibers[1024], *running, *last_in_turn;
 int direction;
 Lanes exchanged[1024];
+PendingCopies pending[1024];
 Votes votes;
 void* scheduler;
 alignas(64) u8 stacks[1024][STACK], shared[MAX_SHARED];
@@ -90,6 +101,61 @@ static bool release_exchanges(Fiber* warp, u32 size) {
     return released;
 }
 
+static void as_warp(const WarpInstruction* instruction, u32* registers) {
+    running->instruction = instruction, running->registers = registers;
+    pause_as(AT_WARP_INSTRUCTION);
+}
+
+// Runs the instruction for the whole warp, if all its lanes have arrived.
+static bool release_warp_instruction(Fiber* warp, u32 size) {
+    if (size < 32) return false;
+    const WarpInstruction* instruction = warp->instruction;
+    u32* registers[32];
+    for (u32 i = 0; i < 32; i++) {
+        if (warp[i].state != AT_WARP_INSTRUCTION || warp[i].instruction != instruction)
+            return false;
+        registers[i] = warp[i].registers;
+    }
+    auto row_of = [&](u32 lane) {
+        u32 address = registers[lane][0];
+        running = warp + lane;
+        if (address % 16) kernel_fault("misaligned shared address in ldmatrix");
+        if (address + 16ull > block.shared_size) kernel_fault("shared memory out of bounds");
+        return shared + address;
+    };
+    // This reads A's four matrices across and then down, for tests of what notices a wrong result.
+    static const bool is_mma_wrong = number_setting("CUDA_EMU_WRONG_MMA");
+    if (is_mma_wrong && instruction->name <= WarpInstruction::MMA_BF16)
+        for (u32* own : registers) std::swap(own[1], own[2]);
+    run_warp_instruction(*instruction, registers, row_of);
+    for (u32 i = 0; i < 32; i++) warp[i].state = RUNNABLE;
+    return true;
+}
+
+static void land(const AsyncCopy& copy) {
+    memset(copy.to, 0, copy.size);
+    if (copy.read) memcpy(copy.to, copy.from, copy.read);
+}
+
+// Landing late shows a missing wait, and landing at once shows a buffer that is reused too soon.
+static void copy_async(const AsyncCopy& copy) {
+    PendingCopies& own = pending[running - fibers];
+    if (direction < 0)
+        land(copy);
+    else
+        own.copies.emplace_back(own.committed_groups, copy);
+}
+
+static void commit_copies() { pending[running - fibers].committed_groups++; }
+
+static void wait_for_copies(u32 groups_left) {
+    auto& [copies, committed_groups] = pending[running - fibers];
+    auto next = copies.begin();
+    for (; next != copies.end() && next->first + groups_left < committed_groups; next++)
+        land(next->second);
+    copies.erase(copies.begin(), next);
+}
+
 static u64 nth(u64 i, u64 count) { return is_eager() ? count - 1 - i : i; }
 
 static void run_fibers(u32 count) {
@@ -97,6 +163,7 @@ static void run_fibers(u32 count) {
         auto top = (void**)(stacks[i] + STACK);
         top[-2] = (void*)fiber_main;
         fibers[i].stack = top - 8, fibers[i].state = RUNNABLE;
+        pending[i].copies.clear(), pending[i].committed_groups = 0;
     }
     do {
         for (u32 warps = (count + 31) / 32, w = 0; w < warps; w++) {
@@ -106,13 +173,15 @@ static void run_fibers(u32 count) {
                 running = warp + nth(0, size), last_in_turn = warp + nth(size - 1, size);
                 while (running != last_in_turn && running->state != RUNNABLE) running += direction;
                 if (running->state == RUNNABLE) emu_switch(&scheduler, running->stack);
-            } while (release_exchanges(warp, size));
+            } while (release_warp_instruction(warp, size) || release_exchanges(warp, size));
         }
         votes = {};
         for (u32 i = 0; i < count; i++) {
             running = fibers + i;
             if (running->state == AT_EXCHANGE)
                 kernel_fault("deadlock: the lanes in this mask never arrive");
+            if (running->state == AT_WARP_INSTRUCTION)
+                kernel_fault("only a part of the warp runs this mma or ldmatrix");
             if (running->state == AT_BARRIER)
                 running->state = RUNNABLE, votes.all++, votes.yes += running->value;
         }
@@ -136,7 +205,11 @@ void run_grid(const Launch& launch) {
              kernel_resolve,
              kernel_fault,
              barrier,
-             exchange};
+             exchange,
+             as_warp,
+             copy_async,
+             commit_copies,
+             wait_for_copies};
     auto coordinates = [](u64 i, Dim size) {
         return Dim{u32(i % size.x), u32(i / size.x % size.y), u32(i / size.x / size.y)};
     };

@@ -16,7 +16,8 @@ constexpr u64 OFFSET_MASK = (1ull << OFFSET_BITS) - 1;
 constexpr u64 SLOT_COUNT = 1 << 20;
 // Marks the host address of a kernel's own local or shared data.
 constexpr u64 RAW = 1ull << 63;
-constexpr u32 MAX_SHARED = 101376;
+// The most shared memory that a block has on any card.
+constexpr u32 MAX_SHARED = 227 * 1024;
 
 struct Slot {
     u8* base;
@@ -37,6 +38,21 @@ struct Votes {
     u32 yes, all;
 };
 
+// An instruction that a whole warp runs as one. Each lane has an array of registers for it: those
+// of A, B and C for `mma`, where C becomes D; or the address for `ldmatrix`, which becomes the
+// matrices.
+struct WarpInstruction {
+    enum { MMA_F16, MMA_BF16, LDMATRIX, LDMATRIX_TRANS } name;
+    u32 matrices;
+};
+
+// A `cp.async`, which reads `read` bytes and fills the rest of `size` with zeros.
+struct AsyncCopy {
+    u8* to;
+    const u8* from;
+    u32 size, read;
+};
+
 struct Block {
     Dim ctaid, ntid, nctaid;
     int device;
@@ -48,6 +64,11 @@ struct Block {
     void (*fault)(const char* what);
     Votes (*barrier)(bool vote);
     const Lanes* (*exchange)(u32 mask, u32 value);
+    // Each instruction of a kernel has an address of its own, by which the lanes are compared.
+    void (*as_warp)(const WarpInstruction* instruction, u32* registers);
+    void (*copy_async)(const AsyncCopy& copy);
+    void (*commit_copies)();
+    void (*wait_for_copies)(u32 groups_left);
 };
 
 struct Thread {

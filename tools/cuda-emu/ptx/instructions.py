@@ -417,6 +417,45 @@ class Instruction:
             "u32", f"reduce_lanes<{self.kind.replace('b', 'u')}>(lanes, {combine})"
         )
 
+    def as_warp(self, name: str, sources: list[str], first_result: int) -> str:
+        targets = split_operands(self.args[0].strip("{}"))
+        values = ", ".join(f"u32({self.bits(source, 'f32')})" for source in sources)
+        results = " ".join(self.assign(f"r[{first_result + i}]", t) for i, t in enumerate(targets))
+        return (
+            f"{{ static WarpInstruction own{{WarpInstruction::{name}, {len(targets)}}}; "
+            f"u32 r[{max(len(sources), len(targets))}] = {{{values}}}; "
+            f"b.as_warp(&own, r); {results} }}"
+        )
+
+    def do_mma(self) -> str:
+        shape = ".".join(self.flags)
+        match = re.fullmatch(r"sync\.aligned\.m16n8k16\.row\.col\.f32\.(b?f16)\.\1\.f32", shape)
+        if match is None:
+            raise Unsupported
+        sources = [name for arg in self.args[1:] for name in split_operands(arg[1:-1])]
+        return self.as_warp(f"MMA_{match[1].upper()}", sources, 6)
+
+    def do_ldmatrix(self) -> str:
+        if not (self.flag("m8n8") and self.flag("shared") and self.kind == "b16"):
+            raise Unsupported
+        name = "LDMATRIX_TRANS" if self.flag("trans") else "LDMATRIX"
+        return self.as_warp(name, [self.args[1].strip("[] ")], 0)
+
+    def do_cp(self) -> str:
+        if self.flags == ["async", "commit_group"]:
+            return "b.commit_copies();"
+        if self.flags == ["async", "wait_group"]:
+            return f"b.wait_for_copies({self.bits(self.args[0])});"
+        if self.flags == ["async", "wait_all"]:
+            return "b.commit_copies(); b.wait_for_copies(0);"
+        if not self.flag("ca", "cg") or self.flag("L2::cache_hint"):
+            raise Unsupported
+        to, source, size, *rest = (self.bits(arg.strip("[] ")) for arg in self.args)
+        # The last operand is the bytes to read, or a predicate that says to read none.
+        read = rest[0] if rest else size
+        read = f"__is_same(decltype({read}), bool) ? !{read} * {size} : {read}"
+        return f"copy_async(b, {to}, {source}, {size}, {read});"
+
     def do_bra(self) -> str:
         return f"goto {mangle(self.args[0])};"
 

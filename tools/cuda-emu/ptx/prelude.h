@@ -157,6 +157,17 @@ INLINE u8* global_at(const Block& b, u64 address, u64 size) {
     return __builtin_expect(is_plain, true) ? slot.base + offset : other_at(b, address, size);
 }
 
+// A copy that reads nothing may name any source.
+static __attribute__((noinline)) void copy_async(const Block& b, u32 to, u64 from, u32 size,
+                                                 u32 read) {
+    if (read > size) b.fault("cp.async reads more than it copies");
+    if (read && from % size) b.fault("misaligned address");
+    const u8* source = read == size ? global_at(b, from, size)
+                       : read       ? b.resolve(from, read)
+                                    : nullptr;
+    b.copy_async({shared_at(b, to, size), source, size, read});
+}
+
 // Reading a lane that takes no part is undefined on a GPU; here it gives NaN.
 INLINE u32 shuffle(const Thread& t, char mode, u32 value, u32 b, u32 c, u32 mask, bool& valid) {
     int lane = t.index % 32, segment = c >> 8 & 31, first = lane & segment,

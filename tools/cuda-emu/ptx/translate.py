@@ -167,7 +167,7 @@ class Translation:
 
     def source(self, module: Path) -> str:
         code = "\n".join(self.functions.values())
-        cooperates = bool(re.search(r"b\.barrier|b\.exchange|shuffle\(", code))
+        cooperates = bool(re.search(r"b\.(barrier|exchange|as_warp)|(shuffle|copy_async)\(", code))
         run, registers = (
             (f"call_{self.kernel}", registers_used(module, self.ptx, self.kernel))
             if code
