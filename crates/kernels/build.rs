@@ -7,6 +7,8 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 const SOURCES: &str = "src/cuda/device";
+/// One module is compiled from here for each type and head width.
+const FLASH_SOURCES: &str = "src/cuda/device/flash";
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -58,29 +60,42 @@ fn compile_kernels() -> Result<()> {
     let mut shared = DefaultHasher::new();
     (&flags, version, setting("NVCC_PREPEND_FLAGS"), setting("NVCC_APPEND_FLAGS"))
         .hash(&mut shared);
-    for header in files_with_extension("cuh")? {
+    for header in files_with_extension(SOURCES, "cuh")? {
         read(&header)?.hash(&mut shared);
     }
 
     // Only changed files are compiled, since all of them together take long.
-    for source in files_with_extension("cu")? {
-        let mut inputs = shared.clone();
-        read(&source)?.hash(&mut inputs);
+    let compile = |source: &Path, name: &str, mut inputs: DefaultHasher, defines: &[String]| {
+        (read(source)?, defines).hash(&mut inputs);
         let digest = inputs.finish().to_le_bytes();
-        let stamp = out.join(source.with_extension("digest").file_name().unwrap_or_default());
+        let [ptx, stamp] = ["ptx", "digest"].map(|ending| out.join(name).with_extension(ending));
         if fs::read(&stamp).is_ok_and(|built| built == digest) {
-            continue;
+            return Ok(());
         }
-        let mut command = Command::new(&nvcc);
-        output_of(command.args(&flags).arg("--output-directory").arg(&out).arg(&source))
+        output_of(Command::new(&nvcc).args(&flags).args(defines).arg("-o").arg(ptx).arg(source))
             .map_err(|error| format!("nvcc could not compile {}: {error}", source.display()))?;
-        fs::write(&stamp, digest).map_err(|error| format!("{}: {error}", stamp.display()))?;
+        fs::write(&stamp, digest).map_err(|error| format!("{}: {error}", stamp.display()))
+    };
+    for source in files_with_extension(SOURCES, "cu")? {
+        let name = source.file_stem().unwrap_or_default().to_string_lossy();
+        compile(&source, &name, shared.clone(), &[])?;
+    }
+
+    for header in files_with_extension(FLASH_SOURCES, "cuh")? {
+        read(&header)?.hash(&mut shared);
+    }
+    let source = Path::new(FLASH_SOURCES).join("kernels.cu");
+    for (is_bf16, dtype) in ["f16", "bf16"].into_iter().enumerate() {
+        for width in [32, 64, 128] {
+            let defines = [format!("-DFLASH_BF16={is_bf16}"), format!("-DFLASH_WIDTH={width}")];
+            compile(&source, &format!("flash_{dtype}_{width}"), shared.clone(), &defines)?;
+        }
     }
     Ok(())
 }
 
-fn files_with_extension(extension: &str) -> Result<BTreeSet<PathBuf>> {
-    let entries = fs::read_dir(SOURCES).map_err(|error| format!("{SOURCES}: {error}"))?;
+fn files_with_extension(folder: &str, extension: &str) -> Result<BTreeSet<PathBuf>> {
+    let entries = fs::read_dir(folder).map_err(|error| format!("{folder}: {error}"))?;
     let paths = entries.flatten().map(|entry| entry.path());
     Ok(paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect())
 }

@@ -13,6 +13,7 @@ mod costs;
 #[path = "../../crates/kernels/tests/cuda/emulator.rs"]
 mod emulator;
 mod faults;
+mod flash;
 mod limits;
 mod loss_scaling;
 mod memory;

@@ -30,7 +30,7 @@ pub use ops::{
 pub use ops::{ConvOptions, PoolOptions, Size2d};
 pub use parameter::store::set_spill_folder;
 pub use parameter::{Initializer, Parameter};
-pub use tealight_kernels::{Card, DType, instruction_set, set_threads, threads};
+pub use tealight_kernels::{AttentionPath, Card, DType, instruction_set, set_threads, threads};
 
 // Short paths for use inside this crate.
 use context::dry_run::DryRun;

@@ -47,6 +47,8 @@ macro_rules! kernel_table {
             softmax::softmax_gradient(SoftmaxGradient) [softmax_gradient];
             attention::attention(Attention) [move_heads, attention_softmax, cached_scores, cached_mixture];
             attention::attention_backward(AttentionBackward) [attention_bias_gradient];
+            flash::flash_attention(FlashAttention) [];
+            flash::flash_attention_backward(FlashAttentionBackward) [];
             rotary::rotate(Rotate) [rotate];
             layer_norm::layer_norm(LayerNorm) [layer_norm];
             layer_norm::layer_norm_backward(LayerNormBackward) [layer_norm_backward];

@@ -2,7 +2,7 @@
 //! of each method before it calls a device, and documents the methods.
 
 use crate::table::kernel_table;
-use crate::{Buffer, DType, Location, Result, View, ViewMut};
+use crate::{AttentionPath, Buffer, DType, Location, Result, View, ViewMut};
 
 /// Completes an upload. Dropping it must also order the device's later work after the copy.
 pub(crate) type FinishUpload = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
@@ -29,6 +29,9 @@ pub(crate) trait Memory: Send + Sync {
     #[cfg(feature = "candle")]
     fn candle_device(&self) -> candle_core::Device {
         candle_core::Device::Cpu
+    }
+    fn attention_path(&self, _dtype: DType, _head_width: usize) -> Result<AttentionPath> {
+        Ok(AttentionPath::NotCovered)
     }
     fn workspace_bytes(&self) -> usize {
         0

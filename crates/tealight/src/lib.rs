@@ -35,10 +35,10 @@ pub mod jobs;
 pub use candle_core;
 pub use candle_nn;
 pub use tealight_core::{
-    Activation, AttentionOptions, Card, Classified, Context, CrossEntropyOptions, DType, Device,
-    Error, ErrorKind, GradientCheck, Holder, IGNORED_LABEL, Initializer, LayerName, MemoryKind,
-    MemoryLimit, MemoryUsage, Operand, OutOfMemory, Parameter, Pass, Phase, Precision, Result,
-    Rows, Tensor, instruction_set, set_spill_folder, set_threads, threads,
+    Activation, AttentionOptions, AttentionPath, Card, Classified, Context, CrossEntropyOptions,
+    DType, Device, Error, ErrorKind, GradientCheck, Holder, IGNORED_LABEL, Initializer, LayerName,
+    MemoryKind, MemoryLimit, MemoryUsage, Operand, OutOfMemory, Parameter, Pass, Phase, Precision,
+    Result, Rows, Tensor, instruction_set, set_spill_folder, set_threads, threads,
 };
 pub use tealight_core::{CandleOp, CustomOp, HostFloats, HostOp};
 pub use tealight_core::{ConvOptions, PoolOptions, Size2d};

@@ -13,7 +13,10 @@ const EPSILON: f32 = 0.25;
 const PADDING: [u32; 6] = [0, 0, 1, 1, 0, 1];
 
 pub fn rows() -> Vec<Row> {
-    [attentions(), norms(), decoders(), paddings()].into_iter().flatten().collect()
+    [attentions(), joined_attentions(), norms(), decoders(), paddings()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// For `[examples, time, width]`.
@@ -49,6 +52,27 @@ fn attentions() -> Vec<Row> {
             .refuses(&[Floats(&[5, 6]); 3], "with_rows")
     };
     rows.map(sampled).into()
+}
+
+fn joined_attentions() -> Vec<Row> {
+    vec![
+        op(
+            "self_attention",
+            |x| x[0].self_attention(AttentionOptions::new(HEADS).causal()),
+            |x| attention(&x[0].chunk(3, 2)?, true),
+        )
+        .on(&[Floats(&[2, 5, 18])])
+        .refuses(&[Floats(&[2, 5, 8])], "8 features equally among 2 heads of queries and 2 each")
+        .refuses(&[Floats(&[5, 6])], "with_rows"),
+        op(
+            "cross_attention",
+            |x| x[0].cross_attention(&x[1], AttentionOptions::new(HEADS)),
+            |x| attention(&[vec![x[0].clone()], x[1].chunk(2, 2)?].concat(), false),
+        )
+        .on(&[Floats(&[2, 3, 6]), Floats(&[2, 7, 12])])
+        .refuses(&[Floats(&[2, 3, 6]), Floats(&[2, 7, 6])], "each with 2 heads of 3")
+        .refuses(&[Floats(&[2, 3, 6]), Floats(&[1, 7, 12])], "2 examples and keys of 1"),
+    ]
 }
 
 fn layer_norm(input: &Exact, weight: &Exact, bias: &Exact) -> candle_core::Result<Exact> {

@@ -99,6 +99,10 @@ impl<'a> Heads<'a> {
         self.count.saturating_mul(self.width)
     }
 
+    pub(crate) fn key_features(&self) -> usize {
+        self.key_count * self.width
+    }
+
     /// The query heads that share one head of keys.
     pub(crate) fn per_key_head(&self) -> usize {
         self.count / self.key_count
@@ -119,6 +123,31 @@ impl<'a> Heads<'a> {
             .map(|offsets| offsets[sequence] as usize..offsets[sequence + 1] as usize);
         let first_key = self.key_starts.map_or(keys.start, |starts| starts[sequence] as usize);
         [queries, first_key..first_key + keys.len()]
+    }
+
+    /// Returns the numbers of queries and of keys.
+    pub(super) fn check(&self, check: Check) -> Result<[usize; 2]> {
+        let Self { count, key_count, width, query_offsets, key_offsets, window, scale, .. } = *self;
+        let features = check.count(&[count, width])?;
+        check.that(u32::try_from(features).is_ok_and(|features| features > 0), "a wrong width")?;
+        check.that(count.is_multiple_of(key_count), "the key heads must divide the heads")?;
+        check.that(window > 0 && scale > 0.0, "the window and the scale must be above zero")?;
+        check.that(query_offsets.len() == key_offsets.len(), "the numbers of sequences differ")?;
+        for offsets in [query_offsets, key_offsets] {
+            let rises = offsets.first() == Some(&0) && offsets.is_sorted();
+            check.that(rises, "offsets must rise from zero")?;
+        }
+        Ok([query_offsets, key_offsets].map(total))
+    }
+
+    /// The cost of `products` matrix products the size of each head's queries times its keys.
+    pub(super) fn cost(&self, dtype: DType, products: usize, bytes: usize) -> Work {
+        let pairs = (0..self.sequences()).map(|sequence| {
+            let [queries, keys] = self.rows(sequence);
+            queries.len() as f64 * keys.len() as f64
+        });
+        let flop = pairs.sum::<f64>() * (2 * products * self.features()) as f64;
+        Work::moving(bytes).with_flop(dtype, flop)
     }
 }
 
@@ -178,19 +207,8 @@ pub struct AttentionInputs<'a> {
 
 impl AttentionInputs<'_> {
     fn check(&self, check: Check, scratch: &ViewMut<'_>) -> Result<()> {
-        let Heads { count, key_count, width, query_offsets, key_offsets, window, scale, .. } =
-            self.heads;
-        let features = check.count(&[count, width])?;
-        check.that(u32::try_from(features).is_ok_and(|features| features > 0), "a wrong width")?;
-        check.that(count.is_multiple_of(key_count), "the key heads must divide the heads")?;
-        check.that(window > 0 && scale > 0.0, "the window and the scale must be above zero")?;
-        check.that(query_offsets.len() == key_offsets.len(), "the numbers of sequences differ")?;
-        for offsets in [query_offsets, key_offsets] {
-            let rises = offsets.first() == Some(&0) && offsets.is_sorted();
-            check.that(rises, "offsets must rise from zero")?;
-        }
-        let (queries, mut keys) = (total(query_offsets), total(key_offsets));
-        let key_features = key_count * width;
+        let [queries, mut keys] = self.heads.check(check)?;
+        let (features, key_features) = (self.heads.features(), self.heads.key_features());
         if let Some(starts) = self.heads.key_starts {
             check.that(starts.len() == self.heads.sequences(), "each sequence needs a start")?;
             keys = self.keys.len() / key_features;
@@ -205,16 +223,6 @@ impl AttentionInputs<'_> {
         self.dropout.map_or(Ok(()), |mask| mask.check(check, queries))?;
         let least = *self.heads.scratch_lens(self.queries.location()).start();
         check.typed("scratch", scratch, DType::F32, scratch.view().len().max(least))
-    }
-
-    /// The cost of `products` matrix products the size of each head's queries times its keys.
-    fn cost(&self, products: usize, bytes: usize) -> Work {
-        let pairs = (0..self.heads.sequences()).map(|sequence| {
-            let [queries, keys] = self.heads.rows(sequence);
-            queries.len() as f64 * keys.len() as f64
-        });
-        let flop = pairs.sum::<f64>() * (2 * products * self.heads.features()) as f64;
-        Work::moving(bytes).with_flop(self.queries.dtype(), flop)
     }
 }
 
@@ -236,7 +244,7 @@ impl KernelArgs for Attention<'_> {
     }
 
     fn cost(&self, _: Location, checked_bytes: usize) -> Work {
-        self.inputs.cost(2, checked_bytes)
+        self.inputs.heads.cost(self.inputs.queries.dtype(), 2, checked_bytes)
     }
 }
 
@@ -269,6 +277,6 @@ impl KernelArgs for AttentionBackward<'_> {
     }
 
     fn cost(&self, _: Location, checked_bytes: usize) -> Work {
-        self.inputs.cost(5, checked_bytes)
+        self.inputs.heads.cost(self.inputs.queries.dtype(), 5, checked_bytes)
     }
 }

@@ -117,6 +117,14 @@ impl Backend {
         }
     }
 
+    /// Whether [`FlashAttention`] can run here, or why not. A meta device cannot tell.
+    ///
+    /// The first call for a type and width compares it with [`Attention`], and waits for the card.
+    /// That allocates no buffer. If they differ, it warns.
+    pub fn attention_path(&self, dtype: DType, head_width: usize) -> Result<AttentionPath> {
+        self.0.attention_path(dtype, head_width)
+    }
+
     /// Host memory that the backend holds for itself: packing space, or pinned transfer buffers.
     pub fn workspace_bytes(&self) -> usize {
         self.0.workspace_bytes()

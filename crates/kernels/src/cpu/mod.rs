@@ -9,6 +9,7 @@ mod codes;
 mod convert;
 mod convolution;
 mod elementwise;
+mod flash;
 mod isa;
 mod lanes;
 mod layer_norm;

@@ -10,9 +10,9 @@ use half::{bf16, f16};
 
 use super::recording::{self, Recorded};
 use super::status::Status;
-use super::{Gpu, cards};
+use super::{Gpu, cards, flash};
 use crate::traits::{FinishDownload, FinishUpload, Memory};
-use crate::{Buffer, DType, Element, Error, Location, Result, View, ViewMut};
+use crate::{AttentionPath, Buffer, DType, Element, Error, Location, Result, View, ViewMut};
 
 impl Memory for Gpu {
     fn location(&self) -> Location {
@@ -67,6 +67,10 @@ impl Memory for Gpu {
 
     fn packed_len(&self, _rows: usize, _columns: usize) -> Option<usize> {
         None
+    }
+
+    fn attention_path(&self, dtype: DType, head_width: usize) -> Result<AttentionPath> {
+        flash::attention_path(self, dtype, head_width)
     }
 
     fn workspace_bytes(&self) -> usize {

@@ -13,6 +13,7 @@ mod convolution;
 mod copy_streams;
 mod elementwise;
 pub(crate) mod event;
+mod flash;
 mod graphs;
 mod launch;
 mod layer_norm;
@@ -44,6 +45,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::cards::cards;
 use self::copy_streams::CopyStreams;
+use self::flash::Flash;
 use self::graphs::Graphs;
 use self::memory::Pool;
 use self::module::Functions;
@@ -60,6 +62,7 @@ pub(crate) struct Gpu {
     card: Card,
     queue: Queue,
     functions: Functions,
+    flash: Flash,
     graphs: Mutex<Graphs>,
     /// `None` on a card without stream-ordered allocation, where nothing idle is kept.
     pool: Option<Pool>,
@@ -93,6 +96,7 @@ impl Gpu {
         let stream = Stream::of(&device);
         Ok(Self {
             functions: Functions::load(&device).map_err(failed)?,
+            flash: Flash::new(card.capability),
             graphs: Mutex::new(Graphs::new()),
             pool: Pool::of(&device)?,
             staging: Arc::new(Mutex::new(Staging::new(stream.clone()))),

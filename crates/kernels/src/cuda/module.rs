@@ -78,7 +78,7 @@ impl Functions {
 }
 
 /// The size in `.entry name(.param .align 8 .b8 name_param_0[96])`.
-fn parameter_bytes(ptx: &str, kernel: &str) -> Option<usize> {
+pub(super) fn parameter_bytes(ptx: &str, kernel: &str) -> Option<usize> {
     let (parameters, _) = ptx.split_once(&format!(".entry {kernel}("))?.1.split_once(')')?;
     let (before, size) = parameters.trim_end().strip_suffix(']')?.split_once('[')?;
     size.parse().ok().filter(|_| !before.contains(','))

@@ -85,7 +85,7 @@ pub struct View<'a> {
     location: Location,
     /// Whether there is no memory behind the address.
     is_meta: bool,
-    /// The buffer's allocation, or `None` for a Rust slice. Memory on a card always has one.
+    /// The buffer's allocation, or `None` for a Rust slice or an array in a CUDA module.
     #[cfg_attr(
         not(feature = "cuda"),
         expect(dead_code, reason = "only a card uses memory after a call")

@@ -7,6 +7,7 @@
 
 mod cards;
 mod emulator;
+mod flash;
 mod graphs;
 mod launches;
 mod lifetimes;

@@ -10,31 +10,31 @@ use crate::contracts::assert_refused;
 use crate::process::alone;
 use crate::support::*;
 
-const THRESHOLD: u32 = u32::MAX / 5;
-const SCALE: f32 = 1.25;
+pub const THRESHOLD: u32 = u32::MAX / 5;
+pub const SCALE: f32 = 1.25;
 
 #[derive(Clone, Copy, Debug)]
-struct Case<'a> {
+pub struct Case<'a> {
     /// Each sequence's numbers of queries and of keys.
-    lengths: &'a [[u32; 2]],
-    heads: usize,
-    per_key_head: usize,
-    window: u32,
-    scale: Option<f32>,
+    pub lengths: &'a [[u32; 2]],
+    pub heads: usize,
+    pub per_key_head: usize,
+    pub window: u32,
+    pub scale: Option<f32>,
     /// Whether a bias varies with the sequence, the head and the query.
-    bias: Option<[bool; 3]>,
+    pub bias: Option<[bool; 3]>,
     /// Whether the sequences' keys lie in reverse order, with NaN between them.
-    is_cached: bool,
-    width: usize,
-    dtype: DType,
-    is_causal: bool,
-    drops: bool,
-    has_least_scratch: bool,
+    pub is_cached: bool,
+    pub width: usize,
+    pub dtype: DType,
+    pub is_causal: bool,
+    pub drops: bool,
+    pub has_least_scratch: bool,
     /// Added to the queries and taken from the keys, which pushes all scores far below zero.
-    shift: f64,
+    pub shift: f64,
 }
 
-const PLAIN: Case<'_> = Case {
+pub const PLAIN: Case<'_> = Case {
     lengths: &[[5, 5], [1, 1], [19, 19]],
     heads: 3,
     per_key_head: 1,
@@ -51,9 +51,9 @@ const PLAIN: Case<'_> = Case {
 };
 
 /// Sums of terms, and the sums of their sizes, which bound what rounding can do.
-struct Sums {
-    values: Vec<f64>,
-    sizes: Vec<f64>,
+pub struct Sums {
+    pub values: Vec<f64>,
+    pub sizes: Vec<f64>,
 }
 
 impl Sums {
@@ -70,7 +70,7 @@ fn dot(left: &[f64], right: &[f64]) -> f64 {
 }
 
 /// The output, and the gradients of the queries, the keys, the values and the bias.
-fn reference(
+pub fn reference(
     case: Case<'_>,
     mask: &[u32],
     bias_shape: [usize; 4],
@@ -144,7 +144,7 @@ fn reference(
     [out, for_queries, for_keys, for_values, for_bias]
 }
 
-fn offsets(case: Case<'_>) -> [Vec<u32>; 2] {
+pub fn offsets(case: Case<'_>) -> [Vec<u32>; 2] {
     [0, 1].map(|side| {
         let end = |sequences| case.lengths[..sequences].iter().map(|pair| pair[side]).sum();
         Vec::from_iter((0..=case.lengths.len()).map(end))

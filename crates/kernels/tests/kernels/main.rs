@@ -10,6 +10,7 @@ mod convolution_tiles;
 mod costs;
 mod decoder;
 mod elementwise;
+mod flash;
 mod frozen;
 mod host;
 mod layer_norm;

@@ -1,17 +1,15 @@
-//! Attention. The tape keeps its inputs, and the backward pass recomputes the rest.
+//! The options of attention, and the checks and arguments that its ops share.
 
-use tealight_kernels::{self as kernels, AttentionBackward, AttentionInputs, Heads, ScoreBias};
+use tealight_kernels::{self as kernels, AttentionInputs, DropoutMask, Heads, ScoreBias};
 
-use super::dropout::Mask;
-use super::{begin_op_on, op_device};
 use crate::MemoryKind::{Activations, Scratch};
 use crate::autograd::mixing::Provenance;
-use crate::autograd::tape::Saved;
 use crate::context::scope::Scope;
 use crate::memory::array::Array;
+use crate::ops::dropout::Mask;
 use crate::{DType, Device, Error, Result, Rows, Tensor};
 
-const NAME: &str = "attention";
+pub(super) const NAME: &str = "attention";
 
 /// The options of [`Tensor::attention`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,12 +65,30 @@ impl AttentionOptions {
     pub fn causal(self) -> Self {
         Self { is_causal: true, ..self }
     }
+
+    /// The heads of the queries, and those of the keys.
+    pub(super) fn head_counts(&self) -> [usize; 2] {
+        [self.heads, self.key_value_heads]
+    }
+
+    /// For queries of this width.
+    pub(super) fn head_width(&self, width: usize) -> Result<usize> {
+        let heads = self.heads;
+        if width == 0 || !width.is_multiple_of(heads) {
+            let problem = format!(
+                "cannot share {width} features equally among {heads} heads. \
+                 Make the width a multiple of the number of heads"
+            );
+            return Err(Error::shape(NAME, problem));
+        }
+        Ok(width / heads)
+    }
 }
 
 /// A call whose shapes have been checked: what both passes need besides the tensors.
-pub(super) struct Setup {
+pub(in crate::ops) struct Setup {
     options: AttentionOptions,
-    head_width: usize,
+    pub head_width: usize,
     pub query_rows: Rows,
     pub key_rows: Rows,
     query_offsets: Vec<u32>,
@@ -84,31 +100,10 @@ pub(super) struct Setup {
 
 impl Setup {
     pub fn new([queries, keys, values]: [&Tensor; 3], options: AttentionOptions) -> Result<Self> {
-        let (query_rows, key_rows) = (sequences_of(NAME, queries)?, sequences_of(NAME, keys)?);
-        let AttentionOptions { heads, key_value_heads, window, scale, .. } = options;
-        let width = queries.shape()[queries.shape().len() - 1];
-        if width == 0 || !width.is_multiple_of(heads) {
-            let problem = format!(
-                "cannot share {width} features equally among {heads} heads. \
-                 Make the width a multiple of the number of heads"
-            );
-            return Err(Error::shape(NAME, problem));
-        }
-        if !heads.is_multiple_of(key_value_heads) {
-            let expected = format!("a divisor of the {heads} query heads");
-            return Err(Error::setting(
-                "the number of key and value heads",
-                key_value_heads,
-                expected,
-            ));
-        }
-        if window == Some(0) {
-            return Err(Error::setting("the attention window", 0, "at least 1"));
-        }
-        if let Some(scale) = scale.filter(|scale| !(*scale > 0.0 && scale.is_finite())) {
-            return Err(Error::setting("the attention scale", scale, "above 0"));
-        }
-        let head_width = width / heads;
+        let rows = [sequences_of(NAME, queries)?, sequences_of(NAME, keys)?];
+        let head_width = options.head_width(queries.shape()[queries.shape().len() - 1])?;
+        let setup = Self::of_sequences(rows, head_width, options)?;
+        let [heads, key_value_heads] = options.head_counts();
         if keys.shape() != values.shape()
             || keys.shape().last() != Some(&(key_value_heads * head_width))
         {
@@ -124,6 +119,29 @@ impl Setup {
                 values.shape()
             );
             return Err(Error::shape(NAME, problem));
+        }
+        Ok(setup)
+    }
+
+    pub fn of_sequences(
+        [query_rows, key_rows]: [Rows; 2],
+        head_width: usize,
+        options: AttentionOptions,
+    ) -> Result<Self> {
+        let AttentionOptions { heads, key_value_heads, window, scale, .. } = options;
+        if !heads.is_multiple_of(key_value_heads) {
+            let expected = format!("a divisor of the {heads} query heads");
+            return Err(Error::setting(
+                "the number of key and value heads",
+                key_value_heads,
+                expected,
+            ));
+        }
+        if window == Some(0) {
+            return Err(Error::setting("the attention window", 0, "at least 1"));
+        }
+        if let Some(scale) = scale.filter(|scale| !(*scale > 0.0 && scale.is_finite())) {
+            return Err(Error::setting("the attention scale", scale, "above 0"));
         }
         if query_rows.example_count() != key_rows.example_count() {
             let problem = format!(
@@ -185,28 +203,35 @@ impl Setup {
         Err(Error::shape(NAME, problem))
     }
 
-    /// The kernel's inputs, and scratch space for it.
-    fn prepare<'a>(
-        &'a self,
-        inputs: [&'a Array; 3],
-        bias: Option<&'a Array>,
-        is_backward: bool,
-    ) -> Result<(AttentionInputs<'a>, Array)> {
+    pub fn heads(&self) -> Heads<'_> {
         let AttentionOptions { heads, key_value_heads, window, scale, is_causal, .. } =
             self.options;
         let plain = Heads::new(heads, self.head_width, [&self.query_offsets, &self.key_offsets]);
-        let heads = Heads {
+        Heads {
             key_count: key_value_heads,
             key_starts: self.key_starts.as_deref(),
             is_causal,
             window: window.and_then(|window| window.try_into().ok()).unwrap_or(plain.window),
             scale: scale.unwrap_or(plain.scale),
             ..plain
-        };
+        }
+    }
+
+    pub fn dropout(&self) -> Option<DropoutMask<'_>> {
+        self.mask.as_ref().map(Mask::arguments)
+    }
+
+    /// The kernel's inputs, and scratch space for it.
+    pub fn prepare<'a>(
+        &'a self,
+        inputs: [&'a Array; 3],
+        bias: Option<&'a Array>,
+        is_backward: bool,
+    ) -> Result<(AttentionInputs<'a>, Array)> {
+        let (heads, dropout) = (self.heads(), self.dropout());
         let [queries, keys, values] = inputs.map(Array::view);
         let scratch_len = inputs[0].backend().attention_scratch_len(&heads, is_backward);
         let scratch = inputs[0].new_empty(Scratch, DType::F32, &[scratch_len])?;
-        let dropout = self.mask.as_ref().map(Mask::arguments);
         let bias = bias.map(|bias| ScoreBias {
             values: bias.view(),
             shape: bias_shape(bias.shape()),
@@ -223,6 +248,24 @@ impl Setup {
         Ok(output)
     }
 
+    /// In a traced pass, what each element of the output `shape` depends on.
+    pub fn provenance(
+        &self,
+        [queries, keys, values]: [&Tensor; 3],
+        bias: Option<&Tensor>,
+        shape: &[usize],
+    ) -> Option<Provenance> {
+        Scope::is_traced().then(|| {
+            let [keys, values] =
+                [keys, values].map(|own| own.provenance(NAME).by_sequence(&self.key_rows));
+            let seen = keys.merged(values).over_rows(&self.query_rows, shape);
+            let biases = bias.iter().map(|bias| self.bias_provenance(bias, shape));
+            let output = biases
+                .fold(queries.provenance(NAME).reduced_last().merged(seen), Provenance::merged);
+            if self.mask.is_some() { output.with_random_numbers(&self.query_rows) } else { output }
+        })
+    }
+
     /// What each element of the output `shape` takes from a bias.
     fn bias_provenance(&self, bias: &Tensor, shape: &[usize]) -> Provenance {
         let examples = Rows::examples(bias_shape(bias.shape())[0]);
@@ -237,7 +280,7 @@ fn bias_shape(shape: &[usize]) -> [usize; 4] {
 }
 
 /// The sequences of a tensor, counted in tokens.
-pub(super) fn sequences_of(name: &'static str, tensor: &Tensor) -> Result<Rows> {
+pub(in crate::ops) fn sequences_of(name: &'static str, tensor: &Tensor) -> Result<Rows> {
     match *tensor.shape() {
         [_, _] => tensor.expect_rows(name).cloned(),
         [examples, time, _] if tensor.rows().is_none_or(|rows| !rows.is_sequences()) => {
@@ -258,110 +301,4 @@ pub(super) fn sequences_of(name: &'static str, tensor: &Tensor) -> Result<Rows> 
 
 fn offsets(rows: &Rows) -> Vec<u32> {
     (0..=rows.example_count()).map(|example| rows.offset(example) as u32).collect()
-}
-
-impl Tensor {
-    /// Scaled dot-product attention of these queries, in the pass's precision and with a float32
-    /// softmax. Each example's queries see only that example's keys; without keys the result is zeros.
-    ///
-    /// All three are packed `[tokens, width]` with [`Rows`], or `[examples, time, width]`. The
-    /// output is shaped as the queries. Memory grows with the tokens, and not with their square.
-    /// The dropout mask follows the rules of [`dropout`](Self::dropout).
-    ///
-    /// ```
-    /// # use tealight_core::{AttentionOptions, Rows, Tensor};
-    /// let alike = Tensor::new([1.0; 3], [3, 1])?.with_rows(Rows::sequences([3])?)?;
-    /// let values = Tensor::new([2.0, 4.0, 9.0], [3, 1])?;
-    /// let running_means = alike.attention(&alike, &values, AttentionOptions::new(1).causal())?;
-    /// assert_eq!(running_means.to_vec()?[..2], [2.0, 3.0]);
-    /// # Ok::<(), tealight_core::Error>(())
-    /// ```
-    pub fn attention(&self, keys: &Self, values: &Self, options: AttentionOptions) -> Result<Self> {
-        self.attend([keys, values], None, options)
-    }
-
-    /// [`attention`](Self::attention) with a `bias` that is added to the scaled scores, and that
-    /// gets a gradient. Minus infinity hides a key; a query that sees none gives zeros.
-    ///
-    /// The bias is `[examples, heads, queries, keys]`, with the queries and keys counted within
-    /// their sequence. It must cover the longest sequence, and shorter ones use its first rows and
-    /// columns. Each of the first three dimensions may be 1, and leading ones may be left out.
-    ///
-    /// ```
-    /// # use tealight_core::{AttentionOptions, Rows, Tensor};
-    /// let values = Tensor::new([2.0, 4.0], [2, 1])?.with_rows(Rows::sequences([2])?)?;
-    /// let only_the_last = Tensor::new([f32::NEG_INFINITY, 0.0], [2])?;
-    /// let output = values.attention_with_bias(&values, &values, &only_the_last, AttentionOptions::new(1))?;
-    /// assert_eq!(output.to_vec()?, [4.0, 4.0]);
-    /// # Ok::<(), tealight_core::Error>(())
-    /// ```
-    pub fn attention_with_bias(
-        &self,
-        keys: &Self,
-        values: &Self,
-        bias: &Self,
-        options: AttentionOptions,
-    ) -> Result<Self> {
-        self.attend([keys, values], Some(bias), options)
-    }
-
-    fn attend(
-        &self,
-        [keys, values]: [&Self; 2],
-        bias: Option<&Self>,
-        options: AttentionOptions,
-    ) -> Result<Self> {
-        let mut setup = Setup::new([self, keys, values], options)?;
-        bias.map_or(Ok(()), |bias| setup.check_bias(bias))?;
-        let (device, dtype) =
-            (op_device(&[self, keys, values]), Scope::current().precision.dtype());
-        let typed = [self, keys, values].map(|own| (own, dtype)).into_iter();
-        let (_span, op, operands) =
-            begin_op_on(NAME, device, typed.chain(bias.zip(Some(DType::F32))))?;
-        let saved = [operands[0].save()?, operands[1].save()?, operands[2].save()?];
-        let saved_bias = operands.get(3).map(Self::save).transpose()?;
-        setup.draw_mask(self, device)?;
-
-        let load = |index: usize| operands[index].load()?.cast(Scratch, dtype);
-        let loaded_bias = operands.get(3).map(Self::load).transpose()?;
-        let output = setup.forward([&load(0)?, &load(1)?, &load(2)?], loaded_bias.as_ref())?;
-        let provenance = Scope::is_traced().then(|| {
-            let [keys, values] =
-                [keys, values].map(|own| own.provenance(NAME).by_sequence(&setup.key_rows));
-            let seen = keys.merged(values).over_rows(&setup.query_rows, self.shape());
-            let biases = bias.iter().map(|bias| setup.bias_provenance(bias, self.shape()));
-            let output =
-                biases.fold(self.provenance(NAME).reduced_last().merged(seen), Provenance::merged);
-            if setup.mask.is_some() {
-                output.with_random_numbers(&setup.query_rows)
-            } else {
-                output
-            }
-        });
-
-        let output = op.finish(output, move |incoming, gradients| {
-            let load = |index: usize| saved[index].load_as(dtype);
-            let arrays = [load(0)?, load(1)?, load(2)?];
-            let bias = saved_bias.as_ref().map(Saved::load).transpose()?;
-            let like_keys = || arrays[1].new_empty(Scratch, dtype, arrays[1].shape());
-            let mut results = [incoming.writable(Scratch)?, like_keys()?, like_keys()?];
-            let [gradient, key_gradient, value_gradient] = results.each_mut().map(Array::view_mut);
-            let (inputs, mut scratch) = setup.prepare(arrays.each_ref(), bias.as_ref(), true)?;
-            let mut for_bias = gradients.open(3)?;
-            if let Some(opened) = for_bias.as_mut().filter(|opened| !opened.accumulate) {
-                opened.array.fill(0.0)?;
-            }
-            arrays[0].backend().attention_backward(AttentionBackward {
-                inputs,
-                scratch: scratch.view_mut(),
-                gradient,
-                key_gradient,
-                value_gradient,
-                bias_gradient: for_bias.as_mut().map(|opened| opened.array.view_mut()),
-            })?;
-            gradients.close(for_bias)?;
-            (0..).zip(results).try_for_each(|(input, result)| gradients.add(input, result))
-        })?;
-        Ok(provenance.into_iter().fold(output, |output, own| output.with_source(own.source)))
-    }
 }
