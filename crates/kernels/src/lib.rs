@@ -5,8 +5,9 @@
 //! devices, types and lengths, so no call can reach outside its buffers. Kernels allocate no
 //! [`Buffer`]s, compute in float32 whatever the stored type, and are deterministic.
 //!
-//! No safe call is undefined behaviour, with one known exception. On x86 a product flushes denormal
-//! numbers, by a mode that Rust's compiler assumes is never set: see `cpu/product/denormals.rs`.
+//! No safe call is undefined behaviour, with one known exception. On x86, products and convolutions
+//! flush denormal numbers, by a mode that Rust's compiler assumes is never set: see
+//! `cpu/product/denormals.rs`.
 
 #![allow(unsafe_code)]
 

@@ -41,7 +41,7 @@ fn direct_convolutions_of_many_blocks_follow_the_definition() -> Result<()> {
 fn winograd_convolutions_are_as_close_as_a_product_must_be() -> Result<()> {
     on_every_device(|device| {
         let geometries = [
-            square([2, 16, 38, 57], 17, [3, 1, 1]),
+            square([3, 16, 38, 57], 17, [3, 1, 1]),
             square([1, 16, 6, 271], 16, [3, 1, 0]),
             square([19, 17, 7, 7], 16, [3, 1, 1]),
             square([1, 17, 4, 5], 19, [3, 1, 3]),
@@ -68,8 +68,11 @@ fn weights_need_not_have_the_type_of_the_images() -> Result<()> {
 #[test]
 fn an_example_gives_the_same_bits_in_any_batch() -> Result<()> {
     on_every_device(|device| {
-        let geometries =
-            [square([19, 70, 7, 7], 18, [3, 1, 1]), square([19, 40, 9, 9], 5, [3, 2, 1])];
+        let geometries = [
+            square([19, 70, 7, 7], 18, [3, 1, 1]),
+            square([19, 130, 5, 5], 135, [3, 1, 1]),
+            square([19, 40, 9, 9], 5, [3, 2, 1]),
+        ];
         for whole in geometries.into_iter().filter(|_| device.is_cpu()) {
             let alone = ConvGeometry { batch: 1, ..whole };
             let values = lens(&whole).map(|len| device.numbers(len, 1.0));
@@ -116,7 +119,7 @@ fn scratch_space_is_a_few_mib_for_any_batch_and_size() {
                 let geometry = square([batch, channels, side, side], channels, kernel);
                 for pass in [Forward, InputGradient, WeightGradient] {
                     let bytes = 4 * Backend::cpu().conv_scratch_len(&geometry, pass);
-                    assert!(bytes <= 12 << 20, "{bytes} bytes for {pass:?} of {geometry:?}");
+                    assert!(bytes <= 8 << 20, "{bytes} bytes for {pass:?} of {geometry:?}");
                 }
             }
         }

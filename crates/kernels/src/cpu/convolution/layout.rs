@@ -3,13 +3,13 @@
 //! Scratch space holds either planes too, or interleaved channels: each pixel's channels side by
 //! side, padded to whole vectors.
 
-#![expect(clippy::needless_range_loop, reason = "the loops unroll into named registers")]
+#![allow(clippy::needless_range_loop, reason = "the loops unroll into named registers")]
 
 use half::{bf16, f16};
 
 use super::simd::{MAX_LANES, Simd, lanes, with_vector};
 use crate::cpu::convert::{copy, slice};
-use crate::cpu::prefetch::Prefetcher;
+use crate::cpu::prefetch::{Prefetcher, prefetch};
 use crate::{DType, Element, Matrix, View, ViewMut};
 
 /// Evaluates an expression in which the type `$float` is that of `$dtype`.
@@ -90,8 +90,10 @@ pub(super) fn read_planes(tensor: View<'_>, region: Region, out: &mut [f32], str
     let (source, region) = (region.within(tensor), region.joined([strides[1], 1]));
     with_float!(tensor.dtype(), T => {
         let source = slice::<T>(source).as_ptr();
-        // SAFETY: both slices hold the region, and the instruction set is the chosen one.
-        with_vector!(V => unsafe { copy_rows::<V, T>(source, region, out, strides) })
+        with_vector!(V => {
+            // SAFETY: both slices hold the region, and the instruction set is the chosen one.
+            unsafe { copy_rows::<V, T>(source, region, out, strides) }
+        })
     });
 }
 
@@ -142,14 +144,19 @@ pub(super) fn read_interleaved(
     let (source, region) = (region.within(tensor), region.joined(strides));
     with_float!(tensor.dtype(), T => {
         let source = slice::<T>(source).as_ptr();
-        // SAFETY: both slices hold the region, and the instruction set is the chosen one.
-        with_vector!(V => unsafe { interleave::<V, T>(source, region, out, strides) })
+        with_vector!(V => {
+            // SAFETY: both slices hold the region, and the instruction set is the chosen one.
+            unsafe { interleave::<V, T>(source, region, out, strides) }
+        })
     });
 }
 
 /// Calls `$body` for each square of at most a vector of channels by a vector of columns.
 macro_rules! for_each_square {
-    ($region:ident, |$channel:ident, $channels:ident, $row:ident, $column:ident, $columns:ident| $body:block) => {
+    (
+        $region:ident,
+        |$channel:ident, $channels:ident, $row:ident, $column:ident, $columns:ident| $body:block
+    ) => {
         V::enter(
             #[inline(always)]
             move || {
@@ -167,6 +174,18 @@ macro_rules! for_each_square {
     };
 }
 
+/// Call it on rows 0, 1, 2 and so on. It returns their addresses, up to the last of `count`.
+#[inline(always)]
+fn rows<T>(mut address: *const T, stride: usize, count: usize) -> impl FnMut(usize) -> *const T {
+    // Otherwise the compiler keeps every row's offset on the stack.
+    let stride = std::hint::black_box(stride);
+    #[inline(always)]
+    move |row| {
+        let next = address.wrapping_add(if row + 1 < count { stride } else { 0 });
+        std::mem::replace(&mut address, next)
+    }
+}
+
 unsafe fn interleave<V: Simd, T: Element>(
     source: *const T,
     region: Region,
@@ -176,21 +195,26 @@ unsafe fn interleave<V: Simd, T: Element>(
     // SAFETY: the caller vouches for the region on both sides, and for the instruction set.
     unsafe {
         for_each_square!(region, |channel, channels, row, column, columns| {
-            let from =
-                source.add(channel * region.channel_stride + row * region.row_stride + column);
-            let to = out.add(row * row_stride + column * column_stride + channel);
+            let stride = region.channel_stride;
+            let from = source.add(channel * stride + row * region.row_stride + column);
+            let mut from = rows(from, stride, channels);
             let mut square = [V::splat(0.0); MAX_LANES];
             for at in 0..V::LANES {
-                let from = from.add(at.min(channels - 1) * region.channel_stride);
+                let from = from(at);
+                // The next vector of channels has too many streams for the hardware to follow.
+                prefetch(from.wrapping_add(V::LANES * stride).addr());
                 square[at] = V::load_first(from, columns);
             }
+            let to = out.add(row * row_stride + column * column_stride + channel);
+            let mut to = rows(to, column_stride, usize::MAX);
             V::for_each_column(
                 square.as_ptr().cast::<f32>(),
                 V::LANES,
                 #[inline(always)]
                 |at, pixel| {
+                    let to = to(at).cast_mut();
                     if at < columns {
-                        pixel.store(to.add(at * column_stride));
+                        pixel.store(to);
                     }
                 },
             );
@@ -233,10 +257,12 @@ impl<'a> Output<'a> {
         let bias = if self.bias.is_empty() { &[] } else { &self.bias[first_channel..] };
         with_float!(out.dtype(), T => {
             let out = std::ptr::with_exposed_provenance_mut::<T>(out.address());
-            // SAFETY: both sides hold the region, which is this thread's alone, and the instruction
-            // set is the chosen one.
-            with_vector!(V => unsafe {
-                separate::<V, T>(sums, strides, bias, out, region, self.accumulate)
+            with_vector!(V => {
+                // SAFETY: both sides hold the region, which is this thread's alone, and the
+                // instruction set is the chosen one.
+                unsafe {
+                    separate::<V, T>(sums, strides, bias, out, region, self.accumulate)
+                }
             })
         });
     }
@@ -254,11 +280,14 @@ unsafe fn separate<V: Simd, T: Element>(
     unsafe {
         for_each_square!(region, |channel, channels, row, column, columns| {
             let from = sums.add(row * row_stride + column * column_stride + channel);
-            let to = out.add(channel * region.channel_stride + row * region.row_stride + column);
+            let mut from = rows(from, column_stride, columns);
             let mut square = [V::splat(0.0); MAX_LANES];
             for at in 0..V::LANES {
-                square[at] = V::load(from.add(at.min(columns - 1) * column_stride));
+                square[at] = V::load(from(at));
             }
+            let stride = region.channel_stride;
+            let to = out.add(channel * stride + row * region.row_stride + column);
+            let mut to = rows(to, stride, usize::MAX);
             if !bias.is_empty() {
                 let bias = V::load_first(bias[channel..][..channels].as_ptr(), channels);
                 for at in 0..V::LANES {
@@ -270,8 +299,9 @@ unsafe fn separate<V: Simd, T: Element>(
                 V::LANES,
                 #[inline(always)]
                 |at, mut run| {
+                    let to = to(at).cast_mut();
                     if at < channels {
-                        let to = to.add(at * region.channel_stride);
+                        prefetch(to.wrapping_add(V::LANES * stride).addr());
                         if accumulate {
                             run = run.add(V::load_first(to, columns));
                         }

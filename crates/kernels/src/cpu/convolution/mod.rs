@@ -2,10 +2,10 @@
 
 mod blocks;
 mod direct;
+mod gathered;
 mod layout;
 mod simd;
 mod tasks;
-mod tile;
 mod window;
 mod winograd;
 
@@ -102,8 +102,9 @@ fn compute_images(
     let Some(geometry) = simplified(&geometry, pass) else { return Ok(()) };
     let is_backward = pass == ConvPass::InputGradient;
     let shape = if is_backward { geometry.output_shape() } else { geometry.input_shape() };
+    let source = Images { data, shape };
     either!(plan_images(&geometry, is_backward), pass => {
-        with_scratch(pass.needs(), scratch, |scratch| pass.run(Images { data, shape }, weight, &out, scratch))
+        with_scratch(pass.needs(), scratch, |scratch| pass.run(source, weight, &out, scratch))
     })
 }
 
@@ -131,6 +132,6 @@ pub(super) fn conv_weight_gradient(args: ConvWeightGradient<'_>) -> Result<()> {
     ];
     either!(plan_weight(&geometry), pass => with_scratch(pass.needs(), args.scratch, |scratch| {
         let (shared, scratch) = scratch.split_at_mut(pass.needs().shared);
-        pass.parts.sum(out, args.accumulate, shared, |outputs| pass.run(operands, outputs, scratch));
+        pass.parts.sum(out, args.accumulate, shared, |parts| pass.run(operands, parts, scratch));
     }))
 }

@@ -25,7 +25,7 @@ pub(super) fn cache_len() -> usize {
     *KIB as usize * 1024 / size_of::<f32>()
 }
 
-/// An odd number of cache lines that holds `len` floats. Rows this far apart fall in different sets.
+/// An odd number of cache lines for `len` floats. Rows this far apart fall in different sets.
 pub(super) fn pitch(len: usize) -> usize {
     (len.div_ceil(LINE) | 1).saturating_mul(LINE)
 }
@@ -34,6 +34,11 @@ pub(super) fn pitch(len: usize) -> usize {
 pub(super) fn useful_threads(geometry: &ConvGeometry) -> usize {
     const GRAIN_FLOP: f64 = 256.0 * 1024.0;
     cpu::threads().min((geometry.flop() / GRAIN_FLOP) as usize).max(1)
+}
+
+/// Whether equal tasks keep the threads busy for at least four fifths of the time.
+pub(super) fn is_balanced(tasks: usize, threads: usize) -> bool {
+    tasks.next_multiple_of(threads) - tasks <= tasks / 4
 }
 
 /// How much scratch space a kernel takes. Each length is whole cache lines.

@@ -7,11 +7,13 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use super::Groups;
+use super::groups::Groups;
 use crate::cpu::convolution::blocks::{Block, Blocks, digits, even_part, piece};
+use crate::cpu::convolution::gathered::{Gathered, Table, Upcoming};
 use crate::cpu::convolution::layout::{Output, Region, read_interleaved};
-use crate::cpu::convolution::tasks::{self, LINE, Needs, cache_len, pitch, split, useful_threads};
-use crate::cpu::convolution::tile::{Gathered, Table, Upcoming};
+use crate::cpu::convolution::tasks::{
+    self, LINE, Needs, cache_len, is_balanced, pitch, split, useful_threads,
+};
 use crate::cpu::convolution::window::{Axis, Images, Window};
 use crate::cpu::parallel::spans;
 use crate::{ConvGeometry, View};
@@ -22,8 +24,8 @@ const STEPS: usize = 256;
 const CHANNELS: usize = 256;
 /// The same where the pixels divide into phases, and so more of them are needed.
 const PHASED_CHANNELS: usize = 64;
-/// The most pixels in a phase. Packing the weights then takes about a percent of the time.
-const PIXELS: usize = 512;
+/// The most pixels in a phase. Packing the weights then takes under a percent of the time.
+const PIXELS: usize = 1024;
 /// The share of the L2 cache for a task's sums, and for its windows.
 const CACHE_SIXTEENTHS: usize = 7;
 /// A task is not made smaller than this many pixels just to occupy more threads.
@@ -85,8 +87,7 @@ impl ImagePass {
             });
             let window = Window::new(&axes, cells, groups.is_depthwise);
             let fits = window.len().saturating_mul(blocks.size[0] * slab) <= room;
-            let tasks = blocks.count() * across;
-            let is_shared = tasks.is_multiple_of(threads) || tasks >= 4 * threads;
+            let is_shared = is_balanced(blocks.count() * across, threads);
             if blocks.cells() == 1 || fits && (is_shared || blocks.cells() <= FEWEST_PIXELS) {
                 return Self {
                     is_backward,

@@ -7,14 +7,14 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use super::Groups;
+use super::groups::Groups;
 use crate::ConvGeometry;
 use crate::cpu::convolution::blocks::{Block, Blocks, digits, even_part, piece};
+use crate::cpu::convolution::gathered::{Gathered, Table, Upcoming};
 use crate::cpu::convolution::layout::{Output, Region, read_interleaved};
 use crate::cpu::convolution::tasks::{
-    self, LINE, Needs, Parts, cache_len, pitch, split, useful_threads,
+    self, LINE, Needs, Parts, cache_len, is_balanced, pitch, split, useful_threads,
 };
-use crate::cpu::convolution::tile::{Gathered, Table, Upcoming};
 use crate::cpu::convolution::window::{Axis, Images, Window};
 use crate::cpu::parallel::spans;
 
@@ -58,8 +58,11 @@ impl WeightPass {
         let taps = geometry.kernel[0] * geometry.kernel[1];
         let mut task_channels = even_part(groups.written, CHANNELS / taps.min(2), groups.width());
         let mut task_planes = even_part(groups.read, room / plane.max(taps * task_channels), 1);
-        let wanted = threads.div_ceil(parts.count * groups.count);
-        while groups.read.div_ceil(task_planes) * groups.written.div_ceil(task_channels) < wanted {
+        let tasks = |planes: usize, channels: usize| {
+            let in_group = groups.read.div_ceil(planes) * groups.written.div_ceil(channels);
+            parts.count * groups.count * in_group
+        };
+        while !is_balanced(tasks(task_planes, task_channels), threads) {
             if task_channels > groups.width() {
                 task_channels = (task_channels / 2).next_multiple_of(groups.width());
             } else if task_planes > 1 {

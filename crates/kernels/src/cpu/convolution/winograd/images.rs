@@ -7,16 +7,18 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use super::transforms::{FlippedWeight, Sums, Weight, apply};
-use super::{
+use super::tiles::{
     Inputs, POINTS, TAPS, TILE, TileTables, at_point, at_points, first_tile, in_kernels, in_window,
     window,
 };
+use super::transforms::{FlippedWeight, Sums, Weight, apply};
 use crate::cpu::convolution::blocks::{Block, Blocks, digits, even_part, piece};
+use crate::cpu::convolution::gathered::{Gathered, Upcoming};
 use crate::cpu::convolution::layout::{Output, Region, read_interleaved};
 use crate::cpu::convolution::simd::{MAX_LANES, lanes, panel_width};
-use crate::cpu::convolution::tasks::{self, LINE, Needs, cache_len, pitch, split, useful_threads};
-use crate::cpu::convolution::tile::{Gathered, Upcoming};
+use crate::cpu::convolution::tasks::{
+    self, LINE, Needs, cache_len, is_balanced, pitch, split, useful_threads,
+};
 use crate::cpu::convolution::window::{Images, Window};
 use crate::cpu::parallel::{for_each, spans};
 use crate::cpu::product::denormals::FlushToZero;
@@ -67,7 +69,7 @@ impl ImagePass {
         let tiles = if is_few { in_cache.clamp(2 * FEWEST_TILES, TILES) } else { TILES };
         let size = [height, width].map(|len| len.div_ceil(TILE));
         let mut blocks = Blocks::new(batch, size, tiles);
-        while blocks.count() * written.div_ceil(task_channels) < threads {
+        while !is_balanced(blocks.count() * written.div_ceil(task_channels), threads) {
             if task_channels > panel_width() {
                 task_channels = (task_channels / 2).next_multiple_of(panel_width());
             } else if blocks.cells() > FEWEST_TILES {

@@ -21,7 +21,10 @@ pub(super) trait Transform<const FROM: usize, const TO: usize> {
 }
 
 macro_rules! transform {
-    ($(#[$doc:meta])* $name:ident: $from:literal => $to:literal, |$column:pat_param| $body:block) => {
+    (
+        $(#[$doc:meta])* $name:ident: $from:literal => $to:literal,
+        |$column:pat_param| $body:block
+    ) => {
         $(#[$doc])*
         pub(super) struct $name;
 
@@ -152,8 +155,10 @@ pub(super) fn apply<T: Transform<FROM, TO>, const FROM: usize, const TO: usize>(
 ) {
     let source = source[..from.extent(tiles, FROM)].as_ptr();
     let out = out[..to.extent(tiles, TO)].as_mut_ptr();
-    // SAFETY: both slices hold the grid, and the instruction set is the chosen one.
-    with_vector!(V => unsafe { each_tile::<V, T, FROM, TO>(tiles, (source, from), (out, to)) });
+    with_vector!(V => {
+        // SAFETY: both slices hold the grid, and the instruction set is the chosen one.
+        unsafe { each_tile::<V, T, FROM, TO>(tiles, (source, from), (out, to)) }
+    });
 }
 
 #[expect(clippy::needless_range_loop, reason = "the loops unroll into named registers")]

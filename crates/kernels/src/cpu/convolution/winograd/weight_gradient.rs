@@ -7,24 +7,27 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use super::transforms::{Gradient, WeightSums, apply};
-use super::{
+use super::tiles::{
     Inputs, POINTS, TAPS, TILE, TileTables, at_point, at_points, first_tile, in_kernels, in_window,
     window,
 };
+use super::transforms::{Gradient, WeightSums, apply};
 use crate::ConvGeometry;
 use crate::cpu::convolution::blocks::{Block, Blocks, digits, even_part, piece};
+use crate::cpu::convolution::gathered::{Gathered, Upcoming};
 use crate::cpu::convolution::layout::{Output, Region};
 use crate::cpu::convolution::simd::{lanes, panel_width};
-use crate::cpu::convolution::tasks::{self, LINE, Needs, Parts, pitch, split, useful_threads};
-use crate::cpu::convolution::tile::{Gathered, Upcoming};
+use crate::cpu::convolution::tasks::{
+    self, LINE, Needs, Parts, is_balanced, pitch, split, useful_threads,
+};
 use crate::cpu::convolution::window::{Images, Window};
 use crate::cpu::parallel::spans;
 
 /// The most tiles in a block. A panel of gradients at one point then stays in the L1 cache.
 const TILES: usize = 64;
-/// The most input channels in a task, and the most output channels.
-const CHANNELS: usize = 128;
+/// The most channels in a task. Wider ones would transform tiles less often, in more scratch space.
+const INPUT_CHANNELS: usize = 64;
+const OUTPUT_CHANNELS: usize = 256;
 /// With this many blocks in a part, transforming its sums takes a few percent of its time.
 const FEWEST_BLOCKS: usize = 4;
 
@@ -47,10 +50,12 @@ impl WeightPass {
             (Parts::new(geometry, blocks.count(), FEWEST_BLOCKS), useful_threads(geometry));
         let (channels, units) =
             ([geometry.input_channels, geometry.output_channels], [lanes(), panel_width()]);
-        let mut sizes = [0, 1].map(|side| even_part(channels[side], CHANNELS, units[side]));
-        while parts.count * channels[0].div_ceil(sizes[0]) * channels[1].div_ceil(sizes[1])
-            < threads
-        {
+        let limits = [INPUT_CHANNELS, OUTPUT_CHANNELS];
+        let mut sizes = [0, 1].map(|side| even_part(channels[side], limits[side], units[side]));
+        let tasks = |sizes: [usize; 2]| {
+            parts.count * channels[0].div_ceil(sizes[0]) * channels[1].div_ceil(sizes[1])
+        };
+        while !is_balanced(tasks(sizes), threads) {
             let larger =
                 (0..2).filter(|&side| sizes[side] > units[side]).max_by_key(|&side| sizes[side]);
             let Some(side) = larger else { break };

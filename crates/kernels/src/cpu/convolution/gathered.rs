@@ -60,7 +60,8 @@ impl Upcoming {
     }
 }
 
-/// For each row and column: `out[row[1] + column] = Σ left[row[0] + step[0]] × right[step[1] + column]`.
+/// For each row and column, a sum over the steps:
+/// `out[row[1] + column] = Σ left[row[0] + step[0]] × right[step[1] + column]`.
 pub(super) struct Gathered<'a> {
     pub rows: &'a Table,
     pub steps: &'a Table,
@@ -85,15 +86,17 @@ impl Gathered<'_> {
         assert!(rows.largest[0] + steps.largest[0] + left_width <= self.left.len());
         assert!(steps.largest[1] + width <= self.right.len());
         assert!(rows.largest[1] + width <= self.out.len());
-        // SAFETY: the largest offsets are inside the slices, and the set is the chosen one.
-        with_vector!(V => unsafe {
-            match vectors {
-                1 if self.is_depthwise => by_tiles::<V, 1, true>(self, upcoming),
-                1 => by_tiles::<V, 1, false>(self, upcoming),
-                2 => by_tiles::<V, 2, false>(self, upcoming),
-                3 if V::PER_ROW >= 3 => by_tiles::<V, 3, false>(self, upcoming),
-                4 if V::PER_ROW >= 4 => by_tiles::<V, 4, false>(self, upcoming),
-                _ => unreachable!("a product is at most one panel wide"),
+        with_vector!(V => {
+            // SAFETY: the largest offsets are inside the slices, and the set is the chosen one.
+            unsafe {
+                match vectors {
+                    1 if self.is_depthwise => by_tiles::<V, 1, true>(self, upcoming),
+                    1 => by_tiles::<V, 1, false>(self, upcoming),
+                    2 => by_tiles::<V, 2, false>(self, upcoming),
+                    3 if V::PER_ROW >= 3 => by_tiles::<V, 3, false>(self, upcoming),
+                    4 if V::PER_ROW >= 4 => by_tiles::<V, 4, false>(self, upcoming),
+                    _ => unreachable!("a product is at most one panel wide"),
+                }
             }
         });
     }
