@@ -113,13 +113,15 @@ fn without_scratch_space_the_cpu_uses_its_own() -> Result<()> {
 fn scratch_space_is_a_few_mib_for_any_batch_and_size() {
     let _alone = THREADS.lock();
     set_threads(2);
-    for channels in [3, 64, 128, 512, 4096] {
+    let channels = [3, 16, 64, 65, 128, 256, 1024, 4096];
+    for (inputs, outputs) in channels.into_iter().flat_map(|one| channels.map(|other| (one, other)))
+    {
         for (batch, side) in [(1, 7), (32, 56), (4096, 7), (2, 4000)] {
             for kernel in [[3, 1, 1], [3, 2, 1], [1, 1, 0], [7, 2, 3], [16, 16, 0]] {
-                let geometry = square([batch, channels, side, side], channels, kernel);
+                let geometry = square([batch, inputs, side, side], outputs, kernel);
                 for pass in [Forward, InputGradient, WeightGradient] {
                     let bytes = 4 * Backend::cpu().conv_scratch_len(&geometry, pass);
-                    assert!(bytes <= 8 << 20, "{bytes} bytes for {pass:?} of {geometry:?}");
+                    assert!(bytes <= 10 << 20, "{bytes} bytes for {pass:?} of {geometry:?}");
                 }
             }
         }

@@ -63,7 +63,8 @@ impl ImagePass {
         let slab = even_part(read, SLAB, MAX_LANES);
 
         let threads = useful_threads(geometry);
-        let is_few = read * written <= SHARED_KERNELS;
+        let padded = read.next_multiple_of(slab) * written.next_multiple_of(panel_width());
+        let is_few = padded <= SHARED_KERNELS;
         let mut task_channels = even_part(written, CHANNELS, panel_width());
         let in_cache = cache_len() / (POINTS * (slab + task_channels));
         let tiles = if is_few { in_cache.clamp(2 * FEWEST_TILES, TILES) } else { TILES };
