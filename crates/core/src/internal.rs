@@ -6,13 +6,15 @@ pub use crate::autograd::cut::{Boundary, Cut, CutMissed, count_block};
 pub use crate::autograd::mixing::{
     GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ,
 };
-pub use crate::autograd::pass::{noting_step_reads, trainer_pass, unrecorded_pass};
+pub use crate::autograd::pass::{
+    noting_step_reads, probing_pass, repeated_pass, trainer_pass, unrecorded_pass,
+};
 pub use crate::autograd::recompute::{Forward, in_groups, observe_block, recompute};
 pub use crate::context::dry_run::{BlockCall, Cost, DryRun, DryRunReport};
 pub use crate::context::layer_name::{LayerIdentity, new_layer_name};
 pub use crate::context::observer::{Observation, Observer};
 pub use crate::context::replica::{PerReplica, Replica};
-pub use crate::context::scope::Entered;
+pub use crate::context::scope::{Entered, expect_pass};
 pub use crate::context::span::{OpRecord, Span};
 pub use crate::memory::{
     Footprint, PoolLimit, Reservation, RunLimit, obtainable_bytes, take_recent_footprint,
@@ -20,6 +22,7 @@ pub use crate::memory::{
 pub use crate::ops::{
     CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, add_linear, expect_logits,
 };
+pub use crate::ops::{ChannelNorm, RunningStatistics, Statistics};
 pub use crate::ops::{LeftOut, cross_entropy_without};
 pub use crate::parameter::store::{
     FileTensor, Residence, Tier, WeightFile, set_prefetch_order, spill_folder, spill_room_bytes,
@@ -29,6 +32,7 @@ pub use crate::parameter::update::{
     measure, swap_averages,
 };
 pub use crate::parameter::{OptimizerClaim, ParameterExt, TrainingLock, backward_with_scaler};
+pub use crate::parameter::{discard_step, discard_unheld_statistics};
 pub use crate::sync::{
     Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,
 };

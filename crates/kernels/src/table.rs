@@ -53,6 +53,13 @@ macro_rules! kernel_table {
             layer_norm::layer_norm(LayerNorm) [layer_norm];
             layer_norm::layer_norm_backward(LayerNormBackward) [layer_norm_backward];
             layer_norm::layer_norm_weight_gradient(LayerNormWeightGradient) [layer_norm_weight_gradient];
+            channel_norm::plane_moments(PlaneMoments) [plane_moments];
+            channel_norm::normalize(Normalize) [normalize];
+            channel_norm::plane_gradients(PlaneGradients) [plane_gradients];
+            channel_norm::normalize_backward(NormalizeBackward) [normalize_backward];
+            norm_sets::set_moments(SetMoments) [set_moments];
+            norm_sets::set_gradients(SetGradients) [set_gradients];
+            norm_sets::blend_rows(BlendRows) [blend_rows];
             update::sum_squares(SumSquares) [sum_squares];
             update::update(Updates) [update];
             update::factored_update(FactoredUpdate) [factored_update];

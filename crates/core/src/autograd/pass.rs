@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::context::random::Key;
-use crate::context::scope::{Mode, Scope, ScopeSnapshot};
+use crate::context::scope::{Mode, Observing, Scope, ScopeSnapshot};
 use crate::parameter::move_statistics_before;
 use crate::{Device, Precision, Result};
 
@@ -115,6 +115,7 @@ impl Pass {
         scope.step = if outer.is_run_by_trainer { outer.step } else { scope.step.or(outer.step) };
         scope.reads_step = scope.reads_step.or(outer.reads_step.clone());
         scope.is_run_by_trainer |= outer.is_run_by_trainer;
+        scope.observing = scope.observing.max(outer.observing);
         ScopeSnapshot::start_of_pass(scope).replay(forward)
     }
 
@@ -132,6 +133,16 @@ impl Pass {
 /// The same pass, leaving running statistics to the trainer's commit point.
 pub fn trainer_pass(pass: Pass) -> Pass {
     Pass(Scope { is_run_by_trainer: true, ..pass.0 })
+}
+
+/// The same pass, for examples that running statistics count elsewhere.
+pub fn repeated_pass(pass: Pass) -> Pass {
+    Pass(Scope { observing: pass.0.observing.max(Observing::Repeated), ..pass.0 })
+}
+
+/// The same pass, for trying a split on examples that need not form batch norm's groups.
+pub fn probing_pass(pass: Pass) -> Pass {
+    Pass(Scope { observing: Observing::Probed, ..pass.0 })
 }
 
 /// The same pass, which sets `flag` if its code calls [`Pass::current_step`].

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::MemoryKind::Activations;
 use crate::autograd::tape::{self, Op, Saved};
 use crate::context::dry_run;
-use crate::context::scope::{Scope, ScopeSnapshot};
+use crate::context::scope::{Observing, Scope, ScopeSnapshot};
 use crate::context::threads::is_forked;
 use crate::memory::array::Array;
 use crate::memory::dry_run_activation_bytes;
@@ -95,7 +95,9 @@ pub fn recompute(
             inputs.push(if gradients.wants(index) { input.tracked()? } else { input });
         }
         start.replay(|| {
-            let _untraced = Scope::change(|scope| scope.tracer = None);
+            let _repeated = Scope::change(|scope| {
+                (scope.tracer, scope.observing) = (None, scope.observing.max(Observing::Repeated));
+            });
             let (outputs, _) = remove_heads(forward(&inputs)?);
             let roots = outputs.into_iter().zip(incoming);
             let roots = roots.filter_map(|(output, gradient)| Some((output, gradient?)));

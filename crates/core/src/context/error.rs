@@ -89,10 +89,10 @@ pub enum Error {
         operation: &'static str,
     },
 
-    /// Random numbers were drawn outside a [`Pass`](crate::Pass).
+    /// Random numbers were drawn, or a batch norm ran, outside a [`Pass`](crate::Pass).
     #[error(
-        "{layer}: dropout and noise need to know whether this is training. Call the model inside \
-         `Pass::training(seed, batch_number).run(..)` or `Pass::inference().run(..)`"
+        "{layer}: dropout, noise and batch norm need to know whether this is training. Call the \
+         model inside `Pass::training(seed, batch_number).run(..)` or `Pass::inference().run(..)`"
     )]
     #[non_exhaustive]
     NoPass {

@@ -109,6 +109,8 @@ pub(crate) struct ContextState {
     profiling: span::Profiling,
     /// The optimizer whose loss scale the running backward pass applies.
     pub loss_scaler: Option<u64>,
+    /// Whether an optimizer runs the backward pass, so that its step will follow.
+    pub is_optimizers_backward: bool,
     /// The running statistics for which a hand-written loop has proposed new values.
     pub pending_statistics: Arc<AnyCell>,
     /// The search for the cuts of the running pass.

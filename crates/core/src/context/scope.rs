@@ -17,6 +17,16 @@ pub(crate) enum Mode {
     Inference,
 }
 
+/// What the running code is to batch norm's statistics.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Observing {
+    Counted,
+    /// It has run before, or runs in another worker too, and counts there.
+    Repeated,
+    /// It only checks a split, on examples that need not form whole groups.
+    Probed,
+}
+
 /// The part of the context that a pass or a layer sets for the code inside it.
 #[derive(Clone)]
 pub(crate) struct Scope {
@@ -37,6 +47,7 @@ pub(crate) struct Scope {
     pub tracer: Option<Tracing>,
     /// Whether a trainer runs the pass, and so updates running statistics at its commit point.
     pub is_run_by_trainer: bool,
+    pub observing: Observing,
     pub token_limit: Option<usize>,
     /// The updates before this pass, and those of the whole run if that is known.
     pub step: Option<(usize, Option<usize>)>,
@@ -66,6 +77,7 @@ impl Default for Scope {
             examples: None,
             tracer: None,
             is_run_by_trainer: false,
+            observing: Observing::Counted,
             token_limit: None,
             step: None,
             reads_step: None,
@@ -123,6 +135,14 @@ impl Scope {
             Mode::Training(batch) => batch,
         };
         Ok(batch.with_key(stream).with(count_use(stream, 1)?))
+    }
+}
+
+/// Refuses to run outside a pass, for a layer that must know whether this is training.
+pub fn expect_pass() -> Result<()> {
+    match Scope::read(|scope| scope.mode) {
+        Mode::OutsidePass => Err(Error::NoPass { layer: LayerName::current() }),
+        _ => Ok(()),
     }
 }
 

@@ -6,6 +6,7 @@ mod arithmetic;
 mod attention;
 mod begin;
 mod candle;
+mod channel_norm;
 mod compare;
 mod convert;
 mod convolution;
@@ -53,6 +54,7 @@ pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};
 pub use candle::{CandleCache, CandleCall, CandleOp};
 pub use convolution::ConvOptions;
+pub use channel_norm::{ChannelNorm, RunningStatistics, Statistics};
 pub use cross_entropy::{
     Classified, CrossEntropyOptions, IGNORED_LABEL, cross_entropy_without, expect_logits,
 };

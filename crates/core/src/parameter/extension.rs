@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 
 use tealight_kernels::{View, coded_len, nf4_len};
 
+use super::identity::Role;
 use super::storage::{Contents, ValueSource};
 use super::store::{Backed, FileTensor, Residence, Store, StoreLocation, through_host};
 use super::{Definition, Gradient, Initializer, Parameter};
@@ -38,6 +39,18 @@ pub trait ParameterExt: Borrow<Parameter> {
         self.borrow().state().identity.options.is_table = true;
     }
 
+    /// Marks a [running statistic](Parameter::is_statistic), or one that counts batches.
+    fn mark_as_statistic(&self, is_count: bool) {
+        let options = &mut self.borrow().state().identity.options;
+        (options.role, options.is_frozen) =
+            (if is_count { Role::Count } else { Role::Statistic }, true);
+    }
+
+    /// Whether this is a statistic that counts batches.
+    fn is_count(&self) -> bool {
+        self.borrow().state().identity.options.role == Role::Count
+    }
+
     /// The size of the values in memory.
     fn bytes(&self) -> usize {
         let parameter = self.borrow();
@@ -59,6 +72,7 @@ pub trait ParameterExt: Borrow<Parameter> {
             state.gradient.take();
             (storage.placement.device, storage.proposed, storage.device_copy) =
                 (device, None, None);
+            storage.observed = None;
         }
     }
 
@@ -147,12 +161,6 @@ pub trait ParameterExt: Borrow<Parameter> {
         let state = self.borrow().state();
         state.identity.options.is_row_wise
             && matches!(state.gradient.get(), None | Some(Gradient::Rows { .. }))
-    }
-
-    /// Discards the gradient, and any values from [`Parameter::set_at_next_step`].
-    fn discard_step(&self) {
-        self.borrow().clear_gradient();
-        self.borrow().state().storage.proposed = None;
     }
 
     /// A number that rises whenever the values change.

@@ -317,5 +317,6 @@ pub fn backward_with_scaler(
     backward: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let _scaler = crate::context::replace(|state| &mut state.loss_scaler, scaler);
+    let _awaits_step = crate::context::replace(|state| &mut state.is_optimizers_backward, true);
     backward()
 }

@@ -21,6 +21,18 @@ pub(super) struct TrainingOptions {
     pub is_row_wise: bool,
     /// Whether this is an embedding's table, of which a batch touches few rows.
     pub is_table: bool,
+    pub role: Role,
+}
+
+/// What a parameter's values are.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Role {
+    #[default]
+    Weights,
+    /// Running statistics, which passes move and gradients do not.
+    Statistic,
+    /// A statistic that counts batches. Files hold it as an integer.
+    Count,
 }
 
 impl Identity {

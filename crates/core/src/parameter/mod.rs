@@ -10,6 +10,7 @@ mod identity;
 mod in_file;
 mod initializer;
 mod load;
+mod observations;
 mod row_groups;
 mod state;
 mod statistics;
@@ -27,10 +28,11 @@ pub(crate) use factors::Factors;
 pub use gradient::backward_with_scaler;
 pub(crate) use gradient::{Gradient, SlicedGradient};
 pub use initializer::Initializer;
+pub(crate) use observations::Tally;
 use parking_lot::Mutex;
 pub(crate) use row_groups::RowGroups;
 use state::{State, States};
-pub use statistics::OptimizerClaim;
+pub use statistics::{OptimizerClaim, discard_step, discard_unheld_statistics};
 pub(crate) use statistics::{move_statistics_after_backward, move_statistics_before};
 pub use training_lock::TrainingLock;
 
@@ -118,7 +120,9 @@ impl Parameter {
     }
 
     /// Stops or resumes training this parameter. Default: it is trained.
+    /// A [statistic](Self::is_statistic) stays frozen.
     pub fn set_frozen(&self, is_frozen: bool) {
+        let is_frozen = is_frozen || self.is_statistic();
         self.state().identity.options.is_frozen = is_frozen;
     }
 
@@ -144,7 +148,7 @@ impl Parameter {
     /// waiting from [`set_at_next_step`](Self::set_at_next_step).
     pub fn set(&self, values: &Tensor) -> Result<()> {
         values.note_statistic_by("set");
-        statistics::move_statistics(|_, _| true)?;
+        statistics::move_all_statistics()?;
         let values = self.checked_values(values)?.cast(MemoryKind::Scratch, DType::F32)?;
         self.change_store(|store| store.write(0, values.view(), values.device()))
     }

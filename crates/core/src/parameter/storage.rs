@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Definition;
+use super::observations::Observations;
 use super::store::{Backed, DeviceCopy, PrefetchGroup, Residence, Store, StoreLocation};
 use crate::DType::F32;
 use crate::context::random::Key;
@@ -19,6 +20,8 @@ pub(super) type ValueSource = Arc<dyn Fn(usize, &mut [f32]) -> Result<()> + Send
 pub(crate) struct WeightStorage {
     /// A running statistic's next values, which the next update applies.
     pub proposed: Option<Array>,
+    /// What a running average has seen in this step. Its next values follow from that.
+    pub observed: Option<Observations>,
     /// Streamed weights on their device. Dropped when the weights or their placement may change.
     pub(super) device_copy: Option<DeviceCopy>,
     contents: Contents,

@@ -10,8 +10,8 @@ use super::Endpoint;
 use super::bucket_queue::{BucketQueue, TensorSource, Visit};
 use super::shards::{bucket_len, shard_owners};
 use crate::context::dry_run;
-use crate::parameter::ParameterExt;
 use crate::parameter::store::{Store, runs_of};
+use crate::parameter::{ParameterExt, Tally};
 use crate::{Parameter, Result, Tensor};
 
 /// One worker's side of a step. Parameters go by their index.
@@ -36,6 +36,8 @@ pub struct GradientManifest {
     gradients: BTreeMap<usize, Option<Vec<u32>>>,
     /// The running statistics that have new values. The first worker's values are used.
     statistics: Vec<usize>,
+    /// The running averages that have observations. All workers' are added up.
+    observed: BTreeMap<usize, Tally>,
 }
 
 /// Gradients, taken out of their parameters while they are sent.
@@ -166,6 +168,7 @@ impl<'a> Reducer<'a> {
         self.queue.finish(&mut self.sent)?;
         for (index, parameter) in self.parameters.iter().enumerate() {
             self.manifest.statistics.extend(parameter.has_proposal().then_some(index));
+            self.manifest.observed.extend(parameter.tally().map(|tally| (index, tally)));
             if parameter.has_gradient() && !parameter.is_table() {
                 let name = parameter.name();
                 let problem = format!("`{name}` got a gradient from a pass that had not used it");
@@ -186,13 +189,24 @@ impl<'a> Reducer<'a> {
         {
             self.send(index, ids.as_deref())?;
         }
+        for &index in merged.observed.keys().filter(|&&index| !self.parameters[index].is_count()) {
+            let parameter = &self.parameters[index];
+            self.sent.0[index] = self.queue.record(parameter.take_observed_sum());
+            let elements = 0..parameter.element_count();
+            self.queue.add(&mut self.sent, Collective::Reduce(0), index, elements)?;
+        }
         self.queue.finish(&mut self.sent)?;
         for (index, parameter) in self.parameters.iter().enumerate() {
+            if let Some(&tally) = merged.observed.get(&index) {
+                parameter.put_observations(self.sent.0[index].take(), tally);
+            }
             let sum = self.sent.0[index].take().filter(|_| self.updates(index));
             if let Some((sum, ids)) = sum.zip(merged.gradients.get(&index)) {
                 parameter.put_gradient(sum, ids.clone());
             }
-            parameter.state().storage.proposed.take_if(|_| self.endpoint.transport().rank() > 0);
+            if self.endpoint.transport().rank() > 0 {
+                parameter.discard_proposal();
+            }
         }
         merged.statistics.retain(|&index| !self.exists_once(index));
         self.manifest = merged;
@@ -238,6 +252,13 @@ impl<'a> Reducer<'a> {
             statistics: std::mem::take(&mut all[0].statistics),
             ..GradientManifest::default()
         };
+        for (&index, tally) in all.iter().flat_map(|own| &own.observed) {
+            let before = merged.observed.get(&index).map_or(0, |known| known.examples);
+            merged.observed.insert(index, Tally { examples: before + tally.examples, ..*tally });
+        }
+        merged.statistics.extend(merged.observed.keys());
+        merged.statistics.sort_unstable();
+        merged.statistics.dedup();
         for (index, ids) in all.into_iter().flat_map(|own| own.gradients) {
             let known = merged.gradients.entry(index).or_insert(Some(Vec::new()));
             *known = known.take().zip(ids).map(|(known, ids)| [known, ids].concat());

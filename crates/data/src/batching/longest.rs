@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{BatchSize, Batching};
-use crate::dataset::{Indexed, Source, blocks};
+use crate::dataset::{Indexed, Source, blocks, share_of};
 use crate::error::catch_panic;
 use crate::{Batch, Dataset, Result};
 
@@ -39,7 +39,9 @@ fn longest(source: &dyn Indexed, batching: &Batching) -> Result<Vec<usize>> {
     let (mut heap, mut tokens) = (BinaryHeap::new(), 0);
     let mut consider = |index: usize, length: usize| {
         let is_over = |examples: usize, tokens: usize| match batching.size {
-            BatchSize::Examples(most) => examples > most.div_ceil(workers),
+            BatchSize::Examples(most) => {
+                examples > share_of(most, batching.group, 0, workers).len()
+            }
             BatchSize::Tokens(most) => {
                 // Shares are cut by examples, so one can exceed its tokens by an example.
                 let spare = if workers > 1 { tokens / examples.max(1) } else { 0 };

@@ -36,6 +36,7 @@ pub struct Batching {
     prefetch: usize,
     worker: usize,
     workers: usize,
+    group: usize,
 }
 
 impl Batching {
@@ -51,6 +52,7 @@ impl Batching {
             prefetch: 2,
             worker: 0,
             workers: 1,
+            group: 1,
         }
     }
 
@@ -99,6 +101,12 @@ impl Batching {
     /// most. The first is the largest, and a later one may be empty. Default: the whole.
     pub fn share(self, worker: usize, workers: usize) -> Self {
         Self { worker, workers, ..self }
+    }
+
+    /// Makes [shares](Self::share) start at multiples of so many examples.
+    #[doc(hidden)]
+    pub fn share_groups(self, examples: Option<usize>) -> Self {
+        Self { group: examples.unwrap_or(1).max(1), ..self }
     }
 
     fn is_bucketed(&self) -> bool {

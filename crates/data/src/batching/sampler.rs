@@ -85,7 +85,8 @@ impl BatchSampler {
             Boundaries::Every(rows) => cut * rows..self.source.len().min((cut + 1) * rows),
             Boundaries::At(starts) => starts.get(cut)?..starts.get(cut + 1)?,
         };
-        let own = share_of(whole.len(), self.batching.worker, self.batching.workers);
+        let Batching { group, worker, workers, .. } = self.batching;
+        let own = share_of(whole.len(), group, worker, workers);
         // A worker with no examples reads one anyway, to get the fields' shapes.
         let read = if own.is_empty() { 0..1 } else { own.clone() };
         let positions = whole.start + read.start..whole.start + read.end;

@@ -11,7 +11,7 @@ pub(super) fn batches(
     batching: Batching,
     first_batch: usize,
 ) -> impl Iterator<Item = Result<Batch>> {
-    let Batching { size, steps_per_epoch, worker, workers, .. } = batching;
+    let Batching { size, steps_per_epoch, worker, workers, group, .. } = batching;
     let (mut examples, mut count) = (examples.fuse().peekable(), 0);
     let mut next_batch = move || {
         // An iterator cannot seek, so a resumed epoch reads and discards the earlier batches.
@@ -28,7 +28,11 @@ pub(super) fn batches(
             count += 1;
             if count > first_batch {
                 let batch = Batch::from_examples(examples)?;
-                return Ok(Some(if workers == 1 { batch } else { batch.share(worker, workers) }));
+                return Ok(Some(if workers == 1 {
+                    batch
+                } else {
+                    batch.share_of_groups(Some(group), worker, workers)
+                }));
             }
         }
         Ok(None)

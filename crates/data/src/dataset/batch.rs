@@ -114,7 +114,13 @@ impl Batch {
     /// One worker's part of the batch, as with [`Batching::share`](crate::Batching::share).
     #[doc(hidden)]
     pub fn share(&self, worker: usize, workers: usize) -> Self {
-        self.slice(share_of(self.len, worker, workers))
+        self.share_of_groups(None, worker, workers)
+    }
+
+    /// The same, without dividing a group of so many examples.
+    #[doc(hidden)]
+    pub fn share_of_groups(&self, group: Option<usize>, worker: usize, workers: usize) -> Self {
+        self.slice(share_of(self.len, group.unwrap_or(1).max(1), worker, workers))
     }
 
     /// A batch of these examples, repeated `times` times.
@@ -221,10 +227,17 @@ impl IdLimits {
     }
 }
 
-/// The range of a batch's `examples` that one worker gets. The first workers get the remainder.
-pub(crate) fn share_of(examples: usize, worker: usize, workers: usize) -> Range<usize> {
-    let (each, rest) = (examples / workers.max(1), examples % workers.max(1));
-    let start =
-        |worker: usize| worker.saturating_mul(each).saturating_add(worker.min(rest)).min(examples);
+/// The range of a batch's `examples` that one worker gets, in whole groups of `group`. The first
+/// workers get the remainder.
+pub(crate) fn share_of(
+    examples: usize,
+    group: usize,
+    worker: usize,
+    workers: usize,
+) -> Range<usize> {
+    let groups = examples.div_ceil(group);
+    let (each, rest) = (groups / workers.max(1), groups % workers.max(1));
+    let first_group = |worker: usize| worker.saturating_mul(each).saturating_add(worker.min(rest));
+    let start = |worker: usize| first_group(worker).saturating_mul(group).min(examples);
     start(worker)..start(worker.saturating_add(1))
 }

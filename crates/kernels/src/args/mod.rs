@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "a struct's documentation explains its plainer fields")]
 
 mod attention;
+mod channel_norm;
 mod check;
 mod codes;
 mod convolution;
@@ -27,6 +28,7 @@ mod update;
 mod work;
 
 pub use attention::*;
+pub use channel_norm::*;
 pub(crate) use check::{Check, take_checked_bytes};
 pub use codes::*;
 pub use convolution::*;

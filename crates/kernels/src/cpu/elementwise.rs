@@ -47,7 +47,7 @@ pub(super) fn unary(Unary { function, input, bias, out }: Unary<'_>) {
     });
 }
 
-fn apply(function: Function, values: &mut [f32]) {
+pub(super) fn apply(function: Function, values: &mut [f32]) {
     macro_rules! each {
         (|$x:ident| $value:expr) => {
             each!(|_, $x| $value)
@@ -116,7 +116,7 @@ pub(super) fn unary_backward(UnaryBackward { function, saved, gradient }: UnaryB
     });
 }
 
-fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
+pub(super) fn differentiate(function: Function, saved: &[f32], gradient: &mut [f32]) {
     macro_rules! times {
         (|$saved:pat_param| $slope:expr) => {
             times!(|_, $saved| $slope)

@@ -5,6 +5,7 @@
 mod attention;
 mod block;
 mod cast_buffer;
+mod channel_norm;
 mod codes;
 mod convert;
 mod convolution;
@@ -15,6 +16,7 @@ mod lanes;
 mod layer_norm;
 mod math;
 mod nf4;
+mod norm_sets;
 mod order;
 mod parallel;
 mod pool;

@@ -27,8 +27,8 @@ pub(super) fn fill(gpu: &Gpu, Fill { out, value }: Fill<'_>) -> Result<()> {
 }
 
 #[repr(C)]
-struct Formula {
-    /// The position in `enum class Formula` of `device/elementwise.cu`.
+pub(super) struct Formula {
+    /// The position in `enum class Formula` of `device/functions.cuh`.
     number: u32,
     constants: [f32; 2],
 }

@@ -8,6 +8,7 @@
 mod attention;
 pub(crate) mod candle;
 mod cards;
+mod channel_norm;
 mod codes;
 mod convolution;
 mod copy_streams;
@@ -20,6 +21,7 @@ mod layer_norm;
 mod memory;
 mod module;
 mod nf4;
+mod norm_sets;
 mod order;
 mod pinned;
 mod planes;

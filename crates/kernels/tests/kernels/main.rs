@@ -2,6 +2,7 @@
 //! `--features cuda`, on card 0.
 
 mod attention;
+mod channel_norm;
 mod codes;
 mod contracts;
 mod convolution;

@@ -21,6 +21,7 @@ macro_rules! delegate_layer {
 mod attention;
 mod candle;
 mod convolution;
+mod channel_norm;
 mod decoder_block;
 mod dense;
 mod dropout;
@@ -42,6 +43,7 @@ mod upsample;
 pub use attention::MultiHeadAttention;
 pub use candle::{CandleLayer, max_pool2d};
 pub use convolution::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
+pub use channel_norm::{BatchNorm, FusedNorm, GroupNorm};
 pub use decoder_block::DecoderBlock;
 pub use dense::Dense;
 pub use dropout::Dropout;
@@ -62,6 +64,8 @@ pub use recurrent::{Bidirectional, Gru, Lstm, LstmState};
 pub use rms_norm::RmsNorm;
 pub use sequential::Sequential;
 pub use upsample::Upsample;
+
+pub use crate::module::BatchStatistics;
 
 crate::debug_modules!(Bidirectional, CandleLayer, CpuEmbedding, DecoderBlock, Dense, Dropout);
 crate::debug_modules!(Embedding, EncoderBlock, FeedForward, Gru, Lambda, LayerNorm, Lstm);

@@ -13,9 +13,9 @@ pub use peft::{AdapterBase, SavedAdapters};
 use tealight_core::internal::ParameterExt;
 use tealight_core::{Error, ErrorKind, Parameter, Result};
 
-use crate::Module;
 use crate::module::ModuleTree;
 use crate::weights::{self, OWN_NAMES_KEY, Rename, Sink};
+use crate::{BatchStatistics, Module};
 
 /// LoRA: freezes a model, and gives some of its [`Dense`](crate::Dense) layers a trainable term of
 /// low rank, so that a weight `W` acts as `W + (alpha / rank) × B × A`.
@@ -163,6 +163,8 @@ pub struct Adapters {
     parameters: Vec<(String, Parameter)>,
     /// The further names of weights that layers share.
     tied: Vec<(String, Parameter)>,
+    /// The batch norms whose running statistics training moves.
+    moving: Vec<String>,
 }
 
 impl Adapters {
@@ -170,7 +172,10 @@ impl Adapters {
     pub fn of(model: &(impl Module + ?Sized)) -> Self {
         let mut slots = AdapterSlot::all_in(model);
         slots.retain(|(_, slot)| slot.adapter().is_some());
-        Self { slots, parameters: model.named_parameters(), tied: peft::tied_names(model) }
+        let norms = BatchStatistics::all_in(model).into_iter();
+        let moving = norms.filter(|(_, own)| *own != BatchStatistics::Frozen).map(|(path, _)| path);
+        let (parameters, tied) = (model.named_parameters(), peft::tied_names(model));
+        Self { slots, parameters, tied, moving: moving.collect() }
     }
 
     /// Whether there are none.

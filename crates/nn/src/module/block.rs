@@ -4,10 +4,10 @@ use std::sync::Arc;
 use tealight_core::internal::{
     Forward, GroupCheck, LayerIdentity, Tier, count_block, in_groups, observe_block, recompute,
 };
-use tealight_core::{Device, Precision, Result, Tensor};
+use tealight_core::{Device, Pass, Precision, Result, Tensor};
 
 use super::arrangement::{Handling, Offload, PlannedHandling};
-use super::{Layer, Module, ModuleTree, Parts};
+use super::{BatchStatistics, Layer, Module, ModuleTree, Parts};
 
 /// A module with options for where and how it runs. The planner works on blocks.
 ///
@@ -77,7 +77,7 @@ impl<M: Module + ?Sized> Block<M> {
 
     /// Runs the block on groups of this many examples. If the block is also
     /// [recomputed](Self::recomputed), only one group's activations are in memory at once. This is
-    /// an error for a block that mixes examples, as batch normalisation does.
+    /// an error for a block that mixes examples, as batch norm does with the whole batch's statistics.
     #[must_use]
     pub fn examples_at_a_time(mut self, examples: usize) -> Self {
         self.options.examples_at_a_time = Some(examples);
@@ -139,6 +139,15 @@ impl<M: Module + ?Sized> Block<M> {
         Ok(std::array::from_fn(|index| outputs[index].clone()))
     }
 
+    fn expect_whole_groups(&self, examples: usize) -> Result<()> {
+        let divided =
+            BatchStatistics::find_groups(&*self.module, |group| !examples.is_multiple_of(group));
+        divided.map_or(Ok(()), |mixing| {
+            let split = format!("feeding {} {examples} examples at a time", self.identity.owner());
+            Err(mixing.refusal(split, "Make `examples_at_a_time` a multiple of that number"))
+        })
+    }
+
     fn call_with_options(
         &self,
         inputs: &[&Tensor],
@@ -165,6 +174,9 @@ impl<M: Module + ?Sized> Block<M> {
         count_block(|is_plain| {
             if is_plain {
                 return forward(&inputs);
+            }
+            if let Some(examples) = examples_at_a_time.filter(|_| Pass::is_training()) {
+                self.expect_whole_groups(examples)?;
             }
             let mut group_size = examples_at_a_time.or(planned.examples_at_a_time);
             let mixing =

@@ -1,6 +1,7 @@
 //! The `Module` trait, the walk over a model's parts, and blocks.
 
 mod arrangement;
+mod batch_statistics;
 mod block;
 mod debug;
 mod parts;
@@ -9,6 +10,8 @@ mod summary;
 use std::path::Path;
 
 pub use arrangement::{Arrangement, Handling};
+pub use batch_statistics::BatchStatistics;
+pub(crate) use batch_statistics::StatisticsSlot;
 pub use block::Block;
 pub use debug::debug_module;
 pub(crate) use parts::ModuleTree;

@@ -19,6 +19,11 @@ use super::{
 
 const LISTED_PROBLEMS: usize = 4;
 
+/// Nothing depends on a batch norm's count of batches, so a file or a model may lack it.
+fn is_count(name: &str) -> bool {
+    name.ends_with("num_batches_tracked")
+}
+
 /// An open file of tensors whose header has been checked against its size. It is read and not
 /// mapped, because mapped pages count as resident memory.
 pub struct TensorFile {
@@ -138,7 +143,9 @@ impl TensorFile {
         let mismatch =
             |(name, shape): &(&str, Vec<usize>)| match self.tensors.get(&format!("{prefix}{name}"))
             {
+                None if is_count(name) => None,
                 None => Some(format!("it lacks `{name}`")),
+                Some(info) if is_count(name) && info.is_count() => None,
                 Some(info) if info.shape != *shape => {
                     Some(format!("`{name}` is {:?} there and {shape:?} here", info.shape))
                 }
@@ -148,11 +155,10 @@ impl TensorFile {
             };
         let mut problems: Vec<String> = shapes.iter().filter_map(mismatch).collect();
         let stored = self.names();
-        // PyTorch's batch normalisation counts its batches, and nothing here needs the count.
         let stored = stored
             .iter()
             .filter_map(|name| name.strip_prefix(prefix))
-            .filter(|name| !name.ends_with("num_batches_tracked"));
+            .filter(|name| !is_count(name));
         let unknown = stored.filter(|name| shapes.iter().all(|(known, _)| known != name));
         problems.extend(unknown.map(|name| format!("the model has no `{name}`")));
         if let Some(more @ 1..) = problems.len().checked_sub(LISTED_PROBLEMS) {
@@ -181,6 +187,10 @@ impl TensorFile {
     }
 
     fn attach_as(&self, name: &str, parameter: &Parameter, is_base: bool) -> Result<()> {
+        // It will change, and a base must not.
+        if parameter.is_statistic() {
+            return self.read_into(name, parameter);
+        }
         let (whole, first) = self.locate(name, parameter)?;
         let &Stored { dtype, position, layout, .. } = self.info(whole)?;
         let dtype = match (dtype, layout) {
@@ -221,9 +231,29 @@ impl TensorFile {
         name: &str,
         parameter: &Parameter,
     ) -> Result<impl Fn(usize, &mut [f32]) -> Result<()> + use<>> {
-        let (name, first) = self.locate(name, parameter)?;
-        let source = self.source(name, parameter.is_quantized())?;
-        Ok(move |start, floats: &mut [f32]| source(first + start, floats))
+        let count = parameter.is_count().then(|| self.read_count(name)).transpose()?.flatten();
+        let source = match count {
+            Some(_) => None,
+            None => {
+                let (name, first) = self.locate(name, parameter)?;
+                Some((first, self.source(name, parameter.is_quantized())?))
+            }
+        };
+        Ok(move |start, floats: &mut [f32]| {
+            count.iter().for_each(|&count| floats.fill(count));
+            source.as_ref().map_or(Ok(()), |(first, source)| source(first + start, floats))
+        })
+    }
+
+    /// A count that is stored as an integer, or 0 if the file has none. `None` for any other tensor.
+    fn read_count(&self, name: &str) -> Result<Option<f32>> {
+        let mut bytes = [0; size_of::<i64>()];
+        match self.tensors.get(name) {
+            Some(info) if info.is_count() => self.open.read_at(info.position, &mut bytes)?,
+            Some(_) => return Ok(None),
+            None => {}
+        }
+        Ok(Some(i64::from_le_bytes(bytes) as f32))
     }
 
     /// The tensor that holds a parameter, and the index there of the parameter's first element.

@@ -23,6 +23,13 @@ pub(super) struct Stored {
     pub layout: Layout,
 }
 
+impl Stored {
+    /// Whether it is a single integer, as PyTorch stores a count of batches.
+    pub fn is_count(&self) -> bool {
+        self.dtype == Dtype::I64 && self.shape.is_empty()
+    }
+}
+
 /// The order of a tensor's elements. Safetensors are always row-major.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Layout {

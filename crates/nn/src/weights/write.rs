@@ -22,7 +22,7 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(&[f32]) -> Result<()>;
 pub(super) type ReadValues<'a> = &'a dyn Fn(&Parameter, Sink<'_>) -> Result<()>;
 type ReadPieces<'a> = dyn Fn(Sink<'_>) -> Result<()> + 'a;
 
-/// A float32 tensor to write.
+/// A tensor to write. It is float32, unless it counts batches.
 pub enum Entry<'a> {
     /// A parameter's values.
     Parameter(&'a Parameter),
@@ -34,6 +34,16 @@ pub enum Entry<'a> {
     Floats(&'a [f32]),
 }
 
+impl Entry<'_> {
+    fn is_count(&self) -> bool {
+        match self {
+            Self::Parameter(parameter) | Self::Pieces(parameter, _) => parameter.is_count(),
+            Self::Stack(stack, _) => stack.parts[0].is_count(),
+            Self::Floats(_) => false,
+        }
+    }
+}
+
 impl TensorFile {
     /// Replaces the file at `path` atomically. `metadata` must not be empty.
     pub fn write(
@@ -42,7 +52,10 @@ impl TensorFile {
         entries: &[(String, Entry<'_>)],
         has_checksum: bool,
     ) -> Result<()> {
-        let header = header(metadata, entries, has_checksum)?;
+        // The wider elements come first, so that all are aligned.
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_by_key(|(_, entry)| !entry.is_count());
+        let header = header(metadata, &entries, has_checksum)?;
         let failed = FileError::io("write", path);
         if header.len() as u64 > HEADER_LIMIT_BYTES {
             return Err(failed(io::Error::other(format!(
@@ -59,8 +72,12 @@ impl TensorFile {
             };
             write(&(header.len() as u64).to_le_bytes())?;
             write(header.as_bytes())?;
-            for (_, entry) in entries {
-                let mut sink = |floats: &[f32]| write(bytemuck::cast_slice(floats));
+            for (_, entry) in &entries {
+                let is_count = entry.is_count();
+                let mut sink = |floats: &[f32]| match (floats, is_count) {
+                    ([count], true) => write(&(count.round() as i64).to_le_bytes()),
+                    _ => write(bytemuck::cast_slice(floats)),
+                };
                 match entry {
                     Entry::Parameter(parameter) => parameter.read_pieces(sink),
                     Entry::Stack(stack, read) => {
@@ -83,7 +100,7 @@ impl TensorFile {
 
 fn header(
     metadata: &BTreeMap<&str, &str>,
-    entries: &[(String, Entry<'_>)],
+    entries: &[&(String, Entry<'_>)],
     has_checksum: bool,
 ) -> Result<String> {
     let metadata = json!(metadata).to_string();
@@ -105,8 +122,13 @@ fn header(
         let len = shape.iter().copied().fold(1, usize::saturating_mul);
         let is_quantized =
             matches!(entry, Entry::Parameter(own) | Entry::Pieces(own, _) if own.is_quantized());
-        let (dtype, start) = (if is_quantized { "U32" } else { "F32" }, end);
-        end = start.saturating_add(len.saturating_mul(size_of::<f32>()));
+        let (dtype, element_bytes) = match (entry.is_count(), is_quantized) {
+            (true, _) => ("I64", size_of::<i64>()),
+            (false, true) => ("U32", size_of::<u32>()),
+            (false, false) => ("F32", size_of::<f32>()),
+        };
+        let start = end;
+        end = start.saturating_add(len.saturating_mul(element_bytes));
         header += &format!(
             r#",{}:{{"dtype":"{dtype}","shape":{},"data_offsets":[{start},{end}]}}"#,
             json!(name),

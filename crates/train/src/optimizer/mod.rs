@@ -23,6 +23,7 @@ pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use tealight_core::internal::{
     Changes, OptimizerClaim, ParameterExt, ParameterUpdate, backward_with_scaler, commit,
+    discard_step, discard_unheld_statistics,
 };
 use tealight_core::{Error, Parameter, Precision, Result, Tensor};
 
@@ -196,9 +197,10 @@ impl Optimizer {
         Self::step_together([self]).map(|[step]| step)
     }
 
-    /// Discards the gradients that have accumulated since the last step.
+    /// Discards the gradients that have accumulated since the last step, and what the passes that
+    /// led to them would add to running statistics.
     pub fn clear_gradients(&self) {
-        self.parameters.iter().for_each(Parameter::discard_step);
+        discard_step(&self.parameters);
     }
 
     /// The number of updates that have been applied.
@@ -331,6 +333,7 @@ impl Optimizer {
             return self.apply(step.gradient_norm, learning, commit).map(|()| step);
         }
         self.clear_gradients();
+        discard_unheld_statistics();
         if self.scales_loss && self.counters.loss_scale.halve() {
             return Ok(step);
         }

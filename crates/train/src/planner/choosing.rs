@@ -1,7 +1,7 @@
 //! Choosing a plan: the saved one if it still fits, or else the result of a search.
 
 use tealight_core::{Error, ErrorKind, Result};
-use tealight_nn::Module;
+use tealight_nn::{BatchStatistics, Module};
 use tealight_sys::{notice, warn};
 
 use super::budget::Budget;
@@ -82,6 +82,7 @@ impl<M: Module> Planner<'_, '_, M> {
             typical_lengths: probes.typical.lengths().collect(),
             most_tokens: probes.most_tokens(),
             most_examples: probes.most_examples(),
+            group: self.passes.micro_batching_for(probes.purpose).group.unwrap_or(1),
             may_split: self.passes.micro_batching.is_left_to_planner(),
             mixing: self.passes.mixing[probes.purpose as usize].clone(),
             is_training: probes.is_training(),
@@ -131,8 +132,12 @@ impl<M: Module> Planner<'_, '_, M> {
     pub(super) fn settings(&self) -> String {
         let budgets = [&self.state.budgets.memory, &self.state.budgets.gpu_memory]
             .map(|budget| budget.as_deref().unwrap_or("free"));
+        let mut norms = BatchStatistics::all_in(self.passes.model());
+        norms.dedup_by_key(|(_, own)| *own);
+        let norms =
+            String::from_iter(norms.iter().map(|(path, own)| format!(", {own} from {path}")));
         format!(
-            "{}, {}, {}, {}, {}, {} trained in {} bits",
+            "{}, {}, {}, {}, {}, {} trained in {} bits{norms}",
             budgets.join(", "),
             self.passes.device,
             self.passes.precision,

@@ -54,6 +54,9 @@ impl<M: Module> Planner<'_, '_, M> {
         purpose: Purpose,
     ) -> Result<Option<Probes>> {
         let is_training = purpose == Purpose::Training;
+        if is_training {
+            self.expect_whole_groups()?;
+        }
         let validation = self.validation.filter(|_| is_training);
         validation.map_or(Ok(()), |data| self.take_sample(data, None, Purpose::Evaluating))?;
         self.take_sample(data, Some(current), purpose)?;
@@ -66,17 +69,20 @@ impl<M: Module> Planner<'_, '_, M> {
         }
 
         // The first worker's share is the largest, and never empty.
+        let group = self.passes.micro_batching_for(purpose).group;
         let first_share = |batching: Batching| batching.share(0, self.parallel.count()).prefetch(0);
-        let current = current.share(0, self.parallel.threads());
+        let current = current.share_of_groups(group, 0, self.parallel.threads());
         // The current batch may be an epoch's remainder, and differs after a resume.
         let first = match (is_training && data.len().is_some()) || current.is_empty() {
             true => first_full_batch(data, first_share(self.batching_for(purpose)))?,
             false => None,
         };
         let typical = first.unwrap_or(current);
-        let longest = |data: &Dataset| data.longest_batch(&first_share(self.batches.in_order()));
-        let validated = validation.map(longest).transpose()?.flatten();
-        let heavy = longest(data)?.filter(|longest| longest.lengths().ne(typical.lengths()));
+        let longest = |data: &Dataset, group| {
+            data.longest_batch(&first_share(self.batches.in_order().share_groups(group)))
+        };
+        let validated = validation.map(|data| longest(data, None)).transpose()?.flatten();
+        let heavy = longest(data, group)?.filter(|longest| longest.lengths().ne(typical.lengths()));
         let heavy = [heavy.zip(Some(purpose)), validated.zip(Some(Purpose::Evaluating))];
         let heavy = heavy.into_iter().flatten().collect();
         Ok(Some(Probes { purpose, fingerprint: data.fingerprint(), typical, heavy }))

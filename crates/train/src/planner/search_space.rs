@@ -15,6 +15,8 @@ pub(super) struct SearchSpace {
     pub most_tokens: usize,
     /// The most examples in any batch.
     pub most_examples: usize,
+    /// A pass or a block's call holds a multiple of so many examples.
+    pub group: usize,
     /// False if the user has chosen the micro-batches.
     pub may_split: bool,
     /// The reason why batches cannot be split from end to end.
@@ -43,7 +45,7 @@ impl SearchSpace {
         let (examples, tokens) =
             (self.typical_lengths.len(), self.typical_lengths.iter().sum::<usize>());
         let is_whole = !self.may_split || (self.mixing.is_some() && !self.may_cut);
-        if is_whole || examples == 0 || self.most_examples == 1 {
+        if is_whole || examples == 0 || self.most_examples <= self.group {
             return vec![None];
         }
         // A little extra keeps most uneven batches from ending in a tiny pass.
@@ -52,8 +54,10 @@ impl SearchSpace {
         let limit =
             |size: usize| (tokens * size).div_ceil(examples) * if is_even { 8 } else { 9 } / 8;
         let parts = (0..usize::BITS - 1).flat_map(|power| [1 << power, (3 << power) / 2]);
-        let sizes = parts.map(|parts: usize| examples.div_ceil(parts)).take_while(|&size| size > 1);
-        let limits = sizes.map(limit).chain([1]).filter(|&limit| limit < self.most_tokens);
+        let sizes = parts.map(|parts: usize| examples.div_ceil(parts).next_multiple_of(self.group));
+        let least = if self.group == 1 { 1 } else { limit(self.group) };
+        let limits = sizes.take_while(|&size| size > self.group).map(limit).chain([least]);
+        let limits = limits.filter(|&limit| limit < self.most_tokens);
         let mut limits = Vec::from_iter([None].into_iter().chain(limits.map(Some)));
         limits.dedup();
         limits
@@ -62,7 +66,10 @@ impl SearchSpace {
     /// From no recomputation to the most. `calls` are those of one step without recomputation.
     pub(super) fn policies(&self, calls: &[BlockCall], below: &[Tier]) -> Vec<RecomputePolicy> {
         let mut policies = vec![RecomputePolicy::new()];
-        let groups = [16, 4, 2, 1].into_iter().filter(|&size| size < self.typical_lengths.len());
+        let mut groups =
+            Vec::from([16, 4, 2, 1].map(|size: usize| size.next_multiple_of(self.group)));
+        groups.dedup();
+        let groups = groups.into_iter().filter(|&size| size < self.typical_lengths.len());
         if !self.is_training {
             // Micro-batches save as much, where they are allowed.
             for size in groups.filter(|_| self.mixing.is_some()) {

@@ -16,6 +16,8 @@ pub(crate) struct BatchOptions {
     pub shuffle: bool,
     pub bucket_by_length: bool,
     pub steps_per_epoch: Option<usize>,
+    /// Training splits a batch only at multiples of this, for the sake of batch norm's groups.
+    pub group: Option<usize>,
 }
 
 impl Default for BatchOptions {
@@ -25,6 +27,7 @@ impl Default for BatchOptions {
             shuffle: true,
             bucket_by_length: false,
             steps_per_epoch: None,
+            group: None,
         }
     }
 }
@@ -41,7 +44,8 @@ impl BatchOptions {
 
     pub fn for_training(&self, seed: u64) -> Batching {
         let mixed = self.in_order().shuffle(self.shuffle).augment(true).seed(seed);
-        mixed.bucket_by_length(self.bucket_by_length).steps_per_epoch(self.steps_per_epoch)
+        let mixed = mixed.bucket_by_length(self.bucket_by_length);
+        mixed.steps_per_epoch(self.steps_per_epoch).share_groups(self.group)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tealight_core::internal::{
-    Boundary, Cut, CutMissed, Endpoint, Reservation, Tracer, unrecorded_pass,
+    Boundary, Cut, CutMissed, Endpoint, Reservation, Tracer, repeated_pass, unrecorded_pass,
 };
 use tealight_core::{Error, Parameter, Pass, Result, Tensor};
 use tealight_data::Batch;
@@ -38,7 +38,7 @@ impl<'a, M> Passes<'a, M> {
         endpoint: Option<&'b Endpoint>,
     ) -> Result<Option<CutBatch<'b, 'a, M>>> {
         let Some(cut) = &self.cuts[purpose as usize] else { return Ok(None) };
-        let (parts, mut shared) = (self.micro_batching.split(share), None);
+        let (parts, mut shared) = (self.micro_batching_for(purpose).split(share), None);
         if let Some(endpoint) = endpoint {
             let own = if share.is_empty() { Vec::new() } else { share.to_words() };
             let (all, room) = gather_words(endpoint, "gathering examples", Ok(own))?;
@@ -140,7 +140,8 @@ impl<M> CutBatch<'_, '_, M> {
         mut backward: impl FnMut(&Tensor, bool) -> Result<()>,
     ) -> Result<Vec<Score>> {
         let mut boundary = self.joined(gathered)?;
-        let score = self.run_rest(&mut boundary, || self.passes.score(pass, self.whole()))?;
+        let rest = if self.rank() == 0 { pass.clone() } else { repeated_pass(pass.clone()) };
+        let score = self.run_rest(&mut boundary, || self.passes.score(&rest, self.whole()))?;
         backward(score.loss(), false)?;
         let scores = Vec::from_iter(Some(score.detached()?).filter(|_| self.rank() == 0));
         if self.rank() > 0 {
@@ -156,6 +157,7 @@ impl<M> CutBatch<'_, '_, M> {
         boundary: &Boundary,
         mut backward: impl FnMut(&Tensor, bool) -> Result<()>,
     ) -> Result<()> {
+        let pass = &repeated_pass(pass.clone());
         for (index, part) in self.parts.iter().enumerate().filter(|_| boundary.has_gradient()) {
             let loss = boundary.loss_of_part(index, &self.run_part(pass, part)?);
             if let Some(loss) = loss.map_err(|error| self.explained(error))? {

@@ -11,6 +11,8 @@ pub(crate) struct MicroBatching {
     pub examples: Option<usize>,
     pub tokens: Option<usize>,
     pub planned_tokens: Option<usize>,
+    /// Passes hold whole groups of so many examples, and at least one.
+    pub group: Option<usize>,
     /// Lets a pass's last example run over the limit. Dry runs set this, because such a
     /// pass is at least as heavy as any that other examples could make.
     pub overfills: bool,
@@ -40,12 +42,14 @@ impl MicroBatching {
         let (most_examples, most_tokens) =
             (self.examples.unwrap_or(usize::MAX), self.token_limit().unwrap_or(usize::MAX));
         let (mut parts, mut tokens) = (Vec::<Range<usize>>::new(), 0);
-        for (example, length) in batch.lengths().enumerate() {
+        let (lengths, size) = (Vec::from_iter(batch.lengths()), self.group.unwrap_or(1));
+        for (index, group) in lengths.chunks(size).enumerate() {
+            let (start, length) = (index * size, group.iter().sum::<usize>());
             let has_room = tokens + if self.overfills { 1 } else { length } <= most_tokens;
             match parts.last_mut().filter(|part| has_room && part.len() < most_examples) {
-                Some(part) => (part.end, tokens) = (example + 1, tokens + length),
+                Some(part) => (part.end, tokens) = (start + group.len(), tokens + length),
                 None => {
-                    parts.push(example..example + 1);
+                    parts.push(start..start + group.len());
                     tokens = length;
                 }
             }

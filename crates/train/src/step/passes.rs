@@ -4,7 +4,9 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tealight_core::internal::{Cut, Mixing, Tracer, noting_step_reads, trainer_pass};
+use tealight_core::internal::{
+    Cut, Mixing, Tracer, noting_step_reads, trainer_pass, unrecorded_pass,
+};
 use tealight_core::{Device, Error, Pass, Precision, Result, Tensor};
 use tealight_data::{Batch, IdLimits};
 
@@ -123,14 +125,20 @@ impl<M> Passes<'_, M> {
         if batch.is_empty() { Ok(0) } else { self.task.target_count(batch) }
     }
 
+    /// Only training has groups to keep whole.
+    pub fn micro_batching_for(&self, purpose: Purpose) -> MicroBatching {
+        let group = self.micro_batching.group.filter(|_| purpose == Purpose::Training);
+        MicroBatching { group, ..self.micro_batching }
+    }
+
     fn micro_batches(
         &self,
         batch: &Batch,
         purpose: Purpose,
     ) -> Result<impl Iterator<Item = Batch>> {
         let mixing = self.mixing[purpose as usize].as_ref();
-        let parts =
-            mixing.map_or(self.micro_batching, |_| self.micro_batching.without_plan()).split(batch);
+        let micro_batching = self.micro_batching_for(purpose);
+        let parts = mixing.map_or(micro_batching, |_| micro_batching.without_plan()).split(batch);
         match mixing.filter(|_| parts.len() > 1) {
             Some(mixing) => Err(refuse_micro_batches(mixing)),
             None => Ok(parts.into_iter().map(|examples| batch.slice(examples))),
@@ -147,6 +155,9 @@ impl<M> Passes<'_, M> {
         mut then: impl FnMut(&Score, bool) -> Result<()>,
     ) -> Result<Scores> {
         let if_wanted = |part| self.targets_in(&part).map(|count| (count > 0).then_some(part));
+        if self.micro_batching_for(purpose).group.is_some() {
+            self.run_parts_without_targets(pass, batch)?;
+        }
         let parts =
             self.micro_batches(batch, purpose)?.map(if_wanted).filter_map(Result::transpose);
         let (mut scores, mut parts) = (Scores::default(), parts.peekable());
@@ -161,6 +172,16 @@ impl<M> Passes<'_, M> {
             scores.push(score)?;
         }
         Ok(scores)
+    }
+
+    /// Groups without targets count in batch norm's running statistics, as they would unsplit.
+    fn run_parts_without_targets(&self, pass: &Pass, batch: &Batch) -> Result<()> {
+        self.micro_batches(batch, Purpose::Training)?.try_for_each(|part| {
+            match self.targets_in(&part)? {
+                0 => self.score(&unrecorded_pass(pass.clone()), &part).map(drop),
+                _ => Ok(()),
+            }
+        })
     }
 
     /// Runs the batch again, slowly, to find the first op that went wrong.

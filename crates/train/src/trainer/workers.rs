@@ -7,7 +7,7 @@ use std::thread;
 use tealight_core::internal::Replica;
 use tealight_core::{Device, Error, Result};
 use tealight_data::{Batch, Dataset};
-use tealight_nn::Module;
+use tealight_nn::{BatchStatistics, Module};
 
 use super::{Trainer, Validation};
 use crate::Workers;
@@ -70,6 +70,8 @@ impl<'a, M: Module> Trainer<'a, M> {
         self.parallel.replicate(&self.optimizer)?;
         let mut earlier = self.workers.split_off(1).into_iter();
         self.first().passes.workers = self.parallel.count();
+        self.batches.group = BatchStatistics::common_group(self.passes().model());
+        self.first().passes.micro_batching.group = self.batches.group;
         let counts = (self.parallel.threads(), self.parallel.processes.count_on_machine());
         let budgets = &mut self.first().planning.budgets;
         (budgets.threads, budgets.processes) = counts;
@@ -179,7 +181,9 @@ impl<'a, M: Module> Trainer<'a, M> {
         work: impl Fn(WorkerStep<'_, 'a, M>) -> Result<Outcome> + Sync,
     ) -> Result<Outcome> {
         let threads = self.workers.len();
-        let shares = Vec::from_iter((0..threads).map(|index| batch.share(index, threads)));
+        let group = self.passes().micro_batching_for(purpose).group;
+        let shares = (0..threads).map(|index| batch.share_of_groups(group, index, threads));
+        let shares = Vec::from_iter(shares);
         let retries = shares.iter().map(|share| RetryState::new(Some((share, purpose)))).collect();
         self.retrying(Participants::All, retries, |trainer| trainer.run_workers(&shares, &work))
     }

@@ -38,11 +38,15 @@ impl Origin {
     }
 
     pub fn mixing(&self, effect: &'static str) -> Mixing {
-        Mixing { origin: Some(self.clone()), effect: effect.into() }
+        Mixing { origin: Some(self.clone()), effect: effect.into(), is_batch_norm: false }
     }
 
     pub fn combining(&self) -> Mixing {
         self.mixing("mixes the examples of a batch")
+    }
+
+    pub fn taking_statistics(&self) -> Mixing {
+        Mixing { is_batch_norm: true, ..self.mixing("takes the statistics of the whole batch") }
     }
 }
 
@@ -51,12 +55,24 @@ impl Origin {
 pub struct Mixing {
     origin: Option<Origin>,
     effect: Cow<'static, str>,
+    is_batch_norm: bool,
 }
 
 impl Mixing {
     /// Mixing that no single op causes. `effect` is a whole clause.
     pub fn unnamed(effect: &'static str) -> Self {
-        Self { origin: None, effect: effect.into() }
+        Self { origin: None, effect: effect.into(), is_batch_norm: false }
+    }
+
+    /// The mixing of a layer whose batch norm works on groups of so many examples.
+    pub fn of_groups(layer: LayerName, examples: usize) -> Self {
+        let effect = format!("takes the statistics of each {examples} examples").into();
+        Self { effect, ..Origin { layer, operation: "batch_norm" }.combining() }
+    }
+
+    /// Whether the cause is a batch norm with the whole batch's statistics.
+    pub fn is_batch_norm(&self) -> bool {
+        self.is_batch_norm
     }
 
     /// The same finding, with a clause on why no part of the pass can be split either.
@@ -67,7 +83,11 @@ impl Mixing {
 
     /// Refuses a `split`, such as "micro-batches".
     pub fn refusal(&self, split: impl Into<String>, way_out: &'static str) -> Error {
-        Error::InexactSplit { split: split.into(), cause: self.to_string(), way_out }
+        const RECIPES: &str = ". Batches can be split with frozen statistics \
+            (`BatchStatistics::Frozen`, `--batch-norm frozen`), or with those of groups of a fixed \
+            size (`BatchStatistics::Groups(8)`, `--batch-norm 8`). Both change the recipe";
+        let recipes = if self.is_batch_norm { RECIPES } else { "" };
+        Error::InexactSplit { split: split.into(), cause: format!("{self}{recipes}"), way_out }
     }
 }
 

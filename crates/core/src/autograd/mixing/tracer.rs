@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Mixing, Origin, Provenance, Source};
 use crate::autograd::cut;
-use crate::context::scope::{Scope, Tracing};
+use crate::context::scope::{Observing, Scope, Tracing};
 use crate::context::threads::is_forked;
 use crate::context::{self, dry_run};
 use crate::memory::array::element_count;
@@ -51,7 +51,13 @@ impl Tracer {
 
     /// Traces `work`, and the threads that enter its context.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _traced = Scope::change(|scope| scope.tracer = Some(self.0.clone()));
+        let _traced = Scope::change(|scope| {
+            scope.tracer = Some(self.0.clone());
+            // A pass in another precision than its own is no real step's.
+            if !self.0.keeps_precision {
+                scope.observing = Observing::Probed;
+            }
+        });
         work()
     }
 
@@ -132,6 +138,22 @@ impl Provenance {
     pub fn note_statistic(&self) {
         if self.source.is_of_examples() || host_knows_examples() {
             note_side_effect(self.origin.mixing("keeps statistics of a batch's examples"));
+        }
+    }
+
+    /// Notes that a batch norm takes the statistics of all these values.
+    pub fn note_batch_statistics(&self) {
+        if self.source.is_of_examples() {
+            cut::note_effect();
+            note_side_effect(self.origin.taking_statistics());
+        }
+    }
+
+    /// Notes that running statistics are taken of these values, if they mix examples.
+    pub fn note_statistic_if_mixed(&self) {
+        if let Source::Mixed(mixing) = &self.source {
+            cut::note_effect();
+            note_side_effect(mixing.clone());
         }
     }
 }

@@ -16,6 +16,7 @@ use staged::{StagedUpdate, StagingBuffers};
 use tealight_kernels::{FactoredUpdate, GradientRows, Rule, Update, Updates, View, ViewMut};
 
 use super::state::StateGuard;
+use super::statistics::unheld_statistics;
 use super::storage::WeightStorage;
 use super::store::Store;
 use super::{Factors, Gradient, Parameter, ParameterExt, State};
@@ -85,8 +86,8 @@ enum UpdatePath {
     Staged(Device),
 }
 
-/// Applies `changes`, and the proposed running statistics among `parameters`; then clears the
-/// gradients of `parameters`. The caller must finish the averages.
+/// Applies `changes`, and the proposed running statistics, unless another optimizer holds those;
+/// then clears the gradients of `parameters`. The caller must finish the averages.
 ///
 /// `before_commit` runs once all memory is allocated. If it fails, or if memory runs out, nothing
 /// has changed.
@@ -98,8 +99,9 @@ pub fn commit(
     let (_span, gradient_scale) = (Span::commit(), changes.gradient_scale);
     let proposals = propose(&changes.custom, gradient_scale)?;
     let averages = PendingAverages::prepare(&changes.averages)?;
-    let statistics = Vec::from_iter(parameters.iter().filter(|own| own.has_proposal()));
-    statistics.iter().try_for_each(|statistic| statistic.make_writable())?;
+    let held = parameters.iter().filter(|own| own.has_proposal()).cloned();
+    let statistics = Vec::from_iter(held.chain(unheld_statistics()));
+    statistics.iter().try_for_each(Parameter::prepare_move)?;
     let mut prepared: Vec<_> = changes.fused.iter().map(Prepared::new).collect::<Result<_>>()?;
     let mut staging = staging_buffers(&prepared)?;
     before_commit()?;

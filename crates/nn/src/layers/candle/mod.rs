@@ -4,7 +4,7 @@ mod pooling;
 use candle_core::{DType, ModuleT, Tensor as CandleTensor};
 use candle_nn::VarBuilder;
 pub use pooling::max_pool2d;
-use tealight_core::internal::{CandleCache, CandleCall, LayerIdentity};
+use tealight_core::internal::{CandleCache, CandleCall, LayerIdentity, ParameterExt};
 use tealight_core::{Parameter, Pass, Precision, Result, Tensor};
 
 use crate::{Layer, Module, Parts};
@@ -56,7 +56,7 @@ impl CandleLayer {
         };
         let (statistics, learnt): (Vec<_>, _) =
             discovery::parameters_of(&build)?.into_iter().partition(is_statistic);
-        statistics.iter().for_each(|(_, statistic)| statistic.set_frozen(true));
+        statistics.iter().for_each(|(_, statistic)| statistic.mark_as_statistic(false));
         let computation: Computation = Box::new(move |weights, input, is_training| {
             build(weights)?.forward_t(input, is_training)
         });

@@ -132,7 +132,7 @@ impl Adapters {
         Ok(())
     }
 
-    /// The trainable layers, and the layers that PEFT recognises by name as the task's head.
+    /// The layers that training changes, and those that PEFT recognises by name as the task's head.
     fn whole_layers(&self, task_type: Option<&str>) -> BTreeSet<&str> {
         let heads: &[&str] = match task_type {
             Some("QUESTION_ANS") => &["qa_outputs"],
@@ -143,7 +143,10 @@ impl Adapters {
             |name: &str| name.split('.').any(|part| heads.iter().any(|head| part.ends_with(head)));
         let own = self.parameters.iter().filter(|(name, _)| !Self::is_adapter(name));
         let whole = own.filter(|(name, own)| !own.is_frozen() || is_in_head(name));
-        whole.map(|(name, _)| layer_of(name)).collect()
+        whole
+            .map(|(name, _)| layer_of(name))
+            .chain(self.moving.iter().map(String::as_str))
+            .collect()
     }
 }
 

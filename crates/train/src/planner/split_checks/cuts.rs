@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tealight_core::internal::{Cut, DryRun, Mixing, Tracer, results_differ, unrecorded_pass};
+use tealight_core::internal::{
+    Cut, DryRun, Mixing, Tracer, probing_pass, results_differ, unrecorded_pass,
+};
 use tealight_core::{Error, Pass, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
@@ -31,12 +33,19 @@ impl<M: Module> Planner<'_, '_, M> {
     /// Replaces the cut by the latest one that is left and that a dry run gets through.
     pub(super) fn take_next_cut(&mut self, purpose: Purpose) {
         let Some(check) = &mut self.state.split_checks.by_purpose[purpose as usize] else { return };
-        let (passes, pass) = (&*self.passes, self.passes.pass_for(purpose));
+        let (passes, pass) = (&*self.passes, probing_pass(self.passes.pass_for(purpose)));
+        // Where batch norm comes early, every worker would still run nearly all of the whole batch.
+        let must_pay = passes.mixing[purpose as usize].as_ref().is_some_and(Mixing::is_batch_norm);
         let works = |cut: &Cut| {
-            let _dry_run = DryRun::begin();
+            let dry_run = DryRun::begin();
+            let take_flop = || -> f64 {
+                dry_run.take_cost().work.values().map(|work| work.flop + work.half_flop).sum()
+            };
             [1, 2].into_iter().all(|examples| {
                 let trial = passes.trial(cut, &check.sample, purpose, examples);
-                trial.boundary(&pass).and_then(|mut own| trial.results(&pass, &mut own)).is_ok()
+                let (boundary, flop_before) = (trial.boundary(&pass), take_flop());
+                boundary.and_then(|mut own| trial.results(&pass, &mut own)).is_ok()
+                    && !(must_pay && take_flop() >= flop_before)
             })
         };
         let cut = std::iter::from_fn(|| check.cuts.as_mut()?.pop()).find(works);
@@ -46,7 +55,7 @@ impl<M: Module> Planner<'_, '_, M> {
 
 impl<M> Passes<'_, M> {
     fn search_cuts(&self, sample: &Batch, purpose: Purpose) -> Vec<Cut> {
-        let (_dry_run, pass) = (DryRun::begin(), self.pass_for(purpose));
+        let (_dry_run, pass) = (DryRun::begin(), probing_pass(self.pass_for(purpose)));
         let traced = || Tracer::keeping_precision().run(|| self.results(&pass, sample, purpose));
         Cut::search(traced).unwrap_or_default()
     }

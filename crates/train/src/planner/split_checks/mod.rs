@@ -8,6 +8,7 @@
 
 mod comparison;
 mod cuts;
+mod groups;
 mod room;
 mod tracing;
 
@@ -28,6 +29,7 @@ const FEWEST_TRACED: usize = 4;
 /// Enough for examples that differ in label, in length and in having a target.
 const MOST_COMPARED: usize = 32;
 const NO_CUT: &str = "no earlier part of the pass can run by itself";
+const NO_USEFUL_CUT: &str = "too little of the pass can run before that";
 const PURPOSES: [Purpose; 3] = [Purpose::Training, Purpose::Evaluating, Purpose::Predicting];
 
 /// What a comparison has found: why a split would change the result, or `None` if it would not.
@@ -88,7 +90,13 @@ impl<M: Module> Planner<'_, '_, M> {
         let Some(sample) = sample.filter(|sample| !sample.is_empty()) else { return Ok(()) };
         self.state.split_checks.by_purpose[purpose as usize] = Some(Check {
             fingerprint: data.fingerprint(),
-            is_split_by_user: self.passes.micro_batching.without_plan().split(&sample).len() > 1,
+            is_split_by_user: self
+                .passes
+                .micro_batching_for(purpose)
+                .without_plan()
+                .split(&sample)
+                .len()
+                > 1,
             sample,
             traced_at: None,
             is_compared: false,
@@ -237,9 +245,10 @@ impl<M: Module> Planner<'_, '_, M> {
             return Ok(());
         };
         self.state.split_checks.by_purpose[purpose as usize] = None;
+        let reason = if mixing.is_batch_norm() { NO_USEFUL_CUT } else { NO_CUT };
         Err(match self.is_shared(purpose) {
-            true => refuse_workers(&mixing.and(NO_CUT), self.parallel.count()),
-            false => refuse_micro_batches(&mixing.and(NO_CUT)),
+            true => refuse_workers(&mixing.and(reason), self.parallel.count()),
+            false => refuse_micro_batches(&mixing.and(reason)),
         })
     }
 

@@ -1,0 +1,8 @@
+//! Batch norm and group norm. They differ only in which elements share a mean and a variance.
+
+mod fitted;
+mod norm;
+mod sets;
+
+pub use norm::ChannelNorm;
+pub use sets::{RunningStatistics, Statistics};

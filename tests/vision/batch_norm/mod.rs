@@ -1,0 +1,8 @@
+//! Batch norm and group norm: against PyTorch, and against plain ops under every plan.
+
+mod files;
+mod loops;
+mod plans;
+mod pytorch;
+mod support;
+mod workers;
