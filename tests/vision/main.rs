@@ -1,6 +1,6 @@
 //! Convolutions, batch norm, the image models and their job, against PyTorch and plain loops.
 
-mod layers;
 mod batch_norm;
+mod layers;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;

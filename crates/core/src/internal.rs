@@ -22,7 +22,7 @@ pub use crate::memory::{
 pub use crate::ops::{
     CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, add_linear, expect_logits,
 };
-pub use crate::ops::{ChannelNorm, RunningStatistics, Statistics};
+pub use crate::ops::{ChannelNorm, ConvOperands, RunningStatistics, Statistics};
 pub use crate::ops::{LeftOut, cross_entropy_without};
 pub use crate::parameter::store::{
     FileTensor, Residence, Tier, WeightFile, set_prefetch_order, spill_folder, spill_room_bytes,

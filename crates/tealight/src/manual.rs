@@ -28,6 +28,10 @@ struct InsideAProgram;
 struct Lora;
 #[doc = include_str!("../../../docs/how-to/memory.md")]
 struct Memory;
+#[doc = include_str!("../../../docs/reference/mixing.md")]
+struct Mixing;
+#[doc = include_str!("../../../docs/reference/layers.md")]
+struct Layers;
 #[doc = include_str!("../../../docs/how-to/own-layer.md")]
 struct OwnLayer;
 #[doc = include_str!("../../../docs/how-to/own-loop.md")]

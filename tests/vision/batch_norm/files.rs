@@ -32,7 +32,7 @@ fn the_count_of_batches_is_saved_as_an_integer_and_may_be_absent() -> Result<()>
 fn a_resumed_run_has_the_same_bits_and_must_keep_its_recipe() -> Result<()> {
     let (data, folder, whole) = (examples(24)?, tempfile::tempdir()?, fresh(Groups(4)));
     let run = |model, steps| {
-        let checkpoints = Checkpoints::new(folder.path()).every(1);
+        let checkpoints = Checkpoints::new(folder.path()).every(1).resume(true);
         trainer(model, 8).micro_batch(4).checkpoints(checkpoints).fit_steps(&data, steps)
     };
     trainer(&whole, 8).micro_batch(4).fit_steps(&data, 5)?;
@@ -52,7 +52,7 @@ fn the_best_epoch_comes_back_with_its_own_statistics() -> Result<()> {
     model.load(folder.path().join("start.safetensors"))?;
     let mut scores = [3.0, 1.0, 2.0].into_iter();
     let validate =
-        move |_: &_, _: &_| Ok(Metrics::from_means(1, [("loss", scores.next().unwrap())]));
+        move |_: &_, _: &_| Ok(Metrics::from_means(1, [("loss", scores.next().unwrap_or(1.0))]));
     trainer(&model, 8).validator(validate).keep_best(Monitor::lowest("loss")).fit(&data, 3)?;
 
     let two_epochs = fresh(WholeBatch);

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tealight::candle_core;
 use tealight::prelude::*;
 
+use super::fused::Stem;
 use super::support::{assert_close, devices};
 
 type Forward<'a> = &'a dyn Fn(Tensor, &Tensor) -> Result<Tensor>;
@@ -55,7 +56,10 @@ fn assert_as_in_pytorch(name: &str, model: &impl Module, forward: Forward<'_>) -
         }
         for (name, parameter) in model.named_parameters() {
             check(Some(parameter.tensor()), &format!("end/{name}"))?;
-            check(parameter.gradient()?, &format!("end/{name}.grad"))?;
+            // The norm cancels that bias, so both its gradients are nothing but rounding.
+            if name != "conv.bias" {
+                check(parameter.gradient()?, &format!("end/{name}.grad"))?;
+            }
         }
     }
     Ok(())
@@ -98,4 +102,11 @@ fn group_norm_is_pytorchs() -> Result<()> {
     assert_as_in_pytorch("groups", &norm, &|input, residual| {
         norm.fused().residual(residual).activation(Activation::Gelu).forward(input)
     })
+}
+
+/// The norm's weights are positive, negative and zero, and most windows have equal values.
+#[test]
+fn a_fused_stem_breaks_ties_as_pytorch_does() -> Result<()> {
+    let stem = Stem::new(Conv2d::new(2, 4, 3).stride(2).padding(1), BatchStatistics::WholeBatch);
+    assert_as_in_pytorch("stem", &stem, &|input, _| stem.forward(&input))
 }

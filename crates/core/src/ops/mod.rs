@@ -53,8 +53,8 @@ pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
 use begin::{begin_op, begin_op_on};
 pub use candle::{CandleCache, CandleCall, CandleOp};
+pub use channel_norm::{ChannelNorm, ConvOperands, RunningStatistics, Statistics};
 pub use convolution::ConvOptions;
-pub use channel_norm::{ChannelNorm, RunningStatistics, Statistics};
 pub use cross_entropy::{
     Classified, CrossEntropyOptions, IGNORED_LABEL, cross_entropy_without, expect_logits,
 };

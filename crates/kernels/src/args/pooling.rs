@@ -217,6 +217,9 @@ impl Planes {
 pub struct MaxPool<'a> {
     pub planes: Planes,
     pub input: View<'a>,
+    /// One float32 for each channel, which repeat over the planes. Below 0 the smallest element is
+    /// taken, and at 0 the first. A window without elements then gives an unspecified value.
+    pub signs: Option<View<'a>>,
     pub out: ViewMut<'a>,
     /// Notes the chosen elements for [`MaxPoolBackward`], in [`Planes::choice_words`] for each plane.
     pub choices: Option<ViewMut<'a>>,
@@ -226,6 +229,8 @@ impl KernelArgs for MaxPool<'_> {
     fn check(&self, check: Check) -> Result<()> {
         let choices = self.choices.as_ref().map(ViewMut::view);
         let [input, out] = self.planes.check_for_maximum(check, choices)?;
+        let channels = self.signs.map_or(0, |signs| signs.len().max(1));
+        check.optional("signs", self.signs, DType::F32, channels)?;
         check.floats("input", self.input, input)?;
         check.floats("out", &self.out, out)
     }

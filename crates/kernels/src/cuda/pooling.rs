@@ -57,13 +57,19 @@ impl From<PlaneAxis> for Axis {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
-    Forward,
+    Forward { signs: Pointer, channels: usize },
     Backward { accumulate: bool },
+}
+
+impl Direction {
+    fn forward(signs: Option<View<'_>>) -> Self {
+        Self::Forward { signs: signs.into(), channels: signs.map_or(1, |signs| signs.len()) }
+    }
 }
 
 pub(super) fn max_pool(gpu: &Gpu, args: MaxPool<'_>) -> Result<()> {
     let (views, choices) = ([args.input, args.out.view()], args.choices.map(ViewMut::into_view));
-    launch(gpu, EntryPoint::max_pool, Direction::Forward, args.planes, views, choices)
+    launch(gpu, EntryPoint::max_pool, Direction::forward(args.signs), args.planes, views, choices)
 }
 
 pub(super) fn max_pool_backward(gpu: &Gpu, args: MaxPoolBackward<'_>) -> Result<()> {
@@ -74,7 +80,7 @@ pub(super) fn max_pool_backward(gpu: &Gpu, args: MaxPoolBackward<'_>) -> Result<
 
 pub(super) fn resample(gpu: &Gpu, args: Resample<'_>) -> Result<()> {
     let views = [args.input, args.out.view()];
-    launch(gpu, EntryPoint::resample, Direction::Forward, args.planes, views, None)
+    launch(gpu, EntryPoint::resample, Direction::forward(None), args.planes, views, None)
 }
 
 pub(super) fn resample_backward(gpu: &Gpu, args: ResampleBackward<'_>) -> Result<()> {
@@ -93,13 +99,17 @@ fn launch(
     choices: Option<View<'_>>,
 ) -> Result<()> {
     let (source_len, out_len, lanes) = match direction {
-        Direction::Forward => (planes.input_len(), planes.output_len(), lanes_for(&planes)),
+        Direction::Forward { .. } => (planes.input_len(), planes.output_len(), lanes_for(&planes)),
         Direction::Backward { .. } => (planes.output_len(), planes.input_len(), 1),
+    };
+    let (signs, channels) = match direction {
+        Direction::Forward { signs, channels } => (signs, channels),
+        Direction::Backward { .. } => (Pointer::default(), 1),
     };
     launches(planes.count, out_len * lanes).try_for_each(|range| {
         let (len, part) = (range.len() * out_len, |len| range.start * len..range.end * len);
         let grid = match direction {
-            Direction::Forward => Grid((len * lanes).div_ceil(BLOCK_THREADS), 1),
+            Direction::Forward { .. } => Grid((len * lanes).div_ceil(BLOCK_THREADS), 1),
             Direction::Backward { .. } => Grid::over(len),
         };
         let parameters = parameters! {
@@ -110,6 +120,9 @@ fn launch(
             source: Floats = source.slice(part(source_len)),
             out: Floats = out.slice(part(out_len)),
             choices: Pointer = choices.map(|all| all.slice(part(planes.choice_words()))),
+            signs: Pointer,
+            channels: u32 = channels.min(Planes::MAX_LEN) as u32,
+            first_channel: u32 = (range.start % channels) as u32,
             choice_words: u32 = planes.choice_words() as u32,
             has_byte_choices: bool = planes.has_byte_choices(),
             accumulate: bool = direction == Direction::Backward { accumulate: true },

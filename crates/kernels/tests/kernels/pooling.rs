@@ -130,7 +130,8 @@ fn a_maximum_is_the_first_of_equals_or_the_last_nan_and_gets_the_gradient() -> R
             let mut choices = device.blank(U32, planes.count * planes.choice_words());
             for choices in [None, Some(choices.view_mut())] {
                 let mut out = device.blank(dtype, reads.len());
-                let args = MaxPool { planes, input: input.view(), out: out.view_mut(), choices };
+                let (input, signs) = (input.view(), None);
+                let args = MaxPool { planes, input, signs, out: out.view_mut(), choices };
                 device.backend.max_pool(args)?;
                 out.assert_equal(&largest, &case);
             }
@@ -149,6 +150,37 @@ fn a_maximum_is_the_first_of_equals_or_the_last_nan_and_gets_the_gradient() -> R
                 at.into_iter().for_each(|at| expected[at] += gradient);
             }
             out.assert_close(&expected, 1.0, &case);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn signs_choose_the_largest_the_smallest_or_the_first_element() -> Result<()> {
+    on_every_device(|device| {
+        let signs = [-0.5, 0.0, 3.0];
+        for case @ (planes, dtype, _) in variants(windows()) {
+            let values =
+                Vec::from_iter(device.below(input_len(planes), 9).into_iter().map(f64::from));
+            let key = |at: usize| values[at] * signs[at / (values.len() / planes.count) % 3];
+            let choose = |reads: &Vec<(usize, f64)>| {
+                let positions = reads.iter().map(|read| read.0);
+                values[positions
+                    .reduce(|best, at| if key(at) > key(best) { at } else { best })
+                    .unwrap()]
+            };
+            let expected = Vec::from_iter(reads(planes).iter().map(choose));
+            let (input, signs) = (device.array(dtype, &values), device.array(F32, &signs));
+            let mut out = device.blank(dtype, expected.len());
+            let (input, signs) = (input.view(), Some(signs.view()));
+            device.backend.max_pool(MaxPool {
+                planes,
+                input,
+                signs,
+                out: out.view_mut(),
+                choices: None,
+            })?;
+            out.assert_equal(&expected, &case);
         }
         Ok(())
     })

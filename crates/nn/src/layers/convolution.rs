@@ -1,4 +1,4 @@
-use tealight_core::internal::LayerIdentity;
+use tealight_core::internal::{ConvOperands, LayerIdentity};
 use tealight_core::{ConvOptions, Error, Initializer, Parameter, Result, Size2d, Tensor};
 
 use crate::Parts;
@@ -88,7 +88,7 @@ impl Convolution {
         parts.add("bias", &self.bias);
     }
 
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+    fn operands(&self) -> Result<ConvOperands> {
         let _layer = self.identity.enter();
         // The weight's shape has lost any remainder, so the op cannot see it.
         let Sizes { kind, inputs, outputs, groups, .. } = self.sizes;
@@ -96,8 +96,20 @@ impl Convolution {
             let problem = format!("cannot split {odd} channels into {groups} groups");
             return Err(Error::shape(kind.operation, problem));
         }
-        let bias = self.bias.as_ref().map(Parameter::tensor);
-        (kind.op)(input, &self.weight.tensor(), bias.as_ref(), self.options)
+        let (weight, bias) = (self.weight.tensor(), self.bias.as_ref().map(Parameter::tensor));
+        Ok(ConvOperands { weight, bias, options: self.options })
+    }
+
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        let ConvOperands { weight, bias, options } = self.operands()?;
+        let _layer = self.identity.enter();
+        (self.sizes.kind.op)(input, &weight, bias.as_ref(), options)
+    }
+}
+
+impl Conv2d {
+    pub(super) fn operands(&self) -> Result<ConvOperands> {
+        self.0.operands()
     }
 }
 

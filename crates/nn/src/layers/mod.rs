@@ -20,8 +20,8 @@ macro_rules! delegate_layer {
 
 mod attention;
 mod candle;
-mod convolution;
 mod channel_norm;
+mod convolution;
 mod decoder_block;
 mod dense;
 mod dropout;
@@ -42,8 +42,8 @@ mod upsample;
 
 pub use attention::MultiHeadAttention;
 pub use candle::{CandleLayer, max_pool2d};
-pub use convolution::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
 pub use channel_norm::{BatchNorm, FusedNorm, GroupNorm};
+pub use convolution::{Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d};
 pub use decoder_block::DecoderBlock;
 pub use dense::Dense;
 pub use dropout::Dropout;

@@ -1,5 +1,7 @@
 //! A norm whose statistics are known, and the kernel calls of its two passes.
 
+use std::sync::Arc;
+
 use tealight_kernels::{
     Function, NormGradient, NormMap, NormShape, Normalize, NormalizeBackward, PlaneGradients,
     PlaneMoments, SetGradients, SetMoments, View, ViewMut,
@@ -8,9 +10,10 @@ use tealight_kernels::{
 use super::sets::{Part, Sets, Statistics};
 use crate::DType::F32;
 use crate::MemoryKind::{self, Activations, Scratch};
+use crate::autograd::recomputable::Recomputable;
 use crate::autograd::tape::{Gradients, Saved};
 use crate::memory::array::Array;
-use crate::{DType, Device, Parameter, Result};
+use crate::{Device, Parameter, Result};
 
 /// The places of the norm's weight and bias among an op's operands.
 pub(super) const WEIGHT: usize = 1;
@@ -49,6 +52,12 @@ pub(super) struct Fitted {
 
 /// Per set, what the statistics take out of the input's gradient. `None` if they are constants.
 pub(super) struct Means(Option<[Array; 2]>);
+
+impl Means {
+    pub fn depend_on_input(&self) -> bool {
+        self.0.is_some()
+    }
+}
 
 impl Fitted {
     /// Merges the moments, and tells the running statistics of the result.
@@ -122,7 +131,7 @@ impl Fitted {
         residual: Option<&Array>,
     ) -> Result<Array> {
         let is_mixed = residual.is_some_and(|residual| residual.dtype() != input.dtype());
-        let dtype: DType = if is_mixed { F32 } else { input.dtype() };
+        let dtype = if is_mixed { F32 } else { input.dtype() };
         let (mut out, input) = match input.is_writable() && input.dtype() == dtype {
             true => (input, None),
             false => (input.new_empty(kind, dtype, input.shape())?, Some(input)),
@@ -135,6 +144,12 @@ impl Fitted {
             backend.normalize(Normalize { map, input, residual, function, out })
         })?;
         Ok(out)
+    }
+
+    /// Lets the tape keep `input` in place of its `output`, which has no residual.
+    pub fn recomputable(self: &Arc<Self>, output: &Array, input: &Saved) -> Option<Recomputable> {
+        let fitted = self.clone();
+        Recomputable::new(output, input, move |input| fitted.output(Scratch, input, None))
     }
 
     /// Takes the gradient back through the activation, and gives the weight and the bias theirs.

@@ -2,7 +2,9 @@
 
 mod fitted;
 mod norm;
+mod pooled;
 mod sets;
 
 pub use norm::ChannelNorm;
+pub use pooled::ConvOperands;
 pub use sets::{RunningStatistics, Statistics};

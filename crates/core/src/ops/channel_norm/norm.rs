@@ -8,7 +8,6 @@ use super::sets::Statistics;
 use crate::DType::F32;
 use crate::MemoryKind::{Activations, Scratch};
 use crate::autograd::mixing::Provenance;
-use crate::autograd::recomputable::Recomputable;
 use crate::context::scope::Scope;
 use crate::memory::array::element_count;
 use crate::ops::activation::sigmoid_origin;
@@ -67,10 +66,8 @@ impl ChannelNorm<'_> {
         let fitted = Arc::new(Fitted::new(sets, moments, (device, weights), function)?);
         let output = fitted.output(Activations, values, residual.as_ref())?;
 
-        let recomputable = saved.as_ref().filter(|_| residual.is_none()).and_then(|saved| {
-            let fitted = fitted.clone();
-            Recomputable::new(&output, saved, move |input| fitted.output(Scratch, input, None))
-        });
+        let source = saved.as_ref().filter(|_| residual.is_none());
+        let recomputable = source.and_then(|saved| fitted.recomputable(&output, saved));
         let activated = residual.and(function).map(|_| output.clone());
         let output = op.finish(output, move |incoming, gradients| {
             let Some(input) = saved.map(|saved| saved.load()).transpose()? else { return Ok(()) };

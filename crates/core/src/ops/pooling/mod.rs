@@ -120,7 +120,8 @@ impl Tensor {
         let mut output = input.new_empty(Activations, input.dtype(), &shape)?;
         let choices = op.wants(0).then(|| plan.new_choices(device, Activations, examples));
         let mut choices = choices.transpose()?;
-        plan.max(device, input.view(), output.view_mut(), choices.as_mut().map(Array::view_mut))?;
+        let chosen = choices.as_mut().map(Array::view_mut);
+        plan.max(device, input.view(), None, output.view_mut(), chosen)?;
 
         let output = op.finish(output, move |incoming, gradients| {
             let Some(choices) = choices else { return Ok(()) };

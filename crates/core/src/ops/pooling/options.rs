@@ -24,6 +24,10 @@ pub struct PoolOptions {
 }
 
 impl PoolOptions {
+    pub(in crate::ops) fn is_dilated(&self) -> bool {
+        self.dilation != 1.into()
+    }
+
     /// Windows of this size, side by side.
     pub fn new(kernel_size: impl Into<Size2d>) -> Self {
         let kernel_size = kernel_size.into();

@@ -123,11 +123,12 @@ impl PoolPlan {
         &self,
         device: Device,
         input: View<'_>,
+        signs: Option<View<'_>>,
         out: ViewMut<'_>,
         choices: Option<ViewMut<'_>>,
     ) -> Result<()> {
         let planes = self.planes_of(out.view());
-        Ok(device.backend()?.max_pool(MaxPool { planes, input, out, choices })?)
+        Ok(device.backend()?.max_pool(MaxPool { planes, input, signs, out, choices })?)
     }
 
     pub fn max_backward(

@@ -31,12 +31,21 @@ fn replaces(value: f32, best: f32) -> bool {
     (value > best) | value.is_nan()
 }
 
+#[inline(always)]
+fn orient(values: &mut [f32], sign: f32) {
+    if sign < 0.0 {
+        values.iter_mut().for_each(|value| *value = -*value);
+    }
+}
+
 /// The choice that stands if nothing replaces minus infinity.
 fn first_choice(taps: &Range<usize>, step: usize) -> u32 {
     if taps.is_empty() { NO_CHOICE } else { (taps.start * step) as u32 }
 }
 
-pub(in crate::cpu) fn max_pool(MaxPool { planes, input, mut out, mut choices }: MaxPool<'_>) {
+pub(in crate::cpu) fn max_pool(args: MaxPool<'_>) {
+    let MaxPool { planes, input, signs, mut out, mut choices } = args;
+    let signs = signs.map_or(&[1.0][..], slice::<f32>);
     let (input_len, output_len) = (planes.input_len(), planes.output_len());
     let ([height, width], words) = (planes.axes, planes.choice_words());
     let split_off = |range: &Range<usize>| {
@@ -52,9 +61,11 @@ pub(in crate::cpu) fn max_pool(MaxPool { planes, input, mut out, mut choices }: 
             let mut padded = together.map(|(window, _)| PaddedRow::new(&width, window, &columns));
             for plane in 0..range.len() {
                 let input = input.slice(run(plane * input_len, input_len));
+                let sign = signs[(range.start + plane) % signs.len()];
+                let sign = f32::from(sign > 0.0) - f32::from(sign < 0.0);
                 for row in 0..height.output {
-                    let rows = Rows { input, planes: &planes, taps: height.taps_of(row) };
-                    match &mut padded {
+                    let rows = Rows { input, planes: &planes, taps: height.taps_of(row), sign };
+                    match padded.as_mut().filter(|_| sign != 0.0) {
                         Some(padded) => padded.scan(&rows, &mut best),
                         None => scan_each_window(&rows, &columns, &mut cast, &mut best),
                     }
@@ -94,6 +105,8 @@ struct Rows<'a> {
     input: View<'a>,
     planes: &'a Planes,
     taps: Taps,
+    /// Elements are compared after a multiplication by this: 1, −1 or 0.
+    sign: f32,
 }
 
 impl Rows<'_> {
@@ -120,18 +133,20 @@ fn scan_each_window(rows: &Rows, columns: &Range<usize>, cast: &mut CastBuffer, 
         let Taps { origin, taps, .. } = width.taps_of(column);
         let mut choice = rows.first_choice().saturating_add(first_choice(&taps, 1));
         let mut largest = f32::NEG_INFINITY;
+        let mut chosen = largest * rows.sign;
         for (row, row_choice) in rows.iter() {
             for taps in spans(taps.clone(), BLOCK) {
                 let start = (taps.start * width.dilation()).wrapping_add_signed(origin);
                 let values = cast.read_strided(row, start, width.dilation(), taps.len());
                 for (tap, &value) in zip(taps, values) {
-                    if replaces(value, largest) {
-                        (largest, choice) = (value, row_choice + tap as u32);
+                    let key = if rows.sign == 0.0 { 0.0 } else { value * rows.sign };
+                    if replaces(key, largest) {
+                        (largest, chosen, choice) = (key, value, row_choice + tap as u32);
                     }
                 }
             }
         }
-        (best.values[index], best.choices[index]) = (largest, choice);
+        (best.values[index], best.choices[index]) = (chosen, choice);
     }
 }
 
@@ -180,7 +195,8 @@ impl PaddedRow {
             }
             for (row, choice) in rows.iter() {
                 let inside = &mut self.values[run(self.start, self.columns.len())];
-                copy(row.slice(self.columns.clone()), inside.into());
+                copy(row.slice(self.columns.clone()), (&mut *inside).into());
+                orient(inside, rows.sign);
                 // A constant stride turns the loads into whole vectors and shuffles.
                 match self.window.stride {
                     1 => self.scan_row(1, choice, best),
@@ -188,6 +204,7 @@ impl PaddedRow {
                     stride => self.scan_row(stride, choice, best),
                 }
             }
+            orient(&mut best.values[..len], rows.sign);
         });
     }
 

@@ -77,6 +77,9 @@ struct Pooling {
     u32 len, lane_shift;
     Floats source, out;
     u32* choices;
+    // Null, or a sign for each of `channels`. The launch's first plane has `first_channel`.
+    const float* signs;
+    u32 channels, first_channel;
     u32 choice_words;
     bool has_byte_choices, accumulate;
 };
@@ -134,13 +137,17 @@ __device__ inline float gradient_of(const Pooling& args, u32 plane, u32 output) 
 
 KERNEL max_pool(Pooling args) {
     Window window(args);
+    float sign = args.signs ? args.signs[(args.first_channel + window.at.plane) % args.channels] : 1;
+    // Elements are compared by their keys.
+    auto key_of = [&](float value) { return sign > 0 ? value : sign < 0 ? -value : 0; };
     float largest = -INFINITY;
     u32 choice = NONE;
     // The first of equal elements, or else the last NaN, in whatever order they come.
     auto offer = [&](float value, u32 number) {
-        bool is_better = isnan(value) ? !isnan(largest) || number > choice
-                                      : value > largest || (value == largest && number < choice);
-        if (is_better) largest = value, choice = number;
+        float key = key_of(value), best = key_of(largest);
+        bool is_better = isnan(key) ? !isnan(best) || number > choice
+                                    : key > best || (key == best && number < choice);
+        if (number != NONE && (is_better || choice == NONE)) largest = value, choice = number;
     };
     window.for_each_tap(args, [&](float value, u32 number, float) { offer(value, number); });
     for (u32 distance = window.lanes / 2; distance > 0; distance /= 2) {
