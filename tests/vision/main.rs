@@ -4,3 +4,4 @@ mod batch_norm;
 mod layers;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
+mod models;

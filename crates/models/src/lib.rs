@@ -8,11 +8,14 @@ mod bert;
 mod decoder;
 mod export;
 mod generate;
+mod image;
 mod metrics;
 mod packed;
 mod pretrained;
+mod resnet;
 mod seq2seq;
 mod transformer;
+mod vit;
 
 pub use bert::{
     Bert, BertConfig, BertForQuestionAnswering, BertForSequenceClassification,
@@ -24,6 +27,7 @@ pub use decoder::{
 };
 pub use export::{Export, GgufType};
 pub use generate::{Answer, Answerer, BeamSearch, Beams, Generator, Prefixes, Sampling};
+pub use image::{ImageBackbone, ImageClassifier, ImageClassifierBuilder};
 pub use metrics::{Bleu, EntityScores, SquadScores};
 pub use pretrained::LoadReport;
 pub use seq2seq::Seq2Seq;
@@ -32,6 +36,7 @@ pub use transformer::{Transformer, TransformerConfig, TransformerPreset, Transla
 
 tealight_nn::debug_modules!(Bert, BertForQuestionAnswering, BertForSequenceClassification);
 tealight_nn::debug_modules!(BertForTokenClassification, Decoder, Seq2Seq, Transformer);
+tealight_nn::debug_modules!(ImageBackbone, ImageClassifier);
 
 /// Building a block allocates a little, so a damaged file must not be able to ask for billions.
 const MAX_LAYERS: usize = 1000;

@@ -1,16 +1,14 @@
 //! A model's `config.json`.
 
-use std::io::Write;
 use std::path::Path;
 
 use serde_json::{Value, json};
 use tealight_core::{Activation, ErrorKind, Parameter, Result};
-use tealight_nn::{FileError, Module, replace_file};
-use tealight_sys::{SETTINGS_LIMIT_BYTES, read_text};
+use tealight_nn::Module;
 
 use super::Bert;
 use super::family::{BERT, DISTILBERT, FAMILIES, Family};
-use crate::pretrained::settings::{Object, Settings, numbered_labels};
+use crate::pretrained::settings::{Object, Settings, describe_saved, numbered_labels, read_object, write_object};
 use crate::pretrained::{BaseNames, Config, bad_config};
 use crate::{MAX_LAYERS, MAX_SIZE};
 
@@ -77,9 +75,7 @@ impl BertConfig {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let unusable = |problem| bad_config(path, problem);
-        let text = read_text(path, SETTINGS_LIMIT_BYTES).map_err(FileError::io("read", path))?;
-        let json: Object =
-            serde_json::from_str(&text).map_err(|cause| unusable(cause.to_string()))?;
+        let json = read_object(path)?;
         let Some(model_type) = json.get("model_type") else {
             return Err(unusable("it has no `model_type`, such as \"bert\"".into()));
         };
@@ -286,22 +282,9 @@ impl Config for BertConfig {
 
     fn write(&self, path: &Path, class_suffix: &str) -> Result<()> {
         let mut json = self.json.clone();
-        // These describe the file that was loaded, and not the one that is written.
-        for key in ["torch_dtype", "num_labels", "_num_labels", "transformers_version"] {
-            json.remove(key);
-        }
-        let labels = || self.labels.iter().enumerate();
-        let by_id = Object::from_iter(labels().map(|(id, name)| (id.to_string(), json!(name))));
-        let by_name = Object::from_iter(labels().map(|(id, name)| (name.clone(), json!(id))));
-        json.extend([
-            ("model_type".into(), self.family.model_type.into()),
-            ("architectures".into(), json!([format!("{}{class_suffix}", self.family.class)])),
-            ("dtype".into(), "float32".into()),
-            ("id2label".into(), by_id.into()),
-            ("label2id".into(), by_name.into()),
-        ]);
-        let json = Value::from(json);
-        replace_file(path, |file| writeln!(file, "{json:#}").map_err(FileError::io("write", path)))
+        json.insert("model_type".into(), self.family.model_type.into());
+        describe_saved(&mut json, &format!("{}{class_suffix}", self.family.class), &self.labels);
+        write_object(path, json)
     }
 
     fn base_name(&self) -> &'static str {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::Path;
 
 use tealight_core::{Error, ErrorKind, Result};
 use tealight_nn::{Adapters, FileError, Module, TensorFile};
@@ -71,19 +72,10 @@ impl<C: Config> ModelFolder<C> {
         let wrong = |problem: String| {
             ErrorKind::File.error(format!("{} does not fit the model: {problem}", path.display()))
         };
-        let file = match path.ends_with(WEIGHTS_FILE) {
-            true => TensorFile::open_model(path).map_err(with_advice)?,
-            false => TensorFile::open_pytorch(path)?,
-        };
+        let file = open_weights(path)?;
         let mut unused = BTreeSet::from_iter(file.names());
         let mut parameters = model.named_parameters();
         parameters.retain(|(name, _)| !Adapters::is_adapter(name));
-        if let Some(name) = unused.iter().find(|name| Adapters::is_adapter(name)) {
-            return Err(wrong(format!(
-                "`{name}` is a LoRA adapter that was never merged. Finish its run with --resume, or \
-                 apply the same `Lora` and call `Module::load`"
-            )));
-        }
         let BaseNames { rust_type, architecture, embedding, .. } = C::BASE;
         let ours = C::BASE.prefix(parameters.iter().map(|(name, _)| name), base_name);
         let ours = ours.ok_or_else(|| {
@@ -125,6 +117,22 @@ impl<C: Config> ModelFolder<C> {
             .try_for_each(|(stored, parameter)| file.attach_replaceable(stored, parameter))?;
         Adapters::of(model).train_new_layers();
         Ok(LoadReport { loaded: found.len(), unused: unused.into_iter().collect(), ..report })
+    }
+}
+
+/// Opens a model's safetensors or pickle, which must hold no adapters.
+pub(crate) fn open_weights(path: &Path) -> Result<TensorFile> {
+    let file = match path.ends_with(WEIGHTS_FILE) {
+        true => TensorFile::open_model(path).map_err(with_advice)?,
+        false => TensorFile::open_pytorch(path)?,
+    };
+    match file.names().into_iter().filter(|name| Adapters::is_adapter(name)).min() {
+        None => Ok(file),
+        Some(name) => Err(ErrorKind::File.error(format!(
+            "{} does not fit the model: `{name}` is a LoRA adapter that was never merged. Finish \
+             its run with --resume, or apply the same `Lora` and call `Module::load`",
+            path.display()
+        ))),
     }
 }
 

@@ -9,7 +9,9 @@ mod weight_files;
 use std::path::{Path, PathBuf};
 
 pub use load::LoadReport;
+pub(crate) use load::open_weights;
 pub(crate) use names::BaseNames;
+pub(crate) use save::save_adapters;
 use tealight_core::{Error, ErrorKind, Parameter, Result};
 use tealight_data::PretrainedTokenizer;
 use tealight_hub::{FileSet, Hub, HubError};
@@ -19,7 +21,7 @@ pub(crate) use weight_files::{INDEX_FILE, WeightFiles};
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
 /// The first that exists is read.
-const WEIGHTS_FILES: [&str; 2] = [WEIGHTS_FILE, "pytorch_model.bin"];
+pub(crate) const WEIGHTS_FILES: [&str; 2] = [WEIGHTS_FILE, "pytorch_model.bin"];
 
 /// An architecture's `config.json`. The base model is the part of a model without its head.
 pub(crate) trait Config: Sized {
@@ -59,12 +61,7 @@ impl<C: Config> ModelFolder<C> {
             .expected(["tokenizer.json", "vocab.txt"])
             .required(WEIGHTS_FILES);
         let Location { name, folder, .. } = Location::find(hub, given, &files)?;
-        let mut weights = WEIGHTS_FILES.iter().map(|file| folder.join(file));
-        let weights = weights.find(|path| path.is_file()).ok_or_else(|| {
-            let advice = "Nor has it a pytorch_model.bin. If its weights are in shards or another \
-                          format, load it in `transformers` and call `save_pretrained`";
-            missing_file(given, WEIGHTS_FILE, advice)
-        })?;
+        let weights = find_weights(&folder, given)?;
         let config = C::read(&folder.join(CONFIG_FILE))?;
         let tokenizer = PretrainedTokenizer::load(&folder)?;
         let (ids, rows) = (tokenizer.vocabulary_size(), config.embedding_rows());
@@ -102,6 +99,16 @@ impl Location {
         }
         Ok(Self { name, folder, is_from_hub })
     }
+}
+
+/// The one file of weights in the `folder` of the model `given`.
+pub(crate) fn find_weights(folder: &Path, given: &Path) -> Result<PathBuf> {
+    let mut weights = WEIGHTS_FILES.iter().map(|file| folder.join(file));
+    weights.find(|path| path.is_file()).ok_or_else(|| {
+        let advice = "Nor has it a pytorch_model.bin. If its weights are in shards or another \
+                      format, load it in `transformers` and call `save_pretrained`";
+        missing_file(given, WEIGHTS_FILE, advice)
+    })
 }
 
 fn missing_file(model: &Path, file: &str, advice: &str) -> Error {

@@ -34,33 +34,43 @@ impl<C: Config> ModelFolder<C> {
         adapters.save_merged(&folder.join(WEIGHTS_FILE), rename)?;
         self.tokenizer.save(folder)?;
         config.write(&folder.join(CONFIG_FILE), class_suffix)?;
-
-        let (replaces_base, inner) = (self.is_replaced_by(folder)?, folder.join(ADAPTER_FOLDER));
-        if adapters.is_empty() || replaces_base {
-            if !adapters.is_empty() {
-                warn("only the merged model is saved, as it replaces the one that was adapted");
-            }
-            return Adapters::remove_from_beside_model(&inner);
-        }
-        if Adapters::are_foreign(&inner) {
-            return Err(ErrorKind::File.error(format!(
-                "the merged model is saved, but not its adapter: {} holds one that tealight did \
-                 not write. Move that away, or save to another folder",
-                inner.display()
-            )));
-        }
         let (name, task_type) = (Some(&*self.name), Some(peft_task));
-        adapters.save_for(&inner, &AdapterBase { name, task_type, rename, is_beside_model: true })
+        let base = AdapterBase { name, task_type, rename, is_beside_model: true };
+        save_adapters(&adapters, &base, Some(&self.folder), folder)
     }
+}
 
-    /// Whether saving to `folder` overwrites this model. A run saves to a subfolder first.
-    fn is_replaced_by(&self, folder: &Path) -> Result<bool> {
-        let (folder, Ok(own)) = (full_path(folder)?, self.folder.canonicalize()) else {
-            return Ok(false);
-        };
-        let rest = folder.strip_prefix(own).ok().and_then(Path::to_str);
-        Ok(rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(PARTIAL_PREFIX)))
+/// Writes `adapters` beside the merged model in `folder`, or removes those of an earlier call.
+pub(crate) fn save_adapters(
+    adapters: &Adapters,
+    base: &AdapterBase<'_>,
+    base_folder: Option<&Path>,
+    folder: &Path,
+) -> Result<()> {
+    let inner = folder.join(ADAPTER_FOLDER);
+    if adapters.is_empty() || is_replaced(base_folder, folder)? {
+        if !adapters.is_empty() {
+            warn("only the merged model is saved, as it replaces the one that was adapted");
+        }
+        return Adapters::remove_from_beside_model(&inner);
     }
+    if Adapters::are_foreign(&inner) {
+        return Err(ErrorKind::File.error(format!(
+            "the merged model is saved, but not its adapter: {} holds one that tealight did \
+             not write. Move that away, or save to another folder",
+            inner.display()
+        )));
+    }
+    adapters.save_for(&inner, base)
+}
+
+/// Whether saving to `folder` overwrites the base model. A run saves to a subfolder first.
+fn is_replaced(base_folder: Option<&Path>, folder: &Path) -> Result<bool> {
+    let (folder, Some(Ok(own))) = (full_path(folder)?, base_folder.map(Path::canonicalize)) else {
+        return Ok(false);
+    };
+    let rest = folder.strip_prefix(own).ok().and_then(Path::to_str);
+    Ok(rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(PARTIAL_PREFIX)))
 }
 
 /// The base model's prefix in `model`, which must have every parameter that `config` describes.

@@ -47,6 +47,12 @@ impl Dense {
         Self { slot: AdapterSlot::new(Parameter::new(self.weight().shape(), initializer)), ..self }
     }
 
+    /// The bias's initial values. Default: zeros.
+    #[must_use]
+    pub fn bias_initializer(self, initializer: Initializer) -> Self {
+        Self { bias: self.bias.map(|bias| Parameter::new(bias.shape(), initializer)), ..self }
+    }
+
     /// Leaves the bias out.
     #[must_use]
     pub fn without_bias(self) -> Self {

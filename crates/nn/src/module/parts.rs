@@ -38,6 +38,25 @@ impl Parts {
     ///
     /// Each pair is a path within the child and its new name. The first match is used.
     pub fn add_renamed(&mut self, name: &str, child: &impl Module, renames: &[(&str, &str)]) {
+        let inside = self.path_to(&format!("{name}."));
+        self.add_with_paths(name, child, renames, &inside);
+    }
+
+    /// As [`add_renamed`](Self::add_renamed), but the new names lie beside the child and not
+    /// inside it. So layers can share a [`Block`](crate::Block) that a published file does not show.
+    pub fn add_flattened(&mut self, name: &str, child: &impl Module, renames: &[(&str, &str)]) {
+        let beside = self.path_to("");
+        self.add_with_paths(name, child, renames, &beside);
+    }
+
+    /// Each new name follows `prefix`.
+    fn add_with_paths(
+        &mut self,
+        name: &str,
+        child: &impl Module,
+        renames: &[(&str, &str)],
+        prefix: &str,
+    ) {
         let (root, layers, parameters) =
             (self.path_to(name), self.tree.layers.len(), self.tree.parameters.len());
         self.add(name, child);
@@ -45,7 +64,7 @@ impl Parts {
             let inner = path.strip_prefix(&root)?.strip_prefix('.')?;
             renames.iter().find_map(|(old, new)| {
                 let rest = inner.strip_prefix(old)?;
-                (rest.is_empty() || rest.starts_with('.')).then(|| format!("{root}.{new}{rest}"))
+                (rest.is_empty() || rest.starts_with('.')).then(|| format!("{prefix}{new}{rest}"))
             })
         };
         for LayerNode { owner, .. } in &mut self.tree.layers[layers..] {
