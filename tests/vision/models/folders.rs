@@ -86,7 +86,9 @@ fn a_head_is_kept_only_for_the_same_classes_by_name() -> Result<()> {
 fn a_saved_folder_has_the_layout_that_the_model_came_in() -> Result<()> {
     let layout = |tensors: Tensors| {
         let is_count = |tensor: &tealight::candle_core::Tensor| tensor.dtype().is_int();
-        Vec::from_iter(tensors.into_iter().map(|(name, own)| (name, own.dims().to_vec(), is_count(&own))))
+        Vec::from_iter(
+            tensors.into_iter().map(|(name, own)| (name, own.dims().to_vec(), is_count(&own))),
+        )
     };
     for name in classifiers() {
         let (model, folder) = (open(name)?.with_classes(["x", "y", "z"])?, tempdir().unwrap());
@@ -95,7 +97,8 @@ fn a_saved_folder_has_the_layout_that_the_model_came_in() -> Result<()> {
         trainer.batch_size(4).fit_steps(&labelled(&images)?, 2)?;
         model.save_pretrained(saved)?;
 
-        let [before, after] = [&fixture(name), saved].map(|own| tensors(&own.join("model.safetensors")));
+        let [before, after] =
+            [&fixture(name), saved].map(|own| tensors(&own.join("model.safetensors")));
         for (_, count) in after.iter().filter(|(name, _)| name.ends_with("num_batches_tracked")) {
             assert_eq!(count.to_scalar::<i64>().unwrap(), 7 + 2);
         }
@@ -117,7 +120,8 @@ fn a_saved_folder_has_the_layout_that_the_model_came_in() -> Result<()> {
 fn a_vit_is_saved_with_its_adapters_merged_and_under_the_names_that_it_came_with() -> Result<()> {
     let (model, folder) = (open("vit-bare")?.with_classes(CLASSES)?, tempdir().unwrap());
     let (images, saved) = (pattern("vit", 4)?, folder.path());
-    let features = |model: &ImageClassifier| Pass::inference().run(|| model.features(&images))?.to_vec();
+    let features =
+        |model: &ImageClassifier| Pass::inference().run(|| model.features(&images))?.to_vec();
     let before = features(&model)?;
     model.lora(2)?.apply(&model)?;
     let trainer = Trainer::new(&model, Adam::new(0.05)).device(Device::cpu()).progress(false);
@@ -126,8 +130,15 @@ fn a_vit_is_saved_with_its_adapters_merged_and_under_the_names_that_it_came_with
     model.save_pretrained(saved)?;
 
     let stored = tensors(&saved.join("model.safetensors"));
-    assert!(stored.contains_key("vit.layers.1.mlp.fc2.weight") && stored.contains_key("classifier.bias"));
+    assert!(
+        stored.contains_key("vit.layers.1.mlp.fc2.weight")
+            && stored.contains_key("classifier.bias")
+    );
     assert!(saved.join("adapter/adapter_model.safetensors").is_file());
-    assert_close("merged", &infer(&ImageClassifier::open(saved)?, &images)?, &infer(&model, &images)?);
+    assert_close(
+        "merged",
+        &infer(&ImageClassifier::open(saved)?, &images)?,
+        &infer(&model, &images)?,
+    );
     Ok(())
 }

@@ -29,7 +29,8 @@ fn python_agrees_on_published_models_and_opens_saved_folders() -> Result<()> {
         trainer.batch_size(4).fit_steps(&labelled(&pattern(name, 4)?)?, 3)?;
         models.push(model);
     }
-    let saved = Vec::from_iter((0..models.len()).map(|index| folder.path().join(format!("saved{index}"))));
+    let saved =
+        Vec::from_iter((0..models.len()).map(|index| folder.path().join(format!("saved{index}"))));
     models.iter().zip(&saved).try_for_each(|(model, path)| model.save_pretrained(path))?;
 
     let mut python = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()));

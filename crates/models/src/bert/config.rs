@@ -8,7 +8,9 @@ use tealight_nn::Module;
 
 use super::Bert;
 use super::family::{BERT, DISTILBERT, FAMILIES, Family};
-use crate::pretrained::settings::{Object, Settings, describe_saved, numbered_labels, read_object, write_object};
+use crate::pretrained::settings::{
+    Object, Settings, describe_saved, numbered_labels, read_object, write_object,
+};
 use crate::pretrained::{BaseNames, Config, bad_config};
 use crate::{MAX_LAYERS, MAX_SIZE};
 

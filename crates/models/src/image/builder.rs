@@ -93,7 +93,9 @@ impl ImageClassifierBuilder {
             Some(probability) if (0.0..1.0).contains(&probability) => {
                 Ok(config.with_dropout(probability))
             }
-            Some(probability) => Err(Error::setting("dropout", probability, "at least 0 and below 1")),
+            Some(probability) => {
+                Err(Error::setting("dropout", probability, "at least 0 and below 1"))
+            }
         }
     }
 }

@@ -143,7 +143,9 @@ fn expect_usable(classes: &[String]) -> Result<()> {
 pub(super) fn expect_class_count(count: usize) -> Result<()> {
     match (1..=MAX_LABELS).contains(&count) {
         true => Ok(()),
-        false => Err(Error::setting("the number of classes", count, format!("from 1 to {MAX_LABELS}"))),
+        false => {
+            Err(Error::setting("the number of classes", count, format!("from 1 to {MAX_LABELS}")))
+        }
     }
 }
 

@@ -64,7 +64,9 @@ impl ImageConfig {
             let architecture = Architecture::ResNet(config, Naming::Timm);
             return Ok(Self { architecture, classes, json });
         }
-        let architecture = match file.choice(MODEL_TYPE, [(json!("resnet"), true), (json!("vit"), false)])? {
+        let architecture = match file
+            .choice(MODEL_TYPE, [(json!("resnet"), true), (json!("vit"), false)])?
+        {
             Some(true) => {
                 Architecture::ResNet(ResNetConfig::of_transformers(&file)?, Naming::Transformers)
             }
@@ -89,7 +91,9 @@ impl ImageConfig {
     pub fn with_classes(mut self, classes: Vec<String>) -> Self {
         if self.is_timm() {
             let forget_classes = |json: &mut Object| {
-                for key in [TIMM_CLASSES, "label_descriptions", "label_offset", "id2label", "label2id"] {
+                for key in
+                    [TIMM_CLASSES, "label_descriptions", "label_offset", "id2label", "label2id"]
+                {
                     json.remove(key);
                 }
                 json.insert(TIMM_CLASS_COUNT.into(), classes.len().into());
@@ -130,7 +134,9 @@ impl ImageConfig {
     pub fn new_head(&self) -> Dense {
         let head = Dense::new(self.width(), self.classes.len());
         match &self.architecture {
-            Architecture::ResNet(_, Naming::Timm) => head.initializer(Initializer::Normal(0.0, 0.02)),
+            Architecture::ResNet(_, Naming::Timm) => {
+                head.initializer(Initializer::Normal(0.0, 0.02))
+            }
             Architecture::ResNet(_, Naming::Transformers) => {
                 let bound = (self.width() as f32).sqrt().recip();
                 let uniform = Initializer::Uniform(-bound, bound);

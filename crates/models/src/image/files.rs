@@ -53,7 +53,11 @@ impl ImageFolder {
 
     /// Attaches the file's tensors to all of `backbone`, and to `head` if the file has one. It tells
     /// whether it has.
-    pub fn load(&self, backbone: &impl Module, head: Option<&impl Module>) -> Result<(Origin, bool)> {
+    pub fn load(
+        &self,
+        backbone: &impl Module,
+        head: Option<&impl Module>,
+    ) -> Result<(Origin, bool)> {
         let (file, parameters) = (open_weights(&self.weights)?, backbone.named_parameters());
         let [head_path, ours] = self.config.head_and_prefix();
         let mut unused = BTreeSet::from_iter(file.names());
@@ -66,7 +70,8 @@ impl ImageFolder {
         let has_newer_names = parameters.iter().any(|(name, _)| {
             !unused.contains(&moved(name)) && unused.contains(&moved(&Vit::newer_name(name)))
         });
-        let stored = |name: &str| if has_newer_names { moved(&Vit::newer_name(name)) } else { moved(name) };
+        let stored =
+            |name: &str| if has_newer_names { moved(&Vit::newer_name(name)) } else { moved(name) };
 
         for (name, parameter) in &parameters {
             if unused.remove(&stored(name)) || !name.ends_with(STEP_COUNT) {
@@ -82,7 +87,8 @@ impl ImageFolder {
         }
 
         let has_weight = |path: &String| unused.contains(&format!("{path}.weight"));
-        let head_path = [head_path.into(), format!("{theirs}{head_path}")].into_iter().find(has_weight);
+        let head_path =
+            [head_path.into(), format!("{theirs}{head_path}")].into_iter().find(has_weight);
         if let Some((head, path)) = head.zip(head_path.as_ref()) {
             for (name, parameter) in head.named_parameters() {
                 self.attach(&file, &format!("{path}.{name}"), &parameter)?;
@@ -101,7 +107,8 @@ impl ImageFolder {
         match file.shape(name) {
             Some(shape) if shape == parameter.shape() => file.attach_replaceable(name, parameter),
             Some(shape) => {
-                Err(self.mismatch(format!("`{name}` is {shape:?}, and not {:?}", parameter.shape())))
+                Err(self
+                    .mismatch(format!("`{name}` is {shape:?}, and not {:?}", parameter.shape())))
             }
             None => Err(self.mismatch(format!("it lacks `{name}`"))),
         }
@@ -132,7 +139,8 @@ impl Origin {
 
     pub fn save(&self, model: &impl Module, config: &ImageConfig, folder: &Path) -> Result<()> {
         let adapters = Adapters::of(model);
-        let rename = |name: &str| if self.has_newer_names { Vit::newer_name(name) } else { name.into() };
+        let rename =
+            |name: &str| if self.has_newer_names { Vit::newer_name(name) } else { name.into() };
 
         fs::create_dir_all(folder).map_err(FileError::io("create", folder))?;
         adapters.save_merged(&folder.join(WEIGHTS_FILE), &rename)?;

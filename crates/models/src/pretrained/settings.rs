@@ -36,7 +36,8 @@ impl Settings<'_> {
         let Some(value) = self.get(key) else { return Ok(()) };
         let size = |own: &Value| own.as_u64().filter(|own| (1..=largest as u64).contains(own));
         let list = value.as_array().filter(|list| (1..=most).contains(&list.len()));
-        let found = list.and_then(|list| list.iter().map(|own| Some(size(own)? as usize)).collect());
+        let found =
+            list.and_then(|list| list.iter().map(|own| Some(size(own)? as usize)).collect());
         *sizes = found.ok_or_else(|| {
             format!("`{key}` is {value}, not 1 to {most} whole numbers from 1 to {largest}")
         })?;

@@ -13,7 +13,9 @@ impl Naming {
     /// The stem's path, and the whole paths of its layers. `timm` has no module for it.
     pub(super) fn stem(self) -> (&'static str, Renames) {
         match self {
-            Self::Timm => ("stem", &[("convolution", "conv1"), ("norm", "bn1"), ("pool", "maxpool")]),
+            Self::Timm => {
+                ("stem", &[("convolution", "conv1"), ("norm", "bn1"), ("pool", "maxpool")])
+            }
             Self::Transformers => (
                 "resnet.embedder",
                 &[

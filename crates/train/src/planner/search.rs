@@ -1,7 +1,10 @@
 //! Finds the fastest plan that fits.
 //!
 //! Each combination of micro-batch size and recomputation gets a dry run, and then offloads as little
-//! from each device as makes it fit. One that is too slow even before offloading is skipped.
+//! from each device as makes it fit. One that is too slow even before offloading is skipped, and
+//! so is every one that does all that it does.
+
+use std::iter::{repeat, zip};
 
 use tealight_core::internal::Tier;
 use tealight_core::{Device, MemoryKind, Result};
@@ -9,13 +12,17 @@ use tealight_core::{Device, MemoryKind, Result};
 use super::budget::Budget;
 use super::choices::Candidate;
 use super::offload_order::{OffloadMove, offload_order};
-use super::search_space::{RecomputePolicy, SearchSpace, choices, is_grouped};
+use super::search_space::{
+    RecomputePolicy, SearchSpace, choices, does_all_of, is_grouped, policy, worth_recomputing,
+};
 use super::{Choices, refusal};
 
 /// Plans that are this near to the fastest count as equally fast.
 const SPEED_TOLERANCE: f64 = 1.03;
 /// From so many examples on, dry runs of a cut batch in its smallest parts take too long.
 const LARGE_BATCH_EXAMPLES: usize = 64;
+/// Two bring the number of recomputed blocks within a twelfth of the least.
+const BISECTIONS: usize = 2;
 
 pub(super) struct Search<'a> {
     pub dry_run: &'a mut dyn FnMut(&Choices) -> Result<Candidate>,
@@ -35,74 +42,103 @@ pub(super) struct Shortfall {
 /// What fits, or else the shortfall. The outer error is that of a dry run.
 type Fitted<T> = Result<Result<T, Shortfall>>;
 
+/// What the search has found so far.
+struct Findings {
+    /// Every start adds its micro-batch size and its recomputation to these choices.
+    floor: Candidate,
+    fitting: Vec<Candidate>,
+    /// Starts that failed, or that were too slow even before offloading.
+    ruled_out: Vec<Choices>,
+}
+
+impl Findings {
+    fn fastest(&self) -> f64 {
+        self.fitting.iter().map(|plan| plan.seconds).fold(f64::INFINITY, f64::min)
+    }
+}
+
 impl Search<'_> {
     pub fn run(mut self) -> Result<Candidate> {
-        let baseline = self.baseline;
+        let (baseline, limits) = (self.baseline, self.space.token_limits());
         let has_cards = self.budgets.len() > 1;
         let below = if has_cards { &[Tier::Host, Tier::Disk][..] } else { &[Tier::Disk] };
-        let mut policies = self.space.policies(&baseline.report.calls, below);
-        let mut fitting = if baseline.fits(&self.budgets) {
-            policies.truncate(1);
-            vec![baseline.clone()]
+        let all = self.space.policies(&baseline.report.calls, below);
+        let ungrouped = Vec::from_iter(all.iter().filter(|policy| !is_grouped(policy)).cloned());
+        let mut found = Findings { floor: baseline.clone(), fitting: vec![], ruled_out: vec![] };
+
+        if baseline.fits(&self.budgets) {
+            self.sweep(&mut found, &all[..1], &limits)?;
         } else if let Some(cut) = self.coarsest_cut_that_fits() {
+            found.fitting.push(cut);
             // Groups would cost the same second forward pass, and their dry runs are slow.
-            policies.retain(|policy| !is_grouped(policy));
-            vec![cut]
-        } else if let Some(plan) = self.fastest_offloaded_cut(&policies)? {
-            return Ok(plan);
+            self.sweep(&mut found, &ungrouped, &limits)?;
+        } else if self.finds_offloaded_cut(&mut found, &ungrouped)? {
+            // The leanest plans would take too long to dry-run.
         } else if baseline.parameters.iter().any(|held| held.is_in_file && held.is_worth_streaming)
         {
-            return self.run_with_files(policies);
-        } else {
-            self.leanest_or_refusal(&policies)?
-        };
-
-        for policy in &policies {
-            for limit in self.space.token_limits() {
-                let fastest = fitting.iter().map(|plan| plan.seconds).fold(f64::INFINITY, f64::min);
-                // Skip a candidate whose dry run fails, as when a block cannot be split into groups.
-                let Ok(start) = self.dry_run_unless_baseline(&choices(policy, limit)) else {
-                    break;
-                };
-                if start.seconds > fastest * SPEED_TOLERANCE {
-                    break;
-                }
-                fitting.extend(self.fit(start, fastest * SPEED_TOLERANCE)?.ok());
+            // Each further pass reads the files again, so the largest passes come first, and the slow
+            // dry runs of small ones are seldom reached. Groups read as often, and save less.
+            let policies = if limits.len() == 1 || self.space.may_cut { &all } else { &ungrouped };
+            found.floor = self.without_surplus_of_files()?;
+            for limit in limits {
+                self.sweep(&mut found, policies, &[limit])?;
+                self.start_with_leanest(&mut found, &all)?;
             }
+        } else {
+            self.start_with_leanest(&mut found, &all)?;
+            self.sweep(&mut found, &all, &limits)?;
         }
-        Ok(best(fitting))
+        self.recompute_fewer(&mut found, &all)?;
+        Ok(best(found.fitting))
     }
 
-    /// The search where frozen weights may be read from their files. Each further pass then reads
-    /// them again, so it tries the largest passes first, and seldom gets to the slow dry runs of small ones.
-    fn run_with_files(mut self, all_policies: Vec<RecomputePolicy>) -> Result<Candidate> {
-        let (floor, limits) = (self.without_surplus_of_files()?, self.space.token_limits());
-        let (mut policies, mut fitting) = (all_policies.clone(), Vec::<Candidate>::new());
-        // Groups read the weights as often as micro-batches do, and save less.
-        policies.retain(|policy| !is_grouped(policy) || limits.len() == 1 || self.space.may_cut);
-        for limit in limits {
-            let mut fast_enough = Vec::new();
-            for policy in policies {
-                let fastest = fitting.iter().map(|plan| plan.seconds).fold(f64::INFINITY, f64::min);
-                let most_seconds = (fastest * SPEED_TOLERANCE).min(f64::MAX);
-                let mut choices = Choices { micro_batch_tokens: limit, ..floor.choices.clone() };
-                choices.arrangement.blocks = policy.clone();
-                let is_floor = choices == floor.choices;
-                let start = if is_floor { Ok(floor.clone()) } else { (self.dry_run)(&choices) };
-                let Ok(start) = start else { continue };
-                // Later policies recompute more.
-                if start.seconds > most_seconds {
-                    break;
-                }
-                fitting.extend(self.fit(start, most_seconds)?.ok());
-                fast_enough.push(policy);
+    /// Tries each policy with each limit, and keeps the plans that fit and are nearly the fastest.
+    fn sweep(
+        &mut self,
+        found: &mut Findings,
+        policies: &[RecomputePolicy],
+        limits: &[Option<usize>],
+    ) -> Result<()> {
+        for (policy, &limit) in policies.iter().flat_map(|own| zip(repeat(own), limits)) {
+            let mut choices = Choices { micro_batch_tokens: limit, ..found.floor.choices.clone() };
+            choices.arrangement.blocks = policy.clone();
+            if found.ruled_out.iter().any(|other| does_all_of(&choices, other)) {
+                continue;
             }
-            policies = fast_enough;
-            if fitting.is_empty() {
-                fitting = self.leanest_or_refusal(&all_policies)?;
+            let most_seconds = (found.fastest() * SPEED_TOLERANCE).min(f64::MAX);
+            // A dry run fails if, say, a block cannot be split into groups.
+            match self.dry_run_unless_known(&found.floor, &choices) {
+                Ok(start) if start.seconds <= most_seconds => {
+                    found.fitting.extend(self.fit(start, most_seconds)?.ok());
+                }
+                _ => found.ruled_out.push(choices),
             }
         }
-        Ok(best(fitting))
+        Ok(())
+    }
+
+    /// Policies recompute a third of the blocks, two thirds or all. This bisects between the best
+    /// plan's number and the next lower one.
+    fn recompute_fewer(&mut self, found: &mut Findings, tried: &[RecomputePolicy]) -> Result<()> {
+        let Choices { micro_batch_tokens: limit, arrangement, .. } =
+            best(found.fitting.clone()).choices;
+        let Some(&handling) = arrangement.blocks.values().find(|own| own.is_recomputed) else {
+            return Ok(());
+        };
+        let (blocks, mut enough) =
+            (worth_recomputing(&self.baseline.report.calls), arrangement.blocks.len());
+        let alike = tried.iter().filter(|policy| policy.values().all(|own| *own == handling));
+        let counts = alike.map(RecomputePolicy::len).filter(|&count| count < enough);
+        let mut too_few = counts.max().unwrap_or(0);
+        for _ in 0..BISECTIONS {
+            let (count, before) = (too_few.midpoint(enough), found.fastest());
+            if count == too_few {
+                break;
+            }
+            self.sweep(found, &[policy(&blocks[..count], handling)], &[limit])?;
+            *if found.fastest() < before { &mut enough } else { &mut too_few } = count;
+        }
+        Ok(())
     }
 
     /// The baseline without the weights from files that no plan has room for, even without activations.
@@ -128,9 +164,18 @@ impl Search<'_> {
         Ok(plan)
     }
 
-    fn leanest_or_refusal(&mut self, policies: &[RecomputePolicy]) -> Result<Vec<Candidate>> {
-        let leanest = self.leanest(policies);
-        self.fit_any(&leanest)?.or_else(|short| Err(refusal::explain(self, &leanest, short)?))
+    /// If nothing fits so far, adds the leanest plans or refuses.
+    fn start_with_leanest(
+        &mut self,
+        found: &mut Findings,
+        policies: &[RecomputePolicy],
+    ) -> Result<()> {
+        if found.fitting.is_empty() {
+            let leanest = self.leanest(policies);
+            found.fitting = (self.fit_any(&leanest)?)
+                .or_else(|short| Err(refusal::explain(self, &leanest, short)?))?;
+        }
+        Ok(())
     }
 
     /// Batches that mix tend to be large, so this spares the dry runs of one example at a time.
@@ -162,34 +207,31 @@ impl Search<'_> {
 
     /// For a large batch that needs both a cut and offloading. Each part loads the offloaded weights
     /// again, so it starts from the largest parts, and stops once smaller ones are no faster.
-    fn fastest_offloaded_cut(&mut self, policies: &[RecomputePolicy]) -> Result<Option<Candidate>> {
+    fn finds_offloaded_cut(
+        &mut self,
+        found: &mut Findings,
+        policies: &[RecomputePolicy],
+    ) -> Result<bool> {
         if !self.space.may_cut || self.space.typical_lengths.len() < LARGE_BATCH_EXAMPLES {
-            return Ok(None);
+            return Ok(false);
         }
-        let fastest =
-            |plans: &[Candidate]| plans.iter().map(|own| own.seconds).fold(f64::MAX, f64::min);
-        let mut fitting = Vec::new();
+        let (others, leanest) = policies.split_at(policies.len() - 1);
         for limit in self.space.token_limits() {
-            let before = fastest(&fitting);
-            for policy in policies.iter().rev().filter(|policy| !is_grouped(policy)) {
-                if let Ok(start) = self.dry_run_unless_baseline(&choices(policy, limit)) {
-                    fitting.extend(self.fit(start, fastest(&fitting))?.ok());
-                }
-                // The other policies keep more.
-                if fitting.is_empty() {
-                    break;
-                }
+            let before = found.fastest();
+            self.sweep(found, leanest, &[limit])?;
+            // The other policies keep more.
+            if !found.fitting.is_empty() {
+                self.sweep(found, others, &[limit])?;
             }
-            if !fitting.is_empty() && fastest(&fitting) * SPEED_TOLERANCE > before {
+            if found.fastest() * SPEED_TOLERANCE > before {
                 break;
             }
         }
-        Ok((!fitting.is_empty()).then(|| best(fitting)))
+        Ok(!found.fitting.is_empty())
     }
 
-    fn dry_run_unless_baseline(&mut self, choices: &Choices) -> Result<Candidate> {
-        let baseline = self.baseline;
-        if *choices == baseline.choices { Ok(baseline.clone()) } else { (self.dry_run)(choices) }
+    fn dry_run_unless_known(&mut self, known: &Candidate, choices: &Choices) -> Result<Candidate> {
+        if *choices == known.choices { Ok(known.clone()) } else { (self.dry_run)(choices) }
     }
 
     /// The choices that may need least memory. There are several, as recomputation does not always save any.
@@ -208,10 +250,10 @@ impl Search<'_> {
 
     /// The candidates that fit. If none does, the smallest shortfall on the last device that any reached.
     pub(super) fn fit_any(&mut self, starts: &[Choices]) -> Fitted<Vec<Candidate>> {
-        let (mut fitting, mut shortfalls) = (Vec::new(), Vec::new());
+        let (baseline, mut fitting, mut shortfalls) = (self.baseline, Vec::new(), Vec::new());
         for start in starts {
             let start =
-                self.dry_run_unless_baseline(start).unwrap_or_else(|_| self.baseline.clone());
+                self.dry_run_unless_known(baseline, start).unwrap_or_else(|_| baseline.clone());
             match self.fit(start, f64::INFINITY)? {
                 Ok(plan) => fitting.push(plan),
                 Err(shortfall) => shortfalls.push(shortfall),

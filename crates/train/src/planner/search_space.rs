@@ -33,6 +33,26 @@ pub(super) fn is_grouped(policy: &RecomputePolicy) -> bool {
     policy.values().any(|block| block.examples_at_a_time.is_some())
 }
 
+pub(super) fn policy(blocks: &[String], handling: Handling) -> RecomputePolicy {
+    blocks.iter().map(|path| (path.clone(), handling)).collect()
+}
+
+/// Whether `one` splits, recomputes, parks and groups at least as much as `other`, and so is no faster.
+pub(super) fn does_all_of(one: &Choices, other: &Choices) -> bool {
+    let is_as_fine = |own: Option<usize>, other: Option<usize>| {
+        own.unwrap_or(usize::MAX) <= other.unwrap_or(usize::MAX)
+    };
+    let is_handled = |(path, other): (&String, &Handling)| {
+        one.arrangement.blocks.get(path).is_some_and(|own| {
+            own.is_recomputed >= other.is_recomputed
+                && own.parking >= other.parking
+                && is_as_fine(own.examples_at_a_time, other.examples_at_a_time)
+        })
+    };
+    is_as_fine(one.micro_batch_tokens, other.micro_batch_tokens)
+        && other.arrangement.blocks.iter().all(is_handled)
+}
+
 pub(super) fn choices(policy: &RecomputePolicy, micro_batch_tokens: Option<usize>) -> Choices {
     let mut choices = Choices { micro_batch_tokens, ..Choices::default() };
     choices.arrangement.blocks = policy.clone();
@@ -83,9 +103,14 @@ impl SearchSpace {
         let blocks = worth_recomputing(calls);
         let mut add = |count: usize, parking, examples_at_a_time| {
             let handling = Handling { is_recomputed: true, parking, examples_at_a_time };
-            policies.push(blocks[..count].iter().map(|path| (path.clone(), handling)).collect());
+            policies.push(policy(&blocks[..count], handling));
         };
-        (1..=3).for_each(|thirds| add((blocks.len() * thirds).div_ceil(3), Tier::Device, None));
+        let thirds = [1, 2, 3].map(|thirds| (blocks.len() * thirds).div_ceil(3));
+        thirds.iter().for_each(|&count| add(count, Tier::Device, None));
+        // Where batches can be split, that saves more than parking a few inputs does.
+        if self.token_limits().len() == 1 {
+            thirds[..2].iter().for_each(|&count| add(count, below[0], None));
+        }
         below.iter().for_each(|&tier| add(blocks.len(), tier, None));
         for size in groups {
             add(blocks.len(), Tier::Device, Some(size));
@@ -97,7 +122,7 @@ impl SearchSpace {
 }
 
 /// Blocks that do not contain each other, sorted so that the most bytes for each flop come first.
-fn worth_recomputing(calls: &[BlockCall]) -> Vec<String> {
+pub(super) fn worth_recomputing(calls: &[BlockCall]) -> Vec<String> {
     let mut totals = BTreeMap::<&str, (usize, usize, f64)>::new();
     for call in calls {
         let total = totals.entry(call.block.path()).or_insert((call.depth, 0, 0.0));
