@@ -66,6 +66,8 @@ struct Attention;
 struct Decoders;
 #[doc = include_str!("../../../docs/reference/pretrained-decoders.md")]
 struct PretrainedDecoders;
+#[doc = include_str!("../../../docs/reference/image-models.md")]
+struct ImageModels;
 #[doc = include_str!("../../../docs/reference/hub.md")]
 struct Hub;
 #[cfg(feature = "cli")]
