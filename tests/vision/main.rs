@@ -2,6 +2,6 @@
 
 mod batch_norm;
 mod layers;
+mod models;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
-mod models;

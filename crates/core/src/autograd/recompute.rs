@@ -34,7 +34,8 @@ impl SavedInput {
         let location = tier.location(input.device());
         let stays = location == StoreLocation::Memory(input.device())
             || !input.dtype().is_float()
-            || input.as_parameter().is_some();
+            || input.as_parameter().is_some()
+            || input.is_recomputable();
         Ok(if stays {
             None
         } else {

@@ -334,6 +334,11 @@ impl Tensor {
         }
     }
 
+    /// Whether saving it keeps only what the tape holds already.
+    pub(crate) fn is_recomputable(&self) -> bool {
+        self.recomputable.is_some()
+    }
+
     pub(crate) fn save(&self) -> Result<Saved> {
         self.creator.expect_usable()?;
         match (self.as_parameter(), &self.recomputable) {
