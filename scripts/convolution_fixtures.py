@@ -8,9 +8,8 @@ from collections.abc import Callable
 from math import inf, nan
 
 import torch
-from torch import Tensor, nn
-
 from pytorch_ops import FOLDER, Ops, floats, outcome
+from torch import Tensor, nn
 
 
 def eighths(*shape: int) -> Tensor:
@@ -69,7 +68,7 @@ def poolings() -> Ops:
         "adaptive average of a line": (nn.AdaptiveAvgPool1d(3), lines),
         "nearest": (nn.Upsample(scale_factor=(2, 3)), one),
         "nearest to a size": (nn.Upsample((3, 8)), hard_images),
-        # In float32, 41 × (2 / 82) is below 1.
+        # In float32, 41 * (2 / 82) is below 1.
         "nearest of a line": (nn.Upsample(82), [[eighths(1, 1, 2)]]),
         "bilinear": (nn.Upsample(scale_factor=2, mode="bilinear"), one),
         "bilinear with corners": (nn.Upsample((3, 8), mode="bilinear", align_corners=True), images),

@@ -229,7 +229,6 @@ fn a_wrong_setting_is_refused_in_the_name_of_its_layer() -> Result<()> {
     Ok(())
 }
 
-/// The program of docs/reference/convolutions.md.
 #[test]
 fn a_summary_shows_each_layers_settings() -> Result<()> {
     let model = Sequential::new()

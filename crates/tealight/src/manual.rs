@@ -62,6 +62,8 @@ struct Training;
 struct Translation;
 #[doc = include_str!("../../../docs/reference/attention.md")]
 struct Attention;
+#[doc = include_str!("../../../docs/reference/convolutions.md")]
+struct Convolutions;
 #[doc = include_str!("../../../docs/reference/decoders.md")]
 struct Decoders;
 #[doc = include_str!("../../../docs/reference/pretrained-decoders.md")]

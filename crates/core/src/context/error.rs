@@ -154,11 +154,10 @@ pub enum Error {
     #[error(
         "{layer}: candle gave no gradient, or a wrong one, for {names}. candle-nn's \
          `softmax_last_dim`, `layer_norm` and `rms_norm`, and the layers over them, have no \
-         backward: use `softmax`, `layer_norm_slow` or `rms_norm_slow`. In place of \
-         `x.max_pool2d(2)` use `tealight::layers::max_pool2d(x, 2)`, and before `avg_pool2d` \
-         `narrow` the images to a multiple of the window. In place of `conv1d` use `conv2d` \
-         with a kernel of height 1. Freeze a parameter that is unused on \
-         purpose, and call `.trust_gradients()` if you `detach` on purpose"
+         backward: use `softmax`, `layer_norm_slow` or `rms_norm_slow`. In place of candle's \
+         `conv1d`, `avg_pool2d` and `max_pool2d` use the layers `Conv1d`, `AvgPool2d` and \
+         `MaxPool2d`, or `tealight::layers::max_pool2d(x, 2)`. Freeze a parameter that is unused \
+         on purpose, and call `.trust_gradients()` if you `detach` on purpose"
     )]
     #[non_exhaustive]
     DroppedGradient {

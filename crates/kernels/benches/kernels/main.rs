@@ -6,6 +6,7 @@
 
 mod convolutions;
 mod memory;
+mod pooling;
 mod products;
 mod recurrent;
 mod transformer;
@@ -107,6 +108,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         recurrent::run(&bench)?;
         transformer::run(&bench)?;
         convolutions::run(&bench)?;
+        pooling::run(&bench)?;
         memory::run(&bench)?;
     }
     Ok(())

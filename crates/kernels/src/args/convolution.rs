@@ -136,8 +136,9 @@ impl ConvGeometry {
         Ok(lens)
     }
 
-    fn cost(&self, dtype: DType, checked_bytes: usize) -> Work {
-        Work::moving(checked_bytes).with_flop(dtype, self.flop())
+    fn cost(&self, location: Location, pass: ConvPass, dtype: DType, checked_bytes: usize) -> Work {
+        let work = Work::moving(checked_bytes).with_flop(dtype, self.flop());
+        if location == Location::Cpu { work } else { Unfolding::new(*self, pass).cost(dtype, work) }
     }
 }
 
@@ -171,8 +172,8 @@ impl KernelArgs for Conv<'_> {
         check.floats("out", &self.out, out)
     }
 
-    fn cost(&self, _: Location, checked_bytes: usize) -> Work {
-        self.geometry.cost(self.input.dtype(), checked_bytes)
+    fn cost(&self, location: Location, checked_bytes: usize) -> Work {
+        self.geometry.cost(location, ConvPass::Forward, self.input.dtype(), checked_bytes)
     }
 }
 
@@ -205,8 +206,8 @@ impl KernelArgs for ConvInputGradient<'_> {
         check.floats("out", &self.out, out)
     }
 
-    fn cost(&self, _: Location, checked_bytes: usize) -> Work {
-        self.geometry.cost(self.gradient.dtype(), checked_bytes)
+    fn cost(&self, location: Location, checked_bytes: usize) -> Work {
+        self.geometry.cost(location, ConvPass::InputGradient, self.gradient.dtype(), checked_bytes)
     }
 }
 
@@ -233,8 +234,8 @@ impl KernelArgs for ConvWeightGradient<'_> {
         check.typed("out", &self.out, DType::F32, out)
     }
 
-    fn cost(&self, _: Location, checked_bytes: usize) -> Work {
-        self.geometry.cost(self.input.dtype(), checked_bytes)
+    fn cost(&self, location: Location, checked_bytes: usize) -> Work {
+        self.geometry.cost(location, ConvPass::WeightGradient, self.input.dtype(), checked_bytes)
     }
 }
 

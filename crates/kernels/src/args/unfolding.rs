@@ -12,7 +12,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::{ConvGeometry, ConvPass};
+use super::{ConvGeometry, ConvPass, Work};
+use crate::DType;
 
 /// Tensor cores are fastest on rows of a multiple of 16 bytes.
 pub(crate) const ROW_STEP: usize = 8;
@@ -20,6 +21,8 @@ pub(crate) const ROW_STEP: usize = 8;
 const TILE_LEN: usize = 8 << 20;
 /// With fewer columns, reading the weights would be most of a product.
 const FEWEST_USEFUL_COLUMNS: usize = 256;
+/// Products of fewer columns waste most of their work. Such examples are joined in a tile instead.
+const FEWEST_POINTWISE_POSITIONS: usize = 32;
 
 /// Leads from a position and a tap or phase to `position × stride + index × dilation + origin`,
 /// along an axis of images of this `size`.
@@ -108,6 +111,31 @@ impl Unfolding {
     /// Whether direct kernels do the work, since each product would have a single input channel.
     pub fn is_depthwise(&self) -> bool {
         self.geometry.groups > 1 && self.geometry.groups == self.geometry.input_channels
+    }
+
+    /// Whether each example is a right matrix as it lies.
+    pub fn is_pointwise(&self, dtype: DType) -> bool {
+        let own = &self.geometry;
+        (own.groups, own.kernel, own.stride, own.padding) == (1, [1; 2], [1; 2], [0; 2])
+            && own.input_size == own.output_size
+            && self.positions() >= FEWEST_POINTWISE_POSITIONS
+            && (dtype == DType::F32 || self.positions().is_multiple_of(ROW_STEP))
+    }
+
+    /// Adds to `work` the tiles' calls, and the writing and reading of their columns.
+    pub fn cost(&self, dtype: DType, work: Work) -> Work {
+        let scratch_bytes = *self.scratch_lens().end() as f64 * size_of::<f32>() as f64;
+        let work = Work { bytes: (work.bytes - scratch_bytes).max(0.0), ..work };
+        if scratch_bytes == 0.0 || self.is_pointwise(dtype) {
+            return work;
+        }
+        let sizes = [self.geometry.batch, self.positions(), self.column_len(), dtype.bytes()];
+        let bytes: f64 = sizes.iter().map(|&size| size as f64).product();
+        Work {
+            bytes: work.bytes + 2.0 * bytes,
+            calls: 3.0 * (bytes / scratch_bytes).ceil(),
+            ..work
+        }
     }
 
     /// The positions of one example.

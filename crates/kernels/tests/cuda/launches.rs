@@ -129,3 +129,64 @@ fn more_tensors_than_a_launch_holds_are_all_served() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_convolution_takes_a_few_calls_whatever_the_examples_and_groups() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        // The launches and the products of the forward pass, and of the input's and weight's gradients.
+        for (kernel, stride, groups, calls) in [
+            (3, 2, 2, [(2, 1), (3, 1), (2, 1)]),
+            (1, 1, 1, [(0, 1), (0, 1), (1, 1)]),
+            (3, 1, 16, [(1, 0); 3]),
+        ] {
+            let plain = ConvGeometry::new([5, 16, 8, 8], 16, [kernel; 2]);
+            let geometry = ConvGeometry { stride: [stride; 2], groups, ..plain }.fitted();
+            let ones = |shape: [usize; 4]| put(&gpu, &vec![1.0f32; shape.iter().product()]);
+            let [mut images, mut weights, mut results] = [
+                ones(geometry.input_shape())?,
+                ones(geometry.weight_shape())?,
+                ones(geometry.output_shape())?,
+            ];
+            let passes = [ConvPass::Forward, ConvPass::InputGradient, ConvPass::WeightGradient];
+            for (pass, (launches, products)) in passes.into_iter().zip(calls) {
+                let mut space = gpu.allocate(DType::F32, gpu.conv_scratch_len(&geometry, pass))?;
+                let (scratch, bias, accumulate) = (space.view_mut(), None, false);
+                assert_launches(launches, products, || match pass {
+                    ConvPass::Forward => {
+                        let (input, weight, out) =
+                            (images.view(), weights.view(), results.view_mut());
+                        gpu.conv(Conv { geometry, input, weight, bias, scratch, out, accumulate })
+                    }
+                    ConvPass::InputGradient => {
+                        let (gradient, weight, out) =
+                            (results.view(), weights.view(), images.view_mut());
+                        gpu.conv_input_gradient(ConvInputGradient {
+                            geometry,
+                            gradient,
+                            weight,
+                            bias,
+                            scratch,
+                            out,
+                            accumulate,
+                        })
+                    }
+                    ConvPass::WeightGradient => {
+                        let (input, gradient, out) =
+                            (images.view(), results.view(), weights.view_mut());
+                        gpu.conv_weight_gradient(ConvWeightGradient {
+                            geometry,
+                            input,
+                            gradient,
+                            scratch,
+                            out,
+                            accumulate,
+                        })
+                    }
+                })?;
+            }
+        }
+        Ok(())
+    })
+}

@@ -5,7 +5,7 @@ use crate::{Layer, Module};
 
 type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 
-/// A function without parameters as a layer, such as an activation or a pooling.
+/// A function without parameters as a layer, such as an activation.
 ///
 /// ```
 /// # use tealight_core::Tensor;

@@ -1,7 +1,7 @@
-//! Classifies grey images of 8 × 8 pixels, with candle's convolution as a layer.
+//! Classifies grey images of 8 × 8 pixels, with a convolution.
 //! Each line of the file is 64 pixels from 0 to 16 and a class from 0 to 9, between commas.
 
-use tealight::{candle_nn, prelude::*};
+use tealight::prelude::*;
 
 fn main() -> Result<()> {
     let path = std::env::args().nth(1).unwrap_or("images.csv".into());
@@ -13,12 +13,11 @@ fn main() -> Result<()> {
     })?;
     let (train, validation) = images.examples().split(0.2);
 
-    let same_size = candle_nn::Conv2dConfig { padding: 1, ..Default::default() };
     let model = Sequential::new()
-        .add(CandleLayer::new(move |weights| candle_nn::conv2d(1, 8, 3, same_size, weights))?)
+        .add(Conv2d::new(1, 8, 3).same_padding())
         .add(Lambda::new(Tensor::relu))
-        .add(CandleLayer::function(|images| images.avg_pool2d(2)))
-        .add(Lambda::new(Tensor::flatten))
+        .add(AvgPool2d::new(2))
+        .add(Flatten::new())
         .add(Dropout::new(0.1))
         .add(SoftmaxHead::new(8 * 4 * 4, 10));
     let mut trainer = Trainer::new(&model, Adam::new(1e-2)).validation(&validation);

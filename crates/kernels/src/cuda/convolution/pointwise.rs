@@ -2,30 +2,18 @@
 
 use super::operands::{Operands, Scratch, WeightOperands};
 use crate::DType::F32;
-use crate::args::{ROW_STEP, Unfolding};
+use crate::args::Unfolding;
 use crate::cuda::Gpu;
 use crate::cuda::planes::chunks;
 use crate::cuda::product::{product, product_sharing_left};
 use crate::cuda::reduce::reduce;
 use crate::cuda::strided::binary;
-use crate::{Binary, DType, Matrix, Operator, Product, Reduce, Reduction, Result, Strided};
-
-/// Products of fewer columns waste most of a tensor core's tile. Such examples are joined instead.
-const FEWEST_POSITIONS: usize = 32;
-
-fn is_pointwise(plan: &Unfolding, dtype: DType) -> bool {
-    let own = &plan.geometry;
-    let is_aligned = dtype == F32 || plan.positions().is_multiple_of(ROW_STEP);
-    (own.groups, own.kernel, own.stride, own.padding) == (1, [1; 2], [1; 2], [0; 2])
-        && own.input_size == own.output_size
-        && plan.positions() >= FEWEST_POSITIONS
-        && is_aligned
-}
+use crate::{Binary, Matrix, Operator, Product, Reduce, Reduction, Result, Strided};
 
 /// A bias is added to float32 sums, so one example's must fit in the scratch space.
 pub(super) fn suits(plan: &Unfolding, operands: &Operands, scratch: &Scratch) -> bool {
     let fits = scratch.bytes() / F32.bytes() >= plan.rows() * plan.positions();
-    is_pointwise(plan, operands.source.dtype())
+    plan.is_pointwise(operands.source.dtype())
         && (operands.bias.is_none() || (fits && !operands.accumulate))
 }
 
@@ -77,7 +65,7 @@ pub(super) fn suits_weight_gradient(
 ) -> bool {
     let (dtype, bytes) = (operands.input.dtype(), operands.out.view().byte_len());
     let image_bytes = (plan.rows() + plan.depth()) * plan.positions() * dtype.bytes();
-    is_pointwise(plan, dtype) && bytes <= image_bytes.min(scratch.bytes())
+    plan.is_pointwise(dtype) && bytes <= image_bytes.min(scratch.bytes())
 }
 
 pub(super) fn weight_gradient(

@@ -25,11 +25,11 @@ type CandleResult<T = CandleTensor> = candle_core::Result<T>;
 /// ```
 /// # use tealight_core::Tensor;
 /// # use tealight_nn::{CandleLayer, Layer, Module};
-/// let convolution = CandleLayer::new(|weights| candle_nn::conv2d(1, 4, 3, Default::default(), weights))?;
-/// assert_eq!(convolution.parameter_count(), 4 * 3 * 3 + 4);
+/// let activation = CandleLayer::new(|weights| candle_nn::prelu(Some(4), weights))?;
+/// assert_eq!(activation.parameter_count(), 4);
 ///
-/// let images = Tensor::new([0.5; 2 * 64], [2, 1, 8, 8])?;
-/// assert_eq!(convolution.forward(&images)?.shape(), [2, 4, 6, 6]);
+/// let images = Tensor::new([0.5; 2 * 64], [2, 4, 4, 4])?;
+/// assert_eq!(activation.forward(&images)?.shape(), [2, 4, 4, 4]);
 /// # Ok::<(), tealight_core::Error>(())
 /// ```
 pub struct CandleLayer {
@@ -63,7 +63,7 @@ impl CandleLayer {
         Ok(Self { learnt, statistics, identity, ..Self::of(computation) })
     }
 
-    /// A layer without parameters, such as `|images| images.avg_pool2d(2)`.
+    /// A layer without parameters, such as `|images| candle_nn::ops::pixel_shuffle(images, 2)`.
     pub fn function(
         function: impl Fn(&CandleTensor) -> CandleResult + Send + Sync + 'static,
     ) -> Self {

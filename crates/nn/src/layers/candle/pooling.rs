@@ -5,6 +5,8 @@ use candle_core::{D, Result, Tensor, ToUsize2};
 /// The largest value of each window, for use inside a [`CandleLayer`](super::CandleLayer):
 /// `[images, channels, height, width]` to `[images, channels, height / size, width / size]`.
 ///
+/// Outside candle code, use [`MaxPool2d`](crate::MaxPool2d).
+///
 /// It gives the values of candle's `Tensor::max_pool2d`, whose gradient is wrong. As in PyTorch,
 /// a window's whole gradient goes to one largest element, and leftover rows and columns get none.
 ///
