@@ -4,6 +4,7 @@ use tealight_kernels::ConvPass::*;
 use tealight_kernels::DType::*;
 use tealight_kernels::{
     Backend, Conv, ConvGeometry, ConvInputGradient, ConvWeightGradient, Location, Result,
+    take_meta_work,
 };
 
 use crate::convolution::{Options, compare, lens, run, square};
@@ -105,4 +106,25 @@ fn a_cards_scratch_space_is_bounded_whatever_the_batch_and_the_images() {
             assert!(bytes < 33 << 20, "{bytes} for {pass:?} of {input:?}");
         }
     }
+}
+
+#[test]
+fn a_dry_run_on_a_card_counts_the_unfolded_columns() -> Result<()> {
+    let card = Backend::meta(Location::Cuda(0));
+    // A column is 72 values that are unfolded and 8 results, each written and read.
+    for (kernel, calls, column_bytes) in [([1, 1, 0], 1.0, 0), ([3, 1, 1], 3.0, 2 * 4 * (72 + 8))] {
+        let geometry = square([2, 8, 8, 8], 8, kernel);
+        let [input, weight, out] = lens(&geometry).map(|len| card.allocate(F32, len));
+        let (input, weight, mut out) = (input?, weight?, out?);
+        let mut space = card.allocate(F32, card.conv_scratch_len(&geometry, Forward))?;
+        let (input, weight, scratch) = (input.view(), weight.view(), space.view_mut());
+        let (out, bias, accumulate) = (out.view_mut(), None, false);
+        take_meta_work();
+        card.conv(Conv { geometry, input, weight, bias, scratch, out, accumulate })?;
+
+        let (work, operand_bytes) =
+            (take_meta_work()[&Location::Cuda(0)], 4 * lens(&geometry).iter().sum::<usize>());
+        assert_eq!((work.calls, work.bytes), (calls, (operand_bytes + 128 * column_bytes) as f64));
+    }
+    Ok(())
 }
