@@ -13,7 +13,7 @@ const EPSILON: f32 = 0.25;
 const PADDING: [u32; 6] = [0, 0, 1, 1, 0, 1];
 
 pub fn rows() -> Vec<Row> {
-    [attentions(), joined_attentions(), norms(), decoders(), paddings()]
+    [attentions(), joined_attentions(), norms(), channel_norms(), decoders(), paddings()]
         .into_iter()
         .flatten()
         .collect()
@@ -102,6 +102,45 @@ fn norms() -> Vec<Row> {
         .on(&[Floats(&[2, 3, 5]), Floats(&[2, 3, 5]), Floats(&[5]), Floats(&[5])])
         .refuses(&[Floats(&[2, 3]), Floats(&[3]), Floats(&[3]), Floats(&[3])], "residual [3]"),
     ]
+}
+
+/// Normalises each row of `sets`, which `restore` turns into `[examples, channels, positions]`.
+fn channel_norm(
+    x: &[Exact],
+    sets: Exact,
+    restore: impl Fn(Exact) -> candle_core::Result<Exact>,
+) -> candle_core::Result<Exact> {
+    let ones = Exact::ones(1, sets.dtype(), sets.device())?;
+    let standard = restore(layer_norm(&sets, &ones, &ones.zeros_like()?)?)?;
+    let (weight, bias) = (x[1].unsqueeze(1)?, x[2].unsqueeze(1)?);
+    standard.broadcast_mul(&weight)?.broadcast_add(&bias)?.reshape(x[0].shape())
+}
+
+fn channel_norms() -> Vec<Row> {
+    let batch_norm = op(
+        "batch_norm",
+        |x| x[0].batch_norm(&x[1], &x[2], EPSILON),
+        |x| {
+            let (examples, sets) = (x[0].dim(0)?, x[0].transpose(0, 1)?.flatten_from(1)?);
+            channel_norm(x, sets, |own| own.reshape((6, examples, ()))?.transpose(0, 1))
+        },
+    );
+    let group_norm = op(
+        "group_norm",
+        |x| x[0].group_norm(2, &x[1], &x[2], EPSILON),
+        |x| {
+            let examples = x[0].dim(0)?;
+            let sets = x[0].reshape((2 * examples, ()))?;
+            channel_norm(x, sets, |own| own.reshape((examples, 6, ())))
+        },
+    );
+    let sampled = |row: Row| {
+        row.on(&[Floats(&[2, 6, 3, 5]), Floats(&[6]), Floats(&[6])])
+            .on(&[Floats(&[5, 6]), Floats(&[6]), Floats(&[6])])
+            .refuses(&[Floats(&[2, 3]), Floats(&[4]), Floats(&[4])], "[examples, 4, ..]")
+            .refuses(&[Floats(&[2, 4]), Floats(&[4]), Floats(&[2])], "[4] and [2]")
+    };
+    [batch_norm, group_norm].map(sampled).into()
 }
 
 /// Over the last dimension of `[.., heads × width]`, where the weight is `[width]`.

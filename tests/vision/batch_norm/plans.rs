@@ -68,6 +68,27 @@ fn a_split_inside_the_statistics_is_refused_before_the_first_step() -> Result<()
 }
 
 #[test]
+fn a_block_is_checked_again_under_another_recipe() -> Result<()> {
+    let (data, model) = (examples(8)?, network(Frozen, |block| block.examples_at_a_time(4)));
+    for statistics in [Frozen, WholeBatch, Groups(2)] {
+        statistics.apply(&model)?;
+        let outcome = trainer(&model, 8).planned(false).fit(&data, 1);
+        assert_eq!(outcome.is_err(), statistics == WholeBatch, "{statistics}: {outcome:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn group_norm_splits_anywhere() -> Result<()> {
+    let (data, whole) = (examples(14)?, network_of(6, |own| GroupNorm::new(1, own), AS_IT_IS));
+    trainer(&whole, 8).fit(&data, 1)?;
+    let model = network_of(6, |own| GroupNorm::new(1, own), |block| block.examples_at_a_time(1));
+    trainer(&model, 8).micro_batch(3).devices([Device::cpu(); 2]).fit(&data, 1)?;
+    assert_state(&model, &state(&whole), &"group norm");
+    Ok(())
+}
+
+#[test]
 fn evaluation_and_prediction_split_under_every_recipe() -> Result<()> {
     let data = examples(16)?;
     for statistics in RECIPES {
@@ -111,11 +132,14 @@ fn a_budget_splits_batches_only_where_the_recipe_allows() -> Result<()> {
             let limit = (Device::cpu().memory().peak_bytes as f64 * share) as usize;
             Device::cpu().limit_memory(Some(limit.to_string().parse()?))?;
             let model = deep(statistics);
-            let mut trainer = trainer(&model, 250);
-            trainer.fit(&data, 2)?;
+            let mut limited = trainer(&model, 250);
+            limited.fit(&data, 2)?;
+            Device::cpu().limit_memory(Some("64KiB".parse()?))?;
+            let refusal = trainer(&deep(statistics), 250).plan(&data).map(drop);
+            assert_eq!(format!("{refusal:?}").contains("--batch-norm 8"), statistics == WholeBatch);
             Device::cpu().limit_memory(None)?;
 
-            let measures = trainer.current_plan().unwrap().measures().join("; ");
+            let measures = limited.current_plan().unwrap().measures().join("; ");
             assert_eq!(measures.contains("each pass"), statistics != WholeBatch, "{measures}");
             assert!(!measures.is_empty());
             assert_state(&model, &expected, &measures);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tealight_core::internal::{GroupCheck, in_groups};
 use tealight_core::{Result, Tensor};
 
-use crate::{Block, Layer, Module, Parts};
+use crate::{BatchStatistics, Block, Layer, Module, Parts};
 
 /// Layers that run one after another, named `0`, `1`, .. as in PyTorch.
 ///
@@ -66,11 +66,11 @@ impl Layer for Sequential {
         let Some(examples) = self.planned_group_size() else { return chain(input) };
         let (inputs, chain) =
             (slice::from_ref(input), |inputs: &[Tensor]| Ok(vec![chain(&inputs[0])?]));
-        let mut outputs =
-            match self.groups.mixing(TypeId::of::<Self>(), examples, inputs, &chain)? {
-                Some(_) => chain(inputs)?,
-                None => in_groups(examples, inputs, chain)?,
-            };
+        let computation = (TypeId::of::<Self>(), BatchStatistics::WholeBatch.count_in(self));
+        let mut outputs = match self.groups.mixing(computation, examples, inputs, &chain)? {
+            Some(_) => chain(inputs)?,
+            None => in_groups(examples, inputs, chain)?,
+        };
         Ok(outputs.swap_remove(0))
     }
 }

@@ -58,6 +58,11 @@ impl BatchStatistics {
         tree.attached::<StatisticsSlot>().map(|(path, slot)| (path.into(), slot.get())).collect()
     }
 
+    /// The layers in `model` that have this choice.
+    pub(crate) fn count_in(self, model: &(impl Module + ?Sized)) -> usize {
+        Self::all_in(model).iter().filter(|(_, own)| *own == self).count()
+    }
+
     /// The number of examples at whose multiples every group in `model` starts, if there are groups.
     #[doc(hidden)]
     pub fn common_group(model: &(impl Module + ?Sized)) -> Option<usize> {

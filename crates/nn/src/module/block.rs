@@ -179,8 +179,11 @@ impl<M: Module + ?Sized> Block<M> {
                 self.expect_whole_groups(examples)?;
             }
             let mut group_size = examples_at_a_time.or(planned.examples_at_a_time);
-            let mixing =
-                group_size.map(|size| self.groups.mixing(computation, size, &inputs, &*forward));
+            let mixing = group_size.map(|size| {
+                let computation =
+                    (computation, BatchStatistics::WholeBatch.count_in(&*self.module));
+                self.groups.mixing(computation, size, &inputs, &*forward)
+            });
             if let Some(mixing) = mixing.transpose()?.flatten() {
                 if examples_at_a_time.is_some() {
                     let split =

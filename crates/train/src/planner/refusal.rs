@@ -68,6 +68,7 @@ pub(super) fn explain(
         explanation += &format!(
             "Batches stay whole, because {mixing}.{from} A smaller batch size needs less.\n"
         );
+        explanation.extend(mixing.other_recipes().map(|recipes| format!("{recipes}.\n")));
     } else if !search.space.may_split {
         explanation +=
             "Without your own micro-batch size, the planner could cut batches smaller.\n";

@@ -12,16 +12,19 @@ use crate::context::dry_run;
 use crate::context::scope::{Scope, ScopeSnapshot};
 use crate::{DryRun, Error, Pass, Result, Rows, Tensor};
 
+/// A block's closure, and how many of its layers have been set to take the whole batch's statistics.
+type Computation = (TypeId, usize);
+
 /// Caches the check's result for each of a block's computations, in training and in inference.
 #[derive(Default)]
-pub struct GroupCheck(Mutex<HashMap<(TypeId, bool), Option<Mixing>>>);
+pub struct GroupCheck(Mutex<HashMap<(Computation, bool), Option<Mixing>>>);
 
 impl GroupCheck {
     /// Why groups of `examples` would give a different result than all of `inputs`, if they would.
     /// The first call traces `forward` on two examples, and compares that with each one alone.
     pub fn mixing(
         &self,
-        computation: TypeId,
+        computation: Computation,
         examples: usize,
         inputs: &[Tensor],
         forward: &dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>,

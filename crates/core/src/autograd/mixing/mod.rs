@@ -81,13 +81,19 @@ impl Mixing {
         Self { effect: format!("{}, and {more}", self.effect).into(), ..self }
     }
 
+    /// A sentence on the recipes under which batches could be split, if there are any.
+    pub fn other_recipes(&self) -> Option<&'static str> {
+        self.is_batch_norm.then_some(
+            "Batches can be split with frozen statistics (`BatchStatistics::Frozen`, `--batch-norm \
+             frozen`), or with those of groups of a fixed size (`BatchStatistics::Groups(8)`, \
+             `--batch-norm 8`), both of which change the recipe",
+        )
+    }
+
     /// Refuses a `split`, such as "micro-batches".
     pub fn refusal(&self, split: impl Into<String>, way_out: &'static str) -> Error {
-        const RECIPES: &str = ". Batches can be split with frozen statistics \
-            (`BatchStatistics::Frozen`, `--batch-norm frozen`), or with those of groups of a fixed \
-            size (`BatchStatistics::Groups(8)`, `--batch-norm 8`). Both change the recipe";
-        let recipes = if self.is_batch_norm { RECIPES } else { "" };
-        Error::InexactSplit { split: split.into(), cause: format!("{self}{recipes}"), way_out }
+        let cause = self.other_recipes().map_or(self.to_string(), |more| format!("{self}. {more}"));
+        Error::InexactSplit { split: split.into(), cause, way_out }
     }
 }
 
