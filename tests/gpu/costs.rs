@@ -29,9 +29,13 @@ impl Meter {
     }
 
     fn watch<M: Module>(trainer: Trainer<'_, M>, data: &Dataset) -> Result<Self> {
+        Self::watch_for(WARM_UP + 2, trainer, data)
+    }
+
+    fn watch_for<M: Module>(steps: usize, trainer: Trainer<'_, M>, data: &Dataset) -> Result<Self> {
         let mut meter = Self(Vec::new());
         let trainer = trainer.device(card()?).steps_per_epoch(1000).progress(false);
-        let history = trainer.callback(&mut meter).fit_steps(data, WARM_UP + 2)?;
+        let history = trainer.callback(&mut meter).fit_steps(data, steps)?;
         assert_eq!(history.skipped_updates(), 0);
         Ok(meter)
     }
@@ -53,6 +57,13 @@ impl Meter {
         assert!(costs.iter().zip(most_calls).all(|(&(_, calls), most)| calls <= most), "{what}");
         assert_eq!(self.per_step(&["waits"]), waits, "{what}");
         assert_eq!(self.per_step(&["driver_allocations", "pageable_copies"]), 0, "{what}");
+    }
+
+    /// Asserts that a step asks the driver for no buffer at all, and returns its calls.
+    #[track_caller]
+    fn calls_without_allocations(&self) -> usize {
+        assert_eq!(self.per_step(&["allocations"]), 0);
+        self.per_step(&CALLS)
     }
 }
 
@@ -79,7 +90,7 @@ fn text_lstm_waits_once_and_once_more_with_its_embedding_on_the_cpu() -> Result<
                 Meter::of(Words::SYNTHETIC, device, precision)?.assert_costs(
                     &what,
                     waits,
-                    [37, 11, 4],
+                    [34, 11, 12],
                 );
             }
         }
@@ -89,13 +100,14 @@ fn text_lstm_waits_once_and_once_more_with_its_embedding_on_the_cpu() -> Result<
 
 #[test]
 #[ignore = "needs the emulator"]
-fn seq2seq_lstm_launches_a_graph_for_each_time_loop() -> Result<()> {
+fn seq2seq_lstm_launches_a_few_graphs_for_each_time_loop() -> Result<()> {
     emulated(&[], || {
         for precision in [Precision::F32, Precision::MixedF16] {
             let model = Seq2Seq::new(9, 9, 4, None);
             let trainer = Trainer::new(&model, RmsProp::new(1e-3)).batch_size(64);
             let meter = Meter::watch(trainer.precision(precision), &repeated(&[60, 70, 70]))?;
-            meter.assert_costs(&format!("seq2seq_lstm, {precision}"), 1, [41, 5, 4]);
+            meter.assert_costs(&format!("seq2seq_lstm, {precision}"), 1, [41, 5, 16]);
+            meter.calls_without_allocations();
         }
         Ok(())
     })
@@ -103,33 +115,63 @@ fn seq2seq_lstm_launches_a_graph_for_each_time_loop() -> Result<()> {
 
 #[test]
 #[ignore = "needs the emulator"]
-fn distilbert_qa_waits_once() -> Result<()> {
+fn text_lstm_makes_at_most_100_calls_on_uneven_lines() -> Result<()> {
+    emulated(&[], || {
+        for batch_size in [4, 64] {
+            let words = Words { batch_size, line_lengths: [1, 24], ..Words::SMALL };
+            let model = words.model(Device::cpu());
+            let trainer = words.trainer(&model, card()?).precision(Precision::MixedF16);
+
+            let Meter(counters) = Meter::watch_for(40, trainer, &words.data())?;
+
+            let mean = |name| (counters[39].get(0, name) - counters[28].get(0, name)) as f64 / 11.0;
+            eprintln!("text_lstm, {batch_size} uneven lines: {:?}", CALLS.map(mean));
+            assert!(CALLS.map(mean).iter().sum::<f64>() <= 100.0);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn distilbert_qa_makes_at_most_300_calls_at_any_batch_size() -> Result<()> {
     emulated(&[], || {
         let file = tempfile::NamedTempFile::new()?;
-        let sizes = r#""vocab_size": 9, "dim": 16, "n_heads": 2, "hidden_dim": 16"#;
+        let sizes = r#""vocab_size": 9, "dim": 32, "n_heads": 1, "hidden_dim": 16"#;
         std::fs::write(&file, format!(r#"{{"model_type": "distilbert", {sizes}}}"#))?;
-        for precision in [Precision::F32, Precision::MixedF16] {
+        let calls = |precision, batch_size, most_calls| {
             let model = BertForQuestionAnswering::new(Bert::new(&BertConfig::load(&file)?));
             let trainer = Trainer::with_task(&model, AdamW::new(5e-5), SpanExtraction::new());
-            let meter =
-                Meter::watch(trainer.batch_size(2).precision(precision), &repeated(&[8, 2]))?;
-            meter.assert_costs(&format!("distilbert_qa, {precision}"), 1, [336, 153, 0]);
-        }
+            let trainer = trainer.batch_size(batch_size).precision(precision);
+            let meter = Meter::watch(trainer, &repeated(&[8, 2]))?;
+            meter.assert_costs(&format!("distilbert_qa, {precision}"), 1, most_calls);
+            Result::<_>::Ok(meter.calls_without_allocations())
+        };
+        calls(Precision::F32, 2, [219, 153, 0])?;
+        let few = calls(Precision::MixedF16, 2, [138, 87, 0])?;
+        assert!(few <= 300);
+        assert_eq!(calls(Precision::MixedF16, 7, [138, 87, 0])?, few);
         Ok(())
     })
 }
 
 #[test]
 #[ignore = "needs the emulator"]
-fn transformer_mt_waits_once() -> Result<()> {
+fn transformer_mt_makes_at_most_700_calls_with_eight_tiles() -> Result<()> {
     emulated(&[], || {
-        for precision in [Precision::F32, Precision::MixedF16] {
-            let model = Transformer::new(&TransformerConfig::base(9).with_sizes(16, 2, 16))?;
+        let calls = |precision, batch_size, most_calls| {
+            let model = Transformer::new(&TransformerConfig::base(9).with_sizes(32, 1, 16))?;
             let task = Classification::new().label_smoothing(0.1);
-            let trainer = Trainer::with_task(&model, Adam::new(1e-4), task).batch_size(2);
+            let trainer = Trainer::with_task(&model, Adam::new(1e-4), task).batch_size(batch_size);
             let meter = Meter::watch(trainer.precision(precision), &repeated(&[8, 8, 8]))?;
-            meter.assert_costs(&format!("transformer_mt, {precision}"), 1, [1006, 417, 0]);
-        }
+            meter.assert_costs(&format!("transformer_mt, {precision}"), 1, most_calls);
+            Result::<_>::Ok(meter.calls_without_allocations())
+        };
+        calls(Precision::F32, 2, [576, 417, 0])?;
+        let few = calls(Precision::MixedF16, 2, [343, 231, 0])?;
+        // The real size has seven more tiles of logits, of at most seven calls each.
+        assert!(few + 7 * 7 <= 700);
+        assert_eq!(calls(Precision::MixedF16, 5, [343, 231, 0])?, few);
         Ok(())
     })
 }

@@ -3,7 +3,7 @@
 use tealight::prelude::*;
 
 use crate::emulator::{Counters, assert_counters, emulated, fail_allocation};
-use crate::support::{Words, assert_only_state_is_held, card, out_of_memory, weights};
+use crate::support::{NO_POOL, Words, assert_only_state_is_held, card, out_of_memory, weights};
 
 const WORDS: Words = Words { batch_size: 4, line_lengths: [1, 3], ..Words::SMALL };
 
@@ -39,7 +39,7 @@ fn fail_and_leak_nothing(trainer: &mut Trainer<'_, Sequential>, allocation: u64)
 #[test]
 #[ignore = "needs the emulator"]
 fn no_failure_in_a_later_step_changes_the_run() -> Result<()> {
-    emulated(&[], || {
+    emulated(&[NO_POOL], || {
         for embedding_device in [Device::cpu(), card()?] {
             let [(_, first), (allocations, _), (_, third)] = undisturbed(embedding_device)?;
             let model = WORDS.model(embedding_device);
@@ -64,7 +64,7 @@ fn no_failure_in_a_later_step_changes_the_run() -> Result<()> {
 #[test]
 #[ignore = "needs the emulator"]
 fn no_failure_in_the_first_step_changes_the_run() -> Result<()> {
-    emulated(&[], || {
+    emulated(&[NO_POOL], || {
         let [(allocations, first), ..] = undisturbed(Device::cpu())?;
         assert!(allocations > 100);
 
@@ -77,6 +77,27 @@ fn no_failure_in_the_first_step_changes_the_run() -> Result<()> {
             assert!(weights(&model)? == first, "allocation {allocation} changed the update");
         }
         assert_counters(&[("bytes", 0), ("reserved_bytes", 0)]);
+        Ok(())
+    })
+}
+
+/// If the ledger has idle buffers, it frees them and asks again.
+#[test]
+#[ignore = "needs the emulator"]
+fn with_the_pool_a_failure_is_absorbed_or_changes_nothing() -> Result<()> {
+    emulated(&[], || {
+        let [(allocations, first), ..] = undisturbed(card()?)?;
+
+        for allocation in (1..=allocations).step_by(3) {
+            let model = WORDS.model(card()?);
+            let mut trainer = trainer(&model)?;
+            fail_allocation(allocation);
+            if trainer.fit_steps(&WORDS.data(), 1).is_err() {
+                assert_only_state_is_held(card()?);
+                trainer.fit_steps(&WORDS.data(), 1)?;
+            }
+            assert!(weights(&model)? == first, "allocation {allocation} changed the update");
+        }
         Ok(())
     })
 }

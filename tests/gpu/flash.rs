@@ -193,6 +193,7 @@ fn any_batch_takes_one_launch_and_a_float_for_each_token_and_head() -> Result<()
         for lengths in [&[3][..], &[200, 1, 77], &[2; 500]] {
             let (input, count) = (tokens(lengths, 0)?, lengths.iter().sum::<usize>());
             let (before, held) = (Counters::now(), card.memory().used_bytes);
+            card.release()?;
             card.reset_peak();
 
             let options = AttentionOptions::new(HEADS).causal();

@@ -31,7 +31,7 @@ fn a_cap_in_bytes_admits_the_last_byte_and_no_more() -> Result<()> {
 
 #[test]
 #[ignore = "needs the emulator"]
-fn buffers_held_by_graphs_are_freed_on_a_full_card() -> Result<()> {
+fn idle_buffers_are_freed_on_a_full_card() -> Result<()> {
     emulated(&[("CUDA_EMU_DEVICES", "8")], || {
         let (card, model) = (card()?, WORDS.model(Device::cpu()));
         let mut trainer = WORDS.trainer(&model, card).planned(false);
@@ -39,7 +39,7 @@ fn buffers_held_by_graphs_are_freed_on_a_full_card() -> Result<()> {
         let usage = card.memory();
         assert!(usage.idle_bytes > MIB, "{usage:?}");
 
-        Tensor::full(0.0, [(8 * MIB - usage.used_bytes) / size_of::<f32>()], card)?;
+        let _all = Tensor::full(0.0, [(8 * MIB - usage.used_bytes) / size_of::<f32>()], card)?;
 
         assert_eq!(card.memory().idle_bytes, 0);
         Ok(())

@@ -14,6 +14,7 @@ mod costs;
 mod emulator;
 mod faults;
 mod flash;
+mod fusion;
 mod limits;
 mod loss_scaling;
 mod memory;

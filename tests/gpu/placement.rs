@@ -5,7 +5,7 @@ use tealight::prelude::*;
 
 use crate::emulator::{Counters, emulated};
 use crate::process::alone;
-use crate::support::{TWO_CARDS, Words, assert_close, card};
+use crate::support::{NO_POOL, TWO_CARDS, Words, assert_close, card};
 
 /// The layers that hold memory of this kind on a device, and how much.
 fn holders(device: Device, kind: MemoryKind) -> Vec<(String, usize)> {
@@ -40,7 +40,7 @@ fn assert_pin_holds(pin: Device, default: Device) -> Result<()> {
 
 #[test]
 fn a_pinned_layer_has_its_weights_compute_gradient_and_optimizer_state_there() -> Result<()> {
-    alone(&[], || {
+    alone(&[NO_POOL], || {
         assert_pin_holds(Device::cpu(), card()?)?;
         assert_pin_holds(card()?, Device::cpu())
     })
@@ -49,7 +49,7 @@ fn a_pinned_layer_has_its_weights_compute_gradient_and_optimizer_state_there() -
 #[test]
 #[ignore = "needs the emulator"]
 fn a_pin_holds_between_two_cards() -> Result<()> {
-    emulated(&[TWO_CARDS], || assert_pin_holds(Device::cuda(1)?, Device::cuda(0)?))
+    emulated(&[TWO_CARDS, NO_POOL], || assert_pin_holds(Device::cuda(1)?, Device::cuda(0)?))
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::emulator::{
     Counters, counters_to_check, emulated, fail_allocation, set_busy, with_and_without_counters,
 };
 use crate::process::alone;
-use crate::support::{MIB, Words, assert_close, assert_says, card};
+use crate::support::{MIB, NO_POOL, Words, assert_close, assert_says, card};
 
 /// Small enough for the emulator.
 const SCALE: usize = 3;
@@ -138,7 +138,7 @@ fn another_process_shrinks_the_plan_and_it_grows_back_with_the_same_losses() -> 
 #[test]
 #[ignore = "needs the emulator"]
 fn a_run_left_without_memory_saves_says_so_and_resumes() -> Result<()> {
-    emulated(&[SMALL_CARD], || {
+    emulated(&[SMALL_CARD, NO_POOL], || {
         let folder = tempfile::tempdir()?;
         let train = |other_process| {
             let (model, checkpoints) =
@@ -166,7 +166,7 @@ fn a_run_left_without_memory_saves_says_so_and_resumes() -> Result<()> {
 #[test]
 #[ignore = "needs the emulator"]
 fn a_transient_failure_anywhere_in_a_streamed_step_changes_no_bit() -> Result<()> {
-    emulated(&[], || {
+    emulated(&[NO_POOL], || {
         let words = Words { batch_size: 2, line_lengths: [1, 2], ..Words::SMALL };
         let train = |fails: bool| {
             let model = words.model(card()?).streamed().recomputed();

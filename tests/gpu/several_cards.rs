@@ -11,7 +11,7 @@ use crate::emulator::{
     Counters, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
 };
 use crate::process::{alone, is_alone, output_alone};
-use crate::support::{MIB, Words, assert_close, assert_says};
+use crate::support::{MIB, NO_POOL, Words, assert_close, assert_says};
 
 const FOUR_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "256,256,256,256");
 
@@ -189,9 +189,8 @@ fn a_card_that_another_process_fills_gets_a_plan_of_its_own_and_the_run_resumes_
 #[test]
 #[ignore = "needs the emulator"]
 fn an_allocation_that_fails_anywhere_in_a_step_changes_no_loss() -> Result<()> {
-    emulated(&[FOUR_CARDS], || {
+    emulated(&[FOUR_CARDS, NO_POOL], || {
         let (words, cards) = (Words::SMALL, cards("1,2")?);
-        // Not recurrent: those layers leave idle buffers, which the ledger frees before it gives up.
         let build = || {
             Sequential::new()
                 .add(Embedding::new(37, 10))

@@ -7,6 +7,8 @@ use tealight::{MemoryKind, OutOfMemory};
 
 pub const MIB: usize = 1 << 20;
 pub const TWO_CARDS: (&str, &str) = ("CUDA_EMU_DEVICES", "1024,512");
+/// Makes each tensor an allocation of the driver, of its exact size.
+pub const NO_POOL: (&str, &str) = ("TEALIGHT_CUDA_POOL", "0");
 
 pub fn card() -> Result<Device> {
     Device::cuda(0)

@@ -2,7 +2,7 @@
 
 pub use tealight_kernels::{Collective, Rule, Work};
 
-pub use crate::autograd::cut::{Boundary, Cut, CutMissed, count_block};
+pub use crate::autograd::cut::{Boundary, Cut, CutMissed, as_one_step, count_block};
 pub use crate::autograd::mixing::{
     GroupCheck, Mixing, Total, Tracer, as_batch_field, results_differ,
 };
@@ -23,7 +23,7 @@ pub use crate::ops::{
     CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, add_linear, expect_logits,
 };
 pub use crate::ops::{ChannelNorm, ConvOperands, RunningStatistics, Statistics};
-pub use crate::ops::{LeftOut, cross_entropy_without};
+pub use crate::ops::{Epilogue, LeftOut, cross_entropy_without, project_heads};
 pub use crate::parameter::store::{
     FileTensor, Residence, Tier, WeightFile, set_prefetch_order, spill_folder, spill_room_bytes,
 };
@@ -31,7 +31,9 @@ pub use crate::parameter::update::{
     AverageUpdate, Changes, CustomUpdate, Measured, ParameterUpdate, PendingAverages, commit,
     measure, swap_averages,
 };
-pub use crate::parameter::{OptimizerClaim, ParameterExt, TrainingLock, backward_with_scaler};
+pub use crate::parameter::{
+    NarrowedWeights, OptimizerClaim, ParameterExt, TrainingLock, backward_with_scaler,
+};
 pub use crate::parameter::{discard_step, discard_unheld_statistics};
 pub use crate::sync::{
     Bucket, Endpoint, GradientManifest, Pending, ProcessGroup, Reducer, Transport, shard_owners,

@@ -20,7 +20,10 @@ macro_rules! kernel_table {
             elementwise::unary_backward(UnaryBackward) [unary_backward];
             elementwise::gated(Gated) [gated];
             elementwise::gated_backward(GatedBackward) [gated_backward];
-            strided::copy(StridedCopy) [combine];
+            epilogue::epilogue(Epilogue) [epilogue];
+            epilogue::epilogue_backward(EpilogueBackward) [epilogue_backward];
+            casts::casts(Casts) [casts];
+            strided::copy(StridedCopy) [combine, combine_contiguous];
             strided::binary(Binary) [];
             reduce::reduce(Reduce) [reduce];
             order::top_k(TopK) [top_k];

@@ -49,7 +49,7 @@ pub(crate) trait Memory: Send + Sync {
         Ok(())
     }
     fn begin_recording(&self) {}
-    fn run_recording(&self) -> Result<()> {
+    fn run_recording(&self, _table: Option<ViewMut<'_>>) -> Result<()> {
         Ok(())
     }
     fn drop_recording(&self) {}

@@ -106,6 +106,15 @@ impl Rows {
         })
     }
 
+    /// Each row's example in the whole batch, and then its position.
+    pub(crate) fn places(&self) -> Vec<u32> {
+        let mut places = Vec::with_capacity(2 * self.row_count());
+        for (example, length) in (self.first_example..).zip(self.lengths()) {
+            places.extend((0..length as u32).flat_map(|position| [example as u32, position]));
+        }
+        places
+    }
+
     pub(crate) fn offset(&self, example: usize) -> usize {
         let example = example.min(self.example_count);
         self.offsets.as_ref().map_or(example, |offsets| offsets[example] as usize)

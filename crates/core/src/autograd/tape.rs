@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use tealight_kernels::Sums;
 
 use crate::MemoryKind::Scratch;
 use crate::autograd::cut;
@@ -262,6 +263,10 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
+    pub fn sums(&mut self) -> Sums<'_> {
+        Sums { out: self.array.view_mut(), accumulate: self.accumulate }
+    }
+
     pub fn reshaped(self, shape: &[usize]) -> Self {
         Self { array: self.array.reshaped(shape), ..self }
     }
@@ -320,6 +325,12 @@ impl<'a> Gradients<'a> {
                 self.add(input, table)
             }
         }
+    }
+
+    /// Takes out what an input's other uses have added to its gradient, for a kernel to add to its
+    /// own result. A parameter keeps its gradient.
+    pub fn take(&mut self, input: usize) -> Option<Array> {
+        swap(self.pending, &self.inputs.get(input)?.as_ref()?.edge, None)
     }
 
     /// Takes out the gradient of an input that wants one. It has the input's shape and type.
@@ -430,6 +441,12 @@ impl Saved {
     }
 
     pub fn load_as(&self, dtype: DType) -> Result<Array> {
-        self.load()?.cast(Scratch, dtype)
+        self.narrowed(dtype)?.map_or_else(|| self.load()?.cast(Scratch, dtype), Ok)
+    }
+
+    /// A parameter's 16-bit copy, if the step has one.
+    pub fn narrowed(&self, dtype: DType) -> Result<Option<Array>> {
+        let Self::Parameter(parameter, _) = self else { return Ok(None) };
+        self.expect_unchanged().and_then(|()| parameter.narrowed(dtype))
     }
 }

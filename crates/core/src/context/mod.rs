@@ -115,6 +115,8 @@ pub(crate) struct ContextState {
     pub pending_statistics: Arc<AnyCell>,
     /// The search for the cuts of the running pass.
     pub cut_search: Option<Arc<AnyCell>>,
+    /// The tables of indices that the running pass has put on its devices.
+    pub tables: Option<Arc<AnyCell>>,
     /// How far a pass on one side of a cut has come.
     pub cut_replay: Option<Arc<AnyCell>>,
 }

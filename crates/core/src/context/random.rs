@@ -1,7 +1,7 @@
 //! Counter-based random numbers: each is a function of a key and a counter, so there is no
 //! generator state to save, and the order of use does not matter.
 
-use tealight_kernels::random_bits;
+use tealight_kernels::{random_bits, sub_stream};
 
 /// Identifies one stream of random numbers. Saved runs depend on these formulas staying as they are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -12,13 +12,9 @@ impl Key {
         Self(0).with(seed)
     }
 
-    /// The sub-stream with this number. The mixing is SplitMix64's.
+    /// The sub-stream with this number.
     pub fn with(self, number: u64) -> Self {
-        let mut bits =
-            self.0.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        Self(bits ^ (bits >> 31))
+        Self(sub_stream(self.0, number))
     }
 
     pub fn with_key(self, other: Self) -> Self {
@@ -27,6 +23,10 @@ impl Key {
 
     pub fn named(self, name: &str) -> Self {
         name.bytes().fold(self.with(name.len() as u64), |key, byte| key.with(byte.into()))
+    }
+
+    pub fn bits(self) -> u64 {
+        self.0
     }
 
     pub fn words(self) -> [u32; 2] {

@@ -44,7 +44,8 @@ impl RunningPass {
                 matches!(scope.mode, Mode::Inference) && has_no_trainer && is_whole
             });
             let pass = Arc::new(Self { id: new_id(), is_plain_inference, has_ended, fork });
-            End(pass.clone(), replace(|state| &mut state.pass, Some(pass)))
+            let tables = replace(|state| &mut state.tables, Some(Arc::default()));
+            (End(pass.clone(), replace(|state| &mut state.pass, Some(pass))), tables)
         });
         forward()
     }

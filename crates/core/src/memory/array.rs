@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tealight_kernels::{
-    Backend, Element, Fill, GatherRows, Matrix, Reduce, Reduction, Strided, StridedCopy, View,
-    ViewMut, check_candle,
+    Backend, Casts, Element, Fill, GatherRows, Matrix, Reduce, Reduction, Strided, StridedCopy,
+    View, ViewMut, check_candle,
 };
 
 use crate::context::dry_run;
@@ -178,6 +178,37 @@ impl Array {
     pub fn window(&self, offset: usize, shape: &[usize]) -> Self {
         debug_assert!(offset + element_count(shape) <= self.len());
         Self { storage: self.storage.clone(), offset: self.offset + offset, shape: shape.to_vec() }
+    }
+
+    /// One array `shape` over `parts`, if they follow one another in the same storage.
+    pub fn joined(parts: &[Self], shape: &[usize]) -> Option<Self> {
+        let follows = |pair: &[Self]| {
+            Arc::ptr_eq(&pair[0].storage, &pair[1].storage)
+                && pair[0].offset + pair[0].len() == pair[1].offset
+        };
+        let first = parts.first().filter(|_| parts.windows(2).all(follows))?;
+        debug_assert_eq!(element_count(shape), parts.iter().map(Self::len).sum::<usize>());
+        Some(Self { shape: shape.to_vec(), ..first.clone() })
+    }
+
+    /// Float32 `parts` of one device as `dtype`, one after another, with one kernel. Each starts at a
+    /// multiple of `step` elements.
+    pub fn cast_together(parts: &[Self], dtype: DType, step: usize) -> Result<Vec<Self>> {
+        let Some(first) = parts.first() else { return Ok(Vec::new()) };
+        let room = |part: &Self| part.len().next_multiple_of(step);
+        let mut all =
+            first.new_empty(MemoryKind::Scratch, dtype, &[parts.iter().map(room).sum()])?;
+        let (mut rest, mut pairs) = (all.view_mut(), Vec::new());
+        for part in parts {
+            let own;
+            (own, rest) = rest.split_at(room(part));
+            pairs.push((part.view(), own.slice(0..part.len())));
+        }
+        first.backend().casts(Casts(pairs))?;
+        let window = |end: &mut usize, part: &Self| {
+            Some(all.window(std::mem::replace(end, *end + room(part)), part.shape()))
+        };
+        Ok(parts.iter().scan(0, window).collect())
     }
 
     pub fn reshaped(self, shape: &[usize]) -> Self {

@@ -6,7 +6,7 @@ use tealight_kernels::Error::OutOfMemory as DeviceIsFull;
 use tealight_kernels::{Backend, Buffer};
 
 use super::dry_run::Overlap;
-use super::pool::{Pool, bytes_of, size_class};
+use super::pool::{Pool, Reuse, bytes_of, size_class};
 use crate::context::observer::note_memory;
 use crate::{
     DType, Device, Error, Holder, LayerName, MemoryKind, MemoryUsage, OutOfMemory, Result,
@@ -69,21 +69,20 @@ impl Ledger {
         account: &Account,
         dtype: DType,
         len: usize,
-        is_pooled: bool,
+        reuse: Reuse,
     ) -> Result<(Buffer, usize)> {
-        let len = if is_pooled && device.is_cpu() { size_class(len) } else { len };
+        let len = if reuse != Reuse::Never && device.is_cpu() { size_class(len) } else { len };
         let bytes = len.saturating_mul(dtype.bytes());
         let room = self.admit(device, account, bytes)?;
         let spare = self.spare_bytes().min(room) / dtype.bytes();
-        let idle = is_pooled.then(|| match device.is_cpu() {
-            true => self.pool.take(dtype, len, spare),
-            false => self.pool.take_exact(dtype, len),
-        });
-        let room = if device.is_cpu() { room } else { room.min(self.most_idle_on_card()) };
-        let buffer = match idle.flatten() {
+        let idle = self.pool.take(reuse, dtype, len, spare);
+        let most_idle = if device.is_cpu() { usize::MAX } else { self.most_idle_on_card() };
+        let buffer = match idle {
             Some(buffer) => buffer,
             None => {
-                self.pool.shrink_to(room);
+                // A batch that is larger than planned must not cost the graphs their addresses.
+                self.pool.shrink_by_size_to(room.min(most_idle));
+                self.pool.shrink_to(self.room_after(bytes).unwrap_or(0).min(most_idle));
                 let mut fresh = backend.allocate(dtype, len);
                 if matches!(fresh, Err(DeviceIsFull { .. })) && self.pool.bytes() > 0 {
                     self.pool.shrink_to(0);
@@ -109,13 +108,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn free(
-        &mut self,
-        account: &Account,
-        buffer: Buffer,
-        needed_bytes: usize,
-        is_pooled: bool,
-    ) {
+    pub fn free(&mut self, account: &Account, buffer: Buffer, needed_bytes: usize, reuse: Reuse) {
         let bytes = bytes_of(&buffer);
         self.used_bytes -= bytes;
         self.needed_by_kind[account.1 as usize] -= needed_bytes;
@@ -126,8 +119,8 @@ impl Ledger {
             }
         }
         // The card may still write to a busy buffer, so it must not be reused.
-        if is_pooled && !buffer.is_busy() {
-            self.pool.put(buffer);
+        if !buffer.is_busy() {
+            self.pool.put(buffer, reuse);
         }
     }
 
@@ -185,15 +178,20 @@ impl Ledger {
 
     /// The bytes that may stay idle after allocating `bytes`. `None` if that exceeds the limit.
     fn idle_room_after(&self, bytes: usize) -> Option<usize> {
-        let used = self.used_bytes.saturating_add(bytes);
-        let room = self.lowest_limit().map_or(Some(usize::MAX), |limit| limit.checked_sub(used))?;
+        let (used, room) = (self.used_bytes.saturating_add(bytes), self.room_after(bytes)?);
         Some(match self.expected.pooled_bytes {
             0 => room,
             expected => room.min(expected.saturating_sub(used)),
         })
     }
 
-    /// Enough for the CUDA graphs of one step. It bounds the pool when shapes keep changing.
+    /// What the limits leave after allocating `bytes`.
+    fn room_after(&self, bytes: usize) -> Option<usize> {
+        let used = self.used_bytes.saturating_add(bytes);
+        self.lowest_limit().map_or(Some(usize::MAX), |limit| limit.checked_sub(used))
+    }
+
+    /// Enough for the buffers of one step. It bounds the pool when shapes keep changing.
     fn most_idle_on_card(&self) -> usize {
         let transient = MemoryKind::ALL.into_iter().filter(|kind| !kind.is_persistent());
         2 * transient.map(|kind| self.peak.bytes_by_kind[kind as usize]).sum::<usize>()

@@ -8,6 +8,7 @@ mod limits;
 mod pool;
 mod size;
 mod storage;
+mod tables;
 
 pub use device::obtainable_bytes;
 pub(crate) use dry_run::dry_run_activation_bytes;

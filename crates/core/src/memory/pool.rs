@@ -1,23 +1,32 @@
-//! Buffers cached between steps. On the host, a new buffer costs a page fault for every 4 KiB. On a
-//! card, the pool caches only the buffers whose addresses a CUDA graph holds.
+//! Buffers cached between steps. A new buffer costs a page fault for every 4 KiB on the host, and
+//! two calls of the driver on a card.
 
 use tealight_kernels::{Buffer, Location};
 
 use crate::DType;
 
-/// Idle buffers: on the host the smallest first, and on a card the oldest.
+/// Whether a buffer comes from the pool and goes back to it, and how it is chosen there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reuse {
+    Never,
+    /// Any buffer of about the right size.
+    BySize,
+    /// The same buffer in every step, because a CUDA graph holds its address.
+    ByAddress,
+}
+
+/// Idle buffers.
 #[derive(Default)]
 pub(super) struct Pool {
-    buffers: Vec<Buffer>,
+    /// The smallest first.
+    by_size: Vec<Buffer>,
+    /// The oldest first.
+    by_address: Vec<Buffer>,
     bytes: usize,
 }
 
 pub(super) fn bytes_of(buffer: &Buffer) -> usize {
     buffer.view().byte_len()
-}
-
-fn is_on_card(buffer: &Buffer) -> bool {
-    buffer.view().location() != Location::Cpu
 }
 
 /// Rounds up by at most a sixteenth, so that batches of nearly one size share their buffers.
@@ -31,55 +40,76 @@ impl Pool {
         self.bytes
     }
 
-    pub fn put(&mut self, buffer: Buffer) {
+    pub fn put(&mut self, buffer: Buffer, reuse: Reuse) {
         let bytes = bytes_of(&buffer);
-        self.bytes += bytes;
-        if is_on_card(&buffer) {
-            return self.buffers.push(buffer);
+        match reuse {
+            Reuse::Never => return,
+            // On a card it has an element that no count shows, so shrinking would never free it.
+            _ if bytes == 0 && buffer.view().location() != Location::Cpu => return,
+            // Before buffers of equal size, so that the one still in the cache is reused first.
+            Reuse::BySize => self.by_size.insert(self.first_of(bytes), buffer),
+            Reuse::ByAddress => self.by_address.push(buffer),
         }
-        // Before buffers of equal size, so that the one still in the CPU cache is reused first.
-        self.buffers.insert(self.buffers.partition_point(|other| bytes_of(other) < bytes), buffer);
+        self.bytes += bytes;
     }
 
-    /// A card's buffer of exactly this size. Taking the lowest address makes every step get the same.
-    pub fn take_exact(&mut self, dtype: DType, len: usize) -> Option<Buffer> {
-        let views = self.buffers.iter().map(Buffer::view).enumerate();
+    /// A buffer of at least `len` elements, and of at most `spare` more.
+    pub fn take(&mut self, reuse: Reuse, dtype: DType, len: usize, spare: usize) -> Option<Buffer> {
+        match reuse {
+            Reuse::Never => None,
+            Reuse::BySize => self.take_smallest(dtype, len, spare),
+            Reuse::ByAddress => self.take_exact(dtype, len),
+        }
+    }
+
+    /// Taking the lowest address makes every step get the same buffer.
+    fn take_exact(&mut self, dtype: DType, len: usize) -> Option<Buffer> {
+        let views = self.by_address.iter().map(Buffer::view).enumerate();
         let fitting = views.filter(|(_, view)| view.dtype() == dtype && view.len() == len);
         let (index, _) = fitting.min_by_key(|(_, view)| view.address())?;
-        Some(self.remove(index))
+        Some(self.remove(Reuse::ByAddress, index))
     }
 
-    /// The smallest buffer that fits, if it is at most twice as large, and at most `spare` elements larger.
+    /// The smallest buffer that fits, if it is at most twice as large.
     ///
     /// On a miss, a slightly smaller buffer is freed: it most likely did the same job for a shorter
     /// batch. Buffers only ever grow that way, so the pool stops changing.
-    pub fn take(&mut self, dtype: DType, len: usize, spare: usize) -> Option<Buffer> {
-        let within = |buffer: &Buffer, low: usize, high: usize| {
-            buffer.view().dtype() == dtype && (low..=high).contains(&buffer.view().len())
+    fn take_smallest(&mut self, dtype: DType, len: usize, spare: usize) -> Option<Buffer> {
+        let within = |low: usize, high: usize| {
+            let start = self.first_of(low.saturating_mul(dtype.bytes()));
+            let end = self.first_of(high.saturating_mul(dtype.bytes()).saturating_add(1));
+            (start..end).filter(|&index| self.by_size[index].view().dtype() == dtype)
         };
-        let most = len.saturating_add(len.min(spare));
-        if let Some(index) = self.buffers.iter().position(|idle| within(idle, len, most)) {
-            return Some(self.remove(index));
-        }
-        if let Some(index) = self.buffers.iter().rposition(|idle| within(idle, len / 2 + 1, len)) {
-            self.remove(index);
-        }
-        None
+        let fitting = within(len, len.saturating_add(len.min(spare))).next();
+        let index = fitting.or_else(|| within(len / 2 + 1, len).next_back())?;
+        let buffer = self.remove(Reuse::BySize, index);
+        fitting.map(|_| buffer)
     }
 
-    /// Frees buffers until at most `bytes` are left: as few bytes as possible on the host, and the
-    /// oldest buffers on a card.
+    /// Frees buffers until at most `bytes` are left. Those of graphs go last.
     pub fn shrink_to(&mut self, bytes: usize) {
+        self.shrink_by_size_to(bytes);
         while self.bytes > bytes {
-            let is_too_small =
-                |idle: &Buffer| !is_on_card(idle) && bytes_of(idle) < self.bytes - bytes;
-            let enough = self.buffers.partition_point(is_too_small);
-            self.remove(enough.min(self.buffers.len() - 1));
+            self.remove(Reuse::ByAddress, 0);
         }
     }
 
-    fn remove(&mut self, index: usize) -> Buffer {
-        let buffer = self.buffers.remove(index);
+    /// Frees as few bytes as possible, until at most `bytes` or only the buffers of graphs are left.
+    pub fn shrink_by_size_to(&mut self, bytes: usize) {
+        while self.bytes > bytes && !self.by_size.is_empty() {
+            let enough = self.first_of(self.bytes - bytes);
+            self.remove(Reuse::BySize, enough.min(self.by_size.len() - 1));
+        }
+    }
+
+    /// The index of the first buffer by size that has at least so many bytes.
+    fn first_of(&self, bytes: usize) -> usize {
+        self.by_size.partition_point(|idle| bytes_of(idle) < bytes)
+    }
+
+    fn remove(&mut self, reuse: Reuse, index: usize) -> Buffer {
+        let buffers = if reuse == Reuse::BySize { &mut self.by_size } else { &mut self.by_address };
+        let buffer = buffers.remove(index);
         self.bytes -= bytes_of(&buffer);
         buffer
     }

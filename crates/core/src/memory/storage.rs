@@ -1,11 +1,19 @@
+use std::env;
+use std::sync::LazyLock;
+
 use tealight_kernels::Buffer;
 
 use super::dry_run::DryRunEntry;
 use super::ledger::{Account, Ledger};
+use super::pool::Reuse;
 use crate::context::dry_run;
 use crate::context::observer::is_observed;
 use crate::context::scope::Scope;
 use crate::{DType, Device, LayerName, MemoryKind, Result};
+
+/// Without the pool, a memory checker sees each buffer's own bounds and lifetime.
+static POOLS_ON_CARDS: LazyLock<bool> =
+    LazyLock::new(|| env::var_os("TEALIGHT_CUDA_POOL").is_none_or(|value| value != "0"));
 
 /// A buffer that a ledger counts for as long as it lives.
 pub(crate) struct Storage {
@@ -16,8 +24,7 @@ pub(crate) struct Storage {
     pub(super) device: Device,
     pub(super) account: Account,
     needed_bytes: usize,
-    /// Whether the buffer comes from the ledger's pool, and goes back to it.
-    is_pooled: bool,
+    reuse: Reuse,
     /// Present if a dry run made it.
     dry_run: Option<DryRunEntry>,
 }
@@ -26,11 +33,14 @@ impl Storage {
     /// At least `len` elements, charged to the running layer.
     pub fn allocate(device: Device, kind: MemoryKind, dtype: DType, len: usize) -> Result<Self> {
         warn_if_unoptimised();
-        let is_pooled = !kind.is_persistent()
-            && (device.is_cpu() || Scope::read(|scope| scope.keeps_addresses));
-        let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, is_pooled));
+        let reuse = match !device.is_cpu() && Scope::read(|scope| scope.keeps_addresses) {
+            _ if kind.is_persistent() || !(device.is_cpu() || *POOLS_ON_CARDS) => Reuse::Never,
+            true => Reuse::ByAddress,
+            false => Reuse::BySize,
+        };
+        let (backend, mut storage) = (device.backend()?, Self::empty(device, kind, reuse));
         let (buffer, needed_bytes) = storage.with_ledger(|ledger| {
-            ledger.allocate((device, backend), &storage.account, dtype, len, is_pooled)
+            ledger.allocate((device, backend), &storage.account, dtype, len, reuse)
         })?;
         (storage.buffer, storage.needed_bytes) = (Some(buffer), needed_bytes);
         Ok(storage)
@@ -57,16 +67,16 @@ impl Storage {
     /// Counts memory that other code allocates, for as long as the result lives.
     pub fn reserve(device: Device, kind: MemoryKind, bytes: usize) -> Result<Self> {
         let buffer = Buffer::meta(device.location(), DType::F32, bytes.div_ceil(4))?;
-        let mut storage = Self::empty(device, kind, false);
+        let mut storage = Self::empty(device, kind, Reuse::Never);
         storage.with_ledger(|ledger| ledger.reserve(device, &storage.account, &buffer))?;
         (storage.needed_bytes, storage.buffer) = (buffer.view().byte_len(), Some(buffer));
         Ok(storage)
     }
 
-    fn empty(device: Device, kind: MemoryKind, is_pooled: bool) -> Self {
+    fn empty(device: Device, kind: MemoryKind, reuse: Reuse) -> Self {
         let (account, dry_run) = ((LayerName::current(), kind), DryRunEntry::new(device));
         let (buffer, host_values) = (None, None);
-        Self { buffer, host_values, device, account, needed_bytes: 0, is_pooled, dry_run }
+        Self { buffer, host_values, device, account, needed_bytes: 0, reuse, dry_run }
     }
 
     /// Changes this buffer's ledger, and reports the change.
@@ -112,7 +122,7 @@ impl Drop for Storage {
     fn drop(&mut self) {
         let Some(buffer) = self.buffer.take() else { return };
         let is_empty = self.with_ledger(|ledger| {
-            ledger.free(&self.account, buffer, self.needed_bytes, self.is_pooled);
+            ledger.free(&self.account, buffer, self.needed_bytes, self.reuse);
             ledger.used_bytes == 0
         });
         // The host's ledger empties after each step of a model that lives on a GPU.

@@ -9,9 +9,11 @@ use crate::context::scope::Scope;
 use crate::memory::array::Array;
 use crate::{Device, Error, Result, Rows, Tensor};
 
-/// What a mask is computed from: a key of eight bytes for each row.
+/// What a mask is computed from: a random stream, and the rows' places, which masks share.
+#[derive(Clone)]
 pub(super) struct Mask {
-    keys: Array,
+    places: Array,
+    stream: Key,
     probability: f32,
 }
 
@@ -29,16 +31,14 @@ impl Mask {
         if probability == 0.0 {
             return Ok(None);
         }
-        let Some(call) = Scope::draw()? else { return Ok(None) };
-        let rows = rows()?;
-        let mut keys = Vec::with_capacity(2 * rows.row_count());
-        keys.extend(rows.random_keys(call).flat_map(Key::words));
-        Ok(Some(Self { keys: Array::from_slice(device, Activations, &keys)?, probability }))
+        let Some(stream) = Scope::draw()? else { return Ok(None) };
+        Ok(Some(Self { places: Array::table(device, &rows()?.places())?, stream, probability }))
     }
 
     pub fn arguments(&self) -> DropoutMask<'_> {
         DropoutMask {
-            keys: self.keys.view(),
+            places: self.places.view(),
+            stream: self.stream.bits(),
             threshold: (f64::from(self.probability) * 2f64.powi(32)) as u32,
             scale: 1.0 / (1.0 - self.probability),
         }

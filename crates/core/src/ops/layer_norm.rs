@@ -5,11 +5,12 @@ use tealight_kernels::{
 };
 
 use super::dropout::Mask;
-use super::{begin_op_on, op_device};
+use super::epilogue::product_gradient;
+use super::{Epilogue, begin_op_on, op_device};
 use crate::MemoryKind::{self, Activations, Scratch};
 use crate::autograd::mixing::Provenance;
 use crate::autograd::recomputable::Recomputable;
-use crate::autograd::tape::Saved;
+use crate::autograd::tape::{Opened, Saved};
 use crate::memory::array::Array;
 use crate::{DType, Error, LayerName, Result, Tensor};
 
@@ -46,6 +47,43 @@ impl Norm {
             out: output.view_mut(),
         })?;
         Ok((output, statistics))
+    }
+}
+
+/// What is added to a norm's input: `dropout(input + bias) + residual`.
+#[derive(Clone, Copy)]
+struct Addends<'a> {
+    residual: &'a Tensor,
+    bias: Option<&'a Tensor>,
+    dropout: f32,
+}
+
+impl Epilogue<'_> {
+    /// [`apply`](Self::apply) and then [`Tensor::layer_norm`], in one pass if there is a residual of
+    /// the product's shape and no activation.
+    pub fn apply_and_normalize(
+        self,
+        product: Tensor,
+        weight: &Tensor,
+        bias: &Tensor,
+        epsilon: f32,
+    ) -> Result<Tensor> {
+        let (Some(residual), None) = (self.residual, self.activation) else {
+            return self.apply(product)?.layer_norm(weight, bias, epsilon);
+        };
+        if product.shape() != residual.shape() {
+            let (own, other) = (product.shape(), residual.shape());
+            let problem = format!("cannot add a residual {other:?} to {own:?}: they must be alike");
+            return Err(Error::shape(NAME, problem));
+        }
+        // The fused mask has a key for each index of the first dimension, so it needs a matrix.
+        let (input, addends) = if product.shape().len() == 2 || self.dropout == 0.0 {
+            (product, Addends { residual, bias: self.bias, dropout: self.dropout })
+        } else {
+            let dropped = Self { residual: None, ..self }.apply(product)?;
+            (dropped, Addends { residual, bias: None, dropout: 0.0 })
+        };
+        input.add_and_normalize(Some(addends), weight, Some(bias), epsilon)
     }
 }
 
@@ -96,22 +134,13 @@ impl Tensor {
         bias: &Self,
         epsilon: f32,
     ) -> Result<Self> {
-        if self.shape() != residual.shape() {
-            let (own, other) = (self.shape(), residual.shape());
-            let problem = format!("cannot add a residual {other:?} to {own:?}: they must be alike");
-            return Err(Error::shape(NAME, problem));
-        }
-        // The fused mask has a key for each index of the first dimension, so it needs a matrix.
-        let (input, dropout) = match self.shape() {
-            [_, _] => (self.clone(), dropout),
-            _ => (self.dropout(dropout)?, 0.0),
-        };
-        input.add_and_normalize(Some((residual, dropout)), weight, Some(bias), epsilon)
+        let epilogue = Epilogue { dropout, residual: Some(residual), ..Epilogue::default() };
+        epilogue.apply_and_normalize(self.clone(), weight, bias, epsilon)
     }
 
     fn add_and_normalize(
         &self,
-        residual: Option<(&Self, f32)>,
+        addends: Option<Addends<'_>>,
         weight: &Self,
         bias: Option<&Self>,
         epsilon: f32,
@@ -126,10 +155,13 @@ impl Tensor {
         let typed = [(self, self.dtype()), (weight, DType::F32)]
             .into_iter()
             .chain(bias.zip(Some(DType::F32)));
-        let typed = typed.chain(residual.map(|(residual, _)| (residual, residual.dtype())));
+        let (residual, input_bias) =
+            (addends.map(|own| own.residual), addends.and_then(|own| own.bias));
+        let typed = typed.chain(residual.map(|residual| (residual, residual.dtype())));
+        let typed = typed.chain(input_bias.zip(Some(DType::F32)));
         let (_span, op, operands) = begin_op_on(name, device, typed)?;
-        let rows = self.rows().or(residual.and_then(|(residual, _)| residual.rows()));
-        let mask = Mask::draw(residual.map_or(0.0, |(_, dropout)| dropout), device, || {
+        let rows = self.rows().or(residual.and_then(Self::rows));
+        let mask = Mask::draw(addends.map_or(0.0, |own| own.dropout), device, || {
             rows.ok_or_else(|| Error::missing_rows("dropout"))
         })?;
 
@@ -145,13 +177,18 @@ impl Tensor {
                     if values.dtype() == input.dtype() { input.dtype() } else { DType::F32 };
                 let mut sum = input.new_empty(Activations, dtype, input.shape())?;
                 let dropout = mask.as_ref().map(Mask::arguments);
-                let residual = Residual { values: values.view(), dropout, sum: sum.view_mut() };
+                let input_bias = operands.get(4).map(Self::load).transpose()?;
+                let bias = input_bias.as_ref().map(Array::view);
+                let residual =
+                    Residual { values: values.view(), bias, dropout, sum: sum.view_mut() };
                 let results = norm.run(Activations, &input, Some(residual))?;
                 (Saved::Values(sum), results)
             }
         };
 
-        let weight = norm.weight.clone();
+        let (weight, input_type) = (norm.weight.clone(), input.dtype());
+        // A card adds the gradient of a residual that passes the norm by, which saves it a kernel.
+        let takes_addend = !device.is_cpu() && residual.is_none();
         let recompute = move |rows: Array| Ok(norm.run(Scratch, &rows, None)?.0);
         let recomputable =
             op.is_recorded().then(|| Recomputable::new(&output, &normalized, recompute)).flatten();
@@ -159,25 +196,39 @@ impl Tensor {
             let (input, backend) = (normalized.load()?, incoming.backend());
             let rows = Normalized { width, input: input.view(), statistics: statistics.view() };
             let incoming = incoming.reshaped(&[input.len() / width, width]);
-            gradients.write(1, |out, accumulate| {
-                let (gradient, out) = (incoming.view(), out.view_mut());
-                let arguments = LayerNormWeightGradient { rows, gradient, out, accumulate };
-                Ok(backend.layer_norm_weight_gradient(arguments)?)
-            })?;
-            gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))?;
-            if !gradients.wants(0) && !gradients.wants(3) {
+            if let Some(mut for_weight) = gradients.open(1)? {
+                let mut for_bias = gradients.open(2)?;
+                backend.layer_norm_weight_gradient(LayerNormWeightGradient {
+                    rows,
+                    gradient: incoming.view(),
+                    out: for_weight.array.view_mut(),
+                    accumulate: for_weight.accumulate,
+                    bias: for_bias.as_mut().map(Opened::sums),
+                })?;
+                [Some(for_weight), for_bias]
+                    .into_iter()
+                    .try_for_each(|own| gradients.close(own))?;
+            } else {
+                gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))?;
+            }
+            if ![0, 3, 4].into_iter().any(|input| gradients.wants(input)) {
                 return Ok(());
             }
+            let addend = takes_addend.then(|| gradients.take(0)).flatten();
             let mut gradient = incoming.writable(Scratch)?;
             backend.layer_norm_backward(LayerNormBackward {
                 rows,
                 weight: weight.load()?.view(),
                 is_centred,
                 gradient: gradient.view_mut(),
+                addend: addend.as_ref().map(Array::view),
             })?;
-            drop((input, normalized));
+            drop((input, normalized, addend));
             let mut masked = gradient.clone();
-            if let Some(mask) = mask.filter(|_| gradients.wants(0)) {
+            if gradients.wants(4) {
+                masked =
+                    product_gradient(masked, input_type, None, mask.as_ref(), &[4], gradients)?;
+            } else if let Some(mask) = mask.filter(|_| gradients.wants(0)) {
                 masked = gradient.new_empty(Scratch, gradient.dtype(), gradient.shape())?;
                 mask.apply(Some(&gradient), &mut masked)?;
             }

@@ -3,7 +3,7 @@
 use tealight_kernels::{Function, Matrix, Product, Reduce, Reduction, Unary, ViewMut};
 
 use super::activation::sigmoid_origin;
-use super::{Activation, begin_op_on, linear_slices, op_device, row_count, with_width};
+use super::{Activation, Epilogue, begin_op_on, linear_slices, op_device, row_count, with_width};
 use crate::MemoryKind::Activations;
 use crate::autograd::mixing::Provenance;
 use crate::context::scope::Scope;
@@ -134,10 +134,15 @@ impl Tensor {
 
         let [outputs, inputs] = linear_sizes(NAME, self, weight, bias)?;
         let function = activation.map(Activation::function);
+        let device = op_device(&[weight, self]);
+        if !device.is_cpu() && bias.is_some() && activation.is_some() {
+            let epilogue = Epilogue { bias, activation, ..Epilogue::default() };
+            return epilogue.apply(self.linear(weight, None, None)?);
+        }
         if let Some(function) = function.filter(|function| !function.differentiates_from_output()) {
             return self.linear(weight, bias, None)?.map(NAME, function);
         }
-        let (device, dtype) = (op_device(&[weight, self]), Scope::current().precision.dtype());
+        let dtype = Scope::current().precision.dtype();
         let typed = [(self, dtype), (weight, dtype)].into_iter().chain(bias.zip(Some(DType::F32)));
         let (_span, op, operands) = begin_op_on(NAME, device, typed)?;
         let (input, weight) = (operands[0].save()?, operands[1].save()?);

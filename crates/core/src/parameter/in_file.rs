@@ -97,6 +97,9 @@ impl Parameter {
 
     /// A range of the first dimension, as the right side of a product of `dtype`.
     pub(crate) fn load_for_product(&self, rows: Range<usize>, dtype: DType) -> Result<Array> {
+        if let Some(copy) = self.narrowed(dtype)? {
+            return Ok(copy.window(rows.start * self.row_len(), &self.shape_of_rows(rows.len())));
+        }
         let values = self.load_stored_rows(rows, dtype)?;
         match is_multiplied_as_stored(values.dtype(), dtype, values.device()) {
             true => Ok(values),

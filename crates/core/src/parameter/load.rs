@@ -125,7 +125,7 @@ impl Parameter {
         group.map_or(Ok(()), |group| group.activate())
     }
 
-    fn begin_dense_read(&self) -> Result<(Option<Entered>, StateGuard<'_>)> {
+    pub(super) fn begin_dense_read(&self) -> Result<(Option<Entered>, StateGuard<'_>)> {
         self.activate_prefetch_group()?;
         let (layer, mut state) = self.enter();
         state.usage.has_dense_read = true;

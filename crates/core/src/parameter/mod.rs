@@ -10,6 +10,7 @@ mod identity;
 mod in_file;
 mod initializer;
 mod load;
+mod narrowed;
 mod observations;
 mod row_groups;
 mod state;
@@ -28,6 +29,7 @@ pub(crate) use factors::Factors;
 pub use gradient::backward_with_scaler;
 pub(crate) use gradient::{Gradient, SlicedGradient};
 pub use initializer::Initializer;
+pub use narrowed::NarrowedWeights;
 pub(crate) use observations::Tally;
 use parking_lot::Mutex;
 pub(crate) use row_groups::RowGroups;
@@ -64,6 +66,8 @@ struct Shared {
     optimizers: Mutex<Vec<Weak<()>>>,
     /// The thread that holds a [`TrainingLock`] on this parameter.
     trainer: Mutex<Option<std::thread::ThreadId>>,
+    /// The 16-bit type in which a product has last asked for the weights.
+    narrowed_to: Mutex<Option<DType>>,
 }
 
 /// What is fixed when a parameter is made, and is the same in every replica.
@@ -84,8 +88,14 @@ impl Parameter {
     }
 
     fn define(definition: Definition) -> Self {
-        let (optimizers, trainer) = Default::default();
-        Self(Arc::new(Shared { definition, states: States::new(), optimizers, trainer }))
+        let (optimizers, trainer, narrowed_to) = Default::default();
+        Self(Arc::new(Shared {
+            definition,
+            states: States::new(),
+            optimizers,
+            trainer,
+            narrowed_to,
+        }))
     }
 
     /// The weights, for use in ops. The tensor refers to the parameter and shows its later updates;

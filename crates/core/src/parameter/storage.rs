@@ -24,6 +24,8 @@ pub(crate) struct WeightStorage {
     pub observed: Option<Observations>,
     /// Streamed weights on their device. Dropped when the weights or their placement may change.
     pub(super) device_copy: Option<DeviceCopy>,
+    /// A 16-bit copy, with the version that it is of.
+    pub(super) narrowed: Option<(u64, Array)>,
     contents: Contents,
     /// The file that has the values, until they change. `contents` is then a widened copy, or none.
     backed: Option<Backed>,

@@ -129,7 +129,7 @@ fn on_a_tile(bench: &Bench, time: &Timer<'_>) -> Result<()> {
     })?;
     time("dropout", 2 * len, &mut || {
         let (input, out) = (Some(input), out.view_mut());
-        let mask = DropoutMask { keys, threshold: 1 << 30, scale: 1.25 };
+        let mask = DropoutMask { places: keys, stream: 1, threshold: 1 << 30, scale: 1.25 };
         backend.dropout(Dropout { width: classes, mask, input, out })
     })?;
     for (name, function) in [("tanh", Function::Tanh), ("GELU", Function::Gelu)] {

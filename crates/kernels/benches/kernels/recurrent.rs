@@ -58,6 +58,7 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
                 previous_cell: Some(earlier.view().slice(step_of(step, width))),
                 cell: later.slice(step_of(0, width)),
                 hidden: hidden.view_mut().slice(step_of(step + 1, width)),
+                relay: None,
             })
         })
     })?;
@@ -73,8 +74,9 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
                 previous_cell: Some(cell.view().slice(step_of(step, width))),
                 cell: cell.view().slice(step_of(step + 1, width)),
                 output_gradient: Some(hidden.view().slice(step_of(step, width))),
-                hidden_gradient: for_hidden.view(),
+                hidden_gradient: for_hidden.view_mut(),
                 cell_gradient: for_cell.view_mut(),
+                relay: None,
             })?;
             let left = Matrix::new(gates.view().slice(step_of(step, 4 * width)), ROWS, 4 * width);
             let product = Product::new(left, weight, for_hidden.view_mut());

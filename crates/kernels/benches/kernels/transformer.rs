@@ -10,8 +10,8 @@ const HEAD_WIDTH: usize = 64;
 /// DistilBERT's tokens and width.
 const NORM: [usize; 2] = [16 * 384, 768];
 
-fn mask(keys: &[u32]) -> DropoutMask<'_> {
-    DropoutMask { keys: keys.into(), threshold: u32::MAX / 10, scale: 1.0 / 0.9 }
+fn mask(places: &[u32]) -> DropoutMask<'_> {
+    DropoutMask { places: places.into(), stream: 1, threshold: u32::MAX / 10, scale: 1.0 / 0.9 }
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -29,14 +29,14 @@ pub fn run(bench: &Bench) -> Result<()> {
 fn attention(bench: &Bench, name: &str, [sequences, time, count]: [usize; 3]) -> Result<()> {
     let (backend, len) = (&bench.backend, sequences * time * count * HEAD_WIDTH);
     let offsets = &Vec::from_iter((0..=sequences).map(|sequence| (sequence * time) as u32));
-    let mask_keys = Vec::from_iter(0..(2 * sequences * time) as u32);
+    let places = Vec::from_iter(0..(2 * sequences * time) as u32);
     let (queries, keys, values) = (bench.random(len)?, bench.random(len)?, bench.random(len)?);
     let inputs = AttentionInputs {
         heads: Heads::new(count, HEAD_WIDTH, [offsets, offsets]),
         queries: queries.view(),
         keys: keys.view(),
         values: values.view(),
-        dropout: Some(mask(&mask_keys)),
+        dropout: Some(mask(&places)),
         bias: None,
     };
     let (mut out, mut scratch) = (bench.random(len)?, bench.random(0)?);
@@ -72,13 +72,13 @@ fn layer_norm(bench: &Bench) -> Result<()> {
     let (input, residual) = (bench.random(len)?, bench.random(len)?);
     let (mut sum, mut out) = (bench.random(len)?, bench.random(len)?);
     let (mut weight, mut statistics) = (bench.random(width)?, bench.random(2 * rows)?);
-    let mask_keys = Vec::from_iter(0..2 * rows as u32);
+    let places = Vec::from_iter(0..2 * rows as u32);
 
     time("layer norm of dropout and residual", 4, &mut || {
-        let (values, dropout) = (residual.view(), Some(mask(&mask_keys)));
+        let (values, dropout) = (residual.view(), Some(mask(&places)));
         backend.layer_norm(LayerNorm {
             input: input.view(),
-            residual: Some(Residual { values, dropout, sum: sum.view_mut() }),
+            residual: Some(Residual { values, bias: None, dropout, sum: sum.view_mut() }),
             weight: weight.view(),
             bias: Some(weight.view()),
             epsilon: 1e-5,
@@ -89,7 +89,13 @@ fn layer_norm(bench: &Bench) -> Result<()> {
     let rows = Normalized { width, input: sum.view(), statistics: statistics.view() };
     time("layer norm, backward", 3, &mut || {
         let (weight, gradient) = (weight.view(), out.view_mut());
-        backend.layer_norm_backward(LayerNormBackward { rows, weight, is_centred: true, gradient })
+        backend.layer_norm_backward(LayerNormBackward {
+            rows,
+            weight,
+            is_centred: true,
+            gradient,
+            addend: None,
+        })
     })?;
     time("layer norm, the weight's gradient", 2, &mut || {
         backend.layer_norm_weight_gradient(LayerNormWeightGradient {
@@ -97,6 +103,7 @@ fn layer_norm(bench: &Bench) -> Result<()> {
             gradient: input.view(),
             out: weight.view_mut(),
             accumulate: false,
+            bias: None,
         })
     })
 }

@@ -2,11 +2,13 @@
 
 use super::{Check, KernelArgs};
 use crate::DType::F32;
-use crate::{DropoutMask, Result, View, ViewMut};
+use crate::{DropoutMask, Result, Sums, View, ViewMut};
 
 /// A residual connection, added to the input of a [`LayerNorm`].
 pub struct Residual<'a> {
     pub values: View<'a>,
+    /// `[width]` of float32. Added to the layer norm's input, before the dropout.
+    pub bias: Option<View<'a>>,
     /// Applied to the layer norm's input, not to `values`.
     pub dropout: Option<DropoutMask<'a>>,
     /// Receives the sum. The sum is normalised after rounding to this view's type.
@@ -36,7 +38,8 @@ impl KernelArgs for LayerNorm<'_> {
         Normalized { width, input: self.input, statistics }.check(check, self.out.view())?;
         check.typed("weight", self.weight, F32, width)?;
         check.optional("bias", self.bias, F32, width)?;
-        let Some(Residual { values, dropout, sum }) = &self.residual else { return Ok(()) };
+        let Some(Residual { values, bias, dropout, sum }) = &self.residual else { return Ok(()) };
+        check.optional("the input's bias", *bias, F32, width)?;
         check.floats("residual", *values, len)?;
         check.floats("sum", sum, len)?;
         dropout.map_or(Ok(()), |mask| mask.check(check, len / width))
@@ -69,16 +72,20 @@ pub struct LayerNormBackward<'a> {
     /// False for an RMS norm.
     pub is_centred: bool,
     pub gradient: ViewMut<'a>,
+    /// Added to the result: the gradient that the input has from its other uses.
+    pub addend: Option<View<'a>>,
 }
 
 impl KernelArgs for LayerNormBackward<'_> {
     fn check(&self, check: Check) -> Result<()> {
         self.rows.check(check, self.gradient.view())?;
+        self.addend
+            .map_or(Ok(()), |addend| check.floats("addend", addend, self.rows.input.len()))?;
         check.typed("weight", self.weight, F32, self.rows.width)
     }
 }
 
-/// The gradient of a [`LayerNorm`]'s weight. The bias's is a plain [`Reduce`](crate::Reduce).
+/// The gradient of a [`LayerNorm`]'s weight, and that of its bias.
 pub struct LayerNormWeightGradient<'a> {
     pub rows: Normalized<'a>,
     /// The gradient of the layer norm's output.
@@ -86,11 +93,15 @@ pub struct LayerNormWeightGradient<'a> {
     /// `[width]`.
     pub out: ViewMut<'a>,
     pub accumulate: bool,
+    /// `[width]`.
+    pub bias: Option<Sums<'a>>,
 }
 
 impl KernelArgs for LayerNormWeightGradient<'_> {
     fn check(&self, check: Check) -> Result<()> {
         self.rows.check(check, self.gradient)?;
+        let bias = self.bias.as_ref().map(|sums| sums.out.view());
+        check.optional("bias", bias, F32, self.rows.width)?;
         check.typed("out", &self.out, F32, self.rows.width)
     }
 }

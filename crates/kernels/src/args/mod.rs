@@ -7,12 +7,14 @@
 #![allow(missing_docs, reason = "a struct's documentation explains its plainer fields")]
 
 mod attention;
+mod casts;
 mod channel_norm;
 mod check;
 mod codes;
 mod convolution;
 mod dimensions;
 mod elementwise;
+mod epilogue;
 mod flash;
 mod layer_norm;
 mod nf4;
@@ -28,12 +30,14 @@ mod update;
 mod work;
 
 pub use attention::*;
+pub use casts::*;
 pub use channel_norm::*;
 pub(crate) use check::{Check, take_checked_bytes};
 pub use codes::*;
 pub use convolution::*;
 pub(crate) use dimensions::{Dimension, merge_dimensions};
 pub use elementwise::*;
+pub use epilogue::*;
 pub use flash::*;
 pub use layer_norm::*;
 pub use nf4::*;

@@ -1,6 +1,9 @@
 //! One time step of a recurrent layer, for `rows` sequences, with PyTorch's formulas and gate order.
 //!
 //! `gates` sets the stored type, `T`. A state that is `None` is zeros.
+//!
+//! A `relay` has at least `rows` rows of `T`. Its first rows receive a copy of what the next product
+//! multiplies, so that every step's product can have the same operands.
 
 use super::{Check, KernelArgs};
 use crate::DType::F32;
@@ -33,6 +36,16 @@ fn check_gates(check: Check, view: &ViewMut<'_>, gates: usize, width: usize) -> 
     check.floats("gates", view, gates * len).map(|()| len)
 }
 
+fn check_relay(
+    check: Check,
+    relay: &Option<ViewMut<'_>>,
+    gates: View<'_>,
+    len: usize,
+) -> Result<()> {
+    let Some(relay) = relay else { return Ok(()) };
+    check.typed("relay", relay, gates.dtype(), relay.view().len().max(len))
+}
+
 /// `cell = f·previous_cell + i·g` and `hidden = o·tanh(cell)`, with gates `i, f, g, o`.
 pub struct LstmStep<'a> {
     pub width: usize,
@@ -43,6 +56,8 @@ pub struct LstmStep<'a> {
     pub cell: ViewMut<'a>,
     /// `[rows, width]` of `T`.
     pub hidden: ViewMut<'a>,
+    /// For `hidden`.
+    pub relay: Option<ViewMut<'a>>,
 }
 
 impl KernelArgs for LstmStep<'_> {
@@ -50,6 +65,7 @@ impl KernelArgs for LstmStep<'_> {
         let len = self.inputs.check(check, 4, self.width)?;
         check.optional("previous_cell", self.previous_cell, F32, len)?;
         check.typed("cell", &self.cell, F32, len)?;
+        check_relay(check, &self.relay, self.inputs.gates.view(), len)?;
         check.typed("hidden", &self.hidden, self.inputs.gates.view().dtype(), len)
     }
 }
@@ -66,9 +82,12 @@ pub struct LstmStepBackward<'a> {
     /// The part of the hidden state's gradient that comes from the layer above, of `T`.
     pub output_gradient: Option<View<'a>>,
     /// The part of that gradient that comes from the next step, of float32.
-    pub hidden_gradient: View<'a>,
+    /// With a relay it is set to zero, for the product to add to.
+    pub hidden_gradient: ViewMut<'a>,
     /// Float32. Holds the gradient of `cell` from the next step, and receives that of `previous_cell`.
     pub cell_gradient: ViewMut<'a>,
+    /// For `gates`.
+    pub relay: Option<ViewMut<'a>>,
 }
 
 impl KernelArgs for LstmStepBackward<'_> {
@@ -77,7 +96,8 @@ impl KernelArgs for LstmStepBackward<'_> {
         check.optional("previous_cell", self.previous_cell, F32, len)?;
         check.typed("cell", self.cell, F32, len)?;
         check.optional("output_gradient", self.output_gradient, self.gates.view().dtype(), len)?;
-        check.typed("hidden_gradient", self.hidden_gradient, F32, len)?;
+        check.typed("hidden_gradient", &self.hidden_gradient, F32, len)?;
+        check_relay(check, &self.relay, self.gates.view(), 4 * len)?;
         check.typed("cell_gradient", &self.cell_gradient, F32, len)
     }
 }
@@ -95,6 +115,8 @@ pub struct GruStep<'a> {
     pub hidden_term: ViewMut<'a>,
     /// `[rows, width]` of `T`.
     pub hidden: ViewMut<'a>,
+    /// For `hidden`.
+    pub relay: Option<ViewMut<'a>>,
 }
 
 impl KernelArgs for GruStep<'_> {
@@ -103,6 +125,7 @@ impl KernelArgs for GruStep<'_> {
         let dtype = self.inputs.gates.view().dtype();
         check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
         check.typed("hidden_term", &self.hidden_term, F32, len)?;
+        check_relay(check, &self.relay, self.inputs.gates.view(), len)?;
         check.typed("hidden", &self.hidden, dtype, len)
     }
 }
@@ -123,6 +146,8 @@ pub struct GruStepBackward<'a> {
     /// Float32. Holds the hidden state's gradient from the next step. Receives the part of
     /// `previous_hidden`'s gradient that passes through `z` and not through the product.
     pub hidden_gradient: ViewMut<'a>,
+    /// For `recurrent_gradient`.
+    pub relay: Option<ViewMut<'a>>,
 }
 
 impl KernelArgs for GruStepBackward<'_> {
@@ -132,6 +157,7 @@ impl KernelArgs for GruStepBackward<'_> {
         check.typed("recurrent_gradient", &self.recurrent_gradient, dtype, 3 * len)?;
         check.optional("previous_hidden", self.previous_hidden, dtype, len)?;
         check.typed("hidden_term", self.hidden_term, F32, len)?;
+        check_relay(check, &self.relay, self.gates.view(), 3 * len)?;
         check.optional("output_gradient", self.output_gradient, dtype, len)?;
         check.typed("hidden_gradient", &self.hidden_gradient, F32, len)
     }

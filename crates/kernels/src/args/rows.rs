@@ -116,17 +116,34 @@ pub fn random_bits(key: [u32; 2], counter: u32) -> u32 {
     bits ^ (bits >> 16)
 }
 
+/// The part of a random stream that has this number. The mixing is SplitMix64's.
+#[inline]
+pub fn sub_stream(stream: u64, number: u64) -> u64 {
+    let mut bits = stream.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
 /// The mask of a [`Dropout`], which other kernels can also apply.
 #[derive(Clone, Copy)]
 pub struct DropoutMask<'a> {
-    /// `[rows, 2]` of u32: each row's key for [`random_bits`].
-    pub keys: View<'a>,
+    /// `[rows, 2]` of u32: each row's example, and its position there. All masks can share them.
+    pub places: View<'a>,
+    pub stream: u64,
     pub threshold: u32,
     pub scale: f32,
 }
 
 impl DropoutMask<'_> {
+    /// A row's key for [`random_bits`].
+    #[inline]
+    pub fn key(stream: u64, [example, position]: [u32; 2]) -> [u32; 2] {
+        let bits = sub_stream(sub_stream(stream, example.into()), position.into());
+        [bits as u32, (bits >> 32) as u32]
+    }
+
     pub(crate) fn check(&self, check: Check, rows: usize) -> Result<()> {
-        check.typed("the mask's keys", self.keys, DType::U32, 2 * rows)
+        check.typed("the mask's places", self.places, DType::U32, 2 * rows)
     }
 }

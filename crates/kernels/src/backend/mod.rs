@@ -174,15 +174,25 @@ kernel_table!(checked_kernels);
 /// Collects this thread's products and recurrent steps on one device. Until the recording ends, it
 /// keeps their buffers allocated, and any other use of a card by this thread is an error.
 ///
-/// A card replays a sequence of calls that it has seen before, with the same sizes and addresses,
-/// as one CUDA graph. The CPU runs each call at once.
+/// Where a pair of calls repeats, with the same sizes and addresses, a card cuts the repetitions
+/// into powers of two, and replays a piece that it has seen before as one CUDA graph. The CPU runs
+/// each call at once.
 #[must_use = "a card runs nothing of a recording that is dropped"]
 pub struct Recording<'a>(&'a Backend, PhantomData<*const ()>);
 
 impl Recording<'_> {
-    /// Queues the calls.
-    pub fn run(self) -> Result<()> {
-        self.0.0.run_recording()
+    /// The u32 elements of a table for the steps' arguments.
+    pub const TABLE_LEN: usize = 2816;
+
+    /// Queues the calls. With a `table`, which is scratch space at an address that is a multiple of
+    /// eight, recurrent steps count as the same if their relays have the same size.
+    pub fn run(self, table: Option<ViewMut<'_>>) -> Result<()> {
+        let (check, view) =
+            (self.0.check("record", self.0.location()), table.as_ref().map(ViewMut::view));
+        check.optional("table", view, DType::U32, Self::TABLE_LEN)?;
+        check
+            .that(view.is_none_or(|view| view.address().is_multiple_of(8)), "a misaligned table")?;
+        self.0.0.run_recording(table)
     }
 }
 

@@ -4,14 +4,16 @@ use std::iter::zip;
 use std::ops::{Add, Range};
 
 use super::cast_buffer::{BLOCK, CastBuffer, blocks, or_zeros};
-use super::convert::{slice, slice_mut};
+use super::convert::{copy, slice, slice_mut};
 use super::isa::vectorized;
 use super::lanes::fold_lanes;
+use super::math::add_to;
 use super::parallel::{for_rows, run, spans};
 use super::prefetch::{ROWS_AHEAD, prefetch_all};
+use super::reduce::reduce;
 use crate::{
-    DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual, View,
-    ViewMut, random_bits,
+    DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Reduce,
+    Reduction, Residual, Sums, View, ViewMut, random_bits,
 };
 
 impl<'a> Normalized<'a> {
@@ -25,23 +27,24 @@ impl<'a> Normalized<'a> {
 pub(super) fn layer_norm(args: LayerNorm<'_>) {
     let LayerNorm { input, residual, weight, bias, epsilon, mut statistics, mut out } = args;
     let (weight, width) = (slice::<f32>(weight), weight.len());
-    let (addend, mut sums) =
-        residual.map(|Residual { values, dropout, sum }| ((values, dropout), sum)).unzip();
+    let (addend, mut sums) = residual
+        .map(|Residual { values, bias, dropout, sum }| ((values, bias, dropout), sum))
+        .unzip();
     let split_off = |rows: &Range<usize>| {
         let sums = sums.as_mut().map(|sums| sums.take_front(rows.len() * width));
         (sums, statistics.take_front(2 * rows.len()), out.take_front(rows.len() * width))
     };
     for_rows(input.len() / width, width, split_off, |rows, (mut sums, statistics, mut out)| {
-        let mut casts = [CastBuffer::new(), CastBuffer::new(), CastBuffer::new()];
+        let mut casts = [const { CastBuffer::new() }; 4];
         for (row, statistics) in zip(rows, slice_mut(statistics).as_chunks_mut().0) {
             let mut values = input.slice(run(row * width, width));
-            if let (Some((residual, dropout)), Some(sums)) = (addend, &mut sums) {
+            if let (Some((residual, input_bias, dropout)), Some(sums)) = (addend, &mut sums) {
                 let mut sum = sums.take_front(width);
                 let terms = [values, residual.slice(run(row * width, width))];
-                add(terms, dropout.map(|mask| (mask, row)), &mut sum, &mut casts);
+                add(terms, input_bias, dropout.map(|mask| (mask, row)), &mut sum, &mut casts);
                 values = sum.into_view();
             }
-            let [reader, writer, _] = &mut casts;
+            let [reader, writer, ..] = &mut casts;
             let (mean, variance) = moments(values, bias.is_some(), reader);
             let inverse_std = (variance + epsilon).sqrt().recip();
             *statistics = [mean, inverse_std];
@@ -57,22 +60,29 @@ pub(super) fn layer_norm(args: LayerNorm<'_>) {
     });
 }
 
-/// `sum = dropout(input) + residual` for one row.
+/// `sum = dropout(input + bias) + residual` for one row.
 fn add(
     [input, residual]: [View<'_>; 2],
+    bias: Option<View<'_>>,
     dropout: Option<(DropoutMask<'_>, usize)>,
     sum: &mut ViewMut<'_>,
-    [first, second, third]: &mut [CastBuffer; 3],
+    [first, second, third, fourth]: &mut [CastBuffer; 4],
 ) {
     for columns in blocks(input.len()) {
-        let input = first.read(input.slice(columns.clone()));
+        let mut input = first.read(input.slice(columns.clone()));
+        if let Some(bias) = bias {
+            let biased = fourth.scratch(columns.len());
+            copy(bias.slice(columns.clone()), (&mut *biased).into());
+            add_to(biased, input);
+            input = biased;
+        }
         let terms = zip(input, second.read(residual.slice(columns.clone())));
         let sum = &mut *third.write(sum, columns.clone());
-        let Some((DropoutMask { keys, threshold, scale }, row)) = dropout else {
+        let Some((mask @ DropoutMask { threshold, scale, .. }, row)) = dropout else {
             vectorized!(zip(sum, terms).for_each(|(sum, (x, residual))| *sum = x + residual));
             continue;
         };
-        let key = slice(keys).as_chunks().0[row];
+        let key = mask.key_of_row(row);
         vectorized!(for (at, (sum, (x, residual))) in zip(sum, terms).enumerate() {
             let is_kept = random_bits(key, (columns.start + at) as u32) >= threshold;
             *sum = if is_kept { x * scale } else { 0.0 } + residual;
@@ -96,7 +106,7 @@ fn moments(row: View<'_>, is_centred: bool, cast: &mut CastBuffer) -> (f32, f32)
 }
 
 pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
-    let LayerNormBackward { rows: normalized, weight, is_centred, mut gradient } = args;
+    let LayerNormBackward { rows: normalized, weight, is_centred, mut gradient, addend } = args;
     let (weight, width) = (slice::<f32>(weight), normalized.width);
     let split_off = |rows: &Range<usize>| gradient.take_front(rows.len() * width);
     for_rows(normalized.input.len() / width, width, split_off, |rows, mut gradients| {
@@ -122,12 +132,17 @@ pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
             for columns in blocks(width) {
                 let values = first.read(values.slice(columns.clone()));
                 let gradient = &mut *second.open(gradient.take_front(columns.len()), true);
-                let factors = zip(values, &weight[columns]);
-                vectorized!(for (gradient, (x, weight)) in zip(gradient, factors) {
+                let factors = zip(values, &weight[columns.clone()]);
+                let results = &mut *gradient;
+                vectorized!(for (gradient, (x, weight)) in zip(results, factors) {
                     let x_hat = (x - mean) * inverse_std;
                     *gradient =
                         (*gradient * weight - mean_gradient - x_hat * projection) * inverse_std;
                 });
+                if let Some(addend) = addend {
+                    let place = run(row * width + columns.start, columns.len());
+                    add_to(gradient, first.read(addend.slice(place)));
+                }
             }
         }
     });
@@ -136,7 +151,7 @@ pub(super) fn layer_norm_backward(args: LayerNormBackward<'_>) {
 pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
     /// The fewest columns of a task. Fewer would make each row's read too short to be efficient.
     const COLUMNS: usize = 384;
-    let LayerNormWeightGradient { rows: normalized, gradient, mut out, accumulate } = args;
+    let LayerNormWeightGradient { rows: normalized, gradient, mut out, accumulate, bias } = args;
     let (rows, width) = (gradient.len() / normalized.width, normalized.width);
     let columns = |groups: &Range<usize>| groups.start * COLUMNS..width.min(groups.end * COLUMNS);
     let split_off = |groups: &Range<usize>| out.take_front(columns(groups).len());
@@ -165,4 +180,8 @@ pub(super) fn layer_norm_weight_gradient(args: LayerNormWeightGradient<'_>) {
             }
         }
     });
+    if let Some(Sums { out, accumulate }) = bias {
+        let (reduction, shape) = (Reduction::Sum, [1, rows, width]);
+        reduce(Reduce { reduction, shape, input: gradient, out, accumulate });
+    }
 }

@@ -5,11 +5,13 @@
 mod attention;
 mod block;
 mod cast_buffer;
+mod casts;
 mod channel_norm;
 mod codes;
 mod convert;
 mod convolution;
 mod elementwise;
+mod epilogue;
 mod flash;
 mod isa;
 mod lanes;

@@ -106,35 +106,49 @@ impl<'a> Addends<'a> {
     }
 }
 
-pub(super) fn lstm_step(LstmStep { width, inputs, previous_cell, cell, hidden }: LstmStep<'_>) {
-    let (gates, addends) = Addends::split(inputs);
-    for_blocks(width, 4, [gates, cell, hidden], |block, [gates, cell, hidden], casts| {
-        let [gate_casts @ .., cast]: &mut [CastBuffer; 5] = casts;
-        let [input, forget, candidate, output] = &mut block.open(gates, gate_casts, true);
-        addends.sigmoid(&block, 0, input);
-        addends.sigmoid(&block, 1, forget);
-        addends.sigmoid(&block, 3, output);
-        let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
-        let previous = or_zeros(previous_cell, block.in_state());
-        let (cell, hidden) = (floats(cell, &block), &mut cast.write(hidden, block.columns.clone()));
-
-        vectorized_slices!(|math, at| mut candidate; bias, recurrent, hidden_bias => {
-            candidate[at] =
-                math.tanh((candidate[at] + bias[at]) + (recurrent[at] + hidden_bias[at]));
-        });
-        vectorized_slices!(|math, at|
-            mut cell, mut hidden; input, forget, candidate, output, previous
-        => {
-            cell[at] = forget[at] * previous[at] + input[at] * candidate[at];
-            hidden[at] = output[at] * math.tanh(cell[at]);
-        });
-    });
+fn copy_to_relay(values: View<'_>, relay: Option<ViewMut<'_>>) {
+    if let Some(bytes) = relay.and_then(|relay| relay.slice(0..values.len()).host_bytes()) {
+        bytes.copy_from_slice(values.host_bytes().unwrap_or_default());
+    }
 }
 
-pub(super) fn lstm_step_backward(args: LstmStepBackward<'_>) {
+pub(super) fn lstm_step(args: LstmStep<'_>) {
+    let LstmStep { width, inputs, previous_cell, cell, mut hidden, relay } = args;
+    let (gates, addends) = Addends::split(inputs);
+    for_blocks(
+        width,
+        4,
+        [gates, cell, hidden.reborrow()],
+        |block, [gates, cell, hidden], casts| {
+            let [gate_casts @ .., cast]: &mut [CastBuffer; 5] = casts;
+            let [input, forget, candidate, output] = &mut block.open(gates, gate_casts, true);
+            addends.sigmoid(&block, 0, input);
+            addends.sigmoid(&block, 1, forget);
+            addends.sigmoid(&block, 3, output);
+            let [bias, recurrent, hidden_bias] = addends.of(&block, 2);
+            let previous = or_zeros(previous_cell, block.in_state());
+            let (cell, hidden) =
+                (floats(cell, &block), &mut cast.write(hidden, block.columns.clone()));
+
+            vectorized_slices!(|math, at| mut candidate; bias, recurrent, hidden_bias => {
+                candidate[at] =
+                    math.tanh((candidate[at] + bias[at]) + (recurrent[at] + hidden_bias[at]));
+            });
+            vectorized_slices!(|math, at|
+                mut cell, mut hidden; input, forget, candidate, output, previous
+            => {
+                cell[at] = forget[at] * previous[at] + input[at] * candidate[at];
+                hidden[at] = output[at] * math.tanh(cell[at]);
+            });
+        },
+    );
+    copy_to_relay(hidden.view(), relay);
+}
+
+pub(super) fn lstm_step_backward(mut args: LstmStepBackward<'_>) {
     let LstmStepBackward { previous_cell, output_gradient, .. } = args;
-    let [cell, hidden_gradient] = [args.cell, args.hidden_gradient].map(slice::<f32>);
-    let outputs = [args.gates, args.cell_gradient];
+    let [cell, hidden_gradient] = [args.cell, args.hidden_gradient.view()].map(slice::<f32>);
+    let outputs = [args.gates.reborrow(), args.cell_gradient];
     for_blocks(args.width, 4, outputs, |block, [gates, cell_gradient], casts| {
         let [gate_casts @ .., cast]: &mut [CastBuffer; 5] = casts;
         let [input, forget, candidate, output] = &mut block.open(gates, gate_casts, true);
@@ -158,12 +172,16 @@ pub(super) fn lstm_step_backward(args: LstmStepBackward<'_>) {
             gradient[at] = kept;
         });
     });
+    if args.relay.is_some() {
+        slice_mut::<f32>(args.hidden_gradient).fill(0.0);
+    }
+    copy_to_relay(args.gates.view(), args.relay);
 }
 
 pub(super) fn gru_step(args: GruStep<'_>) {
-    let GruStep { width, inputs, previous_hidden, hidden_term, hidden } = args;
+    let GruStep { width, inputs, previous_hidden, hidden_term, mut hidden, relay } = args;
     let (gates, addends) = Addends::split(inputs);
-    let outputs = [gates, hidden_term, hidden];
+    let outputs = [gates, hidden_term, hidden.reborrow()];
     for_blocks(width, 3, outputs, |block, [gates, hidden_term, hidden], casts| {
         let [gate_casts @ .., previous_cast, cast]: &mut [CastBuffer; 5] = casts;
         let [reset, update, candidate] = &mut block.open(gates, gate_casts, true);
@@ -184,12 +202,13 @@ pub(super) fn gru_step(args: GruStep<'_>) {
             hidden[at] = (1.0 - update[at]) * candidate[at] + update[at] * previous[at];
         });
     });
+    copy_to_relay(hidden.view(), relay);
 }
 
-pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {
+pub(super) fn gru_step_backward(mut args: GruStepBackward<'_>) {
     let GruStepBackward { previous_hidden, output_gradient, .. } = args;
     let hidden_term = slice::<f32>(args.hidden_term);
-    let outputs = [args.gates, args.recurrent_gradient, args.hidden_gradient];
+    let outputs = [args.gates, args.recurrent_gradient.reborrow(), args.hidden_gradient];
     for_blocks(args.width, 3, outputs, |block, [gates, for_product, hidden_gradient], casts| {
         let [gate_casts @ .., above_cast, previous_cast]: &mut [CastBuffer; 8] = casts;
         let (gate_casts, product_casts) = gate_casts.split_at_mut(3);
@@ -214,4 +233,5 @@ pub(super) fn gru_step_backward(args: GruStepBackward<'_>) {
             (hidden_reset[at], hidden_update[at]) = (reset[at], update[at]);
         });
     });
+    copy_to_relay(args.recurrent_gradient.view(), args.relay);
 }

@@ -77,11 +77,27 @@ pub(super) fn sum_rows(args: SumRows<'_>) {
     });
 }
 
+impl DropoutMask<'_> {
+    #[inline]
+    pub(super) fn key_of_row(&self, row: usize) -> [u32; 2] {
+        Self::key(self.stream, slice(self.places).as_chunks().0[row])
+    }
+
+    /// Masks a part of a row, which starts at `column`.
+    #[inline]
+    pub(super) fn apply(&self, row: usize, column: usize, values: &mut [f32]) {
+        let (key, first, Self { threshold, scale, .. }) =
+            (self.key_of_row(row), column as u32, *self);
+        vectorized!(for (column, value) in zip(0..values.len() as u32, values) {
+            let is_kept = random_bits(key, first.wrapping_add(column)) >= threshold;
+            *value = if is_kept { *value * scale } else { 0.0 };
+        });
+    }
+}
+
 pub(super) fn dropout(Dropout { width, mask, input, mut out }: Dropout<'_>) {
-    let DropoutMask { keys, threshold, scale } = mask;
-    let (keys, _) = slice::<u32>(keys).as_chunks::<2>();
     let split_off = |rows: &Range<usize>| out.take_front(rows.len() * width);
-    for_rows(keys.len(), width, split_off, |rows, mut out| {
+    for_rows(mask.places.len() / 2, width, split_off, |rows, mut out| {
         let input = input.map(|input| input.slice(elements(&rows, width)));
         let mut cast = CastBuffer::new();
         for (row, columns) in row_blocks(rows.len(), width) {
@@ -90,11 +106,7 @@ pub(super) fn dropout(Dropout { width, mask, input, mut out }: Dropout<'_>) {
                 let block = input.slice(run(row * width + columns.start, columns.len()));
                 copy(block, (&mut *values).into());
             }
-            let (key, first) = (keys[rows.start + row], columns.start as u32);
-            vectorized!(for (column, value) in zip(0..values.len() as u32, values) {
-                let is_kept = random_bits(key, first.wrapping_add(column)) >= threshold;
-                *value = if is_kept { *value * scale } else { 0.0 };
-            });
+            mask.apply(rows.start + row, columns.start, values);
         }
     });
 }

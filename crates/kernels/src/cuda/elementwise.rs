@@ -88,7 +88,7 @@ pub(super) fn unary(gpu: &Gpu, args: Unary<'_>) -> Result<()> {
         bias: Pointer = args.bias,
     };
     // SAFETY: by the check, the input and output hold `rows × width` floats, and the bias one row.
-    unsafe { gpu.launch(EntryPoint::unary, Grid::over_quads(rows, width), &parameters) }
+    unsafe { gpu.launch(EntryPoint::unary, Grid::over_octets(rows, width), &parameters) }
 }
 
 pub(super) fn unary_backward(gpu: &Gpu, args: UnaryBackward<'_>) -> Result<()> {
@@ -100,7 +100,7 @@ pub(super) fn unary_backward(gpu: &Gpu, args: UnaryBackward<'_>) -> Result<()> {
         gradient: Floats = args.gradient,
     };
     // SAFETY: by the check, both views hold `len` floats.
-    unsafe { gpu.launch(EntryPoint::unary_backward, Grid::over_quads(1, len), &parameters) }
+    unsafe { gpu.launch(EntryPoint::unary_backward, Grid::over_octets(1, len), &parameters) }
 }
 
 pub(super) fn gated(gpu: &Gpu, args: Gated<'_>) -> Result<()> {
@@ -113,7 +113,7 @@ pub(super) fn gated(gpu: &Gpu, args: Gated<'_>) -> Result<()> {
         out: Floats = args.out,
     };
     // SAFETY: by the check, all views hold `len` floats.
-    unsafe { gpu.launch(EntryPoint::gated, Grid::over_quads(1, len), &parameters) }
+    unsafe { gpu.launch(EntryPoint::gated, Grid::over_octets(1, len), &parameters) }
 }
 
 pub(super) fn gated_backward(gpu: &Gpu, args: GatedBackward<'_>) -> Result<()> {
@@ -128,5 +128,5 @@ pub(super) fn gated_backward(gpu: &Gpu, args: GatedBackward<'_>) -> Result<()> {
         is_from_output: bool = args.function.differentiates_from_output(),
     };
     // SAFETY: by the check, all views hold `len` floats.
-    unsafe { gpu.launch(EntryPoint::gated_backward, Grid::over_quads(1, len), &parameters) }
+    unsafe { gpu.launch(EntryPoint::gated_backward, Grid::over_octets(1, len), &parameters) }
 }

@@ -16,8 +16,7 @@ use super::stream::Stream;
 use super::{Gpu, Queue};
 use crate::Result;
 
-const MAX_RECORDINGS: usize = 64;
-const MAX_CALLS: usize = 4096;
+const MAX_RECORDINGS: usize = 256;
 /// A graph with fewer launches costs more to capture than it saves.
 const BREAK_EVEN_LAUNCHES: usize = 16;
 
@@ -45,9 +44,9 @@ impl Graphs {
         Self { is_enabled, cache: VecDeque::new(), runs_before_capture: 1, side: None }
     }
 
-    /// Queues the calls of a recording on the card's main stream.
+    /// Queues a piece of a recording on the card's main stream.
     pub fn run(&mut self, gpu: &Gpu, calls: Vec<Call>) -> Result<()> {
-        if !(2..=MAX_CALLS).contains(&calls.len()) {
+        if calls.len() < 2 {
             return issue(gpu, &gpu.queue, &calls);
         }
         let mut entry = self.take(calls);

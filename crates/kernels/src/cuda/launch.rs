@@ -8,7 +8,7 @@ use super::Gpu;
 use super::module::{EntryPoint, TARGET};
 use super::status::Status;
 use super::stream::Stream;
-use crate::{DType, Result, View, ViewMut};
+use crate::{DType, Result, Sums, View, ViewMut};
 
 /// As in `device/grid.cuh`.
 pub(super) const BLOCK_THREADS: usize = 256;
@@ -33,11 +33,21 @@ impl Grid {
     pub fn over_quads(rows: usize, width: usize) -> Self {
         Self::over(rows * quads_in(width))
     }
+
+    /// For `for_each_octet`.
+    pub fn over_octets(rows: usize, width: usize) -> Self {
+        Self::over(rows * octets_in(width))
+    }
 }
 
 /// A quad is four neighbouring elements, which a thread moves at once. A row's last may have fewer.
 pub(super) fn quads_in(width: usize) -> usize {
     width.div_ceil(4)
+}
+
+/// An octet is eight neighbouring elements: 16 bytes of a 16-bit type.
+pub(super) fn octets_in(width: usize) -> usize {
+    width.div_ceil(8)
 }
 
 /// An address on the card, or null for an absent argument.
@@ -102,6 +112,27 @@ impl From<View<'_>> for Floats {
 impl From<ViewMut<'_>> for Floats {
     fn from(view: ViewMut<'_>) -> Self {
         view.view().into()
+    }
+}
+
+impl From<Option<View<'_>>> for Floats {
+    fn from(view: Option<View<'_>>) -> Self {
+        view.map_or(Self::ABSENT, Self::from)
+    }
+}
+
+/// As in `device/octets.cuh`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct DeviceSums {
+    out: Pointer,
+    accumulate: bool,
+}
+
+impl From<Option<Sums<'_>>> for DeviceSums {
+    fn from(sums: Option<Sums<'_>>) -> Self {
+        let convert = |Sums { out, accumulate }| Self { out: out.into(), accumulate };
+        sums.map(convert).unwrap_or_default()
     }
 }
 

@@ -10,7 +10,7 @@ use half::{bf16, f16};
 
 use super::recording::{self, Recorded};
 use super::status::Status;
-use super::{Gpu, cards, flash};
+use super::{Gpu, cards, flash, time_loop};
 use crate::traits::{FinishDownload, FinishUpload, Memory};
 use crate::{AttentionPath, Buffer, DType, Element, Error, Location, Result, View, ViewMut};
 
@@ -107,9 +107,9 @@ impl Memory for Gpu {
         }
     }
 
-    fn run_recording(&self) -> Result<()> {
+    fn run_recording(&self, table: Option<ViewMut<'_>>) -> Result<()> {
         let Recorded { calls, allocations: _allocations } = recording::end(self);
-        self.graphs.lock().run(self, calls)
+        time_loop::run(self, &calls, table)
     }
 
     fn drop_recording(&self) {

@@ -8,11 +8,13 @@
 mod attention;
 pub(crate) mod candle;
 mod cards;
+mod casts;
 mod channel_norm;
 mod codes;
 mod convolution;
 mod copy_streams;
 mod elementwise;
+mod epilogue;
 pub(crate) mod event;
 mod flash;
 mod graphs;
@@ -38,6 +40,7 @@ mod staging;
 pub(crate) mod status;
 pub(crate) mod stream;
 mod strided;
+mod time_loop;
 mod update;
 
 use std::sync::Arc;

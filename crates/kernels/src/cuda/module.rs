@@ -111,12 +111,12 @@ mod tests {
     fn a_struct_of_another_size_is_not_launched() -> Result<()> {
         let gpu = super::super::Gpu::open(0)?;
 
-        // Two sizes, a padded type and six pointers.
-        gpu.functions.checked_handle::<[u64; 9]>(EntryPoint::lstm_step_backward)?;
+        // Two sizes, a padded type and nine pointers.
+        gpu.functions.checked_handle::<[u64; 12]>(EntryPoint::lstm_step_backward)?;
         let error =
-            gpu.functions.checked_handle::<[u64; 10]>(EntryPoint::lstm_step_backward).unwrap_err();
+            gpu.functions.checked_handle::<[u64; 13]>(EntryPoint::lstm_step_backward).unwrap_err();
 
-        assert!(error.to_string().contains("80 bytes in Rust, and 72 in the PTX"), "{error}");
+        assert!(error.to_string().contains("104 bytes in Rust, and 96 in the PTX"), "{error}");
         Ok(())
     }
 

@@ -25,14 +25,19 @@ pub(super) struct ReduceLayout {
 
 impl ReduceLayout {
     /// The layout for reducing the middle dimension of a shape that counts items.
-    pub fn new(shape @ [outer, len, inner]: [usize; 3]) -> (Self, Grid) {
+    pub fn new(shape: [usize; 3]) -> (Self, Grid) {
+        Self::of_items(shape, 1)
+    }
+
+    /// The same for items of several quads, of which the scratch array holds fewer.
+    pub fn of_items(shape @ [outer, len, inner]: [usize; 3], quads: usize) -> (Self, Grid) {
         let columns = inner.min(MAX_COLUMNS).next_power_of_two();
         let useful_lanes = len.div_ceil(ITEMS_PER_THREAD);
         let lanes = useful_lanes.min(BLOCK_THREADS / columns).next_power_of_two();
         let strips = outer * inner.div_ceil(columns);
         let blocks = strips.div_ceil(BLOCK_THREADS / (lanes * columns));
         // More than one only if the lanes fill a block, which then has a single strip.
-        let splits = (useful_lanes / lanes).min(MAX_SPLIT_BLOCKS / blocks.max(1)).max(1);
+        let splits = (useful_lanes / lanes).min(MAX_SPLIT_BLOCKS / quads / blocks.max(1)).max(1);
         (Self { shape, lanes: lanes as u32, columns: columns as u32 }, Grid(blocks, splits))
     }
 }

@@ -3,6 +3,7 @@
 use super::Gpu;
 use super::launch::{Floats, Grid, Pointer, parameters};
 use super::module::EntryPoint;
+use super::row_threads::Mask;
 use crate::{Dropout, GatherRows, Result, SumRows, WriteRows};
 
 pub(super) fn gather_rows(gpu: &Gpu, args: GatherRows<'_>) -> Result<()> {
@@ -16,7 +17,7 @@ pub(super) fn gather_rows(gpu: &Gpu, args: GatherRows<'_>) -> Result<()> {
         indices: Pointer = args.indices,
     };
     // SAFETY: by the check the output has a row for each index, and the kernel checks the indices.
-    unsafe { gpu.launch(EntryPoint::gather_rows, Grid::over_quads(rows, width), &parameters) }
+    unsafe { gpu.launch(EntryPoint::gather_rows, Grid::over_octets(rows, width), &parameters) }
 }
 
 pub(super) fn write_rows(gpu: &Gpu, args: WriteRows<'_>) -> Result<()> {
@@ -61,10 +62,8 @@ pub(super) fn dropout(gpu: &Gpu, args: Dropout<'_>) -> Result<()> {
         width: usize,
         input: Floats = args.input.unwrap_or(out),
         out: Floats = out,
-        keys: Pointer = args.mask.keys,
-        threshold: u32 = args.mask.threshold,
-        scale: f32 = args.mask.scale,
+        mask: Mask = Some(args.mask),
     };
-    // SAFETY: by the check, the input and output hold `rows × width` floats, and each row has a key.
-    unsafe { gpu.launch(EntryPoint::dropout, Grid::over_quads(rows, width), &parameters) }
+    // SAFETY: by the check, the input and output hold `rows × width` floats, and each row has a place.
+    unsafe { gpu.launch(EntryPoint::dropout, Grid::over_octets(rows, width), &parameters) }
 }

@@ -1,7 +1,7 @@
 //! The launch of `device/strided.cu`, after merging the shape's dimensions.
 
 use super::Gpu;
-use super::launch::{Floats, Grid, quads_in};
+use super::launch::{Floats, Grid, parameters, quads_in};
 use super::module::EntryPoint;
 use crate::args::{Dimension, merge_dimensions};
 use crate::{Binary, MAX_RANK, Operator, Result, Strided, StridedCopy};
@@ -76,6 +76,13 @@ fn combine(gpu: &Gpu, operation: Operation, shape: &[usize], operands: [Strided;
     }
     let mut dimensions = [Dimension { size: 1, strides: [0; 3] }; MAX_RANK];
     let rank = merge_dimensions(shape, operands.map(|operand| operand.strides), &mut dimensions);
+    if let [Dimension { size: len, strides: [1, 1, 1] }] = dimensions[..rank] {
+        let [left, right, out] = operands.map(|operand| Floats::from(operand.data));
+        let parameters = parameters! { operation: Operation, len: usize, left: Floats, right: Floats, out: Floats };
+        let grid = Grid::over_octets(1, len);
+        // SAFETY: each view has been checked for `len` neighbouring elements.
+        return unsafe { gpu.launch(EntryPoint::combine_contiguous, grid, &parameters) };
+    }
     let band = arrange_for_reading(&mut dimensions[..rank]);
     let rows: usize = dimensions[1..].iter().map(|dimension| dimension.size).product();
     let items = rows.next_multiple_of(band) * quads_in(dimensions[0].size);

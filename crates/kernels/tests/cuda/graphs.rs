@@ -8,7 +8,7 @@ use crate::emulator::{assert_costs, assert_counters, emulated, with_and_without_
 use crate::process::alone;
 use crate::support::{assert_says, get, put};
 
-const ADDITIONS: usize = 3;
+const ADDITIONS: usize = 4;
 
 /// `total += one × one`
 fn add(gpu: &Backend, one: &Buffer, total: ViewMut<'_>) -> Result<()> {
@@ -19,7 +19,7 @@ fn add(gpu: &Backend, one: &Buffer, total: ViewMut<'_>) -> Result<()> {
 fn count_in(gpu: &Backend, one: &Buffer, totals: &mut Buffer, place: usize) -> Result<()> {
     let recording = gpu.record();
     (0..ADDITIONS).try_for_each(|_| add(gpu, one, totals.view_mut().slice(place..place + 1)))?;
-    recording.run()
+    recording.run(None)
 }
 
 fn costs(calls: usize, graphs: usize) -> [(&'static str, usize); 4] {
@@ -39,7 +39,71 @@ fn the_same_calls_become_one_launch_and_other_addresses_do_not() -> Result<()> {
         gpu.release()?;
         assert_costs(&costs(ADDITIONS, 0), || count_in(&gpu, &one, &mut totals, 0))?;
 
-        assert_eq!(get(&gpu, &totals)?, [12.0, 3.0]);
+        assert_eq!(get(&gpu, &totals)?, [16.0, 4.0]);
+        Ok(())
+    })
+}
+
+with_and_without_counters!(a_few_graphs_serve_time_loops_of_any_rows_addresses_and_length);
+fn a_few_graphs_serve_time_loops_of_any_rows_addresses_and_length() -> Result<()> {
+    const ROWS: usize = 3;
+    /// The hidden states of an LSTM of one unit. Its first steps have all rows, and the others one.
+    fn states(device: &Backend, fixed: &mut [Buffer; 4], steps: usize) -> Result<Vec<f32>> {
+        let [weight, relay, recurrent, table] = fixed;
+        let inputs = Vec::from_iter((0..4 * ROWS * steps).map(|at| (at as f32).sin()));
+        let (mut gates, mut cell) = (put(device, &inputs)?, put(device, &[0f32; ROWS])?);
+        let mut hidden = put(device, &vec![0f32; ROWS * steps])?;
+        device.fill(Fill { out: recurrent.view_mut(), value: 0.0 })?;
+        let recording = device.record();
+        for step in 0..steps {
+            let (first, rows) = (step * ROWS, if step < steps / 2 { ROWS } else { 1 });
+            let inputs = GateInputs {
+                gates: gates.view_mut().slice(4 * first..4 * (first + rows)),
+                recurrent: Some(recurrent.view().slice(0..4 * rows)),
+                input_bias: weight.view(),
+                hidden_bias: weight.view(),
+            };
+            let (cell, hidden) =
+                (cell.view_mut().slice(0..rows), hidden.view_mut().slice(first..first + rows));
+            device.lstm_step(LstmStep {
+                width: 1,
+                inputs,
+                previous_cell: None,
+                cell,
+                hidden,
+                relay: Some(relay.view_mut()),
+            })?;
+            let (left, right) =
+                (Matrix::new(relay.view(), ROWS, 1), Matrix::new(weight.view(), 1, 4));
+            device.product(Product::new(left, right, recurrent.view_mut()))?;
+        }
+        recording.run(Some(table.view_mut()))?;
+        get(device, &hidden)
+    }
+    alone(&[], || {
+        let devices = [Backend::cuda(0)?, Backend::cpu()];
+        let fixed = |device: &Backend| -> Result<_> {
+            let [relay, recurrent] = [ROWS, 4 * ROWS].map(|len| device.allocate(DType::F32, len));
+            let table = device.allocate(DType::U32, Recording::TABLE_LEN)?;
+            Ok([put(device, &[0.5f32, -1.0, 2.0, 0.25])?, relay?, recurrent?, table])
+        };
+        let (mut on_card, mut on_cpu) = (fixed(&devices[0])?, fixed(&devices[1])?);
+        states(&devices[0], &mut on_card, 127)?;
+
+        for (steps, graphs) in [(5, 2), (16, 1), (201, 5), (7, 3)] {
+            let expected = states(&devices[1], &mut on_cpu, steps)?;
+            assert_costs(
+                &[("launches", 0), ("blas_calls", 0), ("graph_launches", graphs)],
+                || {
+                    let found = states(&devices[0], &mut on_card, steps)?;
+                    assert!(
+                        found.iter().zip(expected).all(|(x, y)| (x - y).abs() < 1e-5),
+                        "{steps}"
+                    );
+                    Ok(())
+                },
+            )?;
+        }
         Ok(())
     })
 }
@@ -48,14 +112,14 @@ with_and_without_counters!(old_graphs_are_forgotten_and_captures_that_do_not_pay
 fn old_graphs_are_forgotten_and_captures_that_do_not_pay_become_rare() -> Result<()> {
     alone(&[], || {
         let gpu = Backend::cuda(0)?;
-        let (one, mut totals) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32; 200])?);
+        let (one, mut totals) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32; 300])?);
 
-        for place in (0..200).chain([0]).flat_map(|place| [place; 2]) {
+        for place in (0..300).chain([0]).flat_map(|place| [place; 2]) {
             count_in(&gpu, &one, &mut totals, place)?;
         }
 
-        assert_counters(&[("graph_launches", 64)]);
-        assert_eq!(get(&gpu, &totals)?, [&[12.0][..], &[6.0; 199]].concat());
+        assert_counters(&[("graph_launches", 256)]);
+        assert_eq!(get(&gpu, &totals)?, [&[16.0][..], &[8.0; 299]].concat());
         Ok(())
     })
 }
@@ -104,7 +168,7 @@ fn threads_record_side_by_side_on_one_card_and_on_two() -> Result<()> {
         };
         thread::scope(|scope| {
             for worker in [0, 0, 1].map(|card| &cards[card]).map(|gpu| scope.spawn(|| count(gpu))) {
-                assert_eq!(worker.join().unwrap()?, [200.0]);
+                assert_eq!(worker.join().unwrap()?, [250.0]);
             }
             assert_counters(&[("graph_launches", 2 * 49)]);
             Ok(())

@@ -78,10 +78,11 @@ fn a_recording_keeps_the_buffers_of_its_calls_until_they_are_queued() -> Result<
             previous_cell: Some(square.view()),
             cell: cell.view_mut(),
             hidden: hidden.view_mut(),
+            relay: None,
         })?;
         drop((three, square, gates, bias, hidden));
         assert!(cell.is_busy());
-        recording.run()?;
+        recording.run(None)?;
 
         // The forget gate is at a half, and the input adds nothing.
         assert_eq!(get(&gpu, &cell)?, [4.5]);

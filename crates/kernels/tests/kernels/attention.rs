@@ -3,7 +3,6 @@ use std::iter::{repeat, zip};
 use tealight_kernels::DType::{self, *};
 use tealight_kernels::{
     Attention, AttentionBackward, AttentionInputs, DropoutMask, Heads, Result, ScoreBias,
-    random_bits,
 };
 
 use crate::contracts::assert_refused;
@@ -118,11 +117,7 @@ pub fn reference(
             let probabilities = Vec::from_iter(visible.iter().map(|key| share(key) / total));
             let kept = |key: usize| match case.drops {
                 false => 1.0,
-                true if random_bits(mask.as_chunks().0[row], (key * heads + head) as u32)
-                    < THRESHOLD =>
-                {
-                    0.0
-                }
+                true if mask_bits(mask, row, key * heads + head) < THRESHOLD => 0.0,
                 true => SCALE.into(),
             };
             let slope = |&key: &usize| kept(key) * dot(outer, &values[key_start(key)..]);
@@ -198,7 +193,8 @@ fn check(device: &Device, case: Case<'_>) -> Result<()> {
     let (key_starts, scale) = (is_cached.then_some(&starts[..]), case.scale.unwrap_or(plain.scale));
     let heads = Heads { key_count, key_starts, is_causal, window, scale, ..plain };
     let mask = device.indices(&mask);
-    let dropout = DropoutMask { keys: mask.view(), threshold: THRESHOLD, scale: SCALE };
+    let dropout =
+        DropoutMask { places: mask.view(), stream: STREAM, threshold: THRESHOLD, scale: SCALE };
     let [queries, keys, values] = [&queries, &keys, &values].map(Array::view);
     let bias =
         case.bias.map(|_| ScoreBias { values: bias.view(), shape, is_by_position: is_cached });

@@ -76,7 +76,8 @@ fn check_in(layout: Layout, device: &Device, case: Case<'_>) -> Result<()> {
     let joined = |at| ColumnRange { matrix: 0, first_column: start(at) + GAP, row_len: start(3) };
     let (mask, on_card) =
         (device.indices(&mask), [query_offsets, key_offsets].map(|all| device.indices(all)));
-    let dropout = DropoutMask { keys: mask.view(), threshold: THRESHOLD, scale: SCALE };
+    let dropout =
+        DropoutMask { places: mask.view(), stream: STREAM, threshold: THRESHOLD, scale: SCALE };
     let inputs = FlashInputs {
         heads,
         offsets: on_card.each_ref().map(Array::view),

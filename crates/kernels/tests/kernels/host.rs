@@ -112,8 +112,9 @@ fn a_vanishing_gradient_skips_the_denormal_numbers() -> Result<()> {
             previous_cell: Some(state),
             cell: state,
             output_gradient: None,
-            hidden_gradient: [0f32][..].into(),
+            hidden_gradient: [0f32].as_mut_slice().into(),
             cell_gradient: cell_gradient.as_mut_slice().into(),
+            relay: None,
         })?;
         assert!(!gates.iter().chain(&cell_gradient).any(|value| value.is_subnormal()));
     }

@@ -3,12 +3,13 @@ use std::iter::zip;
 use tealight_kernels::DType::*;
 use tealight_kernels::{
     DropoutMask, LayerNorm, LayerNormBackward, LayerNormWeightGradient, Normalized, Residual,
-    Result, random_bits,
+    Result, Sums,
 };
 
 use crate::support::*;
 
-const SHAPES: [(usize, usize); 6] = [(0, 4), (3, 1), (150, 7), (5, 64), (43, 770), (3, 2051)];
+const SHAPES: [(usize, usize); 7] =
+    [(0, 4), (3, 1), (150, 7), (5, 64), (43, 770), (3, 2051), (1100, 9)];
 const EPSILON: f32 = 1e-5;
 
 /// The mean, and the inverse standard deviation.
@@ -75,13 +76,24 @@ fn a_residual_is_added_after_dropout_and_before_the_norm() -> Result<()> {
                 let [input, residual] = [dtype, sum_type].map(|dtype| device.random(dtype, len));
                 let [weight, bias] = [(); 2].map(|()| device.random(F32, width));
                 let [mut sum, mut out] = [(); 2].map(|()| device.blank(sum_type, len));
-                let keys = device.below(2 * rows, u32::MAX);
-                let (mask, mut statistics) = (device.indices(&keys), device.blank(F32, 2 * rows));
-                let dropout = drops.then(|| DropoutMask { keys: mask.view(), threshold, scale });
+                let input_bias = (dtype != F32).then(|| device.random(F32, width));
+                let places = device.below(2 * rows, u32::MAX);
+                let (mask, mut statistics) = (device.indices(&places), device.blank(F32, 2 * rows));
+                let dropout = drops.then(|| DropoutMask {
+                    places: mask.view(),
+                    stream: STREAM,
+                    threshold,
+                    scale,
+                });
                 let values = residual.view();
                 device.backend.layer_norm(LayerNorm {
                     input: input.view(),
-                    residual: Some(Residual { values, dropout, sum: sum.view_mut() }),
+                    residual: Some(Residual {
+                        values,
+                        bias: view_of(&input_bias),
+                        dropout,
+                        sum: sum.view_mut(),
+                    }),
                     weight: weight.view(),
                     bias: Some(bias.view()),
                     epsilon: EPSILON,
@@ -90,8 +102,10 @@ fn a_residual_is_added_after_dropout_and_before_the_norm() -> Result<()> {
                 })?;
 
                 let terms = zip(input.read(), residual.read()).enumerate();
+                let input_bias = read_or(&input_bias, 0.0, width);
                 let expected = terms.map(|(at, (x, residual))| {
-                    let bits = random_bits(keys.as_chunks().0[at / width], (at % width) as u32);
+                    let x = x + input_bias[at % width];
+                    let bits = mask_bits(&places, at / width, at % width);
                     let kept = if bits >= threshold { scale.into() } else { 0.0 };
                     if drops { x * kept + residual } else { x + residual }
                 });
@@ -116,27 +130,35 @@ fn the_gradients_of_rows_and_weight_follow_the_formula() -> Result<()> {
                 let (statistics, weight) =
                     (device.array(F32, &statistics), device.random(F32, width));
                 let (mut for_weight, mut expected) = device.output(F32, width, accumulate);
+                let (mut for_bias, mut of_bias) = device.output(F32, width, !accumulate);
+                let addend = accumulate.then(|| device.random(dtype, rows * width));
                 let kept = Normalized { width, input: input.view(), statistics: statistics.view() };
                 device.backend.layer_norm_weight_gradient(LayerNormWeightGradient {
                     rows: kept,
                     gradient: gradient.view(),
                     out: for_weight.view_mut(),
                     accumulate,
+                    bias: Some(Sums { out: for_bias.view_mut(), accumulate: !accumulate }),
                 })?;
                 device.backend.layer_norm_backward(LayerNormBackward {
                     rows: kept,
                     weight: weight.view(),
                     is_centred: true,
                     gradient: gradient.view_mut(),
+                    addend: view_of(&addend),
                 })?;
 
                 for (at, (x, outer)) in zip(standardized(&values, width), &outer).enumerate() {
                     expected[at % width] += x * outer;
+                    of_bias[at % width] += outer;
                 }
+                for_bias.assert_close(&of_bias, (rows as f64).sqrt(), &case);
                 for_weight.assert_close(&expected, (rows as f64).sqrt(), &case);
                 let weight = weight.read();
                 let rows = zip(values.chunks(width), outer.chunks(width));
                 let expected = rows.flat_map(|(row, outer)| row_gradient(row, &weight, outer));
+                let expected =
+                    zip(expected, read_or(&addend, 0.0, values.len())).map(|(x, y)| x + y);
                 let steepest = statistics.read().into_iter().fold(0.0, f64::max);
                 gradient.assert_close(&Vec::from_iter(expected), steepest, &case);
             }
@@ -172,6 +194,7 @@ fn an_rms_norm_and_its_gradient_leave_the_mean_in() -> Result<()> {
                 weight: weight.view(),
                 is_centred: false,
                 gradient: gradient.view_mut(),
+                addend: None,
             })?;
 
             let (mut outputs, mut slopes) = (Vec::new(), Vec::new());

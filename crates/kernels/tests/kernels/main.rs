@@ -11,6 +11,7 @@ mod convolution_tiles;
 mod costs;
 mod decoder;
 mod elementwise;
+mod epilogue;
 mod flash;
 mod frozen;
 mod host;

@@ -136,6 +136,7 @@ fn an_lstm_step_matches_its_formulas_and_their_finite_differences() -> Result<()
                 previous_cell,
                 cell: cell.view_mut(),
                 hidden: hidden.view_mut(),
+                relay: None,
             })?;
 
             let previous = read_or(&previous, 0.0, len);
@@ -147,7 +148,7 @@ fn an_lstm_step_matches_its_formulas_and_their_finite_differences() -> Result<()
             cell.assert_close(&case.states(&|at| lstm(unit(at))[4]), 1.0, &case);
             hidden.assert_close(&case.states(&|at| lstm(unit(at))[5]), 1.0, &case);
 
-            let (from_above, from_next) =
+            let (from_above, mut from_next) =
                 (case.optional(device, dtype, len), device.random(F32, len));
             let mut cell_gradient = device.random(F32, len);
             let incoming = [read_or(&from_above, 0.0, len), from_next.read(), cell_gradient.read()];
@@ -157,8 +158,9 @@ fn an_lstm_step_matches_its_formulas_and_their_finite_differences() -> Result<()
                 previous_cell,
                 cell: cell.view(),
                 output_gradient: view_of(&from_above),
-                hidden_gradient: from_next.view(),
+                hidden_gradient: from_next.view_mut(),
                 cell_gradient: cell_gradient.view_mut(),
+                relay: None,
             })?;
             let gradient = |at: usize, along: usize| {
                 let loss = |unit| {
@@ -189,6 +191,7 @@ fn a_gru_step_matches_its_formulas_and_their_finite_differences() -> Result<()> 
                 previous_hidden,
                 hidden_term: hidden_term.view_mut(),
                 hidden: hidden.view_mut(),
+                relay: None,
             })?;
 
             let previous = read_or(&previous, 0.0, len);
@@ -212,6 +215,7 @@ fn a_gru_step_matches_its_formulas_and_their_finite_differences() -> Result<()> 
                 hidden_term: hidden_term.view(),
                 output_gradient: view_of(&from_above),
                 hidden_gradient: from_next.view_mut(),
+                relay: None,
             })?;
             let gradient = |at: usize, along: usize| {
                 partial(&|unit| gru(unit)[3] * (incoming[0][at] + incoming[1][at]), unit(at), along)
@@ -245,6 +249,7 @@ fn saturated_gates_stay_finite_and_a_nan_gets_through() -> Result<()> {
             previous_cell: None,
             cell: cell.view_mut(),
             hidden: hidden.view_mut(),
+            relay: None,
         })?;
         cell.assert_close(&[1.0, 0.0, f64::NAN], 0.0, &"cell");
         hidden.assert_close(&[1f64.tanh(), 0.0, f64::NAN], 0.0, &"hidden");

@@ -88,7 +88,7 @@ fn dropout_follows_each_rows_random_bits() -> Result<()> {
         let (threshold, scale) = (u32::MAX / 5, 1.25);
         for (rows, width) in SHAPES {
             for (dtype, is_in_place) in [(F32, true), (F32, false), (F16, false), (BF16, true)] {
-                let (input, keys) =
+                let (input, places) =
                     (device.random(dtype, rows * width), device.below(2 * rows, u32::MAX));
                 let values = input.read();
                 let mut out = match is_in_place {
@@ -97,12 +97,17 @@ fn dropout_follows_each_rows_random_bits() -> Result<()> {
                 };
                 device.backend.dropout(Dropout {
                     width,
-                    mask: DropoutMask { keys: device.indices(&keys).view(), threshold, scale },
+                    mask: DropoutMask {
+                        places: device.indices(&places).view(),
+                        stream: STREAM,
+                        threshold,
+                        scale,
+                    },
                     input: (!is_in_place).then(|| input.view()),
                     out: out.view_mut(),
                 })?;
                 let expected = values.iter().enumerate().map(|(at, value)| {
-                    let bits = random_bits(keys.as_chunks().0[at / width], (at % width) as u32);
+                    let bits = mask_bits(&places, at / width, at % width);
                     if bits >= threshold { value * f64::from(scale) } else { 0.0 }
                 });
                 out.assert_equal(&Vec::from_iter(expected), &(rows, width, is_in_place));

@@ -11,7 +11,10 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tealight_kernels::DType::{self, *};
-use tealight_kernels::{Backend, Buffer, Element, Location, Result, View, ViewMut, set_threads};
+use tealight_kernels::{
+    Backend, Buffer, DropoutMask, Element, Location, Result, View, ViewMut, random_bits,
+    set_threads,
+};
 
 pub const FLOATS: [DType; 3] = [F32, F16, BF16];
 /// Set for the runs that only try another instruction set.
@@ -233,6 +236,14 @@ pub fn view_of<'a>(array: &'a Option<Array<'_>>) -> Option<View<'a>> {
 /// An optional argument's values, or `len` times the value that its absence stands for.
 pub fn read_or(array: &Option<Array<'_>>, absent: f64, len: usize) -> Vec<f64> {
     array.as_ref().map_or_else(|| vec![absent; len], Array::read)
+}
+
+/// The random stream of the tests' dropout masks.
+pub const STREAM: u64 = 0x0123_4567_89ab_cdef;
+
+/// The random number of a mask's row, whose example and position are in `places`.
+pub fn mask_bits(places: &[u32], row: usize, counter: usize) -> u32 {
+    random_bits(DropoutMask::key(STREAM, places.as_chunks().0[row]), counter as u32)
 }
 
 pub fn sigmoid(x: f64) -> f64 {

@@ -1,6 +1,7 @@
-use tealight_core::internal::LayerIdentity;
+use tealight_core::internal::{LayerIdentity, as_one_step, project_heads};
 use tealight_core::{AttentionOptions, Result, Tensor};
 
+use super::dense::Branch;
 use crate::{Dense, Layer, Module, Parts};
 
 /// Multi-head attention with its four projections. As a [`Layer`] it is self-attention.
@@ -22,6 +23,7 @@ pub struct MultiHeadAttention {
     key: Dense,
     value: Dense,
     output: Dense,
+    heads: usize,
     options: AttentionOptions,
     description: String,
     identity: LayerIdentity,
@@ -35,6 +37,7 @@ impl MultiHeadAttention {
             key: Dense::new(width, width),
             value: Dense::new(width, width),
             output: Dense::new(width, width),
+            heads,
             options: AttentionOptions::new(heads),
             description: format!("{width}, {heads} heads"),
             identity: LayerIdentity::new("MultiHeadAttention"),
@@ -58,7 +61,7 @@ impl MultiHeadAttention {
     /// For an empty memory the heads give zeros, so the result is the output projection's bias. For
     /// a padded memory, pass `memory.without_padding(&padding)?`.
     pub fn attend(&self, queries: &Tensor, memory: &Tensor) -> Result<Tensor> {
-        self.attend_cached(queries, self.keys_and_values(memory)?.each_ref())
+        self.output.forward(&self.attended(queries, Some(memory))?)
     }
 
     /// Projects a memory to keys and values, which decoding computes once and caches.
@@ -68,9 +71,7 @@ impl MultiHeadAttention {
 
     /// [`attend`](Self::attend) with a memory's [`keys_and_values`](Self::keys_and_values).
     pub fn attend_cached(&self, queries: &Tensor, memory: [&Tensor; 2]) -> Result<Tensor> {
-        let (_layer, [keys, values]) = (self.identity.enter(), memory);
-        let queries = self.query.forward(queries)?;
-        self.output.forward(&queries.attention(keys, values, self.options)?)
+        self.output.forward(&self.attended_cached(queries, memory)?)
     }
 
     /// Self-attention on `[examples, time, width]` with a key padding mask `[examples, time]`,
@@ -78,6 +79,52 @@ impl MultiHeadAttention {
     pub fn forward_padded(&self, input: &Tensor, padding: &Tensor) -> Result<Tensor> {
         let _layer = self.identity.enter();
         self.forward(&input.without_padding(padding)?)?.with_padding(padding)
+    }
+
+    /// Attention for a block's residual connection. Without a memory it is self-attention.
+    pub(super) fn attend_branch(
+        &self,
+        queries: &Tensor,
+        memory: Option<&Tensor>,
+    ) -> Result<Branch> {
+        self.output.forward_branch(&self.attended(queries, memory)?)
+    }
+
+    /// The heads' results, before the output projection.
+    fn attended(&self, queries: &Tensor, memory: Option<&Tensor>) -> Result<Tensor> {
+        let apart = || {
+            self.attended_cached(
+                queries,
+                self.keys_and_values(memory.unwrap_or(queries))?.each_ref(),
+            )
+        };
+        if self.key.weight().device().is_cpu() {
+            return apart();
+        }
+        as_one_step("attention", || self.attended_joined(queries, memory)?.map_or_else(apart, Ok))
+    }
+
+    fn attended_cached(&self, queries: &Tensor, [keys, values]: [&Tensor; 2]) -> Result<Tensor> {
+        let _layer = self.identity.enter();
+        self.query.forward(queries)?.attention(keys, values, self.options)
+    }
+
+    /// The same with one product for all projections of one input, if they can be joined.
+    fn attended_joined(&self, queries: &Tensor, memory: Option<&Tensor>) -> Result<Option<Tensor>> {
+        let _layer = self.identity.enter();
+        let parts = [&self.query, &self.key, &self.value].map(Dense::plain_parts);
+        match (parts, memory) {
+            ([Some(query), Some(key), Some(value)], None) => {
+                let joined = project_heads(queries, &[query, key, value], self.heads)?;
+                joined.map(|joined| joined.self_attention(self.options)).transpose()
+            }
+            ([_, Some(key), Some(value)], Some(memory)) => {
+                let attend =
+                    |joined| self.query.forward(queries)?.cross_attention(&joined, self.options);
+                project_heads(memory, &[key, value], self.heads)?.map(attend).transpose()
+            }
+            _ => Ok(None),
+        }
     }
 }
 
@@ -94,6 +141,6 @@ impl Module for MultiHeadAttention {
 
 impl Layer for MultiHeadAttention {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.attend(input, input)
+        self.output.forward(&self.attended(input, None)?)
     }
 }

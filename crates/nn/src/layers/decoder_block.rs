@@ -1,8 +1,9 @@
 use tealight_core::internal::LayerIdentity;
 use tealight_core::{Activation, Error, Result, Rows, Tensor};
 
+use super::dense::Branch;
 use super::layer_norm::Residual;
-use crate::{FeedForward, Layer, LayerNorm, Module, MultiHeadAttention};
+use crate::{FeedForward, LayerNorm, Module, MultiHeadAttention};
 
 /// Causal self-attention, attention to a memory and a [`FeedForward`], each with a residual and a
 /// [`LayerNorm`].
@@ -94,8 +95,8 @@ impl DecoderBlock {
     pub fn forward(&self, input: &Tensor, memory: &Tensor) -> Result<Tensor> {
         self.branches(
             input,
-            |tokens| self.attention.forward(tokens),
-            |tokens| self.cross_attention.attend(tokens, memory),
+            |tokens| self.attention.attend_branch(tokens, None),
+            |tokens| self.cross_attention.attend_branch(tokens, Some(memory)),
         )
     }
 
@@ -126,10 +127,11 @@ impl DecoderBlock {
                     .with_rows(one_per_sequence.clone())?;
             }
             let queries = tokens.clone().with_rows(one_per_sequence.clone())?;
-            self.attention.attend_cached(&queries, cached.each_ref())?.with_rows(rows.clone())
+            let attended = self.attention.attend_cached(&queries, cached.each_ref())?;
+            attended.with_rows(rows.clone()).map(Branch::from)
         };
         let output = self.branches(newest, attend_to_past, |tokens| {
-            self.cross_attention.attend_cached(tokens, memory)
+            self.cross_attention.attend_cached(tokens, memory).map(Branch::from)
         })?;
         let [keys, values] = cached.map(|cached| cached.with_rows(rows.clone()));
         Ok([output, keys?, values?])
@@ -138,13 +140,14 @@ impl DecoderBlock {
     fn branches(
         &self,
         input: &Tensor,
-        attend_to_self: impl FnOnce(&Tensor) -> Result<Tensor>,
-        attend_to_memory: impl FnOnce(&Tensor) -> Result<Tensor>,
+        attend_to_self: impl FnOnce(&Tensor) -> Result<Branch>,
+        attend_to_memory: impl FnOnce(&Tensor) -> Result<Branch>,
     ) -> Result<Tensor> {
         let _layer = self.identity.enter();
         let mut tokens = self.residual.apply(&self.attention_norm, input, attend_to_self)?;
         tokens = self.residual.apply(&self.cross_attention_norm, &tokens, attend_to_memory)?;
-        self.residual
-            .apply(&self.feed_forward_norm, &tokens, |tokens| self.feed_forward.forward(tokens))
+        self.residual.apply(&self.feed_forward_norm, &tokens, |tokens| {
+            self.feed_forward.forward_branch(tokens)
+        })
     }
 }

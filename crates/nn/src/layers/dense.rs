@@ -1,4 +1,4 @@
-use tealight_core::internal::LayerIdentity;
+use tealight_core::internal::{Epilogue, LayerIdentity};
 use tealight_core::{Activation, Initializer, Parameter, Pass, Result, Tensor};
 
 use crate::lora::AdapterSlot;
@@ -69,14 +69,42 @@ impl Dense {
         self.bias.as_ref()
     }
 
+    /// The weight and the bias, if the layer is nothing but those.
+    pub(super) fn plain_parts(&self) -> Option<[&Parameter; 2]> {
+        let is_plain = self.activation.is_none() && self.slot.adapter().is_none();
+        self.bias().filter(|_| is_plain).map(|bias| [self.weight(), bias])
+    }
+
+    /// `forward`, leaving the bias to the next kernel on a card.
+    pub(super) fn forward_branch(&self, input: &Tensor) -> Result<Branch> {
+        match self.weight().device().is_cpu() || self.activation.is_some() {
+            true => self.forward(input).map(Branch::from),
+            false => self.unbiased(input),
+        }
+    }
+
     /// `forward` and then dropout, with the calling layer's random stream.
-    pub(super) fn forward_with_dropout(&self, input: &Tensor, probability: f32) -> Result<Tensor> {
-        if self.activation != Some(Activation::Relu) || probability == 0.0 || !Pass::is_training() {
-            return self.forward(input)?.dropout(probability);
+    pub(super) fn forward_with_dropout(&self, input: &Tensor, dropout: f32) -> Result<Tensor> {
+        if !self.weight().device().is_cpu() {
+            let (Branch { product, bias }, activation) = (self.unbiased(input)?, self.activation);
+            let epilogue = Epilogue { bias: bias.as_ref(), activation, dropout, residual: None };
+            return epilogue.apply(product);
+        }
+        if self.activation != Some(Activation::Relu) || dropout == 0.0 || !Pass::is_training() {
+            return self.forward(input)?.dropout(dropout);
         }
         // ReLU and dropout commute. With ReLU last, ReLU and the next layer save the same tensor.
-        let dropped = self.activated(input, None)?.dropout(probability)?;
+        let dropped = self.activated(input, None)?.dropout(dropout)?;
         dropped.relu()
+    }
+
+    fn unbiased(&self, input: &Tensor) -> Result<Branch> {
+        let _layer = self.identity.enter();
+        let mut product = input.linear(&self.weight().tensor(), None, None)?;
+        if let Some(adapter) = self.slot.adapter() {
+            product = adapter.add_to(product, input)?;
+        }
+        Ok(Branch { product, bias: self.bias().map(Parameter::tensor) })
     }
 
     fn activated(&self, input: &Tensor, activation: Option<Activation>) -> Result<Tensor> {
@@ -87,6 +115,18 @@ impl Dense {
         };
         let sum = adapter.add_to(input.linear(&weight, bias.as_ref(), None)?, input)?;
         activation.map_or(Ok(sum.clone()), |activation| sum.activate(activation))
+    }
+}
+
+/// A layer's output, whose bias may still have to be added.
+pub(super) struct Branch {
+    pub product: Tensor,
+    pub bias: Option<Tensor>,
+}
+
+impl From<Tensor> for Branch {
+    fn from(product: Tensor) -> Self {
+        Self { product, bias: None }
     }
 }
 

@@ -108,11 +108,13 @@ impl Layer for EncoderBlock {
         let _layer = self.identity.enter();
         let dropout = self.attention_output_dropout.unwrap_or(self.residual.dropout);
         let attended =
-            Residual { dropout, ..self.residual }
-                .apply(&self.attention_norm, input, |input| self.attention.forward(input))?;
+            Residual { dropout, ..self.residual }.apply(&self.attention_norm, input, |input| {
+                self.attention.attend_branch(input, None)
+            })?;
         let attended = if self.keeps_first_tokens { first_tokens(&attended)? } else { attended };
-        self.residual
-            .apply(&self.feed_forward_norm, &attended, |input| self.feed_forward.forward(input))
+        self.residual.apply(&self.feed_forward_norm, &attended, |input| {
+            self.feed_forward.forward_branch(input)
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 use tealight_core::internal::LayerIdentity;
 use tealight_core::{Activation, Result, Tensor};
 
+use super::dense::Branch;
 use crate::{Dense, Layer, Module};
 
 /// A Transformer's two dense layers, the same at each position: `[.., width]` to `[.., width]`.
@@ -41,6 +42,12 @@ impl FeedForward {
     #[must_use]
     pub fn dropout(self, probability: f32) -> Self {
         Self { dropout: probability, ..self }
+    }
+
+    /// `forward`, for a block's residual connection.
+    pub(super) fn forward_branch(&self, input: &Tensor) -> Result<Branch> {
+        let _layer = self.identity.enter();
+        self.contract.forward_branch(&self.expand.forward_with_dropout(input, self.dropout)?)
     }
 }
 

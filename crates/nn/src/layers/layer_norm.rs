@@ -1,6 +1,7 @@
-use tealight_core::internal::LayerIdentity;
+use tealight_core::internal::{Epilogue, LayerIdentity};
 use tealight_core::{Initializer, Parameter, Result, Tensor};
 
+use super::dense::Branch;
 use crate::{Layer, Module, Parts};
 
 /// Normalises the last dimension, with a learnt scale and shift: `[.., width]` to `[.., width]`.
@@ -85,11 +86,17 @@ impl Residual {
         self,
         norm: &LayerNorm,
         input: &Tensor,
-        branch: impl FnOnce(&Tensor) -> Result<Tensor>,
+        branch: impl FnOnce(&Tensor) -> Result<Branch>,
     ) -> Result<Tensor> {
-        match self.is_pre_norm {
-            true => branch(&norm.forward(input)?)?.dropout(self.dropout)?.add(input),
-            false => norm.forward_sum(&branch(input)?, self.dropout, input),
+        let Branch { product, bias } =
+            if self.is_pre_norm { branch(&norm.forward(input)?) } else { branch(input) }?;
+        let (bias, dropout, residual) = (bias.as_ref(), self.dropout, Some(input));
+        let epilogue = Epilogue { bias, activation: None, dropout, residual };
+        if self.is_pre_norm {
+            return epilogue.apply(product);
         }
+        let _layer = norm.identity.enter();
+        let (weight, bias) = (norm.weight.tensor(), norm.bias.tensor());
+        epilogue.apply_and_normalize(product, &weight, &bias, norm.epsilon)
     }
 }

@@ -58,6 +58,7 @@ impl<M: Module> Planner<'_, '_, M> {
     pub(super) fn apply(&mut self, choices: &Choices) {
         choices.arrangement.apply(self.passes.model(), self.passes.device);
         self.passes.micro_batching.planned_tokens = choices.micro_batch_tokens;
+        self.passes.narrows_weights = choices.narrows_weights;
         self.passes.most_tokens = self.state.probes.as_ref().map(Probes::most_tokens);
         for (index, parameter) in self.optimizer.parameters.iter().enumerate() {
             let state =

@@ -20,6 +20,9 @@ pub(super) struct Choices {
     pub spills_copies: bool,
     /// Whether this worker keeps only its shard of the optimizer's state. If one does, all do.
     pub is_sharded: bool,
+    /// Whether a step converts its weights to 16 bits once. That changes no result, so it is not stored.
+    #[serde(skip)]
+    pub narrows_weights: bool,
 }
 
 /// A plan as a checkpoint stores it. A resumed run reuses it, since another plan would round differently.

@@ -1,6 +1,6 @@
 //! Choosing a plan: the saved one if it still fits, or else the result of a search.
 
-use tealight_core::{Error, ErrorKind, Result};
+use tealight_core::{DType, Error, ErrorKind, Result};
 use tealight_nn::{BatchStatistics, Module};
 use tealight_sys::{notice, warn};
 
@@ -88,19 +88,37 @@ impl<M: Module> Planner<'_, '_, M> {
             is_training: probes.is_training(),
         };
         if let Some(saved) = self.saved_plan_if_it_fits(probes, &space, &mut budgets) {
-            return self.activate(&saved, &budgets);
+            let narrowed = self.with_narrowed_weights(probes, &saved.choices, &budgets);
+            return self.activate(&narrowed.unwrap_or(saved), &budgets);
         }
 
         let dry_run = &mut |choices: &Choices| self.dry_run(probes, choices, 1);
         let search = Search { dry_run, space, baseline: &baseline, budgets: budgets.clone() };
         let choices = search.run()?.choices;
-        let chosen = self.dry_run(probes, &choices, 2)?;
+        let narrowed = self.with_narrowed_weights(probes, &choices, &budgets);
+        let chosen = narrowed.map_or_else(|| self.dry_run(probes, &choices, 2), Ok)?;
         self.activate(&chosen, &budgets)?;
         if probes.is_training() {
-            let (settings, choices) = (self.settings(), chosen.choices);
+            let (settings, choices) =
+                (self.settings(), Choices { narrows_weights: false, ..chosen.choices });
             self.state.saved = Some(SavedPlan { settings, choices, memory_limited });
         }
         Ok(())
+    }
+
+    /// The same plan with the weights' 16-bit copies kept through a step, if a card has room for that.
+    fn with_narrowed_weights(
+        &mut self,
+        probes: &Probes,
+        choices: &Choices,
+        budgets: &[Budget],
+    ) -> Option<Candidate> {
+        let has_copies =
+            !self.passes.device.is_cpu() && self.passes.precision.dtype() != DType::F32;
+        let choices = Choices { narrows_weights: true, ..choices.clone() };
+        let narrowed =
+            (has_copies && probes.is_training()).then(|| self.dry_run(probes, &choices, 2));
+        narrowed?.ok().filter(|plan| plan.fits(budgets))
     }
 
     /// The process's size varies a little between runs. If only that stands in the way, `budgets`

@@ -26,8 +26,11 @@ impl Plan {
     pub(super) fn new(candidate: &Candidate, budgets: &[Budget]) -> Result<Self> {
         let with_footprint = |budget: &Budget| {
             let footprint = candidate.footprint(budget.device);
+            // Real steps leave other idle buffers than a dry run's. On a card, freeing some of
+            // them to stay within the plan would cost calls of the driver in every step.
+            let margin = if budget.device.is_cpu() { 0 } else { footprint.pooled_bytes / 16 };
             let pooled_bytes =
-                footprint.pooled_bytes.min(budget.room()).max(footprint.needed_bytes);
+                (footprint.pooled_bytes + margin).min(budget.room()).max(footprint.needed_bytes);
             (*budget, Footprint { pooled_bytes, ..footprint })
         };
         let spilled = candidate.report.peak_spilled_bytes;

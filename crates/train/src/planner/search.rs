@@ -61,6 +61,10 @@ impl Search<'_> {
     pub fn run(mut self) -> Result<Candidate> {
         let (baseline, limits) = (self.baseline, self.space.token_limits());
         let has_cards = self.budgets.len() > 1;
+        // Each further pass repeats every call, which on a fast card costs more than nominal speeds say.
+        if has_cards && baseline.fits(&self.budgets) {
+            return Ok(baseline.clone());
+        }
         let below = if has_cards { &[Tier::Host, Tier::Disk][..] } else { &[Tier::Disk] };
         let all = self.space.policies(&baseline.report.calls, below);
         let ungrouped = Vec::from_iter(all.iter().filter(|policy| !is_grouped(policy)).cloned());

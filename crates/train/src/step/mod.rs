@@ -13,7 +13,7 @@ use cut_batch::CutBatch;
 pub(crate) use mixing::{PlannedSplitMixes, refuse_micro_batches, refuse_workers};
 pub(crate) use passes::{ModelRef, Passes, Purpose, examples_of};
 use scores::Scores;
-use tealight_core::internal::{Endpoint, PendingAverages};
+use tealight_core::internal::{Endpoint, NarrowedWeights, PendingAverages};
 use tealight_core::{Result, Tensor};
 use tealight_data::Batch;
 
@@ -65,14 +65,16 @@ impl<M> WorkerStep<'_, '_, M> {
         let mut backward = |loss: &Tensor, is_last| {
             optimizer.backward_by(batch.targets, |seed| sync.backward(loss, seed, is_last))
         };
-        let backward = match cut {
+        let narrowed = if passes.narrows_weights { &parameters[..] } else { &[] };
+        let narrowed = NarrowedWeights::new(narrowed, passes.precision);
+        let backward = narrowed.and_then(|_until_the_passes_end| match cut {
             Some(cut) => {
                 cut.train(&pass, cut.gather(&pass)?, &parameters, backward).map(Scores::from)
             }
             None => passes.scores(&pass, share, Purpose::Training, |score, is_last| {
                 backward(score.loss(), is_last)
             }),
-        };
+        });
         let with_gradient = sync.sum_gradients(backward.map(|all| scores = all))?;
 
         let (metrics, squares) = sync.sum_measurements(&mut || {

@@ -39,6 +39,8 @@ pub(crate) struct Passes<'a, M> {
     /// Whether the model or the task has ever asked for the step.
     pub reads_step: Arc<AtomicBool>,
     pub micro_batching: MicroBatching,
+    /// Whether the plan has room to keep the weights' 16-bit copies through a training step.
+    pub narrows_weights: bool,
     /// The tokens of the heaviest batch that has been planned for.
     pub most_tokens: Option<usize>,
     /// For each purpose, the reason why its batches cannot be split from end to end.

@@ -125,6 +125,7 @@ impl<'a, M: Module + 'a> Trainer<'a, M> {
             run_steps: None,
             reads_step: Arc::default(),
             micro_batching: Default::default(),
+            narrows_weights: false,
             most_tokens: None,
             mixing: Default::default(),
             cuts: Default::default(),

@@ -75,6 +75,11 @@ pub(crate) fn uncounted<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Runs `work` as one step, because the ops in it depend on the precision or the plan.
+pub fn as_one_step(name: &'static str, work: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+    uncounted(work)?.counted_as(name)
+}
+
 /// Calls a block. `call` is told whether to leave out recomputation and groups.
 pub fn count_block(call: impl FnOnce(bool) -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
     let outputs = match (Trace::current(), Replay::current()) {

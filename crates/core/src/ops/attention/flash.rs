@@ -50,7 +50,7 @@ pub(super) fn attend(
     let (heads, mut shape) = (setup.heads(), operands[0].shape().to_vec());
     shape.pop();
     shape.push(heads.count * heads.width);
-    let table = |offsets| Array::from_slice(device, Activations, offsets);
+    let table = |offsets| Array::table(device, offsets);
     let offsets = [table(heads.query_offsets)?, table(heads.key_offsets)?];
     let mut output = Array::new(device, Activations, dtype, &shape)?;
     let mut log_sums = Array::new(device, Activations, DType::F32, &[output.len() / heads.width])?;

@@ -1,8 +1,9 @@
 //! Backpropagation through time.
 
-use tealight_kernels::{GruStepBackward, LstmStepBackward, Recording, Reduction};
+use tealight_kernels::{GruStepBackward, LstmStepBackward, NONE, Reduction};
 
 use super::forward::History;
+use super::relay::Relay;
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_CELL, INITIAL_HIDDEN, INPUT, INPUT_BIAS,
     INPUT_WEIGHT, OrderedInput, SavedRecurrence, StepWeights,
@@ -11,7 +12,6 @@ use crate::DType::F32;
 use crate::MemoryKind::Scratch;
 use crate::Result;
 use crate::autograd::tape::Gradients;
-use crate::context::scope::Scope;
 use crate::memory::array::Array;
 use crate::parameter::RowGroups;
 
@@ -97,27 +97,39 @@ impl SavedRecurrence {
     ) -> Result<Option<Array>> {
         let Self { schedule, history: History { gates, hidden, memory }, .. } = self;
         let (backend, dtype, width) = (gates.backend(), gates.dtype(), hidden.row_len());
-        let buffers = Scope::change(|scope| scope.keeps_addresses = schedule.is_worth_recording());
         let from_above = sequence
             .map(|rows| rows.gather(Scratch, dtype, &schedule.token_of_slot))
             .transpose()?;
         // A sequence's row keeps its final state's gradient until the steps reach its end.
+        let mut examples = schedule.example_of_rank.clone();
+        examples.resize(schedule.product_rows(examples.len()), NONE);
         let carried = |gradient: Option<Array>| match gradient {
-            Some(gradient) => gradient.gather(Scratch, F32, &schedule.example_of_rank),
-            None => hidden.new_empty(Scratch, F32, &[schedule.examples(), width])?.filled(0.0),
+            Some(gradient) => gradient.gather(Scratch, F32, &examples),
+            None => hidden.new_empty(Scratch, F32, &[examples.len(), width])?.filled(0.0),
         };
-        let mut for_hidden = carried(final_hidden)?;
+        let mut for_hidden = {
+            let _for_graphs = schedule.keeping_addresses();
+            carried(final_hidden)?
+        };
         // The gradient of the LSTM's cell, or of the GRU's hidden product.
         let mut cell_specific = match self.cell {
             Cell::Lstm => carried(final_cell)?,
             Cell::Gru => gates.new_empty(Scratch, dtype, gates.shape())?,
         };
+        let for_graphs = schedule.keeping_addresses();
         let weights =
             StepWeights::new(self.hidden_weight.load_as(dtype)?, false, schedule.steps.len())?;
+        let mut relay = Relay::new(schedule, gates)?;
+        drop(for_graphs);
+        // Products then add nothing to the rows of sequences whose ends have not been reached.
+        relay.as_mut().map_or(Ok(()), |relay| relay.operand.fill(0.0))?;
+        let accumulates = self.cell == Cell::Gru || relay.is_some();
 
-        let recording = schedule.is_worth_recording().then(|| backend.record());
+        let recording = relay.as_ref().map(Relay::record);
         for step in schedule.steps.iter().rev() {
             let running = 0..step.slots.len();
+            let multiplied = 0..schedule.product_rows(running.end);
+            let relayed = relay.as_mut().map(|relay| relay.operand.rows_mut(multiplied.clone()));
             let output_gradient = from_above.as_ref().map(|rows| rows.rows(step.slots.clone()));
             let for_product = match self.cell {
                 Cell::Lstm => {
@@ -127,8 +139,9 @@ impl SavedRecurrence {
                         previous_cell: step.previous.clone().map(|states| memory.rows(states)),
                         cell: memory.rows(step.states.clone()),
                         output_gradient,
-                        hidden_gradient: for_hidden.rows(running.clone()),
-                        cell_gradient: cell_specific.rows_mut(running.clone()),
+                        hidden_gradient: for_hidden.rows_mut(running.clone()),
+                        cell_gradient: cell_specific.rows_mut(running),
+                        relay: relayed,
                     })?;
                     &*gates
                 }
@@ -140,18 +153,21 @@ impl SavedRecurrence {
                         previous_hidden: step.previous.clone().map(|states| hidden.rows(states)),
                         hidden_term: memory.rows(step.states.clone()),
                         output_gradient,
-                        hidden_gradient: for_hidden.rows_mut(running.clone()),
+                        hidden_gradient: for_hidden.rows_mut(running),
+                        relay: relayed,
                     })?;
                     &cell_specific
                 }
             };
             if step.previous.is_some() {
-                let left = for_product.row_matrix(step.slots.clone());
-                weights.multiply(left, for_hidden.rows_mut(running), self.cell == Cell::Gru)?;
+                let left = match &relay {
+                    Some(relay) => relay.operand.row_matrix(multiplied.clone()),
+                    None => for_product.row_matrix(step.slots.clone()),
+                };
+                weights.multiply(left, for_hidden.rows_mut(multiplied), accumulates)?;
             }
         }
-        recording.map_or(Ok(()), Recording::run)?;
-        drop(buffers);
+        relay.zip(recording).map_or(Ok(()), |(relay, recording)| relay.run(recording))?;
 
         for (input, carried) in [(INITIAL_HIDDEN, &for_hidden), (INITIAL_CELL, &cell_specific)] {
             if gradients.wants(input) {

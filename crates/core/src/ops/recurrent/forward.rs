@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use tealight_kernels::{GateInputs, GruStep, LstmStep, Recording, View, ViewMut};
+use tealight_kernels::{GateInputs, GruStep, LstmStep, View, ViewMut};
 
+use super::relay::Relay;
 use super::schedule::{Schedule, Step};
 use super::{
     Cell, HIDDEN_BIAS, HIDDEN_WEIGHT, INITIAL_HIDDEN, INPUT_BIAS, INPUT_WEIGHT, OrderedInput,
@@ -11,7 +12,6 @@ use super::{
 };
 use crate::DType::{self, F32};
 use crate::MemoryKind::{Activations, Scratch};
-use crate::context::scope::Scope;
 use crate::memory::array::Array;
 use crate::{Result, Tensor};
 
@@ -32,8 +32,7 @@ impl History {
         operands: &[Tensor],
         dtype: DType,
     ) -> Result<Self> {
-        let _buffers = Scope::change(|scope| scope.keeps_addresses = schedule.is_worth_recording());
-        let mut gates = ordered.project(operands[INPUT_WEIGHT].load()?, dtype)?;
+        let mut gates = ordered.project(&operands[INPUT_WEIGHT], dtype)?;
         let (backend, gate_width) = (gates.backend(), gates.row_len());
         let width = gate_width / cell.gates();
         let states = [schedule.initial_states + schedule.tokens(), width];
@@ -44,18 +43,31 @@ impl History {
             initial.load()?.gather_into(&schedule.example_of_rank, out)?;
         }
 
-        let weight = operands[HIDDEN_WEIGHT].load()?.cast(Scratch, dtype)?;
+        let for_graphs = schedule.keeping_addresses();
+        let weight = operands[HIDDEN_WEIGHT].save()?.load_as(dtype)?;
         let weights = StepWeights::new(weight, true, schedule.steps.len())?;
+        let most_rows = schedule.product_rows(schedule.examples());
+        let mut recurrent = gates.new_empty(Scratch, F32, &[most_rows, gate_width])?;
+        let mut relay = Relay::new(schedule, &hidden)?;
+        drop(for_graphs);
+        if let Some((relay, initial)) = relay.as_mut().zip(operands.get(INITIAL_HIDDEN)) {
+            let out = relay.operand.rows_mut(0..schedule.examples());
+            initial.load()?.gather_into(&schedule.example_of_rank, out)?;
+        }
         let (input_bias, hidden_bias) =
             (operands[INPUT_BIAS].load()?, operands[HIDDEN_BIAS].load()?);
-        let mut recurrent = gates.new_empty(Scratch, F32, &[schedule.examples(), gate_width])?;
-        let recording = schedule.is_worth_recording().then(|| backend.record());
+        let recording = relay.as_ref().map(Relay::record);
         for step in &schedule.steps {
             let running = 0..step.slots.len();
+            let multiplied = 0..schedule.product_rows(running.end);
             if let Some(previous) = step.previous.clone() {
-                let out = recurrent.rows_mut(running.clone());
-                weights.multiply(hidden.row_matrix(previous), out, false)?;
+                let left = match &relay {
+                    Some(relay) => relay.operand.row_matrix(multiplied.clone()),
+                    None => hidden.row_matrix(previous),
+                };
+                weights.multiply(left, recurrent.rows_mut(multiplied.clone()), false)?;
             }
+            let relay = relay.as_mut().map(|relay| relay.operand.rows_mut(multiplied));
             let inputs = GateInputs {
                 gates: gates.rows_mut(step.slots.clone()),
                 recurrent: step.previous.is_some().then(|| recurrent.rows(running)),
@@ -71,6 +83,7 @@ impl History {
                     previous_cell,
                     cell: memory,
                     hidden,
+                    relay,
                 }),
                 Cell::Gru => backend.gru_step(GruStep {
                     width,
@@ -78,25 +91,26 @@ impl History {
                     previous_hidden,
                     hidden_term: memory,
                     hidden,
+                    relay,
                 }),
             }?;
         }
-        recording.map_or(Ok(()), Recording::run)?;
+        relay.zip(recording).map_or(Ok(()), |(relay, recording)| relay.run(recording))?;
         Ok(Self { gates, hidden, memory })
     }
 }
 
 impl OrderedInput {
     /// The product with the input weights, for all steps at once.
-    fn project(&self, weight: Array, dtype: DType) -> Result<Array> {
+    fn project(&self, weight: &Tensor, dtype: DType) -> Result<Array> {
         match self {
             Self::OneHot(ids) => {
-                weight.transposed(Scratch, dtype, [0, 1])?.gather(Activations, dtype, ids)
+                weight.load()?.transposed(Scratch, dtype, [0, 1])?.gather(Activations, dtype, ids)
             }
             Self::Floats(input) => {
                 let mut gates =
                     input.new_empty(Activations, dtype, &[input.shape()[0], weight.shape()[0]])?;
-                let weight = weight.cast(Scratch, dtype)?;
+                let weight = weight.save()?.load_as(dtype)?;
                 gates.set_product(input.matrix(), weight.matrix().transpose(), false)?;
                 Ok(gates)
             }

@@ -3,6 +3,7 @@
 
 mod backward;
 mod forward;
+mod relay;
 mod schedule;
 
 use tealight_kernels::{Matrix, Pack, Product, ViewMut};
@@ -110,7 +111,7 @@ impl Recurrence<'_> {
             operands.push(tensor.operand(NAME, device, dtype)?);
         }
 
-        let schedule = Schedule::new(rows, self.is_reversed, !self.initial.is_empty());
+        let schedule = Schedule::new(rows, device, self.is_reversed, !self.initial.is_empty());
         let ordered = if is_one_hot {
             let ids = input.read_ids_below((NAME, "id"), inputs, None)?;
             let id_of = |&token: &u32| ids[token as usize];

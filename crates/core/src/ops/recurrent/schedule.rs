@@ -10,7 +10,10 @@ use std::ops::Range;
 
 use tealight_kernels::NONE;
 
-use crate::Rows;
+use crate::{Device, Rows};
+
+/// A card multiplies so few rows in about the same time as one.
+const FEW_ROWS: usize = 64;
 
 pub(super) struct Step {
     pub slots: Range<usize>,
@@ -27,10 +30,12 @@ pub(super) struct Schedule {
     /// The row of each example's last state: [`NONE`] if it is empty and has no initial state.
     pub final_state: Vec<u32>,
     pub initial_states: usize,
+    /// Whether the time loop runs as CUDA graphs. It does not depend on whether graphs are turned on.
+    pub is_recorded: bool,
 }
 
 impl Schedule {
-    pub fn new(rows: &Rows, is_reversed: bool, has_initial_state: bool) -> Self {
+    pub fn new(rows: &Rows, device: Device, is_reversed: bool, has_initial_state: bool) -> Self {
         let tokens_of = |example: &u32| rows.rows_of(*example as usize);
         let mut example_of_rank: Vec<u32> = (0..rows.example_count() as u32).collect();
         example_of_rank.sort_by_key(|example| Reverse(tokens_of(example).len()));
@@ -57,7 +62,8 @@ impl Schedule {
                 previous_start.replace(states.start).map(|start| start..start + slots.len());
             steps.push(Step { slots, states, previous });
         }
-        Self { steps, example_of_rank, token_of_slot, final_state, initial_states }
+        let is_recorded = !device.is_cpu() && steps.len() >= 4;
+        Self { steps, example_of_rank, token_of_slot, final_state, initial_states, is_recorded }
     }
 
     pub fn examples(&self) -> usize {
@@ -68,10 +74,15 @@ impl Schedule {
         self.token_of_slot.len()
     }
 
-    /// Whether the time loop is worth a CUDA graph: it has several steps, and all sequences are equally
-    /// long, so that the next batch is likely to have the same shape.
-    pub fn is_worth_recording(&self) -> bool {
-        self.steps.len() >= 4 && self.tokens() == self.steps.len() * self.examples()
+    /// The rows of a step's product, if so many sequences are running. For graphs they are rounded
+    /// up to a few sizes, which neighbouring steps and other batches share.
+    pub fn product_rows(&self, running: usize) -> usize {
+        if !self.is_recorded {
+            return running;
+        }
+        let all = self.examples();
+        let most = all.next_multiple_of((all.next_power_of_two() / 8).max(8));
+        running.next_power_of_two().max(FEW_ROWS).min(most)
     }
 
     pub fn rank_of_example(&self) -> Vec<u32> {

@@ -73,7 +73,7 @@ impl<'a> Head<'a> {
     pub fn query(&self, position: usize, first_key: usize) -> Query<'a> {
         let AttentionInputs { heads, dropout, bias, .. } = self.inputs;
         let dropout = dropout.map(|mask| QueryDropout {
-            key: slice(mask.keys).as_chunks().0[self.queries.start + position],
+            key: mask.key_of_row(self.queries.start + position),
             first_counter: (first_key * heads.count + self.number) as u32,
             heads: heads.count as u32,
             threshold: mask.threshold,

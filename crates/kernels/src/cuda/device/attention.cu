@@ -132,8 +132,9 @@ KERNEL attention_softmax(AttentionSoftmax args) {
         auto exp_of = [&](float score) { return expf((score - largest) * softmax_scale); };
         return map(exp_of, read_scores(column, count));
     };
+    Key key = visible ? args.mask.key(sequence.first_query + position) : Key{};
     auto drop_out = [&](Quad quad, u64 column) {
-        return args.mask.apply(quad, sequence.first_query + position, column * all_heads + head, all_heads);
+        return args.mask.apply(quad, key, column * all_heads + head, all_heads);
     };
     float sum = 0, weighted_sum = 0;
     threads.for_each_quad(visible, [&](u64 column, int count) {

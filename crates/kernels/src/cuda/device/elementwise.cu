@@ -1,6 +1,5 @@
-// A function of each element, and its derivative.
+// Functions that are applied to each element, and their gradients.
 #include "functions.cuh"
-#include "grid.cuh"
 
 struct Unary {
     Function function;
@@ -10,12 +9,11 @@ struct Unary {
 };
 
 KERNEL unary(Unary args) {
-    for_each_quad(args.rows, args.width, [&](u64 row, u64 column, int count) {
+    for_each_octet(args.rows, args.width, [&](u64 row, u64 column, int count) {
         u64 offset = row * args.width + column;
-        Quad input = load(args.input, offset, count);
-        if (args.bias) input = input + load(float32(args.bias), column, count);
-        auto function = [&](float x) { return apply(args.function, x); };
-        store(args.out, offset, map(function, input), count);
+        Octet input = load_octet(args.input, offset, count);
+        if (args.bias) input = input + load_octet(float32(args.bias), column, count);
+        store(args.out, offset, apply(args.function, input), count);
     });
 }
 
@@ -26,11 +24,10 @@ struct UnaryBackward {
 };
 
 KERNEL unary_backward(UnaryBackward args) {
-    for_each_quad(1, args.len, [&](u64, u64 offset, int count) {
-        Quad saved = load(args.saved, offset, count);
-        Quad gradient = load(args.gradient, offset, count);
-        auto function = [&](float x, float upstream) { return chain(args.function, x, upstream); };
-        store(args.gradient, offset, map(function, saved, gradient), count);
+    for_each_octet(1, args.len, [&](u64, u64 offset, int count) {
+        StoredOctet saved = fetch_octet(args.saved, offset, count);
+        Octet gradient = load_octet(args.gradient, offset, count);
+        store(args.gradient, offset, chain(args.function, widen(saved, args.saved.type), gradient), count);
     });
 }
 
@@ -41,10 +38,10 @@ struct Gated {
 };
 
 KERNEL gated(Gated args) {
-    for_each_quad(1, args.len, [&](u64, u64 offset, int count) {
-        Quad gate = load(args.gate, offset, count), value = load(args.value, offset, count);
-        auto function = [&](float x) { return apply(args.function, x); };
-        store(args.out, offset, map(function, gate) * value, count);
+    for_each_octet(1, args.len, [&](u64, u64 offset, int count) {
+        StoredOctet value = fetch_octet(args.value, offset, count);
+        Octet activated = apply(args.function, load_octet(args.gate, offset, count));
+        store(args.out, offset, activated * widen(value, args.value.type), count);
     });
 }
 
@@ -56,14 +53,14 @@ struct GatedBackward {
 };
 
 KERNEL gated_backward(GatedBackward args) {
-    for_each_quad(1, args.len, [&](u64, u64 offset, int count) {
-        Quad gate = load(args.gate, offset, count), value = load(args.value, offset, count);
-        Quad upstream = load(args.gradient, offset, count);
-        Quad activated = map([&](float x) { return apply(args.function, x); }, gate);
-        auto downstream = [&](float x, float y, float gradient) {
-            return chain(args.function, args.is_from_output ? y : x, gradient);
-        };
+    for_each_octet(1, args.len, [&](u64, u64 offset, int count) {
+        StoredOctet value = fetch_octet(args.value, offset, count);
+        StoredOctet gradient = fetch_octet(args.gradient, offset, count);
+        Octet gate = load_octet(args.gate, offset, count), activated = apply(args.function, gate);
+        Octet upstream = widen(gradient, args.gradient.type);
         store(args.value_gradient, offset, upstream * activated, count);
-        store(args.gradient, offset, map(downstream, gate, activated, upstream) * value, count);
+        if (args.is_from_output) gate = activated;
+        Octet downstream = chain(args.function, gate, upstream) * widen(value, args.value.type);
+        store(args.gradient, offset, downstream, count);
     });
 }

@@ -28,6 +28,15 @@ struct alignas(16) Quad {
     __device__ float operator[](int index) const { return values[index]; }
 };
 
+// Several quads that are used as one value.
+template <int COUNT>
+struct Quads {
+    Quad quads[COUNT];
+
+    __device__ float& operator[](int index) { return quads[index / 4][index % 4]; }
+    __device__ float operator[](int index) const { return quads[index / 4][index % 4]; }
+};
+
 __device__ inline Quad splat(float value) { return {{value, value, value, value}}; }
 
 // A quad as it is stored: 16-bit elements fill the first two words.
@@ -117,8 +126,8 @@ __device__ inline Floats float32(const float* data) {
 }
 
 // Applies a function of numbers to quads, element by element.
-template <class Function, class... Quads>
-__device__ inline Quad map(Function function, Quads... quads) {
+template <class Function, class... Operands>
+__device__ inline Quad map(Function function, Operands... quads) {
     return {{function(quads[0]...), function(quads[1]...), function(quads[2]...),
              function(quads[3]...)}};
 }

@@ -1,7 +1,7 @@
 // Functions of one number, and their derivatives.
 #pragma once
 
-#include "floats.cuh"
+#include "octets.cuh"
 
 enum class Formula : u32 {
     Affine, Relu, LeakyRelu, Sigmoid, Tanh, Gelu, Silu, Softplus, Exp, Log, Sqrt, Abs, Power,
@@ -121,4 +121,12 @@ __device__ inline float chain(Function function, float saved, float gradient) {
         }
     }
     __builtin_unreachable();
+}
+
+__device__ inline Octet apply(Function function, Octet octet) {
+    return map_halves([&](float x) { return apply(function, x); }, octet);
+}
+
+__device__ inline Octet chain(Function function, Octet saved, Octet gradient) {
+    return map_halves([&](float x, float upstream) { return chain(function, x, upstream); }, saved, gradient);
 }

@@ -28,13 +28,22 @@ __device__ inline u64 quads_in(u64 width) { return (width + 3) / 4; }
 // How many elements the quad at `column` has: fewer than four at the end of a row.
 __device__ inline int quad_count(u64 column, u64 width) { return min(width - column, 4ull); }
 
-// Calls `visit(row, column, count)` for each quad of a matrix.
+// Calls `visit(row, column, count)` for each piece of `SIZE` elements of a matrix. A thread divides
+// only at its start, and in 32 bits: the blocks must have fewer threads than that counts.
+template <u64 SIZE, class Visit>
+__device__ inline void for_each_piece(u64 rows, u64 width, Visit visit, BlockGroup blocks = {}) {
+    u64 pieces = (width + SIZE - 1) / SIZE;
+    if (pieces == 0) return;
+    u32 first = blocks.index * BLOCK_THREADS + threadIdx.x, step = blocks.size * BLOCK_THREADS;
+    u32 divisor = min(pieces, u64(~0u)), down = step / divisor, across = step % divisor;
+    for (u64 row = first / divisor, piece = first % divisor; row < rows; row += down) {
+        visit(row, piece * SIZE, int(min(width - piece * SIZE, SIZE)));
+        piece += across;
+        if (piece >= pieces) piece -= pieces, row++;
+    }
+}
+
 template <class Visit>
 __device__ inline void for_each_quad(u64 rows, u64 width, Visit visit, BlockGroup blocks = {}) {
-    u64 quads = quads_in(width);
-    auto visit_quad = [&](u64 index) {
-        u64 column = index % quads * 4;
-        visit(index / quads, column, quad_count(column, width));
-    };
-    for_each_index(rows * quads, visit_quad, blocks);
+    for_each_piece<4>(rows, width, visit, blocks);
 }

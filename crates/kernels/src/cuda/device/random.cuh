@@ -11,21 +11,51 @@ __device__ inline u32 random_bits(const u32* key, u32 counter) {
     return bits ^ bits >> 16;
 }
 
+// Gives the same bits as `sub_stream` in Rust.
+__device__ inline u64 sub_stream(u64 stream, u64 number) {
+    u64 bits = stream + (number + 1) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return bits ^ bits >> 31;
+}
+
+struct Key {
+    u32 words[2];
+};
+
 struct Mask {
-    // Null for no dropout.
-    const u32* keys;
+    // Each row's example and position. Null for no dropout.
+    const u32* places;
+    u64 stream;
     u32 threshold;
     float scale;
 
-    // Applies dropout to a quad of a row. Its counters start at `counter`, and are `step` apart.
-    __device__ Quad apply(Quad quad, u64 row, u32 counter, u32 step = 1) const {
-        if (!keys) return quad;
-        u32 key[2] = {keys[2 * row], keys[2 * row + 1]};
+    __device__ bool exists() const { return places; }
+
+    // It costs as much as several elements' bits, so a thread that stays in one row should keep it.
+    __device__ Key key(u64 row) const {
+        if (!places) return {};
+        u64 bits = sub_stream(sub_stream(stream, places[2 * row]), places[2 * row + 1]);
+        return {{u32(bits), u32(bits >> 32)}};
+    }
+
+    __device__ bool keeps(Key key, u32 counter) const {
+        return random_bits(key.words, counter) >= threshold;
+    }
+
+    // Applies dropout to some floats of a row. Their counters start at `counter`, and are `step` apart.
+    template <class Values>
+    __device__ Values apply(Values values, Key key, u32 counter, u32 step = 1) const {
+        if (!places) return values;
 #pragma unroll
-        for (int place = 0; place < 4; place++) {
-            bool is_kept = random_bits(key, counter + place * step) >= threshold;
-            quad[place] = is_kept ? quad[place] * scale : 0;
+        for (int place = 0; place < sizeof(Values) / sizeof(float); place++) {
+            values[place] = keeps(key, counter + place * step) ? values[place] * scale : 0;
         }
-        return quad;
+        return values;
+    }
+
+    template <class Values>
+    __device__ Values apply(Values values, u64 row, u32 counter, u32 step = 1) const {
+        return apply(values, key(row), counter, step);
     }
 };

@@ -7,6 +7,21 @@
 struct Step {
     u64 rows, width;
     Type type;
+    // Null, or where the next product's left operand is written too.
+    void* relay;
+};
+
+// A step's arguments. In a graph they are in a table, so that the graph serves every batch.
+template <class Arguments>
+struct Launch {
+    const Arguments* in_table;
+    Arguments direct;
+
+    __device__ Arguments read() const {
+        Arguments arguments = direct;
+        if (in_table) arguments = *in_table;
+        return arguments;
+    }
 };
 
 template <Type TYPE>
@@ -53,8 +68,8 @@ struct Unit {
 
 template <int GATES, Type TYPE, class Visit>
 __device__ inline void for_each_unit_of(Step step, Visit visit) {
-    for_each_index(step.rows * step.width, [&](u64 index) {
-        visit(Unit<GATES, TYPE>{index / step.width, index % step.width, step.width});
+    for_each_piece<1>(step.rows, step.width, [&](u64 row, u64 column, int) {
+        visit(Unit<GATES, TYPE>{row, column, step.width});
     });
 }
 
@@ -99,7 +114,8 @@ struct LstmStep {
     void* hidden;
 };
 
-KERNEL lstm_step(LstmStep args) {
+KERNEL lstm_step(Launch<LstmStep> launch) {
+    LstmStep args = launch.read();
     for_each_unit<4>(args.step, [&](auto unit) {
         float previous_cell = unit.read(args.previous_cell);
         float sums[] = {args.inputs.sum(unit, 0), args.inputs.sum(unit, 1),
@@ -110,7 +126,9 @@ KERNEL lstm_step(LstmStep args) {
         float cell = forget * previous_cell + input * candidate;
         unit.write(args.inputs.gates, {input, forget, candidate, output});
         unit.write(args.cell, cell);
-        unit.write(args.hidden, output * tanhf(cell));
+        float hidden = output * tanhf(cell);
+        unit.write(args.hidden, hidden);
+        if (args.step.relay) unit.write(args.step.relay, hidden);
     });
 }
 
@@ -119,11 +137,12 @@ struct LstmStepBackward {
     void* gates;
     const float *previous_cell, *cell;
     const void* output_gradient;
-    const float* hidden_gradient;
-    float* cell_gradient;
+    float *hidden_gradient, *cell_gradient;
+    const void* unused;
 };
 
-KERNEL lstm_step_backward(LstmStepBackward args) {
+KERNEL lstm_step_backward(Launch<LstmStepBackward> launch) {
+    LstmStepBackward args = launch.read();
     for_each_unit<4>(args.step, [&](auto unit) {
         float input = unit.read(args.gates, 0), forget = unit.read(args.gates, 1);
         float candidate = unit.read(args.gates, 2), output = unit.read(args.gates, 3);
@@ -133,11 +152,16 @@ KERNEL lstm_step_backward(LstmStepBackward args) {
 
         float tanh_cell = tanhf(unit.read(args.cell));
         cell_gradient += hidden_gradient * output * tanh_slope(tanh_cell);
-        unit.write(args.gates, {cell_gradient * candidate * sigmoid_slope(input),
-                                cell_gradient * previous_cell * sigmoid_slope(forget),
-                                cell_gradient * input * tanh_slope(candidate),
-                                hidden_gradient * tanh_cell * sigmoid_slope(output)});
+        float of_gates[] = {cell_gradient * candidate * sigmoid_slope(input),
+                            cell_gradient * previous_cell * sigmoid_slope(forget),
+                            cell_gradient * input * tanh_slope(candidate),
+                            hidden_gradient * tanh_cell * sigmoid_slope(output)};
+        unit.write(args.gates, of_gates);
         unit.write(args.cell_gradient, cell_gradient * forget);
+        if (args.step.relay) {
+            unit.write(args.step.relay, of_gates);
+            unit.write(args.hidden_gradient, 0);
+        }
     });
 }
 
@@ -149,7 +173,8 @@ struct GruStep {
     void* hidden;
 };
 
-KERNEL gru_step(GruStep args) {
+KERNEL gru_step(Launch<GruStep> launch) {
+    GruStep args = launch.read();
     for_each_unit<3>(args.step, [&](auto unit) {
         float previous_hidden = unit.read(args.previous_hidden);
         float sums[] = {args.inputs.sum(unit, 0), args.inputs.sum(unit, 1)};
@@ -160,7 +185,9 @@ KERNEL gru_step(GruStep args) {
         float candidate = tanhf(from_input + reset * hidden_term);
         unit.write(args.inputs.gates, {reset, update, candidate});
         unit.write(args.hidden_term, hidden_term);
-        unit.write(args.hidden, (1 - update) * candidate + update * previous_hidden);
+        float hidden = (1 - update) * candidate + update * previous_hidden;
+        unit.write(args.hidden, hidden);
+        if (args.step.relay) unit.write(args.step.relay, hidden);
     });
 }
 
@@ -171,9 +198,11 @@ struct GruStepBackward {
     const float* hidden_term;
     const void* output_gradient;
     float* hidden_gradient;
+    const void* unused;
 };
 
-KERNEL gru_step_backward(GruStepBackward args) {
+KERNEL gru_step_backward(Launch<GruStepBackward> launch) {
+    GruStepBackward args = launch.read();
     for_each_unit<3>(args.step, [&](auto unit) {
         float reset = unit.read(args.gates, 0), update = unit.read(args.gates, 1);
         float candidate = unit.read(args.gates, 2), hidden_term = unit.read(args.hidden_term);
@@ -184,7 +213,9 @@ KERNEL gru_step_backward(GruStepBackward args) {
         float of_update = hidden_gradient * (previous_hidden - candidate) * sigmoid_slope(update);
         float of_reset = of_candidate * hidden_term * sigmoid_slope(reset);
         unit.write(args.gates, {of_reset, of_update, of_candidate});
-        unit.write(args.recurrent_gradient, {of_reset, of_update, of_candidate * reset});
+        float of_product[] = {of_reset, of_update, of_candidate * reset};
+        unit.write(args.recurrent_gradient, of_product);
+        if (args.step.relay) unit.write(args.step.relay, of_product);
         unit.write(args.hidden_gradient, hidden_gradient * update);
     });
 }

@@ -1,6 +1,6 @@
 // Reduces the middle dimension of items `[outer, len, inner]` in one launch and in a fixed order.
 //
-// An item is a quad. Several threads (lanes) work on each result. If there are too few results to
+// An item is a quad, or several. Threads (lanes) share each result. If there are too few results to
 // fill a card, each is split over several blocks. These write partial results to a scratch array,
 // and the last block to finish merges them in order, so timing cannot change the result.
 #pragma once
@@ -17,11 +17,11 @@ struct ReduceLayout {
 };
 
 // Merges a value from each of `lanes` threads, `spacing` apart. The first of them gets the result.
-template <class Merge>
-__device__ inline Quad merge_lanes(Quad value, u32 lanes, u32 spacing, Merge merge) {
+template <class Item = Quad, class Merge>
+__device__ inline Item merge_lanes(Item value, u32 lanes, u32 spacing, Merge merge) {
     // Two rounds, and so two barriers, are enough for a whole block.
     constexpr u32 RADIX = 16;
-    __shared__ Quad values[BLOCK_THREADS];
+    __shared__ Item values[BLOCK_THREADS];
     u32 lane = threadIdx.x / spacing % lanes;
     while (lanes > 1) {
         if (lane < lanes) values[threadIdx.x] = value;
@@ -50,16 +50,23 @@ __device__ inline bool is_last_block() {
     return __syncthreads_or(is_last);
 }
 
+__device__ inline Quad& quad_at(Quad& item, int) { return item; }
+
+template <int COUNT>
+__device__ inline Quad& quad_at(Quads<COUNT>& item, int index) {
+    return item.quads[index];
+}
+
 // Calls `write(outer, inner, result)` with the merge of every `read(outer, index, inner)`.
-template <class Read, class Merge, class Write>
-__device__ inline void reduce_middle(ReduceLayout layout, Quad identity, Read read, Merge merge, Write write) {
+template <class Item = Quad, class Read, class Merge, class Write>
+__device__ inline void reduce_middle(ReduceLayout layout, Item identity, Read read, Merge merge, Write write) {
     u32 column = threadIdx.x % layout.columns, lane = threadIdx.x / layout.columns % layout.lanes;
     u64 strip = (u64(blockIdx.x) * BLOCK_THREADS + threadIdx.x) / (layout.lanes * layout.columns);
     u64 strips_across = (layout.inner + layout.columns - 1) / layout.columns;
     u64 outer = strip / strips_across, inner = strip % strips_across * layout.columns + column;
     bool exists = outer < layout.outer && inner < layout.inner;
 
-    Quad value = identity;
+    Item value = identity;
     u64 step = gridDim.y * layout.lanes;
     for (u64 index = blockIdx.y * layout.lanes + lane; exists && index < layout.len; index += step) {
         value = merge(value, read(outer, index, inner));
@@ -68,14 +75,24 @@ __device__ inline void reduce_middle(ReduceLayout layout, Quad identity, Read re
 
     // A result is split over blocks only when each block has a single strip.
     if (gridDim.y > 1) {
-        float4* parts = partial_results + (blockIdx.x * layout.columns + column) * gridDim.y;
-        if (lane == 0) parts[blockIdx.y] = {value[0], value[1], value[2], value[3]};
+        constexpr int QUADS = sizeof(Item) / sizeof(Quad);
+        float4* parts = partial_results + (blockIdx.x * layout.columns + column) * gridDim.y * QUADS;
+#pragma unroll
+        for (int place = 0; place < QUADS; place++) {
+            Quad quad = quad_at(value, place);
+            if (lane == 0) parts[blockIdx.y * QUADS + place] = {quad[0], quad[1], quad[2], quad[3]};
+        }
         if (!is_last_block()) return;
         value = identity;
         for (u32 index = lane; index < gridDim.y; index += layout.lanes) {
-            // Bypass the L1 cache, which does not see other blocks' writes.
-            auto [x, y, z, w] = __ldcg(parts + index);
-            value = merge(value, Quad{{x, y, z, w}});
+            Item part;
+#pragma unroll
+            for (int place = 0; place < QUADS; place++) {
+                // Bypass the L1 cache, which does not see other blocks' writes.
+                auto [x, y, z, w] = __ldcg(parts + index * QUADS + place);
+                quad_at(part, place) = {{x, y, z, w}};
+            }
+            value = merge(value, part);
         }
         value = merge_lanes(value, layout.lanes, layout.columns, merge);
     }

@@ -12,12 +12,17 @@ struct RowThreads {
 
     __device__ bool is_leader() const { return threadIdx.x % size == 0; }
 
-    // Calls `visit(column, count)` for this thread's quads, which are the same in every call.
+    // Calls `visit(column, count)` for this thread's pieces, which are the same in every call.
+    template <u64 SIZE, class Visit>
+    __device__ void for_each_piece(u64 width, Visit visit) const {
+        for (u64 column = threadIdx.x % size * SIZE; column < width; column += SIZE * size) {
+            visit(column, int(min(width - column, SIZE)));
+        }
+    }
+
     template <class Visit>
     __device__ void for_each_quad(u64 width, Visit visit) const {
-        for (u64 column = threadIdx.x % size * 4; column < width; column += 4 * size) {
-            visit(column, quad_count(column, width));
-        }
+        for_each_piece<4>(width, visit);
     }
 
     // Every thread of the row gets the same result.

@@ -1,5 +1,5 @@
 // Kernels that look up something for each row: an index, a group or a random key.
-#include "grid.cuh"
+#include "octets.cuh"
 #include "random.cuh"
 
 struct GatherRows {
@@ -9,11 +9,11 @@ struct GatherRows {
 };
 
 KERNEL gather_rows(GatherRows args) {
-    for_each_quad(args.rows, args.width, [&](u64 row, u64 column, int count) {
+    for_each_octet(args.rows, args.width, [&](u64 row, u64 column, int count) {
         u64 index = args.indices[row];
         int found = index < args.table_rows ? count : 0;
-        Quad quad = load(args.table, index * args.width + column, found);
-        store(args.out, row * args.width + column, quad, count);
+        Octet octet = load_octet(args.table, index * args.width + column, found);
+        store(args.out, row * args.width + column, octet, count);
     });
 }
 
@@ -73,20 +73,14 @@ KERNEL sum_rows(SumRows args) {
 struct Dropout {
     u64 rows, width;
     Floats input, out;
-    const u32* keys;
-    u32 threshold;
-    float scale;
+    Mask mask;
 };
 
 KERNEL dropout(Dropout args) {
-    for_each_quad(args.rows, args.width, [&](u64 row, u64 column, int count) {
+    for_each_octet(args.rows, args.width, [&](u64 row, u64 column, int count) {
         u64 offset = row * args.width + column;
-        Quad quad = load(args.input, offset, count);
-#pragma unroll
-        for (int index = 0; index < 4; index++) {
-            bool is_kept = random_bits(args.keys + 2 * row, column + index) >= args.threshold;
-            quad[index] = is_kept ? quad[index] * args.scale : 0;
-        }
-        store(args.out, offset, quad, count);
+        StoredOctet input = fetch_octet(args.input, offset, count);
+        Key key = args.mask.key(row);
+        store(args.out, offset, args.mask.apply(widen(input, args.input.type), key, column), count);
     });
 }

@@ -1,5 +1,5 @@
 // Copies and functions of two numbers, on strided operands.
-#include "grid.cuh"
+#include "octets.cuh"
 
 constexpr int MAX_RANK = 8;
 
@@ -74,5 +74,24 @@ KERNEL combine(Combine args) {
             result = map(function, result, load(args.right, right, count, inner.right_stride));
         }
         store(args.out, out, result, count, inner.out_stride);
+    });
+}
+
+struct CombineContiguous {
+    Operator operation;
+    u64 len;
+    Floats left, right, out;
+};
+
+KERNEL combine_contiguous(CombineContiguous args) {
+    bool is_copy = args.operation == Operator::Left;
+    for_each_octet(1, args.len, [&](u64, u64 offset, int count) {
+        StoredOctet right = fetch_octet(args.right, offset, is_copy ? 0 : count);
+        Octet result = load_octet(args.left, offset, count);
+        if (!is_copy) {
+            auto function = [&](float x, float y) { return apply(args.operation, x, y); };
+            result = map_halves(function, result, widen(right, args.right.type));
+        }
+        store(args.out, offset, result, count);
     });
 }

@@ -66,7 +66,8 @@ fn compare<T: Element + Into<f32>>(
     let incoming = random(4 << 20, of_queries)?;
     let offsets = [space.holding(OFFSETS[0])?, space.holding(OFFSETS[1])?];
     let mask_rows = space.holding(&Vec::from_iter(bits(0, 2 * QUERIES)))?;
-    let dropout = DropoutMask { keys: mask_rows, threshold: u32::MAX / 5, scale: 1.25 };
+    let dropout =
+        DropoutMask { places: mask_rows, stream: 1, threshold: u32::MAX / 5, scale: 1.25 };
     let plain = Heads::new(HEADS, variant.width, OFFSETS);
     let heads = Heads { key_count: 1, is_causal: is_masked, ..plain };
     let inputs = FlashInputs {

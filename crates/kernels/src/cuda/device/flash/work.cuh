@@ -24,11 +24,12 @@ struct Inputs {
     u32 sequences, heads, per_key_head;
     float scale;
 
-    INLINE bool drops() const { return mask.keys; }
+    INLINE bool drops() const { return mask.exists(); }
     INLINE float kept_scale() const { return drops() ? mask.scale : 1; }
 
     INLINE uint2 dropout_key(u32 query_row) const {
-        return {mask.keys[2 * query_row], mask.keys[2 * query_row + 1]};
+        Key key = mask.key(query_row);
+        return {key.words[0], key.words[1]};
     }
 
     INLINE bool is_kept(uint2 dropout_key, u32 key_position, u32 head) const {
