@@ -43,9 +43,8 @@ impl Arguments {
             tealight::set_threads(threads.get());
         }
         let target = self.target()?;
-        if let job @ (JobKind::Classify | JobKind::Tag | JobKind::Embed | JobKind::Qa) =
-            JobKind::of(&self.model)?
-        {
+        let job = JobKind::of(&self.model)?;
+        if job != JobKind::Chat {
             return self.export_encoder(job, target);
         }
         let model = ChatModel::builder().base(self.base.clone()).open(&self.model)?;

@@ -14,7 +14,8 @@ Examples:
   tealight train chat --model HuggingFaceTB/SmolLM2-135M-Instruct --data chats.jsonl --out runs/bot
   tealight predict runs/bot \"Play some jazz\"
   tealight export runs/bot bot.gguf
-  tealight train classify --model sentence-transformers/all-MiniLM-L6-v2 --data reviews.csv";
+  tealight train classify --model sentence-transformers/all-MiniLM-L6-v2 --data reviews.csv
+  tealight train images --model timm/resnet18.a1_in1k --data photos";
 
 /// Fine-tunes a pretrained model in the memory you have
 #[derive(clap::Parser)]
@@ -23,7 +24,7 @@ enum Command {
     /// Fine-tune a model on a file
     #[command(subcommand)]
     Train(Box<train::Job>),
-    /// Use a model on a text, a file, or standard input
+    /// Use a model on a text, a picture, a file, or standard input
     Predict(Box<predict::Arguments>),
     /// Merge a run into a folder for transformers, or a GGUF file for llama.cpp
     Export(export::Arguments),

@@ -3,6 +3,7 @@
 mod classify;
 mod embed;
 mod encoder;
+mod images;
 mod qa;
 mod tag;
 
@@ -26,8 +27,8 @@ pub struct Arguments {
     /// A run, an adapter folder, a model's folder, or a model on the Hugging Face hub
     #[arg(value_name = "DIR|NAME")]
     model: PathBuf,
-    /// A text, or a file of them: one on each line, or rows as for training. Default, or with -: the lines of standard input, with which a chat model converses
-    #[arg(value_name = "TEXT|FILE")]
+    /// A text, or a file of them: one on each line, or rows as for training. For images: a picture, a folder, or a list or table of paths. Default, or with -: the lines of standard input, with which a chat model converses
+    #[arg(value_name = "TEXT|FILE|FOLDER")]
     input: Option<String>,
 
     /// The system prompt. Default: the run's
@@ -87,12 +88,14 @@ impl Arguments {
         if let Some(threads) = self.threads {
             tealight::set_threads(threads.get());
         }
-        if let Some(folder) = self.input().filter(|input| Path::new(input).is_dir()) {
+        let job = JobKind::of(&self.model)?;
+        let takes_texts = job != JobKind::Images;
+        if let Some(folder) = self.input().filter(|input| takes_texts && Path::new(input).is_dir())
+        {
             return Err(Error::other(format!(
                 "{folder} is a folder. Give a file in it or, if that is the text, give it on standard input"
             )));
         }
-        let job = JobKind::of(&self.model)?;
         self.refuse_unused(job)?;
         if job != JobKind::Chat {
             return self.run_encoder(job);

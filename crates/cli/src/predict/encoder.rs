@@ -7,7 +7,7 @@ use tealight::jobs::{ChatModel, JobKind};
 use tealight::train::TrainError;
 use tealight::{Bytes, Error, Result};
 
-use super::{Arguments, LINE_LIMIT_BYTES, classify, embed, names_file, qa, tag};
+use super::{Arguments, LINE_LIMIT_BYTES, classify, embed, images, names_file, qa, tag};
 
 /// A batch ends early once its texts are this large, so that long rows take no more memory.
 const BATCH_LIMIT_BYTES: usize = 1 << 16;
@@ -20,9 +20,12 @@ pub struct EncoderFlags {
     /// The file's column of the text, or two for pairs. Default: as in training, or found by its name
     #[arg(long, value_name = "NAME", num_args = 1..=2, requires = "input", help_heading = "Texts")]
     pub text_column: Vec<String>,
-    /// Skip and count bad rows, and do not stop at the first
-    #[arg(long, help_heading = "Texts")]
+    /// Skip bad rows and pictures, and do not stop at the first
+    #[arg(long, help_heading = "Files")]
     pub skip_bad_rows: bool,
+    /// A table's column of paths. Default: the one that names pictures
+    #[arg(long, value_name = "NAME", requires = "input", help_heading = "Pictures")]
+    pub image_column: Option<String>,
     #[command(flatten)]
     pub embed: embed::EmbedFlags,
     #[command(flatten)]
@@ -50,6 +53,7 @@ impl Arguments {
             JobKind::Tag => tag::run(self),
             JobKind::Embed => embed::run(self),
             JobKind::Qa => qa::run(self),
+            JobKind::Images => images::run(self),
             _ => Err(Error::other(format!("this tealight cannot predict for the job {job}"))),
         }
     }
@@ -59,6 +63,7 @@ impl Arguments {
         let (own, is_chat) = (&self.encoder, job == JobKind::Chat);
         let is_file = self.input().is_some_and(names_file);
         let is_text = self.input().is_some() && !is_file;
+        let encodes_texts = !is_chat && job != JobKind::Images;
         // Each flag, whether it is given, and whether it has a use.
         let flags = [
             ("--system", self.system.is_some(), is_chat),
@@ -70,8 +75,9 @@ impl Arguments {
             ("--base", self.base.is_some(), is_chat),
             ("--base-bits", self.base_bits.is_some(), is_chat),
             ("--encoding", self.encoding.is_some(), (is_chat && self.input().is_some()) || is_file),
-            ("--pair", own.pair.is_some(), !is_chat && is_text && job != JobKind::Tag),
-            ("--text-column", !own.text_column.is_empty(), !is_chat && is_file),
+            ("--pair", own.pair.is_some(), encodes_texts && is_text && job != JobKind::Tag),
+            ("--text-column", !own.text_column.is_empty(), encodes_texts && is_file),
+            ("--image-column", own.image_column.is_some(), job == JobKind::Images && is_file),
             ("--skip-bad-rows", own.skip_bad_rows, !is_chat),
             ("--prompt-name", own.embed.prompt_name.is_some(), job == JobKind::Embed),
             ("--prompt", own.embed.prompt.is_some(), job == JobKind::Embed),

@@ -13,9 +13,6 @@ use super::encoder::EncoderFlags;
     mut_arg("max_length", |flag| flag.help("The most tokens in a text; the rest is cut off. Default: 512, or the model's limit")),
     mut_arg("epochs", |flag| flag.help("Passes over the data, counted from the run's start. Default: enough to see 48,000 examples, from 2 to 20")),
     mut_arg("batch_size", |flag| flag.help("Examples in each update. Default: 32, or 16 or 8 for a small file")),
-    mut_arg("learning_rate", |flag| flag.help("The optimizer's largest step size. Default: 5e-5 for a base-size model, and more for smaller ones and with --lora")),
-    mut_arg("targets", |flag| flag.hide(true)),
-    mut_arg("validation_targets", |flag| flag.hide(true)),
 )]
 pub struct Arguments {
     #[command(flatten)]

@@ -10,12 +10,12 @@ use super::encoder::EncoderFlags;
 #[command(
     override_usage = "tealight train embed --model <NAME|DIR> --data <PATH>... [OPTIONS]",
     mut_arg("data", |flag| flag.help("Rows of a query, a text that matches it and perhaps one that does not: TSV, CSV, JSON Lines or Parquet. Several files are read as one")),
-    mut_arg("targets", |flag| flag.help("Files whose lines match those of --data, one by one")),
+    mut_arg("targets", |flag| flag.hide(false).help("Files whose lines match those of --data, one by one")),
+    mut_arg("validation_targets", |flag| flag.hide(false)),
     mut_arg("lora", |flag| flag.help("Train LoRA adapters of this rank, and freeze the rest. Default: all weights")),
     mut_arg("max_length", |flag| flag.help("The most tokens in a text; the rest is cut off. Default: the model's")),
     mut_arg("epochs", |flag| flag.help("Passes over the data, counted from the run's start. Default: enough to see 48,000 examples, from 2 to 5")),
     mut_arg("batch_size", |flag| flag.help("Rows in each update, which are each other's negatives. Default: 64")),
-    mut_arg("learning_rate", |flag| flag.help("The optimizer's largest step size. Default: 5e-5 for a base-size model, and more for smaller ones and with --lora")),
 )]
 pub struct Arguments {
     #[command(flatten)]

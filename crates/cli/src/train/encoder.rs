@@ -5,8 +5,7 @@ use std::path::Path;
 use tealight::cli::{Flags, Job};
 use tealight::data::Files;
 use tealight::jobs::{EncoderTraining, EncoderTrainingBuilder};
-use tealight::models::PretrainedModel;
-use tealight::{Error, Result};
+use tealight::{Error, Module, Result};
 
 use super::shared::Shared;
 
@@ -14,6 +13,9 @@ use super::shared::Shared;
 #[command(
     mut_arg("model", |flag| flag.help("An encoder on the Hugging Face hub, a model's folder, or a run to train on from")),
     mut_arg("lora", |flag| flag.help("Train LoRA adapters of this rank and the head, and freeze the rest. Default: all weights")),
+    mut_arg("learning_rate", |flag| flag.help("The optimizer's largest step size. Default: 5e-5 for a base-size model, and more for smaller ones and with --lora")),
+    mut_arg("targets", |flag| flag.hide(true)),
+    mut_arg("validation_targets", |flag| flag.hide(true)),
     mut_arg("full", |flag| flag.hide(true)),
     mut_arg("base", |flag| flag.hide(true)),
     mut_arg("synthetic", |flag| flag.hide(true)),
@@ -21,7 +23,7 @@ use super::shared::Shared;
 )]
 pub struct EncoderFlags {
     #[command(flatten)]
-    shared: Shared,
+    pub shared: Shared,
 }
 
 impl EncoderFlags {
@@ -30,7 +32,7 @@ impl EncoderFlags {
     }
 
     /// Adds the flags to a job's own options, and trains. Without `--out`, the run goes to `stem-N`.
-    pub fn train<O, M: PretrainedModel>(
+    pub fn train<O, M: Module + 'static>(
         &self,
         stem: &str,
         builder: EncoderTrainingBuilder<O>,
@@ -69,7 +71,7 @@ impl EncoderFlags {
     }
 }
 
-fn fit<M: PretrainedModel>(flags: &Flags, training: &EncoderTraining<M>) -> Result<()> {
+fn fit<M: Module + 'static>(flags: &Flags, training: &EncoderTraining<M>) -> Result<()> {
     let mut trainer = flags.configure(training.trainer());
     if let Some(checkpoints) = training.checkpoints() {
         trainer = trainer.checkpoints(checkpoints.clone());
@@ -79,7 +81,7 @@ fn fit<M: PretrainedModel>(flags: &Flags, training: &EncoderTraining<M>) -> Resu
         .epochs(training.epochs())
         .examples(training.rows())
         .validation_rows(training.validation_rows())
-        .vocabulary_size(training.model().config().vocabulary_size())
+        .vocabulary_size(training.vocabulary_size())
         .data_summary(training.summary())
         .save(|folder| training.save_beside_weights(folder));
     flags.fit(&mut trainer, job).map(drop)

@@ -4,6 +4,7 @@ mod chat;
 mod classify;
 mod embed;
 mod encoder;
+mod images;
 mod qa;
 mod shared;
 mod synthetic;
@@ -23,6 +24,8 @@ pub enum Job {
     Embed(embed::Arguments),
     /// Teach an encoder to find a question's answer in a text
     Qa(qa::Arguments),
+    /// Teach a ResNet or a ViT to give a picture a class
+    Images(images::Arguments),
 }
 
 impl Job {
@@ -33,6 +36,7 @@ impl Job {
             Self::Tag(arguments) => arguments.run(),
             Self::Embed(arguments) => arguments.run(),
             Self::Qa(arguments) => arguments.run(),
+            Self::Images(arguments) => arguments.run(),
         }
     }
 }

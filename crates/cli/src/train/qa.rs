@@ -12,9 +12,6 @@ use super::encoder::EncoderFlags;
     mut_arg("max_length", |flag| flag.help("The most tokens in a window: the question, and a part of its context. Default: 384")),
     mut_arg("epochs", |flag| flag.help("Passes over the data, counted from the run's start. Default: 3")),
     mut_arg("batch_size", |flag| flag.help("Windows in each update. Default: 16")),
-    mut_arg("learning_rate", |flag| flag.help("The optimizer's largest step size. Default: 5e-5 for a base-size model, and more for smaller ones and with --lora")),
-    mut_arg("targets", |flag| flag.hide(true)),
-    mut_arg("validation_targets", |flag| flag.hide(true)),
 )]
 pub struct Arguments {
     #[command(flatten)]

@@ -76,6 +76,11 @@ impl Files {
         self
     }
 
+    /// The paths, in their order.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.inputs.iter().map(|input| input.path.as_path())
+    }
+
     /// Checks that `partners` has as many files, since they are matched one to one.
     pub(crate) fn check_matches(&self, partners: &Self) -> Result<()> {
         let (found, expected) = (partners.inputs.len(), self.inputs.len());

@@ -63,8 +63,8 @@ impl<'a> Job<'a> {
     }
 
     /// For the report, the size of the vocabulary.
-    pub fn vocabulary_size(self, vocabulary: usize) -> Self {
-        Self { vocabulary: Some(vocabulary), ..self }
+    pub fn vocabulary_size(self, vocabulary: impl Into<Option<usize>>) -> Self {
+        Self { vocabulary: vocabulary.into(), ..self }
     }
 
     /// A few lines on what was read, which are shown before training.

@@ -14,11 +14,12 @@ use crate::{Error, ErrorKind, FileError, Result};
 pub(super) const LOG_FILE: &str = "log.csv";
 pub(super) const PAGE_FILE: &str = "report.html";
 /// The files that the examples and the command save beside their weights.
-const MODEL_FILES: [&str; 9] = [
+const MODEL_FILES: [&str; 10] = [
     "characters.json",
     "chat_template.jinja",
     "config.json",
     "generation_config.json",
+    "preprocessor_config.json",
     "schema.json",
     "tealight_job.json",
     "tokenizer.json",

@@ -135,6 +135,16 @@ impl Flags {
         self.micro_batch
     }
 
+    /// The budget of `--memory`, for work before the trainer's, such as decoding pictures.
+    pub fn memory(&self) -> Option<&str> {
+        self.memory.as_deref()
+    }
+
+    /// The value of `--threads`, which [`configure`](Self::configure) applies.
+    pub fn threads(&self) -> Option<usize> {
+        self.threads.map(Into::into)
+    }
+
     /// The value of `--seed`. Default: 0.
     pub fn seed(&self) -> u64 {
         self.seed.unwrap_or(0)

@@ -10,7 +10,7 @@ use super::finished::expect_finished;
 use super::record::{EncoderSettings, Job, Record};
 use super::source::ADAPTER_FOLDER;
 use crate::Result;
-use crate::models::Hub;
+use crate::models::{Hub, ImageClassifier};
 
 pub(super) const CONFIG_FILE: &str = "config.json";
 
@@ -28,11 +28,13 @@ pub enum JobKind {
     Embed,
     /// Finding a question's answer in a text.
     Qa,
+    /// Giving a picture a class.
+    Images,
 }
 
 impl JobKind {
     /// The job of a run's folder, or else the one that the `config.json` of a folder or of a model on
-    /// the hub implies. An encoder without a head embeds, and anything that is no encoder chats.
+    /// the hub implies. A text encoder without a head embeds, and anything that is no encoder chats.
     pub fn of(name: impl AsRef<Path>) -> Result<Self> {
         let name = &run_of_adapter(name.as_ref());
         let config = if name.is_dir() {
@@ -52,6 +54,7 @@ impl JobKind {
 
     fn of_config(config: &Value) -> Self {
         match config["architectures"][0].as_str().unwrap_or_default() {
+            _ if ImageClassifier::is_described_by(config) => Self::Images,
             _ if !config["model_type"].as_str().is_some_and(|own| own.contains("bert")) => {
                 Self::Chat
             }
@@ -71,6 +74,7 @@ impl fmt::Display for JobKind {
             Self::Tag => "tag",
             Self::Embed => "embed",
             Self::Qa => "qa",
+            Self::Images => "images",
         })
     }
 }
@@ -83,6 +87,7 @@ impl Job {
             JobKind::Tag => Self::Tag(settings),
             JobKind::Embed => Self::Embed(settings),
             JobKind::Qa => Self::Qa(settings),
+            JobKind::Images => Self::Images(settings),
             JobKind::Classify | JobKind::Chat => Self::Classify(settings),
         }
     }
@@ -94,15 +99,18 @@ impl Job {
             Self::Tag(_) => JobKind::Tag,
             Self::Embed(_) => JobKind::Embed,
             Self::Qa(_) => JobKind::Qa,
+            Self::Images(_) => JobKind::Images,
         }
     }
 
     pub(super) fn encoder_settings(&self) -> Option<&Value> {
         match self {
             Self::Chat(_) => None,
-            Self::Classify(own) | Self::Tag(own) | Self::Embed(own) | Self::Qa(own) => {
-                Some(&own.settings)
-            }
+            Self::Classify(own)
+            | Self::Tag(own)
+            | Self::Embed(own)
+            | Self::Qa(own)
+            | Self::Images(own) => Some(&own.settings),
         }
     }
 }

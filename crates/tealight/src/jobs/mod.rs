@@ -18,6 +18,7 @@ mod classify;
 mod embed;
 mod encoder;
 mod finished;
+mod images;
 mod kind;
 mod qa;
 mod recipe;
@@ -34,6 +35,7 @@ pub use embed::{EmbedOptions, EmbedTraining, Embedder};
 pub use encoder::{EncoderTraining, EncoderTrainingBuilder, export_encoder};
 #[cfg(feature = "cli")]
 pub(crate) use finished::expect_finished;
+pub use images::{ImageModel, ImageOptions, ImageTraining};
 pub use kind::JobKind;
 pub use qa::{Answering, QaModel, QaOptions, QaTraining, Questions};
 pub use record::Tuning;

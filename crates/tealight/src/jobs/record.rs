@@ -58,6 +58,7 @@ pub(super) enum Job {
     Tag(EncoderSettings),
     Embed(EncoderSettings),
     Qa(EncoderSettings),
+    Images(EncoderSettings),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ use profile::Timeline;
 use profiled_steps::ProfiledSteps;
 use tealight_core::internal::Footprint;
 use tealight_core::{Device, Error, Result};
+use tealight_data::Thumbnail;
 use tealight_nn::{FileError, Summary, replace_file};
 
 use crate::{History, Plan, expect_replaceable};
@@ -44,6 +45,16 @@ pub(crate) struct RunState<'a> {
     pub plan: Option<Plan>,
     pub settings: Vec<(&'static str, String)>,
     pub class_names: &'a [String],
+    /// Empty until the run has finished, and unless it validates on pictures.
+    pub worst_pictures: Vec<WrongPicture>,
+}
+
+/// A validation picture that got a wrong answer.
+pub(crate) struct WrongPicture {
+    pub thumbnail: Thumbnail,
+    /// Each is a class and its probability.
+    pub label: (u32, f32),
+    pub answer: (u32, f32),
 }
 
 /// The data for the HTML report. Its size does not grow with the length of the run.

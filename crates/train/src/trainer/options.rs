@@ -269,8 +269,8 @@ impl<'a, M> Trainer<'a, M> {
         Self { report: Some(Report::new(path.into())), ..self }
     }
 
-    /// What the [page](Self::html_report) calls the classes of [`Score::macro_f1`](crate::Score::macro_f1).
-    /// Default: their ids.
+    /// What the [page](Self::html_report) calls the classes of [`Score::macro_f1`](crate::Score::macro_f1),
+    /// and those of the pictures with the worst answers. Default: their ids.
     pub fn class_names(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { class_names: names.into_iter().map(Into::into).collect(), ..self }
     }

@@ -5,4 +5,5 @@ mod task;
 mod training;
 
 pub use model::{Classifier, Prediction};
+pub(super) use task::Labelling;
 pub use training::{ClassifyOptions, ClassifyTraining};

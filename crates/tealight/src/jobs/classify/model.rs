@@ -8,7 +8,7 @@ use crate::data::{Example, LabelType, TextSchema};
 use crate::jobs::JobKind;
 use crate::jobs::encoder::{EncoderModel, Saved, impl_model_options};
 use crate::models::{Bert, BertForSequenceClassification};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, Tensor};
 
 /// Gives texts their labels, or a number, inside a memory budget. Threads that share it take turns.
 /// [`ClassifyTraining`](super::ClassifyTraining) has an example.
@@ -61,18 +61,10 @@ impl Classifier {
                 return Ok(predictions);
             }
             self.encoder.make_room(text_bytes, 0)?;
-            let outputs = self.encoder.predictor.predict_examples(examples)?.to_vec()?;
-            if outputs.iter().any(|output| !output.is_finite()) {
-                return Err(ErrorKind::Model.error(
-                    "the model's output is not finite. Use --precision f32, or check its weights",
-                ));
-            }
-            predictions.extend(outputs.chunks(self.labels.len()).zip(cuts).map(
-                |(scores, is_cut)| {
-                    let (label_type, labels) = (self.label_type, self.labels.clone());
-                    Prediction { label_type, labels, scores: scores.into(), is_cut }
-                },
-            ));
+            let outputs = self.encoder.predictor.predict_examples(examples)?;
+            let found = Prediction::of_rows(self.label_type, &self.labels, &outputs)?;
+            let found = found.into_iter().zip(cuts);
+            predictions.extend(found.map(|(own, is_cut)| Prediction { is_cut, ..own }));
         }
     }
 
@@ -114,7 +106,8 @@ impl Classifier {
     }
 }
 
-/// What a [`Classifier`] says about one text.
+/// What a [`Classifier`] says about one text, or an [`ImageModel`](crate::jobs::ImageModel) about one
+/// picture.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prediction {
     label_type: LabelType,
@@ -124,6 +117,27 @@ pub struct Prediction {
 }
 
 impl Prediction {
+    /// One for each row of a model's `outputs`.
+    pub(in crate::jobs) fn of_rows(
+        label_type: LabelType,
+        labels: &Arc<[String]>,
+        outputs: &Tensor,
+    ) -> Result<Vec<Self>> {
+        let outputs = outputs.to_vec()?;
+        if outputs.iter().any(|output| !output.is_finite()) {
+            return Err(ErrorKind::Model.error(
+                "the model's output is not finite. Use --precision f32, or check its weights",
+            ));
+        }
+        let of_row = |scores: &[f32]| Self {
+            label_type,
+            labels: labels.clone(),
+            scores: scores.into(),
+            is_cut: false,
+        };
+        Ok(outputs.chunks(labels.len()).map(of_row).collect())
+    }
+
     /// The likeliest label. A model of a number has none.
     pub fn label(&self) -> Option<&str> {
         self.number().is_none().then(|| self.labels[greatest(&self.scores)].as_str())

@@ -3,17 +3,15 @@
 use std::iter::zip;
 
 use crate::data::{Batch, LabelType};
-use crate::models::{BertConfig, BertForSequenceClassification};
+use crate::models::BertConfig;
 use crate::train::{BinaryClassification, Classification, Monitor, Regression, Score, Task};
 use crate::{CrossEntropyOptions, Model, Pass, Result, Tensor, loss};
 
 /// A label of several applies above this probability.
 pub(super) const THRESHOLD: f32 = 0.5;
 
-type Head = BertForSequenceClassification;
-
 #[derive(Clone, Copy)]
-pub(super) struct Labelling(pub LabelType);
+pub(in crate::jobs) struct Labelling(pub LabelType);
 
 impl Labelling {
     /// What a trained model predicts. Without a `problem_type`, one output is a number.
@@ -45,7 +43,7 @@ impl Labelling {
     }
 
     /// The built-in task that counts the targets and predicts.
-    fn with_task<T>(self, work: impl FnOnce(&dyn Task<Head>) -> T) -> T {
+    fn with_task<M: Model, T>(self, work: impl FnOnce(&dyn Task<M>) -> T) -> T {
         match self.0 {
             LabelType::Class => work(&Classification::new()),
             LabelType::Several => work(&BinaryClassification::new()),
@@ -54,12 +52,12 @@ impl Labelling {
     }
 }
 
-impl Task<Head> for Labelling {
+impl<M: Model> Task<M> for Labelling {
     fn target_count(&self, batch: &Batch) -> Result<usize> {
-        self.with_task(|task| task.target_count(batch))
+        self.with_task::<M, _>(|task| task.target_count(batch))
     }
 
-    fn score(&self, model: &Head, batch: &Batch) -> Result<Score> {
+    fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
         match self.0 {
             LabelType::Class => score_classes(&model.run(&batch.input_tensors()?)?, batch),
             LabelType::Several => score_several(&model.run(&batch.input_tensors()?)?, batch),
@@ -67,7 +65,7 @@ impl Task<Head> for Labelling {
         }
     }
 
-    fn predict(&self, model: &Head, batch: &Batch) -> Result<Tensor> {
+    fn predict(&self, model: &M, batch: &Batch) -> Result<Tensor> {
         self.with_task(|task| task.predict(model, batch))
     }
 }

@@ -113,7 +113,7 @@ impl EncoderTrainingBuilder<ClassifyOptions> {
         let (count, rate) = (train.len().unwrap_or(0), opening.learning_rate());
         opening.finish(JobParts {
             model: BertForSequenceClassification::new(Bert::for_first_tokens(&config)),
-            lora: BertForSequenceClassification::lora,
+            lora: |model, rank| Ok(model.lora(rank)),
             keeps_head,
             settings: serde_json::json!(schema),
             max_length,

@@ -121,7 +121,7 @@ impl EncoderTrainingBuilder<EmbedOptions> {
         let [query_prompt, document_prompt] = prompts;
         let parts = JobParts {
             model: Bert::new(&opening.config()),
-            lora: Bert::lora,
+            lora: |model, rank| Ok(model.lora(rank)),
             keeps_head: true,
             settings: serde_json::json!(EmbedSettings { query_prompt, document_prompt }),
             max_length,

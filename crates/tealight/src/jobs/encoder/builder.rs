@@ -15,21 +15,26 @@ pub struct EncoderTrainingBuilder<O> {
     pub(in crate::jobs) validation_files: Option<Files>,
     pub(in crate::jobs) skip_bad_rows: bool,
     pub(in crate::jobs) only_scores: bool,
-    pub(super) run: RunOptions,
-    pub(super) dropout: Option<f32>,
+    pub(in crate::jobs) run: RunOptions,
+    pub(in crate::jobs) dropout: Option<f32>,
 }
 
 impl<O> EncoderTrainingBuilder<O> {
     pub(in crate::jobs) fn new(own: O) -> Self {
         Self {
             own,
-            held_out: HoldOut::new(0.2).at_most(10_000),
+            held_out: usual_hold_out(),
             validation_files: None,
             skip_bad_rows: false,
             only_scores: false,
             run: RunOptions::default(),
             dropout: None,
         }
+    }
+
+    /// Whether the user has said what to validate on.
+    pub(in crate::jobs) fn has_own_validation(&self) -> bool {
+        self.validation_files.is_some() || self.held_out != usual_hold_out()
     }
 
     /// The run's folder: a path, or [`Checkpoints`], which can resume. Default: nothing is saved.
@@ -76,4 +81,8 @@ impl<O> EncoderTrainingBuilder<O> {
     pub fn only_scores(self, only_scores: bool) -> Self {
         Self { only_scores, ..self }
     }
+}
+
+fn usual_hold_out() -> HoldOut {
+    HoldOut::new(0.2).at_most(10_000)
 }

@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tealight_sys::warn;
 
-use super::saved::{open_pretrained, settings_of};
+use super::origin::Origin;
+use super::saved::{settings_of, whole_model};
 use super::training::{MakeTrainer, SaveFiles};
 use super::truncation::expect_cut_at_end;
 use super::{EncoderTraining, EncoderTrainingBuilder};
@@ -14,12 +15,12 @@ use crate::data::Dataset;
 use crate::jobs::kind::{JobKind, run_of_adapter};
 use crate::jobs::record::{Job, Record, Tuning};
 use crate::jobs::run::{self, Base, RunOptions, Start};
-use crate::models::{BertConfig, Pretrained, PretrainedModel};
-use crate::{Error, Lora, Result};
+use crate::models::{BertConfig, Pretrained};
+use crate::{Error, Lora, Module, Result};
 
 /// A run whose pretrained model is open, and whose job is reading its data.
-pub(in crate::jobs) struct Opening<'a> {
-    pub pretrained: Pretrained,
+pub(in crate::jobs) struct Opening<'a, P = Pretrained> {
+    pub pretrained: P,
     kind: JobKind,
     start: Start<'a>,
     options: &'a RunOptions,
@@ -29,9 +30,9 @@ pub(in crate::jobs) struct Opening<'a> {
 
 /// What a job adds to the shared path.
 pub(in crate::jobs) struct JobParts<M> {
-    /// Without weights or adapters.
+    /// Without adapters. Its [`Origin`] gives it the weights that it lacks.
     pub model: M,
-    pub lora: fn(&M, usize) -> Lora,
+    pub lora: fn(&M, usize) -> Result<Lora>,
     /// If not, the file's head is left out even where its shape fits.
     pub keeps_head: bool,
     /// Stored in the record. A resumed run refuses others.
@@ -49,30 +50,34 @@ pub(in crate::jobs) struct JobParts<M> {
 }
 
 impl<O> EncoderTrainingBuilder<O> {
+    /// Opens a text encoder.
     pub(in crate::jobs) fn start(&self, kind: JobKind, model: &Path) -> Result<Opening<'_>> {
+        let open = |name: &Path| {
+            let pretrained = Pretrained::open(name)?;
+            expect_cut_at_end(kind, &pretrained).map(|()| (pretrained, ()))
+        };
+        Ok(self.start_with(kind, model, open)?.0)
+    }
+
+    /// `open` is given the model's folder or its name on the hub. Its second result is passed on.
+    pub(in crate::jobs) fn start_with<P, T>(
+        &self,
+        kind: JobKind,
+        model: &Path,
+        open: impl FnOnce(&Path) -> Result<(P, T)>,
+    ) -> Result<(Opening<'_, P>, T)> {
         if let Some(dropout) = self.dropout.filter(|own| !(0.0..1.0).contains(own)) {
             return Err(Error::setting("--dropout", dropout, "at least 0 and below 1"));
         }
         let start = Start::new(&run_of_adapter(model), &self.run)?;
         start.expect_job(kind)?;
         let Self { dropout, only_scores, .. } = *self;
-        let pretrained = open_pretrained(&start.source)?;
-        expect_cut_at_end(kind, &pretrained)?;
-        Ok(Opening { pretrained, kind, start, options: &self.run, dropout, only_scores })
+        let (pretrained, opened) = open(whole_model(&start.source)?)?;
+        Ok((Opening { pretrained, kind, start, options: &self.run, dropout, only_scores }, opened))
     }
 }
 
 impl Opening<'_> {
-    /// The job's settings in the run that is resumed, or else in the one that is trained on from.
-    pub fn earlier<S: DeserializeOwned>(&self) -> Result<Option<S>> {
-        settings_of(self.earlier_record(), self.pretrained.folder())
-    }
-
-    /// Whether the run goes on from a checkpoint.
-    pub fn resumes(&self) -> bool {
-        self.start.resumed.is_some()
-    }
-
     pub fn max_length(&self, usual: usize) -> Result<usize> {
         let limit = self.pretrained.config().max_length();
         let earlier = self.earlier_record().map(|record| record.max_length);
@@ -95,24 +100,40 @@ impl Opening<'_> {
     pub fn learning_rate(&self) -> f64 {
         let config = self.pretrained.config();
         let rate = (0.46 / (config.width() * config.layers()) as f64).min(5e-4);
+        self.for_tuning(rate)
+    }
+}
+
+impl<P> Opening<'_, P> {
+    /// The job's settings in the run that is resumed, or else in the one that is trained on from.
+    pub fn earlier<S: DeserializeOwned>(&self) -> Result<Option<S>> {
+        settings_of(self.earlier_record(), &self.start.source.base)
+    }
+
+    /// Whether the run goes on from a checkpoint.
+    pub fn resumes(&self) -> bool {
+        self.start.resumed.is_some()
+    }
+
+    /// A learning rate for all weights, raised if only adapters are trained.
+    pub fn for_tuning(&self, rate: f64) -> f64 {
         match self.options.tuning.or(self.start.resumed.as_ref().map(|then| then.tuning)) {
             Some(Tuning::Lora(_)) => (10.0 * rate).min(1e-3),
             _ => rate,
         }
     }
 
-    pub fn finish<M: PretrainedModel>(self, parts: JobParts<M>) -> Result<EncoderTraining<M>> {
+    pub fn finish<M: Module>(self, parts: JobParts<M>) -> Result<EncoderTraining<M>>
+    where
+        P: Origin<M>,
+    {
         let record = self.record(&parts)?;
         let JobParts { model, examples, rows, summary, epochs, trainer, save, .. } = parts;
         if let Tuning::Lora(rank) = record.tuning {
-            (parts.lora)(&model, rank).alpha(2.0 * rank as f32).apply(&model)?;
+            (parts.lora)(&model, rank)?.alpha(2.0 * rank as f32).apply(&model)?;
         }
-        let (pretrained, resumes) = (&self.pretrained, self.resumes());
-        let report = match parts.keeps_head {
-            true => pretrained.load(&model)?,
-            false => pretrained.load_with_new_head(&model)?,
-        };
-        let is_new = !report.newly_initialised().is_empty() && !resumes;
+        let pretrained = &self.pretrained;
+        let is_new = pretrained.load_into(&model, parts.keeps_head)? && !self.resumes();
         if is_new && self.only_scores {
             warn(format_args!(
                 "{} has no head for this data, so a random one is scored",
@@ -128,7 +149,7 @@ impl Opening<'_> {
                 record.tuning
             ),
             checkpoints: self.options.checkpoints.clone().map(|own| run::attach(&record, own)),
-            pretrained: self.pretrained,
+            origin: Box::new(self.pretrained),
             model,
             record,
             examples,
@@ -144,14 +165,17 @@ impl Opening<'_> {
         self.start.earlier().filter(|record| record.job.kind() == self.kind)
     }
 
-    fn record<M>(&self, parts: &JobParts<M>) -> Result<Record> {
+    fn record<M>(&self, parts: &JobParts<M>) -> Result<Record>
+    where
+        P: Origin<M>,
+    {
         let (start, pretrained) = (&self.start, &self.pretrained);
         let base = Base {
             name: pretrained.name().into(),
             folder: pretrained.folder(),
             tuning: Tuning::Full,
             usual_length: parts.max_length,
-            most_length: pretrained.config().max_length(),
+            most_length: pretrained.length_limit(),
         };
         let record = start.record(Job::of_encoder(self.kind, parts.settings.clone()), base)?;
         // An encoder's checkpoint holds its frozen weights too, so another model would be ignored.

@@ -11,7 +11,7 @@ use crate::jobs::record::{RECORD_FILE, Record};
 use crate::jobs::source::Source;
 use crate::models::{Pretrained, PretrainedModel};
 use crate::train::{Predictor, Task};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Module, Result};
 
 /// A run's folder, a model's folder or a model on the hub, whose weights are not yet read.
 pub(in crate::jobs) struct Saved {
@@ -21,15 +21,21 @@ pub(in crate::jobs) struct Saved {
 }
 
 /// A trained model, and the predictor that keeps it in a budget.
-pub(in crate::jobs) struct EncoderModel<M> {
-    pub pretrained: Pretrained,
+pub(in crate::jobs) struct EncoderModel<M, P = Pretrained> {
+    pub pretrained: P,
     pub predictor: Predictor<'static, M>,
     pub batch_size: usize,
 }
 
-impl<M: PretrainedModel + 'static> EncoderModel<M> {
+impl<M: Module + 'static, P> EncoderModel<M, P> {
     /// What texts may take out of the margin that every budget has.
     const UNCOUNTED_BYTES: usize = 1 << 20;
+
+    pub fn new(pretrained: P, model: M, task: impl Task<M> + 'static) -> Self {
+        // Only frozen weights stay in their file.
+        model.parameters().iter().for_each(|parameter| parameter.set_frozen(true));
+        Self { pretrained, predictor: Predictor::shared(Arc::new(model), task), batch_size: 32 }
+    }
 
     /// Counts texts of this many bytes against the budget, with a reader's and a caller's copies,
     /// and `work_bytes` that are made from them. Tells whether they are more than the margin holds.
@@ -42,19 +48,11 @@ impl<M: PretrainedModel + 'static> EncoderModel<M> {
 }
 
 impl Saved {
-    /// Any encoder can embed. The other jobs refuse another job's run.
     pub fn open(kind: JobKind, name: &Path) -> Result<Self> {
-        let source = Source::find(&run_of_adapter(name), None, false)?;
-        let found = source.record.as_ref().map_or(kind, |record| record.job.kind());
-        if found != kind && (kind != JobKind::Embed || found == JobKind::Chat) {
-            let name = name.display();
-            return Err(ErrorKind::Setting.error(format!(
-                "{name} was trained by the job {found}, and not by {kind}. Open it as that job's model"
-            )));
-        }
-        let pretrained = open_pretrained(&source)?;
+        let source = find_trained(kind, name)?;
+        let pretrained = Pretrained::open(whole_model(&source)?)?;
         expect_cut_at_end(kind, &pretrained)?;
-        Ok(Self { pretrained, kind, record: source.record.filter(|_| found == kind) })
+        Ok(Self { pretrained, kind, record: source.record.filter(|own| own.job.kind() == kind) })
     }
 
     pub fn settings<S: DeserializeOwned>(&self) -> Result<Option<S>> {
@@ -80,19 +78,28 @@ impl Saved {
                 pretrained.name()
             )));
         }
-        // Only frozen weights stay in their file.
-        model.parameters().iter().for_each(|parameter| parameter.set_frozen(true));
-        Ok(EncoderModel {
-            pretrained,
-            predictor: Predictor::shared(Arc::new(model), task),
-            batch_size: 32,
-        })
+        Ok(EncoderModel::new(pretrained, model, task))
     }
 }
 
-pub(super) fn open_pretrained(source: &Source) -> Result<Pretrained> {
+/// Any text encoder can embed. The other jobs refuse another job's run.
+pub(in crate::jobs) fn find_trained(kind: JobKind, name: &Path) -> Result<Source> {
+    let source = Source::find(&run_of_adapter(name), None, false)?;
+    let found = source.record.as_ref().map_or(kind, |record| record.job.kind());
+    let can_embed = !matches!(found, JobKind::Chat | JobKind::Images);
+    if found != kind && !(kind == JobKind::Embed && can_embed) {
+        let name = name.display();
+        return Err(ErrorKind::Setting.error(format!(
+            "{name} was trained by the job {found}, and not by {kind}. Open it as that job's model"
+        )));
+    }
+    Ok(source)
+}
+
+/// The model's folder, or its name on the hub.
+pub(in crate::jobs) fn whole_model(source: &Source) -> Result<&Path> {
     match &source.adapters {
-        None => Pretrained::open(&source.base),
+        None => Ok(&source.base),
         Some(adapters) => Err(ErrorKind::File.error(format!(
             "{} holds only adapters, and this job takes a whole encoder. Give the run's folder, or \
              merge them with PEFT's `merge_and_unload`",
@@ -142,10 +149,10 @@ macro_rules! impl_model_options {
                 self
             }
 
-            /// How many texts run together. Fewer do if the budget is short. Default: 32.
-            pub fn batch_size(mut self, texts: usize) -> Self {
-                self.encoder.batch_size = texts.max(1);
-                self.encoder.predictor = self.encoder.predictor.batch_size(texts.max(1));
+            /// How many examples run together. Fewer do if the budget is short. Default: 32.
+            pub fn batch_size(mut self, examples: usize) -> Self {
+                self.encoder.batch_size = examples.max(1);
+                self.encoder.predictor = self.encoder.predictor.batch_size(examples.max(1));
                 self
             }
         }

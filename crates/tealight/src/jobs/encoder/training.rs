@@ -5,22 +5,22 @@ use std::path::Path;
 
 use tealight_train::ExtraFiles;
 
-use crate::Result;
+use super::Origin;
 use crate::data::Dataset;
 use crate::jobs::record::Record;
-use crate::models::{Pretrained, PretrainedModel};
 use crate::train::{Checkpoints, History, Trainer};
+use crate::{Module, Result};
 
 pub(super) type MakeTrainer<M> = Box<dyn for<'a> Fn(&'a M) -> Trainer<'a, M>>;
 pub(super) type SaveFiles = Box<dyn Fn(&Path) -> Result<()>>;
 
-/// A pretrained encoder with a job's head, and that job's data, ready to train. Each job has a name
+/// A pretrained encoder of texts or of images with a job's head, and that job's data, ready to train. Each job has a name
 /// for it, such as [`ClassifyTraining`](crate::jobs::ClassifyTraining).
 ///
 /// The saved folder is the model as `transformers` opens it. LoRA adapters are merged into it, and
 /// also kept for PEFT in its subfolder `adapter`.
 pub struct EncoderTraining<M> {
-    pub(super) pretrained: Pretrained,
+    pub(super) origin: Box<dyn Origin<M>>,
     pub(super) model: M,
     pub(super) record: Record,
     pub(super) checkpoints: Option<Checkpoints>,
@@ -33,7 +33,7 @@ pub struct EncoderTraining<M> {
     pub(super) save: SaveFiles,
 }
 
-impl<M: PretrainedModel> EncoderTraining<M> {
+impl<M: Module + 'static> EncoderTraining<M> {
     /// A trainer with the job's defaults, which its options change. It has AdamW with a decay of 0.01
     /// on matrices, a warm-up over the first tenth, a linear fall and clipping at 1, and it keeps the
     /// best epoch. Give it to [`fit`](Self::fit), since its own `fit` saves nothing but weights.
@@ -58,7 +58,7 @@ impl<M: PretrainedModel> EncoderTraining<M> {
 
     /// Completes a folder to which the trainer has written its weights, as [`fit`](Self::fit) does.
     pub fn save_beside_weights(&self, folder: &Path) -> Result<()> {
-        self.pretrained.save(&self.model, folder)?;
+        self.origin.save(&self.model, folder)?;
         self.record.save(folder)?;
         (self.save)(folder)
     }
@@ -76,6 +76,11 @@ impl<M: PretrainedModel> EncoderTraining<M> {
     /// The model that is trained.
     pub fn model(&self) -> &M {
         &self.model
+    }
+
+    /// The size of the model's vocabulary, if it reads texts.
+    pub fn vocabulary_size(&self) -> Option<usize> {
+        self.origin.vocabulary_size()
     }
 
     /// The examples that are trained on.

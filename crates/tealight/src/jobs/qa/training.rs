@@ -91,7 +91,7 @@ impl EncoderTrainingBuilder<QaOptions> {
         let (Questions { all, train, validation }, rate) = (questions, opening.learning_rate());
         let parts = JobParts {
             model: BertForQuestionAnswering::new(Bert::new(&config)),
-            lora: BertForQuestionAnswering::lora,
+            lora: |model, rank| Ok(model.lora(rank)),
             keeps_head: true,
             settings: serde_json::json!(QaSettings {
                 stride,

@@ -108,7 +108,7 @@ impl EncoderTrainingBuilder<TagOptions> {
         }
         opening.finish(JobParts {
             model: BertForTokenClassification::new(Bert::new(&config.with_labels(tags.labels()))),
-            lora: BertForTokenClassification::lora,
+            lora: |model, rank| Ok(model.lora(rank)),
             keeps_head,
             settings: serde_json::json!(TagSettings { stride, labels: tags.labels().into() }),
             max_length,

@@ -20,8 +20,7 @@ use tealight_sys::Bytes;
 use super::{Report, RunState, Status};
 use crate::Metrics;
 
-const POLICY: &str =
-    "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
+const POLICY: &str = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
 const STYLE: &str = include_str!("style.css");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -149,6 +148,7 @@ impl Display for Page<'_> {
         self.write_header(out)?;
         self.write_curves(out)?;
         self.write_mistakes(out)?;
+        self.write_worst_pictures(out)?;
         self.write_memory(out)?;
         self.write_ops(out)?;
         self.write_layers(out)?;

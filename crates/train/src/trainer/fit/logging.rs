@@ -105,7 +105,7 @@ impl<M: Module> Fit<'_, '_, M> {
     fn write_report(&mut self, status: Status) {
         let Some(mut report) = self.trainer.report.take() else { return };
         let passes = self.trainer.passes();
-        let Trainer { history, optimizer, batches, parallel, .. } = &*self.trainer;
+        let Trainer { optimizer, batches, parallel, .. } = &*self.trainer;
         let devices = Vec::from_iter(parallel.devices().iter().map(ToString::to_string));
         let settings = vec![
             ("device", devices.join(", ")),
@@ -118,8 +118,16 @@ impl<M: Module> Fit<'_, '_, M> {
         ];
         let summary = Summary::new(passes.model(), passes.device, passes.precision);
         let plan = self.trainer.current_plan();
-        let class_names = &self.trainer.class_names;
-        let state = RunState { status, history, summary, plan, settings, class_names };
+        let worst_pictures = match status {
+            Status::Finished => self.worst_pictures().unwrap_or_else(|error| {
+                self.progress.warn(format!("{error}. So the report shows no pictures"));
+                Vec::new()
+            }),
+            _ => Vec::new(),
+        };
+        let Trainer { history, class_names, .. } = &*self.trainer;
+        let state =
+            RunState { status, history, summary, plan, settings, class_names, worst_pictures };
         if let Some(error) = report.write(&state) {
             self.progress.warn(format!("{error}. The run is not affected"));
         }

@@ -6,6 +6,7 @@ mod logging;
 mod saved_model;
 mod stopping;
 mod validation;
+mod worst_pictures;
 
 use std::path::PathBuf;
 use std::time::Instant;

@@ -1,0 +1,207 @@
+//! Fine-tuning an image model on labelled pictures.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::defaults;
+use super::files::ImageFiles;
+use crate::data::{Dataset, Files, ImageProcessor, Images, ImagesBuilder, LabelType};
+use crate::jobs::classify::Labelling;
+use crate::jobs::encoder::{EncoderTraining, EncoderTrainingBuilder, JobParts};
+use crate::jobs::{JobKind, recipe};
+use crate::layers::BatchStatistics;
+use crate::models::ImageClassifier;
+use crate::{Error, Result};
+
+/// A pretrained ResNet or ViT and labelled pictures, ready to train.
+///
+/// ```no_run
+/// use tealight::jobs::{ImageModel, ImageTraining};
+///
+/// let base = "timm/resnet18.a1_in1k";
+/// let training = ImageTraining::builder().checkpoints("runs/pets").open(base, "photos")?;
+/// training.fit(&mut training.trainer(), training.epochs())?;
+///
+/// let predictions = ImageModel::open("runs/pets")?.classify(["new.jpg"])?;
+/// println!("{:?}", predictions[0].label());
+/// # Ok::<(), tealight::Error>(())
+/// ```
+pub type ImageTraining = EncoderTraining<ImageClassifier>;
+
+/// The options that only [`ImageTraining`] has. Its builder sets them.
+#[derive(Clone, Debug, Default)]
+pub struct ImageOptions {
+    reader: ImagesBuilder,
+    memory: Option<String>,
+    augment: Option<bool>,
+    statistics: Option<BatchStatistics>,
+}
+
+/// What a run's record stores. A resumed run refuses others.
+#[derive(Serialize, Deserialize)]
+struct ImageSettings {
+    classes: Vec<String>,
+    augment: bool,
+    batch_norm: String,
+    /// It depends on the first weights, which the run may have replaced by the time it is resumed.
+    usual_learning_rate: f64,
+}
+
+/// The pictures that were read, and their two parts.
+struct Data {
+    all: Images,
+    train: Dataset,
+    validation: Dataset,
+    remark: String,
+}
+
+impl ImageTraining {
+    /// The default options.
+    pub fn builder() -> EncoderTrainingBuilder<ImageOptions> {
+        EncoderTrainingBuilder::new(ImageOptions::default())
+    }
+}
+
+impl EncoderTrainingBuilder<ImageOptions> {
+    /// How a table is read: its columns.
+    pub fn reader(mut self, reader: ImagesBuilder) -> Self {
+        self.own.reader = reader;
+        self
+    }
+
+    /// A budget for the process's memory, such as `"256MiB"`, in which the pictures are decoded and
+    /// the [`trainer`](EncoderTraining::trainer) trains. Default: none.
+    pub fn memory(mut self, budget: impl Display) -> Self {
+        self.own.memory = Some(budget.to_string());
+        self
+    }
+
+    /// Whether training sees [random crops and flips](Images::augmented). Default: `true`.
+    pub fn augment(mut self, augment: impl Into<Option<bool>>) -> Self {
+        self.own.augment = augment.into();
+        self
+    }
+
+    /// Where a ResNet's batch norm takes its statistics from. Default: the whole batch.
+    pub fn batch_statistics(mut self, statistics: impl Into<Option<BatchStatistics>>) -> Self {
+        self.own.statistics = statistics.into();
+        self
+    }
+
+    /// Opens a model on the hub, a model's folder or a run, and scans the pictures. The model keeps
+    /// its head only if its classes are the data's.
+    ///
+    /// Unless the options say what to validate on, a folder such as `test` beside `train` is taken.
+    pub fn open(&self, model: impl AsRef<Path>, files: impl Into<Files>) -> Result<ImageTraining> {
+        if let Some(tokens) = self.run.max_length {
+            return Err(Error::setting(
+                "--max-length",
+                tokens,
+                "left out, since pictures have no tokens",
+            ));
+        }
+        let open = |name: &Path| ImageFiles::open(name, self.dropout);
+        let (opening, model) = self.start_with(JobKind::Images, model.as_ref(), open)?;
+        let resumed = opening.earlier::<ImageSettings>()?.filter(|_| opening.resumes());
+        let augment =
+            self.own.augment.or(resumed.as_ref().map(|then| then.augment)).unwrap_or(true);
+        let statistics = self.statistics_for(&model, resumed.as_ref())?;
+        let rate = match &resumed {
+            Some(then) => then.usual_learning_rate,
+            None => opening.for_tuning(defaults::learning_rate(&model)?),
+        };
+
+        let keeps_classes = self.only_scores && !model.has_new_head() && !opening.resumes();
+        let scored_classes = keeps_classes.then(|| model.classes());
+        let Data { all, train, validation, remark } =
+            self.read(files.into(), &opening.pretrained.processor, scored_classes, augment)?;
+        train.check()?;
+        let (classes, count) = (all.classes().to_vec(), train.len().unwrap_or(0));
+        let model = model.with_classes(&classes)?;
+        statistics.apply(&model)?;
+
+        let (task, memory) = (Labelling(LabelType::Class), self.own.memory.clone());
+        let varied = if augment && !self.only_scores {
+            " Random crops and flips are on (--no-augment)."
+        } else {
+            ""
+        };
+        opening.finish(JobParts {
+            model,
+            lora: ImageClassifier::lora,
+            keeps_head: true,
+            settings: serde_json::json!(ImageSettings {
+                classes: classes.clone(),
+                augment,
+                batch_norm: statistics.to_string(),
+                usual_learning_rate: rate,
+            }),
+            max_length: 1,
+            examples: train,
+            rows: all.examples().len().unwrap_or(0),
+            validation_rows: validation.len().unwrap_or(0),
+            summary: format!("{}{varied}{remark}", all.summary()),
+            epochs: defaults::epochs(count),
+            trainer: Box::new(move |model| {
+                let trainer = recipe::trainer(model, task, rate)
+                    .batch_size(defaults::batch_size(count))
+                    .validation(&validation)
+                    .keep_best(task.monitor())
+                    .class_names(&classes);
+                memory.iter().fold(trainer, |trainer, budget| trainer.memory(budget))
+            }),
+            save: Box::new(|_| Ok(())),
+        })
+    }
+
+    fn statistics_for(
+        &self,
+        model: &ImageClassifier,
+        resumed: Option<&ImageSettings>,
+    ) -> Result<BatchStatistics> {
+        match (self.own.statistics, resumed) {
+            (Some(given), _) if given != BatchStatistics::default() && !model.has_batch_norm() => {
+                let expected = format!("left out, since {} has no batch norm", model.name());
+                Err(Error::setting("--batch-norm", given, expected))
+            }
+            (None, Some(then)) => then.batch_norm.parse(),
+            (given, _) => Ok(given.unwrap_or_default()),
+        }
+    }
+
+    /// `scored_classes` are those of a model that is only scored.
+    fn read(
+        &self,
+        files: Files,
+        processor: &ImageProcessor,
+        scored_classes: Option<&[String]>,
+        augment: bool,
+    ) -> Result<Data> {
+        let reader = self.own.reader.clone().skip_bad_rows(self.skip_bad_rows);
+        let reader = self.own.memory.iter().fold(reader, ImagesBuilder::memory);
+        let is_validation =
+            self.validation_files.as_ref().is_some_and(|own| own.paths().eq(files.paths()));
+        let all = match scored_classes {
+            Some(classes) if is_validation => reader.open_validation(files, processor, classes)?,
+            Some(classes) => reader.open(files, processor)?.with_classes(classes)?,
+            None => reader.open(files, processor)?,
+        };
+        let examples = if augment { all.augmented() } else { all.examples() };
+
+        let beside = Some(all.validation_folders())
+            .filter(|own| !own.is_empty() && !self.has_own_validation());
+        let remark = beside.map(|folders| {
+            format!("\nThe validation pictures are those in {}.", folders[0].display())
+        });
+        let (train, validation) = match self.validation_files.clone().or(beside.map(Files::new)) {
+            Some(_) if is_validation && scored_classes.is_some() => (examples, all.examples()),
+            Some(files) => {
+                (examples, reader.open_validation(files, processor, all.classes())?.examples())
+            }
+            None => examples.split(self.held_out),
+        };
+        Ok(Data { all, train, validation, remark: remark.unwrap_or_default() })
+    }
+}
