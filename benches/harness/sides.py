@@ -8,7 +8,7 @@ import machine
 from programs import CANDLE_PROGRAM, COMMAND, ROOT, Programs
 from runner import TEALIGHT, Runner
 
-SUBCOMMANDS = {"lm_finetune": ["train", "chat"]}
+SUBCOMMANDS = {"lm_finetune": ["train", "chat"], "image_classifier": ["train", "images"]}
 """The workloads that the command runs. Each of the others is an example of its name."""
 
 
@@ -69,6 +69,15 @@ class Workload:
             # A frozen weight has no gradient, so its product is needed only once backward.
             return 2 * (2 * frozen + 3 * (adapters + causal_attention)) * 256 * self.batch_size
 
+        if self.example == "image_classifier":
+            # ResNet-18 by direct convolution. After the first stage, each begins with a stride of 2
+            # from half the channels, beside a shortcut of 1 × 1.
+            stem = 112**2 * 64 * 3 * 7**2
+            usual = 56**2 * 64 * 64 * 3**2
+            blocks = 4 * usual + 3 * (3 * usual + usual // 2 + usual // 18)
+            # The stem's input needs no gradient.
+            return 2 * (2 * stem + 3 * (blocks + 512 * self.vocabulary)) * self.batch_size
+
         # For one example. A one-hot input is a look-up, not a product.
         multiplications = {
             "text_lstm": context_words * (lstm(256, 256) + lstm(256, 512)) + 512 * self.vocabulary,
@@ -87,6 +96,7 @@ WORKLOADS = {
     "distilbert_qa": Workload("distilbert_qa", 30_522, 16, steps=3, rounds=1),
     "transformer_mt": Workload("transformer_mt", 32_000, 128, steps=3, rounds=1),
     "lm_finetune": Workload("lm_finetune", 49_152, 4, steps=4, rounds=1),
+    "image_classifier": Workload("image_classifier", 1_000, 32, steps=5, rounds=1),
 }
 
 
@@ -102,7 +112,9 @@ class Peer:
         if self.library != "torch":
             return workload.is_recurrent and precision == "f32"
         # Splitting an LSTM's batch only makes its small matrix products less efficient.
-        return self.passes == 1 or not workload.is_recurrent
+        # With batch norm, micro-batches would train another model.
+        can_split = not workload.is_recurrent and workload.example != "image_classifier"
+        return self.passes == 1 or can_split
 
 
 PEERS = {

@@ -6,6 +6,7 @@ from torch.nn.functional import cross_entropy, dropout, embedding, linear, one_h
 from torch.optim import Optimizer
 from workloads import (
     CONTEXT_WORDS,
+    IMAGE_SIDE,
     QUESTION_TOKENS,
     SENTENCE_TOKENS,
     SOURCE_CHARACTERS,
@@ -131,6 +132,28 @@ class LmFinetune(nn.Module):
         return [torch.optim.AdamW(trained, 2e-4, fused=True)]
 
 
+class ImageClassifier(nn.Module):
+    """ResNet-18 on the same random pictures in each step, in PyTorch's fastest layout."""
+
+    images: Tensor
+
+    def __init__(self, classes: int, batch_size: int) -> None:
+        import transformers
+
+        super().__init__()
+        sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "num_labels": classes}
+        config = transformers.ResNetConfig(layer_type="basic", **sizes)
+        self.register_buffer("images", torch.randn(batch_size, 3, IMAGE_SIDE, IMAGE_SIDE))
+        self.model = transformers.ResNetForImageClassification(config)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return cross_entropy(self.model(self.images[: len(rows)]).logits, rows[:, 0])
+
+    def optimizers(self) -> list[Optimizer]:
+        return [torch.optim.AdamW(self.parameters(), 1e-3, fused=True)]
+
+
 MODELS: dict[str, type[TextLstm | Seq2SeqLstm | DistilBertQa | TransformerMt | LmFinetune]] = {
     "text_lstm": TextLstm,
     "seq2seq_lstm": Seq2SeqLstm,
@@ -149,7 +172,12 @@ def build_step(job: Job) -> Step:
     elif job.precision == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         # On such a CPU, autocast would ask oneDNN for an LSTM that it does not have.
         torch.backends.mkldnn.enabled = False
-    model = MODELS[job.workload](job.vocab).to(device).train()
+    model = (
+        ImageClassifier(job.vocab, job.batch_size)
+        if job.workload == "image_classifier"
+        else MODELS[job.workload](job.vocab)
+    )
+    model.to(device).train()
     if job.workload == "lm_finetune":
         # Nothing updates the frozen weights, so they need no float32 copy for autocast to convert.
         for parameter in model.parameters():

@@ -11,6 +11,7 @@ SOURCE_CHARACTERS, TARGET_CHARACTERS = 60, 70
 QUESTION_TOKENS = 384
 SENTENCE_TOKENS = 32
 CHAT_TOKENS = 256
+IMAGE_SIDE = 224
 
 Batch = NDArray[np.int64]
 """`[examples, ids]`, with the labels at the end of each row."""
@@ -24,6 +25,7 @@ ROW_WIDTHS = {
     "distilbert_qa": QUESTION_TOKENS + 2,
     "transformer_mt": 2 * SENTENCE_TOKENS + 1,
     "lm_finetune": CHAT_TOKENS + 1,
+    "image_classifier": 1,
 }
 
 

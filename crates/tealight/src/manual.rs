@@ -20,6 +20,8 @@ struct Export;
 struct FineTuning;
 #[doc = include_str!("../../../docs/how-to/generation.md")]
 struct Generation;
+#[doc = include_str!("../../../docs/how-to/images.md")]
+struct Images;
 #[doc = include_str!("../../../docs/how-to/indexing.md")]
 struct Indexing;
 #[doc = include_str!("../../../docs/how-to/inside-a-program.md")]

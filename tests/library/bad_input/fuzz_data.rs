@@ -3,8 +3,8 @@
 use std::fs;
 
 use tealight::MemoryLimit;
+use tealight::data::{ImageProcessor, Images, TagSet, TaggedTexts, WordWindows};
 use tealight::data::{Lines, MaxLength, PretrainedTokenizer, SlidingWindows, Squad, SubwordPairs};
-use tealight::data::{TagSet, TaggedTexts, WordWindows};
 use tealight::prelude::*;
 
 use super::fuzzer::fuzz;
@@ -228,6 +228,25 @@ fn sizes_devices_and_lengths() -> Result<()> {
             let length: MaxLength = fs::read_to_string(path)?.parse()?;
             let pairs = SentencePairs::builder().max_length(length).open(Files::from_text("a\tb"));
             assert_eq!(pairs.unwrap().examples().len(), Some(1));
+            Ok(())
+        });
+        Ok(())
+    })
+}
+
+#[test]
+fn pictures() -> Result<()> {
+    let names = ["turned-6.jpg", "progressive.jpg", "ycck.jpg", "palette.png", "alpha.webp"];
+    let names = names.into_iter().chain(["cmyk.tiff", "plain.bmp", "palette.gif"]);
+    let read = |name| fs::read(fixture(&format!("pictures/kinds/{name}"))).unwrap();
+    let seeds = Vec::from_iter(names.map(read));
+    capped(|| {
+        let processor = ImageProcessor::load(fixture("pictures/timm"))?;
+        fuzz("pictures/wax/picture.jpg", &seeds, |path| {
+            // A changed header may claim a size that is within the limit, but not within the cap.
+            let (reader, folder) = (Images::builder().memory("64MiB"), path.ancestors().nth(2));
+            let images = reader.open_validation(folder.unwrap(), &processor, &["wax".into()])?;
+            assert_eq!(whole(&images.augmented()).input(0)?.shape(), [1, 3, 14, 14]);
             Ok(())
         });
         Ok(())

@@ -4,6 +4,7 @@ mod bad_input;
 mod base_files;
 mod classify;
 mod embed_and_qa;
+mod images;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod predict;

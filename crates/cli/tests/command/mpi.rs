@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use crate::embed_and_qa;
 use crate::support::{Finished, Sandbox, TRAIN, assert_close, finish, losses};
+use crate::{embed_and_qa, images};
 
 fn in_two_processes(sandbox: &Sandbox, lines: [&str; 2]) -> Finished {
     let mut mpirun = Command::new("mpirun");
@@ -42,4 +42,15 @@ fn two_processes_embed_and_answer_as_one() {
         let together = losses(&sandbox.json("report.json"));
         assert_close(&together, &losses(&sandbox.report(&format!("{job} --steps 2"))));
     }
+}
+
+#[test]
+fn two_processes_train_on_pictures_as_one() {
+    let sandbox = images::sandbox();
+    let alone = format!("{} --steps 3 --batch-norm frozen", images::TRAIN);
+    let line = format!("{alone} --report report.json");
+    let said = in_two_processes(&sandbox, [&line, &line]);
+    assert_eq!(said.status, Some(0), "{}", said.stderr);
+    let together = losses(&sandbox.json("report.json"));
+    assert_close(&together, &losses(&sandbox.report(&alone)));
 }
