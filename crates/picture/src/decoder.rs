@@ -1,5 +1,6 @@
 //! From a header to an upright, resized picture.
 
+use std::io::SeekFrom;
 use std::path::Path;
 
 use image::ImageFormat;
@@ -44,13 +45,15 @@ enum Rows<'a> {
 impl<'a> Decoder<'a> {
     /// The content tells the format. `name` only explains why one is not read.
     pub fn open(name: &Path, input: &'a mut dyn Input) -> Result<Self> {
+        let len = input.seek(SeekFrom::End(0))?;
+        input.rewind()?;
         let (size, orientation, rows) = match format_of(name, input)? {
             ImageFormat::Jpeg => {
-                let jpeg = Box::new(Jpeg::open(input)?);
+                let jpeg = Box::new(Jpeg::open(input, len)?);
                 (jpeg.size, jpeg.orientation(), Rows::Jpeg(jpeg))
             }
             format => {
-                let mut raster = Raster::open(input, format)?;
+                let mut raster = Raster::open(input, len, format)?;
                 (raster.size, raster.orientation(), Rows::Raster(raster))
             }
         };

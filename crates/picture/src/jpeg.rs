@@ -12,11 +12,12 @@ use crate::{Input, Size};
 
 pub(crate) struct Jpeg<'a> {
     decoder: JpegDecoder<&'a mut dyn Input>,
+    file_bytes: usize,
     pub size: Size,
 }
 
 impl<'a> Jpeg<'a> {
-    pub fn open(input: &'a mut dyn Input) -> Result<Self> {
+    pub fn open(input: &'a mut dyn Input, len: u64) -> Result<Self> {
         let options = DecoderOptions::default()
             .jpeg_set_out_colorspace(ColorSpace::RGB)
             .set_max_width(usize::MAX)
@@ -26,20 +27,23 @@ impl<'a> Jpeg<'a> {
         decoder.decode_headers().map_err(refusal)?;
         decoder.set_options(options.set_strict_mode(true));
         let (width, height) = decoder.dimensions().ok_or(PictureError::CutOff)?;
-        Ok(Self { decoder, size: Size { width: width as u32, height: height as u32 } })
+        let size = Size { width: width as u32, height: height as u32 };
+        Ok(Self { decoder, file_bytes: len as usize, size })
     }
 
     pub fn orientation(&self) -> Option<Orientation> {
         Orientation::from_exif_chunk(self.decoder.exif()?)
     }
 
-    /// A progressive picture keeps 16 bits for every sample until its last scan.
+    /// Until its last scan, a progressive picture is held twice with 16 bits for every sample,
+    /// beside the data of its scans.
     pub fn memory_bytes(&self) -> usize {
         const STRIPE_ROWS: usize = 64;
         let channels = self.decoder.input_colorspace().map_or(4, |own| own.num_components());
+        let row_bytes = 2 * channels * (self.size.width as usize + 32);
+        let held = 2 * row_bytes * (self.size.height as usize + 32) + 2 * self.file_bytes;
         let is_held = self.decoder.buffers_all_coefficients() != Some(false);
-        let rows = STRIPE_ROWS + if is_held { self.size.height as usize } else { 0 };
-        2 * channels * (self.size.width as usize + 32) * rows
+        STRIPE_ROWS * row_bytes + if is_held { held } else { 0 }
     }
 
     /// Gives `receive` the RGB rows from the top, at most `rows` at a time.

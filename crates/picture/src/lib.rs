@@ -1,6 +1,7 @@
 //! Decodes a picture to upright RGB of a given size, in memory that its header tells beforehand.
 //! It knows no model and no data set.
 
+mod claims;
 mod decoder;
 mod error;
 mod format;

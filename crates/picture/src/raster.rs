@@ -4,10 +4,12 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 
 use crate::error::{PictureError, Result};
-use crate::{Input, Size};
+use crate::{Input, Size, claims};
 
 /// For colour profiles and other metadata.
-const METADATA_LIMIT_BYTES: u64 = 16 << 20;
+const METADATA_LIMIT_BYTES: usize = 16 << 20;
+/// For the padding of a small picture's tiles.
+const PADDING_BYTES: usize = 1 << 20;
 
 pub(crate) struct Raster<'a> {
     decoder: Box<dyn ImageDecoder + 'a>,
@@ -16,9 +18,14 @@ pub(crate) struct Raster<'a> {
 }
 
 impl<'a> Raster<'a> {
-    pub fn open(input: &'a mut dyn Input, format: ImageFormat) -> Result<Self> {
+    pub fn open(input: &'a mut dyn Input, len: u64, format: ImageFormat) -> Result<Self> {
+        match format {
+            ImageFormat::WebP => claims::check_webp(input, len)?,
+            ImageFormat::Tiff => claims::check_tiff(input, len)?,
+            _ => {}
+        }
         let mut reader = ImageReader::with_format(input, format);
-        reader.limits(limits(0));
+        reader.limits(limits(METADATA_LIMIT_BYTES));
         let decoder = Box::new(reader.into_decoder().map_err(refusal)?);
         let (width, height) = decoder.dimensions();
         Ok(Self { decoder, format, size: Size { width, height } })
@@ -36,7 +43,7 @@ impl<'a> Raster<'a> {
 
     /// Gives `receive` the RGB rows from the top, at most `rows` at a time.
     pub fn read(mut self, rows: usize, receive: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.decoder.set_limits(limits(self.memory_bytes())).map_err(refusal)?;
+        self.decoder.set_limits(limits(self.memory_bytes() + PADDING_BYTES)).map_err(refusal)?;
         let Size { width, height } = self.size;
         match DynamicImage::from_decoder(self.decoder).map_err(refusal)? {
             DynamicImage::ImageRgb8(image) => {
@@ -57,9 +64,9 @@ fn on_white([red, green, blue, alpha]: [u8; 4]) -> [u8; 3] {
     [red, green, blue].map(|value| 255 - darkness(value) as u8)
 }
 
-fn limits(pixel_bytes: usize) -> Limits {
+fn limits(bytes: usize) -> Limits {
     let mut limits = Limits::no_limits();
-    limits.max_alloc = Some(METADATA_LIMIT_BYTES + pixel_bytes as u64);
+    limits.max_alloc = Some(bytes as u64);
     limits
 }
 

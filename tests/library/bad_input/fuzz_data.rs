@@ -238,10 +238,10 @@ fn sizes_devices_and_lengths() -> Result<()> {
 fn pictures() -> Result<()> {
     let names = ["turned-6.jpg", "progressive.jpg", "ycck.jpg", "palette.png", "alpha.webp"];
     let names = names.into_iter().chain(["cmyk.tiff", "plain.bmp", "palette.gif"]);
-    let read = |name| fs::read(fixture(&format!("pictures/kinds/{name}"))).unwrap();
+    let read = |name| fs::read(format!("tests/fixtures/pictures/kinds/{name}")).unwrap();
     let seeds = Vec::from_iter(names.map(read));
     capped(|| {
-        let processor = ImageProcessor::load(fixture("pictures/timm"))?;
+        let processor = ImageProcessor::load("tests/fixtures/pictures/timm")?;
         fuzz("pictures/wax/picture.jpg", &seeds, |path| {
             // A changed header may claim a size that is within the limit, but not within the cap.
             let (reader, folder) = (Images::builder().memory("64MiB"), path.ancestors().nth(2));
