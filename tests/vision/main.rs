@@ -3,5 +3,6 @@
 mod batch_norm;
 mod layers;
 mod models;
+mod pictures;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;

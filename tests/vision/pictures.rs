@@ -66,9 +66,11 @@ fn two_workers_and_micro_batches_see_the_same_crops() -> Result<()> {
     let data = Images::builder().open(folder.path(), &ImageProcessor::new(8, 8))?.augmented();
     let [alone, shared, split] = [model(), model(), model()];
     let expected = trainer(&alone).fit(&data, 2)?;
-    for mut other in [trainer(&shared).devices([Device::cpu(); 2]), trainer(&split).micro_batch(2)] {
+    for mut other in [trainer(&shared).devices([Device::cpu(); 2]), trainer(&split).micro_batch(2)]
+    {
         let found = other.fit(&data, 2)?;
-        let is_close = found.losses().iter().zip(expected.losses()).all(|(a, b)| (a - b).abs() < 1e-4);
+        let is_close =
+            found.losses().iter().zip(expected.losses()).all(|(a, b)| (a - b).abs() < 1e-4);
         assert!(is_close, "{:?} for {:?}", found.losses(), expected.losses());
     }
     Ok(())

@@ -32,7 +32,7 @@ impl EncoderFlags {
     }
 
     /// Adds the flags to a job's own options, and trains. Without `--out`, the run goes to `stem-N`.
-    pub fn train<O, M: Module + 'static>(
+    pub fn train<O, M: Module>(
         &self,
         stem: &str,
         builder: EncoderTrainingBuilder<O>,
@@ -71,7 +71,7 @@ impl EncoderFlags {
     }
 }
 
-fn fit<M: Module + 'static>(flags: &Flags, training: &EncoderTraining<M>) -> Result<()> {
+fn fit<M: Module>(flags: &Flags, training: &EncoderTraining<M>) -> Result<()> {
     let mut trainer = flags.configure(training.trainer());
     if let Some(checkpoints) = training.checkpoints() {
         trainer = trainer.checkpoints(checkpoints.clone());

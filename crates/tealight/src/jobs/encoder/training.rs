@@ -33,7 +33,7 @@ pub struct EncoderTraining<M> {
     pub(super) save: SaveFiles,
 }
 
-impl<M: Module + 'static> EncoderTraining<M> {
+impl<M: Module> EncoderTraining<M> {
     /// A trainer with the job's defaults, which its options change. It has AdamW with a decay of 0.01
     /// on matrices, a warm-up over the first tenth, a linear fall and clipping at 1, and it keeps the
     /// best epoch. Give it to [`fit`](Self::fit), since its own `fit` saves nothing but weights.

@@ -25,7 +25,7 @@ impl<M: Module> Fit<'_, '_, M> {
             let Some(labels) = labels.filter(|ids| ids.len() == batch.len()) else { break };
             let mut labels = labels.iter();
             self.trainer.predict_batch(&batch, |answers| {
-                let &[_, classes @ 1..] = answers.shape() else { return Ok(()) };
+                let &[_, classes @ (1..)] = answers.shape() else { return Ok(()) };
                 for (row, &label) in answers.to_vec()?.chunks(classes).zip(&mut labels) {
                     worst.extend(mistake(row, label).map(|found| (found, index)));
                     index += 1;
