@@ -27,7 +27,7 @@ fn write_photos(folder: &Path) {
 fn model() -> Sequential {
     Sequential::new()
         .add(Conv2d::new(3, 4, 3))
-        .add(Activation::Relu)
+        .add(Lambda::new(Tensor::relu))
         .add(AdaptiveAvgPool2d::new(1))
         .add(Flatten::new())
         .add(SoftmaxHead::new(4, 2))

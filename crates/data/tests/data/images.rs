@@ -146,7 +146,7 @@ fn tables_name_pictures_beside_them() {
     for (name, content) in [
         ("a.csv", "path,label\np/0.png,cat\np/1 é.png,dog\n"),
         ("b.csv", "id;Breed;Filename\r\n7;cat;p\\0.png\r\n8; dog ; p\\1 é.png\r\n"),
-        ("c.csv", "p/0.png,cat\np/1 é.png,dog\n"),
+        ("c.csv", "p/0.png,cat\np/1 e\u{301}.png,dog\n"),
         ("d.tsv", "Tier\tBild\ncat\tp/0.png\ndog\tp/1 é.png\n"),
         (
             "e.jsonl",

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use tealight_picture::has_picture_ending;
+use unicode_normalization_alignments::UnicodeNormalization;
 
 use super::folder::holds_picture;
 use crate::formats::rows::json::RowVisitor;
 use crate::formats::rows::{Columns, Row, RowKind, label};
-use crate::io::{InputFile, quoted};
+use crate::io::{InputFile, normal_form, quoted};
 use crate::{DataError, Result};
 
 const PATH_NAMES: [&str; 12] = [
@@ -132,10 +133,17 @@ impl TableColumns {
     }
 }
 
-/// A path is relative to its table. One that was written on Windows has backslashes.
+/// A path is relative to its table. One that was written on Windows has backslashes, and macOS may
+/// store an accent apart from its letter, in the table or in the file's name.
 fn resolve(folder: &Path, name: &str) -> PathBuf {
     let path = folder.join(name);
-    if name.contains('\\') && !path.exists() { folder.join(name.replace('\\', "/")) } else { path }
+    if path.exists() {
+        return path;
+    }
+    let name = name.replace('\\', "/");
+    let decomposed = String::from_iter(name.nfd().map(|(character, _)| character));
+    let spellings = [&*normal_form(&name), &decomposed].map(|own| folder.join(own));
+    spellings.into_iter().find(|own| own.exists()).unwrap_or(path)
 }
 
 /// The columns in which this row names a picture.
