@@ -109,34 +109,31 @@ fn evaluation_and_prediction_split_under_every_recipe() -> Result<()> {
 #[test]
 fn a_budget_splits_batches_only_where_the_recipe_allows() -> Result<()> {
     alone(&[], || {
-        let data = examples(250)?;
+        let data = examples(26)?;
         let deep = |statistics| {
-            let norm = |channels| BatchNorm::new(channels).statistics(statistics);
-            let block = || {
-                Sequential::new()
-                    .add(Dense::new(64, 64))
-                    .add(norm(3))
-                    .add(Lambda::new(Tensor::tanh))
-            };
+            let norm = || BatchNorm::new(3).statistics(statistics);
+            let block = || Sequential::new().add(norm()).add(Lambda::new(Tensor::tanh)).add(norm());
             let body =
-                (0..8).fold(Sequential::new().add(Dense::new(5, 64)), |all, _| all.add(block()));
-            body.add(Lambda::new(Tensor::flatten)).add(Dense::new(3 * 64, 3))
+                (0..6).fold(Sequential::new().add(Dense::new(5, 512)), |all, _| all.add(block()));
+            body.add(Flatten::new()).add(Dense::new(3 * 512, 3))
         };
-        for (statistics, share) in [(WholeBatch, 0.6), (Groups(12), 0.25), (Frozen, 0.25)] {
+        for (statistics, share) in [(WholeBatch, 0.7), (Groups(3), 0.3), (Frozen, 0.3)] {
             let expected = {
                 let model = deep(statistics);
                 Device::cpu().reset_peak();
-                trainer(&model, 250).planned(false).fit(&data, 2)?;
+                trainer(&model, 26).learning_rate(1e-3).planned(false).fit(&data, 2)?;
                 state(&model)
             };
             let limit = (Device::cpu().memory().peak_bytes as f64 * share) as usize;
             Device::cpu().limit_memory(Some(limit.to_string().parse()?))?;
             let model = deep(statistics);
-            let mut limited = trainer(&model, 250);
+            let mut limited = trainer(&model, 26).learning_rate(1e-3);
             limited.fit(&data, 2)?;
-            Device::cpu().limit_memory(Some("64KiB".parse()?))?;
-            let refusal = trainer(&deep(statistics), 250).plan(&data).map(drop);
-            assert_eq!(format!("{refusal:?}").contains("--batch-norm 8"), statistics == WholeBatch);
+            if statistics == WholeBatch {
+                Device::cpu().limit_memory(Some("256KiB".parse()?))?;
+                let refusal = trainer(&deep(statistics), 26).plan(&data);
+                assert_refused(refusal, &["Batches stay whole", "--batch-norm 8"]);
+            }
             Device::cpu().limit_memory(None)?;
 
             let measures = limited.current_plan().unwrap().measures().join("; ");

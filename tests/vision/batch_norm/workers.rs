@@ -46,3 +46,15 @@ fn workers_that_cannot_share_the_work_are_refused_with_the_ways_out() -> Result<
     }
     Ok(())
 }
+
+/// Under MPI each process reads only its share.
+#[test]
+fn a_process_reads_whole_groups() -> Result<()> {
+    let (data, batching) = (examples(18)?, Batching::examples(18).share_groups(Some(4)));
+    let first = |batching| data.batches(&batching, 0, 0)?.next().unwrap();
+    let whole = first(batching.clone())?;
+    for (worker, expected) in [0..8, 8..16, 16..18].into_iter().enumerate() {
+        assert_eq!(first(batching.clone().share(worker, 3))?, whole.slice(expected));
+    }
+    Ok(())
+}

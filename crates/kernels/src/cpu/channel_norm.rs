@@ -78,6 +78,8 @@ impl Repeated {
                     let vector = [map(value); Self::STEP];
                     for at in (start..end.min(len)).step_by(Self::STEP) {
                         out[run(at, Self::STEP)].copy_from_slice(&vector);
+                        // Keeps the compiler from turning the loop into scattered stores.
+                        std::hint::black_box(());
                     }
                     (start, end) = (end, end + times);
                 }
