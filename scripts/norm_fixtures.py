@@ -39,7 +39,7 @@ def in_pairs(norm: nn.BatchNorm2d, images: Tensor) -> Tensor:
 
 
 def stem() -> nn.Module:
-    """Its weights are eighths, and its inputs few whole numbers, so the pooling meets exact ties."""
+    """Its case has weights in eighths and inputs of 0 or 1, so the pool meets exact ties."""
     layers = {"conv": nn.Conv2d(2, 4, 3, stride=2, padding=1), "norm": nn.BatchNorm2d(4)}
     return nn.ModuleDict(layers)
 
