@@ -22,10 +22,25 @@ TIMM = {"input_size": [3, 14, 14], "interpolation": "bicubic", "crop_pct": 0.8, 
 TRANSFORMERS = {"image_mean": SCALES["mean"], "image_std": SCALES["std"]}
 PROCESSORS: dict[str, dict[str, Any]] = {
     "timm": TIMM,
-    "timm-squash": {**TIMM, "input_size": [3, 10, 14], "crop_mode": "squash", "interpolation": "lanczos"},
-    "convnext": {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 14, "crop_pct": 0.8, **TRANSFORMERS},
+    "timm-squash": {
+        **TIMM,
+        "input_size": [3, 10, 14],
+        "crop_mode": "squash",
+        "interpolation": "lanczos",
+    },
+    "convnext": {
+        "feature_extractor_type": "ConvNextFeatureExtractor",
+        "size": 14,
+        "crop_pct": 0.8,
+        **TRANSFORMERS,
+    },
     "vit": {"image_processor_type": "ViTImageProcessor", "size": {"height": 10, "width": 14}},
-    "vit-unscaled": {"image_processor_type": "ViTImageProcessor", "size": 9, "do_normalize": False, "resample": 3},
+    "vit-unscaled": {
+        "image_processor_type": "ViTImageProcessor",
+        "size": 9,
+        "do_normalize": False,
+        "resample": 3,
+    },
 }
 
 
@@ -68,7 +83,12 @@ def write_kinds(folder: Path) -> None:
     ycck = bytearray((folder / "cmyk.jpg").read_bytes())
     ycck[ycck.index(b"Adobe") + ADOBE_TRANSFORM] = YCCK
     (folder / "ycck.jpg").write_bytes(ycck)
-    for orientation, ending in [*((number, "jpg") for number in range(1, 9)), (6, "png"), (6, "webp"), (6, "tiff")]:
+    for orientation, ending in [
+        *((number, "jpg") for number in range(1, 9)),
+        (6, "png"),
+        (6, "webp"),
+        (6, "tiff"),
+    ]:
         exif = Image.Exif()
         exif[ORIENTATION_TAG] = orientation
         picture.save(folder / f"turned-{orientation}.{ending}", exif=exif)
@@ -79,14 +99,18 @@ def upright_on_white(path: Path) -> Image.Image:
     if image.mode == "I;16":
         # Pillow would clip these to 255.
         image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return Image.alpha_composite(
+        Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+    ).convert("RGB")
 
 
 def write_processor(folder: Path, settings: dict[str, Any], pictures: list[Image.Image]) -> None:
     folder.mkdir()
     if "input_size" in settings:
         (folder / "config.json").write_text(json.dumps({"pretrained_cfg": settings}) + "\n")
-        transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=settings))
+        transform = timm.data.create_transform(
+            **timm.data.resolve_data_config(pretrained_cfg=settings)
+        )
         values = np.stack([transform(picture).numpy() for picture in pictures])
     else:
         (folder / "preprocessor_config.json").write_text(json.dumps(settings) + "\n")
