@@ -1,4 +1,4 @@
-"""Writes tests/fixtures/pictures: small pictures of many kinds, and what Pillow, timm and transformers make of them.
+"""Writes tests/fixtures/pictures: pictures, and what Pillow, timm and transformers make of them.
 
 scripts/with-python python scripts/picture_fixtures.py
 """
@@ -53,7 +53,7 @@ def gradient(width: int, height: int) -> Image.Image:
 def patches(width: int, height: int) -> Image.Image:
     """Hard edges show a filter, or a crop that is one pixel off.
 
-    No overshoot is clipped, since that would depend on which axis is resized first, and Pillow varies that.
+    No overshoot is clipped. That would depend on which axis is resized first, which Pillow varies.
     """
     colours = np.random.default_rng(width).integers(48, 208, (height // 5, width // 5, 3), np.uint8)
     return Image.fromarray(colours).resize((width, height), Image.Resampling.NEAREST)

@@ -71,7 +71,7 @@ class Workload:
 
         if self.example == "image_classifier":
             # ResNet-18 by direct convolution. After the first stage, each begins with a stride of 2
-            # from half the channels, beside a shortcut of 1 × 1.
+            # from half the channels, beside a shortcut of 1 by 1.
             stem = 112**2 * 64 * 3 * 7**2
             usual = 56**2 * 64 * 64 * 3**2
             blocks = 4 * usual + 3 * (3 * usual + usual // 2 + usual // 18)

@@ -1,10 +1,12 @@
-//! The reader of pictures under a trainer, with a model of one's own as in the manual.
+//! The reader of pictures under a trainer, with a model of one's own and in the images job.
 
 use std::fs;
 use std::path::Path;
 
 use image::{Rgb, RgbImage};
 use tealight::data::{ImageProcessor, Images};
+use tealight::jobs::{ImageModel, ImageTraining};
+use tealight::layers::BatchStatistics;
 use tealight::prelude::*;
 
 /// Ten red and ten blue pictures, of which one lies in the wrong folder.
@@ -22,6 +24,12 @@ fn write_photos(folder: &Path) {
         }
     }
     fs::rename(folder.join("red/9.png"), folder.join("blue/misplaced.png")).unwrap();
+}
+
+#[track_caller]
+fn assert_close(found: &[f32], expected: &[f32]) {
+    let is_close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4);
+    assert!(is_close && found.len() == expected.len(), "{found:?} for {expected:?}");
 }
 
 fn model() -> Sequential {
@@ -68,10 +76,28 @@ fn two_workers_and_micro_batches_see_the_same_crops() -> Result<()> {
     let expected = trainer(&alone).fit(&data, 2)?;
     for mut other in [trainer(&shared).devices([Device::cpu(); 2]), trainer(&split).micro_batch(2)]
     {
-        let found = other.fit(&data, 2)?;
-        let is_close =
-            found.losses().iter().zip(expected.losses()).all(|(a, b)| (a - b).abs() < 1e-4);
-        assert!(is_close, "{:?} for {:?}", found.losses(), expected.losses());
+        assert_close(other.fit(&data, 2)?.losses(), expected.losses());
     }
+    Ok(())
+}
+
+#[test]
+fn the_job_trains_on_two_workers_as_on_one() -> Result<()> {
+    let (photos, runs) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    write_photos(photos.path());
+    let train = |workers: usize, statistics: BatchStatistics| -> Result<_> {
+        let run = runs.path().join(format!("{workers}-{statistics}"));
+        let options = ImageTraining::builder().checkpoints(&run).batch_statistics(statistics);
+        let training = options.open("tests/fixtures/image_models/timm-basic", photos.path())?;
+        let trainer = training.trainer().devices(vec![Device::cpu(); workers]).progress(false);
+        let mut trainer = trainer.batch_size(8).html_report(run.join("report.html"));
+        let history = training.fit_steps(&mut trainer, 3)?;
+        let predictions = ImageModel::open(run)?.classify([photos.path().join("red/0.png")])?;
+        Ok([history.losses(), predictions[0].scores()].concat())
+    };
+    let groups = BatchStatistics::Groups(4);
+    assert_close(&train(2, groups)?, &train(1, groups)?);
+    let refusal = train(2, BatchStatistics::WholeBatch).unwrap_err().to_string();
+    assert!(refusal.contains("--batch-norm"), "{refusal}");
     Ok(())
 }
