@@ -7,6 +7,7 @@ use tealight::models::{
     TransformerConfig,
 };
 use tealight::prelude::*;
+use tealight::train::TrainError;
 use tealight::{AttentionOptions, AttentionPath, DType};
 
 use crate::emulator::{Counters, emulated};
@@ -126,8 +127,8 @@ fn train_in_the_least_budget() -> Result<AttentionPath> {
     let (card, model, data) = (card()?, transformer()?, pairs()?);
     let trainer = Trainer::new(&model, Sgd::new(0.1)).device(card).precision(Precision::MixedF16);
     let mut trainer = trainer.batch_size(4).progress(false).gpu_memory("1");
-    let refusal = trainer.plan(&data).err().expect("a refusal");
-    let Some(&tealight::train::TrainError::DoesNotFit { gpu_memory_bytes: Some(budget), .. }) =
+    let Err(refusal) = trainer.plan(&data) else { panic!("one byte was enough") };
+    let Some(&TrainError::DoesNotFit { gpu_memory_bytes: Some(budget), .. }) =
         refusal.downcast_ref()
     else {
         panic!("{refusal}")
@@ -246,6 +247,22 @@ fn joined_operands_give_the_bits_of_separate_ones_in_three_launches() -> Result<
         assert_eq!(expected.2, of_the_loss + 3);
         assert!(results(&[[0, 128]])? == expected);
         assert!(results(&[[0, 64], [64, 64]])? == expected);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_pass_uploads_its_offsets_once_for_all_layers() -> Result<()> {
+    emulated(&[], || {
+        card()?.attention_path(DType::F16, 32)?;
+        let (input, options) = (tokens(&[4, 9, 2], 0)?, AttentionOptions::new(HEADS));
+        let before = Counters::now().get(0, "bytes_to_device");
+
+        let pass = Pass::training(0, 0).precision(Precision::MixedF16);
+        pass.run(|| (0..3).try_fold(input, |x, _| x.attention(&x, &x, options)))?;
+
+        assert_eq!(Counters::now().get(0, "bytes_to_device") - before, 4 * size_of::<u32>());
         Ok(())
     })
 }
