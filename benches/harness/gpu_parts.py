@@ -143,4 +143,5 @@ def sanitize(tool: str, built: Programs, deadline: Deadline) -> Record:
         return {"skipped_because": "it needs compute-sanitizer and a real card"}
     # A query that finds work unfinished, or an allocation that is retried, is no fault.
     flags = [f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
-    return self_check([sanitizer, *flags], built, deadline)
+    # In tealight's pool, one buffer would stand for many tensors.
+    return self_check(["env", "TEALIGHT_CUDA_POOL=0", sanitizer, *flags], built, deadline)

@@ -4,6 +4,7 @@ use tealight::models::{
     Bert, BertConfig, BertForQuestionAnswering, Seq2Seq, Transformer, TransformerConfig,
 };
 use tealight::prelude::*;
+use tealight_core::internal::DryRun;
 
 use crate::emulator::{Counters, emulated};
 use crate::support::{Words, card};
@@ -172,6 +173,43 @@ fn transformer_mt_makes_at_most_700_calls_with_eight_tiles() -> Result<()> {
         // The real size has seven more tiles of logits, of at most seven calls each.
         assert!(few + 7 * 7 <= 700);
         assert_eq!(calls(Precision::MixedF16, 5, [343, 231, 0])?, few);
+        Ok(())
+    })
+}
+
+/// The calls that a dry run counts for a pass in f16, whose inputs are sequences of one length.
+fn dry_calls(model: &impl Model, inputs: usize, [examples, length]: [usize; 2]) -> Result<usize> {
+    let (card, tokens) = (card()?, examples * length);
+    model.prepare(card, 0);
+    let dry_run = DryRun::begin();
+    let rows = Rows::sequences(vec![length; examples])?;
+    let ids = Tensor::ids(vec![1; tokens], [tokens])?.with_rows(rows)?;
+    let pass = Pass::training(0, 0).device(card).precision(Precision::MixedF16);
+    let calls = || {
+        pass.run(|| model.run(&vec![ids.clone(); inputs])?.cross_entropy(&ids))?.backward()?;
+        model.parameters().iter().for_each(Parameter::clear_gradient);
+        Ok(dry_run.take_cost().work[&card].calls as usize)
+    };
+    // The first pass also makes the weights.
+    calls().and(calls())
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn real_sizes_add_only_a_heads_tiles_and_a_batch_that_fits_is_not_split() -> Result<()> {
+    emulated(&[], || {
+        let translator =
+            |config: TransformerConfig, batch| dry_calls(&Transformer::new(&config)?, 2, batch);
+        let narrow = translator(TransformerConfig::base(9).with_sizes(32, 1, 16), [2, 8])?;
+        let real = translator(TransformerConfig::base(32_000), [128, 32])?;
+        eprintln!("transformer_mt's real size adds {} calls", real - narrow);
+        assert!(real <= narrow + 7 * 7);
+
+        let model = BertForQuestionAnswering::new(Bert::new(&BertConfig::distilbert_base()));
+        assert_eq!(dry_calls(&model, 1, [96, 384])?, dry_calls(&model, 1, [1, 8])?);
+        let trainer = Trainer::with_task(&model, AdamW::new(5e-5), SpanExtraction::new());
+        let mut trainer = trainer.device(card()?).precision(Precision::MixedF16).batch_size(96);
+        assert_eq!(trainer.plan(&repeated(&[384, 2]))?.measures(), [""; 0]);
         Ok(())
     })
 }

@@ -2,8 +2,8 @@
 
 use tealight::prelude::*;
 
-use crate::process::{is_alone, output_alone};
-use crate::support::{Words, assert_close, card, in_16_bits, weights};
+use crate::process::{alone, is_alone, output_alone};
+use crate::support::{MIB, Words, assert_close, card, in_16_bits, weights};
 
 const WIDTH: usize = 32;
 
@@ -222,4 +222,35 @@ fn uneven_sequences_train_as_on_the_cpu() -> Result<()> {
     };
     assert_close(&trained(card()?)?, &trained(Device::cpu())?, 1e-5);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs compute capability 7.0"]
+fn a_budget_without_room_for_the_copies_holds_and_changes_no_bit() -> Result<()> {
+    alone(&[], || {
+        let (card, words) = (card()?, Words { batch_size: 1, ..Words::SMALL });
+        let build = || {
+            let embedded = Sequential::new().add(Embedding::new(words.vocabulary, 64));
+            let body = (0..8).fold(embedded, |model, _| model.add(Dense::new(64, 64)));
+            body.add(SoftmaxHead::new(64, words.vocabulary))
+        };
+        let trained = |budget: usize| -> Result<_> {
+            let model = build();
+            card.reset_peak();
+            let trainer = words.trainer(&model, card).precision(Precision::MixedF16);
+            let mut trainer = trainer.gpu_memory(format!("{budget}B"));
+            trainer.fit_steps(&words.data(), 2)?;
+            assert!(trainer.current_plan().is_some_and(|plan| plan.measures().is_empty()));
+            assert_eq!(trainer.history().recoveries(), 0);
+            Ok((card.memory().peak_bytes, weights(&model)?))
+        };
+        // The weights, their gradients and Adam's state, and then less than the copies need.
+        let tight = 16 * build().parameter_count() + 2 * 8 * 64 * 64 - 1;
+
+        let ((roomy_peak, expected), (peak, found)) = (trained(16 * MIB)?, trained(tight)?);
+
+        assert!(peak <= tight && tight < roomy_peak, "{peak} and {roomy_peak} for {tight}");
+        assert!(found == expected);
+        Ok(())
+    })
 }

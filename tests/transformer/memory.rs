@@ -44,8 +44,8 @@ fn memory_follows_the_tokens_and_not_their_square() -> Result<()> {
 fn a_block_keeps_neither_normalised_nor_activated_values() -> Result<()> {
     // Queries, keys, values, their mixture, two sums, and the four-fold input of the activation.
     const TENSORS: usize = 10;
-    // Two pairs of statistics and three dropout keys.
-    const ROW_BYTES: usize = TOKENS * 5 * 8;
+    // Two pairs of statistics. The dropout masks of all blocks share one table.
+    const ROW_BYTES: usize = TOKENS * 2 * 8;
     on_every_device(|device| {
         for (precision, shrink) in [(Precision::F32, 1), (Precision::MixedF16, 2)] {
             let pass = Pass::training(0, 0).precision(precision);
