@@ -9,6 +9,9 @@ use super::{Check, KernelArgs};
 use crate::DType::F32;
 use crate::{Result, View, ViewMut};
 
+/// The u32 elements of the table in which a card keeps recorded steps' arguments.
+pub const STEP_TABLE_LEN: usize = 2816;
+
 /// The terms that LSTM and GRU cells add up before their activations.
 pub struct GateInputs<'a> {
     /// `[rows, gates × width]` of `T`. Holds the input's product, and receives the activated gates.

@@ -181,15 +181,12 @@ kernel_table!(checked_kernels);
 pub struct Recording<'a>(&'a Backend, PhantomData<*const ()>);
 
 impl Recording<'_> {
-    /// The u32 elements of a table for the steps' arguments.
-    pub const TABLE_LEN: usize = 2816;
-
-    /// Queues the calls. With a `table`, which is scratch space at an address that is a multiple of
-    /// eight, recurrent steps count as the same if their relays have the same size.
+    /// Queues the calls. With a `table`, which is scratch space of [`STEP_TABLE_LEN`] at an address
+    /// that is a multiple of eight, recurrent steps count as the same if their relays are as large.
     pub fn run(self, table: Option<ViewMut<'_>>) -> Result<()> {
         let (check, view) =
             (self.0.check("record", self.0.location()), table.as_ref().map(ViewMut::view));
-        check.optional("table", view, DType::U32, Self::TABLE_LEN)?;
+        check.optional("table", view, DType::U32, STEP_TABLE_LEN)?;
         check
             .that(view.is_none_or(|view| view.address().is_multiple_of(8)), "a misaligned table")?;
         self.0.0.run_recording(table)

@@ -8,12 +8,12 @@ use super::Gpu;
 use super::launch::Pointer;
 use super::recording::Call;
 use super::recurrent::Arguments;
-use crate::{Recording, Result, ViewMut};
+use crate::{Result, STEP_TABLE_LEN, ViewMut};
 
 /// A piece of `n` pairs has the table's entries from `n` to `2n`.
 const MAX_PAIRS: usize = 64;
 const WORDS: usize = size_of::<Arguments>() / size_of::<u32>();
-const _: () = assert!(2 * MAX_PAIRS * WORDS == Recording::TABLE_LEN);
+const _: () = assert!(2 * MAX_PAIRS * WORDS == STEP_TABLE_LEN);
 
 /// Queues the calls. `table` has been checked.
 pub(super) fn run(gpu: &Gpu, mut calls: &[Call], mut table: Option<ViewMut<'_>>) -> Result<()> {

@@ -84,7 +84,7 @@ fn a_few_graphs_serve_time_loops_of_any_rows_addresses_and_length() -> Result<()
         let devices = [Backend::cuda(0)?, Backend::cpu()];
         let fixed = |device: &Backend| -> Result<_> {
             let [relay, recurrent] = [ROWS, 4 * ROWS].map(|len| device.allocate(DType::F32, len));
-            let table = device.allocate(DType::U32, Recording::TABLE_LEN)?;
+            let table = device.allocate(DType::U32, STEP_TABLE_LEN)?;
             Ok([put(device, &[0.5f32, -1.0, 2.0, 0.25])?, relay?, recurrent?, table])
         };
         let (mut on_card, mut on_cpu) = (fixed(&devices[0])?, fixed(&devices[1])?);

@@ -4,7 +4,7 @@
 //! one small array, which every product reads, with its rows rounded up. The kernels find their own
 //! rows and addresses in a table on the card.
 
-use tealight_kernels::Recording;
+use tealight_kernels::{Recording, STEP_TABLE_LEN};
 
 use super::schedule::Schedule;
 use crate::MemoryKind::Scratch;
@@ -34,7 +34,7 @@ impl Relay {
         }
         let shape = [schedule.product_rows(schedule.examples()), rows.row_len()];
         let operand = rows.new_empty(Scratch, rows.dtype(), &shape)?;
-        let table = rows.new_empty(Scratch, DType::U32, &[Recording::TABLE_LEN])?;
+        let table = rows.new_empty(Scratch, DType::U32, &[STEP_TABLE_LEN])?;
         Ok(Some(Self { operand, table }))
     }
 
