@@ -145,7 +145,10 @@ def reference(name: str, out: Path) -> None:
     labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
     out.with_suffix(".json").write_text(json.dumps(labels))
     if not folder.is_dir():
-        save_file({"images": images} | one_step(model, images), out)
+        # In flat areas, rounding would decide many of the max pool's and the ReLUs' choices at once.
+        images = images + pattern(*images.shape)
+        dtype = torch.float32 if model.config.model_type == "vit" else torch.float64
+        save_file({"images": images} | one_step(model.to(dtype), images.to(dtype)), out)
         return
 
     others = []

@@ -72,11 +72,12 @@ impl Array {
         Ok(array)
     }
 
-    /// Float32 values on the CPU, which `write` sets. A dry run has them too.
+    /// Float32 values on the CPU, which `write` sets. A dry run never calls it.
     pub fn written(kind: MemoryKind, len: usize, write: impl FnOnce(&mut [f32])) -> Result<Self> {
-        let storage = Arc::new(Storage::for_host_values(Device::cpu(), kind, DType::F32, len)?);
-        let mut array = Self { storage, offset: 0, shape: vec![len] };
-        write(array.view_mut().on_host().expect("host values are on the host"));
+        let mut array = Self::new(Device::cpu(), kind, DType::F32, &[len])?;
+        if let Some(floats) = array.view_mut().on_host() {
+            write(floats);
+        }
         Ok(array)
     }
 

@@ -11,13 +11,14 @@ use super::choices::Candidate;
 use super::search::{Search, Shortfall};
 use crate::TrainError;
 
+const SHORTER: &str = "sequences of half the length";
 const FREEZING: &str = "LoRA, or frozen layers";
 
 /// What users can opt in to, and the share of each kind of memory that it saves.
 const SAVINGS: [(&str, &[(MemoryKind, f64)]); 4] = [
     ("16 bits (--precision bf16 or f16)", &[(MemoryKind::Activations, 0.5)]),
     ("8-bit optimizer state (--optimizer-bits 8)", &[(MemoryKind::Optimizer, 0.74)]),
-    ("sequences of half the length", &[(MemoryKind::Activations, 0.5)]),
+    (SHORTER, &[(MemoryKind::Activations, 0.5)]),
     (FREEZING, &[(MemoryKind::Gradients, 1.0), (MemoryKind::Optimizer, 1.0)]),
 ];
 
@@ -28,7 +29,8 @@ pub(super) fn explain(
     first: Shortfall,
 ) -> Result<Error> {
     let (asked, mut explanation) = (search.budgets.clone(), String::new());
-    let savings = savings(first.device, search.baseline, &first.leanest);
+    let has_sequences = search.space.most_tokens > search.space.most_examples;
+    let savings = savings(first.device, search.baseline, &first.leanest, has_sequences);
     let mut shortfall = Some(first);
     while let Some(Shortfall { device, leanest: plan }) = shortfall {
         for budget in search.budgets.iter_mut().filter(|budget| budget.device == device) {
@@ -77,7 +79,12 @@ pub(super) fn explain(
     Ok(TrainError::DoesNotFit { memory_bytes, gpu_memory_bytes, explanation }.into())
 }
 
-fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String {
+fn savings(
+    device: Device,
+    baseline: &Candidate,
+    leanest: &Candidate,
+    has_sequences: bool,
+) -> String {
     let mut text = format!(
         "These change the numbers, so they are yours to choose. On {device} they would save about:\n  {:44}{:>16}{:>16}",
         "", "leanest plan", "whole batches"
@@ -87,7 +94,7 @@ fn savings(device: Device, baseline: &Candidate, leanest: &Candidate) -> String 
         own.map(|held| held.weight_bytes).sum::<usize>()
     });
     for (option, shares) in SAVINGS {
-        if option == FREEZING && frozen > trained {
+        if (option == FREEZING && frozen > trained) || (option == SHORTER && !has_sequences) {
             continue;
         }
         let [lean, fast] = [leanest, baseline].map(|plan| {

@@ -90,7 +90,17 @@ impl Search<'_> {
             }
         } else {
             self.start_with_leanest(&mut found, &all)?;
-            self.sweep(&mut found, &all, &limits)?;
+            match least_streamed(&found.fitting) {
+                None => self.sweep(&mut found, &all, &limits)?,
+                // As with files. Whole batches have no floor, since a gradient in factors takes less.
+                Some(floor) => {
+                    self.sweep(&mut found, &all, &limits[..1])?;
+                    found.floor = floor;
+                    for &limit in &limits[1..] {
+                        self.sweep(&mut found, &all, &[limit])?;
+                    }
+                }
+            }
         }
         self.recompute_fewer(&mut found, &all)?;
         Ok(best(found.fitting))
@@ -299,6 +309,18 @@ impl Search<'_> {
         }
         Ok(Ok(plan))
     }
+}
+
+/// If even the `leanest` micro-batches need weights to be streamed, the plan that streams fewest.
+/// Larger micro-batches need at least its offloads.
+fn least_streamed(leanest: &[Candidate]) -> Option<Candidate> {
+    let streamed_bytes = |plan: &&Candidate| -> usize {
+        let streamed = plan.parameters.iter().filter(|held| held.residence.weights != Tier::Device);
+        streamed.map(|held| held.weight_bytes).sum()
+    };
+    let least = leanest.iter().min_by_key(streamed_bytes)?;
+    (least.choices.micro_batch_tokens.is_some() && streamed_bytes(&least) > 0)
+        .then(|| least.clone())
 }
 
 /// The smallest of the plans that are nearly the fastest. A faster plan wins over one that saves
