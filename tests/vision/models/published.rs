@@ -51,7 +51,11 @@ fn python_agrees_on_published_models_and_opens_saved_folders() -> Result<()> {
         let found = compare(&ImageClassifier::open(name)?, Device::cpu(), &images, &expected)?;
         eprintln!("{name}: {found:?}");
         let Differences { logits, gradient_norms, gradients, statistics } = found;
-        assert!(logits.max(statistics) < 1e-4 && gradient_norms < 1e-3 && gradients < 1e-2);
+        // Of a ResNet's millions of ReLUs, rounding puts a few on the other side of zero. That moves
+        // PyTorch's own float32 gradients by up to 0.8% in a norm and 8% in an element.
+        let (in_norms, in_elements) = if name.contains("vit") { (2e-4, 5e-3) } else { (1e-2, 0.1) };
+        assert!(logits.max(statistics) < 1e-4);
+        assert!(gradient_norms < in_norms && gradients < in_elements);
     }
     Ok(())
 }

@@ -6,7 +6,7 @@
 
 use std::iter::{repeat, zip};
 
-use tealight_core::internal::Tier;
+use tealight_core::internal::{Mixing, Tier};
 use tealight_core::{Device, MemoryKind, Result};
 
 use super::budget::Budget;
@@ -66,7 +66,10 @@ impl Search<'_> {
             return Ok(baseline.clone());
         }
         let below = if has_cards { &[Tier::Host, Tier::Disk][..] } else { &[Tier::Disk] };
-        let all = self.space.policies(&baseline.report.calls, below);
+        let mut all = self.space.policies(&baseline.report.calls, below);
+        if !baseline.fits(&self.budgets) && self.groups_are_useless(&all) {
+            all.retain(|policy| !is_grouped(policy));
+        }
         let ungrouped = Vec::from_iter(all.iter().filter(|policy| !is_grouped(policy)).cloned());
         let mut found = Findings { floor: baseline.clone(), fitting: vec![], ruled_out: vec![] };
 
@@ -104,6 +107,20 @@ impl Search<'_> {
         }
         self.recompute_fewer(&mut found, &all)?;
         Ok(best(found.fitting))
+    }
+
+    /// A block that mixes examples ignores its groups, and with batch norm all blocks may.
+    fn groups_are_useless(&mut self, policies: &[RecomputePolicy]) -> bool {
+        let has_batch_norm = self.space.mixing.as_ref().is_some_and(Mixing::is_batch_norm);
+        let grouped = policies.last().filter(|own| is_grouped(own)).filter(|_| has_batch_norm);
+        let Some(grouped) = grouped else { return false };
+        let mut whole = grouped.clone();
+        whole.values_mut().for_each(|block| block.examples_at_a_time = None);
+        let [grouped, whole] = [grouped, &whole].map(|policy| {
+            let plan = (self.dry_run)(&choices(policy, None)).ok()?;
+            Some(plan.footprints.values().map(|own| own.needed_bytes).sum::<usize>())
+        });
+        grouped.is_none() || grouped >= whole
     }
 
     /// Tries each policy with each limit, and keeps the plans that fit and are nearly the fastest.
