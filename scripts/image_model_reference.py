@@ -145,7 +145,7 @@ def reference(name: str, out: Path) -> None:
     labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
     out.with_suffix(".json").write_text(json.dumps(labels))
     if not folder.is_dir():
-        # In flat areas, rounding would decide many of the max pool's and the ReLUs' choices at once.
+        # In flat areas, rounding would decide many ReLUs and max pools at once.
         images = images + pattern(*images.shape)
         dtype = torch.float32 if model.config.model_type == "vit" else torch.float64
         save_file({"images": images} | one_step(model.to(dtype), images.to(dtype)), out)
@@ -156,7 +156,9 @@ def reference(name: str, out: Path) -> None:
         others.append(timm.create_model(f"local-dir:{name}", pretrained=True))
     if (folder / "adapter").is_dir():
         base = peft.PeftConfig.from_pretrained(folder / "adapter").base_model_name_or_path
-        base = CLASSIFIER.from_pretrained(base, num_labels=len(labels), ignore_mismatched_sizes=True)
+        base = CLASSIFIER.from_pretrained(
+            base, num_labels=len(labels), ignore_mismatched_sizes=True
+        )
         others.append(peft.PeftModel.from_pretrained(base, folder / "adapter"))
     with torch.no_grad():
         logits = logits_of(model.eval(), images)
