@@ -25,7 +25,7 @@ CLASSES = ["ant", "bee", "cat"]
 SAMPLED = 64
 CLASSIFIER: Any = transformers.AutoModelForImageClassification
 
-TIMM = {
+TIMM: dict[str, tuple[str, dict[str, Any]]] = {
     "timm-basic": ("resnet18", {"layers": [1, 2, 1, 1], "channels": [4, 4, 6, 8]}),
     "timm-resnext": (
         "resnext50_32x4d",
@@ -45,13 +45,13 @@ RESNETS: dict[str, dict[str, Any]] = {
 VIT = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 12}
 
 
-def pattern(*shape: int) -> Any:
+def pattern(*shape: int) -> torch.Tensor:
     """The images of `models::pattern` in the tests."""
     index = torch.arange(torch.Size(shape).numel())
     return ((index * index % 1009 * 31 + index * 7) % 251 / 125 - 1).float().reshape(shape)
 
 
-def logits_of(model: Any, images: Any) -> Any:
+def logits_of(model: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
     output = model(images)
     return getattr(output, "logits", output)
 
@@ -72,7 +72,7 @@ def published_name(name: str) -> str:
     return name
 
 
-def one_step(model: Any, images: Any) -> dict[str, Any]:
+def one_step(model: torch.nn.Module, images: torch.Tensor) -> dict[str, Any]:
     """Example N has class N modulo 3, and the loss is the mean."""
     found = {"logits": logits_of(model.eval(), images).detach()}
     logits = logits_of(model.train(), images)
@@ -86,7 +86,7 @@ def one_step(model: Any, images: Any) -> dict[str, Any]:
     return {name: tensor.float().contiguous() for name, tensor in found.items()}
 
 
-def randomised(model: Any) -> Any:
+def randomised(model: torch.nn.Module) -> torch.nn.Module:
     """No norm is left as the identity, and every value is one that float16 can hold."""
     for name, tensor in model.state_dict().items():
         if name.endswith("num_batches_tracked"):
