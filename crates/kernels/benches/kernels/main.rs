@@ -1,6 +1,6 @@
 //! Times the CPU kernels on the shapes of the built-in models.
 //!
-//! `cargo bench --bench kernels --profile dev -- [--threads N] [part of a name]...`
+//! `cargo bench --bench kernels --profile dev -- [--threads N] [--bf16 | --f16] [part of a name]...`
 //!
 //! With `-p tealight-kernels --features faer`, that crate's products are timed too.
 
@@ -16,7 +16,9 @@ use std::time::{Duration, Instant};
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use tealight_kernels::{Backend, Buffer, DType, Result, instruction_set, set_threads, threads};
+use tealight_kernels::{
+    Backend, Buffer, DType, Function, Result, Unary, instruction_set, set_threads, threads,
+};
 use tealight_sys::platform;
 
 /// How long each case is repeated for.
@@ -28,6 +30,8 @@ struct Bench {
     filters: Vec<String>,
     /// Whether another program says when to time a product.
     takes_turns: bool,
+    /// The type of the layers' products.
+    dtype: DType,
 }
 
 impl Bench {
@@ -41,6 +45,14 @@ impl Bench {
         let mut random = SmallRng::seed_from_u64(1);
         floats(&mut buffer).fill_with(|| random.random::<f32>() * 0.01);
         Ok(buffer)
+    }
+
+    /// The same numbers in any type.
+    fn random_as(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        let (wide, mut out) = (self.random(len)?, self.backend.allocate(dtype, len)?);
+        let (function, input) = (Function::IDENTITY, Some(wide.view()));
+        self.backend.unary(Unary { function, input, bias: None, out: out.view_mut() })?;
+        Ok(out)
     }
 }
 
@@ -83,11 +95,13 @@ fn take_turns(units: usize, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let (mut arguments, mut filters, mut is_timed) = (std::env::args().skip(1), Vec::new(), false);
-    let mut takes_turns = false;
+    let (mut takes_turns, mut dtype) = (false, DType::F32);
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--bench" => is_timed = true,
             "--take-turns" => takes_turns = true,
+            "--bf16" => dtype = DType::BF16,
+            "--f16" => dtype = DType::F16,
             "--list-products" => products::list(),
             "--threads" => {
                 set_threads(arguments.next().ok_or("--threads needs a number")?.parse()?)
@@ -95,7 +109,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
             _ => filters.push(argument),
         }
     }
-    let bench = Bench { backend: Backend::cpu(), filters, takes_turns };
+    let bench = Bench { backend: Backend::cpu(), filters, takes_turns, dtype };
     if takes_turns {
         return Ok(products::run(&bench)?);
     }

@@ -37,7 +37,7 @@ fn time(bench: &Bench, name: &str, planes: Planes) -> Result<()> {
     let forward = rate(bytes, &mut || {
         let (input, out, choices) = (images.view(), results.view_mut(), Some(choices.view_mut()));
         match is_max {
-            true => backend.max_pool(MaxPool { planes, input, out, choices }),
+            true => backend.max_pool(MaxPool { planes, input, signs: None, out, choices }),
             false => backend.resample(Resample { planes, input, out }),
         }
     })?;

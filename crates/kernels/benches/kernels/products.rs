@@ -1,6 +1,6 @@
 //! Matrix products. `benches/products` times other libraries beside them.
 
-use tealight_kernels::{Buffer, Matrix, Pack, Product, Result};
+use tealight_kernels::{Buffer, DType, Matrix, Pack, Product, Result};
 
 use crate::{Bench, rate, take_turns};
 
@@ -21,7 +21,7 @@ const STEP: &[Form] = &[Forward, InputGradient];
 
 /// A name, the products that it needs, then its tokens, inputs and outputs. The weights of a `step`
 /// come packed.
-const LAYERS: [(&str, &[Form], [usize; 3]); 22] = [
+const LAYERS: [(&str, &[Form], [usize; 3]); 27] = [
     ("LSTM 256, step", STEP, [64, 256, 1024]),
     ("LSTM 512, step", STEP, [64, 512, 2048]),
     ("LSTM 512, late step", STEP, [5, 512, 2048]),
@@ -40,7 +40,12 @@ const LAYERS: [(&str, &[Form], [usize; 3]); 22] = [
     ("Transformer, attention", ALL, [4096, 512, 512]),
     ("Transformer, widening", ALL, [4096, 512, 2048]),
     ("Transformer, narrowing", ALL, [4096, 2048, 512]),
+    ("SmolLM2, keys", STEP, [1024, 576, 192]),
+    ("SmolLM2, queries", STEP, [1024, 576, 576]),
     ("SmolLM2, widening", STEP, [1024, 576, 1536]),
+    ("SmolLM2, narrowing", STEP, [1024, 1536, 576]),
+    ("SmolLM2, short batch", STEP, [300, 576, 1536]),
+    ("SmolLM2, head", STEP, [256, 576, 49_152]),
     ("LoRA, down", ALL, [1024, 576, 16]),
     ("LoRA, up", ALL, [1024, 16, 1536]),
     ("square", &[InputGradient], [2048, 2048, 2048]),
@@ -79,11 +84,13 @@ pub fn print_heading() {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
+    let random = |len: usize| bench.random_as(bench.dtype, len);
     for (name, form, [rows, columns, depth]) in cases().filter(|case| bench.wants(&case.0)) {
-        let (left, right) = (bench.random(rows * depth)?, bench.random(depth * columns)?);
+        let (left, right) = (random(rows * depth)?, random(depth * columns)?);
         let left = matrix(&left, rows, depth, form == WeightGradient);
         let right = matrix(&right, depth, columns, form == Forward);
-        let mut out = bench.random(rows * columns)?;
+        let out_type = if form == WeightGradient { DType::F32 } else { bench.dtype };
+        let mut out = bench.random_as(out_type, rows * columns)?;
         let packed_len = bench.backend.packed_len(depth, columns).filter(|_| name.contains("step"));
         let mut packed = packed_len.map(|len| bench.random(len)).transpose()?;
         if let Some(packed) = &mut packed {

@@ -1,7 +1,7 @@
 //! Products with a language model's frozen weights, which come from memory and not from a cache.
 
 use tealight_kernels::DType::{BF16, F16, F32};
-use tealight_kernels::{Function, Matrix, Product, Result, Unary};
+use tealight_kernels::{DequantizeNf4, Matrix, Product, Result, nf4_len};
 
 use crate::{Bench, rate};
 
@@ -25,10 +25,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         if cases.is_empty() {
             continue;
         }
-        let (wide, mut weights) =
-            (bench.random(ELEMENTS)?, bench.backend.allocate(dtype, ELEMENTS)?);
-        let (function, input) = (Function::IDENTITY, Some(wide.view()));
-        bench.backend.unary(Unary { function, input, bias: None, out: weights.view_mut() })?;
+        let weights = bench.random_as(dtype, ELEMENTS)?;
 
         for (pass @ (tokens, is_forward), shape @ [outputs, inputs]) in cases {
             let (len, mut layer) = (outputs * inputs, 0);
@@ -44,6 +41,19 @@ pub fn run(bench: &Bench) -> Result<()> {
             })?;
             println!("{:63} {rate}", name(pass, shape));
         }
+    }
+    decode(bench)
+}
+
+fn decode(bench: &Bench) -> Result<()> {
+    let (name, len) = ("frozen NF4, billions of weights decoded each second", 1536 * 576);
+    if bench.wants(name) {
+        let (codes, mut out) = (bench.random(nf4_len(len))?, bench.random(len)?);
+        let rate = rate(len, &mut || {
+            let (codes, out) = (codes.view(), out.view_mut());
+            bench.backend.dequantize_nf4(DequantizeNf4 { codes, first: 0, out })
+        })?;
+        println!("{name:63} {rate}");
     }
     Ok(())
 }

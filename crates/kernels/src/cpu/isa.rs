@@ -39,10 +39,15 @@ fn available() -> Vec<Choice> {
         use std::arch::is_x86_feature_detected as has;
         if has!("avx2") && has!("fma") && has!("f16c") {
             if has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq") {
-                if has!("avx512bf16") {
-                    offer("avx512-bf16", Isa::Avx512, true);
+                // Intel's cores take longer over `VDPBF16PS` than over two float32 multiply-adds.
+                let prefers_bf16 = is_amd();
+                for multiplies_bf16 in [prefers_bf16, !prefers_bf16] {
+                    if !multiplies_bf16 {
+                        offer("avx512", Isa::Avx512, false);
+                    } else if has!("avx512bf16") {
+                        offer("avx512-bf16", Isa::Avx512, true);
+                    }
                 }
-                offer("avx512", Isa::Avx512, false);
             }
             offer("avx2", Isa::Avx2, false);
         }
@@ -52,6 +57,12 @@ fn available() -> Vec<Choice> {
     offer("portable", Isa::Portable, false);
     offer("emulated-bf16", Isa::Portable, true);
     choices
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_amd() -> bool {
+    let vendor = std::arch::x86_64::__cpuid(0);
+    [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"AuthenticAMD"
 }
 
 impl Isa {

@@ -4,6 +4,7 @@
 
 mod attention;
 mod block;
+mod caches;
 mod cast_buffer;
 mod casts;
 mod channel_norm;

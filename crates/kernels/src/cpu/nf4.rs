@@ -4,10 +4,10 @@ use std::iter::zip;
 use std::ops::Range;
 
 use super::convert::{copy, slice, slice_mut};
-use super::isa::vectorized;
+use super::isa::{Isa, vectorized};
 use super::parallel::{elements, for_rows, run, spans};
 use crate::args::{NF4_LEVELS, NF4_WORDS};
-use crate::{DequantizeNf4, NF4_BLOCK, QuantizeNf4};
+use crate::{DType, DequantizeNf4, NF4_BLOCK, QuantizeNf4};
 
 /// The values that are converted at one time, on the stack.
 const RUN: usize = 16 * NF4_BLOCK;
@@ -67,17 +67,36 @@ pub(super) fn dequantize_nf4(DequantizeNf4 { codes, first, mut out }: Dequantize
     let (blocks, len) = (slice::<f32>(codes).as_chunks().0, out.view().len());
     let split_off = |part: &Range<usize>| out.take_front(part.len());
     for_rows(len, 1, split_off, |part, mut out| {
-        let mut wide = [[0.0f32; NF4_BLOCK]; RUN / NF4_BLOCK + 1];
-        for part in spans(first + part.start..first + part.end, RUN) {
-            let blocks = &blocks[part.start / NF4_BLOCK..part.end.div_ceil(NF4_BLOCK)];
-            let blocks = zip(blocks, &mut wide);
-            vectorized!(for (words, out) in blocks {
-                dequantize_block(words, out);
-            });
-            let wanted = &wide.as_flattened()[run(part.start % NF4_BLOCK, part.len())];
-            copy(wanted.into(), out.take_front(part.len()));
+        let Range { mut start, end } = run(first + part.start, part.len());
+        let mut wide = [[0.0f32; NF4_BLOCK]; RUN / NF4_BLOCK];
+        while start < end {
+            let (block, skipped) = (start / NF4_BLOCK, start % NF4_BLOCK);
+            let whole = (end - start) / NF4_BLOCK * NF4_BLOCK;
+            if out.view().dtype() == DType::F32 && skipped == 0 && whole > 0 {
+                let out = slice_mut::<f32>(out.take_front(whole));
+                dequantize_blocks(&blocks[block..], out.as_chunks_mut().0);
+                start += whole;
+                continue;
+            }
+            let len = (end - start).min(RUN - skipped);
+            dequantize_blocks(&blocks[block..(start + len).div_ceil(NF4_BLOCK)], &mut wide);
+            copy(wide.as_flattened()[run(skipped, len)].into(), out.take_front(len));
+            start += len;
         }
     });
+}
+
+/// Decodes as many blocks as both slices have.
+fn dequantize_blocks(blocks: &[[f32; NF4_WORDS]], out: &mut [[f32; NF4_BLOCK]]) {
+    match Isa::chosen() {
+        // SAFETY: a set is chosen only if the machine has its features.
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => unsafe { x86::with_avx512(blocks, out) },
+        // SAFETY: as above.
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => unsafe { x86::with_avx2(blocks, out) },
+        _ => zip(blocks, out).for_each(|(words, out)| dequantize_block(words, out)),
+    }
 }
 
 #[inline(always)]
@@ -86,4 +105,50 @@ fn dequantize_block(words: &[f32; NF4_WORDS], out: &mut [f32; NF4_BLOCK]) {
         *out = PAIRS[usize::from(byte)];
     }
     out.iter_mut().for_each(|level| *level *= words[0]);
+}
+
+/// A block's 16 possible values stay in registers, and a permutation looks up a vector of codes.
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::*;
+
+    use bytemuck::{cast, cast_slice};
+
+    use super::*;
+
+    #[target_feature(enable = "avx512f")]
+    pub fn with_avx512(blocks: &[[f32; NF4_WORDS]], out: &mut [[f32; NF4_BLOCK]]) {
+        // SAFETY: there are 16 levels.
+        let levels = unsafe { _mm512_loadu_ps(NF4_LEVELS.as_ptr()) };
+        for (words, out) in zip(blocks, out) {
+            let values = _mm512_mul_ps(levels, _mm512_set1_ps(words[0]));
+            let codes = cast_slice::<f32, [u8; 8]>(&words[1..]);
+            for (&codes, out) in zip(codes, out.as_chunks_mut::<16>().0) {
+                let bytes = _mm512_cvtepu8_epi64(_mm_cvtsi64_si128(i64::from_le_bytes(codes)));
+                // The permutation reads only the low four bits of each lane.
+                let codes =
+                    _mm512_or_si512(_mm512_srli_epi64::<4>(bytes), _mm512_slli_epi64::<32>(bytes));
+                // SAFETY: `out` is 16 floats.
+                unsafe { _mm512_storeu_ps(out.as_mut_ptr(), _mm512_permutexvar_ps(codes, values)) };
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub fn with_avx2(blocks: &[[f32; NF4_WORDS]], out: &mut [[f32; NF4_BLOCK]]) {
+        let [low, high]: [__m256; 2] = cast(NF4_LEVELS);
+        let shifts = _mm256_setr_epi32(4, 0, 12, 8, 20, 16, 28, 24);
+        for (words, out) in zip(blocks, out) {
+            let scale = _mm256_set1_ps(words[0]);
+            let (low, high) = (_mm256_mul_ps(low, scale), _mm256_mul_ps(high, scale));
+            for (&codes, out) in zip(&words[1..], out.as_chunks_mut::<8>().0) {
+                let codes = _mm256_srlv_epi32(_mm256_set1_epi32(cast(codes)), shifts);
+                *out = cast(_mm256_blendv_ps(
+                    _mm256_permutevar8x32_ps(low, codes),
+                    _mm256_permutevar8x32_ps(high, codes),
+                    _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes)),
+                ));
+            }
+        }
+    }
 }

@@ -17,6 +17,11 @@ fn runnable_sets() -> Vec<&'static str> {
         let has_avx512 = has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
         sets.extend((has_avx512 && has!("avx512bf16")).then_some("avx512-bf16"));
         sets.extend(has_avx512.then_some("avx512"));
+        // Only AMD's processors gain from the instruction.
+        let is_amd = std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+        if !is_amd {
+            sets.reverse();
+        }
         sets.extend((has!("avx2") && has!("fma")).then_some("avx2"));
     }
     sets.extend(cfg!(target_arch = "aarch64").then_some("neon"));

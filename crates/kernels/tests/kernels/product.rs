@@ -311,3 +311,47 @@ fn on_the_cpu_a_row_keeps_its_bits_in_any_batch_on_any_threads() -> Result<()> {
         Ok(())
     })
 }
+
+/// Few rows, aligned pairs and sums that last for several slabs each have a path of their own.
+#[test]
+fn on_the_cpu_a_sixteen_bit_row_is_its_float32_sums_rounded_once_in_any_batch() -> Result<()> {
+    on_every_device(|device| {
+        if !device.is_cpu() {
+            return Ok(());
+        }
+        let (most, columns) = (101, 83);
+        for (dtype, depth) in [(F16, 46), (F16, 531), (BF16, 46), (BF16, 531), (BF16, 1070)] {
+            let (left, right) =
+                (device.numbers(most * depth, 1.0), device.numbers(columns * depth, 1.0));
+            let start = device.array(dtype, &device.numbers(most * columns, 1.0)).read();
+            // An operand at an odd offset has no aligned pairs.
+            let multiply = |out_type, rows: usize, offsets: [usize; 2], accumulate| {
+                let arrays = [(&left, offsets[0]), (&right, offsets[1])].map(|(values, offset)| {
+                    device.array(dtype, &[&vec![f64::NAN; offset], &values[..]].concat())
+                });
+                let [left, right] = [(0, rows), (1, columns)].map(|(side, rows)| {
+                    let data =
+                        arrays[side].view().slice(offsets[side]..offsets[side] + rows * depth);
+                    Matrix::new(data, rows, depth)
+                });
+                let mut out = device.array(out_type, &start[..rows * columns]);
+                let product = Product::new(left, right.transpose(), out.view_mut());
+                device.backend.product(Product { accumulate, ..product }).map(|()| out)
+            };
+            for accumulate in [false, true] {
+                let sums = multiply(F32, most, [1, 1], accumulate)?.read();
+                let rounded = device.array(dtype, &sums).read();
+                let cases = [(1, [0, 0]), (3, [1, 0]), (7, [0, 1]), (15, [0, 0]), (most, [0, 0])];
+                for (rows, offsets) in cases {
+                    for (out_type, expected) in [(F32, &sums), (dtype, &rounded)] {
+                        multiply(out_type, rows, offsets, accumulate)?.assert_equal(
+                            &expected[..rows * columns],
+                            &(dtype, out_type, depth, rows, accumulate),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    })
+}

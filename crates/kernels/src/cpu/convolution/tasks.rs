@@ -1,7 +1,6 @@
 //! Runs a kernel's tasks, and gives each thread its scratch space.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 
@@ -13,17 +12,6 @@ use crate::{ConvGeometry, cpu};
 
 /// The floats in a cache line.
 pub(super) const LINE: usize = 16;
-
-/// The floats that a core's L2 cache holds. Only sizes that change no result may follow from it.
-pub(super) fn cache_len() -> usize {
-    static KIB: LazyLock<u32> = LazyLock::new(|| {
-        #[cfg(target_arch = "x86_64")]
-        return (std::arch::x86_64::__cpuid(0x8000_0006).ecx >> 16).clamp(256, 2048);
-        #[cfg(not(target_arch = "x86_64"))]
-        1024
-    });
-    *KIB as usize * 1024 / size_of::<f32>()
-}
 
 /// An odd number of cache lines for `len` floats. Rows this far apart fall in different sets.
 pub(super) fn pitch(len: usize) -> usize {

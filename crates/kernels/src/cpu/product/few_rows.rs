@@ -8,56 +8,74 @@ use std::ptr;
 use half::{bf16, f16};
 
 use super::denormals::FlushToZero;
+use super::microkernel::Microkernel;
 use super::widening::{MAX_BLOCK_WIDTH, Widening};
+use super::workspace;
+use crate::cpu::convert::copy;
 use crate::cpu::parallel::{self, TASKS_PER_THREAD, run, spans};
 use crate::cpu::pool;
 use crate::cpu::prefetch::{CACHE_LINE, prefetch};
-use crate::{DType, Element, Matrix, Product};
+use crate::{DType, Element, Matrix, Product, Result, ViewMut};
 
 /// With more rows, packing is faster.
 const MAX_ROWS: usize = 24;
+const MAX_ROWS_OF_PAIRS: usize = 16;
 /// The most rows whose sums stay in registers.
 const MAX_HEIGHT: usize = 8;
 /// The most floats in a vector, on any instruction set.
 const MAX_LANES: usize = 16;
+/// The most elements in a left operand that has to be converted, which is done all at once.
+const MAX_CONVERTED: usize = 64 * 1024;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 16 * 1024;
 
-/// A product that [`suits`] this kernel, and whose output its threads share.
+/// A product that [`suits`] this kernel, and whose output its threads share. The left operand is
+/// words, and the right one has an element for each of them.
 pub(super) struct FewRows<'a> {
     args: Product<'a>,
     slab_depth: usize,
 }
 
-pub(super) fn suits(Product { left, right, packed_right, batches, .. }: &Product<'_>) -> bool {
-    let is_plain = left.data.dtype() == DType::F32 && !left.transposed;
+/// `right` is the product's right operand, with an element for each step.
+pub(super) fn suits(args: &Product<'_>, right: Matrix<'_>, kernel: Microkernel) -> bool {
+    let Product { left, packed_right, batches, .. } = args;
     let holds_a_block =
         right.columns >= MAX_LANES && right.rows * right.data.dtype().bytes() >= CACHE_LINE;
-    is_plain
-        && left.rows <= MAX_ROWS
+    !left.transposed
+        && left.rows <= if kernel.takes_pairs { MAX_ROWS_OF_PAIRS } else { MAX_ROWS }
+        && (left.data.dtype() == DType::F32 || left.rows * right.rows <= MAX_CONVERTED)
         && right.transposed
         && holds_a_block
         && packed_right.is_none()
         && *batches == 1
 }
 
-/// `multiply` is [`multiply`], for an instruction set that the machine runs.
-pub(super) fn product(
-    args: Product<'_>,
-    slab_depth: usize,
-    multiply: unsafe fn(&FewRows<'_>, Range<usize>),
-) {
-    assert!(suits(&args));
+/// The right operand must have an element for each step, and a slab has `slab_depth` of them.
+pub(super) fn product(args: Product<'_>, kernel: Microkernel, slab_depth: usize) -> Result<()> {
+    assert!(suits(&args, args.right, kernel));
+    if let Some(left) = kernel.left_in_place(args.left) {
+        share_out(Product { left, ..args }, kernel, slab_depth);
+        return Ok(());
+    }
+    let (rows, steps) = (args.left.rows, args.right.rows);
+    workspace::with(rows * steps, |words| {
+        kernel.read_left(args.left, words, steps);
+        let left = Matrix::new((&*words).into(), rows, steps);
+        share_out(Product { left, ..args }, kernel, slab_depth);
+    })
+}
+
+fn share_out(args: Product<'_>, kernel: Microkernel, slab_depth: usize) {
     let Matrix { rows: depth, columns, .. } = args.right;
     let threads = pool::threads().min(args.left.rows * depth * columns / GRAIN).max(1);
     let width = columns.div_ceil(threads * TASKS_PER_THREAD).next_multiple_of(MAX_LANES);
     let product = FewRows { args, slab_depth };
     parallel::with_work_stealing(threads, columns.div_ceil(width), |tasks| {
-        // SAFETY: `multiply` does the only arithmetic on floats.
+        // SAFETY: the kernel does the only arithmetic on floats. Rounding to 16 bits ignores the mode.
         let _flushing = unsafe { FlushToZero::begin() };
         for task in tasks {
             // SAFETY: each task's columns go to one thread, once.
-            unsafe { multiply(&product, task * width..columns.min((task + 1) * width)) };
+            unsafe { (kernel.few_rows)(&product, task * width..columns.min((task + 1) * width)) };
         }
     });
 }
@@ -77,7 +95,14 @@ pub(super) unsafe fn multiply<V: Widening>(product: &FewRows<'_>, columns: Range
     }
 }
 
-unsafe fn multiply_typed<V: Widening, T: Element>(product: &FewRows<'_>, columns: Range<usize>) {
+/// As [`multiply`], for a right operand of `T`.
+///
+/// # Safety
+/// As for [`multiply`].
+pub(super) unsafe fn multiply_typed<V: Widening, T: Element>(
+    product: &FewRows<'_>,
+    columns: Range<usize>,
+) {
     for columns in spans(columns, V::LANES) {
         for rows in spans(0..product.args.left.rows, MAX_HEIGHT) {
             // SAFETY: the constant covers the rows, and the caller vouches for the rest.
@@ -111,8 +136,8 @@ unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize>(
     let right =
         ptr::with_exposed_provenance::<T>(args.right.data.address()).wrapping_add(first * stride);
     let out = |row: usize| {
-        ptr::with_exposed_provenance_mut::<f32>(args.out.view().address())
-            .wrapping_add((rows.start + row) * args.out_stride() + columns.start)
+        let start = (rows.start + row) * args.out_stride() + columns.start;
+        args.out.view().slice(run(start, columns.len()))
     };
     let lanes = run(columns.start - first, columns.len());
     // Adding to minus zero changes no bit.
@@ -122,7 +147,7 @@ unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize>(
     // caller vouches for the output and the instruction set.
     unsafe {
         for row in 0..if args.accumulate { rows.len() } else { 0 } {
-            out(row).copy_to(totals[row][lanes.clone()].as_mut_ptr(), lanes.len());
+            copy(out(row), (&mut totals[row][lanes.clone()]).into());
         }
         let so_far = &mut totals;
         V::enter(
@@ -161,7 +186,7 @@ unsafe fn sum<V: Widening, T: Element, const HEIGHT: usize>(
             },
         );
         for row in 0..rows.len() {
-            out(row).copy_from(totals[row][lanes.clone()].as_ptr(), lanes.len());
+            copy(totals[row][lanes.clone()].into(), ViewMut::new(out(row)));
         }
     }
 }

@@ -7,7 +7,7 @@ use super::few_rows::{self, FewRows};
 use super::pairs::{self, Paired};
 use super::partition::even_part;
 use super::tile::{self, Band, ROWS};
-use super::vector::{self, Vector};
+use super::vector;
 use super::widening::{self, Widening};
 use crate::cpu::block::{self, part};
 use crate::cpu::isa::Isa;
@@ -23,12 +23,12 @@ pub(super) const THIN_ROWS: usize = ROWS + 3;
 #[derive(Clone, Copy)]
 pub(super) struct Microkernel {
     pub panel_width: usize,
-    takes_pairs: bool,
+    pub takes_pairs: bool,
     /// [`tile::multiply`], for an instruction set that the machine runs.
     pub multiply: unsafe fn(&Band, &mut [Prefetcher]),
-    /// [`few_rows::multiply`] likewise, unless the kernel takes pairs.
-    pub few_rows: Option<unsafe fn(&FewRows<'_>, Range<usize>)>,
-    /// [`widening::read`] likewise.
+    /// [`few_rows::multiply`] likewise.
+    pub few_rows: unsafe fn(&FewRows<'_>, Range<usize>),
+    /// [`widening::read`] likewise, unless the kernel takes pairs.
     widen: Option<unsafe fn(Matrix<'_>, &mut [f32], usize)>,
 }
 
@@ -52,15 +52,30 @@ impl Microkernel {
     fn of<V: Widening>() -> Self {
         Self {
             takes_pairs: false,
-            few_rows: Some(few_rows::multiply::<V>),
+            few_rows: few_rows::multiply::<V>,
             widen: Some(widening::read::<V>),
             ..Self::of_pairs::<V>()
         }
     }
 
-    fn of_pairs<V: Vector>() -> Self {
+    fn of_pairs<V: Widening>() -> Self {
         let (panel_width, multiply) = (V::PER_ROW * V::LANES, tile::multiply::<V>);
-        Self { panel_width, takes_pairs: true, multiply, few_rows: None, widen: None }
+        let few_rows = few_rows::multiply_typed::<V, f32>;
+        Self { panel_width, takes_pairs: true, multiply, few_rows, widen: None }
+    }
+
+    /// The left operand as a matrix of words, if it is stored as one.
+    pub fn left_in_place(self, left: Matrix<'_>) -> Option<Matrix<'_>> {
+        match self.takes_pairs {
+            _ if left.transposed => None,
+            true => pairs::in_place(left, Paired::Columns),
+            false => (left.data.dtype() == DType::F32).then_some(left),
+        }
+    }
+
+    /// The right operand with an element for each step, if it is stored so.
+    pub fn right_in_place(self, right: Matrix<'_>) -> Option<Matrix<'_>> {
+        if self.takes_pairs { pairs::in_place(right, Paired::Rows) } else { Some(right) }
     }
 
     /// The number of 32-bit words that hold `depth` elements.

@@ -2,7 +2,7 @@
 //!
 //! A task is a rectangle of the output, which one thread computes from start to end. The depth (the
 //! inner dimension) is split into slabs. For each slab, the thread packs a block of the right
-//! operand into panels that stay in the L2 cache, and multiplies the left operand's rows by them.
+//! operand into panels that fill a quarter of the L2 cache, and multiplies the left operand's rows by them.
 //! The order of an element's sum depends on the depth alone: not on the tasks, the threads, the
 //! other rows, or whether the right operand was packed beforehand.
 
@@ -57,9 +57,10 @@ pub(super) fn product(args: Product<'_>) -> Result<()> {
     }
     let (kernel, depth) = (Microkernel::chosen(args.left.data.dtype()), args.left.columns);
     let slab_depth = kernel.slab_depth(args.whole_depth.unwrap_or(depth));
-    if let Some(multiply) = kernel.few_rows.filter(|_| few_rows::suits(&args)) {
-        few_rows::product(args, slab_depth, multiply);
-        return Ok(());
+    if let Some(right) = kernel.right_in_place(args.right)
+        && few_rows::suits(&args, right, kernel)
+    {
+        return few_rows::product(Product { right, ..args }, kernel, kernel.steps(slab_depth));
     }
     let partition = Partition::new(&args, slab_depth, super::threads());
     let operands = Operands::new(args, slab_depth, &partition);

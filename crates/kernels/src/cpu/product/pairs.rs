@@ -7,12 +7,13 @@ use std::iter::zip;
 use half::bf16;
 
 use super::vector::Vector;
-use crate::Matrix;
+use super::widening::Widening;
 use crate::cpu::block::{self, part};
 use crate::cpu::cast_buffer::{BLOCK, CastBuffer};
 use crate::cpu::convert::slice;
 use crate::cpu::isa::vectorized;
 use crate::cpu::parallel::{run, spans};
+use crate::{Element, Matrix};
 
 /// Which neighbours in a matrix share a word.
 #[derive(Clone, Copy)]
@@ -43,8 +44,25 @@ fn word(low: bf16, high: bf16) -> f32 {
     f32::from_bits(u32::from(low.to_bits()) | u32::from(high.to_bits()) << 16)
 }
 
+/// The matrix as one of words, if its pairs are neighbours in memory, whole and aligned.
+pub(super) fn in_place(matrix: Matrix<'_>, paired: Paired) -> Option<Matrix<'_>> {
+    if matrix.transposed {
+        return in_place(matrix.transpose(), paired.transposed()).map(Matrix::transpose);
+    }
+    let Matrix { data, rows, columns, stride, .. } = matrix;
+    if matches!(paired, Paired::Rows) || !columns.is_multiple_of(2) || !stride.is_multiple_of(2) {
+        return None;
+    }
+    let words: &[f32] =
+        bytemuck::try_cast_slice(&slice::<bf16>(data)[..data.len() / 2 * 2]).ok()?;
+    Some(Matrix { stride: stride / 2, ..Matrix::new(words.into(), rows, columns / 2) })
+}
+
 /// Writes a matrix of bfloat16 as rows of words that start `out_stride` apart.
 pub(super) fn read(matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stride: usize) {
+    if let Some(words) = in_place(matrix, paired) {
+        return block::read(words, out, out_stride);
+    }
     let Matrix { data, rows, columns, stride, transposed } = matrix;
     if transposed {
         return read_transposed(matrix, paired, out, out_stride);
@@ -121,6 +139,26 @@ impl Vector for Emulated {
     }
 }
 
+/// Words are only moved, so `T` must be `f32`.
+impl Widening for Emulated {
+    unsafe fn load_widened<T: Element>(from: *const T) -> Self {
+        // SAFETY: the caller vouches for the words.
+        unsafe { Self::load(from.cast()) }
+    }
+
+    unsafe fn for_each_column<T: Element>(
+        from: *const T,
+        stride: usize,
+        mut take: impl FnMut(usize, Self),
+    ) {
+        for column in 0..Self::LANES {
+            // SAFETY: the caller vouches for the block.
+            let word = |row: usize| unsafe { *from.cast::<f32>().add(row * stride + column) };
+            take(column, Self(std::array::from_fn(word)));
+        }
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 pub(super) use x86::Avx512;
 
@@ -128,6 +166,8 @@ pub(super) use x86::Avx512;
 mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
+
+    use super::{Element, Widening};
 
     #[derive(Clone, Copy)]
     #[repr(transparent)]
@@ -162,6 +202,32 @@ mod x86 {
         #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,avx512bf16")]
         unsafe fn enter(body: impl FnOnce()) {
             body();
+        }
+    }
+
+    /// Words are only moved, so `T` must be `f32`.
+    impl Widening for Avx512 {
+        #[inline(always)]
+        unsafe fn load_widened<T: Element>(from: *const T) -> Self {
+            // SAFETY: the caller vouches for the words and the instruction set.
+            Self(unsafe { __m512::load_widened(from) })
+        }
+
+        #[inline(always)]
+        unsafe fn for_each_column<T: Element>(
+            from: *const T,
+            stride: usize,
+            mut take: impl FnMut(usize, Self),
+        ) {
+            // SAFETY: the caller vouches for the block and the instruction set.
+            unsafe {
+                __m512::for_each_column(
+                    from,
+                    stride,
+                    #[inline(always)]
+                    |column, words| take(column, Self(words)),
+                );
+            }
         }
     }
 }

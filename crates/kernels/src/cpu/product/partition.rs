@@ -4,18 +4,20 @@ use std::ops::Range;
 
 use super::microkernel::{MAX_STEPS, Microkernel, THIN_ROWS};
 use super::tile::{MAX_PANEL_WIDTH, ROWS};
+use crate::cpu::caches::cache_len;
 use crate::cpu::parallel::TASKS_PER_THREAD;
 use crate::{DType, Product};
 
 /// The most columns in a task.
 const MAX_COLUMNS: usize = 1024;
-/// The most floats in a block of panels: 256 KiB, so that the L2 cache holds the next block too.
-const BLOCK: usize = 64 * 1024;
-/// The most panels in a block at full depth. CPUs with narrow panels tend to have a small L2 cache.
-const PANELS: usize = 8;
-/// With at most this many rows, a block that is not yet packed is half as wide. Such a block is
-/// finished so soon that the cache must hold it, its source and the next source at once.
+/// The fewest floats in a block of panels. With fewer, the left operand is fetched too often.
+const MIN_BLOCK: usize = 32 * 1024;
+/// The most float32 sums that a task keeps in the workspace, until they are rounded to 16 bits.
+const MAX_SUMS: usize = 2 * MIN_ROWS * 512;
+/// With at most this many rows, a block that is not yet packed has at most [`FEW_PANELS`]. Such a
+/// block is finished so soon that the cache must hold it, its source and the next source at once.
 const FEW_ROWS: usize = 128;
+const FEW_PANELS: usize = 4;
 /// The fewest rows in a task. Packing the right operand for each task then costs a few percent.
 const MIN_ROWS: usize = 32 * ROWS;
 /// Fetching and packing a block takes no longer than multiplying this many rows by it.
@@ -70,15 +72,20 @@ impl Partition {
         let kernel = Microkernel::chosen(args.left.data.dtype());
         let steps = kernel.steps(slab_depth);
         let is_unpacked = args.packed_right.is_none();
-        let panels = match args.left.data.dtype() {
+        // The L2 cache also holds the next block's source, and the rows that pass through.
+        let block = (cache_len() / 4).max(MIN_BLOCK);
+        let block = match args.left.data.dtype() {
             // Thin bands pack nothing, and are faster on long rows.
-            DType::F32 if is_unpacked && rows <= THIN_ROWS && !args.right.transposed => 2 * PANELS,
-            DType::F32 if is_unpacked && rows <= FEW_ROWS => PANELS / 2,
-            DType::F32 => PANELS,
+            DType::F32 if is_unpacked && rows <= THIN_ROWS && !args.right.transposed => {
+                block.max(2 * MIN_BLOCK)
+            }
+            DType::F32 if is_unpacked && rows <= FEW_ROWS => {
+                block.min(FEW_PANELS * MAX_STEPS * kernel.panel_width)
+            }
+            DType::F32 => block,
             // The left operand is converted again for each block.
-            _ => 2 * PANELS,
+            _ => block.max(2 * MIN_BLOCK),
         };
-        let block = BLOCK.min(panels * MAX_STEPS * kernel.panel_width);
         let widest =
             (block / steps).clamp(MAX_PANEL_WIDTH, MAX_COLUMNS) / MAX_PANEL_WIDTH * MAX_PANEL_WIDTH;
         let parts = if args.packed_right.is_some() { wanted } else { threads.div_ceil(batches) };
@@ -107,9 +114,8 @@ impl Partition {
         if keeps_to_rows {
             task_rows = rows.div_ceil(threads);
         }
-        if args.out.view().dtype() != DType::F32 {
-            // The task's float32 sums must fit in the workspace until they are rounded.
-            task_rows = even_part(task_rows, 2 * MIN_ROWS, ROWS);
+        if args.out.view().dtype() != DType::F32 && depth > slab_depth {
+            task_rows = even_part(task_rows, MAX_SUMS / task_columns / ROWS * ROWS, ROWS);
         }
         let ends_in_pieces = threads > 1 && (keeps_to_rows || task_rows >= 4 * MIN_ROWS);
         Self { threads, ends_in_pieces, task_rows, task_columns, batches, rows, columns }

@@ -31,13 +31,6 @@ pub(super) struct Operands<'a> {
     slab_depth: usize,
 }
 
-/// Rows of float32 that one thread alone may write.
-#[derive(Clone, Copy)]
-struct Sums {
-    start: *mut f32,
-    stride: usize,
-}
-
 impl<'a> Operands<'a> {
     pub fn new(args: Product<'a>, slab_depth: usize, partition: &'a Partition) -> Self {
         let out_stride = args.out_stride();
@@ -57,21 +50,27 @@ impl<'a> Operands<'a> {
     }
 
     fn reads_left_in_place(&self) -> bool {
-        self.left.data.dtype() == DType::F32 && !self.left.transposed
+        self.kernel.left_in_place(self.left).is_some()
     }
 
     fn sums_in_place(&self) -> bool {
         self.out.view().dtype() == DType::F32
     }
 
+    /// Whether sums in the workspace must last from one slab to the next.
+    fn keeps_sums(&self) -> bool {
+        self.left.columns > self.slab_depth
+    }
+
     /// The workspace lengths for a block of panels, for a strip, and for a task's sums.
     fn workspace_parts(&self) -> [usize; 3] {
         let steps = self.kernel.steps(self.slab_depth);
         let columns = self.partition.task_columns;
+        let sums_rows = if self.keeps_sums() { self.partition.task_rows } else { ROWS };
         [
             if self.packed_right.is_some() { 0 } else { steps * columns },
             if self.reads_left_in_place() { 0 } else { STRIP * strip_stride(steps) },
-            if self.sums_in_place() { 0 } else { self.partition.task_rows * columns },
+            if self.sums_in_place() { 0 } else { sums_rows * columns },
         ]
     }
 
@@ -82,64 +81,42 @@ impl<'a> Operands<'a> {
     /// # Safety
     /// No other thread may run the same task.
     pub unsafe fn run(&self, number: usize, workspace: &mut [f32]) {
-        let Some(task) = self.partition.task(number) else { return };
+        let Some(task) = &self.partition.task(number) else { return };
         let [panels_len, strip_len, _] = self.workspace_parts();
-        let (workspace, spare) = workspace.split_at_mut(panels_len + strip_len);
-        let (width, columns) = (self.out_stride, task.columns.len());
-        let row_start =
-            |row: usize| (task.batch * self.left.rows + row) * width + task.columns.start;
-
-        if self.sums_in_place() {
-            let address = self.out.view().address() + row_start(task.rows.start) * size_of::<f32>();
-            let sums =
-                Sums { start: std::ptr::with_exposed_provenance_mut(address), stride: width };
-            // SAFETY: this is the task's rectangle of the output, which no other task overlaps.
-            return unsafe { self.sum(&task, number, sums, workspace) };
-        }
-        // SAFETY: as above, a row at a time.
-        let target =
-            |row| unsafe { ViewMut::new(self.out.view().slice(run(row_start(row), columns))) };
-        if self.accumulate {
-            for (row, sums) in zip(task.rows.clone(), spare.chunks_mut(columns)) {
-                copy(target(row).view(), sums.into());
-            }
-        }
-        let start = spare[..task.rows.len() * columns].as_mut_ptr();
-        // SAFETY: the slice above holds the task's rows.
-        unsafe { self.sum(&task, number, Sums { start, stride: columns }, workspace) };
-        for (row, sums) in zip(task.rows.clone(), spare.chunks(columns)) {
-            copy(sums.into(), target(row));
-        }
-    }
-
-    /// # Safety
-    /// `sums` must hold the task's rows and columns.
-    unsafe fn sum(&self, task: &Task, number: usize, sums: Sums, workspace: &mut [f32]) {
-        let (panel_scratch, strip_scratch) = workspace.split_at_mut(self.workspace_parts()[0]);
+        let (panel_scratch, workspace) = workspace.split_at_mut(panels_len);
+        let (strip_scratch, sums) = workspace.split_at_mut(strip_len);
         let (left, depth) = (batch(self.left, task.batch), self.left.columns);
-        // SAFETY: bands do the only arithmetic on floats; conversions to float32 are exact.
+        // SAFETY: bands do the only arithmetic on floats; conversions ignore the mode.
         let _flushing = unsafe { FlushToZero::begin() };
         for slab in spans(0..depth, self.slab_depth) {
             let (block, steps) = (self.right_block(task, &slab), self.kernel.steps(slab.len()));
             let (panels, mut unpacked) = self.panels(block, panel_scratch);
             let [next_left, next_block] = self.operands_after(task, number, &slab);
-            let mut ahead = [next_left, next_block];
+            let mut ahead = [Prefetcher::default(), next_left, next_block];
 
             for rows in spans(task.rows.clone(), STRIP) {
                 let (strip, left_stride) = self.strip(part(left, &rows, &slab), strip_scratch);
-                ahead[0] = match spans(rows.end..task.rows.end, STRIP).next() {
+                if !self.sums_in_place() && slab.end == depth {
+                    ahead[0] = Prefetcher::over(self.output(task, &rows));
+                }
+                ahead[1] = match spans(rows.end..task.rows.end, STRIP).next() {
                     Some(following) => Prefetcher::over(part(left, &following, &slab)),
                     None => next_left,
                 };
                 let rows_left = task.rows.end - rows.start;
-                let ahead = &mut ahead[..=usize::from(rows_left <= 2 * STRIP)];
+                let ahead = &mut ahead[..2 + usize::from(rows_left <= 2 * STRIP)];
                 // A short last strip leaves too little time to prefetch, so count it with this one.
                 let span = if rows_left <= STRIP + STRIP / 2 { rows_left } else { rows.len() };
                 Prefetcher::spread(ahead, self.kernel.advances(span, task.columns.len(), steps));
                 for in_strip in bands(rows.len()) {
-                    let row = rows.start - task.rows.start + in_strip.start;
-                    let band = Band {
-                        rows: in_strip.len(),
+                    let rows = run(rows.start + in_strip.start, in_strip.len());
+                    let output = self.output(task, &rows);
+                    let first_sum =
+                        if self.keeps_sums() { rows.start - task.rows.start } else { 0 };
+                    let sums =
+                        (!self.sums_in_place()).then(|| &mut sums[first_sum * output.columns..]);
+                    let band = |out: *mut f32, out_stride: usize| Band {
+                        rows: rows.len(),
                         columns: task.columns.len(),
                         steps,
                         left: strip[in_strip.start * left_stride..].as_ptr(),
@@ -147,16 +124,58 @@ impl<'a> Operands<'a> {
                         panels,
                         panel_stride: steps * self.kernel.panel_width,
                         unpacked,
-                        out: sums.start.wrapping_add(row * sums.stride),
-                        out_stride: sums.stride,
+                        out,
+                        out_stride,
                         accumulate: self.accumulate || slab.start > 0,
                     };
                     // SAFETY: the strip and the panels are as deep as the slab and cover the band,
-                    // which lies inside the task. Packing writes only to this thread's workspace.
-                    unsafe { (self.kernel.multiply)(&band, ahead) };
+                    // which lies inside the task, and no other task overlaps that. Packing writes
+                    // only to this thread's workspace.
+                    unsafe {
+                        self.with_sums(output, &slab, sums, |out, out_stride| {
+                            (self.kernel.multiply)(&band(out, out_stride), ahead);
+                        });
+                    }
                     // A band of `ROWS` rows has packed the panels while reading them.
-                    unpacked = unpacked.filter(|_| band.rows < ROWS);
+                    unpacked = unpacked.filter(|_| rows.len() < ROWS);
                 }
+            }
+        }
+    }
+
+    /// Some of a task's rows in the output.
+    fn output(&self, task: &Task, rows: &Range<usize>) -> Matrix<'_> {
+        let (columns, stride) = (task.columns.len(), self.out_stride);
+        let start = (task.batch * self.left.rows + rows.start) * stride + task.columns.start;
+        let data = self.out.view().slice(run(start, (rows.len() - 1) * stride + columns));
+        Matrix { stride, ..Matrix::new(data, rows.len(), columns) }
+    }
+
+    /// Passes the float32 sums of a band, and their stride, to `add_slab`. Those of a 16-bit output
+    /// are in `scratch`, and are rounded after the last slab, while they are in the L1 cache.
+    ///
+    /// # Safety
+    /// No other thread may touch the elements of `output`.
+    unsafe fn with_sums(
+        &self,
+        output: Matrix<'_>,
+        slab: &Range<usize>,
+        scratch: Option<&mut [f32]>,
+        add_slab: impl FnOnce(*mut f32, usize),
+    ) {
+        let Matrix { data, rows, columns, stride, .. } = output;
+        let Some(sums) = scratch.map(|scratch| &mut scratch[..rows * columns]) else {
+            return add_slab(std::ptr::with_exposed_provenance_mut(data.address()), stride);
+        };
+        let stored = || (0..rows).map(|row| data.slice(run(row * stride, columns)));
+        if self.accumulate && slab.start == 0 {
+            zip(stored(), sums.chunks_mut(columns)).for_each(|(row, sums)| copy(row, sums.into()));
+        }
+        add_slab(sums.as_mut_ptr(), columns);
+        if slab.end == self.left.columns {
+            for (row, sums) in zip(stored(), sums.chunks(columns)) {
+                // SAFETY: the caller vouches for the row.
+                copy(sums.into(), unsafe { ViewMut::new(row) });
             }
         }
     }
@@ -206,8 +225,8 @@ impl<'a> Operands<'a> {
 
     /// Some rows of the left operand as words, and their stride.
     fn strip<'b>(&self, rows: Matrix<'b>, scratch: &'b mut [f32]) -> (&'b [f32], usize) {
-        if self.reads_left_in_place() {
-            return (slice(rows.data), rows.stride);
+        if let Some(words) = self.kernel.left_in_place(rows) {
+            return (slice(words.data), words.stride);
         }
         let stride = strip_stride(self.kernel.steps(rows.columns));
         self.kernel.read_left(rows, scratch, stride);

@@ -9,11 +9,12 @@ use std::ops::Range;
 
 use super::groups::Groups;
 use crate::ConvGeometry;
+use crate::cpu::caches::cache_len;
 use crate::cpu::convolution::blocks::{Block, Blocks, digits, even_part, piece};
 use crate::cpu::convolution::gathered::{Gathered, Table, Upcoming};
 use crate::cpu::convolution::layout::{Output, Region, read_interleaved};
 use crate::cpu::convolution::tasks::{
-    self, LINE, Needs, Parts, cache_len, is_balanced, pitch, split, useful_threads,
+    self, LINE, Needs, Parts, is_balanced, pitch, split, useful_threads,
 };
 use crate::cpu::convolution::window::{Axis, Images, Window};
 use crate::cpu::parallel::spans;

@@ -12,12 +12,13 @@ use super::tiles::{
     window,
 };
 use super::transforms::{FlippedWeight, Sums, Weight, apply};
+use crate::cpu::caches::cache_len;
 use crate::cpu::convolution::blocks::{Block, Blocks, digits, even_part, piece};
 use crate::cpu::convolution::gathered::{Gathered, Upcoming};
 use crate::cpu::convolution::layout::{Output, Region, read_interleaved};
 use crate::cpu::convolution::simd::{MAX_LANES, lanes, panel_width};
 use crate::cpu::convolution::tasks::{
-    self, LINE, Needs, cache_len, is_balanced, pitch, split, useful_threads,
+    self, LINE, Needs, is_balanced, pitch, split, useful_threads,
 };
 use crate::cpu::convolution::window::{Images, Window};
 use crate::cpu::parallel::{for_each, spans};
