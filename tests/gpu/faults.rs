@@ -14,6 +14,8 @@ fn trainer(model: &Sequential) -> Result<Trainer<'_, Sequential>> {
 
 /// For each of three undisturbed steps, its number of allocations and the weights after it.
 fn undisturbed(embedding_device: Device) -> Result<[(u64, Vec<f32>); 3]> {
+    // Opening the card allocates too.
+    card()?.to_candle()?;
     let model = WORDS.model(embedding_device);
     let mut trainer = trainer(&model)?;
     let allocations = || Counters::now().get(0, "allocations") as u64;
@@ -32,7 +34,8 @@ fn fail_and_leak_nothing(trainer: &mut Trainer<'_, Sequential>, allocation: u64)
     assert_eq!(refusal.device, card()?);
     assert_only_state_is_held(card()?);
     assert_only_state_is_held(Device::cpu());
-    assert_counters(&[("bytes", card()?.memory().used_bytes)]);
+    let usage = card()?.memory();
+    assert_counters(&[("bytes", usage.used_bytes + usage.workspace_bytes)]);
     Ok(())
 }
 

@@ -39,7 +39,8 @@ fn idle_buffers_are_freed_on_a_full_card() -> Result<()> {
         let usage = card.memory();
         assert!(usage.idle_bytes > MIB, "{usage:?}");
 
-        let _all = Tensor::full(0.0, [(8 * MIB - usage.used_bytes) / size_of::<f32>()], card)?;
+        let free_bytes = 8 * MIB - usage.used_bytes - usage.workspace_bytes;
+        let _all = Tensor::full(0.0, [free_bytes / size_of::<f32>()], card)?;
 
         assert_eq!(card.memory().idle_bytes, 0);
         Ok(())
@@ -101,7 +102,7 @@ fn the_advised_micro_batch_fits_in_the_same_process_with_the_same_result() -> Re
 
         assert!(card.memory().peak_bytes <= MIB);
         if let Some(counters) = counters_to_check() {
-            assert!(counters.get(0, "peak_bytes") <= MIB);
+            assert!(counters.get(0, "peak_bytes") <= MIB + card.memory().workspace_bytes);
         }
         assert_close(history.losses(), &WORDS.losses([Device::cpu(); 2], Precision::F32, 3)?, 1e-4);
         Ok(())
@@ -151,7 +152,7 @@ fn training_continues_exactly_after_other_processes_free_the_card() -> Result<()
         trainer.fit_steps(&words.data(), 2)?;
         let before = weights(&model)?;
 
-        set_busy(0, 64 * MIB - card.memory().used_bytes - 8192);
+        set_busy(0, 64 * MIB - card.memory().used_bytes - card.memory().workspace_bytes - 8192);
         let refusal = out_of_memory(trainer.fit_steps(&words.data(), 2));
         set_busy(0, 0);
 

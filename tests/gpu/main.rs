@@ -13,8 +13,12 @@ mod costs;
 #[path = "../../crates/kernels/tests/cuda/emulator.rs"]
 mod emulator;
 mod faults;
+#[expect(dead_code, reason = "the language models' tests use the rest")]
+#[path = "../language_models/frozen_base/files.rs"]
+mod files;
 mod flash;
 mod fusion;
+mod libraries;
 mod limits;
 mod loss_scaling;
 mod memory;
@@ -24,4 +28,6 @@ mod precision;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
 mod several_cards;
+mod streaming;
 mod support;
+mod tensor_cores;

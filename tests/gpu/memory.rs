@@ -7,7 +7,7 @@ use crate::emulator::{Counters, assert_counters, emulated, with_and_without_coun
 use crate::process::alone;
 use crate::support::{MIB, Words, assert_only_state_is_held, card};
 
-/// Much larger than the 2 MiB by which the driver's pool grows.
+/// Larger than one of the steps by which the driver's pool grows.
 const LARGE: Words = Words { vocabulary: 8_000, batch_size: 16, ..Words::SYNTHETIC };
 
 with_and_without_counters!(
@@ -22,7 +22,10 @@ fn an_embedding_on_the_cpu_keeps_its_weights_and_optimizer_state_off_the_card() 
             let mut trainer = LARGE.trainer(&model, card);
             trainer.fit_steps(&LARGE.data(), 2)?;
             let usage = card.memory();
-            assert_counters(&[("bytes", usage.used_bytes + usage.idle_bytes)]);
+            assert_counters(&[(
+                "bytes",
+                usage.used_bytes + usage.idle_bytes + usage.workspace_bytes,
+            )]);
             Ok([usage.used_bytes, usage.peak_bytes])
         };
         let with_adam_state = 3 * LARGE.vocabulary * LARGE.embedding_width * size_of::<f32>();
@@ -39,13 +42,17 @@ fn an_embedding_on_the_cpu_keeps_its_weights_and_optimizer_state_off_the_card() 
 #[ignore = "needs the emulator"]
 fn the_peak_of_the_ledger_is_within_a_tenth_of_that_of_the_driver() -> Result<()> {
     emulated(&[], || {
-        LARGE.losses([card()?; 2], Precision::MixedF16, 3)?;
+        let model = LARGE.model(card()?);
+        LARGE
+            .trainer(&model, card()?)
+            .precision(Precision::MixedF16)
+            .fit_steps(&LARGE.data(), 3)?;
 
-        let (ledger, counters) = (card()?.memory().peak_bytes, Counters::now());
-        for name in ["peak_bytes", "peak_reserved_bytes"] {
-            let driver = counters.get(0, name);
-            assert!(ledger.abs_diff(driver) <= driver / 10, "{ledger} against {name} {driver}");
-        }
+        let (usage, counters) = (card()?.memory(), Counters::now());
+        let (ledger, driver) =
+            (usage.peak_bytes + usage.workspace_bytes, counters.get(0, "peak_bytes"));
+        assert!(ledger.abs_diff(driver) <= driver / 10, "{ledger} against {driver}");
+        assert_eq!(counters.get(0, "peak_reserved_bytes"), driver.next_multiple_of(32 * MIB));
         Ok(())
     })
 }
@@ -93,12 +100,12 @@ fn release_returns_idle_memory_and_training_goes_on() -> Result<()> {
         let model = words.model(Device::cpu());
         let mut trainer = words.trainer(&model, card);
         trainer.fit_steps(&words.data(), 2)?;
-        drop(Tensor::full(0.0, [MIB], card)?);
-        assert_counters(&[("reserved_bytes", 6 * MIB)]);
+        drop(Tensor::full(0.0, [8 * MIB], card)?);
+        assert_counters(&[("reserved_bytes", 64 * MIB)]);
 
         card.release()?;
 
-        assert_counters(&[("reserved_bytes", 2 * MIB)]);
+        assert_counters(&[("reserved_bytes", 32 * MIB)]);
         let undisturbed = words.losses([Device::cpu(), card], Precision::F32, 4)?;
         assert_eq!(trainer.fit_steps(&words.data(), 2)?.losses(), undisturbed);
         Ok(())

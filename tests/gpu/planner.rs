@@ -84,7 +84,8 @@ fn neither_embedding_nor_head_has_to_fit_and_the_peak_is_as_predicted() -> Resul
                 && (predicted * 100 / 115..=predicted).contains(&card.memory().peak_bytes)
         );
         if let Some(counters) = counters_to_check() {
-            assert!(counters.get(0, "peak_reserved_bytes") <= budget);
+            assert!(counters.get(0, "peak_bytes") <= budget + card.memory().workspace_bytes);
+            assert_eq!(counters.get(0, "peak_reserved_bytes"), 32 * MIB, "the pool's least");
         }
         Ok(())
     })

@@ -145,7 +145,8 @@ struct OtherProcess;
 impl Callback for OtherProcess {
     fn after_step(&mut self, run: &mut Run<'_>) -> Result<()> {
         if run.history().steps() == 2 {
-            set_busy(2, 256 * MIB - 3 * MIB / 2);
+            // It leaves 1.5 MiB beside cuBLAS's workspace.
+            set_busy(2, 255 * MIB - 3 * MIB / 2);
         }
         Ok(())
     }
@@ -207,13 +208,17 @@ fn an_allocation_that_fails_anywhere_in_a_step_changes_no_loss() -> Result<()> {
             let history = trainer.fit_steps(&words.data(), 2)?;
             Result::<_>::Ok((history, allocations() - before))
         };
+        // Opening a card allocates too.
+        cards.iter().try_for_each(|card| card.to_candle().map(drop))?;
         let (expected, count) = run(None)?;
 
         for nth in (1..count).step_by(3) {
             let (history, _) = run(Some(nth))?;
+            // The first two are for connecting the cards, whose gradients then go through the host.
+            let recoveries = usize::from(nth > 2);
             assert_eq!(
                 (history.losses(), history.recoveries()),
-                (expected.losses(), 1),
+                (expected.losses(), recoveries),
                 "allocation {nth}"
             );
         }

@@ -60,7 +60,7 @@ pub struct Arguments {
     /// auto (the GPU with most free memory, or else the CPU), cpu or cuda:N
     #[arg(long, default_value = "auto", help_heading = "Hardware")]
     device: Device,
-    /// f32, f16 or bf16. Default: the fastest that suits the device and the model
+    /// f32, tf32, f16 or bf16. Default: the fastest that suits the device and the model
     #[arg(long, help_heading = "Hardware")]
     precision: Option<Precision>,
     /// Keep the weights in 4 bits (NF4), which changes the numbers. Default: as the run did

@@ -17,7 +17,8 @@ pub use crate::context::replica::{PerReplica, Replica};
 pub use crate::context::scope::{Entered, expect_pass};
 pub use crate::context::span::{OpRecord, Span};
 pub use crate::memory::{
-    Footprint, PoolLimit, Reservation, RunLimit, obtainable_bytes, take_recent_footprint,
+    CardBudget, Footprint, PoolLimit, Reservation, RunLimit, obtainable_bytes,
+    take_recent_footprint,
 };
 pub use crate::ops::{
     CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, add_linear, expect_logits,
@@ -25,7 +26,8 @@ pub use crate::ops::{
 pub use crate::ops::{ChannelNorm, ConvOperands, RunningStatistics, Statistics};
 pub use crate::ops::{Epilogue, LeftOut, cross_entropy_without, project_heads};
 pub use crate::parameter::store::{
-    FileTensor, Residence, Tier, WeightFile, set_prefetch_order, spill_folder, spill_room_bytes,
+    FileTensor, Residence, StreamedLayer, Tier, WeightFile, set_prefetch_order, spill_folder,
+    spill_room_bytes,
 };
 pub use crate::parameter::update::{
     AverageUpdate, Changes, CustomUpdate, Measured, ParameterUpdate, PendingAverages, commit,

@@ -12,6 +12,10 @@ pub struct Card {
     pub name: String,
     /// The compute capability, major and minor.
     pub capability: (u32, u32),
+    /// The number of streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// The width of the bus to the card's own memory.
+    pub memory_bus_bits: usize,
     /// All of the card's memory.
     pub total_bytes: usize,
     /// The memory that no process holds, where NVML is present.

@@ -11,6 +11,12 @@ pub enum Error {
         /// The size of the request.
         bytes: usize,
     },
+    /// One of NVIDIA's libraries found no room on a card for memory of its own.
+    #[error("cuda:{ordinal} has no room for cuBLAS's own memory")]
+    CardIsFull {
+        /// The card's number.
+        ordinal: usize,
+    },
     /// The arguments break the kernel's contract, which is a bug in the caller.
     #[error("the {kernel} kernel was called wrongly: {problem}. This is a bug in tealight")]
     Contract {

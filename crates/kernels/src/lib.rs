@@ -22,6 +22,7 @@ mod error;
 mod memory;
 mod meta;
 mod table;
+mod tf32;
 mod traits;
 
 pub use args::*;

@@ -30,6 +30,10 @@ pub(crate) trait Memory: Send + Sync {
     fn candle_device(&self) -> candle_core::Device {
         candle_core::Device::Cpu
     }
+    #[cfg(feature = "candle")]
+    fn check_candle_kernels(&self) -> Result<()> {
+        Ok(())
+    }
     fn attention_path(&self, _dtype: DType, _head_width: usize) -> Result<AttentionPath> {
         Ok(AttentionPath::NotCovered)
     }
@@ -43,6 +47,9 @@ pub(crate) trait Memory: Send + Sync {
         Ok(None)
     }
     fn limit_cache(&self, _bytes: Option<usize>) -> Result<()> {
+        Ok(())
+    }
+    fn set_blas_workspace(&self, _bytes: usize) -> Result<()> {
         Ok(())
     }
     fn release(&self) -> Result<()> {

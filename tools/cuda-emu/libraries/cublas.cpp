@@ -15,6 +15,7 @@ enum Status {
 };
 enum Compute { COMPUTE_16F = 64, COMPUTE_32F = 68, COMPUTE_64F = 70, COMPUTE_TF32 = 77 };
 constexpr int TF32_MATH = 3;
+constexpr u64 DEFAULT_WORKSPACE = 4 << 20;
 #ifdef __AVX512F__
 constexpr s64 VECTOR = 64;
 #else
@@ -25,6 +26,8 @@ struct Handle {
     CUcontext device;
     CUstream stream;
     int math;
+    bool has_workspace;
+    u64 workspace, workspace_bytes;
 };
 
 struct Matrix {
@@ -39,6 +42,12 @@ struct Matrix {
     }
     bool fits(s64 rows, s64 columns) const {
         return leading >= std::max<s64>(1, transposed ? columns : rows);
+    }
+
+    // Tensor cores' kernels load 16 bytes at a time.
+    bool is_aligned() const {
+        s64 size = type == CUDA_R_32F ? 4 : 2;
+        return (address | leading * size | stride * size) % 16 == 0;
     }
 
     template <class T>
@@ -134,7 +143,8 @@ API int cublasGemmStridedBatchedEx(Handle* handle, int op_a, int op_b, int m, in
                : compute == COMPUTE_64F ? *(double*)x
                                         : *(float*)x;
     };
-    bool is_tf32 = type_a == CUDA_R_32F && (compute == COMPUTE_TF32 || handle->math == TF32_MATH);
+    bool is_tf32 = type_a == CUDA_R_32F && current->capability >= 80 &&
+                   (compute == COMPUTE_TF32 || handle->math == TF32_MATH);
     Product product{{a, type_a, lda, stride_a, op_a != 0},
                     {b, type_b, ldb, stride_b, op_b != 0},
                     {c, type_c, ldc, stride_c},
@@ -156,8 +166,21 @@ API int cublasGemmStridedBatchedEx(Handle* handle, int op_a, int op_b, int m, in
         activity = "cuBLAS", fault("all batches write to one matrix");
     CUstream stream = handle->stream;
     if (find_stream(&stream) || stream->device != current) return EXECUTION_FAILED;
-    if (!stream->capture) count_launch(current, "blas_calls");
-    return enqueue(stream, {[=] { activity = "cuBLAS", run(product); }}), SUCCESS;
+    if (!load_code(current, (batches > 1 ? "batches of " : "type ") + std::to_string(type_a)))
+        return EXECUTION_FAILED;
+    if (!stream->capture) count_launch(stream, "blas_calls");
+    // A graph's allocations come from a pool of their own, which nothing here trims.
+    if (stream->capture && !handle->has_workspace) current->plain_bytes += DEFAULT_WORKSPACE;
+    bool is_16_bits = type_a == CUDA_R_16F || type_a == CUDA_R_16BF;
+    bool is_fast = (is_tf32 || (is_16_bits && current->capability >= 70)) &&
+                   product.a.is_aligned() && product.b.is_aligned() && product.c.is_aligned();
+    current->counters[is_fast ? "tensor_core_flop" : "other_flop"] += 2ull * batches * m * n * k;
+    auto work = [=, workspace = handle->workspace, bytes = handle->workspace_bytes] {
+        activity = "cuBLAS";
+        if (bytes) resolve(workspace, bytes, product.device)[bytes - 1] = 0xff;
+        run(product);
+    };
+    return enqueue(stream, {work}), SUCCESS;
 }
 
 API int cublasGemmEx(Handle* h, int op_a, int op_b, int m, int n, int k, const void* alpha, u64 a,
@@ -191,12 +214,25 @@ API int cublasSgemv_v2(Handle* h, int op, int m, int n, const void* alpha, u64 a
 }
 
 API int cublasCreate_v2(Handle** out) {
-    return use_first_card_by_default(),
-           current ? (*out = new Handle{current}, SUCCESS) : NOT_INITIALIZED;
+    use_first_card_by_default();
+    LOCK;
+    if (!current || !load_code(current, "cuBLAS")) return NOT_INITIALIZED;
+    return *out = new Handle{current}, SUCCESS;
 }
-API int cublasDestroy_v2(Handle* handle) { return delete handle, SUCCESS; }
+
+API int cublasDestroy_v2(Handle* handle) {
+    LOCK;
+    return break_captures(handle->device), delete handle, SUCCESS;
+}
+
+// As in cuBLAS, this also goes back to the default workspace.
 API int cublasSetStream_v2(Handle* handle, CUstream stream) {
-    return handle->stream = stream, SUCCESS;
+    return *handle = {handle->device, stream, handle->math}, SUCCESS;
 }
+
 API int cublasSetMathMode(Handle* handle, int mode) { return handle->math = mode & 15, SUCCESS; }
-API int cublasSetWorkspace_v2(Handle*, void*, size_t) { return SUCCESS; }
+
+API int cublasSetWorkspace_v2(Handle* handle, u64 address, size_t bytes) {
+    if (address % 256) return INVALID_VALUE;
+    return *handle = {handle->device, handle->stream, handle->math, true, address, bytes}, SUCCESS;
+}

@@ -17,7 +17,7 @@ static int generate(Generator* generator, u64 out, size_t count, F sample) {
     LOCK;
     CUstream stream = generator->stream;
     if (find_stream(&stream)) return LAUNCH_FAILURE;
-    count_launch(stream->device, "launches");
+    count_launch(stream, "launches");
     enqueue(stream, {[=, engine = std::mt19937_64(generator->engine())]() mutable {
                 activity = "cuRAND";
                 std::generate_n((T*)resolve(out, count * sizeof(T), stream->device->index), count,

@@ -62,10 +62,23 @@ std::vector<CUctx_st>& emu::cards() {
     return all;
 }
 
-void emu::count_launch(CUcontext device, const char* counter) {
+void emu::count_launch(CUstream stream, const char* counter) {
     static u64 launches, arrival = number_setting("CUDA_EMU_BUSY_AFTER");
-    device->counters[counter]++;
+    auto& counters = stream->device->counters;
+    counters[counter]++;
+    for (Upload& upload : std::exchange(stream->device->uploads, {}))
+        if (upload.waiter == stream)
+            counters["stalling_copies"]++, counters["stalling_bytes"] += upload.bytes;
     if (++launches == arrival) set_busy_from_environment(cards());
+}
+
+bool emu::load_code(CUcontext device, const std::string& name) {
+    static u64 bytes = number_setting("CUDA_EMU_LIBRARY_MIB") << 20;
+    static auto& on_host = *new std::vector<std::string>;
+    if (!bytes || device->loaded_code.contains(name)) return true;
+    if (device->free_bytes() < bytes) return false;
+    device->loaded_code.insert(name), device->plain_bytes += bytes;
+    return on_host.emplace_back(bytes, 1), true;
 }
 
 static std::string counters_json() {
@@ -76,7 +89,8 @@ static std::string counters_json() {
         json += ", \"reserved_bytes\": " + std::to_string(card.plain_bytes + card.pool_reserved);
         for (auto name : {"peak_bytes", "peak_reserved_bytes", "contexts", "allocations",
                           "driver_allocations", "launches", "blas_calls", "graph_launches", "waits",
-                          "pageable_copies", "bytes_to_device", "bytes_to_host"})
+                          "pageable_copies", "bytes_to_device", "bytes_to_host", "stalling_copies",
+                          "stalling_bytes", "tensor_core_flop", "other_flop", "pool_trims"})
             json += ", \"" + std::string(name) + "\": " + std::to_string(card.counters[name]);
         json += "}";
     }
@@ -190,8 +204,8 @@ API CUresult cuDeviceGetAttribute(int* out, CUdevice_attribute attribute, CUdevi
         CASE(CAN_MAP_HOST_MEMORY, 1)
         CASE(CLOCK_RATE, 1777000)
         CASE(MEMORY_CLOCK_RATE, 7501000)
-        CASE(GLOBAL_MEMORY_BUS_WIDTH, 192)
-        CASE(MULTIPROCESSOR_COUNT, MULTIPROCESSORS)
+        CASE(GLOBAL_MEMORY_BUS_WIDTH, number_setting("CUDA_EMU_BUS_BITS", 192))
+        CASE(MULTIPROCESSOR_COUNT, number_setting("CUDA_EMU_MULTIPROCESSORS", MULTIPROCESSORS))
         CASE(MAX_THREADS_PER_MULTIPROCESSOR, 1536)
         CASE(MAX_REGISTERS_PER_BLOCK, 65536)
         CASE(MEMORY_POOLS_SUPPORTED, 1)

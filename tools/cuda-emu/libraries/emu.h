@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,6 +35,7 @@ struct Op {
 struct CUgraph_st {
     std::vector<Op> ops;
     std::vector<CUstream> streams;
+    bool is_broken;
 };
 
 // For each stream, the number of queued ops that precede some point.
@@ -49,6 +51,12 @@ struct CUstream_st {
     CUgraph capture;
 };
 
+// A copy to a card, since whose start no arithmetic has been queued there.
+struct Upload {
+    CUstream stream, waiter;
+    u64 count, bytes;
+};
+
 struct CUctx_st {
     int index, capability;
     u64 total, busy;
@@ -57,6 +65,9 @@ struct CUctx_st {
     int users;
     std::vector<CUstream> streams;  // the first is the legacy stream
     std::map<std::string, u64> counters;
+    std::multiset<u64> freeing_sizes;
+    std::set<std::string> loaded_code;
+    std::vector<Upload> uploads;
 
     u64 free_bytes() const { return total - std::min(total, busy + plain_bytes + pool_reserved); }
     u32 max_shared() const {
@@ -82,7 +93,9 @@ u64 number_setting(const char* name, u64 fallback = 0);
 std::vector<std::string> split(const std::string& list);
 bool is_eager();
 std::vector<CUctx_st>& cards();
-void count_launch(CUcontext device, const char* counter);
+void count_launch(CUstream stream, const char* counter);
+// Takes the memory that a library needs at the first use of `name`. False if there is no room.
+bool load_code(CUcontext device, const std::string& name);
 
 // The host's view of device memory. `device` -1 accepts any device's.
 u8* resolve(u64 address, u64 size, int device);
@@ -97,4 +110,6 @@ bool advance(CUstream stream, u64 count);
 void drain(CUstream stream, u64 count);
 CUresult wait(CUstream stream);
 CUresult wait_for_device(CUcontext device);
+// What a wait for the whole context does to any thread's capture. Returns whether there was one.
+bool break_captures(CUcontext device);
 }  // namespace emu

@@ -3,10 +3,16 @@
 
 using namespace emu;
 
-constexpr u64 FIRST_SLOT = 256, POOL_GRANULE = 2 << 20, MAX_PENDING_FREES = 512 << 20;
+constexpr u64 FIRST_SLOT = 256, MAX_PENDING_FREES = 512 << 20;
 Slot emu::slots[SLOT_COUNT];
 static auto& pinned = *new std::map<u64, u64>;
 static u64 allocations_until_failure = number_setting("CUDA_EMU_FAIL_ALLOC");
+
+// The allocation that was last made to fail. It fails once more if the pool is trimmed for it.
+static thread_local struct {
+    u64 size;
+    bool was_trimmed;
+} failed;
 
 static u64 round_up(u64 size, u64 unit) { return (size + unit - 1) / unit * unit; }
 static Slot& slot_of(u64 address) { return slots[(address >> OFFSET_BITS) % SLOT_COUNT]; }
@@ -40,9 +46,11 @@ u64 emu::map_slot(u8* base, u64 size, int device, bool pooled) {
 
 // The pool can reuse a block whose free is still queued, but cannot give it back.
 void emu::trim_pool(CUcontext device, u64 keep) {
-    keep = std::max(keep, round_up(device->pool_bytes + device->pool_freeing, POOL_GRANULE));
+    // A card that is smaller than any real one stands for a model of one, at a smaller scale.
+    u64 step = device->total < (256 << 20) ? 2 << 20 : 32 << 20;
+    keep = std::max(keep / step * step, round_up(device->pool_bytes + device->pool_freeing, step));
     device->pool_reserved =
-        std::max(round_up(device->pool_bytes, POOL_GRANULE), std::min(keep, device->pool_reserved));
+        std::max(round_up(device->pool_bytes, step), std::min(keep, device->pool_reserved));
 }
 
 API void cuda_emu_fail_alloc(u64 nth) {
@@ -53,11 +61,15 @@ API void cuda_emu_fail_alloc(u64 nth) {
 static CUresult allocate(CUdeviceptr* out, u64 size, CUcontext device, bool pooled) {
     if (size == 0) return *out = 0, pooled ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     auto& counters = device->counters;
+    if (auto last = std::exchange(failed, {}); last.was_trimmed && last.size == size)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     counters["allocations"]++;
     if (allocations_until_failure && --allocations_until_failure == 0)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    if (device->busy + device->plain_bytes + device->pool_bytes + size > device->total)
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return failed = {size}, CUDA_ERROR_OUT_OF_MEMORY;
+    // Blocks whose frees are still queued are reused one by one, and joined only after a wait.
+    bool is_reused = device->freeing_sizes.lower_bound(size) != device->freeing_sizes.end();
+    u64 held = device->plain_bytes + device->pool_bytes + (is_reused ? 0 : device->pool_freeing);
+    if (device->busy + held + size > device->total) return CUDA_ERROR_OUT_OF_MEMORY;
     auto* base = (u8*)malloc(size);
     if (!base) return CUDA_ERROR_OUT_OF_MEMORY;
     memset(base, 0xff, size);
@@ -84,7 +96,9 @@ static CUresult release(CUdeviceptr address, CUstream stream) {
     CUctx_st& device = cards()[slot.device];
     (slot.pooled ? device.pool_bytes : device.plain_bytes) -= slot.size;
     slot.freeing = true, pending += slot.size, device.pool_freeing += slot.pooled * slot.size;
-    auto finish = [&] {
+    auto queued = device.freeing_sizes.insert(slot.pooled * slot.size);
+    auto finish = [&, queued] {
+        device.freeing_sizes.erase(queued);
         pending -= slot.size, device.pool_freeing -= slot.pooled * slot.size, free(slot.base),
             slot = {};
     };
@@ -126,6 +140,7 @@ API CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 API CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     LOCK;
+    CUcontext(pool)->counters["pool_trims"]++, failed.was_trimmed = true;
     return trim_pool(CUcontext(pool), keep), CUDA_SUCCESS;
 }
 
@@ -210,6 +225,8 @@ API CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CU
     LOCK;
     TRY(find_stream(&stream));
     stream->device->counters["bytes_to_device"] += size;
+    if (size && !stream->capture)
+        stream->device->uploads.push_back({stream, stream, stream->queued + 1, size});
     if (size == 0 || is_pinned(u64(from), size))
         return queue_copy(to, u64(from), size, stream), CUDA_SUCCESS;
     if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;

@@ -33,7 +33,12 @@ API CUresult cuModuleLoadData(CUmodule* out, const void* image) {
     size_t target = ptx.find(".target sm_");
     if (target == ptx.npos)
         return fputs("cuda-emu: only PTX can be loaded\n", stderr), CUDA_ERROR_INVALID_IMAGE;
-    if (atoi(&ptx[target + 11]) > current->capability) return CUDA_ERROR_INVALID_PTX;
+    // Code for `sm_90a` runs on that capability alone, and code for `sm_100f` within its family.
+    char* suffix;
+    int built = strtol(&ptx[target + 11], &suffix, 10), own = current->capability;
+    if (built > own || (*suffix == 'a' && built != own) ||
+        (*suffix == 'f' && built / 10 != own / 10))
+        return CUDA_ERROR_INVALID_PTX;
     std::string stem =
         setting("CUDA_EMU_KERNELS") + "/" + std::to_string(std::hash<std::string>{}(ptx));
     return *out = new CUmod_st{current, ptx, stem}, CUDA_SUCCESS;
@@ -199,6 +204,6 @@ API CUresult cuLaunchKernel(CUfunction function, u32 gx, u32 gy, u32 gz, u32 bx,
     }
     for (auto* v = kernel.variables; v->name; v++)
         launch.variables.push_back(address_of(function->module, *v));
-    if (!stream->capture) count_launch(stream->device, "launches");
+    if (!stream->capture) count_launch(stream, "launches");
     return enqueue(stream, {[launch = std::move(launch)] { run_grid(launch); }}), CUDA_SUCCESS;
 }

@@ -133,6 +133,10 @@ static int collective(Communicator* comm, std::string kind, u64 from, size_t cou
     current = caller;
     if (is_foreign) return CUDA_FAILED;
     if (stream->capture) activity = kind, fault("not emulated inside a capture");
+    // NCCL connects each algorithm at its first use, and has another for a large all-reduce.
+    std::string algorithm = kind.substr(0, kind.find(' '));
+    if (algorithm == "ncclAllReduce" && count >= 1 << 20) algorithm += " in a ring";
+    if (!load_code(comm->device, algorithm)) return CUDA_FAILED;
     std::string name =
         kind + " of " + std::to_string(count) + " values of type " + std::to_string(type);
     u64 call = ++comm->calls;

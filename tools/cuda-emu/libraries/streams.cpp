@@ -99,8 +99,16 @@ CUresult emu::wait_for_device(CUcontext device) {
     return finish_wait(device, counts);
 }
 
+bool emu::break_captures(CUcontext device) {
+    bool is_any = false;
+    for (CUstream stream : device->streams)
+        if (stream->capture) is_any = stream->capture->is_broken = true;
+    return is_any;
+}
+
 API CUresult cuCtxSynchronize() {
     LOCK;
+    if (current && break_captures(current)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     return wait_for_device(current);
 }
 
@@ -167,6 +175,8 @@ API CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
     if (is_captured || !event->stream) return CUDA_SUCCESS;
     if (stream->capture) return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
     inherit(stream, event->work);
+    for (Upload& upload : stream->device->uploads)
+        if (upload.stream == event->stream && upload.count <= event->count) upload.waiter = stream;
     return enqueue(stream, {.after = event->stream, .after_count = event->count}, false),
            CUDA_SUCCESS;
 }
@@ -202,7 +212,8 @@ API CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
     TRY(find_stream(&stream));
     if (stream->capture || stream == stream->device->streams[0])
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-    return stream->capture = new CUgraph_st{{}, {stream}}, CUDA_SUCCESS;
+    static u64 captures, broken = number_setting("CUDA_EMU_BREAK_CAPTURES");
+    return stream->capture = new CUgraph_st{{}, {stream}, captures++ < broken}, CUDA_SUCCESS;
 }
 
 API CUresult cuStreamEndCapture(CUstream stream, CUgraph* out) {
@@ -210,7 +221,8 @@ API CUresult cuStreamEndCapture(CUstream stream, CUgraph* out) {
     TRY(find_stream(&stream));
     if (!(*out = stream->capture)) return CUDA_ERROR_ILLEGAL_STATE;
     for (CUstream member : (*out)->streams) member->capture = nullptr;
-    return CUDA_SUCCESS;
+    if (!(*out)->is_broken) return CUDA_SUCCESS;
+    return delete std::exchange(*out, nullptr), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 API CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* out) {
@@ -227,7 +239,7 @@ API CUresult cuGraphInstantiateWithFlags(CUgraphExec* out, CUgraph graph, unsign
 API CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     LOCK;
     TRY(find_stream(&stream));
-    count_launch(stream->device, "graph_launches");
+    count_launch(stream, "graph_launches");
     for (Op& op : CUgraph(graph)->ops) enqueue(stream, op);
     return CUDA_SUCCESS;
 }

@@ -17,18 +17,24 @@ use crate::MemoryKind::Scratch;
 use crate::autograd::cut;
 use crate::autograd::mixing::{Origin, Source};
 use crate::autograd::recomputable::Recomputation;
-use crate::context::scope::Scope;
+use crate::context::scope::{Entered, Scope};
 use crate::context::threads::Creator;
 use crate::context::{self, dry_run};
 use crate::memory::array::Array;
 use crate::parameter::{ParameterExt, RowGroups};
-use crate::{DType, Device, Error, LayerName, Parameter, Phase, Result, Rows, Span, Tensor};
+use crate::{
+    DType, Device, Error, LayerName, Parameter, Phase, Precision, Result, Rows, Span, Tensor,
+};
 
 static RECORDED: AtomicU64 = AtomicU64::new(0);
 
 /// No op that is recorded from now on has a lower number.
 pub(crate) fn next_number() -> u64 {
     RECORDED.load(Relaxed)
+}
+
+fn is_tf32() -> bool {
+    Scope::read(|scope| scope.precision == Precision::Tf32)
 }
 
 /// Where a tensor's gradient goes.
@@ -84,6 +90,8 @@ pub(crate) struct Node {
     branch: AtomicU64,
     name: &'static str,
     owner: LayerName,
+    /// Whether the op ran in [`Precision::Tf32`], which no tensor's type shows.
+    is_tf32: bool,
     output_count: usize,
     record: Mutex<Option<Record>>,
 }
@@ -92,7 +100,14 @@ impl Node {
     fn new(name: &'static str, output_count: usize, record: Record) -> Arc<Self> {
         let (owner, branch) = context::with(|state| (state.scope.owner.clone(), state.branch));
         let (number, record) = (RECORDED.fetch_add(1, Relaxed).into(), Mutex::new(Some(record)));
-        Arc::new(Self { number, branch: branch.into(), name, owner, output_count, record })
+        let is_tf32 = is_tf32();
+        Arc::new(Self { number, branch: branch.into(), name, owner, is_tf32, output_count, record })
+    }
+
+    /// Makes the backward pass multiply float32 as the forward pass did.
+    fn enter_precision(&self) -> Option<Entered> {
+        let precision = if self.is_tf32 { Precision::Tf32 } else { Precision::F32 };
+        (self.is_tf32 != is_tf32()).then(|| Scope::change(|scope| scope.precision = precision))
     }
 
     /// Numbers this node, and the other threads' nodes behind it, as if they had run just now.
@@ -242,6 +257,7 @@ pub(crate) fn backward(
         let Record { inputs, backward } =
             record.ok_or(Error::TapeUsed { layer: node.owner.clone() })?;
         let _owner = node.owner.enter();
+        let _precision = node.enter_precision();
         let _span = Span::of(Phase::Backward, node.name);
         backward(incoming, &mut Gradients::new(&inputs, &mut pending))?;
     }
@@ -430,6 +446,20 @@ impl Saved {
     /// How many rows a product of `dtype` takes at a time, if these weights are in their file.
     pub fn slice_height(&self, dtype: DType) -> Option<usize> {
         if let Self::Parameter(parameter, _) = self { parameter.slice_height(dtype) } else { None }
+    }
+
+    /// The rows in each slice, if these weights come to a card in slices that are fetched ahead.
+    pub fn streamed_height(&self) -> Option<usize> {
+        self.streamed()?.streamed_height()
+    }
+
+    /// [`load_for_product`](Self::load_for_product) for the slices of
+    /// [`streamed_height`](Self::streamed_height), in their order.
+    pub fn load_slice(&self, rows: Range<usize>, dtype: DType) -> Result<Array> {
+        match self.streamed().filter(|own| own.streamed_height().is_some()) {
+            Some(own) => self.expect_unchanged().and_then(|()| own.load_slice(rows, dtype)),
+            None => self.load_for_product(rows, dtype),
+        }
     }
 
     /// The parameter, if its weights are offloaded from its device.

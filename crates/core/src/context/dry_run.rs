@@ -45,6 +45,8 @@ pub struct Cost {
     pub work: BTreeMap<Device, Work>,
     /// The bytes read from and written to the spill file, and those read from weight files.
     pub disk_bytes: usize,
+    /// The float32 arithmetic of heads on a card that could have been 16-bit.
+    pub mixable_flop: f64,
 }
 
 /// What a dry run has seen of the model.
@@ -250,6 +252,17 @@ pub(crate) fn flop() -> f64 {
     collect_work();
     let flop = |work: &Work| work.flop + work.half_flop;
     with_shared(|shared| shared.cost.work.values().map(flop).sum()).unwrap_or(0.0)
+}
+
+/// Adds the arithmetic of `work` to [`Cost::mixable_flop`], if it is such.
+pub(crate) fn mixable_if<T>(is_mixable: bool, work: impl FnOnce() -> T) -> T {
+    if !is_mixable || !is_running() {
+        return work();
+    }
+    let (before, result) = (own_totals().1, work());
+    let flop = own_totals().1 - before;
+    with_shared(|shared| shared.cost.mixable_flop += flop);
+    result
 }
 
 /// Runs a block. `measure` then gives what it has kept and computed.

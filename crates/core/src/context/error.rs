@@ -427,22 +427,6 @@ impl From<candle_core::Error> for Error {
     }
 }
 
-#[doc(hidden)]
-impl From<tealight_kernels::Error> for Error {
-    fn from(error: tealight_kernels::Error) -> Self {
-        use tealight_kernels::Error as Kernel;
-        let kind = match error {
-            Kernel::Candle(error) => return error.into(),
-            Kernel::OutOfMemory { .. } => ErrorKind::OutOfMemory,
-            Kernel::Unavailable { .. } | Kernel::Driver { .. } => ErrorKind::Device,
-            Kernel::Contract { .. } => ErrorKind::Bug,
-            // A `forward` has kept a tensor from a dry run.
-            _ => ErrorKind::Model,
-        };
-        kind.error(error)
-    }
-}
-
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         ErrorKind::File.error(error)

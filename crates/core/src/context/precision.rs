@@ -13,6 +13,9 @@ pub enum Precision {
     /// Float32 throughout.
     #[default]
     F32,
+    /// Float32, but a GPU rounds the operands of matrix products, the softmax head's too, to ten
+    /// bits for its tensor cores. The CPU computes as in [`F32`](Self::F32).
+    Tf32,
     /// IEEE 16-bit floats, with dynamic loss scaling.
     MixedF16,
     /// 16-bit floats with the range of float32, which need no loss scaling.
@@ -21,6 +24,7 @@ pub enum Precision {
 
 /// The compute capability that brought tensor cores for f16.
 const F16_CAPABILITY: u32 = 7;
+/// And those for bf16 and TF32.
 const BF16_CAPABILITY: u32 = 8;
 
 impl Precision {
@@ -33,7 +37,7 @@ impl Precision {
     /// The type of activations.
     pub fn dtype(self) -> DType {
         match self {
-            Self::F32 => DType::F32,
+            Self::F32 | Self::Tf32 => DType::F32,
             Self::MixedF16 => DType::F16,
             Self::MixedBf16 => DType::BF16,
         }
@@ -44,7 +48,7 @@ impl Precision {
         let needed = match self {
             Self::F32 => 0,
             Self::MixedF16 => F16_CAPABILITY,
-            Self::MixedBf16 => BF16_CAPABILITY,
+            Self::MixedBf16 | Self::Tf32 => BF16_CAPABILITY,
         };
         let Some(card) = device.card().filter(|card| card.capability.0 < needed) else {
             return Ok(());
@@ -65,7 +69,10 @@ impl Precision {
 
 impl fmt::Display for Precision {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.dtype().fmt(formatter)
+        match self {
+            Self::Tf32 => formatter.pad("tf32"),
+            _ => self.dtype().fmt(formatter),
+        }
     }
 }
 
@@ -73,9 +80,11 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        [Self::F32, Self::MixedF16, Self::MixedBf16]
+        [Self::F32, Self::Tf32, Self::MixedF16, Self::MixedBf16]
             .into_iter()
             .find(|precision| text.trim().eq_ignore_ascii_case(&precision.to_string()))
-            .ok_or_else(|| Error::setting("the precision", format!("{text:?}"), "f32, f16 or bf16"))
+            .ok_or_else(|| {
+                Error::setting("the precision", format!("{text:?}"), "f32, tf32, f16 or bf16")
+            })
     }
 }

@@ -67,6 +67,8 @@ pub struct MemoryUsage {
     pub idle_bytes: usize,
     /// The peak of used plus idle bytes, since the start or [`Device::reset_peak`].
     pub peak_bytes: usize,
+    /// cuBLAS's workspace on a GPU. It counts against a limit, beside the used and the idle bytes.
+    pub workspace_bytes: usize,
     /// The limit, if one is set.
     pub limit_bytes: Option<usize>,
     /// The used bytes by layer and purpose, largest first.
@@ -128,11 +130,26 @@ impl fmt::Display for OutOfMemory {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, request: Holder { layer, kind, bytes }, usage, .. } = self;
         let (asked, used) = (Bytes(*bytes), Bytes(usage.used_bytes));
-        write!(formatter, "{device} is out of memory: {layer} asked for {asked} of {kind}, ")?;
+        write!(formatter, "{device} is out of memory: {layer} ")?;
+        match bytes {
+            0 => write!(formatter, "needs memory for cuBLAS, "),
+            _ => write!(formatter, "asked for {asked} of {kind}, "),
+        }?;
         match usage.limit_bytes.filter(|_| self.hit_limit).map(Bytes) {
             Some(limit) => writeln!(formatter, "with {used} of the {limit} limit in use."),
             None => writeln!(formatter, "and the device has no room; tealight holds {used} there."),
         }?;
+        let wanted = usage.used_bytes.saturating_add(*bytes);
+        if self.hit_limit
+            && usage.limit_bytes.is_some_and(|limit| wanted <= limit)
+            && !device.is_cpu()
+        {
+            let workspace = Bytes(usage.workspace_bytes);
+            writeln!(
+                formatter,
+                "The limit counts in the driver's steps of 32 MiB, and covers {workspace} for cuBLAS."
+            )?;
+        }
         if !usage.holders.is_empty() {
             writeln!(formatter, "Largest holders:")?;
         }

@@ -5,14 +5,17 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 use tealight_kernels::{Backend, Location};
 
+use super::card::{CardBudget, CardLedger};
 use super::ledger::Ledger;
 use crate::context::dry_run;
+use crate::context::scope::Scope;
 use crate::context::span::note_card_use;
-use crate::{Device, Error, MemoryLimit, MemoryUsage, Observation, Observer, Result};
+use crate::{Device, Error, MemoryLimit, MemoryUsage, Observation, Observer, Precision, Result};
 
 #[derive(Default)]
 struct Resources {
     backend: OnceLock<Backend>,
+    tf32_backend: OnceLock<Backend>,
     meta_backend: OnceLock<Backend>,
     ledger: Mutex<Ledger>,
 }
@@ -24,8 +27,9 @@ impl Device {
     }
 
     /// Limits all that tealight allocates here, in the whole process; `None` lifts the limit.
-    /// Exceeding the limit is an [`OutOfMemory`](crate::OutOfMemory) error. The limit does not cover
-    /// the driver's [own memory](Self::context_bytes).
+    /// Exceeding the limit is an [`OutOfMemory`](crate::OutOfMemory) error. On a GPU the limit is
+    /// rounded down to the driver's steps of 32 MiB, and covers cuBLAS's workspace, but not the
+    /// driver's [own memory](Self::context_bytes).
     pub fn limit_memory(self, limit: Option<MemoryLimit>) -> Result<()> {
         let bytes = limit.map(|limit| limit.bytes_on(self)).transpose()?;
         self.change_limits(|ledger| ledger.limit_bytes = bytes)
@@ -34,9 +38,17 @@ impl Device {
     pub(super) fn change_limits(self, change: impl FnOnce(&mut Ledger)) -> Result<()> {
         let mut ledger = self.ledger().lock();
         change(&mut ledger);
+        let applied = self.opened_backend().map(|backend| self.limit_card(&mut ledger, backend));
         ledger.trim();
-        let Some(backend) = self.opened_backend() else { return Ok(()) };
-        Ok(backend.limit_cache(ledger.stated_limit())?)
+        applied.unwrap_or(Ok(()))
+    }
+
+    /// Divides a card's memory according to the ledger's limit.
+    fn limit_card(self, ledger: &mut Ledger, backend: &Backend) -> Result<()> {
+        let Some(card) = self.card() else { return Ok(()) };
+        let budget = CardBudget::of(card, ledger.stated_limit());
+        ledger.card.get_or_insert(CardLedger::new(budget)).budget = budget;
+        Ok(backend.limit_cache(Some(budget.pool_bytes))?)
     }
 
     /// Resets [`MemoryUsage::peak_bytes`] to the bytes held now.
@@ -52,13 +64,33 @@ impl Device {
     /// Gives all memory that is not in use back to the driver or the operating system. Dropping a
     /// model does the same. Training can go on afterwards.
     pub fn release(self) -> Result<()> {
-        self.ledger().lock().pool.shrink_to(0);
-        Ok(self.opened_backend().map_or(Ok(()), |backend| backend.release())?)
+        let mut ledger = self.ledger().lock();
+        ledger.pool.shrink_to(0);
+        let (Some(backend), is_empty) = (self.opened_backend(), ledger.used_bytes == 0) else {
+            return Ok(());
+        };
+        if let Some(card) = ledger.card.as_mut().filter(|_| is_empty) {
+            card.set_workspace(backend, 0)?;
+        }
+        drop(ledger);
+        Ok(backend.release()?)
+    }
+
+    /// [`release`](Self::release) after so many bytes of a model were dropped, if that may be worth it.
+    pub(super) fn release_after_drop(self, bytes: usize) -> Result<()> {
+        let mut ledger = self.ledger().lock();
+        let (is_empty, bytes) = (ledger.used_bytes == 0, bytes + ledger.pool.bytes());
+        ledger.pool.shrink_to(0);
+        let is_due = ledger.card.as_mut().is_none_or(|card| card.is_release_due(bytes));
+        drop(ledger);
+        if is_due || is_empty { self.release() } else { Ok(()) }
     }
 
     /// The same device for candle, sharing tealight's queue of work. Opens a GPU.
     pub fn to_candle(self) -> Result<candle_core::Device> {
-        Ok(self.real_backend()?.candle_device())
+        let backend = self.real_backend()?;
+        backend.check_candle_kernels()?;
+        Ok(backend.candle_device())
     }
 
     pub(super) fn ledger(self) -> &'static Mutex<Ledger> {
@@ -90,16 +122,21 @@ impl Device {
     }
 
     fn in_use(self, backend: &'static Backend) -> &'static Backend {
-        if !self.is_cpu() {
-            note_card_use(backend);
+        if self.is_cpu() {
+            return backend;
         }
-        backend
+        note_card_use(backend);
+        let Resources { tf32_backend, .. } = self.resources().get();
+        match Scope::read(|scope| scope.precision) {
+            Precision::Tf32 => tf32_backend.get_or_init(|| backend.allowing_tf32()),
+            _ => backend,
+        }
     }
 
     fn open(self) -> Result<&'static Backend> {
         let Resources { backend: opened, ledger, .. } = self.resources().get();
         // The ledger's lock keeps two threads from opening one card twice.
-        let ledger = ledger.lock();
+        let mut ledger = ledger.lock();
         if let Some(backend) = opened.get() {
             return Ok(backend);
         }
@@ -110,7 +147,7 @@ impl Device {
                 reason: error.to_string(),
             })?,
         };
-        backend.limit_cache(ledger.stated_limit())?;
+        self.limit_card(&mut ledger, &backend)?;
         Ok(opened.get_or_init(|| backend))
     }
 }

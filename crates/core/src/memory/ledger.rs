@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tealight_kernels::Error::OutOfMemory as DeviceIsFull;
 use tealight_kernels::{Backend, Buffer};
 
+use super::card::CardLedger;
 use super::dry_run::Overlap;
 use super::pool::{Pool, Reuse, bytes_of, size_class};
 use crate::context::observer::note_memory;
@@ -58,6 +59,7 @@ pub(super) struct Ledger {
     expected: Footprint,
     pub pool: Pool,
     pub overlap: Overlap,
+    pub card: Option<CardLedger>,
 }
 
 impl Ledger {
@@ -71,6 +73,7 @@ impl Ledger {
         len: usize,
         reuse: Reuse,
     ) -> Result<(Buffer, usize)> {
+        self.prepare_card((device, backend), account)?;
         let len = if reuse != Reuse::Never && device.is_cpu() { size_class(len) } else { len };
         let bytes = len.saturating_mul(dtype.bytes());
         let room = self.admit(device, account, bytes)?;
@@ -98,6 +101,28 @@ impl Ledger {
         };
         self.charge(account, &buffer, bytes);
         Ok((buffer, bytes))
+    }
+
+    /// Gives cuBLAS the workspace that goes with the limit, if `account` shows that an op is running.
+    fn prepare_card(
+        &mut self,
+        (device, backend): (Device, &Backend),
+        account: &Account,
+    ) -> Result<()> {
+        let Some(card) = &mut self.card else { return Ok(()) };
+        card.note_allocation();
+        let bytes = card.budget.workspace_bytes;
+        if account.1.is_persistent() || card.workspace_bytes == bytes {
+            return Ok(());
+        }
+        self.pool.shrink_to(0);
+        card.set_workspace(backend, bytes).map_err(|error| match error {
+            DeviceIsFull { .. } => {
+                let request = holder(&(account.0.clone(), MemoryKind::Scratch), bytes);
+                self.out_of_memory(device, request, false)
+            }
+            other => other.into(),
+        })
     }
 
     /// Counts a meta buffer, which stands for memory that is allocated elsewhere.
@@ -136,7 +161,9 @@ impl Ledger {
     }
 
     fn lowest_limit(&self) -> Option<usize> {
-        self.run_limits.iter().map(|&(bytes, _)| bytes).chain(self.limit_bytes).min()
+        let on_card =
+            self.stated_limit().and(self.card.as_ref()).map(|card| card.budget.tensor_bytes);
+        self.run_limits.iter().map(|&(bytes, _)| bytes).chain(self.limit_bytes).chain(on_card).min()
     }
 
     /// `change` is addition for a plan that starts, and subtraction for one that ends.
@@ -165,6 +192,7 @@ impl Ledger {
             used_bytes: self.used_bytes,
             idle_bytes: self.pool.bytes(),
             peak_bytes: self.peak.pooled_bytes,
+            workspace_bytes: self.card.as_ref().map_or(0, |card| card.workspace_bytes),
             limit_bytes: self.stated_limit(),
             holders,
         }

@@ -1,8 +1,10 @@
 //! Allocating memory, counting it by layer and purpose, limiting it and reusing it.
 
 pub(crate) mod array;
+mod card;
 mod device;
 mod dry_run;
+mod kernel_error;
 mod ledger;
 mod limits;
 mod pool;
@@ -10,6 +12,7 @@ mod size;
 mod storage;
 mod tables;
 
+pub use card::CardBudget;
 pub use device::obtainable_bytes;
 pub(crate) use dry_run::dry_run_activation_bytes;
 pub use ledger::{Footprint, take_recent_footprint};

@@ -129,7 +129,7 @@ impl Drop for Storage {
         let is_card_empty = is_empty && !self.device.is_cpu();
         if self.dry_run.is_none() && (self.account.1.is_persistent() || is_card_empty) {
             // A device that fails here fails its next call too, which can report it.
-            let _ = self.device.release();
+            let _ = self.device.release_after_drop(self.needed_bytes);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The two products of `linear` that read its weight. A weight that is in its file may come a slice
-//! of rows at a time, so that it is never whole in memory, or in a wider type.
+//! The two products of `linear` that read its weight. A weight that is in its file or streamed may come
+//! a slice of rows at a time, so that it is never whole in memory, or in a wider type.
 
 use std::ops::Range;
 
@@ -7,9 +7,9 @@ use tealight_kernels::{Matrix, Product};
 
 use crate::DType::F32;
 use crate::MemoryKind::Scratch;
-use crate::Result;
 use crate::autograd::tape::{Gradients, Saved};
 use crate::memory::array::{Array, for_each_chunk};
+use crate::{DType, Result};
 
 /// `output = input × weightᵀ` or `output += input × weightᵀ`, for `input` of `[rows, inputs]`.
 pub(super) fn multiply(
@@ -47,7 +47,7 @@ pub(super) fn add_input_gradient(
         })
     };
     let dtype = incoming.dtype();
-    let is_sliced = || weight.slice_height(dtype).is_some_and(|height| height < outputs);
+    let is_sliced = || slice_height(weight, dtype).is_some_and(|height| height < outputs);
     if dtype == F32 || !gradients.wants(0) || !is_sliced() {
         return gradients.write(0, write);
     }
@@ -57,6 +57,10 @@ pub(super) fn add_input_gradient(
     gradients.add(0, sums)
 }
 
+fn slice_height(weight: &Saved, dtype: DType) -> Option<usize> {
+    weight.streamed_height().or_else(|| weight.slice_height(dtype))
+}
+
 /// Passes each range of the weight's rows to `each`, with those rows in a type that goes with `left`.
 fn for_each_slice(
     weight: &Saved,
@@ -64,14 +68,12 @@ fn for_each_slice(
     mut each: impl FnMut(Range<usize>, &Array) -> Result<()>,
 ) -> Result<()> {
     let dtype = left.dtype();
-    let (Saved::Parameter(parameter, _), Some(height)) = (weight, weight.slice_height(dtype))
+    let (Saved::Parameter(parameter, _), Some(height)) = (weight, slice_height(weight, dtype))
     else {
         let whole = weight.load_as(dtype)?;
         return each(0..whole.shape()[0], &whole);
     };
     parameter.state().usage.has_linear = true;
     let outputs = if left.len() == 0 { 0 } else { parameter.shape()[0] };
-    for_each_chunk(outputs, height, |rows| {
-        each(rows.clone(), &weight.load_for_product(rows, dtype)?)
-    })
+    for_each_chunk(outputs, height, |rows| each(rows.clone(), &weight.load_slice(rows, dtype)?))
 }

@@ -87,12 +87,10 @@ impl Parameter {
             return Some(rows);
         }
         // At these steps the CPU's sums have the order, and so the bits, of the whole product.
-        let (elements, step) = match device.is_cpu() {
-            true => (CPU_SLICE_ELEMENTS, Product::depth_step(rows, dtype)),
-            false => (MOST_SLICE_ELEMENTS, GPU_SLICE_STEP),
-        };
-        let height = (elements / width / step).max(1) * step;
-        Some(height.min(MOST_SLICE_ELEMENTS / width).min(rows).max(1))
+        Some(match device.is_cpu() {
+            true => height_of([rows, width], CPU_SLICE_ELEMENTS, Product::depth_step(rows, dtype)),
+            false => gpu_slice_height(rows, width),
+        })
     }
 
     /// A range of the first dimension, as the right side of a product of `dtype`.
@@ -106,6 +104,15 @@ impl Parameter {
             false => values.cast(Scratch, dtype),
         }
     }
+}
+
+pub(super) fn gpu_slice_height(rows: usize, width: usize) -> usize {
+    height_of([rows, width], MOST_SLICE_ELEMENTS, GPU_SLICE_STEP)
+}
+
+fn height_of([rows, width]: [usize; 2], elements: usize, step: usize) -> usize {
+    let height = (elements / width / step).max(1) * step;
+    height.min(MOST_SLICE_ELEMENTS / width).min(rows).max(1)
 }
 
 /// The CPU widens 16-bit weights while it packs them.

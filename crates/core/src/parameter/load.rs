@@ -18,6 +18,10 @@ impl Parameter {
     pub(crate) fn load(&self) -> Result<Array> {
         let (_layer, mut state) = self.begin_dense_read()?;
         if let Some(backed) = self.settle_for_op(&mut state)? {
+            if let Some(height) = self.streamed_height_in(&state) {
+                drop(state);
+                return self.load_slices(height);
+            }
             let values = backed.fetch(0..self.element_count(), state.device(), DType::F32)?;
             return Ok(values.cast(Scratch, DType::F32)?.reshaped(self.shape()));
         }
@@ -103,6 +107,7 @@ impl Parameter {
         let (_layer, mut state) = self.enter();
         let (placement, is_table) = (state.storage.placement, state.identity.options.is_table);
         let is_wanted = state.storage.device_copy.is_none() && placement.is_streamed() && !is_table;
+        let is_wanted = is_wanted && self.streamed_height_in(&state).is_none();
         if let Some(backed) = self.unwidened(&state).filter(|_| is_wanted) {
             backed.read_ahead();
             return Ok(());

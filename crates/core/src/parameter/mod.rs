@@ -13,6 +13,7 @@ mod load;
 mod narrowed;
 mod observations;
 mod row_groups;
+mod slices;
 mod state;
 mod statistics;
 mod storage;

@@ -9,6 +9,7 @@ mod reducer;
 mod shards;
 mod threads;
 mod transport;
+mod warm_up;
 
 pub use process_group::{Endpoint, ProcessGroup};
 pub use reducer::{GradientManifest, Reducer};

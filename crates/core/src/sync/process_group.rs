@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tealight_kernels::{Collective, Communicator};
 
 use super::threads::ThreadTransport;
+use super::warm_up::WarmUp;
 use super::{Bucket, Pending, Transport};
 use crate::{Device, Error, ErrorKind, Result};
 use tealight_sys::warn;
@@ -32,19 +33,20 @@ impl ProcessGroup {
     pub fn of_threads(devices: &[Device]) -> Result<Self> {
         let backends: Vec<_> =
             devices.iter().map(|device| device.real_backend()).collect::<Result<_>>()?;
+        let connect = || -> Result<_> {
+            let nccl = Vec::from_iter(Communicator::among(&backends)?.into_iter().map(Arc::new));
+            WarmUp::new(devices)?.run(&nccl).map(|()| nccl)
+        };
         let nccl = match devices.iter().any(|device| device.is_cpu()) {
             true => Vec::new(),
-            false => Communicator::among(&backends)
-                .inspect_err(|reason| warn_of_host_path(reason))
-                .unwrap_or_default(),
+            false => connect().inspect_err(|reason| warn_of_host_path(reason)).unwrap_or_default(),
         };
-        let nccl = nccl.into_iter().map(Arc::new).collect();
         Ok(Self { devices: devices.into(), nccl, processes: None })
     }
 
     /// One worker in each of several processes, which all call this.
     pub fn of_processes(transport: Arc<dyn Transport>, device: Device) -> Result<Self> {
-        let nccl = Vec::from_iter(start_nccl(&*transport, device)?.map(Arc::new));
+        let nccl = Vec::from_iter(start_nccl(&*transport, device)?);
         Ok(Self { devices: vec![device], nccl, processes: Some(transport) })
     }
 
@@ -98,7 +100,7 @@ impl Endpoint {
 }
 
 /// Starts NCCL in all processes, or in none.
-fn start_nccl(transport: &dyn Transport, device: Device) -> Result<Option<Communicator>> {
+fn start_nccl(transport: &dyn Transport, device: Device) -> Result<Option<Arc<Communicator>>> {
     let cards =
         transport.gather(device.card().map(|card| card.uuid.clone().into()).unwrap_or_default())?;
     if cards.iter().any(Vec::is_empty) {
@@ -123,16 +125,21 @@ fn start_nccl(transport: &dyn Transport, device: Device) -> Result<Option<Commun
         } else {
             Communicator::check().map(|()| Vec::new())
         };
-        Ok((backend, id?))
+        Ok((backend, id?, WarmUp::new(&[device])?))
     };
     let prepared = prepare();
-    let (true, Ok((backend, id))) = (all_succeed(prepared.as_ref().err())?, prepared) else {
+    let (true, Ok((backend, id, warm_up))) = (all_succeed(prepared.as_ref().err())?, prepared)
+    else {
         return Ok(None);
     };
     let joined =
         Communicator::join(backend, &transport.gather(id)?[0], transport.rank(), transport.count())
             .map_err(Error::from);
-    Ok(all_succeed(joined.as_ref().err())?.then_some(joined.ok()).flatten())
+    let (true, Ok(own)) = (all_succeed(joined.as_ref().err())?, joined.map(Arc::new)) else {
+        return Ok(None);
+    };
+    warm_up.run(std::slice::from_ref(&own)).inspect_err(|cause| transport.abandon(cause))?;
+    Ok(Some(own))
 }
 
 fn warn_of_host_path(reason: impl std::fmt::Display) {

@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use crate::Parameter;
 use crate::parameter::ParameterExt;
 
+pub(super) const MOST_BUCKET_ELEMENTS: usize = 1 << 21;
+
 /// For each parameter, the one worker that holds its optimizer state and updates it, or `None` if
 /// all do. Among threads, a pinned parameter exists once and is always the first worker's.
 ///
@@ -46,5 +48,5 @@ pub fn shard_owners(
 /// that most of a model's gradient is on its way before the backward pass ends.
 pub(super) fn bucket_len(parameters: &[Parameter]) -> usize {
     let total = parameters.iter().map(Parameter::element_count).fold(0, usize::saturating_add);
-    (total / 8).clamp(1 << 10, 1 << 21)
+    (total / 8).clamp(1 << 10, MOST_BUCKET_ELEMENTS)
 }

@@ -16,7 +16,7 @@ use crate::cpu::{Cpu, attention_scratch_len, conv_scratch_len};
 use crate::meta::Meta;
 use crate::table::kernel_table;
 use crate::traits::Kernels;
-use crate::{Buffer, Card, DType, Location, Result, View, ViewMut};
+use crate::{Buffer, Card, DType, Location, Result, View, ViewMut, tf32};
 
 /// Lists the visible cards without making a context on any. If there are none, the error says why.
 pub fn cards() -> Result<Vec<Card>> {
@@ -28,18 +28,25 @@ pub fn cards() -> Result<Vec<Card>> {
 
 /// An open device. Work on it runs in the order of the calls, from whichever thread they come.
 #[derive(Clone)]
-pub struct Backend(Arc<dyn Kernels>);
+pub struct Backend(Arc<dyn Kernels>, Float32);
+
+/// How float32 operands are multiplied.
+#[derive(Clone, Copy, PartialEq)]
+enum Float32 {
+    Exactly,
+    AsTf32,
+}
 
 impl Backend {
     /// The CPU.
     pub fn cpu() -> Self {
-        Self(Arc::new(Cpu))
+        Self(Arc::new(Cpu), Float32::Exactly)
     }
 
     /// Makes a context on this card and on no other. Open a card once and share the result.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         #[cfg(feature = "cuda")]
-        return Ok(Self(Arc::new(crate::cuda::Gpu::open(ordinal)?)));
+        return Ok(Self(Arc::new(crate::cuda::Gpu::open(ordinal)?), Float32::Exactly));
         #[cfg(not(feature = "cuda"))]
         {
             let _ = ordinal;
@@ -50,7 +57,14 @@ impl Backend {
     /// A meta device for dry runs: its buffers take no memory, and its kernels only count their
     /// [`Work`]. It also accepts the real device's buffers, which its kernels leave unchanged.
     pub fn meta(location: Location) -> Self {
-        Self(Arc::new(Meta(location)))
+        Self(Arc::new(Meta(location)), Float32::Exactly)
+    }
+
+    /// The same device, whose matrix products may round float32 operands to TF32's ten bits. Only
+    /// cards of capability 8.0 and up do.
+    #[must_use]
+    pub fn allowing_tf32(&self) -> Self {
+        Self(self.0.clone(), Float32::AsTf32)
     }
 
     pub(crate) fn check(&self, kernel: &'static str, location: Location) -> Check {
@@ -66,6 +80,12 @@ impl Backend {
     #[cfg(feature = "candle")]
     pub fn candle_device(&self) -> candle_core::Device {
         self.0.candle_device()
+    }
+
+    /// Fails, with the remedy, if the kernels that candle was built with cannot run here.
+    #[cfg(feature = "candle")]
+    pub fn check_candle_kernels(&self) -> Result<()> {
+        self.0.check_candle_kernels()
     }
 
     /// A new buffer: zeros on the host, unspecified values on a card.
@@ -146,6 +166,12 @@ impl Backend {
         self.0.limit_cache(bytes)
     }
 
+    /// Frees cuBLAS's workspace, and allocates another. A card starts with none, and some products
+    /// are then slower. After a failure it has none.
+    pub fn set_blas_workspace(&self, bytes: usize) -> Result<()> {
+        self.0.set_blas_workspace(bytes)
+    }
+
     /// Starts a [`Recording`].
     pub fn record(&self) -> Recording<'_> {
         self.0.begin_recording();
@@ -164,6 +190,7 @@ macro_rules! checked_kernels {
             #[doc = concat!("Runs [`", stringify!($args), "`].")]
             pub fn $name(&self, args: $args<'_>) -> Result<()> {
                 args.check(self.check(stringify!($name), self.location()))?;
+                let _tf32 = (self.1 == Float32::AsTf32).then(tf32::Allowed::begin);
                 self.0.$name(args)
             }
         )*}

@@ -24,7 +24,8 @@ impl Backend {
     /// Does not wait, but `source` may be changed right after.
     ///
     /// A card's transfers in flight share 64 MiB of pinned memory, in blocks of 1 MiB. If that is
-    /// full, and always on the CPU, this is an ordinary [`upload`](Self::upload).
+    /// full, this waits for the copies of finished transfers. If unfinished ones fill it, and always
+    /// on the CPU, this is an ordinary [`upload`](Self::upload).
     pub fn begin_upload(&self, source: View<'_>, out: ViewMut<'_>) -> Result<Transfer> {
         let (device, dtype, len) = (self.location(), source.dtype(), source.len());
         self.check("begin_upload", Location::Cpu).exactly("source", source, out.view().len())?;

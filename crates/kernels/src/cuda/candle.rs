@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use candle_core::cuda::CudaStorageSlice;
+use candle_core::cuda::{CudaStorageSlice, kernels};
 use candle_core::{CudaDevice, CudaStorage, Device, Storage, Tensor};
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, sys};
 
 use super::status::Status;
 use super::stream::Stream;
-use crate::{Error, Result, View, ViewMut};
+use crate::{Card, Error, Result, View, ViewMut};
 
 /// Where a candle storage's elements are.
 pub(crate) struct Located<'a> {
@@ -69,4 +69,71 @@ unsafe fn copy(stream: &Stream, from: usize, to: usize, bytes: usize) -> Result<
     unsafe { sys::cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, stream.bind()?) }
         .result()
         .named("cuMemcpyDtoDAsync")
+}
+
+/// From 9.0 on, candle builds its kernels for one capability, as `sm_90a`, or for one family.
+/// tealight's own also run on later cards, so only what uses candle is refused.
+pub(super) fn check_kernels(card: &Card) -> Result<()> {
+    let Card { ordinal, name, capability: (major, minor), .. } = card;
+    let target = target_of(kernels::AFFINE.ptx());
+    if runs_on(target, card.capability) {
+        return Ok(());
+    }
+    let reason = format!(
+        "candle's kernels were built for sm_{target} alone, and cuda:{ordinal} ({name}) has compute \
+         capability {major}.{minor}. Build again with CUDA_COMPUTE_CAP={major}{minor}, or with \
+         CUDA_COMPUTE_CAP=89 for a program that runs on both"
+    );
+    Err(Error::Unavailable { reason })
+}
+
+/// The `90a` of `.target sm_90a`.
+fn target_of(ptx: &str) -> &str {
+    let rest = ptx.split_once(".target sm_").map_or("", |(_, rest)| rest);
+    rest.split(|letter: char| !letter.is_ascii_alphanumeric()).next().unwrap_or_default()
+}
+
+fn runs_on(target: &str, (major, minor): (u32, u32)) -> bool {
+    let Ok(built) = target.trim_end_matches(['a', 'f']).parse::<u32>() else { return true };
+    let own = 10 * major + minor;
+    match target.chars().last() {
+        Some('a') => own == built,
+        Some('f') => own >= built && major == built / 10,
+        _ => own >= built,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Gpu;
+    use super::*;
+
+    #[test]
+    fn a_target_with_a_letter_runs_on_no_later_family() {
+        for (target, capability, runs) in [
+            ("89", (12, 0), true),
+            ("90a", (9, 0), true),
+            ("90a", (10, 0), false),
+            ("100a", (10, 3), false),
+            ("100f", (10, 3), true),
+            ("100f", (12, 0), false),
+        ] {
+            assert_eq!(runs_on(target, capability), runs, "{target} on {capability:?}");
+        }
+    }
+
+    #[test]
+    fn the_driver_refuses_the_same_targets() -> Result<()> {
+        let gpu = Gpu::open(0)?;
+        for target in ["75", "90a", "120a"] {
+            let version = if target == "120a" { "8.7" } else { "8.0" };
+            let ptx = format!(
+                ".version {version}\n.target sm_{target}\n.address_size 64\n\
+                 .visible .entry nothing() {{ ret; }}"
+            );
+            let loads = gpu.device.get_or_load_custom_func("nothing", target, &ptx).is_ok();
+            assert_eq!(runs_on(target_of(&ptx), gpu.card.capability), loads, "{target}");
+        }
+        check_kernels(&gpu.card)
+    }
 }

@@ -125,6 +125,10 @@ fn card(ordinal: i32) -> std::result::Result<Card, DriverError> {
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
+        multiprocessors: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+            as usize,
+        memory_bus_bits: attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?
+            as usize,
         // SAFETY: the handle came from the driver.
         total_bytes: unsafe { device::total_mem(handle) }?,
         free_bytes: nvml_device.and_then(|card| Some(card.memory_info().ok()?.free as usize)),

@@ -9,6 +9,7 @@ use std::{env, ptr};
 use cudarc::driver::result::{graph, stream};
 use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 use cudarc::driver::sys::{self, CUgraphExec};
+use tealight_sys::warn;
 
 use super::recording::Call;
 use super::status::Status;
@@ -19,14 +20,17 @@ use crate::Result;
 const MAX_RECORDINGS: usize = 256;
 /// A graph with fewer launches costs more to capture than it saves.
 const BREAK_EVEN_LAUNCHES: usize = 16;
+/// Other CUDA code in the process breaks a capture if it waits for the whole card meanwhile.
+const MOST_FAILURES_IN_A_ROW: usize = 3;
 
 pub(super) struct Graphs {
-    /// False once a capture has failed, or with `TEALIGHT_CUDA_GRAPHS=0`.
+    /// False once captures keep failing, or with `TEALIGHT_CUDA_GRAPHS=0`.
     pub is_enabled: bool,
     /// The most recently used comes first.
     cache: VecDeque<Entry>,
     /// How often a recording runs call by call before it is captured.
     runs_before_capture: usize,
+    failures_in_a_row: usize,
     /// Where graphs are captured.
     side: Option<Queue>,
 }
@@ -41,7 +45,13 @@ struct Entry {
 impl Graphs {
     pub fn new() -> Self {
         let is_enabled = env::var_os("TEALIGHT_CUDA_GRAPHS").is_none_or(|value| value != "0");
-        Self { is_enabled, cache: VecDeque::new(), runs_before_capture: 1, side: None }
+        Self {
+            is_enabled,
+            cache: VecDeque::new(),
+            runs_before_capture: 1,
+            failures_in_a_row: 0,
+            side: None,
+        }
     }
 
     /// Queues a piece of a recording on the card's main stream.
@@ -52,8 +62,7 @@ impl Graphs {
         let mut entry = self.take(calls);
         if entry.graph.is_none() && entry.runs >= self.runs_before_capture && self.is_enabled {
             // If the capture fails, the calls run without a graph and report any error themselves.
-            (entry.graph, entry.runs) = (self.capture(gpu, &entry.calls).ok(), 0);
-            self.is_enabled = entry.graph.is_some();
+            (entry.graph, entry.runs) = (self.try_capture(gpu, &entry.calls), 0);
         }
         entry.runs += 1;
         let outcome = match &entry.graph {
@@ -64,10 +73,9 @@ impl Graphs {
         outcome
     }
 
-    /// Frees the graphs, and the cuBLAS handle that captures them. The context must be bound.
+    /// Frees the graphs.
     pub fn release(&mut self) {
         self.cache.clear();
-        self.side = None;
     }
 
     /// Removes and returns the entry for these calls, or evicts the oldest for a new entry.
@@ -84,6 +92,20 @@ impl Graphs {
             self.runs_before_capture = self.runs_before_capture.saturating_add(1);
         }
         Entry { calls, runs: 0, graph: None }
+    }
+
+    fn try_capture(&mut self, gpu: &Gpu, calls: &[Call]) -> Option<Graph> {
+        let outcome = self.capture(gpu, calls);
+        self.failures_in_a_row = if outcome.is_ok() { 0 } else { self.failures_in_a_row + 1 };
+        if let (Err(cause), MOST_FAILURES_IN_A_ROW) = (&outcome, self.failures_in_a_row) {
+            self.is_enabled = false;
+            warn(format_args!(
+                "cuda:{} goes on without CUDA graphs, so recurrent layers are slower: {cause}. \
+                 Other CUDA code in this process may be waiting for the whole card",
+                gpu.card.ordinal
+            ));
+        }
+        outcome.ok()
     }
 
     fn capture(&mut self, gpu: &Gpu, calls: &[Call]) -> Result<Graph> {

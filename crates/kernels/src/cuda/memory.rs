@@ -10,7 +10,7 @@ use half::{bf16, f16};
 
 use super::recording::{self, Recorded};
 use super::status::Status;
-use super::{Gpu, cards, flash, time_loop};
+use super::{Gpu, candle, cards, flash, time_loop};
 use crate::traits::{FinishDownload, FinishUpload, Memory};
 use crate::{AttentionPath, Buffer, DType, Element, Error, Location, Result, View, ViewMut};
 
@@ -21,6 +21,10 @@ impl Memory for Gpu {
 
     fn candle_device(&self) -> Device {
         Device::Cuda(self.device.clone())
+    }
+
+    fn check_candle_kernels(&self) -> Result<()> {
+        candle::check_kernels(&self.card)
     }
 
     fn allocate(&self, dtype: DType, len: usize) -> Result<Buffer> {
@@ -93,6 +97,16 @@ impl Memory for Gpu {
         self.pool.as_ref().map_or(Ok(()), |pool| pool.keep_at_most(bytes.unwrap_or(usize::MAX)))
     }
 
+    fn set_blas_workspace(&self, bytes: usize) -> Result<()> {
+        // Graphs hold the workspace's address, so they go, and none is captured meanwhile.
+        let mut graphs = self.graphs.lock();
+        graphs.release();
+        self.queue.blas.set_workspace(None);
+        let workspace = (bytes > 0).then(|| self.allocate(DType::F32, bytes / 4)).transpose()?;
+        self.queue.blas.set_workspace(workspace);
+        Ok(())
+    }
+
     fn release(&self) -> Result<()> {
         self.copy_streams.release()?;
         // This waits for the stream. Only after that does the pool count queued frees as idle.
@@ -124,10 +138,21 @@ impl Gpu {
         if bytes > self.card.total_bytes {
             return Err(Error::OutOfMemory { bytes });
         }
-        // A driver without pools refuses zero bytes.
-        // SAFETY: every bit pattern is a value of `T`, and the contract promises none in particular.
-        let slice = unsafe { self.device.cuda_stream().alloc::<T>(len.max(1)) };
-        let slice = slice.allocating(bytes, "cuMemAllocAsync")?;
+        let allocate = || {
+            // A driver without pools refuses zero bytes.
+            // SAFETY: every bit pattern is a value of `T`, and the contract promises none in particular.
+            let slice = unsafe { self.device.cuda_stream().alloc::<T>(len.max(1)) };
+            slice.allocating(bytes, "cuMemAllocAsync")
+        };
+        let slice = match (allocate(), &self.pool) {
+            // The pool joins and returns freed blocks only after a wait.
+            (Err(Error::OutOfMemory { .. }), Some(pool)) => {
+                self.queue.stream.wait_even_if_recording()?;
+                pool.trim_to(0)?;
+                allocate()?
+            }
+            (outcome, _) => outcome?,
+        };
         let address = slice.device_ptr(slice.stream()).0 as usize;
         // SAFETY: the slice is new, and has at least `len` elements.
         Ok(unsafe { Buffer::new(Arc::new(slice), address, len, T::DTYPE, self.location()) })

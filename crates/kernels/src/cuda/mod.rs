@@ -6,6 +6,7 @@
 //! one launch.
 
 mod attention;
+mod blas;
 pub(crate) mod candle;
 mod cards;
 mod casts;
@@ -48,19 +49,19 @@ use std::sync::Arc;
 use candle_core::{CudaDevice, Device};
 use parking_lot::Mutex;
 
+use self::blas::Blas;
 pub(crate) use self::cards::cards;
 use self::copy_streams::CopyStreams;
 use self::flash::Flash;
 use self::graphs::Graphs;
 use self::memory::Pool;
 use self::module::Functions;
-use self::product::Blas;
 use self::staging::Staging;
-use self::status::opening_failed;
+use self::status::{no_room_to_open, opening_failed};
 use self::stream::Stream;
 use crate::table::kernel_table;
 use crate::traits::Kernels;
-use crate::{Card, Result};
+use crate::{Card, Error, Result};
 
 /// An open card.
 pub(crate) struct Gpu {
@@ -76,16 +77,15 @@ pub(crate) struct Gpu {
     device: CudaDevice,
 }
 
-/// A stream, and a cuBLAS handle that works on it.
+/// A stream, and the card's cuBLAS handle.
 struct Queue {
     stream: Stream,
-    blas: Blas,
+    blas: Arc<Blas>,
 }
 
 impl Queue {
     fn new_side(&self) -> Result<Self> {
-        let stream = self.stream.new_side()?;
-        Ok(Self { blas: Blas::new(stream.new_blas()?)?, stream })
+        Ok(Self { stream: self.stream.new_side()?, blas: self.blas.clone() })
     }
 }
 
@@ -93,8 +93,16 @@ impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
         let card = cards::find(ordinal)?;
         module::check_target(&card)?;
+        let opened = Self::new(card.clone()).and_then(|gpu| product::warm_up(&gpu).map(|()| gpu));
+        opened.map_err(|error| match error {
+            Error::OutOfMemory { .. } | Error::CardIsFull { .. } => no_room_to_open(&card),
+            other => other,
+        })
+    }
+
+    fn new(card: Card) -> Result<Self> {
         let failed = |error| opening_failed(&card, error);
-        let device = Device::new_cuda_with_stream(ordinal).map_err(failed)?;
+        let device = Device::new_cuda_with_stream(card.ordinal).map_err(failed)?;
         let device = device.as_cuda_device()?.clone();
         // SAFETY: one stream orders every use of the buffers, and `CopyStreams` ties its copies to it.
         unsafe { device.disable_event_tracking() };
@@ -106,8 +114,8 @@ impl Gpu {
             pool: Pool::of(&device)?,
             staging: Arc::new(Mutex::new(Staging::new(stream.clone()))),
             copy_streams: CopyStreams::new(&stream)?,
-            // candle's handle, since a second one would hold a second workspace on the card.
-            queue: Queue { blas: Blas::new(device.cublas_handle())?, stream },
+            // Not candle's handle, which candle uses without the lock that the workspace needs.
+            queue: Queue { blas: Arc::new(Blas::new(card.ordinal, &stream)?), stream },
             card,
             device,
         })
@@ -118,6 +126,7 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         // Waiting also binds the context for the fields' drops. Without a context, cuBLAS and
         // cuRAND would make one on card 0. A drop cannot report a failure.
+        self.queue.blas.set_workspace(None);
         let _ = self.queue.stream.wait();
         let _ = self.pool.as_ref().map(|pool| pool.keep_at_most(0));
     }

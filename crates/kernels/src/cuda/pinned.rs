@@ -27,7 +27,7 @@ pub(super) struct PinnedPool {
     /// The number of blocks: idle, leased and returned.
     count: usize,
     idle: Vec<usize>,
-    /// Leases whose copies may not have run yet.
+    /// Leases whose copies may not have run yet, the oldest first.
     returned: Vec<Lease>,
 }
 
@@ -36,12 +36,18 @@ impl PinnedPool {
         self.count * BLOCK_BYTES
     }
 
-    /// Leases blocks that no copy touches, or returns `None` if there are too few. Never waits.
+    /// Leases blocks that no copy touches, or returns `None` if there are too few. It waits only
+    /// if the host is so far ahead of the card that queued copies have the blocks.
     pub fn lease(&mut self, bytes: usize, copied: Event) -> Result<Option<Lease>> {
         let wanted = bytes.div_ceil(BLOCK_BYTES);
         self.collect();
-        if wanted.saturating_sub(self.idle.len()) > MAX_BLOCKS - self.count {
+        let returned: usize = self.returned.iter().map(|lease| lease.blocks.len()).sum();
+        if wanted > self.available() + returned {
             return Ok(None);
+        }
+        while wanted > self.available() {
+            self.returned[0].copied.wait()?;
+            self.idle.extend(self.returned.remove(0).blocks);
         }
         while self.idle.len() < wanted {
             // SAFETY: no byte of the block is read before it is written.
@@ -69,6 +75,11 @@ impl PinnedPool {
                 .named("cuMemFreeHost")?;
         }
         Ok(())
+    }
+
+    /// The blocks that are idle, or not allocated yet.
+    fn available(&self) -> usize {
+        self.idle.len() + MAX_BLOCKS - self.count
     }
 
     fn collect(&mut self) {

@@ -2,38 +2,17 @@
 
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::Arc;
 
-use cudarc::cublas::sys::{
-    self, cublasComputeType_t, cublasGemmAlgo_t, cublasMath_t, cublasOperation_t, cudaDataType,
-};
-use cudarc::cublas::{CudaBlas, result};
+use cudarc::cublas::result;
+use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType};
 
 use super::elementwise::fill;
 use super::recording::Call;
-use super::status::Status;
 use super::{Gpu, Queue};
-use crate::{Card, DType, Error, Fill, Matrix, Pack, Product, Result};
-
-/// Uses tensor cores for 16-bit operands, and never rounds float32 ones to TF32.
-const COMPUTE_TYPE: cublasComputeType_t = cublasComputeType_t::CUBLAS_COMPUTE_32F;
+use crate::traits::Memory;
+use crate::{Card, DType, Error, Fill, Matrix, Pack, Product, Result, tf32};
 
 const ALGORITHM: cublasGemmAlgo_t = cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT;
-
-/// Threads may share a handle as long as its settings stay the same.
-pub(super) struct Blas(Arc<CudaBlas>);
-
-impl Blas {
-    pub fn new(blas: Arc<CudaBlas>) -> Result<Self> {
-        // Otherwise a long sum may be split, and its parts added up in the output's 16 bits.
-        let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-        // SAFETY: the handle is alive, and no other thread has it yet.
-        unsafe { sys::cublasSetMathMode(*blas.handle(), mode) }
-            .result()
-            .named("cublasSetMathMode")?;
-        Ok(Self(blas))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 struct Operand {
@@ -85,6 +64,7 @@ pub(super) fn product_sharing_left(gpu: &Gpu, args: Product<'_>, shares_left: bo
         batches: size(args.batches)?,
         types: [args.left.data.dtype(), out.dtype()],
         accumulate: args.accumulate,
+        is_tf32: args.left.data.dtype() == DType::F32 && tf32::is_allowed(),
     };
     // SAFETY: the check keeps each batch of each matrix inside its view.
     unsafe { Call::Product(gemm).submit(gpu, &[args.left.data, args.right.data, out].map(Some)) }
@@ -101,6 +81,7 @@ pub(super) struct Gemm {
     /// The type of the operands, and the type of the output.
     types: [DType; 2],
     accumulate: bool,
+    is_tf32: bool,
 }
 
 impl Gemm {
@@ -113,12 +94,15 @@ impl Gemm {
             (ptr::without_provenance_mut(self.out), self.types.map(data_type));
         let scales = [1.0f32, if self.accumulate { 1.0 } else { 0.0 }];
         let [alpha, beta] = scales.each_ref().map(|scale| ptr::from_ref(scale).cast());
-        let handle = *blas.0.handle();
-        stream.bind()?;
+        // Either uses tensor cores for 16-bit operands, and sums in float32.
+        let compute_type = match self.is_tf32 {
+            true => cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            false => cublasComputeType_t::CUBLAS_COMPUTE_32F,
+        };
 
         // SAFETY: the caller vouches for the matrices, and the scales are read during the call.
         #[rustfmt::skip]
-        let status = unsafe {
+        let multiply = |handle| unsafe {
             // The unbatched call has more algorithms to choose from.
             if batches == 1 {
                 result::gemm_ex(
@@ -126,7 +110,7 @@ impl Gemm {
                     alpha, a_data, operands, a.stride,
                     b_data, operands, b.stride,
                     beta, c, result, out_stride,
-                    COMPUTE_TYPE, ALGORITHM,
+                    compute_type, ALGORITHM,
                 )
             } else {
                 result::gemm_strided_batched_ex(
@@ -134,12 +118,27 @@ impl Gemm {
                     alpha, a_data, operands, a.stride, a.batch_stride,
                     b_data, operands, b.stride, b.batch_stride,
                     beta, c, result, out_stride, i64::from(out_stride) * i64::from(n),
-                    batches, COMPUTE_TYPE, ALGORITHM,
+                    batches, compute_type, ALGORITHM,
                 )
             }
         };
-        status.named("cublasGemmEx")
+        blas.on(stream, "cublasGemmEx", multiply)
     }
+}
+
+/// Multiplies once in each type. cuBLAS then loads most of its code, on the host and on the card,
+/// before any plan measures what is free.
+pub(super) fn warm_up(gpu: &Gpu) -> Result<()> {
+    const SIDE: usize = 64;
+    let types = [(DType::F32, 0), (DType::F16, 7), (DType::BF16, 8)];
+    for (dtype, _) in types.into_iter().filter(|&(_, since)| gpu.card.capability.0 >= since) {
+        // The values do not matter.
+        let new = || gpu.allocate(dtype, SIDE * SIDE);
+        let (operand, mut out) = (new()?, new()?);
+        let matrix = Matrix::new(operand.view(), SIDE, SIDE);
+        product(gpu, Product::new(matrix, matrix.transpose(), out.view_mut()))?;
+    }
+    gpu.release()
 }
 
 pub(super) fn pack(_: &Gpu, _: Pack<'_>) -> Result<()> {

@@ -44,10 +44,20 @@ pub(super) fn describe(error: DriverError) -> String {
     }
 }
 
+const FULL: &str =
+    "it has no room for CUDA's own context. Free some of its memory, or choose another card";
+
+pub(super) fn no_room_to_open(card: &Card) -> Error {
+    cannot_open(card, FULL)
+}
+
+fn cannot_open(card: &Card, cause: &str) -> Error {
+    let reason = format!("cannot open cuda:{} ({}): {cause}", card.ordinal, card.name);
+    Error::Unavailable { reason }
+}
+
 /// Explains why candle could not make a context, a handle or a module on a card.
 pub(super) fn opening_failed(card: &Card, error: candle_core::Error) -> Error {
-    const FULL: &str = "it has no room for CUDA's own context. Free some of its memory, or choose \
-                        another card";
     let cause = match cuda_error(&error) {
         Some(CudaError::Cuda(error)) => match error.0 {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => FULL,
@@ -61,10 +71,13 @@ pub(super) fn opening_failed(card: &Card, error: candle_core::Error) -> Error {
             _ => &describe(*error),
         },
         Some(CudaError::Cublas(CublasError(cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED))) => FULL,
+        Some(CudaError::Cublas(CublasError(cublasStatus_t::CUBLAS_STATUS_NOT_INITIALIZED))) => {
+            "cuBLAS did not start, most likely because the card has no room for it. Free some of \
+             its memory, or choose another card"
+        }
         _ => &error.to_string(),
     };
-    let reason = format!("cannot open cuda:{} ({}): {cause}", card.ordinal, card.name);
-    Error::Unavailable { reason }
+    cannot_open(card, cause)
 }
 
 fn cuda_error(error: &candle_core::Error) -> Option<&CudaError> {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use candle_core::CudaDevice;
-use cudarc::cublas::CudaBlas;
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaStream, result};
 
@@ -14,6 +13,12 @@ use crate::Result;
 #[derive(Clone)]
 pub(crate) struct Stream(Arc<CudaStream>);
 
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl Stream {
     pub fn of(device: &CudaDevice) -> Self {
         Self(device.cuda_stream())
@@ -22,11 +27,6 @@ impl Stream {
     /// A new stream on the same card, not ordered with this one.
     pub fn new_side(&self) -> Result<Self> {
         self.0.context().new_stream().map(Self).named("cuStreamCreate")
-    }
-
-    /// A cuBLAS handle that works on this stream.
-    pub fn new_blas(&self) -> Result<Arc<CudaBlas>> {
-        CudaBlas::new(self.0.clone()).map(Arc::new).named("cublasCreate")
     }
 
     /// Binds the context and returns the handle. Fails while this thread is recording.
@@ -47,7 +47,14 @@ impl Stream {
 
     /// Returns when all that was queued has run.
     pub fn wait(&self) -> Result<()> {
+        recording::expect_none_open()?;
+        self.wait_even_if_recording()
+    }
+
+    /// The same, for a caller that needs nothing of what this thread has recorded.
+    pub fn wait_even_if_recording(&self) -> Result<()> {
+        let stream = self.bind_even_if_recording()?;
         // SAFETY: `self` keeps the stream alive.
-        unsafe { result::stream::synchronize(self.bind()?) }.named("cuStreamSynchronize")
+        unsafe { result::stream::synchronize(stream) }.named("cuStreamSynchronize")
     }
 }

@@ -4,8 +4,10 @@ use std::thread;
 
 use tealight_kernels::*;
 
-use crate::emulator::{assert_costs, assert_counters, emulated, with_and_without_counters};
-use crate::process::alone;
+use crate::emulator::{
+    Counters, assert_costs, assert_counters, emulated, with_and_without_counters,
+};
+use crate::process::{alone, is_alone, output_alone};
 use crate::support::{assert_says, get, put};
 
 const ADDITIONS: usize = 4;
@@ -134,6 +136,61 @@ fn the_environment_turns_graphs_off() -> Result<()> {
             (0..3).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))
         })
     })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_capture_that_other_code_breaks_is_tried_again() -> Result<()> {
+    emulated(&[("CUDA_EMU_BREAK_CAPTURES", "2")], || {
+        let gpu = Backend::cuda(0)?;
+        let (one, mut total) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32])?);
+        assert_costs(&costs(3 * ADDITIONS, 2), || {
+            (0..5).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))
+        })?;
+        assert_eq!(get(&gpu, &total)?, [15.0]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn captures_that_keep_failing_end_with_one_warning() -> Result<()> {
+    if !is_alone() {
+        Counters::now();
+        let output = output_alone(&[("CUDA_EMU_BREAK_CAPTURES", "4")]);
+        assert_eq!(output.matches("goes on without CUDA graphs").count(), 1, "{output}");
+        return Ok(());
+    }
+    let gpu = Backend::cuda(0)?;
+    let (one, mut total) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32])?);
+    assert_costs(&costs(9 * ADDITIONS, 0), || {
+        (0..9).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_graph_takes_no_memory_for_its_products() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        let (one, mut total) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32])?);
+        assert_costs(&[("bytes", 0), ("graph_launches", 2)], || {
+            (0..3).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))
+        })
+    })
+}
+
+#[test]
+fn no_graph_uses_a_workspace_that_was_replaced() -> Result<()> {
+    let gpu = Backend::cuda(0)?;
+    let (one, mut total) = (put(&gpu, &[1.0f32])?, put(&gpu, &[0.0f32])?);
+    for bytes in [1 << 20, 1 << 16, 0] {
+        gpu.set_blas_workspace(bytes)?;
+        // The emulator stops the process at a product whose workspace has been freed.
+        (0..3).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))?;
+    }
+    assert_eq!(get(&gpu, &total)?, [27.0]);
+    Ok(())
 }
 
 #[test]

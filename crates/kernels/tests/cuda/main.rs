@@ -10,6 +10,7 @@ mod emulator;
 mod flash;
 mod graphs;
 mod launches;
+mod libraries;
 mod lifetimes;
 mod memory;
 mod overlap;

@@ -67,6 +67,17 @@ fn memory_that_others_give_back_can_be_taken() -> Result<()> {
 
 #[test]
 #[ignore = "needs the emulator"]
+fn small_blocks_that_were_just_freed_make_room_for_a_large_one() -> Result<()> {
+    emulated(&[("CUDA_EMU_DEVICES", "8")], || {
+        let gpu = Backend::cuda(0)?;
+        drop((0..6).map(|_| gpu.allocate(DType::F32, MIB / 4)).collect::<Result<Vec<_>>>()?);
+
+        hold_and_drop(&gpu, 6 * MIB)
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
 fn freed_memory_is_reused_across_waits() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
@@ -82,13 +93,13 @@ fn a_limit_bounds_idle_memory_until_it_is_lifted() -> Result<()> {
     emulated(&[], || {
         let gpu = Backend::cuda(0)?;
 
-        gpu.limit_cache(Some(4 * MIB))?;
-        hold_and_drop(&gpu, 16 * MIB)?;
-        assert_counters(&[("reserved_bytes", 4 * MIB)]);
+        gpu.limit_cache(Some(40 * MIB))?;
+        hold_and_drop(&gpu, 40 * MIB)?;
+        assert_counters(&[("reserved_bytes", 32 * MIB)]);
 
         gpu.limit_cache(None)?;
-        hold_and_drop(&gpu, 16 * MIB)?;
-        assert_counters(&[("reserved_bytes", 16 * MIB)]);
+        hold_and_drop(&gpu, 40 * MIB)?;
+        assert_counters(&[("reserved_bytes", 64 * MIB)]);
         Ok(())
     })
 }

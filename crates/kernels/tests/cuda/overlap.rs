@@ -4,7 +4,7 @@
 
 use std::thread;
 
-use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Result, Transfer};
+use tealight_kernels::{Backend, Buffer, DType, Error, Fill, Matrix, Product, Result, Transfer};
 
 use crate::emulator::{
     assert_costs, assert_counters, emulated, fail_allocation, set_busy, with_and_without_counters,
@@ -25,6 +25,12 @@ fn finish_get(gpu: &Backend, transfer: Transfer, len: usize) -> Result<Vec<f32>>
 
 fn fill(gpu: &Backend, buffer: &mut Buffer, value: f32) -> Result<()> {
     gpu.fill(Fill { out: buffer.view_mut(), value })
+}
+
+/// Arithmetic, which a fill is not.
+fn multiply(gpu: &Backend, buffer: &Buffer) -> Result<()> {
+    let (first, mut out) = (Matrix::new(buffer.view(), 1, 1), gpu.allocate(DType::F32, 1)?);
+    gpu.product(Product::new(first, first, out.view_mut()))
 }
 
 fn round_trip(gpu: &Backend, seed: u64, len: usize) -> Result<()> {
@@ -73,6 +79,44 @@ fn kernels_do_not_wait_for_an_upload_until_it_is_finished() -> Result<()> {
         assert_costs(&[("waits", 1)], || gpu.download(&mut []))?;
         assert_eq!(get(&gpu, &buffer)?, [1.0]);
         Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn a_copy_stalls_the_kernels_unless_one_was_queued_before_they_wait_for_it() -> Result<()> {
+    emulated(&[], || {
+        let gpu = Backend::cuda(0)?;
+        let stalls = |copies: usize| [("stalling_copies", copies), ("stalling_bytes", 8 * copies)];
+        let upload = |overlaps: bool| {
+            let ((upload, buffer), other) =
+                (begin_put(&gpu, &[1.0; 2])?, gpu.allocate(DType::F32, 1)?);
+            overlaps.then(|| multiply(&gpu, &other)).transpose()?;
+            gpu.finish_upload(upload)?;
+            multiply(&gpu, &buffer)
+        };
+
+        assert_costs(&stalls(1), || multiply(&gpu, &put(&gpu, &[1.0f32; 2])?))?;
+        assert_costs(&stalls(1), || upload(false))?;
+        assert_costs(&stalls(0), || upload(true))
+    })
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn uploads_still_overlap_when_the_host_is_far_ahead_of_the_card() -> Result<()> {
+    emulated(&[], || {
+        let (gpu, values) = (Backend::cuda(0)?, vec![1.0; 6 * MIB]);
+        let other = gpu.allocate(DType::F32, 1)?;
+        // The third of these needs more pinned memory than the first two have left.
+        let uploads = (0..2).map(|_| begin_put(&gpu, &values)).collect::<Result<Vec<_>>>()?;
+        multiply(&gpu, &other)?;
+        drop(uploads);
+
+        assert_costs(&[("stalling_copies", 0)], || {
+            let _third = begin_put(&gpu, &values)?;
+            multiply(&gpu, &other)
+        })
     })
 }
 

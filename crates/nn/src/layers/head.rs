@@ -1,10 +1,10 @@
 use tealight_core::internal::LayerIdentity;
-use tealight_core::{Error, Initializer, Parameter, Precision, Result, Tensor};
+use tealight_core::{Error, Initializer, Parameter, Result, Tensor};
 
 use crate::{Embedding, Layer, Module, Parts};
 
 /// The last layer of a classifier or a language model: `[.., inputs]` to logits `[.., classes]`,
-/// in float32 under every precision unless it is [`mixed`](Self::mixed).
+/// in float32 under a 16-bit precision too, unless it is [`mixed`](Self::mixed).
 ///
 /// [`Tensor::cross_entropy`] computes the logits in tiles, so they are built whole only if
 /// something else reads them. The weight starts Glorot-uniform and the bias at zero, as in Keras.
@@ -97,7 +97,9 @@ impl SoftmaxHead {
 impl Module for SoftmaxHead {
     fn visit(&self, parts: &mut Parts) {
         parts.describe(format!("{} → {}", self.weight.shape()[1], self.weight.shape()[0]));
-        parts.set_placement(None, (!self.is_mixed).then_some(Precision::F32));
+        if !self.is_mixed {
+            parts.avoid_16_bits();
+        }
         parts.add_site(&self.identity);
         parts.add("weight", &self.weight);
         parts.add("bias", &self.bias);

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tealight_core::internal::{ParameterExt, PerReplica, Residence, Tier, set_prefetch_order};
+use tealight_core::internal::{
+    ParameterExt, PerReplica, Residence, StreamedLayer, Tier, set_prefetch_order,
+};
 use tealight_core::{Device, Parameter};
 
 use crate::Module;
@@ -91,7 +93,9 @@ impl Arrangement {
                 }
             }
         }
-        set_prefetch_order(&Vec::from_iter(groups.into_iter().map(|(_, group)| group)));
+        let streamed =
+            |(layer, parameters)| StreamedLayer { parameters, stays_whole: tree.is_grouped(layer) };
+        set_prefetch_order(&Vec::from_iter(groups.into_iter().map(streamed)));
     }
 }
 
@@ -99,12 +103,12 @@ impl ModuleTree {
     /// The layer whose streamed weights are prefetched together with those of `layer`. A block that
     /// runs in groups is loaded whole, so that one transfer serves the whole batch.
     fn prefetch_group(&self, layer: usize) -> usize {
-        let is_grouped = |&layer: &usize| {
-            let mut blocks = self.blocks.iter().filter(|block| block.layer == layer);
-            blocks
-                .any(|block| block.is_grouped || block.planned.lock().examples_at_a_time.is_some())
-        };
         let ancestors = std::iter::successors(Some(layer), |&layer| self.layers[layer].parent);
-        ancestors.filter(is_grouped).last().unwrap_or(layer)
+        ancestors.filter(|&layer| self.is_grouped(layer)).last().unwrap_or(layer)
+    }
+
+    fn is_grouped(&self, layer: usize) -> bool {
+        let mut blocks = self.blocks.iter().filter(|block| block.layer == layer);
+        blocks.any(|block| block.is_grouped || block.planned.lock().examples_at_a_time.is_some())
     }
 }

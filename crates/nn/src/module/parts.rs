@@ -103,6 +103,11 @@ impl Parts {
         self.tree.attachments.push((Box::new(value), self.layer));
     }
 
+    /// Says that this layer computes in float32 under a 16-bit precision.
+    pub(crate) fn avoid_16_bits(&mut self) {
+        self.current().avoids_16_bits = true;
+    }
+
     /// Sets the device and the precision of this layer, and of every layer inside it.
     pub(crate) fn set_placement(&mut self, device: Option<Device>, precision: Option<Precision>) {
         let layer = self.current();
@@ -126,6 +131,7 @@ pub(crate) struct LayerNode {
     pub owner: LayerName,
     pub pin: Option<Device>,
     pub precision: Option<Precision>,
+    pub avoids_16_bits: bool,
     pub offload: Offload,
     pub parent: Option<usize>,
     pub shape: Option<String>,

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use tealight_core::internal::ParameterExt;
-use tealight_core::{Device, Parameter, Precision};
+use tealight_core::{DType, Device, Parameter, Precision};
 use tealight_sys::{Bytes, write_columns};
 
 use crate::Module;
@@ -54,7 +54,10 @@ impl Summary {
                 name: layer.owner.path().into(),
                 kind: layer.owner.kind(),
                 device: weights_device.or(layer.pin).unwrap_or(device),
-                precision: layer.precision.unwrap_or(precision),
+                precision: match layer.precision.unwrap_or(precision) {
+                    own if layer.avoids_16_bits && own.dtype() != DType::F32 => Precision::F32,
+                    own => own,
+                },
                 shape: layer.shape.clone().unwrap_or_else(|| Vec::from_iter(shapes).join(" ")),
                 parameters,
                 frozen: sum(own.filter(|own| own.is_frozen()).map(Parameter::element_count)),

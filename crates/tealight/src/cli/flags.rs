@@ -79,7 +79,7 @@ pub struct Flags {
     /// Keep on each card or process only a part of the optimizer's state. Default: if memory is short
     #[arg(long, help_heading = "Hardware")]
     pub(super) shard_optimizer: bool,
-    /// f32, f16 or bf16. Default: f16 on a GPU of capability 7.0 or more, otherwise f32
+    /// f32, tf32, f16 or bf16. Default: f16 on a GPU of capability 7.0 or more, otherwise f32
     #[arg(long, help_heading = "Hardware")]
     pub(super) precision: Option<Precision>,
     /// CPU threads. Default: all that the process may use

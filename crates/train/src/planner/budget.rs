@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tealight_core::internal::obtainable_bytes;
+use tealight_core::internal::{CardBudget, obtainable_bytes};
 use tealight_core::{Device, MemoryLimit, Result, threads};
 use tealight_data::counted_process_bytes;
 use tealight_sys::{Bytes, platform};
@@ -55,7 +55,8 @@ impl Budget {
         if self.total_bytes < self.earlier_peak_bytes {
             return 0;
         }
-        let (all, sharing) = (self.total_bytes.saturating_sub(self.overhead_bytes), self.sharing);
+        let (all, sharing) =
+            (self.usable_bytes().saturating_sub(self.overhead_bytes), self.sharing);
         let part = all.saturating_sub(sharing.common_bytes) / sharing.workers;
         (part + sharing.own_common_bytes).min(all).min(self.ceiling_bytes)
     }
@@ -64,7 +65,28 @@ impl Budget {
     pub fn total_for(&self, room: usize) -> usize {
         let part = room.saturating_sub(self.sharing.own_common_bytes);
         let total = self.overhead_bytes + self.sharing.common_bytes + part * self.sharing.workers;
-        total.max(self.earlier_peak_bytes)
+        match self.device.card() {
+            Some(card) if self.is_stated => CardBudget::limit_for(card, total),
+            Some(_) => total + self.workspace_bytes(),
+            None => total.max(self.earlier_peak_bytes),
+        }
+    }
+
+    /// What cuBLAS gets on a card.
+    pub fn workspace_bytes(&self) -> usize {
+        self.on_card().map_or(0, |budget| budget.workspace_bytes)
+    }
+
+    /// The total without what a card's ledger sets aside.
+    fn usable_bytes(&self) -> usize {
+        match self.on_card().filter(|_| self.is_stated) {
+            Some(budget) => budget.tensor_bytes,
+            None => self.total_bytes.saturating_sub(self.workspace_bytes()),
+        }
+    }
+
+    fn on_card(&self) -> Option<CardBudget> {
+        Some(CardBudget::of(self.device.card()?, self.is_stated.then_some(self.total_bytes)))
     }
 
     /// An explanation, if the process exceeded the budget before the run.

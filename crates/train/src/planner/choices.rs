@@ -43,6 +43,8 @@ pub(super) struct Candidate {
     pub footprints: BTreeMap<Device, Footprint>,
     /// For a typical batch.
     pub seconds: f64,
+    /// How much of that `SoftmaxHead::mixed` would save.
+    pub mixing_gain_seconds: f64,
     pub report: DryRunReport,
     pub parameters: Vec<ParameterFootprint>,
     /// The size of callbacks' copies of the weights.

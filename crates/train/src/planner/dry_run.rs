@@ -1,13 +1,13 @@
 //! Finding the memory and time of some choices, by running the real steps on devices that only count.
 
-use tealight_core::internal::{DryRun, ParameterExt};
+use tealight_core::internal::{Cost, DryRun, ParameterExt};
 use tealight_core::{Parameter, Result};
 use tealight_data::Batch;
 use tealight_nn::Module;
 
 use super::choices::Candidate;
 use super::offload_order::ParameterFootprint;
-use super::speed::seconds_for;
+use super::speed::{mixing_gain_seconds, seconds_for};
 use super::{Choices, Planner, Probes};
 use crate::step::{Purpose, WorkerStep};
 
@@ -60,12 +60,12 @@ impl<M: Module> Planner<'_, '_, M> {
         all.iter().try_for_each(Parameter::materialize)?;
         self.dry_run_comparison(probes.purpose)?;
 
-        let (mut seconds, updates) = (0.0, self.optimizer.updates());
+        let (mut cost, updates) = (Cost::default(), self.optimizer.updates());
         for _ in 0..rounds {
             dry_run.take_cost();
             self.passes.micro_batching.overfills = false;
             self.run_probe(&probes.typical, probes.purpose, is_sharded, updates)?;
-            seconds = seconds_for(&dry_run.take_cost());
+            cost = dry_run.take_cost();
             self.passes.micro_batching.overfills = true;
             for (batch, purpose) in &probes.heavy {
                 self.run_probe(batch, *purpose, is_sharded, updates)?;
@@ -86,7 +86,8 @@ impl<M: Module> Planner<'_, '_, M> {
             may_shard: probes.is_training() && has_others && !is_sharded,
             is_cut: self.passes.cuts[probes.purpose as usize].is_some(),
             footprints: dry_run.footprints(),
-            seconds,
+            seconds: seconds_for(&cost, self.passes.precision),
+            mixing_gain_seconds: mixing_gain_seconds(&cost, self.passes.device),
             report: dry_run.report(),
             parameters: named.into_iter().enumerate().map(footprint).collect(),
             copy_bytes: copies.iter().map(Parameter::bytes).sum(),

@@ -37,7 +37,10 @@ impl Plan {
         Ok(Self {
             devices: budgets.iter().map(with_footprint).collect(),
             measures: measures(candidate),
-            suggestion: suggestion(&candidate.parameters),
+            suggestion: [nf4_suggestion(&candidate.parameters), mixing_suggestion(candidate)]
+                .into_iter()
+                .flatten()
+                .reduce(|one, other| one + "\n" + &other),
             seconds: candidate.seconds,
             spill: (spilled > 0)
                 .then(|| spill_folder().map(|folder| (spilled, folder)))
@@ -76,8 +79,8 @@ impl Plan {
         Some(all)
     }
 
-    /// The predicted peak: on the CPU the process's resident memory, and on a GPU all that tealight
-    /// allocates. `None` for a device that the run does not use.
+    /// The predicted peak: on the CPU the process's resident memory, and on a GPU that of the
+    /// tensors, beside which there is cuBLAS's workspace. `None` for a device that the run does not use.
     pub fn peak_bytes(&self, device: Device) -> Option<usize> {
         let (budget, footprint) =
             self.devices.iter().find(|(budget, _)| budget.device == device)?;
@@ -94,7 +97,8 @@ impl Plan {
         &self.measures
     }
 
-    /// An option that would make this plan faster, but changes the numbers and so is the user's choice.
+    /// Options that would make this plan faster, one to a line. They change the numbers, and so are the
+    /// user's choice.
     pub fn suggestion(&self) -> Option<&str> {
         self.suggestion.as_deref()
     }
@@ -124,6 +128,7 @@ impl Plan {
         });
         row("rest of the process", &|budget, _| unless_zero(budget.overhead_bytes));
         row("predicted peak", &|budget, _| self.peak_bytes(budget.device).and_then(size));
+        row("cuBLAS's workspace", &|budget, _| unless_zero(budget.workspace_bytes()));
         row("budget", &|budget, _| size(budget.total_bytes).filter(|_| budget.is_stated));
         row("free now", &|budget, _| size(budget.total_bytes).filter(|_| !budget.is_stated));
         row("driver's context, on top", &|budget, _| budget.device.context_bytes().and_then(size));
@@ -180,7 +185,7 @@ fn is_read_from_file(held: &ParameterFootprint) -> bool {
 
 /// Suggests NF4 if linear weights are streamed, and would then all stay in memory. It would not help
 /// those that are still read from their file, which would be quantised again for each use.
-fn suggestion(parameters: &[ParameterFootprint]) -> Option<String> {
+fn nf4_suggestion(parameters: &[ParameterFootprint]) -> Option<String> {
     let linear = || parameters.iter().filter(|held| held.nf4_saving_bytes > 0);
     let bytes = |is_counted: fn(&&ParameterFootprint) -> bool| -> usize {
         linear().filter(is_counted).map(|held| held.weight_bytes).sum()
@@ -194,6 +199,17 @@ fn suggestion(parameters: &[ParameterFootprint]) -> Option<String> {
              would be streamed. That changes the numbers, so it is yours to choose",
             Bytes(all - saved),
             Bytes(all)
+        )
+    })
+}
+
+fn mixing_suggestion(candidate: &Candidate) -> Option<String> {
+    const LEAST_PERCENT: f64 = 5.0;
+    let percent = 100.0 * candidate.mixing_gain_seconds / candidate.seconds;
+    (percent >= LEAST_PERCENT).then(|| {
+        format!(
+            "with `.mixed()` the SoftmaxHead would use tensor cores, and a step would take about \
+             {percent:.0}% less time. That changes the numbers, so it is yours to choose"
         )
     })
 }

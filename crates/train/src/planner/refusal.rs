@@ -35,8 +35,11 @@ pub(super) fn explain(
     while let Some(Shortfall { device, leanest: plan }) = shortfall {
         for budget in search.budgets.iter_mut().filter(|budget| budget.device == device) {
             // The next run's process may be a little larger, and a batch a little heavier than any probe.
-            let slack = if device.is_cpu() { OVERHEAD_STEP } else { plan.needs(device) / 64 };
-            budget.total_bytes = rounded_up(budget.total_for(plan.needs(device)) + slack);
+            let needs = plan.needs(device);
+            budget.total_bytes = rounded_up(match device.is_cpu() {
+                true => budget.total_for(needs) + OVERHEAD_STEP,
+                false => budget.total_for(needs + needs / 64),
+            });
             budget.ceiling_bytes = usize::MAX;
         }
         shortfall = search.fit_any(leanest)?.err();

@@ -70,7 +70,8 @@ impl<'a, M> Trainer<'a, M> {
     }
 
     /// A budget for all that tealight allocates on each GPU that the model uses: `"2GiB"`, or a
-    /// share of the card such as `"30%"`. Default: what is free now.
+    /// share of the card such as `"30%"`. It is rounded down to the driver's steps of 32 MiB, unless
+    /// it is smaller than one. Default: what is free now.
     pub fn gpu_memory(mut self, budget: impl std::fmt::Display) -> Self {
         self.first().planning.budgets.gpu_memory = Some(budget.to_string());
         self

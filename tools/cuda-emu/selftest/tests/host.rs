@@ -61,7 +61,7 @@ fn the_pool_gives_back_only_what_was_waited_for() {
         drop(stream.alloc_zeros::<u8>(8 << 20).unwrap());
         assert_eq!(counter("driver_allocations"), 1);
         sys::cuMemPoolTrimTo(pool, 0).result().unwrap();
-        assert_eq!(counter("reserved_bytes"), if is_eager() { 0 } else { 8 << 20 });
+        assert_eq!(counter("reserved_bytes"), if is_eager() { 0 } else { 32 << 20 });
         stream.synchronize().unwrap();
         sys::cuMemPoolTrimTo(pool, 0).result().unwrap();
         assert_eq!(counter("reserved_bytes"), 0);

@@ -6,6 +6,7 @@
 //! gradient is not built either: it is kept as `Factors`, of which the tiles are one.
 
 mod backward;
+mod whole;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -32,6 +33,10 @@ const GPU_TILE_ELEMENTS: usize = 1 << 24;
 /// The most weights of a streamed head that are on its device at once. On a card this is two
 /// slices: the one in use, and the one being prefetched.
 const SLICE_ELEMENTS: usize = 1 << 20;
+/// cuBLAS's fast kernels need rows of 16-bit numbers whose length is a multiple of this.
+const ALIGNED_CLASSES: usize = 8;
+/// A tile of fewer classes is not worth the calls that aligning it takes.
+const FEWEST_ALIGNED_CLASSES: usize = 1024;
 
 /// A head's weights, and the scope in which it was called.
 #[derive(Clone)]
@@ -40,6 +45,8 @@ pub(crate) struct Head {
     bias: Option<Tensor>,
     /// The type in which the products of tiles take their inputs.
     inputs: DType,
+    /// Whether it is float32 in a 16-bit pass on a card, so that a plan can say what that costs.
+    could_mix: bool,
     skips_ignored: bool,
     scope: Scope,
 }
@@ -55,15 +62,15 @@ pub(crate) struct Logits {
 }
 
 impl Tensor {
-    /// `self × weightᵀ + bias` in float32 under every precision, computed only if it is read.
+    /// `self × weightᵀ + bias` in float32 under a 16-bit precision too, computed only if it is read.
     /// [`cross_entropy`](Self::cross_entropy) never builds the whole product: it works in tiles.
     pub fn logits(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
         self.logits_from(F32, weight, bias)
     }
 
-    /// [`logits`](Self::logits) whose tiles are multiplied in the pass's precision, which is several
-    /// times faster on tensor cores. The sums, the softmax and the weights' gradient stay float32,
-    /// and so does the whole product if the logits are read.
+    /// [`logits`](Self::logits) that are multiplied in the pass's precision, which is several
+    /// times faster on tensor cores. The sums, the logits, the softmax and the weights' gradient
+    /// stay float32.
     pub fn mixed_logits(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
         self.logits_from(Scope::current().precision.dtype(), weight, bias)
     }
@@ -72,10 +79,13 @@ impl Tensor {
         linear_sizes(NAME, self, weight, bias)?;
         let device = op_device(&[weight, self]);
         let mut scope = Scope::current();
-        scope.precision = Precision::F32;
+        let could_mix = inputs != scope.precision.dtype() && !device.is_cpu();
+        if scope.precision.dtype() != F32 {
+            scope.precision = Precision::F32;
+        }
         let bias = bias.map(|bias| bias.operand(NAME, device, F32)).transpose()?;
         let weight = weight.operand(NAME, device, F32)?;
-        Head { weight, bias, inputs, skips_ignored: false, scope }.apply(self)
+        Head { weight, bias, inputs, could_mix, skips_ignored: false, scope }.apply(self)
     }
 
     /// The same [`logits`](Self::logits), of which a cross-entropy computes only the rows whose label
@@ -135,7 +145,10 @@ impl Logits {
             Some(weight) if !self.head.scope.records && !weight.is_in_file() => {
                 self.computed_in_slices()
             }
-            _ => self.input.linear(&self.head.weight, self.head.bias.as_ref(), None),
+            _ => {
+                let Head { weight, bias, inputs, .. } = &self.head;
+                whole::logits(*inputs, &self.input, weight, bias.as_ref())
+            }
         })?;
         Ok(self.computed.get_or_init(|| computed))
     }
@@ -158,7 +171,7 @@ impl Logits {
         let part = |classes: Range<usize>| {
             let bias = bias.as_ref().map(|bias| bias.slice(0, classes.clone())).transpose()?;
             let weight = Tensor::constant(self.saved_weight.load_rows(classes)?);
-            self.input.linear(&weight, bias.as_ref(), None)
+            whole::logits(self.head.inputs, &self.input, &weight, bias.as_ref())
         };
         let slices =
             chunk_ranges(weight.shape()[0], slice_height(self.device(), weight.shape()[1]));
@@ -198,8 +211,8 @@ impl Logits {
         let resident =
             if operands.weight.streamed().is_some() { 0 } else { weight.element_count() };
         let mut room = if op.is_recorded() { resident.max(CPU_TILE_ELEMENTS) } else { 0 };
-        let mut kept = Vec::new();
-        operands.for_each_tile(|range, weight| {
+        let (mut kept, could_mix) = (Vec::new(), self.head.could_mix);
+        let add_tile = |range: &TileRange, weight: &Array| {
             let left = room.checked_sub(range.rows.len() * range.classes.len());
             let kind = left.map_or(Scratch, |_| Activations);
             let mut logits = compute(&operands.input, &range.rows, weight, kind)?;
@@ -207,9 +220,11 @@ impl Logits {
             room = left.unwrap_or(room);
             kept.push(left.map(|_| logits));
             Ok(())
-        })?;
+        };
+        dry_run::mixable_if(could_mix, || operands.for_each_tile(add_tile))?;
         softmax.finish(op, move |softmax, scale, gradients| {
-            backward::run(&operands, kept, &softmax, &scale, gradients)
+            let backward = || backward::run(&operands, kept, &softmax, &scale, gradients);
+            dry_run::mixable_if(could_mix, backward)
         })
     }
 
@@ -250,14 +265,38 @@ impl Operands {
     /// tiles of the same classes come together, so each weight is loaded once.
     fn for_each_tile(&self, mut each: impl FnMut(&TileRange, &Array) -> Result<()>) -> Result<()> {
         let [height, width] = self.tile_shape();
-        let rows = self.input.shape()[0];
-        for classes in chunk_ranges(if rows == 0 { 0 } else { self.classes }, width) {
-            let weight = self.weight.load_for_product(classes.clone(), self.input.dtype())?;
-            chunk_ranges(rows, height).try_for_each(|rows| {
-                each(&TileRange { rows, classes: classes.clone() }, &weight)
-            })?;
+        let (rows, inputs, dtype) =
+            (self.input.shape()[0], self.input.row_len(), self.input.dtype());
+        let streamed_height = self.streamed_height();
+        let all = if rows == 0 { 0 } else { self.classes };
+        for loaded in chunk_ranges(all, streamed_height.unwrap_or(width)) {
+            let weights = match streamed_height {
+                Some(_) => self.weight.load_slice(loaded.clone(), dtype)?,
+                None => self.weight.load_for_product(loaded.clone(), dtype)?,
+            };
+            for part in chunk_ranges(loaded.len(), width).flat_map(|part| self.aligned(part)) {
+                let weight = weights.window(part.start * inputs, &[part.len(), inputs]);
+                let classes = loaded.start + part.start..loaded.start + part.end;
+                chunk_ranges(rows, height).try_for_each(|rows| {
+                    each(&TileRange { rows, classes: classes.clone() }, &weight)
+                })?;
+            }
         }
         Ok(())
+    }
+
+    /// The height of the slices that are fetched ahead, which cannot depend on a batch as tiles do.
+    /// A trained head keeps to smaller slices, since their gradients are on the card too.
+    fn streamed_height(&self) -> Option<usize> {
+        self.weight.streamed().filter(|weight| weight.is_in_file())?.streamed_height()
+    }
+
+    /// A tile's classes, of which the last few get a tile of their own if they would slow down the rest.
+    fn aligned(&self, classes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let has_tensor_cores = !self.input.device().is_cpu() && self.input.dtype() != F32;
+        let is_cut = has_tensor_cores && classes.len() >= FEWEST_ALIGNED_CLASSES;
+        let cut = classes.end - if is_cut { classes.len() % ALIGNED_CLASSES } else { 0 };
+        [classes.start..cut, cut..classes.end].into_iter().filter(|part| !part.is_empty())
     }
 
     /// The rows and classes of equal tiles that cover the logits.
@@ -274,6 +313,7 @@ impl Operands {
             None if is_streamed => slice_height(self.input.device(), inputs),
             None => usize::MAX,
         };
+        let classes = self.streamed_height().unwrap_or(classes);
         [height, even(classes, widest.min(elements / height)).next_multiple_of(64)]
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tealight_kernels::{DequantizeNf4, NF4_BLOCK, QuantizeNf4, View, ViewMut, nf4_len};
 
-use super::{FileTensor, PIECE, Store, StoreLocation, runs_of, through_host};
+use super::{FileTensor, HostSlice, PIECE, Store, StoreLocation, runs_of, through_host};
 use crate::DType::{self, F32};
 use crate::MemoryKind::{Activations, Scratch, Weights};
 use crate::context::dry_run;
@@ -15,6 +15,8 @@ use crate::{Device, Result};
 
 /// Elements are widened this many at a time.
 const WIDENED: usize = 1 << 16;
+/// And quantised this many at a time.
+const QUANTIZED: usize = 1 << 18;
 /// How many elements the system is asked to read ahead of the arithmetic.
 const READ_AHEAD: usize = 4 << 20;
 
@@ -83,15 +85,41 @@ impl Backed {
 
     /// Some elements on `device`, in the file's type. NF4 is dequantised to `dtype`.
     pub fn fetch(&self, elements: Range<usize>, device: Device, dtype: DType) -> Result<Array> {
-        if !self.is_nf4() {
-            return self.encoded(elements, device);
+        self.decode(self.encoded(self.in_whole_blocks(&elements), device)?, elements, dtype)
+    }
+
+    /// Starts bringing some elements to the host, encoded.
+    pub fn begin_read(&self, elements: Range<usize>) -> Result<HostSlice> {
+        let elements = self.in_whole_blocks(&elements);
+        if self.resident.is_some() {
+            return self.encoded(elements, Device::cpu()).map(HostSlice::Ready);
         }
-        let first = elements.start % NF4_BLOCK;
-        let end = elements.end.next_multiple_of(NF4_BLOCK).min(self.len());
-        let codes = self.encoded(elements.start - first..end, device)?;
-        let mut values = Array::new(device, Scratch, dtype, &[elements.len()])?;
-        let arguments = DequantizeNf4 { codes: codes.view(), first, out: values.view_mut() };
-        codes.backend().dequantize_nf4(arguments)?;
+        let len = self.encoded_range(&elements).len();
+        let encoded = Array::new(Device::cpu(), Scratch, self.encoded_dtype(), &[len])?;
+        let (buffers, own) =
+            ([encoded].into_iter().chain(self.scratch_for(&elements)?), self.clone());
+        HostSlice::read(buffers.collect(), move |buffers| {
+            let (encoded, scratch) = buffers.split_at_mut(1);
+            own.encode_through(elements, scratch.first_mut(), encoded[0].view_mut())
+        })
+    }
+
+    /// The most that [`begin_read`](Self::begin_read) takes for so many elements: encoded, and as scratch.
+    pub fn read_bytes(&self, elements: usize) -> (usize, usize) {
+        let elements = if self.is_nf4() { elements + 2 * NF4_BLOCK } else { elements };
+        let scratch = if self.is_nf4() { elements.min(QUANTIZED) } else { 0 };
+        let encoded = self.encoded_range(&(0..elements)).len() * self.encoded_dtype().bytes();
+        (encoded, scratch * self.tensor().dtype().bytes())
+    }
+
+    /// Turns the result of [`begin_read`](Self::begin_read), on any device, into that of [`fetch`](Self::fetch).
+    pub fn decode(&self, encoded: Array, elements: Range<usize>, dtype: DType) -> Result<Array> {
+        if !self.is_nf4() {
+            return Ok(encoded);
+        }
+        let mut values = encoded.new_empty(Scratch, dtype, &[elements.len()])?;
+        let (codes, first) = (encoded.view(), elements.start % NF4_BLOCK);
+        encoded.backend().dequantize_nf4(DequantizeNf4 { codes, first, out: values.view_mut() })?;
         Ok(values)
     }
 
@@ -169,6 +197,11 @@ impl Backed {
         self.encoded_range(&(0..self.len())).end
     }
 
+    fn in_whole_blocks(&self, elements: &Range<usize>) -> Range<usize> {
+        let block = if self.is_nf4() { NF4_BLOCK } else { 1 };
+        elements.start / block * block..elements.end.next_multiple_of(block).min(self.len())
+    }
+
     /// Where these elements are among the encoded values. For NF4 they must start a block.
     fn encoded_range(&self, elements: &Range<usize>) -> Range<usize> {
         match self.is_nf4() {
@@ -191,13 +224,29 @@ impl Backed {
     /// Reads elements from the file. It is always the host that quantises, so that the codes do not
     /// depend on where a plan keeps them.
     fn encode(&self, elements: Range<usize>, out: ViewMut<'_>) -> Result<()> {
-        if !self.is_nf4() {
-            return self.tensor().read(elements.start, out);
-        }
-        let mut values =
-            Array::new(Device::cpu(), Scratch, self.tensor().dtype(), &[elements.len()])?;
-        self.tensor().read(elements.start, values.view_mut())?;
-        Ok(values.backend().quantize_nf4(QuantizeNf4 { values: values.view(), out })?)
+        self.encode_through(elements.clone(), self.scratch_for(&elements)?.as_mut(), out)
+    }
+
+    /// Where the file's values wait to be quantised, if they are.
+    fn scratch_for(&self, elements: &Range<usize>) -> Result<Option<Array>> {
+        let (dtype, len) = (self.tensor().dtype(), elements.len().min(QUANTIZED));
+        self.is_nf4().then(|| Array::new(Device::cpu(), Scratch, dtype, &[len])).transpose()
+    }
+
+    fn encode_through(
+        &self,
+        elements: Range<usize>,
+        scratch: Option<&mut Array>,
+        mut out: ViewMut<'_>,
+    ) -> Result<()> {
+        let Some(scratch) = scratch else { return self.tensor().read(elements.start, out) };
+        for_each_chunk(elements.len(), QUANTIZED, |part| {
+            self.tensor()
+                .read(elements.start + part.start, scratch.view_mut().slice(0..part.len()))?;
+            let values = scratch.view().slice(0..part.len());
+            let out = out.reborrow().slice(self.encoded_range(&part));
+            Ok(scratch.backend().quantize_nf4(QuantizeNf4 { values, out })?)
+        })
     }
 
     fn copy_to(&self, device: Device) -> Result<Arc<Array>> {

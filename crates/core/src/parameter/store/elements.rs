@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use tealight_kernels::{Strided, StridedCopy, View, ViewMut};
 
-use super::StoreLocation;
 use super::spill::Extent;
+use super::{HostSlice, StoreLocation};
 use crate::MemoryKind::{self, Scratch};
 use crate::memory::array::{Array, chunk_ranges, element_count};
 use crate::{DType, Device, Result};
@@ -93,6 +93,17 @@ impl Store {
         }
         let mut array = Array::new(device, kind, self.dtype(), shape)?;
         self.read(start, array.view_mut(), device).map(|()| array)
+    }
+
+    /// Starts bringing some elements to the host.
+    pub fn begin_read(&self, elements: Range<usize>) -> Result<HostSlice> {
+        let (shape, host) = ([elements.len()], Device::cpu());
+        let Self::Disk(extent) = self else {
+            return self.fetch(elements.start, &shape, host, Scratch).map(HostSlice::Ready);
+        };
+        let (out, read) =
+            (Array::new(host, Scratch, extent.dtype, &shape)?, extent.reader(elements.start));
+        HostSlice::read(vec![out], move |buffers| read(buffers[0].view_mut()))
     }
 
     /// Copies the elements from `start` on into `out`, which is on the device `to`.
@@ -205,7 +216,13 @@ pub(crate) fn through_host(
         .try_for_each(|range| each(range.clone(), piece.view_mut().slice(0..range.len())))
 }
 
-fn transfer(source: View<'_>, from: Device, mut out: ViewMut<'_>, to: Device) -> Result<()> {
+/// Copies between any two devices.
+pub(crate) fn transfer(
+    source: View<'_>,
+    from: Device,
+    mut out: ViewMut<'_>,
+    to: Device,
+) -> Result<()> {
     if from.is_cpu() {
         Ok(to.backend()?.upload(source, out)?)
     } else if to.is_cpu() {

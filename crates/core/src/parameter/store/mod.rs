@@ -3,15 +3,18 @@
 mod backed;
 mod elements;
 mod file;
+mod host_slice;
+mod lookahead;
 mod prefetch;
 mod spill;
 mod transfer;
 
 pub(crate) use backed::Backed;
-pub(crate) use elements::{PIECE, Store, runs_of, through_host};
+pub(crate) use elements::{PIECE, Store, runs_of, through_host, transfer};
 pub use file::{FileTensor, WeightFile};
+pub(crate) use host_slice::HostSlice;
 pub(super) use prefetch::PrefetchGroup;
-pub use prefetch::set_prefetch_order;
+pub use prefetch::{StreamedLayer, set_prefetch_order};
 use serde::{Deserialize, Serialize};
 pub use spill::{set_spill_folder, spill_folder, spill_room_bytes};
 pub(crate) use transfer::PendingDownload;

@@ -111,11 +111,33 @@ pub(crate) struct Extent {
     backing: Backing,
 }
 
+#[derive(Clone)]
 enum Backing {
     /// With the extent's offset in bytes.
     File(Arc<SpillFile>, u64),
     /// With the number of the dry run that counts the extent.
     DryRun(u64),
+}
+
+impl Backing {
+    fn access(
+        &self,
+        offset: usize,
+        bytes: usize,
+        access: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::File(file, position) => {
+                let offset = SeekFrom::Start(position + offset as u64);
+                let mut open = file.file.lock();
+                open.seek(offset).and_then(|_| access(&mut open)).map_err(failure(&file.folder))
+            }
+            Self::DryRun(_) => {
+                dry_run::note_disk_traffic(bytes);
+                Ok(())
+            }
+        }
+    }
 }
 
 impl Extent {
@@ -134,13 +156,21 @@ impl Extent {
     }
 
     pub fn read(&self, start: usize, out: ViewMut<'_>) -> Result<()> {
-        self.access(start, out.view().byte_len(), |file| {
-            file.read_exact(out.host_bytes().unwrap_or_default())
-        })
+        self.reader(start)(out)
+    }
+
+    /// A read for any thread. Its values are unspecified if the extent is written or dropped first.
+    pub fn reader(&self, start: usize) -> impl FnOnce(ViewMut<'_>) -> Result<()> + Send + use<> {
+        let (backing, offset) = (self.backing.clone(), start * self.dtype.bytes());
+        move |out| {
+            backing.access(offset, out.view().byte_len(), |file| {
+                file.read_exact(out.host_bytes().unwrap_or_default())
+            })
+        }
     }
 
     pub fn write(&mut self, start: usize, source: View<'_>) -> Result<()> {
-        self.access(start, source.byte_len(), |file| {
+        self.backing.access(start * self.dtype.bytes(), source.byte_len(), |file| {
             file.write_all(source.host_bytes().unwrap_or_default())
         })
     }
@@ -151,25 +181,6 @@ impl Extent {
         if let Backing::File(file, position) = &self.backing {
             let bytes = Self::padded_bytes(self.dtype, self.len).min(MOST_BYTES);
             platform().read_ahead(&file.file.lock(), *position, bytes);
-        }
-    }
-
-    fn access(
-        &self,
-        start: usize,
-        bytes: usize,
-        access: impl FnOnce(&mut File) -> io::Result<()>,
-    ) -> Result<()> {
-        match &self.backing {
-            Backing::File(file, position) => {
-                let offset = SeekFrom::Start(position + (start * self.dtype.bytes()) as u64);
-                let mut open = file.file.lock();
-                open.seek(offset).and_then(|_| access(&mut open)).map_err(failure(&file.folder))
-            }
-            Backing::DryRun(_) => {
-                dry_run::note_disk_traffic(bytes);
-                Ok(())
-            }
         }
     }
 

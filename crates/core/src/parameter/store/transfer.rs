@@ -5,7 +5,6 @@ use std::ops::Range;
 use tealight_kernels::Transfer;
 
 use super::{Store, StoreLocation};
-use crate::DType::F32;
 use crate::MemoryKind::Scratch;
 use crate::memory::array::Array;
 use crate::{Device, Result};
@@ -28,7 +27,7 @@ impl DeviceCopy {
         if let Some(rows) = &rows {
             (shape[0], source) = (rows.len(), on_host.rows(rows.clone()));
         }
-        let mut values = Array::new(device, Scratch, F32, &shape)?;
+        let mut values = Array::new(device, Scratch, on_host.dtype(), &shape)?;
         let upload = values.backend().begin_upload(source, values.view_mut())?;
         Ok(Self { upload: Some(upload), values, rows })
     }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use tealight_core::{Error, ErrorKind, Result};
+use tealight_core::{Error, ErrorKind, Precision, Result};
 use tealight_data::Dataset;
 use tealight_nn::{Module, Summary, TensorFile};
 
@@ -13,8 +13,8 @@ use crate::planner::SavedPlan;
 use crate::{Checkpoints, TrainError};
 
 impl<M: Module> Trainer<'_, M> {
-    /// The settings that must not change when a run resumes. Devices, workers, precision,
-    /// micro-batches and the run's length may change.
+    /// The settings that must not change when a run resumes. Devices, workers, micro-batches, the
+    /// run's length and, except for TF32, the precision may change.
     pub(super) fn recipe(&self, data: &Dataset, summary: &Summary) -> NamedValues {
         let states = self.callbacks.iter().filter_map(|callback| callback.state());
         let state_size = if self.optimizer.has_8_bit_state { "8 bits" } else { "32 bits" };
@@ -34,6 +34,9 @@ impl<M: Module> Trainer<'_, M> {
             recipe.extend(self.optimizer.describe_state(index).map(named));
         }
         recipe.extend(self.optimizer.ema_decay().map(|_| ("the EMA".into(), "present".into())));
+        let is_tf32 = self.passes().precision == Precision::Tf32
+            || summary.rows().iter().any(|layer| layer.precision == Precision::Tf32);
+        recipe.extend(is_tf32.then(|| ("TF32 (--precision tf32)".into(), "present".into())));
         recipe
     }
 
