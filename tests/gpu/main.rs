@@ -27,6 +27,7 @@ mod planner;
 mod precision;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
+mod self_check;
 mod several_cards;
 mod streaming;
 mod support;

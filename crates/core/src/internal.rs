@@ -17,7 +17,7 @@ pub use crate::context::replica::{PerReplica, Replica};
 pub use crate::context::scope::{Entered, expect_pass};
 pub use crate::context::span::{OpRecord, Span};
 pub use crate::memory::{
-    CardBudget, Footprint, PoolLimit, Reservation, RunLimit, obtainable_bytes,
+    CardBudget, Footprint, PoolLimit, Reservation, RunLimit, diagnostics, obtainable_bytes,
     take_recent_footprint,
 };
 pub use crate::ops::{

@@ -23,3 +23,12 @@ pub struct Card {
     /// The share of recent time in which a kernel ran, 0 to 100, where NVML is present.
     pub load_percent: Option<u32>,
 }
+
+/// What a bug report needs to know of an open card.
+#[derive(Clone, Debug, Default)]
+pub struct Diagnostics {
+    /// The versions of the driver and the toolkit, and the capability that the build is for.
+    pub versions: String,
+    /// The kernels that this process has not launched there.
+    pub unused_kernels: Vec<&'static str>,
+}

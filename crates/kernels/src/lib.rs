@@ -27,7 +27,7 @@ mod traits;
 
 pub use args::*;
 pub use backend::*;
-pub use card::Card;
+pub use card::{Card, Diagnostics};
 pub use collective::{Collective, CollectiveCall, Communicator};
 pub use cpu::{instruction_set, set_threads, threads};
 pub use error::{Error, Result};

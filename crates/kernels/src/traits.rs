@@ -2,7 +2,7 @@
 //! of each method before it calls a device, and documents the methods.
 
 use crate::table::kernel_table;
-use crate::{AttentionPath, Buffer, DType, Location, Result, View, ViewMut};
+use crate::{AttentionPath, Buffer, DType, Diagnostics, Location, Result, View, ViewMut};
 
 /// Completes an upload. Dropping it must also order the device's later work after the copy.
 pub(crate) type FinishUpload = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
@@ -39,6 +39,9 @@ pub(crate) trait Memory: Send + Sync {
     }
     fn workspace_bytes(&self) -> usize {
         0
+    }
+    fn diagnostics(&self) -> Diagnostics {
+        Diagnostics::default()
     }
     fn context_bytes(&self) -> Option<usize> {
         None

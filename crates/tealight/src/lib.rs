@@ -28,6 +28,10 @@
 //!
 //! The manual is in the `docs` folder of the source, and starts at `README.md`.
 
+// `derive(Module)` names this crate.
+#[cfg(feature = "cli")]
+extern crate self as tealight;
+
 #[cfg(feature = "cli")]
 pub mod cli;
 pub mod jobs;

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use tealight_kernels::{Backend, Location};
+use tealight_kernels::{Backend, Diagnostics, Location};
 
 use super::card::{CardBudget, CardLedger};
 use super::ledger::Ledger;
@@ -155,6 +155,11 @@ impl Device {
 /// The most that tealight could hold on a GPU now, including what it holds already. Opens the card.
 pub fn obtainable_bytes(device: Device) -> Result<Option<usize>> {
     Ok(device.real_backend()?.obtainable_bytes()?)
+}
+
+/// What a bug report needs to know of a GPU, which this opens.
+pub fn diagnostics(device: Device) -> Result<Diagnostics> {
+    Ok(device.real_backend()?.diagnostics())
 }
 
 impl<T: Observer> Observation<T> {

@@ -13,7 +13,7 @@ mod storage;
 mod tables;
 
 pub use card::CardBudget;
-pub use device::obtainable_bytes;
+pub use device::{diagnostics, obtainable_bytes};
 pub(crate) use dry_run::dry_run_activation_bytes;
 pub use ledger::{Footprint, take_recent_footprint};
 pub use limits::{PoolLimit, RunLimit};

@@ -16,7 +16,7 @@ use crate::cpu::{Cpu, attention_scratch_len, conv_scratch_len};
 use crate::meta::Meta;
 use crate::table::kernel_table;
 use crate::traits::Kernels;
-use crate::{Buffer, Card, DType, Location, Result, View, ViewMut, tf32};
+use crate::{Buffer, Card, DType, Diagnostics, Location, Result, View, ViewMut, tf32};
 
 /// Lists the visible cards without making a context on any. If there are none, the error says why.
 pub fn cards() -> Result<Vec<Card>> {
@@ -153,6 +153,11 @@ impl Backend {
     /// The bytes that this process holds on the card outside tealight's buffers, if NVML can tell.
     pub fn context_bytes(&self) -> Option<usize> {
         self.0.context_bytes()
+    }
+
+    /// Empty for the CPU.
+    pub fn diagnostics(&self) -> Diagnostics {
+        self.0.diagnostics()
     }
 
     /// The most bytes that buffers on a card could take now: free memory plus this process's pool,

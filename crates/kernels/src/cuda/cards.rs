@@ -9,6 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 
+use super::module::TARGET;
 use super::status::{Status, describe};
 use crate::{Card, Error, Result};
 
@@ -43,6 +44,13 @@ pub(super) fn process_bytes(card: &Card) -> Option<usize> {
         UsedGpuMemory::Used(bytes) => Some(bytes as usize),
         UsedGpuMemory::Unavailable => None,
     }
+}
+
+pub(super) fn versions() -> String {
+    let driver = NVML.as_ref().and_then(|nvml| nvml.sys_driver_version().ok());
+    let toolkit = format!("{}.{}", sys::CUDA_VERSION / 1000, sys::CUDA_VERSION % 1000 / 10);
+    let (driver, major, minor) = (driver.as_deref().unwrap_or("unknown"), TARGET / 10, TARGET % 10);
+    format!("driver {driver}, built with CUDA {toolkit} for capability {major}.{minor}")
 }
 
 /// CUDA numbers cards fastest first and NVML by bus, so only the UUID identifies a card in both.

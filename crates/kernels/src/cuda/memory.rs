@@ -12,7 +12,9 @@ use super::recording::{self, Recorded};
 use super::status::Status;
 use super::{Gpu, candle, cards, flash, time_loop};
 use crate::traits::{FinishDownload, FinishUpload, Memory};
-use crate::{AttentionPath, Buffer, DType, Element, Error, Location, Result, View, ViewMut};
+use crate::{
+    AttentionPath, Buffer, DType, Diagnostics, Element, Error, Location, Result, View, ViewMut,
+};
 
 impl Memory for Gpu {
     fn location(&self) -> Location {
@@ -79,6 +81,10 @@ impl Memory for Gpu {
 
     fn workspace_bytes(&self) -> usize {
         self.staging.lock().bytes() + self.copy_streams.bytes()
+    }
+
+    fn diagnostics(&self) -> Diagnostics {
+        Diagnostics { versions: cards::versions(), unused_kernels: self.functions.unused() }
     }
 
     fn context_bytes(&self) -> Option<usize> {

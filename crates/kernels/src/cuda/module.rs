@@ -1,5 +1,7 @@
 //! The compiled kernels, loaded once for each card.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use candle_core::CudaDevice;
 use cudarc::driver::CudaFunction;
 use cudarc::driver::sys::CUfunction;
@@ -46,6 +48,7 @@ struct Function {
     name: &'static str,
     handle: CudaFunction,
     parameter_bytes: Option<usize>,
+    was_used: AtomicBool,
 }
 
 impl Functions {
@@ -58,15 +61,22 @@ impl Functions {
     pub fn load(device: &CudaDevice) -> candle_core::Result<Self> {
         let load = |&Source { name, module, ptx }| {
             let handle = device.get_or_load_custom_func(name, module, ptx)?.into_cuda_function();
-            Ok(Function { name, handle, parameter_bytes: parameter_bytes(ptx, name) })
+            let parameter_bytes = parameter_bytes(ptx, name);
+            Ok(Function { name, handle, parameter_bytes, was_used: false.into() })
         };
         SOURCES.iter().map(load).collect::<candle_core::Result<_>>().map(Self)
+    }
+
+    pub fn unused(&self) -> Vec<&'static str> {
+        let unused = self.0.iter().filter(|function| !function.was_used.load(Ordering::Relaxed));
+        unused.map(|function| function.name).collect()
     }
 
     /// An entry point's handle, if its struct has the size of `P`. The Rust and CUDA structs are
     /// written separately, and the driver copies as many bytes as the PTX says.
     pub fn checked_handle<P>(&self, kernel: EntryPoint) -> Result<CUfunction> {
-        let Function { name, handle, parameter_bytes } = &self.0[kernel as usize];
+        let Function { name, handle, parameter_bytes, was_used } = &self.0[kernel as usize];
+        was_used.store(true, Ordering::Relaxed);
         if *parameter_bytes == Some(size_of::<P>()) {
             return Ok(handle.cu_function());
         }

@@ -1,10 +1,11 @@
-//! Lists the GPUs without opening any of them.
+//! Lists the GPUs without opening any of them, or checks them.
 
 use std::io::{IsTerminal, Write, stdout};
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::{Bytes, Device, Error, Result};
+use super::gpu_check::check;
+use crate::{Bytes, Device, Error, ErrorKind, Result};
 
 /// Shows each GPU's memory and load, and which one `--device auto` would take.
 #[derive(Clone, Debug, clap::Parser)]
@@ -12,11 +13,22 @@ pub struct Gpus {
     /// Refresh every second, until Ctrl-C
     #[arg(long)]
     watch: bool,
+
+    /// Run every kernel and a few training steps against the CPU, and measure the card's speed
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
+
+    /// The cards to check, such as cuda:1 or cuda:0,2 [default: the one that `auto` takes]
+    #[arg(long, requires = "check", value_name = "cuda:N")]
+    device: Option<String>,
 }
 
 impl Gpus {
-    /// Prints the [`table`](Self::table), as often as the flags say.
+    /// Prints the [`table`](Self::table), as often as the flags say, or runs the check.
     pub fn show(self) -> Result<()> {
+        if self.check {
+            return self.check_cards();
+        }
         const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
         let start = if self.watch && stdout().is_terminal() { CLEAR_SCREEN } else { "" };
         loop {
@@ -26,6 +38,26 @@ impl Gpus {
             }
             sleep(Duration::from_secs(1));
         }
+    }
+
+    fn check_cards(&self) -> Result<()> {
+        // Without a card, this error says why.
+        Device::list()?;
+        let mut failed = Vec::new();
+        for device in Device::parse_list(self.device.as_deref().unwrap_or("auto"))? {
+            let card = device.card().ok_or_else(|| Error::setting("--device", device, "a GPU"))?;
+            if !check(device, card, &mut stdout())? {
+                failed.push(device.to_string());
+            }
+        }
+        if failed.is_empty() {
+            return Ok(());
+        }
+        Err(ErrorKind::Device.error(format!(
+            "{} failed the check, so training there may go wrong. Use a precision that passed, or \
+             `--device cpu`, and put the block above into a bug report",
+            failed.join(" and ")
+        )))
     }
 
     /// A table of the cards, and the one that `--device auto` would take.

@@ -24,6 +24,7 @@
 
 mod configure;
 mod flags;
+mod gpu_check;
 mod gpus;
 mod job;
 mod new_folder;
