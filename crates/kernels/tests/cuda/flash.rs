@@ -60,7 +60,7 @@ fn the_check_does_not_run_inside_a_recording() -> Result<()> {
         let gpu = Backend::cuda(0)?;
         let recording = gpu.record();
         assert!(gpu.attention_path(F16, 64).is_err());
-        recording.run()?;
+        recording.run(None)?;
         assert_eq!(gpu.attention_path(F16, 64)?, AttentionPath::Flash);
         Ok(())
     })

@@ -73,7 +73,7 @@ fn only_a_backend_that_allows_tf32_rounds_to_ten_bits() -> Result<()> {
     for (backend, expected) in [(&gpu, fine), (&rounding, 1.0), (&gpu, fine)].repeat(2) {
         let recording = backend.record();
         (0..2).try_for_each(|_| backend.product(Product::new(left, right, out.view_mut())))?;
-        recording.run()?;
+        recording.run(None)?;
         assert!(get(&gpu, &out)?.iter().all(|&value| value == expected));
     }
     Ok(())
