@@ -68,7 +68,7 @@ macro_rules! kernel_table {
             update::factored_update(FactoredUpdate) [factored_update];
             codes::encode(Encode) [encode];
             codes::decode(Decode) [decode];
-            nf4::quantize_nf4(QuantizeNf4) [quantize_nf4];
+            nf4::quantize_nf4(QuantizeNf4) [];
             nf4::dequantize_nf4(DequantizeNf4) [dequantize_nf4];
         }
     };

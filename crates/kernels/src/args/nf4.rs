@@ -35,7 +35,7 @@ pub const fn nf4_len(values: usize) -> usize {
     values.div_ceil(NF4_BLOCK) * NF4_WORDS
 }
 
-/// Rounds floats to four bits each, with the same bits on every device.
+/// Rounds floats to four bits each. Only the CPU does so, and a card is sent the codes.
 ///
 /// Each block of [`NF4_BLOCK`] values becomes nine words: its largest magnitude as a float32, then
 /// 32 bytes of codes, the earlier of each two in the upper bits. Zeros pad the last block. The words

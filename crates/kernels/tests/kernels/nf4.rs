@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use serde_json::Value;
 use tealight_kernels::DType::*;
-use tealight_kernels::{DequantizeNf4, NF4_BLOCK, QuantizeNf4, Result, nf4_len};
+use tealight_kernels::{Backend, DequantizeNf4, NF4_BLOCK, QuantizeNf4, Result, nf4_len};
 
 use crate::support::*;
 
@@ -15,8 +15,13 @@ fn fixture(name: &str) -> Vec<f64> {
 }
 
 fn quantize<'a>(device: &'a Device, values: &Array<'_>) -> Result<Array<'a>> {
-    let mut codes = device.blank(F32, nf4_len(values.view().len()));
-    device.backend.quantize_nf4(QuantizeNf4 { values: values.view(), out: codes.view_mut() })?;
+    let (cpu, len) = (Backend::cpu(), values.view().len());
+    let (mut on_host, mut words) =
+        (cpu.allocate(values.view().dtype(), len)?, vec![0f32; nf4_len(len)]);
+    device.backend.download(&mut [(values.view(), on_host.view_mut())])?;
+    cpu.quantize_nf4(QuantizeNf4 { values: on_host.view(), out: words.as_mut_slice().into() })?;
+    let mut codes = device.blank(F32, words.len());
+    device.backend.upload(words.as_slice().into(), codes.view_mut())?;
     Ok(codes)
 }
 
