@@ -39,7 +39,7 @@ impl Case {
 }
 
 /// The two devices round at different points, so 16 bits get about ten roundings of their type.
-fn tolerance(precision: Precision) -> f32 {
+pub(super) fn tolerance(precision: Precision) -> f32 {
     match precision {
         Precision::F32 => 1e-4,
         Precision::MixedBf16 => 4e-2,

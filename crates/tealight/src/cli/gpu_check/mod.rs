@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use tealight_core::internal::diagnostics;
 
-use self::comparison::{Case, Verdict};
+use self::comparison::{Case, Verdict, tolerance};
 use crate::{AttentionPath, Bytes, Card, DType, Device, Precision, Result};
 
 /// What `tools/cuda-emu` calls its cards. Their times mean nothing.
@@ -49,8 +49,12 @@ pub(super) fn check(device: Device, card: &Card, out: &mut impl Write) -> Result
     }
     device.release()?;
 
-    writeln!(out, "\nFor a bug report:\n```text\n{}\n```", report.join("\n"))?;
-    Ok(failures.is_empty() && !paths.contains(&AttentionPath::FailedCheck))
+    writeln!(out, "\nFor a bug report:\n```text\n{}\n```\n", report.join("\n"))?;
+    let has_passed = failures.is_empty() && !paths.contains(&AttentionPath::FailedCheck);
+    if has_passed {
+        writeln!(out, "{device} passed the check")?;
+    }
+    Ok(has_passed)
 }
 
 fn describe(device: Device, card: &Card) -> String {
@@ -81,6 +85,8 @@ fn compare(
     let name_width = cases.iter().map(|case| case.name.len()).max().unwrap_or(0);
     write!(out, "{:name_width$}", "Difference from the CPU")?;
     precisions.iter().try_for_each(|precision| write!(out, "  {precision:>9}"))?;
+    write!(out, "\n{:name_width$}", "The most that passes")?;
+    precisions.iter().try_for_each(|&precision| write!(out, "  {:>9.0e}", tolerance(precision)))?;
     writeln!(out)?;
 
     let mut failures = Vec::new();
@@ -90,6 +96,7 @@ fn compare(
         for &precision in precisions {
             out.flush()?;
             match case.compare(device, precision) {
+                Verdict::Passed(0.0) => write!(out, "  ok {:>6}", 0)?,
                 Verdict::Passed(difference) => write!(out, "  ok {difference:>6.0e}")?,
                 Verdict::Failed(why) => {
                     write!(out, "  {:>9}", "FAILED")?;

@@ -170,6 +170,7 @@ fn images() -> Vec<Case> {
     vec![
         convolution("convolution", [6, 10, 3], 2, padded.stride(2)),
         convolution("convolution, 1 × 1", [8, 16, 1], 1, ConvOptions::new()),
+        convolution("convolution, with gaps", [4, 6, 2], 1, ConvOptions::new().stride(3)),
         convolution("convolution, depthwise", [5, 5, 3], 5, padded),
         case("max pool", move |x| x.examples(&images)?.max_pool2d(window)),
         case("average pool", move |x| x.examples(&images)?.avg_pool2d(window)),
