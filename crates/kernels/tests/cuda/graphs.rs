@@ -147,7 +147,7 @@ fn a_capture_that_other_code_breaks_is_tried_again() -> Result<()> {
         assert_costs(&costs(3 * ADDITIONS, 2), || {
             (0..5).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))
         })?;
-        assert_eq!(get(&gpu, &total)?, [15.0]);
+        assert_eq!(get(&gpu, &total)?, [5.0 * ADDITIONS as f32]);
         Ok(())
     })
 }
@@ -189,7 +189,7 @@ fn no_graph_uses_a_workspace_that_was_replaced() -> Result<()> {
         // The emulator stops the process at a product whose workspace has been freed.
         (0..3).try_for_each(|_| count_in(&gpu, &one, &mut total, 0))?;
     }
-    assert_eq!(get(&gpu, &total)?, [27.0]);
+    assert_eq!(get(&gpu, &total)?, [9.0 * ADDITIONS as f32]);
     Ok(())
 }
 

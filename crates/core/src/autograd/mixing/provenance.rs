@@ -24,6 +24,11 @@ impl Provenance {
         Self { source, shape: shape.to_vec(), origin }
     }
 
+    /// The same values as an operand of the next op inside a fused one.
+    pub fn taken_by(self, operation: &'static str) -> Self {
+        Self { origin: Origin::here(operation), ..self }
+    }
+
     fn with(self, source: Source, shape: &[usize]) -> Self {
         Self::new(source, shape, self.origin)
     }

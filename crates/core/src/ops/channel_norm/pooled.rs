@@ -95,6 +95,7 @@ impl ChannelNorm<'_> {
         let (_span, op, operands) = begin_op_on(NAME, device, typed)?;
         let provenance = Scope::is_traced().then(|| {
             let convolved = conv.provenance(input, &of_conv.weight, of_conv.bias.as_ref());
+            let convolved = convolved.taken_by(self.statistics.name());
             pool.provenance(self.provenance(convolved, sizes, &rows), examples)
         });
         let (weight, bias) =

@@ -1,6 +1,6 @@
 """Runs the kernels of products.cu through the driver, and compares them with a plain product.
 
-products.py PRODUCTS.ptx
+compare_products.py PRODUCTS.ptx
 """
 
 import ctypes
