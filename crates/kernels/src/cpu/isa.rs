@@ -110,6 +110,7 @@ pub(super) use vectorized;
 macro_rules! vectorized_slices {
     (|$math:pat_param, $at:ident| $(mut $written:ident),+; $($read:ident),* => $body:block) => {{
         #[inline(always)]
+        #[allow(clippy::too_many_arguments)]
         fn each($math: $crate::cpu::math::Math, $($written: &mut [f32],)+ $($read: &[f32],)*) {
             let len = [$($written.len()),+][0];
             $(let $written = &mut $written[..len];)+
@@ -118,15 +119,18 @@ macro_rules! vectorized_slices {
         }
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq")]
+        #[allow(clippy::too_many_arguments)]
         fn with_avx512($($written: &mut [f32],)+ $($read: &[f32],)*) {
             each($crate::cpu::math::Math::FUSED, $($written,)+ $($read,)*);
         }
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx2,fma")]
+        #[allow(clippy::too_many_arguments)]
         fn with_avx2($($written: &mut [f32],)+ $($read: &[f32],)*) {
             each($crate::cpu::math::Math::FUSED, $($written,)+ $($read,)*);
         }
         #[inline(never)]
+        #[allow(clippy::too_many_arguments)]
         fn with_baseline($($written: &mut [f32],)+ $($read: &[f32],)*) {
             each($crate::cpu::math::Math::BASELINE, $($written,)+ $($read,)*);
         }

@@ -14,8 +14,11 @@ const MAX_STAGES: usize = 16;
 /// A bottleneck's output has so many times the channels of its middle.
 const EXPANSION: usize = 4;
 
-/// `timm`'s names for the plain ResNets: depths, and a bottleneck's groups and their base width.
-const TIMM_ARCHITECTURES: [(&str, [usize; 4], Option<[usize; 2]>); 15] = [
+/// A name, depths, and a bottleneck's groups and their base width.
+type Architecture = (&'static str, [usize; 4], Option<[usize; 2]>);
+
+/// `timm`'s plain ResNets.
+const TIMM_ARCHITECTURES: [Architecture; 15] = [
     ("resnet18", [2, 2, 2, 2], None),
     ("resnet34", [3, 4, 6, 3], None),
     ("resnet26", [2, 2, 2, 2], Some([1, 64])),
