@@ -88,6 +88,8 @@ fn the_job_trains_on_two_workers_as_on_one() -> Result<()> {
     let train = |workers: usize, statistics: BatchStatistics| -> Result<_> {
         let run = runs.path().join(format!("{workers}-{statistics}"));
         let options = ImageTraining::builder().checkpoints(&run).batch_statistics(statistics);
+        // With none held out, no picture is left alone in a group.
+        let options = options.validation(photos.path());
         let training = options.open("tests/fixtures/image_models/timm-basic", photos.path())?;
         let trainer = training.trainer().devices(vec![Device::cpu(); workers]).progress(false);
         let mut trainer = trainer.batch_size(8).html_report(run.join("report.html"));

@@ -30,6 +30,9 @@ pub struct Arguments {
     /// A text, or a file of them: one on each line, or rows as for training. For images: a picture, a folder, or a list or table of paths. Default, or with -: the lines of standard input, with which a chat model converses
     #[arg(value_name = "TEXT|FILE|FOLDER")]
     input: Option<String>,
+    /// For images: more pictures, folders or tables
+    #[arg(value_name = "MORE")]
+    more_inputs: Vec<PathBuf>,
 
     /// The system prompt. Default: the run's
     #[arg(long, value_name = "TEXT", help_heading = "Answers")]
@@ -94,6 +97,15 @@ impl Arguments {
         {
             return Err(Error::other(format!(
                 "{folder} is a folder. Give a file in it or, if that is the text, give it on standard input"
+            )));
+        }
+        if let Some(second) =
+            self.more_inputs.first().filter(|_| takes_texts || self.input().is_none())
+        {
+            let advice = if takes_texts { "Put a text in quotes" } else { "Leave out the -" };
+            return Err(Error::other(format!(
+                "\"{}\" is one input too many. {advice}",
+                second.display()
             )));
         }
         self.refuse_unused(job)?;

@@ -1,5 +1,5 @@
-//! Checks the sizes that a WebP or TIFF file claims for its parts, because their decoders allocate
-//! for a claim before they find that it is false.
+//! Checks the sizes that a WebP file claims for its parts, because its decoder allocates for a
+//! claim before it finds that it is false.
 
 use std::io::SeekFrom;
 
@@ -38,24 +38,7 @@ pub(crate) fn check_webp(input: &mut dyn Input, len: u64) -> Result<()> {
     Ok(input.rewind()?)
 }
 
-/// No tag of the first picture may have more values than the file has bytes.
-pub(crate) fn check_tiff(input: &mut dyn Input, len: u64) -> Result<()> {
-    const TAG_BYTES: u64 = 12;
-    let header = read_at::<8>(input, 0)?;
-    let number = |bytes: &[u8]| {
-        let add = |sum: u64, byte: &u8| sum << 8 | u64::from(*byte);
-        if header[0] == b'M' { bytes.iter().fold(0, add) } else { bytes.iter().rfold(0, add) }
-    };
-    let directory = number(&header[4..]);
-    for index in 0..number(&read_at::<2>(input, directory)?) {
-        if number(&read_at::<4>(input, directory + 2 + index * TAG_BYTES + 4)?) > len {
-            return Err(PictureError::damaged("a tag is larger than the file"));
-        }
-    }
-    Ok(input.rewind()?)
-}
-
-fn read_at<const LEN: usize>(input: &mut dyn Input, start: u64) -> Result<[u8; LEN]> {
+pub(crate) fn read_at<const LEN: usize>(input: &mut dyn Input, start: u64) -> Result<[u8; LEN]> {
     let mut bytes = [0; LEN];
     input.seek(SeekFrom::Start(start))?;
     input.read_exact(&mut bytes).map(|()| bytes).map_err(|_| PictureError::CutOff)

@@ -10,6 +10,7 @@ use crate::error::{PIXEL_LIMIT, PictureError, Result, SIDE_LIMIT};
 use crate::format::format_of;
 use crate::jpeg::Jpeg;
 use crate::raster::Raster;
+use crate::reservation::Reservation;
 use crate::resize::resize;
 use crate::{Filter, Input, Picture, Size};
 
@@ -90,6 +91,7 @@ impl<'a> Decoder<'a> {
     /// Resizes each row as it is decoded, and then the columns. So the whole of a plain JPEG is
     /// never in memory.
     pub fn decode(self, resizing: Resizing) -> Result<Picture> {
+        let _reservation = Reservation::new(self.memory_bytes(resizing))?;
         let (Size { width, height }, filter) = (self.size, resizing.filter);
         let (size, kept) = (self.turn(resizing.size), self.turn(resizing.kept));
         let (left, kept_width) = centre(width, size.width, kept.width);

@@ -24,6 +24,15 @@ pub enum PictureError {
     /// A picture in a format that has no decoder here.
     #[error("tealight does not read {0} pictures, only {FORMATS}")]
     Unsupported(String),
+    /// A TIFF file that may be sound, with a layout or a compression that has no decoder here.
+    #[error("tealight does not read this kind of TIFF ({0}), so convert it to PNG")]
+    UnsupportedTiff(String),
+    /// The system has refused the memory for decoding it. The picture may be sound.
+    #[error("decoding it takes {} MiB, which the system refuses, so shrink it", bytes.div_ceil(1 << 20))]
+    OutOfMemory {
+        /// What was asked for.
+        bytes: usize,
+    },
     /// Its header is over a limit.
     #[error(
         "it has {width} × {height} pixels, and the limit is {} million, with {SIDE_LIMIT} on a side",

@@ -48,6 +48,9 @@ pub(crate) fn format_of(name: &Path, input: &mut dyn Input) -> Result<ImageForma
         _ if start.is_empty() => Err(PictureError::Empty),
         (Some(format @ (Gif | Jpeg | Png | WebP)), _) => Ok(format),
         (Some(Tiff), _) => named(&CAMERA_RAW_ENDINGS).map_or(Ok(Tiff), Err),
+        _ if start.starts_with(b"II+\0") || start.starts_with(b"MM\0+") => {
+            Err(PictureError::UnsupportedTiff("BigTIFF".into()))
+        }
         // A text may start with `BM` too, but has no zero in what would be the header's size.
         (Some(Bmp), _) if start.get(15) == Some(&0) => Ok(Bmp),
         (_, Some(b"ftypheic" | b"ftypheix" | b"ftypmif1")) => {

@@ -8,7 +8,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use zune_jpeg::{JpegDecoder, ScanlineReadStatus};
 
 use crate::error::{PictureError, Result};
-use crate::{Input, Size};
+use crate::{Input, Size, orientation};
 
 pub(crate) struct Jpeg<'a> {
     decoder: JpegDecoder<&'a mut dyn Input>,
@@ -32,7 +32,8 @@ impl<'a> Jpeg<'a> {
     }
 
     pub fn orientation(&self) -> Option<Orientation> {
-        Orientation::from_exif_chunk(self.decoder.exif()?)
+        let in_exif = self.decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
+        in_exif.or_else(|| orientation::in_xmp(self.decoder.xmp()?))
     }
 
     /// Until its last scan, a progressive picture is held twice with 16 bits for every sample,

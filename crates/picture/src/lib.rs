@@ -6,9 +6,12 @@ mod decoder;
 mod error;
 mod format;
 mod jpeg;
+mod orientation;
 mod picture;
 mod raster;
+mod reservation;
 mod resize;
+mod tiff;
 
 pub use decoder::{Decoder, Resizing};
 pub use error::{PIXEL_LIMIT, PictureError, SIDE_LIMIT};

@@ -4,7 +4,8 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 
 use crate::error::{PictureError, Result};
-use crate::{Input, Size, claims};
+use crate::tiff::Tags;
+use crate::{Input, Size, claims, orientation};
 
 /// For colour profiles and other metadata.
 const METADATA_LIMIT_BYTES: usize = 16 << 20;
@@ -14,25 +15,30 @@ const PADDING_BYTES: usize = 1 << 20;
 pub(crate) struct Raster<'a> {
     decoder: Box<dyn ImageDecoder + 'a>,
     format: ImageFormat,
+    tags: Tags,
+    png_orientation: Option<Orientation>,
     pub size: Size,
 }
 
 impl<'a> Raster<'a> {
     pub fn open(input: &'a mut dyn Input, len: u64, format: ImageFormat) -> Result<Self> {
+        let (mut tags, mut png_orientation) = (Tags::default(), None);
         match format {
             ImageFormat::WebP => claims::check_webp(input, len)?,
-            ImageFormat::Tiff => claims::check_tiff(input, len)?,
+            ImageFormat::Tiff => tags = Tags::read(input, len)?,
+            ImageFormat::Png => png_orientation = orientation::in_png(input),
             _ => {}
         }
+        input.rewind()?;
         let mut reader = ImageReader::with_format(input, format);
         reader.limits(limits(METADATA_LIMIT_BYTES));
-        let decoder = Box::new(reader.into_decoder().map_err(refusal)?);
+        let decoder = Box::new(reader.into_decoder().map_err(|cause| refusal(cause, format))?);
         let (width, height) = decoder.dimensions();
-        Ok(Self { decoder, format, size: Size { width, height } })
+        Ok(Self { decoder, format, tags, png_orientation, size: Size { width, height } })
     }
 
     pub fn orientation(&mut self) -> Option<Orientation> {
-        self.decoder.orientation().ok()
+        self.png_orientation.or_else(|| self.decoder.orientation().ok())
     }
 
     /// Only PNG and BMP are decoded in place. The others hold up to two more copies.
@@ -43,6 +49,8 @@ impl<'a> Raster<'a> {
 
     /// Gives `receive` the RGB rows from the top, at most `rows` at a time.
     pub fn read(mut self, rows: usize, receive: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (format, is_premultiplied) = (self.format, self.tags.is_premultiplied);
+        let refusal = |cause| refusal(cause, format);
         self.decoder.set_limits(limits(self.memory_bytes() + PADDING_BYTES)).map_err(refusal)?;
         let Size { width, height } = self.size;
         match DynamicImage::from_decoder(self.decoder).map_err(refusal)? {
@@ -51,7 +59,12 @@ impl<'a> Raster<'a> {
             }
             image => (0..height).step_by(rows).try_for_each(|top| {
                 let stripe = image.crop_imm(0, top, width, rows as u32).into_rgba8();
-                let pixels = stripe.as_chunks().0.iter().copied().map(on_white);
+                let pixels = stripe
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .copied()
+                    .map(|pixel| on_white(pixel, is_premultiplied));
                 receive(Vec::from_iter(pixels).as_flattened())
             }),
         }
@@ -59,7 +72,10 @@ impl<'a> Raster<'a> {
 }
 
 /// Without a background, a black drawing on a transparent one would be all black.
-fn on_white([red, green, blue, alpha]: [u8; 4]) -> [u8; 3] {
+fn on_white([red, green, blue, alpha]: [u8; 4], is_premultiplied: bool) -> [u8; 3] {
+    if is_premultiplied {
+        return [red, green, blue].map(|value| value.saturating_add(255 - alpha));
+    }
     let darkness = |value: u8| (u32::from(255 - value) * u32::from(alpha) + 127) / 255;
     [red, green, blue].map(|value| 255 - darkness(value) as u8)
 }
@@ -70,10 +86,13 @@ fn limits(bytes: usize) -> Limits {
     limits
 }
 
-fn refusal(cause: ImageError) -> PictureError {
+fn refusal(cause: ImageError, format: ImageFormat) -> PictureError {
     match cause {
         ImageError::IoError(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
             PictureError::CutOff
+        }
+        ImageError::Unsupported(cause) if format == ImageFormat::Tiff => {
+            PictureError::UnsupportedTiff(format!("{:.200}", cause.to_string()))
         }
         cause => PictureError::damaged(cause),
     }

@@ -43,8 +43,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
             predict(rows.iter().flat_map(|row| &row.texts).map(PathBuf::from).collect())
         });
     };
+    let inputs = [PathBuf::from(input)].into_iter().chain(arguments.more_inputs.iter().cloned());
     let mut waiting = Vec::new();
-    let outcome = ImagePaths::new(Files::new([input]).encoding(arguments.encoding.as_deref()))
+    let outcome = ImagePaths::new(Files::new(inputs).encoding(arguments.encoding.as_deref()))
         .image_column(arguments.encoder.image_column.as_deref())
         .skip_bad_rows(skips)
         .read(|path| {

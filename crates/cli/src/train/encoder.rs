@@ -80,7 +80,7 @@ fn fit<M: Module>(flags: &Flags, training: &EncoderTraining<M>) -> Result<()> {
         .brief()
         .epochs(training.epochs())
         .examples(training.rows())
-        .validation_rows(training.validation_rows())
+        .validation_rows(training.validation_folder().is_none().then(|| training.validation_rows()))
         .vocabulary_size(training.vocabulary_size())
         .data_summary(training.summary())
         .save(|folder| training.save_beside_weights(folder));

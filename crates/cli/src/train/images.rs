@@ -56,6 +56,7 @@ impl Arguments {
         let builder = ImageTraining::builder()
             .reader(reader)
             .augment(self.no_augment.then_some(false))
+            .batch_size(flags.batch_size())
             .batch_statistics(self.batch_norm);
         let builder = flags.memory().into_iter().fold(builder, |own, budget| own.memory(budget));
         self.shared

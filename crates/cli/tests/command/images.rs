@@ -107,9 +107,7 @@ fn a_budget_and_a_table_give_the_same_losses() {
     assert_eq!(losses(&sandbox.report(&line)), whole);
 
     let held_out = sandbox.run(&format!("{TRAIN} --validation 0.5 --plan"));
-    assert!(
-        held_out.stderr.contains("for validation: 6") && held_out.stdout.contains("predicted peak")
-    );
+    assert!(held_out.stderr.contains("held out for") && held_out.stdout.contains("predicted peak"));
     sandbox.assert_refused(&format!("{TRAIN} --memory 1MiB"), &["--memory"]);
     sandbox.assert_refused("predict resnet photos --memory 1MiB", &["--memory"]);
 }
@@ -176,4 +174,90 @@ fn synthetic_pictures_need_no_data() {
     let report =
         sandbox().report("train images --synthetic --model resnet --batch-size 2 --steps 2");
     assert_eq!((losses(&report).len(), &report["vocabulary"]), (2, &json!(3)));
+}
+
+#[test]
+fn a_run_may_lie_among_the_classes() {
+    let sandbox = sandbox();
+    let mut inside = sandbox.command("train images --model ../../vit --data . --steps 1");
+    let said = inside.current_dir(sandbox.path("photos/train")).output().unwrap();
+    assert!(said.status.success(), "{}", String::from_utf8_lossy(&said.stderr));
+    sandbox.run(&format!("{TRAIN} --steps 1 --out photos/train/run"));
+    sandbox.run(&format!("{TRAIN} --steps 2 --out photos/train/run --resume"));
+}
+
+#[test]
+fn what_is_validated_on_is_told_and_so_is_an_overlap() {
+    let sandbox = sandbox();
+    let said = sandbox.run(&format!("{TRAIN} --plan")).stderr;
+    assert!(said.contains("Validation pictures: 3") && !said.contains("held out"), "{said}");
+    assert!(!said.contains("warning"), "{said}");
+    let said = sandbox.run(&format!("{TRAIN} --validation photos/train --plan")).stderr;
+    assert!(said.contains("also in the training data: 12 of 12"), "{said}");
+}
+
+#[test]
+fn batch_norm_is_never_left_with_one_value() {
+    let sandbox = sandbox();
+    for number in 5..10 {
+        sandbox.write(&format!("photos/train/blue/{number}.png"), picture(2, number));
+    }
+    let mut config = sandbox.json("resnet/config.json");
+    let mut set_side = |side: usize| {
+        config["pretrained_cfg"]["input_size"] = json!([3, side, side]);
+        sandbox.write("resnet/config.json", config.to_string());
+    };
+    let line = "train images --model resnet --data photos --epochs 1";
+    set_side(32);
+    sandbox.run(line);
+    for flags in ["--batch-size 16", "--batch-size 6 --batch-norm 5", "--batch-norm 1"] {
+        sandbox
+            .assert_refused(&format!("{line} {flags}"), &["--batch-size", "--batch-norm frozen"]);
+    }
+    sandbox.run(&format!("{line} --batch-size 16 --batch-norm frozen"));
+    set_side(33);
+    sandbox.run(&format!("{line} --batch-size 16"));
+}
+
+#[test]
+fn predict_takes_several_pictures_but_one_text() {
+    let sandbox = sandbox();
+    let said =
+        sandbox.run("predict vit photos/test/blue/4.png photos/train/blue/0.png photos/test");
+    assert_eq!(said.stdout.lines().count(), 6);
+    sandbox.assert_refused("predict base two words", &["\"words\"", "quotes"]);
+    sandbox.assert_refused("predict vit - photos", &["too many"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_picture_that_memory_is_refused_for_is_named() {
+    let sandbox = sandbox();
+    let mut gif = Cursor::new(Vec::new());
+    RgbImage::new(8, 8).write_to(&mut gif, ImageFormat::Gif).unwrap();
+    let mut gif = gif.into_inner();
+    gif[6..10].copy_from_slice(&[12_000u16.to_le_bytes(); 2].concat());
+    let mut jpeg = fs::read(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../../tests/fixtures/pictures/kinds/progressive.jpg"),
+    )
+    .unwrap();
+    let frame = jpeg.windows(2).position(|marker| marker == [0xff, 0xc2]).unwrap();
+    jpeg[frame + 5..frame + 9].copy_from_slice(&[12_000u16.to_be_bytes(); 2].concat());
+    for (name, content) in [("huge.gif", gif), ("huge.jpg", jpeg)] {
+        let name = format!("photos/train/blue/{name}");
+        sandbox.write(&name, content);
+        for line in [format!("predict vit {name}"), format!("{TRAIN} --skip-bad-rows")] {
+            let mut limited = std::process::Command::new("sh");
+            limited.args(["-c", "ulimit -v 1200000; exec \"$@\" --threads=1 --device=cpu", "sh"]);
+            sandbox.enter(limited.arg(env!("CARGO_BIN_EXE_tealight")).args(line.split(' ')));
+            let said = crate::support::finish(limited, b"");
+            assert_eq!(said.status, Some(1), "{}", said.stderr);
+            assert!(said.stderr.contains(&format!("{name}: decoding it takes")), "{}", said.stderr);
+        }
+        let line = format!("predict vit {name} --memory 256MiB");
+        let said = crate::support::finish(sandbox.command(&line), b"").stderr;
+        assert!(said.contains("shrink the picture") && !said.contains("optimizer"), "{said}");
+        fs::remove_file(sandbox.path(&name)).unwrap();
+    }
 }

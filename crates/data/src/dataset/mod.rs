@@ -2,6 +2,7 @@
 
 mod batch;
 mod buckets;
+mod content_split;
 mod example;
 mod field;
 mod pixels;

@@ -64,6 +64,11 @@ pub(crate) trait Indexed: Send + Sync {
         Ok(vec![0; range.len()])
     }
 
+    /// For each example, a number that only its copies share.
+    fn content_hashes(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        Ok(range.collect())
+    }
+
     /// An example's index in the original source, before any subset was taken.
     fn origin(&self, index: usize) -> Result<usize> {
         Ok(index)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::content_split::sample_by_content;
 use super::{ExampleStream, Indexed, Selection, Source, Subset, blocks};
 use crate::io::{Cache, IndexWriter, Indices};
 use crate::random::random;
@@ -17,6 +18,11 @@ pub(crate) enum SplitRule {
     End,
     /// Holds out the same share of every group at random: a stratified sample.
     Sample,
+    /// Holds out about that share, by a hash of each example's content.
+    Content {
+        /// A part that is split again needs other draws than those that chose it.
+        earlier_splits: u64,
+    },
 }
 
 impl Dataset {
@@ -25,6 +31,8 @@ impl Dataset {
     /// Held out are the last lines of a running text, the same share of each class of a table,
     /// and a random sample of anything else. The sample is the same in every run, whatever the
     /// seed. An iterator is sampled by position, so it should keep its order between epochs.
+    ///
+    /// [Pictures](crate::Images) are chosen by their content, so their share is approximate.
     #[must_use]
     pub fn split(&self, held_out: impl Into<HoldOut>) -> (Self, Self) {
         let held_out = held_out.into();
@@ -36,8 +44,14 @@ impl Dataset {
         if is_limited && let Some(limit) = held_out.most_examples {
             fingerprint = fingerprint.number(limit as u64);
         }
-        let validation = self.derive(validation, fingerprint.number(1));
-        (self.derive(train, fingerprint.number(0)), Self { is_augmented: false, ..validation })
+        let mut split_rule = self.split_rule;
+        if let SplitRule::Content { earlier_splits } = &mut split_rule {
+            *earlier_splits += 1;
+            fingerprint = fingerprint.text("by content");
+        }
+        let part =
+            |source, number| Self { split_rule, ..self.derive(source, fingerprint.number(number)) };
+        (part(train, 0), Self { is_augmented: false, ..part(validation, 1) })
     }
 
     /// The two parts, and whether [`HoldOut::at_most`] may have changed them.
@@ -74,6 +88,13 @@ impl Dataset {
                 let lowered = held_out.fraction_of(len);
                 let indices = sample(len, |range| parent.groups(range), lowered, &self.cache)?;
                 (indices.map(Selection::List), lowered < fraction)
+            }
+            SplitRule::Content { earlier_splits } => {
+                let (key, lowered) =
+                    (random(SAMPLE_KEY, earlier_splits), held_out.fraction_of(len));
+                let indices =
+                    sample_by_content(&**parent, key, lowered, most_examples, &self.cache)?;
+                (indices.map(Selection::List), most_examples.is_some_and(|most| most < len))
             }
         };
         let part = |selection| Source::indexed(Subset { parent: parent.clone(), selection });
@@ -204,7 +225,7 @@ impl HoldOut {
     }
 
     /// Limits the number of held-out examples, which lowers the fraction for large data. The limit
-    /// is approximate where whole lines or paragraphs are held out. Default: no limit.
+    /// is approximate where lines, paragraphs or pictures are held out. Default: no limit.
     pub fn at_most(self, examples: impl Into<Option<usize>>) -> Self {
         Self { most_examples: examples.into(), ..self }
     }

@@ -82,6 +82,10 @@ impl Indexed for Subset {
         self.gather(range, |run| self.parent.groups(run))
     }
 
+    fn content_hashes(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        self.gather(range, |run| self.parent.content_hashes(run))
+    }
+
     fn origin(&self, index: usize) -> Result<usize> {
         self.parent.origin(self.in_parent(index)?)
     }
@@ -120,5 +124,9 @@ impl<F: Fn(Example) -> Result<Example> + Send + Sync> Indexed for Mapped<F> {
 
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.parent.groups(range)
+    }
+
+    fn content_hashes(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        self.parent.content_hashes(range)
     }
 }

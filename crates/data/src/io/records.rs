@@ -122,6 +122,12 @@ impl Records {
         self.blob.read(start..end)
     }
 
+    /// The first bytes of a record, which must have so many.
+    pub fn start_of<const LEN: usize>(&self, index: usize) -> Result<[u8; LEN]> {
+        let mut bytes = [0; LEN];
+        self.blob.read_into(self.bytes_before(index)?, &mut bytes).map(|()| bytes)
+    }
+
     /// The bytes in all records before `index`, which may be [`len`](Self::len).
     pub fn bytes_before(&self, index: usize) -> Result<u64> {
         let mut entry = [0; ENTRY_BYTES];

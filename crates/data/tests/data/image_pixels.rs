@@ -98,6 +98,66 @@ fn stray_bytes_in_a_jpegs_header_and_after_its_end_are_harmless() -> Result<()> 
 }
 
 #[test]
+fn an_orientation_after_the_pixels_or_only_in_xmp_is_followed() -> Result<()> {
+    let (folder, read) = (Folder::new(), |path| unscaled(24, 16).read(path));
+    let png = fs::read(fixture("kinds/turned-6.png")).unwrap();
+    let start = png.windows(4).position(|name| name == b"eXIf").unwrap() - 4;
+    let (end, last) = (start + 12 + usize::from(png[start + 3]), png.len() - 12);
+    let late = [&png[..start], &png[end..last], &png[start..end], &png[last..]];
+    write(&folder, "late.png", late.concat());
+    assert_eq!(read(folder.path("late.png"))?, read(fixture("kinds/turned-6.png"))?);
+
+    for (name, xmp, expected) in [
+        ("plain.jpg", "<a tiff:Orientation=\"6\"/>", "turned-6.jpg"),
+        ("plain.jpg", "<tiff:Orientation>3</tiff:Orientation>", "turned-3.jpg"),
+        ("turned-8.jpg", "<a tiff:Orientation=\"6\"/>", "turned-8.jpg"),
+    ] {
+        let jpeg = fs::read(fixture("kinds").join(name)).unwrap();
+        let content = format!("http://ns.adobe.com/xap/1.0/\0{xmp}");
+        let marker = [0xff, 0xe1, 0, content.len() as u8 + 2];
+        write(&folder, "xmp.jpg", [&jpeg[..20], &marker, content.as_bytes(), &jpeg[20..]].concat());
+        assert_eq!(read(folder.path("xmp.jpg"))?, read(fixture("kinds").join(expected))?, "{xmp}");
+    }
+    Ok(())
+}
+
+/// One pixel of four bytes, with these tags added to an RGB picture's or in their place.
+fn tiff(pixel: [u8; 4], changes: &[(u16, u16)]) -> Vec<u8> {
+    let usual = [(256, 1), (257, 1), (258, 8), (259, 1), (262, 2), (273, 8), (277, 4), (279, 4)];
+    let mut tags = std::collections::BTreeMap::from(usual);
+    tags.extend(changes.iter().copied());
+    let entries = tags.iter().flat_map(|(&tag, &value)| [tag, 3, 1, 0, value, 0]);
+    let words = [tags.len() as u16].into_iter().chain(entries).chain([0, 0]);
+    b"II*\0\x0c\0\0\0"
+        .iter()
+        .copied()
+        .chain(pixel)
+        .chain(words.flat_map(u16::to_le_bytes))
+        .collect()
+}
+
+#[test]
+fn a_tiffs_premultiplied_alpha_is_undone_and_unread_kinds_are_named() -> Result<()> {
+    let folder = Folder::new();
+    let read = |content: Vec<u8>| {
+        write(&folder, "a.tif", content);
+        unscaled(1, 1).read(folder.path("a.tif"))
+    };
+    for (pixel, alpha_kind) in [([255, 0, 100, 51], 2), ([51, 0, 20, 51], 1)] {
+        let found = read(tiff(pixel, &[(338, alpha_kind)]))?;
+        assert!(largest_difference(&found, [255.0, 204.0, 224.0]) < 0.01);
+    }
+    for (content, phrase) in [
+        (tiff([0; 4], &[(284, 2), (322, 16), (323, 16)]), "tiles in separate planes"),
+        (tiff([0; 4], &[(262, 3), (277, 1)]), "Palette"),
+        (b"II+\0\x08\0\0\0".to_vec(), "BigTIFF"),
+    ] {
+        assert_fails(read(content), &["a.tif", phrase, "convert it to PNG"]);
+    }
+    Ok(())
+}
+
+#[test]
 fn too_many_pixels_are_refused_from_the_header() {
     let (folder, mut file) = (Folder::new(), fs::read(fixture("kinds/plain.jpg")).unwrap());
     let frame = file.windows(2).position(|marker| marker == [0xff, 0xc0]).unwrap();

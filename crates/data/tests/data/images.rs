@@ -35,7 +35,8 @@ fn each_folder_is_a_class_and_what_is_no_picture_is_passed_over() -> Result<()> 
     let images = open(&folder, "all")?;
     assert_eq!(images.classes(), ["9", "10"]);
     assert_eq!(levels_and_classes(&images.examples()), [(0, 1), (1, 1), (2, 0)]);
-    assert!(images.warnings().is_empty() && images.summary().contains("passed over: 2"));
+    assert!(images.summary().contains("passed over: 2"));
+    assert_warns(images.warnings(), "a single picture, too few to learn from and to hold out: 1");
     Ok(())
 }
 
@@ -63,7 +64,7 @@ fn parts_of_a_data_set_are_never_classes() -> Result<()> {
         "raw/x.png",
     ]);
     assert_eq!(open(&all, "")?.validation_folders(), [all.path("val")]);
-    assert_warns(open(&all, "")?.warnings(), "raw is not read");
+    assert_warns(&open(&all, "")?.warnings()[..1], "raw is not read");
 
     assert_fails(open(&with_pictures(&["train/x.png", "test/x.png"]), ""), &["without labels"]);
     assert_fails(
@@ -71,6 +72,20 @@ fn parts_of_a_data_set_are_never_classes() -> Result<()> {
         &["none is named train"],
     );
     assert_fails(open(&with_pictures(&["train/a/x.png", "car/a/x.png"]), ""), &["may be a class"]);
+    Ok(())
+}
+
+#[test]
+fn runs_among_the_data_are_passed_over() -> Result<()> {
+    let folder = with_pictures(&["train/a/x.png", "train/b/x.png", "test/a/x.png"]);
+    for name in ["test-run/.lock", "train/tries/1/.lock", "train/tries/1/log.csv", "train/b/.lock"]
+    {
+        write(&folder, name, "");
+    }
+    fs::create_dir_all(folder.path("train/runs/images-1")).unwrap();
+    let images = open(&folder, "")?;
+    assert_eq!(images.classes(), ["a", "b"]);
+    assert_eq!(images.validation_folders(), [folder.path("test")]);
     Ok(())
 }
 
@@ -116,7 +131,7 @@ fn a_picture_that_cannot_be_read_is_named_or_skipped() -> Result<()> {
         let images =
             Images::builder().skip_bad_rows(true).open(folder.files(&[""]), &unscaled(2, 2))?;
         assert_eq!(levels_and_classes(&images.examples()), [(0, 0), (1, 1)]);
-        assert_warns(images.warnings(), name);
+        assert_warns(&images.warnings()[..1], name);
     }
     Ok(())
 }
@@ -233,15 +248,26 @@ fn a_picture_that_does_not_fit_the_budget_is_refused_and_never_skipped() {
     let (folder, mut header) =
         (with_pictures(&["a/x.png"]), encoded(&ramp(2, 2), ImageFormat::Bmp));
     header[18..26].copy_from_slice(&[12_000u32.to_le_bytes(); 2].concat());
-    write(&folder, "b/large.bmp", header);
+    write(&folder, "b/large.bmp", &header);
+    header[18..22].copy_from_slice(&12_001u32.to_le_bytes());
+    write(&folder, "b/largest.bmp", header);
     write(&folder, "b/x.png", plain(1));
     let reader = Images::builder().skip_bad_rows(true).memory("400MiB");
-    assert_fails(reader.open(folder.files(&[""]), &unscaled(2, 2)), &["--memory is 400"]);
+    assert_fails(
+        reader.open(folder.files(&[""]), &unscaled(2, 2)),
+        &["largest.bmp", "--memory is 400"],
+    );
+    let small = with_pictures(&["a/x.png", "b/x.png"]);
+    let error = reader.memory("1MiB").open(small.files(&[""]), &unscaled(2, 2)).unwrap_err();
+    assert!(error.to_string().contains("own memory") && !error.to_string().contains("x.png"));
 }
 
 fn ramps(count: usize) -> Images {
     let (folder, file) = (Folder::new(), encoded(&ramp(64, 64), ImageFormat::Png));
-    (0..count).for_each(|index| write(&folder, &format!("{}/{index}.png", index % 2), &file));
+    for index in 0..count {
+        // What follows the end makes each a file of its own.
+        write(&folder, &format!("{}/{index}.png", index % 2), [&file[..], &[index as u8]].concat());
+    }
     Images::builder().open(folder.files(&[""]), &unscaled(32, 32)).unwrap()
 }
 
@@ -286,7 +312,6 @@ fn what_is_held_out_is_never_augmented() {
     let ((train, held_out), (plain_train, plain)) =
         (images.augmented().split(0.2), images.examples().split(0.2));
     assert_eq!(whole(&held_out), whole(&plain));
-    assert_eq!(whole(&held_out).targets()[0].as_ids().unwrap(), [0, 1]);
     assert_ne!(whole(&train), whole(&plain_train));
     assert_ne!(train.fingerprint(), plain_train.fingerprint());
     let unchanged = |data: &Dataset| epoch(data, &Batching::examples(8).augment(false), 0);

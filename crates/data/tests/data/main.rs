@@ -9,6 +9,7 @@ mod chat_templates;
 mod datasets;
 mod files;
 mod hold_out;
+mod image_copies;
 mod image_pixels;
 mod image_support;
 mod images;

@@ -9,10 +9,10 @@ use tealight_picture::{Filter, Picture, Region, Size};
 
 use super::scan::Totals;
 use super::{ImageProcessor, augment, record};
-use crate::dataset::{Indexed, Thumbnail};
+use crate::dataset::{Indexed, SplitRule, Thumbnail};
 use crate::formats::Scan;
 use crate::formats::rows::label_key;
-use crate::io::{MemoryCharge, Records, quoted};
+use crate::io::{Indices, MemoryCharge, Records, quoted};
 use crate::random::random;
 use crate::{DataError, Dataset, Example, Field, IdLimits, Result};
 
@@ -32,6 +32,8 @@ const THUMBNAIL_SIDE: u32 = 160;
 #[derive(Clone)]
 pub struct Images {
     pub(super) scan: Scan,
+    /// Of each picture's file.
+    pub(super) hashes: Arc<Indices>,
     pub(super) processor: ImageProcessor,
     pub(super) totals: Totals,
     pub(super) classes: Vec<String>,
@@ -46,11 +48,14 @@ pub struct Images {
 
 impl Images {
     /// One example for each picture: `[3, height, width]` as the input, and its class's id as the
-    /// target. A [`split`](Dataset::split) holds out the same share of each class.
+    /// target. A [`split`](Dataset::split) chooses by a hash of each file, so copies stay together,
+    /// and a picture stays on its side when others are added. It holds out about the same share of
+    /// each class.
     pub fn examples(&self) -> Dataset {
         let threads = (tealight_core::threads() / 2).clamp(1, MOST_THREADS);
         let examples = Examples {
             records: self.scan.records.clone(),
+            hashes: self.hashes.clone(),
             processor: self.processor.clone(),
             ids: self.ids.clone(),
             threads,
@@ -59,6 +64,7 @@ impl Images {
         let fingerprint = self.processor.fingerprint().number(self.totals.content_hash);
         Dataset {
             id_limits: IdLimits::new([None], [self.ids.iter().copied().max()]),
+            split_rule: SplitRule::Content { earlier_splits: 0 },
             cache: self.scan.cache.clone(),
             ..Dataset::indexed(examples, fingerprint.json(&self.ids))
         }
@@ -109,6 +115,7 @@ impl Images {
         let (counts, [_, height, width]) = (&self.totals.counts, self.processor.shape());
         let [fewest, most] =
             [counts.iter().min(), counts.iter().max()].map(|own| own.unwrap_or(&0));
+        let fewest = if counts.len() < self.classes.len() { &0 } else { fewest };
         let least = if fewest < most { format!("{fewest} to ") } else { String::new() };
         format!(
             "{} pictures, each read as {width} × {height}.{}\nOne of {} classes, with {least}{most} pictures each: {}.",
@@ -127,6 +134,7 @@ fn listed(names: &[String]) -> String {
 
 struct Examples {
     records: Arc<Records>,
+    hashes: Arc<Indices>,
     processor: ImageProcessor,
     ids: Vec<u32>,
     threads: usize,
@@ -191,5 +199,9 @@ impl Indexed for Examples {
 
     fn groups(&self, range: Range<usize>) -> Result<Vec<usize>> {
         self.records.tags(range)
+    }
+
+    fn content_hashes(&self, range: Range<usize>) -> Result<Vec<usize>> {
+        self.hashes.range(range)
     }
 }

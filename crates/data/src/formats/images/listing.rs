@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::folder::{self, Contents, holds_picture};
+use super::runs::is_of_runs;
 use super::splits::{Role, Splits};
 use super::table::{TableColumns, TableRow};
 use crate::io::{InputFile, normal_form};
@@ -131,7 +132,8 @@ impl<'a> Listing<'a> {
     }
 
     fn add_classes(&mut self, root: &Path) -> Result<()> {
-        let Contents { folders, pictures, .. } = Contents::of(root)?;
+        let Contents { mut folders, pictures, .. } = Contents::of(root)?;
+        folders.retain(|folder| !is_of_runs(folder));
         if folders.is_empty() {
             let found = if pictures.is_empty() { "no pictures" } else { "pictures without labels" };
             return Err(DataError::bad_file(root, format!("it holds {found}. {LAYOUTS}")));

@@ -6,6 +6,7 @@
 mod augment;
 mod classes;
 mod config;
+mod copies;
 mod examples;
 mod file;
 mod folder;
@@ -14,6 +15,7 @@ mod paths;
 mod processor;
 mod reader;
 mod record;
+mod runs;
 mod scan;
 mod splits;
 mod table;

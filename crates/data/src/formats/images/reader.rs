@@ -8,7 +8,7 @@ use tealight_core::{Device, MemoryLimit};
 use super::listing::Listing;
 use super::scan::{Scanned, Scanner};
 use super::table::TableColumns;
-use super::{ImageProcessor, Images};
+use super::{ImageProcessor, Images, record};
 use crate::formats::Scan;
 use crate::formats::rows::sort_labels;
 use crate::io::quoted;
@@ -117,15 +117,24 @@ impl ImagesBuilder {
             warnings
                 .push(format!("pictures skipped in {}: {count}\n  {named}{more}", path.display()));
         }
-        warnings.iter().for_each(tealight_sys::warn);
+        let single = Vec::from_iter(all.iter().filter(|class| totals.counts[class.tag] == 1));
+        warnings.extend(single.first().filter(|_| !is_validation).map(|first| {
+            format!(
+                "classes with a single picture, too few to learn from and to hold out: {}, such as {}",
+                single.len(),
+                quoted(&first.name())
+            )
+        }));
 
+        let hashes = Arc::new(record::hashes(&records, &files.cache)?);
         let (records, cache) = (Arc::new(records), files.cache.clone());
         let scan = Scan { records, warnings, skipped_rows: totals.skipped, cache };
         let found = Vec::from_iter(all.iter().map(|class| class.name()));
         let mut sorted = found.clone();
         sort_labels(&mut sorted);
-        let images = Images {
+        let mut images = Images {
             scan,
+            hashes,
             processor: processor.clone(),
             totals,
             ids: Vec::new(),
@@ -135,6 +144,9 @@ impl ImagesBuilder {
             path,
             remark,
         };
+        let contradictions = images.contradictions()?;
+        images.scan.warnings.extend(contradictions);
+        images.scan.warnings.iter().for_each(tealight_sys::warn);
         images.with_classes(&sorted)
     }
 }

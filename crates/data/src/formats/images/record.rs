@@ -1,5 +1,6 @@
-//! A stored picture: three little-endian words (its name's length, its width and its height), its
-//! name, and its resized pixels. With a width of 0, the picture's file stands in place of those.
+//! A stored picture: its file's hash, three little-endian words (its name's length, its width and
+//! its height), its name, and its resized pixels. With a width of 0, the picture's file stands in
+//! place of those.
 
 use std::io::Cursor;
 use std::path::Path;
@@ -8,8 +9,9 @@ use tealight_picture::{Picture, PictureError, Size};
 
 use super::ImageProcessor;
 use super::file::{self, Header, PictureFile};
-use crate::io::record_words;
+use crate::io::{Cache, IndexWriter, Indices, Records, record_words};
 
+const HASH_BYTES: usize = 8;
 const WORDS_BYTES: usize = 12;
 /// A file is stored only if decoding it in every epoch is cheap.
 const STORED_FILE_PIXELS: u32 = 400_000;
@@ -26,12 +28,13 @@ pub(super) fn stores_file(header: Header, file_bytes: u64) -> bool {
 pub(super) fn encode(
     name: &str,
     path: &Path,
+    hash: u64,
     stores_file: bool,
     processor: &ImageProcessor,
 ) -> Result<Vec<u8>, PictureError> {
     let record = |Size { width, height }, content: &[u8]| {
         let words = [name.len() as u32, width, height].map(u32::to_le_bytes);
-        [words.as_flattened(), name.as_bytes(), content].concat()
+        [&hash.to_le_bytes(), words.as_flattened(), name.as_bytes(), content].concat()
     };
     if stores_file {
         let content = std::fs::read(path)?;
@@ -44,6 +47,7 @@ pub(super) fn encode(
 
 /// The name and the resized picture, unless the record is damaged.
 pub(super) fn decode(record: &[u8], processor: &ImageProcessor) -> Option<(String, Picture)> {
+    let record = record.get(HASH_BYTES..)?;
     let mut words = record_words(record);
     let (name_len, width, height) = (words.next()?, words.next()?, words.next()?);
     let (name, content) = record[WORDS_BYTES..].split_at_checked(name_len as usize)?;
@@ -52,4 +56,13 @@ pub(super) fn decode(record: &[u8], processor: &ImageProcessor) -> Option<(Strin
         _ => Picture::new(Size { width, height }, content.into())?,
     };
     Some((String::from_utf8_lossy(name).into(), picture))
+}
+
+/// The hash of each record's file, in a list that can be read in bulk.
+pub(super) fn hashes(records: &Records, cache: &Cache) -> crate::Result<Indices> {
+    let mut hashes = IndexWriter::new(cache);
+    for index in 0..records.len() {
+        hashes.push(u64::from_le_bytes(records.start_of::<HASH_BYTES>(index)?) as usize)?;
+    }
+    hashes.finish()
 }

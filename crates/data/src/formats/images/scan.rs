@@ -2,6 +2,8 @@
 //!
 //! A first pass reads the headers and hashes the files, which gives the classes and the cache's key.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use tealight_picture::PictureError;
 use tealight_sys::{Bytes, notice, platform};
@@ -72,25 +74,30 @@ impl Scanner<'_> {
         let unusable = |problem| self.files.unusable(problem);
         let mut classes = Classes::new(self.listing).map_err(unusable)?;
         let (mut key, mut pictures, mut pixels) = (self.settings(), 0, 0);
+        let mut largest: Option<(Header, PathBuf)> = None;
         let remark = self.listing.walk(&mut |entry| {
-            if let Ok(Inspected { header: Header { size, .. }, .. }) =
-                self.inspect(&entry, &mut key)?
+            if let (Ok(Inspected { header, .. }), Ok(picture)) =
+                (self.inspect(&entry, &mut key)?, &entry.picture)
             {
-                (pictures, pixels) = (pictures + 1, pixels + size.bytes() as u64 / 3);
-                let label = entry.picture.as_ref().map_or("", |picture| &picture.label);
-                classes.add(label).map_err(unusable)?;
+                (pictures, pixels) = (pictures + 1, pixels + header.size.bytes() as u64 / 3);
+                classes.add(&picture.label).map_err(unusable)?;
+                if largest.as_ref().is_none_or(|(own, _)| thread_bytes(*own) < thread_bytes(header))
+                {
+                    largest = Some((header, picture.path.clone()));
+                }
             }
             Ok(())
         })?;
         let cache_key = classes.all().iter().fold(key, |key, class| key.text(&class.name()));
         let cache_key = (pixels >= SMALLEST_CACHED_PIXELS).then_some(cache_key);
         let (records, totals) = self.files.cache.load_or_build(cache_key, |records| {
+            let room_bytes = self.room_bytes(largest.as_ref())?;
             if pixels >= ANNOUNCED_PIXELS {
                 notice(format_args!(
                     "decoding {pictures} pictures, which later runs find in the cache"
                 ));
             }
-            self.decode_all(&classes, key, records)
+            self.decode_all(&classes, key, room_bytes, records)
         })?;
         platform().release_freed_memory();
         Ok(Scanned { records, totals, classes, remark })
@@ -98,7 +105,7 @@ impl Scanner<'_> {
 
     fn settings(&self) -> Fingerprint {
         let options = [self.skip_bad_rows, self.listing.is_of_tables()];
-        self.processor.resizing_fingerprint().text("images").json(&options)
+        self.processor.resizing_fingerprint().text("hashed images").json(&options)
     }
 
     /// Adds the entry to `key`. The inner error is that of an entry to skip.
@@ -129,19 +136,19 @@ impl Scanner<'_> {
         &self,
         classes: &Classes,
         expected: Fingerprint,
+        room_bytes: usize,
         records: &mut RecordWriter,
     ) -> Result<Totals> {
         let mut totals = Totals { counts: vec![0; classes.all().len()], ..Totals::default() };
         let mut decode = |waiting: &mut Vec<Waiting<'_>>, threads| {
             self.decode(&std::mem::take(waiting), threads, classes, records, &mut totals)
         };
-        let held_bytes = SLACK_BYTES + platform().resident_bytes().unwrap_or(0);
         let most_threads = tealight_core::threads().min(MOST_THREADS);
         let (mut key, mut waiting, mut threads) = (self.settings(), Vec::new(), most_threads);
         self.listing.walk(&mut |entry| {
             let inspected = self.inspect(&entry, &mut key)?;
             let allowed = match &inspected {
-                Ok(own) => self.threads_for(&entry, own.header, held_bytes)?.min(most_threads),
+                Ok(own) => (room_bytes / thread_bytes(own.header)).clamp(1, most_threads),
                 Err(_) => most_threads,
             };
             if waiting.len() >= PICTURES_PER_THREAD * threads.min(allowed) {
@@ -156,27 +163,35 @@ impl Scanner<'_> {
         (key.value() == expected.value()).then_some(totals).ok_or_else(|| self.changed())
     }
 
-    /// How many such pictures may be decoded at once. One that does not fit is never skipped,
-    /// because the data would then depend on the budget.
-    fn threads_for(&self, entry: &Entry<'_>, header: Header, held_bytes: usize) -> Result<usize> {
-        let each_bytes = header.memory_bytes + PICTURES_PER_THREAD * header.pixel_bytes;
-        let Some(budget_bytes) = self.budget_bytes else {
-            return Ok((USUAL_ROOM_BYTES / each_bytes).max(1));
+    /// The memory for decoding. If the `largest` picture does not fit, it is never skipped, because
+    /// the data would then depend on the budget.
+    fn room_bytes(&self, largest: Option<&(Header, PathBuf)>) -> Result<usize> {
+        let (Some(budget_bytes), Some((header, path))) = (self.budget_bytes, largest) else {
+            return Ok(USUAL_ROOM_BYTES);
         };
-        match (budget_bytes.saturating_sub(held_bytes) / each_bytes, &entry.picture) {
-            (0, Ok(picture)) => Err(DataError::bad_file(
-                &picture.path,
-                format!(
-                    "decoding its {} × {} pixels needs a budget of {}, and --memory is {}. Raise that, \
-                 or shrink the picture",
-                    header.size.width,
-                    header.size.height,
-                    Bytes((held_bytes + each_bytes).next_multiple_of(SLACK_BYTES) + SLACK_BYTES),
-                    Bytes(budget_bytes)
-                ),
-            )),
-            (threads, _) => Ok(threads),
+        let held_bytes = SLACK_BYTES + platform().resident_bytes().unwrap_or(0);
+        let needed_bytes = held_bytes + thread_bytes(*header);
+        if needed_bytes <= budget_bytes {
+            return Ok(budget_bytes - held_bytes);
         }
+        let (enough, budget) =
+            (Bytes(needed_bytes.next_multiple_of(SLACK_BYTES) + SLACK_BYTES), Bytes(budget_bytes));
+        if thread_bytes(*header) < SLACK_BYTES {
+            return Err(self.files.unusable(format!(
+                "with the program's own memory, reading it needs a budget of {enough}, and --memory \
+                 is {budget}. Raise that"
+            )));
+        }
+        let advice = if held_bytes < budget_bytes { ", or shrink the picture" } else { "" };
+        Err(DataError::bad_file(
+            path,
+            format!(
+                "no picture takes more to decode than this one of {} × {} pixels. With the \
+                 program's own memory it needs a budget of {enough}, and --memory is {budget}. \
+                 Raise that{advice}",
+                header.size.width, header.size.height
+            ),
+        ))
     }
 
     fn decode(
@@ -189,18 +204,27 @@ impl Scanner<'_> {
     ) -> Result<()> {
         let processor = self.processor;
         let outcomes = map_on_threads(waiting, threads, |(entry, inspected)| {
-            let (picture, inspected) = (entry.picture.as_ref()?, inspected.clone()?);
-            let record =
-                record::encode(&picture.name, &picture.path, inspected.stores_file, processor);
+            let (picture, inspected) = match (&entry.picture, inspected) {
+                (Ok(picture), Ok(inspected)) => (picture, *inspected),
+                (Err(problem), _) | (_, Err(problem)) => return Ok(Err(problem.clone())),
+            };
+            let Inspected { hash, stores_file, .. } = inspected;
+            let record = record::encode(&picture.name, &picture.path, hash, stores_file, processor);
             // The allocator would keep each thread's large buffers.
             if inspected.header.memory_bytes > SLACK_BYTES {
                 platform().release_freed_memory();
             }
-            let record = record.map_err(|cause| cause.to_string())?;
-            Ok::<_, String>((record, classes.tag(&picture.label), inspected))
+            match record {
+                Ok(record) => Ok(Ok((record, classes.tag(&picture.label), inspected))),
+                // Never skipped, because the data would then depend on the machine.
+                Err(cause @ PictureError::OutOfMemory { .. }) => {
+                    Err(DataError::bad_file(&picture.path, cause.to_string()))
+                }
+                Err(cause) => Ok(Err(cause.to_string())),
+            }
         });
         for ((entry, _), outcome) in waiting.iter().zip(outcomes) {
-            match outcome {
+            match outcome? {
                 Ok((record, tag, Inspected { header, hash, stores_file })) => {
                     let tag = tag.ok_or_else(|| self.changed())?;
                     records.push(&record, tag)?;
@@ -227,4 +251,9 @@ impl Scanner<'_> {
     fn changed(&self) -> DataError {
         self.files.unusable("it changed during the scan. Try again once it is whole")
     }
+}
+
+/// What a thread takes that decodes such pictures.
+fn thread_bytes(header: Header) -> usize {
+    header.memory_bytes + PICTURES_PER_THREAD * header.pixel_bytes
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::folder::Contents;
+use super::runs::is_of_runs;
 use crate::{DataError, Result};
 
 /// In the order in which they are preferred for validation.
@@ -19,8 +20,8 @@ pub(super) struct Splits(Vec<(Option<Role>, PathBuf)>);
 impl Splits {
     /// `None` if the folders in `root` are classes.
     pub fn of(root: &Path) -> Result<Option<Self>> {
-        let folders = Contents::of(root)?.folders;
-        let splits = Self(folders.into_iter().map(|own| (role_in_name(&own), own)).collect());
+        let folders = Contents::of(root)?.folders.into_iter().filter(|own| !is_of_runs(own));
+        let splits = Self(folders.map(|own| (role_in_name(&own), own)).collect());
         let (training, scored) = (splits.with(Role::Training), splits.validation());
         let mut is_nested = false;
         for folder in &training {

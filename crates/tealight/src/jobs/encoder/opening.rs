@@ -155,6 +155,7 @@ impl<P> Opening<'_, P> {
             examples,
             rows,
             validation_rows: parts.validation_rows,
+            validation_folder: None,
             epochs,
             trainer,
             save,

@@ -1,7 +1,7 @@
 //! Training an encoder, and saving it.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tealight_train::ExtraFiles;
 
@@ -27,6 +27,7 @@ pub struct EncoderTraining<M> {
     pub(super) examples: Dataset,
     pub(super) rows: usize,
     pub(super) validation_rows: usize,
+    pub(in crate::jobs) validation_folder: Option<PathBuf>,
     pub(super) summary: String,
     pub(super) epochs: usize,
     pub(super) trainer: MakeTrainer<M>,
@@ -96,6 +97,12 @@ impl<M: Module> EncoderTraining<M> {
     /// How many rows are scored: those of the validation files, or those that were held out.
     pub fn validation_rows(&self) -> usize {
         self.validation_rows
+    }
+
+    /// The folder to validate on, if the job has found one beside the training data. Nothing is
+    /// held out then.
+    pub fn validation_folder(&self) -> Option<&Path> {
+        self.validation_folder.as_deref()
     }
 
     /// What was read, what was chosen, and what is trained.

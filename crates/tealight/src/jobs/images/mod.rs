@@ -1,5 +1,6 @@
 //! The images job: one class for a picture.
 
+mod batches;
 mod defaults;
 mod files;
 mod model;

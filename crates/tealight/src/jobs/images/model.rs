@@ -99,9 +99,17 @@ impl ImageModel {
         };
         self.encoder.predictor.set_aside(*room_bytes)?;
         Err(match error.downcast_ref() {
-            Some(TrainError::DoesNotFit { .. }) => {
-                let (path, bytes) = (largest.display(), Bytes(bytes));
-                error.kind().error(format!("{path}, with {bytes} for decoding: {error}"))
+            Some(TrainError::DoesNotFit { memory_bytes: Some(_), explanation, .. }) => {
+                // Its other lines are about training.
+                let shortfall = explanation.lines().next().unwrap_or_default();
+                error.kind().error(match bytes {
+                    ..=ROOM_STEP_BYTES => shortfall.to_owned(),
+                    _ => format!(
+                        "{}, with {} for decoding: {shortfall} Or shrink the picture",
+                        largest.display(),
+                        Bytes(bytes)
+                    ),
+                })
             }
             _ => error,
         })

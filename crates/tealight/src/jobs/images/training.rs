@@ -1,12 +1,13 @@
 //! Fine-tuning an image model on labelled pictures.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tealight_sys::warn;
 
-use super::defaults;
 use super::files::ImageFiles;
+use super::{batches, defaults};
 use crate::data::{Dataset, Files, ImageProcessor, Images, ImagesBuilder, LabelType};
 use crate::jobs::classify::Labelling;
 use crate::jobs::encoder::{EncoderTraining, EncoderTrainingBuilder, JobParts};
@@ -36,6 +37,7 @@ pub struct ImageOptions {
     reader: ImagesBuilder,
     memory: Option<String>,
     augment: Option<bool>,
+    batch_size: Option<usize>,
     statistics: Option<BatchStatistics>,
 }
 
@@ -54,7 +56,8 @@ struct Data {
     all: Images,
     train: Dataset,
     validation: Dataset,
-    remark: String,
+    /// If it was found beside the training pictures.
+    validation_folder: Option<PathBuf>,
 }
 
 impl ImageTraining {
@@ -81,6 +84,13 @@ impl EncoderTrainingBuilder<ImageOptions> {
     /// Whether training sees [random crops and flips](Images::augmented). Default: `true`.
     pub fn augment(mut self, augment: impl Into<Option<bool>>) -> Self {
         self.own.augment = augment.into();
+        self
+    }
+
+    /// The pictures in each update. Unlike the trainer's option, this refuses at once a size that
+    /// batch norm cannot train with. Default: about 32, or 16 for a small set.
+    pub fn batch_size(mut self, pictures: impl Into<Option<usize>>) -> Self {
+        self.own.batch_size = pictures.into();
         self
     }
 
@@ -115,12 +125,16 @@ impl EncoderTrainingBuilder<ImageOptions> {
 
         let keeps_classes = self.only_scores && !model.has_new_head() && !opening.resumes();
         let scored_classes = keeps_classes.then(|| model.classes());
-        let Data { all, train, validation, remark } =
+        let Data { all, train, validation, validation_folder } =
             self.read(files.into(), &opening.pretrained.processor, scored_classes, augment)?;
         train.check()?;
         let (classes, count) = (all.classes().to_vec(), train.len().unwrap_or(0));
         let model = model.with_classes(&classes)?;
         statistics.apply(&model)?;
+        let takes_statistics = model.has_batch_norm() && !self.only_scores;
+        let taken = if takes_statistics { statistics } else { BatchStatistics::Frozen };
+        let batch_size =
+            batches::batch_size(self.own.batch_size, count, taken, &opening.pretrained)?;
 
         let (task, memory) = (Labelling(LabelType::Class), self.own.memory.clone());
         let varied = if augment && !self.only_scores {
@@ -128,7 +142,11 @@ impl EncoderTrainingBuilder<ImageOptions> {
         } else {
             ""
         };
-        opening.finish(JobParts {
+        let validation_rows = validation.len().unwrap_or(0);
+        let remark = validation_folder.as_ref().map_or(String::new(), |folder| {
+            format!("\nValidation pictures: {validation_rows}, from {}.", folder.display())
+        });
+        let mut training = opening.finish(JobParts {
             model,
             lora: ImageClassifier::lora,
             keeps_head: true,
@@ -141,19 +159,21 @@ impl EncoderTrainingBuilder<ImageOptions> {
             max_length: 1,
             examples: train,
             rows: all.examples().len().unwrap_or(0),
-            validation_rows: validation.len().unwrap_or(0),
+            validation_rows,
             summary: format!("{}{varied}{remark}", all.summary()),
             epochs: defaults::epochs(count),
             trainer: Box::new(move |model| {
                 let trainer = recipe::trainer(model, task, rate)
-                    .batch_size(defaults::batch_size(count))
+                    .batch_size(batch_size)
                     .validation(&validation)
                     .keep_best(task.monitor())
                     .class_names(&classes);
                 memory.iter().fold(trainer, |trainer, budget| trainer.memory(budget))
             }),
             save: Box::new(|_| Ok(())),
-        })
+        })?;
+        training.validation_folder = validation_folder;
+        Ok(training)
     }
 
     fn statistics_for(
@@ -192,16 +212,16 @@ impl EncoderTrainingBuilder<ImageOptions> {
 
         let beside = Some(all.validation_folders())
             .filter(|own| !own.is_empty() && !self.has_own_validation());
-        let remark = beside.map(|folders| {
-            format!("\nThe validation pictures are those in {}.", folders[0].display())
-        });
+        let validation_folder = beside.map(|folders| folders[0].clone());
         let (train, validation) = match self.validation_files.clone().or(beside.map(Files::new)) {
             Some(_) if is_validation && scored_classes.is_some() => (examples, all.examples()),
             Some(files) => {
-                (examples, reader.open_validation(files, processor, all.classes())?.examples())
+                let validation = reader.open_validation(files, processor, all.classes())?;
+                all.overlap_with(&validation)?.into_iter().for_each(warn);
+                (examples, validation.examples())
             }
             None => examples.split(self.held_out),
         };
-        Ok(Data { all, train, validation, remark: remark.unwrap_or_default() })
+        Ok(Data { all, train, validation, validation_folder })
     }
 }
