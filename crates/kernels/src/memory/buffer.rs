@@ -4,11 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use half::{bf16, f16};
+use memmap2::MmapMut;
 
 use crate::{DType, Element, Error, Location, Result, View, ViewMut};
 
 /// A cache line, and the widest SIMD vector.
 const ALIGNMENT: usize = 64;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Keeps a buffer's memory allocated, without access to it. Work on a card that continues after its
 /// call has returned holds a clone.
@@ -41,11 +43,28 @@ impl Buffer {
     /// Zeros on the host. Pages that are never touched never become resident.
     pub(crate) fn on_host(dtype: DType, len: usize) -> Result<Self> {
         match dtype {
+            _ if len >= HUGE_PAGE_BYTES / dtype.bytes() => Self::mapped(dtype, len),
             DType::F32 => Self::zeros::<f32>(len),
             DType::F16 => Self::zeros::<f16>(len),
             DType::BF16 => Self::zeros::<bf16>(len),
             DType::U32 => Self::zeros::<u32>(len),
         }
+    }
+
+    /// Pages of its own, from the start of a huge one. The allocator would write the zeros itself,
+    /// on one thread and a small page at a time: a quarter of a step under a tight budget.
+    fn mapped(dtype: DType, len: usize) -> Result<Self> {
+        let bytes = len.saturating_mul(dtype.bytes());
+        let mut pages = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE_BYTES))
+            .map_err(|_| Error::OutOfMemory { bytes })?;
+        // A huge page across the buffer's end would be resident, and in no ledger. A system
+        // without huge pages refuses the advice.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::NoHugePage);
+        let skip = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
+        let address = pages[skip..skip + bytes].as_mut_ptr().expose_provenance();
+        // SAFETY: the range is inside the mapping, which does not move with its handle.
+        Ok(unsafe { Self::new(Arc::new(pages), address, len, dtype, Location::Cpu) })
     }
 
     fn zeros<T: Element>(len: usize) -> Result<Self> {
