@@ -1,7 +1,5 @@
 //! The gates of LSTM and GRU cells, forward and backward.
 
-#![expect(clippy::too_many_arguments, reason = "`side_by_side` makes a parameter of each slice")]
-
 use std::array;
 use std::ops::Range;
 
