@@ -20,7 +20,7 @@ impl Tensor {
     /// Scaled dot-product attention of these queries, in the pass's precision and with a float32
     /// softmax. Each example's queries see only that example's keys; without keys the result is zeros.
     ///
-    /// All three are packed `[tokens, width]` with [`Rows`], or `[examples, time, width]`. The
+    /// All three are packed `[tokens, width]` with [`Rows`](crate::Rows), or `[examples, time, width]`. The
     /// output is shaped as the queries. Memory grows with the tokens, and not with their square.
     /// The dropout mask follows the rules of [`dropout`](Self::dropout).
     ///
