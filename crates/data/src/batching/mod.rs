@@ -92,7 +92,7 @@ impl Batching {
     }
 
     /// How many batches a background thread keeps ready, up to 1,024; with 0 there is no thread.
-    /// Default: 2.
+    /// A table's small batches get up to 256 KiB more. Default: 2.
     pub fn prefetch(self, depth: usize) -> Self {
         Self { prefetch: depth.min(PREFETCH_LIMIT), ..self }
     }
@@ -144,7 +144,13 @@ impl Dataset {
                 Box::new(stream::batches(examples, batching.clone(), first_batch))
             }
         };
-        Batches::new(stream, batching.prefetch)
+        let batch_bytes = match (self.source()?, batching.size) {
+            (Source::Indexed(source), BatchSize::Examples(size)) => {
+                source.example_bytes().map(|bytes| bytes.saturating_mul(size))
+            }
+            _ => None,
+        };
+        Batches::new(stream, batching.prefetch, batch_bytes)
     }
 
     /// The number of batches in every epoch; `None` for an iterator without

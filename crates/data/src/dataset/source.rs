@@ -45,6 +45,11 @@ pub(crate) trait Indexed: Send + Sync {
         1
     }
 
+    /// About the size of an example, if all are alike and quick to make.
+    fn example_bytes(&self) -> Option<usize> {
+        None
+    }
+
     fn thumbnail(&self, _index: usize) -> Result<Option<Thumbnail>> {
         Ok(None)
     }

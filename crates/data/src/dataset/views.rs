@@ -66,6 +66,10 @@ impl Indexed for Subset {
         self.parent.threads()
     }
 
+    fn example_bytes(&self) -> Option<usize> {
+        self.parent.example_bytes()
+    }
+
     fn thumbnail(&self, index: usize) -> Result<Option<Thumbnail>> {
         self.parent.thumbnail(self.in_parent(index)?)
     }

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tealight_data::{Batch, Batching, DataError, Dataset, Example, Field, Indexable, Result};
+use tealight_data::{
+    Batch, Batching, DataError, Dataset, Example, Field, Files, Indexable, Result, Table,
+};
 
 use crate::support::*;
 
@@ -206,5 +208,15 @@ fn a_worker_reads_only_its_own_share() -> Result<()> {
     epoch(&dataset, &Batching::examples(9).share(1, 3), 0);
 
     assert_eq!(read.load(Ordering::Relaxed), 30);
+    Ok(())
+}
+
+#[test]
+fn small_batches_of_a_table_keep_their_order_when_they_are_fetched_in_groups() -> Result<()> {
+    let rows = String::from_iter((0..500).map(|row| format!("{row}.5,{}\n", ["a", "b"][row % 2])));
+    let data = Table::open(Files::from_text(&format!("size,kind\n{rows}")))?.examples();
+    let batches = |depth| epoch(&data, &Batching::examples(3).prefetch(depth), 1);
+    assert_eq!(batches(0).len(), 167);
+    assert_eq!(batches(2), batches(0));
     Ok(())
 }

@@ -178,6 +178,14 @@ impl Indexed for TableExamples {
         Ok(Example::new(Field::floats(input), target.ok_or_else(DataError::changed_cache)?))
     }
 
+    fn example_bytes(&self) -> Option<usize> {
+        let widths = self.inputs.iter().map(|&(kind, marks_gaps)| match kind {
+            Transform::Scaled(_) => 1 + usize::from(marks_gaps),
+            Transform::OneHot { width, .. } => width + usize::from(marks_gaps),
+        });
+        Some((widths.sum::<usize>() + 1) * size_of::<f32>())
+    }
+
     fn lengths(&self, range: Range<usize>) -> Result<Vec<usize>> {
         Ok(vec![1; range.len()])
     }
