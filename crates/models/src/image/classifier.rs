@@ -103,6 +103,11 @@ impl ImageClassifier {
         self.backbone.width()
     }
 
+    /// The last layer, which gives the logits.
+    pub fn head(&self) -> &Dense {
+        self.head.module()
+    }
+
     /// What the head is given: `[examples, width]`.
     pub fn features(&self, images: &Tensor) -> Result<Tensor> {
         self.backbone.forward(images)

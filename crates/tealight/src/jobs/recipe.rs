@@ -9,10 +9,13 @@ pub(super) fn trainer<'a, M: Module>(
     task: impl Task<M> + 'a,
     learning_rate: f64,
 ) -> Trainer<'a, M> {
-    let algorithm = AdamW::new(learning_rate).weight_decay(0.01).decay_vectors(false);
-    Trainer::with_task(model, algorithm, task)
+    Trainer::with_task(model, algorithm(learning_rate), task)
         .schedule(Schedule::linear().warm_up_share(0.1))
         .clip_norm(1.0)
+}
+
+pub(super) fn algorithm(learning_rate: f64) -> AdamW {
+    AdamW::new(learning_rate).weight_decay(0.01).decay_vectors(false)
 }
 
 /// Enough epochs to see about 3,000 examples, from 1 to 5.

@@ -5,5 +5,5 @@ mod task;
 mod training;
 
 pub use model::{Classifier, Prediction};
-pub(super) use task::Labelling;
+pub(super) use task::{Labelling, score_classes};
 pub use training::{ClassifyOptions, ClassifyTraining};

@@ -59,7 +59,7 @@ impl<M: Model> Task<M> for Labelling {
 
     fn score(&self, model: &M, batch: &Batch) -> Result<Score> {
         match self.0 {
-            LabelType::Class => score_classes(&model.run(&batch.input_tensors()?)?, batch),
+            LabelType::Class => score_classes(&model.run(&batch.input_tensors()?)?, batch, 0.0),
             LabelType::Several => score_several(&model.run(&batch.input_tensors()?)?, batch),
             LabelType::Number => Regression::new().score(model, batch),
         }
@@ -70,9 +70,16 @@ impl<M: Model> Task<M> for Labelling {
     }
 }
 
-/// Answers are read only in validation, so that a training step never waits for a GPU.
-fn score_classes(logits: &Tensor, batch: &Batch) -> Result<Score> {
-    let classified = logits.classify(&batch.target(0)?, CrossEntropyOptions::new())?;
+/// Answers are read only in validation, so that a training step never waits for a GPU. Labels are
+/// smoothed only in training.
+pub(in crate::jobs) fn score_classes(
+    logits: &Tensor,
+    batch: &Batch,
+    smoothing: f32,
+) -> Result<Score> {
+    let smoothing = if Pass::is_training() { smoothing } else { 0.0 };
+    let options = CrossEntropyOptions::new().label_smoothing(smoothing);
+    let classified = logits.classify(&batch.target(0)?, options)?;
     let score = Score::new(classified.loss).metric("accuracy", classified.correct);
     if Pass::is_training() {
         return Ok(score);

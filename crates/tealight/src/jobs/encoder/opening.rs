@@ -117,10 +117,12 @@ impl<P> Opening<'_, P> {
 
     /// A learning rate for all weights, raised if only adapters are trained.
     pub fn for_tuning(&self, rate: f64) -> f64 {
-        match self.options.tuning.or(self.start.resumed.as_ref().map(|then| then.tuning)) {
-            Some(Tuning::Lora(_)) => (10.0 * rate).min(1e-3),
-            _ => rate,
-        }
+        if self.has_adapters() { (10.0 * rate).min(1e-3) } else { rate }
+    }
+
+    pub fn has_adapters(&self) -> bool {
+        let resumed = self.start.resumed.as_ref().map(|then| then.tuning);
+        matches!(self.options.tuning.or(resumed), Some(Tuning::Lora(_)))
     }
 
     pub fn finish<M: Module>(self, parts: JobParts<M>) -> Result<EncoderTraining<M>>

@@ -3,6 +3,10 @@
 use crate::models::ImageClassifier;
 use crate::{Module, Result};
 
+/// How many times faster than the other weights the head learns. It starts from nothing, and until
+/// it fits, its errors pull the pretrained features apart.
+pub(super) const HEAD_RATE_FACTOR: f64 = 10.0;
+
 /// Enough epochs to see about 10,000 pictures, from 3 to 30.
 pub(super) fn epochs(pictures: usize) -> usize {
     10_000usize.div_ceil(pictures.max(1)).clamp(3, 30)
@@ -10,14 +14,14 @@ pub(super) fn epochs(pictures: usize) -> usize {
 
 /// A small set gets more steps from smaller batches. Batch norm is noisy below 16.
 pub(super) fn batch_size(pictures: usize) -> usize {
-    if pictures < 256 { 16 } else { 32 }
+    if pictures < 2_000 { 16 } else { 32 }
 }
 
-/// For all weights.
+/// For all weights but the head's.
 ///
 /// Batch norm cancels the size of a convolution's weights, while AdamW's step ignores it, so what
 /// counts is their ratio. The weights of timm's ResNets are ten times the size of torchvision's,
-/// and a hundredth of either size is the rate that such a model is known to need.
+/// and a three-hundredth of either size changes the features without losing them.
 pub(super) fn learning_rate(model: &ImageClassifier) -> Result<f64> {
     let mut convolutions = model.parameters();
     convolutions.retain(|own| model.has_batch_norm() && matches!(own.shape(), [_, _, 3, 3]));
@@ -25,7 +29,7 @@ pub(super) fn learning_rate(model: &ImageClassifier) -> Result<f64> {
         Some(middle) => {
             let weights = middle.tensor().detach()?.to_vec()?;
             let squares: f64 = weights.iter().map(|&weight| f64::from(weight).powi(2)).sum();
-            (0.01 * (squares / weights.len() as f64).sqrt()).clamp(1e-4, 3e-3)
+            ((squares / weights.len() as f64).sqrt() / 300.0).clamp(1e-4, 1e-3)
         }
         // ViT base gets its usual 1e-4, and a narrower model more.
         None => (1e-4 * 768.0 / model.width() as f64).min(5e-4),

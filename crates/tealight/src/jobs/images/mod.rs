@@ -4,6 +4,7 @@ mod batches;
 mod defaults;
 mod files;
 mod model;
+mod task;
 mod training;
 
 pub use model::ImageModel;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tealight_sys::warn;
 
 use super::files::ImageFiles;
+use super::task::SmoothedClasses;
 use super::{batches, defaults};
 use crate::data::{Dataset, Files, ImageProcessor, Images, ImagesBuilder, LabelType};
 use crate::jobs::classify::Labelling;
@@ -14,6 +15,7 @@ use crate::jobs::encoder::{EncoderTraining, EncoderTrainingBuilder, JobParts};
 use crate::jobs::{JobKind, recipe};
 use crate::layers::BatchStatistics;
 use crate::models::ImageClassifier;
+use crate::train::ParameterGroup;
 use crate::{Error, Result};
 
 /// A pretrained ResNet or ViT and labelled pictures, ready to train.
@@ -88,7 +90,7 @@ impl EncoderTrainingBuilder<ImageOptions> {
     }
 
     /// The pictures in each update. Unlike the trainer's option, this refuses at once a size that
-    /// batch norm cannot train with. Default: about 32, or 16 for a small set.
+    /// batch norm cannot train with. Default: about 16, or 32 from 2,000 pictures on.
     pub fn batch_size(mut self, pictures: impl Into<Option<usize>>) -> Self {
         self.own.batch_size = pictures.into();
         self
@@ -136,7 +138,9 @@ impl EncoderTrainingBuilder<ImageOptions> {
         let batch_size =
             batches::batch_size(self.own.batch_size, count, taken, &opening.pretrained)?;
 
-        let (task, memory) = (Labelling(LabelType::Class), self.own.memory.clone());
+        let (memory, has_adapters) = (self.own.memory.clone(), opening.has_adapters());
+        // Adapters have a raised rate already.
+        let head_rate = if has_adapters { rate } else { rate * defaults::HEAD_RATE_FACTOR };
         let varied = if augment && !self.only_scores {
             " Random crops and flips are on (--no-augment)."
         } else {
@@ -163,10 +167,11 @@ impl EncoderTrainingBuilder<ImageOptions> {
             summary: format!("{}{varied}{remark}", all.summary()),
             epochs: defaults::epochs(count),
             trainer: Box::new(move |model| {
-                let trainer = recipe::trainer(model, task, rate)
+                let trainer = recipe::trainer(model, SmoothedClasses, rate)
+                    .group(ParameterGroup::of(model.head()), recipe::algorithm(head_rate))
                     .batch_size(batch_size)
                     .validation(&validation)
-                    .keep_best(task.monitor())
+                    .keep_best(Labelling(LabelType::Class).monitor())
                     .class_names(&classes);
                 memory.iter().fold(trainer, |trainer, budget| trainer.memory(budget))
             }),
