@@ -1,4 +1,4 @@
-//! An adapter's term is added inside its product, which must change no bit.
+//! An adapter's term is added inside a product, which in float32 must change no bit.
 
 use tealight::prelude::*;
 
@@ -10,9 +10,18 @@ fn take_gradient(parameter: &Parameter) -> Result<Vec<f32>> {
     gradient
 }
 
+fn distance(left: &[f32], right: &[f32]) -> f32 {
+    left.iter().zip(right).map(|(left, right)| (left - right).powi(2)).sum::<f32>().sqrt()
+}
+
 #[test]
 fn an_adapted_layer_gives_the_values_and_gradients_of_the_plain_ops() -> Result<()> {
-    let cases = [(Precision::F32, 3), (Precision::F32, 300), (Precision::MixedF16, 5)];
+    let cases = [
+        (Precision::F32, 3),
+        (Precision::F32, 300),
+        (Precision::MixedF16, 5),
+        (Precision::MixedF16, 70),
+    ];
     for device in devices() {
         for (precision, rank) in cases {
             let dense = Dense::new(301, 21);
@@ -21,7 +30,7 @@ fn an_adapted_layer_gives_the_values_and_gradients_of_the_plain_ops() -> Result<
             let adapter = Vec::from_iter(dense.parameters().into_iter().skip(2));
             let (down, up) = (&adapter[0], &adapter[1]);
             up.set(&random(&[21, rank], 1))?;
-            let run = |forward: &dyn Fn(&Tensor) -> Result<Tensor>| {
+            let run = |precision, forward: &dyn Fn(&Tensor) -> Result<Tensor>| {
                 Pass::training(0, 0).device(device).precision(precision).run(|| {
                     let input = random(&[2, 15, 301], 2).to_device(device)?.tracked()?;
                     let output = forward(&input)?;
@@ -30,19 +39,47 @@ fn an_adapted_layer_gives_the_values_and_gradients_of_the_plain_ops() -> Result<
                     Ok([output.to_vec()?, for_input, take_gradient(down)?, take_gradient(up)?])
                 })
             };
-
-            let found = run(&|input| dense.forward(input))?;
-            let expected = run(&|input| {
-                let bias = dense.bias().map(Parameter::tensor);
-                let base = input.linear(&dense.weight().tensor(), bias.as_ref(), None)?;
+            // The CPU adds a term of low rank inside the layer's own product, and so before the bias.
+            let is_folded = device.is_cpu() && rank <= 64;
+            let plain = |input: &Tensor| {
+                let (weight, bias) = (dense.weight().tensor(), dense.bias().unwrap().tensor());
+                let base = input.linear(&weight, Some(&bias).filter(|_| !is_folded), None)?;
                 let narrow = input.linear(&down.tensor(), None, None)?.scale(0.25)?;
-                base.add(&narrow.linear(&up.tensor(), None, None)?)
-            })?;
-            for (found, expected) in found.iter().zip(&expected) {
-                let tolerance = if device.is_cpu() { 0.0 } else { 1e-6 };
-                assert_close(&format!("{precision:?}, rank {rank}"), found, expected, tolerance);
+                let sum = base.add(&narrow.linear(&up.tensor(), None, None)?)?;
+                if is_folded { sum.add(&bias) } else { Ok(sum) }
+            };
+
+            let name = format!("{precision:?}, rank {rank}");
+            let found = run(precision, &|input| dense.forward(input))?;
+            let expected = run(precision, &plain)?;
+            let exact = run(Precision::F32, &plain)?;
+            for ((found, expected), exact) in found.iter().zip(&expected).zip(&exact) {
+                if is_folded && precision != Precision::F32 {
+                    // It leaves out some of the plain ops' roundings to 16 bits.
+                    assert!(distance(found, exact) <= 1.1 * distance(expected, exact), "{name}");
+                } else {
+                    assert_close(&name, found, expected, if device.is_cpu() { 0.0 } else { 1e-6 });
+                }
             }
         }
     }
+    Ok(())
+}
+
+#[test]
+fn an_adapted_layer_that_is_trained_whole_has_every_gradient() -> Result<()> {
+    let dense = Dense::new(7, 5);
+    Lora::new(3).alpha(3.0).apply(&dense)?;
+    dense.prepare(Device::cpu(), 0);
+    let all = dense.parameters();
+    all.iter().for_each(|own| own.set_frozen(false));
+    all[3].set(&random(&[5, 3], 1))?;
+    let run = |forward: &dyn Fn(&Tensor) -> Result<Tensor>| {
+        forward(&random(&[11, 7], 2))?.mul(&random(&[11, 5], 3))?.sum_all()?.backward()?;
+        Ok::<_, Error>(all.iter().map(take_gradient).collect::<Result<Vec<_>>>()?.concat())
+    };
+    let [weight, bias, down, up] = [0, 1, 2, 3].map(|at| all[at].tensor());
+    let merged = |input: &Tensor| input.linear(&weight.add(&up.matmul(&down)?)?, Some(&bias), None);
+    assert_close("gradients", &run(&|input| dense.forward(input))?, &run(&merged)?, 1e-5);
     Ok(())
 }

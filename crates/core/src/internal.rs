@@ -21,10 +21,11 @@ pub use crate::memory::{
     take_recent_footprint,
 };
 pub use crate::ops::{
-    CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, add_linear, expect_logits,
+    CandleCache, CandleCall, Cell, Recurrence, RecurrentOutput, adapted_linear, add_linear,
+    expect_logits,
 };
 pub use crate::ops::{ChannelNorm, ConvOperands, RunningStatistics, Statistics};
-pub use crate::ops::{Epilogue, LeftOut, cross_entropy_without, project_heads};
+pub use crate::ops::{Epilogue, LeftOut, SharedPrefixes, cross_entropy_without, project_heads};
 pub use crate::parameter::store::{
     FileTensor, Residence, StreamedLayer, Tier, WeightFile, set_prefetch_order, spill_folder,
     spill_room_bytes,

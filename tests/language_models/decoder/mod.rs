@@ -8,6 +8,7 @@ mod options;
 #[cfg(feature = "hub")]
 mod published;
 mod reference;
+mod shared_prefixes;
 mod training;
 
 use std::collections::HashMap;

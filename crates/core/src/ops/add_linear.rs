@@ -34,11 +34,11 @@ pub fn add_linear(sum: Tensor, input: &Tensor, weight: &Tensor) -> Result<Tensor
     // Otherwise adding in the product would round differently.
     let output = if dtype == F32 && inputs <= Product::depth_step(inputs, dtype) {
         let mut output = earlier.writable(Activations)?;
-        linear_slices::multiply(&flat, &weight, &mut output, true)?;
+        linear_slices::multiply(&flat, &weight, None, &mut output, true)?;
         output
     } else {
         let mut product = flat.new_empty(Scratch, dtype, earlier.shape())?;
-        linear_slices::multiply(&flat, &weight, &mut product, false)?;
+        linear_slices::multiply(&flat, &weight, None, &mut product, false)?;
         earlier.combine(Activations, Operator::Add, &product)?
     };
 
@@ -50,7 +50,7 @@ pub fn add_linear(sum: Tensor, input: &Tensor, weight: &Tensor) -> Result<Tensor
             let transposed = incoming.matrix().transpose();
             gradients.write(1, |out, add| out.set_product(transposed, input.matrix(), add))?;
         }
-        linear_slices::add_input_gradient(&incoming, &weight, inputs, gradients)?;
+        linear_slices::add_input_gradient(&incoming, &weight, None, inputs, gradients)?;
         gradients.add(2, incoming)
     })?;
     Ok(provenance.into_iter().fold(output, |output, provenance| output.traced(|| provenance)))

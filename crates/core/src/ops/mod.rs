@@ -1,6 +1,7 @@
 //! Differentiable ops. Each keeps its backward pass beside its forward pass.
 
 mod activation;
+mod adapted_linear;
 mod add_linear;
 mod arithmetic;
 mod attention;
@@ -44,12 +45,14 @@ mod rotary;
 mod routing;
 mod sequences;
 mod shape;
+mod shared_prefixes;
 mod similarity;
 mod sort;
 mod statistics;
 mod window;
 
 pub use activation::Activation;
+pub use adapted_linear::adapted_linear;
 pub use add_linear::add_linear;
 pub(crate) use arithmetic::broadcast_shape;
 pub use attention::AttentionOptions;
@@ -70,6 +73,7 @@ pub use pooling::PoolOptions;
 pub use projections::project_heads;
 pub use recurrent::{Cell, Recurrence, RecurrentOutput};
 pub use rotary::RotaryOptions;
+pub use shared_prefixes::SharedPrefixes;
 pub use window::Size2d;
 
 use crate::context::scope::Scope;

@@ -151,7 +151,7 @@ impl Tensor {
         let mut output =
             Array::new(device, Activations, dtype, &with_width(self.shape(), outputs))?;
         let flat = input.load_as(dtype)?.reshaped(&[rows, inputs]);
-        linear_slices::multiply(&flat, &weight, &mut output, false)?;
+        linear_slices::multiply(&flat, &weight, None, &mut output, false)?;
         if bias.is_some() || function.is_some() {
             let bias = operands.get(2).map(Self::load).transpose()?;
             flat.backend().unary(Unary {
@@ -175,7 +175,7 @@ impl Tensor {
                 let transposed = incoming.matrix().transpose();
                 gradients.write(1, |out, add| out.set_product(transposed, input.matrix(), add))?;
             }
-            linear_slices::add_input_gradient(&incoming, &weight, inputs, gradients)?;
+            linear_slices::add_input_gradient(&incoming, &weight, None, inputs, gradients)?;
             gradients.write(2, |out, add| incoming.sum_rows_into(out.view_mut(), add))
         })?;
         let output = output.with_probabilities(function.and_then(sigmoid_origin));

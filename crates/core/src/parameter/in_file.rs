@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tealight_kernels::Product;
+use tealight_kernels::{Matrix, NF4_BLOCK, Product};
 
 use super::store::Backed;
 use super::{Parameter, ParameterExt, State};
@@ -16,6 +16,27 @@ const CPU_SLICE_ELEMENTS: usize = 1 << 20;
 const MOST_SLICE_ELEMENTS: usize = 4 << 20;
 /// Tensor cores work on sizes that are multiples of this.
 const GPU_SLICE_STEP: usize = 64;
+
+/// Some rows of a weight, as the right side of a product.
+pub(crate) struct WeightRows {
+    /// The values, or words of NF4.
+    stored: Array,
+    shape: [usize; 2],
+    /// As in [`Product`].
+    pub nf4_start: Option<usize>,
+}
+
+impl From<Array> for WeightRows {
+    fn from(values: Array) -> Self {
+        Self { shape: [values.shape()[0], values.row_len()], stored: values, nf4_start: None }
+    }
+}
+
+impl WeightRows {
+    pub fn matrix(&self) -> Matrix<'_> {
+        Matrix::new(self.stored.view(), self.shape[0], self.shape[1])
+    }
+}
 
 impl State {
     /// The values of a parameter that [is in its file](Parameter::is_in_file).
@@ -93,6 +114,22 @@ impl Parameter {
         })
     }
 
+    /// The codes of some rows, if the weight is NF4 and on the CPU, whose products decode it.
+    pub(crate) fn load_nf4_on_cpu(&self, rows: Range<usize>) -> Result<Option<WeightRows>> {
+        if !self.is_nf4() || !self.device().is_cpu() {
+            return Ok(None);
+        }
+        let (_layer, mut state) = self.begin_dense_read()?;
+        let Some(backed) = self.settle_for_op(&mut state)? else { return Ok(None) };
+        let elements = self.elements_of(&rows);
+        backed.read_ahead_of(&elements);
+        Ok(Some(WeightRows {
+            stored: backed.fetch_encoded(&elements, state.device())?,
+            shape: [rows.len(), self.row_len()],
+            nf4_start: Some(elements.start % NF4_BLOCK),
+        }))
+    }
+
     /// A range of the first dimension, as the right side of a product of `dtype`.
     pub(crate) fn load_for_product(&self, rows: Range<usize>, dtype: DType) -> Result<Array> {
         if let Some(copy) = self.narrowed(dtype)? {
@@ -115,7 +152,7 @@ fn height_of([rows, width]: [usize; 2], elements: usize, step: usize) -> usize {
     height.min(MOST_SLICE_ELEMENTS / width).min(rows).max(1)
 }
 
-/// The CPU widens 16-bit weights while it packs them.
+/// The CPU converts weights while it packs them.
 fn is_multiplied_as_stored(stored: DType, product: DType, device: Device) -> bool {
-    stored == product || (device.is_cpu() && product == DType::F32)
+    stored == product || device.is_cpu()
 }

@@ -29,6 +29,7 @@ pub use extension::ParameterExt;
 pub(crate) use factors::Factors;
 pub use gradient::backward_with_scaler;
 pub(crate) use gradient::{Gradient, SlicedGradient};
+pub(crate) use in_file::WeightRows;
 pub use initializer::Initializer;
 pub use narrowed::NarrowedWeights;
 pub(crate) use observations::Tally;

@@ -110,7 +110,7 @@ impl Parameter {
         })
     }
 
-    fn elements_of(&self, rows: &Range<usize>) -> Range<usize> {
+    pub(super) fn elements_of(&self, rows: &Range<usize>) -> Range<usize> {
         rows.start * self.row_len()..rows.end * self.row_len()
     }
 }

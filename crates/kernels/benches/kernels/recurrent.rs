@@ -50,6 +50,7 @@ fn layer(bench: &Bench, name: &str, width: usize, steps: usize) -> Result<()> {
             backend.lstm_step(LstmStep {
                 width,
                 inputs: GateInputs {
+                    one_hot: None,
                     gates: gates.view_mut().slice(step_of(step, 4 * width)),
                     recurrent: Some(recurrent.view()),
                     input_bias: bias.view(),

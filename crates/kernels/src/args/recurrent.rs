@@ -7,7 +7,7 @@
 
 use super::{Check, KernelArgs};
 use crate::DType::F32;
-use crate::{Result, View, ViewMut};
+use crate::{Location, Result, View, ViewMut};
 
 /// The u32 elements of the table in which a card keeps recorded steps' arguments.
 pub const STEP_TABLE_LEN: usize = 2816;
@@ -22,12 +22,30 @@ pub struct GateInputs<'a> {
     pub input_bias: View<'a>,
     /// `[gates × width]` of float32.
     pub hidden_bias: View<'a>,
+    /// Only the CPU takes this. It replaces what `gates` holds.
+    pub one_hot: Option<OneHot<'a>>,
+}
+
+/// A one-hot input, whose product is a row of a table.
+#[derive(Clone, Copy)]
+pub struct OneHot<'a> {
+    /// `[inputs, gates × width]` of `T`.
+    pub table: View<'a>,
+    /// `[rows]`, each below `inputs`.
+    pub ids: &'a [u32],
 }
 
 impl GateInputs<'_> {
     /// Returns the number of elements in a state.
     fn check(&self, check: Check, gates: usize, width: usize) -> Result<usize> {
         let len = check_gates(check, &self.gates, gates, width)?;
+        if let Some(OneHot { table, ids }) = self.one_hot {
+            check.that(table.location() == Location::Cpu, "only the CPU takes a one-hot input")?;
+            check.typed("table", table, self.gates.view().dtype(), table.len())?;
+            let inputs = check.rows("table", table, gates * width)?;
+            let fits = ids.len() * width == len && ids.iter().all(|&id| (id as usize) < inputs);
+            check.that(fits, "each row needs an id that is in the table")?;
+        }
         check.optional("recurrent", self.recurrent, F32, gates * len)?;
         check.typed("input_bias", self.input_bias, F32, gates * width)?;
         check.typed("hidden_bias", self.hidden_bias, F32, gates * width).map(|()| len)

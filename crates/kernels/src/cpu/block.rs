@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::cast_buffer::{BLOCK, CastBuffer};
-use super::convert::{copy, slice};
+use super::convert::{copy, copy_short, slice};
 use super::isa::vectorized;
 use super::parallel::{run, spans};
 use crate::{DType, Matrix};
@@ -59,21 +59,6 @@ fn copy_rows(source: &[f32], stride: usize, shape: [usize; 2], out: &mut [f32], 
     vectorized!(for row in 0..rows {
         copy_short(&source[run(row * stride, columns)], &mut out[run(row * out_stride, columns)]);
     });
-}
-
-/// Copies a row so short that calling `memcpy` would cost more than the copy.
-#[inline(always)]
-pub(super) fn copy_short(source: &[f32], out: &mut [f32]) {
-    let ((source, source_rest), (out, rest)) =
-        (source.as_chunks::<16>(), out.as_chunks_mut::<16>());
-    for (source, out) in std::iter::zip(source, out) {
-        *out = *source;
-        // Keeps the compiler from turning the loop into a call of `memcpy`.
-        std::hint::black_box(());
-    }
-    if !rest.is_empty() {
-        rest.copy_from_slice(source_rest);
-    }
 }
 
 /// `out[row][column] = source[column][row]`.

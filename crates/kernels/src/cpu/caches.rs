@@ -12,3 +12,10 @@ pub(super) fn cache_len() -> usize {
     });
     *KIB as usize * 1024 / size_of::<f32>()
 }
+
+/// Whether two cores may share no cache, as on AMD's processors, whose groups of cores each have an
+/// L3 of their own. That is then fast, but a line takes six times as long to come from another group.
+pub(super) fn has_last_level_in_parts() -> bool {
+    static IS_AMD: LazyLock<bool> = LazyLock::new(super::isa::is_amd);
+    *IS_AMD
+}

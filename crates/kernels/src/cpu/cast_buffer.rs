@@ -104,7 +104,7 @@ impl CastBuffer {
     }
 
     /// A whole view to be changed. Its initial values are unspecified unless `is_read`.
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(&'a mut self, view: ViewMut<'a>, is_read: bool) -> CastBlock<'a> {
         if view.view().dtype() == DType::F32 {
             return CastBlock { values: slice_mut(view), target: None };

@@ -8,6 +8,9 @@ use half::{bf16, f16};
 use super::isa::vectorized;
 use crate::{DType, Element, View, ViewMut};
 
+/// The most floats that are copied without `memcpy`.
+const MAX_SHORT: usize = 1024;
+
 /// The elements of a view whose type and device have been checked.
 #[inline]
 pub(super) fn slice<T: Element>(view: View<'_>) -> &[T] {
@@ -25,7 +28,7 @@ pub(super) fn slice_mut<T: Element>(view: ViewMut<'_>) -> &mut [T] {
 pub(super) fn copy(source: View<'_>, out: ViewMut<'_>) {
     use DType::*;
     match (source.dtype(), out.view().dtype()) {
-        (F32, F32) => slice_mut::<f32>(out).copy_from_slice(slice(source)),
+        (F32, F32) => copy_floats(slice(source), slice_mut(out)),
         (U32, _) => slice_mut::<u32>(out).copy_from_slice(slice(source)),
         (F16, F32) => widen_f16(slice(source), slice_mut(out)),
         (F32, F16) => narrow_f16(slice(source), slice_mut(out)),
@@ -33,6 +36,32 @@ pub(super) fn copy(source: View<'_>, out: ViewMut<'_>) {
         (F32, _) => narrow_bf16(slice(source), slice_mut(out)),
         (F16, _) => slice_mut::<f16>(out).copy_from_slice(slice(source)),
         (BF16, _) => slice_mut::<bf16>(out).copy_from_slice(slice(source)),
+    }
+}
+
+/// From about 2 KiB on, `memcpy` uses an instruction that is several times slower on AMD where both
+/// sides have the same place in a page, as rows of 1,024 floats do.
+fn copy_floats(source: &[f32], out: &mut [f32]) {
+    assert_eq!(source.len(), out.len());
+    if source.len() > MAX_SHORT {
+        out.copy_from_slice(source)
+    } else {
+        vectorized!(copy_short(source, out))
+    }
+}
+
+/// Copies a row so short that calling `memcpy` would cost more than the copy.
+#[inline(always)]
+pub(super) fn copy_short(source: &[f32], out: &mut [f32]) {
+    let ((source, source_rest), (out, rest)) =
+        (source.as_chunks::<16>(), out.as_chunks_mut::<16>());
+    for (source, out) in zip(source, out) {
+        *out = *source;
+        // Keeps the compiler from turning the loop into a call of `memcpy`.
+        std::hint::black_box(());
+    }
+    if !rest.is_empty() {
+        rest.copy_from_slice(source_rest);
     }
 }
 

@@ -200,9 +200,9 @@ pub(super) fn gated_backward(args: GatedBackward<'_>) {
             let for_gate = &mut *second.open(for_gates.take_front(block.len()), true);
             let for_value = &mut *third.open(for_values.take_front(block.len()), false);
             let activated = fourth.scratch(block.len());
-            activated.copy_from_slice(gate);
+            copy(gate.into(), (&mut *activated).into());
             apply(function, activated);
-            for_value.copy_from_slice(for_gate);
+            copy((&*for_gate).into(), (&mut *for_value).into());
             multiply(for_value, activated);
             differentiate(
                 function,

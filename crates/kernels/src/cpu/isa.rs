@@ -59,8 +59,13 @@ fn available() -> Vec<Choice> {
     choices
 }
 
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn is_amd() -> bool {
+    false
+}
+
 #[cfg(target_arch = "x86_64")]
-fn is_amd() -> bool {
+pub(super) fn is_amd() -> bool {
     let vendor = std::arch::x86_64::__cpuid(0);
     [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() == b"AuthenticAMD"
 }

@@ -4,6 +4,7 @@
 //! results, and keep a NaN.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 use std::iter::zip;
 
 use super::isa::vectorized;
@@ -146,6 +147,24 @@ impl Math {
         let tail = gaussian * t * self.polynomial(t, TAIL);
         (if x < 0.0 { tail } else { 1.0 - tail }, gaussian * PEAK_DENSITY)
     }
+}
+
+/// The sine and cosine of an angle below 2³², by their series in float64 around the nearest
+/// quarter turn.
+#[inline(always)]
+pub(super) fn sin_cos(angle: f32) -> (f32, f32) {
+    /// Adding this leaves the nearest integer in the lowest bits.
+    const ROUNDER: f64 = (3u64 << (f64::MANTISSA_DIGITS - 2)) as f64;
+    let shifted = f64::from(angle) * FRAC_2_PI + ROUNDER;
+    let (rest, quarters) = (f64::from(angle) - (shifted - ROUNDER) * FRAC_PI_2, shifted.to_bits());
+    let (mut sine, mut cosine) = (1.0, 1.0);
+    for power in [12.0, 10.0, 8.0, 6.0, 4.0, 2.0] {
+        sine = 1.0 - rest * rest * (1.0 / (power * (power + 1.0))) * sine;
+        cosine = 1.0 - rest * rest * (1.0 / (power * (power - 1.0))) * cosine;
+    }
+    let (sine, cosine) = ((rest * sine) as f32, cosine as f32);
+    let (sine, cosine) = if quarters & 1 == 0 { (sine, cosine) } else { (cosine, -sine) };
+    if quarters & 2 == 0 { (sine, cosine) } else { (-sine, -cosine) }
 }
 
 #[inline(always)]

@@ -3,11 +3,12 @@
 use std::iter::zip;
 use std::ops::Range;
 
+use super::cast_buffer::{BLOCK, CastBuffer};
 use super::convert::{copy, slice, slice_mut};
 use super::isa::{Isa, vectorized};
 use super::parallel::{elements, for_rows, run, spans};
 use crate::args::{NF4_LEVELS, NF4_WORDS};
-use crate::{DType, DequantizeNf4, NF4_BLOCK, QuantizeNf4};
+use crate::{DType, DequantizeNf4, NF4_BLOCK, QuantizeNf4, ViewMut};
 
 /// The values that are converted at one time, on the stack.
 const RUN: usize = 16 * NF4_BLOCK;
@@ -64,26 +65,31 @@ fn quantize_block(values: &[f32; NF4_BLOCK], words: &mut [f32; NF4_WORDS]) {
 }
 
 pub(super) fn dequantize_nf4(DequantizeNf4 { codes, first, mut out }: DequantizeNf4<'_>) {
-    let (blocks, len) = (slice::<f32>(codes).as_chunks().0, out.view().len());
+    let len = out.view().len();
     let split_off = |part: &Range<usize>| out.take_front(part.len());
-    for_rows(len, 1, split_off, |part, mut out| {
-        let Range { mut start, end } = run(first + part.start, part.len());
-        let mut wide = [[0.0f32; NF4_BLOCK]; RUN / NF4_BLOCK];
-        while start < end {
-            let (block, skipped) = (start / NF4_BLOCK, start % NF4_BLOCK);
-            let whole = (end - start) / NF4_BLOCK * NF4_BLOCK;
-            if out.view().dtype() == DType::F32 && skipped == 0 && whole > 0 {
-                let out = slice_mut::<f32>(out.take_front(whole));
-                dequantize_blocks(&blocks[block..], out.as_chunks_mut().0);
-                start += whole;
-                continue;
-            }
-            let len = (end - start).min(RUN - skipped);
-            dequantize_blocks(&blocks[block..(start + len).div_ceil(NF4_BLOCK)], &mut wide);
-            copy(wide.as_flattened()[run(skipped, len)].into(), out.take_front(len));
+    for_rows(len, 1, split_off, |part, out| dequantize(slice(codes), first + part.start, out));
+}
+
+/// Fills `out` with the values from `start` on, on this thread.
+pub(super) fn dequantize(words: &[f32], mut start: usize, mut out: ViewMut<'_>) {
+    let (blocks, end, mut cast) =
+        (words.as_chunks().0, start + out.view().len(), CastBuffer::new());
+    let is_float32 = out.view().dtype() == DType::F32;
+    let mut one = [[0.0; NF4_BLOCK]];
+    while start < end {
+        let (blocks, skipped) = (&blocks[start / NF4_BLOCK..], start % NF4_BLOCK);
+        let whole = (end - start) / NF4_BLOCK * NF4_BLOCK;
+        if skipped == 0 && whole > 0 {
+            let len = if is_float32 { whole } else { whole.min(BLOCK) };
+            dequantize_blocks(blocks, cast.open(out.take_front(len), false).as_chunks_mut().0);
+            start += len;
+        } else {
+            let len = (end - start).min(NF4_BLOCK - skipped);
+            dequantize_blocks(blocks, &mut one);
+            copy(one[0][run(skipped, len)].into(), out.take_front(len));
             start += len;
         }
-    });
+    }
 }
 
 /// Decodes as many blocks as both slices have.

@@ -39,10 +39,13 @@ pub(super) struct Prefetcher {
     stride_bytes: usize,
     /// The bytes that one advance covers.
     pace: usize,
+    /// The further advances in a call of [`advance_far`](Self::advance_far).
+    repeats: usize,
 }
 
 impl Prefetcher {
     const MAX_PACE: usize = 2 * CACHE_LINE;
+    const MAX_REPEATS: usize = 3;
     const MIN_PACE: usize = CACHE_LINE / 4;
 
     pub fn over(matrix: Matrix<'_>) -> Self {
@@ -58,6 +61,7 @@ impl Prefetcher {
             row_bytes,
             stride_bytes: stride * size,
             pace: Self::MAX_PACE,
+            repeats: 0,
         }
     }
 
@@ -71,6 +75,7 @@ impl Prefetcher {
             row_bytes: bytes,
             stride_bytes: bytes,
             pace: Self::MAX_PACE,
+            repeats: 0,
         }
     }
 
@@ -78,8 +83,11 @@ impl Prefetcher {
     /// Prefetching faster than memory can answer delays the arithmetic's own loads.
     pub fn spread(all: &mut [Self], advances: usize) {
         let bytes: usize = all.iter().map(Self::bytes_left).sum();
-        let pace = (bytes + bytes / 4).div_ceil(advances.max(1)).next_power_of_two();
-        all.iter_mut().for_each(|ahead| ahead.pace = pace.clamp(Self::MIN_PACE, Self::MAX_PACE));
+        let wanted = (bytes + bytes / 4).div_ceil(advances.max(1));
+        for ahead in all {
+            ahead.pace = wanted.next_power_of_two().clamp(Self::MIN_PACE, Self::MAX_PACE);
+            ahead.repeats = (wanted.saturating_sub(1) / Self::MAX_PACE).min(Self::MAX_REPEATS);
+        }
     }
 
     fn bytes_left(&self) -> usize {
@@ -93,6 +101,14 @@ impl Prefetcher {
     #[inline(always)]
     pub fn is_done(&self) -> bool {
         self.next >= self.end
+    }
+
+    /// For a caller that does several times as much arithmetic between two calls.
+    #[inline(always)]
+    pub fn advance_far(&mut self) {
+        for _ in 0..self.repeats + 1 {
+            self.advance();
+        }
     }
 
     /// Prefetches up to two more cache lines.

@@ -4,11 +4,13 @@ use std::array;
 use std::ops::Range;
 
 use super::cast_buffer::{CastBlock, CastBuffer, blocks, or_zeros};
-use super::convert::{slice, slice_mut};
+use super::convert::{copy, slice, slice_mut};
 use super::isa::vectorized_slices;
 use super::math::flush;
 use super::parallel::{for_rows, run};
-use crate::{GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, View, ViewMut};
+use crate::{
+    GateInputs, GruStep, GruStepBackward, LstmStep, LstmStepBackward, OneHot, View, ViewMut,
+};
 
 /// Some columns of one row.
 struct Block {
@@ -35,6 +37,7 @@ impl Block {
     }
 
     /// Each gate's part of a row of gates.
+    #[inline(always)]
     fn open<'a, const GATES: usize>(
         &self,
         row: &'a mut ViewMut<'_>,
@@ -42,10 +45,13 @@ impl Block {
         is_read: bool,
     ) -> [CastBlock<'a>; GATES] {
         let (mut rest, mut casts) = (row.reborrow(), casts.iter_mut());
-        array::from_fn(|_| {
-            let cast = casts.next().expect("there is a buffer for each gate");
-            cast.open(rest.take_front(self.width).slice(self.columns.clone()), is_read)
-        })
+        array::from_fn(
+            #[inline(always)]
+            |_| {
+                let cast = casts.next().expect("there is a buffer for each gate");
+                cast.open(rest.take_front(self.width).slice(self.columns.clone()), is_read)
+            },
+        )
     }
 }
 
@@ -81,12 +87,22 @@ struct Addends<'a> {
     recurrent: Option<View<'a>>,
     input_bias: &'a [f32],
     hidden_bias: &'a [f32],
+    one_hot: Option<OneHot<'a>>,
 }
 
 impl<'a> Addends<'a> {
     fn split(inputs: GateInputs<'a>) -> (ViewMut<'a>, Self) {
         let [input_bias, hidden_bias] = [inputs.input_bias, inputs.hidden_bias].map(slice);
-        (inputs.gates, Self { recurrent: inputs.recurrent, input_bias, hidden_bias })
+        let GateInputs { gates, recurrent, one_hot, .. } = inputs;
+        (gates, Self { recurrent, input_bias, hidden_bias, one_hot })
+    }
+
+    /// Before a row's first block, fills its gates from the table of a one-hot input.
+    fn look_up(&self, block: &Block, gates: &mut ViewMut<'_>) {
+        if let Some(OneHot { table, ids }) = self.one_hot.filter(|_| block.columns.start == 0) {
+            let len = gates.view().len();
+            copy(table.slice(run(ids[block.row] as usize * len, len)), gates.reborrow());
+        }
     }
 
     /// One gate's input bias, recurrent product and hidden bias.
@@ -119,6 +135,7 @@ pub(super) fn lstm_step(args: LstmStep<'_>) {
         [gates, cell, hidden.reborrow()],
         |block, [gates, cell, hidden], casts| {
             let [gate_casts @ .., cast]: &mut [CastBuffer; 5] = casts;
+            addends.look_up(&block, gates);
             let [input, forget, candidate, output] = &mut block.open(gates, gate_casts, true);
             addends.sigmoid(&block, 0, input);
             addends.sigmoid(&block, 1, forget);
@@ -160,13 +177,14 @@ pub(super) fn lstm_step_backward(mut args: LstmStepBackward<'_>) {
             from_above, from_next, cell, previous
         => {
             let (tanh_cell, proposed) = (math.tanh(cell[at]), candidate[at]);
-            let via_output = (from_above[at] + from_next[at]) * output[at];
+            let (i, f, o, before) = (input[at], forget[at], output[at], previous[at]);
+            let via_output = (from_above[at] + from_next[at]) * o;
             let total = gradient[at] + via_output * (1.0 - tanh_cell * tanh_cell);
-            let (via_input, kept) = (total * input[at], flush(total * forget[at]));
-            input[at] = flush(via_input * proposed * (1.0 - input[at]));
-            forget[at] = flush(kept * previous[at] * (1.0 - forget[at]));
+            let (via_input, kept) = (total * i, flush(total * f));
+            input[at] = flush(via_input * proposed * (1.0 - i));
+            forget[at] = flush(kept * before * (1.0 - f));
             candidate[at] = flush(via_input * (1.0 - proposed * proposed));
-            output[at] = flush(via_output * tanh_cell * (1.0 - output[at]));
+            output[at] = flush(via_output * tanh_cell * (1.0 - o));
             gradient[at] = kept;
         });
     });
@@ -182,6 +200,7 @@ pub(super) fn gru_step(args: GruStep<'_>) {
     let outputs = [gates, hidden_term, hidden.reborrow()];
     for_blocks(width, 3, outputs, |block, [gates, hidden_term, hidden], casts| {
         let [gate_casts @ .., previous_cast, cast]: &mut [CastBuffer; 5] = casts;
+        addends.look_up(&block, gates);
         let [reset, update, candidate] = &mut block.open(gates, gate_casts, true);
         addends.sigmoid(&block, 0, reset);
         addends.sigmoid(&block, 1, update);

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::convert::{copy, slice};
 use super::isa::vectorized;
+use super::math::sin_cos;
 use super::parallel::{for_rows, run};
 use crate::Rotate;
 
@@ -16,9 +17,10 @@ pub(super) fn rotate(args: Rotate<'_>) {
     for_rows(positions.len(), width, split_off, |rows, mut out| {
         let [mut values, mut sines, mut cosines] = [width, pairs, pairs].map(|len| vec![0f32; len]);
         for row in rows {
-            for (frequency, (sine, cosine)) in zip(frequencies, zip(&mut sines, &mut cosines)) {
-                (*sine, *cosine) = (positions[row] as f32 * frequency).sin_cos();
-            }
+            let (position, angles) = (positions[row] as f32, zip(&mut sines, &mut cosines));
+            vectorized!(for (frequency, (sine, cosine)) in zip(frequencies, angles) {
+                (*sine, *cosine) = sin_cos(position * frequency);
+            });
             let out = out.take_front(width);
             let source = input.map_or(out.view(), |input| input.slice(run(row * width, width)));
             copy(source, values.as_mut_slice().into());

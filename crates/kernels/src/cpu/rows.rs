@@ -8,6 +8,7 @@ use super::convert::{copy, slice, slice_mut};
 use super::isa::vectorized;
 use super::math::add_to;
 use super::parallel::{elements, for_each, for_rows, row_tasks, run};
+use super::prefetch::prefetch_all;
 use crate::{Dropout, DropoutMask, GatherRows, SumRows, WriteRows, random_bits};
 
 pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherRows<'_>) {
@@ -19,7 +20,10 @@ pub(super) fn gather_rows(GatherRows { width, table, indices, mut out }: GatherR
             let index = indices[rows.start + row] as usize;
             let source = (index < table_rows).then(|| table.slice(run(index * width, width)));
             let out = out.take_front(columns.len());
-            copy(cast.read_or_zeros(source, columns).into(), out);
+            match source.filter(|source| source.dtype() == out.view().dtype()) {
+                Some(source) => copy(source.slice(columns), out),
+                None => copy(cast.read_or_zeros(source, columns).into(), out),
+            }
         }
     });
 }
@@ -63,14 +67,19 @@ pub(super) fn sum_rows(args: SumRows<'_>) {
             for columns in blocks(width) {
                 let sum = sum_cast.scratch(columns.len());
                 sum.fill(0.0);
-                for &member in members.iter().filter(|&&member| (member as usize) < source_rows) {
-                    let place = run(member as usize * width + columns.start, columns.len());
-                    add_to(sum, cast.read(source.slice(place)));
+                let rows = members.iter().map(|&member| member as usize);
+                let rows = rows.filter(|&row| row < source_rows);
+                let mut terms = rows
+                    .map(|row| source.slice(run(row * width + columns.start, columns.len())))
+                    .peekable();
+                while let Some(term) = terms.next() {
+                    terms.peek().copied().into_iter().for_each(prefetch_all);
+                    add_to(sum, cast.read(term));
                 }
                 if accumulate {
                     add_to(&mut out[columns], sum);
                 } else {
-                    out[columns].copy_from_slice(sum);
+                    copy((&*sum).into(), (&mut out[columns]).into());
                 }
             }
         }

@@ -44,6 +44,8 @@ impl Weights<'_> {
         let Self { rule, step_size, decay, gradient_scale, values: [weights, first, second] } =
             self;
         let pairs = zip(weights, gradient);
+        // Each loop loads before it stores. Large buffers start at the same place in a page, and a
+        // load waits for any earlier store to that place.
         let moved = move |weight: f32, direction: f32| weight * decay - step_size * direction;
         match rule {
             Rule::Plain => vectorized!(for (weight, gradient) in pairs {
@@ -51,16 +53,16 @@ impl Weights<'_> {
             }),
             Rule::Momentum { momentum } => {
                 vectorized!(for ((weight, gradient), first) in zip(pairs, first) {
-                    *first = flush(momentum * *first + gradient * gradient_scale);
-                    *weight = moved(*weight, *first);
+                    let velocity = flush(momentum * *first + gradient * gradient_scale);
+                    (*first, *weight) = (velocity, moved(*weight, velocity));
                 })
             }
             Rule::RmsProp { rate, epsilon } => {
                 vectorized!(for ((weight, gradient), first) in zip(pairs, first) {
                     let gradient = gradient * gradient_scale;
                     let square = *first + rate * (square(gradient) - *first);
-                    *first = flush(square);
-                    *weight = moved(*weight, gradient / (square.sqrt() + epsilon));
+                    let moved = moved(*weight, gradient / (square.sqrt() + epsilon));
+                    (*first, *weight) = (flush(square), moved);
                 })
             }
             Rule::Adam { first_rate, second_rate, root_scale, epsilon } => {
@@ -70,8 +72,8 @@ impl Weights<'_> {
                     let gradient = gradient * gradient_scale;
                     let mean = *first + first_rate * (gradient - *first);
                     let square = *second + second_rate * (square(gradient) - *second);
-                    (*first, *second) = (flush(mean), flush(square));
-                    *weight = moved(*weight, mean / (square.sqrt() * root_scale + epsilon));
+                    let moved = moved(*weight, mean / (square.sqrt() * root_scale + epsilon));
+                    (*first, *second, *weight) = (flush(mean), flush(square), moved);
                 });
             }
         }

@@ -72,7 +72,7 @@ fn forward<'a>(
     previous: Option<View<'a>>,
     [memory, hidden]: [View<'a>; 2],
 ) -> [Option<View<'a>>; 7] {
-    let GateInputs { gates, recurrent, input_bias, hidden_bias } = inputs;
+    let GateInputs { gates, recurrent, input_bias, hidden_bias, .. } = inputs;
     [
         Some(gates.into_view()),
         recurrent,

@@ -167,7 +167,7 @@ impl<'a> View<'a> {
     ///
     /// # Panics
     /// If the range is out of bounds.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn slice(self, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {}", self.len);
@@ -224,7 +224,7 @@ impl<'a> ViewMut<'a> {
     ///
     /// # Panics
     /// If the range is out of bounds.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn slice(self, range: Range<usize>) -> Self {
         Self(self.0.slice(range))
@@ -234,14 +234,14 @@ impl<'a> ViewMut<'a> {
     ///
     /// # Panics
     /// If `middle` is out of bounds.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn split_at(self, middle: usize) -> (Self, Self) {
         (Self(self.0.slice(0..middle)), Self(self.0.slice(middle..self.0.len)))
     }
 
     /// Removes the first `len` elements from the view and returns them.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn take_front(&mut self, len: usize) -> Self {
         let (front, rest) = Self(self.0).split_at(len);

@@ -60,6 +60,7 @@ fn a_few_graphs_serve_time_loops_of_any_rows_addresses_and_length() -> Result<()
         for step in 0..steps {
             let (first, rows) = (step * ROWS, if step < steps / 2 { ROWS } else { 1 });
             let inputs = GateInputs {
+                one_hot: None,
                 gates: gates.view_mut().slice(4 * first..4 * (first + rows)),
                 recurrent: Some(recurrent.view().slice(0..4 * rows)),
                 input_bias: weight.view(),

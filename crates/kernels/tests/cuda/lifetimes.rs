@@ -70,6 +70,7 @@ fn a_recording_keeps_the_buffers_of_its_calls_until_they_are_queued() -> Result<
         gpu.lstm_step(LstmStep {
             width: 1,
             inputs: GateInputs {
+                one_hot: None,
                 gates: gates.view_mut(),
                 recurrent: None,
                 input_bias,

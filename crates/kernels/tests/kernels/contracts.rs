@@ -67,9 +67,14 @@ fn wrong_arguments_are_refused_before_anything_is_written() -> Result<()> {
             (matrix(2, 3), matrix(2, 3), "inner sizes"),
             (matrix(2, 3), matrix(3, 3), "`right`"),
             (matrix(2, 2), matrix(2, 2), "`out`"),
-            (Matrix::new(halves.view(), 2, 2), matrix(2, 3), "types differ"),
         ] {
             assert_refused(backend.product(Product::new(left, right, out.view_mut())), reason);
+        }
+        // The CPU converts the right operand.
+        if !device.is_cpu() {
+            let mixed =
+                Product::new(Matrix::new(halves.view(), 2, 2), matrix(2, 3), out.view_mut());
+            assert_refused(backend.product(mixed), "types differ");
         }
         for (stride, reason) in [(2, "overlap"), (4, "`out`")] {
             let product = Product::new(matrix(2, 2), matrix(2, 3), out.view_mut());

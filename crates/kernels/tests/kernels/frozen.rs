@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use tealight_kernels::DType::*;
-use tealight_kernels::{Matrix, Product, Result};
+use tealight_kernels::{DequantizeNf4, LowRank, Matrix, Product, QuantizeNf4, Result, nf4_len};
 
 use crate::support::*;
 
@@ -122,6 +122,108 @@ fn slices_of_a_weight_give_the_whole_product() -> Result<()> {
                 }
             }
         }
+        Ok(())
+    })
+}
+
+/// Shapes with several slabs, ragged panels, and rows that do and do not start a block of NF4.
+const CONVERTED_SHAPES: [[usize; 2]; 5] = [[3, 5], [47, 34], [70, 576], [300, 64], [531, 547]];
+
+#[test]
+fn a_weight_of_any_type_or_of_nf4_gives_the_bits_of_its_converted_copy() -> Result<()> {
+    on_every_device(|device| {
+        let cases = CONVERTED_SHAPES.into_iter().flat_map(with_each_type);
+        for (shape @ [outputs, inputs], dtype) in cases.filter(|_| device.is_cpu()) {
+            let (len, start) = (outputs * inputs, if inputs == 576 { 0 } else { 37 });
+            let mut codes = device.blank(F32, nf4_len(start + len));
+            let values = device.random(F32, start + len);
+            device
+                .backend
+                .quantize_nf4(QuantizeNf4 { values: values.view(), out: codes.view_mut() })?;
+            let mut decoded = device.blank(F32, len);
+            let out = decoded.view_mut();
+            device.backend.dequantize_nf4(DequantizeNf4 {
+                codes: codes.view(),
+                first: start,
+                out,
+            })?;
+
+            let plain = FLOATS.map(|stored| device.random(stored, len));
+            let plain = plain.iter().map(|stored| (stored, None, stored.read()));
+            for (stored, nf4_start, values) in plain.chain([(&codes, Some(start), decoded.read())])
+            {
+                let converted = device.array(dtype, &values);
+                for (rows, is_forward) in
+                    [(1, true), (9, true), (29, true), (2, false), (29, false)]
+                {
+                    let left = device.random(dtype, rows * shape[usize::from(is_forward)]);
+                    let multiply = |all: &Array<'_>, nf4_start| {
+                        let right = weight(all, shape, is_forward);
+                        let mut out = device.blank(dtype, rows * right.columns);
+                        let left = Matrix::new(left.view(), rows, right.rows);
+                        let product = Product::new(left, right, out.view_mut());
+                        device.backend.product(Product { nf4_start, ..product }).map(|()| out)
+                    };
+                    let case = (shape, dtype, stored.view().dtype(), nf4_start, rows, is_forward);
+                    multiply(stored, nf4_start)?
+                        .assert_equal(&multiply(&converted, None)?.read(), &case);
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_low_rank_term_gives_the_bits_of_a_second_product_and_is_rounded_with_the_first() -> Result<()>
+{
+    on_every_device(|device| {
+        let cases = CONVERTED_SHAPES.into_iter().flat_map(with_each_type);
+        for (shape @ [outputs, inputs], dtype) in cases.filter(|_| device.is_cpu()) {
+            let stored = device.random(F32, outputs * inputs);
+            for (rows, rank, is_forward) in
+                [(1, 16, true), (53, 5, true), (8, 64, false), (53, 1, false)]
+            {
+                let right = weight(&stored, shape, is_forward);
+                let (input, columns) = (device.random(dtype, rows * right.rows), right.columns);
+                let [narrow, thin] = [rows, columns].map(|len| device.random(F32, len * rank));
+                let term = LowRank {
+                    left: Matrix::new(narrow.view(), rows, rank),
+                    right: weight(
+                        &thin,
+                        if is_forward { [columns, rank] } else { [rank, columns] },
+                        is_forward,
+                    ),
+                };
+                let left = Matrix::new(input.view(), rows, right.rows);
+
+                let mut apart = device.blank(F32, rows * columns);
+                device.backend.product(Product::new(left, right, apart.view_mut()))?;
+                let second = Product::new(term.left, term.right, apart.view_mut());
+                device.backend.product(Product { accumulate: true, ..second })?;
+                let mut together = device.blank(dtype, rows * columns);
+                let both = Product::new(left, right, together.view_mut());
+                device.backend.product(Product { low_rank: Some(term), ..both })?;
+                together.assert_equal(&apart.read(), &(shape, dtype, rows, rank));
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn too_few_codes_or_a_term_of_other_sizes_is_refused() -> Result<()> {
+    on_every_device(|device| {
+        let (values, mut out) = (device.random(F32, 128), device.blank(F32, 2));
+        let (left, codes) =
+            (Matrix::new(values.view(), 1, 64), values.view().slice(0..nf4_len(128)));
+        let product = Product::new(left, Matrix::new(codes, 64, 2), out.view_mut());
+        assert!(device.backend.product(Product { nf4_start: Some(1), ..product }).is_err());
+
+        let right = Matrix::new(values.view(), 64, 2);
+        let low_rank = Some(LowRank { left, right: Matrix { columns: 1, ..right } });
+        let product = Product::new(left, right, out.view_mut());
+        assert!(device.backend.product(Product { low_rank, ..product }).is_err());
         Ok(())
     })
 }

@@ -85,6 +85,7 @@ impl<'a> Inputs<'a> {
     fn borrow(&mut self) -> GateInputs<'_> {
         let [input_bias, hidden_bias] = self.biases.each_ref().map(Array::view);
         GateInputs {
+            one_hot: None,
             gates: self.gates.view_mut(),
             recurrent: view_of(&self.recurrent),
             input_bias,
@@ -241,6 +242,7 @@ fn saturated_gates_stay_finite_and_a_nan_gets_through() -> Result<()> {
         device.backend.lstm_step(LstmStep {
             width: 3,
             inputs: GateInputs {
+                one_hot: None,
                 gates: gates.view_mut(),
                 recurrent: None,
                 input_bias,

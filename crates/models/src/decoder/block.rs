@@ -1,5 +1,6 @@
 //! One block of the decoder: attention and a gated feed-forward layer, each added to its input.
 
+use tealight_core::internal::SharedPrefixes;
 use tealight_core::{DType, KvCache, Result, RotaryOptions, Tensor};
 use tealight_nn::{GatedFeedForward, GroupedQueryAttention, Layer, Module, Parts, RmsNorm};
 
@@ -75,11 +76,33 @@ impl DecoderLayer {
     }
 
     pub fn run(&self, tokens: &Tensor, cache: Option<&mut KvCache>) -> Result<Tensor> {
+        self.run_with(tokens, cache, None)
+    }
+
+    /// Computes the tokens that repeat an earlier sequence's beginning only once, apart from their
+    /// attention. It takes and gives all tokens, so a plan may feed it any of the sequences.
+    pub fn run_sharing_prefixes(&self, tokens: &Tensor, ids: &Tensor) -> Result<Tensor> {
+        let Some(shared) = SharedPrefixes::find(ids)? else { return self.run(tokens, None) };
+        let distinct = self.run_with(&shared.distinct(tokens)?, None, Some(&shared))?;
+        shared.repeated(&distinct)
+    }
+
+    fn run_with(
+        &self,
+        tokens: &Tensor,
+        cache: Option<&mut KvCache>,
+        shared: Option<&SharedPrefixes>,
+    ) -> Result<Tensor> {
         let normalized = |branch: usize, output: Tensor| match &self.output_norms {
             Some(norms) => norms[branch].forward(&output.to_dtype(DType::F32)?),
             None => Ok(output),
         };
-        let attended = self.attention.attend(&self.input_norms[0].forward(tokens)?, None, cache)?;
+        let attended = self.attention.attend_with(
+            &self.input_norms[0].forward(tokens)?,
+            None,
+            cache,
+            shared,
+        )?;
         let tokens = tokens.add(&normalized(0, attended)?)?;
         let fed = self.feed_forward.forward(&self.input_norms[1].forward(&tokens)?)?;
         tokens.add(&normalized(1, fed)?)

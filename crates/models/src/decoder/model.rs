@@ -4,7 +4,9 @@ use std::iter::zip;
 use std::sync::OnceLock;
 
 use tealight_core::internal::ParameterExt;
-use tealight_core::{Device, Error, ErrorKind, KvCache, Parameter, Precision, Result, Tensor};
+use tealight_core::{
+    Device, Error, ErrorKind, KvCache, Parameter, Pass, Precision, Result, Tensor,
+};
 use tealight_nn::{Adapters, Block, Embedding, Layer, Lora, Module, Parts, RmsNorm, SoftmaxHead};
 
 use super::block::{DecoderLayer, new_norm};
@@ -79,12 +81,39 @@ impl Decoder {
 
     /// What the head gets: packed ids `[tokens]` to `[tokens, width]`, after the last norm.
     pub fn hidden_states(&self, ids: &Tensor) -> Result<Tensor> {
+        self.through_blocks(ids, |block, tokens| block.forward(tokens))
+    }
+
+    /// [`forward`](Layer::forward), in which the CPU computes a beginning that sequences have in
+    /// common only once, such as a system prompt. The result differs by rounding alone.
+    ///
+    /// Nothing is shared under dropout, which is each sequence's own. The loss must be a sum over
+    /// the sequences, as [`cross_entropy`](Tensor::cross_entropy) is.
+    pub fn forward_sharing_prefixes(&self, ids: &Tensor) -> Result<Tensor> {
+        let is_alone = packed::sequences_of("a decoder", ids)?.example_count() < 2;
+        let has_dropout = || self.config.attention_dropout > 0.0 || Adapters::have_dropout(self);
+        if is_alone || !self.device().is_cpu() || (Pass::is_training() && has_dropout()) {
+            return self.forward(ids);
+        }
+        // The blocks get the ids even if nothing repeats, so that a dry run counts them.
+        self.head.forward(&self.through_blocks(ids, |block, tokens| {
+            let [tokens] = block.call([tokens, ids], |layer, [tokens, ids]| {
+                Ok([layer.run_sharing_prefixes(tokens, ids)?])
+            })?;
+            Ok(tokens)
+        })?)
+    }
+
+    fn through_blocks(
+        &self,
+        ids: &Tensor,
+        run: impl Fn(&Block<DecoderLayer>, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
         let longest = packed::sequences_of("a decoder", ids)?.lengths().max();
         self.expect_length("a sequence's length", longest.unwrap_or(0))?;
         let embedded = self.embed(ids)?;
-        self.norm.forward(
-            &self.blocks.iter().try_fold(embedded, |tokens, block| block.forward(&tokens))?,
-        )
+        self.norm
+            .forward(&self.blocks.iter().try_fold(embedded, |tokens, block| run(block, &tokens))?)
     }
 
     /// The logits `[rows, vocabulary]` at these places in the packed `ids`. No others are computed.

@@ -100,10 +100,11 @@ impl Dense {
 
     fn unbiased(&self, input: &Tensor) -> Result<Branch> {
         let _layer = self.identity.enter();
-        let mut product = input.linear(&self.weight().tensor(), None, None)?;
-        if let Some(adapter) = self.slot.adapter() {
-            product = adapter.add_to(product, input)?;
-        }
+        let weight = self.weight().tensor();
+        let product = match self.slot.adapter() {
+            Some(adapter) => adapter.linear(input, &weight, None)?,
+            None => input.linear(&weight, None, None)?,
+        };
         Ok(Branch { product, bias: self.bias().map(Parameter::tensor) })
     }
 
@@ -113,7 +114,7 @@ impl Dense {
         let Some(adapter) = self.slot.adapter() else {
             return input.linear(&weight, bias.as_ref(), activation);
         };
-        let sum = adapter.add_to(input.linear(&weight, bias.as_ref(), None)?, input)?;
+        let sum = adapter.linear(input, &weight, bias.as_ref())?;
         activation.map_or(Ok(sum.clone()), |activation| sum.activate(activation))
     }
 }

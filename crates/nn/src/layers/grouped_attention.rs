@@ -1,4 +1,4 @@
-use tealight_core::internal::LayerIdentity;
+use tealight_core::internal::{LayerIdentity, SharedPrefixes};
 use tealight_core::{AttentionOptions, Error, KvCache, Result, RotaryOptions, Tensor};
 
 use crate::{Dense, Layer, Module, Parts, RmsNorm};
@@ -137,29 +137,47 @@ impl GroupedQueryAttention {
         bias: Option<&Tensor>,
         cache: Option<&mut KvCache>,
     ) -> Result<Tensor> {
+        self.attend_with(input, bias, cache, None)
+    }
+
+    /// [`attend`](Self::attend), whose input and output are only the distinct rows of `shared`.
+    #[doc(hidden)]
+    pub fn attend_with(
+        &self,
+        input: &Tensor,
+        bias: Option<&Tensor>,
+        cache: Option<&mut KvCache>,
+        shared: Option<&SharedPrefixes>,
+    ) -> Result<Tensor> {
         let (_layer, [query, key, value, output]) = (self.identity.enter(), &self.projections);
         self.check(cache.is_some())?;
         let starts = cache.as_ref().map_or(&[][..], |cache| cache.lengths());
+        let repeated = |own: Tensor| shared.map_or(Ok(own.clone()), |shared| shared.repeated(&own));
         let positioned = |side: usize, projection: &Dense| {
             let mut heads = projection.forward(input)?;
             if let Some(norms) = &self.norms {
                 heads = norms[side].forward_heads(&heads)?;
             }
+            let heads = repeated(heads)?;
             match &self.rotary {
                 Some(rotary) => heads.rotary_from(rotary, starts),
                 None => Ok(heads),
             }
         };
         let (queries, keys, values) =
-            (positioned(0, query)?, positioned(1, key)?, value.forward(input)?);
-        output.forward(&match (cache, bias) {
+            (positioned(0, query)?, positioned(1, key)?, repeated(value.forward(input)?)?);
+        let mut attended = match (cache, bias) {
             (None, None) => queries.attention(&keys, &values, self.options),
             (None, Some(bias)) => queries.attention_with_bias(&keys, &values, bias, self.options),
             (Some(cache), None) => cache.attend(&queries, &keys, &values, self.options),
             (Some(cache), Some(bias)) => {
                 cache.attend_with_bias(&queries, &keys, &values, bias, self.options)
             }
-        }?)
+        }?;
+        if let Some(shared) = shared {
+            attended = shared.distinct(&attended)?;
+        }
+        output.forward(&attended)
     }
 
     fn check(&self, is_cached: bool) -> Result<()> {

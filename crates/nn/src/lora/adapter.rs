@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tealight_core::internal::{ParameterExt, add_linear};
+use tealight_core::internal::{ParameterExt, adapted_linear, add_linear};
 use tealight_core::{Initializer, Parameter, Pass, Result, Tensor};
 
 use crate::module::ModuleTree;
@@ -148,11 +148,18 @@ impl Adapter {
     pub(super) const DOWN: &str = "lora_A.weight";
     pub(super) const UP: &str = "lora_B.weight";
 
-    /// Adds the adapter's term to the layer's output.
-    pub fn add_to(&self, output: Tensor, input: &Tensor) -> Result<Tensor> {
-        let narrow =
-            input.dropout(self.settings.dropout)?.linear(&self.down.tensor(), None, None)?;
-        add_linear(output, &narrow.scale(self.settings.scale())?, &self.up.tensor())
+    /// The output of the layer that has this weight and bias, with the adapter's term.
+    pub fn linear(&self, input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let Self { down, up, settings, .. } = self;
+        if (settings.dropout == 0.0 || !Pass::is_training())
+            && let Some(output) =
+                adapted_linear(input, (weight, bias), [down, up], settings.scale())?
+        {
+            return Ok(output);
+        }
+        let output = input.linear(weight, bias, None)?;
+        let narrow = input.dropout(settings.dropout)?.linear(&down.tensor(), None, None)?;
+        add_linear(output, &narrow.scale(settings.scale())?, &up.tensor())
     }
 }
 

@@ -189,6 +189,13 @@ impl Adapters {
         has_segment(parameter_name, Adapter::DOWN) || has_segment(parameter_name, Adapter::UP)
     }
 
+    /// Whether any adapter of `model` has dropout.
+    pub fn have_dropout(model: &(impl Module + ?Sized)) -> bool {
+        let mut adapters =
+            AdapterSlot::all_in(model).into_iter().filter_map(|(_, slot)| slot.adapter());
+        adapters.any(|adapter| adapter.settings.dropout > 0.0)
+    }
+
     /// Adds each adapter's product to its weight, removes the adapter, and unfreezes the model. The
     /// output stays the same.
     pub fn merge(self) -> Result<()> {

@@ -57,6 +57,13 @@ pub trait Task<M: ?Sized>: Send + Sync {
         let _ = (model, batch);
         Err(Model.error("this task makes no predictions. Implement `Task::predict` for it"))
     }
+
+    /// Whether the task and its model are both tealight's, whose tests show that a split is exact.
+    /// A run then traces its ops as usual, but spends no time on comparing real passes.
+    #[doc(hidden)]
+    fn is_built_in(&self) -> bool {
+        false
+    }
 }
 
 /// The sums that a [`Task`] gives for a micro-batch. They stay on their device until the step ends,

@@ -13,16 +13,18 @@ use crate::MemoryKind::{Activations, Scratch};
 use crate::autograd::tape::Saved;
 use crate::context::scope::Scope;
 use crate::memory::array::Array;
-use crate::{DType, Result, Tensor};
+use crate::{DType, MemoryKind, Result, Tensor};
 
 pub(super) const CONV2D: ConvKind =
     ConvKind { name: "conv2d", axes: Axes::Two, is_transposed: false };
 
-/// The weight for a convolution of `dtype`. The CPU reads one that is in its file as it is stored.
+/// The weight for a convolution of `dtype`. In float32, the CPU reads one that is in its file as it
+/// is stored.
 pub(super) fn load_conv_weight(weight: &Saved, dtype: DType) -> Result<Array> {
     match weight {
         Saved::Parameter(parameter, _) if weight.slice_height(dtype).is_some() => {
-            weight.load_for_product(0..parameter.shape()[0], dtype)
+            let stored = weight.load_for_product(0..parameter.shape()[0], dtype)?;
+            if dtype == DType::F32 { Ok(stored) } else { stored.cast(MemoryKind::Scratch, dtype) }
         }
         _ => weight.load_as(dtype),
     }

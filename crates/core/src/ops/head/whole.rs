@@ -28,7 +28,7 @@ pub(super) fn logits(
 
     let mut output = Array::new(device, Activations, F32, &with_width(input.shape(), classes))?;
     let flat = saved_input.load_as(dtype)?.reshaped(&[rows, width]);
-    linear_slices::multiply(&flat, &saved_weight, &mut output, false)?;
+    linear_slices::multiply(&flat, &saved_weight, None, &mut output, false)?;
     if let Some(bias) = operands.get(2).map(Tensor::load).transpose()? {
         let (function, bias) = (Function::IDENTITY, Some(bias.view()));
         flat.backend().unary(Unary { function, input: None, bias, out: output.view_mut() })?;
@@ -44,7 +44,7 @@ pub(super) fn logits(
             let transposed = incoming.matrix().transpose();
             gradients.write(1, |out, add| out.set_product(transposed, input.matrix(), add))?;
         }
-        linear_slices::add_input_gradient(&incoming, &saved_weight, width, gradients)
+        linear_slices::add_input_gradient(&incoming, &saved_weight, None, width, gradients)
     })?;
     Ok(output.traced(|| linear_provenance(NAME, input, &operands[1], bias)))
 }

@@ -13,6 +13,7 @@ use crate::MemoryKind::Scratch;
 use crate::Result;
 use crate::autograd::tape::Gradients;
 use crate::memory::array::Array;
+use crate::ops::linear_slices::load_whole;
 use crate::parameter::RowGroups;
 
 impl SavedRecurrence {
@@ -74,11 +75,9 @@ impl SavedRecurrence {
                 })?;
                 if gradients.wants(INPUT) {
                     // The saved input is no longer needed, so its buffer takes its gradient.
-                    input.set_product(
-                        gates.matrix(),
-                        input_weight.load_as(dtype)?.matrix(),
-                        false,
-                    )?;
+                    let weight = load_whole(&input_weight, &gates)?;
+                    input.set_product(gates.matrix(), weight.matrix(), false)?;
+                    drop(weight);
                     gradients
                         .add(INPUT, input.gather(Scratch, dtype, &schedule.slot_of_token())?)?;
                 }
@@ -126,7 +125,7 @@ impl SavedRecurrence {
         let accumulates = self.cell == Cell::Gru || relay.is_some();
 
         let recording = relay.as_ref().map(Relay::record);
-        for step in schedule.steps.iter().rev() {
+        for (number, step) in schedule.steps.iter().enumerate().rev() {
             let running = 0..step.slots.len();
             let multiplied = 0..schedule.product_rows(running.end);
             let relayed = relay.as_mut().map(|relay| relay.operand.rows_mut(multiplied.clone()));
@@ -164,7 +163,12 @@ impl SavedRecurrence {
                     Some(relay) => relay.operand.row_matrix(multiplied.clone()),
                     None => for_product.row_matrix(step.slots.clone()),
                 };
-                weights.multiply(left, for_hidden.rows_mut(multiplied), accumulates)?;
+                let upcoming = schedule.steps[..number].last().map_or([None; 3], |next| {
+                    let of_slots = [Some(&*gates), from_above.as_ref()]
+                        .map(|all| all.map(|all| all.rows(next.slots.clone())));
+                    [of_slots[0], of_slots[1], next.previous.clone().map(|rows| memory.rows(rows))]
+                });
+                weights.multiply(left, for_hidden.rows_mut(multiplied), accumulates, upcoming)?;
             }
         }
         relay.zip(recording).map_or(Ok(()), |(relay, recording)| relay.run(recording))?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tealight_kernels::{GateInputs, GruStep, LstmStep, View, ViewMut};
+use tealight_kernels::{GateInputs, GruStep, LstmStep, OneHot, View, ViewMut};
 
 use super::relay::Relay;
 use super::schedule::{Schedule, Step};
@@ -13,6 +13,7 @@ use super::{
 use crate::DType::{self, F32};
 use crate::MemoryKind::{Activations, Scratch};
 use crate::memory::array::Array;
+use crate::ops::linear_slices::load_whole;
 use crate::{Result, Tensor};
 
 /// The results of all steps, which the backward pass needs.
@@ -32,7 +33,7 @@ impl History {
         operands: &[Tensor],
         dtype: DType,
     ) -> Result<Self> {
-        let mut gates = ordered.project(&operands[INPUT_WEIGHT], dtype)?;
+        let (mut gates, table) = ordered.project(&operands[INPUT_WEIGHT], dtype)?;
         let (backend, gate_width) = (gates.backend(), gates.row_len());
         let width = gate_width / cell.gates();
         let states = [schedule.initial_states + schedule.tokens(), width];
@@ -65,7 +66,9 @@ impl History {
                     Some(relay) => relay.operand.row_matrix(multiplied.clone()),
                     None => hidden.row_matrix(previous),
                 };
-                weights.multiply(left, recurrent.rows_mut(multiplied.clone()), false)?;
+                let [hidden, memory] = [&hidden, &memory].map(|all| all.rows(step.states.clone()));
+                let upcoming = [gates.rows(step.slots.clone()), hidden, memory].map(Some);
+                weights.multiply(left, recurrent.rows_mut(multiplied.clone()), false, upcoming)?;
             }
             let relay = relay.as_mut().map(|relay| relay.operand.rows_mut(multiplied));
             let inputs = GateInputs {
@@ -73,6 +76,10 @@ impl History {
                 recurrent: step.previous.is_some().then(|| recurrent.rows(running)),
                 input_bias: input_bias.view(),
                 hidden_bias: hidden_bias.view(),
+                one_hot: (table.as_ref()).map(|(table, ids)| OneHot {
+                    table: table.view(),
+                    ids: &ids[step.slots.clone()],
+                }),
             };
             let (previous_hidden, hidden) = step.split(&mut hidden);
             let (previous_cell, memory) = step.split(&mut memory);
@@ -100,19 +107,29 @@ impl History {
     }
 }
 
+/// A table of rows, and the id of each slot.
+type Lookup<'a> = (Array, &'a [u32]);
+
 impl OrderedInput {
-    /// The product with the input weights, for all steps at once.
-    fn project(&self, weight: &Tensor, dtype: DType) -> Result<Array> {
+    /// The product with the input weights, for all steps at once. For ids on the CPU it is only the
+    /// room for that: each step looks its own rows up, which saves a pass over memory.
+    fn project(&self, weight: &Tensor, dtype: DType) -> Result<(Array, Option<Lookup<'_>>)> {
+        let gate_width = weight.shape()[0];
         match self {
             Self::OneHot(ids) => {
-                weight.load()?.transposed(Scratch, dtype, [0, 1])?.gather(Activations, dtype, ids)
+                let table = weight.load()?.transposed(Scratch, dtype, [0, 1])?;
+                if !table.device().is_cpu() {
+                    return Ok((table.gather(Activations, dtype, ids)?, None));
+                }
+                let gates = table.new_empty(Activations, dtype, &[ids.len(), gate_width])?;
+                Ok((gates, Some((table, ids))))
             }
             Self::Floats(input) => {
                 let mut gates =
-                    input.new_empty(Activations, dtype, &[input.shape()[0], weight.shape()[0]])?;
-                let weight = weight.save()?.load_as(dtype)?;
+                    input.new_empty(Activations, dtype, &[input.shape()[0], gate_width])?;
+                let weight = load_whole(&weight.save()?, input)?;
                 gates.set_product(input.matrix(), weight.matrix().transpose(), false)?;
-                Ok(gates)
+                Ok((gates, None))
             }
         }
     }

@@ -6,7 +6,7 @@ mod forward;
 mod relay;
 mod schedule;
 
-use tealight_kernels::{Matrix, Pack, Product, ViewMut};
+use tealight_kernels::{Matrix, Pack, Product, View, ViewMut};
 
 use self::forward::History;
 use self::schedule::Schedule;
@@ -234,10 +234,17 @@ impl StepWeights {
         if self.is_transposed { self.weight.matrix().transpose() } else { self.weight.matrix() }
     }
 
-    fn multiply(&self, left: Matrix<'_>, out: ViewMut<'_>, accumulate: bool) -> Result<()> {
+    /// `upcoming` is what the next step's kernel reads or writes.
+    fn multiply(
+        &self,
+        left: Matrix<'_>,
+        out: ViewMut<'_>,
+        accumulate: bool,
+        upcoming: [Option<View<'_>>; 3],
+    ) -> Result<()> {
         let packed_right = self.packed.as_ref().map(Array::view);
-        let product =
-            Product { packed_right, accumulate, ..Product::new(left, self.matrix(), out) };
+        let product = Product::new(left, self.matrix(), out);
+        let product = Product { packed_right, accumulate, upcoming, ..product };
         Ok(self.weight.backend().product(product)?)
     }
 }

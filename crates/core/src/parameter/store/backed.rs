@@ -85,7 +85,12 @@ impl Backed {
 
     /// Some elements on `device`, in the file's type. NF4 is dequantised to `dtype`.
     pub fn fetch(&self, elements: Range<usize>, device: Device, dtype: DType) -> Result<Array> {
-        self.decode(self.encoded(self.in_whole_blocks(&elements), device)?, elements, dtype)
+        self.decode(self.fetch_encoded(&elements, device)?, elements, dtype)
+    }
+
+    /// The same without decoding. NF4 comes in whole blocks.
+    pub fn fetch_encoded(&self, elements: &Range<usize>, device: Device) -> Result<Array> {
+        self.encoded(self.in_whole_blocks(elements), device)
     }
 
     /// Starts bringing some elements to the host, encoded.

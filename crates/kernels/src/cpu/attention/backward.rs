@@ -13,9 +13,9 @@ use super::head::{Head, Tile, padded};
 use super::scratch::{self, BACKWARD, sums_len, take};
 use crate::cpu::convert::slice_mut;
 use crate::cpu::parallel::elements;
+use crate::cpu::pool;
 use crate::cpu::prefetch::Prefetcher;
 use crate::cpu::product::{self, Extent, Panels, workspace};
-use crate::cpu::{block, pool};
 use crate::{AttentionBackward, Matrix, Result};
 
 pub(in crate::cpu) fn attention_backward(mut args: AttentionBackward<'_>) -> Result<()> {
@@ -191,8 +191,8 @@ impl<'a> Task<'a> {
         for (left, right, sums) in
             [(&**scores, &**upstream, value_sums), (&**gradients, &**queries, key_sums)]
         {
-            block::read(matrix(left, rows, stride).transpose(), transposed, rows);
             let right = Panels::new(matrix(right, rows, width), width, panels);
+            right.read_left(matrix(left, rows, stride).transpose(), transposed);
             let sums = &mut sums[seen.start * width..];
             right.multiply((transposed, rows), to_keys, (sums, width), ahead);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::probabilities::{LANES, Query, QueryDropout};
 use crate::cpu::block;
-use crate::cpu::convert::{copy, slice, slice_mut};
+use crate::cpu::convert::{copy, copy_short, slice, slice_mut};
 use crate::cpu::isa::vectorized;
 use crate::cpu::parallel::{run, spans};
 use crate::cpu::prefetch::Prefetcher;
@@ -213,7 +213,7 @@ impl Columns {
 #[inline(always)]
 fn copy_row(source: View<'_>, out: ViewMut<'_>) {
     match (source.dtype(), out.view().dtype()) {
-        (DType::F32, DType::F32) => block::copy_short(slice(source), slice_mut(out)),
+        (DType::F32, DType::F32) => copy_short(slice(source), slice_mut(out)),
         _ => copy(source, out),
     }
 }

@@ -9,10 +9,11 @@ use half::{bf16, f16};
 
 use super::denormals::FlushToZero;
 use super::microkernel::Microkernel;
+use super::right::Right;
 use super::widening::{MAX_BLOCK_WIDTH, Widening};
 use super::workspace;
 use crate::cpu::convert::copy;
-use crate::cpu::parallel::{self, TASKS_PER_THREAD, run, spans};
+use crate::cpu::parallel::{TASKS_PER_THREAD, run, spans};
 use crate::cpu::pool;
 use crate::cpu::prefetch::{CACHE_LINE, prefetch};
 use crate::{DType, Element, Matrix, Product, Result, ViewMut};
@@ -29,55 +30,90 @@ const MAX_CONVERTED: usize = 64 * 1024;
 /// The fewest multiplications that are worth handing to another thread.
 const GRAIN: usize = 16 * 1024;
 
-/// A product that [`suits`] this kernel, and whose output its threads share. The left operand is
-/// words, and the right one has an element for each of them.
+/// A product that [`suits`] this kernel, or some of its columns. The left operand is words, and the
+/// right one has an element for each of them.
 pub(super) struct FewRows<'a> {
     args: Product<'a>,
     slab_depth: usize,
 }
 
-/// `right` is the product's right operand, with an element for each step.
-pub(super) fn suits(args: &Product<'_>, right: Matrix<'_>, kernel: Microkernel) -> bool {
+pub(super) fn suits(args: &Product<'_>, kernel: Microkernel) -> bool {
     let Product { left, packed_right, batches, .. } = args;
+    let (right, depth) = (Right::of(args), left.columns);
+    let is_in_steps = match right.as_stored() {
+        Some(stored) => kernel.right_in_place(stored).is_some(),
+        None => converted_len(right) <= 2 * MAX_CONVERTED && depth.is_multiple_of(2),
+    };
     let holds_a_block =
-        right.columns >= MAX_LANES && right.rows * right.data.dtype().bytes() >= CACHE_LINE;
+        args.right.columns >= MAX_LANES && depth * right.element_bytes() >= CACHE_LINE;
     !left.transposed
         && left.rows <= if kernel.takes_pairs { MAX_ROWS_OF_PAIRS } else { MAX_ROWS }
-        && (left.data.dtype() == DType::F32 || left.rows * right.rows <= MAX_CONVERTED)
-        && right.transposed
+        && (left.data.dtype() == DType::F32 || left.rows * kernel.steps(depth) <= MAX_CONVERTED)
+        && right.is_transposed()
+        && is_in_steps
         && holds_a_block
         && packed_right.is_none()
+        && (args.low_rank.is_none() || args.out.view().dtype() == DType::F32)
         && *batches == 1
 }
 
-/// The right operand must have an element for each step, and a slab has `slab_depth` of them.
+/// The floats that hold one vector of columns after their conversion.
+fn converted_len(right: Right<'_>) -> usize {
+    (MAX_LANES * right.shape()[0] * right.element_bytes()).div_ceil(size_of::<f32>())
+}
+
+/// A slab has `slab_depth` steps. Any low-rank term is left to the caller.
 pub(super) fn product(args: Product<'_>, kernel: Microkernel, slab_depth: usize) -> Result<()> {
-    assert!(suits(&args, args.right, kernel));
+    assert!(suits(&args, kernel));
+    let right = Right::of(&args);
     if let Some(left) = kernel.left_in_place(args.left) {
-        share_out(Product { left, ..args }, kernel, slab_depth);
-        return Ok(());
+        return share_out(Product { left, ..args }, right, kernel, slab_depth);
     }
-    let (rows, steps) = (args.left.rows, args.right.rows);
+    let (rows, steps, mut outcome) = (args.left.rows, kernel.steps(args.left.columns), Ok(()));
     workspace::with(rows * steps, |words| {
         kernel.read_left(args.left, words, steps);
         let left = Matrix::new((&*words).into(), rows, steps);
-        share_out(Product { left, ..args }, kernel, slab_depth);
-    })
+        outcome = share_out(Product { left, ..args }, right, kernel, slab_depth);
+    })?;
+    outcome
 }
 
-fn share_out(args: Product<'_>, kernel: Microkernel, slab_depth: usize) {
-    let Matrix { rows: depth, columns, .. } = args.right;
+fn share_out(
+    args: Product<'_>,
+    right: Right<'_>,
+    kernel: Microkernel,
+    slab_depth: usize,
+) -> Result<()> {
+    let [depth, columns] = right.shape();
     let threads = pool::threads().min(args.left.rows * depth * columns / GRAIN).max(1);
     let width = columns.div_ceil(threads * TASKS_PER_THREAD).next_multiple_of(MAX_LANES);
-    let product = FewRows { args, slab_depth };
-    parallel::with_work_stealing(threads, columns.div_ceil(width), |tasks| {
-        // SAFETY: the kernel does the only arithmetic on floats. Rounding to 16 bits ignores the mode.
-        let _flushing = unsafe { FlushToZero::begin() };
-        for task in tasks {
-            // SAFETY: each task's columns go to one thread, once.
-            unsafe { (kernel.few_rows)(&product, task * width..columns.min((task + 1) * width)) };
+    // Computes some columns of the output, counted from `first`, at which `right` starts.
+    let multiply = |right: Matrix<'_>, first: usize, columns: Range<usize>| {
+        let (out, out_stride) = (args.out.view(), Some(args.out_stride()));
+        let right = kernel.right_in_place(right).expect("the product suits this kernel");
+        // SAFETY: each task's columns go to one thread, once, and the kernel touches no others.
+        unsafe {
+            let out = ViewMut::new(out.slice(first..out.len()));
+            let part = Product::new(args.left, right, out);
+            let args = Product { out_stride, accumulate: args.accumulate, ..part };
+            // The kernel does the only arithmetic on floats. Rounding to 16 bits ignores the mode.
+            let _flushing = FlushToZero::begin();
+            (kernel.few_rows)(&FewRows { args, slab_depth }, columns);
         }
-    });
+    };
+    let run_task = |task: usize, scratch: &mut [f32]| {
+        let own = task * width..columns.min((task + 1) * width);
+        if let Some(stored) = right.as_stored() {
+            return multiply(stored, 0, own);
+        }
+        for own in spans(own, MAX_LANES) {
+            let first = own.start.min(columns - MAX_LANES);
+            let converted = right.part(&(0..depth), &run(first, MAX_LANES)).converted(scratch);
+            multiply(converted, first, own.start - first..own.end - first);
+        }
+    };
+    let scratch_len = right.as_stored().map_or(converted_len(right), |_| 0);
+    workspace::share_out(threads, columns.div_ceil(width), scratch_len, run_task)
 }
 
 /// Computes some columns of the output.

@@ -6,10 +6,11 @@ use std::ops::Range;
 use super::few_rows::{self, FewRows};
 use super::pairs::{self, Paired};
 use super::partition::even_part;
+use super::right::Right;
 use super::tile::{self, Band, ROWS};
 use super::vector;
 use super::widening::{self, Widening};
-use crate::cpu::block::{self, part};
+use crate::cpu::block::part;
 use crate::cpu::isa::Isa;
 use crate::cpu::parallel::spans;
 use crate::cpu::prefetch::Prefetcher;
@@ -120,10 +121,36 @@ impl Microkernel {
         }
     }
 
+    /// As [`pack`](Self::pack), for a part of one slab that has to be converted first.
+    pub fn convert_and_pack(self, block: Right<'_>, out: &mut [f32]) {
+        /// The stored rows that are converted together. They stay in the L1 cache.
+        const STORED_ROWS: usize = 16;
+        #[repr(align(64))]
+        struct Piece([f32; STORED_ROWS * MAX_STEPS]);
+
+        let ([depth, columns], width) = (block.shape(), self.panel_width);
+        let (panel_len, Piece(scratch)) = (self.steps(depth) * width, &mut Piece([0.0; _]));
+        if !columns.is_multiple_of(width) {
+            out[columns / width * panel_len..][..panel_len].fill(0.0);
+        }
+        let [height, len] =
+            if block.is_transposed() { [depth, STORED_ROWS] } else { [STORED_ROWS, MAX_STEPS] };
+        for rows in spans(0..depth, height) {
+            for columns in spans(0..columns, len) {
+                let piece = block.part(&rows, &columns).converted(scratch);
+                for own in spans(0..columns.len(), width) {
+                    let column = columns.start + own.start;
+                    let start = column / width * panel_len + self.steps(rows.start) * width;
+                    let out = &mut out[start + column % width..];
+                    self.read(part(piece, &(0..rows.len()), &own), Paired::Rows, out, width);
+                }
+            }
+        }
+    }
+
     fn read(self, matrix: Matrix<'_>, paired: Paired, out: &mut [f32], out_stride: usize) {
         match self.widen {
             None => pairs::read(matrix, paired, out, out_stride),
-            Some(_) if matrix.data.dtype() == DType::F32 => block::read(matrix, out, out_stride),
             // SAFETY: the kernel was chosen for this machine.
             Some(widen) => unsafe { widen(matrix, out, out_stride) },
         }

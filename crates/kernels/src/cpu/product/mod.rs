@@ -12,6 +12,7 @@ mod microkernel;
 mod pairs;
 mod panels;
 mod partition;
+mod right;
 mod small;
 mod strips;
 mod task;
@@ -23,8 +24,6 @@ pub(super) mod widening;
 mod widening_x86;
 pub(super) mod workspace;
 
-use parking_lot::Mutex;
-
 pub(super) use self::denormals::accumulate;
 use self::microkernel::Microkernel;
 pub(super) use self::panels::{check_len, pack, packed_len};
@@ -32,8 +31,8 @@ use self::partition::Partition;
 pub(super) use self::small::{Extent, Panels};
 pub(super) use self::strips::Strips;
 use self::task::Operands;
-use super::{elementwise, parallel};
-use crate::{DType, Fill, Product, Result};
+use super::elementwise;
+use crate::{DType, Fill, LowRank, Product, Result};
 
 impl Product<'_> {
     /// Where a product may be sliced along its depth, given the type of its left operand.
@@ -45,7 +44,7 @@ impl Product<'_> {
     }
 }
 
-pub(super) fn product(args: Product<'_>) -> Result<()> {
+pub(super) fn product(mut args: Product<'_>) -> Result<()> {
     if let Some(packed) = args.packed_right {
         panels::check_len("product", args.right, packed)?;
     }
@@ -57,20 +56,16 @@ pub(super) fn product(args: Product<'_>) -> Result<()> {
     }
     let (kernel, depth) = (Microkernel::chosen(args.left.data.dtype()), args.left.columns);
     let slab_depth = kernel.slab_depth(args.whole_depth.unwrap_or(depth));
-    if let Some(right) = kernel.right_in_place(args.right)
-        && few_rows::suits(&args, right, kernel)
-    {
-        return few_rows::product(Product { right, ..args }, kernel, kernel.steps(slab_depth));
+    if few_rows::suits(&args, kernel) {
+        let main = Product { out: args.out.reborrow(), ..args };
+        few_rows::product(main, kernel, kernel.steps(slab_depth))?;
+        let Some(LowRank { left, right }) = args.low_rank else { return Ok(()) };
+        let (out_stride, term) = (args.out_stride, Product::new(left, right, args.out));
+        return product(Product { out_stride, accumulate: true, ..term });
     }
     let partition = Partition::new(&args, slab_depth, super::threads());
     let operands = Operands::new(args, slab_depth, &partition);
-    let outcome = Mutex::new(Ok(()));
-    parallel::with_work_stealing(partition.threads, partition.tasks(), |tasks| {
-        // SAFETY: each task goes to one thread, once.
-        let run = |space: &mut [f32]| tasks.for_each(|task| unsafe { operands.run(task, space) });
-        if let Err(error) = workspace::with(operands.workspace_len(), run) {
-            *outcome.lock() = Err(error);
-        }
-    });
-    outcome.into_inner()
+    // SAFETY: each task goes to one thread, once.
+    let run = |task: usize, space: &mut [f32]| unsafe { operands.run(task, space) };
+    workspace::share_out(partition.threads, partition.tasks(), operands.workspace_len(), run)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::microkernel::{MAX_STEPS, Microkernel, THIN_ROWS};
 use super::tile::{MAX_PANEL_WIDTH, ROWS};
-use crate::cpu::caches::cache_len;
+use crate::cpu::caches::{cache_len, has_last_level_in_parts};
 use crate::cpu::parallel::TASKS_PER_THREAD;
 use crate::{DType, Product};
 
@@ -12,6 +12,8 @@ use crate::{DType, Product};
 const MAX_COLUMNS: usize = 1024;
 /// The fewest floats in a block of panels. With fewer, the left operand is fetched too often.
 const MIN_BLOCK: usize = 32 * 1024;
+/// The most. With [`MAX_SUMS`], a thread's workspace then stays inside what a budget leaves for it.
+const MAX_BLOCK: usize = 4 * MIN_BLOCK;
 /// The most float32 sums that a task keeps in the workspace, until they are rounded to 16 bits.
 const MAX_SUMS: usize = 2 * MIN_ROWS * 512;
 /// With at most this many rows, a block that is not yet packed has at most [`FEW_PANELS`]. Such a
@@ -22,8 +24,9 @@ const FEW_PANELS: usize = 4;
 const MIN_ROWS: usize = 32 * ROWS;
 /// Fetching and packing a block takes no longer than multiplying this many rows by it.
 const PACKING_ROWS: usize = 16;
-/// The fewest multiplications that are worth handing to another thread.
-const GRAIN: usize = 128 * 1024;
+/// The fewest multiplications that are worth handing to another thread, which may share no cache
+/// with this one.
+const GRAIN: usize = 512 * 1024;
 /// With this many rows, narrow panels arrive from the last-level cache as fast as they are used.
 const STREAMING_ROWS: usize = 4 * ROWS;
 /// Where it costs little, each thread's last rectangle is split into several tasks, so that the
@@ -83,8 +86,8 @@ impl Partition {
                 block.min(FEW_PANELS * MAX_STEPS * kernel.panel_width)
             }
             DType::F32 => block,
-            // The left operand is converted again for each block.
-            _ => block.max(2 * MIN_BLOCK),
+            // The left operand is converted again for each block, and its rows take half the room.
+            _ => (2 * block).min(MAX_BLOCK),
         };
         let widest =
             (block / steps).clamp(MAX_PANEL_WIDTH, MAX_COLUMNS) / MAX_PANEL_WIDTH * MAX_PANEL_WIDTH;
@@ -108,8 +111,9 @@ impl Partition {
         let choices = (1..=choices).map(|factor| rows_for(factor * row_parts));
         let mut task_rows = choices.min_by_key(busiest).unwrap_or(rows);
         // In a recurrent layer, a thread that always gets the same rows finds them in its cache.
+        // But each then reads all panels, which for wide ones pays only where rows travel slowly.
         let keeps_to_rows = args.packed_right.is_some()
-            && kernel.panel_width < MAX_PANEL_WIDTH
+            && (kernel.panel_width < MAX_PANEL_WIDTH || has_last_level_in_parts())
             && (STREAMING_ROWS..=MIN_ROWS).contains(&(rows / threads));
         if keeps_to_rows {
             task_rows = rows.div_ceil(threads);

@@ -43,6 +43,11 @@ impl<'a> Panels<'a> {
         Self { words: &scratch[..len], rows: matrix.rows, first_row: 0, kernel }
     }
 
+    /// Copies a matrix into the rows that [`multiply`](Self::multiply) takes as its left operand.
+    pub fn read_left(&self, matrix: Matrix<'_>, out: &mut [f32]) {
+        self.kernel.read_left(matrix, out, matrix.columns);
+    }
+
     /// A whole number of panels on every instruction set.
     pub const COLUMN_STEP: usize = MAX_PANEL_WIDTH;
 

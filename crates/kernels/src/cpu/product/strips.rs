@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::denormals::FlushToZero;
 use super::microkernel::{Microkernel, bands};
 use super::tile::{Band, ROWS};
-use crate::cpu::block::{self, part};
+use crate::cpu::block::part;
 use crate::cpu::parallel::spans;
 use crate::cpu::prefetch::Prefetcher;
 use crate::{DType, FactoredUpdate, Matrix};
@@ -53,7 +53,7 @@ impl<'a> Strips<'a> {
         let left = |rows: &Range<usize>| part(self.left, rows, &(0..depth));
 
         for own in spans(rows.clone(), STRIP) {
-            block::read(left(&own), strip, STRIP_STRIDE);
+            kernel.read_left(left(&own), strip, STRIP_STRIDE);
             let next = spans(own.end..rows.end, STRIP).next();
             let mut ahead = [Prefetcher::default(); MAX_UPCOMING + 1];
             ahead[MAX_UPCOMING] =

@@ -7,12 +7,13 @@ use super::denormals::FlushToZero;
 use super::microkernel::{Microkernel, bands};
 use super::panels;
 use super::partition::{Partition, Task};
+use super::right::{Right, batch};
 use super::tile::{Band, ROWS};
 use crate::cpu::block::part;
 use crate::cpu::convert::{copy, slice};
 use crate::cpu::parallel::{run, spans};
 use crate::cpu::prefetch::Prefetcher;
-use crate::{DType, Matrix, Product, View, ViewMut};
+use crate::{DType, LowRank, Matrix, Product, View, ViewMut};
 
 /// The rows of the left operand that are fetched, and converted if need be, at one time.
 const STRIP: usize = 8 * ROWS;
@@ -22,8 +23,11 @@ pub(super) struct Operands<'a> {
     partition: &'a Partition,
     kernel: Microkernel,
     left: Matrix<'a>,
-    right: Matrix<'a>,
-    packed_right: Option<View<'a>>,
+    right: Right<'a>,
+    /// The right operand, and its panels.
+    packed_right: Option<(Matrix<'a>, View<'a>)>,
+    low_rank: Option<LowRank<'a>>,
+    upcoming: [Option<View<'a>>; 3],
     /// Tasks write interleaved rectangles of it, which no slice can describe.
     out: ViewMut<'a>,
     out_stride: usize,
@@ -33,8 +37,9 @@ pub(super) struct Operands<'a> {
 
 impl<'a> Operands<'a> {
     pub fn new(args: Product<'a>, slab_depth: usize, partition: &'a Partition) -> Self {
-        let out_stride = args.out_stride();
-        let Product { left, right, packed_right, out, accumulate, .. } = args;
+        let (out_stride, right) = (args.out_stride(), Right::of(&args));
+        let packed_right = args.packed_right.map(|panels| (args.right, panels));
+        let Product { left, low_rank, upcoming, out, accumulate, .. } = args;
         let kernel = Microkernel::chosen(left.data.dtype());
         Self {
             partition,
@@ -42,6 +47,8 @@ impl<'a> Operands<'a> {
             left,
             right,
             packed_right,
+            low_rank,
+            upcoming,
             out,
             out_stride,
             accumulate,
@@ -62,13 +69,15 @@ impl<'a> Operands<'a> {
         self.left.columns > self.slab_depth
     }
 
-    /// The workspace lengths for a block of panels, for a strip, and for a task's sums.
-    fn workspace_parts(&self) -> [usize; 3] {
+    /// The workspace lengths for a block of panels, for those of the low-rank term, for a strip, and
+    /// for a task's sums.
+    fn workspace_parts(&self) -> [usize; 4] {
         let steps = self.kernel.steps(self.slab_depth);
         let columns = self.partition.task_columns;
         let sums_rows = if self.keeps_sums() { self.partition.task_rows } else { ROWS };
         [
             if self.packed_right.is_some() { 0 } else { steps * columns },
+            self.low_rank.map_or(0, |term| term.right.rows * columns),
             if self.reads_left_in_place() { 0 } else { STRIP * strip_stride(steps) },
             if self.sums_in_place() { 0 } else { sums_rows * columns },
         ]
@@ -82,21 +91,28 @@ impl<'a> Operands<'a> {
     /// No other thread may run the same task.
     pub unsafe fn run(&self, number: usize, workspace: &mut [f32]) {
         let Some(task) = &self.partition.task(number) else { return };
-        let [panels_len, strip_len, _] = self.workspace_parts();
+        let [panels_len, low_rank_len, strip_len, _] = self.workspace_parts();
         let (panel_scratch, workspace) = workspace.split_at_mut(panels_len);
+        let (low_rank_panels, workspace) = workspace.split_at_mut(low_rank_len);
         let (strip_scratch, sums) = workspace.split_at_mut(strip_len);
         let (left, depth) = (batch(self.left, task.batch), self.left.columns);
+        let float32 = Microkernel::chosen(DType::F32);
         // SAFETY: bands do the only arithmetic on floats; conversions ignore the mode.
         let _flushing = unsafe { FlushToZero::begin() };
         for slab in spans(0..depth, self.slab_depth) {
-            let (block, steps) = (self.right_block(task, &slab), self.kernel.steps(slab.len()));
-            let (panels, mut unpacked) = self.panels(block, panel_scratch);
+            let (steps, is_last) = (self.kernel.steps(slab.len()), slab.end == depth);
+            let (panels, mut unpacked) = self.panels(task, &slab, panel_scratch);
+            let low_rank = self.low_rank.filter(|_| is_last);
+            if let Some(LowRank { right, .. }) = low_rank {
+                float32.pack(part(right, &(0..right.rows), &task.columns), low_rank_panels);
+            }
             let [next_left, next_block] = self.operands_after(task, number, &slab);
-            let mut ahead = [Prefetcher::default(), next_left, next_block];
+            let [first, second, third] = self.upcoming_after(task, &slab);
+            let mut ahead = [Prefetcher::default(), next_left, next_block, first, second, third];
 
             for rows in spans(task.rows.clone(), STRIP) {
                 let (strip, left_stride) = self.strip(part(left, &rows, &slab), strip_scratch);
-                if !self.sums_in_place() && slab.end == depth {
+                if !self.sums_in_place() && is_last {
                     ahead[0] = Prefetcher::over(self.output(task, &rows));
                 }
                 ahead[1] = match spans(rows.end..task.rows.end, STRIP).next() {
@@ -104,7 +120,7 @@ impl<'a> Operands<'a> {
                     None => next_left,
                 };
                 let rows_left = task.rows.end - rows.start;
-                let ahead = &mut ahead[..2 + usize::from(rows_left <= 2 * STRIP)];
+                let ahead = if rows_left <= 2 * STRIP { &mut ahead[..] } else { &mut ahead[..2] };
                 // A short last strip leaves too little time to prefetch, so count it with this one.
                 let span = if rows_left <= STRIP + STRIP / 2 { rows_left } else { rows.len() };
                 Prefetcher::spread(ahead, self.kernel.advances(span, task.columns.len(), steps));
@@ -133,7 +149,11 @@ impl<'a> Operands<'a> {
                     // only to this thread's workspace.
                     unsafe {
                         self.with_sums(output, &slab, sums, |out, out_stride| {
-                            (self.kernel.multiply)(&band(out, out_stride), ahead);
+                            let band = band(out, out_stride);
+                            (self.kernel.multiply)(&band, ahead);
+                            if let Some(LowRank { left, .. }) = low_rank {
+                                add_term(float32, band, (left, &rows), low_rank_panels);
+                            }
                         });
                     }
                     // A band of `ROWS` rows has packed the panels while reading them.
@@ -180,15 +200,21 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// A block's panels and, if the bands are to pack the whole ones, their source and stride.
+    /// A task's panels in one slab and, if the bands are to pack the whole ones, their source and stride.
     fn panels(
         &self,
-        block: Matrix<'_>,
+        task: &Task,
+        slab: &Range<usize>,
         scratch: &mut [f32],
     ) -> (*const f32, Option<(*const f32, usize)>) {
-        if self.packed_right.is_some() {
-            return (slice::<f32>(block.data).as_ptr(), None);
+        if let Some(panels) = self.packed_block(task, slab) {
+            return (slice::<f32>(panels).as_ptr(), None);
         }
+        let block = self.right_block(task, slab);
+        let Some(block) = block.as_stored() else {
+            self.kernel.convert_and_pack(block, scratch);
+            return (scratch.as_ptr(), None);
+        };
         let is_plain = block.data.dtype() == DType::F32 && !block.transposed;
         let in_whole_panels = block.columns - block.columns % self.kernel.panel_width;
         let start = if is_plain { in_whole_panels } else { 0 };
@@ -199,13 +225,13 @@ impl<'a> Operands<'a> {
         (scratch.as_mut_ptr(), is_plain.then(|| (slice::<f32>(block.data).as_ptr(), block.stride)))
     }
 
-    /// A task's block of the right operand in one slab. A packed operand gives one long row.
-    fn right_block(&self, task: &Task, slab: &Range<usize>) -> Matrix<'a> {
-        let Some(packed) = self.packed_right else {
-            return part(batch(self.right, task.batch), slab, &task.columns);
-        };
-        let panels = packed.slice(panels::place(self.right, slab, &task.columns));
-        Matrix::new(panels, 1, panels.len())
+    fn right_block(&self, task: &Task, slab: &Range<usize>) -> Right<'a> {
+        self.right.batch(task.batch).part(slab, &task.columns)
+    }
+
+    fn packed_block(&self, task: &Task, slab: &Range<usize>) -> Option<View<'a>> {
+        let (right, packed) = self.packed_right?;
+        Some(packed.slice(panels::place(right, slab, &task.columns)))
     }
 
     /// Prefetchers for the strip and the block that this thread will probably need after this slab.
@@ -215,12 +241,33 @@ impl<'a> Operands<'a> {
             let slab = start..depth.min(start + self.slab_depth);
             let rows = run(task.rows.start, task.rows.len().min(STRIP));
             let strip = part(batch(self.left, task.batch), &rows, &slab);
-            [strip, self.right_block(task, &slab)].map(Prefetcher::over)
+            let block = match self.packed_block(task, &slab) {
+                Some(panels) => Prefetcher::at(panels.address(), panels.byte_len()),
+                None => self.right_block(task, &slab).prefetcher(),
+            };
+            [Prefetcher::over(strip), block]
         };
         if slab.end < depth {
             return operands(task, slab.end);
         }
         self.partition.task(number + 1).map(|next| operands(&next, 0)).unwrap_or_default()
+    }
+
+    /// In a task's last slab, prefetchers for its share of what the next kernel needs. The tasks of
+    /// some rows divide those rows' part among them, as they do the columns.
+    fn upcoming_after(&self, task: &Task, slab: &Range<usize>) -> [Prefetcher; 3] {
+        let [depth, columns] = self.right.shape();
+        let share = |column: usize| {
+            let before = task.rows.start * columns + task.rows.len() * column;
+            before as f64 / (self.left.rows * columns) as f64
+        };
+        self.upcoming.map(|view| {
+            view.filter(|_| slab.end == depth).map_or_else(Prefetcher::default, |view| {
+                let [start, end] = [task.columns.start, task.columns.end]
+                    .map(|column| (share(column) * view.byte_len() as f64) as usize);
+                Prefetcher::at(view.address() + start, end - start)
+            })
+        })
     }
 
     /// Some rows of the left operand as words, and their stride.
@@ -234,13 +281,31 @@ impl<'a> Operands<'a> {
     }
 }
 
+/// Adds some rows of `left`, times `panels`, to the result of `band`.
+///
+/// # Safety
+/// As for the band itself. The panels must be as wide as it, and as deep as `left`.
+unsafe fn add_term(
+    kernel: Microkernel,
+    band: Band,
+    (left, rows): (Matrix<'_>, &Range<usize>),
+    panels: &[f32],
+) {
+    let term = Band {
+        steps: left.columns,
+        left: slice::<f32>(part(left, rows, &(0..left.columns)).data).as_ptr(),
+        left_stride: left.stride,
+        panels: panels.as_ptr(),
+        panel_stride: left.columns * kernel.panel_width,
+        unpacked: None,
+        accumulate: true,
+        ..band
+    };
+    // SAFETY: the caller vouches for the band and the panels.
+    unsafe { (kernel.multiply)(&term, &mut []) };
+}
+
 /// A cache line more than the rows need, so that they fall into different sets of the cache.
 fn strip_stride(steps: usize) -> usize {
     steps.next_multiple_of(16) + 16
-}
-
-fn batch(matrix: Matrix<'_>, number: usize) -> Matrix<'_> {
-    let stored_rows = if matrix.transposed { matrix.columns } else { matrix.rows };
-    let start = number * stored_rows * matrix.stride;
-    Matrix { data: matrix.data.slice(start..matrix.data.len()), ..matrix }
 }

@@ -188,7 +188,11 @@ unsafe fn in_registers<V: Vector, const HEIGHT: usize, const VECTORS: usize, con
         // Unrolled around the stores of a wide panel, the sums would not stay in their registers.
         let group_steps = if PACKS && VECTORS > 2 { std::hint::black_box(UNROLL) } else { UNROLL };
         for group in 0..steps / UNROLL {
-            ahead.advance();
+            if size_of::<V>() == CACHE_LINE {
+                ahead.advance_far()
+            } else {
+                ahead.advance()
+            }
             // Prefetching all output rows at once would fill the miss queue and delay the panel.
             if group < HEIGHT {
                 for line in (0..VECTORS * size_of::<V>()).step_by(CACHE_LINE) {

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use super::vector::{Portable, Vector};
 use crate::cpu::block;
 use crate::cpu::convert::slice;
+use crate::cpu::prefetch::CACHE_LINE;
 use crate::{DType, Element, Matrix};
 
 /// The most columns in a block, for any type and instruction set.
@@ -30,7 +31,7 @@ pub(in crate::cpu) trait Widening: Vector {
     );
 }
 
-/// As [`block::read`], for a matrix of 16-bit floats.
+/// As [`block::read`], a whole vector at a time.
 ///
 /// # Safety
 /// The machine must run the instruction set.
@@ -39,7 +40,12 @@ pub(super) unsafe fn read<V: Widening>(matrix: Matrix<'_>, out: &mut [f32], out_
     unsafe {
         match matrix.data.dtype() {
             DType::F16 => read_typed::<V, f16>(matrix, out, out_stride),
-            _ => read_typed::<V, bf16>(matrix, out, out_stride),
+            DType::BF16 => read_typed::<V, bf16>(matrix, out, out_stride),
+            // Only a vector as long as a cache line reads and writes each line once.
+            _ if matrix.transposed && size_of::<V>() == CACHE_LINE => {
+                read_typed::<V, f32>(matrix, out, out_stride);
+            }
+            _ => block::read(matrix, out, out_stride),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use crate::cpu::convert::slice_mut;
+use crate::cpu::parallel::with_work_stealing;
 use crate::{Buffer, DType, Result};
 
 /// Idle buffers, each with the thread that used it last and may still have it in its cache.
@@ -50,4 +51,20 @@ pub fn with(len: usize, work: impl FnOnce(&mut [f32])) -> Result<()> {
     work(&mut slice_mut(buffer.view_mut())[..len]);
     IDLE.lock().push((thread, buffer));
     Ok(())
+}
+
+/// Runs each of the tasks `0..tasks` once, on up to `threads` threads that each have `len` floats.
+pub fn share_out(
+    threads: usize,
+    tasks: usize,
+    len: usize,
+    run: impl Fn(usize, &mut [f32]) + Sync,
+) -> Result<()> {
+    let outcome = Mutex::new(Ok(()));
+    with_work_stealing(threads, tasks, |tasks| {
+        if let Err(error) = with(len, |space| tasks.for_each(|task| run(task, space))) {
+            *outcome.lock() = Err(error);
+        }
+    });
+    outcome.into_inner()
 }

@@ -1,7 +1,7 @@
+use crate::Result;
 use crate::data::Batch;
 use crate::models::Decoder;
 use crate::train::{Classification, Score, Task};
-use crate::{Layer, Result};
 
 /// The cross-entropy of each labelled token, and no other metric. The labels are shifted already, as
 /// those of [`Chats`](crate::data::Chats) are.
@@ -14,7 +14,11 @@ impl Task<Decoder> for NextToken {
     }
 
     fn score(&self, model: &Decoder, batch: &Batch) -> Result<Score> {
-        let logits = model.forward(&batch.input(0)?)?;
+        let logits = model.forward_sharing_prefixes(&batch.input(0)?)?;
         Ok(Score::new(logits.cross_entropy(&batch.target(0)?)?))
+    }
+
+    fn is_built_in(&self) -> bool {
+        true
     }
 }

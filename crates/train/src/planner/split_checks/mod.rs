@@ -123,11 +123,12 @@ impl<M: Module> Planner<'_, '_, M> {
                 let least = if sample.len() == 1 { &whole } else { &sample };
                 let sample = self.passes.lightest(least, MOST_COMPARED.min(least.len()), purpose);
                 let traced_at = Some((self.passes.step, run_steps));
+                let is_built_in = self.passes.task.is_built_in();
                 let check = &mut self.state.split_checks.by_purpose[purpose as usize];
                 *check = check.take().map(|check| Check {
                     sample,
                     traced_at,
-                    is_compared: false,
+                    is_compared: is_built_in,
                     cuts: None,
                     ..check
                 });
