@@ -2,6 +2,7 @@
 into the manual. Each run is saved when it finishes, so after a stop the same command resumes."""
 
 import argparse
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
@@ -95,8 +96,9 @@ def list_work(journal: Journal, options: argparse.Namespace) -> Work:
     workloads = {name: sized(name, options) for name in options.workloads}
     work: Work = {}
     if "speed" in options.parts:
+        rounds = [workload.rounds for workload in workloads.values()]
         if options.precision == "f32" and find_spec("torch"):
-            work[speed.PEAK] = lambda _: speed.measure_peak(journal)
+            work[speed.PEAK] = lambda _: speed.measure_peak(journal, max(rounds))
         for name, workload in workloads.items():
             work[speed.key(name, options.precision)] = partial(
                 speed.measure, journal, name, workload, options.peers, options.precision
@@ -132,12 +134,10 @@ def main() -> int:
         options.page = shutil.copyfile(MANUAL, stem.with_suffix(".md"))
     path = options.page or MANUAL
     sections: dict[str, Callable[[], list[str]]] = {
-        "speed": lambda: speed.blocks(journal, "f32", chart=path.with_suffix(".svg")),
-        "bf16": lambda: speed.blocks(journal, "bf16"),
         "scaling": lambda: scaling.blocks(journal),
         "text": lambda: time_to_loss.blocks(journal),
     }
-    page, work = Page(path, sections), list_work(journal, options)
+    page, work = Page(path, ["speed", "bf16", *sections]), list_work(journal, options)
     built = build(options)
     if options.again is not None:
         journal.forget(work, options.again)
@@ -150,6 +150,11 @@ def main() -> int:
         print("\nStopped. The same command, without --again, resumes from here")
         return 130
     finally:
+        # Each kind of processor has a table and a chart of its own.
+        kind = re.sub(r"\W+", "-", journal.machine.lower())
+        chart = path.with_name(f"{path.stem}-{kind}.svg")
+        page.write_part("speed", journal.machine, speed.blocks(journal, "f32", chart))
+        page.write_part("bf16", journal.machine, speed.blocks(journal, "bf16"))
         for name, blocks in sections.items():
             page.write(name, blocks())
     print(f"Wrote {path}{', but some runs failed' * journal.has_failed}")

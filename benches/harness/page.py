@@ -37,6 +37,16 @@ class Page:
             draft.write_text("\n\n".join([before, *blocks, after]), encoding="utf-8")
             draft.replace(self.path)
 
+    def write_part(self, name: str, part: str, blocks: Sequence[str]) -> None:
+        """Adds or replaces one part of a section, under a heading, and keeps the other parts."""
+        if blocks:
+            before, after = self.around(name)
+            inside = self.path.read_text(encoding="utf-8")[len(before) : -len(after)]
+            heading = f"### {part}\n"
+            parts = [own.strip() for own in re.split(r"^(?=### )", inside, flags=re.MULTILINE)]
+            others = [own for own in parts if own.startswith("### ") and heading not in own]
+            self.write(name, sorted([*others, "\n".join([heading, "\n\n".join(blocks)])]))
+
 
 def paragraph(text: str) -> str:
     return textwrap.fill(text, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)

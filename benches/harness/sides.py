@@ -8,6 +8,9 @@ import machine
 from programs import CANDLE_PROGRAM, COMMAND, ROOT, Programs
 from runner import TEALIGHT, Runner
 
+ROUNDS = 3
+"""The fewest that give a median and a range."""
+
 SUBCOMMANDS = {"lm_finetune": ["train", "chat"], "image_classifier": ["train", "images"]}
 """The workloads that the command runs. Each of the others is an example of its name."""
 
@@ -20,7 +23,7 @@ class Workload:
     vocabulary: int
     batch_size: int
     steps: int
-    rounds: int
+    rounds: int = ROUNDS
 
     def __str__(self) -> str:
         return f"{self.example}, vocabulary {self.vocabulary:,}, batch {self.batch_size}"
@@ -90,13 +93,13 @@ class Workload:
 
 
 WORKLOADS = {
-    "text_lstm": Workload("text_lstm", 20_000, 64, steps=12, rounds=2),
-    "text_lstm_200k": Workload("text_lstm", 200_000, 64, steps=7, rounds=1),
-    "seq2seq_lstm": Workload("seq2seq_lstm", 100, 64, steps=12, rounds=2),
-    "distilbert_qa": Workload("distilbert_qa", 30_522, 16, steps=3, rounds=1),
-    "transformer_mt": Workload("transformer_mt", 32_000, 128, steps=3, rounds=1),
-    "lm_finetune": Workload("lm_finetune", 49_152, 4, steps=4, rounds=1),
-    "image_classifier": Workload("image_classifier", 1_000, 32, steps=5, rounds=1),
+    "text_lstm": Workload("text_lstm", 20_000, 64, steps=12),
+    "text_lstm_200k": Workload("text_lstm", 200_000, 64, steps=7),
+    "seq2seq_lstm": Workload("seq2seq_lstm", 100, 64, steps=12),
+    "distilbert_qa": Workload("distilbert_qa", 30_522, 16, steps=3),
+    "transformer_mt": Workload("transformer_mt", 32_000, 128, steps=3),
+    "lm_finetune": Workload("lm_finetune", 49_152, 4, steps=4),
+    "image_classifier": Workload("image_classifier", 1_000, 32, steps=5),
 }
 
 

@@ -1,6 +1,7 @@
 """Like for like: a step's time and memory for tealight and each peer, on the same shapes."""
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from chart import Bar, Row, bars
 from journal import Journal
 from page import TIMES, grid, mebibytes, paragraph, seconds
 from programs import Programs
-from runner import TEALIGHT, Record, table
-from sides import PEERS, WORKLOADS, Workload, cpu_runner, script_runner
+from runner import TEALIGHT, Record, summarise, table
+from sides import PEERS, SUBCOMMANDS, WORKLOADS, Workload, cpu_runner, script_runner
 
 PEAK = "peak"
 LIBRARIES = {"torch": "PyTorch", "keras": "Keras", "candle": "candle"}
@@ -21,9 +22,9 @@ def key(name: str, precision: str) -> str:
     return f"{name} in {precision}"
 
 
-def measure_peak(journal: Journal) -> None:
+def measure_peak(journal: Journal, rounds: int) -> None:
     print("The matrix-product peak", flush=True)
-    journal.run(PEAK, {}, [script_runner(PEAK, "peak.py")], rounds=1)
+    journal.run(PEAK, {}, [script_runner(PEAK, "peak.py")], rounds)
 
 
 def measure(
@@ -44,24 +45,33 @@ def measure(
 
 def title(workload: Workload) -> str:
     words = f", {workload.vocabulary:,} words" * (workload.example == "text_lstm")
-    return f"`{workload.example}`{words}"
+    return f"`{' '.join(SUBCOMMANDS.get(workload.example, [workload.example]))}`{words}"
 
 
-def span(numbers: Iterable[int]) -> str:
-    low, *rest = sorted(set(numbers))
-    return f"{low} to {rest[-1]}" if rest else str(low)
+def median_and_range(times: Sequence[float]) -> str:
+    low, high = (seconds(own).removesuffix(" s") for own in (min(times), max(times)))
+    return seconds(statistics.median(times)) + f" ({low} to {high})" * (len(times) > 1)
 
 
 class Figures:
-    """The journal's results for one precision."""
+    """The journal's results for one precision, from as many rounds as every side has had."""
 
     def __init__(self, journal: Journal, precision: str) -> None:
         self.journal, self.precision = journal, precision
-        found = {name: journal.results(key(name, precision)) for name in WORKLOADS}
-        self.results: Results = {name: own for name, own in found.items() if TEALIGHT in own}
+        found = {name: journal.reports(key(name, precision)) for name in WORKLOADS}
+        found = {name: own for name, own in found.items() if TEALIGHT in own}
+        counts = (len(reports) for own in found.values() for reports in own.values())
+        self.rounds = min(counts, default=0)
+        self.results: Results = {
+            name: {side: summarise(reports[: self.rounds]) for side, reports in own.items()}
+            for name, own in found.items()
+        }
         # The peak was measured in float32, so it does not apply to other precisions.
         peaks = journal.reports(PEAK).get(PEAK, []) if precision == "f32" else []
-        self.rates: dict[str, float] = peaks[-1]["flop_per_second"] if peaks else {}
+        rates = (
+            (rate, library) for own in peaks for library, rate in own["flop_per_second"].items()
+        )
+        self.peak: tuple[float, str] | None = max(rates, default=None)
 
     def workload(self, name: str) -> Workload:
         return replace(WORKLOADS[name], **self.journal.settings(key(name, self.precision)))
@@ -69,11 +79,12 @@ class Figures:
     def cell(self, name: str, side: str) -> str:
         if not (result := self.results[name].get(side)):
             return ""
-        parts = [seconds(result["seconds_per_step"]), mebibytes(result["peak_bytes"]["cpu"])]
-        if self.rates:
-            rate = self.workload(name).flop() / result["seconds_per_step"]
-            parts.insert(1, f"{rate / max(self.rates.values()):.0%}")
-        return ", ".join(parts)
+        times, peak = result["seconds_by_round"], result["peak_bytes"]["cpu"]
+        return f"{median_and_range(times)}, {mebibytes(peak)}"
+
+    def share_of_peak(self, name: str) -> list[str]:
+        rate = self.workload(name).flop() / self.results[name][TEALIGHT]["seconds_per_step"]
+        return [f"{rate / self.peak[0]:.0%}"] if self.peak else []
 
     def ratios(self, name: str) -> list[str]:
         """The fastest peer, and tealight's speed and memory as ratios to that peer's."""
@@ -89,10 +100,8 @@ class Figures:
             f"{own['peak_bytes']['cpu'] / other['peak_bytes']['cpu']:.0%}",
         ]
 
-    def runs(self, name: str) -> str:
-        by_side = self.journal.reports(key(name, self.precision)).values()
-        steps = (len(report["losses"]) for reports in by_side for report in reports)
-        return f"{span(map(len, by_side))}; {span(steps)}"
+    def steps(self, name: str) -> str:
+        return str(len(self.journal.reports(key(name, self.precision))[TEALIGHT][0]["losses"]))
 
     def setting(self) -> str:
         versions = {
@@ -102,31 +111,32 @@ class Figures:
             if side in PEERS
         }
         commits = self.journal.commits([key(name, self.precision) for name in self.results])
-        text = (
-            f"{self.journal.machine}. {', '.join([f'tealight at {commits}', *sorted(versions)])}."
-        )
-        if not self.rates:
-            return paragraph(f"{text} A cell has the time of a step, and the peak memory.")
-        best = max(self.rates, key=self.rates.__getitem__)
+        text = f"{', '.join([f'tealight at {commits}', *sorted(versions)])}."
+        if self.peak:
+            rate, library = self.peak
+            text += f" The matrix-product peak is {rate / 1e9:.0f} GFLOP/s, by {library}."
         return paragraph(
-            f"{text} The matrix-product peak is {self.rates[best] / 1e9:.0f} GFLOP/s, by {best}. A "
-            "cell has the time of a step, its share of that peak, and the peak memory."
+            f"{text} Rounds of each side: {self.rounds}. A cell has their median time of a step, "
+            "their range, and the peak memory."
         )
 
     def tables(self) -> list[str]:
         if not self.results:
             return []
-        titles = [title(self.workload(name)) for name in self.results]
-        rows = [[TEALIGHT, *(self.cell(name, TEALIGHT) for name in self.results)]]
-        rows += [
-            [peer.title, *(self.cell(name, side) for name in self.results)]
-            for side, peer in PEERS.items()
-            if any(side in results for results in self.results.values())
+        titles = {name: title(self.workload(name)) for name in self.results}
+        ratios = [
+            [own, *self.ratios(name), *self.share_of_peak(name)] for name, own in titles.items()
         ]
-        rows.append(["Rounds; steps in each", *map(self.runs, self.results)])
-        ratios = [[own, *self.ratios(name)] for own, name in zip(titles, self.results, strict=True)]
         headings = ["Workload", "The fastest peer", "tealight's speed", "tealight's memory"]
-        return [grid(headings, ratios), self.setting(), grid(["", *titles], rows)]
+        headings += ["Its share of the peak"] * bool(self.peak)
+
+        peers = [peer for peer in PEERS if any(peer in own for own in self.results.values())]
+        rows = [
+            [own, self.steps(name), *(self.cell(name, side) for side in [TEALIGHT, *peers])]
+            for name, own in titles.items()
+        ]
+        sides = ["", "Steps", TEALIGHT, *(PEERS[peer].title for peer in peers)]
+        return [grid(headings, ratios), self.setting(), grid(sides, rows)]
 
     def draw(self, path: Path) -> None:
         def row(side: str, result: Record) -> Row:
