@@ -18,7 +18,7 @@ use super::synthetic;
     mut_arg("skip_bad_rows", |flag| flag.help("Skip and name the pictures and rows that cannot be read, and do not stop at the first")),
     mut_arg("epochs", |flag| flag.help("Passes over the data, counted from the run's start. Default: enough to see 10,000 pictures, from 3 to 30")),
     mut_arg("batch_size", |flag| flag.help("Pictures in each update. Default: 16, or 32 from 2,000 pictures on")),
-    mut_arg("learning_rate", |flag| flag.help("The optimizer's largest step size; without --lora the head's is ten times that. Default: by the size of a ResNet's weights, and 1e-4 for ViT base")),
+    mut_arg("learning_rate", |flag| flag.help("The optimizer's largest step size, for all weights. Default: by the size of a ResNet's weights, 1e-4 for ViT base, and ten times that for the head")),
     mut_arg("seed", |flag| flag.help("Fixes the new head, the order of the pictures, and their crops and flips. Default: 0")),
     mut_arg("synthetic", |flag| flag.hide(false).conflicts_with("max_length")),
     mut_arg("vocab", |flag| flag.requires("synthetic").conflicts_with("model")),
@@ -57,6 +57,7 @@ impl Arguments {
             .reader(reader)
             .augment(self.no_augment.then_some(false))
             .batch_size(flags.batch_size())
+            .learning_rate(flags.learning_rate())
             .batch_statistics(self.batch_norm);
         let builder = flags.memory().into_iter().fold(builder, |own, budget| own.memory(budget));
         self.shared

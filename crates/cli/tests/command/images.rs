@@ -1,8 +1,10 @@
 use std::fs;
 use std::io::Cursor;
+use std::iter::zip;
 use std::path::Path;
 
 use image::{ImageFormat, Rgb, RgbImage};
+use safetensors::SafeTensors;
 use serde_json::json;
 
 use crate::support::{Sandbox, assert_close, losses};
@@ -127,6 +129,38 @@ fn a_killed_run_gives_the_same_bits_and_refuses_a_changed_picture() {
     let unbroken = sandbox.report(&format!("{line} --batch-norm 3 --out unbroken"));
     assert_eq!(losses(&sandbox.report(&resume)), losses(&unbroken));
     assert!(sandbox.read("run/model.safetensors") == sandbox.read("unbroken/model.safetensors"));
+}
+
+#[test]
+fn a_stated_rate_holds_for_the_head_too_and_is_resumed() {
+    let sandbox = sandbox();
+    // Adam's first step moves a weight by the rate.
+    let head_to_others = |flags: &str| {
+        sandbox.run(&format!("{TRAIN} --steps 1 --learning-rate 0 --out still"));
+        sandbox.run(&format!("{TRAIN} --steps 1 {flags} --out moved"));
+        let [before, after] = ["still", "moved"].map(|run| {
+            let weights = sandbox.read(&format!("{run}/model.safetensors"));
+            fs::remove_dir_all(sandbox.path(run)).unwrap();
+            weights
+        });
+        let [before, after] = [&before, &after].map(|own| SafeTensors::deserialize(own).unwrap());
+        let (mut head, mut others) = (0.0f32, 0.0f32);
+        for (name, old) in before.iter().filter(|(name, _)| name.ends_with("weight")) {
+            let largest = if name.starts_with("fc.") { &mut head } else { &mut others };
+            let new = after.tensor(name).unwrap();
+            for (old, new) in zip(old.data().as_chunks().0, new.data().as_chunks().0) {
+                *largest = largest.max((f32::from_le_bytes(*new) - f32::from_le_bytes(*old)).abs());
+            }
+        }
+        (head / others).round()
+    };
+    assert_eq!(head_to_others(""), 10.0);
+    assert_eq!(head_to_others("--learning-rate 0.01"), 1.0);
+
+    let line = format!("{TRAIN} --steps 12 --checkpoint-every 1");
+    sandbox.kill_at_first_checkpoint(&format!("{line} --learning-rate 0.01 --out run"));
+    let unbroken = sandbox.report(&format!("{line} --learning-rate 0.01 --out unbroken"));
+    assert_eq!(losses(&sandbox.report(&format!("{line} --out run --resume"))), losses(&unbroken));
 }
 
 #[test]

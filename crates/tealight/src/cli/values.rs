@@ -130,6 +130,11 @@ impl Flags {
         self.batch_size
     }
 
+    /// The value of `--learning-rate`.
+    pub fn learning_rate(&self) -> Option<f64> {
+        self.learning_rate
+    }
+
     /// The value of `--micro-batch`.
     pub fn micro_batch(&self) -> Option<usize> {
         self.micro_batch

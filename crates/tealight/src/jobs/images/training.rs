@@ -40,6 +40,7 @@ pub struct ImageOptions {
     memory: Option<String>,
     augment: Option<bool>,
     batch_size: Option<usize>,
+    learning_rate: Option<f64>,
     statistics: Option<BatchStatistics>,
 }
 
@@ -51,6 +52,7 @@ struct ImageSettings {
     batch_norm: String,
     /// It depends on the first weights, which the run may have replaced by the time it is resumed.
     usual_learning_rate: f64,
+    head_rate_factor: f64,
 }
 
 /// The pictures that were read, and their two parts.
@@ -96,6 +98,13 @@ impl EncoderTrainingBuilder<ImageOptions> {
         self
     }
 
+    /// One learning rate for all weights. Default: one that suits the model, and ten times that
+    /// for the head. The trainer's option would keep that proportion.
+    pub fn learning_rate(mut self, rate: impl Into<Option<f64>>) -> Self {
+        self.own.learning_rate = rate.into();
+        self
+    }
+
     /// Where a ResNet's batch norm takes its statistics from. Default: the whole batch.
     pub fn batch_statistics(mut self, statistics: impl Into<Option<BatchStatistics>>) -> Self {
         self.own.statistics = statistics.into();
@@ -120,10 +129,16 @@ impl EncoderTrainingBuilder<ImageOptions> {
         let augment =
             self.own.augment.or(resumed.as_ref().map(|then| then.augment)).unwrap_or(true);
         let statistics = self.statistics_for(&model, resumed.as_ref())?;
-        let rate = match &resumed {
-            Some(then) => then.usual_learning_rate,
-            None => opening.for_tuning(defaults::learning_rate(&model)?),
+        let (usual_learning_rate, head_rate_factor) = match &resumed {
+            Some(then) => (then.usual_learning_rate, then.head_rate_factor),
+            None => {
+                // Adapters have a raised rate already.
+                let is_one_rate = self.own.learning_rate.is_some() || opening.has_adapters();
+                let factor = if is_one_rate { 1.0 } else { defaults::HEAD_RATE_FACTOR };
+                (opening.for_tuning(defaults::learning_rate(&model)?), factor)
+            }
         };
+        let rate = self.own.learning_rate.unwrap_or(usual_learning_rate);
 
         let keeps_classes = self.only_scores && !model.has_new_head() && !opening.resumes();
         let scored_classes = keeps_classes.then(|| model.classes());
@@ -138,9 +153,7 @@ impl EncoderTrainingBuilder<ImageOptions> {
         let batch_size =
             batches::batch_size(self.own.batch_size, count, taken, &opening.pretrained)?;
 
-        let (memory, has_adapters) = (self.own.memory.clone(), opening.has_adapters());
-        // Adapters have a raised rate already.
-        let head_rate = if has_adapters { rate } else { rate * defaults::HEAD_RATE_FACTOR };
+        let (memory, head_rate) = (self.own.memory.clone(), rate * head_rate_factor);
         let varied = if augment && !self.only_scores {
             " Random crops and flips are on (--no-augment)."
         } else {
@@ -158,7 +171,8 @@ impl EncoderTrainingBuilder<ImageOptions> {
                 classes: classes.clone(),
                 augment,
                 batch_norm: statistics.to_string(),
-                usual_learning_rate: rate,
+                usual_learning_rate,
+                head_rate_factor,
             }),
             max_length: 1,
             examples: train,
