@@ -123,6 +123,12 @@ pub(super) struct CastBlock<'a> {
     target: Option<ViewMut<'a>>,
 }
 
+impl CastBlock<'_> {
+    pub const fn empty() -> Self {
+        Self { values: &mut [], target: None }
+    }
+}
+
 impl Deref for CastBlock<'_> {
     type Target = [f32];
 

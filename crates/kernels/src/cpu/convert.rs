@@ -72,13 +72,33 @@ fn widen_bf16(source: &[bf16], out: &mut [f32]) {
 }
 
 fn narrow_bf16(source: &[f32], out: &mut [bf16]) {
-    const QUIET: u32 = 1 << 22;
     vectorized!(for (source, out) in zip(source, out) {
-        let bits = source.to_bits();
-        let nearest_even = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
-        let rounded = if source.is_nan() { bits | QUIET } else { nearest_even };
-        *out = bf16::from_bits((rounded >> 16) as u16);
+        *out = bf16::from_bits(nearest_bf16(*source) as u16);
     });
+}
+
+/// The bits of the nearest bfloat16.
+#[inline(always)]
+fn nearest_bf16(value: f32) -> u32 {
+    const QUIET: u32 = 1 << 22;
+    let bits = value.to_bits();
+    let nearest_even = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    (if value.is_nan() { bits | QUIET } else { nearest_even }) >> 16
+}
+
+/// Replaces each value by the nearest one of a 16-bit type.
+pub(super) fn round_to(dtype: DType, values: &mut [f32]) {
+    if dtype == DType::BF16 {
+        return vectorized!(for value in values {
+            *value = f32::from_bits(nearest_bf16(*value) << 16);
+        });
+    }
+    #[cfg(target_arch = "x86_64")]
+    if super::isa::Isa::chosen() != super::isa::Isa::Portable {
+        // SAFETY: every set but `Portable` includes F16C.
+        return unsafe { f16c::round(values) };
+    }
+    values.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32());
 }
 
 fn widen_f16(source: &[f16], out: &mut [f32]) {
@@ -126,5 +146,15 @@ mod f16c {
             *out = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*source)));
         }
         zip(source_rest, rest).for_each(|(source, out)| *out = f16::from_f32(*source));
+    }
+
+    #[target_feature(enable = "f16c")]
+    pub fn round(values: &mut [f32]) {
+        let (vectors, rest) = values.as_chunks_mut::<8>();
+        for vector in vectors {
+            let narrow = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*vector));
+            *vector = cast(_mm256_cvtph_ps(narrow));
+        }
+        rest.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32());
     }
 }

@@ -1,6 +1,7 @@
 //! The gates of LSTM and GRU cells, forward and backward.
 
 use std::array;
+use std::iter::zip;
 use std::ops::Range;
 
 use super::cast_buffer::{CastBlock, CastBuffer, blocks, or_zeros};
@@ -44,14 +45,11 @@ impl Block {
         casts: &'a mut [CastBuffer],
         is_read: bool,
     ) -> [CastBlock<'a>; GATES] {
-        let (mut rest, mut casts) = (row.reborrow(), casts.iter_mut());
-        array::from_fn(
-            #[inline(always)]
-            |_| {
-                let cast = casts.next().expect("there is a buffer for each gate");
-                cast.open(rest.take_front(self.width).slice(self.columns.clone()), is_read)
-            },
-        )
+        let (mut rest, mut gates) = (row.reborrow(), [const { CastBlock::empty() }; GATES]);
+        for (gate, cast) in zip(&mut gates, casts) {
+            *gate = cast.open(rest.take_front(self.width).slice(self.columns.clone()), is_read);
+        }
+        gates
     }
 }
 
@@ -70,9 +68,9 @@ fn for_blocks<const OUTPUTS: usize, const CASTS: usize>(
         let casts = &mut [const { CastBuffer::new() }; CASTS];
         for row in rows {
             let mut outputs = array::from_fn(|at| outputs[at].take_front(widths[at]));
-            blocks(width).for_each(|columns| {
-                work(Block { row, columns, width, gates }, &mut outputs, casts)
-            });
+            for columns in blocks(width) {
+                work(Block { row, columns, width, gates }, &mut outputs, casts);
+            }
         }
     });
 }

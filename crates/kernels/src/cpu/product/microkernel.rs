@@ -11,6 +11,7 @@ use super::tile::{self, Band, ROWS};
 use super::vector;
 use super::widening::{self, Widening};
 use crate::cpu::block::part;
+use crate::cpu::convert::round_to;
 use crate::cpu::isa::Isa;
 use crate::cpu::parallel::spans;
 use crate::cpu::prefetch::Prefetcher;
@@ -18,8 +19,6 @@ use crate::{DType, Matrix};
 
 /// The most steps in one slab of depth.
 pub(super) const MAX_STEPS: usize = 256;
-/// Up to this many rows are split into two equal bands, both shorter than [`ROWS`].
-pub(super) const THIN_ROWS: usize = ROWS + 3;
 
 #[derive(Clone, Copy)]
 pub(super) struct Microkernel {
@@ -129,7 +128,18 @@ impl Microkernel {
         struct Piece([f32; STORED_ROWS * MAX_STEPS]);
 
         let ([depth, columns], width) = (block.shape(), self.panel_width);
-        let (panel_len, Piece(scratch)) = (self.steps(depth) * width, &mut Piece([0.0; _]));
+        let panel_len = self.steps(depth) * width;
+        if let Some((stored, dtype)) = block.unrounded().filter(|_| !self.takes_pairs) {
+            // Rounding the panels in the cache is quicker than storing 16 bits and widening them.
+            let at_once = if stored.transposed { width } else { columns };
+            for own in spans(0..columns, at_once) {
+                let out = &mut out[own.start * depth..own.end.next_multiple_of(width) * depth];
+                self.pack(part(stored, &(0..depth), &own), out);
+                round_to(dtype, out);
+            }
+            return;
+        }
+        let Piece(scratch) = &mut Piece([0.0; _]);
         if !columns.is_multiple_of(width) {
             out[columns / width * panel_len..][..panel_len].fill(0.0);
         }
@@ -155,17 +165,4 @@ impl Microkernel {
             Some(widen) => unsafe { widen(matrix, out, out_stride) },
         }
     }
-}
-
-/// Splits rows into bands. A tile of under four rows stalls on its own sums, so the last two bands
-/// divide their rows evenly.
-pub(super) fn bands(rows: usize) -> impl Iterator<Item = Range<usize>> {
-    let mut start = 0;
-    std::iter::from_fn(move || {
-        let left = rows - start;
-        let len =
-            if (ROWS + 1..=THIN_ROWS).contains(&left) { left.div_ceil(2) } else { left.min(ROWS) };
-        start += len;
-        (len > 0).then(|| start - len..start)
-    })
 }

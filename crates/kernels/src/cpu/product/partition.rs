@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::microkernel::{MAX_STEPS, Microkernel, THIN_ROWS};
-use super::tile::{MAX_PANEL_WIDTH, ROWS};
+use super::microkernel::{MAX_STEPS, Microkernel};
+use super::tile::{MAX_PANEL_WIDTH, ROWS, THIN_ROWS};
 use crate::cpu::caches::{cache_len, has_last_level_in_parts};
 use crate::cpu::parallel::TASKS_PER_THREAD;
 use crate::{DType, Product};

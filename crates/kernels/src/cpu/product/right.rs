@@ -42,6 +42,11 @@ impl<'a> Right<'a> {
         (is_readable && self.nf4_start.is_none()).then_some(self.stored)
     }
 
+    /// The matrix and the type to round it to, unless it has to be decoded.
+    pub fn unrounded(self) -> Option<(Matrix<'a>, DType)> {
+        self.nf4_start.is_none().then_some((self.stored, self.dtype))
+    }
+
     /// The size of an element that packing reads.
     pub fn element_bytes(self) -> usize {
         self.as_stored().map_or(self.dtype, |stored| stored.data.dtype()).bytes()

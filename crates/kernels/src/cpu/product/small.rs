@@ -1,7 +1,7 @@
 //! Products that stay in one thread's cache, for kernels that do a great many of them.
 
 use super::denormals::FlushToZero;
-use super::microkernel::{Microkernel, bands};
+use super::microkernel::Microkernel;
 use super::tile::{Band, MAX_PANEL_WIDTH};
 use crate::cpu::prefetch::Prefetcher;
 use crate::{DType, Matrix};
@@ -79,23 +79,21 @@ impl<'a> Panels<'a> {
         // SAFETY: bands do the only arithmetic on floats.
         let _flushing = unsafe { FlushToZero::begin() };
         for slab in kernel.slabs(depth) {
-            for rows in bands(rows) {
-                let band = Band {
-                    rows: rows.len(),
-                    columns,
-                    steps: slab.len(),
-                    left: left[rows.start * left_stride + slab.start..].as_ptr(),
-                    left_stride,
-                    panels: self.words[(self.first_row + slab.start) * width..].as_ptr(),
-                    panel_stride: self.rows * width,
-                    unpacked: None,
-                    out: out[rows.start * out_stride..].as_mut_ptr(),
-                    out_stride,
-                    accumulate: accumulate || slab.start > 0,
-                };
-                // SAFETY: the assertions above keep every band inside the three slices.
-                unsafe { (kernel.multiply)(&band, ahead) };
-            }
+            let band = Band {
+                rows,
+                columns,
+                steps: slab.len(),
+                left: left.as_ptr().wrapping_add(slab.start),
+                left_stride,
+                panels: self.words[(self.first_row + slab.start) * width..].as_ptr(),
+                panel_stride: self.rows * width,
+                unpacked: None,
+                out: out.as_mut_ptr(),
+                out_stride,
+                accumulate: accumulate || slab.start > 0,
+            };
+            // SAFETY: the assertions above keep the band inside the three slices.
+            unsafe { (kernel.multiply)(&band, ahead) };
         }
     }
 }

@@ -4,8 +4,8 @@ use std::iter::zip;
 use std::ops::Range;
 
 use super::denormals::FlushToZero;
-use super::microkernel::{Microkernel, bands};
-use super::tile::{Band, ROWS};
+use super::microkernel::Microkernel;
+use super::tile::{Band, ROWS, tile_rows};
 use crate::cpu::block::part;
 use crate::cpu::parallel::spans;
 use crate::cpu::prefetch::Prefetcher;
@@ -58,7 +58,7 @@ impl<'a> Strips<'a> {
             let mut ahead = [Prefetcher::default(); MAX_UPCOMING + 1];
             ahead[MAX_UPCOMING] =
                 next.map(|next| Prefetcher::over(left(&next))).unwrap_or_default();
-            for band_rows in bands(own.len()) {
+            for band_rows in tile_rows(own.len()) {
                 let first_row = own.start - rows.start + band_rows.start;
                 for run in spans(0..width, RUN) {
                     // Prefetch `upcoming` in order, one band of rows ahead of its use.

@@ -4,11 +4,11 @@ use std::iter::zip;
 use std::ops::Range;
 
 use super::denormals::FlushToZero;
-use super::microkernel::{Microkernel, bands};
+use super::microkernel::Microkernel;
 use super::panels;
 use super::partition::{Partition, Task};
 use super::right::{Right, batch};
-use super::tile::{Band, ROWS};
+use super::tile::{Band, ROWS, tile_rows};
 use crate::cpu::block::part;
 use crate::cpu::convert::{copy, slice};
 use crate::cpu::parallel::{run, spans};
@@ -124,41 +124,37 @@ impl<'a> Operands<'a> {
                 // A short last strip leaves too little time to prefetch, so count it with this one.
                 let span = if rows_left <= STRIP + STRIP / 2 { rows_left } else { rows.len() };
                 Prefetcher::spread(ahead, self.kernel.advances(span, task.columns.len(), steps));
-                for in_strip in bands(rows.len()) {
-                    let rows = run(rows.start + in_strip.start, in_strip.len());
-                    let output = self.output(task, &rows);
-                    let first_sum =
-                        if self.keeps_sums() { rows.start - task.rows.start } else { 0 };
-                    let sums =
-                        (!self.sums_in_place()).then(|| &mut sums[first_sum * output.columns..]);
-                    let band = |out: *mut f32, out_stride: usize| Band {
-                        rows: rows.len(),
-                        columns: task.columns.len(),
-                        steps,
-                        left: strip[in_strip.start * left_stride..].as_ptr(),
-                        left_stride,
-                        panels,
-                        panel_stride: steps * self.kernel.panel_width,
-                        unpacked,
-                        out,
-                        out_stride,
-                        accumulate: self.accumulate || slab.start > 0,
-                    };
-                    // SAFETY: the strip and the panels are as deep as the slab and cover the band,
-                    // which lies inside the task, and no other task overlaps that. Packing writes
-                    // only to this thread's workspace.
-                    unsafe {
-                        self.with_sums(output, &slab, sums, |out, out_stride| {
-                            let band = band(out, out_stride);
-                            (self.kernel.multiply)(&band, ahead);
-                            if let Some(LowRank { left, .. }) = low_rank {
-                                add_term(float32, band, (left, &rows), low_rank_panels);
-                            }
-                        });
+                let output = self.output(task, &rows);
+                let whole = Band {
+                    rows: rows.len(),
+                    columns: task.columns.len(),
+                    steps,
+                    left: strip.as_ptr(),
+                    left_stride,
+                    panels,
+                    panel_stride: steps * self.kernel.panel_width,
+                    unpacked,
+                    out: std::ptr::with_exposed_provenance_mut(output.data.address()),
+                    out_stride: output.stride,
+                    accumulate: self.accumulate || slab.start > 0,
+                };
+                let term = low_rank.map(|LowRank { left, .. }| {
+                    low_rank_term(whole, part(left, &rows, &(0..left.columns)), low_rank_panels)
+                });
+                // SAFETY: the strip and the panels are as deep as the slab and cover these rows,
+                // which lie inside the task, and no other task overlaps that. Packing writes only to
+                // this thread's workspace.
+                unsafe {
+                    if self.sums_in_place() {
+                        self.multiply(whole, term, ahead);
+                    } else {
+                        let first =
+                            if self.keeps_sums() { rows.start - task.rows.start } else { 0 };
+                        let sums = &mut sums[first * output.columns..];
+                        self.multiply_and_round((whole, term), (output, sums), &slab, ahead);
                     }
-                    // A band of `ROWS` rows has packed the panels while reading them.
-                    unpacked = unpacked.filter(|_| rows.len() < ROWS);
                 }
+                unpacked = whole.still_unpacked();
             }
         }
     }
@@ -171,31 +167,50 @@ impl<'a> Operands<'a> {
         Matrix { stride, ..Matrix::new(data, rows.len(), columns) }
     }
 
-    /// Passes the float32 sums of a band, and their stride, to `add_slab`. Those of a 16-bit output
-    /// are in `scratch`, and are rounded after the last slab, while they are in the L1 cache.
+    /// # Safety
+    /// As for each of the bands.
+    unsafe fn multiply(&self, band: Band, term: Option<Band>, ahead: &mut [Prefetcher]) {
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            (self.kernel.multiply)(&band, ahead);
+            if let Some(term) = &term {
+                (Microkernel::chosen(DType::F32).multiply)(term, &mut []);
+            }
+        }
+    }
+
+    /// As [`multiply`](Self::multiply), for a 16-bit `output`. Its float32 sums are in `scratch`, and
+    /// each row of tiles is rounded after the last slab, while it is in the L1 cache.
     ///
     /// # Safety
-    /// No other thread may touch the elements of `output`.
-    unsafe fn with_sums(
+    /// As for a band. No other thread may touch the elements of `output`.
+    unsafe fn multiply_and_round(
         &self,
-        output: Matrix<'_>,
+        (mut strip, term): (Band, Option<Band>),
+        (output, scratch): (Matrix<'_>, &mut [f32]),
         slab: &Range<usize>,
-        scratch: Option<&mut [f32]>,
-        add_slab: impl FnOnce(*mut f32, usize),
+        ahead: &mut [Prefetcher],
     ) {
-        let Matrix { data, rows, columns, stride, .. } = output;
-        let Some(sums) = scratch.map(|scratch| &mut scratch[..rows * columns]) else {
-            return add_slab(std::ptr::with_exposed_provenance_mut(data.address()), stride);
-        };
-        let stored = || (0..rows).map(|row| data.slice(run(row * stride, columns)));
-        if self.accumulate && slab.start == 0 {
-            zip(stored(), sums.chunks_mut(columns)).for_each(|(row, sums)| copy(row, sums.into()));
-        }
-        add_slab(sums.as_mut_ptr(), columns);
-        if slab.end == self.left.columns {
-            for (row, sums) in zip(stored(), sums.chunks(columns)) {
-                // SAFETY: the caller vouches for the row.
-                copy(sums.into(), unsafe { ViewMut::new(row) });
+        let Matrix { data, columns, stride, .. } = output;
+        for rows in tile_rows(strip.rows) {
+            let first = if self.keeps_sums() { rows.start } else { 0 };
+            let sums = &mut scratch[run(first * columns, rows.len() * columns)];
+            let stored = || rows.clone().map(|row| data.slice(run(row * stride, columns)));
+            if self.accumulate && slab.start == 0 {
+                let pairs = zip(stored(), sums.chunks_mut(columns));
+                pairs.for_each(|(row, sums)| copy(row, sums.into()));
+            }
+            let out = sums.as_mut_ptr();
+            let into_sums = |all: Band| Band { out, out_stride: columns, ..all.part(&rows) };
+            let band = into_sums(strip);
+            // SAFETY: `sums` holds the band, and the caller vouches for the rest.
+            unsafe { self.multiply(band, term.map(into_sums), ahead) };
+            strip.unpacked = band.still_unpacked();
+            if slab.end == self.left.columns {
+                for (row, sums) in zip(stored(), sums.chunks(columns)) {
+                    // SAFETY: the caller vouches for the row.
+                    copy(sums.into(), unsafe { ViewMut::new(row) });
+                }
             }
         }
     }
@@ -281,28 +296,18 @@ impl<'a> Operands<'a> {
     }
 }
 
-/// Adds some rows of `left`, times `panels`, to the result of `band`.
-///
-/// # Safety
-/// As for the band itself. The panels must be as wide as it, and as deep as `left`.
-unsafe fn add_term(
-    kernel: Microkernel,
-    band: Band,
-    (left, rows): (Matrix<'_>, &Range<usize>),
-    panels: &[f32],
-) {
-    let term = Band {
+/// The band that adds `left × panels` to the result of `band`.
+fn low_rank_term(band: Band, left: Matrix<'_>, panels: &[f32]) -> Band {
+    Band {
         steps: left.columns,
-        left: slice::<f32>(part(left, rows, &(0..left.columns)).data).as_ptr(),
+        left: slice::<f32>(left.data).as_ptr(),
         left_stride: left.stride,
         panels: panels.as_ptr(),
-        panel_stride: left.columns * kernel.panel_width,
+        panel_stride: left.columns * Microkernel::chosen(DType::F32).panel_width,
         unpacked: None,
         accumulate: true,
         ..band
-    };
-    // SAFETY: the caller vouches for the band and the panels.
-    unsafe { (kernel.multiply)(&term, &mut []) };
+    }
 }
 
 /// A cache line more than the rows need, so that they fall into different sets of the cache.

@@ -18,6 +18,7 @@ const STEPS_AHEAD: usize = 16;
 ///
 /// # Safety
 /// As for [`tile::multiply`](super::tile::multiply).
+#[inline(never)] // Its scratch space would be probed on each call of every band.
 pub(super) unsafe fn multiply<V: Vector>(band: &Band, right: (*const f32, usize), columns: usize) {
     let mut scratch = MaybeUninit::<[[f32; RUN]; ROWS]>::uninit();
     let sums = scratch.as_mut_ptr().cast::<f32>();

@@ -4,23 +4,26 @@
 //! [pair](super::pairs) of bfloat16.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use super::thin;
 use super::vector::Vector;
+use crate::cpu::parallel::spans;
 use crate::cpu::prefetch::{CACHE_LINE, Prefetcher, prefetch};
 
 /// The most rows in a tile. Rows a power of two apart fall in one set of the eight-way L1 cache.
 /// Six rows fit in a set, so the left operand can be read in place.
 pub(super) const ROWS: usize = 6;
+/// Up to this many rows are split into two equal rows of tiles, both shorter than [`ROWS`].
+pub(super) const THIN_ROWS: usize = ROWS + 3;
 /// The most columns in a tile, on any instruction set.
 pub(super) const MAX_PANEL_WIDTH: usize = 64;
 /// The steps between two calls of [`Prefetcher::advance`].
 pub(super) const UNROLL: usize = 4;
 
-/// A row of tiles: `out = left × panels` or `out += left × panels`.
+/// Rows of tiles: `out = left × panels` or `out += left × panels`.
 #[derive(Clone, Copy)]
 pub(super) struct Band {
-    /// From one to [`ROWS`].
     pub rows: usize,
     pub columns: usize,
     pub steps: usize,
@@ -30,13 +33,41 @@ pub(super) struct Band {
     /// Each is `[steps, panel width]`, contiguous.
     pub panels: *const f32,
     pub panel_stride: usize,
-    /// The source and stride of whole panels that are not yet packed. The band reads the source
-    /// and, if it has [`ROWS`] rows, packs the panels during its arithmetic.
+    /// The source and stride of whole panels that are not yet packed. With over [`THIN_ROWS`] rows,
+    /// or exactly [`ROWS`], the first row of tiles packs them during its arithmetic.
     pub unpacked: Option<(*const f32, usize)>,
     /// `[rows, columns]`.
     pub out: *mut f32,
     pub out_stride: usize,
     pub accumulate: bool,
+}
+
+impl Band {
+    /// Some of its rows.
+    #[inline(always)]
+    pub fn part(&self, rows: &Range<usize>) -> Self {
+        let left = self.left.wrapping_add(rows.start * self.left_stride);
+        let out = self.out.wrapping_add(rows.start * self.out_stride);
+        Self { rows: rows.len(), left, out, ..*self }
+    }
+
+    /// What is still to be packed after this band.
+    pub fn still_unpacked(&self) -> Option<(*const f32, usize)> {
+        self.unpacked.filter(|_| tile_rows(self.rows).all(|rows| rows.len() < ROWS))
+    }
+}
+
+/// Splits rows into those of tiles. A tile of under four rows stalls on its own sums, so the last
+/// two divide their rows evenly.
+pub(super) fn tile_rows(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let left = rows - start;
+        let len =
+            if (ROWS + 1..=THIN_ROWS).contains(&left) { left.div_ceil(2) } else { left.min(ROWS) };
+        start += len;
+        (len > 0).then(|| start - len..start)
+    })
 }
 
 /// Computes a band, and meanwhile advances the prefetchers in order.
@@ -45,6 +76,26 @@ pub(super) struct Band {
 /// The machine must run the instruction set, the band's pointers must be valid for their shapes,
 /// and `out` must be the caller's alone.
 pub(super) unsafe fn multiply<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
+    let mut rest = *band;
+    while let Some(first) = tile_rows(rest.rows).next() {
+        // The panels push the callers' variables out of the L1 cache, so returning after each row
+        // of tiles would cost 1% of a step.
+        let goes_on = first.len() == ROWS && rest.unpacked.is_none();
+        let rows = match rest.rows % ROWS {
+            _ if !goes_on => first.len(),
+            last @ 1..=3 => rest.rows - ROWS - last,
+            last => rest.rows - last,
+        };
+        let part = rest.part(&(0..rows));
+        // SAFETY: the caller vouches for all rows.
+        unsafe { multiply_alike::<V>(&part, ahead) };
+        rest = Band { unpacked: part.still_unpacked(), ..rest.part(&(rows..rest.rows)) };
+    }
+}
+
+/// A band whose tiles are of one height: it has at most [`ROWS`] rows or, if packed, a multiple.
+#[inline(always)]
+unsafe fn multiply_alike<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
     let width = V::PER_ROW * V::LANES;
     let whole = band.columns / width;
     // SAFETY: these are the band's whole panels and its last, and the caller vouches for it.
@@ -74,7 +125,11 @@ unsafe fn multiply_narrow<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
     // SAFETY: the constant is the band's width, and the caller vouches for the rest.
     unsafe {
         match band.columns / V::LANES {
-            _ if !band.columns.is_multiple_of(V::LANES) => multiply_ragged::<V>(band, ahead),
+            _ if !band.columns.is_multiple_of(V::LANES) => {
+                for rows in spans(0..band.rows, ROWS) {
+                    multiply_ragged::<V>(&band.part(&rows), ahead);
+                }
+            }
             1 => multiply_vectors::<V, 1>(band, 1, ahead),
             3 if V::PER_ROW >= 3 => multiply_vectors::<V, 3>(band, 1, ahead),
             4 if V::PER_ROW >= 4 => multiply_vectors::<V, 4>(band, 1, ahead),
@@ -84,6 +139,7 @@ unsafe fn multiply_narrow<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
 }
 
 /// A tile that ends inside a vector is computed on the stack, with the panel's padding.
+#[inline(never)]
 unsafe fn multiply_ragged<V: Vector>(band: &Band, ahead: &mut [Prefetcher]) {
     let mut spare = MaybeUninit::<[[f32; MAX_PANEL_WIDTH]; ROWS]>::uninit();
     let (out, columns) =
@@ -111,7 +167,7 @@ unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
 ) {
     macro_rules! by_rows {
         ($($rows:literal)*) => {
-            match band.rows {
+            match band.rows.min(ROWS) {
                 $($rows => enter::<V, $rows, VECTORS, false>(band, tiles, ahead),)*
                 _ => unreachable!("a tile has one to six rows"),
             }
@@ -121,7 +177,7 @@ unsafe fn multiply_vectors<V: Vector, const VECTORS: usize>(
     unsafe { by_rows!(1 2 3 4 5 6) }
 }
 
-/// Computes the band's first tiles, in a function that is compiled for the instruction set.
+/// Computes the first tiles of each row of tiles, in a function that is compiled for the instruction set.
 #[inline(always)]
 unsafe fn enter<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACKS: bool>(
     band: &Band,
@@ -133,15 +189,18 @@ unsafe fn enter<V: Vector, const HEIGHT: usize, const VECTORS: usize, const PACK
         V::enter(
             #[inline(always)]
             move || {
-                let (band, mut tile, nothing) = (*band, 0, &mut Prefetcher::default());
+                let (mut band, mut tile, nothing) = (*band, 0, &mut Prefetcher::default());
                 let mut unfinished = ahead.iter_mut().filter(|ahead| !ahead.is_done());
-                while tile < tiles {
+                while band.rows > 0 {
                     let place = unfinished.next().unwrap_or(nothing);
                     let mut ahead = *place;
                     let is_last = ahead.is_done();
-                    while tile < tiles && (is_last || !ahead.is_done()) {
+                    while band.rows > 0 && (is_last || !ahead.is_done()) {
                         in_registers::<V, HEIGHT, VECTORS, PACKS>(&band, tile, &mut ahead);
                         tile += 1;
+                        if tile == tiles {
+                            (band, tile) = (band.part(&(HEIGHT..band.rows)), 0);
+                        }
                     }
                     *place = ahead;
                 }

@@ -71,10 +71,12 @@ unsafe fn read_typed<V: Widening, T: Element>(
             move || {
                 if !transposed {
                     for row in 0..rows {
-                        for column in starts(columns, V::LANES) {
-                            V::load_widened(source.add(row * stride + column))
-                                .store(out.add(row * out_stride + column));
+                        let (source, out) = (source.add(row * stride), out.add(row * out_stride));
+                        for column in (0..(columns - 1) / V::LANES).map(|at| at * V::LANES) {
+                            V::load_widened(source.add(column)).store(out.add(column));
                         }
+                        let last = columns - V::LANES;
+                        V::load_widened(source.add(last)).store(out.add(last));
                     }
                     return;
                 }
