@@ -17,4 +17,4 @@ pub use files::{
 pub use notice::{
     NoticeLevel, Notices, notice, notice_at, notices_go_to_stderr, send_notices_to, warn,
 };
-pub use platform::{Platform, SignalListener, platform};
+pub use platform::{HUGE_PAGE_BYTES, Platform, SignalListener, platform};

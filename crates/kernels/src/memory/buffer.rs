@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 use memmap2::MmapMut;
+use tealight_sys::{HUGE_PAGE_BYTES, platform};
 
 use crate::{DType, Element, Error, Location, Result, View, ViewMut};
 
 /// A cache line, and the widest SIMD vector.
 const ALIGNMENT: usize = 64;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Keeps a buffer's memory allocated, without access to it. Work on a card that continues after its
 /// call has returned holds a clone.
@@ -57,10 +57,8 @@ impl Buffer {
         let bytes = len.saturating_mul(dtype.bytes());
         let mut pages = MmapMut::map_anon(bytes.saturating_add(HUGE_PAGE_BYTES))
             .map_err(|_| Error::OutOfMemory { bytes })?;
-        // A huge page across the buffer's end would be resident, and in no ledger. A system
-        // without huge pages refuses the advice.
-        #[cfg(target_os = "linux")]
-        let _ = pages.advise(memmap2::Advice::NoHugePage);
+        // A huge page across the buffer's end would be resident, and in no ledger.
+        platform().avoid_huge_pages(&pages);
         let skip = pages.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
         let address = pages[skip..skip + bytes].as_mut_ptr().expose_provenance();
         // SAFETY: the range is inside the mapping, which does not move with its handle.
@@ -113,6 +111,6 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        tealight_sys::platform().discard_pages(self.view_mut().host_bytes().unwrap_or_default());
+        platform().discard_pages(self.view_mut().host_bytes().unwrap_or_default());
     }
 }

@@ -16,6 +16,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 pub use signals::SignalListener;
 
+/// The size of the pages that [`Platform::prefer_huge_pages`] asks for.
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 /// What differs between operating systems. Advice may be ignored, and a fact may be unknown.
 pub trait Platform: Sync {
     /// Fills `buffer` from `offset`. Several threads may read one file at once.
@@ -66,6 +69,9 @@ pub trait Platform: Sync {
 
     /// Advises huge pages, which spare a large buffer most page faults and address translations.
     fn prefer_huge_pages(&self, _buffer: &[u8]) {}
+
+    /// Advises small pages, of which only those that are touched become resident.
+    fn avoid_huge_pages(&self, _buffer: &[u8]) {}
 
     /// Returns the pages of a buffer that is about to be freed, and may zero it. The allocator
     /// would often keep them resident, where they count against a memory budget.

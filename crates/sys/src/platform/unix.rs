@@ -6,6 +6,8 @@ use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
 use std::time::Duration;
 
+#[cfg(target_os = "linux")]
+use super::HUGE_PAGE_BYTES;
 use super::Platform;
 
 pub(super) struct Unix;
@@ -78,16 +80,23 @@ impl Platform for Unix {
     }
 
     #[cfg(target_os = "linux")]
+    fn avoid_huge_pages(&self, buffer: &[u8]) {
+        let buffer = std::ptr::from_ref(buffer).cast_mut();
+        // SAFETY: this advice changes no byte.
+        unsafe { advise(buffer, HUGE_PAGE_BYTES, libc::MADV_NOHUGEPAGE) };
+    }
+
+    #[cfg(target_os = "linux")]
     fn discard_pages(&self, buffer: &mut [u8]) {
         /// Below this, the call would cost more than the memory is worth.
         const FEWEST_BYTES: usize = 64 << 10;
         if buffer.len() >= FEWEST_BYTES {
+            // Otherwise a later small allocation here would load a whole huge page.
+            self.avoid_huge_pages(buffer);
             // SAFETY: the first call reads a constant. The pages are borrowed exclusively, and at
             // most become zeros.
             unsafe {
                 let page_bytes = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-                // Otherwise a later small allocation here would load a whole huge page.
-                advise(buffer, HUGE_PAGE_BYTES, libc::MADV_NOHUGEPAGE);
                 advise(buffer, page_bytes, libc::MADV_DONTNEED);
             }
         }
@@ -153,9 +162,6 @@ fn is_unsupported(error: &io::Error) -> bool {
 fn descriptor_path(file: &File) -> String {
     format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file))
 }
-
-#[cfg(target_os = "linux")]
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Gives advice for the pages of this size that lie wholly inside a buffer.
 ///
