@@ -8,6 +8,8 @@
 mod chat;
 #[path = "../tests/encoder_jobs/stored/sample.rs"]
 mod encoders;
+#[path = "../tests/vision/stored/sample.rs"]
+mod images;
 #[path = "../tests/library/formats/samples.rs"]
 mod samples;
 
@@ -43,6 +45,7 @@ fn main() -> Result<()> {
     for job in encoders::JOBS {
         encoders::write_run(job, &folder.join(format!("{job}-run")))?;
     }
+    images::write_run(&folder.join("images-run"))?;
     losses_of_run(run.path(), SAVED_STEP)?;
     let checkpoint = run.path().join("checkpoints").read_dir()?.next().unwrap()?.path();
     fs::copy(checkpoint, folder.join("checkpoint.safetensors"))?;

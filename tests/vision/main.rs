@@ -6,3 +6,4 @@ mod models;
 mod pictures;
 #[path = "../../crates/kernels/tests/support/process.rs"]
 mod process;
+mod stored;
