@@ -67,6 +67,25 @@ fn an_adapted_layer_gives_the_values_and_gradients_of_the_plain_ops() -> Result<
 }
 
 #[test]
+fn in_sixteen_bits_any_number_of_rows_predicts_what_training_computes() -> Result<()> {
+    let dense = Dense::new(300, 70);
+    Lora::new(7).apply(&dense)?;
+    dense.prepare(Device::cpu(), 0);
+    // A term this small is lost if it is added to a rounded output.
+    dense.parameters()[3].set(&random(&[70, 7], 1).scale(1e-3)?)?;
+    for precision in [Precision::MixedF16, Precision::MixedBf16] {
+        for rows in [1, 16, 24, 25, 60] {
+            let [trained, predicted] = [Pass::training(0, 0), Pass::inference()].map(|pass| {
+                let pass = pass.device(Device::cpu()).precision(precision);
+                pass.run(|| dense.forward(&random(&[rows, 300], 2))?.to_vec())
+            });
+            assert_close(&format!("{precision:?}, {rows} rows"), &predicted?, &trained?, 0.0);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn an_adapted_layer_that_is_trained_whole_has_every_gradient() -> Result<()> {
     let dense = Dense::new(7, 5);
     Lora::new(3).alpha(3.0).apply(&dense)?;

@@ -1,7 +1,7 @@
 //! A dense layer and its LoRA adapter as one op. The two thin products that have the layer's
 //! output or its input's gradient as their result are added inside the layer's own products.
 
-use tealight_kernels::{Function, LowRank, Unary};
+use tealight_kernels::{Function, LowRank, Product, Unary};
 
 use super::product::{linear_provenance, linear_sizes};
 use super::{begin_op_on, linear_slices, op_device, row_count, with_width};
@@ -30,8 +30,7 @@ pub fn adapted_linear(
     let [outputs, inputs] = linear_sizes(NAME, input, weight, bias)?;
     let (device, rank) = (op_device(&[weight, input]), down.shape()[0]);
     let dtype = Scope::read(|scope| scope.precision.dtype());
-    // The kernel for generation's few rows would round a 16-bit sum twice.
-    if !device.is_cpu() || (dtype != F32 && !Pass::is_training()) || rank > LowRank::MAX_RANK {
+    if !device.is_cpu() || rank > LowRank::MAX_RANK {
         return Ok(None);
     }
     let (down, up) = (down.tensor(), up.tensor());
@@ -44,8 +43,12 @@ pub fn adapted_linear(
 
     let flat = saved.load_as(dtype)?.reshaped(&[rows, inputs]);
     let narrow = scaled_product(Activations, &flat, &down.load()?, true, scale)?;
-    let mut output = Array::new(device, Activations, dtype, &with_width(input.shape(), outputs))?;
-    linear_slices::multiply(&flat, &weight, Some([&narrow, &up.load()?]), &mut output, false)?;
+    // Generation's few rows have a faster kernel, which adds the term only to float32.
+    let summed_in = if rows <= Product::FEW_ROWS && !Pass::is_training() { F32 } else { dtype };
+    let shape = with_width(input.shape(), outputs);
+    let mut sums = Array::new(device, Activations, summed_in, &shape)?;
+    linear_slices::multiply(&flat, &weight, Some([&narrow, &up.load()?]), &mut sums, false)?;
+    let mut output = sums.cast(Activations, dtype)?;
     if let Some(bias) = operands.get(BIAS).map(Tensor::load).transpose()? {
         let (function, bias) = (Function::IDENTITY, Some(bias.view()));
         flat.backend().unary(Unary { function, input: None, bias, out: output.view_mut() })?;

@@ -19,7 +19,7 @@ use crate::cpu::prefetch::{CACHE_LINE, prefetch};
 use crate::{DType, Element, Matrix, Product, Result, ViewMut};
 
 /// With more rows, packing is faster.
-const MAX_ROWS: usize = 24;
+pub(super) const MAX_ROWS: usize = 24;
 const MAX_ROWS_OF_PAIRS: usize = 16;
 /// The most rows whose sums stay in registers.
 const MAX_HEIGHT: usize = 8;

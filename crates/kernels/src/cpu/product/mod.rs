@@ -35,6 +35,9 @@ use super::elementwise;
 use crate::{DType, Fill, LowRank, Product, Result};
 
 impl Product<'_> {
+    /// With at most this many rows, the CPU may read a transposed right operand in place.
+    pub const FEW_ROWS: usize = few_rows::MAX_ROWS;
+
     /// Where a product may be sliced along its depth, given the type of its left operand.
     ///
     /// On the CPU, slices that start at multiples of this, have `whole_depth` set and are accumulated
