@@ -57,7 +57,7 @@ impl Arguments {
             .reader(reader)
             .augment(self.no_augment.then_some(false))
             .batch_size(flags.batch_size())
-            .learning_rate(flags.learning_rate())
+            .learning_rate(flags.with_resumed_defaults()?.learning_rate())
             .batch_statistics(self.batch_norm);
         let builder = flags.memory().into_iter().fold(builder, |own, budget| own.memory(budget));
         self.shared

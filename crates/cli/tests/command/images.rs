@@ -161,6 +161,10 @@ fn a_stated_rate_holds_for_the_head_too_and_is_resumed() {
     sandbox.kill_at_first_checkpoint(&format!("{line} --learning-rate 0.01 --out run"));
     let unbroken = sandbox.report(&format!("{line} --learning-rate 0.01 --out unbroken"));
     assert_eq!(losses(&sandbox.report(&format!("{line} --out run --resume"))), losses(&unbroken));
+
+    sandbox.run(&format!("{TRAIN} --steps 1 --out later"));
+    let resume = format!("{TRAIN} --steps 2 --learning-rate 0.002 --out later --resume");
+    assert!(sandbox.run(&resume).stderr.contains("0.002 and 0.002"));
 }
 
 #[test]

@@ -52,7 +52,6 @@ struct ImageSettings {
     batch_norm: String,
     /// It depends on the first weights, which the run may have replaced by the time it is resumed.
     usual_learning_rate: f64,
-    head_rate_factor: f64,
 }
 
 /// The pictures that were read, and their two parts.
@@ -129,16 +128,16 @@ impl EncoderTrainingBuilder<ImageOptions> {
         let augment =
             self.own.augment.or(resumed.as_ref().map(|then| then.augment)).unwrap_or(true);
         let statistics = self.statistics_for(&model, resumed.as_ref())?;
-        let (usual_learning_rate, head_rate_factor) = match &resumed {
-            Some(then) => (then.usual_learning_rate, then.head_rate_factor),
-            None => {
-                // Adapters have a raised rate already.
-                let is_one_rate = self.own.learning_rate.is_some() || opening.has_adapters();
-                let factor = if is_one_rate { 1.0 } else { defaults::HEAD_RATE_FACTOR };
-                (opening.for_tuning(defaults::learning_rate(&model)?), factor)
-            }
+        let usual_learning_rate = match &resumed {
+            Some(then) => then.usual_learning_rate,
+            None => opening.for_tuning(defaults::learning_rate(&model)?),
         };
-        let rate = self.own.learning_rate.unwrap_or(usual_learning_rate);
+        let [rate, head_rate] = match self.own.learning_rate {
+            Some(stated) => [stated; 2],
+            // Adapters have a raised rate already.
+            None if opening.has_adapters() => [usual_learning_rate; 2],
+            None => [usual_learning_rate, usual_learning_rate * defaults::HEAD_RATE_FACTOR],
+        };
 
         let keeps_classes = self.only_scores && !model.has_new_head() && !opening.resumes();
         let scored_classes = keeps_classes.then(|| model.classes());
@@ -153,7 +152,7 @@ impl EncoderTrainingBuilder<ImageOptions> {
         let batch_size =
             batches::batch_size(self.own.batch_size, count, taken, &opening.pretrained)?;
 
-        let (memory, head_rate) = (self.own.memory.clone(), rate * head_rate_factor);
+        let memory = self.own.memory.clone();
         let varied = if augment && !self.only_scores {
             " Random crops and flips are on (--no-augment)."
         } else {
@@ -172,7 +171,6 @@ impl EncoderTrainingBuilder<ImageOptions> {
                 augment,
                 batch_norm: statistics.to_string(),
                 usual_learning_rate,
-                head_rate_factor,
             }),
             max_length: 1,
             examples: train,
