@@ -18,6 +18,10 @@ pub(super) const OVERHEAD_STEP: usize = 2 * MIB;
 /// More than a process's size varies between runs, and less than the slack in [`host_margin`].
 const JITTER: usize = 3 * MIB / 4;
 
+/// What each parameter adds outside the ledger: the handles of its state, its ops on the tape, gaps
+/// in the heap, and its entries in a checkpoint's header.
+const BYTES_PER_TENSOR: usize = 6 << 10;
+
 /// The memory that one device offers to a run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
@@ -133,6 +137,8 @@ pub(crate) struct Budgets {
     pub processes: usize,
     /// What the caller holds on the host beside the run.
     pub set_aside_bytes: usize,
+    /// The model's number of parameters, as tensors.
+    pub tensors: usize,
     /// The process without the model, measured once: later it also holds what the margin covers.
     process: Option<Process>,
 }
@@ -197,6 +203,7 @@ impl Budgets {
                     earlier_peak_bytes = process.peak_bytes;
                 }
                 let margin = host_margin(workers * cards.len(), workers * batch_bytes)
+                    + workers * self.tensors * BYTES_PER_TENSOR
                     + self.set_aside_bytes;
                 let [planned, measured] = [process.planned_bytes, process.measured_bytes]
                     .map(|bare| bare.max(other_bytes) + margin);

@@ -45,6 +45,7 @@ impl<M: Module> Planner<'_, '_, M> {
         if self.state.budgets.memory.is_some() {
             platform().share_heaps();
         }
+        self.state.budgets.tensors = self.optimizer.parameters.len();
         let (devices, common_bytes) = (self.placed_devices(), self.common_bytes());
         let persistent = self.persistent_tensors(0);
         let own_bytes = |device| {
