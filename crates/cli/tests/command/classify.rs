@@ -87,6 +87,19 @@ fn a_budget_and_micro_batches_give_the_same_losses() {
 }
 
 #[test]
+fn a_run_without_steps_is_planned_for_the_rows_that_it_scores() {
+    let sandbox = sandbox();
+    let long = format!("{},food\n", "the cheese is there ".repeat(5));
+    sandbox.write("long.csv", format!("text,topic\n{}", long.repeat(40)));
+    let seconds = |data: &str| {
+        let line = format!("train classify --model run {data} --validation long.csv --steps 0");
+        sandbox.report(&line)["plan"]["seconds_per_step"].as_f64().unwrap()
+    };
+    sandbox.run(&format!("{TRAIN} --steps 1 --out run"));
+    assert_eq!(seconds("--data rows.csv"), seconds(""));
+}
+
+#[test]
 fn adapters_are_merged_into_the_run_and_its_export() {
     let sandbox = sandbox();
     let trained = losses(

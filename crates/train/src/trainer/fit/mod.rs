@@ -291,9 +291,11 @@ impl<M: Module> Fit<'_, '_, M> {
     fn plan_without_steps(&mut self) -> Result<()> {
         if self.trainer.first().planning.lacks_probes() {
             let batching = self.trainer.parallel.own_share(self.trainer.batches.in_order());
-            let first = self.data.batches(&batching.prefetch(0), 0, 0)?.next();
+            let validation = self.trainer.validation.as_ref().and_then(Validation::data).cloned();
+            let data = validation.as_ref().filter(|own| own.len() != Some(0)).unwrap_or(self.data);
+            let first = data.batches(&batching.prefetch(0), 0, 0)?.next();
             first.transpose()?.map_or(Ok(()), |first| {
-                self.trainer.size_plans_for(self.data, &first, Purpose::Evaluating)
+                self.trainer.size_plans_for(data, &first, Purpose::Evaluating)
             })?;
         }
         self.trainer.with_planner(0, |planner| planner.ensure_plan())
