@@ -131,8 +131,9 @@ impl Simd for crate::cpu::product::vector::arm::Neon {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Simd, load_through_stack, store_through_stack};
+    use super::Simd;
     use crate::cpu::product::vector::x86::{Avx2, Avx512};
+    use crate::cpu::product::widening::Widening;
     use crate::{DType, Element};
 
     impl Simd for Avx2 {
@@ -142,8 +143,12 @@ mod x86 {
         unsafe fn load_first<T: Element>(from: *const T, count: usize) -> Self {
             // SAFETY: the mask covers only the caller's elements.
             unsafe {
+                if count == 8 {
+                    return Self::load_widened(from);
+                }
                 if T::DTYPE != DType::F32 {
-                    return load_through_stack(from, count);
+                    let halves = read_halves(from.cast(), count);
+                    return Self::load_widened((&raw const halves).cast::<T>());
                 }
                 let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
                 let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes);
@@ -155,13 +160,74 @@ mod x86 {
         unsafe fn store_first<T: Element>(self, to: *mut T, count: usize) {
             // SAFETY: the mask covers only the caller's elements.
             unsafe {
-                if T::DTYPE != DType::F32 || count == 8 {
-                    return store_through_stack(self, to, count);
+                if T::DTYPE != DType::F32 {
+                    return write_halves(narrowed::<T>(self), to.cast(), count);
+                }
+                if count == 8 {
+                    return _mm256_storeu_ps(to.cast(), self);
                 }
                 let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
                 let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes);
                 _mm256_maskstore_ps(to.cast(), mask, self);
             }
+        }
+    }
+
+    /// Reads fewer than eight 16-bit elements, for which AVX2 has no mask.
+    #[inline(always)]
+    unsafe fn read_halves(from: *const u16, count: usize) -> u128 {
+        // SAFETY: the three pieces are the caller's `count` elements.
+        unsafe {
+            let mut bits = if count & 1 != 0 { u128::from(*from.add(count - 1)) } else { 0 };
+            if count & 2 != 0 {
+                bits = bits << 32 | u128::from(from.add(count & 4).cast::<u32>().read_unaligned());
+            }
+            if count & 4 != 0 {
+                bits = bits << 64 | u128::from(from.cast::<u64>().read_unaligned());
+            }
+            bits
+        }
+    }
+
+    /// Writes the first `count` of eight 16-bit elements.
+    #[inline(always)]
+    unsafe fn write_halves(halves: __m128i, to: *mut u16, count: usize) {
+        let mut bits: u128 = bytemuck::cast(halves);
+        // SAFETY: the pieces are the caller's `count` elements.
+        unsafe {
+            if count == 8 {
+                return _mm_storeu_si128(to.cast(), halves);
+            }
+            if count & 4 != 0 {
+                to.cast::<u64>().write_unaligned(bits as u64);
+                bits >>= 64;
+            }
+            if count & 2 != 0 {
+                to.add(count & 4).cast::<u32>().write_unaligned(bits as u32);
+                bits >>= 32;
+            }
+            if count & 1 != 0 {
+                to.add(count - 1).write(bits as u16);
+            }
+        }
+    }
+
+    /// Rounds to a 16-bit type: to the nearest, with ties to even. It keeps NaN.
+    #[inline(always)]
+    unsafe fn narrowed<T: Element>(floats: __m256) -> __m128i {
+        // SAFETY: the caller vouches for the instruction set.
+        unsafe {
+            if T::DTYPE == DType::F16 {
+                return _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats);
+            }
+            let bits = _mm256_castps_si256(floats);
+            let is_odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+            let nearest =
+                _mm256_add_epi32(bits, _mm256_add_epi32(is_odd, _mm256_set1_epi32(0x7fff)));
+            let is_nan = _mm256_castps_si256(_mm256_cmp_ps::<_CMP_UNORD_Q>(floats, floats));
+            let quiet = _mm256_or_si256(bits, _mm256_set1_epi32(1 << 22));
+            let words = _mm256_srli_epi32::<16>(_mm256_blendv_epi8(nearest, quiet, is_nan));
+            _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words))
         }
     }
 
