@@ -137,8 +137,6 @@ pub(crate) struct Budgets {
     pub processes: usize,
     /// What the caller holds on the host beside the run.
     pub set_aside_bytes: usize,
-    /// The model's number of parameters, as tensors.
-    pub tensors: usize,
     /// The process without the model, measured once: later it also holds what the margin covers.
     process: Option<Process>,
 }
@@ -177,10 +175,12 @@ impl Budgets {
 
     /// The budgets now, the host's last. `own_bytes` is what the run holds on a device already, and
     /// `batch_bytes` the size of its largest batch. `common_bytes` exist once for all threads.
+    /// `tensors` counts the model's parameters.
     pub fn measure(
         &mut self,
         devices: &[Device],
         own_bytes: impl Fn(Device) -> usize,
+        tensors: usize,
         batch_bytes: usize,
         common_bytes: usize,
         is_first_worker: bool,
@@ -202,9 +202,9 @@ impl Budgets {
                 if self.stated_on(device)?.is_some_and(|stated| stated < process.peak_bytes) {
                     earlier_peak_bytes = process.peak_bytes;
                 }
-                let margin = host_margin(workers * cards.len(), workers * batch_bytes)
-                    + workers * self.tensors * BYTES_PER_TENSOR
-                    + self.set_aside_bytes;
+                let margin =
+                    host_margin(workers * cards.len(), workers * tensors, workers * batch_bytes)
+                        + self.set_aside_bytes;
                 let [planned, measured] = [process.planned_bytes, process.measured_bytes]
                     .map(|bare| bare.max(other_bytes) + margin);
                 [planned, measured - JITTER].map(|bytes| bytes.next_multiple_of(OVERHEAD_STEP))
@@ -241,9 +241,13 @@ impl Budgets {
 }
 
 /// What a run takes outside the ledger: the tape's small allocations, each thread's packing space,
-/// each card's pinned buffers, and batches in the queue.
-fn host_margin(cards: usize, batch_bytes: usize) -> usize {
-    2 * MIB + threads() * 3 * MIB / 2 + cards * 128 * MIB + 8 * batch_bytes
+/// each card's pinned buffers, each tensor's share, and batches in the queue.
+fn host_margin(cards: usize, tensors: usize, batch_bytes: usize) -> usize {
+    2 * MIB
+        + threads() * 3 * MIB / 2
+        + cards * 128 * MIB
+        + tensors * BYTES_PER_TENSOR
+        + 8 * batch_bytes
 }
 
 struct Host {

@@ -45,7 +45,6 @@ impl<M: Module> Planner<'_, '_, M> {
         if self.state.budgets.memory.is_some() {
             platform().share_heaps();
         }
-        self.state.budgets.tensors = self.optimizer.parameters.len();
         let (devices, common_bytes) = (self.placed_devices(), self.common_bytes());
         let persistent = self.persistent_tensors(0);
         let own_bytes = |device| {
@@ -60,8 +59,15 @@ impl<M: Module> Planner<'_, '_, M> {
             };
             persistent.iter().map(of_all_workers).sum()
         };
-        let is_first = self.index == 0;
-        self.state.budgets.measure(&devices, own_bytes, batch_bytes, common_bytes, is_first)
+        let (tensors, is_first) = (self.optimizer.parameters.len(), self.index == 0);
+        self.state.budgets.measure(
+            &devices,
+            own_bytes,
+            tensors,
+            batch_bytes,
+            common_bytes,
+            is_first,
+        )
     }
 
     /// What a process holds once, however many cards it has.
